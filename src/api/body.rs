@@ -1,0 +1,97 @@
+//! Reads a request's body, within its limits, into the files of an upload.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+use super::{App, Problem, Result};
+use crate::manifest::{Part, Rejection, Upload, gunzip};
+use crate::text::{one_line, shorten};
+
+const MOST_PARTS: usize = 20_000;
+
+pub async fn read_upload(app: &App, headers: &HeaderMap, body: Body) -> Result<Upload> {
+    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    if !matches!(text(header::CONTENT_ENCODING), None | Some("identity" | "gzip" | "x-gzip")) {
+        return Err(Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_encoding",
+            "the only Content-Encoding understood is gzip",
+        ));
+    }
+    let (bytes, limits) = (read_bytes(app, body).await?, app.limits.of_uploads());
+    if text(header::CONTENT_TYPE).is_some_and(|media_type| {
+        media_type.to_ascii_lowercase().starts_with("multipart/form-data")
+    }) {
+        let boundary = multer::parse_boundary(text(header::CONTENT_TYPE).unwrap_or_default())
+            .map_err(malformed)?;
+        return multipart(app.compute(move || gunzip("body", bytes, &limits)).await??, boundary)
+            .await;
+    }
+    Ok(app.compute(move || gunzip("body", bytes, &limits).map(Upload::of_body)).await??)
+}
+
+pub async fn read_bytes(app: &App, mut body: Body) -> Result<Bytes> {
+    let limit = app.limits.of_uploads().body_bytes;
+    let stalled = |_| {
+        Problem::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "read_timeout",
+            "the request's body stopped arriving, so no job was made",
+        )
+    };
+    let mut bytes = Vec::new();
+    loop {
+        let expected =
+            usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
+        if bytes.len().saturating_add(expected) > limit {
+            let detail = format!(
+                "the body is over {limit} bytes; send it gzipped, split it, or raise `limits.body_bytes`"
+            );
+            return Err(Rejection::TooLarge(detail).into());
+        }
+        let Some(frame) =
+            timeout(app.limits.read_timeout.duration(), body.frame()).await.map_err(stalled)?
+        else {
+            return Ok(bytes.into());
+        };
+        let frame = frame.map_err(|_| {
+            Problem::bad_request("the request's body was cut short, so no job was made")
+        })?;
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+}
+
+fn malformed(_: multer::Error) -> Problem {
+    Problem::bad_request(
+        "the body is not valid multipart/form-data; with curl, use -F file=@app.yaml and leave Content-Type to it",
+    )
+}
+
+async fn multipart(bytes: Bytes, boundary: String) -> Result<Upload> {
+    let mut form =
+        multer::Multipart::new(futures::stream::iter([Ok::<_, Infallible>(bytes)]), boundary);
+    let mut upload = Upload::default();
+    while let Some(field) = form.next_field().await.map_err(malformed)? {
+        let field_name = shorten(&one_line(field.name().unwrap_or_default()), 64);
+        let Some(file_name) = field.file_name().map(|name| shorten(&one_line(name), 256)) else {
+            return Err(Problem::bad_option(format!(
+                "the form field `{field_name}` is not a file; options go in the query string, and a file is sent as {field_name}=@FILE"
+            )));
+        };
+        let parts = if field_name == "values" { &mut upload.values } else { &mut upload.parts };
+        let name = if file_name.is_empty() { field_name } else { file_name };
+        parts.push(Part { name, bytes: field.bytes().await.map_err(malformed)? });
+        if parts.len() > MOST_PARTS {
+            return Err(Rejection::TooLarge(format!(
+                "the form has more than {MOST_PARTS} files; send an archive"
+            ))
+            .into());
+        }
+    }
+    Ok(upload)
+}

@@ -1,0 +1,71 @@
+//! The clusters that a caller may use.
+
+use std::time::Duration;
+
+use axum::Json;
+use futures::future::join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::params::Params;
+use super::{Result, State};
+use crate::cluster::Cluster;
+use crate::job::Right;
+
+#[derive(Serialize, ToSchema)]
+pub struct ClusterList {
+    items: Vec<ClusterStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ClusterStatus {
+    #[schema(example = "default")]
+    name: String,
+    /// The namespace of jobs that name none.
+    #[schema(example = "default")]
+    default_namespace: String,
+    reachable: bool,
+    #[schema(example = "v1.34.3")]
+    version: Option<String>,
+    /// Why it is not reachable.
+    error: Option<String>,
+}
+
+/// List clusters
+///
+/// Asks each for its version, and waits two seconds at most.
+#[utoipa::path(get, path = "/v1/clusters", tag = "clusters", responses((status = 200, description = "The clusters that the caller may use.", body = ClusterList)))]
+pub async fn list_clusters(
+    app: State,
+    caller: Caller,
+    params: Params,
+) -> Result<Json<ClusterList>> {
+    caller.require(Right::Read, "listing clusters")?;
+    params.finish()?;
+    let usable = app
+        .clusters
+        .destinations()
+        .filter(|destination| caller.0.scope.has_cluster(&destination.cluster));
+    let clusters: Vec<_> = usable
+        .filter_map(|destination| {
+            app.clusters.get(&destination.cluster, caller.0.impersonate.as_ref())
+        })
+        .collect();
+    let probes: Vec<_> = clusters.iter().map(|cluster| probe(cluster)).collect();
+    Ok(Json(ClusterList { items: join_all(probes).await }))
+}
+
+async fn probe(cluster: &Cluster) -> ClusterStatus {
+    let version = match tokio::time::timeout(Duration::from_secs(2), cluster.version()).await {
+        Ok(answer) => answer.map_err(|error| error.to_string()),
+        Err(_) => Err("no answer within 2 seconds".to_owned()),
+    };
+    ClusterStatus {
+        name: cluster.destination.cluster.clone(),
+        default_namespace: cluster.destination.default_namespace.clone(),
+        reachable: version.is_ok(),
+        error: version.as_ref().err().cloned(),
+        version: version.ok(),
+    }
+}

@@ -1,0 +1,120 @@
+//! Acting on a job that exists: cancel, approve and share.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::response::Response;
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::{Caller, Reader};
+use super::jobs::{document, hold_until};
+use super::params::Params;
+use super::problem::Details;
+use super::{Problem, Result, State, audit};
+use crate::auth::Share;
+use crate::job::{ErrorCode, Failure, Job, JobId, Right};
+use crate::object::json;
+use crate::store::Approved;
+
+/// Cancel a job
+///
+/// Stops it in any phase, or rejects its plan. What it has written stays, and its error says what
+/// that is. A replace that has already deleted goes on until it has created, so that job may still
+/// be running in the answer.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(("id" = JobId, Path)),
+    responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job has finished.", body = Details)),
+)]
+pub async fn cancel_job(
+    app: State,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    params: Params,
+) -> Result<Response> {
+    params.finish()?;
+    caller.require(Right::Deploy, "cancelling a job")?;
+    let job = caller.job(&app, &id).await?.parse()?;
+    let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
+    if !app.store.cancel(&id, &why).await? {
+        return Err(Problem::wrong_state(
+            caller.job(&app, &id).await?.parse()?,
+            "it has already finished",
+        ));
+    }
+    audit("cancel", &caller.0.caller, &job);
+    let stopped =
+        hold_until(&app, &mut Reader::acting(&caller), &id, Duration::from_secs(2), |job| {
+            Ok(job.is_finished)
+        })
+        .await?;
+    Ok(document(stopped.document))
+}
+
+/// Approve a plan
+///
+/// The job joins the back of the queue. It plans again before it writes, and fails as `stale_plan`
+/// if what would change is not what was approved.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/approve", tag = "jobs", params(("id" = JobId, Path)),
+    responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
+)]
+pub async fn approve_job(
+    app: State,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    params: Params,
+) -> Result<Response> {
+    params.finish()?;
+    caller.require(Right::Approve, "approving a plan")?;
+    if caller.job(&app, &id).await?.parse()?.created_by == caller.0.caller
+        && caller.0.require_approval
+    {
+        return Err(Problem::forbidden("this caller's jobs must be approved by another caller"));
+    }
+    match app.store.approve(&id, &caller.0.caller).await? {
+        Approved::Now(job) => {
+            audit("approve", &caller.0.caller, &job);
+            Ok(document(json::text(&job)))
+        }
+        Approved::TooLate => Err(Problem::wrong_state(
+            caller.job(&app, &id).await?.parse()?,
+            "only a plan that awaits approval can be approved",
+        )),
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ShareToken {
+    /// Passed as `?token=` to this job's read routes.
+    token: String,
+    expires_at: Timestamp,
+}
+
+/// Share a job
+///
+/// Makes a token that reads this one job, without pod logs, for a browser's EventSource or a link.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/share", tag = "jobs",
+    params(("id" = JobId, Path), ("ttl" = Option<String>, Query, description = "How long the token lasts: `24h` by default, `168h` at most.")),
+    responses((status = 200, description = "The token.", body = ShareToken)),
+)]
+pub async fn share_job(
+    app: State,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    mut params: Params,
+) -> Result<Json<ShareToken>> {
+    let lifetime = params.duration("ttl")?.unwrap_or(Duration::from_hours(24));
+    params.finish()?;
+    if lifetime.is_zero() || lifetime > Duration::from_hours(168) {
+        return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
+    }
+    caller.require(Right::Read, "sharing a job")?;
+    audit("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
+    let share =
+        Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
+    Ok(Json(ShareToken { token: share.sign(&app.store.share_key()), expires_at: share.expires_at }))
+}

@@ -1,0 +1,93 @@
+//! A job's plan, in its three formats.
+
+use axum::extract::Path;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::Reader;
+use super::jobs::poll;
+use super::params::Params;
+use super::problem::Details;
+use super::{Problem, Result, State};
+use crate::job::{Action, Job, JobId, Summary};
+use crate::object::json;
+use crate::plan::render::{self, ObjectChange};
+
+#[derive(Serialize, ToSchema)]
+struct PlanDiff {
+    changed: bool,
+    summary: Summary,
+    /// The objects that change, and those that are spared. Unchanged ones are left out.
+    items: Vec<ObjectChange>,
+}
+
+fn has_outcome(job: &Job) -> bool {
+    job.changed.is_some() || job.state.is_finished() || job.action == Action::Wait
+}
+
+/// Get a job's diff
+///
+/// Secret values are masked. An empty 200 means that there are no differences, and nothing else.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/diff", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(
+        ("id" = JobId, Path),
+        ("format" = Option<String>, Query, pattern = "^(unified|json|markdown)$", description = "`unified` (the default), `json` for changed paths, or `markdown` for a pull-request comment."),
+        ("wait" = Option<String>, Query, description = "Hold the answer until the plan is made.", example = "30s"),
+    ),
+    responses(
+        (status = 200, description = "The plan.", content((String = "text/plain"), (PlanDiff = "application/json"), (String = "text/markdown"))),
+        (status = 408, description = "The plan is not made yet.", body = Details),
+        (status = 409, description = "The job is a wait, which has no plan.", body = Details),
+        (status = 422, description = "The job ended without a plan.", body = Details),
+    ),
+)]
+pub async fn get_diff(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    mut params: Params,
+) -> Result<Response> {
+    let (format, wait) =
+        (params.choice("format", &["unified", "json", "markdown"])?, params.duration("wait")?);
+    params.finish()?;
+    let job =
+        poll(&app, &mut reader, &id, wait, |job| Ok(has_outcome(&job.parse()?))).await?.parse()?;
+    let changed = match job.changed {
+        Some(changed) => changed,
+        None if job.action == Action::Wait => {
+            return Err(Problem::new(
+                StatusCode::CONFLICT,
+                "no_diff",
+                "a wait changes nothing, so it has no diff",
+            )
+            .with_job(job));
+        }
+        None if job.state.is_finished() => return Err(Problem::unsuccessful(job)),
+        None => {
+            return Err(Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "not_planned",
+                "the plan is not made yet; add wait=30s",
+            )
+            .with_job(job)
+            .retry_soon());
+        }
+    };
+    let changes = app.store.diffs(&id).await?;
+    let write = move || match format.as_deref() {
+        Some("json") => {
+            let items = changes.iter().map(render::paths).collect();
+            (
+                "application/json",
+                json::text(&PlanDiff { changed, summary: job.summary, items }) + "\n",
+            )
+        }
+        Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(&job, &changes)),
+        _ => ("text/plain; charset=utf-8", changes.iter().map(render::unified).collect()),
+    };
+    let (media_type, text) = app.compute(write).await?;
+    Ok(([(header::CONTENT_TYPE, media_type)], text).into_response())
+}

@@ -1,0 +1,246 @@
+//! A job's stored log, streamed as server-sent events or as plain lines.
+//!
+//! A stream reads the next page only when the last has been sent, so a slow client costs one page
+//! of memory, and no job ever waits for it.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{self, Sse};
+use axum::response::{IntoResponse, Response};
+use futures::{Stream, StreamExt, stream};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+
+use super::access::Reader;
+use super::params::Params;
+use super::{App, Problem, Result, State};
+use crate::job::{EventBody, JobId, Status};
+use crate::object::json;
+use crate::store::{Changes, StoredEvent};
+use crate::text::one_line;
+
+const PAGE: u32 = 100;
+/// Within the idle timeout of any usual proxy.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);
+/// Tells nginx not to hold the stream back.
+pub(super) const UNBUFFERED: [(&str, &str); 1] = [("x-accel-buffering", "no")];
+
+enum Item {
+    Event(StoredEvent),
+    Idle,
+    /// The stream ends before the job has, after this event.
+    Interrupted(i64),
+}
+
+struct Tail {
+    app: Arc<App>,
+    reader: Reader,
+    id: JobId,
+    changes: Changes,
+    after: i64,
+    page: VecDeque<StoredEvent>,
+    is_over: bool,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Tail {
+    fn stream(
+        app: &Arc<App>,
+        reader: Reader,
+        id: JobId,
+        after: i64,
+    ) -> Result<impl Stream<Item = Item> + use<>> {
+        let (changes, page) = (app.store.changes(&id), VecDeque::new());
+        let tail = Self {
+            app: Arc::clone(app),
+            reader,
+            id,
+            changes,
+            after,
+            page,
+            is_over: false,
+            _place: app.hold()?,
+        };
+        Ok(stream::unfold(tail, |mut tail| async move { Some((tail.next().await?, tail)) }))
+    }
+
+    async fn next(&mut self) -> Option<Item> {
+        loop {
+            if let Some(event) = self.page.pop_front() {
+                (self.after, self.is_over) = (event.seq, event.kind == "done");
+                return Some(Item::Event(event));
+            }
+            if self.is_over {
+                return None;
+            }
+            let is_up = !self.app.shutdown.is_cancelled();
+            if !(is_up && self.read_page().await.is_ok()) {
+                self.is_over = true;
+                return Some(Item::Interrupted(self.after));
+            }
+            if self.page.is_empty() && !self.is_over {
+                tokio::select! {
+                    () = self.changes.next() => {}
+                    () = self.app.shutdown.cancelled() => {}
+                    () = sleep(HEARTBEAT) => return Some(Item::Idle),
+                }
+            }
+        }
+    }
+
+    async fn read_page(&mut self) -> Result<()> {
+        let mut events = self.app.store.events(&self.id, self.after, PAGE).await?;
+        // Checked second: a job's scope is stored before any event about its objects.
+        let job = self.reader.job(&self.app, &self.id).await?;
+        self.is_over = job.is_finished && job.last_event <= self.after;
+        for event in events
+            .iter_mut()
+            .filter(|event| !self.reader.may_see_logs() && event.data.contains(r#""logs":""#))
+        {
+            let mut body = event.parse()?;
+            body.resource.iter_mut().for_each(crate::job::Resource::drop_logs);
+            event.data = json::text(&body);
+        }
+        self.page = events.into();
+        Ok(())
+    }
+}
+
+/// From where to resume, or `None` if the client has had the last event there will be.
+async fn resume_point(
+    app: &App,
+    reader: &mut Reader,
+    id: &JobId,
+    mut params: Params,
+    headers: &HeaderMap,
+) -> Result<Option<i64>> {
+    let after = params.parsed("after", "an event's id", |after| *after >= 0)?;
+    params.finish()?;
+    // A browser that reconnects sends the header along with the URL that it began with.
+    let after = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
+        Some(id) => {
+            let id = id.to_str().ok().and_then(|id| id.parse().ok()).filter(|id| *id >= 0);
+            id.ok_or_else(|| Problem::bad_request("Last-Event-ID must be an event's id"))?
+        }
+        None => after.unwrap_or(0),
+    };
+    let job = reader.job(app, id).await?;
+    Ok((!job.is_finished || after < job.last_event).then_some(after))
+}
+
+/// EventSource gives up for good on an error status, but comes back after an empty stream.
+pub(super) fn come_back_later() -> Response {
+    Sse::new(stream::iter([Ok::<_, Infallible>(
+        sse::Event::default().retry(Duration::from_secs(5)),
+    )]))
+    .into_response()
+}
+
+/// Stream a job's events
+///
+/// Server-sent events from the first on, then live, ending after `done`. `id` counts from 1 with no
+/// gaps; `event` is `state`, `resource`, `warning` or `done`; `data` is an `Event`.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/events", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(
+        ("id" = JobId, Path),
+        ("after" = Option<u64>, Query, description = "Resume after this event."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this event. It wins over `after`."),
+    ),
+    responses(
+        (status = 200, description = "The stream.", content_type = "text/event-stream", body = String,
+            example = "id: 4\nevent: resource\ndata: {\"seq\":4,\"message\":\"Deployment shop/web: 1 of 2 updated\"}\n\n"),
+        (status = 204, description = "The job is finished, and no event follows the one given."),
+    ),
+)]
+pub async fn stream_events(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let Some(after) = resume_point(&app, &mut reader, &id, params, &headers).await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let Ok(items) = Tail::stream(&app, reader, id, after) else { return Ok(come_back_later()) };
+    let events = items.map(|item| match item {
+        Item::Event(StoredEvent { seq, kind, data }) => {
+            sse::Event::default().id(seq.to_string()).event(kind).data(data)
+        }
+        Item::Idle => sse::Event::default().comment("idle"),
+        Item::Interrupted(_) => sse::Event::default().retry(Duration::from_secs(1)),
+    });
+    Ok((UNBUFFERED, Sse::new(events.map(Ok::<_, Infallible>))).into_response())
+}
+
+/// Stream a job's log
+///
+/// The same events as plain lines, for a person reading a CI log.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/log", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(("id" = JobId, Path), ("after" = Option<u64>, Query, description = "Resume after this event.")),
+    responses(
+        (status = 200, description = "The stream.", content_type = "text/plain", body = String, example = "12:04:31 Deployment shop/web: 1 of 2 updated\n"),
+        (status = 204, description = "The job is finished, and no event follows the one given."),
+    ),
+)]
+pub async fn stream_log(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let Some(after) = resume_point(&app, &mut reader, &id, params, &headers).await? else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let lines = Tail::stream(&app, reader, id, after)?.map(|item| match item {
+        Item::Event(event) => event.parse().map(|body| log_lines(&event.kind, &body)),
+        Item::Idle => Ok("         (still running)\n".to_owned()),
+        Item::Interrupted(after) => Ok(format!(
+            "the log was interrupted, but the job goes on; resume with ?after={after}\n"
+        )),
+    });
+    Ok((
+        [(header::CONTENT_TYPE, "text/plain; charset=utf-8")],
+        UNBUFFERED,
+        Body::from_stream(lines),
+    )
+        .into_response())
+}
+
+/// No line starts with text from elsewhere, which a CI runner might take for a command.
+pub fn log_lines(kind: &str, event: &EventBody) -> String {
+    let failed = event
+        .resource
+        .as_ref()
+        .filter(|resource| kind == "resource" && resource.status == Status::Failed);
+    let mark = if kind == "warning" {
+        "warning: "
+    } else if failed.is_some() {
+        "error: "
+    } else {
+        ""
+    };
+    let mut text = format!("{} {mark}{}\n", event.time.strftime("%H:%M:%S"), event.message);
+    for diagnosis in failed.iter().flat_map(|resource| &resource.diagnosis) {
+        if !event.message.contains(&diagnosis.message) {
+            _ = writeln!(text, "         - {}", diagnosis.message);
+        }
+        diagnosis.events.iter().for_each(|event| _ = writeln!(text, "           event: {event}"));
+        diagnosis
+            .logs
+            .iter()
+            .flat_map(|logs| logs.lines())
+            .for_each(|line| _ = writeln!(text, "           | {}", one_line(line)));
+    }
+    text
+}

@@ -1,0 +1,236 @@
+//! Reading jobs: the list, one job, its result and its resources.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use strum::VariantNames;
+use tokio::time::{Instant, sleep_until};
+use utoipa::{IntoParams, ToSchema};
+
+use super::access::{Caller, Reader};
+use super::params::{Params, chosen};
+use super::problem::Details;
+use super::{App, Problem, Result, State};
+use crate::job::{self, Action, Job, JobId, Resource, Right};
+use crate::store::{Filter, StoredJob};
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes what `filter` reads")]
+pub(super) struct FilterParams {
+    /// Any of these states.
+    state: Option<Vec<job::State>>,
+    action: Option<Action>,
+    cluster: Option<String>,
+    namespace: Option<String>,
+    release: Option<String>,
+    /// `key=value`; all must match.
+    label: Option<Vec<String>>,
+}
+
+pub(super) fn filter(params: &mut Params) -> Result<Filter> {
+    let states =
+        params.all("state")?.into_iter().map(|state| chosen("state", state, job::State::VARIANTS));
+    let filter = Filter {
+        states: states.collect::<Result<_>>()?,
+        action: params.choice("action", Action::VARIANTS)?,
+        cluster: params.one("cluster")?,
+        namespace: params.one("namespace")?,
+        release: params.one("release")?,
+        labels: params.all("label")?,
+    };
+    if filter.labels.iter().all(|label| label.contains('=')) {
+        Ok(filter)
+    } else {
+        Err(Problem::bad_option("`label` takes key=value"))
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct JobList {
+    #[schema(value_type = Vec<Job>)]
+    items: Vec<Box<RawValue>>,
+    /// The `cursor` of the next page, or null on the last.
+    next: Option<String>,
+}
+
+/// List jobs, newest first
+#[utoipa::path(
+    get, path = "/v1/jobs", tag = "jobs",
+    params(
+        FilterParams,
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "50 by default."),
+        ("cursor" = Option<String>, Query, description = "The `next` of the page before."),
+    ),
+    responses((status = 200, description = "One page of jobs.", body = JobList)),
+)]
+pub async fn list_jobs(app: State, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
+    caller.require(Right::Read, "listing jobs")?;
+    let (filter, limit, cursor) = (filter(&mut params)?, params.limit(50)?, params.cursor()?);
+    params.finish()?;
+    let mut jobs = app.store.jobs(&filter, &caller.0.scope, cursor, limit + 1).await?;
+    let more = jobs.len() > limit as usize;
+    jobs.truncate(limit as usize);
+    let next = jobs.last().filter(|_| more).map(|last| last.number.to_string());
+    let items =
+        jobs.into_iter().map(|job| RawValue::from_string(job.document)).collect::<Result<_, _>>();
+    Ok(Json(JobList { items: items.map_err(|_| crate::store::Error::Damaged("job"))?, next }))
+}
+
+/// Get a job
+///
+/// Answers 200 whatever the job's state. For a status that `curl --fail` can act on, see `/result`.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(("id" = JobId, Path), ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished or awaits approval.", example = "30s")),
+    responses(
+        (status = 200, description = "The job.", body = Job, headers(("ETag" = String))),
+        (status = 304, description = "The job is as `If-None-Match` says."),
+    ),
+)]
+pub async fn get_job(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    mut params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let wait = params.duration("wait")?;
+    params.finish()?;
+    let job = poll(&app, &mut reader, &id, wait, |job| Ok(job.is_finished || job.awaits_approval))
+        .await?;
+    let mut hasher = DefaultHasher::new();
+    job.document.hash(&mut hasher);
+    let tag = format!("\"{:016x}\"", hasher.finish());
+    let is_known = headers
+        .get(header::IF_NONE_MATCH)
+        .and_then(|tags| tags.to_str().ok())
+        .is_some_and(|tags| tags == "*" || tags.contains(&tag));
+    let tag = [(header::ETAG, tag)];
+    Ok(if is_known {
+        (StatusCode::NOT_MODIFIED, tag).into_response()
+    } else {
+        (tag, document(job.document)).into_response()
+    })
+}
+
+/// Get a job's result
+///
+/// For `curl --fail`: the status says whether the job has succeeded.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/result", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(("id" = JobId, Path), ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished.", example = "30s")),
+    responses(
+        (status = 200, description = "The job has succeeded.", body = Job),
+        (status = 408, description = "The job has not finished; `curl --retry` asks again.", body = Details),
+        (status = 422, description = "The job has failed or was cancelled.", body = Details),
+    ),
+)]
+pub async fn get_result(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    mut params: Params,
+) -> Result<Response> {
+    let wait = params.duration("wait")?;
+    params.finish()?;
+    answer_with_result(
+        poll(&app, &mut reader, &id, wait, |job| Ok(job.is_finished)).await?,
+        StatusCode::REQUEST_TIMEOUT,
+    )
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ResourceList {
+    items: Vec<Resource>,
+    /// The `cursor` of the next page, or null on the last.
+    next: Option<String>,
+}
+
+/// List a job's objects
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/resources", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(
+        ("id" = JobId, Path),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "1000 by default."),
+        ("cursor" = Option<String>, Query, description = "The `next` of the page before."),
+    ),
+    responses((status = 200, description = "One page of objects, in the bundle's order. It is empty until the job has a plan.", body = ResourceList)),
+)]
+pub async fn list_resources(
+    app: State,
+    mut reader: Reader,
+    Path(id): Path<JobId>,
+    mut params: Params,
+) -> Result<Json<ResourceList>> {
+    let (limit, from) = (params.limit(1000)?, params.cursor()?.unwrap_or(0));
+    params.finish()?;
+    let mut items = app.store.resources(&id, from, limit + 1).await?;
+    // Checked second: a job's scope is stored before its objects are.
+    reader.job(&app, &id).await?;
+    let next =
+        (items.len() > limit as usize).then(|| from.saturating_add(limit.into()).to_string());
+    items.truncate(limit as usize);
+    if !reader.may_see_logs() {
+        items.iter_mut().for_each(Resource::drop_logs);
+    }
+    Ok(Json(ResourceList { items, next }))
+}
+
+pub(super) fn document(json: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], json + "\n").into_response()
+}
+
+pub(super) fn answer_with_result(stored: StoredJob, unfinished: StatusCode) -> Result<Response> {
+    let job = stored.parse()?;
+    match job.state {
+        job::State::Succeeded => Ok(document(stored.document)),
+        job::State::Failed | job::State::Cancelled => Err(Problem::unsuccessful(job)),
+        _ => Err(Problem::not_finished(unfinished, job)),
+    }
+}
+
+/// Reads a job now, or as soon within `wait` as it is `enough`.
+pub(super) async fn poll(
+    app: &App,
+    reader: &mut Reader,
+    id: &JobId,
+    wait: Option<Duration>,
+    enough: fn(&StoredJob) -> Result<bool>,
+) -> Result<StoredJob> {
+    let job = reader.job(app, id).await?;
+    match wait {
+        Some(wait) if !enough(&job)? => {
+            let _place = app.hold()?;
+            hold_until(app, reader, id, wait, enough).await
+        }
+        _ => Ok(job),
+    }
+}
+
+pub(super) async fn hold_until(
+    app: &App,
+    reader: &mut Reader,
+    id: &JobId,
+    wait: Duration,
+    enough: fn(&StoredJob) -> Result<bool>,
+) -> Result<StoredJob> {
+    let (deadline, mut changes) = (Instant::now() + wait, app.store.changes(id));
+    loop {
+        let job = reader.job(app, id).await?;
+        if enough(&job)? || Instant::now() >= deadline {
+            return Ok(job);
+        }
+        tokio::select! {
+            () = changes.next() => {}
+            () = sleep_until(deadline) => {}
+            () = app.shutdown.cancelled() => return Err(Problem::shutting_down().with_job(job.parse()?)),
+        }
+    }
+}

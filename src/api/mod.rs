@@ -1,0 +1,150 @@
+//! The only user of axum: the HTTP API, a file for each resource.
+//!
+//! It never runs a job. It stores what callers ask for, and reads back what workers have stored.
+
+mod access;
+mod body;
+mod clusters;
+mod control;
+mod diff;
+mod edge;
+mod events;
+mod jobs;
+mod openapi;
+mod params;
+mod probes;
+mod problem;
+mod releases;
+mod submit;
+
+use std::sync::Arc;
+
+pub use axum::Router;
+use axum::middleware::from_fn_with_state;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use openapi::specification;
+
+use crate::auth::{Callers, RateLimiter};
+use crate::cluster::Clusters;
+use crate::config::{Limits, Origin};
+use crate::store::Store;
+use problem::Problem;
+
+type Result<T, E = Problem> = std::result::Result<T, E>;
+type State = axum::extract::State<Arc<App>>;
+
+pub struct App {
+    store: Store,
+    clusters: Arc<Clusters>,
+    callers: Arc<Callers>,
+    limits: Limits,
+    origins: Vec<Origin>,
+    shutdown: CancellationToken,
+    rates: RateLimiter,
+    streams: Arc<Semaphore>,
+    /// Bounds the memory and the cores that uploads and diffs can take.
+    heavy_work: Arc<Semaphore>,
+}
+
+impl App {
+    pub fn new(
+        store: Store,
+        clusters: Arc<Clusters>,
+        callers: Arc<Callers>,
+        limits: Limits,
+        origins: Vec<Origin>,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let streams = Arc::new(Semaphore::new(limits.streams as usize));
+        let heavy_work = Arc::new(Semaphore::new(
+            std::thread::available_parallelism().map_or(2, usize::from).max(2),
+        ));
+        Self {
+            store,
+            clusters,
+            callers,
+            limits,
+            origins,
+            shutdown,
+            rates: RateLimiter::default(),
+            streams,
+            heavy_work,
+        }
+    }
+
+    pub fn into_router(self) -> Router {
+        let app = Arc::new(self);
+        let (router, _) = routes().split_for_parts();
+        router
+            .merge(openapi::viewer())
+            .layer(tower_http::catch_panic::CatchPanicLayer::new())
+            .layer(from_fn_with_state(Arc::clone(&app), edge::refuse_foreign_pages))
+            .layer(edge::cors(&app.origins))
+            .layer(axum::middleware::from_fn(edge::observe))
+            .with_state(app)
+    }
+
+    /// A place among the open streams and held polls.
+    fn hold(&self) -> Result<OwnedSemaphorePermit> {
+        let place = Arc::clone(&self.streams).try_acquire_owned();
+        place.map_err(|_| {
+            Problem::overloaded(
+                "too_many_streams",
+                "the server holds as many streams and polls as it may",
+            )
+        })
+    }
+
+    /// Runs work that would block the async runtime.
+    async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.heavy_work).acquire_owned().await;
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await.map_err(|_| Problem::internal())
+    }
+}
+
+fn routes() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::with_openapi(openapi::base())
+        .routes(routes!(submit::submit_job, jobs::list_jobs))
+        .routes(routes!(jobs::get_job))
+        .routes(routes!(jobs::get_result))
+        .routes(routes!(jobs::list_resources))
+        .routes(routes!(diff::get_diff))
+        .routes(routes!(events::stream_events))
+        .routes(routes!(events::stream_log))
+        .routes(routes!(control::cancel_job))
+        .routes(routes!(control::approve_job))
+        .routes(routes!(submit::retry_job))
+        .routes(routes!(control::share_job))
+        .routes(routes!(releases::list_releases))
+        .routes(routes!(releases::get_release))
+        .routes(routes!(clusters::list_clusters))
+        .routes(routes!(probes::check_health))
+        .routes(routes!(probes::check_readiness))
+        .routes(routes!(probes::get_metrics))
+}
+
+/// One line of the audit log: who did what to which job.
+fn audit(what: &str, caller: &str, job: &crate::job::Job) {
+    tracing::info!(
+        target: "audit",
+        audit = what,
+        caller,
+        job_id = %job.id,
+        action = %job.action,
+        cluster = job.cluster,
+        namespace = job.namespace,
+        release = job.release,
+        "{what}"
+    );
+}

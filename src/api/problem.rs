@@ -1,0 +1,216 @@
+//! Every error as RFC 9457 `application/problem+json`. Errors become HTTP only here.
+
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::auth::Denial;
+use crate::job::{BadOption, Job};
+use crate::manifest::{Mistake, Rejection};
+use crate::object::json;
+use crate::store;
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
+#[derive(Debug)]
+pub struct Problem(Box<Details>);
+
+/// An error, as RFC 9457 describes.
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub struct Details {
+    #[serde(rename = "type")]
+    #[schema(example = "about:blank")]
+    kind: &'static str,
+    #[schema(example = "Bad Request")]
+    title: &'static str,
+    #[schema(example = 400)]
+    status: u16,
+    /// A stable name for the problem. For a job that failed, its `error.code`.
+    #[schema(example = "invalid_option")]
+    code: String,
+    #[schema(example = "unknown option `acton`; did you mean `action`?")]
+    detail: String,
+    /// The mistakes in a bundle.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    errors: Vec<Mistake>,
+    /// The job that has failed or has not finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<Job>,
+    #[serde(skip)]
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: impl Into<String>, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        let (code, detail) = (code.into(), detail.into());
+        Self(Box::new(Details {
+            kind: "about:blank",
+            title,
+            status: status.as_u16(),
+            code,
+            detail,
+            errors: Vec::new(),
+            job: None,
+            headers: Vec::new(),
+        }))
+    }
+
+    pub fn bad_option(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_option", detail)
+    }
+
+    pub fn bad_request(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
+    }
+
+    pub fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
+    pub fn no_such(what: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", format!("there is no such {what}"))
+    }
+
+    pub fn wrong_state(job: Job, detail: &str) -> Self {
+        Self::new(
+            StatusCode::CONFLICT,
+            "wrong_state",
+            format!("the job is {}: {detail}", job.state),
+        )
+        .with_job(job)
+    }
+
+    pub fn overloaded(code: &str, detail: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, code, format!("{detail}; try again shortly"))
+            .retry_soon()
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "shutting_down",
+            "the server is shutting down; its jobs resume when it is back",
+        )
+        .retry_soon()
+    }
+
+    pub fn internal() -> Self {
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "internal",
+            "landfall has a bug, which its log describes",
+        )
+    }
+
+    /// For a job that failed or was cancelled.
+    pub fn unsuccessful(job: Job) -> Self {
+        let (code, detail) = job
+            .error
+            .as_ref()
+            .map(|error| (error.code.to_string(), error.message.clone()))
+            .unwrap_or_default();
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, code, detail).with_job(job)
+    }
+
+    pub fn not_finished(status: StatusCode, job: Job) -> Self {
+        let detail = format!(
+            "the job is {} and goes on; ask {}?wait=30s for its result",
+            job.state, job.links.result
+        );
+        Self::new(status, "not_finished", detail).with_job(job).retry_soon()
+    }
+
+    pub fn with_job(mut self, job: Job) -> Self {
+        self.0.job = Some(job);
+        self
+    }
+
+    pub fn retry_soon(self) -> Self {
+        self.with_header(header::RETRY_AFTER, "1")
+    }
+
+    fn with_header(mut self, name: HeaderName, value: &'static str) -> Self {
+        self.0.headers.push((name, HeaderValue::from_static(value)));
+        self
+    }
+
+    /// For an answer of the framework's own, such as to an unknown route or method.
+    pub fn of_status(status: StatusCode) -> Self {
+        match status {
+            StatusCode::NOT_FOUND => Self::no_such("route; /docs lists them"),
+            StatusCode::METHOD_NOT_ALLOWED => Self::new(
+                status,
+                "method_not_allowed",
+                "this route takes only the methods in the Allow header",
+            ),
+            _ if status.is_server_error() => Self::internal(),
+            _ => Self::new(status, "bad_request", "the request's path is malformed"),
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status =
+            StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response =
+            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], json::text(&self.0) + "\n")
+                .into_response();
+        response.headers_mut().extend(self.0.headers);
+        response
+    }
+}
+
+impl From<BadOption> for Problem {
+    fn from(BadOption(detail): BadOption) -> Self {
+        Self::bad_option(detail)
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        let detail = rejection.to_string();
+        match rejection {
+            Rejection::TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail),
+            Rejection::Invalid(mistakes) => {
+                let mut problem =
+                    Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_manifest", detail);
+                problem.0.errors = mistakes;
+                problem
+            }
+        }
+    }
+}
+
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::IssuerDown => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "issuer_unavailable", denial.to_string())
+                    .retry_soon()
+            }
+            _ => Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", denial.to_string())
+                .with_header(header::WWW_AUTHENTICATE, "Bearer"),
+        }
+    }
+}
+
+impl From<store::Error> for Problem {
+    fn from(error: store::Error) -> Self {
+        tracing::error!(%error, "a request failed");
+        match error {
+            store::Error::Damaged(_) => {
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string())
+            }
+            _ => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "storage_unavailable",
+                format!("nothing was done: {error}"),
+            )
+            .retry_soon(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Releases, with their revisions and their objects.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::Path;
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::params::Params;
+use super::{Problem, Result, State};
+use crate::job::{self, Action, Failure, Holding, Job, JobId, ReleaseId, Right};
+use crate::store::ReleaseRecord;
+
+/// A release, as its current revision left it.
+#[derive(Serialize, ToSchema)]
+pub struct Release {
+    #[serde(flatten)]
+    id: ReleaseId,
+    #[schema(example = 7)]
+    revision: u32,
+    /// The job of that revision.
+    job: JobId,
+    action: Action,
+    state: job::State,
+    verified: bool,
+    updated_at: Timestamp,
+}
+
+impl TryFrom<&ReleaseRecord> for Release {
+    type Error = Problem;
+
+    fn try_from(record: &ReleaseRecord) -> Result<Self> {
+        let Job { id: job, action, state, verified, created_at, finished_at, .. } =
+            record.latest_job()?;
+        Ok(Self {
+            id: record.id(),
+            revision: record.revision,
+            job,
+            action,
+            state,
+            verified,
+            updated_at: finished_at.unwrap_or(created_at),
+        })
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ReleaseList {
+    items: Vec<Release>,
+    /// The `cursor` of the next page, or null on the last.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ReleaseDetail {
+    #[serde(flatten)]
+    release: Release,
+    /// Newest first.
+    revisions: Vec<Revision>,
+    /// The objects on record, in the order of applying.
+    resources: Vec<Holding>,
+}
+
+/// One writing job of a release.
+#[derive(Serialize, ToSchema)]
+pub struct Revision {
+    #[schema(example = 7)]
+    revision: u32,
+    job: JobId,
+    action: Action,
+    /// The earlier revision that a rollback deployed.
+    restores_revision: Option<u32>,
+    state: job::State,
+    verified: bool,
+    error: Option<Failure>,
+    labels: BTreeMap<String, String>,
+    created_by: String,
+    created_at: Timestamp,
+    finished_at: Option<Timestamp>,
+}
+
+impl Revision {
+    fn of(job: Job) -> Option<Self> {
+        let Job {
+            id,
+            revision,
+            action,
+            restores_revision,
+            state,
+            verified,
+            error,
+            labels,
+            created_by,
+            created_at,
+            finished_at,
+            ..
+        } = job;
+        Some(Self {
+            revision: revision?,
+            job: id,
+            action,
+            restores_revision,
+            state,
+            verified,
+            error,
+            labels,
+            created_by,
+            created_at,
+            finished_at,
+        })
+    }
+}
+
+/// List releases, by name
+#[utoipa::path(
+    get, path = "/v1/releases", tag = "releases",
+    params(
+        ("cluster" = Option<String>, Query),
+        ("namespace" = Option<String>, Query),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default."),
+        ("cursor" = Option<String>, Query, description = "The `next` of the page before."),
+    ),
+    responses((status = 200, description = "One page of releases.", body = ReleaseList)),
+)]
+pub async fn list_releases(
+    app: State,
+    caller: Caller,
+    mut params: Params,
+) -> Result<Json<ReleaseList>> {
+    caller.require(Right::Read, "listing releases")?;
+    let (cluster, namespace, limit) =
+        (params.one("cluster")?, params.one("namespace")?, params.limit(100)?);
+    let after =
+        params.one("cursor")?.map(|cursor| match cursor.split('/').collect::<Vec<_>>()[..] {
+            [cluster, namespace, name] => Ok(ReleaseId {
+                cluster: cluster.into(),
+                namespace: namespace.into(),
+                name: name.into(),
+            }),
+            _ => Err(Problem::bad_option("`cursor`: expected the `next` of the page before")),
+        });
+    params.finish()?;
+    let mut records = app
+        .store
+        .releases(
+            cluster.as_deref(),
+            namespace.as_deref(),
+            &caller.0.scope,
+            after.transpose()?.as_ref(),
+            limit + 1,
+        )
+        .await?;
+    let more = records.len() > limit as usize;
+    records.truncate(limit as usize);
+    let next =
+        records.last().filter(|_| more).map(|last| format!("{}/{}", last.cluster, last.id()));
+    Ok(Json(ReleaseList {
+        items: records.iter().map(Release::try_from).collect::<Result<_>>()?,
+        next,
+    }))
+}
+
+/// Get a release
+#[utoipa::path(
+    get, path = "/v1/releases/{cluster}/{namespace}/{name}", tag = "releases",
+    params(
+        ("cluster" = String, Path, example = "default"),
+        ("namespace" = String, Path, example = "shop"),
+        ("name" = String, Path, example = "shop"),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "How many revisions to give; 100 by default."),
+    ),
+    responses((status = 200, description = "The release.", body = ReleaseDetail)),
+)]
+pub async fn get_release(
+    app: State,
+    caller: Caller,
+    Path(id): Path<ReleaseId>,
+    mut params: Params,
+) -> Result<Json<ReleaseDetail>> {
+    caller.require(Right::Read, "reading a release")?;
+    let limit = params.limit(100)?;
+    params.finish()?;
+    let resources = app.store.holdings(&id).await?;
+    let record = app
+        .store
+        .release(&id, &caller.0.scope)
+        .await?
+        .ok_or_else(|| Problem::no_such("release"))?;
+    let revisions = app
+        .store
+        .revisions(&id, &caller.0.scope, limit)
+        .await?
+        .into_iter()
+        .filter_map(Revision::of)
+        .collect();
+    Ok(Json(ReleaseDetail { release: Release::try_from(&record)?, revisions, resources }))
+}

@@ -1,0 +1,312 @@
+//! Making jobs: from an upload, or from an earlier job.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::access::{Caller, Reader};
+use super::jobs::{answer_with_result, document, hold_until};
+use super::params::Params;
+use super::problem::Details;
+use super::{App, Problem, Result, State, audit, body};
+use crate::job::{Action, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice};
+use crate::manifest::{Bundle, Rejection, Upload};
+use crate::object::{Object, json};
+use crate::store::{Idempotency, NewJob, Submitted};
+
+/// The typed form of a submission, for generated clients.
+#[derive(ToSchema, serde::Serialize)]
+struct JobRequest {
+    #[serde(flatten)]
+    options: Options,
+    /// YAML or JSON text, or an array of objects.
+    #[schema(value_type = Option<Manifests>)]
+    manifests: Option<Value>,
+}
+
+/// YAML or JSON text, or an array of objects.
+#[derive(ToSchema, serde::Serialize)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the body, which is parsed with its line numbers")]
+enum Manifests {
+    #[schema(example = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n")]
+    Text(String),
+    Objects(Vec<serde_json::Map<String, Value>>),
+}
+
+/// A file's bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes the body")]
+struct File(Vec<u8>);
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes the body")]
+struct Form {
+    /// Manifests or archives. The field may have any name.
+    file: Vec<File>,
+    /// Helm values; later files win.
+    values: Option<Vec<File>>,
+}
+
+/// Submit a job
+///
+/// The body is YAML or JSON manifests, a tar, tar.gz or zip of a folder, a multipart form of such
+/// files, or the JSON form. Its kind is told from its bytes. Once this answers, the job is on disk.
+#[utoipa::path(
+    post, path = "/v1/jobs", tag = "jobs",
+    params(
+        Options,
+        ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished, for at most this long.", example = "10m"),
+        ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
+    ),
+    request_body(content(
+        (JobRequest = "application/json", example = json!({"action": "diff", "namespace": "shop", "manifests": "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n"})),
+        (File = "application/octet-stream"),
+        (Form = "multipart/form-data"),
+    )),
+    responses(
+        (status = 202, description = "The job is accepted.", body = Job, headers(("Location" = String))),
+        (status = 200, description = "With `wait`: the job has succeeded.", body = Job),
+        (status = 408, description = "The body stopped arriving, and no job was made.", body = Details),
+        (status = 409, description = "With `wait`: the job has not finished yet, and goes on.", body = Details),
+        (status = 413, description = "The bundle is over a limit.", body = Details),
+        (status = 415, description = "The Content-Encoding is not gzip.", body = Details),
+        (status = 422, description = "The bundle is bad and no job was made; or, with `wait`, the job has failed.", body = Details),
+    ),
+)]
+pub async fn submit_job(
+    app: State,
+    caller: Caller,
+    mut params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let wait = params.duration("wait")?;
+    let (pairs, known) = params.rest();
+    let mut given = Given::from_query(&pairs, &known)?;
+    let key = idempotency_key(&headers)?;
+    if ![Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| caller.0.has(right)) {
+        return Err(Problem::forbidden(format!(
+            "submitting a job takes the right `diff`, `deploy` or `delete`, which the caller {} has not",
+            caller.0.caller
+        )));
+    }
+    let upload = body::read_upload(&app, &headers, body).await?;
+    given.add_members(&upload.members)?;
+    let options = given.finish(upload.has_files())?;
+    let mut new = draft(&app, &caller.0, options)?;
+
+    let (store, limits, job) = (app.store.clone(), app.limits.of_uploads(), new.job.clone());
+    let grant = std::sync::Arc::clone(&caller.0);
+    let parse = move || -> Result<_> {
+        let options = json::text(&job.options);
+        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
+        let idempotency = key.map(|key| Idempotency {
+            key,
+            digest: store.request_digest(files.chain([options.as_bytes()])),
+        });
+        let bundle = read_bundle(upload, &job, limits)?;
+        check_named_namespaces(&bundle, &grant)?;
+        Ok((
+            idempotency,
+            bundle.template.is_some(),
+            (!bundle.is_empty()).then(|| store.seal(&bundle)),
+        ))
+    };
+    (new.idempotency, new.is_template, new.bundle) = app.compute(parse).await??;
+    accept(&app, &caller, new, wait).await
+}
+
+/// Retry a job
+///
+/// Makes a new job from a finished one's bundle and options, with the rights of whoever asks.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/retry", tag = "jobs",
+    params(
+        ("id" = JobId, Path),
+        ("wait" = Option<String>, Query, description = "Hold the answer until the new job has finished, for at most this long."),
+        ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
+    ),
+    responses(
+        (status = 202, description = "The new job is accepted.", body = Job, headers(("Location" = String))),
+        (status = 200, description = "With `wait`: the new job has succeeded.", body = Job),
+        (status = 409, description = "The job has not finished; or, with `wait`, the new one has not.", body = Details),
+        (status = 422, description = "The key was used for another request; or, with `wait`, the new job has failed.", body = Details),
+    ),
+)]
+pub async fn retry_job(
+    app: State,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    mut params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let wait = params.duration("wait")?;
+    params.finish()?;
+    caller.require(Right::Read, "retrying a job")?;
+    let earlier = caller.job(&app, &id).await?.parse()?;
+    // The default namespace may have changed since.
+    let options = Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
+    let mut new = draft(&app, &caller.0, options)?;
+    if !earlier.state.is_finished() {
+        return Err(Problem::wrong_state(earlier, "only a finished job can be retried"));
+    }
+    new.server = app.store.server_of(&id).await?.unwrap_or(new.server);
+    if earlier.action != Action::Rollback {
+        new.bundle = app.store.bundle(&id).await?;
+        let (store, sealed) = (app.store.clone(), new.bundle.clone());
+        new.is_template = app
+            .compute(move || sealed.map(|sealed| store.unseal(sealed)).transpose())
+            .await??
+            .is_some_and(|bundle| bundle.template.is_some());
+    }
+    new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
+        key,
+        digest: app.store.request_digest([b"retry", id.as_str().as_bytes()]),
+    });
+    (new.job.retry_of, new.job.restores_revision) = (Some(id), earlier.restores_revision);
+    accept(&app, &caller, new, wait).await
+}
+
+/// A job with no bundle yet, if the caller may run it.
+pub(super) fn draft(app: &App, grant: &Grant, mut options: Options) -> Result<NewJob> {
+    let name = options.cluster.as_deref().unwrap_or("default");
+    let usable: Vec<&Destination> = app
+        .clusters
+        .destinations()
+        .filter(|destination| grant.scope.has_cluster(&destination.cluster))
+        .collect();
+    let Some(destination) = usable.iter().find(|destination| destination.cluster == name) else {
+        let names: Vec<&str> =
+            usable.iter().map(|destination| destination.cluster.as_str()).collect();
+        return Err(if grant.scope.has_cluster(name) {
+            unknown_choice("cluster", name, &names).into()
+        } else {
+            Problem::forbidden(format!(
+                "the caller {} may not use the cluster {name}; it may use [{}]",
+                grant.caller,
+                names.join(", ")
+            ))
+        });
+    };
+    if grant.require_approval && options.action().writes() {
+        options.approval = Some(true);
+    }
+    let job = Job::new(options, destination, &grant.caller, Timestamp::now());
+    grant.check(&job).map_err(Problem::forbidden)?;
+    Ok(NewJob {
+        job,
+        server: destination.server.clone(),
+        bundle: None,
+        is_template: false,
+        idempotency: None,
+    })
+}
+
+fn read_bundle(
+    upload: Upload,
+    job: &Job,
+    limits: crate::manifest::Limits,
+) -> Result<Bundle, Rejection> {
+    let options = &job.options;
+    if upload.has_files() || options.path.is_some() {
+        return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);
+    }
+    let otherwise = match job.action {
+        Action::Rollback => return Ok(Bundle::default()),
+        Action::Wait | Action::Delete
+            if options.selects_all() || !options.resources().is_empty() =>
+        {
+            return Ok(Bundle::default());
+        }
+        Action::Wait => ", or name objects with `resource`",
+        Action::Delete => ", name objects with `resource`, or delete a whole release with all=true",
+        _ => "",
+    };
+    Err(Rejection::of_file(
+        "body",
+        format!(
+            "the body is empty, as curl sends it when a file is missing; send manifests with `--data-binary @FILE`{otherwise}"
+        ),
+    ))
+}
+
+/// Refuses at once what the engine would refuse later.
+fn check_named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<()> {
+    bundle.manifests.iter().try_for_each(|manifest| {
+        match manifest.object.text("metadata.namespace") {
+            "" => Ok(()),
+            namespace => grant
+                .scope
+                .check_namespace(Some(namespace))
+                .map_err(|why| Problem::forbidden(format!("{}: {why}", manifest.source))),
+        }
+    })
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = value
+        .to_str()
+        .ok()
+        .map(|key| key.trim_matches('"'))
+        .filter(|key| (1..=255).contains(&key.len()));
+    key.map(|key| Some(key.to_owned())).ok_or_else(|| {
+        Problem::bad_request("an Idempotency-Key has 1 to 255 printable ASCII characters")
+    })
+}
+
+/// Stores a job, and returns its id or that of the job which the same request made before.
+pub(super) async fn enqueue(app: &App, new: NewJob) -> Result<JobId> {
+    let job = new.job.clone();
+    match app.store.submit(new, app.limits.unfinished_jobs).await? {
+        Submitted::Created => {
+            audit("submit", &job.created_by, &job);
+            Ok(job.id)
+        }
+        Submitted::Repeated(id) => Ok(id),
+        Submitted::KeyReused => {
+            let detail = "this Idempotency-Key was used for a request with another body or other options; use a new key";
+            Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", detail))
+        }
+        Submitted::QueueFull => Err(Problem::overloaded(
+            "queue_full",
+            "the server has as many unfinished jobs as it may",
+        )),
+    }
+}
+
+async fn accept(
+    app: &App,
+    caller: &Caller,
+    new: NewJob,
+    wait: Option<Duration>,
+) -> Result<Response> {
+    // Taken first: once the job exists, no answer may invite the client to post it again.
+    let _place = wait.map(|_| app.hold()).transpose()?;
+    let fresh = new.job.clone();
+    let id = enqueue(app, new).await?;
+    let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
+    let answer = match wait {
+        None if id == fresh.id => {
+            (StatusCode::ACCEPTED, document(json::text(&fresh))).into_response()
+        }
+        None => {
+            (StatusCode::ACCEPTED, document(caller.job(app, &id).await?.document)).into_response()
+        }
+        Some(wait) => {
+            let held =
+                hold_until(app, &mut Reader::acting(caller), &id, wait, |job| Ok(job.is_finished))
+                    .await;
+            held.and_then(|job| answer_with_result(job, StatusCode::CONFLICT)).into_response()
+        }
+    };
+    Ok((location, answer).into_response())
+}

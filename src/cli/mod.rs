@@ -1,0 +1,75 @@
+//! The `landfall` program's command line.
+
+mod operator;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Deep manifests are walked recursively, and a debug build's frames are large.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Deploy to Kubernetes over HTTP: diff, apply and wait as a durable job.
+#[derive(Parser)]
+#[command(name = "landfall", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service
+    Serve(operator::Serve),
+    /// Make a caller's token, and print the configuration line for it
+    Token,
+    /// Copy the database to a new file, even while the service runs
+    Backup(operator::Backup),
+    /// Print the OpenAPI document
+    Openapi,
+}
+
+/// Runs the `landfall` program with this process's arguments, and returns its exit code.
+#[must_use]
+pub fn run() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // A credential plugin that hangs must not keep the process from ending.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(serve) => serve.run().await,
+            Self::Token => operator::token(),
+            Self::Backup(backup) => backup.run().await,
+            Self::Openapi => print(crate::api::specification()),
+        }
+    }
+}
+
+/// `print!` panics when the reader has gone, as `head` does.
+fn print(text: &str) -> anyhow::Result<()> {
+    use std::io::Write;
+
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

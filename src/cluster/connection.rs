@@ -1,0 +1,261 @@
+//! A client that is built anew whenever its credential or its sockets have gone bad.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{Request, Response, header};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, timeout};
+
+use super::Error;
+use crate::job::Identity;
+use crate::metrics;
+use crate::plan::Refusal;
+use crate::text::with_causes;
+
+/// An admission webhook may take 30 seconds.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
+/// Over all jobs. The semaphore is fair, so no job can starve another.
+const REQUESTS_AT_ONCE: usize = 48;
+/// Keeps a burst of failures from running a credential plugin for each.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+
+/// Where a cluster's address and credential come from.
+#[derive(Clone, Debug)]
+pub enum Access {
+    /// With no paths: `KUBECONFIG`, then `~/.kube/config`, then the in-cluster account.
+    Kubeconfig {
+        paths: Vec<PathBuf>,
+        context: Option<String>,
+    },
+    InCluster,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error(
+        "no cluster is configured: pass --kubeconfig, set KUBECONFIG, or run landfall in a pod"
+    )]
+    Unconfigured,
+    #[error("cannot read the kubeconfig {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("cannot use the kubeconfig: {0}")]
+    Unusable(String),
+    #[error("cannot use the in-cluster account")]
+    InCluster(#[from] kube::config::InClusterError),
+}
+
+pub(super) struct Connection {
+    pub server: String,
+    pub default_namespace: String,
+    pub credential_patience: Duration,
+    cluster: String,
+    access: Access,
+    identity: Option<Identity>,
+    client: Mutex<Option<(Client, Instant)>>,
+    turns: Semaphore,
+}
+
+impl Connection {
+    pub async fn open(cluster: &str, access: Access) -> Result<Self, ConnectError> {
+        let (config, access) = load(&access).await?;
+        let auth = &config.auth_info;
+        let renewable =
+            auth.token_file.is_some() || auth.exec.is_some() || auth.auth_provider.is_some();
+        Ok(Self {
+            server: config.cluster_url.to_string(),
+            // The kubelet can take a minute to write a new token. A restarting API server refuses
+            // good credentials for a moment too.
+            credential_patience: Duration::from_secs(if renewable { 90 } else { 3 }),
+            default_namespace: config.default_namespace,
+            cluster: cluster.to_owned(),
+            access,
+            identity: None,
+            client: Mutex::default(),
+            turns: Semaphore::new(REQUESTS_AT_ONCE),
+        })
+    }
+
+    pub fn impersonating(&self, identity: &Identity) -> Self {
+        Self {
+            server: self.server.clone(),
+            default_namespace: self.default_namespace.clone(),
+            credential_patience: self.credential_patience,
+            cluster: self.cluster.clone(),
+            access: self.access.clone(),
+            identity: Some(identity.clone()),
+            client: Mutex::default(),
+            turns: Semaphore::new(REQUESTS_AT_ONCE),
+        }
+    }
+
+    async fn client(&self) -> Result<Client, Error> {
+        let mut slot = self.client.lock().await;
+        let expired =
+            |client: &Client| client.valid_until().is_some_and(|end| end <= jiff::Timestamp::now());
+        if let Some((client, _)) = slot.as_ref().filter(|(client, _)| !expired(client)) {
+            return Ok(client.clone());
+        }
+        let (mut config, _) = load(&self.access)
+            .await
+            .map_err(|error| Error::Unauthenticated(with_causes(&error)))?;
+        if config.cluster_url.to_string() != self.server {
+            return Err(Error::Unusable(
+                "its kubeconfig now names another server; restart landfall".into(),
+            ));
+        }
+        if let Some(Identity { user, groups }) = self.identity.clone() {
+            let auth = &mut config.auth_info;
+            (auth.impersonate, auth.impersonate_groups) = (Some(user), Some(groups));
+            (auth.impersonate_uid, auth.impersonate_user_extra) = (None, None);
+        }
+        // Building a client runs its credential plugin, which blocks.
+        let client = match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
+            Ok(built) => built.map_err(|error| transport(&error))?,
+            Err(error) => return Err(Error::Unusable(error.to_string())),
+        };
+        Ok(slot.insert((client, Instant::now())).0.clone())
+    }
+
+    /// Makes the next request read the credential again, and open a new socket.
+    pub fn discard_client(&self) {
+        if let Ok(mut slot) = self.client.try_lock() {
+            slot.take_if(|(_, built)| built.elapsed() > SHORTEST_LIFE);
+        }
+    }
+
+    /// Sends a request, and returns a successful response as soon as its head has come.
+    pub async fn open_stream(
+        &self,
+        mut request: Request<Vec<u8>>,
+    ) -> Result<Response<Body>, Error> {
+        let agent = concat!("landfall/", env!("CARGO_PKG_VERSION"));
+        request.headers_mut().insert(header::USER_AGENT, header::HeaderValue::from_static(agent));
+        let (client, method) = (self.client().await?, request.method().clone());
+        let response = client.send(request.map(Body::from)).await;
+        metrics::count_cluster_request(
+            &self.cluster,
+            method.as_str(),
+            response.as_ref().ok().map(|response| response.status().as_u16()),
+        );
+        let response = response.map_err(|error| transport(&error))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        let mut refusal =
+            Refusal::new(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default());
+        if refusal.code == 401 {
+            self.discard_client();
+            return Err(Error::Unauthenticated(refusal.explain()));
+        }
+        let seconds = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        refusal.retry_after = seconds.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
+        Err(Error::Refused(Box::new(refusal)))
+    }
+
+    /// Sends a request, and reads the whole of a successful response.
+    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<bytes::Bytes>, Error> {
+        let _turn = self.turns.acquire().await;
+        let exchange = async {
+            let (head, body) = self.open_stream(request).await?.into_parts();
+            Ok(Response::from_parts(
+                head,
+                body.collect_bytes().await.map_err(|error| transport(&error))?,
+            ))
+        };
+        self.within(REQUEST_DEADLINE, exchange).await?
+    }
+
+    /// When one socket has gone silent, the others in the pool likely have too.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        timeout(limit, work).await.map_err(|_| {
+            self.discard_client();
+            Error::Unreachable(format!("no answer within {} seconds", limit.as_secs()))
+        })
+    }
+}
+
+pub(super) fn transport(error: &kube::Error) -> Error {
+    let causes =
+        std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let root = causes.clone().last().map(ToString::to_string).unwrap_or_default();
+    // A plugin's error holds its whole output and environment, so it is not passed on.
+    if causes.clone().any(|cause| cause.is::<kube::client::AuthError>()) {
+        return Error::Unauthenticated(
+            "its credential plugin or token file gave no usable credential".into(),
+        );
+    }
+    match error {
+        _ if root.contains("certificate") || root.contains("Certificate") => Error::Unusable(root),
+        kube::Error::Service(_) | kube::Error::HyperError(_) => Error::Unreachable(root),
+        _ => Error::Unusable(with_causes(error)),
+    }
+}
+
+/// Also returns the access with its files and context spelt out, so that a later
+/// `kubectl config use-context` cannot point a running server at another cluster.
+async fn load(access: &Access) -> Result<(Config, Access), ConnectError> {
+    let (mut config, pinned) = match access {
+        Access::InCluster => (Config::incluster()?, Access::InCluster),
+        Access::Kubeconfig { paths, context } => {
+            let paths = if paths.is_empty() { default_paths() } else { paths.clone() };
+            if paths.is_empty() {
+                (Config::incluster().map_err(|_| ConnectError::Unconfigured)?, Access::InCluster)
+            } else {
+                from_files(paths, context.clone()).await?
+            }
+        }
+    };
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(10));
+    Ok((config, pinned))
+}
+
+fn default_paths() -> Vec<PathBuf> {
+    match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => {
+            let paths: Vec<PathBuf> = std::env::split_paths(&list).collect();
+            // As in kubectl, a missing file in a list is passed over.
+            let existing: Vec<PathBuf> =
+                paths.iter().filter(|path| path.exists()).cloned().collect();
+            if existing.is_empty() { paths } else { existing }
+        }
+        None => std::env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .into_iter()
+            .filter(|path| path.exists())
+            .collect(),
+    }
+}
+
+async fn from_files(
+    paths: Vec<PathBuf>,
+    context: Option<String>,
+) -> Result<(Config, Access), ConnectError> {
+    let unusable =
+        |error: kube::config::KubeconfigError| ConnectError::Unusable(with_causes(&error));
+    let mut merged = Kubeconfig::default();
+    for path in &paths {
+        let file = Kubeconfig::read_from(path).map_err(|error| {
+            // The parser's message goes on to quote the lines around the mistake, tokens and all.
+            let cause = with_causes(&error).lines().next().unwrap_or_default().to_owned();
+            ConnectError::Unreadable { path: path.clone(), cause }
+        })?;
+        merged = merged.merge(file).map_err(unusable)?;
+    }
+    let context = context.or_else(|| merged.current_context.clone());
+    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
+    let config = Config::from_custom_kubeconfig(merged, &options).await.map_err(unusable)?;
+    Ok((config, Access::Kubeconfig { paths, context }))
+}

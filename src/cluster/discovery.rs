@@ -1,0 +1,86 @@
+//! Aggregated discovery: two requests, which a dead APIService can neither fail nor delay.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderValue, Method, header};
+use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::requests::{build, decode};
+use super::{Cluster, Error};
+use crate::kinds::{Api, Catalog, Served, join_api_version};
+use crate::object::Object;
+
+const LIFETIME: Duration = Duration::from_mins(5);
+
+/// The catalog, and when it was asked for.
+#[derive(Default)]
+pub(super) struct Cache(Mutex<Option<(Instant, Arc<Catalog>)>>);
+
+impl Cluster {
+    /// The served kinds, as found no earlier than `since` if that is given.
+    pub async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
+        let mut cached = self.discovery.0.lock().await;
+        let fresh = |asked: &Instant| {
+            asked.elapsed() < LIFETIME && since.is_none_or(|since| *asked >= since)
+        };
+        if let Some((_, catalog)) = cached.as_ref().filter(|(asked, _)| fresh(asked)) {
+            return Ok(Arc::clone(catalog));
+        }
+        let asked = Instant::now();
+        let (core, named) = tokio::try_join!(self.groups("/api"), self.groups("/apis"))?;
+        let mut catalog = Catalog::default();
+        core.items("items")
+            .iter()
+            .chain(named.items("items"))
+            .for_each(|group| add(&mut catalog, group));
+        Ok(Arc::clone(&cached.insert((asked, Arc::new(catalog))).1))
+    }
+
+    async fn groups(&self, path: &str) -> Result<Value, Error> {
+        let mut request = build(Method::GET, path, &vec![], None)?;
+        request
+            .headers_mut()
+            .insert(header::ACCEPT, HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2));
+        let list = decode(self.connection.send(request).await?.body())?;
+        if list.text("kind") != "APIGroupDiscoveryList" {
+            return Err(Error::Unusable(
+                "it has no aggregated discovery, which came with Kubernetes 1.27".into(),
+            ));
+        }
+        Ok(list)
+    }
+}
+
+fn add(catalog: &mut Catalog, group: &Value) {
+    for version in group.items("versions") {
+        let api_version = join_api_version(group.name(), version.text("version"));
+        if version.text("freshness") == "Stale" {
+            catalog.unavailable.insert(api_version);
+            continue;
+        }
+        for resource in
+            version.items("resources").iter().filter(|resource| resource.has("responseKind.kind"))
+        {
+            let api = Api {
+                api_version: api_version.clone(),
+                kind: resource.text("responseKind.kind").to_owned(),
+                plural: resource.text("resource").to_owned(),
+                namespaced: resource.text("scope") == "Namespaced",
+                has_status: resource
+                    .items("subresources")
+                    .iter()
+                    .any(|sub| sub.text("subresource") == "status"),
+            };
+            let aliases =
+                resource.items("shortNames").iter().chain([resource.at("singularResource")]);
+            catalog.served.push(Served {
+                api,
+                aliases: aliases.filter_map(Value::as_str).map(str::to_owned).collect(),
+            });
+        }
+    }
+}

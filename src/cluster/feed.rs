@@ -1,0 +1,358 @@
+//! Watches, shared by every job that wants the same objects.
+//!
+//! kube's `watcher` is not used: it cannot take up a renewed credential without listing again,
+//! which would lose the end of a Job that deleted itself in between.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+
+use super::connection::{Connection, transport};
+use super::{Address, Cluster, Error, requests};
+use crate::kinds::Api;
+use crate::object::{self, Object, json};
+use crate::plan::Refusal;
+
+/// The server ends each watch after this many seconds, so a longer silence is a dead connection.
+const ROUND_SECONDS: &str = "10";
+const SILENCE: Duration = Duration::from_secs(15);
+/// A restarting API server refuses everyone until it has loaded its roles.
+const RESTART_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selection {
+    pub api: Api,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+}
+
+impl Selection {
+    pub fn all(api: &Api, namespace: &str) -> Self {
+        Self {
+            api: api.clone(),
+            namespace: api.namespaced.then(|| namespace.to_owned()),
+            name: None,
+            labels: None,
+        }
+    }
+
+    /// What to watch for one object: its whole namespace, which many jobs can share, unless that
+    /// would be large or would hold other people's secrets.
+    fn around(address: &Address) -> Self {
+        let alone = address.namespace.is_none()
+            || matches!(address.api.group_kind(), object::SECRET | ("", "ConfigMap"));
+        Self {
+            api: address.api.clone(),
+            namespace: address.namespace.clone(),
+            name: alone.then(|| address.name.clone()),
+            labels: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Sighting {
+    Present(Arc<Value>),
+    /// With its last state.
+    Deleted(Arc<Value>),
+    /// It is not in the feed, which may lag behind a write.
+    Absent,
+    /// The watch runs again after trouble.
+    Recovered,
+    /// The watch is broken, and being retried.
+    Trouble {
+        error: Error,
+        hopeless: bool,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Registry(Mutex<HashMap<Selection, Arc<Feed>>>);
+
+/// The objects of a selection, kept current for as long as anyone holds the feed.
+pub struct Feed {
+    state: Mutex<State>,
+    /// Whether the first list has been answered, well or badly.
+    started: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct State {
+    listed: bool,
+    objects: HashMap<String, Arc<Value>>,
+    /// The names of objects by [`subject`].
+    by_subject: HashMap<String, BTreeSet<String>>,
+    /// By name; the empty name hears of every object.
+    listeners: HashMap<String, Vec<mpsc::UnboundedSender<Sighting>>>,
+}
+
+pub struct Subscription {
+    sightings: mpsc::UnboundedReceiver<Sighting>,
+    _feed: Arc<Feed>,
+}
+
+impl Subscription {
+    /// The first sighting is the state at the time of subscribing. Cancel safe.
+    pub async fn next(&mut self) -> Sighting {
+        match self.sightings.recv().await {
+            Some(sighting) => sighting,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// What an object is looked up by: its controller, the object of an event, or an attached volume.
+fn subject(object: &Value) -> Option<&str> {
+    let controller =
+        object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"));
+    let owner = controller.and_then(|owner| owner["uid"].as_str());
+    object
+        .at("involvedObject.uid")
+        .as_str()
+        .or_else(|| object.at("spec.source.persistentVolumeName").as_str())
+        .or(owner)
+}
+
+impl Cluster {
+    pub fn feed(&self, selection: Selection) -> Arc<Feed> {
+        let mut feeds = self.feeds.0.lock();
+        let feed = feeds.entry(selection).or_insert_with_key(|selection| {
+            let feed =
+                Arc::new(Feed { state: Mutex::default(), started: watch::Sender::new(false) });
+            let watcher = Watcher {
+                connection: Arc::clone(&self.connection),
+                registry: Arc::clone(&self.feeds),
+                selection: selection.clone(),
+                feed: Arc::clone(&feed),
+                version: None,
+                has_watched: false,
+                troubled_since: None,
+            };
+            tokio::spawn(watcher.run());
+            feed
+        });
+        Arc::clone(feed)
+    }
+
+    pub fn subscribe(&self, address: &Address) -> Subscription {
+        self.feed(Selection::around(address)).subscribe(&address.name)
+    }
+}
+
+impl Feed {
+    /// Follows the object of this name, or with an empty name, all objects.
+    pub fn subscribe(self: Arc<Self>, name: &str) -> Subscription {
+        let (sender, sightings) = mpsc::unbounded_channel();
+        let mut state = self.state.lock();
+        if state.listed {
+            _ = sender.send(state.sighting(name));
+        }
+        state.listeners.entry(name.to_owned()).or_default().push(sender);
+        drop(state);
+        Subscription { sightings, _feed: self }
+    }
+
+    pub async fn started(&self) {
+        _ = self.started.subscribe().wait_for(|started| *started).await;
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Value>> {
+        self.state.lock().objects.get(name).cloned()
+    }
+
+    /// The objects that this uid controls, the events about it, or the attachments of this volume.
+    pub fn about(&self, subject: &str) -> Vec<Arc<Value>> {
+        let state = self.state.lock();
+        let names = state.by_subject.get(subject).into_iter().flatten();
+        names.filter_map(|name| state.objects.get(name).cloned()).collect()
+    }
+}
+
+impl State {
+    fn sighting(&self, name: &str) -> Sighting {
+        let found =
+            if name.is_empty() { self.objects.values().next() } else { self.objects.get(name) };
+        found.cloned().map_or(Sighting::Absent, Sighting::Present)
+    }
+
+    fn insert(&mut self, object: Arc<Value>) {
+        self.remove(object.name());
+        if let Some(subject) = subject(&object) {
+            self.by_subject.entry(subject.to_owned()).or_default().insert(object.name().to_owned());
+        }
+        self.objects.insert(object.name().to_owned(), object);
+    }
+
+    fn remove(&mut self, name: &str) {
+        let Some(object) = self.objects.remove(name) else { return };
+        if let Some(subject) = subject(&object)
+            && self
+                .by_subject
+                .get_mut(subject)
+                .is_some_and(|names| names.remove(name) && names.is_empty())
+        {
+            self.by_subject.remove(subject);
+        }
+    }
+
+    fn change(&mut self, object: Value, deleted: bool) {
+        let object = Arc::new(object);
+        let sighting = if deleted {
+            self.remove(object.name());
+            Sighting::Deleted(Arc::clone(&object))
+        } else {
+            self.insert(Arc::clone(&object));
+            Sighting::Present(Arc::clone(&object))
+        };
+        for listener in
+            [object.name(), ""].into_iter().filter_map(|name| self.listeners.get(name)).flatten()
+        {
+            _ = listener.send(sighting.clone());
+        }
+    }
+
+    fn relist(&mut self, objects: Vec<Value>) {
+        *self = Self {
+            listed: true,
+            listeners: std::mem::take(&mut self.listeners),
+            ..Self::default()
+        };
+        objects.into_iter().for_each(|object| self.insert(Arc::new(object)));
+        self.tell_all(|name| self.sighting(name));
+    }
+
+    fn tell_all(&self, sighting: impl Fn(&str) -> Sighting) {
+        for (name, listeners) in &self.listeners {
+            listeners.iter().for_each(|listener| _ = listener.send(sighting(name)));
+        }
+    }
+
+    fn forget_closed_listeners(&mut self) {
+        self.listeners.retain(|_, listeners| {
+            listeners.retain(|listener| !listener.is_closed());
+            !listeners.is_empty()
+        });
+    }
+}
+
+/// The task behind a feed.
+struct Watcher {
+    connection: Arc<Connection>,
+    registry: Arc<Registry>,
+    selection: Selection,
+    feed: Arc<Feed>,
+    /// From where to watch on. With none, the next round lists first.
+    version: Option<String>,
+    has_watched: bool,
+    troubled_since: Option<Instant>,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        while !self.retire_if_unused() {
+            let began = Instant::now();
+            match self.round().await {
+                Ok(()) => {}
+                // The version is too old, or too new for a server that has just restarted.
+                Err(error) if error.has_code(410) || error.has_code(504) => self.version = None,
+                Err(error) => self.report(error),
+            }
+            self.feed.started.send_replace(true);
+            self.feed.state.lock().forget_closed_listeners();
+            let pause = self.troubled_since.map_or(Duration::ZERO, |since| since.elapsed() / 4);
+            sleep(
+                pause
+                    .clamp(Duration::from_millis(100), Duration::from_secs(2))
+                    .saturating_sub(began.elapsed()),
+            )
+            .await;
+        }
+    }
+
+    /// Decided under the registry's lock, which every new holder must take.
+    fn retire_if_unused(&self) -> bool {
+        let mut feeds = self.registry.0.lock();
+        let held_by_registry_and_task = Arc::strong_count(&self.feed) == 2;
+        held_by_registry_and_task && feeds.remove(&self.selection).is_some()
+    }
+
+    fn report(&mut self, error: Error) {
+        let lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed();
+        let hopeless = match &error {
+            Error::Unreachable(_) => false,
+            Error::Unusable(_) => true,
+            Error::Unauthenticated(_) => lasted > self.connection.credential_patience,
+            Error::Refused(refusal) if refusal.ailment().is_some() || refusal.code >= 500 => false,
+            Error::Refused(refusal) => {
+                !self.has_watched && !refusal.is_not_found() || lasted > RESTART_PATIENCE
+            }
+        };
+        // An outage must not use up the patience for the refusals that follow it.
+        if matches!(error, Error::Unreachable(_)) {
+            self.troubled_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
+        }
+        self.feed.state.lock().tell_all(|_| Sighting::Trouble { error: error.clone(), hopeless });
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => {
+                let (objects, version) = requests::list(&self.connection, &self.selection).await?;
+                self.feed.state.lock().relist(objects);
+                self.feed.started.send_replace(true);
+                self.version.insert(version).clone()
+            }
+        };
+        let query = vec![
+            ("watch", "true"),
+            ("resourceVersion", &*version),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", ROUND_SECONDS),
+        ];
+        let request = requests::select(&self.selection, query)?;
+        let mut body = self
+            .connection
+            .within(SILENCE, self.connection.open_stream(request))
+            .await??
+            .into_body();
+        self.has_watched = true;
+        if self.troubled_since.take().is_some() {
+            self.feed.state.lock().tell_all(|_| Sighting::Recovered);
+        }
+        let mut line = Vec::new();
+        while let Some(frame) = self.connection.within(SILENCE, body.frame()).await? {
+            let data = frame.map_err(|error| transport(&error))?.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    self.take(requests::decode(&std::mem::take(&mut line))?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut event: Value) -> Result<(), Error> {
+        let object = event["object"].take();
+        if event.text("type") == "ERROR" {
+            let code = u16::try_from(object.int("code")).unwrap_or(500);
+            return Err(Error::Refused(Box::new(Refusal::new(
+                code,
+                json::text(&object).as_bytes(),
+            ))));
+        }
+        self.version = object.at("metadata.resourceVersion").as_str().map(str::to_owned);
+        if event.text("type") != "BOOKMARK" {
+            self.feed.state.lock().change(object, event.text("type") == "DELETED");
+        }
+        Ok(())
+    }
+}

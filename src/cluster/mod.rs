@@ -1,0 +1,123 @@
+//! The only user of kube's client: one attempt at each request, discovery, and shared watches.
+//!
+//! Nothing here retries a request. The engine does, where a job can report it.
+
+mod connection;
+mod discovery;
+mod feed;
+mod registry;
+mod requests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use connection::{Access, ConnectError};
+pub use feed::{Feed, Selection, Sighting, Subscription};
+pub use registry::Clusters;
+pub use requests::{Propagation, Reply, Write};
+
+use crate::job::{Destination, ErrorCode, Failure};
+use crate::kinds::Api;
+use crate::object::ObjectRef;
+use crate::plan::{Ailment, Refusal};
+
+pub struct Cluster {
+    pub destination: Destination,
+    connection: Arc<connection::Connection>,
+    discovery: discovery::Cache,
+    feeds: Arc<feed::Registry>,
+}
+
+impl Cluster {
+    /// Reads the credentials, but does not need the cluster to be up.
+    async fn open(name: &str, access: Access) -> Result<Self, ConnectError> {
+        let connection = connection::Connection::open(name, access).await?;
+        let destination = Destination {
+            cluster: name.to_owned(),
+            server: connection.server.clone(),
+            default_namespace: connection.default_namespace.clone(),
+        };
+        Ok(Self::over(destination, connection))
+    }
+
+    fn over(destination: Destination, connection: connection::Connection) -> Self {
+        Self {
+            destination,
+            connection: Arc::new(connection),
+            discovery: discovery::Cache::default(),
+            feeds: Arc::default(),
+        }
+    }
+
+    /// How long a refused credential is worth retrying.
+    pub fn credential_patience(&self) -> Duration {
+        self.connection.credential_patience
+    }
+}
+
+/// Where an object is served.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub api: Api,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Address {
+    /// `namespace` is dropped for a cluster-scoped kind.
+    pub fn new(api: &Api, namespace: &str, name: &str) -> Self {
+        Self {
+            api: api.clone(),
+            namespace: api.namespaced.then(|| namespace.to_owned()),
+            name: name.to_owned(),
+        }
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        ObjectRef {
+            api_version: self.api.api_version.clone(),
+            kind: self.api.kind.clone(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.explain())]
+    Refused(Box<Refusal>),
+    #[error("the cluster cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the cluster does not accept landfall's credential ({0}); its operator must renew it")]
+    Unauthenticated(String),
+    /// Trying again would give the same.
+    #[error("the cluster cannot be used: {0}")]
+    Unusable(String),
+}
+
+impl Error {
+    pub fn failure(&self) -> Failure {
+        let code = match self {
+            Self::Refused(refusal) => refusal.error_code(),
+            Self::Unauthenticated(_) => ErrorCode::ClusterAuth,
+            Self::Unreachable(_) | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
+        };
+        Failure::new(code, self.to_string())
+    }
+
+    /// Whether the request may have taken effect all the same.
+    pub fn may_have_landed(&self) -> bool {
+        match self {
+            Self::Unreachable(cause) => !cause.contains("refused"),
+            Self::Refused(refusal) => {
+                refusal.code >= 500 && refusal.ailment() == Some(Ailment::Busy)
+            }
+            Self::Unauthenticated(_) | Self::Unusable(_) => false,
+        }
+    }
+
+    fn has_code(&self, code: u16) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.code == code)
+    }
+}

@@ -1,0 +1,37 @@
+//! The configured clusters, as each caller's identity sees them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Access, Cluster, ConnectError};
+use crate::job::{Destination, Identity};
+
+#[derive(Default)]
+pub struct Clusters {
+    own: BTreeMap<String, Arc<Cluster>>,
+    /// Each has its own caches and watches, so nothing read as one identity reaches another.
+    impersonated: Mutex<HashMap<(String, Identity), Arc<Cluster>>>,
+}
+
+impl Clusters {
+    pub async fn add(&mut self, name: &str, access: Access) -> Result<(), ConnectError> {
+        self.own.insert(name.to_owned(), Arc::new(Cluster::open(name, access).await?));
+        Ok(())
+    }
+
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> {
+        self.own.values().map(|cluster| &cluster.destination)
+    }
+
+    pub fn get(&self, name: &str, identity: Option<&Identity>) -> Option<Arc<Cluster>> {
+        let own = self.own.get(name)?;
+        let Some(identity) = identity else { return Some(Arc::clone(own)) };
+        let mut impersonated = self.impersonated.lock();
+        let cluster = impersonated.entry((name.to_owned(), identity.clone()));
+        Some(Arc::clone(cluster.or_insert_with(|| {
+            Arc::new(Cluster::over(own.destination.clone(), own.connection.impersonating(identity)))
+        })))
+    }
+}

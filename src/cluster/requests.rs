@@ -1,0 +1,237 @@
+//! Requests about objects, made by hand: kube's `Api` drops unknown fields and warnings.
+
+use http::{Method, Request, Response, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use super::connection::Connection;
+use super::{Address, Cluster, Error, Selection};
+use crate::kinds::Api;
+use crate::object::{self, Object, json};
+
+const PAGE: &str = "500";
+const LOG_LINES: &str = "25";
+const LOG_BYTES: usize = 64 << 10;
+
+pub struct Reply {
+    pub object: Value,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Write {
+    Apply { force: bool },
+    Create,
+    MergePatch,
+}
+
+/// What becomes of a deleted object's dependants.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+pub enum Propagation {
+    Foreground,
+    Background,
+    Orphan,
+}
+
+type Query<'a> = Vec<(&'a str, &'a str)>;
+
+fn segment(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+fn collection_path(api: &Api, namespace: Option<&str>) -> String {
+    let root = match object::split_api_version(&api.api_version) {
+        ("", version) => format!("/api/{}", segment(version)),
+        (group, version) => format!("/apis/{}/{}", segment(group), segment(version)),
+    };
+    let namespace = namespace.map(|namespace| format!("/namespaces/{}", segment(namespace)));
+    format!("{root}{}/{}", namespace.unwrap_or_default(), segment(&api.plural))
+}
+
+fn object_path(address: &Address) -> String {
+    format!(
+        "{}/{}",
+        collection_path(&address.api, address.namespace.as_deref()),
+        segment(&address.name)
+    )
+}
+
+pub(super) fn build(
+    method: Method,
+    path: &str,
+    query: &Query<'_>,
+    body: Option<(&str, String)>,
+) -> Result<Request<Vec<u8>>, Error> {
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    let builder = Request::builder().method(method).uri(format!("{path}?{query}"));
+    match body {
+        Some((media_type, body)) => {
+            builder.header(header::CONTENT_TYPE, media_type).body(body.into_bytes())
+        }
+        None => builder.body(Vec::new()),
+    }
+    .map_err(|error| Error::Unusable(format!("the request cannot be written: {error}")))
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
+    let value = json::parse(bytes).ok().filter(Value::is_object);
+    value.ok_or_else(|| {
+        Error::Unusable("its answer is not a Kubernetes object; is the address right?".into())
+    })
+}
+
+/// A request for the objects of a selection.
+pub(super) fn select<'a>(
+    selection: &'a Selection,
+    mut query: Query<'a>,
+) -> Result<Request<Vec<u8>>, Error> {
+    let escape = |name: &String| name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    let by_name = selection.name.as_ref().map(|name| format!("metadata.name={}", escape(name)));
+    query.extend(selection.labels.as_deref().map(|labels| ("labelSelector", labels)));
+    let mut query: Query<'_> = query;
+    query.extend(by_name.as_deref().map(|selector| ("fieldSelector", selector)));
+    build(
+        Method::GET,
+        &collection_path(&selection.api, selection.namespace.as_deref()),
+        &query,
+        None,
+    )
+}
+
+/// All pages of a list, and the version from which to watch it.
+pub(super) async fn list(
+    connection: &Connection,
+    selection: &Selection,
+) -> Result<(Vec<Value>, String), Error> {
+    let (mut objects, mut token) = (Vec::new(), String::new());
+    loop {
+        let request = select(selection, vec![("limit", PAGE), ("continue", &token)])?;
+        let mut page = decode(connection.send(request).await?.body())?;
+        if let Value::Array(items) = page["items"].take() {
+            objects.extend(items.into_iter().map(|mut item| {
+                object::set(&mut item, "", "apiVersion", selection.api.api_version.as_str());
+                object::set(&mut item, "", "kind", selection.api.kind.as_str());
+                item
+            }));
+        }
+        page.text("metadata.continue").clone_into(&mut token);
+        if token.is_empty() {
+            return Ok((objects, page.text("metadata.resourceVersion").to_owned()));
+        }
+    }
+}
+
+/// The texts of headers such as `Warning: 299 - "text"`.
+fn warnings<T>(response: &Response<T>) -> Vec<String> {
+    let headers = response.headers().get_all(header::WARNING).iter();
+    let text = |header: &http::HeaderValue| {
+        let header = String::from_utf8_lossy(header.as_bytes());
+        let quoted = &header[header.find('"')?..];
+        Some(serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()))
+    };
+    headers.filter_map(text).collect()
+}
+
+impl Cluster {
+    pub async fn get(&self, address: &Address) -> Result<Option<Value>, Error> {
+        match self.connection.send(build(Method::GET, &object_path(address), &vec![], None)?).await
+        {
+            Ok(response) => decode(response.body()).map(Some),
+            Err(error) if error.has_code(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>, Error> {
+        Ok(list(&self.connection, selection).await?.0)
+    }
+
+    pub async fn write(
+        &self,
+        address: &Address,
+        write: Write,
+        body: &Value,
+        manager: &str,
+        dry_run: bool,
+    ) -> Result<Reply, Error> {
+        let mut query = vec![("fieldManager", manager), ("fieldValidation", "Strict")];
+        query.extend(dry_run.then_some(("dryRun", "All")));
+        let (method, path, media_type) = match write {
+            Write::Apply { force } => {
+                query.extend(force.then_some(("force", "true")));
+                (Method::PATCH, object_path(address), "application/apply-patch+yaml")
+            }
+            Write::MergePatch => {
+                (Method::PATCH, object_path(address), "application/merge-patch+json")
+            }
+            Write::Create => (
+                Method::POST,
+                collection_path(&address.api, address.namespace.as_deref()),
+                "application/json",
+            ),
+        };
+        let response = self
+            .connection
+            .send(build(method, &path, &query, Some((media_type, json::yaml_safe(body))))?)
+            .await?;
+        Ok(Reply { object: decode(response.body())?, warnings: warnings(&response) })
+    }
+
+    /// Deletes the object with this uid. It is no error if that object is gone already.
+    pub async fn delete(
+        &self,
+        address: &Address,
+        uid: &str,
+        propagation: Propagation,
+    ) -> Result<(), Error> {
+        let options =
+            json!({"preconditions": {"uid": uid}, "propagationPolicy": <&str>::from(propagation)});
+        let request = build(
+            Method::DELETE,
+            &object_path(address),
+            &vec![],
+            Some(("application/json", options.to_string())),
+        )?;
+        match self.connection.send(request).await {
+            Err(Error::Refused(refusal))
+                if refusal.is_not_found()
+                    || refusal.code == 409 && refusal.message.contains("UID") =>
+            {
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// The last whole lines of a container's log.
+    pub async fn log_tail(
+        &self,
+        pod: &Address,
+        container: &str,
+        previous: bool,
+    ) -> Result<String, Error> {
+        let limit = LOG_BYTES.to_string();
+        let mut query =
+            vec![("container", container), ("tailLines", LOG_LINES), ("limitBytes", &limit)];
+        query.extend(previous.then_some(("previous", "true")));
+        let body = self
+            .connection
+            .send(build(Method::GET, &format!("{}/log", object_path(pod)), &query, None)?)
+            .await?
+            .into_body();
+        // A line cut by the limit could end in half a secret, which nothing would recognise.
+        let end = if body.len() < LOG_BYTES {
+            body.len()
+        } else {
+            body.iter().rposition(|byte| *byte == b'\n').unwrap_or(0)
+        };
+        Ok(String::from_utf8_lossy(&body[..end]).into_owned())
+    }
+
+    /// Such as `v1.34.3`.
+    pub async fn version(&self) -> Result<String, Error> {
+        let response = self.connection.send(build(Method::GET, "/version", &vec![], None)?).await?;
+        Ok(decode(response.body())?.text("gitVersion").to_owned())
+    }
+}

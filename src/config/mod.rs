@@ -1,0 +1,283 @@
+//! The configuration file. Every table is optional, and an unknown key is an error.
+
+mod callers;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use callers::{Caller, Credential, Oidc, is_secure_url};
+
+use crate::cluster::Access;
+use crate::health::Rules;
+use crate::job::Span;
+use crate::manifest;
+use crate::object::json::MAX_MANIFEST_DEPTH;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub clusters: BTreeMap<Name, Cluster>,
+    pub callers: BTreeMap<Name, Caller>,
+    pub health: Rules,
+    pub jobs: JobSettings,
+    pub limits: Limits,
+    pub render: crate::source::Settings,
+    pub cors: Cors,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}", .0.display())]
+    Unreadable(PathBuf, #[source] std::io::Error),
+    #[error("{}:{line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+}
+
+/// The name of a cluster or a caller. It appears in URLs, logs and metrics.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
+
+impl TryFrom<String> for Name {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if plain {
+            Ok(Self(name))
+        } else {
+            Err("a name may have letters, digits, `-`, `_` and `.`")
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "ClusterTable")]
+pub struct Cluster(pub Access);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ClusterTable {
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    #[serde(default)]
+    in_cluster: bool,
+}
+
+impl TryFrom<ClusterTable> for Cluster {
+    type Error = &'static str;
+
+    fn try_from(
+        ClusterTable { kubeconfig, context, in_cluster }: ClusterTable,
+    ) -> Result<Self, Self::Error> {
+        match (in_cluster, kubeconfig.is_some() || context.is_some()) {
+            (true, false) => Ok(Self(Access::InCluster)),
+            (false, true) => {
+                Ok(Self(Access::Kubeconfig { paths: kubeconfig.into_iter().collect(), context }))
+            }
+            _ => Err(
+                "a cluster needs either `kubeconfig` (and optionally `context`) or `in_cluster = true`",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSettings {
+    #[serde(deserialize_with = "positive")]
+    pub retention: Span,
+    #[serde(deserialize_with = "positive")]
+    pub approval_expiry: Span,
+}
+
+impl Default for JobSettings {
+    fn default() -> Self {
+        Self {
+            retention: Duration::from_hours(30 * 24).into(),
+            approval_expiry: Duration::from_hours(24).into(),
+        }
+    }
+}
+
+fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+    let span = Span::deserialize(deserializer)?;
+    if span.duration().is_zero() {
+        Err(serde::de::Error::custom("expected a duration above zero"))
+    } else {
+        Ok(span)
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    body_bytes: usize,
+    unpacked_bytes: usize,
+    objects: usize,
+    #[serde(deserialize_with = "depth")]
+    depth: usize,
+    pub unfinished_jobs: u32,
+    /// Event streams and held polls together.
+    pub streams: u32,
+    /// For each caller. By default only configured callers are limited.
+    pub requests_per_second: Option<NonZeroU32>,
+    /// For a request's head, and for each pause in its body.
+    #[serde(deserialize_with = "positive")]
+    pub read_timeout: Span,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let manifest::Limits { body_bytes, unpacked_bytes, objects, depth } =
+            manifest::Limits::default();
+        let read_timeout = Duration::from_secs(30).into();
+        Self {
+            body_bytes,
+            unpacked_bytes,
+            objects,
+            depth,
+            unfinished_jobs: 10_000,
+            streams: 10_000,
+            requests_per_second: None,
+            read_timeout,
+        }
+    }
+}
+
+impl Limits {
+    pub fn of_uploads(&self) -> manifest::Limits {
+        let Self { body_bytes, unpacked_bytes, objects, depth, .. } = *self;
+        manifest::Limits { body_bytes, unpacked_bytes, objects, depth }
+    }
+}
+
+fn depth<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match usize::deserialize(deserializer)? {
+        depth @ 2..=MAX_MANIFEST_DEPTH => Ok(depth),
+        _ => Err(serde::de::Error::custom(format!(
+            "the depth must be from 2 to {MAX_MANIFEST_DEPTH}"
+        ))),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cors {
+    pub origins: Vec<Origin>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Origin(pub http::HeaderValue);
+
+impl TryFrom<String> for Origin {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_exact = reqwest::Url::parse(&text)
+            .is_ok_and(|url| url.origin().ascii_serialization() == text)
+            && !text.contains('*');
+        let value = text.parse().ok().filter(|_| is_exact);
+        value.map(Self).ok_or("an origin is a scheme and a host, such as https://portal.example.com, with no path or wildcard")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| Error::Unreadable(path.to_owned(), error))?;
+        let line_at =
+            |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let invalid = |offset: usize, message: &str| Error::Invalid {
+            path: path.to_owned(),
+            line: line_at(offset),
+            message: message.to_owned(),
+        };
+        // toml's own rendering quotes the line, which may hold a token pasted by mistake.
+        let mut config: Self = toml::from_str(&text)
+            .map_err(|error| invalid(error.span().unwrap_or_default().start, error.message()))?;
+        if let Some((offset, message)) = callers::contradiction(&config) {
+            return Err(invalid(offset, &message));
+        }
+        config.anchor_paths(path.parent().unwrap_or(Path::new("")));
+        Ok(config)
+    }
+
+    /// Paths in the file are relative to the file.
+    fn anchor_paths(&mut self, folder: &Path) {
+        let kubeconfigs = self.clusters.values_mut().flat_map(|Cluster(access)| match access {
+            Access::Kubeconfig { paths, .. } => &mut paths[..],
+            Access::InCluster => &mut [],
+        });
+        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
+        for path in
+            kubeconfigs.chain(tls).chain(&mut self.render.helm).chain(&mut self.render.kustomize)
+        {
+            *path = folder.join(&*path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HASH: &str =
+        "token_sha256 = '0000000000000000000000000000000000000000000000000000000000000000'";
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        let oidc =
+            |rest: &str| format!("[callers.a]\nallow = []\noidc = {{ audience = 'l', {rest} }}");
+        for (text, line, cause) in [
+            ("\n[limit]".to_owned(), 2, "unknown field `limit`"),
+            ("[limits]\ndepth = 9999".to_owned(), 2, "from 2 to"),
+            ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
+            ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
+            ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
+            ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
+            ("\n[callers.a]\nallow = ['read']".to_owned(), 2, "either `token_sha256` or `oidc`"),
+            ("[callers.a]\nallow = []\ntoken_sha256 = 'hunter2'".to_owned(), 3, "64 hex digits"),
+            (format!("[callers.a]\n{HASH}\nallow = ['admin']"), 3, "unknown variant `admin`"),
+            (format!("[callers.a]\n{HASH}\nallow = []\nnamespaces = ['a_%']"), 4, "lower-case"),
+            (
+                format!("[callers.a]\n{HASH}\nallow = []\nclusters = ['prod']"),
+                4,
+                "no cluster `prod`",
+            ),
+            (
+                format!("[callers.a]\n{HASH}\nallow = []\n[callers.b]\nallow = []\n{HASH}"),
+                6,
+                "same token",
+            ),
+            (format!("[callers.local]\n{HASH}\nallow = []"), 3, "reserved"),
+            (oidc("issuer = 'https://i.test', claims = {}"), 3, "at least one claim"),
+            (oidc("issuer = 'https://i.test', claims = { sub = '*' }"), 3, "at least one claim"),
+            (oidc("issuer = 'http://i.test', claims = { sub = 'a' }"), 3, "https"),
+        ] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, &text).unwrap();
+            let error = Config::read(file.path()).err().expect(&text).to_string();
+            assert!(
+                error.contains(&format!(":{line}: "))
+                    && error.contains(cause)
+                    && !error.contains("hunter2"),
+                "{text}: {error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Keeps a release's record of its objects ahead of the cluster, so that a crash loses none.
+
+use crate::engine::Run;
+use crate::engine::plan::{Plan, Step};
+use crate::job::{Change, InventoryChange};
+
+impl Run {
+    /// The steps that put their object on the release's record.
+    fn recordable<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = (usize, &'a Step)> + use<'a> {
+        let has_release = self.job.release.is_some();
+        plan.steps
+            .iter()
+            .enumerate()
+            .filter(move |(_, step)| has_release && step.skip.is_none() && step.source.is_some())
+    }
+
+    /// Records, with no uid, each object that is about to be written.
+    pub(super) fn record_intents(&self, plan: &Plan) {
+        for (_, step) in self.recordable(plan) {
+            let object = step.address.reference();
+            let key = object.key();
+            let stays =
+                step.decision.change == Change::Update && plan.ledger.own.contains_key(&key);
+            // One that is being adopted stays on the other release's record until it is written.
+            let adopting = plan.ledger.others.contains_key(&key) && !key.is_namespace();
+            if step.decision.change.writes() && !stays && !adopting {
+                self.report.record(InventoryChange::Record { object, uid: None, rank: step.rank });
+            }
+        }
+    }
+
+    pub(super) fn record_holding(&self, plan: &Plan, index: usize, uid: &str) {
+        let step = &plan.steps[index];
+        let object = step.address.reference();
+        if plan.ledger.others.contains_key(&object.key()) {
+            self.report.record(InventoryChange::Adopt(object.key()));
+        }
+        let known = plan.ledger.own.get(&object.key()).is_some_and(|held| {
+            held.uid.as_deref() == Some(uid) && held.rank == step.rank && held.object == object
+        });
+        if self.job.release.is_some() && step.source.is_some() && !known {
+            self.report.record(InventoryChange::Record {
+                object,
+                uid: Some(uid.to_owned()),
+                rank: step.rank,
+            });
+        }
+    }
+
+    /// Takes back the record of what the job stopped short of writing.
+    pub(super) fn withdraw_intents(&self, plan: &Plan) {
+        for (index, step) in self.recordable(plan) {
+            let checkpoint = self.report.checkpoint(index);
+            if checkpoint.applied.is_none() && !checkpoint.written {
+                self.report.record(InventoryChange::Withdraw(step.address.reference().key()));
+            }
+        }
+    }
+}

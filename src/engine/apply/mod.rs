@@ -1,0 +1,218 @@
+//! The apply phase: writes batch after batch, while waiting for what has been written.
+
+mod hooks;
+mod inventory;
+mod once;
+mod write;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
+
+use super::plan::{Plan, Step};
+use super::wait::{Activity, Awaited, Busy, Follower};
+use super::{Result, Run, for_each};
+use crate::condition::Condition;
+use crate::job::{Action, Applied, Intent, Phase, Status};
+use crate::object::{self, Object};
+use crate::plan::order::{Batch, Stage};
+
+/// After this long, what the plan saw of an unchanged object is read again.
+const PLAN_FRESHNESS: Duration = Duration::from_secs(5);
+
+/// An object that is in place, and has yet to be waited for.
+struct Landed {
+    index: usize,
+    applied: Applied,
+    follower: Follower,
+    /// What was done to it, such as `created`.
+    verb: Option<&'static str>,
+}
+
+struct Rollout<'a> {
+    run: &'a Run,
+    plan: &'a Plan,
+    activity: Activity,
+    /// What is waited for even by `action=apply`, since something else depends on it.
+    gating: HashSet<usize>,
+}
+
+impl Run {
+    /// Carries out a plan to its end.
+    pub async fn execute(&self, plan: &Plan) -> Result<()> {
+        let resumed = self.job.is_committed();
+        if self.job.action == Action::Delete {
+            self.report.enter(Phase::Delete, "deleting");
+            self.report.stored().await;
+            return self.remove_planned().await;
+        }
+        if !resumed {
+            self.report.enter(Phase::Apply, "applying");
+            self.record_intents(plan);
+            if self.report.job().summary.has_changes() {
+                self.report.stored().await;
+            }
+        }
+        let outcome = match self.stored_failure() {
+            Ok(()) => self.roll_out(plan, false).await,
+            failed => failed,
+        };
+        if !matches!(outcome, Err(super::Error::Shutdown)) {
+            self.after_hooks(plan, &outcome).await?;
+            self.withdraw_intents(plan);
+        }
+        outcome?;
+        if self.has_removals() {
+            self.report.enter(Phase::Prune, "pruning");
+        }
+        self.remove_planned().await?;
+        if self.job.action != Action::Apply {
+            self.note_verified();
+        }
+        Ok(())
+    }
+
+    /// Applies either the ordinary batches, or those that follow a failure.
+    async fn roll_out(&self, plan: &Plan, on_failure: bool) -> Result<()> {
+        let gating = plan.batches.iter().flat_map(|batch| batch.gate.iter().copied()).collect();
+        let rollout = Rollout { run: self, plan, activity: Activity::default(), gating };
+        let (landed, to_await) = unbounded();
+        let waits = to_await
+            .map(|(landed, busy)| rollout.wait(landed, busy))
+            .buffer_unordered(usize::MAX)
+            .collect::<Vec<_>>();
+        let (written, awaited) = tokio::join!(rollout.write_all(on_failure, landed), waits);
+        self.worst(written.into_iter().chain(awaited))
+    }
+}
+
+impl Rollout<'_> {
+    async fn write_all(
+        &self,
+        on_failure: bool,
+        landed: UnboundedSender<(Landed, Option<Busy>)>,
+    ) -> Vec<Result<()>> {
+        let Self { run, plan, .. } = self;
+        let is_owed = |index: &usize| run.report.checkpoint(*index).intent == Some(Intent::Replace);
+        let owed =
+            Batch { members: (0..plan.steps.len()).filter(is_owed).collect(), ..Batch::default() };
+        let mut batches = vec![&owed];
+        batches.extend(plan.batches.iter().filter(|batch| batch.on_failure == on_failure));
+
+        let mut started = HashSet::new();
+        for (position, batch) in batches.iter().enumerate() {
+            if !batch.gate.is_empty()
+                && let Err(stop) = run.control.guard(run.report.settled(&batch.gate)).await
+            {
+                return vec![Err(stop)];
+            }
+            let _writing = self.activity.busy();
+            let members: Vec<usize> =
+                batch.members.iter().copied().filter(|index| started.insert(*index)).collect();
+            let mut outcomes = for_each(members, |index| self.start(index, &landed)).await;
+            let is_foundation = |index: &usize| {
+                Stage::of(plan.steps[*index].address.api.group_kind()) == Stage::Foundations
+            };
+            if position == 1
+                && batch.members.iter().all(is_foundation)
+                && outcomes.iter().all(Result::is_ok)
+            {
+                outcomes = self.validate_deferred(&batch.members).await;
+            }
+            if outcomes.iter().any(Result::is_err) {
+                return outcomes;
+            }
+        }
+        self.activity.all_written();
+        if run.job.action != Action::Apply && run.report.job().phase == Some(Phase::Apply) {
+            run.report.enter(Phase::Wait, "waiting until all is ready");
+        }
+        Vec::new()
+    }
+
+    async fn start(
+        &self,
+        index: usize,
+        landed: &UnboundedSender<(Landed, Option<Busy>)>,
+    ) -> Result<()> {
+        let step = &self.plan.steps[index];
+        let (checkpoint, status) = self
+            .run
+            .report
+            .rows(|rows| (rows[index].checkpoint.clone(), rows[index].resource.status));
+        if step.skip.is_some() {
+            self.run.report.note(index, |row| row.resource.status = Status::Unverified);
+            return Ok(());
+        }
+        let object = match checkpoint.applied {
+            Some(applied) => {
+                self.run.record_holding(self.plan, index, &applied.uid);
+                if status.is_settled() {
+                    return Ok(());
+                }
+                let current = step
+                    .decision
+                    .live
+                    .clone()
+                    .filter(|_| self.plan.made.elapsed() < PLAN_FRESHNESS);
+                let verb =
+                    (status == Status::Pending && !checkpoint.written).then_some("unchanged");
+                Landed {
+                    index,
+                    applied,
+                    follower: Follower::new(step.address.clone(), current, None),
+                    verb,
+                }
+            }
+            None => {
+                // Being stopped before its turn is not this object's failure.
+                if checkpoint.intent != Some(Intent::Replace) {
+                    self.run.control.check()?;
+                }
+                let outcome = self.write(index).await;
+                self.run.blame(index, &step.address.reference(), outcome)?
+            }
+        };
+        let busy = object::is_workload(step.address.api.group_kind()).then(|| self.activity.busy());
+        _ = landed.unbounded_send((object, busy));
+        Ok(())
+    }
+
+    async fn wait(&self, landed: Landed, _busy: Option<Busy>) -> Result<()> {
+        let Landed { index, applied, follower, verb } = landed;
+        let step = &self.plan.steps[index];
+        if let Some(why) = self.reason_not_to_wait(index, step) {
+            self.run.report.status(
+                index,
+                Status::Unverified,
+                &format!("{}; not waited for ({why})", verb.unwrap_or("applied")),
+            );
+            return Ok(());
+        }
+        let awaited = Awaited {
+            index,
+            conditions: &[Condition::Ready],
+            applied: Some((&applied, &step.desired)),
+            must_complete: step.is_hook() && step.desired.text("spec.restartPolicy") != "Always",
+            is_new: self.run.report.checkpoint(index).written,
+            verb,
+            activity: &self.activity,
+        };
+        self.run.wait_for(awaited, follower).await
+    }
+
+    fn reason_not_to_wait(&self, index: usize, step: &Step) -> Option<String> {
+        if let Some(entry) = self.run.options().no_wait_for(&step.address.reference()) {
+            Some(format!("no_wait={entry}"))
+        } else if step.directives.no_wait {
+            Some("its annotations say so".to_owned())
+        } else {
+            let needed = self.run.job.action != Action::Apply
+                || step.is_hook()
+                || self.gating.contains(&index);
+            (!needed).then(|| "action=apply".to_owned())
+        }
+    }
+}

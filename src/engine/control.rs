@@ -1,0 +1,200 @@
+//! What can stop a run: its timeout, a cancel, a shutdown, or the failure of one of its objects.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::{Error, Result};
+use crate::job::{ErrorCode, Failure, Span};
+
+/// How long a replace that has deleted may go on after the job was stopped.
+const TIME_TO_RECREATE: Duration = Duration::from_mins(5);
+
+/// How a worker stops a run.
+#[derive(Clone)]
+pub struct Interrupt {
+    cancellation: watch::Sender<Option<Failure>>,
+    shutdown: CancellationToken,
+}
+
+impl Interrupt {
+    pub fn new(shutdown: CancellationToken) -> Self {
+        Self { cancellation: watch::Sender::default(), shutdown }
+    }
+
+    pub fn cancel(&self, why: Failure) {
+        self.cancellation
+            .send_if_modified(|current| current.is_none() && current.replace(why).is_none());
+    }
+
+    pub fn cancellation(&self) -> Option<Failure> {
+        self.cancellation.borrow().clone()
+    }
+}
+
+#[derive(Clone)]
+pub struct Control {
+    interrupt: Interrupt,
+    timeout: Duration,
+    deadline: Instant,
+    failure: CancellationToken,
+    /// If set, work goes on after a stop, until this time, which is fixed when the stop is seen.
+    reprieve: Option<std::sync::Arc<std::sync::OnceLock<Instant>>>,
+    sends_once_more: bool,
+}
+
+impl Control {
+    /// `spent` is the running time that earlier processes have used.
+    pub fn new(interrupt: Interrupt, timeout: Duration, spent: Duration) -> Self {
+        let deadline = Instant::now() + timeout.saturating_sub(spent);
+        Self {
+            interrupt,
+            timeout,
+            deadline,
+            failure: CancellationToken::new(),
+            reprieve: None,
+            sends_once_more: false,
+        }
+    }
+
+    /// For work that follows a failure or timeout. A cancel still stops it.
+    pub(super) fn renewed(&self, timeout: Duration) -> Self {
+        Self::new(self.interrupt.clone(), timeout, Duration::ZERO)
+    }
+
+    /// For creating what a replace has deleted. Only a shutdown stops it at once.
+    pub(super) fn shielded(&self) -> Self {
+        Self { reprieve: Some(std::sync::Arc::default()), ..self.clone() }
+    }
+
+    /// For a request that must be sent even if a shutdown has just begun.
+    pub(super) fn unhurried(&self) -> Self {
+        Self { sends_once_more: true, ..self.clone() }
+    }
+
+    /// Whether a write may be started.
+    pub(super) fn may_write(&self) -> Result<()> {
+        match self.check() {
+            Err(Error::Shutdown) if self.sends_once_more => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Stops the rest of the run, because a part of it has failed.
+    pub(super) fn abandon(&self) {
+        self.failure.cancel();
+    }
+
+    fn stop(&self) -> Option<Error> {
+        if let Some(why) = self.interrupt.cancellation() {
+            Some(Error::Cancelled(Box::new(why)))
+        } else if Instant::now() >= self.deadline {
+            Some(Error::new(
+                ErrorCode::Timeout,
+                format!("timed out after {}", Span::from(self.timeout)),
+            ))
+        } else {
+            self.failure.is_cancelled().then_some(Error::Abandoned)
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        if self.interrupt.shutdown.is_cancelled() {
+            return Err(Error::Shutdown);
+        }
+        match (self.stop(), &self.reprieve) {
+            (None, _) => Ok(()),
+            (Some(stop), None) => Err(stop),
+            (Some(_), Some(end))
+                if Instant::now() < *end.get_or_init(|| Instant::now() + TIME_TO_RECREATE) =>
+            {
+                Ok(())
+            }
+            (Some(_), Some(_)) => {
+                Err(Error::new(ErrorCode::Timeout, "five more minutes were not enough"))
+            }
+        }
+    }
+
+    pub(super) async fn halted(&self) -> Error {
+        let mut cancellation = self.interrupt.cancellation.subscribe();
+        loop {
+            if let Err(stop) = self.check() {
+                return stop;
+            }
+            let reprieved = self.reprieve.as_ref().and_then(|end| end.get().copied());
+            tokio::select! {
+                () = self.interrupt.shutdown.cancelled() => {}
+                () = sleep_until(reprieved.unwrap_or(self.deadline)) => {}
+                _ = cancellation.changed(), if reprieved.is_none() => {}
+                () = self.failure.cancelled(), if reprieved.is_none() => {}
+            }
+        }
+    }
+
+    /// Runs `work` unless the run is stopped first.
+    pub(super) async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            stop = self.halted() => Err(stop),
+            done = work => Ok(done),
+        }
+    }
+
+    /// Like [`Self::guard`], but gives a write in flight time to end, so that its outcome is known.
+    pub(super) async fn let_finish<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.may_write()?;
+        let out_of_time = async {
+            let stop = self.halted().await;
+            sleep(match &stop {
+                // The job that overtakes this one must not be overwritten by a late write.
+                Error::Cancelled(why) if why.code == ErrorCode::Superseded => {
+                    Duration::from_secs(40)
+                }
+                Error::Cancelled(_) => Duration::from_millis(600),
+                _ => Duration::from_secs(5),
+            })
+            .await;
+            stop
+        };
+        tokio::select! {
+            biased;
+            done = work => Ok(done),
+            stop = out_of_time => Err(stop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn control(interrupt: &Interrupt) -> Control {
+        Control::new(interrupt.clone(), Duration::from_secs(60), Duration::from_secs(50))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn time_spent_by_an_earlier_process_counts() {
+        let began = Instant::now();
+        let stop = control(&Interrupt::new(CancellationToken::new())).halted().await;
+        assert_eq!(
+            (stop.to_string().as_str(), began.elapsed().as_secs()),
+            ("timed out after 1m", 10)
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replace_gets_five_minutes_from_the_cancel() {
+        let interrupt = Interrupt::new(CancellationToken::new());
+        let (shielded, began) = (control(&interrupt).shielded(), Instant::now());
+        let cancel = async {
+            sleep(Duration::from_secs(3)).await;
+            interrupt.cancel(Failure::new(ErrorCode::Cancelled, "cancelled"));
+        };
+        let (stop, ()) = tokio::join!(shielded.halted(), cancel);
+        assert!(stop.is(ErrorCode::Timeout));
+        assert_eq!(began.elapsed().as_secs(), 303);
+    }
+}

@@ -1,0 +1,56 @@
+//! Why a run stopped.
+
+use crate::job::{ErrorCode, Failure};
+use crate::object::ObjectRef;
+use crate::plan::Refusal;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The server's answer, which the caller may yet make sense of.
+    #[error("{}", .0.explain())]
+    Refused(Box<Refusal>),
+    #[error("{}", .0.message)]
+    Failed(Box<Failure>),
+    #[error("{}", .0.message)]
+    Cancelled(Box<Failure>),
+    /// The job is to be carried on by the next process.
+    #[error("the server is shutting down")]
+    Shutdown,
+    /// Another object of the job has failed, and that failure is the one to report.
+    #[error("another object has failed")]
+    Abandoned,
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Box::new(failure))
+    }
+}
+
+impl Error {
+    pub fn new(code: ErrorCode, message: impl AsRef<str>) -> Self {
+        Failure::new(code, message).into()
+    }
+
+    /// The job's own failure, as opposed to its being stopped.
+    pub fn failure(&self) -> Option<Failure> {
+        match self {
+            Self::Refused(refusal) => Some(Failure::new(refusal.error_code(), refusal.explain())),
+            Self::Failed(failure) => Some((**failure).clone()),
+            Self::Cancelled(_) | Self::Shutdown | Self::Abandoned => None,
+        }
+    }
+
+    pub fn is(&self, code: ErrorCode) -> bool {
+        self.failure().is_some_and(|failure| failure.code == code)
+    }
+
+    /// Whether the server has answered, and said no.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_))
+    }
+
+    pub(super) fn about(self, object: &ObjectRef) -> Self {
+        self.failure().map_or(self, |failure| failure.about(object).into())
+    }
+}

@@ -1,0 +1,92 @@
+//! From what happened to each object to what the job says of itself.
+
+use super::{Error, Result, Run};
+use crate::job::{Change, ErrorCode, Failure, Row, Status};
+use crate::object::{self, ObjectRef};
+use crate::text::{count, some_of};
+
+impl Run {
+    /// Pins a failure on an object, and stops the rest of the run.
+    pub(super) fn blame<T>(
+        &self,
+        index: usize,
+        object: &ObjectRef,
+        outcome: Result<T>,
+    ) -> Result<T> {
+        let outcome = outcome.map_err(|error| error.about(object));
+        if let Some(failure) = outcome.as_ref().err().and_then(Error::failure) {
+            self.control.abandon();
+            self.report.fail(index, &failure);
+        }
+        outcome
+    }
+
+    /// The error that best explains why several things stopped together.
+    pub(super) fn worst(&self, outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+        let mut errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
+        let diagnosed: Vec<ObjectRef> = self.report.rows(|rows| {
+            let rows =
+                rows.iter().filter(|row| !errors.is_empty() && !row.resource.diagnosis.is_empty());
+            rows.map(|row| row.resource.object.clone()).collect()
+        });
+        errors.sort_by_cached_key(|error| match (error, error.failure()) {
+            (Error::Shutdown, _) => 0,
+            (_, Some(failure)) if failure.code != ErrorCode::Timeout => 1,
+            (Error::Cancelled(_), _) => 2,
+            (_, Some(Failure { resource: Some(object), .. })) => {
+                if diagnosed.contains(&object) {
+                    3
+                } else {
+                    4
+                }
+            }
+            (_, Some(_)) => 5,
+            (_, None) => 6,
+        });
+        let mut errors = errors.into_iter();
+        let Some(first) = errors.next() else { return Ok(()) };
+        let others: Vec<ObjectRef> = errors.filter_map(|error| error.failure()?.resource).collect();
+        Err(match first.failure().filter(|_| !others.is_empty()) {
+            Some(failure) => failure
+                .and(format!(
+                    "{} too: {}",
+                    count(others.len(), "other object"),
+                    some_of(&others, 3)
+                ))
+                .into(),
+            None => first,
+        })
+    }
+
+    /// The failure that an earlier process had already seen.
+    pub(super) fn stored_failure(&self) -> Result<()> {
+        let failures: Vec<Failure> = self
+            .report
+            .rows(|rows| rows.iter().filter_map(|row| row.checkpoint.failure.clone()).collect());
+        self.worst(failures.into_iter().map(|failure| Err(failure.into())))
+    }
+
+    pub(super) fn note_verified(&self) {
+        // A claim that no pod uses has nothing more to show.
+        let is_idle_claim = |row: &Row| {
+            row.resource.status == Status::Held && row.resource.object.group_kind() == object::CLAIM
+        };
+        let is_seen = |row: &Row| {
+            matches!(row.resource.change, Some(Change::Delete | Change::Keep | Change::Skip))
+                || row.resource.status == Status::Ready
+                || is_idle_claim(row)
+        };
+        let verified = self.report.rows(|rows| rows.iter().all(is_seen));
+        self.report.amend(|job| job.verified = verified);
+    }
+}
+
+/// What a job that was cut short has already done to the cluster.
+pub fn written(rows: &[Row]) -> String {
+    let written: Vec<&ObjectRef> =
+        rows.iter().filter(|row| row.checkpoint.written).map(|row| &row.resource.object).collect();
+    match written.len() {
+        0 => "nothing was written".to_owned(),
+        _ => format!("already written: {}", some_of(written, 5)),
+    }
+}

@@ -1,0 +1,449 @@
+//! Compares one object with its server-side dry run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::{Step, digest};
+use crate::cluster::{Address, Selection, Write};
+use crate::engine::retry::{Effect, usual_patience};
+use crate::engine::{Error, Result, Run};
+use crate::job::{Change, Diff, ErrorCode, Intent, Ledger, Row, Takeover};
+use crate::kinds::{Api, Catalog};
+use crate::manifest::Handling;
+use crate::object::{self, Key, Object};
+use crate::plan::diff::{drop_invented, visible};
+use crate::plan::handover::{self, Heir};
+use crate::plan::{Provisions, Refusal, preview, takeovers};
+use crate::text::some_of;
+
+/// How often to look again at an object that changes between the read and the dry run.
+const LOOKS: usize = 4;
+
+/// What to do about one object.
+#[derive(Clone)]
+pub(in crate::engine) struct Decision {
+    pub change: Change,
+    pub validated: bool,
+    pub live: Option<Value>,
+    /// Present if ownership has to be handed over before the apply.
+    pub heir: Option<Heir>,
+    /// The manifest, where live values have been put into it.
+    pub(super) desired: Option<Value>,
+    pub(super) diff: Option<Diff>,
+    pub(super) digest: String,
+    pub(super) note: Option<String>,
+}
+
+impl Default for Decision {
+    fn default() -> Self {
+        let (change, digest) = (Change::Unchanged, String::new());
+        Self {
+            change,
+            validated: true,
+            live: None,
+            heir: None,
+            desired: None,
+            diff: None,
+            digest,
+            note: None,
+        }
+    }
+}
+
+/// What the server says that an apply would make of a live object.
+pub(super) enum Trial {
+    Accepted(Value),
+    /// It cannot say until the bundle has made this.
+    Deferred(String),
+    Immutable(Box<Refusal>),
+}
+
+pub(super) struct Surveyor<'a> {
+    pub run: &'a Run,
+    provisions: &'a Provisions,
+    ledger: &'a Ledger,
+    /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
+    fresh: &'a HashSet<Key>,
+    catalog: &'a Catalog,
+    bundled_scalers: Vec<&'a Value>,
+    live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
+}
+
+impl Run {
+    /// Releases share Namespaces, and under one manager each would strip the others' labels.
+    pub(in crate::engine) fn manager(&self, address: &Address) -> String {
+        match self.job.release_id().filter(|_| address.api.group_kind() == object::NAMESPACE) {
+            Some(release) => {
+                format!("{}:{release}", crate::FIELD_MANAGER).chars().take(128).collect()
+            }
+            None => crate::FIELD_MANAGER.to_owned(),
+        }
+    }
+
+    /// Refuses an object that is on another release's record.
+    pub(super) fn check_owner(&self, key: &Key, ledger: &Ledger) -> Result<()> {
+        match ledger.others.get(key).filter(|_| !key.is_namespace() && !self.options().adopts()) {
+            Some(owner) => Err(Error::new(
+                ErrorCode::OwnedElsewhere,
+                format!(
+                    "it belongs to the release {owner}; name that release, or pass adopt=true to take it"
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(
+        run: &'a Run,
+        steps: &'a [Step],
+        provisions: &'a Provisions,
+        ledger: &'a Ledger,
+        fresh: &'a HashSet<Key>,
+        catalog: &'a Catalog,
+    ) -> Self {
+        let bundled_scalers = steps
+            .iter()
+            .map(|step| &step.desired)
+            .filter(|object| object.has("spec.scaleTargetRef"))
+            .collect();
+        Self {
+            run,
+            provisions,
+            ledger,
+            fresh,
+            catalog,
+            bundled_scalers,
+            live_scalers: Mutex::default(),
+        }
+    }
+
+    /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
+    pub async fn examine(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
+        self.run.check_owner(&step.address.reference().key(), self.ledger)?;
+        match &step.unknown {
+            Some(_) if step.directives.kind_comes_later => {
+                return Ok(creation(step, None, Some("its kind".into())));
+            }
+            Some(failure) => return Err(failure.clone().into()),
+            None => {}
+        }
+        let mut looks = 0;
+        loop {
+            let live = match self.live(step).await {
+                Err(error) if step.source.is_none() && error.is(ErrorCode::Forbidden) => {
+                    let note = Some(
+                        "the account may not read Namespaces, so it is taken to exist".to_owned(),
+                    );
+                    return Ok(Decision { change: Change::Skip, note, ..Decision::default() });
+                }
+                live => live?,
+            };
+            if step.runs_once() && earlier.is_some_and(|row| may_have_run(row, live.is_none())) {
+                return live.map(unchanged).ok_or_else(|| {
+                    Error::new(ErrorCode::OutcomeUnknown, "it is gone, outcome unknown: landfall stopped as it was being written, and will not run it twice")
+                });
+            }
+            looks += 1;
+            let mut decision = match live {
+                Some(live) if live.is_terminating() => {
+                    let missing = self.check_recreation(step, &step.desired, &live).await?;
+                    creation(step, Some(live), missing)
+                }
+                Some(live) if step.directives.handling == Handling::CreateOnly => unchanged(live),
+                Some(live) => match self.compare(step, live, looks == LOOKS).await? {
+                    Some(decision) => decision,
+                    None => continue,
+                },
+                None => creation(step, None, self.check_creation(step).await?),
+            };
+            if step.twin.is_some() && decision.change == Change::Create {
+                (decision.change, decision.note) =
+                    (Change::Replace, Some("this hook runs a second time".to_owned()));
+            }
+            self.warn_of_autoscaler(step, &decision).await?;
+            return Ok(decision);
+        }
+    }
+
+    fn is_new_kind(&self, api: &Api) -> bool {
+        self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
+    }
+
+    async fn live(&self, step: &Step) -> Result<Option<Value>> {
+        let Address { api, namespace, .. } = &step.address;
+        if self.is_new_kind(api)
+            || namespace
+                .as_ref()
+                .is_some_and(|name| self.fresh.contains(&Key::new(object::NAMESPACE, "", name)))
+        {
+            return Ok(None);
+        }
+        // The bundle may be adding the very version that the manifest uses.
+        let unserved = self.provisions.changes_definition_of(api)
+            && self.catalog.exact(&api.api_version, &api.kind).is_none();
+        let api = self.catalog.preferred(api.group_kind()).filter(|_| unserved).unwrap_or(api);
+        self.run.get(&Address { api: api.clone(), ..step.address.clone() }).await
+    }
+
+    /// Sends a dry run. The inner error is what the bundle must make before the server can answer.
+    pub(super) async fn dry_run(
+        &self,
+        step: &Step,
+        write: Write,
+        body: &Value,
+    ) -> Result<Result<Value, String>> {
+        let Address { api, .. } = &step.address;
+        let excuse = |refusal: &Refusal| self.provisions.excuse(&step.desired, api, refusal);
+        let patience =
+            |refusal: &Refusal| usual_patience(refusal).filter(|_| excuse(refusal).is_none());
+        let manager = self.run.manager(&step.address);
+        match self
+            .run
+            .request(Effect::Reads, patience, || {
+                self.run.cluster.write(&step.address, write, body, &manager, true)
+            })
+            .await
+        {
+            Ok(reply) => {
+                reply.warnings.iter().for_each(|warning| {
+                    self.run.report.warn(Some(&step.address.reference()), warning)
+                });
+                Ok(Ok(reply.object))
+            }
+            Err(Error::Refused(refusal)) => {
+                excuse(&refusal).map(Err).ok_or(Error::Refused(refusal))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Returns what is missing, if the server cannot check a new object yet.
+    async fn check_creation(&self, step: &Step) -> Result<Option<String>> {
+        let api = &step.address.api;
+        if self.is_new_kind(api) {
+            return Ok(Some(format!("CustomResourceDefinition {}", api.crd_name())));
+        }
+        match self.dry_run(step, Write::Apply { force: true }, &step.desired).await {
+            Ok(answer) => Ok(answer.err()),
+            Err(Error::Refused(refusal))
+                if refusal.message.starts_with("namespaces \"") && refusal.is_not_found() =>
+            {
+                let hint = "add the Namespace to the bundle, or pass create_namespace=true";
+                Err(Error::new(ErrorCode::NotFound, format!("{}; {hint}", refusal.explain())))
+            }
+            // The cached catalog may list a kind that has since gone, or whose server is down.
+            Err(error) if error.is(ErrorCode::NotFound) => {
+                let catalog = self.run.catalog(|_| false).await?;
+                Err(catalog.exact(&api.api_version, &api.kind).map_or_else(
+                    || catalog.explain_missing(&api.api_version, &api.kind).into(),
+                    |_| error,
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if the object changed while it was being looked at, unless this is the `last` look.
+    async fn compare(&self, step: &Step, live: Value, last: bool) -> Result<Option<Decision>> {
+        let stabilised = self.keep_generated_values(step, &live);
+        let desired = stabilised.as_ref().unwrap_or(&step.desired);
+        let heir = self.heir(step, &live).await?;
+        let handed_over = handover::managed_fields(&live, desired, &heir);
+        let owners = handed_over.as_deref().unwrap_or(live.items("metadata.managedFields"));
+        let predicted = || preview::applied(&live, desired, owners, &heir.manager);
+
+        let mut trial = self.trial(step, Write::Apply { force: true }, desired).await;
+        // An apply cannot be dry-run as it will be after a handover, but its result can be.
+        if handed_over.is_some()
+            && !matches!(&trial, Ok(Trial::Deferred(_)))
+            && trial.as_ref().err().is_none_or(is_invalid_merge)
+        {
+            let mut patch = preview::merge_patch(&live, &predicted());
+            object::remove(&mut patch, "", "status");
+            trial = self.trial(step, Write::MergePatch, &patch).await;
+        }
+        let trial = trial?;
+        let (mut result, taken) = match &trial {
+            Trial::Accepted(result) => (
+                result.clone(),
+                takeovers(owners, result.items("metadata.managedFields"), &heir.manager),
+            ),
+            _ => (predicted(), Vec::new()),
+        };
+        drop_invented(&mut result, &live, desired);
+        let (before, after) = (shown(step, &live), shown(step, &result));
+        if before != after && result.version() != live.version() && !last {
+            return Ok(None);
+        }
+
+        let mut decision =
+            Decision { heir: handed_over.is_some().then_some(heir), ..Decision::default() };
+        if let Some((why, missing)) =
+            self.replacement(step, desired, &live, &trial, before != after).await?
+        {
+            (decision.change, decision.validated, decision.note, decision.heir) =
+                (Change::Replace, missing.is_none(), Some(why), None);
+        } else if before != after {
+            decision.change = Change::Update;
+            if let Trial::Deferred(missing) = &trial {
+                (decision.validated, decision.note) = (false, Some(unchecked(missing)));
+            }
+            self.check_takeovers(step, &live, &taken)?;
+        }
+        if decision.change.writes() {
+            decision.digest = digest(decision.change, Some(&before), Some(&after));
+            decision.diff =
+                Some(Diff { before: Some(before), after: Some(after), taken, note: None });
+        }
+        Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
+    }
+
+    async fn trial(&self, step: &Step, write: Write, body: &Value) -> Result<Trial> {
+        match self.dry_run(step, write, body).await {
+            Ok(answer) => Ok(answer.map_or_else(Trial::Deferred, Trial::Accepted)),
+            Err(Error::Refused(refusal)) if refusal.error_code() == ErrorCode::Immutable => {
+                Ok(Trial::Immutable(refusal))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The manifest with live values wherever a chart generates a new one each time.
+    fn keep_generated_values(&self, step: &Step, live: &Value) -> Option<Value> {
+        let kept: Vec<_> =
+            step.volatile.iter().filter_map(|path| Some((path, path.get(live)?))).collect();
+        let mut desired = (!kept.is_empty()).then(|| step.desired.clone())?;
+        for (path, value) in &kept {
+            if let Some(field) = path.get_mut(&mut desired) {
+                field.clone_from(value);
+            }
+        }
+        let paths = some_of(kept.iter().map(|(path, _)| path), 5);
+        self.run.report.warn(
+            Some(&step.address.reference()),
+            &format!("the chart renders {paths} differently each time, so the live value is kept"),
+        );
+        Some(desired)
+    }
+
+    fn check_takeovers(&self, step: &Step, live: &Value, taken: &[Takeover]) -> Result<()> {
+        let object = step.address.reference();
+        if !taken.is_empty() {
+            if !self.run.options().forces_conflicts() {
+                let fields = some_of(taken, 30);
+                return Err(Error::new(
+                    ErrorCode::Conflict,
+                    format!(
+                        "applying would take {fields}; drop them from the manifest, or pass force_conflicts=true"
+                    ),
+                ));
+            }
+            self.run.report.warn(Some(&object), &format!("takes {}", some_of(taken, 5)));
+        }
+        if let Some(warning) = handover::foreign_owner(live, self.run.job.release.as_deref()) {
+            self.run.report.warn(Some(&object), &warning);
+        }
+        Ok(())
+    }
+
+    async fn heir(&self, step: &Step, live: &Value) -> Result<Heir> {
+        let heir = |autoscaled| Heir {
+            manager: self.run.manager(&step.address),
+            release: self.run.job.release.clone(),
+            autoscaled,
+        };
+        let handover =
+            |autoscaled| handover::managed_fields(live, &step.desired, &heir(autoscaled));
+        let matters = live.has("spec.replicas")
+            && !step.desired.has("spec.replicas")
+            && handover(true) != handover(false);
+        Ok(heir(matters && self.autoscaler(step, true).await?.is_some()))
+    }
+
+    /// The name of an autoscaler that targets the object, in the bundle or, if asked, in the cluster.
+    async fn autoscaler(&self, step: &Step, ask_cluster: bool) -> Result<Option<String>> {
+        let name = |scaler: &Value| {
+            handover::scales(scaler, &step.desired)
+                .then(|| format!("{} {}", scaler.text("kind"), scaler.name()))
+        };
+        let bundled = self.bundled_scalers.iter().find_map(|scaler| name(scaler));
+        let Some(namespace) =
+            step.address.namespace.as_ref().filter(|_| bundled.is_none() && ask_cluster)
+        else {
+            return Ok(bundled);
+        };
+        let mut known = self.live_scalers.lock().await;
+        if !known.contains_key(namespace) {
+            let api = Api::well_known(
+                ("autoscaling", "HorizontalPodAutoscaler"),
+                "v2",
+                "horizontalpodautoscalers",
+                true,
+            );
+            known.insert(
+                namespace.clone(),
+                Arc::new(self.run.list_if_allowed(&Selection::all(&api, namespace)).await?),
+            );
+        }
+        Ok(known[namespace].iter().find_map(name))
+    }
+
+    async fn warn_of_autoscaler(&self, step: &Step, decision: &Decision) -> Result<()> {
+        let replicas = step.desired.at("spec.replicas");
+        let resets =
+            decision.live.as_ref().is_some_and(|live| live.at("spec.replicas") != replicas);
+        if !replicas.is_null()
+            && let Some(scaler) = self.autoscaler(step, resets).await?
+        {
+            let warning = format!(
+                "it sets replicas, which the autoscaler {scaler} sets too; leave them out, or each deploy resets them"
+            );
+            self.run.report.warn(Some(&step.address.reference()), &warning);
+        }
+        Ok(())
+    }
+}
+
+/// Whether a Job or Pod was, or may have been, started by this job before it was interrupted.
+fn may_have_run(row: &Row, is_gone: bool) -> bool {
+    row.checkpoint.intent == Some(Intent::Create)
+        || is_gone && row.resource.change == Some(Change::Update)
+}
+
+/// A merge can be invalid only because of fields that the handover will remove.
+fn is_invalid_merge(error: &Error) -> bool {
+    matches!(error, Error::Refused(refusal) if refusal.code == 422)
+}
+
+fn shown(step: &Step, object: &Value) -> Value {
+    let is_users = !step.address.api.has_status && step.desired.has("status");
+    visible(object, is_users)
+}
+
+fn unchanged(live: Value) -> Decision {
+    Decision { live: Some(live), ..Decision::default() }
+}
+
+fn unchecked(missing: &str) -> String {
+    format!("not validated by the server, which first needs {missing}")
+}
+
+/// Shows the manifest, since a dry run of a new object is mostly defaults and invented values.
+fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decision {
+    let waits =
+        dying.as_ref().map(|_| "the live one is being deleted, and is awaited first".to_owned());
+    Decision {
+        change: Change::Create,
+        validated: missing.is_none(),
+        note: waits.or(missing.as_deref().map(unchecked)),
+        live: dying,
+        diff: Some(Diff { after: Some(shown(step, &step.desired)), ..Diff::default() }),
+        digest: digest(Change::Create, None, None),
+        ..Decision::default()
+    }
+}

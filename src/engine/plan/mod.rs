@@ -1,0 +1,253 @@
+//! The diff phase: decides what to do about every object, and writes nothing.
+
+mod examine;
+mod removals;
+mod replace;
+mod steps;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+pub(super) use examine::Decision;
+pub(super) use steps::Step;
+
+use super::{Error, Result, Run, for_each};
+use crate::health;
+use crate::job::{
+    Action, Change, Checkpoint, Diff, ErrorCode, Failure, Intent, Ledger, Phase, Resource, Row,
+    Status,
+};
+use crate::manifest::{Bundle, Moment};
+use crate::object;
+use crate::plan::order::Batch;
+use crate::plan::{Provisions, Redactor};
+use crate::text::{count, some_of};
+use examine::Surveyor;
+
+type Entry = (Row, Option<Diff>);
+
+/// What a job will do. Its steps are the report's first rows; any further rows are deletes.
+pub struct Plan {
+    pub(super) steps: Vec<Step>,
+    pub(super) batches: Vec<Batch>,
+    pub(super) provisions: Provisions,
+    pub(super) ledger: Ledger,
+    pub(super) made: Instant,
+}
+
+impl Run {
+    /// Makes the plan and reports it; or, after a restart, picks up the one being carried out.
+    pub async fn plan(&self, bundle: Bundle, ledger: Ledger) -> Result<Plan> {
+        let earlier = self.report.rows(<[Row]>::to_vec);
+        let resumed = self.job.is_committed();
+        // A replace that has deleted must get to create, even if the job has been cancelled.
+        let owes = earlier.iter().any(|row| row.checkpoint.intent == Some(Intent::Replace));
+        let run = if owes { &self.under(self.control.shielded()) } else { self };
+        if !resumed {
+            self.report.enter(Phase::Diff, "comparing with the cluster");
+        }
+        self.report.redact_with(Arc::new(Redactor::new(
+            bundle.manifests.iter().map(|manifest| &manifest.object),
+        )));
+        let mut plan = Plan {
+            steps: Vec::new(),
+            batches: Vec::new(),
+            provisions: Provisions::default(),
+            ledger,
+            made: Instant::now(),
+        };
+
+        if self.job.action == Action::Delete {
+            if !resumed {
+                let entries = run.plan_delete(&bundle.manifests, &plan.ledger).await?;
+                self.present(entries, &earlier)?;
+            }
+            return Ok(plan);
+        }
+        let upgrade;
+        (plan.steps, upgrade) = run.steps(bundle.manifests, &earlier).await?;
+        plan.batches = steps::schedule(&mut plan.steps)?;
+        plan.provisions = Provisions::of(
+            plan.steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
+        );
+        let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
+        if resumed {
+            failures.iter().for_each(|(index, failure)| self.report.fail(*index, failure));
+            return Ok(plan);
+        }
+
+        let mut entries: Vec<Entry> =
+            plan.steps.iter_mut().map(|step| self.entry(step, upgrade)).collect();
+        for (index, failure) in failures {
+            entries[index] = refused(entries[index].0.resource.clone(), failure);
+        }
+        entries.extend(run.plan_prune(&plan.steps, &plan.ledger).await?);
+        self.present(entries, &earlier).map(|()| plan)
+    }
+
+    /// Examines the steps, first those that decide what the server will accept of the others.
+    async fn survey(&self, plan: &mut Plan, earlier: &[Row]) -> Result<Vec<(usize, Failure)>> {
+        let Plan { steps, provisions, ledger, .. } = plan;
+        let is_open = |index: &usize| {
+            let done = earlier.get(*index).is_some_and(|row| {
+                row.checkpoint.applied.is_some() || row.resource.status.is_settled()
+            });
+            steps[*index].skip.is_none() && !done
+        };
+        let governs = |index: &usize| Provisions::governs(steps[*index].address.api.group_kind());
+        let rounds: (Vec<usize>, Vec<usize>) = (0..steps.len()).filter(is_open).partition(governs);
+        let (mut failures, mut fresh, mut redefined) = (Vec::new(), HashSet::new(), false);
+        // What an earlier process wrote a moment ago, the server may still be catching up with.
+        let written = earlier.iter().filter(|row| {
+            row.checkpoint.written && Provisions::governs(row.resource.object.group_kind())
+        });
+        written.for_each(|row| provisions.will_change(row.resource.object.key()));
+        for round in [rounds.0, rounds.1] {
+            let catalog = self.catalog(|_| !redefined).await?;
+            let surveyor = Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog);
+            let decisions = for_each(round.clone(), |index| {
+                surveyor.examine(&steps[index], earlier.get(index))
+            })
+            .await;
+            for (index, decision) in round.into_iter().zip(decisions) {
+                let step = &mut steps[index];
+                match decision.map_err(|error| error.about(&step.address.reference())) {
+                    Ok(decision) => step.decide(decision),
+                    Err(error) => failures.push((index, error.failure().ok_or(error)?)),
+                }
+                let kind = step.address.api.group_kind();
+                if Provisions::governs(kind) && step.decision.change.writes() {
+                    provisions.will_change(step.address.reference().key());
+                    redefined |= kind == object::CRD && step.decision.change == Change::Update;
+                    fresh.extend(
+                        (step.decision.change != Change::Update)
+                            .then(|| step.address.reference().key()),
+                    );
+                }
+            }
+        }
+        Ok(failures)
+    }
+
+    fn entry(&self, step: &mut Step, upgrade: bool) -> Entry {
+        let Decision { change, validated, live, diff, digest, note, .. } = &mut step.decision;
+        let mut resource = Resource::new(step.address.reference(), step.source.clone());
+        let mut checkpoint = Checkpoint { upgrade, ..Checkpoint::default() };
+        let standby = (step.moment == Moment::OnFailure)
+            .then(|| "it runs only if the deploy fails".to_owned());
+        if let Some(why) = step.skip.clone().or(standby) {
+            (resource.change, resource.message) = (Some(Change::Skip), format!("skipped: {why}"));
+            return (Row { resource, checkpoint }, None);
+        }
+        (resource.change, resource.validated) = (Some(*change), *validated);
+        resource.message = describe(*change, note.as_deref());
+        checkpoint.plan = std::mem::take(digest);
+        // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
+        if let Some(live) =
+            live.as_ref().filter(|_| *change == Change::Unchanged && self.job.action.writes())
+        {
+            checkpoint.applied = Some(health::version::applied(&step.desired, None, live));
+            if object::runs_once(step.address.api.group_kind())
+                && health::has_ended(live)
+                && !health::has_failed(live)
+            {
+                (resource.status, resource.message) =
+                    (Status::Ready, "unchanged; it has already run".to_owned());
+            }
+        }
+        let diff = diff.take().map(|diff| Diff { note: note.clone(), ..diff });
+        (Row { resource, checkpoint }, diff)
+    }
+
+    /// Reports a plan, unless an object was refused or an approved plan has gone stale.
+    fn present(&self, entries: Vec<Entry>, earlier: &[Row]) -> Result<()> {
+        let failures: Vec<Failure> =
+            entries.iter().filter_map(|(row, _)| row.checkpoint.failure.clone()).collect();
+        if let [first, others @ ..] = &failures[..] {
+            // An outage or a timeout is not any object's fault.
+            if !matches!(first.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
+                self.report.publish(entries, |row| row.resource.status == Status::Failed);
+            }
+            let names = some_of(others.iter().filter_map(|failure| failure.resource.as_ref()), 3);
+            let failure = match others.len() {
+                0 => first.clone(),
+                more => first
+                    .clone()
+                    .and(format!("{} failed too ({names})", count(more, "other object"))),
+            };
+            return Err(failure.and("nothing was written").into());
+        }
+        if self.job.is_approved() {
+            still_as_approved(&entries, earlier)?;
+        }
+        let for_review = !self.job.is_approved()
+            && (self.job.action == Action::Diff || self.options().needs_approval());
+        self.report.publish(entries, |row| match row.resource.change {
+            Some(Change::Unchanged) => row.resource.status.is_settled(),
+            Some(Change::Keep | Change::Skip) => true,
+            _ => for_review,
+        });
+        let summary = self.report.job().summary;
+        self.report.announce(&format!("planned: {}", summary.planned()), |job| {
+            job.changed = Some(summary.has_changes())
+        });
+        Ok(())
+    }
+}
+
+fn describe(change: Change, note: Option<&str>) -> String {
+    let words = match change {
+        Change::Unchanged => "unchanged".to_owned(),
+        Change::Keep => "kept".to_owned(),
+        Change::Skip => "skipped".to_owned(),
+        _ => format!("to {change}"),
+    };
+    note.map_or_else(|| words.clone(), |note| format!("{words}: {note}"))
+}
+
+fn refused(resource: Resource, failure: Failure) -> Entry {
+    let resource = Resource {
+        change: None,
+        status: Status::Failed,
+        message: failure.cause().to_owned(),
+        ..resource
+    };
+    (
+        Row {
+            resource,
+            checkpoint: Checkpoint { failure: Some(failure), ..Checkpoint::default() },
+        },
+        None,
+    )
+}
+
+fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<()> {
+    let writes = |row: &&Row| row.resource.change.is_some_and(Change::writes);
+    let essence = |row: &Row| (row.resource.object.key(), row.checkpoint.plan.clone());
+    let now = || entries.iter().map(|(row, _)| row).filter(writes);
+    let (old, new): (HashSet<_>, HashSet<_>) =
+        (approved.iter().filter(writes).map(essence).collect(), now().map(essence).collect());
+    let mut differing = now()
+        .filter(|row| !old.contains(&essence(row)))
+        .chain(approved.iter().filter(writes).filter(|row| !new.contains(&essence(row))));
+    match differing.next() {
+        Some(row) => {
+            let message = "what would change is not what was approved, so nothing was written; retry the job for a fresh plan";
+            Err(Error::new(ErrorCode::StalePlan, message).about(&row.resource.object))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Tells two plans for one object apart. New values are left out: they follow from the manifest,
+/// or else are generated anew for every dry run.
+fn digest(change: Change, before: Option<&Value>, after: Option<&Value>) -> String {
+    let differences =
+        before.zip(after).map(|(before, after)| crate::plan::diff::differences(before, after));
+    let old_values: Vec<_> =
+        differences.into_iter().flatten().map(|found| (found.path, found.old)).collect();
+    object::json::fingerprint(&(change, old_values))
+}

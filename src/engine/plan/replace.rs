@@ -1,0 +1,112 @@
+//! Decides whether an object is deleted and created again, and whether that is safe.
+
+use serde_json::Value;
+
+use super::Step;
+use super::examine::{Surveyor, Trial};
+use crate::cluster::Write;
+use crate::engine::{Error, Result};
+use crate::health;
+use crate::job::{Action, ErrorCode, Replace, Right};
+use crate::manifest::{Recreate, keep_mark};
+use crate::object::{self, Object};
+use crate::text::some_of;
+
+impl Surveyor<'_> {
+    /// Why the object is replaced, if it is, and what is missing to validate the new one.
+    pub(super) async fn replacement(
+        &self,
+        step: &Step,
+        desired: &Value,
+        live: &Value,
+        trial: &Trial,
+        differs: bool,
+    ) -> Result<Option<(String, Option<String>)>> {
+        let options = self.run.options();
+        let why = match trial {
+            Trial::Immutable(refusal) => {
+                format!("{} cannot change", some_of(refusal.immutable_fields(), 3))
+            }
+            _ if differs
+                && step.directives.recreate == Recreate::IfChanged
+                && options.replace() != Replace::Never =>
+            {
+                "its annotations ask for that on any change".to_owned()
+            }
+            _ if !step.runs_once() => return Ok(None),
+            // A diff of the same hook is empty, or no bundle with hooks could ever show as deployed.
+            _ if step.is_hook() && (differs || self.run.job.action != Action::Diff) => {
+                "a hook runs on every deploy".to_owned()
+            }
+            _ if options.reruns() => "rerun=true".to_owned(),
+            _ if health::has_failed(live) && options.replace() != Replace::Never => {
+                "it has failed".to_owned()
+            }
+            // A new image is accepted by a Pod that has ended, and never run.
+            Trial::Accepted(result)
+                if live.group_kind() == object::POD
+                    && health::has_ended(live)
+                    && result["spec"] != live["spec"] =>
+            {
+                "it has ended, so a change in place would not run".to_owned()
+            }
+            _ => return Ok(None),
+        };
+        // First, since a change can be both immutable and invalid.
+        let missing = self.check_recreation(step, desired, live).await?;
+        if let Some(remedy) = self.obstacle(step, live).await? {
+            let cause = if let Trial::Immutable(refusal) = trial { refusal.explain() } else { why };
+            return Err(Error::new(ErrorCode::Immutable, format!("{cause}; {remedy}")));
+        }
+        Ok(Some((why, missing)))
+    }
+
+    async fn obstacle(&self, step: &Step, live: &Value) -> Result<Option<String>> {
+        let options = self.run.options();
+        let invited = step.runs_once()
+            || step.is_hook()
+            || step.directives.recreate != Recreate::ByOption
+            || Recreate::allowed_by_live(live);
+        // A StatefulSet is deleted without its pods and claims.
+        let loss = if live.group_kind() == object::STATEFUL_SET {
+            None
+        } else {
+            self.run.loss(live).await?
+        };
+        let loss = loss.filter(|_| !options.allows_data_loss());
+        let allowed = match options.replace() {
+            Replace::Never => false,
+            Replace::Jobs => invited,
+            Replace::Any => true,
+        };
+        Ok(match (loss, keep_mark(live)) {
+            (Some(loss), _) => Some(format!(
+                "replacing it would delete {loss}, which takes replace=any and allow_data_loss=true"
+            )),
+            _ if !allowed => Some(format!(
+                "pass replace={} to delete it and create it again",
+                if invited { "jobs" } else { "any" }
+            )),
+            _ if !step.runs_once() && !self.run.grant.has(Right::Delete) => {
+                Some("replacing it takes the right `delete`".to_owned())
+            }
+            (_, Some(mark)) if !step.runs_once() => {
+                Some(format!("it is marked {mark}, so it is not deleted to be replaced"))
+            }
+            _ => None,
+        })
+    }
+
+    /// Checks that the object could be created once `live` is gone. Returns what is missing for that.
+    pub(super) async fn check_recreation(
+        &self,
+        step: &Step,
+        desired: &Value,
+        live: &Value,
+    ) -> Result<Option<String>> {
+        match self.dry_run(step, Write::Create, desired).await {
+            Err(Error::Refused(refusal)) if refusal.is_only_clash_with(live) => Ok(None),
+            answer => Ok(answer?.err()),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! From manifests to the steps of a deploy: their names, their moments and their order.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::Decision;
+use crate::cluster::Address;
+use crate::engine::targets::Placement;
+use crate::engine::{Error, Result, Run};
+use crate::job::{Action, ErrorCode, Failure, Row, Source};
+use crate::kinds::Api;
+use crate::manifest::{Directives, Handling, Manifest, Moment};
+use crate::object::{self, FieldPath, Object};
+use crate::plan::order::{self, Batch, Item};
+
+/// One object to apply. A hook that runs at two moments is two steps.
+#[derive(Clone)]
+pub(in crate::engine) struct Step {
+    pub address: Address,
+    /// Why the cluster cannot take its kind.
+    pub unknown: Option<Failure>,
+    pub desired: Value,
+    /// `None` for the Namespace of `create_namespace`, which no release owns.
+    pub source: Option<Source>,
+    pub volatile: Vec<FieldPath>,
+    pub directives: Directives,
+    pub moment: Moment,
+    /// The step in which the same hook runs before this one.
+    pub twin: Option<usize>,
+    /// Why it is not applied.
+    pub skip: Option<String>,
+    /// [`Batch::rank`].
+    pub rank: i64,
+    pub decision: Decision,
+}
+
+impl Step {
+    fn new(manifest: Manifest, Placement { address, unknown }: Placement) -> Result<Self> {
+        let Manifest { object: mut desired, source, volatile } = manifest;
+        match &address.namespace {
+            Some(namespace) => {
+                object::set(&mut desired, "metadata", "namespace", namespace.as_str())
+            }
+            None => _ = object::remove(&mut desired, "metadata", "namespace"),
+        }
+        let directives =
+            Directives::of(&desired).map_err(|why| Error::new(ErrorCode::InvalidManifest, why))?;
+        let skip = match directives.handling {
+            Handling::Skip(annotation) => Some(format!("it is marked with {annotation}")),
+            _ => None,
+        };
+        let (moment, twin, decision) = (Moment::During, None, Decision::default());
+        Ok(Self {
+            address,
+            unknown,
+            desired,
+            source: Some(source),
+            volatile,
+            directives,
+            moment,
+            twin,
+            skip,
+            rank: 0,
+            decision,
+        })
+    }
+
+    pub fn runs_once(&self) -> bool {
+        object::runs_once(self.address.api.group_kind())
+    }
+
+    pub fn is_hook(&self) -> bool {
+        self.directives.hook.is_some()
+    }
+
+    pub(super) fn decide(&mut self, mut decision: Decision) {
+        if let Some(desired) = decision.desired.take() {
+            self.desired = desired;
+        }
+        if decision.change == crate::job::Change::Skip {
+            self.skip = decision.note.clone();
+        }
+        self.decision = decision;
+    }
+
+    /// Does what the server does for `generateName`, so that the name is known before the write.
+    fn generate_name(&mut self, earlier: Option<&Row>) {
+        let prefix: String = self.desired.text("metadata.generateName").chars().take(58).collect();
+        let alphabet = b"bcdfghjklmnpqrstvwxz2456789";
+        let suffix: String =
+            (0..5).map(|_| char::from(alphabet[fastrand::usize(..alphabet.len())])).collect();
+        let kept =
+            earlier.map(|row| &row.resource.object.name).filter(|name| name.starts_with(&prefix));
+        self.address.name = kept.cloned().unwrap_or(prefix + &suffix);
+        object::set(&mut self.desired, "metadata", "name", self.address.name.as_str());
+    }
+}
+
+impl Run {
+    /// The steps, and whether their hooks are those of an upgrade. `earlier` are the rows of this
+    /// job's last plan, whose generated names are kept.
+    pub(super) async fn steps(
+        &self,
+        manifests: Vec<Manifest>,
+        earlier: &[Row],
+    ) -> Result<(Vec<Step>, bool)> {
+        let asks = |manifest: &Manifest| {
+            let hook = Directives::of(&manifest.object).ok().and_then(|directives| directives.hook);
+            hook.is_some_and(|hook| hook.on_install != hook.on_upgrade)
+        };
+        let upgrade = match earlier.first().filter(|_| self.job.is_committed()) {
+            Some(row) => row.checkpoint.upgrade,
+            None => manifests.iter().any(asks) && self.is_upgrade(&manifests).await?,
+        };
+        let placements = self.place(&manifests).await?;
+        let mut steps = Vec::new();
+        for (manifest, placement) in manifests.into_iter().zip(placements) {
+            let mut step = Step::new(manifest, placement)?;
+            let mut moments = self.moments(&mut step, upgrade).into_iter();
+            step.moment = moments.next().unwrap_or(Moment::During);
+            let again: Vec<Step> = moments.map(|moment| Step { moment, ..step.clone() }).collect();
+            steps.push(step);
+            for mut step in again {
+                step.twin = (!step.address.name.is_empty()).then(|| steps.len() - 1);
+                steps.push(step);
+            }
+        }
+        for (index, step) in
+            steps.iter_mut().enumerate().filter(|(_, step)| step.address.name.is_empty())
+        {
+            step.generate_name(earlier.get(index));
+        }
+        steps.extend(self.namespace_step(&steps)?);
+        self.warn_of_idle_options(&steps);
+        refuse_duplicates(&steps).map(|()| (steps, upgrade))
+    }
+
+    /// When a step runs. With no moment, it is marked as skipped.
+    fn moments(&self, step: &mut Step, upgrade: bool) -> Vec<Moment> {
+        let serves = step.address.api.group_kind() == object::POD
+            && matches!(step.desired.text("spec.restartPolicy"), "" | "Always");
+        if self.job.action == Action::Rollback && (step.is_hook() || step.runs_once() && !serves) {
+            step.skip = Some("a rollback runs no Job or hook again".to_owned());
+        }
+        let Some(hook) = step.directives.hook.as_ref().filter(|_| step.skip.is_none()) else {
+            return Vec::new();
+        };
+        let moments = if upgrade { &hook.on_upgrade } else { &hook.on_install };
+        if moments.is_empty() {
+            step.skip = Some(format!(
+                "this hook does not run in an {}",
+                if upgrade { "upgrade" } else { "install" }
+            ));
+        }
+        // What does not run need only be there from its first moment on.
+        moments.iter().copied().take(if step.runs_once() { usize::MAX } else { 1 }).collect()
+    }
+
+    fn namespace_step(&self, steps: &[Step]) -> Result<Option<Step>> {
+        let address = Address::new(
+            &Api::well_known(object::NAMESPACE, "v1", "namespaces", false),
+            "",
+            &self.job.namespace,
+        );
+        if !self.options().creates_namespace()
+            || steps
+                .iter()
+                .any(|step| step.skip.is_none() && step.address.reference() == address.reference())
+        {
+            return Ok(None);
+        }
+        let object =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": address.name}});
+        let manifest = Manifest {
+            object,
+            source: Source { file: String::new(), line: 0 },
+            volatile: Vec::new(),
+        };
+        let mut step = Step::new(manifest, Placement { address, unknown: None })?;
+        (step.source, step.directives.handling) = (None, Handling::CreateOnly);
+        Ok(Some(step))
+    }
+
+    fn warn_of_idle_options(&self, steps: &[Step]) {
+        for entry in self.options().no_wait.iter().flatten() {
+            if !steps.iter().any(|step| crate::job::names(entry, &step.address.reference())) {
+                self.report.warn(
+                    None,
+                    &format!("no_wait={entry} matches no object; it takes Kind or Kind/name"),
+                );
+            }
+        }
+    }
+}
+
+/// Only now is it known which kinds have no namespace, and which hooks run.
+fn refuse_duplicates(steps: &[Step]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for step in steps.iter().filter(|step| step.skip.is_none() && step.twin.is_none()) {
+        let object = step.address.reference();
+        if let (Some(Some(first)), Some(second)) =
+            (seen.insert(object.key(), &step.source), &step.source)
+        {
+            let message = format!("it is given twice, at {first} and {second}; remove one");
+            return Err(Error::new(ErrorCode::InvalidManifest, message).about(&object));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn schedule(steps: &mut [Step]) -> Result<Vec<Batch>> {
+    let objects: Vec<_> = steps.iter().map(|step| step.address.reference()).collect();
+    let (mut items, mut inert) = (Vec::new(), Vec::new());
+    for (index, (step, object)) in steps.iter().zip(&objects).enumerate() {
+        match step.skip {
+            Some(_) => inert.push(object.key()),
+            None => items.push(Item {
+                index,
+                object,
+                directives: &step.directives,
+                moment: step.moment,
+                crd_name: step.address.api.crd_name(),
+            }),
+        }
+    }
+    let batches = order::batches(&items, &inert)?;
+    for batch in &batches {
+        batch.members.iter().for_each(|&index| steps[index].rank = batch.rank);
+    }
+    Ok(batches)
+}

@@ -1,0 +1,133 @@
+//! The prune and delete phases: removes what the plan marked, last applied first.
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::retry::{Effect, usual_patience};
+use super::{Result, Run, for_each};
+use crate::cluster::{Address, Propagation};
+use crate::job::{Change, InventoryChange, Row, Status};
+use crate::object::{self, Object};
+
+impl Run {
+    /// Whether the plan has deletes that are yet to be done.
+    pub(super) fn has_removals(&self) -> bool {
+        self.report.rows(|rows| rows.iter().any(is_to_remove))
+    }
+
+    pub(super) async fn remove_planned(&self) -> Result<()> {
+        let rows: Vec<(usize, Row)> = self.report.rows(|rows| {
+            rows.iter()
+                .cloned()
+                .enumerate()
+                .filter(|(_, row)| is_to_remove(row) || row.checkpoint.forget)
+                .collect()
+        });
+        let (forgotten, doomed): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|(_, row)| row.checkpoint.forget);
+        forgotten.iter().for_each(|(_, row)| {
+            self.report.record(InventoryChange::Forget(row.resource.object.key()))
+        });
+        let ranks: Vec<&[(usize, Row)]> =
+            doomed.chunk_by(|a, b| a.1.checkpoint.rank == b.1.checkpoint.rank).collect();
+        for rank in ranks {
+            // All are asked to go before any is awaited, since one may hold another.
+            let asked =
+                for_each(0..rank.len(), |at| self.start_removal(rank[at].0, &rank[at].1)).await;
+            let awaited = asked
+                .into_iter()
+                .enumerate()
+                .map(|(at, asked)| self.finish_removal(rank[at].0, &rank[at].1, asked));
+            self.worst(join_all(awaited.collect::<Vec<_>>()).await)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes an object, unless it has become someone else's or worth keeping since the plan.
+    async fn start_removal(&self, index: usize, row: &Row) -> Result<Option<Address>> {
+        let Some(address) = self.locate(&row.resource.object).await? else { return Ok(None) };
+        let uid = row.checkpoint.planned_uid.as_deref().unwrap_or_default();
+        let Some(live) = self.get(&address).await?.filter(|live| live.uid() == uid) else {
+            return Ok(None);
+        };
+        if let Some(why) = self.reason_to_keep(&live).await?.filter(|_| !live.is_terminating()) {
+            self.report.note(index, |row| {
+                (row.resource.change, row.resource.message) =
+                    (Some(Change::Keep), format!("kept: {why}"))
+            });
+            self.report.warn(Some(&row.resource.object), &format!("kept: {why}"));
+            return Ok(None);
+        }
+        self.delete(index, &address, &live, usual_propagation(&live)).await?;
+        Ok(Some(address))
+    }
+
+    async fn finish_removal(
+        &self,
+        index: usize,
+        row: &Row,
+        asked: Result<Option<Address>>,
+    ) -> Result<()> {
+        let object = &row.resource.object;
+        let gone = match asked {
+            Ok(Some(address)) => {
+                self.wait_until_gone(
+                    index,
+                    &address,
+                    row.checkpoint.planned_uid.as_deref().unwrap_or_default(),
+                )
+                .await
+            }
+            other => other.map(drop),
+        };
+        self.blame(index, object, gone)?;
+        if self.report.rows(|rows| rows[index].resource.change == Some(Change::Delete)) {
+            self.report.record(InventoryChange::Forget(object.key()));
+            self.report.record(InventoryChange::Adopt(object.key()));
+            self.report.status(index, Status::Deleted, "deleted");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn delete(
+        &self,
+        index: usize,
+        address: &Address,
+        live: &Value,
+        propagation: Propagation,
+    ) -> Result<()> {
+        self.sending(
+            index,
+            self.request(Effect::Writes, usual_patience, || {
+                self.cluster.delete(address, live.uid(), propagation)
+            }),
+        )
+        .await
+    }
+
+    /// Runs a write, and notes the object as written unless the write is known not to have landed.
+    pub(super) async fn sending<T>(
+        &self,
+        index: usize,
+        write: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.control.may_write()?;
+        let outcome = write.await;
+        if !outcome.as_ref().is_err_and(super::Error::is_refusal) {
+            self.report.note(index, |row| row.checkpoint.written = true);
+        }
+        outcome
+    }
+}
+
+fn is_to_remove(row: &Row) -> bool {
+    row.resource.change == Some(Change::Delete) && row.resource.status != Status::Deleted
+}
+
+/// A workload is gone only once its pods are.
+pub(super) fn usual_propagation(live: &Value) -> Propagation {
+    match live.group_kind() {
+        kind if kind != object::POD && object::is_workload(kind) => Propagation::Foreground,
+        _ => Propagation::Background,
+    }
+}

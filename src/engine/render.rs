@@ -1,0 +1,59 @@
+//! The render phase: from a chart or kustomization to plain objects.
+
+use std::collections::BTreeSet;
+
+use super::retry::{Effect, usual_patience};
+use super::{Error, Result, Run};
+use crate::job::{ErrorCode, Phase};
+use crate::manifest::{Bundle, Template, Tool};
+use crate::source::{Release, Renderer};
+
+impl Run {
+    /// Adds what `template` renders to `bundle`.
+    pub async fn render(
+        &self,
+        renderer: &Renderer,
+        template: &Template,
+        bundle: &mut Bundle,
+    ) -> Result<()> {
+        let is_chart = template.tool == Tool::Helm;
+        self.report.enter(
+            Phase::Render,
+            if is_chart { "rendering the chart" } else { "rendering the kustomization" },
+        );
+        let run = self.with_time_to_look();
+        let mut release = Release {
+            name: self.job.release.clone(),
+            namespace: self.job.namespace.clone(),
+            ..Release::default()
+        };
+        if is_chart {
+            release.kube_version =
+                run.request(Effect::Reads, usual_patience, || self.cluster.version()).await?;
+            let catalog = run.catalog(|_| false).await?;
+            let names = catalog.apis().flat_map(|api| {
+                [api.api_version.clone(), format!("{}/{}", api.api_version, api.kind)]
+            });
+            release.api_versions = names.collect::<BTreeSet<_>>().into_iter().collect();
+        }
+        let mut rendered = run.render_once(renderer, template, &release).await?;
+        // Only the objects can tell an upgrade from an install, and a chart may ask which it is.
+        if is_chart && run.is_upgrade(&rendered.manifests).await? {
+            release.is_upgrade = true;
+            rendered = run.render_once(renderer, template, &release).await?;
+        }
+        bundle.manifests.append(&mut rendered.manifests);
+        bundle.warnings.append(&mut rendered.warnings);
+        Ok(())
+    }
+
+    async fn render_once(
+        &self,
+        renderer: &Renderer,
+        template: &Template,
+        release: &Release,
+    ) -> Result<Bundle> {
+        let rendered = self.control.guard(renderer.render(template, release)).await?;
+        rendered.map_err(|error| Error::new(ErrorCode::RenderFailed, error.to_string()))
+    }
+}

@@ -1,0 +1,305 @@
+//! The one way out of the engine: a job's current state, and what of it has yet to be stored.
+//!
+//! All text passes the redactor here, so that no caller can forget to.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::job::{
+    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase,
+};
+use crate::job::{Progress, Row, State, Status, Stopped, Summary};
+use crate::object::ObjectRef;
+use crate::plan::Redactor;
+use crate::text::{one_line, shorten};
+
+const MOST_WARNINGS: usize = 100;
+const LOG_CHARACTERS: usize = 8000;
+
+#[derive(Clone)]
+pub struct Report(Arc<Shared>);
+
+struct Shared {
+    board: Mutex<Board>,
+    /// Counts changes.
+    changed: watch::Sender<u64>,
+    /// The count up to which changes are on disk.
+    stored: watch::Sender<u64>,
+}
+
+struct Board {
+    job: Job,
+    rows: Vec<Row>,
+    redactor: Arc<Redactor>,
+    warned: HashSet<String>,
+    replanned: bool,
+    dirty: BTreeMap<usize, Option<Diff>>,
+    events: Vec<Event>,
+    inventory: Vec<InventoryChange>,
+}
+
+impl Board {
+    fn clean(&self, text: &str) -> String {
+        shorten(&one_line(&self.redactor.scrub(text)), 2000)
+    }
+
+    fn clean_failure(&self, failure: &Failure) -> Failure {
+        let clean = Failure::new(failure.code, self.clean(failure.cause()));
+        match &failure.resource {
+            Some(object) => clean.about(object),
+            None => clean,
+        }
+    }
+
+    fn count(&mut self) {
+        self.job.summary = Summary::of(self.rows.iter().map(|row| &row.resource));
+    }
+
+    fn row(&mut self, index: usize) -> &mut Row {
+        self.dirty.entry(index).or_default();
+        &mut self.rows[index]
+    }
+
+    fn tell(&mut self, kind: EventKind, index: usize, message: &str) {
+        self.events.push(Event::about_resource(
+            kind,
+            &self.rows[index].resource,
+            message,
+            Timestamp::now(),
+        ));
+    }
+}
+
+impl Report {
+    pub fn new(job: Job, rows: Vec<Row>) -> Self {
+        let board = Board {
+            warned: job.warnings.iter().cloned().collect(),
+            job,
+            rows,
+            redactor: Arc::default(),
+            replanned: false,
+            dirty: BTreeMap::new(),
+            events: Vec::new(),
+            inventory: Vec::new(),
+        };
+        Self(Arc::new(Shared {
+            board: Mutex::new(board),
+            changed: watch::Sender::new(0),
+            stored: watch::Sender::new(0),
+        }))
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut Board) -> T) -> T {
+        let mut board = self.0.board.lock();
+        self.0.changed.send_modify(|count| *count += 1);
+        edit(&mut board)
+    }
+
+    pub fn job(&self) -> Job {
+        let mut board = self.0.board.lock();
+        board.count();
+        board.job.clone()
+    }
+
+    pub fn rows<T>(&self, read: impl FnOnce(&[Row]) -> T) -> T {
+        read(&self.0.board.lock().rows)
+    }
+
+    pub(super) fn redact_with(&self, redactor: Arc<Redactor>) {
+        self.0.board.lock().redactor = redactor;
+    }
+
+    /// Changes the job without an event.
+    pub fn amend(&self, change: impl FnOnce(&mut Job)) {
+        self.edit(|board| change(&mut board.job));
+    }
+
+    /// Changes the job, and says so.
+    pub fn announce(&self, message: &str, change: impl FnOnce(&mut Job)) {
+        self.edit(|board| {
+            board.count();
+            change(&mut board.job);
+            board.events.push(Event::about_job(
+                EventKind::State,
+                &board.job,
+                message,
+                Timestamp::now(),
+            ));
+        });
+    }
+
+    pub(super) fn enter(&self, phase: Phase, message: &str) {
+        let job = self.job();
+        if (job.state, job.phase) != (State::Running, Some(phase)) {
+            self.announce(message, |job| {
+                (job.state, job.phase, job.queued_behind) = (State::Running, Some(phase), None);
+                job.started_at.get_or_insert_with(Timestamp::now);
+            });
+        }
+    }
+
+    /// Warns about the job or one of its objects, once for each text.
+    pub fn warn(&self, object: Option<&ObjectRef>, message: &str) {
+        self.edit(|board| {
+            let message = board.clean(message);
+            let mut warning =
+                object.map_or_else(|| message.clone(), |object| format!("{object}: {message}"));
+            if board.job.warnings.len() > MOST_WARNINGS || !board.warned.insert(warning.clone()) {
+                return;
+            }
+            let mut index = board.rows.iter().position(|row| Some(&row.resource.object) == object);
+            if board.job.warnings.len() == MOST_WARNINGS {
+                (warning, index) = ("further warnings are left out".to_owned(), None);
+            }
+            board.job.warnings.push(warning.clone());
+            match index {
+                Some(index) => board.tell(EventKind::Warning, index, &message),
+                None => board.events.push(Event::about_job(
+                    EventKind::Warning,
+                    &board.job,
+                    warning,
+                    Timestamp::now(),
+                )),
+            }
+        });
+    }
+
+    /// Replaces all rows. Those that `worth_telling` picks get an event.
+    pub(super) fn publish(
+        &self,
+        rows: Vec<(Row, Option<Diff>)>,
+        worth_telling: impl Fn(&Row) -> bool,
+    ) {
+        self.edit(|board| {
+            board.replanned |= !board.rows.is_empty();
+            board.rows.clear();
+            board.dirty.clear();
+            for (index, (mut row, diff)) in rows.into_iter().enumerate() {
+                row.resource.message = board.clean(&row.resource.message);
+                row.checkpoint.failure =
+                    row.checkpoint.failure.map(|failure| board.clean_failure(&failure));
+                let message = worth_telling(&row).then(|| row.resource.message.clone());
+                board.rows.push(row);
+                board.dirty.insert(index, diff.map(|diff| board.redactor.mask(diff)));
+                message.inspect(|message| board.tell(EventKind::Resource, index, message));
+            }
+        });
+    }
+
+    /// Changes an object's row without an event.
+    pub(super) fn note(&self, index: usize, change: impl FnOnce(&mut Row)) {
+        self.edit(|board| change(board.row(index)));
+    }
+
+    pub(super) fn checkpoint(&self, index: usize) -> Checkpoint {
+        self.rows(|rows| rows[index].checkpoint.clone())
+    }
+
+    /// Sets an object's status, and says so if that is news.
+    pub(super) fn status(&self, index: usize, status: Status, message: &str) {
+        self.edit(|board| {
+            let message = board.clean(message);
+            let resource = &board.rows[index].resource;
+            if (resource.status, &resource.message) == (status, &message) {
+                return;
+            }
+            let resource = &mut board.row(index).resource;
+            (resource.status, resource.message) = (status, message.clone());
+            if matches!(status, Status::Ready | Status::Deleted) {
+                resource.diagnosis.clear();
+            }
+            board.tell(EventKind::Resource, index, &message);
+        });
+    }
+
+    pub(super) fn fail(&self, index: usize, failure: &Failure) {
+        self.edit(|board| board.row(index).checkpoint.failure = Some(board.clean_failure(failure)));
+        self.status(index, Status::Failed, failure.cause());
+    }
+
+    /// Sets an object's diagnosis, with an event if there is `news`.
+    pub(super) fn diagnose(&self, index: usize, mut diagnosis: Vec<Diagnosis>, news: Option<&str>) {
+        self.edit(|board| {
+            for entry in &mut diagnosis {
+                for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
+                    *text = board.clean(text);
+                }
+                entry.logs = entry.logs.as_ref().map(|logs| {
+                    let logs = board.redactor.scrub(logs);
+                    logs[logs
+                        .char_indices()
+                        .rev()
+                        .nth(LOG_CHARACTERS)
+                        .map_or(0, |(start, _)| start)..]
+                        .to_owned()
+                });
+            }
+            board.row(index).resource.diagnosis = diagnosis;
+            if let Some(news) = news.map(|news| board.clean(news)) {
+                board.tell(EventKind::Resource, index, &news);
+            }
+        });
+    }
+
+    pub(super) fn record(&self, change: InventoryChange) {
+        self.edit(|board| board.inventory.push(change));
+    }
+
+    /// A failure as it may be stored and shown.
+    pub fn clean(&self, failure: &Failure) -> Failure {
+        self.0.board.lock().clean_failure(failure)
+    }
+
+    pub fn finish(&self, outcome: Result<(), Stopped>) {
+        self.edit(|board| {
+            board.count();
+            let done = board.job.finish(outcome, Timestamp::now());
+            board.events.push(done);
+        });
+    }
+
+    /// Waits until the job has no more to do about these objects.
+    pub(super) async fn settled(&self, indices: &[usize]) {
+        let mut changes = self.0.changed.subscribe();
+        for &index in indices {
+            while !self.rows(|rows| rows[index].resource.status.is_settled()) {
+                _ = changes.changed().await;
+            }
+        }
+    }
+
+    /// Waits until all that has been reported so far is on disk.
+    pub(super) async fn stored(&self) {
+        let count = *self.0.changed.borrow();
+        _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;
+    }
+
+    /// Waits until there is something to store.
+    pub async fn unstored(&self) {
+        let stored = *self.0.stored.borrow();
+        _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
+    }
+
+    /// Takes what has yet to be stored, and a receipt for [`Self::confirm`].
+    pub fn take(&self) -> (Progress, u64) {
+        let mut board = self.0.board.lock();
+        board.count();
+        let dirty = std::mem::take(&mut board.dirty).into_iter();
+        let progress = Progress {
+            job: board.job.clone(),
+            rows: dirty.map(|(index, diff)| (index, board.rows[index].clone(), diff)).collect(),
+            replanned: std::mem::take(&mut board.replanned),
+            events: std::mem::take(&mut board.events),
+            inventory: std::mem::take(&mut board.inventory),
+        };
+        (progress, *self.0.changed.borrow())
+    }
+
+    pub fn confirm(&self, receipt: u64) {
+        self.0.stored.send_replace(receipt);
+    }
+}

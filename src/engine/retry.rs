@@ -1,0 +1,134 @@
+//! Sends a request again while what is wrong may heal, visibly and within the job's time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{Error, Result, Run};
+use crate::cluster::{self, Address, Selection};
+use crate::job::ErrorCode;
+use crate::kinds::Catalog;
+use crate::plan::{Ailment, Refusal};
+
+/// As long as the job's timeout allows.
+pub(super) const UNTIL_TIMEOUT: Duration = Duration::MAX;
+
+/// How long a refusal is worth retrying, unless the caller knows better.
+pub(super) fn usual_patience(refusal: &Refusal) -> Option<Duration> {
+    Some(match refusal.ailment()? {
+        Ailment::Busy => UNTIL_TIMEOUT,
+        Ailment::WebhookDown => Duration::from_secs(30),
+        Ailment::Settling => Duration::from_secs(10),
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    /// It can be dropped at any moment.
+    Reads,
+    Writes,
+}
+
+impl Run {
+    pub(super) async fn request<T, F>(
+        &self,
+        effect: Effect,
+        patience: impl Fn(&Refusal) -> Option<Duration>,
+        send: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, cluster::Error>>,
+    {
+        let mut trouble: Option<(cluster::Error, Instant)> = None;
+        let (mut pause, mut was_down) = (Duration::from_millis(10), false);
+        loop {
+            let answer = match effect {
+                Effect::Reads => self.control.guard(send()).await,
+                Effect::Writes => self.control.let_finish(send()).await,
+            };
+            let error = match answer {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => error,
+                Err(stop) => return Err(blame(stop, trouble.map(|(error, _)| error))),
+            };
+            let same_kind = |(earlier, _): &(cluster::Error, Instant)| {
+                std::mem::discriminant(earlier) == std::mem::discriminant(&error)
+            };
+            let since = trouble.filter(same_kind).map_or_else(Instant::now, |(_, since)| since);
+            let (limit, asked_pause) = match &error {
+                // A server that has just come back refuses everyone until it has loaded its roles.
+                cluster::Error::Refused(refusal)
+                    if was_down && matches!(refusal.code, 403 | 404) =>
+                {
+                    (Some(Duration::from_secs(5)), None)
+                }
+                cluster::Error::Refused(refusal) => (patience(refusal), refusal.retry_after),
+                cluster::Error::Unreachable(_) => (Some(UNTIL_TIMEOUT), None),
+                cluster::Error::Unauthenticated(_) => {
+                    (Some(self.cluster.credential_patience()), None)
+                }
+                cluster::Error::Unusable(_) => (None, None),
+            };
+            if limit.is_none_or(|limit| since.elapsed() >= limit) {
+                return Err(match error {
+                    cluster::Error::Refused(refusal) => Error::Refused(refusal),
+                    other => other.failure().into(),
+                });
+            }
+            // What heals within a blink is not worth a warning.
+            if asked_pause.is_some() || since.elapsed() > Duration::from_millis(250) {
+                self.report.warn(None, &format!("retrying: {error}"));
+            }
+            was_down |= matches!(error, cluster::Error::Unreachable(_));
+            let jitter = 0.75 + fastrand::f64() / 2.0;
+            if let Err(stop) =
+                self.control.guard(sleep(asked_pause.unwrap_or(pause.mul_f64(jitter)))).await
+            {
+                return Err(blame(stop, Some(error)));
+            }
+            pause = (pause * 2).min(Duration::from_secs(1));
+            trouble = Some((error, since));
+        }
+    }
+
+    pub(super) async fn get(&self, address: &Address) -> Result<Option<Value>> {
+        self.request(Effect::Reads, usual_patience, || self.cluster.get(address)).await
+    }
+
+    pub(super) async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
+        self.request(Effect::Reads, usual_patience, || self.cluster.list(selection)).await
+    }
+
+    /// A list that only adds detail, so that a refusal is as good as an empty one.
+    pub(super) async fn list_if_allowed(&self, selection: &Selection) -> Result<Vec<Value>> {
+        self.list(selection)
+            .await
+            .or_else(|error| if error.is_refusal() { Ok(Vec::new()) } else { Err(error) })
+    }
+
+    /// The cached catalog if it `suffices`, or else a fresh one.
+    pub(super) async fn catalog(
+        &self,
+        suffices: impl Fn(&Catalog) -> bool,
+    ) -> Result<Arc<Catalog>> {
+        let began = Instant::now();
+        let cached =
+            self.request(Effect::Reads, usual_patience, || self.cluster.catalog(None)).await?;
+        if suffices(&cached) {
+            return Ok(cached);
+        }
+        self.request(Effect::Reads, usual_patience, || self.cluster.catalog(Some(began))).await
+    }
+}
+
+/// A timeout spent on retrying is reported as what was being retried.
+pub(super) fn blame(stop: Error, trouble: Option<cluster::Error>) -> Error {
+    match trouble {
+        Some(trouble) if stop.is(ErrorCode::Timeout) => {
+            trouble.failure().and(stop.to_string()).into()
+        }
+        _ => stop,
+    }
+}

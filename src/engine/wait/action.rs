@@ -1,0 +1,248 @@
+//! `action=wait`: finds the objects that the caller names, and waits for each.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::{Activity, Awaited, Follower};
+use crate::cluster::{Address, Selection, Sighting};
+use crate::condition::Condition;
+use crate::engine::retry::blame;
+use crate::engine::{Error, Result, Run, for_each};
+use crate::job::{Checkpoint, ErrorCode, Phase, Resource, Row, Source, Status};
+use crate::manifest::{Directives, Handling, Manifest};
+use crate::object::{self, Object};
+use crate::plan::Redactor;
+
+struct Target {
+    address: Address,
+    source: Option<Source>,
+    current: Option<Value>,
+}
+
+impl Run {
+    pub async fn wait(&self, manifests: &[Manifest]) -> Result<()> {
+        let parsed: Result<Vec<Condition>, String> =
+            self.options().conditions.iter().flatten().map(|text| text.parse()).collect();
+        let mut conditions = parsed.map_err(|why| Error::new(ErrorCode::Internal, why))?;
+        if conditions.is_empty() {
+            conditions.push(Condition::Ready);
+        }
+        self.report.redact_with(Arc::new(Redactor::new(
+            manifests.iter().map(|manifest| &manifest.object),
+        )));
+        self.report
+            .enter(Phase::Wait, &format!("waiting for {}", crate::text::some_of(&conditions, 5)));
+
+        let mut targets = self.named_targets(manifests, &conditions).await?;
+        for selection in self
+            .with_time_to_look()
+            .selections()
+            .await?
+            .into_iter()
+            .filter(|selection| selection.name.is_none())
+        {
+            targets.extend(self.selected_targets(&selection, &conditions).await?);
+        }
+        let row = |target: &Target| Row {
+            resource: Resource::new(target.address.reference(), target.source.clone()),
+            checkpoint: Checkpoint::default(),
+        };
+        self.report.publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
+
+        let activity = Activity::default();
+        activity.all_written();
+        let waits: Vec<_> = targets
+            .into_iter()
+            .enumerate()
+            .map(|(index, target)| self.wait_for_target(index, target, &conditions, &activity))
+            .collect();
+        self.worst(join_all(waits).await)?;
+        if conditions.contains(&Condition::Ready) {
+            self.note_verified();
+        }
+        Ok(())
+    }
+
+    async fn named_targets(
+        &self,
+        manifests: &[Manifest],
+        conditions: &[Condition],
+    ) -> Result<Vec<Target>> {
+        let run = self.with_time_to_look();
+        let mut targets = Vec::new();
+        for (manifest, placement) in manifests.iter().zip(run.place(manifests).await?) {
+            // These need not exist after a deploy that went well.
+            let directives = Directives::of(&manifest.object).unwrap_or_default();
+            if manifest.object.name().is_empty()
+                || directives.hook.is_some()
+                || matches!(directives.handling, Handling::Skip(_))
+            {
+                continue;
+            }
+            match placement.unknown {
+                Some(unknown)
+                    if unknown.code == ErrorCode::UnknownKind
+                        && conditions.contains(&Condition::Delete) => {}
+                Some(unknown) => return Err(unknown.about(&placement.address.reference()).into()),
+                None => targets.push(Target {
+                    address: placement.address,
+                    source: Some(manifest.source.clone()),
+                    current: None,
+                }),
+            }
+        }
+        for Selection { api, name, .. } in run.selections().await? {
+            targets.extend(name.map(|name| Target {
+                address: Address::new(&api, &self.job.namespace, &name),
+                source: None,
+                current: None,
+            }));
+        }
+        if targets.is_empty() && !manifests.is_empty() && !conditions.contains(&Condition::Delete) {
+            return Err(Error::new(
+                ErrorCode::NotFound,
+                "the bundle has only hooks and generated names, so there is nothing to wait for",
+            ));
+        }
+        targets
+            .iter()
+            .try_for_each(|target| guard_secrets(target.address.api.group_kind(), conditions))?;
+        let found = for_each(0..targets.len(), |index| run.get(&targets[index].address)).await;
+        for (target, current) in targets.iter_mut().zip(found) {
+            target.current = current.map_err(|error| error.about(&target.address.reference()))?;
+        }
+        Ok(targets)
+    }
+
+    async fn selected_targets(
+        &self,
+        selection: &Selection,
+        conditions: &[Condition],
+    ) -> Result<Vec<Target>> {
+        guard_secrets(selection.api.group_kind(), conditions)?;
+        let nothing = format!(
+            "no {} match {}",
+            selection.api.plural,
+            selection.labels.as_deref().unwrap_or("all=true")
+        );
+        let mut arrivals = None;
+        loop {
+            let found = self.with_time_to_look().list(selection).await?;
+            if !found.is_empty() || conditions.contains(&Condition::Delete) {
+                let target = |object: Value| Target {
+                    address: Address::new(&selection.api, &self.job.namespace, object.name()),
+                    source: None,
+                    current: Some(object),
+                };
+                return Ok(found.into_iter().map(target).collect());
+            }
+            if !conditions.contains(&Condition::Create) {
+                return Err(Error::new(
+                    ErrorCode::NotFound,
+                    format!("{nothing}; add for=create to wait until one does"),
+                ));
+            }
+            let arrivals =
+                arrivals.get_or_insert_with(|| self.cluster.feed(selection.clone()).subscribe(""));
+            let mut trouble = None;
+            loop {
+                match self.control.guard(arrivals.next()).await {
+                    Ok(Sighting::Present(_)) => break,
+                    Ok(Sighting::Trouble { error, hopeless: true }) => {
+                        return Err(error.failure().into());
+                    }
+                    Ok(Sighting::Trouble { error, .. }) => trouble = Some(error),
+                    Ok(_) => trouble = None,
+                    Err(stop) if stop.is(ErrorCode::Timeout) => {
+                        return Err(blame(
+                            Error::new(ErrorCode::Timeout, format!("{stop}: {nothing}")),
+                            trouble,
+                        ));
+                    }
+                    Err(stop) => return Err(stop),
+                }
+            }
+        }
+    }
+
+    async fn wait_for_target(
+        &self,
+        index: usize,
+        target: Target,
+        conditions: &[Condition],
+        activity: &Activity,
+    ) -> Result<()> {
+        let Target { address, current, .. } = target;
+        let object = address.reference();
+        if let Some(entry) = self.options().no_wait_for(&object) {
+            self.report.status(
+                index,
+                Status::Unverified,
+                &format!("not waited for (no_wait={entry})"),
+            );
+            return Ok(());
+        }
+        if conditions.contains(&Condition::Delete) {
+            if let Some(current) = current {
+                let uid = current.uid().to_owned();
+                self.blame(
+                    index,
+                    &object,
+                    self.follow_until_gone(
+                        index,
+                        Follower::new(address, Some(current), None),
+                        &uid,
+                    )
+                    .await,
+                )?;
+            }
+            self.report.status(index, Status::Deleted, "gone");
+            return Ok(());
+        }
+        let follower = match current {
+            Some(current) => Follower::new(address, Some(current), None),
+            None if conditions.contains(&Condition::Create) => Follower::of_missing(address),
+            None => {
+                let ran = if object::runs_once(object.group_kind()) {
+                    " (if it ran, it is gone, outcome unknown)"
+                } else {
+                    ""
+                };
+                let missing = Error::new(
+                    ErrorCode::NotFound,
+                    format!("not found{ran}; add for=create to wait until it exists"),
+                );
+                return self.blame(index, &object, Err(missing));
+            }
+        };
+        let _busy = object::is_workload(object.group_kind()).then(|| activity.busy());
+        self.wait_for(
+            Awaited {
+                index,
+                conditions,
+                applied: None,
+                must_complete: false,
+                is_new: false,
+                verb: None,
+                activity,
+            },
+            follower,
+        )
+        .await
+    }
+}
+
+/// Even a wait that only says yes or no would let a caller guess a Secret's value.
+fn guard_secrets(kind: object::GroupKind<'_>, conditions: &[Condition]) -> Result<()> {
+    if kind == object::SECRET
+        && conditions.iter().any(|condition| matches!(condition, Condition::Field { .. }))
+    {
+        return Err(Error::new(
+            ErrorCode::Forbidden,
+            "a jsonpath on a Secret would give its values away; wait with for=create",
+        ));
+    }
+    Ok(())
+}

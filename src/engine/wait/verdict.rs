@@ -1,0 +1,131 @@
+//! Judges one sight of an awaited object: is it still ours, and does it meet every condition?
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Wait;
+use super::follower::Sight;
+use crate::condition::{Check, Condition};
+use crate::engine::{Error, Result};
+use crate::health::{self, Expectation, Verdict, version};
+use crate::job::ErrorCode;
+use crate::object::{self, Object};
+use crate::text::count;
+
+impl Wait<'_> {
+    pub(super) async fn assess(&mut self, sight: Sight) -> Result<(Option<Arc<Value>>, Verdict)> {
+        let runs_once = object::runs_once(self.follower.address().api.group_kind());
+        let may_come = self.awaited.conditions.contains(&Condition::Create);
+        let deleted =
+            || Error::new(ErrorCode::Superseded, "deleted by someone else during the wait");
+        let (object, is_gone) = match sight {
+            Sight::Present(object) => (object, false),
+            Sight::Deleted(object) if runs_once && health::has_ended(&object) => (object, true),
+            _ if may_come => {
+                return Ok((None, Verdict::Progressing("it does not exist".to_owned())));
+            }
+            Sight::Missing if runs_once => {
+                return Err(Error::new(
+                    ErrorCode::OutcomeUnknown,
+                    "it is gone, outcome unknown: its end was not seen",
+                ));
+            }
+            _ => return Err(deleted()),
+        };
+        if let Some((applied, desired)) = self.awaited.applied {
+            if object.uid() != applied.uid {
+                let message = format!(
+                    "deleted, and made anew by {}, during the wait",
+                    version::last_writer(&object)
+                );
+                return Err(Error::new(ErrorCode::Superseded, message));
+            }
+            if object.is_terminating() && !(runs_once && health::has_ended(&object)) {
+                return Err(deleted());
+            }
+            if let Some(how) = version::overwritten(applied, desired, &object) {
+                return Err(Error::new(ErrorCode::Superseded, how));
+            }
+        }
+        match self.meets_conditions(&object).await? {
+            Verdict::Progressing(state) if is_gone => Err(Error::new(
+                ErrorCode::Superseded,
+                format!("deleted during the wait, when {state}"),
+            )),
+            verdict => Ok((Some(object), verdict)),
+        }
+    }
+
+    /// All conditions are judged on one state of the object.
+    async fn meets_conditions(&mut self, object: &Arc<Value>) -> Result<Verdict> {
+        let conditions = self.awaited.conditions;
+        let mut verdict = Verdict::Ready(crate::text::some_of(conditions, 5) + " holds");
+        if conditions.contains(&Condition::Ready) {
+            verdict = self.readiness(object).await;
+        }
+        for condition in conditions.iter().filter(|_| !matches!(verdict, Verdict::Failed(_))) {
+            match condition.check(object) {
+                Check::Met => {}
+                Check::Misfit(why) => return Err(Error::new(ErrorCode::InvalidManifest, why)),
+                Check::Unmet(seen) => {
+                    return Ok(match self.judge(object) {
+                        end if is_ruled_out(condition, object) => Verdict::Failed(format!(
+                            "{condition} cannot hold any more: {}",
+                            end.message()
+                        )),
+                        _ => Verdict::Progressing(format!("waiting for {condition}; {seen}")),
+                    });
+                }
+            }
+        }
+        Ok(verdict)
+    }
+
+    fn judge(&self, object: &Value) -> Verdict {
+        let applied = self.awaited.applied;
+        let expectation = Expectation {
+            rules: &self.run.rules,
+            stale: applied.map_or(&[], |(applied, _)| &applied.stale),
+            has_status: self.follower.address().api.has_status,
+            must_complete: self.awaited.must_complete,
+            may_be_suspended: applied.is_none_or(|(_, desired)| desired.flag("spec.suspend")),
+        };
+        health::judge(object, &expectation)
+    }
+
+    async fn readiness(&mut self, object: &Arc<Value>) -> Verdict {
+        let verdict = self.judge(object);
+        if !matches!(verdict, Verdict::Ready(_)) {
+            return verdict;
+        }
+        if self.follower.was_scaled_to_zero(self.awaited.applied) {
+            return Verdict::Unreported(
+                "someone scaled it to zero before its pods were seen ready".to_owned(),
+            );
+        }
+        if !matches!(object.group_kind(), object::REPLICA_SET | object::REPLICATION_CONTROLLER) {
+            return verdict;
+        }
+        match health::outdated_pods(
+            object,
+            self.detective.pods_of(object).await.iter().map(Arc::as_ref),
+        ) {
+            0 => verdict,
+            outdated => Verdict::Held(format!(
+                "the old image still runs in {}; this kind replaces no pod until it is deleted",
+                count(outdated, "pod")
+            )),
+        }
+    }
+}
+
+/// Whether a Job or Pod has ended in a way that makes waiting for the condition pointless.
+fn is_ruled_out(condition: &Condition, object: &Value) -> bool {
+    match object.group_kind() {
+        object::JOB if health::has_failed(object) => condition.asks_for("Complete"),
+        object::JOB => health::has_ended(object) && condition.asks_for("Failed"),
+        object::POD => health::has_ended(object) && condition.asks_for("Ready"),
+        _ => false,
+    }
+}

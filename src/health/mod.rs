@@ -1,0 +1,253 @@
+//! Whether an object is ready, and if not, why. Pure: no cluster and no clock.
+
+mod custom;
+pub mod diagnosis;
+mod rules;
+pub mod version;
+mod workloads;
+
+use serde_json::Value;
+
+pub use rules::Rules;
+
+use crate::condition::{describe, explanation};
+use crate::object::{self, GroupKind, Object, json};
+use crate::text::some_of;
+
+pub const NOTHING_TO_WAIT_FOR: &str = "nothing to wait for";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Ready(String),
+    Progressing(String),
+    /// Held back on purpose, so waiting would not help.
+    Held(String),
+    /// A controller may yet report on the object, or there may be none that does.
+    Unreported(String),
+    Failed(String),
+}
+
+impl Verdict {
+    pub fn message(&self) -> &str {
+        let (Self::Ready(message)
+        | Self::Progressing(message)
+        | Self::Held(message)
+        | Self::Unreported(message)
+        | Self::Failed(message)) = self;
+        message
+    }
+}
+
+/// What is known of an object beyond its fields.
+#[derive(Clone, Copy)]
+pub struct Expectation<'a> {
+    pub rules: &'a Rules,
+    /// [`crate::job::Applied::stale`].
+    pub stale: &'a [String],
+    /// Whether the kind has a status for a controller to fill in.
+    pub has_status: bool,
+    /// A Pod that is a hook has to end, not just start.
+    pub must_complete: bool,
+    /// Whether a suspension is the user's own wish. A queue such as Kueue suspends Jobs too.
+    pub may_be_suspended: bool,
+}
+
+impl Expectation<'_> {
+    fn is_stale(&self, part: &Value) -> bool {
+        !self.stale.is_empty() && self.stale.contains(&json::fingerprint(part))
+    }
+}
+
+type Judge = fn(&Value, &Expectation<'_>) -> Verdict;
+
+fn built_in_judge(kind: GroupKind<'_>) -> Option<Judge> {
+    Some(match kind {
+        object::DEPLOYMENT => workloads::deployment,
+        object::STATEFUL_SET => workloads::stateful_set,
+        object::DAEMON_SET => workloads::daemon_set,
+        object::REPLICA_SET | object::REPLICATION_CONTROLLER => workloads::replica_set,
+        object::JOB => workloads::job,
+        object::POD => workloads::pod,
+        object::CLAIM => claim,
+        object::VOLUME => volume,
+        object::VOLUME_ATTACHMENT => attachment,
+        object::SERVICE => service,
+        object::CRD => definition,
+        object::NAMESPACE => namespace,
+        ("apiregistration.k8s.io", "APIService") => api_service,
+        _ => return None,
+    })
+}
+
+pub fn judge(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+    let kind = object.group_kind();
+    let verdict = match (expectation.rules.find(kind), built_in_judge(kind)) {
+        (Some(rule), _) => lagging(object)
+            .unwrap_or_else(|| custom::unless_stale(rule.judge(object), object, expectation)),
+        (None, Some(judge)) => judge(object, expectation),
+        (None, None) if object::is_built_in(kind.0) => Verdict::Ready(NOTHING_TO_WAIT_FOR.into()),
+        (None, None) => lagging(object).unwrap_or_else(|| custom::judge(object, expectation)),
+    };
+    // A Job that is deleted as it ends has still ended.
+    let ended = object::runs_once(kind) && has_ended(object);
+    if object.is_terminating() && !ended {
+        return Verdict::Progressing(held_deletion(object));
+    }
+    verdict
+}
+
+/// Whether a Job or Pod has run to its end, well or badly.
+pub fn has_ended(object: &Value) -> bool {
+    object.true_condition("Complete").is_some()
+        || object.text("status.phase") == "Succeeded"
+        || has_failed(object)
+}
+
+pub fn has_failed(object: &Value) -> bool {
+    match object.group_kind() {
+        object::JOB => workloads::job_failure(object).is_some(),
+        object::POD => object.text("status.phase") == "Failed",
+        _ => false,
+    }
+}
+
+fn lagging(object: &Value) -> Option<Verdict> {
+    let observed = observed_generation(object)?;
+    (observed < object.generation()).then(|| unobserved(object))
+}
+
+/// Some controllers write the number as a string.
+fn observed_generation(object: &Value) -> Option<i64> {
+    let observed = object.at("status.observedGeneration");
+    observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
+}
+
+fn unobserved(object: &Value) -> Verdict {
+    Verdict::Progressing(format!(
+        "waiting for its controller to see generation {}",
+        object.generation()
+    ))
+}
+
+/// What keeps a deleted object from going.
+pub fn held_deletion(object: &Value) -> String {
+    let finalizers =
+        object.items("metadata.finalizers").iter().chain(object.items("spec.finalizers"));
+    let mut reasons = Vec::new();
+    match some_of(finalizers.filter_map(Value::as_str), 5).as_str() {
+        "" => reasons.push("being deleted".to_owned()),
+        names => reasons.push(format!("being deleted, held by the finalizer {names}")),
+    }
+    reasons.extend(volume_error(object, "detachError"));
+    if object.group_kind() == object::NAMESPACE {
+        let conditions = object.items("status.conditions").iter();
+        reasons.extend(conditions.filter(|c| c.text("status") == "True").map(explanation));
+    }
+    reasons.join("; ")
+}
+
+/// A VolumeAttachment's `attachError` or `detachError`, with its time.
+fn volume_error(attachment: &Value, field: &str) -> Option<String> {
+    let error = attachment.at("status").get(field)?;
+    let time = error["time"].as_str().map(|time| format!(" at {time}")).unwrap_or_default();
+    Some(format!("{field}{time}: {}", error.text("message")))
+}
+
+fn attachment(object: &Value, _: &Expectation<'_>) -> Verdict {
+    let node = object.text("spec.nodeName");
+    // An old attachError stays beside `attached: true`.
+    match (object.flag("status.attached"), volume_error(object, "attachError")) {
+        (true, _) => Verdict::Ready(format!("attached to {node}")),
+        (false, Some(error)) => Verdict::Progressing(format!("not attached to {node}: {error}")),
+        (false, None) => Verdict::Progressing(format!(
+            "waiting for {} to attach it to {node}",
+            object.text("spec.attacher")
+        )),
+    }
+}
+
+fn claim(object: &Value, _: &Expectation<'_>) -> Verdict {
+    match object.text("status.phase") {
+        "Bound" => Verdict::Ready(format!("bound to {}", object.text("spec.volumeName"))),
+        "Lost" => Verdict::Failed(format!("its volume {} is lost", object.text("spec.volumeName"))),
+        _ => Verdict::Progressing("not bound to a volume".into()),
+    }
+}
+
+fn volume(object: &Value, _: &Expectation<'_>) -> Verdict {
+    match object.text("status.phase") {
+        phase @ ("Available" | "Bound") => Verdict::Ready(phase.to_lowercase()),
+        "Released" => Verdict::Held(
+            "released: it still holds the data of a deleted claim, and binds to no other".into(),
+        ),
+        "Failed" => {
+            Verdict::Failed(format!("the volume has failed: {}", explanation(object.at("status"))))
+        }
+        _ => Verdict::Progressing("not available yet".into()),
+    }
+}
+
+fn service(object: &Value, _: &Expectation<'_>) -> Verdict {
+    match (object.text("spec.type"), object.items("status.loadBalancer.ingress")) {
+        ("LoadBalancer", []) => Verdict::Progressing("waiting for a load balancer address".into()),
+        ("LoadBalancer", [first, ..]) => Verdict::Ready(format!(
+            "load balancer at {}",
+            first["ip"].as_str().unwrap_or(first.text("hostname"))
+        )),
+        _ => Verdict::Ready(NOTHING_TO_WAIT_FOR.into()),
+    }
+}
+
+fn definition(object: &Value, _: &Expectation<'_>) -> Verdict {
+    match object.condition("NamesAccepted").filter(|c| c.text("status") == "False") {
+        Some(refused) => Verdict::Failed(describe(refused)),
+        None => by_condition(object, "Established"),
+    }
+}
+
+fn api_service(object: &Value, _: &Expectation<'_>) -> Verdict {
+    by_condition(object, "Available")
+}
+
+fn by_condition(object: &Value, name: &str) -> Verdict {
+    match object.condition(name) {
+        Some(condition) if condition.text("status") == "True" => {
+            Verdict::Ready(name.to_lowercase())
+        }
+        Some(condition) => Verdict::Progressing(describe(condition)),
+        None => Verdict::Progressing(format!("not {} yet", name.to_lowercase())),
+    }
+}
+
+fn namespace(object: &Value, _: &Expectation<'_>) -> Verdict {
+    match object.text("status.phase") {
+        "Active" => Verdict::Ready("active".into()),
+        _ => Verdict::Progressing("not active".into()),
+    }
+}
+
+/// How many of a ReplicaSet's pods run other images than its template. It never replaces them.
+///
+/// Registries are left out of the comparison, since admission often rewrites them.
+pub fn outdated_pods<'a>(set: &Value, pods: impl IntoIterator<Item = &'a Value>) -> usize {
+    fn short(container: &Value) -> &str {
+        container.text("image").rsplit('/').next().unwrap_or_default()
+    }
+    let runs_template = |pod: &Value| {
+        object::containers(set.at("spec.template.spec")).all(|wanted| {
+            let mut running = object::containers(pod.at("spec"));
+            running.any(|container| {
+                container["name"] == wanted["name"]
+                    && short(container).starts_with(short(wanted))
+                    && matches!(
+                        short(container)[short(wanted).len()..].chars().next(),
+                        None | Some('@')
+                    )
+            })
+        })
+    };
+    pods.into_iter().filter(|pod| !pod.is_terminating() && !runs_template(pod)).count()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,184 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::diagnosis::{Examiner, Severity, Surroundings};
+use super::*;
+use crate::testing::yaml;
+
+fn object(kind: &str, fields: &str) -> Value {
+    let (api_version, kind) = kind.split_once(' ').unwrap();
+    let mut object = yaml(&format!("{{{fields}}}"));
+    object["apiVersion"] = api_version.into();
+    object["kind"] = kind.into();
+    object["metadata"]["generation"] = 2.into();
+    object
+}
+
+fn verdict(object: &Value, rules: &Rules, stale: &[String]) -> String {
+    let expectation = Expectation {
+        rules,
+        stale,
+        has_status: true,
+        must_complete: false,
+        may_be_suspended: true,
+    };
+    format!("{:?}", judge(object, &expectation))
+}
+
+#[test]
+fn every_kind_is_judged_by_its_own_rule() {
+    let table = "
+        apps/v1 Deployment | spec: {replicas: 2}, status: {observedGeneration: 1, replicas: 2, updatedReplicas: 2, availableReplicas: 2} | Progressing | generation 2
+        apps/v1 Deployment | spec: {replicas: 2}, status: {observedGeneration: 2, replicas: 3, updatedReplicas: 2, availableReplicas: 2} | Progressing | 1 old pod left
+        apps/v1 Deployment | spec: {replicas: 2}, status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, availableReplicas: 1} | Progressing | 1 of 2 available
+        apps/v1 Deployment | spec: {replicas: 2, paused: true}, status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, availableReplicas: 2} | Ready | 2 of 2
+        apps/v1 Deployment | spec: {replicas: 0}, status: {observedGeneration: 2} | Ready | zero
+        apps/v1 StatefulSet | spec: {replicas: 2, minReadySeconds: 5}, status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2} | Progressing | 0 of 2 available
+        apps/v1 StatefulSet | spec: {replicas: 1}, status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2} | Progressing | left to stop
+        apps/v1 StatefulSet | spec: {replicas: 2, updateStrategy: {type: OnDelete}}, status: {observedGeneration: 2, replicas: 1, updatedReplicas: 1} | Progressing | 1 of 2 updated
+        apps/v1 DaemonSet | status: {observedGeneration: 2, desiredNumberScheduled: 2, updatedNumberScheduled: 1, numberAvailable: 2} | Progressing | 1 of 2 updated
+        apps/v1 DaemonSet | spec: {updateStrategy: {type: OnDelete}}, status: {observedGeneration: 2, desiredNumberScheduled: 2, currentNumberScheduled: 2} | Held | 0 of 2
+        apps/v1 DaemonSet | status: {observedGeneration: 2} | Ready | no node
+        v1 ReplicationController | spec: {replicas: 2}, status: {observedGeneration: 2, replicas: 2, availableReplicas: 1} | Progressing | 1 of 2
+        batch/v1 Job | status: {active: 1} | Progressing | 1 active
+        batch/v1 Job | status: {conditions: [{type: FailureTarget, status: 'True', reason: DeadlineExceeded}]} | Failed | DeadlineExceeded
+        batch/v1 Job | metadata: {deletionTimestamp: x}, status: {conditions: [{type: Complete, status: 'True'}]} | Ready | complete
+        v1 Pod | status: {phase: Running} | Progressing | not ready
+        v1 Pod | status: {phase: Succeeded} | Ready | succeeded
+        v1 Pod | status: {phase: Failed, reason: Evicted} | Failed | Evicted
+        v1 PersistentVolumeClaim | status: {phase: Lost} | Failed | lost
+        v1 PersistentVolume | status: {phase: Available} | Ready | available
+        v1 PersistentVolume | status: {phase: Released} | Held | released
+        v1 Service | spec: {type: LoadBalancer}, status: {loadBalancer: {}} | Progressing | address
+        v1 Service | spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{hostname: lb}]}} | Ready | at lb
+        v1 Namespace | metadata: {deletionTimestamp: x}, spec: {finalizers: [kubernetes]} | Progressing | finalizer kubernetes
+        v1 ConfigMap | data: {} | Ready | nothing
+        apiextensions.k8s.io/v1 CustomResourceDefinition | status: {conditions: [{type: NamesAccepted, status: 'False', reason: KindConflict}]} | Failed | KindConflict
+        apiregistration.k8s.io/v1 APIService | status: {conditions: [{type: Available, status: 'False', reason: MissingEndpoints}]} | Progressing | MissingEndpoints
+        storage.k8s.io/v1 VolumeAttachment | status: {attached: false, attachError: {message: busy, time: noon}} | Progressing | attachError at noon: busy
+        storage.k8s.io/v1 VolumeAttachment | status: {attached: true, attachError: {message: busy}} | Ready | attached
+        storage.k8s.io/v1 VolumeAttachment | metadata: {deletionTimestamp: x}, status: {attached: true, detachError: {message: stuck, time: null}} | Progressing | detachError: stuck
+        x.test/v1 Buoy | spec: {} | Unreported | no controller
+        x.test/v1 Buoy | status: {lamps: 2} | Unreported | [[health]]
+        x.test/v1 Buoy | status: {observedGeneration: 2} | Ready | no trouble
+        x.test/v1 Buoy | status: {observedGeneration: '1', conditions: [{type: Ready, status: 'True'}]} | Progressing | generation 2
+        x.test/v1 Buoy | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]} | Progressing | generation 2
+        x.test/v1 Buoy | status: {conditions: [{type: Ready, status: 'True'}, {type: Reconciling, status: 'True'}]} | Progressing | Reconciling
+        x.test/v1 Buoy | status: {conditions: [{type: Stalled, status: 'True', message: aground}]} | Failed | aground
+        x.test/v1 Buoy | status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}, {type: Ready, status: 'False'}]} | Progressing | Ready is False
+        x.test/v1 Buoy | status: {phase: Progressing, conditions: [{type: Available, status: 'True'}]} | Progressing | phase
+        x.test/v1 Buoy | status: {phase: Running} | Ready | Running";
+    for row in table.trim().lines() {
+        let [kind, fields, expected, words] = row.trim().split(" | ").collect::<Vec<_>>()[..]
+        else {
+            panic!("{row}")
+        };
+        let verdict = verdict(&object(kind, fields), &Rules::default(), &[]);
+        assert!(verdict.starts_with(expected) && verdict.contains(words), "{row}: {verdict}");
+    }
+}
+
+#[test]
+fn a_status_from_before_the_write_proves_nothing() {
+    let current = object(
+        "x.test/v1 Buoy",
+        "spec: {size: 2}, status: {conditions: [{type: Ready, status: 'True'}]}",
+    );
+    let mut before = current.clone();
+    before["metadata"]["generation"] = 1.into();
+    let applied = version::applied(&current, Some(&before), &current);
+    assert!(verdict(&current, &Rules::default(), &applied.stale).starts_with("Unreported"));
+    assert!(verdict(&current, &Rules::default(), &[]).starts_with("Ready"));
+}
+
+#[test]
+fn only_a_change_to_what_was_applied_supersedes_it() {
+    let with = |generation: i64, replicas: i64, env: Value| json!({"metadata": {"generation": generation}, "spec": {"replicas": replicas, "containers": [{"name": "c", "image": "a", "env": env}]}});
+    let (kept, dropped) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": "2"}));
+    let ours = with(2, 2, json!([kept]));
+    let applied = version::applied(&ours, Some(&with(1, 2, json!([kept, dropped]))), &ours);
+    for (later, superseded) in [
+        (with(3, 9, json!([kept])), false),
+        (with(3, 2, json!([{"name": "INJECTED"}, kept])), false),
+        (with(3, 2, json!([{"name": "A", "value": "other"}])), true),
+        (with(3, 2, json!([kept, dropped])), true),
+    ] {
+        assert_eq!(version::overwritten(&applied, &ours, &later).is_some(), superseded, "{later}");
+    }
+}
+
+#[test]
+fn a_rule_decides_for_its_kind() {
+    let rules: Rules = serde_json::from_value(json!([{"kind": "Buoy.x.test", "ready": "status.lit - 1 >= self.spec.size", "failed": "status.lit < 0"}])).unwrap();
+    for (status, expected) in [
+        ("{lit: 3}", "Ready"),
+        ("{lit: 2}", "Progressing"),
+        ("{}", "Progressing"),
+        ("{lit: -1}", "Failed"),
+    ] {
+        let verdict = verdict(
+            &object("x.test/v1 Buoy", &format!("spec: {{size: 2}}, status: {status}")),
+            &rules,
+            &[],
+        );
+        assert!(verdict.starts_with(expected), "{status}: {verdict}");
+    }
+}
+
+#[test]
+fn the_deepest_rules_that_fit_do_not_overflow_the_stack() {
+    let rules =
+        |ready: String| serde_json::from_value::<Rules>(json!([{"kind": "Pod", "ready": ready}]));
+    let sum = rules(format!("1{} > 0", "+1".repeat(505))).unwrap();
+    assert!(verdict(&object("v1 Pod", ""), &sum, &[]).starts_with("Ready"));
+    assert!(rules(format!("{}true{}", "(".repeat(510), ")".repeat(510))).is_err());
+    assert!(rules("1".repeat(1025)).unwrap_err().to_string().contains("1024 bytes"));
+}
+
+/// The worst severity that a bare pod has after showing each container state for 15 seconds.
+fn severity_after(states: &[&str]) -> Severity {
+    let mut examiner = Examiner::new(Some(Duration::from_secs(20)));
+    let looks = states.iter().zip(0..).map(|(state, step)| {
+        let status = format!("{{name: c, {state}}}");
+        let pod = object("v1 Pod", &format!("spec: {{containers: [{{name: c, image: 'r/denied:1'}}]}}, status: {{containerStatuses: [{status}]}}"));
+        let around = Surroundings { pods: vec![Arc::new(pod.clone())], ..Surroundings::default() };
+        examiner.examine(&pod, &around, Timestamp::from_second(step * 15).unwrap())[0].severity
+    });
+    looks.collect::<Vec<_>>().pop().unwrap()
+}
+
+#[test]
+fn only_a_definite_fault_that_lasts_is_fatal() {
+    let waiting = |reason: &str, message: &str| {
+        format!("state: {{waiting: {{reason: {reason}, message: '{message}'}}}}")
+    };
+    let not_found = waiting("ErrImagePull", "r/denied:1: not found");
+    let hiccup = waiting(
+        "ErrImagePull",
+        "failed to resolve https://r/v2/denied/manifests/1: 503 Service Unavailable",
+    );
+    let back_off = waiting("ImagePullBackOff", "Back-off pulling image \"r/denied:1\"");
+    let crash = waiting("CrashLoopBackOff", "");
+    let retrying = "restartCount: 2, state: {running: {}}".to_owned();
+    let no_map = waiting("CreateContainerConfigError", "configmap \"a\" not found");
+    let lagging = waiting("CreateContainerConfigError", "failed to sync configmap cache");
+    let invalid = waiting("InvalidImageName", "");
+    for (states, expected) in [
+        (vec![&not_found, &back_off], Severity::Definite),
+        (vec![&not_found, &back_off, &back_off], Severity::Fatal),
+        (vec![&hiccup, &back_off, &back_off], Severity::Notable),
+        (vec![&not_found, &hiccup, &not_found], Severity::Definite),
+        (vec![&not_found, &not_found, &crash], Severity::Definite),
+        (vec![&crash, &retrying, &crash], Severity::Fatal),
+        (vec![&crash, &crash, &retrying], Severity::Notable),
+        (vec![&no_map, &no_map, &no_map], Severity::Fatal),
+        (vec![&lagging, &lagging, &lagging], Severity::Notable),
+        (vec![&invalid], Severity::Fatal),
+    ] {
+        let states: Vec<&str> = states.into_iter().map(String::as_str).collect();
+        assert_eq!(severity_after(&states), expected, "{states:?}");
+    }
+}

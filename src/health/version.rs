@@ -1,0 +1,124 @@
+//! Whether an object is still the version that a job applied.
+
+use serde_json::{Map, Value};
+
+use super::workloads::{container_run, exceeded_deadline};
+use crate::job::Applied;
+use crate::object::json::fingerprint;
+use crate::object::{self, Object, item_names};
+
+/// Notes what a job answers for: `current` is the object as `desired` made it, from `before`.
+pub fn applied(desired: &Value, before: Option<&Value>, current: &Value) -> Applied {
+    let before = before.filter(|before| {
+        before.uid() == current.uid() && before.generation() != current.generation()
+    });
+    let has_generations = current.generation() > 0;
+    Applied {
+        uid: current.uid().to_owned(),
+        generation: current.generation(),
+        fields: if has_generations { fields_digest(desired, current) } else { String::new() },
+        previous_spec: before.map(spec_digest).filter(|previous| *previous != spec_digest(current)),
+        had_replicas: current.int("spec.replicas") > 0,
+        stale: before.map(|before| stale_marks(before, current)).unwrap_or_default(),
+    }
+}
+
+fn stale_marks(before: &Value, current: &Value) -> Vec<String> {
+    match current.group_kind() {
+        // The controller acknowledges a new generation before it lifts the old deadline.
+        object::DEPLOYMENT => exceeded_deadline(current).map(fingerprint).into_iter().collect(),
+        object::POD => {
+            let changed = |status: &&Value| {
+                let image = |pod: &Value| {
+                    let mut containers = pod.items("spec.containers").iter();
+                    containers
+                        .find(|container| container["name"] == status["name"])
+                        .map(|container| container["image"].clone())
+                };
+                image(before) != image(current)
+            };
+            let statuses = current.items("status.containerStatuses").iter();
+            statuses.filter(changed).map(|status| fingerprint(&container_run(status))).collect()
+        }
+        (group, _) if object::is_built_in(group) => Vec::new(),
+        _ => vec![fingerprint(current.at("status"))],
+    }
+}
+
+/// Says how someone else has overwritten the applied version, if they have.
+///
+/// A later generation alone is not that: autoscalers, queues and injectors raise it too.
+pub fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
+    if current.generation() == applied.generation {
+        return None;
+    }
+    let undone = applied.previous_spec.as_ref() == Some(&spec_digest(current));
+    (undone || fields_digest(desired, current) != applied.fields).then(|| {
+        format!(
+            "overwritten by {} during the wait (this job applied generation {}, and it is now at {})",
+            last_writer(current),
+            applied.generation,
+            current.generation()
+        )
+    })
+}
+
+/// The field manager that last wrote outside the status and metadata.
+pub fn last_writer(object: &Value) -> String {
+    let writes_spec = |entry: &&Value| {
+        let mut fields = entry.at("fieldsV1").as_object().into_iter().flatten();
+        entry.text("subresource").is_empty()
+            && fields.any(|(field, _)| !matches!(field.as_str(), "f:status" | "f:metadata"))
+    };
+    // Times are in whole seconds. In a tie, the writer is not the one who was overwritten.
+    let entries = object.items("metadata.managedFields").iter().filter(writes_spec);
+    match entries
+        .max_by_key(|entry| (entry.text("time"), entry.text("manager") != crate::FIELD_MANAGER))
+    {
+        Some(entry) => format!("{:?}", entry.text("manager")),
+        None => "someone else".to_owned(),
+    }
+}
+
+fn spec_digest(object: &Value) -> String {
+    let mut spec = object["spec"].clone();
+    object::remove(&mut spec, "", "replicas");
+    fingerprint(&spec)
+}
+
+fn fields_digest(desired: &Value, current: &Value) -> String {
+    let mut fields = project(current, desired);
+    for (path, key) in [("", "metadata"), ("", "status"), ("spec", "replicas"), ("spec", "suspend")]
+    {
+        object::remove(&mut fields, path, key);
+    }
+    fingerprint(&fields)
+}
+
+/// The parts of `value` for which `shape` has a counterpart.
+fn project(value: &Value, shape: &Value) -> Value {
+    match (value, shape) {
+        (_, Value::Null) => Value::Null,
+        (_, Value::Object(shape)) => {
+            // Manifests ship a placeholder there, for an injector to fill in.
+            let fields = shape.iter().filter(|(key, _)| *key != "caBundle");
+            fields
+                .map(|(key, shape)| (key.clone(), project(&value[key], shape)))
+                .collect::<Map<_, _>>()
+                .into()
+        }
+        (Value::Array(items), Value::Array(shapes)) if shapes.iter().all(Value::is_object) => {
+            let by_name = item_names(shapes).is_some();
+            let counterpart = |(index, shape): (usize, &Value)| {
+                let item = if by_name {
+                    items.iter().find(|item| item["name"] == shape["name"])
+                } else {
+                    items.get(index)
+                };
+                item.map_or(Value::Null, |item| project(item, shape))
+            };
+            shapes.iter().enumerate().map(counterpart).collect()
+        }
+        _ => value.clone(),
+    }
+}

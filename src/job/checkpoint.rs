@@ -1,0 +1,74 @@
+//! What a job stores as it runs, so that another process can carry it on.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Diff, Event, Failure, InventoryChange, Job, Resource};
+
+/// One object of a job: its public entry and its private state.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub resource: Resource,
+    pub checkpoint: Checkpoint,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checkpoint {
+    /// A digest of what the plan would change, to tell whether an approved plan still holds.
+    pub plan: String,
+    /// The uid of the live object when the plan was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned_uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub intent: Option<Intent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Applied>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    /// Whether this job has written to the object, or may have.
+    pub written: bool,
+    /// For a delete: higher ranks go first.
+    pub rank: i64,
+    /// Whether the object is gone or someone else's, and so only comes off the record.
+    pub forget: bool,
+    /// Whether the hooks were chosen for an upgrade, which after a crash every install looks like.
+    pub upgrade: bool,
+}
+
+/// A request that is stored before it is sent, since it must not simply be repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// The old object is being deleted, so the new one is owed.
+    Replace,
+    /// Something that runs once is being created.
+    Create,
+}
+
+/// The version of an object that a job answers for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Applied {
+    pub uid: String,
+    pub generation: i64,
+    /// A digest of the values of the fields that the manifest sets.
+    pub fields: String,
+    /// A digest of the spec that the write replaced, to recognise an undo.
+    pub previous_spec: Option<String>,
+    /// Whether the object asked for any replicas.
+    pub had_replicas: bool,
+    /// Digests of the parts of the status that predate the write, and so say nothing of it.
+    pub stale: Vec<String>,
+}
+
+/// All that has happened to a job since it was last stored. It is stored whole or not at all.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub job: Job,
+    /// Drop all rows stored so far: the job has a new plan.
+    pub replanned: bool,
+    /// By position. A row brings its diff only when it is first stored.
+    pub rows: Vec<(usize, Row, Option<Diff>)>,
+    pub events: Vec<Event>,
+    pub inventory: Vec<InventoryChange>,
+}

@@ -1,0 +1,65 @@
+//! A job's log of what happened.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+use utoipa::ToSchema;
+
+use super::{Job, Resource};
+use crate::text::one_line;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum EventKind {
+    State,
+    Resource,
+    Warning,
+    Done,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub kind: EventKind,
+    pub body: EventBody,
+}
+
+/// The `data` of a server-sent event.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Event)]
+pub struct EventBody {
+    /// From 1, with no gaps.
+    pub seq: i64,
+    pub time: Timestamp,
+    #[schema(example = "Deployment shop/web: 1 of 2 replicas updated")]
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<Job>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Resource>,
+}
+
+impl Event {
+    /// The store numbers an event as it appends it.
+    fn unnumbered(kind: EventKind, message: &str, time: Timestamp) -> Self {
+        let body =
+            EventBody { seq: 0, time, message: one_line(message), job: None, resource: None };
+        Self { kind, body }
+    }
+
+    pub fn about_job(kind: EventKind, job: &Job, message: impl AsRef<str>, now: Timestamp) -> Self {
+        let mut event = Self::unnumbered(kind, message.as_ref(), now);
+        event.body.job = Some(Box::new(job.clone()));
+        event
+    }
+
+    pub fn about_resource(
+        kind: EventKind,
+        resource: &Resource,
+        message: &str,
+        now: Timestamp,
+    ) -> Self {
+        let mut event = Self::unnumbered(kind, &format!("{}: {message}", resource.object), now);
+        event.body.resource = Some(resource.clone());
+        event
+    }
+}

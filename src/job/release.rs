@@ -1,0 +1,62 @@
+//! A release's name, and its record of the objects that it applied.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::object::{Key, ObjectRef};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct ReleaseId {
+    #[schema(example = "default")]
+    pub cluster: String,
+    #[schema(example = "shop")]
+    pub namespace: String,
+    #[schema(example = "shop")]
+    pub name: String,
+}
+
+impl fmt::Display for ReleaseId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// An object on a release's record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Holding {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// Null if a write was about to be made, and its outcome was not seen.
+    pub uid: Option<String>,
+    /// The revision that added the object.
+    pub since_revision: u32,
+    /// Where the object stood in the order of applying. Deletes go the other way.
+    #[serde(skip)]
+    pub rank: i64,
+}
+
+/// What the store knows about the objects that a job touches.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// The objects of the job's own release.
+    pub own: HashMap<Key, Holding>,
+    /// The objects of other releases, among the job's kinds and namespaces.
+    pub others: HashMap<Key, ReleaseId>,
+    /// Every `group/Kind/namespace` in which other releases have objects.
+    pub occupied: HashSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum InventoryChange {
+    /// Puts an object on record: with no uid before a write, with one after it.
+    Record { object: ObjectRef, uid: Option<String>, rank: i64 },
+    /// Takes back this job's record of a write that was never made.
+    Withdraw(Key),
+    /// Takes an object off the record of this job's release.
+    Forget(Key),
+    /// Takes an object off the record of every other release, unless it is a Namespace.
+    Adopt(Key),
+}

@@ -1,0 +1,145 @@
+//! What a job says about each of its objects.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::Display;
+use utoipa::ToSchema;
+
+use crate::object::ObjectRef;
+
+/// One object of a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Resource {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// Null for an object that is not from the bundle.
+    pub source: Option<Source>,
+    /// Null if the job plans nothing for the object, or the cluster refused it.
+    pub change: Option<Change>,
+    /// False if the server could not dry-run the object when the plan was made.
+    pub validated: bool,
+    pub status: Status,
+    #[schema(example = "2 of 2 replicas updated and available")]
+    pub message: String,
+    pub diagnosis: Vec<Diagnosis>,
+}
+
+impl Resource {
+    pub fn new(object: ObjectRef, source: Option<Source>) -> Self {
+        Self {
+            object,
+            source,
+            change: None,
+            validated: false,
+            status: Status::Pending,
+            message: String::new(),
+            diagnosis: Vec::new(),
+        }
+    }
+
+    /// A pod's log can hold anything, so seeing it is a right of its own.
+    pub fn drop_logs(&mut self) {
+        self.diagnosis.iter_mut().for_each(|entry| entry.logs = None);
+    }
+}
+
+/// Where in the upload something was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Source {
+    #[schema(example = "k8s/web.yaml")]
+    pub file: String,
+    #[schema(example = 14)]
+    pub line: usize,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What the plan does to an object. `keep` is spared by a prune or delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Change {
+    Create,
+    Update,
+    Replace,
+    Delete,
+    Unchanged,
+    Keep,
+    Skip,
+}
+
+impl Change {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Create | Self::Update | Self::Replace | Self::Delete)
+    }
+}
+
+/// `held` is paused, suspended or held back on purpose. `unverified` is applied, but not waited
+/// for, or nothing reports on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    Pending,
+    Progressing,
+    Ready,
+    Held,
+    Unverified,
+    Failed,
+    Deleted,
+}
+
+impl Status {
+    /// Whether the job has no more to do about the object.
+    pub fn is_settled(self) -> bool {
+        !matches!(self, Self::Pending | Self::Progressing)
+    }
+}
+
+/// One reason why an object is not ready.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Diagnosis {
+    #[schema(example = "CrashLoopBackOff")]
+    pub reason: String,
+    #[schema(example = "pod web-6d5f-x2k: container web keeps crashing (exit code 1)")]
+    pub message: String,
+    pub pod: Option<String>,
+    /// Some of the other pods in the same trouble.
+    pub other_pods: Vec<String>,
+    pub container: Option<String>,
+    pub exit_code: Option<i64>,
+    pub events: Vec<String>,
+    /// The end of the container's log; for a crash loop, that of the run that crashed.
+    pub logs: Option<String>,
+}
+
+/// An object before and after, with secrets masked and bookkeeping left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Diff {
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    pub taken: Vec<Takeover>,
+    /// Why the object is replaced or kept.
+    pub note: Option<String>,
+}
+
+/// A field that an apply takes from another field manager.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Takeover {
+    #[schema(example = ".spec.replicas")]
+    pub path: String,
+    #[schema(example = "kubectl-edit")]
+    pub manager: String,
+}
+
+impl fmt::Display for Takeover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} from {:?}", self.path, self.manager)
+    }
+}

@@ -1,0 +1,108 @@
+//! A job's objects, counted and put into words.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Action, Change, Job, Resource, State, Status};
+
+/// How many objects have each change, and each good status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub create: usize,
+    pub update: usize,
+    pub replace: usize,
+    pub delete: usize,
+    pub unchanged: usize,
+    pub keep: usize,
+    pub skip: usize,
+    pub ready: usize,
+    pub held: usize,
+    pub unverified: usize,
+    pub total: usize,
+}
+
+impl Summary {
+    pub fn of<'a>(resources: impl IntoIterator<Item = &'a Resource>) -> Self {
+        let mut summary = Self::default();
+        for resource in resources {
+            summary.total += 1;
+            match resource.change {
+                Some(Change::Create) => summary.create += 1,
+                Some(Change::Update) => summary.update += 1,
+                Some(Change::Replace) => summary.replace += 1,
+                Some(Change::Delete) => summary.delete += 1,
+                Some(Change::Unchanged) => summary.unchanged += 1,
+                Some(Change::Keep) => summary.keep += 1,
+                Some(Change::Skip) => summary.skip += 1,
+                None => {}
+            }
+            match resource.status {
+                Status::Ready => summary.ready += 1,
+                Status::Held => summary.held += 1,
+                Status::Unverified => summary.unverified += 1,
+                _ => {}
+            }
+        }
+        summary
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.create + self.update + self.replace + self.delete > 0
+    }
+
+    /// `1 to update, 11 unchanged`.
+    pub fn planned(&self) -> String {
+        self.changes(["to create", "to update", "to replace", "to delete"])
+    }
+
+    fn changes(&self, [create, update, replace, delete]: [&str; 4]) -> String {
+        tally(&[
+            (self.create, create),
+            (self.update, update),
+            (self.replace, replace),
+            (self.delete, delete),
+            (self.unchanged, "unchanged"),
+            (self.keep, "kept"),
+            (self.skip, "skipped"),
+        ])
+    }
+}
+
+fn tally(counts: &[(usize, &str)]) -> String {
+    let parts = counts.iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<String> = parts.map(|(count, what)| format!("{count} {what}")).collect();
+    if parts.is_empty() { "no objects".to_owned() } else { parts.join(", ") }
+}
+
+/// The message of a finished job's `done` event.
+pub(super) fn last_line(job: &Job) -> String {
+    let summary = &job.summary;
+    if let Some(error) = &job.error {
+        let rollback = job.rollback.as_ref().map(|rollback| format!("; {}", rollback.message));
+        let rollback = rollback.unwrap_or_default();
+        return match job.state {
+            State::Cancelled => format!("{}{rollback}", error.message),
+            _ => format!("failed ({}): {}{rollback}", error.code, error.message),
+        };
+    }
+    let done = summary.changes(["created", "updated", "replaced", "deleted"]);
+    let seen = tally(&[
+        (summary.ready, "ready"),
+        (summary.held, "held"),
+        (summary.unverified, "unverified"),
+    ]);
+    match job.action {
+        Action::Diff if summary.has_changes() => format!("succeeded: {}", summary.planned()),
+        Action::Diff => format!("succeeded: no differences ({done})"),
+        Action::Delete => format!("succeeded: {done}"),
+        Action::Wait if summary.held + summary.unverified == 0 => {
+            format!(
+                "succeeded: the wait is over for {}",
+                crate::text::count(summary.total, "object")
+            )
+        }
+        Action::Wait => format!("succeeded, but not verified: {seen}"),
+        _ if job.verified => format!("succeeded: {done}; {seen}"),
+        _ => format!("succeeded, but not verified: {done}; {seen}"),
+    }
+}

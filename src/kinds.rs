@@ -1,0 +1,158 @@
+//! The kinds that a cluster serves, and where. Pure.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::job::{ErrorCode, Failure};
+use crate::object::{GroupKind, Object, split_api_version};
+use crate::text::nearest;
+
+/// One version of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Api {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+    pub has_status: bool,
+}
+
+impl Api {
+    /// A built-in kind that every cluster serves.
+    pub fn well_known(
+        (group, kind): GroupKind<'_>,
+        version: &str,
+        plural: &str,
+        namespaced: bool,
+    ) -> Self {
+        let api_version = join_api_version(group, version);
+        Self {
+            api_version,
+            kind: kind.to_owned(),
+            plural: plural.to_owned(),
+            namespaced,
+            has_status: true,
+        }
+    }
+
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (split_api_version(&self.api_version).0, &self.kind)
+    }
+
+    /// The versions that a CustomResourceDefinition serves.
+    pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
+        crd.items("spec.versions").iter().filter(|version| version.flag("served")).map(|version| {
+            Self {
+                api_version: join_api_version(crd.text("spec.group"), version.text("name")),
+                kind: crd.text("spec.names.kind").to_owned(),
+                plural: crd.text("spec.names.plural").to_owned(),
+                namespaced: crd.text("spec.scope") != "Cluster",
+                has_status: version.has("subresources.status")
+                    || version.has("schema.openAPIV3Schema.properties.status"),
+            }
+        })
+    }
+
+    /// The name that this kind's CustomResourceDefinition has, if it has one.
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group_kind().0)
+    }
+}
+
+pub fn join_api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
+}
+
+#[derive(Debug)]
+pub struct Served {
+    pub api: Api,
+    /// The singular and short names.
+    pub aliases: Vec<String>,
+}
+
+/// What discovery found, preferred groups and versions first.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub served: Vec<Served>,
+    /// Group versions whose own server is not answering.
+    pub unavailable: HashSet<String>,
+}
+
+impl Catalog {
+    pub fn apis(&self) -> impl Iterator<Item = &Api> {
+        self.served.iter().map(|served| &served.api)
+    }
+
+    pub fn exact(&self, api_version: &str, kind: &str) -> Option<&Api> {
+        self.apis().find(|api| api.kind == kind && api.api_version == api_version)
+    }
+
+    pub fn preferred(&self, kind: GroupKind<'_>) -> Option<&Api> {
+        self.apis().find(|api| api.group_kind() == kind)
+    }
+
+    pub fn is_unavailable(&self, group: &str) -> bool {
+        self.unavailable.iter().any(|api_version| split_api_version(api_version).0 == group)
+    }
+
+    /// Resolves a name as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
+    pub fn by_name(&self, text: &str) -> Result<&Api, Failure> {
+        let text = text.to_ascii_lowercase();
+        let (name, qualifier) = text.split_once('.').unwrap_or((&text, ""));
+        let qualifies = |api: &Api| {
+            let (group, version) = split_api_version(&api.api_version);
+            qualifier.is_empty() || qualifier == group || qualifier == format!("{version}.{group}")
+        };
+        let by_full_name =
+            self.apis().filter(|api| api.plural == name || api.kind.eq_ignore_ascii_case(name));
+        let by_alias =
+            self.served.iter().filter(|served| served.aliases.iter().any(|alias| alias == name));
+        by_full_name
+            .chain(by_alias.map(|served| &served.api))
+            .find(|api| qualifies(api))
+            .ok_or_else(|| {
+                let meant = nearest(name, self.apis().map(|api| api.plural.as_str()));
+                let hint =
+                    meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+                Failure::new(
+                    ErrorCode::UnknownKind,
+                    format!("the cluster has no resource type {text:?}{hint}"),
+                )
+            })
+    }
+
+    /// Why a kind is not served, and what to do about it.
+    pub fn explain_missing(&self, api_version: &str, kind: &str) -> Failure {
+        if self.unavailable.contains(api_version) {
+            let message = format!(
+                "the API group {api_version} is unavailable: the server behind its APIService is not answering"
+            );
+            return Failure::new(ErrorCode::ClusterUnavailable, message);
+        }
+        let group = split_api_version(api_version).0;
+        let elsewhere = self.preferred((group, kind)).or_else(|| {
+            // A kind of the same name in some operator's group is another kind.
+            let built_in = |group| crate::object::is_built_in(group);
+            self.apis()
+                .find(|api| api.kind == kind && built_in(group) && built_in(api.group_kind().0))
+        });
+        let siblings =
+            self.apis().filter(|api| api.api_version == api_version).map(|api| api.kind.as_str());
+        let hint = match (elsewhere, nearest(kind, siblings)) {
+            (Some(api), _) => format!(
+                "that version is removed or misspelt, so use apiVersion {}",
+                api.api_version
+            ),
+            (None, Some(meant)) => format!("did you mean {meant}?"),
+            (None, None) if crate::object::is_built_in(group) => {
+                "check the spelling; the kind may have been removed from Kubernetes".into()
+            }
+            (None, None) => "install its CustomResourceDefinition, or add it to the bundle".into(),
+        };
+        Failure::new(
+            ErrorCode::UnknownKind,
+            format!("the cluster does not serve {kind} in {api_version}; {hint}"),
+        )
+    }
+}

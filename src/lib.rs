@@ -1,0 +1,37 @@
+//! landfall deploys to Kubernetes over HTTP: a bundle of manifests goes in, and a durable job
+//! diffs it, applies it and waits until it runs.
+//!
+//! The interface is the HTTP API and the `landfall` program. This crate exports only [`run`].
+
+mod api;
+mod auth;
+mod cli;
+mod cluster;
+mod condition;
+mod config;
+mod engine;
+mod health;
+mod job;
+mod kinds;
+mod manifest;
+mod metrics;
+mod object;
+mod plan;
+mod server;
+mod source;
+mod store;
+#[cfg(test)]
+mod testing;
+mod text;
+mod worker;
+
+pub use cli::run;
+
+/// The name under which the API server records landfall's fields.
+const FIELD_MANAGER: &str = "landfall";
+
+fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

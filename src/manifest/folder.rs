@@ -1,0 +1,114 @@
+//! Decides what an unpacked folder is: plain manifests, a kustomization or a chart.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with::base64::Base64;
+
+use super::archive::{Files, join, under};
+use super::{Reader, Rejection};
+use crate::text::some_of;
+
+pub const KUSTOMIZATION_NAMES: [&str; 3] =
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    Kustomize,
+    Helm,
+}
+
+/// A folder that a program must render.
+#[serde_with::serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Template {
+    pub tool: Tool,
+    /// The whole archive, since an overlay reaches into its bases.
+    #[serde_as(as = "BTreeMap<_, Base64>")]
+    pub files: Files,
+    pub folder: String,
+    /// Helm values; later ones win.
+    pub values: Vec<Value>,
+}
+
+impl Template {
+    /// The files of the folder to render, with their paths inside it.
+    pub fn own_files(&self) -> impl Iterator<Item = (&str, &Vec<u8>)> {
+        under(&self.files, &self.folder)
+    }
+
+    pub fn has_folder(&self, path: &str) -> bool {
+        under(&self.files, path).next().is_some()
+    }
+}
+
+pub(super) fn is_manifest(path: &str) -> bool {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+fn tool_of(file_name: &str) -> Option<Tool> {
+    match file_name {
+        "Chart.yaml" => Some(Tool::Helm),
+        _ => KUSTOMIZATION_NAMES.contains(&file_name).then_some(Tool::Kustomize),
+    }
+}
+
+/// Reads the manifests at `path`, or returns the template that stands there.
+pub(super) fn read(
+    archive: &str,
+    files: Files,
+    path: Option<&str>,
+    reader: &mut Reader,
+) -> Result<Option<Template>, Rejection> {
+    let folder = locate(archive, &files, path.unwrap_or_default())?;
+    // A kustomization beside a chart is there to wrap it, so it decides.
+    let tools: Vec<Tool> = under(&files, &folder).filter_map(|(path, _)| tool_of(path)).collect();
+    if let Some(tool) = [Tool::Kustomize, Tool::Helm].into_iter().find(|tool| tools.contains(tool))
+    {
+        return Ok(Some(Template { tool, files, folder, values: Vec::new() }));
+    }
+    let full =
+        |path: &str| if folder.is_empty() { path.to_owned() } else { format!("{folder}/{path}") };
+    let nested = under(&files, &folder).filter_map(|(path, _)| {
+        let (parent, name) = path.rsplit_once('/')?;
+        tool_of(name).map(|_| full(parent))
+    });
+    let nested: Vec<String> = nested.collect();
+    if !nested.is_empty() {
+        let message = format!(
+            "there are charts or kustomizations further down; choose one with `path`: {}",
+            some_of(nested, 8)
+        );
+        return Err(Rejection::of_file(archive, message));
+    }
+    let mut manifests = under(&files, &folder).filter(|(path, _)| is_manifest(path));
+    manifests.try_for_each(|(path, bytes)| reader.read(&full(path), bytes)).map(|()| None)
+}
+
+/// Finds `path`, looking also inside the single folder that many archives wrap everything in.
+fn locate(archive: &str, files: &Files, path: &str) -> Result<String, Rejection> {
+    let top: BTreeSet<&str> =
+        files.keys().map(|path| path.split_once('/').map_or("", |(top, _)| top)).collect();
+    let wrapper = top.first().filter(|_| top.len() == 1).copied().unwrap_or_default();
+    let direct = join("", path).ok_or_else(|| {
+        Rejection::of_file(archive, "`path` must be a relative folder inside the archive")
+    })?;
+    if direct.is_empty() {
+        return Ok(wrapper.to_owned());
+    }
+    let exists = |folder: &String| under(files, folder).next().is_some();
+    [join(wrapper, &direct), Some(direct)].into_iter().rev().flatten().find(exists).ok_or_else(
+        || {
+            let folders: BTreeSet<&str> =
+                files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
+            let known = if folders.is_empty() { "none".to_owned() } else { some_of(folders, 8) };
+            Rejection::of_file(
+                archive,
+                format!("`path={path}` is no folder of the archive, which has: {known}"),
+            )
+        },
+    )
+}

@@ -1,0 +1,151 @@
+//! From uploaded bytes to objects with their source positions, read as kubectl reads them. Pure.
+//!
+//! No message here quotes a value from the input, which may be a Secret's.
+
+mod archive;
+mod directives;
+mod documents;
+mod encoding;
+mod folder;
+mod normalise;
+mod reader;
+mod slips;
+mod upload;
+mod yaml;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+pub use archive::{Files, join, unpack_nested};
+pub use directives::{Directives, Handling, Moment, Recreate, keep_mark};
+pub use folder::{KUSTOMIZATION_NAMES, Template, Tool};
+pub use normalise::decode_base64;
+pub use reader::Reader;
+pub use upload::{Part, Upload, gunzip};
+
+use crate::job::Source;
+use crate::object::FieldPath;
+
+/// One object as the user wants it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub object: Value,
+    pub source: Source,
+    /// Fields that a chart renders differently every time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volatile: Vec<FieldPath>,
+}
+
+/// All that was uploaded for a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bundle {
+    pub manifests: Vec<Manifest>,
+    /// A chart or kustomization that has yet to be rendered.
+    pub template: Option<Template>,
+    pub warnings: Vec<String>,
+}
+
+impl Bundle {
+    pub fn is_empty(&self) -> bool {
+        self.manifests.is_empty() && self.template.is_none()
+    }
+}
+
+/// Bounds on one upload.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub body_bytes: usize,
+    /// Once decompressed, and again once aliases are expanded.
+    pub unpacked_bytes: usize,
+    pub objects: usize,
+    pub depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { body_bytes: 32 << 20, unpacked_bytes: 128 << 20, objects: 20_000, depth: 256 }
+    }
+}
+
+/// One mistake in a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Mistake {
+    #[schema(example = "k8s/web.yaml")]
+    pub file: String,
+    /// Null if the mistake is the file as a whole.
+    #[schema(example = 14)]
+    pub line: Option<usize>,
+    #[schema(example = "the object has no `kind`")]
+    pub message: String,
+}
+
+impl std::fmt::Display for Mistake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}:{line}: {}", self.file, self.message),
+            None => write!(f, "{}: {}", self.file, self.message),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("{}", crate::text::some_of(.0, 1))]
+    Invalid(Vec<Mistake>),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl Rejection {
+    pub fn of_file(file: &str, message: impl Into<String>) -> Self {
+        Self::Invalid(vec![Mistake { file: file.to_owned(), line: None, message: message.into() }])
+    }
+}
+
+/// A message about one line of the file being read.
+#[derive(Debug, PartialEq)]
+struct Remark {
+    line: usize,
+    message: String,
+}
+
+impl Remark {
+    fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line, message: message.into() }
+    }
+}
+
+/// What is left of [`Limits::unpacked_bytes`].
+struct Budget {
+    left: usize,
+    limit: usize,
+}
+
+impl Budget {
+    fn new(limits: &Limits) -> Self {
+        Self { left: limits.unpacked_bytes, limit: limits.unpacked_bytes }
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), Rejection> {
+        self.left = self.left.checked_sub(bytes).ok_or_else(|| self.exceeded())?;
+        Ok(())
+    }
+
+    fn exceeded(&self) -> Rejection {
+        Rejection::TooLarge(format!(
+            "the bundle is over {} bytes once unpacked and with its aliases expanded; split it, \
+             or raise `limits.unpacked_bytes`",
+            self.limit
+        ))
+    }
+}
+
+/// The first document of a YAML or JSON file that is not a manifest.
+pub fn plain_value(bytes: &[u8]) -> Result<Value, Rejection> {
+    let values = Reader::new(Limits::default()).values("", bytes)?;
+    Ok(values.into_iter().next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests;

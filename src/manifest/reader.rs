@@ -1,0 +1,206 @@
+//! Collects the objects of several files, with every mistake in them.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::documents::{self, Context, Document, Unreadable};
+use super::{Budget, Bundle, Directives, Limits, Manifest, Mistake, Rejection, Remark};
+use super::{encoding, normalise, slips};
+use crate::job::Source;
+use crate::object::{Key, Object, ObjectRef};
+
+const MOST_MISTAKES: usize = 50;
+const MOST_WARNINGS: usize = 50;
+
+pub struct Reader {
+    limits: Limits,
+    budget: Budget,
+    bundle: Bundle,
+    mistakes: Vec<Mistake>,
+}
+
+impl Reader {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            budget: Budget::new(&limits),
+            bundle: Bundle::default(),
+            mistakes: Vec::new(),
+        }
+    }
+
+    /// Adds a file's objects. Its mistakes are reported by [`Self::finish`].
+    pub fn read(&mut self, file: &str, bytes: &[u8]) -> Result<(), Rejection> {
+        let (objects, mistakes) = (self.bundle.manifests.len(), self.mistakes.len());
+        self.each_document(file, bytes, |reader, document| reader.add(file, document))?;
+        if self.bundle.manifests.len() == objects
+            && let Some(slip) = str::from_utf8(bytes).ok().and_then(slips::of_file)
+        {
+            self.mistakes.truncate(mistakes);
+            self.mistake(file, Remark::new(1, slip))?;
+        }
+        Ok(())
+    }
+
+    /// The documents of a file that holds no manifests, such as a chart's values.
+    pub fn values(&mut self, file: &str, bytes: &[u8]) -> Result<Vec<Value>, Rejection> {
+        let mut values = Vec::new();
+        self.each_document(file, bytes, |_, document| {
+            values.push(document.value);
+            Ok(())
+        })?;
+        self.refuse_mistakes().map(|()| values)
+    }
+
+    /// The bundle, unless anything in it is wrong. `namespace` is that of objects naming none.
+    pub fn finish(mut self, namespace: &str) -> Result<Bundle, Rejection> {
+        for (source, message) in duplicates(&self.bundle.manifests, namespace) {
+            self.mistake(&source.file, Remark::new(source.line, message))?;
+        }
+        self.refuse_mistakes().map(|()| self.bundle)
+    }
+
+    fn refuse_mistakes(&mut self) -> Result<(), Rejection> {
+        if self.mistakes.is_empty() {
+            Ok(())
+        } else {
+            Err(Rejection::Invalid(std::mem::take(&mut self.mistakes)))
+        }
+    }
+
+    fn mistake(&mut self, file: &str, Remark { line, message }: Remark) -> Result<(), Rejection> {
+        self.mistakes.push(Mistake { file: file.to_owned(), line: Some(line), message });
+        if self.mistakes.len() < MOST_MISTAKES { Ok(()) } else { self.refuse_mistakes() }
+    }
+
+    fn warn(&mut self, file: &str, Remark { line, message }: Remark) {
+        if self.bundle.warnings.len() < MOST_WARNINGS {
+            self.bundle.warnings.push(format!("{file}:{line}: {message}"));
+        }
+    }
+
+    fn each_document(
+        &mut self,
+        file: &str,
+        bytes: &[u8],
+        mut accept: impl FnMut(&mut Self, Document) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let text = match encoding::decode(bytes) {
+            Ok(text) => text,
+            Err(remark) => return self.mistake(file, remark),
+        };
+        let chunks = match documents::split(&text) {
+            Ok(chunks) => chunks,
+            Err(remark) => return self.mistake(file, remark),
+        };
+        for chunk in chunks {
+            let mut context = Context {
+                budget: &mut self.budget,
+                max_depth: self.limits.depth,
+                warnings: Vec::new(),
+            };
+            let outcome = documents::parse(&chunk, &mut context);
+            context.warnings.into_iter().for_each(|warning| self.warn(file, warning));
+            match outcome {
+                Ok(documents) => {
+                    let mut documents =
+                        documents.into_iter().filter(|document| !document.value.is_null());
+                    documents.try_for_each(|document| accept(self, document))?;
+                }
+                Err(Unreadable::OverBudget) => return Err(self.budget.exceeded()),
+                Err(Unreadable::Syntax(mut remark)) => {
+                    // The parser often notices a line late.
+                    let index = remark.line.saturating_sub(chunk.line);
+                    let near = chunk.text.lines().take(index + 1).skip(index.saturating_sub(1));
+                    if let Some(slip) = near.filter_map(slips::of_line).last() {
+                        remark.message = format!("{} ({slip})", remark.message);
+                    }
+                    self.mistake(file, remark)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, file: &str, document: Document) -> Result<(), Rejection> {
+        let Document { value, line, item_lines } = document;
+        match into_items(value) {
+            Ok(items) => items.into_iter().enumerate().try_for_each(|(index, value)| {
+                let line = item_lines.get(index).copied().unwrap_or(line);
+                self.add(file, Document { value, line, item_lines: Vec::new() })
+            }),
+            Err(object) => self.add_object(file, line, object),
+        }
+    }
+
+    fn add_object(&mut self, file: &str, line: usize, mut object: Value) -> Result<(), Rejection> {
+        let checked = normalise::manifest(&mut object).and_then(|mut warnings| {
+            warnings.extend(Directives::of(&object)?.warnings);
+            Ok(warnings)
+        });
+        match checked {
+            Ok(warnings) => {
+                warnings.into_iter().for_each(|warning| self.warn(file, Remark::new(line, warning)))
+            }
+            Err(message) => return self.mistake(file, Remark::new(line, message)),
+        }
+        if self.bundle.manifests.len() >= self.limits.objects {
+            return Err(Rejection::TooLarge(format!(
+                "the bundle has more than {} objects; split it, or raise `limits.objects`",
+                self.limits.objects
+            )));
+        }
+        let source = Source { file: file.to_owned(), line };
+        self.bundle.manifests.push(Manifest { object, source, volatile: Vec::new() });
+        Ok(())
+    }
+}
+
+/// The items of an array or a `List` kind; anything else is handed back.
+fn into_items(value: Value) -> Result<Vec<Value>, Value> {
+    let mut list = match value {
+        Value::Array(items) => return Ok(items),
+        other => other,
+    };
+    // A custom kind may end in "List" too, but then it has a name.
+    let is_list = list.has("items") && list["items"].is_array()
+        || !list.has("items") && list.name().is_empty();
+    let Some(kind) = list.text("kind").strip_suffix("List").filter(|_| is_list).map(str::to_owned)
+    else {
+        return Err(list);
+    };
+    let Some(Value::Array(mut items)) = list.get_mut("items").map(Value::take) else {
+        return Ok(Vec::new());
+    };
+    // The API server's own lists leave the kind out of their items.
+    for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+        item.entry("kind").or_insert_with(|| kind.as_str().into());
+        item.entry("apiVersion").or_insert_with(|| list["apiVersion"].clone());
+    }
+    Ok(items)
+}
+
+/// Objects given twice. Hooks are left to the plan, which knows which of them run.
+fn duplicates(manifests: &[Manifest], default_namespace: &str) -> Vec<(Source, String)> {
+    let is_hook =
+        |object: &Value| Directives::of(object).is_ok_and(|directives| directives.hook.is_some());
+    let mut first_seen = HashMap::new();
+    let mut found = Vec::new();
+    for Manifest { object, source, .. } in manifests {
+        if object.name().is_empty() || is_hook(object) {
+            continue;
+        }
+        let reference = ObjectRef::of(object);
+        let namespace = reference.namespace.as_deref().unwrap_or(default_namespace);
+        if let Some(first) =
+            first_seen.insert(Key::new(object.group_kind(), namespace, object.name()), source)
+        {
+            found.push((
+                source.clone(),
+                format!("{reference} is given twice, at {first} and {source}; remove one"),
+            ));
+        }
+    }
+    found
+}

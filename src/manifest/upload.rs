@@ -1,0 +1,165 @@
+//! Tells what a request's body is from its bytes, because curl labels everything as a form.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::{Budget, Bundle, Limits, Reader, Rejection, Template, Tool, archive, encoding, folder};
+
+/// One file of an upload.
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub name: String,
+    pub bytes: Bytes,
+}
+
+/// A request's body, taken apart but not yet parsed.
+#[derive(Debug, Default)]
+pub struct Upload {
+    pub parts: Vec<Part>,
+    /// Helm values.
+    pub values: Vec<Part>,
+    /// The options that the JSON form gives.
+    pub members: Map<String, Value>,
+}
+
+/// Undoes a gzip encoding, if there is one.
+pub fn gunzip(name: &str, bytes: Bytes, limits: &Limits) -> Result<Bytes, Rejection> {
+    inflated(name, bytes, &mut Budget::new(limits))
+}
+
+fn inflated(name: &str, bytes: Bytes, budget: &mut Budget) -> Result<Bytes, Rejection> {
+    if archive::is_gzip(&bytes) {
+        archive::inflate(name, &bytes, budget).map(Bytes::from)
+    } else {
+        Ok(bytes)
+    }
+}
+
+impl Upload {
+    /// A body that is not multipart: one file, or the JSON form.
+    pub fn of_body(bytes: Bytes) -> Self {
+        Self::json_form(&bytes).unwrap_or_else(|| {
+            let parts = if bytes.is_empty() {
+                Vec::new()
+            } else {
+                vec![Part { name: "body".to_owned(), bytes }]
+            };
+            Self { parts, ..Self::default() }
+        })
+    }
+
+    fn json_form(bytes: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Marks {
+            #[serde(rename = "apiVersion")]
+            api_version: Option<IgnoredAny>,
+            kind: Option<IgnoredAny>,
+        }
+
+        let text =
+            encoding::decode(bytes).ok().filter(|text| text.trim_start().starts_with('{'))?;
+        let marks: Marks = serde_json::from_str(&text).ok()?;
+        if marks.api_version.is_some() || marks.kind.is_some() {
+            return None;
+        }
+        let members: std::collections::BTreeMap<String, &RawValue> =
+            serde_json::from_str(&text).ok()?;
+        let mut upload = Self::default();
+        for (name, raw) in members {
+            let raw = raw.get();
+            let files = match name.as_str() {
+                "manifests" => &mut upload.parts,
+                "values" => &mut upload.values,
+                _ => {
+                    // No option is long, and what is not a scalar or a list of them is refused.
+                    let value =
+                        (raw.len() < 1 << 20).then(|| serde_json::from_str(raw).ok()).flatten();
+                    upload.members.insert(name, value.unwrap_or_else(|| Map::new().into()));
+                    continue;
+                }
+            };
+            if raw != "null" {
+                let text = serde_json::from_str::<String>(raw).unwrap_or_else(|_| raw.to_owned());
+                files.push(Part { name, bytes: text.into() });
+            }
+        }
+        Some(upload)
+    }
+
+    pub fn has_files(&self) -> bool {
+        !self.parts.is_empty() || !self.values.is_empty()
+    }
+
+    /// Parses every part. `namespace` is that of objects naming none.
+    pub fn into_bundle(
+        self,
+        path: Option<&str>,
+        namespace: &str,
+        limits: Limits,
+    ) -> Result<Bundle, Rejection> {
+        let mut reader = Reader::new(limits);
+        let values = read_values(&self.values, &mut reader)?;
+        // Compressed bytes and what an archive holds each get the whole budget.
+        let (mut inflating, mut unpacking) = (Budget::new(&limits), Budget::new(&limits));
+        let (mut template, mut saw_archive) = (None::<Template>, false);
+        let first = self.parts.first().map_or("body", |part| &part.name).to_owned();
+        for Part { name, bytes } in self.parts {
+            if bytes.is_empty() {
+                return Err(Rejection::of_file(&name, "the file is empty"));
+            }
+            let bytes = inflated(&name, bytes, &mut inflating)?;
+            if !archive::is_archive(&bytes) {
+                reader.read(&name, &bytes)?;
+                continue;
+            }
+            saw_archive = true;
+            let files = archive::unpack(&name, &bytes, &mut unpacking)?;
+            if let Some(found) = folder::read(&name, files, path, &mut reader)?
+                && template.replace(found).is_some()
+            {
+                return Err(Rejection::of_file(
+                    &name,
+                    "a job can render one chart or kustomization, and this is the second",
+                ));
+            }
+        }
+        if path.is_some() && !saw_archive {
+            return Err(Rejection::of_file(
+                &first,
+                "`path` names a folder in a tar or zip archive, and none was sent",
+            ));
+        }
+        match &mut template {
+            Some(chart) if chart.tool == Tool::Helm => chart.values = values,
+            _ if self.values.is_empty() => {}
+            _ => {
+                return Err(Rejection::of_file(
+                    "values",
+                    "values are for a Helm chart, and none was sent",
+                ));
+            }
+        }
+        let bundle = Bundle { template, ..reader.finish(namespace)? };
+        if bundle.is_empty() {
+            return Err(Rejection::of_file(
+                &first,
+                "there are no objects in it; to remove a whole release, use action=delete with all=true",
+            ));
+        }
+        Ok(bundle)
+    }
+}
+
+fn read_values(parts: &[Part], reader: &mut Reader) -> Result<Vec<Value>, Rejection> {
+    let mut values = Vec::new();
+    for part in parts {
+        values.extend(reader.values(&part.name, &part.bytes)?);
+        if !values.iter().all(Value::is_object) {
+            return Err(Rejection::of_file(&part.name, "Helm values must be a map"));
+        }
+    }
+    Ok(values)
+}

@@ -1,0 +1,111 @@
+//! A YAML document whose aliases are still shared.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use serde_json::{Map, Value};
+
+use super::scalar::Scalar;
+use crate::manifest::Remark;
+use crate::manifest::documents::VALUE_COST;
+
+pub(super) struct Node {
+    pub content: Content,
+    /// What the node is charged once expanded.
+    pub cost: usize,
+    /// How many collections deep it goes.
+    pub height: usize,
+    /// Keeps a node from warning once for every alias of it.
+    expanded: Cell<bool>,
+}
+
+pub(super) enum Content {
+    Scalar(Scalar),
+    List(Vec<Rc<Node>>),
+    Map(Vec<Entry>),
+}
+
+pub(super) enum Entry {
+    Pair(String, Rc<Node>),
+    Merge { maps: Vec<Rc<Node>>, line: usize },
+}
+
+impl Content {
+    /// The cost without that of keys and children.
+    pub fn own_cost(&self) -> usize {
+        match self {
+            Self::Scalar(Scalar::Text(text)) => VALUE_COST + text.len(),
+            _ => VALUE_COST,
+        }
+    }
+}
+
+impl Node {
+    pub fn new(content: Content) -> Self {
+        let (mut cost, mut below) = (content.own_cost(), 0);
+        let mut add = |key_cost: usize, child: &Self| {
+            cost = cost.saturating_add(key_cost).saturating_add(child.cost);
+            below = below.max(child.height);
+        };
+        match &content {
+            Content::Scalar(_) => {}
+            Content::List(items) => items.iter().for_each(|item| add(0, item)),
+            Content::Map(entries) => entries.iter().for_each(|entry| match entry {
+                Entry::Pair(key, value) => add(VALUE_COST + key.len(), value),
+                Entry::Merge { maps, .. } => maps.iter().for_each(|map| add(0, map)),
+            }),
+        }
+        let height = if matches!(content, Content::Scalar(_)) { 0 } else { below + 1 };
+        Self { content, cost, height, expanded: Cell::new(false) }
+    }
+
+    /// The maps that `<<` merges when given this node.
+    pub fn merge_sources(self: Rc<Self>) -> Option<Vec<Rc<Self>>> {
+        let maps = match &self.content {
+            Content::List(items) => items.clone(),
+            _ => vec![Rc::clone(&self)],
+        };
+        maps.iter().all(|map| matches!(map.content, Content::Map(_))).then_some(maps)
+    }
+
+    pub fn expand(&self, warnings: &mut Vec<Remark>) -> Value {
+        let first_time = !self.expanded.replace(true);
+        let entries = match &self.content {
+            Content::Scalar(scalar) => return scalar.value(),
+            Content::List(items) => {
+                return items.iter().map(|item| item.expand(warnings)).collect();
+            }
+            Content::Map(entries) => entries,
+        };
+        let (mut map, mut written) = (Map::new(), HashSet::new());
+        let merges = entries.iter().any(|entry| matches!(entry, Entry::Merge { .. }));
+        for entry in entries {
+            match entry {
+                Entry::Pair(key, value) => {
+                    if merges {
+                        written.insert(key);
+                    }
+                    map.insert(key.clone(), value.expand(warnings));
+                }
+                // Backwards, so that the first map wins. Unlike in the YAML specification, a merge
+                // overwrites the keys before it.
+                Entry::Merge { maps, line } => {
+                    for source in maps.iter().rev() {
+                        let Value::Object(source) = source.expand(warnings) else { continue };
+                        if first_time
+                            && let Some(key) = source.keys().find(|key| written.contains(key))
+                        {
+                            let message = format!(
+                                "`<<` overwrites the key `{key}` written before it, as in kubectl; put `<<` first"
+                            );
+                            warnings.push(Remark::new(*line, message));
+                        }
+                        map.extend(source);
+                    }
+                }
+            }
+        }
+        Value::Object(map)
+    }
+}

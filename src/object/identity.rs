@@ -1,0 +1,147 @@
+//! What names an object, and the kinds that landfall knows by name.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::Object;
+
+pub type GroupKind<'a> = (&'a str, &'a str);
+
+pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
+pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
+pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
+pub const JOB: GroupKind = ("batch", "Job");
+pub const NAMESPACE: GroupKind = ("", "Namespace");
+pub const POD: GroupKind = ("", "Pod");
+pub const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
+pub const REPLICATION_CONTROLLER: GroupKind = ("", "ReplicationController");
+pub const SECRET: GroupKind = ("", "Secret");
+pub const SERVICE: GroupKind = ("", "Service");
+pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
+pub const VOLUME: GroupKind = ("", "PersistentVolume");
+pub const VOLUME_ATTACHMENT: GroupKind = ("storage.k8s.io", "VolumeAttachment");
+
+/// Whether objects of this kind are, or directly run, pods.
+pub fn is_workload(kind: GroupKind<'_>) -> bool {
+    matches!(
+        kind,
+        DEPLOYMENT | STATEFUL_SET | DAEMON_SET | REPLICA_SET | REPLICATION_CONTROLLER | JOB | POD
+    )
+}
+
+/// Whether creating an object of this kind again would do its work again.
+pub fn runs_once(kind: GroupKind<'_>) -> bool {
+    matches!(kind, JOB | POD)
+}
+
+/// Whether Kubernetes itself serves this group. A `.k8s.io` suffix does not say so: the Gateway
+/// and snapshot APIs are custom resources.
+pub fn is_built_in(group: &str) -> bool {
+    const GROUPS: [&str; 16] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "authentication",
+        "authorization",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| GROUPS.contains(&name))
+}
+
+/// Splits `apps/v1` into group and version. The core group is empty.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
+/// A Kubernetes object, by name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ObjectRef {
+    #[schema(example = "apps/v1")]
+    pub api_version: String,
+    #[schema(example = "Deployment")]
+    pub kind: String,
+    /// Null for a cluster-scoped object.
+    #[schema(example = "shop")]
+    pub namespace: Option<String>,
+    #[schema(example = "web")]
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn of(object: &Value) -> Self {
+        let namespace = object.text("metadata.namespace");
+        Self {
+            api_version: object.text("apiVersion").to_owned(),
+            kind: object.text("kind").to_owned(),
+            namespace: (!namespace.is_empty()).then(|| namespace.to_owned()),
+            name: object.name().to_owned(),
+        }
+    }
+
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (split_api_version(&self.api_version).0, &self.kind)
+    }
+
+    pub fn key(&self) -> Key {
+        let namespace = self.namespace.as_deref().unwrap_or_default();
+        Key::new(self.group_kind(), namespace, &self.name)
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// An object's identity within a cluster. The API version is no part of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    /// `group/Kind/namespace`, none of which can hold a slash.
+    pub collection: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new((group, kind): GroupKind<'_>, namespace: &str, name: &str) -> Self {
+        Self { collection: format!("{group}/{kind}/{namespace}"), name: name.to_owned() }
+    }
+
+    /// The name that stands for every object of a collection.
+    pub const ANY: &str = "";
+
+    pub fn kind(&self) -> &str {
+        self.collection.split('/').nth(1).unwrap_or_default()
+    }
+
+    /// Empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.collection.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.collection == "/Namespace/"
+    }
+}
+
+/// Whether a name can stand as one segment of an API path.
+pub fn is_addressable(name: &str) -> bool {
+    !matches!(name, "" | "." | "..") && !name.contains(|c: char| c.is_control() || "/%".contains(c))
+}

@@ -1,0 +1,79 @@
+//! JSON for objects that nest deeper than serde_json allows by default, and for the API server.
+
+use std::fmt::Write;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The deepest manifest that can be allowed.
+pub const MAX_MANIFEST_DEPTH: usize = 400;
+
+/// Leaves room for what wraps a manifest: lists, watch events and `managedFields`.
+const MAX_DEPTH: usize = MAX_MANIFEST_DEPTH + 32;
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(bytes).or_else(|error| {
+        if depth(bytes) > MAX_DEPTH {
+            return Err(error);
+        }
+        let mut deserializer = serde_json::Deserializer::from_slice(bytes);
+        deserializer.disable_recursion_limit();
+        let value = T::deserialize(&mut deserializer)?;
+        deserializer.end().map(|()| value)
+    })
+}
+
+/// How deep the brackets of a JSON text nest.
+pub fn depth(bytes: &[u8]) -> usize {
+    let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
+    let mut bytes = bytes.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{' | b'[', false) => {
+                depth += 1;
+                deepest = deepest.max(depth);
+            }
+            (b'}' | b']', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// The JSON text of one of landfall's own types, all of which have string keys.
+pub fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a type with string keys serialises")
+}
+
+/// A digest that is equal for equal values.
+pub fn fingerprint(value: &impl Serialize) -> String {
+    hex::encode(&digest(&SHA256, text(value).as_bytes()).as_ref()[..16])
+}
+
+/// JSON that means the same when read as YAML, which is how the API server reads an apply.
+///
+/// YAML refuses or folds some raw characters. Emoji stay raw: it refuses escaped surrogates.
+pub fn yaml_safe(value: &Value) -> String {
+    let misread = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let json = text(value);
+    if !json.contains(misread) {
+        return json;
+    }
+    json.chars().fold(String::new(), |mut safe, c| {
+        if misread(c) {
+            _ = write!(safe, "\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+        safe
+    })
+}

@@ -1,0 +1,18 @@
+//! The rules of a plan: what differs, what may be shown, in which order to write, what the
+//! server's refusals mean, and what may be deleted. Pure.
+
+pub mod diff;
+mod fields;
+pub mod handover;
+pub mod order;
+pub mod preview;
+mod provisions;
+mod redact;
+mod refusal;
+pub mod removal;
+pub mod render;
+
+pub use fields::takeovers;
+pub use provisions::Provisions;
+pub use redact::Redactor;
+pub use refusal::{Ailment, Refusal};

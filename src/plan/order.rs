@@ -1,0 +1,285 @@
+//! The order in which objects are applied.
+//!
+//! From the outside in: the hook moment, the wave, the depth of `depends-on`, and the stage of the
+//! kind. A wave starts once the one before it is ready; a stage once the one before is written.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::job::{ErrorCode, Failure};
+use crate::manifest::{Directives, Moment};
+use crate::object::{self, GroupKind, Key, ObjectRef};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Namespaces and CRDs.
+    Foundations,
+    /// Accounts, roles, classes and configuration.
+    Settings,
+    /// Bindings need their roles, and pods get variables for the Services that precede them.
+    Wiring,
+    Workloads,
+    /// Late, since they intercept requests before their own backend runs.
+    Interceptors,
+    Custom,
+}
+
+impl Stage {
+    pub fn of((group, kind): GroupKind<'_>) -> Self {
+        match (group, kind) {
+            object::NAMESPACE | object::CRD => Self::Foundations,
+            _ if !object::is_built_in(group) => Self::Custom,
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Interceptors,
+            (
+                _,
+                "ServiceAccount" | "Role" | "ClusterRole" | "ConfigMap" | "ResourceQuota"
+                | "LimitRange" | "NetworkPolicy" | "PersistentVolume" | "CSIDriver",
+            ) => Self::Settings,
+            _ if kind.ends_with("Class") => Self::Settings,
+            // A token Secret is deleted again if its ServiceAccount is not there yet.
+            (
+                _,
+                "RoleBinding"
+                | "ClusterRoleBinding"
+                | "Secret"
+                | "Service"
+                | "PersistentVolumeClaim",
+            ) => Self::Wiring,
+            _ => Self::Workloads,
+        }
+    }
+}
+
+pub struct Item<'a> {
+    /// Its position in the job.
+    pub index: usize,
+    pub object: &'a ObjectRef,
+    pub directives: &'a Directives,
+    pub moment: Moment,
+    /// The name that its kind's CRD would have.
+    pub crd_name: String,
+}
+
+/// Objects that are written side by side.
+#[derive(Debug, Default, PartialEq)]
+pub struct Batch {
+    pub members: Vec<usize>,
+    /// What must be ready first.
+    pub gate: Vec<usize>,
+    /// Whether these run only after a failure.
+    pub on_failure: bool,
+    /// Its place in the order, comparable between bundles.
+    pub rank: i64,
+}
+
+fn rank((moment, wave, _): Wave<'_>, depth: usize, stage: Stage) -> i64 {
+    let depth = i64::try_from(depth).unwrap_or_default().min(0xf_ffff);
+    (moment as i64) << 56
+        | (i64::from(wave) - i64::from(i32::MIN)) << 24
+        | depth << 4
+        | stage as i64
+}
+
+/// The rank of an object that has no annotations.
+pub fn plain_rank(kind: GroupKind<'_>) -> i64 {
+    rank((Moment::During, 0, None), 0, Stage::of(kind))
+}
+
+/// The moment, the wave, and the turn of a hook that runs alone.
+type Wave<'a> = (Moment, i32, Option<&'a str>);
+
+/// `inert` are objects of the bundle that are not applied, so that depending on them is no error.
+pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure> {
+    let mut by_key: HashMap<Key, usize> = HashMap::new();
+    for (at, item) in items.iter().enumerate() {
+        by_key.entry(item.object.key()).or_insert(at);
+    }
+    let find = |kind, name: &str| by_key.get(&Key::new(kind, "", name)).copied();
+    let namespace_of = |item: &Item<'_>| find(object::NAMESPACE, item.object.namespace.as_ref()?);
+    let crd_of = |item: &Item<'_>| find(object::CRD, &item.crd_name);
+
+    // A Namespace or CRD is pulled forward to its first user.
+    let mut waves: Vec<Wave<'_>> = items.iter().map(wave).collect();
+    for (at, item) in items.iter().enumerate() {
+        for foundation in [namespace_of(item), crd_of(item)].into_iter().flatten() {
+            waves[foundation] = waves[foundation].min(waves[at]);
+        }
+    }
+
+    let mut dependencies = Vec::new();
+    for (at, item) in items.iter().enumerate() {
+        let wrong =
+            |problem: String| Failure::new(ErrorCode::InvalidManifest, problem).about(item.object);
+        let named = item
+            .directives
+            .depends_on
+            .iter()
+            .filter(|key| by_key.contains_key(key) || !inert.contains(key));
+        let resolve = |key: &Key| match by_key.get(key) {
+            Some(&other) if waves[other] <= waves[at] => Ok(other),
+            Some(&other) => Err(wrong(format!(
+                "it depends on {}, which is in a later wave",
+                items[other].object
+            ))),
+            None => Err(wrong(format!(
+                "it depends on {}/{}, which is not in the bundle",
+                key.collection.trim_end_matches('/'),
+                key.name
+            ))),
+        };
+        dependencies.push(named.map(resolve).collect::<Result<Vec<usize>, _>>()?);
+    }
+    let edges = items.iter().enumerate().flat_map(|(at, item)| {
+        let explicit = dependencies[at].iter().map(move |&on| (on, at, 1));
+        explicit.chain(
+            [namespace_of(item), crd_of(item)].into_iter().flatten().map(move |on| (on, at, 0)),
+        )
+    });
+    let depths =
+        depths(items.len(), edges.filter(|&(on, at, _)| waves[on] == waves[at])).map_err(|at| {
+            Failure::new(ErrorCode::InvalidManifest, "its depends-on annotations lead into a cycle")
+                .about(items[at].object)
+        })?;
+
+    let mut grouped: BTreeMap<Wave<'_>, BTreeMap<(usize, Stage), Batch>> = BTreeMap::new();
+    for (at, item) in items.iter().enumerate() {
+        let stage = Stage::of(item.object.group_kind());
+        let batch = grouped.entry(waves[at]).or_default().entry((depths[at], stage)).or_default();
+        batch.members.push(at);
+        batch.rank = rank(waves[at], depths[at], stage);
+        batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
+        batch.on_failure = waves[at].0 == Moment::OnFailure;
+    }
+    let (mut batches, mut previous_wave) = (Vec::new(), Vec::new());
+    for wave in grouped.into_values() {
+        let members = wave.values().flat_map(|batch| batch.members.clone()).collect();
+        let mut earlier = std::mem::replace(&mut previous_wave, members);
+        for mut batch in wave.into_values() {
+            batch.gate.append(&mut earlier);
+            batch.gate.sort_unstable();
+            batch.gate.dedup();
+            // A claim may bind only once a pod uses it. After a failure, little else will be ready.
+            batch.gate.retain(|&at| {
+                items[at].object.group_kind() != object::CLAIM
+                    && batch.on_failure == (waves[at].0 == Moment::OnFailure)
+            });
+            batch.members.iter_mut().chain(&mut batch.gate).for_each(|at| *at = items[*at].index);
+            batches.push(batch);
+        }
+    }
+    Ok(batches)
+}
+
+fn wave<'a>(item: &Item<'a>) -> Wave<'a> {
+    let runs = object::runs_once(item.object.group_kind());
+    let alone = runs && item.directives.hook.as_ref().is_some_and(|hook| hook.alone);
+    (item.moment, item.directives.wave, alone.then_some(item.object.name.as_str()))
+}
+
+/// The longest path to each node, by edges of (from, to, length); or a node behind a cycle.
+fn depths(
+    nodes: usize,
+    edges: impl Iterator<Item = (usize, usize, usize)>,
+) -> Result<Vec<usize>, usize> {
+    let (mut outgoing, mut waiting) = (vec![Vec::new(); nodes], vec![0_usize; nodes]);
+    for (from, to, length) in edges {
+        outgoing[from].push((to, length));
+        waiting[to] += 1;
+    }
+    let mut depths = vec![0; nodes];
+    let mut free: Vec<usize> = (0..nodes).filter(|&node| waiting[node] == 0).collect();
+    while let Some(from) = free.pop() {
+        for &(to, length) in &outgoing[from] {
+            depths[to] = depths[to].max(depths[from] + length);
+            waiting[to] -= 1;
+            if waiting[to] == 0 {
+                free.push(to);
+            }
+        }
+    }
+    waiting.iter().position(|&count| count > 0).map_or(Ok(depths), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each object is `apiVersion kind namespace/name annotation=value`; gates are shown in brackets.
+    fn schedule(objects: &[&str]) -> Result<String, String> {
+        let parse = |text: &&str| {
+            let words: Vec<&str> = text.split(' ').collect();
+            let (namespace, name) = words[2].split_once('/').unwrap();
+            let annotations: serde_json::Value =
+                words[3..].iter().map(|pair| pair.split_once('=').unwrap()).collect();
+            let object = json!({"apiVersion": words[0], "kind": words[1], "metadata": {"name": name, "namespace": namespace, "annotations": annotations}});
+            (ObjectRef::of(&object), Directives::of(&object).unwrap())
+        };
+        let parsed: Vec<_> = objects.iter().map(parse).collect();
+        let items = parsed.iter().enumerate().map(|(index, (object, directives))| Item {
+            index,
+            object,
+            directives,
+            moment: directives.hook.as_ref().map_or(Moment::During, |hook| hook.on_install[0]),
+            crd_name: format!("{}s.{}", object.kind.to_lowercase(), object.group_kind().0),
+        });
+        let names = |indices: &[usize]| {
+            indices.iter().map(|&at| parsed[at].0.name.as_str()).collect::<Vec<_>>().join(",")
+        };
+        let batches =
+            batches(&items.collect::<Vec<_>>(), &[]).map_err(|failure| failure.message)?;
+        Ok(batches
+            .iter()
+            .map(|batch| {
+                format!("[{}]{}", names(&batch.gate), names(&batch.members)).replace("[]", "")
+            })
+            .collect::<Vec<_>>()
+            .join(" "))
+    }
+
+    #[test]
+    fn kinds_go_in_stages_and_custom_resources_wait_for_their_definition() {
+        let objects = [
+            "x.test/v1 Buoy n/cr",
+            "admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration /hook",
+            "apps/v1 Deployment n/web",
+            "v1 Service n/svc",
+            "v1 ConfigMap n/map",
+            "apiextensions.k8s.io/v1 CustomResourceDefinition /buoys.x.test",
+            "v1 Namespace /n",
+        ];
+        assert_eq!(schedule(&objects).unwrap(), "buoys.x.test,n map svc web hook [buoys.x.test]cr");
+    }
+
+    #[test]
+    fn waves_and_hooks_wait_for_what_precedes_them_but_never_for_a_claim() {
+        let objects = [
+            "v1 Namespace /n",
+            "batch/v1 Job n/b helm.sh/hook=pre-install",
+            "batch/v1 Job n/a helm.sh/hook=pre-install",
+            "v1 PersistentVolumeClaim n/claim argocd.argoproj.io/sync-wave=-1",
+            "apps/v1 Deployment n/web",
+            "batch/v1 Job n/smoke argocd.argoproj.io/hook=PostSync",
+            "batch/v1 Job n/alarm argocd.argoproj.io/hook=SyncFail",
+        ];
+        assert_eq!(schedule(&objects).unwrap(), "n a [n,a]b [b]claim web [web]smoke alarm");
+    }
+
+    #[test]
+    fn dependencies_override_stages_and_must_be_satisfiable() {
+        let needs = |name: &str, other: &str| {
+            format!("v1 ConfigMap n/{name} config.kubernetes.io/depends-on={other}")
+        };
+        let after_db = needs("map", "apps/namespaces/n/Deployment/db");
+        assert_eq!(schedule(&[&after_db, "apps/v1 Deployment n/db"]).unwrap(), "db [db]map");
+        assert!(schedule(&[&after_db]).unwrap_err().contains("not in the bundle"));
+        assert!(
+            schedule(&[&after_db, "apps/v1 Deployment n/db argocd.argoproj.io/sync-wave=1"])
+                .unwrap_err()
+                .contains("later wave")
+        );
+        let cycle =
+            [needs("a", "/namespaces/n/ConfigMap/b"), needs("b", "/namespaces/n/ConfigMap/a")];
+        assert!(schedule(&[&cycle[0], &cycle[1]]).unwrap_err().contains("cycle"));
+    }
+}

@@ -1,0 +1,41 @@
+//! What a prune, delete or replace must not remove unless told to.
+
+use serde_json::Value;
+
+use crate::object::{self, Object};
+
+/// What would be lost with this object, whoever owns it.
+pub fn data_at_stake(live: &Value) -> Option<&'static str> {
+    match live.group_kind() {
+        object::NAMESPACE => Some("everything in it"),
+        object::CRD => Some("every object of its kind"),
+        object::CLAIM
+        | object::VOLUME
+        | ("snapshot.storage.k8s.io", "VolumeSnapshot" | "VolumeSnapshotContent") => {
+            Some("its data")
+        }
+        object::STATEFUL_SET
+            if live.text("spec.persistentVolumeClaimRetentionPolicy.whenDeleted") == "Delete" =>
+        {
+            Some("its claims")
+        }
+        _ => None,
+    }
+}
+
+/// A claim that the garbage collector would delete after `owner`, directly or through one of
+/// `stateful_sets`. Operators' resources own their claims like this.
+pub fn dependent_claim<'a>(
+    owner: &Value,
+    claims: &'a [Value],
+    stateful_sets: &[Value],
+) -> Option<&'a str> {
+    let owns = |owner: &Value, owned: &Value| {
+        owned.items("metadata.ownerReferences").iter().any(|by| by.text("uid") == owner.uid())
+    };
+    let between: Vec<&Value> = stateful_sets.iter().filter(|set| owns(owner, set)).collect();
+    claims
+        .iter()
+        .find(|claim| owns(owner, claim) || between.iter().any(|set| owns(set, claim)))
+        .map(Object::name)
+}

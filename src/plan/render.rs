@@ -1,0 +1,164 @@
+//! A plan as a unified diff, as changed paths, and as a pull-request comment.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use similar::TextDiff;
+use utoipa::ToSchema;
+
+use super::diff::differences;
+use crate::job::{Change, Diff, Job, Resource, Takeover};
+use crate::object::{ObjectRef, json};
+use crate::text::{count, one_line};
+
+/// GitHub refuses a comment of more than 65,536 characters.
+const COMMENT_BYTES: usize = 60_000;
+
+/// What the plan does to one object. Secret values are masked.
+#[derive(Serialize, ToSchema)]
+pub struct ObjectChange {
+    #[serde(flatten)]
+    object: ObjectRef,
+    change: Option<Change>,
+    validated: bool,
+    /// The changed fields; for a creation or deletion, all of them.
+    changes: Vec<FieldChange>,
+    /// Fields that the apply takes from other managers.
+    taken: Vec<Takeover>,
+    /// Why the object is replaced or kept.
+    note: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FieldChange {
+    #[schema(example = r#".spec.template.spec.containers[name="web"].image"#)]
+    path: String,
+    /// Null if the field is added.
+    #[schema(example = "web:1.8")]
+    old: Value,
+    /// Null if the field is removed.
+    #[schema(example = "web:1.9")]
+    new: Value,
+}
+
+pub fn paths((resource, diff): &(Resource, Diff)) -> ObjectChange {
+    let nothing = Value::Object(serde_json::Map::new());
+    let found = differences(
+        diff.before.as_ref().unwrap_or(&nothing),
+        diff.after.as_ref().unwrap_or(&nothing),
+    );
+    let changes = found.into_iter().map(|found| FieldChange {
+        path: found.path.to_string(),
+        old: found.old.cloned().unwrap_or_default(),
+        new: found.new.cloned().unwrap_or_default(),
+    });
+    ObjectChange {
+        object: resource.object.clone(),
+        change: resource.change,
+        validated: resource.validated,
+        changes: changes.collect(),
+        taken: diff.taken.clone(),
+        note: diff.note.clone(),
+    }
+}
+
+/// One object's part of a unified diff. Lines of `#` say what the hunks cannot.
+pub fn unified((resource, diff): &(Resource, Diff)) -> String {
+    let change = resource.change.unwrap_or(Change::Unchanged);
+    let mut text = format!("# {change} {}\n", resource.object);
+    if change.writes() && change != Change::Delete && !resource.validated {
+        text.push_str("# not validated by the server: it needs something that this bundle makes\n");
+    }
+    if let Some(note) = &diff.note {
+        _ = writeln!(text, "# {}", one_line(note));
+    }
+    for takeover in &diff.taken {
+        _ = writeln!(text, "# takes {}", one_line(&takeover.to_string()));
+    }
+    let ObjectRef { kind, namespace, name, .. } = &resource.object;
+    let path = [namespace.as_ref(), Some(kind), Some(name)]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join("/");
+    let header = |side: &Option<Value>, prefix| {
+        side.as_ref().map_or("/dev/null".to_owned(), |_| format!("{prefix}/{path}"))
+    };
+    let (before, after) = (yaml(diff.before.as_ref()), yaml(diff.after.as_ref()));
+    // Past the timeout the diff is still right, only not the shortest.
+    let hunks = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    _ = write!(
+        text,
+        "{}",
+        hunks.unified_diff().header(&header(&diff.before, "live"), &header(&diff.after, "planned"))
+    );
+    text
+}
+
+fn yaml(object: Option<&Value>) -> String {
+    object.map_or_else(String::new, |object| {
+        serde_saphyr::to_string(object).unwrap_or_else(|_| json::text(object) + "\n")
+    })
+}
+
+pub fn markdown(job: &Job, changes: &[(Resource, Diff)]) -> String {
+    let headline =
+        if job.summary.has_changes() { job.summary.planned() } else { "no differences".to_owned() };
+    let mut comment = format!(
+        "### landfall: {headline}\n\nCluster {}, namespace {}\n",
+        code(&job.cluster),
+        code(&job.namespace)
+    );
+    for warning in job.warnings.iter().take(10) {
+        _ = write!(comment, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
+    }
+    let mut left_out = 0_usize;
+    for change in changes {
+        let body = unified(change);
+        let title = format!(
+            "{} {}",
+            change.0.change.unwrap_or(Change::Unchanged),
+            code(&change.0.object.to_string())
+        );
+        // A fence longer than any run of backticks inside cannot be closed from inside.
+        let fence =
+            "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+        let open = if body.len() < 4000 { " open" } else { "" };
+        let whole = format!(
+            "\n<details{open}><summary>{title}</summary>\n\n{fence}diff\n{body}{fence}\n\n</details>\n"
+        );
+        let brief = format!("\n- {title} (too long to show)\n");
+        match [whole, brief]
+            .into_iter()
+            .find(|section| comment.len() + section.len() <= COMMENT_BYTES)
+        {
+            Some(section) => comment.push_str(&section),
+            None => left_out += 1,
+        }
+    }
+    if left_out > 0 {
+        _ = write!(
+            comment,
+            "\nAnd {}: see {}.\n",
+            count(left_out, "more change"),
+            code(&job.links.diff)
+        );
+    }
+    comment
+}
+
+/// Text as inline code in which neither HTML nor Markdown has any effect.
+fn code(text: &str) -> String {
+    let escaped = one_line(text).chars().fold(String::new(), |mut escaped, c| {
+        if c.is_ascii_punctuation() && !"-./:,;'=".contains(c) {
+            _ = write!(escaped, "&#{};", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+        escaped
+    });
+    format!("<code>{escaped}</code>")
+}

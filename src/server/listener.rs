@@ -1,0 +1,115 @@
+//! Accepts connections. axum's own loop has neither TLS nor a timeout for a request's head.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::Router;
+use crate::config::Tls;
+
+pub(super) struct Listener {
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+    read_timeout: Duration,
+}
+
+impl Listener {
+    pub async fn bind(
+        address: SocketAddr,
+        tls: Option<&Tls>,
+        read_timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        // Each open stream is a file, and the usual soft limit is 1,024.
+        let files = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(4096)
+        };
+        let socket = listen().with_context(|| format!("cannot listen on {address}"))?;
+        Ok(Self { socket, tls: tls.map(acceptor).transpose()?, read_timeout })
+    }
+
+    pub fn url(&self) -> std::io::Result<String> {
+        Ok(format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.socket.local_addr()?
+        ))
+    }
+
+    /// Returns after a shutdown, once the requests in progress have been answered.
+    pub async fn serve(self, router: Router, shutdown: CancellationToken) {
+        let Self { socket, tls, read_timeout } = self;
+        let connections = GracefulShutdown::new();
+        while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            _ = stream.set_nodelay(true);
+            let (tls, router, watcher) = (tls.clone(), router.clone(), connections.watcher());
+            tokio::spawn(async move {
+                match tls {
+                    None => converse(stream, router, watcher, read_timeout).await,
+                    Some(tls) => {
+                        if let Ok(Ok(stream)) = timeout(read_timeout, tls.accept(stream)).await {
+                            converse(stream, router, watcher, read_timeout).await;
+                        }
+                    }
+                }
+            });
+        }
+        drop(socket);
+        connections.shutdown().await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    watcher: Watcher,
+    read_timeout: Duration,
+) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(read_timeout);
+    _ = watcher
+        .watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)))
+        .await;
+}
+
+fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(cert_file).and_then(Iterator::collect);
+    let chain =
+        chain.with_context(|| format!("cannot read the certificate {}", cert_file.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key_file)
+        .with_context(|| format!("cannot read the key {}", key_file.display()))?;
+    let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?;
+    let config = builder
+        .with_no_client_auth()
+        .with_single_cert(chain, key)
+        .context("cannot use the TLS certificate and key")?;
+    Ok(Arc::new(config).into())
+}

@@ -1,0 +1,126 @@
+//! The one place that wires things together, and shuts them down.
+
+mod listener;
+mod reload;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::App;
+use crate::auth::Callers;
+use crate::cluster::{Access, Clusters};
+use crate::config::{self, Config, Name};
+use crate::source::Renderer;
+use crate::store::{Location, SealingKey, Store};
+use crate::worker::Worker;
+use listener::Listener;
+
+/// Longer than a write in flight is given, and shorter than Kubernetes' usual 30 seconds.
+const TIME_TO_STOP: Duration = Duration::from_secs(10);
+
+/// What the command line and the environment say.
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub database: Location,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub config: Option<PathBuf>,
+    pub sealing_key: Option<SealingKey>,
+    pub previous_sealing_key: Option<SealingKey>,
+}
+
+pub async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let reloader = settings.config.clone().map(reload::Reloader::new).transpose()?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    let callers = Arc::new(Callers::new(&config.callers));
+    if callers.is_open() && !settings.listen.ip().is_loopback() {
+        bail!(
+            "refusing to listen on {} with no callers configured, since anyone who could reach it could deploy; \
+             listen on a loopback address, or add a caller (`landfall token` prints one)",
+            settings.listen
+        );
+    }
+    let clusters = Arc::new(open_clusters(&mut config, &settings).await?);
+    let store =
+        Store::open(&settings.database, settings.sealing_key, settings.previous_sealing_key)
+            .await?;
+    let scratch = settings.database.scratch();
+    let renderer = Renderer::new(config.render, config.limits.of_uploads(), scratch.clone())
+        .with_context(|| format!("cannot use {}", scratch.display()))?;
+    let listener =
+        Listener::bind(settings.listen, config.tls.as_ref(), config.limits.read_timeout.duration())
+            .await?;
+
+    let shutdown = CancellationToken::new();
+    let app = App::new(
+        store.clone(),
+        Arc::clone(&clusters),
+        Arc::clone(&callers),
+        config.limits,
+        config.cors.origins,
+        shutdown.clone(),
+    );
+    if let Some(reloader) = reloader {
+        tokio::spawn(reloader.run(Arc::clone(&callers)));
+    }
+    let url = listener.url()?;
+    let worker = Worker {
+        store,
+        clusters,
+        callers,
+        renderer,
+        rules: Arc::new(config.health),
+        settings: config.jobs,
+        shutdown: shutdown.clone(),
+    };
+    let mut working = tokio::spawn(worker.run());
+    let serving = tokio::spawn(listener.serve(app.into_router(), shutdown.clone()));
+    tracing::info!(url, database = %settings.database.database().display(), "listening on {url}");
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        // A server that takes jobs and runs none is worse than one that is restarted.
+        ended = &mut working => return ended.context("the worker has stopped"),
+    }
+    tracing::info!("shutting down; running jobs resume at the next start");
+    shutdown.cancel();
+    _ = tokio::time::timeout(TIME_TO_STOP, async { tokio::join!(working, serving) }).await;
+    Ok(())
+}
+
+/// The flags make the cluster `default`, unless the file names clusters and no flag is given.
+async fn open_clusters(config: &mut Config, settings: &Settings) -> anyhow::Result<Clusters> {
+    let mut wanted = std::mem::take(&mut config.clusters);
+    if wanted.is_empty() || settings.kubeconfig.is_some() || settings.context.is_some() {
+        let access = Access::Kubeconfig {
+            paths: settings.kubeconfig.iter().cloned().collect(),
+            context: settings.context.clone(),
+        };
+        if wanted.insert(Name("default".to_owned()), config::Cluster(access)).is_some() {
+            bail!(
+                "the cluster `default` is given both by --kubeconfig or --context and in the configuration; give it once"
+            );
+        }
+    }
+    let mut clusters = Clusters::default();
+    for (Name(name), config::Cluster(access)) in wanted {
+        clusters.add(&name, access).await.with_context(|| format!("cluster `{name}`"))?;
+    }
+    for destination in clusters.destinations() {
+        tracing::info!(
+            cluster = destination.cluster,
+            server = destination.server,
+            "cluster configured"
+        );
+    }
+    Ok(clusters)
+}

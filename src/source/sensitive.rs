@@ -1,0 +1,75 @@
+//! Scrubs a renderer's error, which may quote any part of the upload.
+//!
+//! The Secrets are not known when rendering fails, so whatever might have become one is masked.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
+use crate::object::Object;
+use crate::plan::Redactor;
+use crate::text::shorten;
+
+pub(super) fn scrub(output: &str, template: &Template) -> String {
+    let mut values = Vec::new();
+    template.values.iter().for_each(|given| leaves(given, &mut values));
+    let mut generated_from = Vec::new();
+    for (_, bytes) in
+        template.files.iter().filter(|(path, _)| KUSTOMIZATION_NAMES.contains(&file_name(path)))
+    {
+        for generator in plain_value(bytes).unwrap_or_default().items("secretGenerator") {
+            leaves(generator.at("literals"), &mut values);
+            ["files", "envs", "env"]
+                .into_iter()
+                .for_each(|field| leaves(generator.at(field), &mut generated_from));
+        }
+    }
+    for (path, bytes) in &template.files {
+        let (name, text) = (file_name(path), String::from_utf8_lossy(bytes));
+        let holds_secret =
+            text.contains("Secret") && (text.contains("data") || text.contains("Data"));
+        if holds_secret
+            || name.starts_with("values") && name.ends_with(".yaml")
+            || generated_from.iter().any(|source| source.ends_with(name))
+        {
+            values.extend(text.lines().map(str::to_owned));
+        }
+    }
+    // Of `key: value` and `KEY=value`, and of several on one line, the values.
+    let pieces = values.iter().flat_map(|line| {
+        let after_key = line.split_once([':', '=']).map_or(line.as_str(), |(_, value)| value);
+        let inner =
+            after_key.split([',', '{', '}']).filter_map(|pair| Some(pair.split_once(':')?.1));
+        inner
+            .chain([after_key, line.as_str()])
+            .map(|piece| piece.trim_matches([' ', '\t', '"', '\'', '*', '-', '[', ']']))
+    });
+    let public: HashSet<&str> =
+        template.files.keys().flat_map(|path| path.split(['/', '.'])).chain(["Secret"]).collect();
+    let scrubbed = Redactor::of_values(pieces.map(Vec::from), &public).scrub(output);
+    // Go's YAML parser quotes the start of a value between backticks.
+    let parts = scrubbed
+        .split('`')
+        .enumerate()
+        .map(|(index, part)| if index % 2 == 1 && part.ends_with("...") { "***" } else { part });
+    let text = parts
+        .collect::<Vec<_>>()
+        .join("`")
+        .replace("Use --debug flag to render out invalid YAML", "");
+    shorten(text.trim().trim_start_matches("Error: "), 1500)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn leaves(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::String(text) => found.push(text.clone()),
+        Value::Number(number) => found.push(number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
+        Value::Object(map) => map.values().for_each(|item| leaves(item, found)),
+        Value::Bool(_) | Value::Null => {}
+    }
+}

@@ -1,0 +1,138 @@
+//! Reads jobs, within a caller's scope.
+
+use sqlx::FromRow;
+
+use super::{Result, Sql, Store, decode, push_scope};
+use crate::job::{Job, JobId, ReleaseId, Scope};
+
+/// A job as stored. Its document is served without being parsed.
+#[derive(Debug, FromRow)]
+pub struct StoredJob {
+    /// Rises with every submission.
+    pub number: i64,
+    pub document: String,
+    pub is_finished: bool,
+    pub awaits_approval: bool,
+    pub last_event: i64,
+}
+
+impl StoredJob {
+    pub fn parse(&self) -> Result<Job> {
+        decode("job", &self.document)
+    }
+}
+
+/// Every filter that is given must hold.
+#[derive(Debug, Default)]
+pub struct Filter {
+    /// Any of them.
+    pub states: Vec<String>,
+    pub action: Option<String>,
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub release: Option<String>,
+    /// Each `key=value`.
+    pub labels: Vec<String>,
+}
+
+fn select(scope: &Scope) -> Sql {
+    let mut sql = Sql::new(
+        "SELECT number, document, finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
+         FROM jobs j WHERE TRUE",
+    );
+    push_scope(&mut sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
+    sql
+}
+
+impl Store {
+    pub async fn job(&self, id: &JobId, scope: &Scope) -> Result<Option<StoredJob>> {
+        Ok(select(scope)
+            .push(" AND id = ")
+            .push_bind(id.as_str())
+            .build_query_as()
+            .fetch_optional(&self.readers)
+            .await?)
+    }
+
+    /// Newest first, from below the number `before`.
+    pub async fn jobs(
+        &self,
+        filter: &Filter,
+        scope: &Scope,
+        before: Option<i64>,
+        limit: u32,
+    ) -> Result<Vec<StoredJob>> {
+        let mut sql = select(scope);
+        if !filter.states.is_empty() {
+            let mut states = sql.push(" AND state IN (").separated(", ");
+            filter.states.iter().for_each(|state| _ = states.push_bind(state));
+            sql.push(")");
+        }
+        let Filter { action, cluster, namespace, release, .. } = filter;
+        for (column, value) in [
+            ("action", action),
+            ("cluster", cluster),
+            ("namespace", namespace),
+            ("release_name", release),
+        ] {
+            if let Some(value) = value {
+                sql.push(format_args!(" AND {column} = ")).push_bind(value);
+            }
+        }
+        for label in &filter.labels {
+            sql.push(" AND number IN (SELECT number FROM job_labels WHERE label = ")
+                .push_bind(label)
+                .push(")");
+        }
+        sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
+        Ok(sql
+            .push(" ORDER BY number DESC LIMIT ")
+            .push_bind(limit)
+            .build_query_as()
+            .fetch_all(&self.readers)
+            .await?)
+    }
+
+    /// The jobs that made a release's revisions, newest first.
+    pub async fn revisions(
+        &self,
+        release: &ReleaseId,
+        scope: &Scope,
+        limit: u32,
+    ) -> Result<Vec<Job>> {
+        let mut sql = select(scope);
+        push_release(&mut sql, release).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
+        sql.build_query_as().fetch_all(&self.readers).await?.iter().map(StoredJob::parse).collect()
+    }
+
+    /// The job of the given revision, or else of the last verified one before the current.
+    pub async fn revision_to_restore(
+        &self,
+        release: &ReleaseId,
+        revision: Option<u32>,
+    ) -> Result<Option<Job>> {
+        let mut sql = select(&Scope::default());
+        push_release(&mut sql, release);
+        match revision {
+            Some(revision) => sql.push(" AND revision = ").push_bind(revision),
+            None => sql.push(
+                " AND verified AND revision < (SELECT revision FROM releases r \
+                   WHERE (r.cluster, r.namespace, r.name) = (j.cluster, j.namespace, j.release_name))",
+            ),
+        };
+        let found: Option<StoredJob> = sql
+            .push(" ORDER BY revision DESC LIMIT 1")
+            .build_query_as()
+            .fetch_optional(&self.readers)
+            .await?;
+        found.map(|job| job.parse()).transpose()
+    }
+}
+
+fn push_release<'a>(sql: &'a mut Sql, release: &ReleaseId) -> &'a mut Sql {
+    sql.push(" AND revision IS NOT NULL AND cluster = ").push_bind(&release.cluster);
+    sql.push(" AND namespace = ")
+        .push_bind(&release.namespace)
+        .push(" AND release_name = ")
+        .push_bind(&release.name)
+}

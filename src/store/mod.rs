@@ -1,0 +1,95 @@
+//! The only user of sqlx: jobs and their leases, events, bundles, releases and sealing.
+//!
+//! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
+
+mod jobs;
+mod journal;
+mod maintenance;
+mod open;
+mod queue;
+mod records;
+mod releases;
+mod signals;
+mod submit;
+mod vault;
+mod writer;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use sqlx::{QueryBuilder, Sqlite, SqlitePool};
+
+pub use jobs::{Filter, StoredJob};
+pub use journal::Handback;
+pub use maintenance::backup;
+pub use open::{Location, OpenError};
+pub use queue::{Claim, Turn};
+pub use records::StoredEvent;
+pub use releases::ReleaseRecord;
+pub use signals::Changes;
+pub use submit::{Approved, Idempotency, NewJob, Submitted};
+pub use vault::{SealedBundle, SealingKey};
+
+use crate::job::Scope;
+
+#[derive(Clone)]
+pub struct Store {
+    readers: SqlitePool,
+    writer: writer::Writer,
+    vault: Arc<vault::Vault>,
+    signals: Arc<signals::Signals>,
+    /// Held until the process ends, to keep a second server off the database.
+    _lock: Arc<std::fs::File>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the database cannot be read: {0}")]
+    Read(#[from] sqlx::Error),
+    /// Nothing of the write was stored. The log has the cause.
+    #[error("the database cannot be written; is its disk full?")]
+    Write,
+    #[error("the stored {0} is damaged")]
+    Damaged(&'static str),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+type Sql = QueryBuilder<Sqlite>;
+
+/// Rows for one statement, well within the limit on bound values.
+const ROWS_PER_STATEMENT: usize = 250;
+
+fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[u8]>) -> Result<T> {
+    crate::object::json::parse(json.as_ref()).map_err(|_| Error::Damaged(what))
+}
+
+/// Adds `AND` conditions that keep only rows within `scope`. Their own columns are in `table`, and
+/// `others` selects, as `o`, the rows that hold their further namespaces.
+fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
+    if let Some(clusters) = &scope.clusters {
+        sql.push(" AND (FALSE");
+        clusters.iter().for_each(|cluster| {
+            _ = sql.push(format_args!(" OR {table}.cluster = ")).push_bind(cluster)
+        });
+        sql.push(")");
+    }
+    let Some(patterns) = &scope.namespaces else { return };
+    let push_allowed = |sql: &mut Sql, table: &str| {
+        sql.push(format_args!("({table}.namespace <> '' AND (FALSE"));
+        // The configuration allows no `%` or `_` in a pattern.
+        patterns.iter().for_each(|pattern| {
+            _ = sql
+                .push(format_args!(" OR {table}.namespace LIKE "))
+                .push_bind(pattern.replace('*', "%"))
+        });
+        sql.push("))");
+    };
+    push_allowed(sql.push(" AND "), table);
+    push_allowed(sql.push(format_args!(" AND NOT EXISTS ({others} AND NOT ")), "o");
+    sql.push(")");
+}

@@ -1,0 +1,62 @@
+//! Wake-ups. They carry nothing: whoever wakes reads the database.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::Store;
+use crate::job::JobId;
+
+#[derive(Default)]
+pub(super) struct Signals {
+    jobs: Mutex<HashMap<JobId, watch::Sender<()>>>,
+    work: Notify,
+}
+
+impl Signals {
+    pub fn send(&self, changed: &[JobId], work: bool) {
+        let jobs = self.jobs.lock();
+        changed.iter().filter_map(|id| jobs.get(id)).for_each(|job| job.send_replace(()));
+        if work {
+            self.work.notify_one();
+        }
+    }
+}
+
+/// Changes to one job. Take it before reading the job, and no change is missed.
+pub struct Changes {
+    id: JobId,
+    receiver: watch::Receiver<()>,
+    signals: Arc<Signals>,
+}
+
+impl Changes {
+    pub async fn next(&mut self) {
+        _ = self.receiver.changed().await;
+    }
+}
+
+impl Drop for Changes {
+    fn drop(&mut self) {
+        let mut jobs = self.signals.jobs.lock();
+        // Given up under the lock, so that of two that end together one sees the count reach zero.
+        self.receiver = watch::channel(()).1;
+        if jobs.get(&self.id).is_some_and(|job| job.receiver_count() == 0) {
+            jobs.remove(&self.id);
+        }
+    }
+}
+
+impl Store {
+    pub fn changes(&self, id: &JobId) -> Changes {
+        let receiver = self.signals.jobs.lock().entry(id.clone()).or_default().subscribe();
+        Changes { id: id.clone(), receiver, signals: Arc::clone(&self.signals) }
+    }
+
+    /// Waits until a job has become due, or has been cancelled.
+    pub async fn work(&self) {
+        self.signals.work.notified().await;
+    }
+}

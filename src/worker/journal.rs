@@ -1,0 +1,62 @@
+//! Carries a job's report to the store as it grows, many changes at a time.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::oneshot;
+
+use super::Worker;
+use crate::engine::{Error, Report};
+use crate::job::{Event, EventKind, Phase, State};
+use crate::metrics;
+use crate::store::Handback;
+
+pub(super) struct Journal<'a> {
+    worker: &'a Worker,
+    report: &'a Report,
+    last_event: i64,
+    /// The phase that is running, and since when.
+    phase: Option<(Phase, Timestamp)>,
+}
+
+impl<'a> Journal<'a> {
+    pub fn new(worker: &'a Worker, report: &'a Report, last_event: i64) -> Self {
+        Self { worker, report, last_event, phase: None }
+    }
+
+    /// Stores changes until the job is handed back, which is stored together with the last of them.
+    pub async fn keep(mut self, mut handback: oneshot::Receiver<Handback>) -> Result<(), Error> {
+        loop {
+            tokio::select! {
+                biased;
+                handback = &mut handback => return self.store(Some(handback.unwrap_or(Handback::Again))).await,
+                () = self.report.unstored() => self.store(None).await?,
+            }
+        }
+    }
+
+    async fn store(&mut self, handback: Option<Handback>) -> Result<(), Error> {
+        let (progress, receipt) = self.report.take();
+        progress.events.iter().for_each(|event| self.observe(event));
+        let entry = Arc::new(self.worker.store.prepare(progress, self.last_event, handback));
+        self.worker.persist(|| self.worker.store.record(Arc::clone(&entry))).await?;
+        self.last_event = entry.last_event();
+        self.report.confirm(receipt);
+        Ok(())
+    }
+
+    fn observe(&mut self, Event { kind, body }: &Event) {
+        let Some(job) = body.job.as_ref().filter(|_| *kind != EventKind::Warning) else {
+            return tracing::debug!("{}", body.message);
+        };
+        tracing::info!(state = %job.state, "{}", body.message);
+        let running = job.phase.filter(|_| job.state == State::Running);
+        if let Some((ended, began)) = self.phase.take_if(|(phase, _)| Some(*phase) != running) {
+            metrics::time_phase(ended, body.time.duration_since(began).unsigned_abs());
+        }
+        self.phase = self.phase.or(running.map(|phase| (phase, body.time)));
+        if *kind == EventKind::Done {
+            metrics::count_finished(job);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Claims jobs, runs each as a task, stores what it reports, and sweeps old ones.
+//!
+//! There is no pool of slots to run out of: a job that waits costs a little memory, and one that
+//! is queued or awaits approval is only a row. Recovery is no special path either. A job that was
+//! running is claimed like any other, and goes on from what it had stored.
+
+mod attempt;
+mod journal;
+mod rollback;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::{Id, JoinSet};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::auth::Callers;
+use crate::cluster::Clusters;
+use crate::config::JobSettings;
+use crate::engine::Interrupt;
+use crate::health::Rules;
+use crate::job::JobId;
+use crate::source::Renderer;
+use crate::store::{self, Store};
+
+const CLAIMS_AT_ONCE: u32 = 64;
+
+pub struct Worker {
+    pub store: Store,
+    pub clusters: Arc<Clusters>,
+    pub callers: Arc<Callers>,
+    pub renderer: Renderer,
+    pub rules: Arc<Rules>,
+    pub settings: JobSettings,
+    pub shutdown: CancellationToken,
+}
+
+#[derive(Default)]
+struct Running {
+    tasks: JoinSet<()>,
+    interrupts: HashMap<Id, (JobId, Interrupt)>,
+}
+
+impl Worker {
+    /// Returns after a shutdown, once every running job has been handed back.
+    pub async fn run(self) {
+        let worker = Arc::new(self);
+        tokio::join!(worker.dispatch(), worker.shutdown.run_until_cancelled(worker.sweep()));
+    }
+
+    async fn dispatch(self: &Arc<Self>) {
+        let mut running = Running::default();
+        let mut second = interval(Duration::from_secs(1));
+        second.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let outcome = tokio::select! {
+                () = self.shutdown.cancelled() => break,
+                Some(ended) = running.tasks.join_next_with_id() => {
+                    running.interrupts.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    continue;
+                }
+                () = self.store.work() => self.take_up(&mut running).await,
+                _ = second.tick() => {
+                    let renewed = if running.tasks.is_empty() { Ok(()) } else { self.store.renew_leases().await };
+                    self.take_up(&mut running).await.and(renewed)
+                }
+            };
+            if let Err(error) = outcome {
+                tracing::error!(%error, "cannot look for work");
+            }
+        }
+        while running.tasks.join_next().await.is_some() {}
+    }
+
+    async fn take_up(self: &Arc<Self>, running: &mut Running) -> Result<(), store::Error> {
+        for (cancelled, why) in self.store.cancellations().await? {
+            let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
+            interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
+        }
+        loop {
+            let claims = self.store.claim(CLAIMS_AT_ONCE).await?;
+            let more = claims.len() == CLAIMS_AT_ONCE as usize;
+            for claim in claims {
+                let (id, interrupt) = (claim.id.clone(), Interrupt::new(self.shutdown.clone()));
+                let attempt = attempt::run(Arc::clone(self), claim, interrupt.clone());
+                let task = running
+                    .tasks
+                    .spawn(attempt.instrument(tracing::info_span!("job", job_id = %id)));
+                running.interrupts.insert(task.id(), (id, interrupt));
+            }
+            if !more {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn sweep(&self) {
+        let retention = self.settings.retention.duration();
+        loop {
+            match self.store.sweep(retention).await {
+                Ok(0) | Err(_) => {
+                    sleep(retention.clamp(Duration::from_secs(1), Duration::from_mins(10))).await
+                }
+                Ok(jobs) => tracing::debug!(jobs, "deleted jobs past their retention"),
+            }
+        }
+    }
+
+    /// Repeats a use of the store until it works: a job outlasts a full disk.
+    async fn persist<T, F>(&self, operation: impl Fn() -> F) -> Result<T, crate::engine::Error>
+    where
+        F: Future<Output = Result<T, store::Error>>,
+    {
+        loop {
+            match operation().await {
+                Ok(value) => return Ok(value),
+                Err(error @ store::Error::Damaged(_)) => {
+                    return Err(crate::engine::Error::new(
+                        crate::job::ErrorCode::Internal,
+                        error.to_string(),
+                    ));
+                }
+                Err(error) => tracing::warn!(%error, "waiting for the database"),
+            }
+            self.shutdown
+                .run_until_cancelled(sleep(Duration::from_secs(1)))
+                .await
+                .ok_or(crate::engine::Error::Shutdown)?;
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Every form of body, and files as people save them.
+
+use std::io::Write;
+
+use reqwest::multipart::{Form, Part};
+
+use crate::world::*;
+
+#[tokio::test]
+async fn every_body_form_gives_the_same_objects() {
+    let w = World::new().await;
+    let (a, b) = (
+        config_map("a", "low").to_string(),
+        "# second\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: b}\n",
+    );
+    let (both, folder) = (
+        format!("{a}\n---\n{b}"),
+        tar(&[("k8s/a.json", &a), ("k8s/more/b.yml", b), ("notes.txt", "x")]),
+    );
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    zip.start_file("k8s\\all.yaml", zip::write::SimpleFileOptions::default()).unwrap();
+    zip.write_all(both.as_bytes()).unwrap();
+    let file = |name: &'static str, bytes: Vec<u8>| Part::bytes(bytes).file_name(name);
+    let form = Form::new()
+        .part("file", file("a.json", a.clone().into()))
+        .part("file", file("b.tgz", gzip(&tar(&[("b.yaml", b)]))));
+
+    let diff = || w.submission("action=diff");
+    for (request, source) in [
+        (diff().body(both.clone()), json!({"file": "body", "line": 4})),
+        (
+            diff().header("content-encoding", "gzip").body(gzip(both.as_bytes())),
+            json!({"file": "body", "line": 4}),
+        ),
+        (diff().body(folder.clone()), json!({"file": "k8s/more/b.yml", "line": 2})),
+        (
+            w.submission("action=diff&path=k8s").body(gzip(&folder)),
+            json!({"file": "k8s/more/b.yml", "line": 2}),
+        ),
+        (
+            diff().body(zip.finish().unwrap().into_inner()),
+            json!({"file": "k8s/all.yaml", "line": 4}),
+        ),
+        (diff().multipart(form), json!({"file": "b.yaml", "line": 2})),
+        (
+            w.submission("").json(&json!({"action": "diff", "manifests": both, "timeout": 60})),
+            json!({"file": "manifests", "line": 4}),
+        ),
+        (
+            diff().json(&json!({"manifests": [config_map("a", "low"), config_map("b", "low")]})),
+            json!({"file": "manifests", "line": 1}),
+        ),
+    ] {
+        let job = w
+            .job(Answer::of(request).await.is(202).json)
+            .end()
+            .await
+            .succeeded()
+            .counts(json!({"create": 2, "total": 2}));
+        assert_eq!(
+            (job.resource("b").await["source"].clone(), &job["action"]),
+            (source, &json!("diff"))
+        );
+    }
+    Answer::of(
+        w.submission("")
+            .multipart(Form::new().text("action", "diff").part("f", file("a", a.into()))),
+    )
+    .await
+    .is_problem(400, "invalid_option", "not a file");
+    Answer::of(diff().header("content-encoding", "br").body("x")).await.is_problem(
+        415,
+        "unsupported_encoding",
+        "gzip",
+    );
+}
+
+#[tokio::test]
+async fn limits_are_configurable_and_refuse_with_their_name() {
+    let w = World::configured(
+        "[limits]\nbody_bytes = 5000\nunpacked_bytes = 20000\nobjects = 2\ndepth = 5",
+    )
+    .await;
+    w.post("", "#".repeat(5001)).await.is_problem(413, "too_large", "limits.body_bytes");
+    w.post("", gzip(&[b'#'; 20_001])).await.is_problem(413, "too_large", "limits.unpacked_bytes");
+    w.post("", ["a", "b", "c"].map(|name| config_map(name, "low"))).await.is_problem(
+        413,
+        "too_large",
+        "limits.objects",
+    );
+    w.post("", deployment("web", "web:1")).await.is_problem(
+        422,
+        "invalid_manifest",
+        "limits.depth",
+    );
+}
+
+#[tokio::test]
+async fn the_deepest_object_allowed_goes_through_every_layer() {
+    let w = World::new().await;
+    let deep = |leaf: i32| {
+        format!(
+            "apiVersion: NS.example.test/v1\nkind: Widget\nmetadata: {{name: deep}}\nspec: {}{leaf}{}",
+            "{a: ".repeat(255),
+            "}".repeat(255)
+        )
+    };
+    w.deploy("", widget_crd()).await;
+    w.deploy("action=apply", deep(1)).await;
+    let changed = w.deploy("action=apply", deep(2)).await;
+    assert_eq!(changed.changed_paths().await, [format!(".spec{}", ".a".repeat(255))]);
+    assert_has(&changed.diff().await, "# update Widget");
+}
+
+#[tokio::test]
+async fn bundle_duplicates() {
+    let w = World::new().await;
+    w.post("", case("bundle-duplicates/1")).await.is_problem(
+        422,
+        "invalid_manifest",
+        "at body:1 and body:8",
+    );
+    let twice =
+        ["a", "b"].map(|elsewhere| namespace("NS-twin").with("metadata.namespace", elsewhere));
+    w.run("", twice).await.failed("invalid_manifest", "given twice");
+    assert_eq!(w.proxy.take_writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_kind_that_is_not_served_says_what_to_write() {
+    let w = World::new().await;
+    for (api_version, kind, remedy) in [
+        ("apps/v1", "Deploymnet", "did you mean Deployment?"),
+        ("extensions/v1beta1", "Ingress", "use apiVersion networking.k8s.io/v1"),
+        ("batch/v1beta1", "CronJob", "use apiVersion batch/v1"),
+        ("absent.example.test/v1", "Service", "install its CustomResourceDefinition"),
+    ] {
+        w.run("", [config_map("good", "low"), object(api_version, kind, "a")])
+            .await
+            .failed("unknown_kind", remedy);
+    }
+    w.run("", config_map("typo", "low").with("metadata.lables.a", "b"))
+        .await
+        .failed("invalid_manifest", ".metadata.lables");
+    assert_eq!(w.proxy.take_writes(), [""; 0]);
+}
+
+#[tokio::test]
+async fn what_kubectl_exports_can_be_sent_back() {
+    let w = World::new().await;
+    let bundle = json!([
+        deployment("web", "web:1"),
+        service("front"),
+        job("once", "once:1"),
+        secret("key", "word")
+    ]);
+    w.kubectl(
+        "apply -f -",
+        &json!({"apiVersion": "v1", "kind": "List", "items": bundle}).to_string(),
+    )
+    .await;
+    w.deploy("action=wait", bundle).await;
+    let export = w.kubectl("get deploy,svc,job,secret -o yaml --show-managed-fields", "").await;
+    w.deploy("", export.clone()).await.counts(json!({"unchanged": 4, "ready": 4}));
+    w.deploy("action=delete", export.clone()).await.counts(json!({"delete": 4}));
+    w.deploy("", export).await.counts(json!({"create": 4, "ready": 4}));
+}
+
+#[tokio::test]
+async fn a_variable_set_twice_keeps_its_last_value() {
+    let w = World::new().await;
+    let env = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
+    assert_has(
+        &w.deploy("", pod("twice", "app:1").with("spec.containers.0.env", env)).await.warnings(),
+        "A is set twice",
+    );
+    assert_eq!(
+        w.live("pod/twice").await["spec"]["containers"][0]["env"],
+        json!([{"name": "A", "value": "2"}])
+    );
+}
+
+#[tokio::test]
+async fn yaml_booleans() {
+    let w = World::new().await;
+    w.deploy("", case("yaml-booleans/1")).await;
+    assert_eq!(w.live("sa/switches").await["automountServiceAccountToken"], false);
+    w.run("", case("yaml-booleans/2"))
+        .await
+        .failed("invalid_manifest", ".data.lamp: expected string; quote the value");
+    assert_has(
+        &w.deploy("", case("yaml-booleans/3")).await.warnings(),
+        "body:6: the key `on` is read as \"true\"",
+    );
+    assert_eq!(w.live("cm/switch-key").await["data"], json!({"true": "lit", "false": "north"}));
+    w.deploy("", case("yaml-booleans/4")).await;
+    assert_eq!(
+        w.live("cm/look-alikes").await["data"],
+        json!({"quoted": "off", "day": "2031-04-05", "clock": "12:30"})
+    );
+}
+
+#[tokio::test]
+async fn yaml_documents() {
+    let w = World::new().await;
+    w.deploy("release=docs", case("yaml-documents/1")).await.counts(json!({"total": 2}));
+    assert_eq!(
+        w.live("cm/inner-dashes").await["data"],
+        json!({"nested.yaml": "a: 1\n---\nb: 2\n", "banner": "-----BEGIN NOTE-----\n"})
+    );
+    w.post("release=docs&prune=true", case("yaml-documents/2")).await.is_problem(
+        422,
+        "invalid_manifest",
+        "no objects",
+    );
+    assert_eq!(w.names("cm").await, ["after-blanks", "inner-dashes"]);
+}
+
+#[tokio::test]
+async fn yaml_encodings() {
+    let w = World::new().await;
+    for file in 1..=4 {
+        let job = w
+            .deploy("", case_bytes(&format!("yaml-encodings/{file}")))
+            .await
+            .counts(json!({"total": 2}));
+        let first = w.live(&format!("cm/{}", text(&job.resources().await[0]["name"]))).await;
+        assert!(file == 4 || first["data"]["text"] == "café\nquai\n", "{first}");
+    }
+}
+
+#[tokio::test]
+async fn yaml_merge_keys() {
+    let w = World::new().await;
+    for (file, name, data, warning) in [
+        (1, "merged", json!({"fleet": "blue", "size": "large"}), ""),
+        (
+            2,
+            "merged-late",
+            json!({"fleet": "blue", "size": "small"}),
+            "body:8: `<<` overwrites the key `size`",
+        ),
+        (3, "repeated-key", json!({"size": "large"}), "body:7: the key `size` is repeated"),
+    ] {
+        let warnings = w.deploy("", case(&format!("yaml-merge-keys/{file}"))).await.warnings();
+        assert!(
+            warnings.starts_with(warning) && warnings.is_empty() == warning.is_empty(),
+            "{warnings}"
+        );
+        assert_eq!(w.live(&format!("cm/{name}")).await["data"], data);
+    }
+}
+
+#[tokio::test]
+async fn yaml_octal() {
+    let w = World::new().await;
+    w.deploy("", case("yaml-octal/1")).await;
+    let live = w.live("deploy/modes").await;
+    let modes: Vec<Value> = items(&live["spec"]["template"]["spec"]["volumes"])
+        .iter()
+        .map(|volume| volume["configMap"]["defaultMode"].clone())
+        .collect();
+    assert_eq!(modes, [420, 256, 493, 420]);
+}

@@ -1,0 +1,167 @@
+//! Failing early, never wrongly, and saying why.
+
+use crate::harness::node;
+use crate::world::*;
+
+#[tokio::test]
+async fn a_crash_loop_gives_the_crashed_runs_log_once_for_all_its_pods() {
+    let w = World::new().await;
+    let job =
+        w.run("fail_fast=2s", deployment("web", "web-crash:1").with("spec.replicas", 3)).await;
+    let job = job.failed(
+        "rollout_failed",
+        "(and 2 more) has a container, main, that keeps crashing (exit code 1)",
+    );
+    let resource = job.resource("web").await;
+    let [diagnosis] = items(&resource["diagnosis"]) else { panic!("{resource:#}") };
+    assert_eq!(
+        (text(&diagnosis["reason"]), items(&diagnosis["other_pods"]).len()),
+        ("CrashLoopBackOff", 2)
+    );
+    assert_eq!(diagnosis["logs"], "starting main (previous run)\n");
+    assert_eq!(
+        job.says("keeps crashing").await.data["resource"]["status"],
+        "progressing",
+        "it is streamed before it is fatal"
+    );
+    assert_has(&job.get("/log").await.text, "| starting main (previous run)\n");
+}
+
+#[tokio::test]
+async fn each_fault_of_a_container_is_named() {
+    let w = World::new().await;
+    let waiting =
+        |reason, message| json!({"state": {"waiting": {"reason": reason, "message": message}}});
+    let killed = waiting("CrashLoopBackOff", "")
+        .with("lastState.terminated", json!({"reason": "OOMKilled", "exitCode": 137}));
+    for (name, query, state, words) in [
+        ("name", "fail_fast=off", waiting("InvalidImageName", ""), "invalid image name"),
+        (
+            "config",
+            "fail_fast=500ms",
+            waiting("CreateContainerConfigError", "configmap \"settings\" not found"),
+            "configmap \"settings\" not found",
+        ),
+        (
+            "private",
+            "fail_fast=500ms",
+            waiting("ErrImagePull", "pull access denied"),
+            "pull access denied",
+        ),
+        ("memory", "fail_fast=500ms", killed, "OOMKilled: out of memory, exit code 137"),
+    ] {
+        let job = w.submit(query, deployment(name, &format!("{name}-stuck:1"))).await;
+        w.set_container_state(&w.pod_with(&format!("{name}-stuck")).await, state).await;
+        job.end().await.failed("rollout_failed", words);
+    }
+}
+
+#[tokio::test]
+async fn what_may_heal_is_reported_and_only_explains_the_timeout() {
+    let w = World::new().await;
+    let nowhere =
+        deployment("nowhere", "web:1").with("spec.template.spec.nodeSelector.pier", "none");
+    let (unscheduled, patient) = tokio::join!(
+        w.run("fail_fast=0&timeout=4s", nowhere),
+        w.run("fail_fast=off&timeout=4s", deployment("web", "web-missing:1"))
+    );
+    let unscheduled = unscheduled.failed("timeout", "cannot be scheduled: 0/1 nodes are available");
+    assert_has(
+        text(&unscheduled.resource("nowhere").await["diagnosis"][0]["events"][0]),
+        "FailedScheduling",
+    );
+    patient.failed("timeout", "cannot pull");
+}
+
+#[tokio::test]
+async fn the_old_revisions_broken_pods_do_not_fail_the_fix() {
+    let w = World::new().await;
+    w.run("fail_fast=0", deployment("web", "web-crash:1"))
+        .await
+        .failed("rollout_failed", "crashing");
+    let fix = w.submit("fail_fast=0", deployment("web", "web-stuck:2")).await;
+    let pod = w.pod_with("stuck").await;
+    // Its being reported shows that landfall has looked at the pods while the old one crashed.
+    w.set_container_state(
+        &pod,
+        json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "i/o timeout"}}}),
+    )
+    .await;
+    fix.says("i/o timeout").await;
+    w.decide(&pod, "healthy").await;
+    fix.end().await.succeeded();
+
+    w.run("fail_fast=0", workload("StatefulSet", "db", "db-crash:1"))
+        .await
+        .failed("rollout_failed", "crashing");
+    w.run("fail_fast=0&timeout=3s", workload("StatefulSet", "db", "db:2"))
+        .await
+        .failed("timeout", "db-0 of an earlier revision is not ready");
+}
+
+#[tokio::test]
+async fn pods_refused_by_quota_or_admission_fail_the_job() {
+    let w = World::new().await;
+    w.deploy("", object("v1", "ResourceQuota", "none").with("spec.hard.pods", "0")).await;
+    w.deploy("action=wait&resource=quota/none&for=jsonpath={.status.used.pods}", "").await;
+    for object in [
+        deployment("web", "web:1"),
+        workload("StatefulSet", "db", "db:1"),
+        workload("DaemonSet", "agent", "agent:1"),
+        job("once", "once:1"),
+    ] {
+        w.run("fail_fast=500ms", object)
+            .await
+            .failed("rollout_failed", "its pods are refused: exceeded quota: none");
+    }
+    let strict = namespace("NS-strict")
+        .with("metadata.labels", json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    let job = w
+        .run("namespace=NS-strict&fail_fast=500ms", [strict, deployment("web", "web:1")])
+        .await
+        .failed("rollout_failed", "violates PodSecurity");
+    assert_has(&job.warnings(), "would violate PodSecurity");
+}
+
+#[tokio::test]
+async fn a_pod_stuck_on_storage_is_followed_to_the_attachments_error() {
+    let w = World::new().await;
+    let disk = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "csi": {"driver": "disk.example.test", "volumeHandle": "NS"}});
+    let attachment = json!({"attacher": "disk.example.test", "nodeName": node::NAME, "source": {"persistentVolumeName": "NS"}});
+    let volume = object("v1", "PersistentVolume", "NS")
+        .with("spec", disk)
+        .with("spec.claimRef", json!({"namespace": "NS", "name": "hold"}));
+    w.deploy("", volume).await;
+    w.deploy(
+        "no_wait=VolumeAttachment",
+        [
+            claim("hold").with("spec.volumeName", "NS"),
+            object("storage.k8s.io/v1", "VolumeAttachment", "NS").with("spec", attachment),
+        ],
+    )
+    .await;
+    w.patch(&format!("attachment/{}/status", w.ns), json!({"status": {"attached": false, "attachError": {"message": "the disk is in another zone"}}})).await;
+
+    let user = deployment("db", "db-stuck:1").with(
+        "spec.template.spec.volumes",
+        json!([{"name": "data", "persistentVolumeClaim": {"claimName": "hold"}}]),
+    );
+    let job = w
+        .run("timeout=4s", user)
+        .await
+        .failed("timeout", "has attachError: the disk is in another zone");
+    assert_has(job.error(), &format!("waits for claim hold: volume {}", w.ns));
+}
+
+#[tokio::test]
+async fn lacking_the_right_to_events_and_logs_costs_only_those() {
+    let mut w = World::new().await;
+    let rules = json!([{"apiGroups": ["apps", ""], "resources": ["deployments", "replicasets", "pods"], "verbs": ["get", "list", "watch", "patch", "create"]}]);
+    let token = w.account("deployer", rules).await;
+    w.use_credential(json!({"token": token})).await;
+    let job = w
+        .run("fail_fast=0", deployment("web", "web-crash:1"))
+        .await
+        .failed("rollout_failed", "keeps crashing");
+    assert_eq!(job.resource("web").await["diagnosis"][0]["logs"], Value::Null);
+}

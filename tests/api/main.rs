@@ -1,0 +1,35 @@
+//! landfall as its users meet it: the real program, over HTTP, on a real control plane.
+//!
+//! One binary, so that the tests link once and share one cluster.
+
+mod client;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod manifests;
+mod proxy;
+mod world;
+
+mod approval;
+mod bundles;
+mod callers;
+mod chaos;
+mod deploy;
+mod diagnosis;
+mod faults;
+mod http;
+mod jobs_and_pods;
+mod kubectl_wait;
+mod model;
+mod oidc;
+mod operations;
+mod order;
+mod ownership;
+mod prune;
+mod queue;
+mod readiness;
+mod recovery;
+mod render;
+mod replace;
+mod rollback;
+mod secrets;
+mod watches;

@@ -1,0 +1,200 @@
+//! Stands between landfall and the real API server, to see its requests and to get in their way.
+
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use tokio::sync::{oneshot, watch};
+
+use crate::harness::https;
+use crate::harness::process::free_port;
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    /// The request is held until its trap is dropped.
+    Hold,
+    /// The request takes effect, and its answer is held until its trap is dropped.
+    HoldAnswer,
+    /// The request takes effect, and the connection is cut once its trap is dropped.
+    LoseAnswer,
+    TooManyRequests,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Break {
+    Silence,
+    Drop,
+    /// The next watch asks for a version that is long gone.
+    Expire,
+}
+
+struct Rule {
+    matches: Box<dyn Fn(&str) -> bool + Send>,
+    fault: Fault,
+    sprung: oneshot::Sender<()>,
+    released: oneshot::Receiver<()>,
+}
+
+pub struct Trap {
+    sprung: oneshot::Receiver<()>,
+    _release: oneshot::Sender<()>,
+}
+
+impl Trap {
+    pub async fn sprung(&mut self) {
+        tokio::time::timeout(std::time::Duration::from_secs(120), &mut self.sprung)
+            .await
+            .expect("the request comes")
+            .unwrap();
+    }
+}
+
+#[derive(Clone)]
+pub struct Proxy {
+    pub url: String,
+    upstream: String,
+    http: reqwest::Client,
+    requests: Arc<Mutex<Vec<String>>>,
+    rules: Arc<Mutex<Vec<Rule>>>,
+    breaks: watch::Sender<Break>,
+    expired: Arc<Mutex<Vec<String>>>,
+}
+
+/// Whether a request, as `METHOD /path?query`, changes the cluster.
+pub fn is_write(request: &str) -> bool {
+    !request.starts_with("GET") && !request.contains("dryRun")
+}
+
+/// Matches the write of the object whose path ends so.
+pub fn write_of(object: &str) -> impl Fn(&str) -> bool + Send + use<> {
+    let object = format!("{object}?");
+    move |request| request.starts_with("PATCH") && is_write(request) && request.contains(&object)
+}
+
+impl Proxy {
+    pub async fn to(upstream: &str) -> Self {
+        let port = free_port();
+        let proxy = Self {
+            url: format!("https://127.0.0.1:{port}"),
+            upstream: upstream.to_owned(),
+            http: https::client(),
+            requests: Arc::default(),
+            rules: Arc::default(),
+            breaks: watch::Sender::new(Break::Drop),
+            expired: Arc::default(),
+        };
+        https::serve(port, axum::Router::new().fallback(forward).with_state(proxy.clone())).await;
+        proxy
+    }
+
+    /// The requests since the last call.
+    pub fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.requests.lock().unwrap())
+    }
+
+    pub fn take_writes(&self) -> Vec<String> {
+        self.take_requests().into_iter().filter(|request| is_write(request)).collect()
+    }
+
+    /// Applies a fault to the next request that matches.
+    pub fn trap(&self, fault: Fault, matches: impl Fn(&str) -> bool + Send + 'static) -> Trap {
+        let ((sprung, on_sprung), (release, released)) = (oneshot::channel(), oneshot::channel());
+        self.rules.lock().unwrap().push(Rule {
+            matches: Box::new(matches),
+            fault,
+            sprung,
+            released,
+        });
+        Trap { sprung: on_sprung, _release: release }
+    }
+
+    pub fn open_watches(&self) -> usize {
+        self.breaks.receiver_count()
+    }
+
+    pub fn break_watches(&self, how: Break) {
+        self.breaks.send_replace(how);
+    }
+}
+
+async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let (path, mut target) = (head.uri.path().to_owned(), head.uri.to_string());
+    let line = format!("{} {target}", head.method);
+    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return broken() };
+    proxy.requests.lock().unwrap().push(line.clone());
+    let rule = proxy.rules.lock().unwrap().extract_if(.., |rule| (rule.matches)(&line)).next();
+    let is_watch = target.contains("watch=true");
+    if is_watch
+        && proxy.expired.lock().unwrap().extract_if(.., |expired| *expired == path).count() > 0
+    {
+        target = target.replace("resourceVersion=", "resourceVersion=1&was=");
+    }
+
+    let send = proxy
+        .http
+        .request(head.method, format!("{}{target}", proxy.upstream))
+        .headers(head.headers)
+        .body(body)
+        .send();
+    let answer = match rule {
+        None => send.await,
+        Some(Rule { fault, sprung, released, .. }) => {
+            let (mut send, mut answer) = (Box::pin(send), None);
+            if matches!(fault, Fault::HoldAnswer | Fault::LoseAnswer) {
+                answer = Some((&mut send).await);
+            }
+            _ = sprung.send(());
+            match fault {
+                Fault::TooManyRequests => {
+                    return (
+                        http::StatusCode::TOO_MANY_REQUESTS,
+                        [("retry-after", "1")],
+                        "Too many requests",
+                    )
+                        .into_response();
+                }
+                _ => _ = released.await,
+            }
+            if matches!(fault, Fault::LoseAnswer) {
+                return broken();
+            }
+            match answer {
+                Some(answer) => answer,
+                None => send.await,
+            }
+        }
+    };
+    let Ok(answer) = answer else { return broken() };
+    let (status, headers) = (answer.status(), answer.headers().clone());
+    let breaks = is_watch.then(|| proxy.breaks.subscribe());
+    let chunks = futures::stream::unfold((answer, breaks), move |(mut answer, mut breaks)| {
+        let (expired, path) = (Arc::clone(&proxy.expired), path.clone());
+        async move {
+            let broken = async { Some(breaks.as_mut()?.changed().await) };
+            let chunk = tokio::select! {
+                biased;
+                Some(_) = broken => {
+                    let how = *breaks.as_ref()?.borrow();
+                    match how {
+                        Break::Silence => std::future::pending().await,
+                        Break::Expire => expired.lock().unwrap().push(path),
+                        Break::Drop => {}
+                    }
+                    Err("the watch is cut".to_owned())
+                }
+                chunk = answer.chunk() => chunk.transpose()?.map_err(|error| error.to_string()),
+            };
+            Some((chunk, (answer, breaks)))
+        }
+    });
+    (status, headers, Body::from_stream(chunks.boxed())).into_response()
+}
+
+/// Ends the connection without a whole answer.
+fn broken() -> Response {
+    Body::from_stream(futures::stream::iter([Err::<Vec<u8>, _>("the connection is cut")]))
+        .into_response()
+}

@@ -1,0 +1,114 @@
+//! Waits outlast whatever happens to their connection.
+
+use crate::proxy::Break;
+use crate::world::*;
+
+async fn waiting(w: &World, manifest: &str) -> (Job, Value) {
+    let job = w.submit("", case(manifest)).await;
+    job.says("0 of 1 available").await;
+    (job, w.pod_with("stuck").await)
+}
+
+async fn survives(how: Break) -> Vec<String> {
+    let w = World::new().await;
+    let (job, pod) = waiting(&w, "watch-expired/1").await;
+    let mut rewatch =
+        w.proxy.trap(Fault::HoldAnswer, |request| request.contains("/deployments?watch"));
+    w.proxy.take_requests();
+    w.proxy.break_watches(how);
+    rewatch.sprung().await;
+    w.decide(&pod, "healthy").await;
+    drop(rewatch);
+    job.end().await.succeeded().counts(json!({"ready": 1}));
+    w.proxy
+        .take_requests()
+        .into_iter()
+        .filter(|request| request.contains("/deployments?limit"))
+        .collect()
+}
+
+#[tokio::test]
+async fn watch_expired() {
+    assert_eq!(survives(Break::Expire).await.len(), 1, "it lists again");
+}
+
+#[tokio::test]
+async fn a_dropped_watch_resumes_where_it_was() {
+    assert_eq!(survives(Break::Drop).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_silent_watch_is_given_up_and_resumed() {
+    assert_eq!(survives(Break::Silence).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn an_object_replaced_while_the_watch_was_down_is_not_taken_for_ours() {
+    let w = World::new().await;
+    let (job, _) = waiting(&w, "watch-expired/1").await;
+    let mut rewatch = w.proxy.trap(Fault::Hold, |request| request.contains("/deployments?watch"));
+    w.proxy.break_watches(Break::Expire);
+    rewatch.sprung().await;
+    w.delete("deploy/lookout").await;
+    w.kubectl("create -f -", &case("watch-expired/1")).await;
+    drop(rewatch);
+    job.end().await.failed("superseded", "made anew by \"kubectl-create\"");
+}
+
+#[tokio::test]
+async fn a_wait_and_a_new_job_outlast_an_api_server_restart() {
+    let w = World::with_own_cluster().await;
+    let (job, pod) = waiting(&w, "watch-expired/1").await;
+    let ((), during) =
+        tokio::join!(w.cluster.restart_api_server(), w.run("", config_map("during", "low")));
+    assert_has(&during.succeeded().warnings(), "retrying");
+    w.decide(&pod, "healthy").await;
+    job.end().await.succeeded().counts(json!({"ready": 1}));
+}
+
+#[tokio::test]
+async fn token_expiry() {
+    let mut w = World::new().await;
+    w.account("deployer", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await;
+    for renewable in [false, true] {
+        w.kubectl("create secret generic anchor", "").await;
+        let token = w
+            .token_of(
+                "deployer",
+                json!({"boundObjectRef": {"kind": "Secret", "apiVersion": "v1", "name": "anchor"}}),
+            )
+            .await;
+        let file = w.files.write("token", &token);
+        w.use_credential(if renewable {
+            json!({"tokenFile": file})
+        } else {
+            json!({"token": token})
+        })
+        .await;
+        let (job, pod) = waiting(&w, "token-expiry/1").await;
+        w.delete("secret/anchor").await;
+        job.says("does not accept landfall's credential").await;
+        if renewable {
+            w.files.write("token", w.token_of("deployer", json!({})).await);
+            w.decide(&pod, "healthy").await;
+            job.end().await.succeeded().counts(json!({"ready": 1}));
+        } else {
+            job.end()
+                .await
+                .failed("cluster_auth", &format!("already written: Deployment {}/longhaul", w.ns));
+        }
+    }
+}
+
+#[tokio::test]
+async fn jobs_waiting_in_one_namespace_share_their_watches() {
+    let w = World::new().await;
+    let mut jobs = Vec::new();
+    for index in 0..12 {
+        jobs.push(w.submit("", deployment(&format!("web-{index}"), "web-missing:1")).await);
+    }
+    for job in &jobs {
+        job.says("cannot pull").await;
+    }
+    assert!(w.proxy.open_watches() <= 4, "one each for Deployments, ReplicaSets, Pods and Events");
+}

@@ -1,0 +1,242 @@
+//! One test's namespace and server, short ways to talk to the cluster, and all that tests import.
+
+use std::io::Write;
+use std::ops::Deref;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+
+pub use reqwest::Method;
+pub use serde_json::{Value, json};
+
+pub use crate::client::*;
+use crate::harness::cluster::{self, Api, Cluster};
+use crate::harness::process::Folder;
+use crate::harness::server::{Server, Setup};
+pub use crate::harness::until;
+use crate::harness::{https, node};
+pub use crate::manifests::*;
+use crate::proxy::Proxy;
+pub use crate::proxy::{Fault, write_of};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_landfall");
+
+pub struct World {
+    pub client: Client,
+    pub server: Server,
+    pub proxy: Proxy,
+    pub api: Api,
+    pub cluster: Arc<Cluster>,
+    pub files: Folder,
+}
+
+impl Deref for World {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl World {
+    pub async fn new() -> Self {
+        Self::configured("").await
+    }
+
+    /// `NS` in the configuration stands for the test's namespace.
+    pub async fn configured(config: &str) -> Self {
+        Self::on(cluster::shared(), config).await
+    }
+
+    /// For a test that would disturb others.
+    pub async fn with_own_cluster() -> Self {
+        Self::on(Arc::new(Cluster::start().await), "").await
+    }
+
+    async fn on(cluster: Arc<Cluster>, config: &str) -> Self {
+        let ns =
+            format!("t{}", std::iter::repeat_with(fastrand::lowercase).take(8).collect::<String>());
+        let (api, proxy, files) = (cluster.api(), Proxy::to(&cluster.url).await, Folder::new());
+        api.send(Method::POST, "/api/v1/namespaces", &json!({"metadata": {"name": ns}})).await;
+        let kubeconfig = files
+            .write("kubeconfig", cluster::kubeconfig(&proxy.url, &json!({"token": cluster.token})));
+        let config =
+            config.replace("NS", &ns).replace("ADMIN_KUBECONFIG", kubeconfig.to_str().unwrap());
+        let server = Setup::new(Path::new(PROGRAM), &kubeconfig, &config).start().await;
+        let client = Client { url: server.url.clone(), ns, token: None, http: https::client() };
+        Self { client, server, proxy, api, cluster, files }
+    }
+
+    /// Restarts the server with another credential for the cluster.
+    pub async fn use_credential(&mut self, user: Value) {
+        self.files.write("kubeconfig", cluster::kubeconfig(&self.proxy.url, &user));
+        self.server.restart().await;
+    }
+
+    /// The token of a new ServiceAccount that has these rules in the namespace.
+    pub async fn account(&self, name: &str, rules: Value) -> String {
+        let role = json!({"metadata": {"name": name}, "rules": rules});
+        let binding = json!({
+            "metadata": {"name": name},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.ns}],
+        });
+        for (kind, object) in
+            [("sa", json!({"metadata": {"name": name}})), ("role", role), ("rolebinding", binding)]
+        {
+            self.api.send(Method::POST, &self.path(kind), &object).await;
+        }
+        let rule = &rules[0];
+        let access = json!({"namespace": self.ns, "verb": rule["verbs"][0], "group": rule["apiGroups"][0], "resource": rule["resources"][0]});
+        self.await_access(name, access).await;
+        self.token_of(name, json!({})).await
+    }
+
+    pub async fn await_access(&self, account: &str, access: Value) {
+        let review = json!({"spec": {"user": format!("system:serviceaccount:{}:{account}", self.ns), "resourceAttributes": access}});
+        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+        until("the role to hold", async || {
+            (self.api.send(Method::POST, path, &review).await["status"]["allowed"] == true)
+                .then_some(())
+        })
+        .await;
+    }
+
+    pub async fn token_of(&self, account: &str, spec: Value) -> String {
+        let answer = self
+            .api
+            .send(
+                Method::POST,
+                &format!("{}/token", self.path(&format!("sa/{account}"))),
+                &json!({"spec": spec}),
+            )
+            .await;
+        text(&answer["status"]["token"]).to_owned()
+    }
+
+    /// The API path of `deploy/web`, or of all objects of a kind.
+    pub fn path(&self, object: &str) -> String {
+        let (kind, name) = object.split_once('/').unwrap_or((object, ""));
+        let (root, plural) = match kind {
+            "cm" => ("/api/v1/namespaces/NS", "configmaps"),
+            "sa" => ("/api/v1/namespaces/NS", "serviceaccounts"),
+            "svc" => ("/api/v1/namespaces/NS", "services"),
+            "pvc" => ("/api/v1/namespaces/NS", "persistentvolumeclaims"),
+            "pod" | "secret" | "event" => ("/api/v1/namespaces/NS", &*format!("{kind}s")),
+            "deploy" => ("/apis/apps/v1/namespaces/NS", "deployments"),
+            "sts" => ("/apis/apps/v1/namespaces/NS", "statefulsets"),
+            "job" => ("/apis/batch/v1/namespaces/NS", "jobs"),
+            "role" | "rolebinding" => {
+                ("/apis/rbac.authorization.k8s.io/v1/namespaces/NS", &*format!("{kind}s"))
+            }
+            "widget" => ("/apis/NS.example.test/v1/namespaces/NS", "widgets"),
+            "ns" => ("/api/v1", "namespaces"),
+            "crd" => ("/apis/apiextensions.k8s.io/v1", "customresourcedefinitions"),
+            "attachment" => ("/apis/storage.k8s.io/v1", "volumeattachments"),
+            _ => return object.replace("NS", &self.ns),
+        };
+        format!("{root}/{plural}/{name}").trim_end_matches('/').replace("NS", &self.ns)
+    }
+
+    pub async fn find(&self, object: &str) -> Option<Value> {
+        self.api.get(&self.path(object)).await
+    }
+
+    pub async fn live(&self, object: &str) -> Value {
+        self.find(object).await.unwrap_or_else(|| panic!("{object} does not exist"))
+    }
+
+    pub async fn uid(&self, object: &str) -> Value {
+        self.live(object).await["metadata"]["uid"].clone()
+    }
+
+    pub async fn appears(&self, object: &str) -> Value {
+        until(object, async || self.find(object).await).await
+    }
+
+    pub async fn disappears(&self, object: &str) {
+        until(&format!("{object} to go"), async || self.find(object).await.is_none().then_some(()))
+            .await;
+    }
+
+    /// A merge patch, by the manager `someone-else`.
+    pub async fn patch(&self, object: &str, patch: Value) -> Value {
+        self.api.send(Method::PATCH, &self.path(object), &patch).await
+    }
+
+    pub async fn delete(&self, object: &str) {
+        self.api
+            .send(Method::DELETE, &self.path(object), &json!({"propagationPolicy": "Background"}))
+            .await;
+    }
+
+    pub async fn names(&self, kind: &str) -> Vec<String> {
+        let names = items(&self.live(kind).await["items"])
+            .iter()
+            .map(|item| text(&item["metadata"]["name"]).to_owned())
+            .collect::<Vec<_>>();
+        names.into_iter().filter(|name| name != "kube-root-ca.crt").collect()
+    }
+
+    /// A scheduled pod whose image has `word` in its name.
+    pub async fn pod_with(&self, word: &str) -> Value {
+        let fits = |pod: &&Value| {
+            text(&pod["spec"]["containers"][0]["image"]).contains(word)
+                && pod["spec"]["nodeName"].is_string()
+                && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        until(&format!("a pod of {word}"), async || {
+            items(&self.live("pod").await["items"]).iter().find(fits).cloned()
+        })
+        .await
+    }
+
+    /// Gives a `stuck` pod the status that an image named `fate` would have.
+    pub async fn decide(&self, pod: &Value, fate: &str) {
+        self.patch(
+            &(node::path(pod) + "/status"),
+            json!({"status": node::status(pod, Some(fate))}),
+        )
+        .await;
+    }
+
+    pub async fn set_container_state(&self, pod: &Value, state: Value) {
+        let container = &pod["spec"]["containers"][0];
+        let mut status = json!({"name": container["name"], "image": container["image"], "imageID": "", "ready": false, "restartCount": 0});
+        status.as_object_mut().unwrap().extend(state.as_object().unwrap().clone());
+        self.patch(
+            &(node::path(pod) + "/status"),
+            json!({"status": {"containerStatuses": [status]}}),
+        )
+        .await;
+    }
+
+    /// Runs kubectl in the namespace, and returns whether it succeeded and what it said.
+    pub async fn try_kubectl(&self, arguments: &[&str], input: &str) -> (bool, String) {
+        let mut kubectl = self.cluster.kubectl();
+        kubectl
+            .args(["--namespace", &self.ns])
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let input = input.replace("NS", &self.ns);
+        let run = move || {
+            let mut child = kubectl.spawn().unwrap();
+            child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+            child.wait_with_output().unwrap()
+        };
+        let output = tokio::task::spawn_blocking(run).await.unwrap();
+        (
+            output.status.success(),
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+        )
+    }
+
+    pub async fn kubectl(&self, arguments: &str, input: &str) -> String {
+        let (succeeded, output) =
+            self.try_kubectl(&arguments.split(' ').collect::<Vec<_>>(), input).await;
+        assert!(succeeded, "kubectl {arguments}: {output}");
+        output
+    }
+}

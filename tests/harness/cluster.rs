@@ -1,0 +1,213 @@
+//! etcd, the API server, the controller manager and the scheduler, as real processes.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::https::{self, IDENTITY};
+use super::node::Node;
+use super::process::{Folder, Process, free_port};
+use super::{tools, until};
+
+pub struct Cluster {
+    pub url: String,
+    pub token: String,
+    pub kubeconfig: PathBuf,
+    node: Option<Node>,
+    api_server: Mutex<(Command, Process)>,
+    others: Vec<Process>,
+    folder: Folder,
+}
+
+/// The cluster that tests share, each in a namespace of its own.
+pub fn shared() -> Arc<Cluster> {
+    static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
+        let start = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(Cluster::start())
+        };
+        Arc::new(std::thread::spawn(start).join().expect("the control plane starts"))
+    });
+    Arc::clone(&SHARED)
+}
+
+/// A kubeconfig whose one user is `user`, such as `{"token": "…"}`.
+pub fn kubeconfig(server: &str, user: &Value) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "local", "cluster": {"server": server, "certificate-authority-data": https::ca_bundle()}}],
+        "users": [{"name": "user", "user": user}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "user"}}],
+        "current-context": "local",
+    });
+    config.to_string()
+}
+
+impl Cluster {
+    pub async fn start() -> Self {
+        let folder = Folder::new();
+        let (port, etcd_url, peer_url) = (
+            free_port(),
+            format!("http://127.0.0.1:{}", free_port()),
+            format!("http://127.0.0.1:{}", free_port()),
+        );
+        let (url, token) =
+            (format!("https://127.0.0.1:{port}"), ulid::Ulid::generate().to_string());
+        let kubeconfig = folder.write("kubeconfig", kubeconfig(&url, &json!({"token": token})));
+        folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
+        folder.write("tls.crt", IDENTITY.cert.pem());
+        folder.write("tls.key", IDENTITY.signing_key.serialize_pem());
+        folder.write("accounts.pub", IDENTITY.signing_key.public_key_pem());
+        let command = |program: &str, flags: &str| {
+            let mut command = tools::command(program);
+            command.args(flags.split_whitespace()).current_dir(folder.join(""));
+            command
+        };
+
+        let etcd = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd_url} --advertise-client-urls={etcd_url} \
+             --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}"
+        );
+        let etcd = Process::spawn(&mut command("etcd", &etcd), &folder.join("etcd.log"));
+        // The API server dials Service addresses for webhooks, so their range is on loopback too.
+        let api_server = format!(
+            "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
+             --tls-cert-file=tls.crt --tls-private-key-file=tls.key --endpoint-reconciler-type=none --token-auth-file=tokens.csv \
+             --authorization-mode=RBAC --allow-privileged --service-account-issuer={url} --service-account-key-file=accounts.pub \
+             --service-account-signing-key-file=tls.key --service-cluster-ip-range=127.96.0.0/16"
+        );
+        let mut api_server = command("kube-apiserver", &api_server);
+        let process = Process::spawn(&mut api_server, &folder.join("api-server.log"));
+        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
+        let controllers = format!(
+            "{common} --root-ca-file=tls.crt --controllers=*,-node-lifecycle-controller,-persistentvolume-attach-detach-controller"
+        );
+        let clients = [
+            ("controllers.log", command("kube-controller-manager", &controllers)),
+            ("scheduler.log", command("kube-scheduler", common)),
+        ];
+
+        let mut cluster = Self {
+            url,
+            token,
+            kubeconfig,
+            node: None,
+            api_server: Mutex::new((api_server, process)),
+            others: vec![etcd],
+            folder,
+        };
+        cluster.await_api_server().await;
+        cluster.others.extend(
+            clients
+                .map(|(log, mut command)| Process::spawn(&mut command, &cluster.folder.join(log))),
+        );
+        let api = cluster.api();
+        cluster.node = Some(Node::join(&api, &cluster.kubeconfig).await);
+        until("the controllers", async || {
+            cluster.others.iter_mut().for_each(Process::assert_running);
+            api.get("/api/v1/namespaces/default/serviceaccounts/default").await
+        })
+        .await;
+        cluster
+    }
+
+    async fn await_api_server(&self) {
+        let api = self.api();
+        until("the API server", async || {
+            self.api_server.lock().unwrap().1.assert_running();
+            api.request(Method::GET, "/readyz")
+                .send()
+                .await
+                .ok()
+                .filter(|answer| answer.status().is_success())
+        })
+        .await;
+    }
+
+    /// As if it had crashed.
+    pub async fn restart_api_server(&self) {
+        {
+            let (command, process) = &mut *self.api_server.lock().unwrap();
+            process.kill();
+            *process = Process::spawn(command, &self.folder.join("api-server.log"));
+        }
+        self.await_api_server().await;
+    }
+
+    pub fn api(&self) -> Api {
+        Api { url: self.url.clone(), token: self.token.clone(), http: https::client() }
+    }
+
+    pub fn kubectl(&self) -> Command {
+        let mut kubectl = tools::command("kubectl");
+        kubectl
+            .arg("--kubeconfig")
+            .arg(&self.kubeconfig)
+            .arg("--cache-dir")
+            .arg(self.folder.join("cache"));
+        kubectl
+    }
+}
+
+/// Direct requests, as the cluster's administrator.
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    pub token: String,
+    http: reqwest::Client,
+}
+
+impl Api {
+    /// Connections belong to the runtime that opened them.
+    pub fn for_another_runtime(&self) -> Self {
+        Self { http: https::client(), ..self.clone() }
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn get(&self, path: &str) -> Option<Value> {
+        let answer = self.request(Method::GET, path).send().await.unwrap();
+        if answer.status() == 404 {
+            None
+        } else {
+            Some(answer.error_for_status().unwrap().json().await.unwrap())
+        }
+    }
+
+    /// A PATCH is a merge patch.
+    pub async fn try_send(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<Value, String> {
+        let media_type = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = self
+            .request(method, path)
+            .header("content-type", media_type)
+            .header("user-agent", "someone-else");
+        let answer =
+            request.body(body.to_string()).send().await.map_err(|error| error.to_string())?;
+        let (status, text) =
+            (answer.status(), answer.text().await.map_err(|error| error.to_string())?);
+        serde_json::from_str(&text).ok().filter(|_| status.is_success()).ok_or(text)
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Value {
+        self.try_send(method, path, body).await.unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+}

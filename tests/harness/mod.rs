@@ -1,0 +1,28 @@
+//! A real Kubernetes control plane with a simulated node, and landfall running against it.
+//!
+//! The tests, the demo and the benchmarks share this. Everything listens on loopback, and every
+//! process ends when the program that started it does.
+
+// Each of its users needs a different part.
+#![allow(dead_code)]
+
+pub mod cluster;
+pub mod https;
+pub mod node;
+pub mod process;
+pub mod server;
+pub mod tools;
+
+use std::time::Duration;
+
+/// Waits until `probe` gives something. The limit only turns a hang into a failure.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

@@ -1,0 +1,90 @@
+//! Gets the control plane's programs from conda-forge, once.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+const PACKAGES: [&str; 5] =
+    ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kustomize", "kubernetes-helm"];
+
+const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
+    Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
+    LANDFALL_TEST_TOOLS to a folder that has etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, \
+    kustomize and helm.";
+
+pub fn folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        std::env::var_os("LANDFALL_TEST_TOOLS")
+            .map_or_else(install, |folder| Ok(folder.into()))
+            .unwrap_or_else(|message| {
+                // Written past the test runner's capture, and once: every test would fail the same way.
+                _ = std::io::Write::write_all(
+                    &mut std::io::stderr(),
+                    format!("\nerror: {message}\n").as_bytes(),
+                );
+                std::process::exit(1)
+            })
+    });
+    &FOLDER
+}
+
+pub fn command(program: &str) -> Command {
+    Command::new(folder().join(program))
+}
+
+fn install() -> Result<PathBuf, String> {
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let root = cache
+        .unwrap_or_else(std::env::temp_dir)
+        .join("landfall")
+        .join(PACKAGES.join("+").replace('=', "-"));
+    std::fs::create_dir_all(&root)
+        .map_err(|error| format!("cannot make {}: {error}", root.display()))?;
+    let lock = std::fs::File::create(root.join("lock")).unwrap();
+    lock.lock().unwrap();
+
+    let (prefix, done) = (root.join(".pixi/envs/default"), root.join("installed"));
+    if !done.exists() {
+        let is_there = |manager: &&str| {
+            Command::new(manager)
+                .arg("--version")
+                .output()
+                .is_ok_and(|output| output.status.success())
+        };
+        let manager =
+            ["micromamba", "mamba", "conda", "pixi"].into_iter().find(is_there).ok_or(MISSING)?;
+        eprintln!("Getting the Kubernetes control plane with {manager}, into {}", root.display());
+        _ = std::fs::remove_dir_all(root.join(".pixi"));
+        if manager == "pixi" {
+            _ = std::fs::remove_file(root.join("pixi.toml"));
+            run(Command::new(manager)
+                .args(["init", "--channel", "conda-forge"])
+                .current_dir(&root))?;
+            run(Command::new(manager).arg("add").args(PACKAGES).current_dir(&root))?;
+        } else {
+            let options = [
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ];
+            run(Command::new(manager).args(options).arg(&prefix).args(PACKAGES))?;
+        }
+        std::fs::write(done, "").unwrap();
+    }
+    Ok(prefix.join("bin"))
+}
+
+fn run(command: &mut Command) -> Result<(), String> {
+    let output = command.output().map_err(|error| error.to_string())?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr)))
+    }
+}
