@@ -23,8 +23,9 @@ CREATE TABLE jobs (
     created_at      BIGINT NOT NULL,
     finished_at     BIGINT,
     last_event      BIGINT NOT NULL,
-    -- The job as the API shows it.
-    document        TEXT NOT NULL
+    -- The job as the API shows it, and its `callbacks` member, which changes apart from the rest.
+    document        TEXT NOT NULL,
+    callbacks       TEXT
 );
 CREATE UNIQUE INDEX jobs_by_idempotency_key ON jobs (caller, idempotency_key) WHERE idempotency_key IS NOT NULL;
 CREATE UNIQUE INDEX jobs_by_revision ON jobs (cluster, namespace, release_name, revision) WHERE revision IS NOT NULL;
@@ -75,6 +76,33 @@ CREATE TABLE events (
     kind TEXT NOT NULL,
     data TEXT NOT NULL,
     PRIMARY KEY (job, seq)
+);
+
+-- Every job's `state` and `done` events, in the order of their commits. The newest row is never swept.
+CREATE TABLE state_changes (
+    id    INTEGER PRIMARY KEY,
+    job   TEXT NOT NULL,
+    seq   BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    time  BIGINT NOT NULL
+);
+
+-- The outbox of callbacks.
+CREATE TABLE deliveries (
+    id       TEXT PRIMARY KEY,
+    job      TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+    seq      BIGINT NOT NULL, -- the event to deliver
+    due_at   BIGINT,          -- NULL once it is delivered or given up
+    document TEXT NOT NULL
+);
+CREATE INDEX deliveries_by_job ON deliveries (job);
+CREATE INDEX deliveries_by_due ON deliveries (due_at) WHERE due_at IS NOT NULL;
+
+-- The newest commit that each Git hook has taken up.
+CREATE TABLE hook_heads (
+    hook         TEXT PRIMARY KEY,
+    commit_id    TEXT NOT NULL,
+    committed_at BIGINT NOT NULL
 );
 
 -- One row for each unfinished job.

@@ -60,6 +60,12 @@ impl Api {
     }
 }
 
+pub fn unavailable(api_version: &str) -> String {
+    format!(
+        "the API group {api_version} is unavailable: the server behind its APIService is not answering"
+    )
+}
+
 pub fn join_api_version(group: &str, version: &str) -> String {
     if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
 }
@@ -125,10 +131,7 @@ impl Catalog {
     /// Why a kind is not served, and what to do about it.
     pub fn explain_missing(&self, api_version: &str, kind: &str) -> Failure {
         if self.unavailable.contains(api_version) {
-            let message = format!(
-                "the API group {api_version} is unavailable: the server behind its APIService is not answering"
-            );
-            return Failure::new(ErrorCode::ClusterUnavailable, message);
+            return Failure::new(ErrorCode::ClusterUnavailable, unavailable(api_version));
         }
         let group = split_api_version(api_version).0;
         let elsewhere = self.preferred((group, kind)).or_else(|| {

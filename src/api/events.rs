@@ -135,6 +135,10 @@ async fn resume_point(
     Ok((!job.is_finished || after < job.last_event).then_some(after))
 }
 
+pub(super) fn server_sent(StoredEvent { seq, kind, data }: StoredEvent) -> sse::Event {
+    sse::Event::default().id(seq.to_string()).event(kind).data(data)
+}
+
 /// EventSource gives up for good on an error status, but comes back after an empty stream.
 pub(super) fn come_back_later() -> Response {
     Sse::new(stream::iter([Ok::<_, Infallible>(
@@ -172,9 +176,7 @@ pub async fn stream_events(
     };
     let Ok(items) = Tail::stream(&app, reader, id, after) else { return Ok(come_back_later()) };
     let events = items.map(|item| match item {
-        Item::Event(StoredEvent { seq, kind, data }) => {
-            sse::Event::default().id(seq.to_string()).event(kind).data(data)
-        }
+        Item::Event(event) => server_sent(event),
         Item::Idle => sse::Event::default().comment("idle"),
         Item::Interrupted(_) => sse::Event::default().retry(Duration::from_secs(1)),
     });

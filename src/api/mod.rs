@@ -9,6 +9,7 @@ mod control;
 mod diff;
 mod edge;
 mod events;
+mod feed;
 mod jobs;
 mod openapi;
 mod params;
@@ -126,6 +127,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(control::approve_job))
         .routes(routes!(submit::retry_job))
         .routes(routes!(control::share_job))
+        .routes(routes!(feed::stream_all_events))
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
         .routes(routes!(clusters::list_clusters))

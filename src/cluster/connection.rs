@@ -134,7 +134,8 @@ impl Connection {
     ) -> Result<Response<Body>, Error> {
         let agent = concat!("landfall/", env!("CARGO_PKG_VERSION"));
         request.headers_mut().insert(header::USER_AGENT, header::HeaderValue::from_static(agent));
-        let (client, method) = (self.client().await?, request.method().clone());
+        let (client, method, uri) =
+            (self.client().await?, request.method().clone(), request.uri().clone());
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(
             &self.cluster,
@@ -147,7 +148,8 @@ impl Connection {
         }
         let (head, body) = response.into_parts();
         let mut refusal =
-            Refusal::new(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default());
+            Refusal::new(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default())
+                .for_path(uri.path());
         if refusal.code == 401 {
             self.discard_client();
             return Err(Error::Unauthenticated(refusal.explain()));

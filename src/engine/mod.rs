@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Every step can be repeated after a crash, except creating what runs once. For that, an
-//! [`Intent`](crate::job::Intent) is stored first.
+//! [`Intent`] is stored first.
 
 mod apply;
 mod control;
@@ -22,6 +22,7 @@ mod targets;
 mod wait;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 
@@ -32,7 +33,7 @@ pub use report::Report;
 
 use crate::cluster::Cluster;
 use crate::health::Rules;
-use crate::job::{Grant, Job, Options};
+use crate::job::{Action, Grant, Intent, Job, Options, Row};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -64,6 +65,20 @@ impl Run {
 
     fn options(&self) -> &Options {
         &self.job.options
+    }
+
+    /// For the reading that precedes a job's work. A wait that checks only once must still get to
+    /// look, and a replace that has deleted must get to create, even if the job is cancelled.
+    fn with_time_to_look(&self) -> Self {
+        const TIME_TO_LOOK: Duration = Duration::from_secs(10);
+        let owes = |row: &Row| row.checkpoint.intent == Some(Intent::Replace);
+        if self.report.rows(|rows| rows.iter().any(owes)) {
+            self.under(self.control.shielded())
+        } else if self.job.action == Action::Wait && self.options().timeout() < TIME_TO_LOOK {
+            self.under(self.control.renewed(TIME_TO_LOOK))
+        } else {
+            self.clone()
+        }
     }
 
     fn under(&self, control: Control) -> Self {

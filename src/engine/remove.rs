@@ -45,9 +45,9 @@ impl Run {
 
     /// Deletes an object, unless it has become someone else's or worth keeping since the plan.
     async fn start_removal(&self, index: usize, row: &Row) -> Result<Option<Address>> {
-        let Some(address) = self.locate(&row.resource.object).await? else { return Ok(None) };
         let uid = row.checkpoint.planned_uid.as_deref().unwrap_or_default();
-        let Some(live) = self.get(&address).await?.filter(|live| live.uid() == uid) else {
+        let found = self.find(&row.resource.object).await?;
+        let Some((address, live)) = found.filter(|(_, live)| live.uid() == uid) else {
             return Ok(None);
         };
         if let Some(why) = self.reason_to_keep(&live).await?.filter(|_| !live.is_terminating()) {

@@ -34,7 +34,7 @@ struct Shared {
 struct Board {
     job: Job,
     rows: Vec<Row>,
-    redactor: Arc<Redactor>,
+    redactor: Redactor,
     warned: HashSet<String>,
     replanned: bool,
     dirty: BTreeMap<usize, Option<Diff>>,
@@ -80,7 +80,7 @@ impl Report {
             warned: job.warnings.iter().cloned().collect(),
             job,
             rows,
-            redactor: Arc::default(),
+            redactor: Redactor::default(),
             replanned: false,
             dirty: BTreeMap::new(),
             events: Vec::new(),
@@ -109,8 +109,12 @@ impl Report {
         read(&self.0.board.lock().rows)
     }
 
-    pub(super) fn redact_with(&self, redactor: Arc<Redactor>) {
-        self.0.board.lock().redactor = redactor;
+    /// From now on, masks the values of the Secrets among these objects too.
+    pub(super) fn redact_secrets_of<'a>(
+        &self,
+        objects: impl IntoIterator<Item = &'a serde_json::Value>,
+    ) {
+        self.0.board.lock().redactor.learn(objects);
     }
 
     /// Changes the job without an event.

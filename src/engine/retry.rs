@@ -20,6 +20,7 @@ pub(super) fn usual_patience(refusal: &Refusal) -> Option<Duration> {
     Some(match refusal.ailment()? {
         Ailment::Busy => UNTIL_TIMEOUT,
         Ailment::WebhookDown => Duration::from_secs(30),
+        Ailment::GroupDown => Duration::from_secs(2),
         Ailment::Settling => Duration::from_secs(10),
     })
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{CONCURRENCY, Result, Run};
 use crate::cluster::{Address, Selection};
-use crate::job::{Action, ErrorCode, Failure};
+use crate::job::{ErrorCode, Failure};
 use crate::kinds::{Api, Catalog};
 use crate::manifest::{Directives, Manifest};
 use crate::object::{self, Key, Object, ObjectRef};
@@ -103,17 +103,20 @@ impl Run {
         Ok(selections)
     }
 
-    /// Where an object on record is served today. `None` if its kind is gone, and so is the object.
-    pub(super) async fn locate(&self, object: &ObjectRef) -> Result<Option<Address>> {
+    /// Reads an object on record, in whichever version its kind is served today.
+    pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<(Address, Value)>> {
         self.authorize(object)?;
         let kind = object.group_kind();
         let catalog = self.catalog(|catalog| catalog.preferred(kind).is_some()).await?;
         match catalog.exact(&object.api_version, &object.kind).or_else(|| catalog.preferred(kind)) {
-            Some(api) => Ok(Some(Address::new(
-                api,
-                object.namespace.as_deref().unwrap_or_default(),
-                &object.name,
-            ))),
+            Some(api) => {
+                let address = Address::new(
+                    api,
+                    object.namespace.as_deref().unwrap_or_default(),
+                    &object.name,
+                );
+                Ok(self.get(&address).await?.map(|live| (address, live)))
+            }
             None if catalog.is_unavailable(kind.0) => {
                 Err(catalog.explain_missing(&object.api_version, &object.kind).into())
             }
@@ -123,8 +126,7 @@ impl Run {
 
     /// The objects that the job names, for the queue. A selector stands for its whole collection.
     pub async fn footprint(&self, manifests: &[Manifest]) -> Result<Vec<Key>> {
-        // A wait that checks once still needs time to look.
-        let run = if self.job.action == Action::Wait { &self.with_time_to_look() } else { self };
+        let run = self.with_time_to_look();
         let placements = run.place(manifests).await?;
         // A name that is yet to be generated can clash with none, but its namespace counts.
         let key = |Placement { address, .. }: &Placement| match address.name.as_str() {

@@ -23,6 +23,12 @@ pub(super) fn manifest(object: &mut Value) -> Result<Vec<String>, String> {
     {
         object::remove(object, "", "rules");
     }
+    // The null is meant to clear the default, but in an apply it would keep it.
+    for strategy in ["spec.strategy", "spec.updateStrategy"] {
+        if object::is_workload(object.group_kind()) && !object.at(strategy).has("rollingUpdate") {
+            object::remove(object, strategy, "rollingUpdate");
+        }
+    }
     Ok(drop_repeated_env(object))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
@@ -20,50 +20,63 @@ const SHORTEST: usize = 4;
 
 /// Finds the values of a bundle's Secrets in text, plain or in base64.
 #[derive(Default)]
-pub struct Redactor(Option<AhoCorasick>);
+pub struct Redactor {
+    /// A user name of `postgres` beside a Deployment of that name is no secret, and masking it
+    /// would garble every message.
+    public: HashSet<String>,
+    needles: BTreeSet<String>,
+    finder: Option<AhoCorasick>,
+}
 
 impl Redactor {
-    pub fn new<'a>(objects: impl Iterator<Item = &'a Value> + Clone) -> Self {
-        // A user name of `postgres` beside a Deployment of that name is no secret, and masking it
-        // would garble every message.
-        let public =
-            objects.clone().flat_map(|object| [object.name(), object.text("metadata.namespace")]);
-        let secrets = objects.filter(|object| object.group_kind() == SECRET);
-        let values = secrets
-            .filter_map(|secret| secret["data"].as_object())
-            .flat_map(serde_json::Map::values);
-        Self::of_values(
-            values.filter_map(|value| decode_base64(value.as_str()?)),
-            &public.collect(),
-        )
+    /// Finds each of `values` that is not one of the `public` words.
+    pub fn of_values(values: impl Iterator<Item = Vec<u8>>, public: HashSet<String>) -> Self {
+        let mut redactor = Self { public, ..Self::default() };
+        redactor.add(values);
+        redactor
     }
 
-    /// Finds each of `values` that is not one of the `public` words.
-    pub fn of_values(values: impl Iterator<Item = Vec<u8>>, public: &HashSet<&str>) -> Self {
-        let mut needles = BTreeSet::new();
+    /// Adds the values of the Secrets among `objects`.
+    pub fn learn<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) {
+        let mut values = Vec::new();
+        for object in objects {
+            self.public
+                .extend([object.name(), object.text("metadata.namespace")].map(str::to_owned));
+            let data = object["data"].as_object().filter(|_| object.group_kind() == SECRET);
+            values.extend(
+                data.into_iter().flatten().filter_map(|(_, value)| decode_base64(value.as_str()?)),
+            );
+        }
+        self.add(values.into_iter());
+    }
+
+    fn add(&mut self, values: impl Iterator<Item = Vec<u8>>) {
+        let known = self.needles.len();
         for bytes in values {
             let text = String::from_utf8_lossy(&bytes);
-            if text.trim().len() < SHORTEST
-                || public.contains(text.trim())
-                || matches!(text.trim(), "true" | "false")
+            let word = text.trim();
+            if word.len() < SHORTEST
+                || self.public.contains(word)
+                || matches!(word, "true" | "false")
             {
                 continue;
             }
             let lines = text.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE);
             let escaped = object::json::text(&text).trim_matches('"').to_owned();
-            needles.extend(lines.map(str::to_owned).chain([
-                text.trim().to_owned(),
-                escaped,
-                STANDARD_NO_PAD.encode(&bytes),
-            ]));
+            let whole = [word.to_owned(), escaped, STANDARD_NO_PAD.encode(&bytes)];
+            self.needles.extend(
+                lines.map(str::to_owned).chain(whole).filter(|needle| needle.len() >= SHORTEST),
+            );
         }
-        let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostLongest);
-        // Building fails only beyond 2^31 states, which no bundle within the limits reaches.
-        Self(
-            (!needles.is_empty())
-                .then(|| builder.build(needles).expect("the needles fit an automaton")),
-        )
+        if self.needles.len() > known {
+            // The default, a DFA, takes hundreds of bytes for each byte of a certificate bundle.
+            let mut builder = AhoCorasick::builder();
+            builder
+                .match_kind(MatchKind::LeftmostLongest)
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA));
+            self.finder =
+                Some(builder.build(&self.needles).expect("the limits keep it below 2^31 states"));
+        }
     }
 
     /// Text from the cluster or from a program, safe to store and show.
@@ -72,7 +85,7 @@ impl Redactor {
     }
 
     fn mask_matches(&self, text: &str, short_words: bool) -> String {
-        let Some(needles) = &self.0 else { return text.to_owned() };
+        let Some(needles) = &self.finder else { return text.to_owned() };
         let mut scrubbed = String::new();
         needles.replace_all_with(text, &mut scrubbed, |found, matched, scrubbed| {
             let stands_alone = !text[..found.start()].ends_with(char::is_alphanumeric)
@@ -92,7 +105,11 @@ impl Redactor {
         let (before, after) = (diff.before.take(), diff.after.take());
         let sides = [&before, &after].into_iter().flatten();
         // The live Secret has values that the bundle has not, and tools copy them into annotations.
-        let own = sides.clone().any(|side| side.group_kind() == SECRET).then(|| Self::new(sides));
+        let own = sides.clone().any(|side| side.group_kind() == SECRET).then(|| {
+            let mut own = Self::default();
+            own.learn(sides);
+            own
+        });
         let side = |side: &Option<Value>, other: &Option<Value>, label: &str| {
             let (mut side, other) = (side.clone()?, other.as_ref().unwrap_or(&Value::Null));
             if let Some(own) = &own {
@@ -111,7 +128,7 @@ impl Redactor {
 
     fn mask_values(&self, value: &mut Value, other: &Value, label: &str) {
         match value {
-            _ if self.0.is_none() => {}
+            _ if self.finder.is_none() => {}
             Value::String(text) => {
                 let masked = self.mask_matches(text, false);
                 if masked != *text {
@@ -172,7 +189,8 @@ mod tests {
             ("user", "postgres"),
             ("pem", "first-line\nsecond-line\n"),
         ]);
-        let redactor = Redactor::new([&secret].into_iter());
+        let mut redactor = Redactor::default();
+        redactor.learn([&secret]);
         for (text, scrubbed) in [
             ("url=db://u:hunter2!x@h", "url=db://u:***@h"),
             ("aHVudGVyMiF4", "***"),

@@ -31,9 +31,13 @@ pub enum Ailment {
     /// The server or its storage is overloaded or restarting.
     Busy,
     WebhookDown,
+    /// The server behind an APIService is not answering.
+    GroupDown,
     /// A controller has yet to catch up with something just made.
     Settling,
 }
+
+const GROUP_DOWN: &str = "GroupDown";
 
 const MANIFEST_MISTAKES: [&str; 7] = [
     "failed to create typed patch object",
@@ -58,6 +62,23 @@ impl Refusal {
         };
         let causes = status.items("details.causes").iter().map(cause).collect();
         Self { code, reason: status.text("reason").to_owned(), message, causes, retry_after: None }
+    }
+
+    /// Tells the aggregator's 503 for one group from that of the whole server, by the request's path.
+    pub fn for_path(self, path: &str) -> Self {
+        let mut segments = path.strip_prefix("/apis/").unwrap_or_default().split('/');
+        let from_aggregator = self.code == 503
+            && (self.message == "service unavailable"
+                || self.says("error trying to reach service"));
+        match (segments.next(), segments.next()) {
+            (Some(group), Some(version))
+                if from_aggregator && !crate::object::is_built_in(group) =>
+            {
+                let message = crate::kinds::unavailable(&format!("{group}/{version}"));
+                Self { reason: GROUP_DOWN.to_owned(), message, ..self }
+            }
+            _ => self,
+        }
     }
 
     fn says(&self, phrase: &str) -> bool {
@@ -124,6 +145,7 @@ impl Refusal {
             _ if self.failed_webhook().is_some() || self.says("conversion webhook for") => {
                 Some(Ailment::WebhookDown)
             }
+            503 if self.reason == GROUP_DOWN => Some(Ailment::GroupDown),
             429 | 502..=504 => Some(Ailment::Busy),
             500 if self.reason == "ServerTimeout"
                 || BUSY.iter().any(|phrase| self.says(phrase)) =>

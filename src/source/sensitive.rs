@@ -45,9 +45,14 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
             .chain([after_key, line.as_str()])
             .map(|piece| piece.trim_matches([' ', '\t', '"', '\'', '*', '-', '[', ']']))
     });
-    let public: HashSet<&str> =
-        template.files.keys().flat_map(|path| path.split(['/', '.'])).chain(["Secret"]).collect();
-    let scrubbed = Redactor::of_values(pieces.map(Vec::from), &public).scrub(output);
+    let public: HashSet<String> = template
+        .files
+        .keys()
+        .flat_map(|path| path.split(['/', '.']))
+        .chain(["Secret"])
+        .map(str::to_owned)
+        .collect();
+    let scrubbed = Redactor::of_values(pieces.map(Vec::from), public).scrub(output);
     // Go's YAML parser quotes the start of a value between backticks.
     let parts = scrubbed
         .split('`')

@@ -35,12 +35,43 @@ pub struct Filter {
     pub labels: Vec<String>,
 }
 
+impl Filter {
+    /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
+    pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
+        if !self.states.is_empty() {
+            let mut states = sql.push(format_args!(" AND {states_of}.state IN (")).separated(", ");
+            self.states.iter().for_each(|state| _ = states.push_bind(state));
+            sql.push(")");
+        }
+        let Filter { action, cluster, namespace, release, .. } = self;
+        for (column, value) in [
+            ("action", action),
+            ("cluster", cluster),
+            ("namespace", namespace),
+            ("release_name", release),
+        ] {
+            if let Some(value) = value {
+                sql.push(format_args!(" AND {column} = ")).push_bind(value);
+            }
+        }
+        for label in &self.labels {
+            sql.push(" AND number IN (SELECT number FROM job_labels WHERE label = ")
+                .push_bind(label)
+                .push(")");
+        }
+    }
+}
+
+pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
+    push_scope(sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
+}
+
 fn select(scope: &Scope) -> Sql {
     let mut sql = Sql::new(
         "SELECT number, document, finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
          FROM jobs j WHERE TRUE",
     );
-    push_scope(&mut sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
+    push_job_scope(&mut sql, scope);
     sql
 }
 
@@ -63,27 +94,7 @@ impl Store {
         limit: u32,
     ) -> Result<Vec<StoredJob>> {
         let mut sql = select(scope);
-        if !filter.states.is_empty() {
-            let mut states = sql.push(" AND state IN (").separated(", ");
-            filter.states.iter().for_each(|state| _ = states.push_bind(state));
-            sql.push(")");
-        }
-        let Filter { action, cluster, namespace, release, .. } = filter;
-        for (column, value) in [
-            ("action", action),
-            ("cluster", cluster),
-            ("namespace", namespace),
-            ("release_name", release),
-        ] {
-            if let Some(value) = value {
-                sql.push(format_args!(" AND {column} = ")).push_bind(value);
-            }
-        }
-        for label in &filter.labels {
-            sql.push(" AND number IN (SELECT number FROM job_labels WHERE label = ")
-                .push_bind(label)
-                .push(")");
-        }
+        filter.push(&mut sql, "j");
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
         Ok(sql
             .push(" ORDER BY number DESC LIMIT ")

@@ -8,7 +8,7 @@ use super::writer::Tx;
 use super::{
     NewJob, ROWS_PER_STATEMENT, Result, SealedBundle, Sql, Store, now_ms, releases, submit,
 };
-use crate::job::{Event, InventoryChange, Job, JobId, Progress};
+use crate::job::{Event, EventKind, InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
 
 /// Why a worker lets go of a job.
@@ -56,13 +56,16 @@ impl JobRow {
 pub(super) struct EventRow {
     seq: i64,
     kind: &'static str,
+    /// The job's state, if the event tells of a change to it.
+    state: Option<State>,
     data: String,
 }
 
 impl EventRow {
     pub fn new(Event { kind, mut body }: Event, seq: i64) -> Self {
         body.seq = seq;
-        Self { seq, kind: kind.into(), data: json::text(&body) }
+        let state = body.job.as_ref().filter(|_| kind != EventKind::Warning).map(|job| job.state);
+        Self { seq, state, kind: kind.into(), data: json::text(&body) }
     }
 }
 
@@ -155,6 +158,18 @@ pub(super) async fn append(tx: &mut Tx, job: &JobId, events: &[EventRow]) -> sql
                 .push_bind(&event.data)
         });
         sql.push(" ON CONFLICT DO NOTHING").build().execute(&mut tx.db).await?;
+    }
+    for (seq, state) in events.iter().filter_map(|event| Some((event.seq, event.state?))) {
+        let insert = sqlx::query(
+            "INSERT INTO state_changes (job, seq, state, time) VALUES ($1, $2, $3, $4)",
+        );
+        insert
+            .bind(job.as_str())
+            .bind(seq)
+            .bind(<&str>::from(state))
+            .bind(now_ms())
+            .execute(&mut tx.db)
+            .await?;
     }
     tx.changed.push(job.clone());
     Ok(())

@@ -15,13 +15,20 @@ impl Store {
     /// last verified revision before the current one.
     pub async fn sweep(&self, retention: Duration) -> Result<u64> {
         const SWEEP: &str = "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < $1 \
+            AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at IS NOT NULL) \
             AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) AND (revision IS NULL OR \
                 (SELECT count(*) FROM jobs later WHERE (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name) \
                     AND later.revision > j.revision AND (later.verified OR NOT j.verified)) >= CASE WHEN verified THEN 2 ELSE 1 END) LIMIT 50)";
-        let before = now_ms().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
+        const FORGET: &str = "DELETE FROM state_changes WHERE id < (SELECT coalesce(\
+            (SELECT id FROM state_changes WHERE time >= $1 ORDER BY id LIMIT 1), max(id)) FROM state_changes)";
+        let ago = |span: Duration| {
+            now_ms().saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX))
+        };
+        let (before, resumable) = (ago(retention), ago(retention.min(Duration::from_hours(24))));
         self.writer
             .write(move |tx| {
                 Box::pin(async move {
+                    sqlx::query(FORGET).bind(resumable).execute(&mut tx.db).await?;
                     Ok(sqlx::query(SWEEP).bind(before).execute(&mut tx.db).await?.rows_affected())
                 })
             })

@@ -2,6 +2,7 @@
 //!
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
 
+mod feed;
 mod jobs;
 mod journal;
 mod maintenance;

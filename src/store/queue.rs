@@ -123,6 +123,21 @@ impl Store {
         ask.await
     }
 
+    /// Whether `other` has finished, which `job` must wait for.
+    pub async fn turn_after(&self, job: &JobId, other: &JobId) -> Result<Turn> {
+        let (job, other) = (job.clone(), other.clone());
+        let ask = self.writer.write(move |tx| {
+            Box::pin(async move {
+                let unfinished = sqlx::query("SELECT 1 FROM queue WHERE job = $1")
+                    .bind(other.as_str())
+                    .fetch_optional(&mut tx.db)
+                    .await?;
+                stand(tx, &job, unfinished.map_or(Turn::Go, |_| Turn::Behind(other))).await
+            })
+        });
+        ask.await
+    }
+
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
     pub async fn note_namespaces(&self, job: &Job, keys: &[Key]) -> Result<()> {
         let namespaces: BTreeSet<String> = keys

@@ -12,6 +12,7 @@ use crate::job::JobId;
 #[derive(Default)]
 pub(super) struct Signals {
     jobs: Mutex<HashMap<JobId, watch::Sender<()>>>,
+    any_job: watch::Sender<()>,
     work: Notify,
 }
 
@@ -19,6 +20,9 @@ impl Signals {
     pub fn send(&self, changed: &[JobId], work: bool) {
         let jobs = self.jobs.lock();
         changed.iter().filter_map(|id| jobs.get(id)).for_each(|job| job.send_replace(()));
+        if !changed.is_empty() {
+            self.any_job.send_replace(());
+        }
         if work {
             self.work.notify_one();
         }
@@ -53,6 +57,10 @@ impl Store {
     pub fn changes(&self, id: &JobId) -> Changes {
         let receiver = self.signals.jobs.lock().entry(id.clone()).or_default().subscribe();
         Changes { id: id.clone(), receiver, signals: Arc::clone(&self.signals) }
+    }
+
+    pub fn changes_of_any_job(&self) -> watch::Receiver<()> {
+        self.signals.any_job.subscribe()
     }
 
     /// Waits until a job has become due, or has been cancelled.

@@ -10,7 +10,7 @@ use crate::job::{
     Stopped,
 };
 use crate::manifest::Bundle;
-use crate::store::{Handback, NewJob};
+use crate::store::{Handback, NewJob, Turn};
 
 impl Attempt<'_> {
     async fn revision_to_restore(&self, revision: Option<u32>) -> Result<Option<Job>> {
@@ -139,6 +139,8 @@ impl Attempt<'_> {
         let mut changes = store.changes(id);
         if let Some(why) = self.interrupt.cancellation() {
             self.worker.persist(|| store.cancel(id, &why)).await?;
+        } else if self.worker.persist(|| store.turn_after(&self.job.id, id)).await? != Turn::Go {
+            return Ok(Handback::Behind(id.clone()));
         }
         let rollback = loop {
             let read = || async {

@@ -1,1 +1,358 @@
+//! Who may do what.
 
+use std::collections::BTreeSet;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use rustix::process::Signal;
+
+use crate::world::*;
+
+/// A caller whose token is `token-of-NAME`.
+pub fn caller(name: &str, settings: &str) -> String {
+    let hash = hex::encode(digest(&SHA256, format!("token-of-{name}").as_bytes()));
+    format!("[callers.{name}]\ntoken_sha256 = '{hash}'\n{settings}\n")
+}
+
+pub const ALL: &str = "allow = ['read', 'diff', 'deploy', 'delete', 'approve', 'logs']";
+
+pub fn as_caller(w: &World, name: &str) -> Client {
+    w.with_token(&format!("token-of-{name}"))
+}
+
+/// For each route, the status that each kind of caller gets.
+const ROUTES: &str = "
+    route                                              anonymous unknown powerless reader differ deployer approver outsider share other-share
+    GET /healthz                                       200 200 200 200 200 200 200 200 200 200
+    GET /readyz                                        200 200 200 200 200 200 200 200 200 200
+    GET /metrics                                       200 200 200 200 200 200 200 200 200 200
+    POST /v1/jobs                                      401 401 403 403 403 202 403 403 403 403
+    GET /v1/jobs                                       401 401 403 200 403 200 403 200 403 403
+    GET /v1/jobs/{id}                                  401 401 403 200 403 200 403 404 200 404
+    GET /v1/jobs/{id}/result                           401 401 403 200 403 200 403 404 200 404
+    GET /v1/jobs/{id}/resources                        401 401 403 200 403 200 403 404 200 404
+    GET /v1/jobs/{id}/diff                             401 401 403 200 403 200 403 404 200 404
+    GET /v1/jobs/{id}/events                           401 401 403 200 403 200 403 404 200 404
+    GET /v1/jobs/{id}/log                              401 401 403 200 403 200 403 404 200 404
+    POST /v1/jobs/{id}/cancel                          401 401 403 403 403 409 403 404 403 403
+    POST /v1/jobs/{id}/approve                         401 401 403 403 403 403 409 404 403 403
+    POST /v1/jobs/{id}/retry                           401 401 403 403 403 202 403 404 403 403
+    POST /v1/jobs/{id}/share                           401 401 403 200 403 200 403 404 403 403
+    GET /v1/events                                     401 401 403 200 403 200 403 200 403 403
+    GET /v1/releases                                   401 401 403 200 403 200 403 200 403 403
+    GET /v1/releases/{cluster}/{namespace}/{name}      401 401 403 200 403 200 403 404 403 403
+    GET /v1/clusters                                   401 401 403 200 403 200 403 200 403 403
+";
+
+#[tokio::test]
+async fn every_route_answers_every_kind_of_caller_as_its_rights_say() {
+    let config = [
+        caller("powerless", "allow = []"),
+        caller("reader", "allow = ['read']"),
+        caller("differ", "allow = ['diff']"),
+        caller("deployer", "allow = ['read', 'deploy']\nnamespaces = ['NS']"),
+        caller("approver", "allow = ['approve']"),
+        caller("outsider", &format!("{ALL}\nnamespaces = ['NS-*']")),
+    ];
+    let w = World::configured(&config.concat()).await;
+    let deployer = as_caller(&w, "deployer");
+    let (job, other) = (
+        deployer.deploy("release=shop", config_map("a", "low")).await,
+        deployer.deploy("", config_map("b", "low")).await,
+    );
+    let (share, other_share) = (
+        job.post("/share").await.json["token"].clone(),
+        other.post("/share").await.json["token"].clone(),
+    );
+
+    let mut rows = ROUTES.trim().lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let (kinds, mut covered) = (rows.next().unwrap(), BTreeSet::new());
+    for row in rows {
+        covered.insert(format!("{} {}", row[0], row[1]));
+        let path = row[1]
+            .replace("{id}", job.id())
+            .replace("{cluster}/{namespace}/{name}", &format!("default/{}/shop", w.ns));
+        let mut statuses = Vec::new();
+        for kind in &kinds[1..] {
+            let (client, query) = match *kind {
+                "anonymous" => (w.client.clone(), String::new()),
+                "share" => (w.client.clone(), format!("token={}", text(&share))),
+                "other-share" => (w.client.clone(), format!("token={}", text(&other_share))),
+                name => (as_caller(&w, name), String::new()),
+            };
+            let request = match row[..2] {
+                ["POST", "/v1/jobs"] => client
+                    .request(Method::POST, &format!("{path}?namespace={}&{query}", w.ns))
+                    .body(config_map("b", "low").to_string()),
+                _ => client.request(row[0].parse().unwrap(), &format!("{path}?{query}")),
+            };
+            statuses.push(request.send().await.unwrap().status().as_u16().to_string());
+        }
+        assert_eq!(statuses, row[2..], "{} {} for {:?}", row[0], row[1], &kinds[1..]);
+    }
+    let specification = w.get("/openapi.json").await.json;
+    let paths = specification["paths"].as_object().unwrap();
+    let routes = paths.iter().flat_map(|(path, methods)| {
+        methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    assert_eq!(covered, routes.collect(), "every route needs a row");
+
+    for list in ["/v1/jobs", "/v1/releases"] {
+        assert_eq!(as_caller(&w, "outsider").get(list).await.json["items"], json!([]));
+    }
+    let log = w.server.process.log();
+    assert!(!log.contains("token-of-") && !log.contains(text(&share)));
+}
+
+#[tokio::test]
+async fn a_scope_is_checked_for_every_object_before_any_request_about_it() {
+    let w = World::configured(
+        &(caller("team", &format!("{ALL}\nnamespaces = ['NS', 'NS-*']")) + &caller("admin", ALL)),
+    )
+    .await;
+    let (team, admin) = (as_caller(&w, "team"), as_caller(&w, "admin"));
+    let (elsewhere, role) = (
+        config_map("forbidden", "low").with("metadata.namespace", "kube-system"),
+        object("rbac.authorization.k8s.io/v1", "ClusterRole", "forbidden"),
+    );
+    team.post("", elsewhere.clone()).await.is_problem(
+        403,
+        "forbidden",
+        "may not use the namespace kube-system",
+    );
+    team.post("namespace=kube-system", config_map("forbidden", "low")).await.is_problem(
+        403,
+        "forbidden",
+        "kube-system",
+    );
+    team.run(
+        "",
+        tar(&[("kustomization.yaml", "resources: [a.json]"), ("a.json", &elsewhere.to_string())]),
+    )
+    .await
+    .failed("forbidden", "kube-system");
+    for action in ["deploy", "diff", "wait", "delete"] {
+        team.run(
+            &format!("action={action}"),
+            [config_map("a", "low"), role.clone().with("metadata.namespace", "NS")],
+        )
+        .await
+        .failed("forbidden", "cluster-scoped");
+    }
+    team.run("action=wait&resource=nodes&all=true", "").await.failed("forbidden", "cluster-scoped");
+    assert!(
+        w.proxy
+            .take_requests()
+            .iter()
+            .all(|request| request.starts_with("GET /api?") || request.starts_with("GET /apis?"))
+    );
+    team.deploy("namespace=NS-preview&create_namespace=true", config_map("a", "low")).await;
+
+    let wide = [
+        config_map("inside", "low"),
+        role.with("metadata.name", "NS"),
+        deployment("web", "web-stuck:1"),
+    ];
+    let job = admin.submit("release=wide", wide).await;
+    job.says("waiting until").await;
+    job.seen_by(&team).get("").await.is(404);
+    team.get(&format!("/v1/releases/default/{}/wide", w.ns)).await.is(404);
+    team.run("release=wide&supersede=true", config_map("a", "low"))
+        .await
+        .failed("forbidden", "outside the caller's namespaces");
+    job.cancel().await;
+    team.run("release=wide&action=delete&all=true", "")
+        .await
+        .failed("forbidden", "outside the caller's namespaces");
+    team.run("adopt=true", config_map("inside", "mine"))
+        .await
+        .failed("forbidden", "outside the caller's namespaces");
+}
+
+#[tokio::test]
+async fn nothing_is_deleted_without_the_right_to() {
+    let w = World::configured(&caller("ci", "allow = ['read', 'deploy']")).await;
+    let ci = as_caller(&w, "ci");
+    for query in ["release=a&prune=true", "replace=any", "allow_data_loss=true", "action=delete"] {
+        ci.post(query, config_map("a", "low")).await.is_problem(
+            403,
+            "forbidden",
+            "the right `delete`",
+        );
+    }
+    let frozen = |value| {
+        config_map("frozen", value)
+            .with("immutable", true)
+            .annotated("kustomize.toolkit.fluxcd.io/force", "enabled")
+    };
+    ci.deploy("release=a", [frozen("low"), config_map("victim", "low")]).await;
+    ci.run("release=a", frozen("high")).await.failed("immutable", "the right `delete`");
+    let as_hook = config_map("victim", "low")
+        .annotated("helm.sh/hook", "pre-install,pre-upgrade")
+        .annotated("helm.sh/hook-delete-policy", "hook-succeeded");
+    assert_has(
+        &ci.deploy("release=a", [as_hook, config_map("added", "low")]).await.warnings(),
+        "the right `delete`",
+    );
+    ci.deploy("release=a&action=rollback", "").await.counts(json!({"keep": 1}));
+    assert!(w.proxy.take_writes().iter().all(|write| !write.starts_with("DELETE")));
+}
+
+#[tokio::test]
+async fn pod_logs_need_their_own_right_and_never_reach_a_share_token() {
+    let w =
+        World::configured(&(caller("admin", ALL) + &caller("reader", "allow = ['read']"))).await;
+    let job = as_caller(&w, "admin")
+        .run("", job("once", "once-fail:1"))
+        .await
+        .failed("rollout_failed", "exit code 1");
+    let share = job.post("/share").await.json["token"].clone();
+    for suffix in ["/resources", "/events", "/log"] {
+        assert_has(&job.get(suffix).await.text, "starting main");
+        for answer in [
+            job.seen_by(&as_caller(&w, "reader")).get(suffix).await,
+            job.seen_by(&w).get(&format!("{suffix}?token={}", text(&share))).await,
+        ] {
+            assert!(
+                answer.text.contains("exit code 1") && !answer.text.contains("starting main"),
+                "{}",
+                answer.text
+            );
+        }
+    }
+    let brief = job.post("/share?ttl=1ms").await.json["token"].clone();
+    until("it to expire", async || {
+        (job.seen_by(&w).get(&format!("?token={}", text(&brief))).await.status == 401).then_some(())
+    })
+    .await;
+    job.seen_by(&w).get(&format!("?token={}x", text(&share))).await.is(401);
+    job.seen_by(&w).get("?token=token-of-admin").await.is_problem(
+        401,
+        "unauthenticated",
+        "only a share token",
+    );
+}
+
+#[tokio::test]
+async fn required_approval_cannot_be_bypassed_or_self_granted() {
+    let w = World::configured(
+        &(caller("junior", &format!("{ALL}\nrequire_approval = true")) + &caller("senior", ALL)),
+    )
+    .await;
+    let (junior, senior) = (as_caller(&w, "junior"), as_caller(&w, "senior"));
+    senior.deploy("release=a", config_map("a", "first")).await;
+    let seniors = senior.deploy("release=a", config_map("a", "second")).await;
+    w.proxy.take_requests();
+    let retried =
+        junior.job(seniors.seen_by(&junior).post("/retry").await.is(202).json).end().await;
+    let asked = junior.run("release=a&approval=false", config_map("a", "third")).await;
+    for job in [
+        &retried,
+        &asked,
+        &junior.run("release=a&action=rollback", "").await,
+        &junior.run("release=a&action=delete&all=true", "").await,
+    ] {
+        assert_eq!(job["state"], "awaiting_approval");
+        job.post("/approve").await.is_problem(403, "forbidden", "another caller");
+    }
+    junior.deploy("release=a&action=diff", config_map("a", "third")).await;
+    assert_eq!(w.proxy.take_writes(), [""; 0]);
+    asked.seen_by(&senior).post("/approve").await.is(200);
+    assert_eq!(asked.end().await.succeeded()["approval"]["approved_by"], "senior");
+
+    let lines: Vec<Value> =
+        w.server.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    retried.cancel().await;
+    assert!(lines.iter().any(|line| line["audit"] == "approve"
+        && line["caller"] == "senior"
+        && line["job_id"] == asked["id"]));
+    assert_has(&w.server.process.log(), r#""audit":"cancel","caller":"junior""#);
+}
+
+#[tokio::test]
+async fn callers_reload_and_waiting_jobs_and_open_streams_feel_it() {
+    let w = World::configured(&(caller("ci", ALL) + &caller("admin", ALL))).await;
+    let (ci, admin) = (as_caller(&w, "ci"), as_caller(&w, "admin"));
+    let job = ci.run("approval=true", config_map("a", "low")).await;
+    let mut stream = job.stream(None).await;
+    stream.until("awaiting approval").await;
+
+    w.server.folder.write("landfall.toml", "[callers.ci");
+    until("the complaint", async || {
+        w.server.process.log().contains("the callers stay as they were").then_some(())
+    })
+    .await;
+    ci.get("/v1/jobs").await.is(200);
+    w.server
+        .folder
+        .write("landfall.toml", caller("ci", "allow = ['diff']") + &caller("admin", ALL));
+    until("the reload", async || (ci.get("/v1/jobs").await.status == 403).then_some(())).await;
+    let job = job.seen_by(&admin);
+    job.post("/approve").await.is(200);
+    job.end().await.failed("forbidden", "the right `deploy`");
+    assert_eq!(stream.rest().await, []);
+
+    w.server.folder.write("landfall.toml", "");
+    w.server.process.signal(Signal::HUP);
+    until("the reload", async || (admin.get("/v1/jobs").await.status == 401).then_some(())).await;
+    w.get("/v1/jobs").await.is_problem(401, "unauthenticated", "Bearer");
+}
+
+#[tokio::test]
+async fn impersonation_lets_the_cluster_decide_even_beside_a_shared_watch() {
+    let impersonating =
+        format!("{ALL}\nimpersonate = {{ user = 'system:serviceaccount:NS:narrow' }}");
+    let w = World::configured(&(caller("narrow", &impersonating) + &caller("admin", ALL))).await;
+    w.account("narrow", json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
+    let narrow = as_caller(&w, "narrow");
+    narrow
+        .run("", config_map("a", "low"))
+        .await
+        .failed("forbidden", ":narrow\" cannot get resource \"configmaps\"");
+
+    as_caller(&w, "admin")
+        .submit("fail_fast=off", deployment("theirs", "web-crash:1"))
+        .await
+        .says("keeps crashing")
+        .await;
+    let blind = narrow
+        .run("fail_fast=0&timeout=3s", deployment("mine", "web-crash:1"))
+        .await
+        .failed("timeout", "0 of 1 available");
+    assert_eq!(
+        blind.resource("mine").await["diagnosis"],
+        json!([]),
+        "the pods in the other caller's watch are not its to see"
+    );
+}
+
+#[tokio::test]
+async fn with_no_callers_only_this_machines_own_requests_are_served() {
+    let mut w = World::configured("[cors]\norigins = ['https://portal.example.test']").await;
+    let send = async |header: &str, value: &str| {
+        Answer::of(
+            w.submission("action=diff")
+                .header(header, value)
+                .body(config_map("a", "low").to_string()),
+        )
+        .await
+    };
+    send("origin", "https://other.example.test").await.is_problem(403, "foreign_origin", "[cors]");
+    send("origin", "null").await.is(403);
+    send("sec-fetch-site", "cross-site").await.is(403);
+    send("host", "rebound.example.test:8420").await.is_problem(403, "foreign_host", "loopback");
+    send("host", "localhost:8420").await.is(202);
+    assert!(
+        !send("origin", &w.url).await.is(202).headers.contains_key("access-control-allow-origin")
+    );
+    assert_eq!(
+        send("origin", "https://portal.example.test").await.is(202).headers["access-control-allow-origin"],
+        "https://portal.example.test"
+    );
+
+    w.server.command.env("LANDFALL_LISTEN", "0.0.0.0:0");
+    assert_has(&w.server.refusal().await, "refusing to listen on 0.0.0.0:0");
+}

@@ -1,1 +1,97 @@
+//! `kill -9` and API server restarts under load. `LANDFALL_CHAOS_KILLS` makes the run longer.
 
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use crate::world::*;
+
+const CLIENTS: usize = 4;
+
+/// Deploys one revision after another, as a careful client would, until `over` is set.
+async fn deploy_on(
+    client: &Client,
+    index: usize,
+    over: &Cell<bool>,
+    seen: &RefCell<Vec<(Job, Vec<Event>)>>,
+) {
+    let pause = || tokio::time::sleep(Duration::from_millis(50));
+    for round in (0..).take_while(|_| !over.get()) {
+        let bundle = json!([
+            deployment(&format!("web-{index}"), &format!("web:{round}")),
+            config_map(&format!("map-{index}-{round}"), "low")
+        ]);
+        let submit = || {
+            client
+                .submission(&format!("release=r{index}&prune=true"))
+                .header("idempotency-key", format!("{index}-{round}"))
+                .json(&bundle)
+        };
+        let job = loop {
+            match async { submit().send().await?.error_for_status()?.json().await }.await {
+                Ok(job) => break client.job(job),
+                Err(error) => assert!(error.status().is_none(), "{error}"),
+            }
+            pause().await;
+        };
+        let mut events: Vec<Event> = Vec::new();
+        while events.last().is_none_or(|event| event.kind != "done") {
+            let resume =
+                client.request(Method::GET, &job.path(&format!("/events?after={}", events.len())));
+            match resume.send().await {
+                Ok(response) => {
+                    events.extend(Stream::from(response.error_for_status().unwrap()).rest().await)
+                }
+                Err(_) => pause().await,
+            }
+        }
+        seen.borrow_mut().push((job, events));
+    }
+}
+
+#[tokio::test]
+async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
+    let kills = std::env::var("LANDFALL_CHAOS_KILLS").map_or(12, |kills| kills.parse().unwrap());
+    let mut w = World::with_own_cluster().await;
+    let (client, over, seen) = (w.client.clone(), Cell::new(false), RefCell::default());
+    let load = futures::future::join_all(
+        (0..CLIENTS).map(|index| deploy_on(&client, index, &over, &seen)),
+    );
+    let havoc = async {
+        let mut random = fastrand::Rng::with_seed(7);
+        for kill in 1..=kills {
+            let mut requests = random.usize(1..60);
+            until("some work", async || {
+                requests = requests.saturating_sub(w.proxy.take_requests().len());
+                (requests == 0).then_some(())
+            })
+            .await;
+            w.server.restart().await;
+            if kill % 25 == 6 {
+                w.cluster.restart_api_server().await;
+            }
+        }
+        over.set(true);
+    };
+    tokio::join!(load, havoc);
+
+    let seen = seen.into_inner();
+    for (job, events) in &seen {
+        job.end().await.succeeded();
+        assert_whole(events);
+        assert_eq!(*events, job.events().await);
+    }
+    let revisions: u64 = items(&w.get("/v1/releases").await.json["items"])
+        .iter()
+        .map(|release| release["revision"].as_u64().unwrap())
+        .sum();
+    assert_eq!(revisions, seen.len() as u64, "a submission that was sent again made one job");
+    assert_eq!(w.get("/v1/jobs?state=queued&state=running").await.json["items"], json!([]));
+    assert_eq!(w.names("cm").await.len(), CLIENTS);
+    let resumed = seen
+        .iter()
+        .flat_map(|(_, events)| events)
+        .filter(|event| event.message().starts_with("resumed"))
+        .count();
+    assert!(resumed > 0, "the kills hit running jobs");
+    println!("{kills} kills, {} jobs, {resumed} resumptions", seen.len());
+}

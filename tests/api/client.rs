@@ -197,6 +197,13 @@ impl Job {
         Answer::of(self.client.request(Method::POST, &self.path(suffix))).await
     }
 
+    pub async fn cancel(&self) -> Self {
+        self.post("/cancel").await.is(200);
+        let job = self.end().await;
+        assert_eq!(job["state"], "cancelled", "{:#}", *job);
+        job
+    }
+
     pub async fn now(&self) -> Self {
         self.client.job(self.get("").await.is(200).json)
     }
@@ -304,12 +311,15 @@ pub struct Stream {
     buffer: Vec<u8>,
 }
 
+impl From<reqwest::Response> for Stream {
+    fn from(response: reqwest::Response) -> Self {
+        Self { response, buffer: Vec::new() }
+    }
+}
+
 impl Stream {
     pub async fn of(request: RequestBuilder) -> Self {
-        Self {
-            response: request.send().await.unwrap().error_for_status().unwrap(),
-            buffer: Vec::new(),
-        }
+        request.send().await.unwrap().error_for_status().unwrap().into()
     }
 
     /// `None` once the stream has ended, in whatever way.

@@ -238,7 +238,7 @@ async fn text_reaches_the_cluster_and_the_comment_as_text() {
 async fn cancel_stops_a_job_in_any_phase_and_says_what_was_written() {
     let w = World::new().await;
     let cancel = async |job: Job, written: &str| {
-        let job = w.job(job.post("/cancel").await.is(200).json);
+        let job = job.cancel().await;
         assert_eq!((text(&job["state"]), text(&job["error"]["code"])), ("cancelled", "cancelled"));
         assert_has(job.error(), &written.replace("NS", &w.ns));
         job.post("/cancel").await.is_problem(409, "wrong_state", "finished");

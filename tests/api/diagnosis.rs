@@ -8,10 +8,8 @@ async fn a_crash_loop_gives_the_crashed_runs_log_once_for_all_its_pods() {
     let w = World::new().await;
     let job =
         w.run("fail_fast=2s", deployment("web", "web-crash:1").with("spec.replicas", 3)).await;
-    let job = job.failed(
-        "rollout_failed",
-        "(and 2 more) has a container, main, that keeps crashing (exit code 1)",
-    );
+    let job =
+        job.failed("rollout_failed", "(and 2 more) keeps crashing in container main (exit code 1)");
     let resource = job.resource("web").await;
     let [diagnosis] = items(&resource["diagnosis"]) else { panic!("{resource:#}") };
     assert_eq!(

@@ -205,6 +205,41 @@ async fn a_stream_resumes_from_any_event_and_ends_for_good() {
 }
 
 #[tokio::test]
+async fn one_stream_tells_of_every_jobs_state_and_resumes_until_it_expires() {
+    let mut w = World::new().await;
+    w.deploy("release=a", config_map("before", "low")).await;
+    let open = async |w: &World, query: &str| {
+        Stream::of(w.request(Method::GET, &format!("/v1/events?{query}"))).await
+    };
+    let (mut all, mut ends) = (open(&w, "").await, open(&w, "release=a&state=succeeded").await);
+    let other = w.deploy("release=b", config_map("b", "low")).await;
+    let job = w.deploy("release=a", config_map("a", "low")).await;
+    assert_eq!(ends.next().await.unwrap().data["job"]["id"], job["id"]);
+    let told = all.until("succeeded").await;
+    let own: Vec<Value> = other
+        .events()
+        .await
+        .into_iter()
+        .filter(|event| event.kind != "resource")
+        .map(|event| event.data)
+        .collect();
+    assert_eq!(told.iter().map(|event| event.data.clone()).collect::<Vec<_>>(), own);
+
+    w.server.restart().await;
+    let after = format!("after={}", told.last().unwrap().id);
+    assert_has(
+        open(&w, &after).await.next().await.unwrap().message(),
+        &format!("queued as job {}", job.id()),
+    );
+    w.server.folder.write("landfall.toml", "[jobs]\nretention = '1ms'");
+    w.server.restart().await;
+    let resume = || w.request(Method::GET, &format!("/v1/events?{after}"));
+    until("it to expire", async || (resume().send().await.unwrap().status() == 410).then_some(()))
+        .await;
+    Answer::of(resume()).await.is_problem(410, "expired", "list the jobs");
+}
+
+#[tokio::test]
 async fn a_retry_is_a_new_job_from_the_same_bundle_and_options() {
     let w = World::new().await;
     let failed = w

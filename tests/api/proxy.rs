@@ -26,7 +26,7 @@ pub enum Fault {
 pub enum Break {
     Silence,
     Drop,
-    /// The next watch asks for a version that is long gone.
+    /// The next watch is told that its version is too old.
     Expire,
 }
 
@@ -121,16 +121,24 @@ impl Proxy {
 
 async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let (path, mut target) = (head.uri.path().to_owned(), head.uri.to_string());
+    let (path, target) = (head.uri.path().to_owned(), head.uri.to_string());
     let line = format!("{} {target}", head.method);
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return broken() };
+    let is_watch = target.contains("watch=true");
+    let breaks = is_watch.then(|| proxy.breaks.subscribe());
     proxy.requests.lock().unwrap().push(line.clone());
     let rule = proxy.rules.lock().unwrap().extract_if(.., |rule| (rule.matches)(&line)).next();
-    let is_watch = target.contains("watch=true");
     if is_watch
         && proxy.expired.lock().unwrap().extract_if(.., |expired| *expired == path).count() > 0
     {
-        target = target.replace("resourceVersion=", "resourceVersion=1&was=");
+        // As the API server says it. A cluster this young has yet to forget any version by itself.
+        let status = serde_json::json!({"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"});
+        if let Some(Rule { sprung, released, .. }) = rule {
+            _ = sprung.send(());
+            _ = released.await;
+        }
+        return format!("{}\n", serde_json::json!({"type": "ERROR", "object": status}))
+            .into_response();
     }
 
     let send = proxy
@@ -169,7 +177,6 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     };
     let Ok(answer) = answer else { return broken() };
     let (status, headers) = (answer.status(), answer.headers().clone());
-    let breaks = is_watch.then(|| proxy.breaks.subscribe());
     let chunks = futures::stream::unfold((answer, breaks), move |(mut answer, mut breaks)| {
         let (expired, path) = (Arc::clone(&proxy.expired), path.clone());
         async move {

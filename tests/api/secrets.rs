@@ -78,6 +78,9 @@ async fn no_path_gives_a_value_away() {
             [secret("key", "canary-changed"), config_map("echo", "it is canary-changed")],
         )
         .await;
+    let rotated = [secret("key", "canary-rotated"), config_map("echo", "it is canary-rotated")];
+    assert_has(&w.deploy("release=shop", rotated).await.diff().await, "it is *** (before)");
+    w.deploy("release=shop&action=delete&all=true", "").await;
     assert_has(&changed.diff().await, "-  word: \"*** (before)\"\n+  word: \"*** (after)\"");
     w.run("release=shop&approval=true", secret("key", "canary-unapproved")).await;
 

@@ -6,6 +6,8 @@ use crate::world::*;
 async fn waiting(w: &World, manifest: &str) -> (Job, Value) {
     let job = w.submit("", case(manifest)).await;
     job.says("0 of 1 available").await;
+    let is_watch = |request: &String| request.contains("/deployments?watch");
+    until("the watch", async || w.proxy.take_requests().iter().any(is_watch).then_some(())).await;
     (job, w.pod_with("stuck").await)
 }
 
@@ -59,9 +61,11 @@ async fn an_object_replaced_while_the_watch_was_down_is_not_taken_for_ours() {
 async fn a_wait_and_a_new_job_outlast_an_api_server_restart() {
     let w = World::with_own_cluster().await;
     let (job, pod) = waiting(&w, "watch-expired/1").await;
-    let ((), during) =
-        tokio::join!(w.cluster.restart_api_server(), w.run("", config_map("during", "low")));
-    assert_has(&during.succeeded().warnings(), "retrying");
+    w.cluster.kill_api_server();
+    let during = w.submit("", config_map("during", "low")).await;
+    during.says("retrying: the cluster cannot be reached").await;
+    w.cluster.restart_api_server().await;
+    during.end().await.succeeded();
     w.decide(&pod, "healthy").await;
     job.end().await.succeeded().counts(json!({"ready": 1}));
 }

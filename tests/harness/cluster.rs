@@ -131,6 +131,10 @@ impl Cluster {
         .await;
     }
 
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().1.kill();
+    }
+
     /// As if it had crashed.
     pub async fn restart_api_server(&self) {
         {

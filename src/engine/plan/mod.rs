@@ -6,7 +6,6 @@ mod replace;
 mod steps;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -17,13 +16,12 @@ pub(super) use steps::Step;
 use super::{Error, Result, Run, for_each};
 use crate::health;
 use crate::job::{
-    Action, Change, Checkpoint, Diff, ErrorCode, Failure, Intent, Ledger, Phase, Resource, Row,
-    Status,
+    Action, Change, Checkpoint, Diff, ErrorCode, Failure, Ledger, Phase, Resource, Row, Status,
 };
 use crate::manifest::{Bundle, Moment};
 use crate::object;
+use crate::plan::Provisions;
 use crate::plan::order::Batch;
-use crate::plan::{Provisions, Redactor};
 use crate::text::{count, some_of};
 use examine::Surveyor;
 
@@ -43,15 +41,11 @@ impl Run {
     pub async fn plan(&self, bundle: Bundle, ledger: Ledger) -> Result<Plan> {
         let earlier = self.report.rows(<[Row]>::to_vec);
         let resumed = self.job.is_committed();
-        // A replace that has deleted must get to create, even if the job has been cancelled.
-        let owes = earlier.iter().any(|row| row.checkpoint.intent == Some(Intent::Replace));
-        let run = if owes { &self.under(self.control.shielded()) } else { self };
+        let run = self.with_time_to_look();
         if !resumed {
             self.report.enter(Phase::Diff, "comparing with the cluster");
         }
-        self.report.redact_with(Arc::new(Redactor::new(
-            bundle.manifests.iter().map(|manifest| &manifest.object),
-        )));
+        self.report.redact_secrets_of(bundle.manifests.iter().map(|manifest| &manifest.object));
         let mut plan = Plan {
             steps: Vec::new(),
             batches: Vec::new(),
@@ -74,6 +68,9 @@ impl Run {
             plan.steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
         );
         let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
+        // A chart's generated password is now the live one, which the bundle did not have.
+        let stabilised = plan.steps.iter().filter(|step| !step.volatile.is_empty());
+        self.report.redact_secrets_of(stabilised.map(|step| &step.desired));
         if resumed {
             failures.iter().for_each(|(index, failure)| self.report.fail(*index, failure));
             return Ok(plan);
@@ -164,6 +161,9 @@ impl Run {
 
     /// Reports a plan, unless an object was refused or an approved plan has gone stale.
     fn present(&self, entries: Vec<Entry>, earlier: &[Row]) -> Result<()> {
+        self.report.redact_secrets_of(
+            entries.iter().filter_map(|(_, diff)| diff.as_ref()?.before.as_ref()),
+        );
         let failures: Vec<Failure> =
             entries.iter().filter_map(|(row, _)| row.checkpoint.failure.clone()).collect();
         if let [first, others @ ..] = &failures[..] {

@@ -218,17 +218,19 @@ impl Run {
 
     async fn fate(&self, candidate: &Candidate<'_>, ledger: &Ledger) -> Result<Fate> {
         self.check_owner(&candidate.object.key(), ledger)?;
-        let address = match self.locate(&candidate.object).await {
-            Ok(Some(address)) => address,
+        let (address, live) = match self.find(&candidate.object).await {
+            Ok(Some(found)) => found,
             Ok(None) => return Ok(Fate::Gone),
+            // A group that is down must neither stop a deploy nor pass for its objects being gone.
             Err(error)
-                if error.is(ErrorCode::ClusterUnavailable) && self.job.action != Action::Delete =>
+                if error.is(ErrorCode::ClusterUnavailable)
+                    && self.job.action != Action::Delete
+                    && self.control.check().is_ok() =>
             {
                 return Ok(Fate::Keep(error.to_string()));
             }
             Err(error) => return Err(error),
         };
-        let Some(live) = self.get(&address).await? else { return Ok(Fate::Gone) };
         let is_ours = match candidate.holding.map(|holding| &holding.uid) {
             None => true,
             Some(Some(uid)) => uid == live.uid(),

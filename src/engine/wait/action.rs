@@ -1,7 +1,5 @@
 //! `action=wait`: finds the objects that the caller names, and waits for each.
 
-use std::sync::Arc;
-
 use futures::future::join_all;
 use serde_json::Value;
 
@@ -13,7 +11,6 @@ use crate::engine::{Error, Result, Run, for_each};
 use crate::job::{Checkpoint, ErrorCode, Phase, Resource, Row, Source, Status};
 use crate::manifest::{Directives, Handling, Manifest};
 use crate::object::{self, Object};
-use crate::plan::Redactor;
 
 struct Target {
     address: Address,
@@ -29,9 +26,7 @@ impl Run {
         if conditions.is_empty() {
             conditions.push(Condition::Ready);
         }
-        self.report.redact_with(Arc::new(Redactor::new(
-            manifests.iter().map(|manifest| &manifest.object),
-        )));
+        self.report.redact_secrets_of(manifests.iter().map(|manifest| &manifest.object));
         self.report
             .enter(Phase::Wait, &format!("waiting for {}", crate::text::some_of(&conditions, 5)));
 

@@ -101,14 +101,6 @@ impl Run {
             };
         }
     }
-
-    /// A wait that checks only once, or hardly longer, must still get to read the cluster.
-    pub(super) fn with_time_to_look(&self) -> Self {
-        const TIME_TO_LOOK: Duration = Duration::from_secs(10);
-        let hurried =
-            self.job.action == crate::job::Action::Wait && self.options().timeout() < TIME_TO_LOOK;
-        if hurried { self.under(self.control.renewed(TIME_TO_LOOK)) } else { self.clone() }
-    }
 }
 
 impl Wait<'_> {

@@ -106,11 +106,8 @@ fn by_state(pod: &Value, status: &Value, around: &Surroundings) -> Option<Findin
     if status.has("state.terminated") {
         let failed = status.int("state.terminated.exitCode") != 0;
         let loops = status.int("restartCount") > 0 && pod.text("status.phase") != "Failed";
-        let mut finding = if loops {
-            crash(status, Run::Current)
-        } else {
-            ended(status, Run::Current, "that ended")
-        };
+        let mut finding =
+            if loops { crash(status, Run::Current) } else { ended(status, Run::Current, "failed") };
         finding.severity = if loops { Definite } else { Notable };
         return failed.then_some(finding);
     }
@@ -118,7 +115,7 @@ fn by_state(pod: &Value, status: &Value, around: &Surroundings) -> Option<Findin
         return None;
     }
     if status.int("restartCount") > 0 {
-        return Some(ended(status, Run::Previous, "that is not ready since it was restarted"));
+        return Some(ended(status, Run::Previous, "is not ready after a crash"));
     }
     let mut finding = match events::latest(pod, around, &["Unhealthy"]) {
         Some(probe) => {
@@ -139,9 +136,9 @@ fn by_state(pod: &Value, status: &Value, around: &Surroundings) -> Option<Findin
 }
 
 fn crash(status: &Value, run: Run) -> Finding {
-    let mut finding = ended(status, run, "that keeps crashing");
+    let mut finding = ended(status, run, "keeps crashing");
     finding.severity = Definite;
-    finding.diagnosis.message.push_str(", in CrashLoopBackOff");
+    finding.diagnosis.message.push_str(": CrashLoopBackOff");
     "CrashLoopBackOff".clone_into(&mut finding.diagnosis.reason);
     finding
 }
@@ -159,11 +156,8 @@ fn ended(status: &Value, run: Run, what: &str) -> Finding {
         }
         (_, Some(code)) => format!(" (exit code {code})"),
     };
-    let mut finding = Finding::new(
-        Notable,
-        reason,
-        format!("has a container, {}, {what}{how}", status.text("name")),
-    );
+    let mut finding =
+        Finding::new(Notable, reason, format!("{what} in container {}{how}", status.text("name")));
     finding.diagnosis.exit_code = exit_code;
     finding.log = Some(run);
     finding

@@ -1,0 +1,126 @@
+//! One stream of state changes for every job that a caller may read.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::sse::{self, Sse};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::access::Caller;
+use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, server_sent};
+use super::jobs::{FilterParams, filter};
+use super::params::Params;
+use super::problem::Details;
+use super::{App, Problem, Result, State};
+use crate::job::Right;
+use crate::store::Filter;
+
+const PAGE: i64 = 200;
+
+struct Tail {
+    app: Arc<App>,
+    caller: String,
+    filter: Filter,
+    changes: watch::Receiver<()>,
+    position: i64,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Tail {
+    /// An id with no data moves the client's resume point, so that a quiet filter does not expire.
+    fn bookmark(&self) -> sse::Event {
+        sse::Event::default().comment("idle").id(self.position.to_string())
+    }
+
+    /// `None` ends the stream. The client learns why when it reconnects.
+    async fn next(&mut self) -> Option<Vec<sse::Event>> {
+        let heartbeat = Instant::now() + HEARTBEAT;
+        loop {
+            let grant = self
+                .app
+                .callers
+                .grant(&self.caller)
+                .filter(|grant| grant.has(Right::Read) && !self.app.shutdown.is_cancelled())?;
+            let positions = self
+                .app
+                .store
+                .feed_positions()
+                .await
+                .ok()
+                .filter(|positions| positions.contains(&self.position))?;
+            if self.position < *positions.end() {
+                let page = self.position + 1..=(self.position + PAGE).min(*positions.end());
+                self.position = *page.end();
+                let events = self.app.store.feed(page, &self.filter, &grant.scope).await.ok()?;
+                if !events.is_empty() {
+                    return Some(events.into_iter().map(server_sent).collect());
+                }
+                continue;
+            }
+            tokio::select! {
+                _ = self.changes.changed() => {}
+                () = self.app.shutdown.cancelled() => {}
+                () = sleep_until(heartbeat) => return Some(vec![self.bookmark()]),
+            }
+        }
+    }
+}
+
+/// Stream all jobs' changes of state
+///
+/// The `state` and `done` events of every job that the caller may read, from now on or from an
+/// earlier id. Ids are opaque, and can be resumed from for a day.
+#[utoipa::path(
+    get, path = "/v1/events", tag = "jobs",
+    params(
+        FilterParams,
+        ("after" = Option<String>, Query, description = "Resume after this id."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id. It wins over `after`."),
+    ),
+    responses(
+        (status = 200, description = "The stream. Each `data` is an `Event`.", content_type = "text/event-stream", body = String),
+        (status = 410, description = "The id has expired.", body = Details),
+    ),
+)]
+pub async fn stream_all_events(
+    app: State,
+    caller: Caller,
+    mut params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    caller.require(Right::Read, "following jobs")?;
+    let (filter, after) = (filter(&mut params)?, params.one("after")?);
+    params.finish()?;
+    let header = headers
+        .get("last-event-id")
+        .filter(|id| !id.is_empty())
+        .map(|id| id.to_str().unwrap_or("?"));
+    let (changes, positions) = (app.store.changes_of_any_job(), app.store.feed_positions().await?);
+    let position = match header.or(after.as_deref()) {
+        None => *positions.end(),
+        Some(id) => id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {
+            Problem::new(StatusCode::GONE, "expired", "the stream cannot be resumed from that id; open it with none, then list the jobs")
+        })?,
+    };
+    let Ok(place) = app.hold() else { return Ok(come_back_later()) };
+    let tail = Tail {
+        app: Arc::clone(&app),
+        caller: caller.0.caller.clone(),
+        filter,
+        changes,
+        position,
+        _place: place,
+    };
+    let first = stream::iter([tail.bookmark()]);
+    let rest =
+        stream::unfold(
+            tail,
+            |mut tail| async move { Some((stream::iter(tail.next().await?), tail)) },
+        )
+        .flatten();
+    Ok((UNBUFFERED, Sse::new(first.chain(rest).map(Ok::<_, Infallible>))).into_response())
+}
