@@ -92,11 +92,12 @@ CREATE TABLE deliveries (
     id       TEXT PRIMARY KEY,
     job      TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
     seq      BIGINT NOT NULL, -- the event to deliver
+    receiver TEXT NOT NULL,
     due_at   BIGINT,          -- NULL once it is delivered or given up
     document TEXT NOT NULL
 );
 CREATE INDEX deliveries_by_job ON deliveries (job);
-CREATE INDEX deliveries_by_due ON deliveries (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX deliveries_by_due ON deliveries (receiver, due_at) WHERE due_at IS NOT NULL;
 
 -- The newest commit that each Git hook has taken up.
 CREATE TABLE hook_heads (
@@ -160,6 +161,7 @@ CREATE TABLE inventory (
     namespace         TEXT NOT NULL, -- '' for a cluster-scoped object
     uid               TEXT,
     since_revision    BIGINT NOT NULL,
+    created           BOOLEAN NOT NULL, -- false if the object was there before the release
     rank              BIGINT NOT NULL,
     PRIMARY KEY (cluster, release_namespace, release_name, collection, name)
 );

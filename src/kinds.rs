@@ -41,17 +41,25 @@ impl Api {
     }
 
     /// The versions that a CustomResourceDefinition serves.
+    ///
+    /// It may never reach the server, so one that claims a built-in group defines nothing: it could
+    /// otherwise give Secrets another name.
     pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
-        crd.items("spec.versions").iter().filter(|version| version.flag("served")).map(|version| {
-            Self {
+        let group = crd.text("spec.group");
+        let is_sound = crd.text("apiVersion") == "apiextensions.k8s.io/v1"
+            && !crate::object::is_built_in(group)
+            && !group.contains('/');
+        crd.items("spec.versions")
+            .iter()
+            .filter(move |version| is_sound && version.flag("served"))
+            .map(|version| Self {
                 api_version: join_api_version(crd.text("spec.group"), version.text("name")),
                 kind: crd.text("spec.names.kind").to_owned(),
                 plural: crd.text("spec.names.plural").to_owned(),
                 namespaced: crd.text("spec.scope") != "Cluster",
                 has_status: version.has("subresources.status")
                     || version.has("schema.openAPIV3Schema.properties.status"),
-            }
-        })
+            })
     }
 
     /// The name that this kind's CustomResourceDefinition has, if it has one.

@@ -23,6 +23,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod text;
+mod webhook;
 mod worker;
 
 pub use cli::run;

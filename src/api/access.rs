@@ -116,6 +116,10 @@ impl Reader {
         caller.job(app, id).await
     }
 
+    pub fn caller(&self) -> &str {
+        &self.grant.caller
+    }
+
     pub fn may_see_logs(&self) -> bool {
         self.share.is_none() && self.grant.has(Right::Logs)
     }

@@ -67,7 +67,8 @@ pub(super) async fn refuse_foreign_pages(
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    if app.callers.is_open() {
+    // A hook has its signature, and may come through a tunnel under any name.
+    if app.callers.is_open() && !request.uri().path().starts_with("/v1/hooks/") {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let (host, origin) = (text("host"), text("origin"));
         let is_local = |host: &str| {

@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +14,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 
 use super::access::Reader;
 use super::params::Params;
 use super::{App, Problem, Result, State};
-use crate::job::{EventBody, JobId, Status};
+use crate::job::JobId;
 use crate::object::json;
 use crate::store::{Changes, StoredEvent};
-use crate::text::one_line;
 
 const PAGE: u32 = 100;
 /// Within the idle timeout of any usual proxy.
@@ -47,7 +44,7 @@ struct Tail {
     after: i64,
     page: VecDeque<StoredEvent>,
     is_over: bool,
-    _place: OwnedSemaphorePermit,
+    _place: crate::auth::Place,
 }
 
 impl Tail {
@@ -57,7 +54,8 @@ impl Tail {
         id: JobId,
         after: i64,
     ) -> Result<impl Stream<Item = Item> + use<>> {
-        let (changes, page) = (app.store.changes(&id), VecDeque::new());
+        let (changes, page, place) =
+            (app.store.changes(&id), VecDeque::new(), app.hold(reader.caller())?);
         let tail = Self {
             app: Arc::clone(app),
             reader,
@@ -66,7 +64,7 @@ impl Tail {
             after,
             page,
             is_over: false,
-            _place: app.hold()?,
+            _place: place,
         };
         Ok(stream::unfold(tail, |mut tail| async move { Some((tail.next().await?, tail)) }))
     }
@@ -205,7 +203,7 @@ pub async fn stream_log(
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     let lines = Tail::stream(&app, reader, id, after)?.map(|item| match item {
-        Item::Event(event) => event.parse().map(|body| log_lines(&event.kind, &body)),
+        Item::Event(event) => event.parse().map(|body| body.log_lines(&event.kind)),
         Item::Idle => Ok("         (still running)\n".to_owned()),
         Item::Interrupted(after) => Ok(format!(
             "the log was interrupted, but the job goes on; resume with ?after={after}\n"
@@ -217,32 +215,4 @@ pub async fn stream_log(
         Body::from_stream(lines),
     )
         .into_response())
-}
-
-/// No line starts with text from elsewhere, which a CI runner might take for a command.
-pub fn log_lines(kind: &str, event: &EventBody) -> String {
-    let failed = event
-        .resource
-        .as_ref()
-        .filter(|resource| kind == "resource" && resource.status == Status::Failed);
-    let mark = if kind == "warning" {
-        "warning: "
-    } else if failed.is_some() {
-        "error: "
-    } else {
-        ""
-    };
-    let mut text = format!("{} {mark}{}\n", event.time.strftime("%H:%M:%S"), event.message);
-    for diagnosis in failed.iter().flat_map(|resource| &resource.diagnosis) {
-        if !event.message.contains(&diagnosis.message) {
-            _ = writeln!(text, "         - {}", diagnosis.message);
-        }
-        diagnosis.events.iter().for_each(|event| _ = writeln!(text, "           event: {event}"));
-        diagnosis
-            .logs
-            .iter()
-            .flat_map(|logs| logs.lines())
-            .for_each(|line| _ = writeln!(text, "           | {}", one_line(line)));
-    }
-    text
 }

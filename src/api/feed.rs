@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::access::Caller;
@@ -27,7 +27,7 @@ struct Tail {
     filter: Filter,
     changes: watch::Receiver<()>,
     position: i64,
-    _place: OwnedSemaphorePermit,
+    _place: crate::auth::Place,
 }
 
 impl Tail {
@@ -106,7 +106,7 @@ pub async fn stream_all_events(
             Problem::new(StatusCode::GONE, "expired", "the stream cannot be resumed from that id; open it with none, then list the jobs")
         })?,
     };
-    let Ok(place) = app.hold() else { return Ok(come_back_later()) };
+    let Ok(place) = app.hold(&caller.0.caller) else { return Ok(come_back_later()) };
     let tail = Tail {
         app: Arc::clone(&app),
         caller: caller.0.caller.clone(),

@@ -207,7 +207,7 @@ pub(super) async fn poll(
     let job = reader.job(app, id).await?;
     match wait {
         Some(wait) if !enough(&job)? => {
-            let _place = app.hold()?;
+            let _place = app.hold(reader.caller())?;
             hold_until(app, reader, id, wait, enough).await
         }
         _ => Ok(job),

@@ -10,6 +10,7 @@ mod diff;
 mod edge;
 mod events;
 mod feed;
+mod hooks;
 mod jobs;
 mod openapi;
 mod params;
@@ -22,16 +23,16 @@ use std::sync::Arc;
 
 pub use axum::Router;
 use axum::middleware::from_fn_with_state;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use openapi::specification;
 
-use crate::auth::{Callers, RateLimiter};
+use crate::auth::{Callers, Place, Places, RateLimiter};
 use crate::cluster::Clusters;
-use crate::config::{Limits, Origin};
+use crate::config::{Limits, Origin, Webhooks};
 use crate::store::Store;
 use problem::Problem;
 
@@ -42,11 +43,12 @@ pub struct App {
     store: Store,
     clusters: Arc<Clusters>,
     callers: Arc<Callers>,
+    webhooks: Arc<Webhooks>,
     limits: Limits,
     origins: Vec<Origin>,
     shutdown: CancellationToken,
     rates: RateLimiter,
-    streams: Arc<Semaphore>,
+    streams: Places,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
 }
@@ -56,11 +58,12 @@ impl App {
         store: Store,
         clusters: Arc<Clusters>,
         callers: Arc<Callers>,
+        webhooks: Arc<Webhooks>,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
     ) -> Self {
-        let streams = Arc::new(Semaphore::new(limits.streams as usize));
+        let streams = Places::default();
         let heavy_work = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).max(2),
         ));
@@ -68,6 +71,7 @@ impl App {
             store,
             clusters,
             callers,
+            webhooks,
             limits,
             origins,
             shutdown,
@@ -89,13 +93,18 @@ impl App {
             .with_state(app)
     }
 
-    /// A place among the open streams and held polls.
-    fn hold(&self) -> Result<OwnedSemaphorePermit> {
-        let place = Arc::clone(&self.streams).try_acquire_owned();
-        place.map_err(|_| {
+    /// How much of a limit one caller may use, so that it cannot starve the others.
+    fn share_of(&self, limit: u32) -> u32 {
+        if self.callers.count() > 1 { limit.div_ceil(2) } else { limit }
+    }
+
+    fn hold(&self, caller: &str) -> Result<Place> {
+        let place =
+            self.streams.take(caller, self.limits.streams, self.share_of(self.limits.streams));
+        place.ok_or_else(|| {
             Problem::overloaded(
                 "too_many_streams",
-                "the server holds as many streams and polls as it may",
+                "the server or this caller holds as many streams and polls as it may",
             )
         })
     }
@@ -130,6 +139,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(feed::stream_all_events))
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
+        .routes(routes!(hooks::receive_hook))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))

@@ -1,5 +1,6 @@
 //! Making jobs: from an upload, or from an earlier job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -15,7 +16,9 @@ use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
 use super::{App, Problem, Result, State, audit, body};
-use crate::job::{Action, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice};
+use crate::job::{
+    Action, BadOption, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice,
+};
 use crate::manifest::{Bundle, Rejection, Upload};
 use crate::object::{Object, json};
 use crate::store::{Idempotency, NewJob, Submitted};
@@ -113,14 +116,15 @@ pub async fn submit_job(
             digest: store.request_digest(files.chain([options.as_bytes()])),
         });
         let bundle = read_bundle(upload, &job, limits)?;
-        check_named_namespaces(&bundle, &grant)?;
+        let namespaces = named_namespaces(&bundle, &grant)?;
         Ok((
             idempotency,
-            bundle.template.is_some(),
+            namespaces,
+            !bundle.is_rendered(),
             (!bundle.is_empty()).then(|| store.seal(&bundle)),
         ))
     };
-    (new.idempotency, new.is_template, new.bundle) = app.compute(parse).await??;
+    (new.idempotency, new.namespaces, new.is_template, new.bundle) = app.compute(parse).await??;
     accept(&app, &caller, new, wait).await
 }
 
@@ -165,7 +169,7 @@ pub async fn retry_job(
         new.is_template = app
             .compute(move || sealed.map(|sealed| store.unseal(sealed)).transpose())
             .await??
-            .is_some_and(|bundle| bundle.template.is_some());
+            .is_some_and(|bundle| !bundle.is_rendered());
     }
     new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
         key,
@@ -196,18 +200,21 @@ pub(super) fn draft(app: &App, grant: &Grant, mut options: Options) -> Result<Ne
             ))
         });
     };
+    let receivers: Vec<&str> = app.webhooks.receivers.keys().map(String::as_str).collect();
+    if let Some(unknown) =
+        options.callbacks().iter().find(|name| !receivers.contains(&name.as_str()))
+    {
+        let BadOption(why) = unknown_choice("callback", unknown, &receivers);
+        return Err(Problem::bad_option(format!(
+            "{why}. A callback is the name of a configured receiver, never a URL"
+        )));
+    }
     if grant.require_approval && options.action().writes() {
         options.approval = Some(true);
     }
     let job = Job::new(options, destination, &grant.caller, Timestamp::now());
     grant.check(&job).map_err(Problem::forbidden)?;
-    Ok(NewJob {
-        job,
-        server: destination.server.clone(),
-        bundle: None,
-        is_template: false,
-        idempotency: None,
-    })
+    Ok(NewJob::new(job, destination.server.clone()))
 }
 
 fn read_bundle(
@@ -238,17 +245,20 @@ fn read_bundle(
     ))
 }
 
-/// Refuses at once what the engine would refuse later.
-fn check_named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<()> {
-    bundle.manifests.iter().try_for_each(|manifest| {
-        match manifest.object.text("metadata.namespace") {
-            "" => Ok(()),
-            namespace => grant
-                .scope
-                .check_namespace(Some(namespace))
-                .map_err(|why| Problem::forbidden(format!("{}: {why}", manifest.source))),
-        }
-    })
+/// The namespaces that manifests name. One outside the caller's scope is refused at once.
+fn named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<BTreeSet<String>> {
+    let named = bundle
+        .manifests
+        .iter()
+        .map(|manifest| (manifest.object.text("metadata.namespace"), &manifest.source));
+    let checked =
+        named.filter(|(namespace, _)| !namespace.is_empty()).map(|(namespace, source)| {
+            let allowed = grant.scope.check_namespace(Some(namespace));
+            allowed
+                .map(|()| namespace.to_owned())
+                .map_err(|why| Problem::forbidden(format!("{source}: {why}")))
+        });
+    checked.collect()
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
@@ -264,9 +274,21 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 }
 
 /// Stores a job, and returns its id or that of the job which the same request made before.
-pub(super) async fn enqueue(app: &App, new: NewJob) -> Result<JobId> {
+pub(super) async fn enqueue(app: &App, grant: &Grant, mut new: NewJob) -> Result<JobId> {
     let job = new.job.clone();
-    match app.store.submit(new, app.limits.unfinished_jobs).await? {
+    // So that narrower callers do not see it while it is queued. Its own caller must, to read why it fails.
+    if let Some(release) = job.release_id().filter(|_| job.action != Action::Wait) {
+        let is_own = |namespace: &String| {
+            grant
+                .scope
+                .check_namespace(Some(namespace.as_str()).filter(|name| !name.is_empty()))
+                .is_ok()
+        };
+        new.namespaces.extend(app.store.namespaces_of(&release).await?.into_iter().filter(is_own));
+    }
+    new.namespaces.remove(&job.namespace);
+    let most = app.limits.unfinished_jobs;
+    match app.store.submit(new, most, app.share_of(most)).await? {
         Submitted::Created => {
             audit("submit", &job.created_by, &job);
             Ok(job.id)
@@ -278,7 +300,7 @@ pub(super) async fn enqueue(app: &App, new: NewJob) -> Result<JobId> {
         }
         Submitted::QueueFull => Err(Problem::overloaded(
             "queue_full",
-            "the server has as many unfinished jobs as it may",
+            "the server or this caller has as many unfinished jobs as it may",
         )),
     }
 }
@@ -290,9 +312,9 @@ async fn accept(
     wait: Option<Duration>,
 ) -> Result<Response> {
     // Taken first: once the job exists, no answer may invite the client to post it again.
-    let _place = wait.map(|_| app.hold()).transpose()?;
+    let _place = wait.map(|_| app.hold(&caller.0.caller)).transpose()?;
     let fresh = new.job.clone();
-    let id = enqueue(app, new).await?;
+    let id = enqueue(app, &caller.0, new).await?;
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
     let answer = match wait {
         None if id == fresh.id => {

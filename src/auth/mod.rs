@@ -1,6 +1,7 @@
 //! From a credential to a caller, and from a caller to what it may do.
 
 mod oidc;
+mod places;
 mod rate;
 mod share;
 
@@ -12,6 +13,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::RwLock;
 
+pub use places::{Place, Places};
 pub use rate::RateLimiter;
 pub use share::Share;
 
@@ -86,6 +88,10 @@ impl Callers {
             directory.grants.insert(name.0.clone(), grant);
         }
         *self.directory.write() = Arc::new(directory);
+    }
+
+    pub fn count(&self) -> usize {
+        self.directory.read().grants.len()
     }
 
     pub fn is_open(&self) -> bool {

@@ -1,10 +1,11 @@
 //! The `landfall` program's command line.
 
+mod client;
 mod operator;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Deep manifests are walked recursively, and a debug build's frames are large.
 const STACK_BYTES: usize = 16 << 20;
@@ -19,6 +20,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(Box<client::Command>),
     /// Run the service
     Serve(operator::Serve),
     /// Make a caller's token, and print the configuration line for it
@@ -27,12 +30,15 @@ enum Command {
     Backup(operator::Backup),
     /// Print the OpenAPI document
     Openapi,
+    /// Print a shell's completions, such as for `source <(landfall completions bash)`
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `landfall` program with this process's arguments, and returns its exit code.
 #[must_use]
 pub fn run() -> ExitCode {
     let Cli { command } = Cli::parse();
+    let error_code = if let Command::Client(client) = &command { client.error_code() } else { 1 };
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
@@ -44,22 +50,29 @@ pub fn run() -> ExitCode {
         outcome
     });
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => ExitCode::from(code),
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(error_code)
         }
     }
 }
 
 impl Command {
-    async fn run(self) -> anyhow::Result<()> {
+    async fn run(self) -> anyhow::Result<u8> {
         match self {
+            Self::Client(client) => return client.run().await,
             Self::Serve(serve) => serve.run().await,
             Self::Token => operator::token(),
             Self::Backup(backup) => backup.run().await,
             Self::Openapi => print(crate::api::specification()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "landfall", &mut script);
+                print(&String::from_utf8_lossy(&script))
+            }
         }
+        .map(|()| 0)
     }
 }
 

@@ -35,8 +35,8 @@ impl TryFrom<Table> for Caller {
     type Error = &'static str;
 
     fn try_from(table: Table) -> Result<Self, Self::Error> {
-        if table.token_sha256.is_some() == table.oidc.is_some() {
-            return Err("a caller needs either `token_sha256` or `oidc`");
+        if table.token_sha256.is_some() && table.oidc.is_some() {
+            return Err("a caller has either `token_sha256` or `oidc`, not both");
         }
         if table.impersonate.as_ref().is_some_and(|identity| identity.user.is_empty()) {
             return Err("`impersonate` needs a user");
@@ -84,6 +84,13 @@ pub(super) fn contradiction(config: &Config) -> Option<(usize, String)> {
             return Some((
                 cluster.span().start,
                 format!("there is no cluster `{}`", cluster.get_ref()),
+            ));
+        }
+        let serves_hook = config.hooks.values().any(|hook| hook.caller.as_ref() == Some(name));
+        if table.token_sha256.is_none() && table.oidc.is_none() && !serves_hook {
+            return Some((
+                table.allow.span().start,
+                "a caller needs `token_sha256` or `oidc`, unless a hook uses it".to_owned(),
             ));
         }
         if *name == Grant::local().caller {

@@ -1,6 +1,7 @@
 //! The configuration file. Every table is optional, and an unknown key is an error.
 
 mod callers;
+mod webhooks;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
+
+pub use webhooks::Webhooks;
 
 use crate::cluster::Access;
 use crate::health::Rules;
@@ -22,6 +25,11 @@ use crate::object::json::MAX_MANIFEST_DEPTH;
 pub struct Config {
     pub clusters: BTreeMap<Name, Cluster>,
     pub callers: BTreeMap<Name, Caller>,
+    hooks: BTreeMap<Name, webhooks::HookTable>,
+    callbacks: BTreeMap<Name, toml::Spanned<webhooks::CallbackTable>>,
+    /// What those two tables come to.
+    #[serde(skip)]
+    pub webhooks: Webhooks,
     pub health: Rules,
     pub jobs: JobSettings,
     pub limits: Limits,
@@ -213,7 +221,10 @@ impl Config {
         if let Some((offset, message)) = callers::contradiction(&config) {
             return Err(invalid(offset, &message));
         }
-        config.anchor_paths(path.parent().unwrap_or(Path::new("")));
+        let folder = path.parent().unwrap_or(Path::new(""));
+        config.webhooks = webhooks::resolve(&config, folder)
+            .map_err(|(offset, message)| invalid(offset, &message))?;
+        config.anchor_paths(folder);
         Ok(config)
     }
 
@@ -250,7 +261,9 @@ mod tests {
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
             ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
-            ("\n[callers.a]\nallow = ['read']".to_owned(), 2, "either `token_sha256` or `oidc`"),
+            ("\n[callers.a]\nallow = ['read']".to_owned(), 3, "`token_sha256` or `oidc`"),
+ ("\n[callbacks.a]\nurl = 'https://a.test'".to_owned(), 2, "to sign with"),
+ ("[hooks.a]\nprovider = 'gitea'\nrepository = 'r'\nbranch = 'b'\nsecret_env = 'hunter2'".to_owned(), 3, "is not set"),
             ("[callers.a]\nallow = []\ntoken_sha256 = 'hunter2'".to_owned(), 3, "64 hex digits"),
             (format!("[callers.a]\n{HASH}\nallow = ['admin']"), 3, "unknown variant `admin`"),
             (format!("[callers.a]\n{HASH}\nallow = []\nnamespaces = ['a_%']"), 4, "lower-case"),

@@ -6,16 +6,27 @@ use serde_json::Value;
 use super::retry::{Effect, usual_patience};
 use super::{Result, Run, for_each};
 use crate::cluster::{Address, Propagation};
-use crate::job::{Change, InventoryChange, Row, Status};
+use crate::job::{Action, Change, InventoryChange, Ledger, Phase, Row, Status};
 use crate::object::{self, Object};
+use crate::plan::Provisions;
 
 impl Run {
-    /// Whether the plan has deletes that are yet to be done.
-    pub(super) fn has_removals(&self) -> bool {
-        self.report.rows(|rows| rows.iter().any(is_to_remove))
+    /// Ends a job whose rollout has succeeded. `ledger` is as of now: the wait may have been long,
+    /// and releases that share a Namespace do not queue behind each other.
+    pub async fn finish(&self, ledger: &Ledger) -> Result<()> {
+        if self.job.action != Action::Delete
+            && self.report.rows(|rows| rows.iter().any(is_to_remove))
+        {
+            self.report.enter(Phase::Prune, "pruning");
+        }
+        self.remove_planned(ledger).await?;
+        if matches!(self.job.action, Action::Deploy | Action::Rollback) {
+            self.note_verified();
+        }
+        Ok(())
     }
 
-    pub(super) async fn remove_planned(&self) -> Result<()> {
+    async fn remove_planned(&self, ledger: &Ledger) -> Result<()> {
         let rows: Vec<(usize, Row)> = self.report.rows(|rows| {
             rows.iter()
                 .cloned()
@@ -33,7 +44,8 @@ impl Run {
         for rank in ranks {
             // All are asked to go before any is awaited, since one may hold another.
             let asked =
-                for_each(0..rank.len(), |at| self.start_removal(rank[at].0, &rank[at].1)).await;
+                for_each(0..rank.len(), |at| self.start_removal(rank[at].0, &rank[at].1, ledger))
+                    .await;
             let awaited = asked
                 .into_iter()
                 .enumerate()
@@ -44,13 +56,32 @@ impl Run {
     }
 
     /// Deletes an object, unless it has become someone else's or worth keeping since the plan.
-    async fn start_removal(&self, index: usize, row: &Row) -> Result<Option<Address>> {
+    async fn start_removal(
+        &self,
+        index: usize,
+        row: &Row,
+        ledger: &Ledger,
+    ) -> Result<Option<Address>> {
         let uid = row.checkpoint.planned_uid.as_deref().unwrap_or_default();
         let found = self.find(&row.resource.object).await?;
         let Some((address, live)) = found.filter(|(_, live)| live.uid() == uid) else {
             return Ok(None);
         };
-        if let Some(why) = self.reason_to_keep(&live).await?.filter(|_| !live.is_terminating()) {
+        let needed = Provisions::governs(live.group_kind()).then(|| {
+            let kept = self.report.rows(|rows| {
+                rows.iter()
+                    .filter(|row| row.resource.change == Some(Change::Keep))
+                    .map(|row| row.resource.object.key())
+                    .collect::<Vec<_>>()
+            });
+            self.still_needed(&live, &kept, ledger)
+        });
+        if let Some(why) = self
+            .reason_to_keep(&live)
+            .await?
+            .or(needed.flatten())
+            .filter(|_| !live.is_terminating())
+        {
             self.report.note(index, |row| {
                 (row.resource.change, row.resource.message) =
                     (Some(Change::Keep), format!("kept: {why}"))

@@ -1,14 +1,43 @@
-//! The render phase: from a chart or kustomization to plain objects.
+//! The fetch and render phases: from a commit, a chart or a kustomization to plain objects.
 
 use std::collections::BTreeSet;
 
 use super::retry::{Effect, usual_patience};
 use super::{Error, Result, Run};
-use crate::job::{ErrorCode, Phase};
-use crate::manifest::{Bundle, Template, Tool};
-use crate::source::{Release, Renderer};
+use crate::job::{Commit, ErrorCode, Failure, Phase};
+use crate::manifest::{Bundle, Checkout, Template, Tool};
+use crate::source::{self, Fetched, Release, Renderer, Repository};
 
 impl Run {
+    /// `last` is the newest commit that the hook has taken up. An older one cancels the job.
+    pub async fn fetch(
+        &self,
+        renderer: &Renderer,
+        repository: &Repository,
+        checkout: &Checkout,
+        last: Option<&Commit>,
+    ) -> Result<(Bundle, Commit)> {
+        self.report.enter(Phase::Fetch, &format!("fetching commit {}", checkout.commit));
+        let fetch = renderer.fetch(
+            repository,
+            checkout,
+            last,
+            self.options().path.as_deref(),
+            &self.job.namespace,
+        );
+        match self.control.guard(fetch).await? {
+            Ok(Fetched::Bundle(bundle, commit)) => Ok((*bundle, commit)),
+            Ok(Fetched::Outdated(why)) => Err(Error::Cancelled(Box::new(Failure::new(
+                ErrorCode::Superseded,
+                format!("cancelled: {why}"),
+            )))),
+            Err(error @ source::Error::Rejected(_)) => {
+                Err(Error::new(ErrorCode::InvalidManifest, error.to_string()))
+            }
+            Err(error) => Err(Error::new(ErrorCode::FetchFailed, error.to_string())),
+        }
+    }
+
     /// Adds what `template` renders to `bundle`.
     pub async fn render(
         &self,

@@ -48,7 +48,9 @@ impl Run {
                 api_version: api_version.to_owned(),
                 kind: kind.to_owned(),
                 plural: String::new(),
-                namespaced: true,
+                namespaced: catalog
+                    .preferred(manifest.object.group_kind())
+                    .is_none_or(|api| api.namespaced),
                 has_status: false,
             };
             let namespace = Some(manifest.object.text("metadata.namespace"))
@@ -106,22 +108,33 @@ impl Run {
     /// Reads an object on record, in whichever version its kind is served today.
     pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<(Address, Value)>> {
         self.authorize(object)?;
-        let kind = object.group_kind();
-        let catalog = self.catalog(|catalog| catalog.preferred(kind).is_some()).await?;
-        match catalog.exact(&object.api_version, &object.kind).or_else(|| catalog.preferred(kind)) {
-            Some(api) => {
-                let address = Address::new(
-                    api,
-                    object.namespace.as_deref().unwrap_or_default(),
-                    &object.name,
-                );
-                Ok(self.get(&address).await?.map(|live| (address, live)))
+        let (kind, mut tried) = (object.group_kind(), None);
+        // A 404 may only mean that a CRD has stopped serving the version that the cache has.
+        for may_be_cached in [true, false] {
+            let catalog =
+                self.catalog(|catalog| may_be_cached && catalog.preferred(kind).is_some()).await?;
+            let Some(api) = catalog
+                .exact(&object.api_version, &object.kind)
+                .or_else(|| catalog.preferred(kind))
+            else {
+                if catalog.is_unavailable(kind.0) {
+                    return Err(catalog.explain_missing(&object.api_version, &object.kind).into());
+                }
+                break;
+            };
+            if tried.replace(api.clone()).as_ref() == Some(api) {
+                break;
             }
-            None if catalog.is_unavailable(kind.0) => {
-                Err(catalog.explain_missing(&object.api_version, &object.kind).into())
+            let address =
+                Address::new(api, object.namespace.as_deref().unwrap_or_default(), &object.name);
+            self.authorize(&address.reference())?;
+            match self.get(&address).await? {
+                Some(live) => return Ok(Some((address, live))),
+                None if object::is_built_in(kind.0) => break,
+                None => {}
             }
-            None => Ok(None),
         }
+        Ok(None)
     }
 
     /// The objects that the job names, for the queue. A selector stands for its whole collection.

@@ -1,11 +1,13 @@
 //! A job's log of what happened.
 
+use std::fmt::Write;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
-use super::{Job, Resource};
+use super::{Job, Resource, Status};
 use crate::text::one_line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
@@ -61,5 +63,38 @@ impl Event {
         let mut event = Self::unnumbered(kind, &format!("{}: {message}", resource.object), now);
         event.body.resource = Some(resource.clone());
         event
+    }
+}
+
+impl EventBody {
+    /// The event for a person to read. No line starts with text from elsewhere, which a CI runner might take for a command.
+    pub fn log_lines(&self, kind: &str) -> String {
+        let failed = self
+            .resource
+            .as_ref()
+            .filter(|resource| kind == "resource" && resource.status == Status::Failed);
+        let mark = if kind == "warning" {
+            "warning: "
+        } else if failed.is_some() {
+            "error: "
+        } else {
+            ""
+        };
+        let mut text = format!("{} {mark}{}\n", self.time.strftime("%H:%M:%S"), self.message);
+        for diagnosis in failed.iter().flat_map(|resource| &resource.diagnosis) {
+            if !self.message.contains(&diagnosis.message) {
+                _ = writeln!(text, "         - {}", diagnosis.message);
+            }
+            diagnosis
+                .events
+                .iter()
+                .for_each(|event| _ = writeln!(text, "           event: {event}"));
+            diagnosis
+                .logs
+                .iter()
+                .flat_map(|logs| logs.lines())
+                .for_each(|line| _ = writeln!(text, "           | {}", one_line(line)));
+        }
+        text
     }
 }

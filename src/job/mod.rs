@@ -1,6 +1,7 @@
 //! A job as callers see it: its options, states, resources and events. Pure.
 
 mod checkpoint;
+mod delivery;
 mod duration;
 mod event;
 mod failure;
@@ -20,6 +21,7 @@ use strum::{Display, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
 pub use checkpoint::{Applied, Checkpoint, Intent, Progress, Row};
+pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
 pub use duration::Span;
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
@@ -179,6 +181,9 @@ pub struct Job {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub links: Links,
+    /// What has been sent to the job's callbacks. Absent until there is something to send.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callbacks: Vec<Delivery>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -211,6 +216,16 @@ pub struct Links {
     pub diff: String,
     pub events: String,
     pub log: String,
+    /// The job on the web page.
+    pub page: String,
+}
+
+/// A Git commit.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub id: String,
+    /// In seconds since the Unix epoch.
+    pub time: i64,
 }
 
 /// Where a job runs, as settled at submission.
@@ -235,6 +250,7 @@ impl Job {
                 diff: link("/diff"),
                 events: link("/events"),
                 log: link("/log"),
+                page: format!("/#/jobs/{id}"),
             },
             id,
             action: options.action(),
@@ -262,6 +278,7 @@ impl Job {
             created_at: now,
             started_at: None,
             finished_at: None,
+            callbacks: Vec::new(),
         }
     }
 

@@ -83,6 +83,8 @@ pub struct Options {
     pub path: Option<String>,
     /// `key=value`, such as the commit or the pipeline's URL.
     pub label: Option<Vec<String>>,
+    /// A configured receiver to tell when the job awaits approval, and when it ends.
+    pub callback: Option<Vec<String>>,
 }
 
 /// Whether `Kind` or `Kind/name` names this object.
@@ -126,6 +128,10 @@ impl Options {
 
     pub fn resources(&self) -> &[String] {
         self.resource.as_deref().unwrap_or_default()
+    }
+
+    pub fn callbacks(&self) -> &[String] {
+        self.callback.as_deref().unwrap_or_default()
     }
 
     pub fn replace(&self) -> Replace {

@@ -33,6 +33,8 @@ pub struct Holding {
     pub uid: Option<String>,
     /// The revision that added the object.
     pub since_revision: u32,
+    /// False if the object was there before the release took it up.
+    pub created: bool,
     /// Where the object stood in the order of applying. Deletes go the other way.
     #[serde(skip)]
     pub rank: i64,
@@ -41,6 +43,8 @@ pub struct Holding {
 /// What the store knows about the objects that a job touches.
 #[derive(Debug, Default)]
 pub struct Ledger {
+    /// The current revision of the job's release.
+    pub revision: u32,
     /// The objects of the job's own release.
     pub own: HashMap<Key, Holding>,
     /// The objects of other releases, among the job's kinds and namespaces.
@@ -52,7 +56,7 @@ pub struct Ledger {
 #[derive(Clone, Debug)]
 pub enum InventoryChange {
     /// Puts an object on record: with no uid before a write, with one after it.
-    Record { object: ObjectRef, uid: Option<String>, rank: i64 },
+    Record { object: ObjectRef, uid: Option<String>, created: bool, rank: i64 },
     /// Takes back this job's record of a write that was never made.
     Withdraw(Key),
     /// Takes an object off the record of this job's release.

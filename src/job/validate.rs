@@ -55,6 +55,7 @@ const OPTIONS: &[(&str, Shape, &[Action])] = &[
     ("for", Shape::List(condition), &[Wait]),
     ("path", Shape::Text(anything), &[Deploy, Diff, Apply, Wait, Delete]),
     ("label", Shape::List(label), ANY),
+    ("callback", Shape::List(anything), ANY),
 ];
 
 const LONGEST_VALUE: usize = 2048;
@@ -189,7 +190,10 @@ pub fn unknown_option(name: &str, known: &[&str]) -> BadOption {
 pub fn unknown_choice(name: &str, value: &str, choices: &[&str]) -> BadOption {
     let meant = nearest(value, choices.iter().copied());
     let hint = meant.map(|meant| format!("did you mean `{meant}`? ")).unwrap_or_default();
-    let (value, choices) = (shorten(value, 64), choices.join(", "));
+    let (value, choices) = (
+        shorten(value, 64),
+        if choices.is_empty() { "none".to_owned() } else { choices.join(", ") },
+    );
     BadOption(format!("`{name}={value}` is not known; {hint}The choices are {choices}"))
 }
 

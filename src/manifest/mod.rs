@@ -19,7 +19,7 @@ use utoipa::ToSchema;
 
 pub use archive::{Files, join, unpack_nested};
 pub use directives::{Directives, Handling, Moment, Recreate, keep_mark};
-pub use folder::{KUSTOMIZATION_NAMES, Template, Tool};
+pub use folder::{KUSTOMIZATION_NAMES, Template, Tool, is_manifest};
 pub use normalise::decode_base64;
 pub use reader::Reader;
 pub use upload::{Part, Upload, gunzip};
@@ -43,12 +43,27 @@ pub struct Bundle {
     pub manifests: Vec<Manifest>,
     /// A chart or kustomization that has yet to be rendered.
     pub template: Option<Template>,
+    /// A commit that has yet to be fetched.
+    pub checkout: Option<Checkout>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkout {
+    /// The hook whose repository has it.
+    pub hook: String,
+    pub reference: String,
+    pub commit: String,
 }
 
 impl Bundle {
     pub fn is_empty(&self) -> bool {
-        self.manifests.is_empty() && self.template.is_none()
+        self.manifests.is_empty() && self.is_rendered()
+    }
+
+    /// Whether `manifests` is all that there is to it.
+    pub fn is_rendered(&self) -> bool {
+        self.template.is_none() && self.checkout.is_none()
     }
 }
 

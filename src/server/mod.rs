@@ -59,11 +59,12 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         Listener::bind(settings.listen, config.tls.as_ref(), config.limits.read_timeout.duration())
             .await?;
 
-    let shutdown = CancellationToken::new();
+    let (shutdown, webhooks) = (CancellationToken::new(), Arc::new(config.webhooks));
     let app = App::new(
         store.clone(),
         Arc::clone(&clusters),
         Arc::clone(&callers),
+        Arc::clone(&webhooks),
         config.limits,
         config.cors.origins,
         shutdown.clone(),
@@ -77,6 +78,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         clusters,
         callers,
         renderer,
+        webhooks,
         rules: Arc::new(config.health),
         settings: config.jobs,
         shutdown: shutdown.clone(),

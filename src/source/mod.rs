@@ -1,8 +1,9 @@
-//! The only place that runs other programs: `kustomize` and `helm`.
+//! The only place that runs other programs: `git`, `kustomize` and `helm`.
 //!
-//! An upload is not trusted. Its references are checked first, and the program then runs in a
+//! An upload is not trusted. Its references are checked first, and a renderer then runs in a
 //! scratch folder with a clean environment, bounded time, memory and output, and no sockets.
 
+mod git;
 mod helm;
 mod kustomize;
 mod program;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
+pub use git::{Fetched, Repository};
 pub use helm::Release;
 
 use crate::job::Span;
@@ -37,6 +39,8 @@ pub enum Error {
         "{0} is not installed on the landfall server; install it there, or render on the client and send the result"
     )]
     Missing(&'static str),
+    #[error("git is not installed on the landfall server")]
+    MissingGit,
     #[error(
         "{0}; the server reads nothing outside the upload, so render this on the client and send the result"
     )]
@@ -44,7 +48,7 @@ pub enum Error {
     #[error("{program} failed: {output}")]
     Failed { program: &'static str, output: String },
     #[error(
-        "{program} did not finish within {limit}; render on the client, or raise `render.timeout`"
+        "{program} did not finish within {limit}; raise `render.timeout`, or do its work on the client"
     )]
     TooSlow { program: &'static str, limit: Span },
     #[error(

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
@@ -13,6 +14,8 @@ const ERROR_BYTES: usize = 256 << 10;
 pub(super) struct Program {
     pub name: &'static str,
     path: PathBuf,
+    /// Further variables, for a program that may use the network.
+    networked: Option<Vec<(String, String)>>,
 }
 
 impl Program {
@@ -24,7 +27,11 @@ impl Program {
                 .find(|path| path.is_file())
         };
         let path = configured.cloned().or_else(on_path).filter(|path| path.is_file())?;
-        Some(Self { name, path: std::path::absolute(path).ok()? })
+        Some(Self { name, path: std::path::absolute(path).ok()?, networked: None })
+    }
+
+    pub fn with_network(self, variables: Vec<(String, String)>) -> Self {
+        Self { networked: Some(variables), ..self }
     }
 
     /// Its standard output. `scratch` is its home and working folder.
@@ -38,20 +45,28 @@ impl Program {
         let mut command = Command::new(&self.path);
         command.args(arguments).current_dir(scratch).env_clear();
         command.env("PATH", "/usr/bin:/bin").env("HOME", scratch).env("TMPDIR", scratch);
+        command.envs(self.networked.iter().flatten().cloned()).process_group(0);
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let mut child = spawn(command, renderer.timeout())
-            .map_err(|error| Error::Failed { program, output: error.to_string() })?;
+        let child = if self.networked.is_some() {
+            command.spawn()
+        } else {
+            spawn(command, renderer.timeout())
+        };
+        let mut child =
+            child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
 
+        let mut group = Group(child.id());
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let finish = async {
             let limit = renderer.limits.unpacked_bytes;
             let (output, errors) =
                 tokio::try_join!(read(program, stdout, limit), read(program, stderr, ERROR_BYTES))?;
             let status = child.wait().await?;
+            group.0 = None;
             if status.success() {
                 return Ok(output);
             }
@@ -71,6 +86,17 @@ impl Program {
     }
 }
 
+/// Ends a program's helpers with it, such as the one through which git speaks HTTP.
+struct Group(Option<u32>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)) {
+            _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
 async fn read(
     program: &'static str,
     pipe: Option<impl AsyncRead + Unpin>,
@@ -87,7 +113,7 @@ async fn read(
 /// is started from a thread of its own.
 #[cfg(target_os = "linux")]
 fn spawn(mut command: Command, timeout: std::time::Duration) -> std::io::Result<Child> {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    use rustix::process::{Resource, Rlimit, prlimit};
     const MEMORY_BYTES: u64 = 2 << 30;
 
     let runtime = tokio::runtime::Handle::current();

@@ -68,7 +68,9 @@ pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
 
 fn select(scope: &Scope) -> Sql {
     let mut sql = Sql::new(
-        "SELECT number, document, finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
+        "SELECT number, \
+         coalesce(substr(document, 1, length(document) - 1) || ',\"callbacks\":' || callbacks || '}', document) AS document, \
+         finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
          FROM jobs j WHERE TRUE",
     );
     push_job_scope(&mut sql, scope);

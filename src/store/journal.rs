@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::writer::Tx;
 use super::{
-    NewJob, ROWS_PER_STATEMENT, Result, SealedBundle, Sql, Store, now_ms, releases, submit,
+    NewJob, ROWS_PER_STATEMENT, Result, SealedBundle, Sql, Store, now_ms, outbox, releases, submit,
 };
 use crate::job::{Event, EventKind, InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
@@ -144,6 +144,9 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
         .bind(&row.document)
         .execute(&mut tx.db)
         .await?;
+    for (seq, state) in events.iter().filter_map(|event| Some((event.seq, event.state?))) {
+        outbox::owe(tx, job, seq, state).await?;
+    }
     append(tx, &job.id, events).await
 }
 

@@ -15,7 +15,7 @@ impl Store {
     /// last verified revision before the current one.
     pub async fn sweep(&self, retention: Duration) -> Result<u64> {
         const SWEEP: &str = "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < $1 \
-            AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at IS NOT NULL) \
+            AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= $1) \
             AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) AND (revision IS NULL OR \
                 (SELECT count(*) FROM jobs later WHERE (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name) \
                     AND later.revision > j.revision AND (later.verified OR NOT j.verified)) >= CASE WHEN verified THEN 2 ELSE 1 END) LIMIT 50)";

@@ -3,10 +3,12 @@
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
 
 mod feed;
+mod heads;
 mod jobs;
 mod journal;
 mod maintenance;
 mod open;
+mod outbox;
 mod queue;
 mod records;
 mod releases;
@@ -25,6 +27,7 @@ pub use jobs::{Filter, StoredJob};
 pub use journal::Handback;
 pub use maintenance::backup;
 pub use open::{Location, OpenError};
+pub use outbox::Owed;
 pub use queue::{Claim, Turn};
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;

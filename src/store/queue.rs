@@ -150,17 +150,9 @@ impl Store {
             return Ok(());
         }
         let id = job.id.clone();
-        let note = self.writer.write(move |tx| {
-            Box::pin(async move {
-                for namespace in namespaces {
-                    let insert = sqlx::query(
-                        "INSERT INTO job_namespaces VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                    );
-                    insert.bind(id.as_str()).bind(namespace).execute(&mut tx.db).await?;
-                }
-                Ok(())
-            })
-        });
+        let note = self
+            .writer
+            .write(move |tx| Box::pin(async move { add_namespaces(tx, &id, &namespaces).await }));
         note.await
     }
 
@@ -216,6 +208,19 @@ impl Store {
     }
 }
 
+pub(super) async fn add_namespaces(
+    tx: &mut Tx,
+    job: &JobId,
+    namespaces: &BTreeSet<String>,
+) -> sqlx::Result<()> {
+    for namespace in namespaces {
+        let insert =
+            sqlx::query("INSERT INTO job_namespaces VALUES ($1, $2) ON CONFLICT DO NOTHING");
+        insert.bind(job.as_str()).bind(namespace).execute(&mut tx.db).await?;
+    }
+    Ok(())
+}
+
 fn push_rivals<'a>(sql: &'a mut Sql, job: &JobId) -> &'a mut Sql {
     sql.push(
         "(SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
@@ -245,9 +250,10 @@ async fn find_turn(tx: &mut Tx, job: &JobId) -> sqlx::Result<Turn> {
         SELECT r.job FROM queue r WHERE (r.cluster, r.namespace, r.release_name) = (me.cluster, me.namespace, me.release_name) \
         UNION SELECT b.job FROM queue_objects a JOIN queue_objects b ON b.collection = a.collection AND b.name IN (a.name, '') WHERE a.job = me.job \
         UNION SELECT b.job FROM queue_objects a JOIN queue_objects b ON b.collection = a.collection WHERE a.job = me.job AND a.name = '')";
-    // A wait must not pass on the old version of what an earlier chart is about to render.
-    const MAY_SHARE: &str =
-        "q.standing = 'unrendered' AND NOT me.writes AND q.namespace = me.namespace";
+    // A wait must not pass on the old version of what an earlier chart is about to render. One of
+    // another namespace that is itself stuck in line is not worth waiting for.
+    const MAY_SHARE: &str = "q.standing = 'unrendered' AND NOT me.writes \
+        AND (q.namespace = me.namespace OR q.behind IS NULL)";
     Ok(if let Some(other) = ahead(tx, job, SHARES).await? {
         Turn::Behind(other)
     } else if let Some(other) = ahead(tx, job, MAY_SHARE).await? {

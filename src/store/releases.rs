@@ -34,6 +34,17 @@ impl ReleaseRecord {
     }
 }
 
+#[derive(FromRow)]
+struct HoldingRow {
+    collection: String,
+    name: String,
+    api_version: String,
+    uid: Option<String>,
+    since_revision: u32,
+    created: bool,
+    rank: i64,
+}
+
 fn select(scope: &Scope) -> Sql {
     let mut sql = Sql::new(
         "SELECT r.*, j.document AS latest_job FROM releases r JOIN jobs j \
@@ -89,18 +100,25 @@ impl Store {
             .await?)
     }
 
+    /// The namespaces of a release's objects; the empty name is the cluster scope.
+    pub async fn namespaces_of(&self, release: &ReleaseId) -> Result<Vec<String>> {
+        let mut sql = Sql::new(
+            "SELECT DISTINCT namespace FROM inventory WHERE (cluster, release_namespace, release_name) = ",
+        );
+        Ok(push_id(&mut sql, release).build_query_scalar().fetch_all(&self.readers).await?)
+    }
+
     pub async fn holdings(&self, release: &ReleaseId) -> Result<Vec<Holding>> {
         let mut sql = Sql::new(
-            "SELECT collection, name, api_version, uid, since_revision, rank FROM inventory WHERE (cluster, release_namespace, release_name) = ",
+            "SELECT collection, name, api_version, uid, since_revision, created, rank FROM inventory WHERE (cluster, release_namespace, release_name) = ",
         );
-        let rows: Vec<(String, String, String, Option<String>, u32, i64)> =
-            push_id(&mut sql, release)
-                .push(" ORDER BY rank, collection, name")
-                .build_query_as()
-                .fetch_all(&self.readers)
-                .await?;
-        let holdings =
-            rows.into_iter().map(|(collection, name, api_version, uid, since_revision, rank)| {
+        let rows: Vec<HoldingRow> = push_id(&mut sql, release)
+            .push(" ORDER BY rank, collection, name")
+            .build_query_as()
+            .fetch_all(&self.readers)
+            .await?;
+        let holdings = rows.into_iter().map(
+            |HoldingRow { collection, name, api_version, uid, since_revision, created, rank }| {
                 let key = Key { collection, name };
                 let namespace =
                     Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
@@ -113,9 +131,11 @@ impl Store {
                     },
                     uid,
                     since_revision,
+                    created,
                     rank,
                 }
-            });
+            },
+        );
         Ok(holdings.collect())
     }
 
@@ -237,11 +257,13 @@ pub(super) async fn change_inventory(
 
 async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Result<()> {
     let records = changes.iter().filter_map(|change| match change {
-        InventoryChange::Record { object, uid, rank } => Some((object, uid, rank)),
+        InventoryChange::Record { object, uid, created, rank } => {
+            Some((object, uid, created, rank))
+        }
         _ => None,
     });
     let mut sql = Sql::new("INSERT INTO inventory ");
-    sql.push_values(records, |mut row, (object, uid, rank)| {
+    sql.push_values(records, |mut row, (object, uid, created, rank)| {
         let key = object.key();
         row.push_bind(&job.cluster)
             .push_bind(&job.namespace)
@@ -252,6 +274,7 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
             .push_bind(key.namespace())
             .push_bind(uid)
             .push_bind(job.revision)
+            .push_bind(created)
             .push_bind(rank);
     });
     sql.push(

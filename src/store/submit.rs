@@ -1,5 +1,7 @@
 //! What callers do to jobs: submit, approve and cancel.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::journal::{self, EventRow, JobRow};
@@ -16,6 +18,21 @@ pub struct NewJob {
     /// Whether the bundle has yet to be rendered.
     pub is_template: bool,
     pub idempotency: Option<Idempotency>,
+    /// The namespaces that it is already known to touch; the empty name is the cluster scope.
+    pub namespaces: BTreeSet<String>,
+}
+
+impl NewJob {
+    pub fn new(job: Job, server: String) -> Self {
+        Self {
+            job,
+            server,
+            bundle: None,
+            is_template: false,
+            idempotency: None,
+            namespaces: BTreeSet::new(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -40,7 +57,8 @@ pub enum Approved {
 }
 
 impl Store {
-    pub async fn submit(&self, new: NewJob, most_unfinished: u32) -> Result<Submitted> {
+    /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
+    pub async fn submit(&self, new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
         let submit = self.writer.write(move |tx| {
             Box::pin(async move {
                 if let Some(Idempotency { key, digest }) = &new.idempotency {
@@ -51,7 +69,12 @@ impl Store {
                     }
                 }
                 let unfinished: i64 = sqlx::query_scalar("SELECT count(*) FROM queue").fetch_one(&mut tx.db).await?;
-                if unfinished >= i64::from(most_unfinished) {
+                let mut own = 0;
+                if unfinished >= i64::from(most_of_one) {
+                    let query = sqlx::query_scalar("SELECT count(*) FROM queue q CROSS JOIN jobs j WHERE j.id = q.job AND caller = $1");
+                    own = query.bind(&new.job.created_by).fetch_one(&mut tx.db).await?;
+                }
+                if unfinished >= i64::from(most) || own >= most_of_one {
                     return Ok(Submitted::QueueFull);
                 }
                 insert(tx, &new).await.map(|()| Submitted::Created)
@@ -127,6 +150,7 @@ pub(super) async fn insert(tx: &mut Tx, new: &NewJob) -> sqlx::Result<()> {
             .execute(&mut tx.db)
             .await?;
     }
+    super::queue::add_namespaces(tx, &job.id, &new.namespaces).await?;
     if let Some(bundle) = &new.bundle {
         journal::put_bundle(tx, &job.id, bundle).await?;
     }

@@ -108,9 +108,7 @@ impl Attempt<'_> {
         let queues = job.action != Action::Diff && !overtakes;
 
         let mut bundle = self.load_bundle().await?;
-        let is_unrestored = job.action == Action::Rollback
-            && (bundle.is_empty() || job.restores_revision.is_none());
-        if bundle.template.is_some() || is_unrestored {
+        if !self.is_prepared(&bundle) {
             if queues
                 && let Some(wait) = self.wait_for(
                     self.worker.persist(|| self.worker.store.release_turn(&job.id)).await?,
@@ -118,14 +116,7 @@ impl Attempt<'_> {
             {
                 return Ok(wait);
             }
-            match bundle.template.take() {
-                Some(template) => {
-                    run().render(&self.worker.renderer, &template, &mut bundle).await?
-                }
-                None => bundle = self.bundle_to_restore(&grant).await?,
-            }
-            let sealed = block_in_place(|| self.worker.store.seal(&bundle));
-            self.worker.persist(|| self.worker.store.replace_bundle(job, &sealed)).await?;
+            bundle = self.prepare(bundle, &run(), &grant).await?;
         }
         let run = run();
         let keys = Arc::new(self.footprint(&run, &bundle, &grant).await?);
@@ -168,7 +159,13 @@ impl Attempt<'_> {
                 .await?;
             self.report.amend(|job| job.revision = Some(revision));
         }
-        run.execute(&plan).await.map(|()| Handback::Finished)
+        run.execute(&plan).await?;
+        let ledger = if job.may_remove() {
+            self.worker.persist(|| self.worker.store.ledger(job, &keys)).await?
+        } else {
+            Ledger::default()
+        };
+        run.finish(&ledger).await.map(|()| Handback::Finished)
     }
 
     /// Turns the outcome of [`Self::advance`] into the job's last words, if it has ended.
@@ -288,17 +285,23 @@ impl Attempt<'_> {
 
     async fn ledger(&self, keys: &[Key], grant: &Grant) -> Result<Ledger> {
         let (job, store, everything) = (&self.job, &self.worker.store, Scope::default());
-        if let Some(id) = job.release_id().filter(|_| !job.options.adopts())
-            && let Some(release) = self.worker.persist(|| store.release(&id, &everything)).await?
-            && release.server != self.server
+        let release = match job.release_id() {
+            Some(id) => self.worker.persist(|| store.release(&id, &everything)).await?,
+            None => None,
+        };
+        if let Some(release) = release
+            .as_ref()
+            .filter(|release| release.server != self.server && !job.options.adopts())
         {
+            let id = release.id();
             let message = format!(
                 "the release {id} is on {}, but the cluster {} is now {}; if only its address has changed, pass adopt=true",
                 release.server, job.cluster, self.server
             );
             return Err(Error::new(ErrorCode::ClusterChanged, message));
         }
-        let ledger = self.worker.persist(|| store.ledger(job, keys)).await?;
+        let revision = release.map_or(0, |release| release.revision);
+        let ledger = Ledger { revision, ..self.worker.persist(|| store.ledger(job, keys)).await? };
         let touched: HashSet<&Key> = keys.iter().collect();
         let is_touched = |key: &Key| {
             touched.contains(key)

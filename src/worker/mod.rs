@@ -1,11 +1,13 @@
-//! Claims jobs, runs each as a task, stores what it reports, and sweeps old ones.
+//! Claims jobs, runs each as a task, stores what it reports, delivers callbacks, and sweeps.
 //!
 //! There is no pool of slots to run out of: a job that waits costs a little memory, and one that
 //! is queued or awaits approval is only a row. Recovery is no special path either. A job that was
 //! running is claimed like any other, and goes on from what it had stored.
 
 mod attempt;
+mod callbacks;
 mod journal;
+mod prepare;
 mod rollback;
 
 use std::collections::HashMap;
@@ -19,7 +21,7 @@ use tracing::Instrument;
 
 use crate::auth::Callers;
 use crate::cluster::Clusters;
-use crate::config::JobSettings;
+use crate::config::{JobSettings, Webhooks};
 use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
@@ -34,6 +36,7 @@ pub struct Worker {
     pub callers: Arc<Callers>,
     pub renderer: Renderer,
     pub rules: Arc<Rules>,
+    pub webhooks: Arc<Webhooks>,
     pub settings: JobSettings,
     pub shutdown: CancellationToken,
 }
@@ -48,7 +51,12 @@ impl Worker {
     /// Returns after a shutdown, once every running job has been handed back.
     pub async fn run(self) {
         let worker = Arc::new(self);
-        tokio::join!(worker.dispatch(), worker.shutdown.run_until_cancelled(worker.sweep()));
+        tokio::join!(
+            worker.dispatch(),
+            worker.shutdown.run_until_cancelled(async {
+                tokio::join!(worker.sweep(), worker.deliver_callbacks())
+            })
+        );
     }
 
     async fn dispatch(self: &Arc<Self>) {

@@ -117,13 +117,10 @@ impl Attempt<'_> {
                 message,
             });
         });
-        let new = NewJob {
-            job: rollback,
-            server: destination.server,
-            bundle: None,
-            is_template: false,
-            idempotency: None,
-        };
+        let mut new = NewJob::new(rollback, destination.server);
+        new.namespaces = self.report.rows(|rows| {
+            rows.iter().map(|row| row.resource.object.key().namespace().to_owned()).collect()
+        });
         Ok(Some(Handback::ForRollback(Box::new(new))))
     }
 

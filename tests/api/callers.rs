@@ -40,6 +40,7 @@ const ROUTES: &str = "
     GET /v1/events                                     401 401 403 200 403 200 403 200 403 403
     GET /v1/releases                                   401 401 403 200 403 200 403 200 403 403
     GET /v1/releases/{cluster}/{namespace}/{name}      401 401 403 200 403 200 403 404 403 403
+    POST /v1/hooks/{name}                              404 404 404 404 404 404 404 404 404 404
     GET /v1/clusters                                   401 401 403 200 403 200 403 200 403 403
 ";
 
@@ -149,6 +150,10 @@ async fn a_scope_is_checked_for_every_object_before_any_request_about_it() {
             .iter()
             .all(|request| request.starts_with("GET /api?") || request.starts_with("GET /apis?"))
     );
+    admin.deploy("", widget_crd().with("spec.scope", "Cluster")).await;
+    team.run("action=delete", widget("any").with("apiVersion", "NS.example.test/v0"))
+        .await
+        .failed("forbidden", "cluster-scoped");
     team.deploy("namespace=NS-preview&create_namespace=true", config_map("a", "low")).await;
 
     let wide = [
@@ -159,6 +164,9 @@ async fn a_scope_is_checked_for_every_object_before_any_request_about_it() {
     let job = admin.submit("release=wide", wide).await;
     job.says("waiting until").await;
     job.seen_by(&team).get("").await.is(404);
+    let queued = admin.submit("release=wide&action=rollback", "").await;
+    queued.seen_by(&team).post("/cancel").await.is(404);
+    queued.cancel().await;
     team.get(&format!("/v1/releases/default/{}/wide", w.ns)).await.is(404);
     team.run("release=wide&supersede=true", config_map("a", "low"))
         .await

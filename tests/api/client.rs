@@ -21,6 +21,7 @@ pub struct Answer {
     pub json: Value,
 }
 
+#[expect(clippy::wrong_self_convention, reason = "these assert, and hand the answer on")]
 impl Answer {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();

@@ -292,3 +292,20 @@ async fn a_cluster_is_reached_through_the_proxy_that_its_kubeconfig_names() {
     w.server.restart().await;
     w.deploy("", deployment("web", "web:1")).await;
 }
+
+#[tokio::test]
+async fn one_caller_cannot_take_every_place() {
+    let w = World::configured(&format!(
+        "[limits]\nunfinished_jobs = 2\nstreams = 2\n{}{}",
+        caller("busy", ALL),
+        caller("calm", ALL)
+    ))
+    .await;
+    let (busy, forever) =
+        (as_caller(&w, "busy"), "action=wait&resource=pod/never&for=create&timeout=-1");
+    let job = busy.submit(forever, "").await;
+    let _open = job.stream(None).await;
+    busy.post(forever, "").await.is_problem(429, "queue_full", "this caller");
+    job.get("/log").await.is_problem(429, "too_many_streams", "this caller");
+    as_caller(&w, "calm").deploy("", config_map("a", "low")).await;
+}

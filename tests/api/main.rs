@@ -11,11 +11,14 @@ mod world;
 
 mod approval;
 mod bundles;
+mod callbacks;
 mod callers;
 mod chaos;
+mod command_line;
 mod deploy;
 mod diagnosis;
 mod faults;
+mod hooks;
 mod http;
 mod jobs_and_pods;
 mod kubectl_wait;

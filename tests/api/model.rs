@@ -27,12 +27,15 @@ impl Release {
     }
 
     /// False if there is nothing to go back to.
-    fn roll_back(&mut self) -> bool {
+    fn roll_back(&mut self, by_request: bool) -> bool {
+        let current = self.revisions.len();
         let earlier = &self.revisions[..self.revisions.len().saturating_sub(1)];
         let Some(index) = earlier.iter().rposition(Option::is_some) else { return false };
         let bundle = earlier[index].clone().unwrap();
         self.apply(&bundle, true);
-        self.held.retain(|name, (_, since)| bundle.contains_key(name) || *since <= index + 1);
+        self.held.retain(|name, (_, since)| {
+            bundle.contains_key(name) || *since <= if by_request { index + 1 } else { current - 1 }
+        });
         true
     }
 }
@@ -73,7 +76,7 @@ async fn live_through(seed: u64, steps: usize) {
             5 | 6 => {
                 model.apply(&with_trouble("fail:1"), false);
                 let undo = event == 6;
-                _ = undo && model.roll_back();
+                _ = undo && model.roll_back(false);
                 let job =
                     w.submit(&format!("{query}&rollback_on_failure={undo}"), json!(bundle)).await;
                 // A kill between storing the intent to run a Pod and creating it has no one outcome.
@@ -89,7 +92,7 @@ async fn live_through(seed: u64, steps: usize) {
             }
             _ => (
                 w.submit(&format!("release={name}&action=rollback"), "").await,
-                if model.roll_back() { "succeeded" } else { "failed" },
+                if model.roll_back(true) { "succeeded" } else { "failed" },
             ),
         };
         if restart {

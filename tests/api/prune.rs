@@ -262,3 +262,51 @@ async fn delete_takes_a_bundle_names_or_a_selector_and_absence_is_success() {
         (vec!["d".to_owned()], vec!["hold".to_owned()])
     );
 }
+
+#[tokio::test]
+async fn a_namespace_that_another_release_enters_during_the_wait_is_kept() {
+    let w = World::new().await;
+    w.deploy(PRUNE, namespace("NS-old")).await;
+    let job =
+        w.submit(&format!("{PRUNE}&allow_data_loss=true"), deployment("web", "web-stuck:1")).await;
+    let pod = w.pod_with("stuck").await;
+    w.deploy("namespace=NS-old&release=newcomer", config_map("a", "low")).await;
+    w.decide(&pod, "healthy").await;
+    assert_has(
+        &job.end().await.succeeded().counts(json!({"keep": 1})).warnings(),
+        "another release still uses it",
+    );
+}
+
+#[tokio::test]
+async fn an_object_is_pruned_although_its_recorded_version_has_stopped_being_served() {
+    let w = World::new().await;
+    let v1 = widget_crd()["spec"]["versions"][0].clone();
+    let crd = |served: bool| {
+        widget_crd().with(
+            "spec.versions",
+            [
+                v1.clone().with("served", served),
+                v1.clone().with("name", "v2").with("storage", false),
+            ],
+        )
+    };
+    w.deploy("release=shop&no_wait=Widget", [crd(true), widget("old")]).await;
+    let job = w.submit(PRUNE, [crd(false), deployment("web", "web-stuck:1")]).await;
+    w.disappears("widget").await;
+    w.decide(&w.pod_with("stuck").await, "healthy").await;
+    job.end().await.succeeded().counts(json!({"delete": 1}));
+    assert_eq!(w.live("/apis/NS.example.test/v2/namespaces/NS/widgets").await["items"], json!([]));
+}
+
+#[tokio::test]
+async fn a_custom_resource_is_kept_when_its_claims_cannot_be_listed() {
+    let mut w = World::new().await;
+    w.deploy("action=apply", [widget_crd(), widget("database")]).await;
+    let token = w.account("narrow", json!([{"apiGroups": [format!("{}.example.test", w.ns)], "resources": ["widgets"], "verbs": ["*"]}])).await;
+    w.use_credential(json!({"token": token})).await;
+    assert_has(
+        &w.deploy("action=delete", widget("database")).await.counts(json!({"keep": 1})).warnings(),
+        "may not list",
+    );
+}

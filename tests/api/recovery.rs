@@ -8,7 +8,8 @@ use crate::world::*;
 async fn a_job_killed_in_any_phase_resumes_and_its_stream_has_no_gap() {
     let mut w = World::new().await;
     w.deploy("release=shop", config_map("dropped-0", "low")).await;
-    let moments: [(&str, Fault, fn(&str) -> bool); 6] = [
+    type Matcher = fn(&str) -> bool;
+    let moments: [(&str, Fault, Matcher); 6] = [
         ("", Fault::Hold, |request| request.starts_with("GET /apis?")),
         ("diff", Fault::Hold, |request| request.contains("dryRun")),
         ("apply", Fault::Hold, |request| write_of("deployments/web")(request)),
@@ -135,4 +136,16 @@ async fn a_job_or_release_does_not_follow_its_clusters_name_to_another_address()
     w.run("release=shop", config_map("a", "high")).await.failed("cluster_changed", "adopt=true");
     w.deploy("release=shop&adopt=true", config_map("a", "high")).await;
     w.deploy("release=shop", config_map("a", "ebb")).await;
+}
+
+#[tokio::test]
+async fn a_resumed_wait_remembers_the_job_that_it_saw_complete() {
+    let mut w = World::new().await;
+    w.deploy("action=apply", [job("once", "once:1"), deployment("web", "web-stuck:1")]).await;
+    let wait = w.submit("action=wait&resource=job/once&resource=deploy/web&timeout=5m", "").await;
+    wait.says("complete").await;
+    w.delete("job/once").await;
+    w.server.restart().await;
+    w.decide(&w.pod_with("stuck").await, "healthy").await;
+    wait.end().await.succeeded().counts(json!({"ready": 2}));
 }

@@ -116,3 +116,20 @@ async fn a_replace_that_has_deleted_creates_despite_a_cancel_and_a_restart() {
         (&json!("high"), None)
     );
 }
+
+#[tokio::test]
+async fn a_replace_that_has_deleted_creates_despite_another_objects_failure_and_a_restart() {
+    let mut w = World::new().await;
+    w.deploy("", job("once", "once:1").with("metadata.finalizers", ["example.test/hold"])).await;
+    let replacing = w.submit("", [job("once", "once:2"), job("other", "other-stuck:1")]).await;
+    replacing.says("held by the finalizer").await;
+    w.decide(&w.pod_with("stuck").await, "fail").await;
+    replacing.says("BackoffLimitExceeded").await;
+    w.server.restart().await;
+    w.patch("job/once", json!({"metadata": {"finalizers": null}})).await;
+    replacing.end().await.failed("rollout_failed", "/other: ");
+    assert_eq!(
+        w.live("job/once").await["spec"]["template"]["spec"]["containers"][0]["image"],
+        "example.test/once:2"
+    );
+}

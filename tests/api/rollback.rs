@@ -136,3 +136,21 @@ async fn cancelling_a_job_that_is_rolling_back_cancels_the_rollback() {
         json!(["cancelled", "rollout_failed", "cancelled"])
     );
 }
+
+#[tokio::test]
+async fn an_automatic_rollback_deletes_only_what_the_failed_deploy_created() {
+    let w = World::new().await;
+    w.kubectl("create configmap older-than-the-release", "").await;
+    w.deploy("release=shop", config_map("good", "low")).await;
+    w.deploy("release=shop&action=apply", config_map("applied-since", "low")).await;
+    let bad = [
+        config_map("older-than-the-release", "low"),
+        config_map("added", "low"),
+        job("check", "check-fail:1"),
+    ];
+    assert_eq!(
+        w.run(GUARDED, bad).await.failed("rollout_failed", "check")["rollback"]["state"],
+        "succeeded"
+    );
+    assert_eq!(w.names("cm").await, ["applied-since", "good", "older-than-the-release"]);
+}

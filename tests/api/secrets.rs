@@ -93,6 +93,16 @@ async fn no_path_gives_a_value_away() {
     w.run("action=wait&resource=secret/key&for=jsonpath={.data.word}=x", "")
         .await
         .failed("forbidden", "Secret");
+    let alias = widget_crd()
+        .with("spec.group", "")
+        .with("spec.names.plural", "secrets")
+        .annotated("config.kubernetes.io/local-config", "true");
+    w.run(
+        "action=wait&timeout=0&for=jsonpath={.data.word}=x",
+        [alias, object("v1", "Widget", "key")],
+    )
+    .await
+    .failed("unknown_kind", "Widget");
     let env =
         json!([{"name": "WORD", "valueFrom": {"secretKeyRef": {"name": "key", "key": "word"}}}]);
     let logging = [

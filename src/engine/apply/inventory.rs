@@ -2,7 +2,7 @@
 
 use crate::engine::Run;
 use crate::engine::plan::{Plan, Step};
-use crate::job::{Change, InventoryChange};
+use crate::job::{Change, Holding, InventoryChange};
 
 impl Run {
     /// The steps that put their object on the release's record.
@@ -24,7 +24,12 @@ impl Run {
             // One that is being adopted stays on the other release's record until it is written.
             let adopting = plan.ledger.others.contains_key(&key) && !key.is_namespace();
             if step.decision.change.writes() && !stays && !adopting {
-                self.report.record(InventoryChange::Record { object, uid: None, rank: step.rank });
+                self.report.record(InventoryChange::Record {
+                    object,
+                    uid: None,
+                    created: step.decision.change == Change::Create,
+                    rank: step.rank,
+                });
             }
         }
     }
@@ -42,6 +47,9 @@ impl Run {
             self.report.record(InventoryChange::Record {
                 object,
                 uid: Some(uid.to_owned()),
+                created: self
+                    .report
+                    .rows(|rows| rows[index].resource.change == Some(Change::Create)),
                 rank: step.rank,
             });
         }
@@ -51,9 +59,18 @@ impl Run {
     pub(super) fn withdraw_intents(&self, plan: &Plan) {
         for (index, step) in self.recordable(plan) {
             let checkpoint = self.report.checkpoint(index);
-            if checkpoint.applied.is_none() && !checkpoint.written {
-                self.report.record(InventoryChange::Withdraw(step.address.reference().key()));
+            if checkpoint.applied.is_some() || checkpoint.written {
+                continue;
             }
+            let key = step.address.reference().key();
+            self.report.record(
+                match plan.ledger.own.get(&key).filter(|held| held.uid.is_some()).cloned() {
+                    Some(Holding { object, uid, created, rank, .. }) => {
+                        InventoryChange::Record { object, uid, created, rank }
+                    }
+                    None => InventoryChange::Withdraw(key),
+                },
+            );
         }
     }
 }

@@ -40,13 +40,13 @@ struct Rollout<'a> {
 }
 
 impl Run {
-    /// Carries out a plan to its end.
+    /// Carries out a plan, all but its deletes.
     pub async fn execute(&self, plan: &Plan) -> Result<()> {
         let resumed = self.job.is_committed();
         if self.job.action == Action::Delete {
             self.report.enter(Phase::Delete, "deleting");
             self.report.stored().await;
-            return self.remove_planned().await;
+            return Ok(());
         }
         if !resumed {
             self.report.enter(Phase::Apply, "applying");
@@ -55,23 +55,14 @@ impl Run {
                 self.report.stored().await;
             }
         }
-        let outcome = match self.stored_failure() {
-            Ok(()) => self.roll_out(plan, false).await,
-            failed => failed,
-        };
+        // After a failure that an earlier process saw, the rollout only creates what a replace owes.
+        let earlier = self.stored_failure().inspect_err(|_| self.control.abandon());
+        let outcome = self.worst([earlier, self.roll_out(plan, false).await]);
         if !matches!(outcome, Err(super::Error::Shutdown)) {
             self.after_hooks(plan, &outcome).await?;
             self.withdraw_intents(plan);
         }
-        outcome?;
-        if self.has_removals() {
-            self.report.enter(Phase::Prune, "pruning");
-        }
-        self.remove_planned().await?;
-        if self.job.action != Action::Apply {
-            self.note_verified();
-        }
-        Ok(())
+        outcome
     }
 
     /// Applies either the ordinary batches, or those that follow a failure.
@@ -96,8 +87,10 @@ impl Rollout<'_> {
     ) -> Vec<Result<()>> {
         let Self { run, plan, .. } = self;
         let is_owed = |index: &usize| run.report.checkpoint(*index).intent == Some(Intent::Replace);
-        let owed =
-            Batch { members: (0..plan.steps.len()).filter(is_owed).collect(), ..Batch::default() };
+        let owed = Batch {
+            members: (0..plan.steps.len()).filter(|_| !on_failure).filter(is_owed).collect(),
+            ..Batch::default()
+        };
         let mut batches = vec![&owed];
         batches.extend(plan.batches.iter().filter(|batch| batch.on_failure == on_failure));
 

@@ -18,7 +18,7 @@ use crate::health;
 use crate::job::{
     Action, Change, Checkpoint, Diff, ErrorCode, Failure, Ledger, Phase, Resource, Row, Status,
 };
-use crate::manifest::{Bundle, Moment};
+use crate::manifest::{Bundle, Handling, Moment};
 use crate::object;
 use crate::plan::Provisions;
 use crate::plan::order::Batch;
@@ -68,9 +68,7 @@ impl Run {
             plan.steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
         );
         let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
-        // A chart's generated password is now the live one, which the bundle did not have.
-        let stabilised = plan.steps.iter().filter(|step| !step.volatile.is_empty());
-        self.report.redact_secrets_of(stabilised.map(|step| &step.desired));
+        run.learn_live_secrets(&plan.steps).await;
         if resumed {
             failures.iter().for_each(|(index, failure)| self.report.fail(*index, failure));
             return Ok(plan);
@@ -83,6 +81,18 @@ impl Run {
         }
         entries.extend(run.plan_prune(&plan.steps, &plan.ledger).await?);
         self.present(entries, &earlier).map(|()| plan)
+    }
+
+    /// A Secret that keeps its live values, such as a chart's generated password, has values that
+    /// the bundle has not. A pod's log may echo them.
+    async fn learn_live_secrets(&self, steps: &[Step]) {
+        let keeps_values =
+            |step: &Step| !step.volatile.is_empty() || step.directives.handling != Handling::Apply;
+        let secrets = (0..steps.len()).filter(|&at| {
+            steps[at].address.api.group_kind() == object::SECRET && keeps_values(&steps[at])
+        });
+        let found = for_each(secrets.collect::<Vec<_>>(), |at| self.get(&steps[at].address)).await;
+        self.report.redact_secrets_of(found.iter().flatten().flatten());
     }
 
     /// Examines the steps, first those that decide what the server will accept of the others.

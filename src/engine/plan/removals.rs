@@ -59,7 +59,11 @@ impl Run {
             .filter(|(key, _)| !is_wanted.contains(key))
             .map(|(_, holding)| holding);
         // A rollback removes what came after its revision, not what an earlier deploy left unpruned.
+        // One that nobody asked for by name removes only what the failed deploy added.
         let is_pruned = |holding: &&Holding| match self.job.action {
+            Action::Rollback if self.job.rolls_back.is_some() => {
+                holding.since_revision == ledger.revision
+            }
             Action::Rollback => {
                 self.job.restores_revision.is_some_and(|restored| holding.since_revision > restored)
             }
@@ -243,6 +247,11 @@ impl Run {
         Ok(match self.reason_to_keep(&live).await? {
             _ if !is_ours => Fate::NotOurs,
             Some(why) => Fate::Keep(why),
+            None if self.job.action == Action::Rollback
+                && candidate.holding.is_some_and(|holding| !holding.created) =>
+            {
+                Fate::Keep("it was there before the release took it up".to_owned())
+            }
             // Only a rollback gets here without the right, and it is still worth doing.
             None if self.job.action.writes() && !self.grant.has(Right::Delete) => {
                 Fate::Keep("deleting it takes the right `delete`".to_owned())
@@ -265,24 +274,35 @@ impl Run {
     pub(super) async fn loss(&self, live: &Value) -> Result<Option<String>> {
         let namespace = live.text("metadata.namespace");
         let plain = removal::data_at_stake(live).map(str::to_owned);
-        if plain.is_some() || namespace.is_empty() || object::is_built_in(live.group_kind().0) {
+        if plain.is_some() || object::is_built_in(live.group_kind().0) {
             return Ok(plain);
         }
-        let claims = Selection::all(
-            &Api::well_known(object::CLAIM, "v1", "persistentvolumeclaims", true),
-            namespace,
+        // A cluster-scoped object can own a claim in any namespace.
+        let within = |kind, plural| Selection {
+            namespace: Some(namespace.to_owned()).filter(|namespace| !namespace.is_empty()),
+            ..Selection::all(&Api::well_known(kind, "v1", plural, true), namespace)
+        };
+        let (claims, sets) = (
+            within(object::CLAIM, "persistentvolumeclaims"),
+            within(object::STATEFUL_SET, "statefulsets"),
         );
-        let sets = Selection::all(
-            &Api::well_known(object::STATEFUL_SET, "v1", "statefulsets", true),
-            namespace,
-        );
-        let (claims, sets) =
-            tokio::try_join!(self.list_if_allowed(&claims), self.list_if_allowed(&sets))?;
-        Ok(removal::dependent_claim(live, &claims, &sets).map(|claim| format!("the claim {claim}")))
+        match tokio::try_join!(self.list(&claims), self.list(&sets)) {
+            Ok((claims, sets)) => Ok(removal::dependent_claim(live, &claims, &sets)
+                .map(|claim| format!("the claim {claim}"))),
+            Err(error) if error.is_refusal() => {
+                Ok(Some("any claims that it owns, which the account may not list".to_owned()))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// No option lets a Namespace or CRD take along what is meant to stay.
-    fn still_needed(&self, live: &Value, staying: &[Key], ledger: &Ledger) -> Option<String> {
+    pub(in crate::engine) fn still_needed(
+        &self,
+        live: &Value,
+        staying: &[Key],
+        ledger: &Ledger,
+    ) -> Option<String> {
         let (namespace, kind) = (
             format!("/{}", live.name()),
             format!("{}/{}/", live.text("spec.group"), live.text("spec.names.kind")),

@@ -1,5 +1,7 @@
 //! `action=wait`: finds the objects that the caller names, and waits for each.
 
+use std::collections::HashMap;
+
 use futures::future::join_all;
 use serde_json::Value;
 
@@ -10,7 +12,7 @@ use crate::engine::retry::blame;
 use crate::engine::{Error, Result, Run, for_each};
 use crate::job::{Checkpoint, ErrorCode, Phase, Resource, Row, Source, Status};
 use crate::manifest::{Directives, Handling, Manifest};
-use crate::object::{self, Object};
+use crate::object::{self, Key, Object};
 
 struct Target {
     address: Address,
@@ -40,9 +42,18 @@ impl Run {
         {
             targets.extend(self.selected_targets(&selection, &conditions).await?);
         }
-        let row = |target: &Target| Row {
-            resource: Resource::new(target.address.reference(), target.source.clone()),
-            checkpoint: Checkpoint::default(),
+        self.report.redact_secrets_of(targets.iter().filter_map(|target| target.current.as_ref()));
+        // What was seen before a restart stands: a Job that was complete then may be gone by now.
+        let mut met: HashMap<Key, Row> = self.report.rows(|rows| {
+            let met = rows
+                .iter()
+                .filter(|row| matches!(row.resource.status, Status::Ready | Status::Deleted));
+            met.map(|row| (row.resource.object.key(), row.clone())).collect()
+        });
+        let mut row = |target: &Target| {
+            let resource = Resource::new(target.address.reference(), target.source.clone());
+            met.remove(&resource.object.key())
+                .unwrap_or(Row { resource, checkpoint: Checkpoint::default() })
         };
         self.report.publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
 
@@ -171,6 +182,9 @@ impl Run {
     ) -> Result<()> {
         let Target { address, current, .. } = target;
         let object = address.reference();
+        if self.report.rows(|rows| rows[index].resource.status.is_settled()) {
+            return Ok(());
+        }
         if let Some(entry) = self.options().no_wait_for(&object) {
             self.report.status(
                 index,

@@ -47,15 +47,18 @@ struct Wait<'a> {
     follower: Follower,
     detective: Detective<'a>,
     began: Instant,
+    /// The last news, without the verb that may have gone in front of it.
+    told: Option<(Status, String)>,
 }
 
 impl Run {
     pub(super) async fn wait_for(&self, awaited: Awaited<'_>, follower: Follower) -> Result<()> {
         let (index, object) = (awaited.index, follower.address().reference());
         let detective = Detective::new(self, index, awaited.conditions.contains(&Condition::Ready));
-        let outcome = Wait { run: self, awaited, follower, detective, began: Instant::now() }
-            .until_settled()
-            .await;
+        let outcome =
+            Wait { run: self, awaited, follower, detective, began: Instant::now(), told: None }
+                .until_settled()
+                .await;
         self.blame(index, &object, outcome)
     }
 
@@ -239,6 +242,9 @@ impl Wait<'_> {
     }
 
     fn tell(&mut self, status: Status, message: &str) {
+        if self.told.replace((status, message.to_owned())) == self.told {
+            return;
+        }
         let message = match self.awaited.verb.take() {
             Some(verb) if message == health::NOTHING_TO_WAIT_FOR => verb.to_owned(),
             Some(verb) => format!("{verb}; {message}"),

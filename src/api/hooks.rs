@@ -1,0 +1,89 @@
+//! Webhooks from Git hosts. Their signature is their only credential.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::jobs::document;
+use super::problem::Details;
+use super::submit::{draft, enqueue};
+use super::{Problem, Result, State, body};
+use crate::job::{Job, Scope};
+use crate::manifest::{Bundle, Checkout};
+use crate::store::Idempotency;
+use crate::webhook::Push;
+
+#[derive(Serialize, ToSchema)]
+struct Ignored {
+    /// Why no job was made.
+    #[schema(example = "this hook acts on refs/heads/main, not on refs/heads/wip")]
+    ignored: String,
+}
+
+/// Receive a Git host's webhook
+///
+/// Makes a job that fetches the pushed commit from the hook's configured repository and deploys it.
+/// The same delivery again gives the same job.
+#[utoipa::path(
+    post, path = "/v1/hooks/{name}", tag = "jobs", security(()),
+    params(("name" = String, Path, description = "A configured hook.")),
+    request_body(content = Object, description = "The host's own payload, with its signature headers."),
+    responses(
+        (status = 202, description = "The job is accepted.", body = Job, headers(("Location" = String))),
+        (status = 200, description = "The delivery is authentic, and asks for nothing.", body = Ignored),
+        (status = 408, description = "The body stopped arriving.", body = Details),
+        (status = 413, description = "The body is over the limit.", body = Details),
+    ),
+)]
+pub async fn receive_hook(
+    app: State,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let hook = app.webhooks.hooks.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
+    let body = body::read_bytes(&app, body).await?;
+    if !hook.trigger.is_authentic(&headers, &body, Timestamp::now()) {
+        return Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "bad_signature",
+            "the signature is missing or wrong; check the hook's secret and provider",
+        ));
+    }
+    let Push { reference, commit } = match hook.trigger.read(&headers, &body) {
+        Ok(push) => push,
+        Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
+    };
+    let grant = app
+        .callers
+        .grant(&hook.caller)
+        .ok_or_else(|| Problem::forbidden("the hook's caller is not configured any more"))?;
+    let mut options = hook.options.clone();
+    options.label.get_or_insert_default().extend([
+        format!("commit={commit}"),
+        format!("ref={reference}"),
+        format!("hook={name}"),
+    ]);
+    let mut new = draft(&app, &grant, options)?;
+    // By the body, since no host signs its delivery id: a replay under a new id is the same delivery.
+    let digest = app.store.request_digest([name.as_bytes(), &body]);
+    new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
+    let checkout = Some(Checkout { hook: name, reference, commit });
+    (new.bundle, new.is_template) =
+        (Some(app.store.seal(&Bundle { checkout, ..Bundle::default() })), true);
+
+    let id = enqueue(&app, &grant, new).await?;
+    let job =
+        app.store.job(&id, &Scope::default()).await?.ok_or_else(|| Problem::no_such("job"))?;
+    Ok((
+        StatusCode::ACCEPTED,
+        [(header::LOCATION, format!("/v1/jobs/{id}"))],
+        document(job.document),
+    )
+        .into_response())
+}

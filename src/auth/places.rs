@@ -1,0 +1,31 @@
+//! How many streams and held polls each caller has open.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Default)]
+pub struct Places(Arc<Mutex<HashMap<String, u32>>>);
+
+/// Taken until it is dropped.
+pub struct Place(Places, String);
+
+impl Places {
+    pub fn take(&self, caller: &str, most: u32, most_of_one: u32) -> Option<Place> {
+        let mut taken = self.0.lock();
+        let total: u32 = taken.values().sum();
+        let own = Some(taken.entry(caller.to_owned()).or_default())
+            .filter(|own| total < most && **own < most_of_one)?;
+        *own += 1;
+        Some(Place(self.clone(), caller.to_owned()))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if let Some(own) = self.0.0.lock().get_mut(&self.1) {
+            *own -= 1;
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Requests that ride out a dropped connection or a restart of the server.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::arguments::Server;
+use crate::object::Object;
+use crate::text::{one_line, shorten, with_causes};
+
+/// A server that has never answered is more likely absent than restarting.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+/// Three of the server's heartbeats.
+const SILENCE: Duration = Duration::from_secs(45);
+
+pub struct Connection {
+    pub url: String,
+    token: Option<String>,
+    http: reqwest::Client,
+    patience: Duration,
+    has_answered: Cell<bool>,
+}
+
+pub fn job_path(id: &str, suffix: &str) -> String {
+    format!("/v1/jobs/{}{suffix}", utf8_percent_encode(id, NON_ALPHANUMERIC))
+}
+
+impl Connection {
+    pub fn new(server: &Server) -> anyhow::Result<Self> {
+        let url = reqwest::Url::parse(&server.url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url
+            .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
+        let mut http = reqwest::Client::builder()
+            .connect_timeout(FIRST_CONTACT)
+            .redirect(reqwest::redirect::Policy::none());
+        if url.scheme() == "http" {
+            // A slim CI image may have no certificates to load.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self {
+            url: url.as_str().trim_end_matches('/').to_owned(),
+            token: std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty()),
+            http: http.build()?,
+            patience: server.reconnect.duration(),
+            has_answered: Cell::new(false),
+        })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.url));
+        self.token.iter().fold(request, |request, token| request.bearer_auth(token.trim()))
+    }
+
+    /// The body of a successful answer.
+    pub async fn text(&self, request: impl Fn() -> RequestBuilder) -> anyhow::Result<String> {
+        self.persist(|| request().timeout(Duration::from_mins(5)), Response::text).await
+    }
+
+    /// A successful answer whose body has yet to be read.
+    pub async fn open(&self, request: impl Fn() -> RequestBuilder) -> anyhow::Result<Response> {
+        self.persist(request, async |response| Ok(response)).await
+    }
+
+    /// The next part of a stream. `None` if it has ended, broken or gone silent.
+    pub async fn chunk(response: &mut Response) -> Option<bytes::Bytes> {
+        tokio::time::timeout(SILENCE, response.chunk()).await.ok()?.ok()?
+    }
+
+    async fn persist<T>(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        read: impl AsyncFn(Response) -> reqwest::Result<T>,
+    ) -> anyhow::Result<T> {
+        let (began, mut pause, mut told) = (Instant::now(), Duration::from_millis(100), false);
+        loop {
+            let trouble = match request().send().await {
+                Ok(response) if response.status().is_success() => match read(response).await {
+                    Ok(body) => {
+                        self.has_answered.set(true);
+                        return Ok(body);
+                    }
+                    Err(error) => with_causes(&error.without_url()),
+                },
+                Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 502..=504) => {
+                    self.has_answered.set(true);
+                    problem(response).await
+                }
+                Ok(response) => bail!("{}", problem(response).await),
+                Err(error) if error.is_builder() => {
+                    bail!("the request cannot be made; is LANDFALL_TOKEN one line of text?")
+                }
+                Err(error) => {
+                    // A request that broke after it was sent may have made a job.
+                    self.has_answered.set(self.has_answered.get() || !error.is_connect());
+                    with_causes(&error.without_url())
+                }
+            };
+            let patience = if self.has_answered.get() {
+                self.patience
+            } else {
+                self.patience.min(FIRST_CONTACT)
+            };
+            if began.elapsed() >= patience {
+                return Err(anyhow!(
+                    "cannot reach landfall at {} (set LANDFALL_URL): {trouble}",
+                    self.url
+                ));
+            }
+            if began.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut told, true) {
+                eprintln!("waiting for {}: {trouble}", self.url);
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+}
+
+async fn problem(response: Response) -> String {
+    let (status, text) = (response.status(), response.text().await.unwrap_or_default());
+    let problem: Value = serde_json::from_str(&text).unwrap_or_default();
+    let mistake = |mistake: &Value| {
+        let line = mistake["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();
+        one_line(&format!("{}{line}: {}", mistake.text("file"), mistake.text("message")))
+    };
+    match (problem.items("errors"), problem.text("detail")) {
+        (_, "") => format!("the server answered {status}: {}", shorten(&one_line(&text), 200)),
+        ([], detail) if status == 401 => format!("{}; set LANDFALL_TOKEN", one_line(detail)),
+        ([], detail) => one_line(detail),
+        (mistakes, _) => mistakes.iter().map(mistake).collect::<Vec<_>>().join("\n       "),
+    }
+}

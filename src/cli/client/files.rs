@@ -1,0 +1,129 @@
+//! Gathers what `-f`, `-k` and `--values` name, as kubectl would read it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, bail};
+use reqwest::RequestBuilder;
+use reqwest::multipart::{Form, Part};
+
+use super::arguments::Files;
+use crate::manifest::{KUSTOMIZATION_NAMES, is_manifest};
+
+/// Each file's form field, name and content.
+#[derive(Default)]
+pub struct Upload(Vec<(&'static str, String, Vec<u8>)>);
+
+impl Upload {
+    pub fn attach(&self, request: RequestBuilder) -> RequestBuilder {
+        let parts = self.0.iter().map(|(field, name, bytes)| {
+            (*field, Part::bytes(bytes.clone()).file_name(name.clone()))
+        });
+        if self.0.is_empty() {
+            request
+        } else {
+            request.multipart(parts.fold(Form::new(), |form, (field, part)| form.part(field, part)))
+        }
+    }
+
+    fn add(&mut self, field: &'static str, path: &Path, bytes: Vec<u8>) {
+        self.0.push((field, path.display().to_string(), bytes));
+    }
+
+    fn add_folder(&mut self, folder: &Path, recursive: bool) -> anyhow::Result<()> {
+        let entries = std::fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> =
+            entries.with_context(|| format!("cannot read {}", folder.display()))?;
+        paths.sort();
+        for path in paths {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if KUSTOMIZATION_NAMES.contains(&&*name) {
+                bail!("{} is a kustomization; deploy it with -k", folder.display());
+            } else if path.is_dir() && name != ".git" && !path.is_symlink() {
+                if recursive {
+                    self.add_folder(&path, true)?;
+                } else {
+                    eprintln!("warning: {} is left out; -R reads it too", path.display());
+                }
+            } else if is_manifest(&name) && !name.starts_with("._") {
+                // An empty file among others holds no objects, as one with only comments does not.
+                Some(read(&path)?)
+                    .filter(|bytes| !bytes.is_empty())
+                    .into_iter()
+                    .for_each(|bytes| self.add("file", &path, bytes));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    Ok(bytes)
+}
+
+pub fn gather(files: &Files) -> anyhow::Result<Upload> {
+    let mut upload = Upload::default();
+    for path in &files.filename {
+        let before = upload.0.len();
+        if path.join("Chart.yaml").is_file() {
+            upload.add(
+                "file",
+                path,
+                pack(path).with_context(|| format!("cannot read {}", path.display()))?,
+            );
+        } else if path.is_dir() {
+            upload.add_folder(path, files.recursive)?;
+        } else {
+            upload.add("file", path, read(path)?);
+        }
+        if upload.0.len() == before {
+            bail!("{} has no .yaml, .yml or .json file", path.display());
+        }
+    }
+    if let Some(folder) = &files.kustomize {
+        upload.add("file", &folder.join("kustomization (rendered)"), kustomize(folder)?);
+    }
+    for path in &files.values {
+        upload.add("values", path, read(path)?);
+    }
+    Ok(upload)
+}
+
+/// With no times in it, so that the same chart is the same request.
+fn pack(chart: &Path) -> std::io::Result<Vec<u8>> {
+    let mut archive =
+        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    let mut entries: Vec<_> = std::fs::read_dir(chart)?.collect::<Result<_, _>>()?;
+    entries.retain(|entry| entry.file_name() != ".git");
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    for entry in entries {
+        let (path, name) = (entry.path(), Path::new("chart").join(entry.file_name()));
+        if path.is_dir() {
+            archive.append_dir_all(name, path)
+        } else {
+            archive.append_path_with_name(path, name)
+        }?;
+    }
+    archive.into_inner()?.finish()
+}
+
+fn kustomize(folder: &Path) -> anyhow::Result<Vec<u8>> {
+    let run = |program, verb| {
+        Command::new(program).args([verb, "--"]).arg(folder).stderr(Stdio::inherit()).output()
+    };
+    let output = run("kustomize", "build")
+        .or_else(|_| run("kubectl", "kustomize"))
+        .context("-k needs kustomize or kubectl on this machine")?;
+    if !output.status.success() {
+        bail!("cannot render {}", folder.display());
+    }
+    Ok(output.stdout)
+}

@@ -1,0 +1,137 @@
+//! Follows a job's events to its end, resuming wherever the stream breaks.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::Method;
+
+use super::arguments::Output;
+use super::connection::{Connection, job_path};
+use super::display::Display;
+use crate::cli::print;
+use crate::job::{Action, EventBody, Job, State};
+
+/// As a shell reports a program ended by SIGINT.
+const INTERRUPTED: u8 = 130;
+
+/// Returns the job's exit code.
+pub async fn to_end(
+    connection: &Connection,
+    id: &str,
+    output: Option<Output>,
+    markdown: bool,
+) -> anyhow::Result<u8> {
+    let mut follower = Follower {
+        connection,
+        id,
+        output,
+        markdown,
+        display: Display::new(),
+        last_event: 0,
+        has_shown_diff: false,
+    };
+    let outcome = tokio::select! {
+        // First, so that the handler is in place before anything is printed.
+        biased;
+        _ = tokio::signal::ctrl_c() => None,
+        outcome = follower.follow() => Some(outcome),
+    };
+    follower.display.clear();
+    match outcome {
+        Some(outcome) => outcome.with_context(|| format!("cannot follow job {id}")),
+        None => {
+            eprintln!(
+                "\nDetached; the job goes on.\n  follow it:  landfall logs {id}\n  stop it:    landfall cancel {id}"
+            );
+            Ok(INTERRUPTED)
+        }
+    }
+}
+
+struct Follower<'a> {
+    connection: &'a Connection,
+    id: &'a str,
+    output: Option<Output>,
+    markdown: bool,
+    display: Display,
+    last_event: i64,
+    has_shown_diff: bool,
+}
+
+impl Follower<'_> {
+    async fn get(&self, suffix: &str) -> anyhow::Result<String> {
+        self.connection
+            .text(|| self.connection.request(Method::GET, &job_path(self.id, suffix)))
+            .await
+    }
+
+    async fn follow(&mut self) -> anyhow::Result<u8> {
+        loop {
+            let path = job_path(self.id, &format!("/events?after={}", self.last_event));
+            let mut response =
+                self.connection.open(|| self.connection.request(Method::GET, &path)).await?;
+            let (mut line, mut kind) = (Vec::new(), String::new());
+            while let Some(chunk) = Connection::chunk(&mut response).await {
+                for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                    line.extend_from_slice(piece);
+                    if !piece.ends_with(b"\n") {
+                        continue;
+                    }
+                    let line = std::mem::take(&mut line);
+                    if let Some(name) = line.strip_prefix(b"event:") {
+                        kind = String::from_utf8_lossy(name).trim().to_owned();
+                    } else if let Some(data) = line.strip_prefix(b"data:") {
+                        let event = serde_json::from_slice(data).context(
+                            "an event cannot be read; is this client older than the server?",
+                        )?;
+                        if let Some(code) = self.take(&kind, &event).await? {
+                            return Ok(code);
+                        }
+                    }
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    /// Shows an event, and returns the exit code if it is the last.
+    async fn take(&mut self, kind: &str, event: &EventBody) -> anyhow::Result<Option<u8>> {
+        self.last_event = event.seq;
+        let job = event.job.as_deref();
+        self.display.learn(job);
+        if let Some(job) =
+            job.filter(|job| job.changed.is_some() && !self.has_shown_diff && self.wants_diff(job))
+        {
+            self.has_shown_diff = true;
+            let diff =
+                self.get(if self.markdown { "/diff?format=markdown" } else { "/diff" }).await?;
+            self.display.diff(&diff, job.action == Action::Diff)?;
+        }
+        self.display.event(kind, event);
+        if job.is_some_and(|job| job.state == State::AwaitingApproval) {
+            self.display.line(&format!(
+                "approve it with `landfall approve {}`, or at {}/#/jobs/{0}",
+                self.id, self.connection.url
+            ));
+        }
+        let Some(job) = job.filter(|_| kind == "done") else { return Ok(None) };
+        if self.output == Some(Output::Json) {
+            self.display.clear();
+            let mut document: serde_json::Value = serde_json::from_str(&self.get("").await?)?;
+            if job.action == Action::Diff && job.changed.is_some() {
+                document["diff"] =
+                    crate::object::json::parse(self.get("/diff?format=json").await?.as_bytes())?;
+            }
+            print(&format!("{document}\n"))?;
+        }
+        Ok(Some(job.exit_code.unwrap_or(1)))
+    }
+
+    /// A CI log gets the diff of a deploy only if someone has to approve it.
+    fn wants_diff(&self, job: &Job) -> bool {
+        self.output.is_none()
+            && (job.action == Action::Diff
+                || self.display.is_live()
+                || job.state == State::AwaitingApproval)
+    }
+}

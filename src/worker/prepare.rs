@@ -1,0 +1,54 @@
+//! Gets a job its objects, when they were not simply uploaded: from Git, a renderer or a revision.
+
+use tokio::task::block_in_place;
+
+use super::attempt::{Attempt, Result};
+use crate::engine::{Error, Run};
+use crate::job::{Action, ErrorCode, Grant};
+use crate::manifest::{Bundle, Checkout};
+
+impl Attempt<'_> {
+    pub(super) fn is_prepared(&self, bundle: &Bundle) -> bool {
+        let is_unrestored = self.job.action == Action::Rollback
+            && (bundle.is_empty() || self.job.restores_revision.is_none());
+        bundle.is_rendered() && !is_unrestored
+    }
+
+    /// The result is stored, so that a restart, a retry or a rollback has the very same objects.
+    pub(super) async fn prepare(
+        &self,
+        mut bundle: Bundle,
+        run: &Run,
+        grant: &Grant,
+    ) -> Result<Bundle> {
+        if self.job.action == Action::Rollback {
+            bundle = self.bundle_to_restore(grant).await?;
+        }
+        if let Some(checkout) = bundle.checkout.take() {
+            bundle = self.fetch(&checkout, run).await?;
+        }
+        if let Some(template) = bundle.template.take() {
+            run.render(&self.worker.renderer, &template, &mut bundle).await?;
+        }
+        let sealed = block_in_place(|| self.worker.store.seal(&bundle));
+        self.worker.persist(|| self.worker.store.replace_bundle(&self.job, &sealed)).await?;
+        Ok(bundle)
+    }
+
+    async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {
+        let (name, store) = (&checkout.hook, &self.worker.store);
+        let hook = self.worker.webhooks.hooks.get(name).ok_or_else(|| {
+            Error::new(
+                ErrorCode::FetchFailed,
+                format!("the hook {name} is not configured any more"),
+            )
+        })?;
+        // The queue orders a hook's jobs, but not those that supersede.
+        let _turn = hook.turn.lock().await;
+        let last = self.worker.persist(|| store.hook_head(name)).await?;
+        let (bundle, commit) =
+            run.fetch(&self.worker.renderer, &hook.repository, checkout, last.as_ref()).await?;
+        self.worker.persist(|| store.set_hook_head(name, &commit)).await?;
+        Ok(bundle)
+    }
+}
