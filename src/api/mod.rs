@@ -13,6 +13,7 @@ mod feed;
 mod hooks;
 mod jobs;
 mod openapi;
+mod page;
 mod params;
 mod probes;
 mod problem;
@@ -86,6 +87,7 @@ impl App {
         let (router, _) = routes().split_for_parts();
         router
             .merge(openapi::viewer())
+            .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
             .layer(from_fn_with_state(Arc::clone(&app), edge::refuse_foreign_pages))
             .layer(edge::cors(&app.origins))

@@ -1,0 +1,73 @@
+// The rest of a job: its times, relatives, options, labels and callbacks.
+
+import { jobPath } from "./api.js";
+import { h, update } from "./dom.js";
+import { clock, date, when } from "./format.js";
+import { badge, link } from "./widgets.js";
+
+/** @param {string} title @param {[string, Child][]} pairs */
+function group(title, pairs) {
+  const given = pairs.filter(([, value]) => value);
+  const terms = given.flatMap(([name, value]) => [h("dt", "", name), h("dd", "", value)]);
+  return given.length > 0 && h("section", "", h("h2", "", title), h("dl", "", ...terms));
+}
+
+/** A label often holds a pipeline's address. No other scheme becomes a link. @param {string} value */
+const labelValue = (value) =>
+  /^https?:\/\/\S+$/.test(value)
+    ? h("a", { href: value, rel: "noreferrer", target: "_blank" }, value)
+    : value || "(empty)";
+
+/** @param {Callback} callback */
+function delivery({ event, state, attempts, next_attempt_at }) {
+  const tries = attempts.map(({ time, status, error }) =>
+    h(
+      "small",
+      "",
+      `${clock(time)} ${[status && `HTTP ${status}`, error].filter(Boolean).join(": ")}`,
+    ),
+  );
+  const next = next_attempt_at && h("small", "", "Next attempt ", when(next_attempt_at));
+  return h("div", "", badge(state), ` ${event}`, ...tries, next);
+}
+
+/** @param {Job} job @param {boolean} isShared */
+function groups(job, isShared) {
+  /** @param {string | null} id */
+  const other = (id) => id && (isShared ? id : link(jobPath(id), id));
+  const options = Object.entries(job.options).filter(([name]) => name !== "label");
+  return [
+    group("Job", [
+      ["Id", h("code", "", job.id)],
+      ["Submitted", `${date(job.created_at)} by ${job.created_by}`],
+      ["Approved by", job.approval?.approved_by],
+      ["Started", job.started_at && date(job.started_at)],
+      ["Finished", job.finished_at && date(job.finished_at)],
+      ["Exit code", job.exit_code?.toString()],
+      ["Restores revision", job.restores_revision?.toString()],
+      ["Retry of", other(job.retry_of)],
+      ["Rolls back", other(job.rolls_back)],
+    ]),
+    group(
+      "Options",
+      options.map(([name, value]) => [name, h("code", "", [value].flat().join(", "))]),
+    ),
+    group(
+      "Labels",
+      Object.entries(job.labels).map(([key, value]) => [key, labelValue(value)]),
+    ),
+    group(
+      "Callbacks",
+      (job.callbacks ?? []).map((callback) => [callback.name, delivery(callback)]),
+    ),
+  ];
+}
+
+/** @returns {import("./job.js").Part} */
+export function detailsPanel() {
+  const element = h("div", "details");
+  return {
+    element,
+    draw: ({ job, isShared }) => update(element, job, () => groups(job, isShared)),
+  };
+}

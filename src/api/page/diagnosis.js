@@ -1,0 +1,66 @@
+// Why objects are not ready: the reason, the cluster's events and the end of the log.
+
+import { button, h, keyedList } from "./dom.js";
+import { count, objectName } from "./format.js";
+import { objectKey } from "./objects.js";
+
+const SHOWN_AT_FIRST = 5;
+
+/** @param {string} title @param {string} text @param {string} style */
+const excerpt = (title, text, style) =>
+  h("figure", "", h("figcaption", "", title), h("pre", { class: style, tabindex: "0" }, text));
+
+/** @param {Diagnosis} diagnosis */
+function finding({ reason, message, pod, other_pods, container, exit_code, events, logs }) {
+  const facts = [
+    pod && `pod ${pod}`,
+    container && `container ${container}`,
+    exit_code !== null && `exit code ${exit_code}`,
+    other_pods.length > 0 && `also ${other_pods.join(", ")}`,
+  ];
+  return h(
+    "div",
+    "finding",
+    h("p", "", h("span", "tag bad", reason), ` ${message}`),
+    h("p", "meta", ...facts.map((fact) => fact && h("span", "", fact))),
+    events.length > 0 && excerpt("Events", events.join("\n"), "events"),
+    logs && excerpt("End of the log", logs, "logs"),
+  );
+}
+
+/** @returns {import("./job.js").Part} */
+export function diagnosisList() {
+  const list = h("ul", "stack");
+  const show = keyedList(list, objectKey, (/** @type {Resource} */ resource) => [
+    h(
+      "article",
+      "card",
+      h("h2", "", h("span", "muted", "Diagnosis of "), `${resource.kind} ${objectName(resource)}`),
+      ...resource.diagnosis.map(finding),
+    ),
+  ]);
+  /** @type {Resource[]} */
+  let troubled = [];
+  let limit = SHOWN_AT_FIRST;
+  const more = button("", () => {
+    limit = Infinity;
+    render();
+  });
+  const element = h("section", { id: "diagnosis", class: "stack" }, list, more);
+
+  function render() {
+    element.hidden = !troubled.length;
+    more.hidden = troubled.length <= limit;
+    more.textContent = `Show all ${count(troubled.length, "object")} in trouble`;
+    show(troubled.slice(0, limit));
+  }
+
+  return {
+    element,
+    draw({ resources }) {
+      troubled = resources.filter((resource) => resource.diagnosis.length);
+      troubled.sort((a, b) => Number(b.status === "failed") - Number(a.status === "failed"));
+      render();
+    },
+  };
+}

@@ -1,0 +1,74 @@
+// Words and times.
+
+import { h } from "./dom.js";
+
+/** @param {string} text */
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** `awaiting_approval` as `Awaiting approval`. @param {string} name */
+export const words = (name) => capital(name.replaceAll("_", " "));
+
+/** @param {number} number @param {string} noun */
+export const count = (number, noun) =>
+  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {ObjectRef} object */
+export const objectName = ({ namespace, name }) => (namespace ? `${namespace}/${name}` : name);
+
+/** @param {{state: State}} job */
+export const isFinished = ({ state }) => ["succeeded", "failed", "cancelled"].includes(state);
+
+/** @param {Job} job */
+export const jobTitle = (job) => `${words(job.action)} ${job.release ?? `in ${job.namespace}`}`;
+
+/** @param {number} milliseconds */
+function span(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  if (seconds < 10) return `${(Math.max(0, milliseconds) / 1000).toFixed(1)}s`;
+  if (seconds < 60) return `${seconds}s`;
+  const minutes = Math.floor(seconds / 60);
+  return minutes < 60
+    ? `${minutes}m ${seconds % 60}s`
+    : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+}
+
+const relative = new Intl.RelativeTimeFormat("en");
+const hours = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+
+/** @param {string} time */
+export const clock = (time) => hours.format(new Date(time));
+
+/** @param {string} time */
+export const date = (time) => dates.format(new Date(time));
+
+/** @param {string} time */
+function fromNow(time) {
+  const minutes = (Date.parse(time) - Date.now()) / 60_000;
+  if (Math.abs(minutes) < 1) return minutes > 0.05 ? "in under a minute" : "just now";
+  if (Math.abs(minutes) < 60) return relative.format(Math.trunc(minutes), "minute");
+  if (Math.abs(minutes) < 48 * 60) return relative.format(Math.round(minutes / 60), "hour");
+  return relative.format(Math.round(minutes / 24 / 60), "day");
+}
+
+/** @param {string} time */
+export const when = (time) => h("time", { datetime: time, title: date(time) }, fromNow(time));
+
+/** A length of time, which goes on counting if it has no end. @param {string} from @param {string | null} [to] */
+export const elapsed = (from, to) =>
+  h(
+    "span",
+    { "data-since": !to && from },
+    span((to ? Date.parse(to) : Date.now()) - Date.parse(from)),
+  );
+
+/** Brings every `when` and `elapsed` on the page up to date. */
+export function tick() {
+  for (const element of document.querySelectorAll("time, [data-since]")) {
+    const since = element.getAttribute("data-since");
+    const text = since
+      ? span(Date.now() - Date.parse(since))
+      : fromNow(element.getAttribute("datetime") ?? "");
+    if (element.textContent !== text) element.textContent = text;
+  }
+}

@@ -1,0 +1,115 @@
+// Keeps a view current: event streams, and reads that outlast a restart of the server.
+
+import { hasStatus, isTransient, request } from "./api.js";
+
+/** The server sends a comment every 15 seconds, so a stream this quiet is dead. */
+const SILENCE = 45_000;
+
+/** @param {boolean} isOffline */
+export function showOffline(isOffline) {
+  document.getElementById("offline")?.toggleAttribute("hidden", !isOffline);
+}
+
+/** @param {number} failures */
+const backOff = (failures) =>
+  new Promise((resolve) => setTimeout(resolve, Math.min(500 * 2 ** failures, 5000)));
+
+/** @param {AbortSignal} signal @param {() => void} listener */
+const onVisibilityChange = (signal, listener) =>
+  document.addEventListener("visibilitychange", listener, { signal, once: true });
+
+/**
+ * Yields the fields of each server-sent event.
+ * @param {ReadableStream<BufferSource>} body
+ * @returns {AsyncGenerator<Record<string, string>>}
+ */
+async function* blocks(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (;;) {
+    const chunk = await reader.read().catch(() => null);
+    if (!chunk || chunk.done) return;
+    const whole = (rest + chunk.value).split("\n\n");
+    rest = whole.pop() ?? "";
+    for (const block of whole) {
+      const fields = block.split("\n").map((line) => /^(\w*): ?(.*)$/s.exec(line)?.slice(1) ?? []);
+      yield Object.fromEntries(fields);
+    }
+  }
+}
+
+/**
+ * Follows a stream until it has no more to say, or the view is left.
+ * @param {string} path
+ * @param {Pick<Route, "signal" | "fail"> & {token?: string | null}} view
+ * @param {(event: JobEvent) => void} onEvent
+ * @param {() => void} [onStart] Called whenever the stream opens without resuming.
+ */
+export async function follow(path, { signal, fail, token }, onEvent, onStart) {
+  let lastId = "";
+  let failures = 0;
+  while (!signal.aborted) {
+    const attempt = new AbortController();
+    const stop = () => attempt.abort();
+    let watchdog = setTimeout(stop, SILENCE);
+    try {
+      const response = await request(path, {
+        token,
+        headers: lastId ? { "last-event-id": lastId } : {},
+        signal: AbortSignal.any([signal, attempt.signal]),
+      });
+      showOffline(false);
+      if (response.status === 204 || !response.body) return;
+      if (!lastId) onStart?.();
+      // A browser has six connections for a server, which tabs in the background must not use up.
+      if (document.hidden) stop();
+      onVisibilityChange(attempt.signal, stop);
+      for await (const block of blocks(response.body)) {
+        clearTimeout(watchdog);
+        watchdog = setTimeout(stop, SILENCE);
+        if (block.id) [lastId, failures] = [block.id, 0];
+        if (block.data) onEvent({ ...JSON.parse(block.data), kind: block.event });
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      if (hasStatus(error, 410)) lastId = "";
+      else if (isTransient(error)) showOffline(true);
+      else return fail(error);
+    } finally {
+      clearTimeout(watchdog);
+      stop();
+    }
+    if (document.hidden)
+      await new Promise((resolve) => onVisibilityChange(signal, () => resolve(0)));
+    else await backOff(failures++);
+  }
+}
+
+/**
+ * Returns a function that asks for `load` to run. Runs never overlap, one begins after the last
+ * request, and one that could not reach the server is repeated.
+ * @param {Pick<Route, "signal" | "fail">} view @param {() => Promise<void>} load
+ */
+export function refresher({ signal, fail }, load) {
+  let isRunning = false;
+  let isWanted = false;
+  return async () => {
+    isWanted = true;
+    if (isRunning) return;
+    isRunning = true;
+    for (let failures = 0; isWanted && !signal.aborted;) {
+      isWanted = false;
+      try {
+        await load();
+        if (failures) showOffline(false);
+      } catch (error) {
+        if (signal.aborted) return;
+        if (!isTransient(error)) return fail(error);
+        showOffline(true);
+        isWanted = true;
+        await backOff(failures++);
+      }
+    }
+    isRunning = false;
+  };
+}

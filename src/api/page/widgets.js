@@ -1,0 +1,108 @@
+// Small parts that several views share.
+
+import { Problem } from "./api.js";
+import { h } from "./dom.js";
+import { capital, words } from "./format.js";
+
+/** @type {Record<string, string>} */
+const TONES = {
+  succeeded: "good",
+  ready: "good",
+  deleted: "good",
+  delivered: "good",
+  create: "good",
+  running: "busy",
+  progressing: "busy",
+  update: "busy",
+  awaiting_approval: "warn",
+  held: "warn",
+  unverified: "warn",
+  replace: "warn",
+  failed: "bad",
+  delete: "bad",
+};
+
+/** The class that colours a state, a status or a change. @param {string} name */
+export const tone = (name) => TONES[name] ?? "plain";
+
+/** @param {string} state */
+export const badge = (state) => h("span", `badge ${tone(state)}`, words(state));
+
+/** @param {string} change */
+export const changeTag = (change) => h("span", `tag ${tone(change)}`, change);
+
+/** @param {Record<string, string>} labels */
+export const labelTags = (labels) =>
+  Object.entries(labels).map(([key, value]) =>
+    h("span", { class: "label", title: value }, `${key}=${value}`),
+  );
+
+/** What a job's plan holds, as `2 create, 1 update`. @param {Job} job */
+export function planTags({ summary }) {
+  const changes = ["create", "update", "replace", "delete", "unchanged", "keep", "skip"];
+  return changes
+    .filter((change) => summary[change])
+    .map((change) => h("span", `tag ${tone(change)}`, `${summary[change]} ${change}`));
+}
+
+/** @param {string} path @param {Child[]} children */
+export const link = (path, ...children) => h("a", { href: `#/${path}` }, ...children);
+
+/** @param {string} title @param {Child[]} children */
+export const empty = (title, ...children) =>
+  h("div", "empty", h("h2", "", title), h("p", "", ...children));
+
+/** @param {string} label @param {HTMLElement} control */
+export const field = (label, control) => h("label", "field", h("span", "", label), control);
+
+/** An input for names, which a phone must not correct. @param {Record<string, string | boolean | null>} attributes */
+export const input = (attributes) =>
+  h("input", { autocomplete: "off", autocapitalize: "none", spellcheck: "false", ...attributes });
+
+/** @param {string} name @param {string} any The text for no choice. @param {string[]} choices */
+export const select = (name, any, choices) =>
+  h(
+    "select",
+    { name },
+    new Option(any, ""),
+    ...choices.map((choice) => new Option(words(choice), choice)),
+  );
+
+/** The column names above a list of rows. @param {string[]} names */
+export const columns = (...names) =>
+  h(
+    "div",
+    { class: "row head", "aria-hidden": "true" },
+    ...names.map((name) => h("span", "", name)),
+  );
+
+/** @param {unknown} error */
+export function errorNotice(error) {
+  const mistakes = (error instanceof Problem ? error.mistakes : []).map(({ file, line, message }) =>
+    h("li", "", h("code", "", line ? `${file}:${line}` : file), ` ${message}`),
+  );
+  const message = capital(error instanceof Error ? error.message : String(error));
+  return h(
+    "div",
+    { class: "notice bad", role: "alert" },
+    h("p", "", mistakes.length ? "The bundle was not accepted." : message),
+    mistakes.length > 0 && h("ul", "", ...mistakes),
+  );
+}
+
+/**
+ * Runs what the user asked for, unless the last thing is still running, and shows its error.
+ * @param {Element} errors @param {() => Promise<unknown>} action
+ */
+export async function attempt(errors, action) {
+  if (errors.ariaBusy) return;
+  errors.ariaBusy = "true";
+  errors.replaceChildren();
+  try {
+    await action();
+  } catch (error) {
+    errors.replaceChildren(errorNotice(error));
+    errors.scrollIntoView({ block: "nearest" });
+  }
+  errors.ariaBusy = null;
+}
