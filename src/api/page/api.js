@@ -22,7 +22,10 @@ export class Problem extends Error {
 /** @param {unknown} error @param {number} status */
 export const hasStatus = (error, status) => error instanceof Problem && error.status === status;
 
-/** Whether asking again later may help. @param {unknown} error */
+/**
+ * Whether asking again later may help.
+ * @param {unknown} error
+ */
 export const isTransient = (error) =>
   error instanceof Problem && ([0, 429].includes(error.status) || error.status >= 500);
 
@@ -62,7 +65,10 @@ export const get = async (path, call) => JSON.parse(await text(path, call));
 /** @param {string} path @param {BodyInit} [body] */
 export const post = (path, body) => get(path, { method: "POST", body });
 
-/** The items of every page of a list. @param {string} path @param {Call} [call] */
+/**
+ * The items of every page of a list.
+ * @param {string} path @param {Call} [call]
+ */
 export async function getAll(path, call) {
   const items = [];
   const query = new URLSearchParams({ limit: "1000" });

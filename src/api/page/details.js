@@ -12,7 +12,10 @@ function group(title, pairs) {
   return given.length > 0 && h("section", "", h("h2", "", title), h("dl", "", ...terms));
 }
 
-/** A label often holds a pipeline's address. No other scheme becomes a link. @param {string} value */
+/**
+ * A label often holds a pipeline's address. No other scheme becomes a link.
+ * @param {string} value
+ */
 const labelValue = (value) =>
   /^https?:\/\/\S+$/.test(value)
     ? h("a", { href: value, rel: "noreferrer", target: "_blank" }, value)

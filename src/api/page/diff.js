@@ -11,7 +11,10 @@ const LINES = 1500;
 
 /** @typedef {{change: string, name: string, notes: string[], lines: string[]}} Section */
 
-/** Each object begins with `# CHANGE NAME`, which no line of a hunk can. @param {string} diff */
+/**
+ * Each object begins with `# CHANGE NAME`, which no line of a hunk can.
+ * @param {string} diff
+ */
 function parse(diff) {
   /** @type {Section[]} */
   const sections = [];

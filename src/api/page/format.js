@@ -5,7 +5,10 @@ import { h } from "./dom.js";
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** `awaiting_approval` as `Awaiting approval`. @param {string} name */
+/**
+ * `awaiting_approval` as `Awaiting approval`.
+ * @param {string} name
+ */
 export const words = (name) => capital(name.replaceAll("_", " "));
 
 /** @param {number} number @param {string} noun */
@@ -21,10 +24,12 @@ export const isFinished = ({ state }) => ["succeeded", "failed", "cancelled"].in
 /** @param {Job} job */
 export const jobTitle = (job) => `${words(job.action)} ${job.release ?? `in ${job.namespace}`}`;
 
-/** @param {number} milliseconds */
-function span(milliseconds) {
-  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
-  if (seconds < 10) return `${(Math.max(0, milliseconds) / 1000).toFixed(1)}s`;
+/** @param {string} from @param {string | null} [to] Now, if absent. */
+function span(from, to) {
+  const milliseconds = Math.max(0, (to ? Date.parse(to) : Date.now()) - Date.parse(from));
+  if (to && milliseconds < 1000) return `${milliseconds}ms`;
+  if (to && milliseconds < 10_000) return `${(milliseconds / 1000).toFixed(1)}s`;
+  const seconds = Math.floor(milliseconds / 1000);
   if (seconds < 60) return `${seconds}s`;
   const minutes = Math.floor(seconds / 60);
   return minutes < 60
@@ -54,21 +59,17 @@ function fromNow(time) {
 /** @param {string} time */
 export const when = (time) => h("time", { datetime: time, title: date(time) }, fromNow(time));
 
-/** A length of time, which goes on counting if it has no end. @param {string} from @param {string | null} [to] */
-export const elapsed = (from, to) =>
-  h(
-    "span",
-    { "data-since": !to && from },
-    span((to ? Date.parse(to) : Date.now()) - Date.parse(from)),
-  );
+/**
+ * A length of time, which goes on counting if it has no end.
+ * @param {string} from @param {string | null} [to]
+ */
+export const elapsed = (from, to) => h("span", { "data-since": !to && from }, span(from, to));
 
 /** Brings every `when` and `elapsed` on the page up to date. */
 export function tick() {
   for (const element of document.querySelectorAll("time, [data-since]")) {
     const since = element.getAttribute("data-since");
-    const text = since
-      ? span(Date.now() - Date.parse(since))
-      : fromNow(element.getAttribute("datetime") ?? "");
+    const text = since ? span(since) : fromNow(element.getAttribute("datetime") ?? "");
     if (element.textContent !== text) element.textContent = text;
   }
 }

@@ -40,7 +40,7 @@ async function share(path) {
 
 /** @param {Job} job @param {boolean} isShared */
 function facts(job, isShared) {
-  const release = `${job.release}${job.revision ? `, revision ${job.revision}` : ""}`;
+  const release = `release ${job.release}${job.revision ? `, revision ${job.revision}` : ""}`;
   const hasPage = job.release && job.revision && !isShared;
   return [
     h("span", "", `${job.cluster} / ${job.namespace}`),
@@ -52,7 +52,13 @@ function facts(job, isShared) {
       ),
     h("span", "", when(job.created_at), ` by ${job.created_by}`),
     job.started_at &&
-      h("span", "", job.finished_at ? "took " : "for ", elapsed(job.started_at, job.finished_at)),
+      h(
+        "span",
+        "",
+        job.finished_at && "took ",
+        elapsed(job.started_at, job.finished_at),
+        !job.finished_at && " so far",
+      ),
     ...labelTags(job.labels).slice(0, 4),
   ];
 }
@@ -73,6 +79,7 @@ export function jobHeader(refresh) {
   function controls(job) {
     const path = jobPath(job.id);
     const isPlan = job.state === "awaiting_approval";
+    const mayDelete = ["delete", "rollback"].includes(job.action);
     const cancel = async () => {
       const isSure = isPlan
         ? await confirmed(
@@ -102,7 +109,8 @@ export function jobHeader(refresh) {
       !isFinished(job) && control(isPlan ? "Reject" : "Cancel", cancel),
       isPlan && control("Approve", () => post(`${path}/approve`), "primary"),
       job.state === "succeeded" && control("Run again", repeat),
-      ["failed", "cancelled"].includes(job.state) && control("Retry", retry, "primary"),
+      ["failed", "cancelled"].includes(job.state) &&
+        control("Retry", mayDelete ? repeat : retry, "primary"),
     ];
   }
 

@@ -61,7 +61,10 @@ function jobRow(job) {
 function liveList(filter, view) {
   /** @type {Map<string, Job>} */
   const jobs = new Map();
-  /** Jobs whose events came during a read, which may be older than they are. @type {Set<string>} */
+  /**
+   * Jobs whose events came during a read, which may be older than they are.
+   * @type {Set<string>}
+   */
   const fresher = new Set();
   let wanted = PAGE;
   let hasMore = false;

@@ -6,18 +6,21 @@ import { badge, changeTag, columns, empty, input, select, tone } from "./widgets
 
 const STATUSES = ["ready", "deleted", "held", "unverified", "failed", "progressing", "pending"];
 
-/** The version is no part of an object's identity. @param {ObjectRef} object */
+/**
+ * The version is no part of an object's identity.
+ * @param {ObjectRef} object
+ */
 export const objectKey = ({ api_version, kind, namespace, name }) =>
   [api_version.replace(/[^/]*$/, ""), kind, namespace, name].join(" ");
 
-/** @param {Resource} resource */
-function objectRow(resource) {
+/** @param {Resource} resource @param {Job} job */
+function objectRow(resource, job) {
   const { kind, source, change, status, message } = resource;
   const origin = source ? `${kind} · ${source.file}:${source.line}` : kind;
   return h(
     "div",
     "row",
-    h("span", "state", badge(status)),
+    h("span", "state", badge(job.action === "diff" && status === "pending" ? "compared" : status)),
     h("span", "main", h("strong", "", objectName(resource)), h("small", "", origin)),
     h("span", "change", change && changeTag(change)),
     h("span", "detail", message),
@@ -41,7 +44,7 @@ function progress(tally) {
 export function objectsPanel() {
   const search = input({
     type: "search",
-    placeholder: "Filter by kind or name",
+    placeholder: "Kind or name",
     "aria-label": "Filter objects",
   });
   const status = select("status", "Any status", STATUSES);
@@ -51,7 +54,7 @@ export function objectsPanel() {
   const list = h("ul", "rows");
   const foot = h("div", "foot");
   const show = keyedList(list, objectKey, (/** @type {Resource} */ resource) => [
-    objectRow(resource),
+    objectRow(resource, latest.job),
   ]);
   /** @type {import("./job.js").Snapshot} */
   let latest;

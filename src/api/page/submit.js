@@ -10,14 +10,28 @@ const FLAGS = [
   ["approval", "Stop for approval after the diff"],
   ["rollback_on_failure", "Roll back if the deploy fails"],
 ];
+const RISKY_FLAGS = [
+  ["adopt", "Take objects from other releases"],
+  ["allow_data_loss", "Allow deletes that lose data"],
+];
 const DEPLOY_ONLY = ["approval", "rollback_on_failure"];
 
-/** The form outlives its view, so that a bundle can be diffed and then deployed. @type {ReturnType<typeof draftForm> | undefined} */
+/**
+ * The form outlives its view, so that a bundle can be diffed and then deployed.
+ * @type {ReturnType<typeof draftForm> | undefined}
+ */
 let draft;
 let lastJob = "";
 
-/** Whether the form still holds what this job was made from. @param {string} id */
+/**
+ * Whether the form still holds what this job was made from.
+ * @param {string} id
+ */
 export const isFromDraft = (id) => id === lastJob;
+
+/** @param {string[]} option Its name and its label. */
+const flag = ([name, label]) =>
+  h("label", "flag", h("input", { type: "checkbox", name, value: "true" }), label);
 
 /** @param {HTMLElement} errors */
 function bundleEditor(errors) {
@@ -25,7 +39,7 @@ function bundleEditor(errors) {
   let files = [];
   const text = h("textarea", {
     id: "manifests",
-    placeholder: "Paste YAML or JSON here, or drop files on it",
+    placeholder: "Paste YAML or drop files here",
     spellcheck: "false",
     autocapitalize: "none",
     wrap: "off",
@@ -110,9 +124,7 @@ function draftForm() {
     field("Cluster", cluster),
     field("Namespace", namespace),
     field("Release", input({ name: "release", placeholder: "For history and rollback" })),
-    ...FLAGS.map(([name, label]) =>
-      h("label", "flag", h("input", { type: "checkbox", name, value: "true" }), label),
-    ),
+    ...FLAGS.map(flag),
     h(
       "details",
       "",
@@ -121,6 +133,7 @@ function draftForm() {
       field("Label", input({ name: "label", placeholder: "key=value" })),
       field("Folder in the archive", input({ name: "path", placeholder: "The root" })),
       field("Helm values", values),
+      ...RISKY_FLAGS.map(flag),
     ),
     // Enter presses the first button, which must be the one that changes nothing.
     h(

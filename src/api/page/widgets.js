@@ -22,7 +22,10 @@ const TONES = {
   delete: "bad",
 };
 
-/** The class that colours a state, a status or a change. @param {string} name */
+/**
+ * The class that colours a state, a status or a change.
+ * @param {string} name
+ */
 export const tone = (name) => TONES[name] ?? "plain";
 
 /** @param {string} state */
@@ -37,7 +40,10 @@ export const labelTags = (labels) =>
     h("span", { class: "label", title: value }, `${key}=${value}`),
   );
 
-/** What a job's plan holds, as `2 create, 1 update`. @param {Job} job */
+/**
+ * What a job's plan holds, as `2 create, 1 update`.
+ * @param {Job} job
+ */
 export function planTags({ summary }) {
   const changes = ["create", "update", "replace", "delete", "unchanged", "keep", "skip"];
   return changes
@@ -55,7 +61,10 @@ export const empty = (title, ...children) =>
 /** @param {string} label @param {HTMLElement} control */
 export const field = (label, control) => h("label", "field", h("span", "", label), control);
 
-/** An input for names, which a phone must not correct. @param {Record<string, string | boolean | null>} attributes */
+/**
+ * An input for names, which a phone must not correct.
+ * @param {Record<string, string | boolean | null>} attributes
+ */
 export const input = (attributes) =>
   h("input", { autocomplete: "off", autocapitalize: "none", spellcheck: "false", ...attributes });
 
@@ -68,7 +77,10 @@ export const select = (name, any, choices) =>
     ...choices.map((choice) => new Option(words(choice), choice)),
   );
 
-/** The column names above a list of rows. @param {string[]} names */
+/**
+ * The column names above a list of rows.
+ * @param {string[]} names
+ */
 export const columns = (...names) =>
   h(
     "div",
