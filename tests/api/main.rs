@@ -2,6 +2,7 @@
 //!
 //! One binary, so that the tests link once and share one cluster.
 
+mod browser;
 mod client;
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -27,6 +28,7 @@ mod oidc;
 mod operations;
 mod order;
 mod ownership;
+mod page;
 mod prune;
 mod queue;
 mod readiness;
