@@ -61,8 +61,8 @@ impl Attempt<'_> {
         {
             return Ok(None);
         }
-        let Some(revision) =
-            self.revision_to_restore(None).await?.and_then(|target| target.revision)
+        let Some(Job { revision: Some(revision), options: restored, .. }) =
+            self.revision_to_restore(None).await?
         else {
             let message =
                 "not rolled back: the release has no verified revision, so all is left in place"
@@ -81,7 +81,6 @@ impl Attempt<'_> {
             force_conflicts,
             replace,
             allow_data_loss,
-            label,
             ..
         } = job.options;
         let (action, namespace) = (Some(Action::Rollback), Some(job.namespace.clone()));
@@ -96,7 +95,8 @@ impl Attempt<'_> {
             force_conflicts,
             replace,
             allow_data_loss,
-            label,
+            // The history must show the commit that runs, not the one that failed.
+            label: restored.label,
             ..Options::default()
         };
         let destination = Destination {

@@ -26,7 +26,10 @@ async fn a_failed_deploy_is_rolled_back_and_stays_failed() {
     w.proxy.take_requests();
 
     let failed = w
-        .run(GUARDED, [deployment("web", "web-missing:2"), config_map("added", "low")])
+        .run(
+            &format!("{GUARDED}&label=commit=bad"),
+            [deployment("web", "web-missing:2"), config_map("added", "low")],
+        )
         .await
         .failed("rollout_failed", "cannot pull");
     assert_eq!(
@@ -56,8 +59,8 @@ async fn a_failed_deploy_is_rolled_back_and_stays_failed() {
         })
         .collect();
     let expected = json!([
-        [4, "rollback", "succeeded", 2, null],
-        [3, "deploy", "failed", null, null],
+        [4, "rollback", "succeeded", 2, "good"],
+        [3, "deploy", "failed", null, "bad"],
         [2, "deploy", "succeeded", null, "good"],
         [1, "deploy", "succeeded", null, null]
     ]);
