@@ -25,6 +25,10 @@ pub(super) fn of_line(line: &str) -> Option<&'static str> {
         Some("indent with spaces, not tabs")
     } else if ["<<<<<<< ", "=======", ">>>>>>> "].iter().any(|marker| line.starts_with(marker)) {
         Some("the file holds an unresolved merge conflict")
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence")
+    } else if line.contains('\u{a0}') {
+        Some("the line holds a no-break space (U+00A0); type a plain space")
     } else {
         None
     }

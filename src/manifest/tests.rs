@@ -163,6 +163,8 @@ fn the_usual_slips_are_named() {
         (MAP.replace("name: a", "name: 12"), "quote it"),
         (MAP.replace("name: a", "name: ../secrets/a"), "holds `/`"),
         (format!("{MAP}data:\n\ta: b\n"), "not tabs"),
+        (format!("```yaml\n{MAP}```\n"), "Markdown fence"),
+        (MAP.replacen(": ", ":\u{a0}", 1), "no-break space"),
         (format!("{MAP}---\n{MAP}  namespace: default\n"), "at body:1 and body:6"),
         (format!("{MAP}data: [!!str, x]\n"), "near a tag"),
         ("{\"apiVersion\": \"v1\",\n \"kind\" \"Pod\"}".to_owned(), "body:2: invalid JSON"),
