@@ -82,7 +82,7 @@ impl Tail {
         ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id. It wins over `after`."),
     ),
     responses(
-        (status = 200, description = "The stream. Each `data` is an `Event`.", content_type = "text/event-stream", body = String),
+        (status = 200, description = "The stream. Each `data` is an `Event`.", content_type = "text/event-stream"),
         (status = 410, description = "The id has expired.", body = Details),
     ),
 )]
