@@ -1,4 +1,4 @@
-//! The only place that runs other programs: `git`, `kustomize` and `helm`.
+//! The only place where the server runs other programs: `git`, `kustomize` and `helm`.
 //!
 //! An upload is not trusted. Its references are checked first, and a renderer then runs in a
 //! scratch folder with a clean environment, bounded time, memory and output, and no sockets.
