@@ -111,6 +111,11 @@ impl Tail {
     }
 }
 
+/// A browser that reconnects sends this along with the URL that it began with, so it wins over `after`.
+pub(super) fn last_event_id(headers: &HeaderMap) -> Option<&str> {
+    headers.get("last-event-id").filter(|id| !id.is_empty()).map(|id| id.to_str().unwrap_or("?"))
+}
+
 /// From where to resume, or `None` if the client has had the last event there will be.
 async fn resume_point(
     app: &App,
@@ -121,10 +126,9 @@ async fn resume_point(
 ) -> Result<Option<i64>> {
     let after = params.parsed("after", "an event's id", |after| *after >= 0)?;
     params.finish()?;
-    // A browser that reconnects sends the header along with the URL that it began with.
-    let after = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
+    let after = match last_event_id(headers) {
         Some(id) => {
-            let id = id.to_str().ok().and_then(|id| id.parse().ok()).filter(|id| *id >= 0);
+            let id = id.parse().ok().filter(|id| *id >= 0);
             id.ok_or_else(|| Problem::bad_request("Last-Event-ID must be an event's id"))?
         }
         None => after.unwrap_or(0),

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::access::Caller;
-use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, server_sent};
+use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, last_event_id, server_sent};
 use super::jobs::{FilterParams, filter};
 use super::params::Params;
 use super::problem::Details;
@@ -95,12 +95,8 @@ pub async fn stream_all_events(
     caller.require(Right::Read, "following jobs")?;
     let (filter, after) = (filter(&mut params)?, params.one("after")?);
     params.finish()?;
-    let header = headers
-        .get("last-event-id")
-        .filter(|id| !id.is_empty())
-        .map(|id| id.to_str().unwrap_or("?"));
     let (changes, positions) = (app.store.changes_of_any_job(), app.store.feed_positions().await?);
-    let position = match header.or(after.as_deref()) {
+    let position = match last_event_id(&headers).or(after.as_deref()) {
         None => *positions.end(),
         Some(id) => id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {
             Problem::new(StatusCode::GONE, "expired", "the stream cannot be resumed from that id; open it with none, then list the jobs")

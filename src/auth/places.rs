@@ -15,8 +15,10 @@ impl Places {
     pub fn take(&self, caller: &str, most: u32, most_of_one: u32) -> Option<Place> {
         let mut taken = self.0.lock();
         let total: u32 = taken.values().sum();
-        let own = Some(taken.entry(caller.to_owned()).or_default())
-            .filter(|own| total < most && **own < most_of_one)?;
+        let own = taken.entry(caller.to_owned()).or_default();
+        if total >= most || *own >= most_of_one {
+            return None;
+        }
         *own += 1;
         Some(Place(self.clone(), caller.to_owned()))
     }

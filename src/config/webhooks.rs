@@ -10,6 +10,7 @@ use toml::Spanned;
 use super::{Config, Name};
 use crate::job::{Action, Given, Options};
 use crate::source::Repository;
+use crate::text::http_url;
 use crate::webhook::{Format, Provider, Receiver, SigningKey, Trigger};
 
 #[derive(Deserialize)]
@@ -107,10 +108,7 @@ impl CallbackTable {
             .clone()
             .xor(secret("url", self.url_env.as_ref(), None, folder)?)
             .ok_or("it needs either `url` or `url_env`")?;
-        let url = reqwest::Url::parse(&url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or("its URL must be http or https")?;
+        let url = http_url(&url).ok_or("its URL must be http or https")?;
         let key = secret("secret", self.secret_env.as_ref(), self.secret_file.as_ref(), folder)?
             .map(|text| SigningKey::parse(&text))
             .transpose()?;

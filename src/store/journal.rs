@@ -144,7 +144,7 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
         .bind(&row.document)
         .execute(&mut tx.db)
         .await?;
-    for (seq, state) in events.iter().filter_map(|event| Some((event.seq, event.state?))) {
+    for (seq, state) in state_changes(events) {
         outbox::owe(tx, job, seq, state).await?;
     }
     append(tx, &job.id, events).await
@@ -162,7 +162,7 @@ pub(super) async fn append(tx: &mut Tx, job: &JobId, events: &[EventRow]) -> sql
         });
         sql.push(" ON CONFLICT DO NOTHING").build().execute(&mut tx.db).await?;
     }
-    for (seq, state) in events.iter().filter_map(|event| Some((event.seq, event.state?))) {
+    for (seq, state) in state_changes(events) {
         let insert = sqlx::query(
             "INSERT INTO state_changes (job, seq, state, time) VALUES ($1, $2, $3, $4)",
         );
@@ -270,4 +270,8 @@ pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()>
         .await?;
     tx.work |= woken.rows_affected() > 0;
     Ok(())
+}
+
+fn state_changes(events: &[EventRow]) -> impl Iterator<Item = (i64, State)> {
+    events.iter().filter_map(|event| Some((event.seq, event.state?)))
 }

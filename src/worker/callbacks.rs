@@ -41,12 +41,10 @@ impl Worker {
             let owed = self.store.owed(name, AT_ONCE).await.unwrap_or_default();
             if owed.is_empty() {
                 // The pause bounds how often a busy server looks.
-                tokio::join!(
+                _ = tokio::join!(
                     timeout(Duration::from_secs(1), changes.changed()),
                     sleep(Duration::from_millis(50))
-                )
-                .0
-                .ok();
+                );
             }
             let attempts: Vec<_> =
                 owed.into_iter().map(|owed| self.attempt(receiver, owed, client)).collect();

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::arguments::Server;
 use crate::object::Object;
-use crate::text::{one_line, shorten, with_causes};
+use crate::text::{http_url, one_line, shorten, with_causes};
 
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -32,10 +32,7 @@ pub fn job_path(id: &str, suffix: &str) -> String {
 
 impl Connection {
     pub fn new(server: &Server) -> anyhow::Result<Self> {
-        let url = reqwest::Url::parse(&server.url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url
+        let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
         let mut http = reqwest::Client::builder()
             .connect_timeout(FIRST_CONTACT)
@@ -55,7 +52,10 @@ impl Connection {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}{path}", self.url));
-        self.token.iter().fold(request, |request, token| request.bearer_auth(token.trim()))
+        match &self.token {
+            Some(token) => request.bearer_auth(token.trim()),
+            None => request,
+        }
     }
 
     /// The body of a successful answer.

@@ -49,10 +49,10 @@ impl Upload {
                 }
             } else if is_manifest(&name) && !name.starts_with("._") {
                 // An empty file among others holds no objects, as one with only comments does not.
-                Some(read(&path)?)
-                    .filter(|bytes| !bytes.is_empty())
-                    .into_iter()
-                    .for_each(|bytes| self.add("file", &path, bytes));
+                let bytes = read(&path)?;
+                if !bytes.is_empty() {
+                    self.add("file", &path, bytes);
+                }
             }
         }
         Ok(())

@@ -183,12 +183,7 @@ async fn submit(
     if !common.detach {
         return follow::to_end(&connection, job.id.as_str(), common.server.output, markdown).await;
     }
-    print(&if common.server.output == Some(Output::Json) {
-        document
-    } else {
-        format!("{}\n", job.id)
-    })?;
-    Ok(0)
+    show(&common.server, &document, &format!("{}\n", job.id))
 }
 
 async fn act(JobArgument { id, server }: &JobArgument, verb: &str) -> anyhow::Result<u8> {
@@ -197,12 +192,7 @@ async fn act(JobArgument { id, server }: &JobArgument, verb: &str) -> anyhow::Re
         .text(|| connection.request(Method::POST, &connection::job_path(id, &format!("/{verb}"))))
         .await?;
     let job: Job = serde_json::from_str(&document).context("the server's answer is not a job")?;
-    print(&if server.output == Some(Output::Json) {
-        document
-    } else {
-        format!("job {} is {}\n", job.id, job.state)
-    })?;
-    Ok(0)
+    show(server, &document, &format!("job {} is {}\n", job.id, job.state))
 }
 
 async fn list(filters: &Filters) -> anyhow::Result<u8> {
@@ -211,12 +201,16 @@ async fn list(filters: &Filters) -> anyhow::Result<u8> {
         items: Vec<Job>,
     }
 
-    let Server { output, .. } = filters.server;
     let (connection, path) =
         (Connection::new(&filters.server)?, format!("/v1/jobs?{}", Query::default().add(filters)));
     let document = connection.text(|| connection.request(Method::GET, &path)).await?;
     let page: Page =
         serde_json::from_str(&document).context("the server's answer is not a list of jobs")?;
-    print(&if output == Some(Output::Json) { document } else { display::table(&page.items) })?;
+    show(&filters.server, &document, &display::table(&page.items))
+}
+
+/// Ends a command with the server's own answer, or with a text for people.
+fn show(server: &Server, document: &str, text: &str) -> anyhow::Result<u8> {
+    print(if server.output == Some(Output::Json) { document } else { text })?;
     Ok(0)
 }

@@ -242,9 +242,11 @@ impl Wait<'_> {
     }
 
     fn tell(&mut self, status: Status, message: &str) {
-        if self.told.replace((status, message.to_owned())) == self.told {
+        let news = Some((status, message.to_owned()));
+        if self.told == news {
             return;
         }
+        self.told = news;
         let message = match self.awaited.verb.take() {
             Some(verb) if message == health::NOTHING_TO_WAIT_FOR => verb.to_owned(),
             Some(verb) => format!("{verb}; {message}"),
