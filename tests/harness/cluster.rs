@@ -151,12 +151,13 @@ impl Cluster {
 
     pub fn kubectl(&self) -> Command {
         let mut kubectl = tools::command("kubectl");
+        kubectl.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(self.cache());
         kubectl
-            .arg("--kubeconfig")
-            .arg(&self.kubeconfig)
-            .arg("--cache-dir")
-            .arg(self.folder.join("cache"));
-        kubectl
+    }
+
+    /// Where kubectl and Helm keep what they have discovered.
+    pub fn cache(&self) -> PathBuf {
+        self.folder.join("cache")
     }
 }
 

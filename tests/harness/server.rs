@@ -37,14 +37,14 @@ impl Setup {
         Self { command, folder, port }
     }
 
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
     pub async fn start(mut self) -> Server {
         let process = Process::spawn(&mut self.command, &self.folder.join("server.log"));
-        let mut server = Server {
-            url: format!("http://127.0.0.1:{}", self.port),
-            process,
-            command: self.command,
-            folder: self.folder,
-        };
+        let mut server =
+            Server { url: self.url(), process, command: self.command, folder: self.folder };
         server.await_start(0).await;
         server
     }

@@ -1,0 +1,54 @@
+//! `cargo bench`: landfall beside kubectl, Helm and the API server's floor, and then under load.
+//!
+//! Name parts to run only those: `cargo bench -- race polls`. docs/performance.md has the method.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+
+mod bundles;
+mod footprint;
+mod race;
+mod report;
+mod rig;
+mod rivals;
+mod traffic;
+mod waiting;
+
+use std::process::ExitCode;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use rig::Rig;
+
+/// Those that leave the cluster busy come last.
+const PARTS: [&str; 9] =
+    ["idle", "race", "latency", "streams", "submits", "polls", "scale", "waiting", "bundle"];
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let named: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let Some(unknown) = named.iter().find(|name| !PARTS.contains(&name.as_str())) {
+        eprintln!("error: there is no part `{unknown}`; the parts are {}", PARTS.join(", "));
+        return ExitCode::FAILURE;
+    }
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+
+    let rig = Rig::start().await;
+    for part in PARTS.into_iter().filter(|part| named.is_empty() || named.contains(&(*part).into()))
+    {
+        println!("\n## {part}\n");
+        match part {
+            "idle" => footprint::idle(&rig).await,
+            "race" => race::run(&rig).await,
+            "latency" => waiting::latency(&rig).await,
+            "streams" => traffic::streams(&rig).await,
+            "submits" => traffic::submits(&rig).await,
+            "polls" => traffic::polls(&rig).await,
+            "scale" => footprint::scale(&rig).await,
+            "waiting" => waiting::crowd(&rig).await,
+            _ => footprint::large_bundle(&rig).await,
+        }
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,90 @@
+//! From submit to result: each way of deploying, in turn, on one cluster.
+
+use serde_json::Value;
+
+use crate::bundles::{APP, Shape, WIDE, yaml};
+use crate::harness::process::Folder;
+use crate::report::{median, verdict};
+use crate::rig::{Landfall, Rig, seconds};
+use crate::rivals;
+
+const ROUNDS: usize = 3;
+/// With the version that each deploys.
+const STEPS: [(&str, u32); 3] = [("install", 1), ("change", 2), ("unchanged", 2)];
+/// How many times faster than kubectl landfall is to be, at each step.
+const TARGETS: [(Shape, [f64; 3]); 2] = [(APP, [2.5, 2.5, 15.0]), (WIDE, [3.5, 9.0, 30.0])];
+
+#[derive(Clone, Copy)]
+enum Way {
+    Kubectl,
+    Helm,
+    Floor,
+    Landfall,
+}
+
+const WAYS: [Way; 4] = [Way::Kubectl, Way::Helm, Way::Floor, Way::Landfall];
+
+pub async fn run(rig: &Rig) {
+    let landfall = rig.landfall("").await;
+    // Not counted: it fills everyone's discovery cache, and the page cache.
+    for way in WAYS {
+        lap(rig, &landfall, way, Shape { services: 1, ..APP }).await;
+    }
+    println!(
+        "| Seconds | kubectl | Helm | Floor | landfall | Faster than kubectl | Than Helm | Target |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
+    for (shape, targets) in TARGETS {
+        let mut laps = WAYS.map(|_| Vec::new());
+        // Each round begins with another way, since the cluster fills up as they go.
+        for turn in (0..ROUNDS).flat_map(|round| round..round + WAYS.len()) {
+            let way = turn % WAYS.len();
+            laps[way].push(lap(rig, &landfall, WAYS[way], shape).await);
+        }
+        for (step, ((name, _), target)) in STEPS.into_iter().zip(targets).enumerate() {
+            let [kubectl, helm, floor, own] =
+                laps.each_ref().map(|laps| median(laps.iter().map(|lap| lap[step]).collect()));
+            println!(
+                "| {}, {name} | {kubectl:.3} | {helm:.3} | {floor:.3} | {own:.3} | {:.1}× | {:.1}× | {target}×: {} |",
+                shape.name,
+                kubectl / own,
+                helm / own,
+                verdict(kubectl / own >= target)
+            );
+        }
+    }
+}
+
+/// The seconds of each step, in a new namespace.
+async fn lap(rig: &Rig, landfall: &Landfall, way: Way, shape: Shape) -> Vec<f64> {
+    let (namespace, chart) = (rig.namespace().await, Folder::new());
+    chart.write("Chart.yaml", "apiVersion: v2\nname: bench\nversion: 1.0.0\n");
+    let (mut times, mut live) = (Vec::new(), Vec::new());
+    for (_, version) in STEPS {
+        let objects = shape.objects(version);
+        let is_changed = |(at, object): &(usize, &Value)| live.get(*at) != Some(*object);
+        let changed: Vec<&Value> =
+            objects.iter().enumerate().filter(is_changed).map(|(_, object)| object).collect();
+        let workloads: Vec<Value> =
+            objects.iter().filter(|object| object["kind"] == "Deployment").cloned().collect();
+        let (text, workloads) = (yaml(&objects), chart.write("workloads.yaml", yaml(&workloads)));
+        let bundle = chart.write("templates/all.yaml", &text);
+        rig.settle().await;
+        let deploy = async {
+            match way {
+                Way::Kubectl => rivals::kubectl(rig, &namespace, &bundle, &workloads),
+                Way::Helm => rivals::helm(rig, &namespace, &chart.join("")),
+                Way::Floor => rivals::floor(rig, &namespace, &objects, &changed).await,
+                Way::Landfall => {
+                    let job =
+                        landfall.run(&format!("namespace={namespace}&release=bench"), text).await;
+                    assert_eq!(job["summary"]["unchanged"], objects.len() - changed.len());
+                    assert_eq!(job["summary"]["ready"], objects.len());
+                }
+            }
+        };
+        times.push(seconds(deploy).await);
+        live = objects;
+    }
+    times
+}

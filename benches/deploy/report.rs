@@ -1,0 +1,23 @@
+//! Figures, and how they stand to their targets.
+
+/// The value at or below which this share of the samples lies.
+pub fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() as f64 * share).ceil() as usize - 1]
+}
+
+pub fn median(samples: Vec<f64>) -> f64 {
+    quantile(samples, 0.5)
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
+
+pub fn at_most(what: &str, value: f64, unit: &str, target: f64) {
+    println!("- {what}: {value:.2}{unit} (at most {target}{unit}: {})", verdict(value <= target));
+}
+
+pub fn at_least(what: &str, value: f64, unit: &str, target: f64) {
+    println!("- {what}: {value:.2}{unit} (at least {target}{unit}: {})", verdict(value >= target));
+}

@@ -1,0 +1,149 @@
+//! The cluster that all parts share, and a landfall server to measure.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::harness::cluster::{Api, Cluster};
+use crate::harness::server::{Server, Setup};
+use crate::harness::{https, until};
+
+pub struct Rig {
+    pub cluster: Cluster,
+    pub api: Api,
+}
+
+impl Rig {
+    pub async fn start() -> Self {
+        let cluster = Cluster::start().await;
+        Self { api: cluster.api(), cluster }
+    }
+
+    pub fn setup(&self, config: &str) -> Setup {
+        Setup::new(Path::new(env!("CARGO_BIN_EXE_landfall")), &self.cluster.kubeconfig, config)
+    }
+
+    /// A new server, with an empty database.
+    pub async fn landfall(&self, config: &str) -> Landfall {
+        Landfall { server: self.setup(config).start().await, http: https::client() }
+    }
+
+    pub async fn namespace(&self) -> String {
+        let namespace = json!({"metadata": {"generateName": "bench-"}});
+        let namespace = self.api.send(Method::POST, "/api/v1/namespaces", &namespace).await;
+        let name = namespace["metadata"]["name"].as_str().unwrap();
+        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+        until("the namespace's account", async || self.api.get(&account).await).await;
+        name.to_owned()
+    }
+
+    /// Waits until the controllers have stopped writing, so that no run pays for the one before.
+    pub async fn settle(&self) {
+        let version = async || {
+            let list = self.api.get("/api/v1/namespaces/default/pods").await.unwrap();
+            list["metadata"]["resourceVersion"].clone()
+        };
+        until("the cluster to settle", async || {
+            let before = version().await;
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            (version().await == before).then_some(())
+        })
+        .await;
+    }
+
+    /// Shows `is_enough` the objects of a collection, and then each change, until it says so.
+    pub async fn watch(&self, collection: &str, mut is_enough: impl FnMut(&Value) -> bool) {
+        let list = self.api.get(collection).await.unwrap();
+        if list["items"].as_array().unwrap().iter().any(&mut is_enough) {
+            return;
+        }
+        let version = list["metadata"]["resourceVersion"].as_str().unwrap();
+        let path = format!("{collection}?watch=true&resourceVersion={version}");
+        let mut lines = Lines::of(self.api.request(Method::GET, &path)).await;
+        loop {
+            let event: Value = serde_json::from_str(&lines.next().await.unwrap()).unwrap();
+            if is_enough(&event["object"]) {
+                return;
+            }
+        }
+    }
+}
+
+pub struct Landfall {
+    pub server: Server,
+    http: reqwest::Client,
+}
+
+impl Landfall {
+    pub fn get(&self, path: &str) -> reqwest::RequestBuilder {
+        self.http.get(format!("{}{path}", self.server.url))
+    }
+
+    pub async fn json(&self, path: &str) -> Value {
+        self.get(path).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
+    }
+
+    /// Returns the job's path.
+    pub async fn submit(&self, query: &str, body: impl Into<reqwest::Body>) -> String {
+        format!("/v1/jobs/{}", self.post(query, body).await["id"].as_str().unwrap())
+    }
+
+    /// Submits a job, and returns it once it has succeeded.
+    pub async fn run(&self, query: &str, body: impl Into<reqwest::Body>) -> Value {
+        self.post(&format!("{query}&wait=10m"), body).await
+    }
+
+    async fn post(&self, query: &str, body: impl Into<reqwest::Body>) -> Value {
+        let url = format!("{}/v1/jobs?{query}", self.server.url);
+        let answer = self.http.post(url).body(body).send().await.unwrap();
+        let (status, job) = (answer.status(), answer.json().await.unwrap());
+        assert!(status.is_success(), "{job:#}");
+        job
+    }
+
+    /// Waits until the job is waiting for an object.
+    pub async fn is_waiting(&self, job: &str) {
+        let mut lines = Lines::of(self.get(&format!("{job}/events"))).await;
+        while !lines.next().await.unwrap().contains(r#""status":"progressing""#) {}
+    }
+
+    /// The most memory that the process has had resident, in MB.
+    pub fn peak_memory(&self) -> f64 {
+        let path = format!("/proc/{}/status", self.server.process.id());
+        let status = std::fs::read_to_string(path).unwrap();
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        kibibytes.unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    }
+}
+
+/// The lines of a streamed answer.
+pub struct Lines {
+    answer: reqwest::Response,
+    unread: Vec<u8>,
+}
+
+impl Lines {
+    pub async fn of(request: reqwest::RequestBuilder) -> Self {
+        let answer = request.send().await.unwrap().error_for_status().unwrap();
+        Self { answer, unread: Vec::new() }
+    }
+
+    pub async fn next(&mut self) -> Option<String> {
+        loop {
+            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+                let line: Vec<u8> = self.unread.drain(..=end).collect();
+                return Some(String::from_utf8_lossy(&line[..end]).into_owned());
+            }
+            self.unread.extend(self.answer.chunk().await.unwrap()?);
+        }
+    }
+}
+
+/// How long `work` takes.
+pub async fn seconds(work: impl Future) -> f64 {
+    let began = Instant::now();
+    work.await;
+    began.elapsed().as_secs_f64()
+}
