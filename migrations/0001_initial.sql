@@ -1,9 +1,17 @@
 -- Times are milliseconds since the Unix epoch. "Sealed" is AES-256-GCM under a data key.
+-- PostgreSQL gets the same, with its own names for the types (store/postgres.rs).
 
 -- Data keys, each sealed by the operator's key, which is never stored here.
 CREATE TABLE data_keys (
     id      INTEGER PRIMARY KEY,
     wrapped BLOB NOT NULL
+);
+
+-- The servers that have a lease.
+CREATE TABLE replicas (
+    id          TEXT PRIMARY KEY,
+    renewed_at  BIGINT NOT NULL,
+    last_commit BIGINT NOT NULL -- tells it the fate of a commit whose answer was lost
 );
 
 CREATE TABLE jobs (
@@ -94,6 +102,7 @@ CREATE TABLE deliveries (
     seq      BIGINT NOT NULL, -- the event to deliver
     receiver TEXT NOT NULL,
     due_at   BIGINT,          -- NULL once it is delivered or given up
+    holder   TEXT,            -- the replica that is sending it
     document TEXT NOT NULL
 );
 CREATE INDEX deliveries_by_job ON deliveries (job);
@@ -122,13 +131,15 @@ CREATE TABLE queue (
     behind       TEXT,
     -- When a worker should take it up; NULL while it is behind another.
     due_at       BIGINT,
-    -- When its lease was last renewed; NULL if no worker has it.
+    -- The replica that is running it, and since when.
+    holder       TEXT,
     leased_at    BIGINT,
     ran_ms       BIGINT NOT NULL DEFAULT 0,
     cancellation TEXT
 );
 CREATE INDEX queue_by_ticket ON queue (ticket);
-CREATE INDEX queue_by_due ON queue (due_at) WHERE leased_at IS NULL;
+CREATE INDEX queue_by_due ON queue (due_at, ticket) WHERE holder IS NULL;
+CREATE INDEX queue_by_cancellation ON queue (holder) WHERE cancellation IS NOT NULL;
 CREATE INDEX queue_by_behind ON queue (behind) WHERE behind IS NOT NULL;
 CREATE INDEX queue_by_release ON queue (cluster, namespace, release_name);
 CREATE INDEX queue_by_standing ON queue (standing, cluster);

@@ -26,8 +26,10 @@ enum Command {
     Serve(operator::Serve),
     /// Make a caller's token, and print the configuration line for it
     Token,
-    /// Copy the database to a new file, even while the service runs
+    /// Copy the SQLite database to a new file, even while the service runs
     Backup(operator::Backup),
+    /// Copy a stopped service's SQLite database into PostgreSQL
+    CopyDatabase(operator::CopyDatabase),
     /// Print the OpenAPI document
     Openapi,
     /// Print a shell's completions, such as for `source <(landfall completions bash)`
@@ -65,6 +67,7 @@ impl Command {
             Self::Serve(serve) => serve.run().await,
             Self::Token => operator::token(),
             Self::Backup(backup) => backup.run().await,
+            Self::CopyDatabase(copy) => copy.run().await,
             Self::Openapi => print(crate::api::specification()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

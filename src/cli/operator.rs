@@ -10,36 +10,40 @@ use tracing_subscriber::EnvFilter;
 
 use super::print;
 use crate::server::{self, Settings};
-use crate::store::{self, Location, SealingKey};
+use crate::store::{Database, Postgres, SealingKey, Sqlite};
+use crate::text::count;
 
 #[derive(Args)]
-struct Database {
+struct Storage {
     /// Where the database and its key are kept [default: ~/.local/share/landfall]
     #[arg(long, env = "LANDFALL_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// The database, as sqlite://PATH, in place of the one in the data folder
+    /// sqlite://PATH, or postgres://USER:PASSWORD@HOST/NAME for replicas [default: a file in the data folder]
     #[arg(long, env = "LANDFALL_DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
 }
 
-impl Database {
-    fn location(&self) -> anyhow::Result<Location> {
-        if let Some(url) = &self.database_url {
-            return Ok(Location::from_url(url)?);
-        }
+impl Storage {
+    fn database(&self) -> anyhow::Result<Database> {
         let usual = || {
             let xdg = std::env::var_os("XDG_DATA_HOME")
                 .filter(|folder| !folder.is_empty())
                 .map(PathBuf::from);
             Some(xdg.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("landfall"))
         };
-        Ok(Location::in_folder(
-            &self
-                .data_dir
-                .clone()
-                .or_else(usual)
-                .context("there is no home folder; pass --data-dir")?,
-        ))
+        let folder = self
+            .data_dir
+            .clone()
+            .or_else(usual)
+            .context("there is no home folder; pass --data-dir")?;
+        Ok(Database::new(self.database_url.as_deref(), &folder)?)
+    }
+
+    fn sqlite(&self, otherwise: &str) -> anyhow::Result<Sqlite> {
+        match self.database()? {
+            Database::Sqlite(sqlite) => Ok(sqlite),
+            Database::Postgres(..) => bail!("the database is PostgreSQL; {otherwise}"),
+        }
     }
 }
 
@@ -55,7 +59,7 @@ pub struct Serve {
     #[arg(long, env = "LANDFALL_LISTEN", default_value = "127.0.0.1:8420", value_name = "ADDRESS", value_parser = address)]
     listen: SocketAddr,
     #[command(flatten)]
-    database: Database,
+    storage: Storage,
     /// The kubeconfig of the cluster `default` [default: KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, env = "LANDFALL_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -97,7 +101,7 @@ impl Serve {
         start_logging(self.log_format)?;
         let settings = Settings {
             listen: self.listen,
-            database: self.database.location()?,
+            database: self.storage.database()?,
             kubeconfig: self.kubeconfig,
             context: self.context,
             config: self.config,
@@ -146,18 +150,45 @@ pub struct Backup {
     /// The file to write, which must not exist
     file: PathBuf,
     #[command(flatten)]
-    database: Database,
+    storage: Storage,
 }
 
 impl Backup {
     pub async fn run(self) -> anyhow::Result<()> {
-        let location = self.database.location()?;
-        store::backup(&location, &self.file).await?;
+        let sqlite = self.storage.sqlite("back it up with its own tools, such as pg_dump")?;
+        sqlite.backup(&self.file).await?;
         print(&format!(
             "Wrote {}.\nThe sealing key is not in it, and a restore needs that key: keep a copy apart from the backup.\n\
              Unless you gave the server a key, it is {}.\n",
             self.file.display(),
-            location.key_file().display()
+            sqlite.key_file().display()
+        ))
+    }
+}
+
+#[derive(Args)]
+pub struct CopyDatabase {
+    /// An empty PostgreSQL database, as postgres://USER@HOST/NAME; PGPASSWORD can give the password
+    #[arg(long, value_name = "URL")]
+    to: String,
+    #[command(flatten)]
+    storage: Storage,
+}
+
+impl CopyDatabase {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let sqlite = self
+            .storage
+            .sqlite("--database-url or --data-dir must name the SQLite one to copy from")?;
+        let target =
+            Postgres::from_url(&self.to).context("--to must be postgres://USER@HOST/NAME")?;
+        let (jobs, unfinished) = sqlite.copy_to(&target).await?;
+        print(&format!(
+            "Copied {} to {target}, {unfinished} of them unfinished.\n\
+             Start the replicas with the same sealing key. Unless you gave the server a key, it is {}.\n\
+             Do not serve from the SQLite file again: its unfinished jobs would run twice.\n",
+            count(jobs, "job"),
+            sqlite.key_file().display()
         ))
     }
 }

@@ -305,10 +305,10 @@ impl Watcher {
         let version = match self.version.clone() {
             Some(version) => version,
             None => {
-                let (objects, version) = requests::list(&self.connection, &self.selection).await?;
-                self.feed.state.lock().relist(objects);
+                let listing = requests::list(&self.connection, &self.selection, usize::MAX).await?;
+                self.feed.state.lock().relist(listing.objects);
                 self.feed.started.send_replace(true);
-                self.version.insert(version).clone()
+                self.version.insert(listing.version.unwrap_or_default()).clone()
             }
         };
         let query = vec![

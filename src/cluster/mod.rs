@@ -5,6 +5,7 @@
 mod connection;
 mod discovery;
 mod feed;
+mod memo;
 mod registry;
 mod requests;
 
@@ -23,6 +24,7 @@ use crate::plan::{Ailment, Refusal};
 
 pub struct Cluster {
     pub destination: Destination,
+    pub no_ops: memo::Memo,
     connection: Arc<connection::Connection>,
     discovery: discovery::Cache,
     feeds: Arc<feed::Registry>,
@@ -43,6 +45,7 @@ impl Cluster {
     fn over(destination: Destination, connection: connection::Connection) -> Self {
         Self {
             destination,
+            no_ops: memo::Memo::default(),
             connection: Arc::new(connection),
             discovery: discovery::Cache::default(),
             feeds: Arc::default(),

@@ -9,7 +9,7 @@ use super::{Address, Cluster, Error, Selection};
 use crate::kinds::Api;
 use crate::object::{self, Object, json};
 
-const PAGE: &str = "500";
+const PAGE: usize = 500;
 const LOG_LINES: &str = "25";
 const LOG_BYTES: usize = 64 << 10;
 
@@ -99,14 +99,22 @@ pub(super) fn select<'a>(
     )
 }
 
-/// All pages of a list, and the version from which to watch it.
+pub struct Listing {
+    pub objects: Vec<Value>,
+    /// From where to watch on. `None` if the list was cut short.
+    pub version: Option<String>,
+}
+
+/// Reads page after page, until it has `most` objects.
 pub(super) async fn list(
     connection: &Connection,
     selection: &Selection,
-) -> Result<(Vec<Value>, String), Error> {
+    most: usize,
+) -> Result<Listing, Error> {
     let (mut objects, mut token) = (Vec::new(), String::new());
-    loop {
-        let request = select(selection, vec![("limit", PAGE), ("continue", &token)])?;
+    while objects.len() < most {
+        let limit = PAGE.min(most - objects.len()).to_string();
+        let request = select(selection, vec![("limit", &limit), ("continue", &token)])?;
         let mut page = decode(connection.send(request).await?.body())?;
         if let Value::Array(items) = page["items"].take() {
             objects.extend(items.into_iter().map(|mut item| {
@@ -117,9 +125,13 @@ pub(super) async fn list(
         }
         page.text("metadata.continue").clone_into(&mut token);
         if token.is_empty() {
-            return Ok((objects, page.text("metadata.resourceVersion").to_owned()));
+            return Ok(Listing {
+                objects,
+                version: Some(page.text("metadata.resourceVersion").to_owned()),
+            });
         }
     }
+    Ok(Listing { objects, version: None })
 }
 
 /// The texts of headers such as `Warning: 299 - "text"`.
@@ -143,8 +155,8 @@ impl Cluster {
         }
     }
 
-    pub async fn list(&self, selection: &Selection) -> Result<Vec<Value>, Error> {
-        Ok(list(&self.connection, selection).await?.0)
+    pub async fn list(&self, selection: &Selection, most: usize) -> Result<Listing, Error> {
+        list(&self.connection, selection, most).await
     }
 
     pub async fn write(

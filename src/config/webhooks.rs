@@ -48,8 +48,6 @@ pub struct Hook {
     pub repository: Repository,
     pub caller: String,
     pub options: Options,
-    /// Held by the job that is fetching for this hook.
-    pub turn: tokio::sync::Mutex<()>,
 }
 
 /// The hooks and callbacks, with their secrets read.
@@ -156,13 +154,7 @@ impl HookTable {
             refs,
             workflow: self.workflow.clone(),
         };
-        Ok(Hook {
-            trigger,
-            repository,
-            caller,
-            options: self.options(name, config)?,
-            turn: tokio::sync::Mutex::default(),
-        })
+        Ok(Hook { trigger, repository, caller, options: self.options(name, config)? })
     }
 
     fn options(&self, name: &str, config: &Config) -> Result<Options, String> {

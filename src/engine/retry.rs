@@ -99,7 +99,8 @@ impl Run {
     }
 
     pub(super) async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
-        self.request(Effect::Reads, usual_patience, || self.cluster.list(selection)).await
+        let list = || self.cluster.list(selection, usize::MAX);
+        Ok(self.request(Effect::Reads, usual_patience, list).await?.objects)
     }
 
     /// A list that only adds detail, so that a refusal is as good as an empty one.

@@ -26,7 +26,7 @@ pub struct Identity {
 }
 
 /// `None` is everything.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
     pub clusters: Option<Vec<String>>,
     /// Names in which `*` stands for any text. Any list at all excludes cluster-scoped objects.

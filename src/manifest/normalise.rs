@@ -57,8 +57,10 @@ fn check_identity(object: &Value) -> Result<(), String> {
             }
         } else if slips::is_template(text) {
             return Err(format!("`{field}`: {}", slips::TEMPLATE));
-        } else if text.len() > 1024 || !segments.all(is_addressable) {
-            return Err(format!("`{field}` is too long, or holds `/`, `%` or a control character"));
+        } else if !segments.all(is_addressable) {
+            return Err(format!(
+                "`{field}` is over 500 bytes long, or holds `/`, `%` or a control character"
+            ));
         }
     }
     Ok(())

@@ -141,7 +141,10 @@ impl Key {
     }
 }
 
-/// Whether a name can stand as one segment of an API path.
+/// Whether a name can stand as one segment of an API path. A group, a kind, a namespace and a name
+/// of the greatest length still fit one entry of a PostgreSQL index.
 pub fn is_addressable(name: &str) -> bool {
-    !matches!(name, "" | "." | "..") && !name.contains(|c: char| c.is_control() || "/%".contains(c))
+    name.len() <= 500
+        && !matches!(name, "" | "." | "..")
+        && !name.contains(|c: char| c.is_control() || "/%".contains(c))
 }

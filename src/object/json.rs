@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::SHA256;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -50,8 +50,14 @@ pub fn text(value: &impl Serialize) -> String {
 }
 
 /// A digest that is equal for equal values.
+pub fn digest(value: &impl Serialize) -> [u8; 16] {
+    let digest = aws_lc_rs::digest::digest(&SHA256, text(value).as_bytes());
+    std::array::from_fn(|at| digest.as_ref()[at])
+}
+
+/// [`digest`] as text.
 pub fn fingerprint(value: &impl Serialize) -> String {
-    hex::encode(&digest(&SHA256, text(value).as_bytes()).as_ref()[..16])
+    hex::encode(digest(value))
 }
 
 /// JSON that means the same when read as YAML, which is how the API server reads an apply.

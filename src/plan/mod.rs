@@ -4,6 +4,7 @@
 pub mod diff;
 mod fields;
 pub mod handover;
+mod no_op;
 pub mod order;
 pub mod preview;
 mod provisions;
@@ -13,6 +14,7 @@ pub mod removal;
 pub mod render;
 
 pub use fields::takeovers;
+pub use no_op::NoOp;
 pub use provisions::Provisions;
 pub use redact::Redactor;
 pub use refusal::{Ailment, Refusal};

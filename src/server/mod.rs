@@ -17,7 +17,7 @@ use crate::auth::Callers;
 use crate::cluster::{Access, Clusters};
 use crate::config::{self, Config, Name};
 use crate::source::Renderer;
-use crate::store::{Location, SealingKey, Store};
+use crate::store::{Database, SealingKey, Store};
 use crate::worker::Worker;
 use listener::Listener;
 
@@ -27,7 +27,7 @@ const TIME_TO_STOP: Duration = Duration::from_secs(10);
 /// What the command line and the environment say.
 pub struct Settings {
     pub listen: SocketAddr,
-    pub database: Location,
+    pub database: Database,
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub config: Option<PathBuf>,
@@ -49,10 +49,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         );
     }
     let clusters = Arc::new(open_clusters(&mut config, &settings).await?);
-    let store =
-        Store::open(&settings.database, settings.sealing_key, settings.previous_sealing_key)
-            .await?;
-    let scratch = settings.database.scratch();
+    let database = settings.database.to_string();
+    let (store, scratch) =
+        Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
     let renderer = Renderer::new(config.render, config.limits.of_uploads(), scratch.clone())
         .with_context(|| format!("cannot use {}", scratch.display()))?;
     let listener =
@@ -85,15 +84,15 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     };
     let mut working = tokio::spawn(worker.run());
     let serving = tokio::spawn(listener.serve(app.into_router(), shutdown.clone()));
-    tracing::info!(url, database = %settings.database.database().display(), "listening on {url}");
+    tracing::info!(url, database, "listening on {url}");
 
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         // A server that takes jobs and runs none is worse than one that is restarted.
-        ended = &mut working => return ended.context("the worker has stopped"),
+        ended = &mut working => return Ok(ended.context("the worker has stopped")??),
     }
-    tracing::info!("shutting down; running jobs resume at the next start");
+    tracing::info!("shutting down; running jobs resume on another replica, or at the next start");
     shutdown.cancel();
     _ = tokio::time::timeout(TIME_TO_STOP, async { tokio::join!(working, serving) }).await;
     Ok(())

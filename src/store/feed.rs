@@ -3,16 +3,17 @@
 use std::ops::RangeInclusive;
 
 use super::jobs::push_job_scope;
-use super::{Filter, Result, Sql, Store, StoredEvent};
+use super::sql::sql;
+use super::{Filter, Result, Store, StoredEvent};
 use crate::job::Scope;
 
 impl Store {
     /// The positions from which the feed can be resumed with nothing missed. The last is now.
     pub async fn feed_positions(&self) -> Result<RangeInclusive<i64>> {
-        let query = sqlx::query_as(
+        let query = sql(
             "SELECT coalesce((SELECT min(id) FROM state_changes), 1) - 1, coalesce((SELECT max(id) FROM state_changes), 0)",
         );
-        let (first, last) = query.fetch_one(&self.readers).await?;
+        let (first, last) = query.one(&self.readers).await?;
         Ok(first..=last)
     }
 
@@ -23,13 +24,14 @@ impl Store {
         filter: &Filter,
         scope: &Scope,
     ) -> Result<Vec<StoredEvent>> {
-        let mut sql = Sql::new(
+        let mut query = sql(
             "SELECT c.id AS seq, e.kind, e.data FROM state_changes c CROSS JOIN jobs j CROSS JOIN events e \
              WHERE j.id = c.job AND (e.job, e.seq) = (c.job, c.seq) AND c.id BETWEEN ",
         );
-        sql.push_bind(positions.start()).push(" AND ").push_bind(positions.end());
-        filter.push(&mut sql, "c");
-        push_job_scope(&mut sql, scope);
-        Ok(sql.push(" ORDER BY c.id").build_query_as().fetch_all(&self.readers).await?)
+        query.push_bind(*positions.start()).push(" AND ").push_bind(*positions.end());
+        filter.push(&mut query, "c");
+        push_job_scope(&mut query, scope);
+        query.push(" ORDER BY c.id");
+        Ok(query.all(&self.readers).await?)
     }
 }

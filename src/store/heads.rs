@@ -1,24 +1,29 @@
 //! The newest commit that each Git hook has taken up.
 
+use super::sql::sql;
+use super::writer::Lane;
 use super::{Result, Store};
 use crate::job::Commit;
 
 impl Store {
     pub async fn hook_head(&self, hook: &str) -> Result<Option<Commit>> {
         let query =
-            sqlx::query_as("SELECT commit_id, committed_at FROM hook_heads WHERE hook = $1")
-                .bind(hook);
-        Ok(query.fetch_optional(&self.readers).await?.map(|(id, time)| Commit { id, time }))
+            sql("SELECT commit_id, committed_at FROM hook_heads WHERE hook = $1").bind(hook);
+        Ok(query.optional(&self.readers).await?.map(|(id, time)| Commit { id, time }))
     }
 
-    pub async fn set_hook_head(&self, hook: &str, commit: &Commit) -> Result<()> {
-        let upsert = sqlx::query(
-            "INSERT INTO hook_heads VALUES ($1, $2, $3) ON CONFLICT (hook) \
-             DO UPDATE SET commit_id = excluded.commit_id, committed_at = excluded.committed_at",
-        );
-        let upsert = upsert.bind(hook.to_owned()).bind(commit.id.clone()).bind(commit.time);
-        self.writer
-            .write(move |tx| Box::pin(async move { upsert.execute(&mut tx.db).await.map(drop) }))
-            .await
+    /// False if the head is no longer `from`: another job has moved it.
+    pub async fn move_hook_head(
+        &self,
+        hook: &str,
+        from: Option<&Commit>,
+        to: &Commit,
+    ) -> Result<bool> {
+        let upsert = sql("INSERT INTO hook_heads VALUES ($1, $2, $3) ON CONFLICT (hook) \
+             DO UPDATE SET commit_id = excluded.commit_id, committed_at = excluded.committed_at \
+             WHERE hook_heads.commit_id = $4 RETURNING hook");
+        let upsert =
+            upsert.bind(hook).bind(&to.id).bind(to.time).bind(from.map(|from| from.id.as_str()));
+        self.writer.run(Lane::Worker, upsert).await
     }
 }

@@ -2,11 +2,12 @@
 
 use sqlx::FromRow;
 
-use super::{Result, Sql, Store, decode, push_scope};
+use super::sql::{Sql, sql};
+use super::{Result, Store, decode, push_scope};
 use crate::job::{Job, JobId, ReleaseId, Scope};
 
 /// A job as stored. Its document is served without being parsed.
-#[derive(Debug, FromRow)]
+#[derive(Clone, Debug, FromRow)]
 pub struct StoredJob {
     /// Rises with every submission.
     pub number: i64,
@@ -39,9 +40,7 @@ impl Filter {
     /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
         if !self.states.is_empty() {
-            let mut states = sql.push(format_args!(" AND {states_of}.state IN (")).separated(", ");
-            self.states.iter().for_each(|state| _ = states.push_bind(state));
-            sql.push(")");
+            sql.push(format_args!(" AND {states_of}.state IN ")).push_list(&self.states);
         }
         let Filter { action, cluster, namespace, release, .. } = self;
         for (column, value) in [
@@ -67,24 +66,25 @@ pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
 }
 
 fn select(scope: &Scope) -> Sql {
-    let mut sql = Sql::new(
-        "SELECT number, \
+    let mut query = sql("SELECT number, \
          coalesce(substr(document, 1, length(document) - 1) || ',\"callbacks\":' || callbacks || '}', document) AS document, \
          finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
-         FROM jobs j WHERE TRUE",
-    );
-    push_job_scope(&mut sql, scope);
-    sql
+         FROM jobs j WHERE TRUE");
+    push_job_scope(&mut query, scope);
+    query
 }
 
 impl Store {
     pub async fn job(&self, id: &JobId, scope: &Scope) -> Result<Option<StoredJob>> {
-        Ok(select(scope)
-            .push(" AND id = ")
-            .push_bind(id.as_str())
-            .build_query_as()
-            .fetch_optional(&self.readers)
-            .await?)
+        let read = async {
+            let mut sql = select(scope);
+            sql.push(" AND id = ").push_bind(id);
+            Ok(sql.optional(&self.readers).await?)
+        };
+        match &self.signals.cache {
+            Some(cache) => cache.get(id, scope, read).await,
+            None => read.await,
+        }
     }
 
     /// Newest first, from below the number `before`.
@@ -98,12 +98,8 @@ impl Store {
         let mut sql = select(scope);
         filter.push(&mut sql, "j");
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
-        Ok(sql
-            .push(" ORDER BY number DESC LIMIT ")
-            .push_bind(limit)
-            .build_query_as()
-            .fetch_all(&self.readers)
-            .await?)
+        sql.push(" ORDER BY number DESC LIMIT ").push_bind(limit);
+        Ok(sql.all(&self.readers).await?)
     }
 
     /// The jobs that made a release's revisions, newest first.
@@ -115,7 +111,7 @@ impl Store {
     ) -> Result<Vec<Job>> {
         let mut sql = select(scope);
         push_release(&mut sql, release).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
-        sql.build_query_as().fetch_all(&self.readers).await?.iter().map(StoredJob::parse).collect()
+        sql.all(&self.readers).await?.iter().map(StoredJob::parse).collect()
     }
 
     /// The job of the given revision, or else of the last verified one before the current.
@@ -133,11 +129,8 @@ impl Store {
                    WHERE (r.cluster, r.namespace, r.name) = (j.cluster, j.namespace, j.release_name))",
             ),
         };
-        let found: Option<StoredJob> = sql
-            .push(" ORDER BY revision DESC LIMIT 1")
-            .build_query_as()
-            .fetch_optional(&self.readers)
-            .await?;
+        sql.push(" ORDER BY revision DESC LIMIT 1");
+        let found: Option<StoredJob> = sql.optional(&self.readers).await?;
         found.map(|job| job.parse()).transpose()
     }
 }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::writer::Tx;
-use super::{
-    NewJob, ROWS_PER_STATEMENT, Result, SealedBundle, Sql, Store, now_ms, outbox, releases, submit,
-};
+use super::sql::{Sql, insert, sql};
+use super::writer::{Lane, Tx};
+use super::{NewJob, Result, SealedBundle, Store, ms_until, outbox, releases, submit};
 use crate::job::{Event, EventKind, InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
 
@@ -38,6 +37,15 @@ pub struct Entry {
 impl Entry {
     pub fn last_event(&self) -> i64 {
         self.job.last_event
+    }
+
+    /// The feed, the queue and other releases' records are everyone's.
+    fn lane(&self) -> Lane {
+        let adopts =
+            self.inventory.iter().any(|change| matches!(change, InventoryChange::Adopt(_)));
+        let is_private =
+            !adopts && self.handback.is_none() && state_changes(&self.events).next().is_none();
+        if is_private { Lane::Private } else { Lane::Worker }
     }
 }
 
@@ -98,7 +106,7 @@ impl Store {
     }
 
     pub async fn record(&self, entry: Arc<Entry>) -> Result<()> {
-        let record = self.writer.write(move |tx| {
+        let record = self.writer.write(entry.lane(), move |tx| {
             Box::pin(async move {
                 let job = &entry.job.job;
                 save(tx, &entry.job, &entry.events).await?;
@@ -115,34 +123,27 @@ impl Store {
 
     /// Replaces a job's bundle by what it has rendered, or by the revision that it restores.
     pub async fn replace_bundle(&self, job: &Job, bundle: &SealedBundle) -> Result<()> {
-        let (job, bundle) = (job.clone(), bundle.clone());
-        self.writer
-            .write(move |tx| Box::pin(async move { put_bundle(tx, &job.id, &bundle).await }))
-            .await
+        self.writer.run(Lane::Private, put_bundle(&job.id, bundle)).await.map(drop)
     }
 }
 
-pub(super) async fn put_bundle(
-    tx: &mut Tx,
-    job: &JobId,
-    bundle: &SealedBundle,
-) -> sqlx::Result<()> {
-    let upsert = sqlx::query(
+pub(super) fn put_bundle(job: &JobId, bundle: &SealedBundle) -> Sql {
+    let upsert = sql(
         "INSERT INTO bundles VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
     );
-    upsert.bind(job.as_str()).bind(&bundle.0).execute(&mut tx.db).await.map(drop)
+    upsert.bind(job).bind(&bundle.0[..])
 }
 
 pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx::Result<()> {
     let job = &row.job;
-    sqlx::query("UPDATE jobs SET state = $2, verified = $3, finished_at = $4, last_event = $5, document = $6 WHERE id = $1")
-        .bind(job.id.as_str())
+    sql("UPDATE jobs SET state = $2, verified = $3, finished_at = CASE WHEN $4 THEN now_ms() END, last_event = $5, document = $6 WHERE id = $1")
+        .bind(&job.id)
         .bind(<&str>::from(job.state))
         .bind(job.verified)
-        .bind(job.finished_at.map(Timestamp::as_millisecond))
+        .bind(job.state.is_finished())
         .bind(row.last_event)
         .bind(&row.document)
-        .execute(&mut tx.db)
+        .run(&mut *tx)
         .await?;
     for (seq, state) in state_changes(events) {
         outbox::owe(tx, job, seq, state).await?;
@@ -151,124 +152,79 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
 }
 
 pub(super) async fn append(tx: &mut Tx, job: &JobId, events: &[EventRow]) -> sqlx::Result<()> {
-    for events in events.chunks(ROWS_PER_STATEMENT) {
-        let mut sql = Sql::new("INSERT INTO events ");
-        sql.push_values(events, |mut row, event| {
-            _ = row
-                .push_bind(job.as_str())
-                .push_bind(event.seq)
-                .push_bind(event.kind)
-                .push_bind(&event.data)
-        });
-        sql.push(" ON CONFLICT DO NOTHING").build().execute(&mut tx.db).await?;
-    }
+    let row =
+        |event: &EventRow| [job.into(), event.seq.into(), event.kind.into(), (&event.data).into()];
+    insert(&mut tx.db, "events", events, row, "").await?;
     for (seq, state) in state_changes(events) {
-        let insert = sqlx::query(
-            "INSERT INTO state_changes (job, seq, state, time) VALUES ($1, $2, $3, $4)",
+        let insert = sql(
+            "INSERT INTO state_changes VALUES ((SELECT coalesce(max(id), 0) + 1 FROM state_changes), $1, $2, $3, now_ms())",
         );
-        insert
-            .bind(job.as_str())
-            .bind(seq)
-            .bind(<&str>::from(state))
-            .bind(now_ms())
-            .execute(&mut tx.db)
-            .await?;
+        insert.bind(job).bind(seq).bind(<&str>::from(state)).run(&mut *tx).await?;
     }
-    tx.changed.push(job.clone());
+    tx.news.jobs.push(job.clone());
     Ok(())
 }
 
 async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
-    let job = entry.job.job.id.as_str();
+    const REPLACE: &str = "ON CONFLICT (job, position) DO UPDATE SET document = excluded.document, checkpoint = excluded.checkpoint";
+    let job = &entry.job.job.id;
     if entry.replanned {
-        for statement in
-            ["DELETE FROM resources WHERE job = $1", "DELETE FROM diffs WHERE job = $1"]
-        {
-            sqlx::query(statement).bind(job).execute(&mut tx.db).await?;
-        }
+        sql("DELETE FROM resources WHERE job = $1").bind(job).run(&mut *tx).await?;
+        sql("DELETE FROM diffs WHERE job = $1").bind(job).run(&mut *tx).await?;
     }
-    for resources in entry.resources.chunks(ROWS_PER_STATEMENT) {
-        let mut sql = Sql::new("INSERT INTO resources ");
-        sql.push_values(resources, |mut row, (position, document, checkpoint)| {
-            row.push_bind(job).push_bind(position).push_bind(document).push_bind(checkpoint);
-        });
-        sql.push(" ON CONFLICT (job, position) DO UPDATE SET document = excluded.document, checkpoint = excluded.checkpoint");
-        sql.build().execute(&mut tx.db).await?;
-    }
-    for diffs in entry.diffs.chunks(ROWS_PER_STATEMENT) {
-        let mut sql = Sql::new("INSERT INTO diffs ");
-        sql.push_values(diffs, |mut row, (position, document)| {
-            _ = row.push_bind(job).push_bind(position).push_bind(document)
-        });
-        sql.push(" ON CONFLICT DO NOTHING").build().execute(&mut tx.db).await?;
-    }
-    Ok(())
+    let resource = |(position, document, checkpoint): &(i64, String, Vec<u8>)| {
+        [job.into(), (*position).into(), document.into(), checkpoint[..].into()]
+    };
+    insert(&mut tx.db, "resources", &entry.resources, resource, REPLACE).await?;
+    let diff =
+        |(position, document): &(i64, String)| [job.into(), (*position).into(), document.into()];
+    insert(&mut tx.db, "diffs", &entry.diffs, diff, "ON CONFLICT DO NOTHING").await
 }
 
 async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Result<()> {
-    let (behind, due_at) = match handback {
+    let (behind, due_in) = match handback {
         Handback::Finished => {
-            sqlx::query("DELETE FROM queue WHERE job = $1")
-                .bind(job.as_str())
-                .execute(&mut tx.db)
-                .await?;
+            sql("DELETE FROM queue WHERE job = $1").bind(job).run(&mut *tx).await?;
             return wake_followers(tx, job).await;
         }
         Handback::Again => (None, Some(0)),
         Handback::Behind(other) => {
             // The job ahead may have moved on since it was found to be in the way.
-            let query =
-                sqlx::query_scalar("SELECT behind FROM queue WHERE job = $1").bind(job.as_str());
-            let still: Option<String> = query.fetch_one(&mut tx.db).await?;
-            if still.is_some() { (Some(other), None) } else { (None, Some(0)) }
+            let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
+            if still.run(&mut *tx).await? { (Some(other), None) } else { (None, Some(0)) }
         }
         Handback::ForApproval(expiry) => {
             step_aside(tx, job).await?;
-            (None, Some(expiry.as_millisecond()))
+            (None, Some(ms_until(*expiry)))
         }
         Handback::ForRollback(rollback) => {
             submit::insert(tx, rollback).await?;
             // A job that has been superseded meanwhile must not be rolled back over its successor.
             let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
-            sqlx::query(inherit)
-                .bind(job.as_str())
-                .bind(rollback.job.id.as_str())
-                .execute(&mut tx.db)
-                .await?;
+            sql(inherit).bind(job).bind(&rollback.job.id).run(&mut *tx).await?;
             step_aside(tx, job).await?;
             (Some(&rollback.job.id), None)
         }
     };
-    tx.work = true;
-    sqlx::query(
-        "UPDATE queue SET behind = $2, due_at = CASE WHEN cancellation IS NULL THEN $3 ELSE 0 END, \
-         ran_ms = ran_ms + $4 - coalesce(leased_at, $4), leased_at = NULL WHERE job = $1",
-    )
-    .bind(job.as_str())
-    .bind(behind.map(JobId::as_str))
-    .bind(due_at)
-    .bind(now_ms())
-    .execute(&mut tx.db)
-    .await
-    .map(drop)
+    tx.news.work = true;
+    let update = sql(
+        "UPDATE queue SET behind = $2, due_at = CASE WHEN cancellation IS NOT NULL OR $3 = 0 THEN 0 ELSE now_ms() + $3 END, \
+         ran_ms = ran_ms + coalesce(now_ms() - leased_at, 0), holder = NULL, leased_at = NULL WHERE job = $1",
+    );
+    update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await.map(drop)
 }
 
 async fn step_aside(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    for statement in [
-        "UPDATE queue SET standing = 'aside' WHERE job = $1",
-        "DELETE FROM queue_objects WHERE job = $1",
-    ] {
-        sqlx::query(statement).bind(job.as_str()).execute(&mut tx.db).await?;
-    }
+    sql("UPDATE queue SET standing = 'aside' WHERE job = $1").bind(job).run(&mut *tx).await?;
+    sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
     wake_followers(tx, job).await
 }
 
 pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    let woken = sqlx::query("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1")
-        .bind(job.as_str())
-        .execute(&mut tx.db)
-        .await?;
-    tx.work |= woken.rows_affected() > 0;
+    let wake =
+        sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1 RETURNING 1").bind(job);
+    let has_woken = wake.run(&mut *tx).await?;
+    tx.news.work |= has_woken;
     Ok(())
 }
 

@@ -1,18 +1,26 @@
 //! The only user of sqlx: jobs and their leases, events, bundles, releases and sealing.
 //!
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
+//! SQLite and PostgreSQL share every statement but those in their own two files.
 
+mod cache;
+mod copy;
 mod feed;
 mod heads;
 mod jobs;
 mod journal;
+mod lease;
+mod lock;
 mod maintenance;
 mod open;
 mod outbox;
+mod postgres;
 mod queue;
 mod records;
 mod releases;
 mod signals;
+mod sql;
+mod sqlite;
 mod submit;
 mod vault;
 mod writer;
@@ -21,51 +29,53 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use sqlx::{QueryBuilder, Sqlite, SqlitePool};
 
 pub use jobs::{Filter, StoredJob};
 pub use journal::Handback;
-pub use maintenance::backup;
-pub use open::{Location, OpenError};
+pub use lease::Lease;
+pub use open::{Database, OpenError};
 pub use outbox::Owed;
+pub use postgres::Postgres;
 pub use queue::{Claim, Turn};
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;
 pub use signals::Changes;
+pub use sqlite::Sqlite;
 pub use submit::{Approved, Idempotency, NewJob, Submitted};
 pub use vault::{SealedBundle, SealingKey};
 
 use crate::job::Scope;
+use sql::Sql;
 
 #[derive(Clone)]
 pub struct Store {
-    readers: SqlitePool,
+    database: Arc<Database>,
+    /// This process's name among those that share the database.
+    replica: Arc<str>,
+    readers: sql::Pool,
     writer: writer::Writer,
     vault: Arc<vault::Vault>,
     signals: Arc<signals::Signals>,
-    /// Held until the process ends, to keep a second server off the database.
-    _lock: Arc<std::fs::File>,
+    /// Held until the process ends, to keep a second server off its files.
+    _lock: Arc<lock::Lock>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the database cannot be read: {0}")]
     Read(#[from] sqlx::Error),
-    /// Nothing of the write was stored. The log has the cause.
-    #[error("the database cannot be written; is its disk full?")]
+    /// The log has the cause.
+    #[error("the database cannot be written; is it down, or its disk full?")]
     Write,
     #[error("the stored {0} is damaged")]
     Damaged(&'static str),
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-type Sql = QueryBuilder<Sqlite>;
 
-/// Rows for one statement, well within the limit on bound values.
-const ROWS_PER_STATEMENT: usize = 250;
-
-fn now_ms() -> i64 {
-    Timestamp::now().as_millisecond()
+/// A deadline is stored as `now_ms()` plus this, so that only the database's clock decides it.
+fn ms_until(deadline: Timestamp) -> i64 {
+    deadline.as_millisecond() - Timestamp::now().as_millisecond()
 }
 
 fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[u8]>) -> Result<T> {
@@ -89,7 +99,7 @@ fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'stati
         patterns.iter().for_each(|pattern| {
             _ = sql
                 .push(format_args!(" OR {table}.namespace LIKE "))
-                .push_bind(pattern.replace('*', "%"))
+                .push_bind(&pattern.replace('*', "%"))
         });
         sql.push("))");
     };

@@ -1,25 +1,33 @@
 //! Opens the database: the lock, the migrations and the keys.
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sqlx::migrate::MigrateError;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Executor};
 
 use super::Store;
+use super::lease::{self, Whose};
+use super::lock::Lock;
+use super::postgres::{self, Postgres};
+use super::signals::Signals;
+use super::sql::{Connection, Pool};
+use super::sqlite::Sqlite;
 use super::vault::{SealingKey, Vault};
 use super::writer::Writer;
 
-/// Where the database file is. Its lock, its key and scratch space stand beside it.
-#[derive(Clone, Debug)]
-pub struct Location(PathBuf);
+#[derive(Clone)]
+pub enum Database {
+    Sqlite(Sqlite),
+    /// With the folder for this machine's scratch space.
+    Postgres(Postgres, PathBuf),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("the database URL must be sqlite://PATH; no other database is supported")]
+    #[error(
+        "the database URL must be sqlite://PATH or postgres://USER:PASSWORD@HOST/NAME, with any special character percent-encoded"
+    )]
     Unsupported,
     #[error("cannot use {}", .0.display())]
     File(PathBuf, #[source] std::io::Error),
@@ -29,110 +37,153 @@ pub enum OpenError {
         "the database was written by a newer landfall; run that version, or restore a backup made by this one"
     )]
     Newer,
-    #[error("cannot migrate the database")]
-    Migration(#[source] MigrateError),
-    #[error("cannot open the database")]
-    Database(#[from] sqlx::Error),
+    #[error("cannot migrate the database: {0}")]
+    Migration(MigrateError),
+    #[error("cannot use the database: {0}")]
+    Database(sqlx::Error),
     #[error("a sealing key is 64 hex digits, such as `openssl rand -hex 32` prints")]
     MalformedKey,
     #[error("the database is sealed, and its key is not at {}; restore that file, or set LANDFALL_SEALING_KEY", .0.display())]
     MissingKey(PathBuf),
     #[error(
+        "with PostgreSQL, give every replica the same LANDFALL_SEALING_KEY or --sealing-key-file; for a new database, \
+         `openssl rand -hex 32` makes a key"
+    )]
+    UnsharedKey,
+    #[error(
         "the sealing key is not the one that this database was sealed with. Nothing was changed: start with the right \
          key, or to rotate, give the old one as LANDFALL_PREVIOUS_SEALING_KEY"
     )]
     WrongKey,
+    #[error(
+        "replicas with the previous sealing key are running, and could not read what the new one seals. Nothing was \
+         changed: stop them all, then start this one"
+    )]
+    KeyInUse,
+    #[error("a server has used that database already; copy into a new, empty one")]
+    NotEmpty,
 }
 
-impl Location {
-    pub fn in_folder(folder: &Path) -> Self {
-        Self(folder.join("landfall.db"))
+/// sqlx's message has its cause in it, so it is not given as a source too.
+impl From<sqlx::Error> for OpenError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
     }
+}
 
-    pub fn from_url(url: &str) -> Result<Self, OpenError> {
-        let options = url
-            .strip_prefix("sqlite:")
-            .filter(|_| !url.contains("memory"))
-            .and_then(|_| url.parse::<SqliteConnectOptions>().ok());
-        Ok(Self(options.ok_or(OpenError::Unsupported)?.get_filename().to_owned()))
-    }
-
-    pub fn database(&self) -> &Path {
-        &self.0
-    }
-
-    pub fn key_file(&self) -> PathBuf {
-        self.0.with_extension("key")
-    }
-
-    pub fn scratch(&self) -> PathBuf {
-        self.0.with_extension("scratch")
-    }
-
-    pub(super) fn options(&self) -> SqliteConnectOptions {
-        SqliteConnectOptions::new().filename(&self.0).disable_statement_logging()
-    }
-
-    fn lock(&self) -> Result<File, OpenError> {
-        let folder = self.0.parent().unwrap_or(Path::new(""));
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .map_err(|error| OpenError::File(folder.to_owned(), error))?;
-        let private = |path: &Path| {
-            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
-            file.map_err(|error| OpenError::File(path.to_owned(), error))
-        };
-        // SQLite gives its other files the mode of this one.
-        private(&self.0)?;
-        let path = self
-            .0
-            .canonicalize()
-            .map_err(|error| OpenError::File(self.0.clone(), error))?
-            .with_extension("lock");
-        let lock = private(&path)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(lock),
-            Err(TryLockError::WouldBlock) => Err(OpenError::InUse(self.0.clone())),
-            Err(TryLockError::Error(error)) => Err(OpenError::File(path, error)),
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(Sqlite(path)) => path.display().fmt(f),
+            Self::Postgres(postgres, _) => postgres.fmt(f),
         }
     }
 }
 
+impl Database {
+    /// With no `url`, it is a file in the data folder.
+    pub fn new(url: Option<&str>, data_folder: &Path) -> Result<Self, OpenError> {
+        let database = match url {
+            None => Some(Self::Sqlite(Sqlite(data_folder.join("landfall.db")))),
+            Some(url) if url.starts_with("sqlite:") => Sqlite::from_url(url).map(Self::Sqlite),
+            Some(url) => Postgres::from_url(url)
+                .map(|postgres| Self::Postgres(postgres, data_folder.to_owned())),
+        };
+        database.ok_or(OpenError::Unsupported)
+    }
+
+    /// Whether other processes may write to it.
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(..))
+    }
+
+    pub(super) async fn connect(&self) -> sqlx::Result<Connection> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.connect().await.map(Connection::Sqlite),
+            Self::Postgres(postgres, _) => postgres.connect().await.map(Connection::Postgres),
+        }
+    }
+
+    /// A folder that is this process's alone, and the lock that makes it so.
+    fn take_scratch(&self) -> Result<(PathBuf, Lock), OpenError> {
+        let folder = match self {
+            Self::Sqlite(sqlite) => {
+                return Ok((sqlite.0.with_extension("scratch"), sqlite.lock()?));
+            }
+            Self::Postgres(_, folder) => folder,
+        };
+        // Replicas on one machine take the first that is free, and so clear up after a dead one.
+        let mut number = 1;
+        loop {
+            match Lock::take(&folder.join(format!("replica-{number}.lock")))? {
+                Some(lock) => return Ok((folder.join(format!("replica-{number}.scratch")), lock)),
+                None => number += 1,
+            }
+        }
+    }
+}
+
+pub(super) async fn migrate(db: &mut Connection) -> Result<(), OpenError> {
+    let migrator = sqlx::migrate!();
+    let outcome = match db {
+        Connection::Sqlite(db) => migrator.run(db).await,
+        Connection::Postgres(db) => postgres::translate(&migrator).run(db).await,
+    };
+    outcome.map_err(|error| match error {
+        MigrateError::VersionMissing(_) => OpenError::Newer,
+        other => OpenError::Migration(other),
+    })
+}
+
 impl Store {
-    /// With no `key`, the one beside the database is used, and made if the database is new.
+    /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
+    /// Also returns a folder for scratch files.
     pub async fn open(
-        location: &Location,
+        database: Database,
         key: Option<SealingKey>,
         previous_key: Option<SealingKey>,
-    ) -> Result<Self, OpenError> {
-        let lock = location.lock()?;
-        // FULL, because a 202 promises that the job survives a loss of power.
-        let options = location
-            .options()
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full);
-        let mut connection =
-            options.clone().pragma("journal_size_limit", "67108864").connect().await?;
-        sqlx::migrate!().run(&mut connection).await.map_err(|error| match error {
-            MigrateError::VersionMissing(_) => OpenError::Newer,
-            other => OpenError::Migration(other),
-        })?;
-        let vault = Vault::open(&mut connection, &location.key_file(), key, previous_key).await?;
-        // With the lock held, every lease is that of a process that has ended.
-        connection.execute("UPDATE queue SET leased_at = NULL").await?;
+    ) -> Result<(Self, PathBuf), OpenError> {
+        let replica: Arc<str> = format!("landfall-{}", ulid::Ulid::generate()).into();
+        let (scratch, lock) = database.take_scratch()?;
+        let (database, readers) = match database {
+            Database::Sqlite(sqlite) => {
+                (Database::Sqlite(sqlite.clone()), Pool::Sqlite(sqlite.readers()))
+            }
+            Database::Postgres(postgres, folder) => {
+                let postgres = postgres.named(&replica);
+                (Database::Postgres(postgres.clone(), folder), Pool::Postgres(postgres.pool(8)))
+            }
+        };
+        let mut db = database.connect().await?;
+        migrate(&mut db).await?;
+        let key = match (key, &database) {
+            (Some(key), _) => key,
+            (None, Database::Sqlite(sqlite)) => {
+                SealingKey::beside(&mut db, &sqlite.key_file()).await?
+            }
+            (None, Database::Postgres(..)) => return Err(OpenError::UnsharedKey),
+        };
 
-        let signals = Arc::default();
-        Ok(Self {
-            readers: SqlitePoolOptions::new()
-                .max_connections(4)
-                .test_before_acquire(false)
-                .connect_lazy_with(options.read_only(true)),
-            writer: Writer::spawn(connection, Arc::clone(&signals)),
-            vault: Arc::new(vault),
-            signals,
-            _lock: Arc::new(lock),
-        })
+        db.begin(true).await?;
+        // Whoever had the lock before has ended, so its jobs need not wait for its lease to run out.
+        let dead =
+            if database.is_shared() { Whose::Of(lock.predecessor()) } else { Whose::Everyones };
+        lease::end(&mut db, dead).await?;
+        let vault = Vault::open(&mut db, &key, previous_key.as_ref()).await?;
+        lease::begin(&mut db, &replica).await?;
+        db.commit().await?;
+        lock.sign(&replica);
+
+        let signals = Arc::new(Signals::new(!database.is_shared()));
+        if let Database::Postgres(postgres, _) = &database {
+            tokio::spawn(postgres.clone().relay_news(Arc::clone(&replica), Arc::clone(&signals)));
+        }
+        let writer =
+            Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
+        let (vault, _lock) = (Arc::new(vault), Arc::new(lock));
+        Ok((
+            Self { database: Arc::new(database), replica, readers, writer, vault, signals, _lock },
+            scratch,
+        ))
     }
 }

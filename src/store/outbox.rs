@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::writer::Tx;
-use super::{Result, Store, decode, now_ms};
+use super::sql::sql;
+use super::writer::{Lane, Tx};
+use super::{Result, Store, decode, ms_until};
 use crate::job::{Delivery, DeliveryState, EventBody, Job, JobId, State};
 use crate::object::json;
 
@@ -35,41 +36,42 @@ pub(super) async fn owe(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx:
             next_attempt_at,
         };
         let id = format!("msg_{}_{seq}_{index}", job.id);
-        let insert = sqlx::query(
-            "INSERT INTO deliveries VALUES ($1, $2, $3, $4, 0, $5) ON CONFLICT DO NOTHING",
-        );
+        let insert = sql("INSERT INTO deliveries VALUES ($1, $2, $3, $4, 0, NULL, $5)");
         insert
-            .bind(id)
-            .bind(job.id.as_str())
+            .bind(&id)
+            .bind(&job.id)
             .bind(seq)
             .bind(name)
-            .bind(json::text(&delivery))
-            .execute(&mut tx.db)
+            .bind(&json::text(&delivery))
+            .run(&mut *tx)
             .await?;
     }
     show_on_job(tx, &job.id).await
 }
 
 async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    let query =
-        sqlx::query_scalar("SELECT document FROM deliveries WHERE job = $1 ORDER BY seq, id")
-            .bind(job.as_str());
-    let documents: Vec<String> = query.fetch_all(&mut tx.db).await?;
-    let update = sqlx::query("UPDATE jobs SET callbacks = $2 WHERE id = $1").bind(job.as_str());
-    update.bind(format!("[{}]", documents.join(","))).execute(&mut tx.db).await?;
-    tx.changed.push(job.clone());
+    let query = sql("SELECT document FROM deliveries WHERE job = $1 ORDER BY seq, id").bind(job);
+    let documents: Vec<String> = query.column(&mut *tx).await?;
+    let update = sql("UPDATE jobs SET callbacks = $2 WHERE id = $1").bind(job);
+    update.bind(&format!("[{}]", documents.join(","))).run(&mut *tx).await?;
+    tx.news.jobs.push(job.clone());
     Ok(())
 }
 
 impl Store {
-    /// The deliveries to one receiver that are due, oldest first.
-    pub async fn owed(&self, receiver: &str, most: u32) -> Result<Vec<Owed>> {
-        let query = sqlx::query_as(
-            "SELECT id, job, document, data FROM deliveries JOIN events USING (job, seq) \
-             WHERE due_at <= $1 AND receiver = $2 ORDER BY due_at, job, seq LIMIT $3",
-        );
-        let rows: Vec<(String, String, String, String)> =
-            query.bind(now_ms()).bind(receiver).bind(most).fetch_all(&self.readers).await?;
+    /// Claims the deliveries to one receiver that are due, oldest first.
+    pub async fn claim_owed(&self, receiver: &str, most: u32) -> Result<Vec<Owed>> {
+        const DUE: &str = "SELECT id FROM deliveries WHERE receiver = $1 AND due_at <= now_ms() AND holder IS NULL \
+            ORDER BY due_at, job, seq LIMIT $2";
+        if !sql(DUE).bind(receiver).bind(most).run(&self.readers).await? {
+            return Ok(Vec::new());
+        }
+        let claim = sql(format!(
+            "UPDATE deliveries SET holder = $3 WHERE id IN ({DUE} SKIP LOCKED) RETURNING id, job, document, \
+             (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))"
+        ));
+        let claim = claim.bind(receiver).bind(most).bind(&*self.replica);
+        let rows = self.writer.write(Lane::Private, |tx| Box::pin(claim.all(tx))).await?;
         let owed = |(id, job, document, data): (String, String, String, String)| {
             Ok(Owed {
                 id,
@@ -81,17 +83,16 @@ impl Store {
         rows.into_iter().map(owed).collect()
     }
 
+    /// Lets go of the delivery too.
     pub async fn note_attempt(&self, owed: &Owed) -> Result<()> {
-        let (id, job, document) = (owed.id.clone(), owed.job.clone(), json::text(&owed.delivery));
-        let due_at = owed.delivery.next_attempt_at.map(Timestamp::as_millisecond);
-        let note = self.writer.write(move |tx| {
+        let update = sql("UPDATE deliveries SET holder = NULL, due_at = now_ms() + $2, document = $3 WHERE id = $1")
+            .bind(&owed.id)
+            .bind(owed.delivery.next_attempt_at.map(ms_until))
+            .bind(&json::text(&owed.delivery));
+        let job = owed.job.clone();
+        let note = self.writer.write(Lane::Worker, |tx| {
             Box::pin(async move {
-                sqlx::query("UPDATE deliveries SET due_at = $2, document = $3 WHERE id = $1")
-                    .bind(id)
-                    .bind(due_at)
-                    .bind(document)
-                    .execute(&mut tx.db)
-                    .await?;
+                update.run(&mut *tx).await?;
                 show_on_job(tx, &job).await
             })
         });

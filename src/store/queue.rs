@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::wake_followers;
-use super::writer::Tx;
-use super::{ROWS_PER_STATEMENT, Result, Sql, Store, decode, now_ms};
+use super::sql::{insert, sql};
+use super::writer::{Lane, Tx};
+use super::{Result, Store, decode};
 use crate::job::{Failure, Job, JobId};
 use crate::object::{Key, json};
 
@@ -34,7 +35,7 @@ struct DueRow {
     last_event: i64,
     ran_ms: i64,
     cancellation: Option<String>,
-    revision: Option<u32>,
+    revision: Option<i64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,75 +49,71 @@ pub enum Turn {
 const AHEAD: &str = "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND q.standing <> 'aside' \
                      AND (q.ticket < me.ticket OR q.standing = 'admitted' AND me.writes)";
 
+/// The unfinished writers of a job's release that were submitted before it.
+const RIVALS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
+    WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = $1";
+
+impl From<DueRow> for Claim {
+    fn from(
+        DueRow { id, document, server, last_event, ran_ms, cancellation, revision }: DueRow,
+    ) -> Self {
+        let revision = revision.and_then(|revision| revision.try_into().ok());
+        Self {
+            id: id.into(),
+            // A crash can come between taking a revision number and storing it in the document.
+            job: decode("job", document).map(|job| Job { revision, ..job }),
+            server,
+            last_event,
+            spent: Duration::from_millis(ran_ms.try_into().unwrap_or_default()),
+            cancellation: cancellation.and_then(|why| decode("cancellation", why).ok()),
+        }
+    }
+}
+
 impl Store {
-    /// Leases the jobs that are due, in order.
+    /// Takes the jobs that are due under this process's lease, in order.
     pub async fn claim(&self, most: u32) -> Result<Vec<Claim>> {
-        let due =
-            sqlx::query("SELECT 1 FROM queue WHERE leased_at IS NULL AND due_at <= $1 LIMIT 1")
-                .bind(now_ms());
-        if due.fetch_optional(&self.readers).await?.is_none() {
+        const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() ORDER BY due_at, ticket LIMIT $1";
+        if !sql(DUE).bind(1_i64).run(&self.readers).await? {
             return Ok(Vec::new());
         }
-        let claim = self.writer.write(move |tx| {
+        let take = sql(format!(
+            "UPDATE queue SET holder = $2, leased_at = now_ms() WHERE job IN ({DUE} SKIP LOCKED) RETURNING job"
+        ));
+        let take = take.bind(most).bind(&*self.replica);
+        let claim = self.writer.write(Lane::Private, |tx| {
             Box::pin(async move {
-                let query = sqlx::query_as(
-                    "SELECT id, document, server, last_event, ran_ms, cancellation, revision FROM queue q JOIN jobs j ON j.id = q.job \
-                     WHERE leased_at IS NULL AND due_at <= $1 ORDER BY ticket LIMIT $2",
-                );
-                let rows: Vec<DueRow> = query.bind(now_ms()).bind(most).fetch_all(&mut tx.db).await?;
-                let mut lease = Sql::new("UPDATE queue SET leased_at = ");
-                let mut ids = lease.push_bind(now_ms()).push(" WHERE job IN (''").separated("");
-                rows.iter().for_each(|row| _ = ids.push(", ").push_bind(&row.id));
-                lease.push(")").build().execute(&mut tx.db).await?;
-                Ok(rows)
+                let ids: Vec<String> = take.column(&mut *tx).await?;
+                if ids.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let mut query =
+                    sql("SELECT id, document, server, last_event, ran_ms, cancellation, revision \
+                     FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ");
+                query.push_list(&ids).push(" ORDER BY +ticket");
+                query.all::<DueRow>(tx).await
             })
         });
-        let claims = claim.await?.into_iter().map(
-            |DueRow { id, document, server, last_event, ran_ms, cancellation, revision }| Claim {
-                id: id.into(),
-                // A crash can come between taking a revision number and storing it in the document.
-                job: decode("job", document).map(|job| Job { revision, ..job }),
-                server,
-                last_event,
-                spent: Duration::from_millis(ran_ms.try_into().unwrap_or_default()),
-                cancellation: cancellation.and_then(|why| decode("cancellation", why).ok()),
-            },
-        );
-        Ok(claims.collect())
+        Ok(claim.await?.into_iter().map(Claim::from).collect())
     }
 
-    /// Renews this process's leases, which is how running time is counted across a crash.
-    pub async fn renew_leases(&self) -> Result<()> {
-        let renew = "UPDATE queue SET ran_ms = ran_ms + $1 - leased_at, leased_at = $1 WHERE leased_at IS NOT NULL";
-        self.writer
-            .write(move |tx| {
-                Box::pin(async move {
-                    sqlx::query(renew).bind(now_ms()).execute(&mut tx.db).await.map(drop)
-                })
-            })
-            .await
-    }
-
-    /// The leased jobs that have been cancelled.
+    /// This process's jobs that have been cancelled.
     pub async fn cancellations(&self) -> Result<Vec<(JobId, Failure)>> {
-        let query = sqlx::query_as(
-            "SELECT job, cancellation FROM queue WHERE cancellation IS NOT NULL AND leased_at IS NOT NULL",
+        let query = sql(
+            "SELECT job, cancellation FROM queue WHERE cancellation IS NOT NULL AND holder = $1",
         );
-        let rows: Vec<(String, String)> = query.fetch_all(&self.readers).await?;
+        let rows: Vec<(String, String)> = query.bind(&*self.replica).all(&self.readers).await?;
         rows.into_iter().map(|(job, why)| Ok((job.into(), decode("cancellation", why)?))).collect()
     }
 
     /// Whether the job's release is free for it, which is all that can be asked before rendering.
     pub async fn release_turn(&self, job: &JobId) -> Result<Turn> {
+        const SAME_RELEASE: &str =
+            "q.namespace = me.namespace AND q.release_name = me.release_name";
         let job = job.clone();
-        let ask = self.writer.write(move |tx| {
+        let ask = self.writer.write(Lane::Worker, |tx| {
             Box::pin(async move {
-                let ahead = ahead(
-                    tx,
-                    &job,
-                    "q.namespace = me.namespace AND q.release_name = me.release_name",
-                )
-                .await?;
+                let ahead = ahead(tx, &job, SAME_RELEASE).await?;
                 stand(tx, &job, ahead.map_or(Turn::Go, Turn::Behind)).await
             })
         });
@@ -126,13 +123,11 @@ impl Store {
     /// Whether `other` has finished, which `job` must wait for.
     pub async fn turn_after(&self, job: &JobId, other: &JobId) -> Result<Turn> {
         let (job, other) = (job.clone(), other.clone());
-        let ask = self.writer.write(move |tx| {
+        let ask = self.writer.write(Lane::Worker, |tx| {
             Box::pin(async move {
-                let unfinished = sqlx::query("SELECT 1 FROM queue WHERE job = $1")
-                    .bind(other.as_str())
-                    .fetch_optional(&mut tx.db)
-                    .await?;
-                stand(tx, &job, unfinished.map_or(Turn::Go, |_| Turn::Behind(other))).await
+                let is_unfinished =
+                    sql("SELECT 1 FROM queue WHERE job = $1").bind(&other).run(&mut *tx).await?;
+                stand(tx, &job, if is_unfinished { Turn::Behind(other) } else { Turn::Go }).await
             })
         });
         ask.await
@@ -150,61 +145,35 @@ impl Store {
             return Ok(());
         }
         let id = job.id.clone();
-        let note = self
-            .writer
-            .write(move |tx| Box::pin(async move { add_namespaces(tx, &id, &namespaces).await }));
+        let note = self.writer.write(Lane::Private, |tx| {
+            Box::pin(async move { add_namespaces(tx, &id, &namespaces).await })
+        });
         note.await
     }
 
     /// Lists the job's objects, and takes them all at once if it is the job's turn.
     pub async fn take_turn(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Turn> {
         let job = job.clone();
-        let take = self.writer.write(move |tx| {
-            Box::pin(async move {
-                let standing: String =
-                    sqlx::query_scalar("SELECT standing FROM queue WHERE job = $1")
-                        .bind(job.as_str())
-                        .fetch_one(&mut tx.db)
-                        .await?;
-                if standing == "admitted" {
-                    return Ok(Turn::Go);
-                }
-                list_objects(tx, &job, &keys).await?;
-                let turn = find_turn(tx, &job).await?;
-                let update =
-                    sqlx::query("UPDATE queue SET standing = $2 WHERE job = $1").bind(job.as_str());
-                update
-                    .bind(if turn == Turn::Go { "admitted" } else { "listed" })
-                    .execute(&mut tx.db)
-                    .await?;
-                if standing != "listed" {
-                    wake_followers(tx, &job).await?;
-                }
-                stand(tx, &job, turn).await
-            })
-        });
-        take.await
+        self.writer
+            .write(Lane::Worker, |tx| Box::pin(async move { take_turn(tx, &job, &keys).await }))
+            .await
     }
 
-    /// The unfinished writers of the job's release that were submitted before it.
     pub async fn rivals(&self, job: &JobId) -> Result<Vec<JobId>> {
-        let mut sql = Sql::new("SELECT job FROM queue WHERE job IN ");
-        let ids: Vec<String> =
-            push_rivals(&mut sql, job).build_query_scalar().fetch_all(&self.readers).await?;
+        let ids: Vec<String> = sql(RIVALS).bind(job).column(&self.readers).await?;
         Ok(ids.into_iter().map(JobId::from).collect())
     }
 
     /// One statement, so that a rollback which one of them starts meanwhile is cancelled too.
     pub async fn cancel_rivals(&self, job: &JobId, why: &Failure) -> Result<()> {
-        let mut sql = Sql::new("UPDATE queue SET due_at = 0, cancellation = ");
-        push_rivals(sql.push_bind(json::text(why)).push(" WHERE job IN "), job);
-        let cancel = self.writer.write(move |tx| {
-            Box::pin(async move {
-                tx.work = true;
-                sql.build().execute(&mut tx.db).await.map(drop)
-            })
+        let cancel =
+            sql(format!("UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({RIVALS})"));
+        let cancel = cancel.bind(job).bind(&json::text(why));
+        let write = self.writer.write(Lane::Worker, |tx| {
+            tx.news.work = true;
+            Box::pin(cancel.run(tx))
         });
-        cancel.await
+        write.await.map(drop)
     }
 }
 
@@ -213,36 +182,30 @@ pub(super) async fn add_namespaces(
     job: &JobId,
     namespaces: &BTreeSet<String>,
 ) -> sqlx::Result<()> {
-    for namespace in namespaces {
-        let insert =
-            sqlx::query("INSERT INTO job_namespaces VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(job.as_str()).bind(namespace).execute(&mut tx.db).await?;
-    }
-    Ok(())
+    tx.news.jobs.extend((!namespaces.is_empty()).then(|| job.clone()));
+    let (namespaces, row) =
+        (Vec::from_iter(namespaces.iter().cloned()), |name: &String| [job.into(), name.into()]);
+    insert(&mut tx.db, "job_namespaces", &namespaces, row, "ON CONFLICT DO NOTHING").await
 }
 
-fn push_rivals<'a>(sql: &'a mut Sql, job: &JobId) -> &'a mut Sql {
-    sql.push(
-        "(SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
-         WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = ",
-    );
-    sql.push_bind(job.as_str()).push(")")
-}
-
-async fn list_objects(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<()> {
-    sqlx::query("DELETE FROM queue_objects WHERE job = $1")
-        .bind(job.as_str())
-        .execute(&mut tx.db)
-        .await?;
-    let keys: Vec<&Key> = keys.iter().filter(|key| !key.is_namespace()).collect();
-    for keys in keys.chunks(ROWS_PER_STATEMENT) {
-        let mut sql = Sql::new("INSERT INTO queue_objects ");
-        sql.push_values(keys, |mut row, key| {
-            _ = row.push_bind(job.as_str()).push_bind(&key.collection).push_bind(&key.name)
-        });
-        sql.push(" ON CONFLICT DO NOTHING").build().execute(&mut tx.db).await?;
+async fn take_turn(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Turn> {
+    let (standing,): (String,) =
+        sql("SELECT standing FROM queue WHERE job = $1").bind(job).one(&mut *tx).await?;
+    if standing == "admitted" {
+        return Ok(Turn::Go);
     }
-    Ok(())
+    sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
+    let keys: Vec<Key> = keys.iter().filter(|key| !key.is_namespace()).cloned().collect();
+    let row = |key: &Key| [job.into(), (&key.collection).into(), (&key.name).into()];
+    insert(&mut tx.db, "queue_objects", &keys, row, "ON CONFLICT DO NOTHING").await?;
+
+    let turn = find_turn(tx, job).await?;
+    let update = sql("UPDATE queue SET standing = $2 WHERE job = $1").bind(job);
+    update.bind(if turn == Turn::Go { "admitted" } else { "listed" }).run(&mut *tx).await?;
+    if standing != "listed" {
+        wake_followers(tx, job).await?;
+    }
+    stand(tx, job, turn).await
 }
 
 async fn find_turn(tx: &mut Tx, job: &JobId) -> sqlx::Result<Turn> {
@@ -265,21 +228,16 @@ async fn find_turn(tx: &mut Tx, job: &JobId) -> sqlx::Result<Turn> {
 
 /// The last of the writers ahead of `job` that meet a condition.
 async fn ahead(tx: &mut Tx, job: &JobId, condition: &'static str) -> sqlx::Result<Option<JobId>> {
-    let mut sql = Sql::new(format!(
-        "SELECT q.job FROM queue me CROSS JOIN queue q WHERE {AHEAD} AND {condition} AND me.job = "
+    let query = sql(format!(
+        "SELECT q.job FROM queue me CROSS JOIN queue q WHERE {AHEAD} AND {condition} AND me.job = $1 ORDER BY +q.ticket DESC LIMIT 1"
     ));
-    sql.push_bind(job.as_str()).push(" ORDER BY +q.ticket DESC LIMIT 1");
-    Ok(sql.build_query_scalar::<String>().fetch_optional(&mut tx.db).await?.map(JobId::from))
+    Ok(query.bind(job).column::<String>(tx).await?.pop().map(JobId::from))
 }
 
 /// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.
 async fn stand(tx: &mut Tx, job: &JobId, turn: Turn) -> sqlx::Result<Turn> {
     if let Turn::Behind(other) | Turn::Undecided(other) = &turn {
-        sqlx::query("UPDATE queue SET behind = $2 WHERE job = $1")
-            .bind(job.as_str())
-            .bind(other.as_str())
-            .execute(&mut tx.db)
-            .await?;
+        sql("UPDATE queue SET behind = $2 WHERE job = $1").bind(job).bind(other).run(tx).await?;
     }
     Ok(turn)
 }

@@ -1,11 +1,12 @@
 //! Releases: their revision numbers, and the record of what each has applied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::FromRow;
 
-use super::writer::Tx;
-use super::{ROWS_PER_STATEMENT, Result, Sql, Store, push_scope};
+use super::sql::{Sql, insert, runs, sql};
+use super::writer::{Lane, Tx};
+use super::{Result, Store, push_scope};
 use crate::job::{Holding, InventoryChange, Job, Ledger, ReleaseId, Scope};
 use crate::object::{Key, ObjectRef};
 
@@ -15,6 +16,7 @@ pub struct ReleaseRecord {
     pub namespace: String,
     pub name: String,
     pub server: String,
+    #[sqlx(try_from = "i64")]
     pub revision: u32,
     /// The job of the current revision, as stored.
     pub latest_job: String,
@@ -40,38 +42,48 @@ struct HoldingRow {
     name: String,
     api_version: String,
     uid: Option<String>,
+    #[sqlx(try_from = "i64")]
     since_revision: u32,
     created: bool,
     rank: i64,
 }
 
-fn select(scope: &Scope) -> Sql {
-    let mut sql = Sql::new(
-        "SELECT r.*, j.document AS latest_job FROM releases r JOIN jobs j \
-         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE",
-    );
-    let holdings = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
-    push_scope(&mut sql, scope, "r", holdings);
-    sql
+impl From<HoldingRow> for Holding {
+    fn from(row: HoldingRow) -> Self {
+        let HoldingRow { collection, name, api_version, uid, since_revision, created, rank } = row;
+        let key = Key { collection, name };
+        let namespace = Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
+        let object =
+            ObjectRef { api_version, kind: key.kind().to_owned(), namespace, name: key.name };
+        Self { object, uid, since_revision, created, rank }
+    }
 }
 
-fn push_id<'a>(sql: &'a mut Sql, release: &ReleaseId) -> &'a mut Sql {
-    sql.push("(")
-        .push_bind(&release.cluster)
-        .push(", ")
-        .push_bind(&release.namespace)
-        .push(", ")
-        .push_bind(&release.name)
-        .push(")")
+fn select(scope: &Scope) -> Sql {
+    let mut query = sql("SELECT r.*, j.document AS latest_job FROM releases r JOIN jobs j \
+         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE");
+    let holdings = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
+    push_scope(&mut query, scope, "r", holdings);
+    query
+}
+
+fn parts(release: &ReleaseId) -> [&String; 3] {
+    [&release.cluster, &release.namespace, &release.name]
+}
+
+fn select_holdings(columns: &str, release: &ReleaseId) -> Sql {
+    let mut query = sql(format!(
+        "SELECT {columns} FROM inventory WHERE (cluster, release_namespace, release_name) = "
+    ));
+    query.push_list(parts(release));
+    query
 }
 
 impl Store {
     pub async fn release(&self, id: &ReleaseId, scope: &Scope) -> Result<Option<ReleaseRecord>> {
-        let mut sql = select(scope);
-        Ok(push_id(sql.push(" AND (r.cluster, r.namespace, r.name) = "), id)
-            .build_query_as()
-            .fetch_optional(&self.readers)
-            .await?)
+        let mut query = select(scope);
+        query.push(" AND (r.cluster, r.namespace, r.name) = ").push_list(parts(id));
+        Ok(query.optional(&self.readers).await?)
     }
 
     /// In order of their names, from after `after`.
@@ -83,60 +95,31 @@ impl Store {
         after: Option<&ReleaseId>,
         limit: u32,
     ) -> Result<Vec<ReleaseRecord>> {
-        let mut sql = select(scope);
+        let mut query = select(scope);
         for (column, value) in [("cluster", cluster), ("namespace", namespace)] {
             if let Some(value) = value {
-                sql.push(format_args!(" AND r.{column} = ")).push_bind(value);
+                query.push(format_args!(" AND r.{column} = ")).push_bind(value);
             }
         }
         if let Some(after) = after {
-            push_id(sql.push(" AND (r.cluster, r.namespace, r.name) > "), after);
+            query.push(" AND (r.cluster, r.namespace, r.name) > ").push_list(parts(after));
         }
-        Ok(sql
-            .push(" ORDER BY r.cluster, r.namespace, r.name LIMIT ")
-            .push_bind(limit)
-            .build_query_as()
-            .fetch_all(&self.readers)
-            .await?)
+        query.push(" ORDER BY r.cluster, r.namespace, r.name LIMIT ").push_bind(limit);
+        Ok(query.all(&self.readers).await?)
     }
 
     /// The namespaces of a release's objects; the empty name is the cluster scope.
     pub async fn namespaces_of(&self, release: &ReleaseId) -> Result<Vec<String>> {
-        let mut sql = Sql::new(
-            "SELECT DISTINCT namespace FROM inventory WHERE (cluster, release_namespace, release_name) = ",
-        );
-        Ok(push_id(&mut sql, release).build_query_scalar().fetch_all(&self.readers).await?)
+        Ok(select_holdings("DISTINCT namespace", release).column(&self.readers).await?)
     }
 
     pub async fn holdings(&self, release: &ReleaseId) -> Result<Vec<Holding>> {
-        let mut sql = Sql::new(
-            "SELECT collection, name, api_version, uid, since_revision, created, rank FROM inventory WHERE (cluster, release_namespace, release_name) = ",
+        let mut query = select_holdings(
+            "collection, name, api_version, uid, since_revision, created, rank",
+            release,
         );
-        let rows: Vec<HoldingRow> = push_id(&mut sql, release)
-            .push(" ORDER BY rank, collection, name")
-            .build_query_as()
-            .fetch_all(&self.readers)
-            .await?;
-        let holdings = rows.into_iter().map(
-            |HoldingRow { collection, name, api_version, uid, since_revision, created, rank }| {
-                let key = Key { collection, name };
-                let namespace =
-                    Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
-                Holding {
-                    object: ObjectRef {
-                        api_version,
-                        kind: key.kind().to_owned(),
-                        namespace,
-                        name: key.name,
-                    },
-                    uid,
-                    since_revision,
-                    created,
-                    rank,
-                }
-            },
-        );
-        Ok(holdings.collect())
+        query.push(" ORDER BY rank, collection, name");
+        Ok(query.all::<HoldingRow>(&self.readers).await?.into_iter().map(Holding::from).collect())
     }
 
     /// What is on record about `keys`, the objects that `job` touches.
@@ -144,34 +127,25 @@ impl Store {
         let own = job.release_id();
         let mut ledger = Ledger::default();
         if let Some(own) = &own {
-            ledger.own = self
-                .holdings(own)
-                .await?
-                .into_iter()
-                .map(|holding| (holding.object.key(), holding))
-                .collect();
+            let holdings = self.holdings(own).await?.into_iter();
+            ledger.own = holdings.map(|holding| (holding.object.key(), holding)).collect();
         }
         let of_others = |columns: &'static str| {
-            let mut sql =
-                Sql::new(format!("SELECT DISTINCT {columns} FROM inventory WHERE cluster = "));
-            sql.push_bind(&job.cluster);
+            let mut query =
+                sql(format!("SELECT DISTINCT {columns} FROM inventory WHERE cluster = "));
+            query.push_bind(&job.cluster);
             if let Some(own) = &own {
-                push_id(sql.push(" AND (cluster, release_namespace, release_name) <> "), own);
+                query
+                    .push(" AND (cluster, release_namespace, release_name) <> ")
+                    .push_list(parts(own));
             }
-            sql
+            query
         };
-        let collections: Vec<&str> = keys
-            .iter()
-            .map(|key| key.collection.as_str())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        for collections in collections.chunks(ROWS_PER_STATEMENT) {
-            let mut sql = of_others("collection, name, release_namespace, release_name");
-            let mut list = sql.push(" AND collection IN (").separated(", ");
-            collections.iter().for_each(|collection| _ = list.push_bind(*collection));
-            let rows: Vec<(String, String, String, String)> =
-                sql.push(")").build_query_as().fetch_all(&self.readers).await?;
+        let collections: BTreeSet<&str> = keys.iter().map(|key| key.collection.as_str()).collect();
+        for collections in runs(&Vec::from_iter(collections)) {
+            let mut query = of_others("collection, name, release_namespace, release_name");
+            query.push(" AND collection IN ").push_list(collections.iter().copied());
+            let rows: Vec<(String, String, String, String)> = query.all(&self.readers).await?;
             ledger.others.extend(rows.into_iter().map(|(collection, name, namespace, release)| {
                 (
                     Key { collection, name },
@@ -180,12 +154,8 @@ impl Store {
             }));
         }
         if job.may_remove() {
-            ledger.occupied = of_others("collection")
-                .build_query_scalar()
-                .fetch_all(&self.readers)
-                .await?
-                .into_iter()
-                .collect();
+            ledger.occupied =
+                of_others("collection").column(&self.readers).await?.into_iter().collect();
         }
         Ok(ledger)
     }
@@ -197,22 +167,28 @@ impl Store {
         release: &ReleaseId,
         server: &str,
     ) -> Result<u32> {
-        let (id, release, server) = (job.id.clone(), release.clone(), server.to_owned());
-        let begin = self.writer.write(move |tx| {
+        let next = sql(
+            "INSERT INTO releases VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
+             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
+        );
+        let (id, next) =
+            (job.id.clone(), parts(release).into_iter().fold(next, Sql::bind).bind(server));
+        let begin = self.writer.write(Lane::Worker, |tx| {
             Box::pin(async move {
-                if let Some(revision) = sqlx::query_scalar("SELECT revision FROM jobs WHERE id = $1").bind(id.as_str()).fetch_one(&mut tx.db).await? {
+                let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
+                if let (Some(revision),) = query.one(&mut *tx).await? {
                     return Ok(revision);
                 }
-                let next = sqlx::query_scalar(
-                    "INSERT INTO releases VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
-                     DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
-                );
-                let revision: u32 = next.bind(release.cluster).bind(release.namespace).bind(release.name).bind(server).fetch_one(&mut tx.db).await?;
-                sqlx::query("UPDATE jobs SET revision = $2 WHERE id = $1").bind(id.as_str()).bind(revision).execute(&mut tx.db).await?;
+                let (revision,): (i64,) = next.one(&mut *tx).await?;
+                sql("UPDATE jobs SET revision = $2 WHERE id = $1")
+                    .bind(&id)
+                    .bind(revision)
+                    .run(tx)
+                    .await?;
                 Ok(revision)
             })
         });
-        begin.await
+        begin.await?.try_into().map_err(|_| super::Error::Damaged("revision"))
     }
 }
 
@@ -223,10 +199,7 @@ pub(super) async fn change_inventory(
 ) -> sqlx::Result<()> {
     let release = job.release.as_deref().unwrap_or_default();
     let is_record = |change: &InventoryChange| matches!(change, InventoryChange::Record { .. });
-    for run in changes
-        .chunk_by(|a, b| is_record(a) && is_record(b))
-        .flat_map(|run| run.chunks(ROWS_PER_STATEMENT))
-    {
+    for run in changes.chunk_by(|a, b| is_record(a) && is_record(b)) {
         let (key, condition) = match &run[0] {
             InventoryChange::Record { .. } => {
                 record(tx, job, run).await?;
@@ -236,50 +209,44 @@ pub(super) async fn change_inventory(
             InventoryChange::Adopt(key) => (key, "<>"),
             InventoryChange::Forget(key) | InventoryChange::Withdraw(key) => (key, "="),
         };
-        let mut sql = Sql::new("DELETE FROM inventory WHERE cluster = ");
-        sql.push_bind(&job.cluster)
-            .push(" AND collection = ")
-            .push_bind(&key.collection)
-            .push(" AND name = ")
-            .push_bind(&key.name);
-        sql.push(format_args!(" AND (release_namespace, release_name) {condition} ("))
-            .push_bind(&job.namespace)
-            .push(", ")
-            .push_bind(release)
-            .push(")");
+        let mut delete = sql("DELETE FROM inventory WHERE (cluster, collection, name) = ");
+        delete.push_list([&job.cluster, &key.collection, &key.name]);
+        delete.push(format_args!(" AND (release_namespace, release_name) {condition} "));
+        delete.push_list([job.namespace.as_str(), release]);
         if matches!(run[0], InventoryChange::Withdraw(_)) {
-            sql.push(" AND uid IS NULL AND since_revision = ").push_bind(job.revision);
+            delete.push(" AND uid IS NULL AND since_revision = ").push_bind(job.revision);
         }
-        sql.build().execute(&mut tx.db).await?;
+        delete.run(&mut *tx).await?;
     }
     Ok(())
 }
 
 async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Result<()> {
-    let records = changes.iter().filter_map(|change| match change {
-        InventoryChange::Record { object, uid, created, rank } => {
-            Some((object, uid, created, rank))
+    const UPDATE: &str = "ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
+        DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank";
+    // One statement may touch a row only once, so two records of an object are merged as it would.
+    let mut holdings: BTreeMap<Key, Holding> = BTreeMap::new();
+    for change in changes {
+        if let InventoryChange::Record { object, uid, created, rank } = change.clone() {
+            let (key, since_revision) = (object.key(), job.revision.unwrap_or_default());
+            let created = holdings.get(&key).map_or(created, |first| first.created);
+            holdings.insert(key, Holding { object, uid, since_revision, created, rank });
         }
-        _ => None,
-    });
-    let mut sql = Sql::new("INSERT INTO inventory ");
-    sql.push_values(records, |mut row, (object, uid, created, rank)| {
-        let key = object.key();
-        row.push_bind(&job.cluster)
-            .push_bind(&job.namespace)
-            .push_bind(&job.release)
-            .push_bind(&key.collection)
-            .push_bind(&key.name);
-        row.push_bind(&object.api_version)
-            .push_bind(key.namespace())
-            .push_bind(uid)
-            .push_bind(job.revision)
-            .push_bind(created)
-            .push_bind(rank);
-    });
-    sql.push(
-        " ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
-         DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank",
-    );
-    sql.build().execute(&mut tx.db).await.map(drop)
+    }
+    let row = |(key, holding): &(Key, Holding)| {
+        [
+            (&job.cluster).into(),
+            (&job.namespace).into(),
+            job.release.as_deref().into(),
+            (&key.collection).into(),
+            (&key.name).into(),
+            (&holding.object.api_version).into(),
+            key.namespace().into(),
+            holding.uid.as_deref().into(),
+            holding.since_revision.into(),
+            holding.created.into(),
+            holding.rank.into(),
+        ]
+    };
+    insert(&mut tx.db, "inventory", &Vec::from_iter(holdings), row, UPDATE).await
 }

@@ -7,25 +7,52 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Store;
+use super::cache::JobCache;
 use crate::job::JobId;
+
+/// What a transaction has changed.
+#[derive(Default)]
+pub(super) struct News {
+    pub jobs: Vec<JobId>,
+    /// Whether workers have something new to look at.
+    pub work: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Signals {
+    pub cache: Option<JobCache>,
     jobs: Mutex<HashMap<JobId, watch::Sender<()>>>,
     any_job: watch::Sender<()>,
     work: Notify,
 }
 
 impl Signals {
-    pub fn send(&self, changed: &[JobId], work: bool) {
+    pub fn new(may_cache: bool) -> Self {
+        Self { cache: may_cache.then(JobCache::default), ..Self::default() }
+    }
+
+    /// Comes before a commit, and [`Self::send`] after it.
+    pub fn expect(&self, news: &News) {
+        self.cache.iter().for_each(|cache| cache.set_changing(&news.jobs));
+    }
+
+    pub fn send(&self, news: &News) {
+        self.expect(&News::default());
         let jobs = self.jobs.lock();
-        changed.iter().filter_map(|id| jobs.get(id)).for_each(|job| job.send_replace(()));
-        if !changed.is_empty() {
+        news.jobs.iter().filter_map(|id| jobs.get(id)).for_each(|job| job.send_replace(()));
+        if !news.jobs.is_empty() {
             self.any_job.send_replace(());
         }
-        if work {
+        if news.work {
             self.work.notify_one();
         }
+    }
+
+    /// For when news may have been missed.
+    pub fn wake_everyone(&self) {
+        self.jobs.lock().values().for_each(|job| job.send_replace(()));
+        self.any_job.send_replace(());
+        self.work.notify_one();
     }
 }
 

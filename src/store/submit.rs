@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::journal::{self, EventRow, JobRow};
-use super::writer::Tx;
+use super::sql::{self, sql};
+use super::writer::{Lane, Tx};
 use super::{Result, SealedBundle, Store};
 use crate::job::{Action, Event, EventKind, Failure, Job, JobId, State};
 use crate::object::json;
@@ -59,22 +60,18 @@ pub enum Approved {
 impl Store {
     /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
     pub async fn submit(&self, new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
-        let submit = self.writer.write(move |tx| {
+        let submit = self.writer.write(Lane::Anyone, move |tx| {
             Box::pin(async move {
+                let caller = &new.job.created_by;
                 if let Some(Idempotency { key, digest }) = &new.idempotency {
-                    let query = sqlx::query_as("SELECT id, request_digest FROM jobs WHERE caller = $1 AND idempotency_key = $2");
-                    let earlier: Option<(String, String)> = query.bind(&new.job.created_by).bind(key).fetch_optional(&mut tx.db).await?;
+                    let query = sql("SELECT id, request_digest FROM jobs WHERE caller = $1 AND idempotency_key = $2");
+                    let earlier: Option<(String, String)> = query.bind(caller).bind(key).optional(&mut *tx).await?;
                     if let Some((id, earlier_digest)) = earlier {
-                        return Ok(if earlier_digest == *digest { Submitted::Repeated(id.into()) } else { Submitted::KeyReused });
+                        let is_same = earlier_digest == *digest;
+                        return Ok(if is_same { Submitted::Repeated(id.into()) } else { Submitted::KeyReused });
                     }
                 }
-                let unfinished: i64 = sqlx::query_scalar("SELECT count(*) FROM queue").fetch_one(&mut tx.db).await?;
-                let mut own = 0;
-                if unfinished >= i64::from(most_of_one) {
-                    let query = sqlx::query_scalar("SELECT count(*) FROM queue q CROSS JOIN jobs j WHERE j.id = q.job AND caller = $1");
-                    own = query.bind(&new.job.created_by).fetch_one(&mut tx.db).await?;
-                }
-                if unfinished >= i64::from(most) || own >= most_of_one {
+                if is_full(tx, caller, most, most_of_one).await? {
                     return Ok(Submitted::QueueFull);
                 }
                 insert(tx, &new).await.map(|()| Submitted::Created)
@@ -85,90 +82,100 @@ impl Store {
 
     /// Sends a job that awaits approval to the back of the line.
     pub async fn approve(&self, id: &JobId, approver: &str) -> Result<Approved> {
-        let (id, approver, now) = (id.clone(), approver.to_owned(), Timestamp::now());
-        let approve = self.writer.write(move |tx| {
-            Box::pin(async move {
-                let query = sqlx::query_as(
-                    "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id WHERE id = $1 \
-                     AND state = 'awaiting_approval' AND leased_at IS NULL AND cancellation IS NULL AND due_at > $2",
-                );
-                let found: Option<(String, i64)> = query.bind(id.as_str()).bind(now.as_millisecond()).fetch_optional(&mut tx.db).await?;
-                let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
-                let mut job: Job = serde_json::from_str(&document).map_err(|error| sqlx::Error::Decode(error.into()))?;
-                job.state = State::Queued;
-                if let Some(approval) = &mut job.approval {
-                    (approval.approved_by, approval.approved_at) = (Some(approver.clone()), Some(now));
-                }
-                let event = EventRow::new(Event::about_job(EventKind::State, &job, format!("approved by {approver}"), now), last_event + 1);
-                journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
-                let requeue = "UPDATE queue SET standing = 'unlisted', due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1";
-                sqlx::query(requeue).bind(id.as_str()).execute(&mut tx.db).await?;
-                tx.work = true;
-                Ok(Approved::Now(Box::new(job)))
-            })
-        });
-        approve.await
+        let (id, approver) = (id.clone(), approver.to_owned());
+        self.writer.write(Lane::Anyone, |tx| Box::pin(approve(tx, id, approver))).await
     }
 
     /// Asks for a job to be cancelled, which its worker does. False if it has finished.
     pub async fn cancel(&self, id: &JobId, why: &Failure) -> Result<bool> {
-        let (id, why) = (id.clone(), json::text(why));
-        let cancel = self.writer.write(move |tx| {
-            Box::pin(async move {
-                tx.work = true;
-                let query = sqlx::query("UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 WHERE job = $1");
-                Ok(query.bind(id.as_str()).bind(why).execute(&mut tx.db).await?.rows_affected() > 0)
-            })
+        let cancel = sql(
+            "UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 WHERE job = $1 RETURNING job",
+        );
+        let cancel = cancel.bind(id).bind(&json::text(why));
+        let write = self.writer.write(Lane::Anyone, |tx| {
+            tx.news.work = true;
+            Box::pin(cancel.run(tx))
         });
-        cancel.await
+        write.await
     }
+}
+
+async fn is_full(tx: &mut Tx, caller: &str, most: u32, most_of_one: u32) -> sqlx::Result<bool> {
+    let (unfinished,): (i64,) = sql("SELECT count(*) FROM queue").one(&mut *tx).await?;
+    if unfinished >= most.into() || unfinished < most_of_one.into() {
+        return Ok(unfinished >= most.into());
+    }
+    let query =
+        sql("SELECT count(*) FROM queue q CROSS JOIN jobs j WHERE j.id = q.job AND caller = $1");
+    let (own,): (i64,) = query.bind(caller).one(tx).await?;
+    Ok(own >= most_of_one.into())
+}
+
+async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Approved> {
+    let query = sql(
+        "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id WHERE id = $1 \
+         AND state = 'awaiting_approval' AND holder IS NULL AND cancellation IS NULL AND due_at > now_ms()",
+    );
+    let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
+    let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
+    let mut job: Job =
+        serde_json::from_str(&document).map_err(|error| sqlx::Error::Decode(error.into()))?;
+    let (message, now) = (format!("approved by {approver}"), Timestamp::now());
+    job.state = State::Queued;
+    if let Some(approval) = &mut job.approval {
+        (approval.approved_by, approval.approved_at) = (Some(approver), Some(now));
+    }
+    let event =
+        EventRow::new(Event::about_job(EventKind::State, &job, message, now), last_event + 1);
+    journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
+    let requeue = "UPDATE queue SET standing = 'unlisted', due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1";
+    sql(requeue).bind(&id).run(&mut *tx).await?;
+    tx.news.work = true;
+    Ok(Approved::Now(Box::new(job)))
 }
 
 pub(super) async fn insert(tx: &mut Tx, new: &NewJob) -> sqlx::Result<()> {
     let NewJob { job, idempotency, .. } = new;
-    let number: i64 = sqlx::query_scalar(
-        "INSERT INTO jobs (id, state, action, cluster, server, namespace, release_name, caller, idempotency_key, request_digest, created_at, last_event, document) \
-         VALUES ($1, 'queued', $2, $3, $4, $5, $6, $7, $8, $9, $10, 1, $11) RETURNING number",
+    let (number,): (i64,) = sql(
+        "INSERT INTO jobs (number, id, state, action, cluster, server, namespace, release_name, caller, idempotency_key, \
+         request_digest, created_at, last_event, document) VALUES ((SELECT coalesce(max(number), 0) + 1 FROM jobs), \
+         $1, 'queued', $2, $3, $4, $5, $6, $7, $8, $9, now_ms(), 1, $10) RETURNING number",
     )
-    .bind(job.id.as_str())
+    .bind(&job.id)
     .bind(<&str>::from(job.action))
     .bind(&job.cluster)
     .bind(&new.server)
     .bind(&job.namespace)
-    .bind(&job.release)
+    .bind(job.release.as_deref())
     .bind(&job.created_by)
-    .bind(idempotency.as_ref().map(|idempotency| &idempotency.key))
-    .bind(idempotency.as_ref().map(|idempotency| &idempotency.digest))
-    .bind(job.created_at.as_millisecond())
-    .bind(json::text(job))
-    .fetch_one(&mut tx.db)
+    .bind(idempotency.as_ref().map(|idempotency| idempotency.key.as_str()))
+    .bind(idempotency.as_ref().map(|idempotency| idempotency.digest.as_str()))
+    .bind(&json::text(job))
+    .one(&mut *tx)
     .await?;
-    for (key, value) in &job.labels {
-        sqlx::query("INSERT INTO job_labels VALUES ($1, $2)")
-            .bind(format!("{key}={value}"))
-            .bind(number)
-            .execute(&mut tx.db)
-            .await?;
-    }
+    let labels: Vec<String> =
+        job.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let row = |label: &String| [label.into(), number.into()];
+    sql::insert(&mut tx.db, "job_labels", &labels, row, "ON CONFLICT DO NOTHING").await?;
     super::queue::add_namespaces(tx, &job.id, &new.namespaces).await?;
     if let Some(bundle) = &new.bundle {
-        journal::put_bundle(tx, &job.id, bundle).await?;
+        journal::put_bundle(&job.id, bundle).run(&mut *tx).await?;
     }
     let unrendered = new.is_template || job.action == Action::Rollback;
-    sqlx::query(
+    sql(
         "INSERT INTO queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, due_at) \
          VALUES ($1, (SELECT coalesce(max(ticket), 0) + 1 FROM queue), $2, $3, $4, $5, $6, $7, 0)",
     )
-    .bind(job.id.as_str())
+    .bind(&job.id)
     .bind(number)
     .bind(&job.cluster)
     .bind(&job.namespace)
-    .bind(&job.release)
+    .bind(job.release.as_deref())
     .bind(job.action.writes())
     .bind(if unrendered { "unrendered" } else { "unlisted" })
-    .execute(&mut tx.db)
+    .run(&mut *tx)
     .await?;
-    tx.work = true;
+    tx.news.work = true;
     let queued = Event::about_job(
         EventKind::State,
         job,

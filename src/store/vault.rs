@@ -12,9 +12,9 @@ use aws_lc_rs::hmac;
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
-use sqlx::{Connection, SqliteConnection};
 
-use super::{Error, OpenError, Result, Store, decode};
+use super::sql::{Connection, sql};
+use super::{Error, OpenError, Result, Store, decode, lease};
 use crate::manifest::Bundle;
 use crate::object::json;
 
@@ -31,6 +31,17 @@ impl SealingKey {
             &std::fs::read_to_string(path)
                 .map_err(|error| OpenError::File(path.to_owned(), error))?,
         )
+    }
+
+    /// The key in a file, which is made if the database is new.
+    pub(super) async fn beside(db: &mut Connection, path: &Path) -> Result<Self, OpenError> {
+        if path.exists() {
+            Self::read(path)
+        } else if sql("SELECT 1 FROM data_keys").run(db).await? {
+            Err(OpenError::MissingKey(path.to_owned()))
+        } else {
+            Self::create(path).map_err(|error| OpenError::File(path.to_owned(), error))
+        }
     }
 
     /// The key is whole and on disk before anything is sealed with it.
@@ -81,53 +92,50 @@ impl SealingKey {
 pub(super) struct Vault(Vec<SealingKey>);
 
 impl Vault {
+    /// Within a transaction, so that a rotation is whole or not at all.
     pub async fn open(
-        connection: &mut SqliteConnection,
-        key_file: &Path,
-        key: Option<SealingKey>,
-        previous: Option<SealingKey>,
+        db: &mut Connection,
+        key: &SealingKey,
+        previous: Option<&SealingKey>,
     ) -> Result<Self, OpenError> {
         const CONTEXT: &str = "data key";
-        let wrapped: Vec<Vec<u8>> = sqlx::query_scalar("SELECT wrapped FROM data_keys ORDER BY id")
-            .fetch_all(&mut *connection)
-            .await?;
-        let key = match key {
-            Some(key) => key,
-            None if key_file.exists() => SealingKey::read(key_file)?,
-            None if wrapped.is_empty() => SealingKey::create(key_file)
-                .map_err(|error| OpenError::File(key_file.to_owned(), error))?,
-            None => return Err(OpenError::MissingKey(key_file.to_owned())),
-        };
+        let wrapped: Vec<Vec<u8>> =
+            sql("SELECT wrapped FROM data_keys ORDER BY id").column(&mut *db).await?;
         let unwrap = |key: &SealingKey| -> Option<Vec<SealingKey>> {
             wrapped
                 .iter()
                 .map(|bytes| Some(SealingKey(key.open(CONTEXT, bytes.clone())?.try_into().ok()?)))
                 .collect()
         };
-        let mut keys = match unwrap(&key) {
+        let mut keys = match unwrap(key) {
             Some(keys) if !keys.is_empty() => return Ok(Self(keys)),
             Some(none) => none,
-            None => previous.as_ref().and_then(unwrap).ok_or(OpenError::WrongKey)?,
+            None => previous.and_then(unwrap).ok_or(OpenError::WrongKey)?,
         };
+        if sql(format!("SELECT 1 FROM replicas WHERE NOT {}", lease::expired()))
+            .run(&mut *db)
+            .await?
+        {
+            return Err(OpenError::KeyInUse);
+        }
         keys.push(SealingKey(crate::random_bytes()));
-        let mut transaction = connection.begin().await?;
         for (id, data_key) in (0_i64..).zip(&keys) {
-            let upsert = sqlx::query(
+            let upsert = sql(
                 "INSERT INTO data_keys VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped",
             );
-            upsert
-                .bind(id)
-                .bind(key.seal(CONTEXT, data_key.0.to_vec()))
-                .execute(&mut *transaction)
-                .await?;
+            upsert.bind(id).bind(&key.seal(CONTEXT, data_key.0.to_vec())[..]).run(&mut *db).await?;
         }
-        transaction.commit().await?;
         if keys.len() > 1 {
             tracing::info!(
                 "the sealing key is rotated; the previous one is needed only for older backups"
             );
         }
         Ok(Self(keys))
+    }
+
+    /// Whether no rotation has added a key since it was opened.
+    pub async fn is_current(&self, db: &mut Connection) -> sqlx::Result<bool> {
+        Ok(sql("SELECT id FROM data_keys").column::<i64>(db).await?.len() == self.0.len())
     }
 
     /// What [`SealingKey::seal`] gives, then the data key's id in four bytes.

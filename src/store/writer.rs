@@ -1,59 +1,69 @@
 //! Group commit: the writes that arrive during one commit share the next, and so its fsync.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use sqlx::{Executor, SqliteConnection};
+use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
 
-use super::signals::Signals;
-use super::{Error, Result};
-use crate::job::JobId;
+use super::postgres::{self, within};
+use super::signals::{News, Signals};
+use super::sql::{Connection, On, Sql};
+use super::{Database, Error, Result};
 
 const LARGEST_GROUP: usize = 256;
+/// Only a connection that has gone silent takes this long over one step.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// On whose behalf a write is made, which decides what it needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lane {
+    /// It runs alone among all replicas' writes.
+    Anyone,
+    /// The same, and it is dropped if this replica has lost its lease.
+    Worker,
+    /// It needs the lease too. It touches only what this replica holds or is claiming, and so runs
+    /// beside other replicas' writes of this lane.
+    Private,
+}
 
 /// The open transaction, and whom to wake once it is committed.
 pub(super) struct Tx {
-    pub db: SqliteConnection,
-    pub changed: Vec<JobId>,
-    /// Whether the worker has something new to look at.
-    pub work: bool,
+    pub db: Connection,
+    pub news: News,
+}
+
+impl<'a> From<&'a mut Tx> for On<'a> {
+    fn from(tx: &'a mut Tx) -> Self {
+        Self::Connection(&mut tx.db)
+    }
 }
 
 type Reply = Box<dyn FnOnce() + Send>;
 type Write = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<Reply>> + Send>;
 
 #[derive(Clone)]
-pub(super) struct Writer(mpsc::UnboundedSender<Write>);
+pub(super) struct Writer(mpsc::UnboundedSender<(Lane, Write)>);
 
 impl Writer {
-    pub fn spawn(db: SqliteConnection, signals: Arc<Signals>) -> Self {
-        let (sender, mut writes) = mpsc::unbounded_channel::<Write>();
-        tokio::spawn(async move {
-            let (mut tx, mut group) = (Tx { db, changed: Vec::new(), work: false }, Vec::new());
-            while writes.recv_many(&mut group, LARGEST_GROUP).await > 0 {
-                let outcome = commit(&mut tx, std::mem::take(&mut group)).await;
-                let (changed, work) =
-                    (std::mem::take(&mut tx.changed), std::mem::take(&mut tx.work));
-                match outcome {
-                    Ok(replies) => {
-                        signals.send(&changed, work);
-                        replies.into_iter().for_each(|reply| reply());
-                    }
-                    Err(error) => {
-                        tracing::error!(%error, "cannot write to the database");
-                        // SQLite may have rolled back by itself already.
-                        _ = tx.db.execute("ROLLBACK").await;
-                    }
-                }
-            }
-        });
+    pub fn spawn(
+        database: Database,
+        db: Connection,
+        replica: Arc<str>,
+        signals: Arc<Signals>,
+    ) -> Self {
+        let (sender, writes) = mpsc::unbounded_channel();
+        tokio::spawn(
+            Committer { database, idle: Some(db), replica, signals, writes, commits: 0 }.run(),
+        );
         Self(sender)
     }
 
     /// Runs `write` in a transaction, and returns once that is on disk. It is carried out even if
     /// the caller goes away. An error fails the whole group, so a refusal must be a value.
-    pub async fn write<T, F>(&self, write: F) -> Result<T>
+    pub async fn write<T, F>(&self, lane: Lane, write: F) -> Result<T>
     where
         T: Send + 'static,
         F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
@@ -65,17 +75,106 @@ impl Writer {
                 Ok(Box::new(move || _ = sender.send(value)) as Reply)
             })
         });
-        self.0.send(write).map_err(|_| Error::Write)?;
+        self.0.send((lane, write)).map_err(|_| Error::Write)?;
         outcome.await.map_err(|_| Error::Write)
+    }
+
+    /// Writes with one statement, and says whether it gave any row.
+    pub async fn run(&self, lane: Lane, statement: Sql) -> Result<bool> {
+        self.write(lane, |tx| Box::pin(statement.run(tx))).await
     }
 }
 
-async fn commit(tx: &mut Tx, group: Vec<Write>) -> sqlx::Result<Vec<Reply>> {
-    tx.db.execute("BEGIN IMMEDIATE").await?;
-    let mut replies = Vec::new();
-    for write in group {
-        replies.push(write(tx).await?);
+impl Connection {
+    /// Says whether this replica has its lease.
+    pub async fn begin(&mut self, exclusive: bool) -> sqlx::Result<bool> {
+        match self {
+            Self::Sqlite(db) => db.execute("BEGIN IMMEDIATE").await.map(|_| true),
+            Self::Postgres(db) => within(SILENCE, postgres::begin(db, exclusive)).await,
+        }
     }
-    tx.db.execute("COMMIT").await?;
-    Ok(replies)
+
+    pub async fn commit(&mut self) -> sqlx::Result<()> {
+        match self {
+            Self::Sqlite(db) => db.execute("COMMIT").await.map(drop),
+            Self::Postgres(db) => within(SILENCE, db.execute("COMMIT")).await.map(drop),
+        }
+    }
+}
+
+/// The task behind a [`Writer`].
+struct Committer {
+    database: Database,
+    /// A connection that has failed is dropped, which rolls its transaction back.
+    idle: Option<Connection>,
+    replica: Arc<str>,
+    signals: Arc<Signals>,
+    writes: mpsc::UnboundedReceiver<(Lane, Write)>,
+    commits: i64,
+}
+
+impl Committer {
+    async fn run(mut self) {
+        let mut group = Vec::new();
+        while self.writes.recv_many(&mut group, LARGEST_GROUP).await > 0 {
+            match self.commit(std::mem::take(&mut group)).await {
+                Ok(replies) => replies.into_iter().for_each(|reply| reply()),
+                Err(error) => tracing::error!(%error, "cannot write to the database"),
+            }
+        }
+    }
+
+    async fn begin(&mut self, exclusive: bool) -> sqlx::Result<(Connection, bool)> {
+        // The database may have restarted since the connection was last used.
+        if let Some(mut db) = self.idle.take()
+            && let Ok(has_lease) = db.begin(exclusive).await
+        {
+            return Ok((db, has_lease));
+        }
+        let mut db = self.database.connect().await?;
+        db.begin(exclusive).await.map(|has_lease| (db, has_lease))
+    }
+
+    async fn commit(&mut self, mut group: Vec<(Lane, Write)>) -> sqlx::Result<Vec<Reply>> {
+        let exclusive = group.iter().any(|(lane, _)| *lane != Lane::Private);
+        let (db, has_lease) = self.begin(exclusive).await?;
+        let (mut tx, mut replies) = (Tx { db, news: News::default() }, Vec::new());
+        group.retain(|(lane, _)| has_lease || *lane == Lane::Anyone);
+        for (_, write) in group {
+            replies.push(within(SILENCE, write(&mut tx)).await?);
+        }
+        let Tx { mut db, news } = tx;
+        self.commits += 1;
+        if let Connection::Postgres(db) = &mut db {
+            within(SILENCE, postgres::sign(db, &self.replica, self.commits, &news)).await?;
+        }
+        self.signals.expect(&news);
+        let outcome = match db.commit().await {
+            Ok(()) => {
+                self.idle = Some(db);
+                Ok(replies)
+            }
+            Err(error) => {
+                drop(db);
+                if self.was_committed().await { Ok(replies) } else { Err(error) }
+            }
+        };
+        self.signals.send(&news);
+        outcome
+    }
+
+    /// Over a network, a commit can fail only in its answer. Guessing would store a job's events
+    /// twice, or leave a claimed job with nobody to run it.
+    async fn was_committed(&mut self) -> bool {
+        let Database::Postgres(database, _) = &self.database else { return false };
+        loop {
+            if let Ok(answer) = postgres::was_committed(database, &self.replica, self.commits).await
+            {
+                return answer;
+            }
+            // Later writes fail meanwhile, so that their callers are not kept waiting.
+            while self.writes.try_recv().is_ok() {}
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
 }

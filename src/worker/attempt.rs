@@ -87,7 +87,7 @@ impl Attempt<'_> {
             ))));
         }
         if job.state == State::Running {
-            self.report.announce("resumed after a restart", |_| {});
+            self.report.announce("resumed, after the server that ran it stopped", |_| {});
         }
         let grant = self.worker.callers.grant(&job.created_by).ok_or_else(|| {
             forbidden(format!("the caller {} is not configured any more", job.created_by))

@@ -38,7 +38,7 @@ impl Worker {
     ) {
         let mut changes = self.store.changes_of_any_job();
         loop {
-            let owed = self.store.owed(name, AT_ONCE).await.unwrap_or_default();
+            let owed = self.store.claim_owed(name, AT_ONCE).await.unwrap_or_default();
             if owed.is_empty() {
                 // The pause bounds how often a busy server looks.
                 _ = tokio::join!(

@@ -26,7 +26,7 @@ use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
 use crate::source::Renderer;
-use crate::store::{self, Store};
+use crate::store::{self, Lease, Store};
 
 const CLAIMS_AT_ONCE: u32 = 64;
 
@@ -47,43 +47,67 @@ struct Running {
     interrupts: HashMap<Id, (JobId, Interrupt)>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the sealing key was rotated while this replica was cut off; start it with the new key")]
+pub struct KeyRotated;
+
 impl Worker {
     /// Returns after a shutdown, once every running job has been handed back.
-    pub async fn run(self) {
+    pub async fn run(self) -> Result<(), KeyRotated> {
         let worker = Arc::new(self);
-        tokio::join!(
-            worker.dispatch(),
-            worker.shutdown.run_until_cancelled(async {
-                tokio::join!(worker.sweep(), worker.deliver_callbacks())
-            })
-        );
+        loop {
+            let (lease, mut running) = (worker.store.lease(), Running::default());
+            tokio::select! {
+                () = lease.guard(worker.work(&lease, &mut running)) => {
+                    // If this fails, the lease runs out by itself.
+                    _ = worker.store.leave().await;
+                    return Ok(());
+                }
+                () = worker.store.keep(&lease) => {}
+            }
+            tracing::warn!(
+                jobs = running.tasks.len(),
+                "the lease is lost, and other replicas have its jobs"
+            );
+            running.tasks.shutdown().await;
+            match worker.persist(|| worker.store.rejoin()).await {
+                Ok(true) => {}
+                Ok(false) => return Err(KeyRotated),
+                Err(_) => return Ok(()),
+            }
+        }
     }
 
-    async fn dispatch(self: &Arc<Self>) {
-        let mut running = Running::default();
+    async fn work(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
+        let chores = async { tokio::join!(self.sweep(), self.deliver_callbacks()) };
+        tokio::join!(self.dispatch(lease, running), self.shutdown.run_until_cancelled(chores));
+    }
+
+    async fn dispatch(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
         let mut second = interval(Duration::from_secs(1));
         second.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let outcome = tokio::select! {
+        while !self.shutdown.is_cancelled() {
+            tokio::select! {
                 () = self.shutdown.cancelled() => break,
                 Some(ended) = running.tasks.join_next_with_id() => {
                     running.interrupts.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                     continue;
                 }
-                () = self.store.work() => self.take_up(&mut running).await,
-                _ = second.tick() => {
-                    let renewed = if running.tasks.is_empty() { Ok(()) } else { self.store.renew_leases().await };
-                    self.take_up(&mut running).await.and(renewed)
-                }
-            };
-            if let Err(error) = outcome {
+                () = self.store.work() => {}
+                _ = second.tick() => {}
+            }
+            if let Err(error) = self.take_up(lease, running).await {
                 tracing::error!(%error, "cannot look for work");
             }
         }
         while running.tasks.join_next().await.is_some() {}
     }
 
-    async fn take_up(self: &Arc<Self>, running: &mut Running) -> Result<(), store::Error> {
+    async fn take_up(
+        self: &Arc<Self>,
+        lease: &Lease,
+        running: &mut Running,
+    ) -> Result<(), store::Error> {
         for (cancelled, why) in self.store.cancellations().await? {
             let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
             interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
@@ -93,13 +117,15 @@ impl Worker {
             let more = claims.len() == CLAIMS_AT_ONCE as usize;
             for claim in claims {
                 let (id, interrupt) = (claim.id.clone(), Interrupt::new(self.shutdown.clone()));
-                let attempt = attempt::run(Arc::clone(self), claim, interrupt.clone());
+                let (attempt, lease) =
+                    (attempt::run(Arc::clone(self), claim, interrupt.clone()), lease.clone());
+                let attempt = async move { lease.guard(Box::pin(attempt)).await };
                 let task = running
                     .tasks
                     .spawn(attempt.instrument(tracing::info_span!("job", job_id = %id)));
                 running.interrupts.insert(task.id(), (id, interrupt));
             }
-            if !more {
+            if !more || self.shutdown.is_cancelled() {
                 return Ok(());
             }
         }

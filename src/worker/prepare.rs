@@ -43,12 +43,14 @@ impl Attempt<'_> {
                 format!("the hook {name} is not configured any more"),
             )
         })?;
-        // The queue orders a hook's jobs, but not those that supersede.
-        let _turn = hook.turn.lock().await;
-        let last = self.worker.persist(|| store.hook_head(name)).await?;
-        let (bundle, commit) =
-            run.fetch(&self.worker.renderer, &hook.repository, checkout, last.as_ref()).await?;
-        self.worker.persist(|| store.set_hook_head(name, &commit)).await?;
-        Ok(bundle)
+        // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
+        loop {
+            let last = self.worker.persist(|| store.hook_head(name)).await?;
+            let (bundle, commit) =
+                run.fetch(&self.worker.renderer, &hook.repository, checkout, last.as_ref()).await?;
+            if self.worker.persist(|| store.move_hook_head(name, last.as_ref(), &commit)).await? {
+                return Ok(bundle);
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A plan is carried out as it was approved, or not at all.
 
-use crate::world::*;
+use super::world::*;
 
 async fn approve(job: &Job) -> Job {
     job.post("/approve").await.is(200);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::process::Signal;
 
-use crate::world::*;
+use super::world::*;
 
 /// A caller whose token is `token-of-NAME`.
 pub fn caller(name: &str, settings: &str) -> String {
@@ -15,7 +15,7 @@ pub fn caller(name: &str, settings: &str) -> String {
 
 pub const ALL: &str = "allow = ['read', 'diff', 'deploy', 'delete', 'approve', 'logs']";
 
-pub fn as_caller(w: &World, name: &str) -> Client {
+pub fn as_caller(w: &Client, name: &str) -> Client {
     w.with_token(&format!("token-of-{name}"))
 }
 

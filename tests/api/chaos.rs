@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use crate::world::*;
+use super::world::*;
 
 const CLIENTS: usize = 4;
 

@@ -7,10 +7,10 @@ use aws_lc_rs::hmac;
 use axum::extract::Request;
 use axum::response::IntoResponse;
 
+use super::world::*;
 use crate::callbacks::Receiver;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::process::Folder;
-use crate::world::*;
 
 const SECRET: &str = "the hook's secret";
 

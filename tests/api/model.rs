@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::world::*;
+use super::world::*;
 
 type Contents = BTreeMap<String, String>;
 

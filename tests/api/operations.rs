@@ -1,65 +1,9 @@
-//! Running landfall: metrics, retention, backups, TLS, and the files in `deploy/`.
-
-use std::process::Command;
+//! Running landfall: backups, TLS, and the files in `deploy/`.
 
 use crate::harness::https::IDENTITY;
 use crate::world::*;
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
-
-fn landfall(arguments: &[&str]) -> (bool, String) {
-    let output = Command::new(PROGRAM).args(arguments).output().unwrap();
-    (
-        output.status.success(),
-        String::from_utf8(if output.status.success() { output.stdout } else { output.stderr })
-            .unwrap(),
-    )
-}
-
-#[tokio::test]
-async fn metrics_count_outcomes_phases_the_queue_and_requests() {
-    let w = World::new().await;
-    w.deploy("", config_map("a", "low")).await;
-    w.run("", config_map("a", "low").with("typo", 1)).await;
-    w.submit("release=a", deployment("web", "web-stuck:1")).await.says("waiting until").await;
-    w.submit("release=a", config_map("b", "low")).await.says("queued behind").await;
-    let metrics = w.get("/metrics").await.is(200).text;
-    for line in [
-        r#"landfall_jobs_total{cluster="default",action="deploy",state="succeeded",code=""} 1"#,
-        r#"landfall_jobs_total{cluster="default",action="deploy",state="failed",code="invalid_manifest"} 1"#,
-        r#"landfall_phase_duration_seconds_count{phase="diff"} 3"#,
-        r#"landfall_queue_depth{state="queued"} 1"#,
-        r#"landfall_queue_depth{state="running"} 1"#,
-        r#"landfall_cluster_requests_total{cluster="default",method="PATCH",code="201"} 4"#,
-        "landfall_queue_oldest_age_seconds ",
-    ] {
-        assert_has(&metrics, line);
-    }
-}
-
-#[tokio::test]
-async fn retention_spares_unfinished_jobs_and_what_a_rollback_needs() {
-    let mut w = World::new().await;
-    for value in ["1", "2", "3"] {
-        w.deploy("release=a", config_map("a", value)).await;
-    }
-    for value in ["4", "5"] {
-        w.deploy("release=a&action=apply", config_map("a", value)).await;
-    }
-    w.deploy("action=diff", config_map("b", "low")).await;
-    w.run("approval=true", config_map("b", "low")).await;
-    w.server.folder.write("landfall.toml", "[jobs]\nretention = '1ms'");
-    w.server.restart().await;
-    let revisions = async || {
-        items(&w.get("/v1/jobs").await.json["items"])
-            .iter()
-            .map(|job| job["revision"].clone())
-            .collect::<Value>()
-    };
-    until("the sweep", async || (revisions().await == json!([null, 5, 3, 2])).then_some(())).await;
-    w.deploy("release=a&action=rollback", "").await;
-    assert_eq!(w.live("cm/a").await["data"]["tide"], "3");
-}
 
 #[tokio::test]
 async fn a_backup_taken_while_running_restores_with_its_key_and_not_without() {
@@ -108,11 +52,11 @@ async fn a_new_token_works_over_tls() {
 }
 
 /// `deploy/`, with an overlay of the test's own that moves one of its folders to another namespace.
-fn installation(folder: &str, namespace: &str) -> Vec<u8> {
+fn installation(folder: &str, namespace: &str, more: &str) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_dir_all("deploy", DEPLOY).unwrap();
     let overlay = format!(
-        "namespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, literals: ['landfall.toml='], options: {{disableNameSuffixHash: true}}}}]"
+        "{more}\nnamespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, literals: ['landfall.toml='], options: {{disableNameSuffixHash: true}}}}]"
     );
     let mut header = tar::Header::new_gnu();
     header.set_size(overlay.len() as u64);
@@ -128,7 +72,7 @@ async fn landfall_installs_itself_and_works_under_its_own_account() {
         w.patch("/api/v1/namespaces/NS", restricted).await;
         let disk = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/simulated"}, "claimRef": {"namespace": "NS", "name": "landfall"}});
         w.deploy("", object("v1", "PersistentVolume", "NS").with("spec", disk)).await;
-        let installed = w.deploy("path=test", installation(folder, &w.ns)).await;
+        let installed = w.deploy("path=test", installation(folder, &w.ns, "")).await;
         assert_eq!((&installed["verified"], installed.warnings().as_str()), (&json!(true), ""));
 
         w.await_access(
@@ -156,4 +100,18 @@ async fn landfall_installs_itself_and_works_under_its_own_account() {
         let elsewhere = w.run("action=diff&namespace=default", config_map("a", "low")).await;
         assert_eq!(elsewhere["state"] == "succeeded", is_cluster_wide, "{:#}", *elsewhere);
     }
+}
+
+#[tokio::test]
+async fn the_replicated_overlay_runs_three_pods_with_no_disk() {
+    let w = World::new().await;
+    let restricted = json!({"pod-security.kubernetes.io/warn": "restricted"});
+    w.patch("ns/NS", json!({"metadata": {"labels": restricted}})).await;
+    // Its cluster-wide objects have the same names as the base's.
+    let renamed = installation("replicated", &w.ns, &format!("nameSuffix: -{}", w.ns));
+    let installed = w.deploy("path=test", renamed).await;
+    assert_eq!((&installed["verified"], installed.warnings().as_str()), (&json!(true), ""));
+    assert_eq!((w.names("pod").await.len(), w.names("pvc").await.len()), (3, 0));
+    let pod = w.pod_with("landfall").await;
+    assert_has(&pod["spec"]["containers"][0]["env"].to_string(), "LANDFALL_DATABASE_URL");
 }

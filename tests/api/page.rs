@@ -59,7 +59,7 @@ async fn a_deploy_is_watched_live_and_across_a_restart() {
     browser.counts("#offline", 0).await;
 
     browser.press("#tab-objects", &ARROW_RIGHT.repeat(2)).await;
-    browser.shows(".activity", "resumed after a restart").await;
+    browser.shows(".activity", "resumed, after").await;
     browser.counts(".activity li", job.events().await.len()).await;
     browser.assert_quiet(&["net::ERR_"]).await;
 }

@@ -1,8 +1,8 @@
 //! Pruning and deleting: only what was asked for, and nothing that holds data.
 
-use crate::world::*;
+use super::world::*;
 
-const PRUNE: &str = "release=shop&prune=true";
+pub const PRUNE: &str = "release=shop&prune=true";
 
 fn maps<const N: usize>(names: [&str; N]) -> [Value; N] {
     names.map(|name| config_map(name, "low"))
@@ -102,49 +102,6 @@ async fn a_mark_added_during_the_wait_still_spares_the_object() {
     w.decide(&pod, "healthy").await;
     job.end().await.succeeded().counts(json!({"keep": 1, "delete": 0}));
     assert_eq!(w.names("cm").await, ["saved"]);
-}
-
-#[tokio::test]
-async fn prune_crd() {
-    let w = World::new().await;
-    w.deploy(PRUNE, case("prune-crd/1")).await;
-    w.kubectl("create -f -", &case("prune-crd/2")).await;
-    let diff = w
-        .deploy(&format!("{PRUNE}&action=diff"), case("prune-crd/3"))
-        .await
-        .counts(json!({"keep": 1}));
-    assert_has(
-        &diff.diff().await,
-        "# keep CustomResourceDefinition moorings.prune.example.test\n# deleting it would delete every object of its kind",
-    );
-    w.deploy(PRUNE, case("prune-crd/3")).await.counts(json!({"keep": 1}));
-    w.live("/apis/prune.example.test/v1/namespaces/NS/moorings/someone-elses").await;
-    w.deploy(&format!("{PRUNE}&allow_data_loss=true"), case("prune-crd/3"))
-        .await
-        .counts(json!({"delete": 1}));
-}
-
-#[tokio::test]
-async fn prune_namespace() {
-    let w = World::new().await;
-    w.deploy(PRUNE, case("prune-namespace/1")).await;
-    w.api
-        .send(
-            Method::POST,
-            "/api/v1/namespaces/boatyard/persistentvolumeclaims",
-            &claim("neighbour-data"),
-        )
-        .await;
-    for (options, why) in
-        [("", "everything in it"), ("&allow_data_loss=true", "ConfigMap yard-plan stays")]
-    {
-        let job = w
-            .deploy(&format!("{PRUNE}{options}"), case("prune-namespace/2"))
-            .await
-            .counts(json!({"keep": 1}));
-        assert_has(&job.warnings(), why);
-    }
-    assert_eq!(w.live("ns/boatyard").await["status"]["phase"], "Active");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Who waits for whom.
 
-use crate::world::*;
+use super::world::*;
 
 async fn hanging(w: &World, query: &str, name: &str) -> Job {
     let job = w.submit(query, deployment(name, &format!("{name}-stuck:1"))).await;

@@ -14,14 +14,30 @@ use crate::harness::cluster::{self, Api, Cluster};
 use crate::harness::process::Folder;
 use crate::harness::server::{Server, Setup};
 pub use crate::harness::until;
-use crate::harness::{https, node};
+use crate::harness::{https, node, postgres};
 pub use crate::manifests::*;
 use crate::proxy::Proxy;
 pub use crate::proxy::{Fault, write_of};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_landfall");
 
-pub struct World {
+pub const SEALING_KEY: &str = "abababababababababababababababababababababababababababababababab";
+
+pub const POSTGRES: bool = true;
+pub type World = WorldOn<{ !POSTGRES }>;
+
+fn shared_database(url: &str) -> [(&str, &str); 2] {
+    [("LANDFALL_DATABASE_URL", url), ("LANDFALL_SEALING_KEY", SEALING_KEY)]
+}
+
+/// Runs the program, and returns whether it succeeded and what it said.
+pub fn landfall(arguments: &[&str]) -> (bool, String) {
+    let output = std::process::Command::new(PROGRAM).args(arguments).output().unwrap();
+    let said = if output.status.success() { output.stdout } else { output.stderr };
+    (output.status.success(), String::from_utf8(said).unwrap())
+}
+
+pub struct WorldOn<const IS_POSTGRES: bool> {
     pub client: Client,
     pub server: Server,
     pub proxy: Proxy,
@@ -30,7 +46,7 @@ pub struct World {
     pub files: Folder,
 }
 
-impl Deref for World {
+impl<const IS_POSTGRES: bool> Deref for WorldOn<IS_POSTGRES> {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -38,7 +54,7 @@ impl Deref for World {
     }
 }
 
-impl World {
+impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
     pub async fn new() -> Self {
         Self::configured("").await
     }
@@ -62,9 +78,28 @@ impl World {
             .write("kubeconfig", cluster::kubeconfig(&proxy.url, &json!({"token": cluster.token})));
         let config =
             config.replace("NS", &ns).replace("ADMIN_KUBECONFIG", kubeconfig.to_str().unwrap());
-        let server = Setup::new(Path::new(PROGRAM), &kubeconfig, &config).start().await;
+        let mut setup = Setup::new(Path::new(PROGRAM), &kubeconfig, &config);
+        if IS_POSTGRES {
+            setup.command.envs(shared_database(&postgres::shared().database().await));
+        }
+        let server = setup.start().await;
         let client = Client { url: server.url.clone(), ns, token: None, http: https::client() };
         Self { client, server, proxy, api, cluster, files }
+    }
+
+    /// Restarts the server on a PostgreSQL database.
+    pub async fn use_database(&mut self, url: &str) {
+        self.server.command.envs(shared_database(url));
+        self.server.restart().await;
+    }
+
+    /// One more server with the same settings, and a client of it.
+    pub async fn replica(&self) -> (Server, Client) {
+        let mut setup = Setup::new(Path::new(PROGRAM), &self.files.join("kubeconfig"), "");
+        let shared = self.server.command.get_envs().filter(|(name, _)| *name != "LANDFALL_LISTEN");
+        setup.command.envs(shared.filter_map(|(name, value)| Some((name, value?))));
+        let client = Client { url: setup.url(), ..self.client.clone() };
+        (setup.start().await, client)
     }
 
     /// Restarts the server with another credential for the cluster.

@@ -9,6 +9,7 @@
 pub mod cluster;
 pub mod https;
 pub mod node;
+pub mod postgres;
 pub mod process;
 pub mod server;
 pub mod tools;

@@ -1,16 +1,26 @@
-//! Gets the control plane's programs from conda-forge, once.
+//! Gets the control plane's programs, and PostgreSQL, from conda-forge, once.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const PACKAGES: [&str; 5] =
-    ["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kustomize", "kubernetes-helm"];
+const PACKAGES: [&str; 6] = [
+    "kubernetes-server=1.34",
+    "kubernetes-client=1.34",
+    "etcd",
+    "kustomize",
+    "kubernetes-helm",
+    "postgresql=18",
+];
 
 const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
     Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
     LANDFALL_TEST_TOOLS to a folder that has etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, \
-    kustomize and helm.";
+    kustomize, helm, initdb and postgres.";
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
 
 pub fn folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -33,9 +43,12 @@ pub fn command(program: &str) -> Command {
 }
 
 fn install() -> Result<PathBuf, String> {
-    let cache = std::env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let own_cache = || {
+        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+        named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
+    };
+    // PostgreSQL then runs as another user, who cannot look into root's home.
+    let cache = if is_root() { Some("/var/cache".into()) } else { own_cache() };
     let root = cache
         .unwrap_or_else(std::env::temp_dir)
         .join("landfall")
@@ -55,7 +68,7 @@ fn install() -> Result<PathBuf, String> {
         };
         let manager =
             ["micromamba", "mamba", "conda", "pixi"].into_iter().find(is_there).ok_or(MISSING)?;
-        eprintln!("Getting the Kubernetes control plane with {manager}, into {}", root.display());
+        eprintln!("Getting Kubernetes and PostgreSQL with {manager}, into {}", root.display());
         _ = std::fs::remove_dir_all(root.join(".pixi"));
         if manager == "pixi" {
             _ = std::fs::remove_file(root.join("pixi.toml"));

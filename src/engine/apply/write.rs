@@ -18,7 +18,7 @@ use crate::job::{Change, ErrorCode, Intent, Status};
 use crate::manifest::Handling;
 use crate::object::{self, Object};
 use crate::plan::handover::{self, Heir};
-use crate::plan::{Ailment, Refusal};
+use crate::plan::{Ailment, NoOp, Refusal};
 
 /// How long the server may take to serve a CRD's new schema, or to see a new ServiceAccount.
 const CATCHING_UP: Duration = Duration::from_secs(5);
@@ -225,6 +225,10 @@ impl Rollout<'_> {
                 warnings
                     .iter()
                     .for_each(|warning| run.report.warn(Some(&step.address.reference()), warning));
+                if warnings.is_empty() && matches!(write, Write::Apply { .. }) {
+                    let no_op = NoOp::of(&step.desired, &manager, &object, &step.shown(&object));
+                    run.cluster.no_ops.remember(no_op);
+                }
                 object
             }
             Err(Error::Refused(refusal)) if refusal.reason == "AlreadyExists" => {

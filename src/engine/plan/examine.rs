@@ -6,17 +6,18 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::census::Census;
 use super::{Step, digest};
-use crate::cluster::{Address, Selection, Write};
+use crate::cluster::{Address, Reply, Selection, Write};
 use crate::engine::retry::{Effect, usual_patience};
 use crate::engine::{Error, Result, Run};
-use crate::job::{Change, Diff, ErrorCode, Intent, Ledger, Row, Takeover};
+use crate::job::{Action, Change, Diff, ErrorCode, Intent, Ledger, Row, Takeover};
 use crate::kinds::{Api, Catalog};
 use crate::manifest::Handling;
 use crate::object::{self, Key, Object};
-use crate::plan::diff::{drop_invented, visible};
+use crate::plan::diff::drop_invented;
 use crate::plan::handover::{self, Heir};
-use crate::plan::{Provisions, Refusal, preview, takeovers};
+use crate::plan::{NoOp, Provisions, Refusal, preview, takeovers};
 use crate::text::some_of;
 
 /// How often to look again at an object that changes between the read and the dry run.
@@ -55,7 +56,7 @@ impl Default for Decision {
 
 /// What the server says that an apply would make of a live object.
 pub(super) enum Trial {
-    Accepted(Value),
+    Accepted(Reply),
     /// It cannot say until the bundle has made this.
     Deferred(String),
     Immutable(Box<Refusal>),
@@ -68,6 +69,7 @@ pub(super) struct Surveyor<'a> {
     /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
     fresh: &'a HashSet<Key>,
     catalog: &'a Catalog,
+    census: Census,
     bundled_scalers: Vec<&'a Value>,
     live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
@@ -117,6 +119,7 @@ impl<'a> Surveyor<'a> {
             ledger,
             fresh,
             catalog,
+            census: Census::default(),
             bundled_scalers,
             live_scalers: Mutex::default(),
         }
@@ -174,16 +177,27 @@ impl<'a> Surveyor<'a> {
         self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
     }
 
+    /// Whether it may exist: neither its kind nor its namespace is yet to be made.
+    fn may_exist(&self, Address { api, namespace, .. }: &Address) -> bool {
+        let is_fresh = |name: &String| self.fresh.contains(&Key::new(object::NAMESPACE, "", name));
+        !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
+    }
+
+    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
+        steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.address));
+        self.census =
+            Census::take(self.run, steps.iter().map(|step| &step.address).collect()).await;
+    }
+
     async fn live(&self, step: &Step) -> Result<Option<Value>> {
-        let Address { api, namespace, .. } = &step.address;
-        if self.is_new_kind(api)
-            || namespace
-                .as_ref()
-                .is_some_and(|name| self.fresh.contains(&Key::new(object::NAMESPACE, "", name)))
-        {
+        if !self.may_exist(&step.address) {
             return Ok(None);
         }
+        if let Some(known) = self.census.remove(&step.address) {
+            return Ok(known);
+        }
         // The bundle may be adding the very version that the manifest uses.
+        let api = &step.address.api;
         let unserved = self.provisions.changes_definition_of(api)
             && self.catalog.exact(&api.api_version, &api.kind).is_none();
         let api = self.catalog.preferred(api.group_kind()).filter(|_| unserved).unwrap_or(api);
@@ -196,7 +210,7 @@ impl<'a> Surveyor<'a> {
         step: &Step,
         write: Write,
         body: &Value,
-    ) -> Result<Result<Value, String>> {
+    ) -> Result<Result<Reply, String>> {
         let Address { api, .. } = &step.address;
         let excuse = |refusal: &Refusal| self.provisions.excuse(&step.desired, api, refusal);
         let patience =
@@ -213,7 +227,7 @@ impl<'a> Surveyor<'a> {
                 reply.warnings.iter().for_each(|warning| {
                     self.run.report.warn(Some(&step.address.reference()), warning)
                 });
-                Ok(Ok(reply.object))
+                Ok(Ok(reply))
             }
             Err(Error::Refused(refusal)) => {
                 excuse(&refusal).map(Err).ok_or(Error::Refused(refusal))
@@ -257,6 +271,12 @@ impl<'a> Surveyor<'a> {
         let owners = handed_over.as_deref().unwrap_or(live.items("metadata.managedFields"));
         let predicted = || preview::applied(&live, desired, owners, &heir.manager);
 
+        let before = step.shown(&live);
+        let no_op = handed_over.is_none().then(|| NoOp::of(desired, &heir.manager, &live, &before));
+        if no_op.is_some_and(|no_op| self.recalls(step, no_op)) {
+            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
+        }
+
         let mut trial = self.trial(step, Write::Apply { force: true }, desired).await;
         // An apply cannot be dry-run as it will be after a handover, but its result can be.
         if handed_over.is_some()
@@ -269,16 +289,24 @@ impl<'a> Surveyor<'a> {
         }
         let trial = trial?;
         let (mut result, taken) = match &trial {
-            Trial::Accepted(result) => (
+            Trial::Accepted(Reply { object: result, .. }) => (
                 result.clone(),
                 takeovers(owners, result.items("metadata.managedFields"), &heir.manager),
             ),
             _ => (predicted(), Vec::new()),
         };
         drop_invented(&mut result, &live, desired);
-        let (before, after) = (shown(step, &live), shown(step, &result));
-        if before != after && result.version() != live.version() && !last {
+        let (after, has_moved) = (step.shown(&result), result.version() != live.version());
+        if before != after && has_moved && !last {
             return Ok(None);
+        }
+        // A warning is worth hearing each time.
+        if let (Some(no_op), Trial::Accepted(Reply { warnings, .. })) = (no_op, &trial)
+            && before == after
+            && !has_moved
+            && warnings.is_empty()
+        {
+            self.run.cluster.no_ops.remember(no_op);
         }
 
         let mut decision =
@@ -301,6 +329,15 @@ impl<'a> Surveyor<'a> {
                 Some(Diff { before: Some(before), after: Some(after), taken, note: None });
         }
         Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
+    }
+
+    /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
+    /// changed CRD may bring new defaults.
+    fn recalls(&self, step: &Step, no_op: NoOp) -> bool {
+        self.run.job.action != Action::Diff
+            && !step.runs_once()
+            && !self.provisions.changes_definition_of(&step.address.api)
+            && self.run.cluster.no_ops.recalls(no_op)
     }
 
     async fn trial(&self, step: &Step, write: Write, body: &Value) -> Result<Trial> {
@@ -420,11 +457,6 @@ fn is_invalid_merge(error: &Error) -> bool {
     matches!(error, Error::Refused(refusal) if refusal.code == 422)
 }
 
-fn shown(step: &Step, object: &Value) -> Value {
-    let is_users = !step.address.api.has_status && step.desired.has("status");
-    visible(object, is_users)
-}
-
 fn unchanged(live: Value) -> Decision {
     Decision { live: Some(live), ..Decision::default() }
 }
@@ -442,7 +474,7 @@ fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decis
         validated: missing.is_none(),
         note: waits.or(missing.as_deref().map(unchecked)),
         live: dying,
-        diff: Some(Diff { after: Some(shown(step, &step.desired)), ..Diff::default() }),
+        diff: Some(Diff { after: Some(step.shown(&step.desired)), ..Diff::default() }),
         digest: digest(Change::Create, None, None),
         ..Decision::default()
     }

@@ -1,5 +1,6 @@
 //! The diff phase: decides what to do about every object, and writes nothing.
 
+mod census;
 mod examine;
 mod removals;
 mod replace;
@@ -114,7 +115,8 @@ impl Run {
         written.for_each(|row| provisions.will_change(row.resource.object.key()));
         for round in [rounds.0, rounds.1] {
             let catalog = self.catalog(|_| !redefined).await?;
-            let surveyor = Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog);
+            let mut surveyor = Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog);
+            surveyor.read_ahead(round.iter().map(|&index| &steps[index]).collect()).await;
             let decisions = for_each(round.clone(), |index| {
                 surveyor.examine(&steps[index], earlier.get(index))
             })

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Step;
 use super::examine::{Surveyor, Trial};
-use crate::cluster::Write;
+use crate::cluster::{Reply, Write};
 use crate::engine::{Error, Result};
 use crate::health;
 use crate::job::{Action, ErrorCode, Replace, Right};
@@ -43,7 +43,7 @@ impl Surveyor<'_> {
                 "it has failed".to_owned()
             }
             // A new image is accepted by a Pod that has ended, and never run.
-            Trial::Accepted(result)
+            Trial::Accepted(Reply { object: result, .. })
                 if live.group_kind() == object::POD
                     && health::has_ended(live)
                     && result["spec"] != live["spec"] =>

@@ -12,6 +12,7 @@ use crate::job::{Action, ErrorCode, Failure, Row, Source};
 use crate::kinds::Api;
 use crate::manifest::{Directives, Handling, Manifest, Moment};
 use crate::object::{self, FieldPath, Object};
+use crate::plan::diff::visible;
 use crate::plan::order::{self, Batch, Item};
 
 /// One object to apply. A hook that runs at two moments is two steps.
@@ -72,6 +73,11 @@ impl Step {
 
     pub fn is_hook(&self) -> bool {
         self.directives.hook.is_some()
+    }
+
+    /// What a diff shows of a version of the object.
+    pub fn shown(&self, object: &Value) -> Value {
+        visible(object, !self.address.api.has_status && self.desired.has("status"))
     }
 
     pub(super) fn decide(&mut self, mut decision: Decision) {

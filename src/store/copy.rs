@@ -1,0 +1,70 @@
+//! Copies a SQLite store into PostgreSQL, table by table, in one transaction.
+
+use futures::{StreamExt, TryStreamExt};
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Row, SqliteConnection};
+
+use super::open::migrate;
+use super::sql::{Connection, Value, insert, sql};
+use super::{OpenError, Postgres, Sqlite};
+
+impl Sqlite {
+    /// Returns how many jobs were copied, and how many of them are unfinished.
+    pub async fn copy_to(&self, target: &Postgres) -> Result<(i64, i64), OpenError> {
+        self.require_file()?;
+        let _lock = self.lock()?;
+        let (mut from, mut to) = (
+            Connection::Sqlite(self.connect().await?),
+            Connection::Postgres(target.connect().await?),
+        );
+        migrate(&mut from).await?;
+        migrate(&mut to).await?;
+        // In the order of their making, so that each follows those that it refers to.
+        let tables = sql(
+            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations' \
+             AND name NOT LIKE 'sqlite%' ORDER BY rowid",
+        );
+        let tables: Vec<String> = tables.column(&mut from).await?;
+
+        to.begin(true).await?;
+        if sql("SELECT 1 FROM data_keys").run(&mut to).await? {
+            return Err(OpenError::NotEmpty);
+        }
+        let mut reader = self.connect().await?;
+        for table in tables {
+            let types = sql("SELECT type FROM pragma_table_info($1) ORDER BY cid").bind(&table);
+            copy_table(&mut reader, &mut to, &table, &types.column(&mut from).await?).await?;
+        }
+        let counts = sql("SELECT (SELECT count(*) FROM jobs), (SELECT count(*) FROM queue)")
+            .one(&mut to)
+            .await?;
+        to.commit().await?;
+        Ok(counts)
+    }
+}
+
+async fn copy_table(
+    from: &mut SqliteConnection,
+    to: &mut Connection,
+    table: &str,
+    types: &[String],
+) -> sqlx::Result<()> {
+    // A bundle can be tens of megabytes.
+    let rows_at_once = if table == "bundles" { 4 } else { 256 };
+    let rows = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(from);
+    let mut pages = rows.map(|row| values(&row?, types)).try_chunks(rows_at_once);
+    while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {
+        insert(to, table, &page, Vec::clone, "").await?;
+    }
+    Ok(())
+}
+
+fn values(row: &SqliteRow, types: &[String]) -> sqlx::Result<Vec<Value>> {
+    let value = |(at, declared): (usize, &String)| match declared.as_str() {
+        "BOOLEAN" => row.try_get(at).map(Value::Boolean),
+        "TEXT" => row.try_get(at).map(Value::Text),
+        "BLOB" => row.try_get(at).map(Value::Bytes),
+        _ => row.try_get(at).map(Value::Integer),
+    };
+    types.iter().enumerate().map(value).collect()
+}

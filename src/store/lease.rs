@@ -1,0 +1,210 @@
+//! A process's lease, under which it holds the jobs and callbacks that it has claimed.
+//!
+//! A replica renews its lease every second. Once it has not for [`TERM`], any other ends the lease
+//! and frees what it held. The replica itself stops a little before that, by its own clock.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::postgres::{PATIENCE, within};
+use super::sql::{Connection, sql};
+use super::writer::Lane;
+use super::{Result, Store};
+
+const TERM: Duration = Duration::from_secs(10);
+/// For a request to leave the process, and for clocks that differ in pace.
+const MARGIN: Duration = Duration::from_secs(2);
+/// After an outage of the database every lease has run out, and all get this long to renew.
+const GRACE: Duration = Duration::from_secs(3);
+const RENEW: &str = "UPDATE replicas SET renewed_at = now_ms() WHERE id = $1";
+
+/// Until when no other replica can have this one's jobs. `None` is for good.
+#[derive(Clone)]
+pub struct Lease(watch::Sender<Option<Instant>>);
+
+impl Lease {
+    /// Runs `work`, but never a step of it while the lease is in doubt. A process that has been
+    /// frozen thus does nothing on waking, and one that is cut off does nothing meanwhile.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> T {
+        let holds = |until: &Option<Instant>| until.is_none_or(|until| Instant::now() < until);
+        let (mut work, mut renewals) = (pin!(work), self.0.subscribe());
+        loop {
+            _ = renewals.wait_for(holds).await;
+            let steps = poll_fn(|context| {
+                let is_held = holds(&renewals.borrow());
+                if is_held { work.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }
+            });
+            if let Some(outcome) = steps.await {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// Of the replicas whose leases have run out.
+pub(super) fn expired() -> String {
+    format!("renewed_at < now_ms() - {}", TERM.as_millis())
+}
+
+pub(super) enum Whose {
+    Everyones,
+    Expired,
+    Of(String),
+}
+
+pub(super) async fn begin(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
+    let insert = sql("INSERT INTO replicas VALUES ($1, now_ms(), 0) ON CONFLICT DO NOTHING");
+    insert.bind(replica).run(db).await.map(drop)
+}
+
+/// Frees what was held under these leases. The jobs' running time counts up to the last renewal.
+pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
+    let mut delete = sql("DELETE FROM replicas WHERE ");
+    match whose {
+        Whose::Everyones => delete.push("TRUE"),
+        Whose::Expired => delete.push(expired()),
+        Whose::Of(replica) => delete.push("id = ").push_bind(&replica),
+    };
+    delete.push(" RETURNING id, renewed_at");
+    for (replica, renewed_at) in delete.all::<(String, i64)>(&mut *db).await? {
+        let free_jobs = sql(
+            "UPDATE queue SET ran_ms = ran_ms + CASE WHEN $2 > leased_at THEN $2 - leased_at ELSE 0 END, \
+             holder = NULL, leased_at = NULL WHERE holder = $1",
+        );
+        free_jobs.bind(&replica).bind(renewed_at).run(&mut *db).await?;
+        let free_callbacks =
+            sql("UPDATE deliveries SET holder = NULL WHERE due_at IS NOT NULL AND holder = $1");
+        free_callbacks.bind(&replica).run(&mut *db).await?;
+    }
+    Ok(())
+}
+
+impl Store {
+    /// It is in doubt until [`Self::keep`] has renewed it.
+    pub fn lease(&self) -> Lease {
+        Lease(watch::Sender::new(self.database.is_shared().then(Instant::now)))
+    }
+
+    /// Renews the lease, and ends those of dead replicas. Returns if the lease is lost.
+    pub async fn keep(&self, lease: &Lease) {
+        if self.database.is_shared() {
+            let renewing_since = watch::Sender::new(None);
+            tokio::select! {
+                () = self.renew_among_replicas(lease, &renewing_since) => {}
+                () = self.end_expired_leases(&renewing_since) => {}
+            }
+            return;
+        }
+        // Nobody can take it. The renewal only counts running time across a crash.
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let renew = sql(format!("{RENEW} AND EXISTS (SELECT 1 FROM queue WHERE holder = $1)"));
+            _ = self.writer.run(Lane::Private, renew.bind(&*self.replica)).await;
+        }
+    }
+
+    /// On a connection of its own, so that neither a large write nor a lock delays it.
+    async fn renew_among_replicas(&self, lease: &Lease, since: &watch::Sender<Option<Instant>>) {
+        let mut idle = None;
+        loop {
+            let asked = Instant::now();
+            let renewal = async {
+                let mut db = match idle.take() {
+                    Some(db) => db,
+                    None => self.database.connect().await?,
+                };
+                let is_kept =
+                    sql(format!("{RENEW} RETURNING id")).bind(&*self.replica).run(&mut db).await?;
+                idle = Some(db);
+                Ok(is_kept)
+            };
+            match within(PATIENCE, renewal).await {
+                Ok(false) => return,
+                Ok(true) => {
+                    lease.0.send_replace(Some(asked + TERM - MARGIN));
+                    since.send_modify(|since| _ = since.get_or_insert_with(Instant::now));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot renew this replica's lease");
+                    since.send_replace(None);
+                }
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn end_expired_leases(&self, renewing_since: &watch::Sender<Option<Instant>>) {
+        // A frozen replica may hold a lock, so its connections go first.
+        let disconnect = format!(
+            "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \
+             ON application_name = id AND usename = current_user WHERE {}",
+            expired()
+        );
+        let mut renewals = renewing_since.subscribe();
+        while renewals.changed().await.is_ok() {
+            let has_given_grace = renewals.borrow().is_some_and(|since| since.elapsed() >= GRACE);
+            if has_given_grace && sql(disconnect.clone()).run(&self.readers).await.unwrap_or(false)
+            {
+                tracing::warn!("a replica has not renewed its lease, so its jobs are taken over");
+                _ = self.end_leases(Whose::Expired).await;
+            }
+        }
+    }
+
+    /// Takes a new lease in place of a lost one. False if the sealing key has been rotated meanwhile.
+    pub async fn rejoin(&self) -> Result<bool> {
+        let store = self.clone();
+        let rejoin = self.writer.write(Lane::Anyone, |tx| {
+            Box::pin(async move {
+                let is_current = store.vault.is_current(&mut tx.db).await?;
+                if is_current {
+                    begin(&mut tx.db, &store.replica).await?;
+                }
+                Ok(is_current)
+            })
+        });
+        rejoin.await
+    }
+
+    /// Frees all that this process holds, for others to take at once.
+    pub async fn leave(&self) -> Result<()> {
+        self.end_leases(Whose::Of(self.replica.to_string())).await
+    }
+
+    async fn end_leases(&self, whose: Whose) -> Result<()> {
+        let end = self.writer.write(Lane::Anyone, |tx| {
+            tx.news.work = true;
+            Box::pin(async move { end(&mut tx.db, whose).await })
+        });
+        end.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_pauses_while_the_lease_is_in_doubt() {
+        let (began, second) = (Instant::now(), Duration::from_secs(1));
+        let lease = Lease(watch::Sender::new(Some(began + second * 5)));
+        let work = async {
+            let mut steps = Vec::new();
+            for _ in 0..4 {
+                sleep(second * 2).await;
+                steps.push(began.elapsed().as_secs());
+            }
+            steps
+        };
+        let renew = async {
+            sleep(second * 20).await;
+            lease.0.send_replace(Some(began + second * 30));
+        };
+        assert_eq!(tokio::join!(lease.guard(work), renew).0, [2, 4, 20, 22]);
+    }
+}

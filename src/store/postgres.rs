@@ -1,0 +1,168 @@
+//! What is particular to PostgreSQL: replicas share it, and a network lies in between.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlx::migrate::{Migration, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row, SqlSafeStr};
+use tokio::time::{interval, sleep, timeout};
+
+use super::signals::{News, Signals};
+use crate::job::JobId;
+
+/// For anything small to be answered. A network that drops packets gives no error.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How often everyone looks for themselves, in case a notification was lost.
+const SLOW_POLL: Duration = Duration::from_secs(5);
+const CHANNEL: &str = "landfall";
+/// A notification holds 8,000 bytes.
+const JOBS_PER_NOTIFICATION: usize = 250;
+
+#[derive(Clone)]
+pub struct Postgres(Box<PgConnectOptions>);
+
+/// Without the password.
+impl fmt::Display for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let database = self.0.get_database().unwrap_or_default();
+        write!(f, "postgres://{}:{}/{database}", self.0.get_host(), self.0.get_port())
+    }
+}
+
+impl Postgres {
+    pub fn from_url(url: &str) -> Option<Self> {
+        let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
+        let options: PgConnectOptions = url.parse().ok().filter(|_| is_postgres)?;
+        Some(Self(Box::new(options.disable_statement_logging())))
+    }
+
+    /// Its connections bear this name, by which other replicas end them if this one freezes.
+    pub(super) fn named(self, replica: &str) -> Self {
+        Self(Box::new(self.0.application_name(replica)))
+    }
+
+    pub(super) async fn connect(&self) -> sqlx::Result<PgConnection> {
+        // A process that stalls in a transaction must not hold up the others, and a 202 promises
+        // that the job survives a loss of power.
+        const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; \
+            SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+        let connect = async {
+            let mut connection = self.0.connect().await?;
+            connection.execute(SETTINGS).await.map(|_| connection)
+        };
+        within(PATIENCE, connect).await
+    }
+
+    pub(super) fn pool(&self, connections: u32) -> PgPool {
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE);
+        pool.connect_lazy_with((*self.0).clone())
+    }
+
+    /// Passes on what other replicas commit, for as long as the process lives.
+    pub(super) async fn relay_news(self, replica: Arc<str>, signals: Arc<Signals>) {
+        let listen = async {
+            loop {
+                if let Err(error) = self.listen(&replica, &signals).await {
+                    tracing::warn!(%error, "cannot listen to the other replicas");
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let poll = async {
+            loop {
+                sleep(SLOW_POLL).await;
+                signals.wake_everyone();
+            }
+        };
+        tokio::join!(listen, poll);
+    }
+
+    async fn listen(&self, replica: &str, signals: &Signals) -> sqlx::Result<()> {
+        let mut listener = PgListener::connect_with(&self.pool(1)).await?;
+        listener.eager_reconnect(false);
+        within(PATIENCE, listener.listen(CHANNEL)).await?;
+        signals.wake_everyone();
+        let mut checks = interval(SLOW_POLL);
+        loop {
+            tokio::select! {
+                notification = listener.try_recv() => {
+                    let Some(notification) = notification? else { return Ok(()) };
+                    let mut words = notification.payload().split(' ');
+                    if words.next() != Some(replica) {
+                        let work = words.next() == Some("true");
+                        signals.send(&News { work, jobs: words.map(|id| id.to_owned().into()).collect() });
+                    }
+                }
+                _ = checks.tick() => within(PATIENCE, listener.execute("SELECT 1")).await.map(drop)?,
+            }
+        }
+    }
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    timeout(limit, work).await.map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?
+}
+
+/// The migrations with PostgreSQL's names for their types. Text sorts by bytes, as in SQLite.
+pub(super) fn translate(migrator: &Migrator) -> Migrator {
+    let translate = |migration: &Migration| {
+        let text = migration.sql.as_str().replace(" INTEGER", " BIGINT").replace(" BLOB", " BYTEA");
+        let sql = AssertSqlSafe(text.replace(" TEXT", r#" TEXT COLLATE "C""#)).into_sql_str();
+        Migration { sql, ..migration.clone() }
+    };
+    Migrator::with_migrations(migrator.iter().map(translate).collect())
+}
+
+/// Begins a transaction, and says whether this replica has its lease.
+///
+/// One that is `exclusive` runs alone, as all do in SQLite. So it sees all that came before it, and
+/// the numbers that it gives out are in the order of the commits.
+pub(super) async fn begin(db: &mut PgConnection, exclusive: bool) -> sqlx::Result<bool> {
+    let begin = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock{}('queue'::regclass::oid::bigint); \
+         SELECT EXISTS (SELECT 1 FROM replicas WHERE id = current_setting('application_name'))",
+        if exclusive { "" } else { "_shared" }
+    );
+    db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+}
+
+/// The last statement of a transaction: it notes its `number`, and has the others told.
+pub(super) async fn sign(
+    db: &mut PgConnection,
+    replica: &str,
+    number: i64,
+    news: &News,
+) -> sqlx::Result<()> {
+    let jobs: Vec<&str> = news.jobs.iter().map(JobId::as_str).collect();
+    let mut notifications: Vec<String> = jobs
+        .chunks(JOBS_PER_NOTIFICATION)
+        .map(|jobs| format!("{replica} false {}", jobs.join(" ")))
+        .collect();
+    notifications.extend(news.work.then(|| format!("{replica} true")));
+    let sign = sqlx::query(
+        "WITH noted AS (UPDATE replicas SET last_commit = $2 WHERE id = $1) \
+         SELECT pg_notify($3, payload) FROM unnest($4) payload",
+    );
+    sign.bind(replica).bind(number).bind(CHANNEL).bind(notifications).execute(db).await.map(drop)
+}
+
+/// Whether the transaction `number` was committed, though its connection broke before the answer.
+pub(super) async fn was_committed(
+    database: &Postgres,
+    replica: &str,
+    number: i64,
+) -> sqlx::Result<bool> {
+    let mut db = database.connect().await?;
+    let ask = async {
+        // The lock is had only once that transaction is over, one way or the other.
+        begin(&mut db, true).await?;
+        let query = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 AND last_commit = $2");
+        Ok(query.bind(replica).bind(number).fetch_optional(&mut db).await?.is_some())
+    };
+    within(PATIENCE, ask).await
+}

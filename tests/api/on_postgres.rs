@@ -1,0 +1,34 @@
+//! The tests that lean on the store, once more with PostgreSQL as the database.
+
+#![expect(clippy::duplicate_mod, reason = "the same tests are meant to run twice")]
+
+mod world {
+    pub use crate::world::*;
+
+    pub type World = WorldOn<POSTGRES>;
+}
+
+#[path = "approval.rs"]
+mod approval;
+#[path = "callbacks.rs"]
+mod callbacks;
+#[path = "callers.rs"]
+mod callers;
+#[path = "chaos.rs"]
+mod chaos;
+#[path = "hooks.rs"]
+mod hooks;
+#[path = "http.rs"]
+mod http;
+#[path = "model.rs"]
+mod model;
+#[path = "prune.rs"]
+mod prune;
+#[path = "queue.rs"]
+mod queue;
+#[path = "recovery.rs"]
+mod recovery;
+#[path = "rollback.rs"]
+mod rollback;
+#[path = "upkeep.rs"]
+mod upkeep;

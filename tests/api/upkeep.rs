@@ -1,0 +1,48 @@
+//! Metrics and retention.
+
+use super::world::*;
+
+#[tokio::test]
+async fn metrics_count_outcomes_phases_the_queue_and_requests() {
+    let w = World::new().await;
+    w.deploy("", config_map("a", "low")).await;
+    w.run("", config_map("a", "low").with("typo", 1)).await;
+    w.submit("release=a", deployment("web", "web-stuck:1")).await.says("waiting until").await;
+    w.submit("release=a", config_map("b", "low")).await.says("queued behind").await;
+    let metrics = w.get("/metrics").await.is(200).text;
+    for line in [
+        r#"landfall_jobs_total{cluster="default",action="deploy",state="succeeded",code=""} 1"#,
+        r#"landfall_jobs_total{cluster="default",action="deploy",state="failed",code="invalid_manifest"} 1"#,
+        r#"landfall_phase_duration_seconds_count{phase="diff"} 3"#,
+        r#"landfall_queue_depth{state="queued"} 1"#,
+        r#"landfall_queue_depth{state="running"} 1"#,
+        r#"landfall_cluster_requests_total{cluster="default",method="PATCH",code="201"} 4"#,
+        "landfall_queue_oldest_age_seconds ",
+    ] {
+        assert_has(&metrics, line);
+    }
+}
+
+#[tokio::test]
+async fn retention_spares_unfinished_jobs_and_what_a_rollback_needs() {
+    let mut w = World::new().await;
+    for value in ["1", "2", "3"] {
+        w.deploy("release=a", config_map("a", value)).await;
+    }
+    for value in ["4", "5"] {
+        w.deploy("release=a&action=apply", config_map("a", value)).await;
+    }
+    w.deploy("action=diff", config_map("b", "low")).await;
+    w.run("approval=true", config_map("b", "low")).await;
+    w.server.folder.write("landfall.toml", "[jobs]\nretention = '1ms'");
+    w.server.restart().await;
+    let revisions = async || {
+        items(&w.get("/v1/jobs").await.json["items"])
+            .iter()
+            .map(|job| job["revision"].clone())
+            .collect::<Value>()
+    };
+    until("the sweep", async || (revisions().await == json!([null, 5, 3, 2])).then_some(())).await;
+    w.deploy("release=a&action=rollback", "").await;
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "3");
+}
