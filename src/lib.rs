@@ -14,6 +14,7 @@ mod health;
 mod job;
 mod kinds;
 mod manifest;
+mod matching;
 mod metrics;
 mod object;
 mod plan;

@@ -14,10 +14,22 @@ pub fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
 
+fn rounded(value: f64) -> f64 {
+    (value * 100.0).round() / 100.0
+}
+
 pub fn at_most(what: &str, value: f64, unit: &str, target: f64) {
-    println!("- {what}: {value:.2}{unit} (at most {target}{unit}: {})", verdict(value <= target));
+    println!(
+        "- {what}: {}{unit} (at most {target}{unit}: {})",
+        rounded(value),
+        verdict(value <= target)
+    );
 }
 
 pub fn at_least(what: &str, value: f64, unit: &str, target: f64) {
-    println!("- {what}: {value:.2}{unit} (at least {target}{unit}: {})", verdict(value >= target));
+    println!(
+        "- {what}: {}{unit} (at least {target}{unit}: {})",
+        rounded(value),
+        verdict(value >= target)
+    );
 }

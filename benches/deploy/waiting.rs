@@ -1,6 +1,6 @@
 //! What waiting costs: how soon a client hears, and what a crowd of waiting jobs does to others.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use reqwest::Method;
@@ -24,7 +24,7 @@ pub async fn stuck_job(landfall: &Landfall, namespace: &str, name: &str) -> Stri
 pub async fn unstick(rig: &Rig, namespace: &str, name: &str) {
     let pods = format!("/api/v1/namespaces/{namespace}/pods?labelSelector=app={name}");
     let pod = until("the pod to be scheduled", async || {
-        Some(rig.api.get(&pods).await?["items"][0].take())
+        Some(rig.api.get(&pods).await?["items"][0].clone())
             .filter(|pod| pod["spec"]["nodeName"].is_string())
     })
     .await;
@@ -72,6 +72,8 @@ pub async fn crowd(rig: &Rig) {
         let wait =
             async |index| _ = stuck_job(&landfall, &namespace, &format!("web-{index}")).await;
         stream::iter(jobs).for_each_concurrent(16, wait).await;
+        // A job watches pods and events only once it has waited for a second.
+        tokio::time::sleep(Duration::from_secs(2)).await;
         rig.settle().await;
         counts.push(watches(rig).await - others);
     }

@@ -7,7 +7,7 @@ use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
 
-use super::{App, Problem, Result};
+use super::{App, Code, Problem, Result};
 use crate::auth::{Denial, Share};
 use crate::job::{Grant, JobId, Right};
 use crate::store::StoredJob;
@@ -64,7 +64,7 @@ impl FromRequestParts<Arc<App>> for Reader {
             app.limits.requests_per_second.or((!app.callers.is_open()).then_some(USUAL_RATE));
         if rate.is_some_and(|rate| !app.rates.admits(account, rate)) {
             return Err(Problem::overloaded(
-                "rate_limited",
+                Code::RateLimited,
                 "this caller is sending too many requests",
             ));
         }

@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::{App, Problem, Result};
+use super::{App, Code, Problem, Result};
 use crate::manifest::{Part, Rejection, Upload, gunzip};
 use crate::text::{one_line, shorten};
 
@@ -18,8 +18,7 @@ pub async fn read_upload(app: &App, headers: &HeaderMap, body: Body) -> Result<U
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     if !matches!(text(header::CONTENT_ENCODING), None | Some("identity" | "gzip" | "x-gzip")) {
         return Err(Problem::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "unsupported_encoding",
+            Code::UnsupportedEncoding,
             "the only Content-Encoding understood is gzip",
         ));
     }
@@ -32,17 +31,13 @@ pub async fn read_upload(app: &App, headers: &HeaderMap, body: Body) -> Result<U
         return multipart(app.compute(move || gunzip("body", bytes, &limits)).await??, boundary)
             .await;
     }
-    Ok(app.compute(move || gunzip("body", bytes, &limits).map(Upload::of_body)).await??)
+    Ok(app.compute(move || gunzip("body", bytes, &limits).and_then(Upload::of_body)).await??)
 }
 
 pub async fn read_bytes(app: &App, mut body: Body) -> Result<Bytes> {
     let limit = app.limits.of_uploads().body_bytes;
     let stalled = |_| {
-        Problem::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "read_timeout",
-            "the request's body stopped arriving, so no job was made",
-        )
+        Problem::new(Code::ReadTimeout, "the request's body stopped arriving, so no job was made")
     };
     let mut bytes = Vec::new();
     loop {

@@ -15,7 +15,7 @@ use super::params::Params;
 use super::problem::Details;
 use super::{Problem, Result, State, audit};
 use crate::auth::Share;
-use crate::job::{ErrorCode, Failure, Job, JobId, Right};
+use crate::job::{self, ErrorCode, Failure, Job, JobId, Right};
 use crate::object::json;
 use crate::store::Approved;
 
@@ -35,8 +35,15 @@ pub async fn cancel_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    caller.require(Right::Deploy, "cancelling a job")?;
-    let job = caller.job(&app, &id).await?.parse()?;
+    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let is_entitled = |job: &Job| {
+        job.created_by == caller.0.caller
+            || job.state == job::State::AwaitingApproval && caller.0.has(Right::Approve)
+    };
+    if !job.as_ref().is_ok_and(is_entitled) {
+        caller.require(Right::Deploy, "cancelling another caller's job")?;
+    }
+    let job = job?;
     let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
     if !app.store.cancel(&id, &why).await? {
         return Err(Problem::wrong_state(

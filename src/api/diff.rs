@@ -1,7 +1,7 @@
 //! A job's plan, in its three formats.
 
 use axum::extract::Path;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -10,7 +10,7 @@ use super::access::Reader;
 use super::jobs::poll;
 use super::params::Params;
 use super::problem::Details;
-use super::{Problem, Result, State};
+use super::{Code, Problem, Result, State};
 use crate::job::{Action, Job, JobId, Summary};
 use crate::object::json;
 use crate::plan::render::{self, ObjectChange};
@@ -58,22 +58,14 @@ pub async fn get_diff(
     let changed = match job.changed {
         Some(changed) => changed,
         None if job.action == Action::Wait => {
-            return Err(Problem::new(
-                StatusCode::CONFLICT,
-                "no_diff",
-                "a wait changes nothing, so it has no diff",
-            )
-            .with_job(job));
+            return Err(Problem::new(Code::NoDiff, "a wait changes nothing, so it has no diff")
+                .with_job(job));
         }
         None if job.state.is_finished() => return Err(Problem::unsuccessful(job)),
         None => {
-            return Err(Problem::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "not_planned",
-                "the plan is not made yet; add wait=30s",
-            )
-            .with_job(job)
-            .retry_soon());
+            return Err(Problem::new(Code::NotPlanned, "the plan is not made yet; add wait=30s")
+                .with_job(job)
+                .retry_soon());
         }
     };
     let changes = app.store.diffs(&id).await?;

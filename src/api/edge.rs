@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use axum::extract::Request;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tower_http::cors::CorsLayer;
 use tracing::Instrument;
 
 use super::problem::{self, Problem};
-use super::{Result, State};
+use super::{Code, Result, State};
 use crate::config::Origin;
-use crate::text::is_loopback_host;
+use crate::matching::is_loopback_host;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -87,12 +87,11 @@ pub(super) async fn refuse_foreign_pages(
         };
         if !host.is_none_or(is_local) {
             let detail = "with no callers configured, the server answers only as localhost or a loopback address";
-            return Err(Problem::new(StatusCode::FORBIDDEN, "foreign_host", detail));
+            return Err(Problem::new(Code::ForeignHost, detail));
         }
         if !is_allowed {
             return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                "foreign_origin",
+                Code::ForeignOrigin,
                 "a page of another origin sent this; list that origin under [cors] to allow it",
             ));
         }

@@ -18,8 +18,8 @@ use tokio::time::sleep;
 
 use super::access::Reader;
 use super::params::Params;
-use super::{App, Problem, Result, State};
-use crate::job::JobId;
+use super::{App, Code, Problem, Result, State};
+use crate::job::{EventKind, JobId};
 use crate::object::json;
 use crate::store::{Changes, StoredEvent};
 
@@ -72,7 +72,7 @@ impl Tail {
     async fn next(&mut self) -> Option<Item> {
         loop {
             if let Some(event) = self.page.pop_front() {
-                (self.after, self.is_over) = (event.seq, event.kind == "done");
+                (self.after, self.is_over) = (event.seq, event.kind == EventKind::Done);
                 return Some(Item::Event(event));
             }
             if self.is_over {
@@ -138,15 +138,17 @@ async fn resume_point(
 }
 
 pub(super) fn server_sent(StoredEvent { seq, kind, data }: StoredEvent) -> sse::Event {
-    sse::Event::default().id(seq.to_string()).event(kind).data(data)
+    sse::Event::default().id(seq.to_string()).event(<&str>::from(kind)).data(data)
 }
 
 /// EventSource gives up for good on an error status, but comes back after an empty stream.
-pub(super) fn come_back_later() -> Response {
-    Sse::new(stream::iter([Ok::<_, Infallible>(
-        sse::Event::default().retry(Duration::from_secs(5)),
-    )]))
-    .into_response()
+pub(super) fn come_back_later(problem: Problem) -> Result<Response> {
+    let passing = [Code::RateLimited, Code::TooManyStreams, Code::StorageUnavailable];
+    if !passing.into_iter().any(|code| problem.is(code)) {
+        return Err(problem);
+    }
+    let retry = sse::Event::default().retry(Duration::from_secs(5));
+    Ok(Sse::new(stream::iter([Ok::<_, Infallible>(retry)])).into_response())
 }
 
 /// Stream a job's events
@@ -168,16 +170,26 @@ pub(super) fn come_back_later() -> Response {
 )]
 pub async fn stream_events(
     app: State,
-    mut reader: Reader,
+    reader: Result<Reader>,
     Path(id): Path<JobId>,
     params: Params,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let Some(after) = resume_point(&app, &mut reader, &id, params, &headers).await? else {
+    let answer = async { send_events(&app, reader?, id, params, &headers).await };
+    answer.await.or_else(come_back_later)
+}
+
+async fn send_events(
+    app: &Arc<App>,
+    mut reader: Reader,
+    id: JobId,
+    params: Params,
+    headers: &HeaderMap,
+) -> Result<Response> {
+    let Some(after) = resume_point(app, &mut reader, &id, params, headers).await? else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let Ok(items) = Tail::stream(&app, reader, id, after) else { return Ok(come_back_later()) };
-    let events = items.map(|item| match item {
+    let events = Tail::stream(app, reader, id, after)?.map(|item| match item {
         Item::Event(event) => server_sent(event),
         Item::Idle => sse::Event::default().comment("idle"),
         Item::Interrupted(_) => sse::Event::default().retry(Duration::from_secs(1)),
@@ -207,7 +219,7 @@ pub async fn stream_log(
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     let lines = Tail::stream(&app, reader, id, after)?.map(|item| match item {
-        Item::Event(event) => event.parse().map(|body| body.log_lines(&event.kind)),
+        Item::Event(event) => event.parse().map(|body| body.log_lines(event.kind)),
         Item::Idle => Ok("         (still running)\n".to_owned()),
         Item::Interrupted(after) => Ok(format!(
             "the log was interrupted, but the job goes on; resume with ?after={after}\n"

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
@@ -15,7 +15,7 @@ use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, last_event_id, serve
 use super::jobs::{FilterParams, filter};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Problem, Result, State};
+use super::{App, Code, Problem, Result, State};
 use crate::job::Right;
 use crate::store::Filter;
 
@@ -88,23 +88,33 @@ impl Tail {
 )]
 pub async fn stream_all_events(
     app: State,
+    caller: Result<Caller>,
+    params: Params,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let answer = async { send_feed(&app, caller?, params, &headers).await };
+    answer.await.or_else(come_back_later)
+}
+
+async fn send_feed(
+    app: &Arc<App>,
     caller: Caller,
     mut params: Params,
-    headers: HeaderMap,
+    headers: &HeaderMap,
 ) -> Result<Response> {
     caller.require(Right::Read, "following jobs")?;
     let (filter, after) = (filter(&mut params)?, params.one("after")?);
     params.finish()?;
     let (changes, positions) = (app.store.changes_of_any_job(), app.store.feed_positions().await?);
-    let position = match last_event_id(&headers).or(after.as_deref()) {
+    let position = match last_event_id(headers).or(after.as_deref()) {
         None => *positions.end(),
         Some(id) => id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {
-            Problem::new(StatusCode::GONE, "expired", "the stream cannot be resumed from that id; open it with none, then list the jobs")
+            Problem::new(Code::Expired, "the stream cannot be resumed from that id; open it with none, then list the jobs")
         })?,
     };
-    let Ok(place) = app.hold(&caller.0.caller) else { return Ok(come_back_later()) };
+    let place = app.hold(&caller.0.caller)?;
     let tail = Tail {
-        app: Arc::clone(&app),
+        app: Arc::clone(app),
         caller: caller.0.caller.clone(),
         filter,
         changes,

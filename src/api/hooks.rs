@@ -10,9 +10,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::jobs::document;
+use super::params::Params;
 use super::problem::Details;
 use super::submit::{draft, enqueue};
-use super::{Problem, Result, State, body};
+use super::{App, Code, Problem, Result, State, body};
 use crate::job::{Job, Scope};
 use crate::manifest::{Bundle, Checkout};
 use crate::store::Idempotency;
@@ -43,15 +44,16 @@ struct Ignored {
 pub async fn receive_hook(
     app: State,
     Path(name): Path<String>,
+    params: Params,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
+    params.finish()?;
     let hook = app.webhooks.hooks.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
     let body = body::read_bytes(&app, body).await?;
     if !hook.trigger.is_authentic(&headers, &body, Timestamp::now()) {
         return Err(Problem::new(
-            StatusCode::UNAUTHORIZED,
-            "bad_signature",
+            Code::BadSignature,
             "the signature is missing or wrong; check the hook's secret and provider",
         ));
     }
@@ -86,4 +88,18 @@ pub async fn receive_hook(
         document(job.document),
     )
         .into_response())
+}
+
+/// A hook is set up long before its first push, so the operator is told at the start.
+pub(super) fn warn_of_those_that_cannot_run(app: &App) {
+    for (name, hook) in &app.webhooks.hooks {
+        let Some(grant) = app.callers.grant(&hook.caller) else { continue };
+        if let Err(problem) = draft(app, &grant, hook.options.clone()) {
+            tracing::warn!(
+                hook = name,
+                "this hook will refuse every delivery: {}",
+                problem.detail()
+            );
+        }
+    }
 }

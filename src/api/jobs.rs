@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Caller, Reader};
-use super::params::{Params, chosen};
+use super::params::{Params, chosen, cut_page};
 use super::problem::Details;
 use super::{App, Problem, Result, State};
 use crate::job::{self, Action, Job, JobId, Resource, Right};
@@ -75,9 +75,7 @@ pub async fn list_jobs(app: State, caller: Caller, mut params: Params) -> Result
     let (filter, limit, cursor) = (filter(&mut params)?, params.limit(50)?, params.cursor()?);
     params.finish()?;
     let mut jobs = app.store.jobs(&filter, &caller.0.scope, cursor, limit + 1).await?;
-    let more = jobs.len() > limit as usize;
-    jobs.truncate(limit as usize);
-    let next = jobs.last().filter(|_| more).map(|last| last.number.to_string());
+    let next = cut_page(&mut jobs, limit, |last| last.number.to_string());
     let items =
         jobs.into_iter().map(|job| RawValue::from_string(job.document)).collect::<Result<_, _>>();
     Ok(Json(JobList { items: items.map_err(|_| crate::store::Error::Damaged("job"))?, next }))
@@ -174,9 +172,7 @@ pub async fn list_resources(
     let mut items = app.store.resources(&id, from, limit + 1).await?;
     // Checked second: a job's scope is stored before its objects are.
     reader.job(&app, &id).await?;
-    let next =
-        (items.len() > limit as usize).then(|| from.saturating_add(limit.into()).to_string());
-    items.truncate(limit as usize);
+    let next = cut_page(&mut items, limit, |_| from.saturating_add(limit.into()).to_string());
     if !reader.may_see_logs() {
         items.iter_mut().for_each(Resource::drop_logs);
     }

@@ -4,6 +4,7 @@
 
 mod access;
 mod body;
+mod body_schemas;
 mod clusters;
 mod control;
 mod diff;
@@ -35,7 +36,7 @@ use crate::auth::{Callers, Place, Places, RateLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin, Webhooks};
 use crate::store::Store;
-use problem::Problem;
+use problem::{Code, Problem};
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type State = axum::extract::State<Arc<App>>;
@@ -84,6 +85,7 @@ impl App {
 
     pub fn into_router(self) -> Router {
         let app = Arc::new(self);
+        hooks::warn_of_those_that_cannot_run(&app);
         let (router, _) = routes().split_for_parts();
         router
             .merge(openapi::viewer())
@@ -105,7 +107,7 @@ impl App {
             self.streams.take(caller, self.limits.streams, self.share_of(self.limits.streams));
         place.ok_or_else(|| {
             Problem::overloaded(
-                "too_many_streams",
+                Code::TooManyStreams,
                 "the server or this caller holds as many streams and polls as it may",
             )
         })

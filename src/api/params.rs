@@ -103,6 +103,17 @@ impl Params {
     }
 }
 
+/// Cuts what was read with one item to spare down to a page, and gives the cursor of the next.
+pub fn cut_page<T>(
+    items: &mut Vec<T>,
+    limit: u32,
+    cursor: impl FnOnce(&T) -> String,
+) -> Option<String> {
+    let has_more = items.len() > limit as usize;
+    items.truncate(limit as usize);
+    items.last().filter(|_| has_more).map(cursor)
+}
+
 pub fn chosen(name: &str, value: String, choices: &[&str]) -> Result<String> {
     if choices.contains(&value.as_str()) {
         Ok(value)

@@ -42,10 +42,77 @@ pub struct Details {
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
+/// The problems that are not a job's own failure.
+#[derive(Clone, Copy, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Code {
+    InvalidOption,
+    BadRequest,
+    Unauthenticated,
+    BadSignature,
+    Forbidden,
+    ForeignHost,
+    ForeignOrigin,
+    NotFound,
+    MethodNotAllowed,
+    NotFinished,
+    NotPlanned,
+    ReadTimeout,
+    WrongState,
+    NoDiff,
+    Expired,
+    TooLarge,
+    UnsupportedEncoding,
+    InvalidManifest,
+    IdempotencyKeyReused,
+    RateLimited,
+    QueueFull,
+    TooManyStreams,
+    Internal,
+    ShuttingDown,
+    StorageUnavailable,
+    IssuerUnavailable,
+}
+
+impl Code {
+    fn status(self) -> StatusCode {
+        use Code::*;
+        match self {
+            InvalidOption | BadRequest => StatusCode::BAD_REQUEST,
+            Unauthenticated | BadSignature => StatusCode::UNAUTHORIZED,
+            Forbidden | ForeignHost | ForeignOrigin => StatusCode::FORBIDDEN,
+            NotFound => StatusCode::NOT_FOUND,
+            MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            NotFinished | NotPlanned | ReadTimeout => StatusCode::REQUEST_TIMEOUT,
+            WrongState | NoDiff => StatusCode::CONFLICT,
+            Expired => StatusCode::GONE,
+            TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            InvalidManifest | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            RateLimited | QueueFull | TooManyStreams => StatusCode::TOO_MANY_REQUESTS,
+            Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            ShuttingDown | StorageUnavailable | IssuerUnavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        }
+    }
+}
+
 impl Problem {
-    pub fn new(status: StatusCode, code: impl Into<String>, detail: impl Into<String>) -> Self {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self::with_status(code.status(), code.to_string(), detail.into())
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.0.code == code.to_string()
+    }
+
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
+    fn with_status(status: StatusCode, code: String, detail: String) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        let (code, detail) = (code.into(), detail.into());
         Self(Box::new(Details {
             kind: "about:blank",
             title,
@@ -59,50 +126,39 @@ impl Problem {
     }
 
     pub fn bad_option(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "invalid_option", detail)
+        Self::new(Code::InvalidOption, detail)
     }
 
     pub fn bad_request(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
+        Self::new(Code::BadRequest, detail)
     }
 
     pub fn forbidden(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+        Self::new(Code::Forbidden, detail)
     }
 
     pub fn no_such(what: &str) -> Self {
-        Self::new(StatusCode::NOT_FOUND, "not_found", format!("there is no such {what}"))
+        Self::new(Code::NotFound, format!("there is no such {what}"))
     }
 
     pub fn wrong_state(job: Job, detail: &str) -> Self {
-        Self::new(
-            StatusCode::CONFLICT,
-            "wrong_state",
-            format!("the job is {}: {detail}", job.state),
-        )
-        .with_job(job)
+        Self::new(Code::WrongState, format!("the job is {}: {detail}", job.state)).with_job(job)
     }
 
-    pub fn overloaded(code: &str, detail: &str) -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, code, format!("{detail}; try again shortly"))
-            .retry_soon()
+    pub fn overloaded(code: Code, detail: &str) -> Self {
+        Self::new(code, format!("{detail}; try again shortly")).retry_soon()
     }
 
     pub fn shutting_down() -> Self {
         Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "shutting_down",
-            "the server is shutting down; its jobs resume when it is back",
+            Code::ShuttingDown,
+            "the server is shutting down; its jobs resume on another replica, or when it is back",
         )
         .retry_soon()
     }
 
     pub fn internal() -> Self {
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "internal",
-            "landfall has a bug, which its log describes",
-        )
+        Self::new(Code::Internal, "landfall has a bug, which its log describes")
     }
 
     /// For a job that failed or was cancelled.
@@ -112,7 +168,7 @@ impl Problem {
             .as_ref()
             .map(|error| (error.code.to_string(), error.message.clone()))
             .unwrap_or_default();
-        Self::new(StatusCode::UNPROCESSABLE_ENTITY, code, detail).with_job(job)
+        Self::with_status(StatusCode::UNPROCESSABLE_ENTITY, code, detail).with_job(job)
     }
 
     pub fn not_finished(status: StatusCode, job: Job) -> Self {
@@ -120,7 +176,7 @@ impl Problem {
             "the job is {} and goes on; ask {}?wait=30s for its result",
             job.state, job.links.result
         );
-        Self::new(status, "not_finished", detail).with_job(job).retry_soon()
+        Self::with_status(status, Code::NotFinished.to_string(), detail).with_job(job).retry_soon()
     }
 
     pub fn with_job(mut self, job: Job) -> Self {
@@ -142,12 +198,11 @@ impl Problem {
         match status {
             StatusCode::NOT_FOUND => Self::no_such("route; /docs lists them"),
             StatusCode::METHOD_NOT_ALLOWED => Self::new(
-                status,
-                "method_not_allowed",
+                Code::MethodNotAllowed,
                 "this route takes only the methods in the Allow header",
             ),
             _ if status.is_server_error() => Self::internal(),
-            _ => Self::new(status, "bad_request", "the request's path is malformed"),
+            _ => Self::bad_request("the request's path is malformed"),
         }
     }
 }
@@ -174,10 +229,9 @@ impl From<Rejection> for Problem {
     fn from(rejection: Rejection) -> Self {
         let detail = rejection.to_string();
         match rejection {
-            Rejection::TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail),
+            Rejection::TooLarge(_) => Self::new(Code::TooLarge, detail),
             Rejection::Invalid(mistakes) => {
-                let mut problem =
-                    Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_manifest", detail);
+                let mut problem = Self::new(Code::InvalidManifest, detail);
                 problem.0.errors = mistakes;
                 problem
             }
@@ -189,10 +243,9 @@ impl From<Denial> for Problem {
     fn from(denial: Denial) -> Self {
         match denial {
             Denial::IssuerDown => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, "issuer_unavailable", denial.to_string())
-                    .retry_soon()
+                Self::new(Code::IssuerUnavailable, denial.to_string()).retry_soon()
             }
-            _ => Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", denial.to_string())
+            _ => Self::new(Code::Unauthenticated, denial.to_string())
                 .with_header(header::WWW_AUTHENTICATE, "Bearer"),
         }
     }
@@ -202,15 +255,23 @@ impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
         tracing::error!(%error, "a request failed");
         match error {
-            store::Error::Damaged(_) => {
-                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string())
-            }
-            _ => Self::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "storage_unavailable",
-                format!("nothing was done: {error}"),
-            )
-            .retry_soon(),
+            store::Error::Damaged(_) => Self::new(Code::Internal, error.to_string()),
+            _ => Self::new(Code::StorageUnavailable, format!("nothing was done: {error}"))
+                .retry_soon(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    #[test]
+    fn the_manual_lists_every_code_with_its_status() {
+        for code in super::Code::VARIANTS {
+            let (row, name) = (format!("| {} |", code.status().as_u16()), format!("`{code}`"));
+            let mut lines = include_str!("../../docs/api.md").lines();
+            assert!(lines.any(|line| line.starts_with(&row) && line.contains(&name)), "{code}");
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::access::Caller;
-use super::params::Params;
+use super::params::{Params, cut_page};
 use super::{Problem, Result, State};
 use crate::job::{self, Action, Failure, Holding, Job, JobId, ReleaseId, Right};
 use crate::store::ReleaseRecord;
@@ -153,10 +153,7 @@ pub async fn list_releases(
             limit + 1,
         )
         .await?;
-    let more = records.len() > limit as usize;
-    records.truncate(limit as usize);
-    let next =
-        records.last().filter(|_| more).map(|last| format!("{}/{}", last.cluster, last.id()));
+    let next = cut_page(&mut records, limit, |last| format!("{}/{}", last.cluster, last.id()));
     Ok(Json(ReleaseList {
         items: records.iter().map(Release::try_from).collect::<Result<_>>()?,
         next,

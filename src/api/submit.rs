@@ -8,55 +8,19 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use serde_json::Value;
-use utoipa::ToSchema;
 
 use super::access::{Caller, Reader};
+use super::body_schemas::{File, Form, JobRequest};
 use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Problem, Result, State, audit, body};
+use super::{App, Code, Problem, Result, State, audit, body};
 use crate::job::{
     Action, BadOption, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice,
 };
 use crate::manifest::{Bundle, Rejection, Upload};
 use crate::object::{Object, json};
 use crate::store::{Idempotency, NewJob, Submitted};
-
-/// The typed form of a submission, for generated clients.
-#[derive(ToSchema, serde::Serialize)]
-struct JobRequest {
-    #[serde(flatten)]
-    options: Options,
-    /// YAML or JSON text, or an array of objects.
-    #[schema(value_type = Option<Manifests>)]
-    manifests: Option<Value>,
-}
-
-/// YAML or JSON text, or an array of objects.
-#[derive(ToSchema, serde::Serialize)]
-#[serde(untagged)]
-#[expect(dead_code, reason = "it only describes the body, which is parsed with its line numbers")]
-enum Manifests {
-    #[schema(example = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n")]
-    Text(String),
-    Objects(Vec<serde_json::Map<String, Value>>),
-}
-
-/// A file's bytes.
-#[derive(ToSchema)]
-#[schema(value_type = String, format = Binary)]
-#[expect(dead_code, reason = "it only describes the body")]
-struct File(Vec<u8>);
-
-#[derive(ToSchema)]
-#[expect(dead_code, reason = "it only describes the body")]
-struct Form {
-    /// Manifests or archives. The field may have any name.
-    file: Vec<File>,
-    /// Helm values; later files win.
-    values: Option<Vec<File>>,
-}
 
 /// Submit a job
 ///
@@ -296,10 +260,10 @@ pub(super) async fn enqueue(app: &App, grant: &Grant, mut new: NewJob) -> Result
         Submitted::Repeated(id) => Ok(id),
         Submitted::KeyReused => {
             let detail = "this Idempotency-Key was used for a request with another body or other options; use a new key";
-            Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", detail))
+            Err(Problem::new(Code::IdempotencyKeyReused, detail))
         }
         Submitted::QueueFull => Err(Problem::overloaded(
-            "queue_full",
+            Code::QueueFull,
             "the server or this caller has as many unfinished jobs as it may",
         )),
     }
@@ -327,7 +291,15 @@ async fn accept(
             let held =
                 hold_until(app, &mut Reader::acting(caller), &id, wait, |job| Ok(job.is_finished))
                     .await;
-            held.and_then(|job| answer_with_result(job, StatusCode::CONFLICT)).into_response()
+            match held {
+                // A 503 would have curl post it again.
+                Err(problem) if problem.is(Code::StorageUnavailable) && id == fresh.id => {
+                    Problem::not_finished(StatusCode::CONFLICT, fresh).into_response()
+                }
+                held => held
+                    .and_then(|job| answer_with_result(job, StatusCode::CONFLICT))
+                    .into_response(),
+            }
         }
     };
     Ok((location, answer).into_response())

@@ -183,7 +183,8 @@ impl Connection {
     ) -> Result<T, Error> {
         timeout(limit, work).await.map_err(|_| {
             self.discard_client();
-            Error::Unreachable(format!("no answer within {} seconds", limit.as_secs()))
+            let cause = format!("no answer within {} seconds", limit.as_secs());
+            Error::Unreachable { cause, may_have_landed: true }
         })
     }
 }
@@ -200,7 +201,12 @@ pub(super) fn transport(error: &kube::Error) -> Error {
     }
     match error {
         _ if root.contains("certificate") || root.contains("Certificate") => Error::Unusable(root),
-        kube::Error::Service(_) | kube::Error::HyperError(_) => Error::Unreachable(root),
+        kube::Error::Service(_) | kube::Error::HyperError(_) => {
+            let mut errors = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+            let was_refused =
+                errors.any(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);
+            Error::Unreachable { cause: root, may_have_landed: !was_refused }
+        }
         _ => Error::Unusable(with_causes(error)),
     }
 }

@@ -120,6 +120,16 @@ fn subject(object: &Value) -> Option<&str> {
         .or(owner)
 }
 
+/// Who owns which field is most of an object's memory. A wait asks only who has written to its spec.
+fn slimmed(mut object: Value) -> Arc<Value> {
+    let owners =
+        object::at_mut(&mut object, "metadata.managedFields").and_then(Value::as_array_mut);
+    let fields =
+        owners.into_iter().flatten().filter_map(|owner| owner.get_mut("fieldsV1")?.as_object_mut());
+    fields.flat_map(|fields| fields.values_mut()).for_each(|inner| *inner = Value::Null);
+    Arc::new(object)
+}
+
 impl Cluster {
     pub fn feed(&self, selection: Selection) -> Arc<Feed> {
         let mut feeds = self.feeds.0.lock();
@@ -203,7 +213,7 @@ impl State {
     }
 
     fn change(&mut self, object: Value, deleted: bool) {
-        let object = Arc::new(object);
+        let object = slimmed(object);
         let sighting = if deleted {
             self.remove(object.name());
             Sighting::Deleted(Arc::clone(&object))
@@ -224,7 +234,7 @@ impl State {
             listeners: std::mem::take(&mut self.listeners),
             ..Self::default()
         };
-        objects.into_iter().for_each(|object| self.insert(Arc::new(object)));
+        objects.into_iter().for_each(|object| self.insert(slimmed(object)));
         self.tell_all(|name| self.sighting(name));
     }
 
@@ -286,7 +296,7 @@ impl Watcher {
     fn report(&mut self, error: Error) {
         let lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed();
         let hopeless = match &error {
-            Error::Unreachable(_) => false,
+            Error::Unreachable { .. } => false,
             Error::Unusable(_) => true,
             Error::Unauthenticated(_) => lasted > self.connection.credential_patience,
             Error::Refused(refusal) if refusal.ailment().is_some() || refusal.code >= 500 => false,
@@ -295,7 +305,7 @@ impl Watcher {
             }
         };
         // An outage must not use up the patience for the refusals that follow it.
-        if matches!(error, Error::Unreachable(_)) {
+        if matches!(error, Error::Unreachable { .. }) {
             self.troubled_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
         }
         self.feed.state.lock().tell_all(|_| Sighting::Trouble { error: error.clone(), hopeless });

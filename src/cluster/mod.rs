@@ -90,8 +90,8 @@ impl Address {
 pub enum Error {
     #[error("{}", .0.explain())]
     Refused(Box<Refusal>),
-    #[error("the cluster cannot be reached: {0}")]
-    Unreachable(String),
+    #[error("the cluster cannot be reached: {cause}")]
+    Unreachable { cause: String, may_have_landed: bool },
     #[error("the cluster does not accept landfall's credential ({0}); its operator must renew it")]
     Unauthenticated(String),
     /// Trying again would give the same.
@@ -104,7 +104,7 @@ impl Error {
         let code = match self {
             Self::Refused(refusal) => refusal.error_code(),
             Self::Unauthenticated(_) => ErrorCode::ClusterAuth,
-            Self::Unreachable(_) | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
+            Self::Unreachable { .. } | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
         };
         Failure::new(code, self.to_string())
     }
@@ -112,7 +112,7 @@ impl Error {
     /// Whether the request may have taken effect all the same.
     pub fn may_have_landed(&self) -> bool {
         match self {
-            Self::Unreachable(cause) => !cause.contains("refused"),
+            Self::Unreachable { may_have_landed, .. } => *may_have_landed,
             Self::Refused(refusal) => {
                 refusal.code >= 500 && refusal.ailment() == Some(Ailment::Busy)
             }

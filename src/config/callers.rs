@@ -197,7 +197,7 @@ impl Oidc {
     pub fn fit(&self, token: &Value) -> Option<usize> {
         let holds = |(name, patterns): (&String, &Vec<String>)| {
             texts(&token[name]).iter().any(|value| {
-                patterns.iter().any(|pattern| crate::text::glob_matches(pattern, value))
+                patterns.iter().any(|pattern| crate::matching::glob_matches(pattern, value))
             })
         };
         (texts(&token["aud"]).contains(&self.audience) && self.claims.iter().all(holds))
@@ -209,6 +209,7 @@ impl Oidc {
 pub fn is_secure_url(url: &str) -> bool {
     reqwest::Url::parse(url).is_ok_and(|url| {
         url.scheme() == "https"
-            || url.scheme() == "http" && url.host_str().is_some_and(crate::text::is_loopback_host)
+            || url.scheme() == "http"
+                && url.host_str().is_some_and(crate::matching::is_loopback_host)
     })
 }

@@ -9,8 +9,8 @@ use toml::Spanned;
 
 use super::{Config, Name};
 use crate::job::{Action, Given, Options};
+use crate::matching::http_url;
 use crate::source::Repository;
-use crate::text::http_url;
 use crate::webhook::{Format, Provider, Receiver, SigningKey, Trigger};
 
 #[derive(Deserialize)]
@@ -163,7 +163,7 @@ impl HookTable {
         members.entry("release").or_insert_with(|| name.into());
         let mut given = Given::default();
         let options = given
-            .add_members(&members)
+            .add_members(&Vec::from_iter(members))
             .and_then(|()| given.finish(true))
             .map_err(|error| error.to_string())?;
         if !matches!(options.action(), Action::Deploy | Action::Apply | Action::Diff) {

@@ -1,7 +1,9 @@
 //! What can stop a run: its timeout, a cancel, a shutdown, or the failure of one of its objects.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -17,11 +19,17 @@ const TIME_TO_RECREATE: Duration = Duration::from_mins(5);
 pub struct Interrupt {
     cancellation: watch::Sender<Option<Failure>>,
     shutdown: CancellationToken,
+    /// How long the worker has held the run up, which is not running time.
+    paused: Arc<Mutex<Duration>>,
 }
 
 impl Interrupt {
     pub fn new(shutdown: CancellationToken) -> Self {
-        Self { cancellation: watch::Sender::default(), shutdown }
+        Self { cancellation: watch::Sender::default(), shutdown, paused: Arc::default() }
+    }
+
+    pub fn discount(&self, pause: Duration) {
+        *self.paused.lock() += pause;
     }
 
     pub fn cancel(&self, why: Failure) {
@@ -39,9 +47,11 @@ pub struct Control {
     interrupt: Interrupt,
     timeout: Duration,
     deadline: Instant,
+    /// The pauses that came before the deadline was set.
+    paused_before: Duration,
     failure: CancellationToken,
     /// If set, work goes on after a stop, until this time, which is fixed when the stop is seen.
-    reprieve: Option<std::sync::Arc<std::sync::OnceLock<Instant>>>,
+    reprieve: Option<Arc<OnceLock<Instant>>>,
     sends_once_more: bool,
 }
 
@@ -49,10 +59,12 @@ impl Control {
     /// `spent` is the running time that earlier processes have used.
     pub fn new(interrupt: Interrupt, timeout: Duration, spent: Duration) -> Self {
         let deadline = Instant::now() + timeout.saturating_sub(spent);
+        let paused_before = *interrupt.paused.lock();
         Self {
             interrupt,
             timeout,
             deadline,
+            paused_before,
             failure: CancellationToken::new(),
             reprieve: None,
             sends_once_more: false,
@@ -66,7 +78,7 @@ impl Control {
 
     /// For creating what a replace has deleted. Only a shutdown stops it at once.
     pub(super) fn shielded(&self) -> Self {
-        Self { reprieve: Some(std::sync::Arc::default()), ..self.clone() }
+        Self { reprieve: Some(Arc::default()), ..self.clone() }
     }
 
     /// For a request that must be sent even if a shutdown has just begun.
@@ -87,10 +99,14 @@ impl Control {
         self.failure.cancel();
     }
 
+    fn deadline(&self) -> Instant {
+        self.deadline + self.interrupt.paused.lock().saturating_sub(self.paused_before)
+    }
+
     fn stop(&self) -> Option<Error> {
         if let Some(why) = self.interrupt.cancellation() {
             Some(Error::Cancelled(Box::new(why)))
-        } else if Instant::now() >= self.deadline {
+        } else if Instant::now() >= self.deadline() {
             Some(Error::new(
                 ErrorCode::Timeout,
                 format!("timed out after {}", Span::from(self.timeout)),
@@ -127,7 +143,7 @@ impl Control {
             let reprieved = self.reprieve.as_ref().and_then(|end| end.get().copied());
             tokio::select! {
                 () = self.interrupt.shutdown.cancelled() => {}
-                () = sleep_until(reprieved.unwrap_or(self.deadline)) => {}
+                () = sleep_until(reprieved.unwrap_or_else(|| self.deadline())) => {}
                 _ = cancellation.changed(), if reprieved.is_none() => {}
                 () = self.failure.cancelled(), if reprieved.is_none() => {}
             }
@@ -183,6 +199,16 @@ mod tests {
             (stop.to_string().as_str(), began.elapsed().as_secs()),
             ("timed out after 1m", 10)
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_does_not_count() {
+        let (interrupt, began) = (Interrupt::new(CancellationToken::new()), Instant::now());
+        interrupt.discount(Duration::from_secs(100));
+        let control = control(&interrupt);
+        interrupt.discount(Duration::from_secs(7));
+        control.halted().await;
+        assert_eq!(began.elapsed().as_secs(), 17);
     }
 
     #[tokio::test(start_paused = true)]

@@ -135,20 +135,6 @@ impl Run {
         )
         .await
     }
-
-    /// Runs a write, and notes the object as written unless the write is known not to have landed.
-    pub(super) async fn sending<T>(
-        &self,
-        index: usize,
-        write: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        self.control.may_write()?;
-        let outcome = write.await;
-        if !outcome.as_ref().is_err_and(super::Error::is_refusal) {
-            self.report.note(index, |row| row.checkpoint.written = true);
-        }
-        outcome
-    }
 }
 
 fn is_to_remove(row: &Row) -> bool {

@@ -66,7 +66,7 @@ impl Run {
                     (Some(Duration::from_secs(5)), None)
                 }
                 cluster::Error::Refused(refusal) => (patience(refusal), refusal.retry_after),
-                cluster::Error::Unreachable(_) => (Some(UNTIL_TIMEOUT), None),
+                cluster::Error::Unreachable { .. } => (Some(UNTIL_TIMEOUT), None),
                 cluster::Error::Unauthenticated(_) => {
                     (Some(self.cluster.credential_patience()), None)
                 }
@@ -82,7 +82,7 @@ impl Run {
             if asked_pause.is_some() || since.elapsed() > Duration::from_millis(250) {
                 self.report.warn(None, &format!("retrying: {error}"));
             }
-            was_down |= matches!(error, cluster::Error::Unreachable(_));
+            was_down |= matches!(error, cluster::Error::Unreachable { .. });
             let jitter = 0.75 + fastrand::f64() / 2.0;
             if let Err(stop) =
                 self.control.guard(sleep(asked_pause.unwrap_or(pause.mul_f64(jitter)))).await
@@ -92,6 +92,20 @@ impl Run {
             pause = (pause * 2).min(Duration::from_secs(1));
             trouble = Some((error, since));
         }
+    }
+
+    /// Runs a write, and notes the object as written unless the write is known not to have landed.
+    pub(super) async fn sending<T>(
+        &self,
+        index: usize,
+        write: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.control.may_write()?;
+        let outcome = write.await;
+        if !outcome.as_ref().is_err_and(Error::is_refusal) {
+            self.report.note(index, |row| row.checkpoint.written = true);
+        }
+        outcome
     }
 
     pub(super) async fn get(&self, address: &Address) -> Result<Option<Value>> {

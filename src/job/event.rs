@@ -10,13 +10,21 @@ use utoipa::ToSchema;
 use super::{Job, Resource, Status};
 use crate::text::one_line;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum EventKind {
     State,
     Resource,
     Warning,
     Done,
+}
+
+impl TryFrom<String> for EventKind {
+    type Error = strum::ParseError;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        name.parse()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -68,12 +76,12 @@ impl Event {
 
 impl EventBody {
     /// The event for a person to read. No line starts with text from elsewhere, which a CI runner might take for a command.
-    pub fn log_lines(&self, kind: &str) -> String {
+    pub fn log_lines(&self, kind: EventKind) -> String {
         let failed = self
             .resource
             .as_ref()
-            .filter(|resource| kind == "resource" && resource.status == Status::Failed);
-        let mark = if kind == "warning" {
+            .filter(|resource| kind == EventKind::Resource && resource.status == Status::Failed);
+        let mark = if kind == EventKind::Warning {
             "warning: "
         } else if failed.is_some() {
             "error: "
@@ -96,5 +104,24 @@ impl EventBody {
                 .for_each(|line| _ = writeln!(text, "           | {}", one_line(line)));
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::job::{Destination, ErrorCode, Job, Options};
+
+    #[test]
+    fn a_later_versions_phase_and_error_code_can_be_read() {
+        let (cluster, server, default_namespace) = Default::default();
+        let destination = Destination { cluster, server, default_namespace };
+        let mut job =
+            json!(Job::new(Options::default(), &destination, "ci", jiff::Timestamp::UNIX_EPOCH));
+        (job["phase"], job["error"]) =
+            (json!("new"), json!({"code": "new", "message": "", "resource": null}));
+        let job: Job = serde_json::from_value(job).unwrap();
+        assert_eq!((job.phase, job.error.unwrap().code), (None, ErrorCode::Internal));
     }
 }

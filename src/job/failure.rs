@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use crate::object::ObjectRef;
 use crate::text::one_line;
 
-/// A stable name for a kind of failure.
+/// A stable name for a kind of failure. Later versions may add more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -30,6 +30,7 @@ pub enum ErrorCode {
     ClusterAuth,
     ClusterChanged,
     Cancelled,
+    #[serde(other)]
     Internal,
 }
 

@@ -54,7 +54,9 @@ impl Scope {
         let Some(patterns) = &self.namespaces else { return Ok(()) };
         let what = match namespace {
             Some(namespace)
-                if patterns.iter().any(|pattern| crate::text::glob_matches(pattern, namespace)) =>
+                if patterns
+                    .iter()
+                    .any(|pattern| crate::matching::glob_matches(pattern, namespace)) =>
             {
                 return Ok(());
             }

@@ -150,11 +150,12 @@ pub struct Job {
     /// The earlier revision that a rollback deploys.
     pub restores_revision: Option<u32>,
     pub state: State,
-    /// What the job is doing, or was doing when it ended.
+    /// What the job is doing, or was doing when it ended. Later versions may add phases.
+    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub phase: Option<Phase>,
     /// Whether the plan found differences. Null until it is made.
     pub changed: Option<bool>,
-    /// True only if every object was seen ready at the version that this job applied.
+    /// True only if every object, but for those skipped or kept, was seen ready at the applied version.
     pub verified: bool,
     /// As kubectl's. A diff: 0 no differences, 1 differences, 2 failure. Others: 0 or 1.
     pub exit_code: Option<u8>,

@@ -83,7 +83,8 @@ impl Given {
     }
 
     /// Adds the members of the JSON form. A null member counts as absent.
-    pub fn add_members(&mut self, members: &Map<String, Value>) -> Result<(), BadOption> {
+    pub fn add_members(&mut self, members: &[(String, Value)]) -> Result<(), BadOption> {
+        let in_query = self.0.clone();
         for (name, value) in members {
             if name == "wait" {
                 return Err(BadOption(
@@ -91,8 +92,13 @@ impl Given {
                 ));
             }
             if !value.is_null() || shape(name).is_none() {
-                let value = checked(name, value, &["manifests", "values"])?;
-                self.insert(name, value, "in both the query and the body")?;
+                let value = checked(name, value, &["manifests", "archive", "values"])?;
+                let how = if in_query.contains_key(name) {
+                    "in both the query and the body"
+                } else {
+                    "twice"
+                };
+                self.insert(name, value, how)?;
             }
         }
         Ok(())
@@ -110,6 +116,12 @@ impl Given {
 
     /// Checks the options against each other.
     pub fn finish(mut self, has_bundle: bool) -> Result<Options, BadOption> {
+        // Generated clients send empty lists for what is unset, but this one would widen a delete.
+        if self.0.get("resource").is_some_and(|list| *list == Value::Array(Vec::new()))
+            && self.0.get("all") == Some(&true.into())
+        {
+            return Err(BadOption("`resource` is an empty list; leave it out if all=true is meant for a whole release".into()));
+        }
         self.0.retain(|_, value| value.as_array().is_none_or(|items| !items.is_empty()));
         let options: Options = serde_json::from_value(Value::Object(self.0.clone()))
             .map_err(|error| BadOption(error.to_string()))?;

@@ -14,7 +14,7 @@ fn bundle_within(
     path: Option<&str>,
     limits: Limits,
 ) -> Result<Bundle, Rejection> {
-    Upload::of_body(bytes.as_ref().to_vec().into()).into_bundle(path, "default", limits)
+    Upload::of_body(bytes.as_ref().to_vec().into())?.into_bundle(path, "default", limits)
 }
 
 fn bundle(bytes: impl AsRef<[u8]>) -> Result<Bundle, Rejection> {

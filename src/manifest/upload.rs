@@ -1,10 +1,12 @@
 //! Tells what a request's body is from its bytes, because curl labels everything as a form.
 
+use base64::Engine;
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use serde_with::{As, Same};
 
 use super::{Budget, Bundle, Limits, Reader, Rejection, Template, Tool, archive, encoding, folder};
 
@@ -21,8 +23,8 @@ pub struct Upload {
     pub parts: Vec<Part>,
     /// Helm values.
     pub values: Vec<Part>,
-    /// The options that the JSON form gives.
-    pub members: Map<String, Value>,
+    /// The options that the JSON form gives, repeats and all.
+    pub members: Vec<(String, Value)>,
 }
 
 /// Undoes a gzip encoding, if there is one.
@@ -40,18 +42,14 @@ fn inflated(name: &str, bytes: Bytes, budget: &mut Budget) -> Result<Bytes, Reje
 
 impl Upload {
     /// A body that is not multipart: one file, or the JSON form.
-    pub fn of_body(bytes: Bytes) -> Self {
+    pub fn of_body(bytes: Bytes) -> Result<Self, Rejection> {
         Self::json_form(&bytes).unwrap_or_else(|| {
-            let parts = if bytes.is_empty() {
-                Vec::new()
-            } else {
-                vec![Part { name: "body".to_owned(), bytes }]
-            };
-            Self { parts, ..Self::default() }
+            let part = (!bytes.is_empty()).then(|| Part { name: "body".to_owned(), bytes });
+            Ok(Self { parts: Vec::from_iter(part), ..Self::default() })
         })
     }
 
-    fn json_form(bytes: &[u8]) -> Option<Self> {
+    fn json_form(bytes: &[u8]) -> Option<Result<Self, Rejection>> {
         #[derive(Deserialize)]
         struct Marks {
             #[serde(rename = "apiVersion")]
@@ -65,28 +63,36 @@ impl Upload {
         if marks.api_version.is_some() || marks.kind.is_some() {
             return None;
         }
-        let members: std::collections::BTreeMap<String, &RawValue> =
-            serde_json::from_str(&text).ok()?;
+        let mut json = serde_json::Deserializer::from_str(&text);
+        let members: Vec<(String, &RawValue)> =
+            As::<serde_with::Map<Same, Same>>::deserialize(&mut json).ok()?;
         let mut upload = Self::default();
         for (name, raw) in members {
             let raw = raw.get();
             let files = match name.as_str() {
-                "manifests" => &mut upload.parts,
+                "manifests" | "archive" => &mut upload.parts,
                 "values" => &mut upload.values,
                 _ => {
                     // No option is long, and what is not a scalar or a list of them is refused.
                     let value =
                         (raw.len() < 1 << 20).then(|| serde_json::from_str(raw).ok()).flatten();
-                    upload.members.insert(name, value.unwrap_or_else(|| Map::new().into()));
+                    upload.members.push((name, value.unwrap_or_else(|| Map::new().into())));
                     continue;
                 }
             };
             if raw != "null" {
                 let text = serde_json::from_str::<String>(raw).unwrap_or_else(|_| raw.to_owned());
-                files.push(Part { name, bytes: text.into() });
+                let bytes = if name == "archive" { from_base64(&text) } else { Some(text.into()) };
+                let Some(bytes) = bytes else {
+                    return Some(Err(Rejection::of_file(
+                        &name,
+                        "expected a tar or zip archive in base64",
+                    )));
+                };
+                files.push(Part { name, bytes: bytes.into() });
             }
         }
-        Some(upload)
+        Some(Ok(upload))
     }
 
     pub fn has_files(&self) -> bool {
@@ -151,6 +157,11 @@ impl Upload {
         }
         Ok(bundle)
     }
+}
+
+/// `base64` breaks its output into lines.
+fn from_base64(text: &str) -> Option<Vec<u8>> {
+    base64::engine::general_purpose::STANDARD.decode(text.replace(['\n', '\r'], "")).ok()
 }
 
 fn read_values(parts: &[Part], reader: &mut Reader) -> Result<Vec<Value>, Rejection> {

@@ -217,7 +217,7 @@ impl Git<'_> {
         arguments.extend((!is_whole).then_some(folder.as_str()));
         let archive = self.bytes(&arguments).await?;
         Ok(block_in_place(|| {
-            Upload::of_body(archive.into()).into_bundle(path, namespace, self.renderer.limits)
+            Upload::of_body(archive.into())?.into_bundle(path, namespace, self.renderer.limits)
         })?)
     }
 }

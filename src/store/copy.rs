@@ -26,6 +26,8 @@ impl Sqlite {
         );
         let tables: Vec<String> = tables.column(&mut from).await?;
 
+        // Nobody else is waiting, and the link may be slow.
+        sql("SET idle_in_transaction_session_timeout = 0").run(&mut to).await?;
         to.begin(true).await?;
         if sql("SELECT 1 FROM data_keys").run(&mut to).await? {
             return Err(OpenError::NotEmpty);
@@ -54,7 +56,7 @@ async fn copy_table(
     let rows = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(from);
     let mut pages = rows.map(|row| values(&row?, types)).try_chunks(rows_at_once);
     while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {
-        insert(to, table, &page, Vec::clone, "").await?;
+        insert(to, table, page, "").await?;
     }
     Ok(())
 }

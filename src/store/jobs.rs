@@ -4,7 +4,7 @@ use sqlx::FromRow;
 
 use super::sql::{Sql, sql};
 use super::{Result, Store, decode, push_scope};
-use crate::job::{Job, JobId, ReleaseId, Scope};
+use crate::job::{Job, JobId, ReleaseId, Scope, State};
 
 /// A job as stored. Its document is served without being parsed.
 #[derive(Clone, Debug, FromRow)]
@@ -39,21 +39,29 @@ pub struct Filter {
 impl Filter {
     /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
-        if !self.states.is_empty() {
-            sql.push(format_args!(" AND {states_of}.state IN ")).push_list(&self.states);
+        // SQLite takes any index that fits, so all but the most telling are hidden from it.
+        let Filter { states, action, cluster, namespace, release, labels } = self;
+        let is_rare = !states.is_empty()
+            && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
+        let mut has_index = !labels.is_empty() && !is_rare;
+        let mut unless_first = |may_lead: bool| {
+            if may_lead && !std::mem::replace(&mut has_index, true) { "" } else { " || ''" }
+        };
+        if !states.is_empty() {
+            let hidden = unless_first(is_rare && release.is_none());
+            sql.push(format_args!(" AND {states_of}.state{hidden} IN ")).push_list(states);
         }
-        let Filter { action, cluster, namespace, release, .. } = self;
         for (column, value) in [
+            ("release_name", release),
+            ("namespace", namespace),
             ("action", action),
             ("cluster", cluster),
-            ("namespace", namespace),
-            ("release_name", release),
         ] {
             if let Some(value) = value {
-                sql.push(format_args!(" AND {column} = ")).push_bind(value);
+                sql.push(format_args!(" AND {column}{} = ", unless_first(true))).push_bind(value);
             }
         }
-        for label in &self.labels {
+        for label in labels {
             sql.push(" AND number IN (SELECT number FROM job_labels WHERE label = ")
                 .push_bind(label)
                 .push(")");

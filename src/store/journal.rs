@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::sql::{Sql, insert, sql};
+use super::log::EventRow;
+use super::sql::{insert, sql, values};
 use super::writer::{Lane, Tx};
-use super::{NewJob, Result, SealedBundle, Store, ms_until, outbox, releases, submit};
-use crate::job::{Event, EventKind, InventoryChange, Job, JobId, Progress, State};
+use super::{NewJob, Result, SealedBundle, Store, intake, ms_until, outbox, releases};
+use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
 
 /// Why a worker lets go of a job.
@@ -61,22 +62,6 @@ impl JobRow {
     }
 }
 
-pub(super) struct EventRow {
-    seq: i64,
-    kind: &'static str,
-    /// The job's state, if the event tells of a change to it.
-    state: Option<State>,
-    data: String,
-}
-
-impl EventRow {
-    pub fn new(Event { kind, mut body }: Event, seq: i64) -> Self {
-        body.seq = seq;
-        let state = body.job.as_ref().filter(|_| kind != EventKind::Warning).map(|job| job.state);
-        Self { seq, state, kind: kind.into(), data: json::text(&body) }
-    }
-}
-
 impl Store {
     /// Numbers the events on from `last_event`. While a job is leased, nobody else adds any.
     pub fn prepare(
@@ -123,15 +108,11 @@ impl Store {
 
     /// Replaces a job's bundle by what it has rendered, or by the revision that it restores.
     pub async fn replace_bundle(&self, job: &Job, bundle: &SealedBundle) -> Result<()> {
-        self.writer.run(Lane::Private, put_bundle(&job.id, bundle)).await.map(drop)
+        let upsert = sql(
+            "INSERT INTO bundles VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
+        );
+        self.writer.run(Lane::Private, upsert.bind(&job.id).bind(&bundle.0[..])).await.map(drop)
     }
-}
-
-pub(super) fn put_bundle(job: &JobId, bundle: &SealedBundle) -> Sql {
-    let upsert = sql(
-        "INSERT INTO bundles VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
-    );
-    upsert.bind(job).bind(&bundle.0[..])
 }
 
 pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx::Result<()> {
@@ -148,20 +129,8 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
     for (seq, state) in state_changes(events) {
         outbox::owe(tx, job, seq, state).await?;
     }
-    append(tx, &job.id, events).await
-}
-
-pub(super) async fn append(tx: &mut Tx, job: &JobId, events: &[EventRow]) -> sqlx::Result<()> {
-    let row =
-        |event: &EventRow| [job.into(), event.seq.into(), event.kind.into(), (&event.data).into()];
-    insert(&mut tx.db, "events", events, row, "").await?;
-    for (seq, state) in state_changes(events) {
-        let insert = sql(
-            "INSERT INTO state_changes VALUES ((SELECT coalesce(max(id), 0) + 1 FROM state_changes), $1, $2, $3, now_ms())",
-        );
-        insert.bind(job).bind(seq).bind(<&str>::from(state)).run(&mut *tx).await?;
-    }
-    tx.news.jobs.push(job.clone());
+    tx.log.append(&job.id, events);
+    tx.news.jobs.push(job.id.clone());
     Ok(())
 }
 
@@ -172,13 +141,14 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
         sql("DELETE FROM resources WHERE job = $1").bind(job).run(&mut *tx).await?;
         sql("DELETE FROM diffs WHERE job = $1").bind(job).run(&mut *tx).await?;
     }
-    let resource = |(position, document, checkpoint): &(i64, String, Vec<u8>)| {
-        [job.into(), (*position).into(), document.into(), checkpoint[..].into()]
-    };
-    insert(&mut tx.db, "resources", &entry.resources, resource, REPLACE).await?;
-    let diff =
-        |(position, document): &(i64, String)| [job.into(), (*position).into(), document.into()];
-    insert(&mut tx.db, "diffs", &entry.diffs, diff, "ON CONFLICT DO NOTHING").await
+    let resources = entry.resources.iter();
+    let resources = resources
+        .map(|(position, document, checkpoint)| values![job, *position, document, &checkpoint[..]])
+        .collect();
+    insert(&mut tx.db, "resources", resources, REPLACE).await?;
+    let diffs =
+        entry.diffs.iter().map(|(position, document)| values![job, *position, document]).collect();
+    insert(&mut tx.db, "diffs", diffs, "ON CONFLICT DO NOTHING").await
 }
 
 async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Result<()> {
@@ -198,7 +168,8 @@ async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Resul
             (None, Some(ms_until(*expiry)))
         }
         Handback::ForRollback(rollback) => {
-            submit::insert(tx, rollback).await?;
+            tx.intake.jobs.push((**rollback).clone());
+            intake::flush(tx).await?;
             // A job that has been superseded meanwhile must not be rolled back over its successor.
             let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
             sql(inherit).bind(job).bind(&rollback.job.id).run(&mut *tx).await?;

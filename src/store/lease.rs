@@ -8,11 +8,11 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use super::postgres::{PATIENCE, within};
-use super::sql::{Connection, sql};
+use super::postgres::PATIENCE;
+use super::sql::{Connection, sql, within};
 use super::writer::Lane;
 use super::{Result, Store};
 
@@ -30,24 +30,28 @@ pub struct Lease(watch::Sender<Option<Instant>>);
 impl Lease {
     /// Runs `work`, but never a step of it while the lease is in doubt. A process that has been
     /// frozen thus does nothing on waking, and one that is cut off does nothing meanwhile.
-    pub async fn guard<T>(&self, work: impl Future<Output = T>) -> T {
-        let holds = |until: &Option<Instant>| until.is_none_or(|until| Instant::now() < until);
+    /// `paused` is told the length of each pause, before the work goes on.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>, paused: impl Fn(Duration)) -> T {
+        let lapse = |until: &Option<Instant>| until.filter(|until| *until <= Instant::now());
         let (mut work, mut renewals) = (pin!(work), self.0.subscribe());
         loop {
-            _ = renewals.wait_for(holds).await;
             let steps = poll_fn(|context| {
-                let is_held = holds(&renewals.borrow());
-                if is_held { work.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }
+                let lapse = lapse(&renewals.borrow());
+                lapse.map_or_else(|| work.as_mut().poll(context).map(Ok), |at| Poll::Ready(Err(at)))
             });
-            if let Some(outcome) = steps.await {
-                return outcome;
+            match steps.await {
+                Ok(outcome) => return outcome,
+                Err(lapsed_at) => {
+                    _ = renewals.wait_for(|until| lapse(until).is_none()).await;
+                    paused(lapsed_at.elapsed());
+                }
             }
         }
     }
 }
 
 /// Of the replicas whose leases have run out.
-pub(super) fn expired() -> String {
+fn expired() -> String {
     format!("renewed_at < now_ms() - {}", TERM.as_millis())
 }
 
@@ -84,6 +88,16 @@ pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
     Ok(())
 }
 
+/// A frozen replica may hold a lock, so its connections go first. Says whether any has expired.
+async fn disconnect_expired(db: &mut Connection) -> sqlx::Result<bool> {
+    let disconnect = sql(format!(
+        "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \
+         ON application_name = id AND usename = current_user WHERE {}",
+        expired()
+    ));
+    disconnect.run(db).await
+}
+
 impl Store {
     /// It is in doubt until [`Self::keep`] has renewed it.
     pub fn lease(&self) -> Lease {
@@ -93,10 +107,10 @@ impl Store {
     /// Renews the lease, and ends those of dead replicas. Returns if the lease is lost.
     pub async fn keep(&self, lease: &Lease) {
         if self.database.is_shared() {
-            let renewing_since = watch::Sender::new(None);
+            let found_dead = Notify::new();
             tokio::select! {
-                () = self.renew_among_replicas(lease, &renewing_since) => {}
-                () = self.end_expired_leases(&renewing_since) => {}
+                () = self.renew_among_replicas(lease, &found_dead) => {}
+                () = self.take_over(&found_dead) => {}
             }
             return;
         }
@@ -109,50 +123,39 @@ impl Store {
     }
 
     /// On a connection of its own, so that neither a large write nor a lock delays it.
-    async fn renew_among_replicas(&self, lease: &Lease, since: &watch::Sender<Option<Instant>>) {
-        let mut idle = None;
+    async fn renew_among_replicas(&self, lease: &Lease, found_dead: &Notify) {
+        let mut link: Option<(Connection, Instant)> = None;
         loop {
             let asked = Instant::now();
             let renewal = async {
-                let mut db = match idle.take() {
-                    Some(db) => db,
-                    None => self.database.connect().await?,
+                let (mut db, connected) = match link.take() {
+                    Some(link) => link,
+                    None => (self.database.connect().await?, Instant::now()),
                 };
-                let is_kept =
-                    sql(format!("{RENEW} RETURNING id")).bind(&*self.replica).run(&mut db).await?;
-                idle = Some(db);
-                Ok(is_kept)
+                if !sql(format!("{RENEW} RETURNING id")).bind(&*self.replica).run(&mut db).await? {
+                    return Ok(false);
+                }
+                lease.0.send_replace(Some(asked + TERM - MARGIN));
+                if connected.elapsed() >= GRACE && disconnect_expired(&mut db).await? {
+                    found_dead.notify_one();
+                }
+                link = Some((db, connected));
+                Ok(true)
             };
             match within(PATIENCE, renewal).await {
                 Ok(false) => return,
-                Ok(true) => {
-                    lease.0.send_replace(Some(asked + TERM - MARGIN));
-                    since.send_modify(|since| _ = since.get_or_insert_with(Instant::now));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot renew this replica's lease");
-                    since.send_replace(None);
-                }
+                Ok(true) => {}
+                Err(error) => tracing::warn!(%error, "cannot renew this replica's lease"),
             }
             sleep(Duration::from_secs(1)).await;
         }
     }
 
-    async fn end_expired_leases(&self, renewing_since: &watch::Sender<Option<Instant>>) {
-        // A frozen replica may hold a lock, so its connections go first.
-        let disconnect = format!(
-            "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \
-             ON application_name = id AND usename = current_user WHERE {}",
-            expired()
-        );
-        let mut renewals = renewing_since.subscribe();
-        while renewals.changed().await.is_ok() {
-            let has_given_grace = renewals.borrow().is_some_and(|since| since.elapsed() >= GRACE);
-            if has_given_grace && sql(disconnect.clone()).run(&self.readers).await.unwrap_or(false)
-            {
-                tracing::warn!("a replica has not renewed its lease, so its jobs are taken over");
-                _ = self.end_leases(Whose::Expired).await;
-            }
+    async fn take_over(&self, found_dead: &Notify) {
+        loop {
+            found_dead.notified().await;
+            tracing::warn!("a replica has not renewed its lease, so its jobs are taken over");
+            _ = self.end_leases(Whose::Expired).await;
         }
     }
 
@@ -205,6 +208,8 @@ mod tests {
             sleep(second * 20).await;
             lease.0.send_replace(Some(began + second * 30));
         };
-        assert_eq!(tokio::join!(lease.guard(work), renew).0, [2, 4, 20, 22]);
+        let pause = std::cell::Cell::new(Duration::ZERO);
+        let (steps, ()) = tokio::join!(lease.guard(work, |length| pause.set(length)), renew);
+        assert_eq!((steps, pause.get().as_secs()), (vec![2, 4, 20, 22], 15));
     }
 }

@@ -25,6 +25,8 @@ impl Store {
         let (kept, resumable) = (ms(retention), ms(retention.min(Duration::from_hours(24))));
         let sweep = self.writer.write(Lane::Anyone, move |tx| {
             Box::pin(async move {
+                // A job that has ended in this very group may be old enough.
+                tx.log.flush(&mut tx.db).await?;
                 sql(FORGET).bind(resumable).run(&mut *tx).await?;
                 let swept: Vec<String> = sql(SWEEP).bind(kept).column(&mut *tx).await?;
                 tx.news.jobs.extend(swept.iter().cloned().map(JobId::from));

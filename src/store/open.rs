@@ -60,6 +60,8 @@ pub enum OpenError {
          changed: stop them all, then start this one"
     )]
     KeyInUse,
+    #[error("the database could not hold every text; create one with ENCODING 'UTF8'")]
+    Encoding,
     #[error("a server has used that database already; copy into a new, empty one")]
     NotEmpty,
 }
@@ -127,7 +129,10 @@ pub(super) async fn migrate(db: &mut Connection) -> Result<(), OpenError> {
     let migrator = sqlx::migrate!();
     let outcome = match db {
         Connection::Sqlite(db) => migrator.run(db).await,
-        Connection::Postgres(db) => postgres::translate(&migrator).run(db).await,
+        Connection::Postgres(db) => {
+            postgres::is_utf8(db).await?.then_some(()).ok_or(OpenError::Encoding)?;
+            postgres::translate(&migrator).run(db).await
+        }
     };
     outcome.map_err(|error| match error {
         MigrateError::VersionMissing(_) => OpenError::Newer,

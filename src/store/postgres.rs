@@ -7,12 +7,13 @@ use std::time::Duration;
 use sqlx::migrate::{Migration, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row, SqlSafeStr};
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{interval, sleep};
 
 use super::signals::{News, Signals};
+use super::sql::within;
 use crate::job::JobId;
 
-/// For anything small to be answered. A network that drops packets gives no error.
+/// For anything small to be answered.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// How often everyone looks for themselves, in case a notification was lost.
 const SLOW_POLL: Duration = Duration::from_secs(5);
@@ -101,11 +102,8 @@ impl Postgres {
     }
 }
 
-pub(super) async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = sqlx::Result<T>>,
-) -> sqlx::Result<T> {
-    timeout(limit, work).await.map_err(|_| std::io::Error::from(std::io::ErrorKind::TimedOut))?
+pub(super) async fn is_utf8(db: &mut PgConnection) -> sqlx::Result<bool> {
+    sqlx::query_scalar("SELECT current_setting('server_encoding') = 'UTF8'").fetch_one(db).await
 }
 
 /// The migrations with PostgreSQL's names for their types. Text sorts by bytes, as in SQLite.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::wake_followers;
-use super::sql::{insert, sql};
+use super::sql::{insert, sql, values};
 use super::writer::{Lane, Tx};
 use super::{Result, Store, decode};
 use crate::job::{Failure, Job, JobId};
@@ -97,6 +97,14 @@ impl Store {
         Ok(claim.await?.into_iter().map(Claim::from).collect())
     }
 
+    /// Lets go of a job that this process cannot run, for a minute. A newer replica may be able to.
+    pub async fn put_back(&self, job: &JobId) -> Result<()> {
+        let free = sql(
+            "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = now_ms() + 60000 WHERE job = $1 AND holder = $2",
+        );
+        self.writer.run(Lane::Worker, free.bind(job).bind(&*self.replica)).await.map(drop)
+    }
+
     /// This process's jobs that have been cancelled.
     pub async fn cancellations(&self) -> Result<Vec<(JobId, Failure)>> {
         let query = sql(
@@ -135,18 +143,16 @@ impl Store {
 
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
     pub async fn note_namespaces(&self, job: &Job, keys: &[Key]) -> Result<()> {
-        let namespaces: BTreeSet<String> = keys
-            .iter()
-            .map(Key::namespace)
-            .filter(|namespace| *namespace != job.namespace)
-            .map(str::to_owned)
-            .collect();
-        if namespaces.is_empty() {
+        let others: BTreeSet<&str> =
+            keys.iter().map(Key::namespace).filter(|name| *name != job.namespace).collect();
+        let (id, rows) =
+            (job.id.clone(), Vec::from_iter(others.into_iter().map(|name| values![&job.id, name])));
+        if rows.is_empty() {
             return Ok(());
         }
-        let id = job.id.clone();
         let note = self.writer.write(Lane::Private, |tx| {
-            Box::pin(async move { add_namespaces(tx, &id, &namespaces).await })
+            tx.news.jobs.push(id);
+            Box::pin(insert(&mut tx.db, "job_namespaces", rows, "ON CONFLICT DO NOTHING"))
         });
         note.await
     }
@@ -177,17 +183,6 @@ impl Store {
     }
 }
 
-pub(super) async fn add_namespaces(
-    tx: &mut Tx,
-    job: &JobId,
-    namespaces: &BTreeSet<String>,
-) -> sqlx::Result<()> {
-    tx.news.jobs.extend((!namespaces.is_empty()).then(|| job.clone()));
-    let (namespaces, row) =
-        (Vec::from_iter(namespaces.iter().cloned()), |name: &String| [job.into(), name.into()]);
-    insert(&mut tx.db, "job_namespaces", &namespaces, row, "ON CONFLICT DO NOTHING").await
-}
-
 async fn take_turn(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Turn> {
     let (standing,): (String,) =
         sql("SELECT standing FROM queue WHERE job = $1").bind(job).one(&mut *tx).await?;
@@ -195,9 +190,12 @@ async fn take_turn(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Turn>
         return Ok(Turn::Go);
     }
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    let keys: Vec<Key> = keys.iter().filter(|key| !key.is_namespace()).cloned().collect();
-    let row = |key: &Key| [job.into(), (&key.collection).into(), (&key.name).into()];
-    insert(&mut tx.db, "queue_objects", &keys, row, "ON CONFLICT DO NOTHING").await?;
+    let rows = keys
+        .iter()
+        .filter(|key| !key.is_namespace())
+        .map(|key| values![job, &key.collection, &key.name])
+        .collect();
+    insert(&mut tx.db, "queue_objects", rows, "ON CONFLICT DO NOTHING").await?;
 
     let turn = find_turn(tx, job).await?;
     let update = sql("UPDATE queue SET standing = $2 WHERE job = $1").bind(job);

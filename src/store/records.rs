@@ -4,12 +4,13 @@ use sqlx::FromRow;
 
 use super::sql::sql;
 use super::{Result, SealedBundle, Store, decode};
-use crate::job::{Diff, EventBody, JobId, Resource, Row};
+use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 
 #[derive(Debug, FromRow)]
 pub struct StoredEvent {
     pub seq: i64,
-    pub kind: String,
+    #[sqlx(try_from = "String")]
+    pub kind: EventKind,
     pub data: String,
 }
 

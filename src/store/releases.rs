@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::FromRow;
 
-use super::sql::{Sql, insert, runs, sql};
+use super::sql::{Sql, insert, sql, values};
 use super::writer::{Lane, Tx};
 use super::{Result, Store, push_scope};
 use crate::job::{Holding, InventoryChange, Job, Ledger, ReleaseId, Scope};
@@ -142,7 +142,7 @@ impl Store {
             query
         };
         let collections: BTreeSet<&str> = keys.iter().map(|key| key.collection.as_str()).collect();
-        for collections in runs(&Vec::from_iter(collections)) {
+        for collections in Vec::from_iter(collections).chunks(256) {
             let mut query = of_others("collection, name, release_namespace, release_name");
             query.push(" AND collection IN ").push_list(collections.iter().copied());
             let rows: Vec<(String, String, String, String)> = query.all(&self.readers).await?;
@@ -233,20 +233,20 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
             holdings.insert(key, Holding { object, uid, since_revision, created, rank });
         }
     }
-    let row = |(key, holding): &(Key, Holding)| {
-        [
-            (&job.cluster).into(),
-            (&job.namespace).into(),
-            job.release.as_deref().into(),
-            (&key.collection).into(),
-            (&key.name).into(),
-            (&holding.object.api_version).into(),
-            key.namespace().into(),
-            holding.uid.as_deref().into(),
-            holding.since_revision.into(),
-            holding.created.into(),
-            holding.rank.into(),
+    let row = |(key, holding): (Key, Holding)| {
+        values![
+            &job.cluster,
+            &job.namespace,
+            job.release.as_deref(),
+            &key.collection,
+            &key.name,
+            &holding.object.api_version,
+            key.namespace(),
+            holding.uid.as_deref(),
+            holding.since_revision,
+            holding.created,
+            holding.rank,
         ]
     };
-    insert(&mut tx.db, "inventory", &Vec::from_iter(holdings), row, UPDATE).await
+    insert(&mut tx.db, "inventory", holdings.into_iter().map(row).collect(), UPDATE).await
 }

@@ -6,6 +6,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
+use std::time::Duration;
 
 use sqlx::postgres::PgRow;
 use sqlx::query::Query;
@@ -18,6 +19,9 @@ use crate::job::JobId;
 
 /// Rows for one statement, well within the limit on bound values.
 const MOST_ROWS: usize = 256;
+/// For one statement, which PostgreSQL limits to a gigabyte.
+const MOST_BYTES: usize = 16 << 20;
+const READ_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) enum Connection {
     Sqlite(SqliteConnection),
@@ -53,7 +57,6 @@ pub(super) trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow
 impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Row for T {}
 
 /// PostgreSQL needs to know the type even of a null.
-#[derive(Clone)]
 pub(super) enum Value {
     Boolean(bool),
     Integer(Option<i64>),
@@ -61,7 +64,7 @@ pub(super) enum Value {
     Bytes(Vec<u8>),
 }
 
-macro_rules! values {
+macro_rules! conversions {
     ($($type:ty: $value:ident => $conversion:expr;)*) => {$(
         impl From<$type> for Value {
             fn from($value: $type) -> Self {
@@ -71,7 +74,7 @@ macro_rules! values {
     )*};
 }
 
-values! {
+conversions! {
     bool: flag => Self::Boolean(flag);
     i64: number => Self::Integer(Some(number));
     Option<i64>: number => Self::Integer(number);
@@ -84,6 +87,14 @@ values! {
     Option<&str>: text => Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")));
     &[u8]: bytes => Self::Bytes(bytes.to_vec());
 }
+
+/// The values of one row.
+macro_rules! values {
+    ($($value:expr),* $(,)?) => {
+        vec![$($crate::store::sql::Value::from($value)),*]
+    };
+}
+pub(super) use values;
 
 /// Its text never comes from a user: what does is bound.
 pub(super) struct Sql {
@@ -164,8 +175,11 @@ impl Sql {
             On::Connection(Connection::Postgres(db)) => {
                 Rows::Postgres(self.for_postgres().fetch_all(db).await?)
             }
-            On::Pool(Pool::Postgres(db)) => {
-                Rows::Postgres(self.for_postgres().fetch_all(db).await?)
+            On::Pool(Pool::Postgres(pool)) => {
+                let mut db = pool.acquire().await?;
+                let rows = within(READ_LIMIT, self.for_postgres().fetch_all(&mut *db)).await;
+                // The pool would wait for a silent connection for ever.
+                Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
             }
         })
     }
@@ -202,23 +216,44 @@ where
     })
 }
 
-/// Runs whose lengths are powers of two, so that a few prepared statements serve every length.
-pub(super) fn runs<T>(mut items: &[T]) -> impl Iterator<Item = &[T]> {
-    std::iter::from_fn(move || items.split_off(..1 << items.len().min(MOST_ROWS).checked_ilog2()?))
+/// A network that drops packets gives no error.
+pub(super) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let timed_out = |_| std::io::Error::from(std::io::ErrorKind::TimedOut);
+    tokio::time::timeout(limit, work).await.map_err(timed_out)?
 }
 
-/// Inserts a row for each item. `conflict` says what to do about one that is there.
-pub(super) async fn insert<T, R: IntoIterator<Item = Value>>(
+/// How many of these rows go into the next statement: a power of two, so that a few prepared
+/// statements serve every number of rows.
+fn next_run(rows: &[Vec<Value>]) -> usize {
+    let size = |value: &Value| match value {
+        Value::Text(Some(text)) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        _ => 8,
+    };
+    let mut bytes = 0;
+    let fitting = rows.iter().take(MOST_ROWS).take_while(|row| {
+        bytes += row.iter().map(size).sum::<usize>();
+        bytes <= MOST_BYTES
+    });
+    1 << fitting.count().max(1).ilog2()
+}
+
+/// `conflict` says what to do about a row that is there.
+pub(super) async fn insert(
     db: &mut Connection,
     table: &str,
-    items: &[T],
-    row: impl Fn(&T) -> R,
+    rows: Vec<Vec<Value>>,
     conflict: &str,
 ) -> sqlx::Result<()> {
-    for items in runs(items) {
-        let mut insert = sql(format!("INSERT INTO {table} VALUES "));
-        for (at, item) in items.iter().enumerate() {
-            insert.push(if at == 0 { "" } else { "," }).push_list(row(item));
+    let mut rows = rows.into_iter();
+    while rows.len() > 0 {
+        let (mut insert, run) =
+            (sql(format!("INSERT INTO {table} VALUES ")), next_run(rows.as_slice()));
+        for (at, row) in rows.by_ref().take(run).enumerate() {
+            insert.push(if at == 0 { "" } else { "," }).push_list(row);
         }
         insert.push(format_args!(" {conflict}"));
         insert.run(&mut *db).await?;
@@ -228,11 +263,16 @@ pub(super) async fn insert<T, R: IntoIterator<Item = Value>>(
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn runs_cover_every_item_in_order() {
-        let items: Vec<usize> = (0..600).collect();
-        let runs: Vec<&[usize]> = super::runs(&items).collect();
-        assert_eq!(runs.iter().map(|run| run.len()).collect::<Vec<_>>(), [256, 256, 64, 16, 8]);
-        assert_eq!(runs.concat(), items);
+    fn a_statement_takes_a_power_of_two_of_rows_that_fit() {
+        let rows =
+            |count, bytes| Vec::from_iter((0..count).map(|_| vec![Value::Bytes(vec![0; bytes])]));
+        for (count, bytes, run) in
+            [(600, 1, 256), (88, 1, 64), (1, 1, 1), (8, 5 << 20, 2), (2, 20 << 20, 1)]
+        {
+            assert_eq!(next_run(&rows(count, bytes)), run);
+        }
     }
 }

@@ -112,10 +112,9 @@ impl Vault {
             Some(none) => none,
             None => previous.and_then(unwrap).ok_or(OpenError::WrongKey)?,
         };
-        if sql(format!("SELECT 1 FROM replicas WHERE NOT {}", lease::expired()))
-            .run(&mut *db)
-            .await?
-        {
+        // One that only seems dead then has to rejoin, and so learns of the new key.
+        lease::end(db, lease::Whose::Expired).await?;
+        if sql("SELECT 1 FROM replicas").run(&mut *db).await? {
             return Err(OpenError::KeyInUse);
         }
         keys.push(SealingKey(crate::random_bytes()));
@@ -162,6 +161,13 @@ impl Vault {
 /// A bundle as it is stored. Any job may use it, so a retry or rollback only copies it.
 #[derive(Clone)]
 pub struct SealedBundle(pub(super) Vec<u8>);
+
+impl SealedBundle {
+    /// Whether opening it takes less time than handing it to another thread.
+    pub fn is_small(&self) -> bool {
+        self.0.len() < 4096
+    }
+}
 
 impl Store {
     /// Slow for a large bundle: not for the async runtime's own threads.

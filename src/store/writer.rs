@@ -6,16 +6,18 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::postgres::{self, within};
+use super::intake::{self, Intake};
+use super::log::Log;
+use super::postgres::{self, PATIENCE};
 use super::signals::{News, Signals};
-use super::sql::{Connection, On, Sql};
+use super::sql::{Connection, On, Sql, sql, within};
 use super::{Database, Error, Result};
 
 const LARGEST_GROUP: usize = 256;
 /// Only a connection that has gone silent takes this long over one step.
-const SILENCE: Duration = Duration::from_secs(60);
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// On whose behalf a write is made, which decides what it needs.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,9 +31,12 @@ pub(super) enum Lane {
     Private,
 }
 
-/// The open transaction, and whom to wake once it is committed.
+/// The open transaction.
 pub(super) struct Tx {
     pub db: Connection,
+    pub intake: Intake,
+    pub log: Log,
+    /// Whom to wake once it is committed.
     pub news: News,
 }
 
@@ -56,7 +61,15 @@ impl Writer {
     ) -> Self {
         let (sender, writes) = mpsc::unbounded_channel();
         tokio::spawn(
-            Committer { database, idle: Some(db), replica, signals, writes, commits: 0 }.run(),
+            Committer {
+                database,
+                idle: Some((db, Instant::now())),
+                replica,
+                signals,
+                writes,
+                commits: 0,
+            }
+            .run(),
         );
         Self(sender)
     }
@@ -106,7 +119,7 @@ impl Connection {
 struct Committer {
     database: Database,
     /// A connection that has failed is dropped, which rolls its transaction back.
-    idle: Option<Connection>,
+    idle: Option<(Connection, Instant)>,
     replica: Arc<str>,
     signals: Arc<Signals>,
     writes: mpsc::UnboundedReceiver<(Lane, Write)>,
@@ -125,8 +138,10 @@ impl Committer {
     }
 
     async fn begin(&mut self, exclusive: bool) -> sqlx::Result<(Connection, bool)> {
-        // The database may have restarted since the connection was last used.
-        if let Some(mut db) = self.idle.take()
+        // Since its last use the database may have restarted, or a firewall forgotten the connection.
+        if let Some((mut db, used)) = self.idle.take()
+            && (used.elapsed().as_secs() == 0
+                || within(PATIENCE, sql("SELECT 1").run(&mut db)).await.is_ok())
             && let Ok(has_lease) = db.begin(exclusive).await
         {
             return Ok((db, has_lease));
@@ -138,12 +153,16 @@ impl Committer {
     async fn commit(&mut self, mut group: Vec<(Lane, Write)>) -> sqlx::Result<Vec<Reply>> {
         let exclusive = group.iter().any(|(lane, _)| *lane != Lane::Private);
         let (db, has_lease) = self.begin(exclusive).await?;
-        let (mut tx, mut replies) = (Tx { db, news: News::default() }, Vec::new());
+        let mut tx =
+            Tx { db, intake: Intake::default(), log: Log::default(), news: News::default() };
+        let mut replies = Vec::new();
         group.retain(|(lane, _)| has_lease || *lane == Lane::Anyone);
         for (_, write) in group {
             replies.push(within(SILENCE, write(&mut tx)).await?);
         }
-        let Tx { mut db, news } = tx;
+        within(SILENCE, intake::flush(&mut tx)).await?;
+        let Tx { mut db, mut log, news, .. } = tx;
+        within(SILENCE, log.flush(&mut db)).await?;
         self.commits += 1;
         if let Connection::Postgres(db) = &mut db {
             within(SILENCE, postgres::sign(db, &self.replica, self.commits, &news)).await?;
@@ -151,7 +170,7 @@ impl Committer {
         self.signals.expect(&news);
         let outcome = match db.commit().await {
             Ok(()) => {
-                self.idle = Some(db);
+                self.idle = Some((db, Instant::now()));
                 Ok(replies)
             }
             Err(error) => {

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::SigningKey;
+use crate::matching::glob_matches;
 use crate::object::Object;
-use crate::text::{glob_matches, shorten};
+use crate::text::shorten;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]

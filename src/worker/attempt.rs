@@ -17,7 +17,7 @@ use crate::engine::{self, Control, Error, Interrupt, Report, Run};
 use crate::job::{Action, Approval, ErrorCode, Failure, Grant, Job, Ledger, Scope, State, Stopped};
 use crate::manifest::Bundle;
 use crate::object::Key;
-use crate::store::{Claim, Handback, Turn};
+use crate::store::{Claim, Handback, SealedBundle, Turn};
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
@@ -31,11 +31,15 @@ pub(super) struct Attempt<'a> {
     spent: Duration,
 }
 
-pub(super) async fn run(worker: Arc<Worker>, claim: Claim, interrupt: Interrupt) {
+/// Says whether the job has been handed back.
+pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> bool {
     let Claim { id, job, server, last_event, spent, cancellation } = claim;
     let job = match job {
         Ok(job) => job,
-        Err(error) => return tracing::error!(%error, "the job cannot be run"),
+        Err(error) => {
+            tracing::error!(%error, "the job cannot be run");
+            return false;
+        }
     };
     cancellation.into_iter().for_each(|why| interrupt.cancel(why));
     let rows = if job.phase.is_some() {
@@ -44,7 +48,7 @@ pub(super) async fn run(worker: Arc<Worker>, claim: Claim, interrupt: Interrupt)
         Ok(Vec::new())
     };
     let report = Report::new(job.clone(), rows.clone().unwrap_or_default());
-    let attempt = Attempt { worker: &worker, job, report, server, interrupt, spent };
+    let attempt = Attempt { worker, job, report, server, interrupt, spent };
 
     let (handed_back, handback) = oneshot::channel();
     let work = async {
@@ -61,8 +65,8 @@ pub(super) async fn run(worker: Arc<Worker>, claim: Claim, interrupt: Interrupt)
     // If the journal gives up, the job must do nothing more: none of it would be on record.
     tokio::select! {
         biased;
-        () = work => {}
-        _ = Journal::new(&worker, &attempt.report, last_event).keep(handback) => {}
+        () = work => false,
+        kept = Journal::new(worker, &attempt.report, last_event).keep(handback) => kept.is_ok(),
     }
 }
 
@@ -251,11 +255,14 @@ impl Attempt<'_> {
     pub async fn bundle_of(&self, job: &Job) -> Result<Option<Bundle>> {
         let store = &self.worker.store;
         let load = || async {
-            store
-                .bundle(&job.id)
-                .await?
-                .map(|sealed| block_in_place(|| store.unseal(sealed)))
-                .transpose()
+            let unseal = |sealed: SealedBundle| {
+                if sealed.is_small() {
+                    store.unseal(sealed)
+                } else {
+                    block_in_place(|| store.unseal(sealed))
+                }
+            };
+            store.bundle(&job.id).await?.map(unseal).transpose()
         };
         self.worker.persist(load).await
     }

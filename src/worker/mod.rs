@@ -11,9 +11,11 @@ mod prepare;
 mod rollback;
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::task::{Id, JoinSet};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
@@ -26,9 +28,10 @@ use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
 use crate::source::Renderer;
-use crate::store::{self, Lease, Store};
+use crate::store::{self, Claim, Lease, Store};
 
-const CLAIMS_AT_ONCE: u32 = 64;
+/// For each commit. So a burst of submits is stored first and run after, and replicas share it.
+const CLAIMS_AT_ONCE: u32 = 4;
 
 pub struct Worker {
     pub store: Store,
@@ -58,7 +61,7 @@ impl Worker {
         loop {
             let (lease, mut running) = (worker.store.lease(), Running::default());
             tokio::select! {
-                () = lease.guard(worker.work(&lease, &mut running)) => {
+                () = lease.guard(worker.work(&lease, &mut running), drop) => {
                     // If this fails, the lease runs out by itself.
                     _ = worker.store.leave().await;
                     return Ok(());
@@ -86,8 +89,10 @@ impl Worker {
     async fn dispatch(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
         let mut second = interval(Duration::from_secs(1));
         second.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !self.shutdown.is_cancelled() {
+        let mut has_more = false;
+        loop {
             tokio::select! {
+                biased;
                 () = self.shutdown.cancelled() => break,
                 Some(ended) = running.tasks.join_next_with_id() => {
                     running.interrupts.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
@@ -95,39 +100,45 @@ impl Worker {
                 }
                 () = self.store.work() => {}
                 _ = second.tick() => {}
+                () = std::future::ready(()), if has_more => {}
             }
-            if let Err(error) = self.take_up(lease, running).await {
-                tracing::error!(%error, "cannot look for work");
-            }
+            let outcome = self.take_up(lease, running).await;
+            has_more = outcome
+                .inspect_err(|error| tracing::error!(%error, "cannot look for work"))
+                .unwrap_or(false);
         }
         while running.tasks.join_next().await.is_some() {}
     }
 
+    /// Passes cancels on and starts some jobs. Says whether more may be due.
     async fn take_up(
         self: &Arc<Self>,
         lease: &Lease,
         running: &mut Running,
-    ) -> Result<(), store::Error> {
+    ) -> Result<bool, store::Error> {
         for (cancelled, why) in self.store.cancellations().await? {
             let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
             interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
         }
-        loop {
-            let claims = self.store.claim(CLAIMS_AT_ONCE).await?;
-            let more = claims.len() == CLAIMS_AT_ONCE as usize;
-            for claim in claims {
-                let (id, interrupt) = (claim.id.clone(), Interrupt::new(self.shutdown.clone()));
-                let (attempt, lease) =
-                    (attempt::run(Arc::clone(self), claim, interrupt.clone()), lease.clone());
-                let attempt = async move { lease.guard(Box::pin(attempt)).await };
-                let task = running
-                    .tasks
-                    .spawn(attempt.instrument(tracing::info_span!("job", job_id = %id)));
-                running.interrupts.insert(task.id(), (id, interrupt));
-            }
-            if !more || self.shutdown.is_cancelled() {
-                return Ok(());
-            }
+        let claims = self.store.claim(CLAIMS_AT_ONCE).await?;
+        let has_more = claims.len() == CLAIMS_AT_ONCE as usize;
+        for claim in claims {
+            let (id, interrupt) = (claim.id.clone(), Interrupt::new(self.shutdown.clone()));
+            let run = Arc::clone(self).run_job(claim, interrupt.clone(), lease.clone());
+            let task =
+                running.tasks.spawn(run.instrument(tracing::info_span!("job", job_id = %id)));
+            running.interrupts.insert(task.id(), (id, interrupt));
+        }
+        Ok(has_more)
+    }
+
+    async fn run_job(self: Arc<Self>, claim: Claim, interrupt: Interrupt, lease: Lease) {
+        let id = claim.id.clone();
+        let attempt = Box::pin(attempt::run(&self, claim, interrupt.clone()));
+        let guarded = lease.guard(attempt, |pause| interrupt.discount(pause));
+        let is_handed_back = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
+        if !is_handed_back && !self.shutdown.is_cancelled() {
+            _ = self.persist(|| self.store.put_back(&id)).await;
         }
     }
 
@@ -160,7 +171,7 @@ impl Worker {
                 Err(error) => tracing::warn!(%error, "waiting for the database"),
             }
             self.shutdown
-                .run_until_cancelled(sleep(Duration::from_secs(1)))
+                .run_until_cancelled(sleep(Duration::from_millis(fastrand::u64(500..1500))))
                 .await
                 .ok_or(crate::engine::Error::Shutdown)?;
         }

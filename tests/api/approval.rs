@@ -88,3 +88,13 @@ async fn deletes_and_rollbacks_are_approved_too() {
     approve(&outdated).await.failed("stale_plan", "/a: ");
     approve(&delete().await).await.succeeded().counts(json!({"delete": 1}));
 }
+
+#[tokio::test]
+async fn a_plan_that_is_refused_when_made_again_leaves_no_diff() {
+    let w = World::new().await;
+    w.deploy("", config_map("a", "low")).await;
+    let job = w.run("approval=true", config_map("a", "high")).await;
+    w.patch("cm/a", json!({"immutable": true})).await;
+    approve(&job).await.failed("immutable", "nothing was written");
+    job.get("/diff").await.is_problem(422, "immutable", "");
+}

@@ -364,3 +364,34 @@ async fn with_no_callers_only_this_machines_own_requests_are_served() {
     w.server.command.env("LANDFALL_LISTEN", "0.0.0.0:0");
     assert_has(&w.server.refusal().await, "refusing to listen on 0.0.0.0:0");
 }
+
+#[tokio::test]
+async fn an_approver_may_reject_a_plan_and_anyone_may_cancel_their_own_job() {
+    let config = [
+        caller("author", ALL),
+        caller("approver", "allow = ['approve']"),
+        caller("waiter", "allow = ['diff']"),
+    ];
+    let w = World::configured(&config.concat()).await;
+    let [author, approver, waiter] =
+        ["author", "approver", "waiter"].map(|name| as_caller(&w, name));
+    let planned = author.run("approval=true", config_map("a", "low")).await;
+    let waiting = waiter.submit("action=wait&resource=cm/b&for=create&timeout=5m", "").await;
+    planned.seen_by(&waiter).post("/cancel").await.is(403);
+    waiting.seen_by(&approver).post("/cancel").await.is(403);
+    for (job, client) in [(planned, approver), (waiting, waiter)] {
+        job.seen_by(&client).post("/cancel").await.is(200);
+        assert_eq!(job.seen_by(&author).end().await["state"], "cancelled");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_over_the_rate_limit_is_told_to_come_back() {
+    let w = World::configured("[limits]\nrequests_per_second = 1").await;
+    for path in ["/v1/jobs/none/events", "/v1/events?after=x"] {
+        let answer = until("the limit", async || {
+            Some(w.get(path).await).filter(|answer| !matches!(answer.status, 404 | 410))
+        });
+        assert_has(&answer.await.is(200).text, "retry:");
+    }
+}

@@ -251,3 +251,18 @@ async fn a_private_repository_is_fetched_with_its_token() {
     push(&w, "right", "push", "refs/heads/main", &commit).await.succeeded();
     assert_eq!(w.live("cm/a").await["data"]["tide"], "private");
 }
+
+#[tokio::test]
+async fn a_hook_takes_no_options_and_one_that_cannot_run_is_warned_of() {
+    let files = Folder::new();
+    let config = format!(
+        "[hooks.shop]\nprovider = 'gitea'\nsecret_file = '{}'\nrepository = 'unused'\nbranch = 'main'\ncaller = 'ci'\n\
+         options = {{ prune = true }}\n{}",
+        files.write("secret", "a-word-known-to-both-sides").display(),
+        caller("ci", "allow = ['deploy']")
+    );
+    let w = World::configured(&config).await;
+    assert_has(&w.server.process.log(), "refuse every delivery: prune takes the right `delete`");
+    let delivery = Answer::of(w.request(Method::POST, "/v1/hooks/shop?action=diff")).await;
+    delivery.is_problem(400, "invalid_option", "takes none");
+}

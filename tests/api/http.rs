@@ -296,3 +296,48 @@ async fn log_lines_carry_the_request_and_the_job() {
         && line["span"]["request_id"] == "trace-7"));
     assert!(lines.iter().any(|line| line["state"] == "succeeded" && line["span"]["job_id"] == answer.json["id"]));
 }
+
+#[tokio::test]
+async fn a_slip_in_the_json_form_makes_no_job() {
+    let w = World::new().await;
+    let twice = format!(
+        r#"{{"action": "diff", "action": "deploy", "manifests": [{}]}}"#,
+        config_map("a", "low")
+    );
+    w.post("", twice).await.is_problem(400, "invalid_option", "is given twice");
+    let widened = json!({"action": "delete", "release": "shop", "all": true, "resource": []});
+    w.post("", widened).await.is_problem(400, "invalid_option", "empty list");
+    w.post("", json!({"archive": "?"})).await.is_problem(422, "invalid_manifest", "base64");
+    assert_eq!(w.get("/v1/jobs").await.json["items"], json!([]));
+}
+
+#[tokio::test]
+async fn the_json_form_carries_a_chart_and_its_values() {
+    let w = World::new().await;
+    let template = config_map("a", "{{ .Values.tide }}").to_string();
+    let chart = tar(&[
+        ("Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0"),
+        ("templates/a.yaml", &template),
+    ]);
+    let archive = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, chart);
+    for (values, tide) in [(json!({"tide": "high"}), "high"), (json!("tide: low"), "low")] {
+        w.deploy("", json!({"archive": archive, "values": values}).to_string().into_bytes()).await;
+        assert_eq!(w.live("cm/a").await["data"]["tide"], tide);
+    }
+}
+
+#[tokio::test]
+async fn submits_that_share_a_commit_keep_their_keys_and_the_limit() {
+    let w = World::configured("[limits]\nunfinished_jobs = 5").await;
+    let submit = |index: usize| {
+        let request = w.submission("approval=true").header("idempotency-key", index % 8);
+        Answer::of(request.body(config_map("a", "low").to_string()))
+    };
+    let answers = futures::future::join_all((0..48).map(submit)).await;
+    let (accepted, refused): (Vec<_>, Vec<_>) =
+        answers.into_iter().partition(|answer| answer.status == 202);
+    let jobs: std::collections::HashSet<_> =
+        accepted.iter().map(|answer| &answer.json["id"]).collect();
+    assert_eq!((jobs.len(), accepted.len()), (5, 30));
+    refused.into_iter().for_each(|answer| _ = answer.is_problem(429, "queue_full", ""));
+}

@@ -79,7 +79,7 @@ async fn text_that_postgres_cannot_hold_fails_no_write() {
     let w = WorldOn::<POSTGRES>::new().await;
     // Random, since PostgreSQL compresses what it indexes.
     let noise =
-        |length| std::iter::repeat_with(fastrand::alphanumeric).take(length).collect::<String>();
+        |length| std::iter::repeat_with(fastrand::lowercase).take(length).collect::<String>();
     let label = format!("label=long={}", noise(2000));
     let job = w.deploy(&format!("release=shop&{label}"), config_map("a", "\0")).await;
     assert_eq!(w.get(&format!("/v1/jobs?{label}")).await.json["items"][0]["id"], job.id());
@@ -139,4 +139,13 @@ async fn a_copy_of_a_sqlite_store_goes_on_where_that_stopped() {
     planned.end().await.succeeded();
     w.decide(&w.pod_with("stuck").await, "healthy").await;
     assert_whole(&running.end().await.succeeded().events().await);
+}
+
+#[tokio::test]
+async fn a_database_that_is_not_utf8_is_refused() {
+    let mut w = World::new().await;
+    w.server.process.kill();
+    let url = postgres::shared().database_with("ENCODING 'LATIN1' TEMPLATE template0").await;
+    w.server.command.env("LANDFALL_DATABASE_URL", url);
+    assert_has(&w.server.refusal().await, "ENCODING 'UTF8'");
 }

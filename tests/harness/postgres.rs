@@ -37,7 +37,7 @@ impl Postgres {
         }
         // With a collation that does not sort by bytes, as most servers have.
         let flags = "-D data -U admin --pwfile=password --auth=scram-sha-256 --no-sync --encoding=UTF8 \
-                     --locale=C --locale-provider=icu --icu-locale=en-US";
+                     --locale=C --locale-provider=icu --icu-locale=en-US -c scram_iterations=16";
         let made = server.command("initdb", flags).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         server.resume();
@@ -75,6 +75,10 @@ impl Postgres {
 
     /// The URL of a new database, whose user owns it and has no other rights.
     pub async fn database(&self) -> String {
+        self.database_with("").await
+    }
+
+    pub async fn database_with(&self, options: &str) -> String {
         let url = |user: &str| format!("postgres://{user}:{PASSWORD}@127.0.0.1:{}/", self.port);
         let mut admin = until("PostgreSQL", async || {
             self.process.lock().unwrap().as_mut().unwrap().assert_running();
@@ -84,7 +88,7 @@ impl Postgres {
         let name: String = std::iter::repeat_with(fastrand::lowercase).take(12).collect();
         for statement in [
             format!("CREATE USER {name} PASSWORD '{PASSWORD}'"),
-            format!("CREATE DATABASE {name} OWNER {name}"),
+            format!("CREATE DATABASE {name} OWNER {name} {options}"),
         ] {
             admin.execute(AssertSqlSafe(statement)).await.unwrap();
         }

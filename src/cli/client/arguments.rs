@@ -75,6 +75,9 @@ pub struct Files {
     /// Values for a Helm chart; later files win
     #[arg(long, value_name = "FILE")]
     pub values: Vec<PathBuf>,
+    /// A folder inside the archive that -f names
+    #[arg(long, value_name = "DIR")]
+    pub path: Option<String>,
 }
 
 #[derive(Args, Serialize)]
@@ -111,17 +114,10 @@ pub struct Applying {
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     create_namespace: bool,
-    /// Delete what the release has dropped
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    prune: bool,
     /// Run Jobs and Pods again even when they are unchanged
     #[arg(long)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     rerun: bool,
-    /// A folder inside the archive that -f names
-    #[arg(long, value_name = "DIR")]
-    path: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
     changing: Changing,

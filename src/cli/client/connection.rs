@@ -10,8 +10,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::arguments::Server;
+use crate::matching::http_url;
 use crate::object::Object;
-use crate::text::{http_url, one_line, shorten, with_causes};
+use crate::text::{one_line, shorten, with_causes};
 
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use console::{Style, Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
-use crate::job::{Action, Change, EventBody, Job, State, Status};
+use crate::job::{Action, Change, EventBody, EventKind, Job, State, Status};
 use crate::object::Key;
 
 const MOST_SPINNERS: usize = 15;
@@ -41,17 +41,17 @@ impl Display {
         }
     }
 
-    pub fn event(&mut self, kind: &str, event: &EventBody) {
+    pub fn event(&mut self, kind: EventKind, event: &EventBody) {
         let (resource, state) = (event.resource.as_ref(), event.job.as_ref().map(|job| job.state));
-        let is_trouble =
-            kind == "warning" || resource.is_some_and(|resource| resource.status == Status::Failed);
+        let is_trouble = kind == EventKind::Warning
+            || resource.is_some_and(|resource| resource.status == Status::Failed);
         // As with kubectl, a diff says nothing but the diff, unless something is wrong.
         if self.is_diff && !is_trouble && !matches!(state, Some(State::Failed | State::Cancelled)) {
             return;
         }
         let lines = event.log_lines(kind);
         let Some(live) = &self.live else { return eprint!("{lines}") };
-        if let Some(resource) = resource.filter(|_| kind == "resource") {
+        if let Some(resource) = resource.filter(|_| kind == EventKind::Resource) {
             let key = resource.object.key();
             if resource.status == Status::Progressing {
                 if self.spinners.len() < MOST_SPINNERS || self.spinners.contains_key(&key) {
@@ -70,7 +70,7 @@ impl Display {
             }
         }
         let (mark, colour) = match (resource.map(|resource| resource.status), state) {
-            _ if kind == "warning" => ("!", Style::new().yellow()),
+            _ if kind == EventKind::Warning => ("!", Style::new().yellow()),
             (Some(Status::Failed), _) | (_, Some(State::Failed | State::Cancelled)) => {
                 ("✗", Style::new().red())
             }
@@ -80,7 +80,7 @@ impl Display {
             (Some(_), _) => ("•", Style::new().yellow()),
             _ => ("·", Style::new().dim()),
         };
-        if kind == "done" {
+        if kind == EventKind::Done {
             self.clear();
         }
         let (_time, text) = lines.trim_end().split_once(' ').unwrap_or_default();

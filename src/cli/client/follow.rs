@@ -9,7 +9,7 @@ use super::arguments::Output;
 use super::connection::{Connection, job_path};
 use super::display::Display;
 use crate::cli::print;
-use crate::job::{Action, EventBody, Job, State};
+use crate::job::{Action, EventBody, EventKind, Job, State};
 
 /// As a shell reports a program ended by SIGINT.
 const INTERRUPTED: u8 = 130;
@@ -70,7 +70,7 @@ impl Follower<'_> {
             let path = job_path(self.id, &format!("/events?after={}", self.last_event));
             let mut response =
                 self.connection.open(|| self.connection.request(Method::GET, &path)).await?;
-            let (mut line, mut kind) = (Vec::new(), String::new());
+            let (mut line, mut kind) = (Vec::new(), EventKind::State);
             while let Some(chunk) = Connection::chunk(&mut response).await {
                 for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                     line.extend_from_slice(piece);
@@ -79,12 +79,16 @@ impl Follower<'_> {
                     }
                     let line = std::mem::take(&mut line);
                     if let Some(name) = line.strip_prefix(b"event:") {
-                        kind = String::from_utf8_lossy(name).trim().to_owned();
+                        // One that a later server adds is shown as a plain line.
+                        kind = String::from_utf8_lossy(name)
+                            .trim()
+                            .parse()
+                            .unwrap_or(EventKind::State);
                     } else if let Some(data) = line.strip_prefix(b"data:") {
                         let event = serde_json::from_slice(data).context(
                             "an event cannot be read; is this client older than the server?",
                         )?;
-                        if let Some(code) = self.take(&kind, &event).await? {
+                        if let Some(code) = self.take(kind, &event).await? {
                             return Ok(code);
                         }
                     }
@@ -95,7 +99,7 @@ impl Follower<'_> {
     }
 
     /// Shows an event, and returns the exit code if it is the last.
-    async fn take(&mut self, kind: &str, event: &EventBody) -> anyhow::Result<Option<u8>> {
+    async fn take(&mut self, kind: EventKind, event: &EventBody) -> anyhow::Result<Option<u8>> {
         self.last_event = event.seq;
         let job = event.job.as_deref();
         self.display.learn(job);
@@ -114,7 +118,7 @@ impl Follower<'_> {
                 self.id, self.connection.url
             ));
         }
-        let Some(job) = job.filter(|_| kind == "done") else { return Ok(None) };
+        let Some(job) = job.filter(|_| kind == EventKind::Done) else { return Ok(None) };
         if self.output == Some(Output::Json) {
             self.display.clear();
             let mut document: serde_json::Value = serde_json::from_str(&self.get("").await?)?;

@@ -30,6 +30,9 @@ pub enum Command {
         writing: Writing,
         #[command(flatten)]
         waiting: Waiting,
+        /// Delete what the release has dropped
+        #[arg(long)]
+        prune: bool,
         /// Restore the last verified revision if the deploy fails
         #[arg(long)]
         rollback_on_failure: bool,
@@ -40,6 +43,9 @@ pub enum Command {
     Diff {
         #[command(flatten)]
         applying: Applying,
+        /// Show what a deploy with --prune would delete too
+        #[arg(long)]
+        prune: bool,
         /// Print a pull-request comment in place of a unified diff
         #[arg(long, conflicts_with = "output")]
         markdown: bool,
@@ -52,6 +58,8 @@ pub enum Command {
         applying: Applying,
         #[command(flatten)]
         writing: Writing,
+        #[command(flatten)]
+        waiting: Waiting,
         #[command(flatten)]
         common: Common,
     },
@@ -114,20 +122,21 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<u8> {
         let mut query = Query::default();
         let (action, files, common, markdown) = match self {
-            Self::Deploy { applying, writing, waiting, rollback_on_failure, common } => {
+            Self::Deploy { applying, writing, waiting, prune, rollback_on_failure, common } => {
                 query
                     .add(&applying)
                     .add(&writing)
                     .add(&waiting)
+                    .flag("prune", prune)
                     .flag("rollback_on_failure", rollback_on_failure);
                 (Action::Deploy, applying.files, common, false)
             }
-            Self::Diff { applying, markdown, common } => {
-                query.add(&applying);
+            Self::Diff { applying, prune, markdown, common } => {
+                query.add(&applying).flag("prune", prune);
                 (Action::Diff, applying.files, common, markdown)
             }
-            Self::Apply { applying, writing, common } => {
-                query.add(&applying).add(&writing);
+            Self::Apply { applying, writing, waiting, common } => {
+                query.add(&applying).add(&writing).add(&waiting);
                 (Action::Apply, applying.files, common, false)
             }
             Self::Wait { selecting, conditions, waiting, common } => {
@@ -157,7 +166,7 @@ impl Command {
             Self::Cancel(job) => return act(&job, "cancel").await,
             Self::Approve(job) => return act(&job, "approve").await,
         };
-        query.each("action", [action]).add(&common);
+        query.each("action", [action]).each("path", &files.path).add(&common);
         submit(&query, &files, &common, markdown).await
     }
 }

@@ -8,10 +8,10 @@ use tokio::sync::Mutex;
 
 use super::census::Census;
 use super::{Step, digest};
-use crate::cluster::{Address, Reply, Selection, Write};
+use crate::cluster::{Address, Reply, Write};
 use crate::engine::retry::{Effect, usual_patience};
 use crate::engine::{Error, Result, Run};
-use crate::job::{Action, Change, Diff, ErrorCode, Intent, Ledger, Row, Takeover};
+use crate::job::{Action, Change, Diff, ErrorCode, Intent, Ledger, Row};
 use crate::kinds::{Api, Catalog};
 use crate::manifest::Handling;
 use crate::object::{self, Key, Object};
@@ -70,33 +70,8 @@ pub(super) struct Surveyor<'a> {
     fresh: &'a HashSet<Key>,
     catalog: &'a Catalog,
     census: Census,
-    bundled_scalers: Vec<&'a Value>,
-    live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
-}
-
-impl Run {
-    /// Releases share Namespaces, and under one manager each would strip the others' labels.
-    pub(in crate::engine) fn manager(&self, address: &Address) -> String {
-        match self.job.release_id().filter(|_| address.api.group_kind() == object::NAMESPACE) {
-            Some(release) => {
-                format!("{}:{release}", crate::FIELD_MANAGER).chars().take(128).collect()
-            }
-            None => crate::FIELD_MANAGER.to_owned(),
-        }
-    }
-
-    /// Refuses an object that is on another release's record.
-    pub(super) fn check_owner(&self, key: &Key, ledger: &Ledger) -> Result<()> {
-        match ledger.others.get(key).filter(|_| !key.is_namespace() && !self.options().adopts()) {
-            Some(owner) => Err(Error::new(
-                ErrorCode::OwnedElsewhere,
-                format!(
-                    "it belongs to the release {owner}; name that release, or pass adopt=true to take it"
-                ),
-            )),
-            None => Ok(()),
-        }
-    }
+    pub bundled_scalers: Vec<&'a Value>,
+    pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
 
 impl<'a> Surveyor<'a> {
@@ -366,83 +341,6 @@ impl<'a> Surveyor<'a> {
             &format!("the chart renders {paths} differently each time, so the live value is kept"),
         );
         Some(desired)
-    }
-
-    fn check_takeovers(&self, step: &Step, live: &Value, taken: &[Takeover]) -> Result<()> {
-        let object = step.address.reference();
-        if !taken.is_empty() {
-            if !self.run.options().forces_conflicts() {
-                let fields = some_of(taken, 30);
-                return Err(Error::new(
-                    ErrorCode::Conflict,
-                    format!(
-                        "applying would take {fields}; drop them from the manifest, or pass force_conflicts=true"
-                    ),
-                ));
-            }
-            self.run.report.warn(Some(&object), &format!("takes {}", some_of(taken, 5)));
-        }
-        if let Some(warning) = handover::foreign_owner(live, self.run.job.release.as_deref()) {
-            self.run.report.warn(Some(&object), &warning);
-        }
-        Ok(())
-    }
-
-    async fn heir(&self, step: &Step, live: &Value) -> Result<Heir> {
-        let heir = |autoscaled| Heir {
-            manager: self.run.manager(&step.address),
-            release: self.run.job.release.clone(),
-            autoscaled,
-        };
-        let handover =
-            |autoscaled| handover::managed_fields(live, &step.desired, &heir(autoscaled));
-        let matters = live.has("spec.replicas")
-            && !step.desired.has("spec.replicas")
-            && handover(true) != handover(false);
-        Ok(heir(matters && self.autoscaler(step, true).await?.is_some()))
-    }
-
-    /// The name of an autoscaler that targets the object, in the bundle or, if asked, in the cluster.
-    async fn autoscaler(&self, step: &Step, ask_cluster: bool) -> Result<Option<String>> {
-        let name = |scaler: &Value| {
-            handover::scales(scaler, &step.desired)
-                .then(|| format!("{} {}", scaler.text("kind"), scaler.name()))
-        };
-        let bundled = self.bundled_scalers.iter().find_map(|scaler| name(scaler));
-        let Some(namespace) =
-            step.address.namespace.as_ref().filter(|_| bundled.is_none() && ask_cluster)
-        else {
-            return Ok(bundled);
-        };
-        let mut known = self.live_scalers.lock().await;
-        if !known.contains_key(namespace) {
-            let api = Api::well_known(
-                ("autoscaling", "HorizontalPodAutoscaler"),
-                "v2",
-                "horizontalpodautoscalers",
-                true,
-            );
-            known.insert(
-                namespace.clone(),
-                Arc::new(self.run.list_if_allowed(&Selection::all(&api, namespace)).await?),
-            );
-        }
-        Ok(known[namespace].iter().find_map(name))
-    }
-
-    async fn warn_of_autoscaler(&self, step: &Step, decision: &Decision) -> Result<()> {
-        let replicas = step.desired.at("spec.replicas");
-        let resets =
-            decision.live.as_ref().is_some_and(|live| live.at("spec.replicas") != replicas);
-        if !replicas.is_null()
-            && let Some(scaler) = self.autoscaler(step, resets).await?
-        {
-            let warning = format!(
-                "it sets replicas, which the autoscaler {scaler} sets too; leave them out, or each deploy resets them"
-            );
-            self.run.report.warn(Some(&step.address.reference()), &warning);
-        }
-        Ok(())
     }
 }
 

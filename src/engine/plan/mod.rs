@@ -2,6 +2,7 @@
 
 mod census;
 mod examine;
+mod ownership;
 mod removals;
 mod replace;
 mod steps;
@@ -181,6 +182,8 @@ impl Run {
         if let [first, others @ ..] = &failures[..] {
             // An outage or a timeout is not any object's fault.
             if !matches!(first.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
+                // An earlier plan's diff goes with its rows.
+                self.report.amend(|job| job.changed = None);
                 self.report.publish(entries, |row| row.resource.status == Status::Failed);
             }
             let names = some_of(others.iter().filter_map(|failure| failure.resource.as_ref()), 3);

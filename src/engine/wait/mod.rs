@@ -28,6 +28,9 @@ use follower::Sight;
 /// How long an operator gets to report on a custom resource, once the bundle's workloads are ready.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// A look is at the shared watches' memory. The first opens them, which a quick rollout is spared.
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+
 pub(super) struct Awaited<'a> {
     pub index: usize,
     pub conditions: &'a [Condition],
@@ -111,7 +114,7 @@ impl Wait<'_> {
         let mut sight = self.follower.known();
         let mut seen: Option<Arc<Value>> = None;
         let mut verdict = Verdict::Progressing("it has not been seen yet".to_owned());
-        let mut next_look = self.next_look();
+        let mut next_look = self.began + BETWEEN_LOOKS;
         loop {
             if let Some(sight) = sight.take() {
                 (seen, verdict) = self.assess(sight).await?;
@@ -143,7 +146,7 @@ impl Wait<'_> {
                 () = sleep_until(next_look), if !self.follower.is_reading() => match self.look_around(seen.as_ref(), &verdict).await {
                     Ok(Some((status, message))) => return self.settle(status, &message),
                     Ok(None) => {
-                        next_look = self.next_look();
+                        next_look = Instant::now() + BETWEEN_LOOKS;
                         continue;
                     }
                     Err(stop) => stop,
@@ -151,12 +154,6 @@ impl Wait<'_> {
             };
             return self.stopped(stop, seen.as_ref(), &verdict).await;
         }
-    }
-
-    /// Looks are at the shared watches' memory, not requests. Even so, a long wait takes fewer.
-    fn next_look(&self) -> Instant {
-        Instant::now()
-            + (self.began.elapsed() / 10).clamp(Duration::from_millis(250), Duration::from_secs(1))
     }
 
     /// Checks on what the object's own state does not show: its pods, and the passing of time.
