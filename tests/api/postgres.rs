@@ -15,7 +15,7 @@ async fn a_database_restart_loses_nothing() {
     let next = w.submit("release=shop", config_map("a", "low")).await;
     let (replica, other) = w.replica().await;
 
-    database.crash().await;
+    database.crash();
     w.post("", config_map("b", "low")).await.is_problem(503, "storage_unavailable", "is it down");
     w.get("/healthz").await.is(200);
     // These fail only after five seconds each, so both leases have run out.

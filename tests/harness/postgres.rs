@@ -55,21 +55,21 @@ impl Postgres {
     }
 
     /// With no checkpoint, so that the next start has to recover.
-    pub async fn crash(&self) {
-        let mut process = self.process.lock().unwrap().take().unwrap();
-        process.signal(Signal::QUIT);
-        until("PostgreSQL to end", async || process.exit_status()).await;
+    pub fn crash(&self) {
+        self.process.lock().unwrap().take();
     }
 
     pub fn resume(&self) {
-        // Shared memory is of kinds that a killed server does not leave behind.
         let flags = format!(
-            "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=32MB \
-             -c dynamic_shared_memory_type=mmap",
+            "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=32MB",
             self.port
         );
-        let process =
-            Process::spawn(&mut self.command("postgres", &flags), &self.folder.join("log"));
+        // After SIGKILL its shared memory would stay behind.
+        let process = Process::spawn_to_end_by(
+            Signal::QUIT,
+            &mut self.command("postgres", &flags),
+            &self.folder.join("log"),
+        );
         *self.process.lock().unwrap() = Some(process);
     }
 

@@ -26,11 +26,16 @@ pub struct Process {
     child: Child,
     watchdog: Child,
     log: PathBuf,
+    last_signal: Signal,
 }
 
 impl Process {
     /// Appends its output to the file `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        Self::spawn_to_end_by(Signal::KILL, command, log)
+    }
+
+    pub fn spawn_to_end_by(last_signal: Signal, command: &mut Command, log: &Path) -> Self {
         let file = std::fs::OpenOptions::new().create(true).append(true).open(log).unwrap();
         command
             .process_group(0)
@@ -40,9 +45,13 @@ impl Process {
         let child =
             command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         Self {
-            watchdog: after_exit(r#"kill -9 "$1""#, child.id().to_string()),
+            watchdog: after_exit(
+                &format!(r#"kill -{} "$1""#, last_signal.as_raw()),
+                child.id().to_string(),
+            ),
             child,
             log: log.to_owned(),
+            last_signal,
         }
     }
 
@@ -69,9 +78,11 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        for process in [&mut self.watchdog, &mut self.child] {
-            _ = process.kill();
-            _ = process.wait();
+        _ = self.watchdog.kill();
+        _ = self.watchdog.wait();
+        if self.exit_status().is_none() {
+            self.signal(self.last_signal);
+            _ = self.child.wait();
         }
     }
 }
