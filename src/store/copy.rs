@@ -15,7 +15,7 @@ impl Sqlite {
         let _lock = self.lock()?;
         let (mut from, mut to) = (
             Connection::Sqlite(self.connect().await?),
-            Connection::Postgres(target.connect().await?),
+            Connection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?),
         );
         migrate(&mut from).await?;
         migrate(&mut to).await?;

@@ -29,6 +29,20 @@ pub enum OpenError {
         "the database URL must be sqlite://PATH or postgres://USER:PASSWORD@HOST/NAME, with any special character percent-encoded"
     )]
     Unsupported,
+    /// It is not named, since it may be a piece of a password that was not encoded.
+    #[error(
+        "a parameter of the database URL is unknown, or has a wrong value; it takes {}",
+        postgres::PARAMETERS.join(", ")
+    )]
+    Parameter,
+    #[error(
+        "cannot connect to PostgreSQL: {}. Check that it runs, and the URL's host, port, name, user and password; \
+         `sslrootcert` must name the file of a private CA",
+        cause(.0)
+    )]
+    Unreachable(sqlx::Error),
+    #[error("{} exists, and a backup overwrites nothing; name a new file", .0.display())]
+    Exists(PathBuf),
     #[error("cannot use {}", .0.display())]
     File(PathBuf, #[source] std::io::Error),
     #[error("another landfall server is using {}; stop it, or choose another --data-dir", .0.display())]
@@ -66,6 +80,15 @@ pub enum OpenError {
     NotEmpty,
 }
 
+/// Without sqlx's preamble, and the line of PostgreSQL's source that it adds.
+fn cause(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::Io(error) => error.to_string(),
+        other => other.to_string(),
+    }
+}
+
 /// sqlx's message has its cause in it, so it is not given as a source too.
 impl From<sqlx::Error> for OpenError {
     fn from(error: sqlx::Error) -> Self {
@@ -85,13 +108,13 @@ impl fmt::Display for Database {
 impl Database {
     /// With no `url`, it is a file in the data folder.
     pub fn new(url: Option<&str>, data_folder: &Path) -> Result<Self, OpenError> {
-        let database = match url {
-            None => Some(Self::Sqlite(Sqlite(data_folder.join("landfall.db")))),
-            Some(url) if url.starts_with("sqlite:") => Sqlite::from_url(url).map(Self::Sqlite),
-            Some(url) => Postgres::from_url(url)
-                .map(|postgres| Self::Postgres(postgres, data_folder.to_owned())),
-        };
-        database.ok_or(OpenError::Unsupported)
+        Ok(match url {
+            None => Self::Sqlite(Sqlite(data_folder.join("landfall.db"))),
+            Some(url) if url.starts_with("sqlite:") => {
+                Self::Sqlite(Sqlite::from_url(url).ok_or(OpenError::Unsupported)?)
+            }
+            Some(url) => Self::Postgres(Postgres::from_url(url)?, data_folder.to_owned()),
+        })
     }
 
     /// Whether other processes may write to it.
@@ -159,7 +182,10 @@ impl Store {
                 (Database::Postgres(postgres.clone(), folder), Pool::Postgres(postgres.pool(8)))
             }
         };
-        let mut db = database.connect().await?;
+        let mut db = database.connect().await.map_err(|error| match database {
+            Database::Sqlite(_) => OpenError::Database(error),
+            Database::Postgres(..) => OpenError::Unreachable(error),
+        })?;
         migrate(&mut db).await?;
         let key = match (key, &database) {
             (Some(key), _) => key,

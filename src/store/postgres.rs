@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::Url;
 use sqlx::migrate::{Migration, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row, SqlSafeStr};
 use tokio::time::{interval, sleep};
 
+use super::OpenError;
 use super::signals::{News, Signals};
 use super::sql::within;
 use crate::job::JobId;
@@ -20,6 +22,18 @@ const SLOW_POLL: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "landfall";
 /// A notification holds 8,000 bytes.
 const JOBS_PER_NOTIFICATION: usize = 250;
+pub(super) const PARAMETERS: &[&str] = &[
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "options",
+];
 
 #[derive(Clone)]
 pub struct Postgres(Box<PgConnectOptions>);
@@ -33,10 +47,15 @@ impl fmt::Display for Postgres {
 }
 
 impl Postgres {
-    pub fn from_url(url: &str) -> Option<Self> {
-        let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-        let options: PgConnectOptions = url.parse().ok().filter(|_| is_postgres)?;
-        Some(Self(Box::new(options.disable_statement_logging())))
+    pub fn from_url(url: &str) -> Result<Self, OpenError> {
+        let is_postgres = |url: &Url| ["postgres", "postgresql"].contains(&url.scheme());
+        let url = Url::parse(url).ok().filter(is_postgres).ok_or(OpenError::Unsupported)?;
+        // sqlx passes over the others, so a slip in `sslmode` would leave the server unchecked.
+        if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
+            return Err(OpenError::Parameter);
+        }
+        let options = PgConnectOptions::from_url(&url).map_err(|_| OpenError::Parameter)?;
+        Ok(Self(Box::new(options.disable_statement_logging())))
     }
 
     /// Its connections bear this name, by which other replicas end them if this one freezes.

@@ -1,6 +1,7 @@
 //! What is particular to SQLite: one file, which one process owns.
 
 use std::fs::OpenOptions;
+use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -58,12 +59,13 @@ impl Sqlite {
     pub async fn backup(&self, target: &Path) -> Result<(), OpenError> {
         self.require_file()?;
         let unwritable = |error| OpenError::File(target.to_owned(), error);
-        let file = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(target)
-            .map_err(unwritable)?;
+        let file =
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(target).map_err(
+                |error| match error.kind() {
+                    ErrorKind::AlreadyExists => OpenError::Exists(target.to_owned()),
+                    _ => unwritable(error),
+                },
+            )?;
         let copy = async {
             let mut connection = self.options().read_only(true).connect().await?;
             let path = std::path::absolute(target).map_err(unwritable)?;

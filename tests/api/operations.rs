@@ -17,7 +17,7 @@ async fn a_backup_taken_while_running_restores_with_its_key_and_not_without() {
     let (backup, data) = (w.files.join("restored/landfall.db"), w.server.data_dir());
     let command = ["backup", backup.to_str().unwrap(), "--data-dir", data.to_str().unwrap()];
     assert_has(&landfall(&command).1, "a restore needs that key");
-    assert_has(&landfall(&command).1, "File exists");
+    assert_has(&landfall(&command).1, "name a new file");
     let (key, bytes) = (
         std::fs::read_to_string(data.join("landfall.key")).unwrap(),
         std::fs::read(&backup).unwrap(),

@@ -149,3 +149,24 @@ async fn a_database_that_is_not_utf8_is_refused() {
     w.server.command.env("LANDFALL_DATABASE_URL", url);
     assert_has(&w.server.refusal().await, "ENCODING 'UTF8'");
 }
+
+#[tokio::test]
+async fn a_wrong_database_url_is_refused_with_its_remedy_and_without_its_password() {
+    let (mut w, url) = (World::new().await, postgres::shared().database().await);
+    w.server.process.kill();
+    let mistakes = [
+        (format!("{url}?sslmod=verify-full"), "it takes sslmode, "),
+        (format!("{url}?sslmode=verify"), "it takes sslmode, "),
+        (format!("{url}?passwd={PASSWORD}"), "it takes sslmode, "),
+        (format!("{url}?sslmode=verify-full"), "does not support TLS. Check"),
+        (format!("{url}_absent"), "does not exist. Check"),
+        (url.replace(PASSWORD, &format!("{PASSWORD}/")), "percent-encoded"),
+        (url.replace("postgres:/", "mysql:/"), "must be sqlite://PATH or postgres://"),
+    ];
+    for (url, remedy) in mistakes {
+        w.server.command.env("LANDFALL_DATABASE_URL", url);
+        let refusal = w.server.refusal().await;
+        assert_has(&refusal, remedy);
+        assert!(!refusal.contains(PASSWORD), "{refusal}");
+    }
+}
