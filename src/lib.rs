@@ -3,6 +3,9 @@
 //!
 //! The interface is the HTTP API and the `landfall` program. This crate exports only [`run`].
 
+// Thousands of streams and jobs each hold a future.
+#![warn(clippy::large_futures)]
+
 mod api;
 mod auth;
 mod cli;

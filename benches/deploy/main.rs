@@ -1,6 +1,6 @@
 //! `cargo bench`: landfall beside kubectl, Helm and the API server's floor, and then under load.
 //!
-//! Name parts to run only those: `cargo bench -- race polls`. docs/performance.md has the method.
+//! Name parts to run only those: `cargo bench -- app polls`. docs/performance.md has the method.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -21,8 +21,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// Those that leave the cluster busy come last.
-const PARTS: [&str; 9] =
-    ["idle", "race", "latency", "streams", "submits", "polls", "scale", "waiting", "bundle"];
+const PARTS: [&str; 10] =
+    ["idle", "app", "wide", "latency", "streams", "submits", "polls", "scale", "waiting", "bundle"];
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -40,7 +40,8 @@ async fn main() -> ExitCode {
         println!("\n## {part}\n");
         match part {
             "idle" => footprint::idle(&rig).await,
-            "race" => race::run(&rig).await,
+            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 15.0]).await,
+            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 30.0]).await,
             "latency" => waiting::latency(&rig).await,
             "streams" => traffic::streams(&rig).await,
             "submits" => traffic::submits(&rig).await,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::bundles::{APP, Shape, WIDE, yaml};
+use crate::bundles::{APP, Shape, yaml};
 use crate::harness::process::Folder;
 use crate::report::{median, verdict};
 use crate::rig::{Landfall, Rig, seconds};
@@ -11,8 +11,6 @@ use crate::rivals;
 const ROUNDS: usize = 3;
 /// With the version that each deploys.
 const STEPS: [(&str, u32); 3] = [("install", 1), ("change", 2), ("unchanged", 2)];
-/// How many times faster than kubectl landfall is to be, at each step.
-const TARGETS: [(Shape, [f64; 3]); 2] = [(APP, [2.5, 2.5, 15.0]), (WIDE, [3.5, 9.0, 30.0])];
 
 #[derive(Clone, Copy)]
 enum Way {
@@ -24,7 +22,8 @@ enum Way {
 
 const WAYS: [Way; 4] = [Way::Kubectl, Way::Helm, Way::Floor, Way::Landfall];
 
-pub async fn run(rig: &Rig) {
+/// `targets` says how many times faster than kubectl landfall is to be, at each step.
+pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
     let landfall = rig.landfall("").await;
     // Not counted: it fills everyone's discovery cache, and the page cache.
     for way in WAYS {
@@ -34,24 +33,22 @@ pub async fn run(rig: &Rig) {
         "| Seconds | kubectl | Helm | Floor | landfall | Faster than kubectl | Than Helm | Target |"
     );
     println!("|---|---|---|---|---|---|---|---|");
-    for (shape, targets) in TARGETS {
-        let mut laps = WAYS.map(|_| Vec::new());
-        // Each round begins with another way, since the cluster fills up as they go.
-        for turn in (0..ROUNDS).flat_map(|round| round..round + WAYS.len()) {
-            let way = turn % WAYS.len();
-            laps[way].push(lap(rig, &landfall, WAYS[way], shape).await);
-        }
-        for (step, ((name, _), target)) in STEPS.into_iter().zip(targets).enumerate() {
-            let [kubectl, helm, floor, own] =
-                laps.each_ref().map(|laps| median(laps.iter().map(|lap| lap[step]).collect()));
-            println!(
-                "| {}, {name} | {kubectl:.3} | {helm:.3} | {floor:.3} | {own:.3} | {:.1}× | {:.1}× | {target}×: {} |",
-                shape.name,
-                kubectl / own,
-                helm / own,
-                verdict(kubectl / own >= target)
-            );
-        }
+    let mut laps = WAYS.map(|_| Vec::new());
+    // Each round begins with another way, since the cluster fills up as they go.
+    for turn in (0..ROUNDS).flat_map(|round| round..round + WAYS.len()) {
+        let way = turn % WAYS.len();
+        laps[way].push(lap(rig, &landfall, WAYS[way], shape).await);
+    }
+    for (step, ((name, _), target)) in STEPS.into_iter().zip(targets).enumerate() {
+        let [kubectl, helm, floor, own] =
+            laps.each_ref().map(|laps| median(laps.iter().map(|lap| lap[step]).collect()));
+        println!(
+            "| {}, {name} | {kubectl:.3} | {helm:.3} | {floor:.3} | {own:.3} | {:.1}× | {:.1}× | {target}×: {} |",
+            shape.name,
+            kubectl / own,
+            helm / own,
+            verdict(kubectl / own >= target)
+        );
     }
 }
 

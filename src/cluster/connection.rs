@@ -134,8 +134,9 @@ impl Connection {
     ) -> Result<Response<Body>, Error> {
         let agent = concat!("landfall/", env!("CARGO_PKG_VERSION"));
         request.headers_mut().insert(header::USER_AGENT, header::HeaderValue::from_static(agent));
-        let (client, method, uri) =
-            (self.client().await?, request.method().clone(), request.uri().clone());
+        // Boxed, or every job would keep room for loading a kubeconfig.
+        let client = Box::pin(self.client()).await?;
+        let (method, uri) = (request.method().clone(), request.uri().clone());
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(
             &self.cluster,
@@ -172,7 +173,7 @@ impl Connection {
                 body.collect_bytes().await.map_err(|error| transport(&error))?,
             ))
         };
-        self.within(REQUEST_DEADLINE, exchange).await?
+        self.within(REQUEST_DEADLINE, Box::pin(exchange)).await?
     }
 
     /// When one socket has gone silent, the others in the pool likely have too.

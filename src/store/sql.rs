@@ -176,7 +176,8 @@ impl Sql {
                 Rows::Postgres(self.for_postgres().fetch_all(db).await?)
             }
             On::Pool(Pool::Postgres(pool)) => {
-                let mut db = pool.acquire().await?;
+                // Boxed, or every open stream would keep room for a TLS handshake.
+                let mut db = Box::pin(pool.acquire()).await?;
                 let rows = within(READ_LIMIT, self.for_postgres().fetch_all(&mut *db)).await;
                 // The pool would wait for a silent connection for ever.
                 Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
