@@ -19,7 +19,7 @@ pub use requests::{Propagation, Reply, Write};
 
 use crate::job::{Destination, ErrorCode, Failure};
 use crate::kinds::Api;
-use crate::object::ObjectRef;
+use crate::object::{Key, ObjectRef};
 use crate::plan::{Ailment, Refusal};
 
 pub struct Cluster {
@@ -74,6 +74,10 @@ impl Address {
             namespace: api.namespaced.then(|| namespace.to_owned()),
             name: name.to_owned(),
         }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.api.group_kind(), self.namespace.as_deref().unwrap_or_default(), &self.name)
     }
 
     pub fn reference(&self) -> ObjectRef {

@@ -61,6 +61,11 @@ pub struct Hook {
 
 impl Directives {
     pub fn of(object: &Value) -> Result<Self, String> {
+        // Most objects ask for nothing.
+        let mut labels = object.at("metadata.labels").as_object().into_iter().flatten();
+        if !object.has("metadata.annotations") && !labels.any(|(key, _)| may_be_label(key)) {
+            return Ok(Self::default());
+        }
         let mut warnings = Vec::new();
         let hook = argo_hook(object, &mut warnings).or_else(|| helm_hook(object, &mut warnings));
         let mut annotations = object.at("metadata.annotations").as_object().into_iter().flatten();
@@ -107,10 +112,15 @@ pub fn keep_mark(object: &Value) -> Option<String> {
     Some(format!("{key}: {value}"))
 }
 
-/// The comma-separated values under a key. Flux takes its keys as labels too.
+/// Flux takes its keys as labels too.
+fn may_be_label(key: &str) -> bool {
+    key.starts_with("kustomize.toolkit.fluxcd.io/")
+}
+
+/// The comma-separated values under a key.
 fn list<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-    let label = object.label(key).filter(|_| key.contains("fluxcd.io/"));
-    let text = object.annotation(key).or(label).unwrap_or_default();
+    let label = || may_be_label(key).then(|| object.label(key))?;
+    let text = object.annotation(key).or_else(label).unwrap_or_default();
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

@@ -121,7 +121,7 @@ pub struct Key {
 
 impl Key {
     pub fn new((group, kind): GroupKind<'_>, namespace: &str, name: &str) -> Self {
-        Self { collection: format!("{group}/{kind}/{namespace}"), name: name.to_owned() }
+        Self { collection: [group, kind, namespace].join("/"), name: name.to_owned() }
     }
 
     /// The name that stands for every object of a collection.

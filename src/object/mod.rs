@@ -93,7 +93,8 @@ pub trait Object {
 
 impl Object for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split('.').fold(self, |value, key| &value[key])
+        // An array is matched by a plain loop, which beats `memchr` on text this short.
+        path.split(['.']).fold(self, |value, key| &value[key])
     }
 }
 

@@ -62,7 +62,7 @@ impl Run {
             if checkpoint.applied.is_some() || checkpoint.written {
                 continue;
             }
-            let key = step.address.reference().key();
+            let key = step.address.key();
             self.report.record(
                 match plan.ledger.own.get(&key).filter(|held| held.uid.is_some()).cloned() {
                     Some(Holding { object, uid, created, rank, .. }) => {

@@ -299,9 +299,7 @@ impl Rollout<'_> {
             return vec![Err(stop)];
         }
         let mut outstanding = self.plan.provisions.clone();
-        foundations
-            .iter()
-            .for_each(|&index| outstanding.has_changed(&steps[index].address.reference().key()));
+        foundations.iter().for_each(|&index| outstanding.has_changed(&steps[index].address.key()));
         let outstanding = &outstanding;
 
         let verdicts = for_each(deferred.clone(), |index| async move {

@@ -40,7 +40,7 @@ impl Census {
 
     /// Answers once for each object, so that a second look goes to the server.
     pub fn remove(&self, address: &Address) -> Option<Option<Value>> {
-        self.0.lock().remove(&address.reference().key())
+        self.0.lock().remove(&address.key())
     }
 }
 
@@ -58,7 +58,6 @@ async fn look_up(
     let mut found: HashMap<String, Value> =
         listing.objects.into_iter().map(|object| (object.name().to_owned(), object)).collect();
     let is_whole = listing.version.is_some();
-    let known =
-        wanted.iter().map(|(name, address)| (address.reference().key(), found.remove(*name)));
+    let known = wanted.iter().map(|(name, address)| (address.key(), found.remove(*name)));
     known.filter(|(_, live)| is_whole || live.is_some()).collect()
 }

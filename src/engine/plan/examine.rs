@@ -102,7 +102,7 @@ impl<'a> Surveyor<'a> {
 
     /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
     pub async fn examine(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
-        self.run.check_owner(&step.address.reference().key(), self.ledger)?;
+        self.run.check_owner(&step.address.key(), self.ledger)?;
         match &step.unknown {
             Some(_) if step.directives.kind_comes_later => {
                 return Ok(creation(step, None, Some("its kind".into())));

@@ -130,11 +130,10 @@ impl Run {
                 }
                 let kind = step.address.api.group_kind();
                 if Provisions::governs(kind) && step.decision.change.writes() {
-                    provisions.will_change(step.address.reference().key());
+                    provisions.will_change(step.address.key());
                     redefined |= kind == object::CRD && step.decision.change == Change::Update;
                     fresh.extend(
-                        (step.decision.change != Change::Update)
-                            .then(|| step.address.reference().key()),
+                        (step.decision.change != Change::Update).then(|| step.address.key()),
                     );
                 }
             }

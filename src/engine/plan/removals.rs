@@ -51,7 +51,7 @@ enum Fate {
 
 impl Run {
     pub(super) async fn plan_prune(&self, steps: &[Step], ledger: &Ledger) -> Result<Vec<Entry>> {
-        let wanted: Vec<Key> = steps.iter().map(|step| step.address.reference().key()).collect();
+        let wanted: Vec<Key> = steps.iter().map(|step| step.address.key()).collect();
         let is_wanted: HashSet<&Key> = wanted.iter().collect();
         let dropped = ledger
             .own
