@@ -167,7 +167,9 @@ impl Cluster {
         manager: &str,
         dry_run: bool,
     ) -> Result<Reply, Error> {
-        let mut query = vec![("fieldManager", manager), ("fieldValidation", "Strict")];
+        // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
+        let validation = if matches!(write, Write::Apply { .. }) { "Ignore" } else { "Strict" };
+        let mut query = vec![("fieldManager", manager), ("fieldValidation", validation)];
         query.extend(dry_run.then_some(("dryRun", "All")));
         let (method, path, media_type) = match write {
             Write::Apply { force } => {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase,
@@ -29,6 +30,8 @@ struct Shared {
     changed: watch::Sender<u64>,
     /// The count up to which changes are on disk.
     stored: watch::Sender<u64>,
+    /// The count that the job is waiting to have on disk.
+    needed: watch::Sender<u64>,
 }
 
 struct Board {
@@ -90,6 +93,7 @@ impl Report {
             board: Mutex::new(board),
             changed: watch::Sender::new(0),
             stored: watch::Sender::new(0),
+            needed: watch::Sender::new(0),
         }))
     }
 
@@ -279,13 +283,17 @@ impl Report {
     /// Waits until all that has been reported so far is on disk.
     pub(super) async fn stored(&self) {
         let count = *self.0.changed.borrow();
+        self.0.needed.send_modify(|needed| *needed = count.max(*needed));
         _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;
     }
 
-    /// Waits until there is something to store.
-    pub async fn unstored(&self) {
+    /// Waits until there is something to store: not before `due`, unless the job is waiting for it.
+    pub async fn unstored(&self, due: Instant) {
         let stored = *self.0.stored.borrow();
         _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
+        if due > Instant::now() {
+            _ = timeout_at(due, self.0.needed.subscribe().wait_for(|count| *count > stored)).await;
+        }
     }
 
     /// Takes what has yet to be stored, and a receipt for [`Self::confirm`].

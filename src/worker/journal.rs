@@ -1,15 +1,20 @@
 //! Carries a job's report to the store as it grows, many changes at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::Worker;
 use crate::engine::{Error, Report};
 use crate::job::{Event, EventKind, Phase, State};
 use crate::metrics;
 use crate::store::Handback;
+
+/// Between two commits of mere progress. Without it, a wide deploy commits for nearly every object.
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Journal<'a> {
     worker: &'a Worker,
@@ -26,12 +31,14 @@ impl<'a> Journal<'a> {
 
     /// Stores changes until the job is handed back, which is stored together with the last of them.
     pub async fn keep(mut self, mut handback: oneshot::Receiver<Handback>) -> Result<(), Error> {
+        let mut due = Instant::now();
         loop {
             tokio::select! {
                 biased;
                 handback = &mut handback => return self.store(Some(handback.unwrap_or(Handback::Again))).await,
-                () = self.report.unstored() => self.store(None).await?,
+                () = self.report.unstored(due) => self.store(None).await?,
             }
+            due = Instant::now() + PAUSE;
         }
     }
 

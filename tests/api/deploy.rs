@@ -145,6 +145,19 @@ async fn every_refusal_is_reported_and_nothing_is_written() {
 }
 
 #[tokio::test]
+async fn a_custom_resource_with_an_unknown_field_is_refused() {
+    let w = World::new().await;
+    let spec = json!({"type": "object", "properties": {"size": {"type": "integer"}}});
+    let schema = json!({"type": "object", "properties": {"spec": spec}});
+    let definition = widget_crd().with("spec.versions.0.schema.openAPIV3Schema", schema);
+    w.deploy("action=apply", [definition, widget("gear")]).await;
+    for (name, field) in [("gear", "spec.sise"), ("new", "spec.sise"), ("new", "metadata.lables")] {
+        let job = w.run("", widget(name).with(field, 2)).await;
+        job.failed("invalid_manifest", &format!("{field}: field not declared in schema"));
+    }
+}
+
+#[tokio::test]
 async fn an_account_that_lacks_a_verb_is_told_which() {
     let mut w = World::new().await;
     for (name, verbs, lacking) in [
