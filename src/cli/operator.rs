@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::print;
 use crate::server::{self, Settings};
-use crate::store::{Database, Postgres, SealingKey, Sqlite};
+use crate::store::{Database, OpenError, Postgres, SealingKey, Sqlite};
 use crate::text::count;
 
 #[derive(Args)]
@@ -180,8 +180,10 @@ impl CopyDatabase {
         let sqlite = self
             .storage
             .sqlite("--database-url or --data-dir must name the SQLite one to copy from")?;
-        let target =
-            Postgres::from_url(&self.to).context("--to must be postgres://USER@HOST/NAME")?;
+        let target = match Postgres::from_url(&self.to) {
+            Err(OpenError::Unsupported) => bail!("--to must be postgres://USER@HOST/NAME"),
+            target => target?,
+        };
         let (jobs, unfinished) = sqlite.copy_to(&target).await?;
         print(&format!(
             "Copied {} to {target}, {unfinished} of them unfinished.\n\

@@ -170,3 +170,10 @@ async fn a_wrong_database_url_is_refused_with_its_remedy_and_without_its_passwor
         assert!(!refusal.contains(PASSWORD), "{refusal}");
     }
 }
+
+#[test]
+fn a_copy_to_a_wrong_url_names_only_the_mistake_that_was_made() {
+    let refusal = |url| landfall(&["copy-database", "--data-dir", "absent", "--to", url]).1;
+    assert_eq!(refusal("sqlite://a.db"), "error: --to must be postgres://USER@HOST/NAME\n");
+    assert_has(&refusal("postgres://127.0.0.1/a?sslmod=require"), "error: a parameter of");
+}
