@@ -13,7 +13,7 @@ use crate::job::{Event, EventKind, Phase, State};
 use crate::metrics;
 use crate::store::Handback;
 
-/// Between two commits of mere progress. Without it, a wide deploy commits for nearly every object.
+/// Between two commits of mere progress, so that each carries many objects of a wide deploy.
 const PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Journal<'a> {

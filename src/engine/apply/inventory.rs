@@ -36,11 +36,11 @@ impl Run {
 
     pub(super) fn record_holding(&self, plan: &Plan, index: usize, uid: &str) {
         let step = &plan.steps[index];
-        let object = step.address.reference();
-        if plan.ledger.others.contains_key(&object.key()) {
-            self.report.record(InventoryChange::Adopt(object.key()));
+        let (object, key) = (step.address.reference(), step.address.key());
+        if plan.ledger.others.contains_key(&key) {
+            self.report.record(InventoryChange::Adopt(key.clone()));
         }
-        let known = plan.ledger.own.get(&object.key()).is_some_and(|held| {
+        let known = plan.ledger.own.get(&key).is_some_and(|held| {
             held.uid.as_deref() == Some(uid) && held.rank == step.rank && held.object == object
         });
         if self.job.release.is_some() && step.source.is_some() && !known {
