@@ -37,6 +37,7 @@ mod prune_guards;
 mod queue;
 mod readiness;
 mod recovery;
+mod released;
 mod render;
 mod replace;
 mod replicas;

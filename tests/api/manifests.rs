@@ -61,7 +61,10 @@ pub fn claim(name: &str) -> Value {
 }
 
 fn pod_spec(image: &str) -> Value {
-    json!({"containers": [{"name": "main", "image": format!("example.test/{image}")}]})
+    let image = format!("example.test/{image}");
+    // Without a probe, each deploy would wait for the container to settle.
+    let probe = json!({"tcpSocket": {"port": 80}});
+    json!({"containers": [{"name": "main", "image": image, "readinessProbe": probe}]})
 }
 
 pub fn pod(name: &str, image: &str) -> Value {

@@ -12,6 +12,7 @@ pub use serde_json::{Value, json};
 pub use crate::client::*;
 use crate::harness::cluster::{self, Api, Cluster};
 use crate::harness::process::Folder;
+pub use crate::harness::server::SEALING_KEY;
 use crate::harness::server::{Server, Setup};
 pub use crate::harness::until;
 use crate::harness::{https, node, postgres};
@@ -20,8 +21,6 @@ use crate::proxy::Proxy;
 pub use crate::proxy::{Fault, write_of};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_landfall");
-
-pub const SEALING_KEY: &str = "abababababababababababababababababababababababababababababababab";
 
 pub const POSTGRES: bool = true;
 pub type World = WorldOn<{ !POSTGRES }>;

@@ -6,6 +6,8 @@ use std::process::Command;
 use super::process::{Folder, Process, free_port};
 use super::{tools, until};
 
+pub const SEALING_KEY: &str = "abababababababababababababababababababababababababababababababab";
+
 pub struct Server {
     pub url: String,
     pub process: Process,

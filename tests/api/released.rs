@@ -1,0 +1,158 @@
+//! What earlier releases stored and offered still works. `tests/released/record.rs` recorded it.
+
+#[path = "../released/interface.rs"]
+mod interface;
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
+
+use crate::harness::postgres;
+use crate::world::*;
+
+fn recorded(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/format-1").join(file)
+}
+
+fn read(file: &str) -> String {
+    std::fs::read_to_string(recorded(file)).unwrap()
+}
+
+#[test]
+fn routes_members_flags_and_configuration_keys_only_grow() {
+    let (released, now) = (read("interface.txt"), interface::facts(Path::new(PROGRAM)));
+    let lost: Vec<&str> = released.lines().filter(|fact| !now.contains(*fact)).collect();
+    assert_eq!(lost, [""; 0]);
+
+    let is_demand = |fact: &&String| {
+        fact.starts_with("openapi components schemas Options required")
+            || fact.contains(" parameters ") && fact.ends_with(" required = true")
+    };
+    let is_on_released_route = |fact: &&String| {
+        let route = fact.split(" parameters ").next().unwrap();
+        fact.starts_with("openapi components") || released.lines().any(|line| line == route)
+    };
+    for demand in now.iter().filter(is_demand).filter(is_on_released_route) {
+        assert!(released.lines().any(|line| line == demand), "newly required: {demand}");
+    }
+}
+
+/// A world with no server running, whose cluster holds the recorded objects under their old uids.
+async fn restored(record: &Value) -> World {
+    let mut w = World::configured("[jobs]\nretention = '87600h'").await;
+    w.server.process.kill();
+    w.client.ns = text(&record["namespace"]).to_owned();
+    w.api.send(Method::POST, "/api/v1/namespaces", &namespace(&w.ns)).await;
+    // The API server would give each a new uid.
+    for (key, object) in record["objects"].as_object().unwrap() {
+        let put =
+            json!({"key": STANDARD.encode(key), "value": STANDARD.encode(object.to_string())});
+        Answer::of(w.http.post(format!("{}/v3/kv/put", w.cluster.etcd_url)).json(&put))
+            .await
+            .is(200);
+    }
+    w
+}
+
+/// The only change to the recorded data: this cluster has another port.
+fn readdress(w: &World) -> AssertSqlSafe<String> {
+    let url = &w.proxy.url;
+    AssertSqlSafe(format!(
+        "UPDATE jobs SET server = '{url}/'; UPDATE releases SET server = '{url}/'"
+    ))
+}
+
+#[tokio::test]
+async fn a_released_sqlite_file_opens_whole_runs_on_and_rolls_back() {
+    let record = serde_json::from_str(&read("sqlite.json")).unwrap();
+    let mut w = restored(&record).await;
+    let file = w.files.write("old.db", std::fs::read(recorded("sqlite.db")).unwrap());
+    let url = format!("sqlite://{}", file.display());
+    let mut database = SqliteConnection::connect(&url).await.unwrap();
+    database.execute(readdress(&w)).await.unwrap();
+    database.close().await.unwrap();
+    w.use_database(&url).await;
+    assert_answers_as_recorded(&w, &record["answers"]).await;
+    runs_on_and_rolls_back(&w).await;
+}
+
+#[tokio::test]
+async fn a_released_postgres_dump_opens_whole_runs_on_and_rolls_back() {
+    let record = serde_json::from_str(&read("postgres.json")).unwrap();
+    let mut w = restored(&record).await;
+    let url = postgres::shared().database().await;
+    for statements in [AssertSqlSafe(read("postgres.sql")), readdress(&w)] {
+        PgConnection::connect(&url).await.unwrap().execute(statements).await.unwrap();
+    }
+    w.use_database(&url).await;
+    assert_answers_as_recorded(&w, &record["answers"]).await;
+    runs_on_and_rolls_back(&w).await;
+}
+
+/// Asserts that `now` has all that `then` had. It may have more members.
+fn assert_keeps(now: &Value, then: &Value, path: &str) {
+    match then {
+        Value::Object(members) => {
+            for (name, member) in members.iter().filter(|(name, _)| *name != "server") {
+                let kept = now.get(name).unwrap_or_else(|| panic!("{path} has lost {name}"));
+                assert_keeps(kept, member, &format!("{path}.{name}"));
+            }
+        }
+        Value::Array(entries) => {
+            assert_eq!(items(now).len(), entries.len(), "{path}");
+            items(now).iter().zip(entries).for_each(|(now, then)| assert_keeps(now, then, path));
+        }
+        _ => assert_eq!(now, then, "{path}"),
+    }
+}
+
+async fn assert_answers_as_recorded(w: &World, answers: &Value) {
+    // The job that was running has resumed, and is compared once it is as far as it was.
+    let running = with_role(w, "running").await;
+    running.says("resumed").await;
+    until("the wait to resume", async || {
+        (running.resource("slow").await["message"] == "0 of 1 available").then_some(())
+    })
+    .await;
+    for (path, then) in answers.as_object().unwrap() {
+        let now = if path.ends_with("/events") {
+            let events = Stream::of(w.request(Method::GET, path)).await.rest().await;
+            events.into_iter().map(|event| event.data).collect()
+        } else {
+            w.get(path).await.is(200).json
+        };
+        assert_keeps(&now, then, path);
+    }
+}
+
+async fn with_role(w: &World, role: &str) -> Job {
+    let jobs = w.get(&format!("/v1/jobs?label=role={role}")).await.json;
+    w.job(items(&jobs["items"]).last().unwrap().clone())
+}
+
+async fn runs_on_and_rolls_back(w: &World) {
+    w.decide(&w.pod_with("stuck").await, "healthy").await;
+    let running = with_role(w, "running").await.end().await.succeeded();
+    assert_eq!(running["verified"], true);
+    assert_whole(&running.events().await);
+    assert_eq!(with_role(w, "queued").await.end().await.succeeded()["revision"], 2);
+    assert_eq!(w.live("cm/next").await["data"]["tide"], "slow");
+
+    let unapproved = with_role(w, "unapproved").await;
+    unapproved.post("/approve").await.is(200);
+    unapproved.end().await.succeeded();
+    assert_eq!(w.live("cm/gate").await["data"]["tide"], "open");
+
+    let rollback = w.deploy("release=shop&action=rollback&revision=1", "").await;
+    assert_eq!((&rollback["revision"], &rollback["verified"]), (&json!(5), &json!(true)));
+    assert_eq!(w.live("secret/key").await["data"]["word"], STANDARD.encode("first-word"));
+    let retry = w.job(with_role(w, "second").await.post("/retry").await.is(202).json);
+    retry.end().await.succeeded().counts(json!({"update": 3}));
+
+    let reused = w.submission("release=shop").header("idempotency-key", "once");
+    let reused = Answer::of(reused.body(config_map("a", "low").to_string())).await;
+    reused.is_problem(422, "idempotency_key_reused", "another body");
+    w.deploy("release=shop&action=delete&all=true", "").await.counts(json!({"delete": 3}));
+}
