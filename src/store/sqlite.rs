@@ -26,7 +26,9 @@ impl Sqlite {
     }
 
     fn options(&self) -> SqliteConnectOptions {
-        SqliteConnectOptions::new().filename(&self.0).disable_statement_logging()
+        // A large statement would spill into a temporary folder, and a read-only root has none.
+        let options = SqliteConnectOptions::new().filename(&self.0).pragma("temp_store", "MEMORY");
+        options.disable_statement_logging()
     }
 
     pub(super) async fn connect(&self) -> sqlx::Result<SqliteConnection> {
