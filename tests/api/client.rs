@@ -210,7 +210,11 @@ impl Job {
     }
 
     pub async fn end(&self) -> Self {
-        let job = self.client.job(self.get("?wait=150s").await.is(200).json);
+        self.end_within("150s").await
+    }
+
+    pub async fn end_within(&self, limit: &str) -> Self {
+        let job = self.client.job(self.get(&format!("?wait={limit}")).await.is(200).json);
         assert!(
             !matches!(text(&job["state"]), "queued" | "running"),
             "it hangs:\n{}",

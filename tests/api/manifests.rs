@@ -103,6 +103,10 @@ pub fn widget(name: &str) -> Value {
 }
 
 pub fn tar(files: &[(&str, &str)]) -> Vec<u8> {
+    archive(files).into_inner().unwrap()
+}
+
+fn archive(files: &[(&str, &str)]) -> tar::Builder<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (path, content) in files {
         let mut header = tar::Header::new_gnu();
@@ -110,11 +114,23 @@ pub fn tar(files: &[(&str, &str)]) -> Vec<u8> {
         header.set_mode(0o644);
         archive.append_data(&mut header, path, content.as_bytes()).unwrap();
     }
-    archive.into_inner().unwrap()
+    archive
 }
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+/// `deploy/`, with an overlay `test` that moves one of its folders to another namespace.
+/// `config` is the server's configuration, and `more` is added to the overlay.
+pub fn installation(folder: &str, namespace: &str, config: &str, more: &str) -> Vec<u8> {
+    let overlay = format!(
+        "{more}\nnamespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, files: [landfall.toml], options: {{disableNameSuffixHash: true}}}}]"
+    );
+    let mut archive =
+        archive(&[("test/kustomization.yaml", &overlay), ("test/landfall.toml", config)]);
+    archive.append_dir_all("deploy", concat!(env!("CARGO_MANIFEST_DIR"), "/deploy")).unwrap();
+    archive.into_inner().unwrap()
 }

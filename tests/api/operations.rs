@@ -3,8 +3,6 @@
 use crate::harness::https::IDENTITY;
 use crate::world::*;
 
-const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
-
 #[tokio::test]
 async fn a_backup_taken_while_running_restores_with_its_key_and_not_without() {
     let mut w = World::new().await;
@@ -51,19 +49,6 @@ async fn a_new_token_works_over_tls() {
     assert!(w.request(Method::GET, "/healthz").send().await.is_err());
 }
 
-/// `deploy/`, with an overlay of the test's own that moves one of its folders to another namespace.
-fn installation(folder: &str, namespace: &str, more: &str) -> Vec<u8> {
-    let mut archive = tar::Builder::new(Vec::new());
-    archive.append_dir_all("deploy", DEPLOY).unwrap();
-    let overlay = format!(
-        "{more}\nnamespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, literals: ['landfall.toml='], options: {{disableNameSuffixHash: true}}}}]"
-    );
-    let mut header = tar::Header::new_gnu();
-    header.set_size(overlay.len() as u64);
-    archive.append_data(&mut header, "test/kustomization.yaml", overlay.as_bytes()).unwrap();
-    archive.into_inner().unwrap()
-}
-
 #[tokio::test]
 async fn landfall_installs_itself_and_works_under_its_own_account() {
     for (folder, is_cluster_wide) in [("base", true), ("namespaced", false)] {
@@ -72,7 +57,7 @@ async fn landfall_installs_itself_and_works_under_its_own_account() {
         w.patch("/api/v1/namespaces/NS", restricted).await;
         let disk = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/simulated"}, "claimRef": {"namespace": "NS", "name": "landfall"}});
         w.deploy("", object("v1", "PersistentVolume", "NS").with("spec", disk)).await;
-        let installed = w.deploy("path=test", installation(folder, &w.ns, "")).await;
+        let installed = w.deploy("path=test", installation(folder, &w.ns, "", "")).await;
         assert_eq!((&installed["verified"], installed.warnings().as_str()), (&json!(true), ""));
 
         w.await_access(
@@ -108,7 +93,7 @@ async fn the_replicated_overlay_runs_three_pods_with_no_disk() {
     let restricted = json!({"pod-security.kubernetes.io/warn": "restricted"});
     w.patch("ns/NS", json!({"metadata": {"labels": restricted}})).await;
     // Its cluster-wide objects have the same names as the base's.
-    let renamed = installation("replicated", &w.ns, &format!("nameSuffix: -{}", w.ns));
+    let renamed = installation("replicated", &w.ns, "", &format!("nameSuffix: -{}", w.ns));
     let installed = w.deploy("path=test", renamed).await;
     assert_eq!((&installed["verified"], installed.warnings().as_str()), (&json!(true), ""));
     assert_eq!((w.names("pod").await.len(), w.names("pvc").await.len()), (3, 0));

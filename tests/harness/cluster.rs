@@ -52,7 +52,16 @@ pub fn kubeconfig(server: &str, user: &Value) -> String {
 }
 
 impl Cluster {
+    /// With a simulated node.
     pub async fn start() -> Self {
+        // The API server dials Service addresses for webhooks, so their range is on loopback too.
+        let mut cluster = Self::without_node("--service-cluster-ip-range=127.96.0.0/16").await;
+        cluster.node = Some(Node::join(&cluster.api(), &cluster.kubeconfig).await);
+        cluster
+    }
+
+    /// `flags` are for the API server.
+    pub async fn without_node(flags: &str) -> Self {
         let folder = Folder::new();
         let (port, etcd_url, peer_url) = (
             free_port(),
@@ -77,12 +86,11 @@ impl Cluster {
              --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}"
         );
         let etcd = Process::spawn(&mut command("etcd", &etcd), &folder.join("etcd.log"));
-        // The API server dials Service addresses for webhooks, so their range is on loopback too.
         let api_server = format!(
             "--etcd-servers={etcd_url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --endpoint-reconciler-type=none --token-auth-file=tokens.csv \
              --authorization-mode=RBAC --allow-privileged --service-account-issuer={url} --service-account-key-file=accounts.pub \
-             --service-account-signing-key-file=tls.key --service-cluster-ip-range=127.96.0.0/16"
+             --service-account-signing-key-file=tls.key {flags}"
         );
         let mut api_server = command("kube-apiserver", &api_server);
         let process = Process::spawn(&mut api_server, &folder.join("api-server.log"));
@@ -111,7 +119,6 @@ impl Cluster {
                 .map(|(log, mut command)| Process::spawn(&mut command, &cluster.folder.join(log))),
         );
         let api = cluster.api();
-        cluster.node = Some(Node::join(&api, &cluster.kubeconfig).await);
         until("the controllers", async || {
             cluster.others.iter_mut().for_each(Process::assert_running);
             api.get("/api/v1/namespaces/default/serviceaccounts/default").await

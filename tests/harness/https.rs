@@ -12,8 +12,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
-pub static IDENTITY: LazyLock<CertifiedKey<KeyPair>> =
-    LazyLock::new(|| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+/// Where the real node and its pods find the API server. It exists only inside the emulator.
+pub const GUEST_API_SERVER: &str = "10.0.2.97";
+
+pub static IDENTITY: LazyLock<CertifiedKey<KeyPair>> = LazyLock::new(|| {
+    rcgen::generate_simple_self_signed(["127.0.0.1", GUEST_API_SERVER].map(str::to_owned)).unwrap()
+});
 
 pub fn ca_bundle() -> String {
     base64::engine::general_purpose::STANDARD.encode(IDENTITY.cert.pem())

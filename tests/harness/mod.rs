@@ -17,13 +17,27 @@ pub mod tools;
 use std::time::Duration;
 
 /// Waits until `probe` gives something. The limit only turns a hang into a failure.
-pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(120);
+pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
+    poll(what, Duration::from_secs(120), Duration::from_millis(20), probe).await
+}
+
+/// The same for what is slow, and would be slowed by being asked often.
+pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
+    poll(what, Duration::from_mins(10), Duration::from_millis(500), probe).await
+}
+
+async fn poll<T>(
+    what: &str,
+    limit: Duration,
+    pause: Duration,
+    mut probe: impl AsyncFnMut() -> Option<T>,
+) -> T {
+    let deadline = tokio::time::Instant::now() + limit;
     loop {
         if let Some(found) = probe().await {
             return found;
         }
         assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(pause).await;
     }
 }

@@ -4,14 +4,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const PACKAGES: [&str; 6] = [
-    "kubernetes-server=1.34",
-    "kubernetes-client=1.34",
-    "etcd",
-    "kustomize",
-    "kubernetes-helm",
-    "postgresql=18",
-];
+fn packages() -> [String; 6] {
+    let version = std::env::var("LANDFALL_TEST_KUBERNETES").unwrap_or_else(|_| "1.34".to_owned());
+    [
+        &format!("kubernetes-server={version}"),
+        &format!("kubernetes-client={version}"),
+        "etcd",
+        "kustomize",
+        "kubernetes-helm",
+        "postgresql=18",
+    ]
+    .map(str::to_owned)
+}
 
 const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
     Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
@@ -42,22 +46,25 @@ pub fn command(program: &str) -> Command {
     Command::new(folder().join(program))
 }
 
-fn install() -> Result<PathBuf, String> {
+/// A folder that outlasts the tests, and the lock that keeps other runs out of it.
+pub fn cache(name: &str) -> Result<(PathBuf, std::fs::File), String> {
     let own_cache = || {
         let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
     };
     // PostgreSQL then runs as another user, who cannot look into root's home.
     let cache = if is_root() { Some("/var/cache".into()) } else { own_cache() };
-    let root = cache
-        .unwrap_or_else(std::env::temp_dir)
-        .join("landfall")
-        .join(PACKAGES.join("+").replace('=', "-"));
+    let root = cache.unwrap_or_else(std::env::temp_dir).join("landfall").join(name);
     std::fs::create_dir_all(&root)
         .map_err(|error| format!("cannot make {}: {error}", root.display()))?;
     let lock = std::fs::File::create(root.join("lock")).unwrap();
     lock.lock().unwrap();
+    Ok((root, lock))
+}
 
+fn install() -> Result<PathBuf, String> {
+    let packages = packages();
+    let (root, _lock) = cache(&packages.join("+").replace('=', "-"))?;
     let (prefix, done) = (root.join(".pixi/envs/default"), root.join("installed"));
     if !done.exists() {
         let is_there = |manager: &&str| {
@@ -75,7 +82,7 @@ fn install() -> Result<PathBuf, String> {
             run(Command::new(manager)
                 .args(["init", "--channel", "conda-forge"])
                 .current_dir(&root))?;
-            run(Command::new(manager).arg("add").args(PACKAGES).current_dir(&root))?;
+            run(Command::new(manager).arg("add").args(&packages).current_dir(&root))?;
         } else {
             let options = [
                 "create",
@@ -86,17 +93,18 @@ fn install() -> Result<PathBuf, String> {
                 "conda-forge",
                 "--prefix",
             ];
-            run(Command::new(manager).args(options).arg(&prefix).args(PACKAGES))?;
+            run(Command::new(manager).args(options).arg(&prefix).args(&packages))?;
         }
         std::fs::write(done, "").unwrap();
     }
     Ok(prefix.join("bin"))
 }
 
-fn run(command: &mut Command) -> Result<(), String> {
-    let output = command.output().map_err(|error| error.to_string())?;
+/// Runs a program to its end, and returns its output.
+pub fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
     if output.status.success() {
-        Ok(())
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     } else {
         Err(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr)))
     }

@@ -141,16 +141,13 @@ async fn objects(cluster: &Cluster, namespace: &str) -> Value {
 
 fn back_up(program: &Path, data: &Path, target: &Path) {
     let mut backup = Command::new(program);
-    assert!(
-        backup.arg("backup").arg(target).arg("--data-dir").arg(data).status().unwrap().success()
-    );
+    tools::run(backup.arg("backup").arg(target).arg("--data-dir").arg(data)).unwrap();
 }
 
 /// Plain statements, without psql's own commands.
 fn dump(url: &str) -> String {
-    let output = tools::command("pg_dump").args(["--inserts", "--no-owner", url]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let dump = String::from_utf8(output.stdout).unwrap();
+    let dump =
+        tools::run(tools::command("pg_dump").args(["--inserts", "--no-owner", url])).unwrap();
     let is_statement = |line: &&str| !line.is_empty() && !line.starts_with(['\\', '-']);
     dump.lines().filter(is_statement).map(|line| format!("{line}\n")).collect()
 }
