@@ -38,6 +38,8 @@ spec:
           image: nginx:1.29
           ports:
             - containerPort: 80
+          readinessProbe:
+            httpGet: {path: /, port: 80}
           envFrom:
             - configMapRef: {name: settings}
             - secretRef: {name: payments}
