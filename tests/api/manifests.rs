@@ -82,6 +82,14 @@ pub fn deployment(name: &str, image: &str) -> Value {
     workload("Deployment", name, image)
 }
 
+/// The same pod or workload with no readiness probe.
+pub fn unprobed(mut object: Value) -> Value {
+    let spec = if object["kind"] == "Pod" { "/spec" } else { "/spec/template/spec" };
+    let container = object.pointer_mut(&format!("{spec}/containers/0")).unwrap();
+    container.as_object_mut().unwrap().remove("readinessProbe");
+    object
+}
+
 pub fn job(name: &str, image: &str) -> Value {
     object("batch/v1", "Job", name)
         .with("spec.backoffLimit", 0)

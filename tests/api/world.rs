@@ -11,6 +11,7 @@ pub use serde_json::{Value, json};
 
 pub use crate::client::*;
 use crate::harness::cluster::{self, Api, Cluster};
+pub use crate::harness::node::Moment;
 use crate::harness::process::Folder;
 pub use crate::harness::server::SEALING_KEY;
 use crate::harness::server::{Server, Setup};
@@ -232,6 +233,18 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             json!({"status": node::status(pod, Some(fate))}),
         )
         .await;
+    }
+
+    /// Puts a `stuck` pod at a moment of a crash loop.
+    pub async fn crash(&self, pod: &Value, moment: Moment) {
+        let status = node::status_at(pod, Some("crash"), moment);
+        self.patch(&(node::path(pod) + "/status"), json!({"status": status})).await;
+    }
+
+    /// Records an event about a pod, as its kubelet would.
+    pub async fn event(&self, pod: &Value, kind: &str, reason: &str, message: &str) {
+        let event = node::event(pod, kind, reason, message);
+        self.api.send(Method::POST, &self.path("event"), &event).await;
     }
 
     pub async fn set_container_state(&self, pod: &Value, state: Value) {

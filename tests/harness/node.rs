@@ -2,12 +2,14 @@
 //!
 //! | The name holds | The pod |
 //! |---|---|
-//! | `missing` | cannot pull it |
-//! | `crash` | crash-loops |
+//! | `missing` | cannot pull it, and tries again after a back-off |
+//! | `crash` | crash-loops. With no readiness probe, it is Ready for a moment in each run. |
 //! | `fail` | exits with 1 |
 //! | `unready` | runs, and fails its probe |
 //! | `stuck` | gets no status, which leaves that to a test |
 //! | anything else | is ready, or succeeds if it is not to be restarted |
+//!
+//! These habits are a real kubelet's, but for the back-off, which begins at 2 seconds and not 10.
 //!
 //! A container's log is its environment, so a test decides what it says.
 
@@ -26,6 +28,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use tokio::time::sleep;
 
 use super::cluster::Api;
 use super::https;
@@ -90,45 +93,89 @@ async fn run_pods(api: Api, client: kube::Client) {
     let mut started: HashMap<Value, Vec<Value>> = HashMap::new();
     while let Some(pod) = pods.next().await {
         let Ok(pod) = pod.map(|pod| json!(pod)) else {
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            sleep(Duration::from_millis(200)).await;
             continue;
         };
         let (uid, images) = (
             &pod["metadata"]["uid"],
             containers(&pod).map(|container| container["image"].clone()).collect(),
         );
-        let (method, path, body) = if !pod["metadata"]["deletionTimestamp"].is_null() {
-            (
-                Method::DELETE,
-                path(&pod),
-                json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}}),
-            )
-        } else if started.insert(uid.clone(), images).as_ref() != started.get(uid)
-            && let Some(status) = status(&pod, None)
-        {
-            (
-                Method::PATCH,
-                path(&pod) + "/status",
-                json!({"metadata": {"uid": uid}, "status": status}),
-            )
-        } else {
-            continue;
-        };
-        let api = api.clone();
-        // An answer is final, be it a refusal. Anything else is an API server that is restarting.
-        tokio::spawn(async move {
-            let is_final = |error: &String| {
-                ["NotFound", "Conflict", "Invalid"].iter().any(|reason| error.contains(reason))
-            };
-            while api
-                .try_send(method.clone(), &path, &body)
-                .await
-                .is_err_and(|error| !is_final(&error))
-            {
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        });
+        if !pod["metadata"]["deletionTimestamp"].is_null() {
+            let (api, path) = (api.clone(), path(&pod));
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+            tokio::spawn(async move { send(&api, Method::DELETE, &path, &options).await });
+        } else if started.insert(uid.clone(), images).as_ref() != started.get(uid) {
+            tokio::spawn(run_pod(api.clone(), pod));
+        }
     }
+}
+
+/// An answer is final, be it a refusal. Anything else is an API server that is restarting.
+async fn send(api: &Api, method: Method, path: &str, body: &Value) -> Option<Value> {
+    let is_final = |error: &str| {
+        ["NotFound", "Conflict", "Invalid", "Forbidden"].iter().any(|reason| error.contains(reason))
+    };
+    loop {
+        match api.try_send(method.clone(), path, body).await {
+            Err(error) if !is_final(&error) => sleep(Duration::from_millis(200)).await,
+            answer => return answer.ok(),
+        }
+    }
+}
+
+/// Reports on a pod until it is at rest, or until anyone else changes it.
+async fn run_pod(api: Api, pod: Value) -> Option<()> {
+    let has = |word| containers(&pod).any(|spec| spec["image"].as_str().unwrap().contains(word));
+    let mut unchanged = json!({"uid": pod["metadata"]["uid"]});
+    let mut report = async |moment: Moment, lasts: Duration| {
+        let patch = json!({"metadata": unchanged, "status": status_at(&pod, None, moment)?});
+        let written = send(&api, Method::PATCH, &(path(&pod) + "/status"), &patch).await?;
+        unchanged = json!({"resourceVersion": written["metadata"]["resourceVersion"]});
+        sleep(lasts).await;
+        Some(())
+    };
+    let back_off = |attempt: u32| Duration::from_secs(2 << attempt.min(7));
+    let has_probes = containers(&pod).all(|spec| spec["readinessProbe"].is_object());
+    for attempt in 0.. {
+        if has("missing") {
+            report(Moment::BackingOff(0), Duration::ZERO).await?;
+            record_failed_pull(&api, &pod).await?;
+            sleep(back_off(attempt)).await;
+        } else if !has("crash") {
+            return report(Moment::BackingOff(3), Duration::ZERO).await;
+        } else if has_probes {
+            report(Moment::BackingOff(3 + attempt), back_off(attempt)).await?;
+        } else {
+            report(Moment::Running(attempt), Duration::from_secs(1)).await?;
+            report(Moment::Exited(attempt), Duration::from_millis(200)).await?;
+            // The first restart is immediate.
+            if attempt > 0 {
+                report(Moment::BackingOff(attempt), back_off(attempt - 1)).await?;
+            }
+        }
+    }
+    None
+}
+
+async fn record_failed_pull(api: &Api, pod: &Value) -> Option<Value> {
+    let events = format!("/api/v1/namespaces/{}/events", pod["metadata"]["namespace"].as_str()?);
+    let pulling = event(pod, "Normal", "Pulling", "Pulling image");
+    send(api, Method::POST, &events, &pulling).await?;
+    let failed = event(pod, "Warning", "Failed", "Failed to pull image \"missing\": not found");
+    send(api, Method::POST, &events, &failed).await
+}
+
+/// An event about a pod.
+pub fn event(pod: &Value, kind: &str, reason: &str, message: &str) -> Value {
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| &pod["metadata"][field]);
+    json!({
+        "metadata": {"generateName": "event-"},
+        "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name, "uid": uid},
+        "type": kind,
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": format!("{:.0}", jiff::Timestamp::now()),
+    })
 }
 
 pub fn path(pod: &Value) -> String {
@@ -140,11 +187,27 @@ fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     pod["spec"]["containers"].as_array().into_iter().flatten()
 }
 
+/// Where a crashing container is in its cycle, after this many restarts.
+#[derive(Clone, Copy)]
+pub enum Moment {
+    Running(u32),
+    Exited(u32),
+    BackingOff(u32),
+}
+
 /// The status that a pod's images call for, or that `fate` would if it were their name.
 pub fn status(pod: &Value, fate: Option<&str>) -> Option<Value> {
+    status_at(pod, fate, Moment::BackingOff(3))
+}
+
+pub fn status_at(pod: &Value, fate: Option<&str>, moment: Moment) -> Option<Value> {
     let now = format!("{:.0}", jiff::Timestamp::now());
     let ends = pod["spec"]["restartPolicy"] != "Always";
-    let exited = |code: i32| json!({"terminated": {"exitCode": code, "reason": if code == 0 { "Completed" } else { "Error" }, "finishedAt": now}});
+    let exited = |code: i32| {
+        let reason = if code == 0 { "Completed" } else { "Error" };
+        json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": now, "finishedAt": now}})
+    };
+    let running = json!({"running": {"startedAt": now}});
     let (mut phase, mut statuses) = (if ends { "Succeeded" } else { "Running" }, Vec::new());
     for container in containers(pod) {
         let image = container["image"].as_str().unwrap();
@@ -156,8 +219,23 @@ pub fn status(pod: &Value, fate: Option<&str>) -> Option<Value> {
             phase = "Pending";
             json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image \"{image}\": ErrImagePull: not found")}})
         } else if says("crash") || says("fail") && !ends {
-            (phase, status["restartCount"], status["lastState"]) = ("Running", json!(3), exited(1));
-            json!({"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 40s restarting failed container"}})
+            let (Moment::Running(restarts)
+            | Moment::Exited(restarts)
+            | Moment::BackingOff(restarts)) = moment;
+            (phase, status["restartCount"]) = ("Running", json!(restarts));
+            if restarts > 0 {
+                status["lastState"] = exited(1);
+            }
+            match moment {
+                Moment::Running(_) => {
+                    status["ready"] = json!(true);
+                    running.clone()
+                }
+                Moment::Exited(_) => exited(1),
+                Moment::BackingOff(_) => {
+                    json!({"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 40s restarting failed container"}})
+                }
+            }
         } else if says("fail") {
             phase = "Failed";
             exited(1)
@@ -166,7 +244,7 @@ pub fn status(pod: &Value, fate: Option<&str>) -> Option<Value> {
         } else {
             phase = if ends { "Running" } else { phase };
             status["ready"] = json!(!says("unready"));
-            json!({"running": {"startedAt": now}})
+            running.clone()
         };
         statuses.push(status);
     }
