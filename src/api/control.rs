@@ -76,9 +76,8 @@ pub async fn approve_job(
 ) -> Result<Response> {
     params.finish()?;
     caller.require(Right::Approve, "approving a plan")?;
-    if caller.job(&app, &id).await?.parse()?.created_by == caller.0.caller
-        && caller.0.require_approval
-    {
+    let job = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
+    if job.created_by == caller.0.caller && caller.0.require_approval {
         return Err(Problem::forbidden("this caller's jobs must be approved by another caller"));
     }
     match app.store.approve(&id, &caller.0.caller).await? {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::auth::Denial;
-use crate::job::{BadOption, Job};
+use crate::job::{BadOption, Job, VERSION};
 use crate::manifest::{Mistake, Rejection};
 use crate::object::json;
 use crate::store;
@@ -72,6 +72,7 @@ pub enum Code {
     ShuttingDown,
     StorageUnavailable,
     IssuerUnavailable,
+    Upgrading,
 }
 
 impl Code {
@@ -91,7 +92,7 @@ impl Code {
             InvalidManifest | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             RateLimited | QueueFull | TooManyStreams => StatusCode::TOO_MANY_REQUESTS,
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            ShuttingDown | StorageUnavailable | IssuerUnavailable => {
+            ShuttingDown | StorageUnavailable | IssuerUnavailable | Upgrading => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         }
@@ -155,6 +156,16 @@ impl Problem {
             "the server is shutting down; its jobs resume on another replica, or when it is back",
         )
         .retry_soon()
+    }
+
+    /// Refuses to store a job again that has more in it than this program knows.
+    pub fn unless_known(job: Job) -> Result<Job, Self> {
+        if job.min_version <= VERSION {
+            return Ok(job);
+        }
+        let detail =
+            "a newer landfall made that job, and this replica has yet to be upgraded; try again";
+        Err(Self::new(Code::Upgrading, detail).retry_soon())
     }
 
     pub fn internal() -> Self {

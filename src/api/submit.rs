@@ -119,7 +119,7 @@ pub async fn retry_job(
     let wait = params.duration("wait")?;
     params.finish()?;
     caller.require(Right::Read, "retrying a job")?;
-    let earlier = caller.job(&app, &id).await?.parse()?;
+    let earlier = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
     // The default namespace may have changed since.
     let options = Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
     let mut new = draft(&app, &caller.0, options)?;
@@ -261,6 +261,11 @@ pub(super) async fn enqueue(app: &App, grant: &Grant, mut new: NewJob) -> Result
         Submitted::KeyReused => {
             let detail = "this Idempotency-Key was used for a request with another body or other options; use a new key";
             Err(Problem::new(Code::IdempotencyKeyReused, detail))
+        }
+        Submitted::OlderReplica => {
+            let detail = "an older replica of landfall is still running, and would pass over this job's `settle` or \
+                          `restart`; send it again once the upgrade is over, or leave them out";
+            Err(Problem::new(Code::Upgrading, detail).retry_soon())
         }
         Submitted::QueueFull => Err(Problem::overloaded(
             Code::QueueFull,

@@ -103,6 +103,9 @@ pub struct JobSettings {
     pub retention: Span,
     #[serde(deserialize_with = "positive")]
     pub approval_expiry: Span,
+    /// For a container with no readiness probe, unless the job gives its own.
+    #[serde(deserialize_with = "not_negative")]
+    pub settle: Span,
 }
 
 impl Default for JobSettings {
@@ -110,6 +113,7 @@ impl Default for JobSettings {
         Self {
             retention: Duration::from_hours(30 * 24).into(),
             approval_expiry: Duration::from_hours(24).into(),
+            settle: Duration::from_secs(10).into(),
         }
     }
 }
@@ -118,6 +122,15 @@ fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D
     let span = Span::deserialize(deserializer)?;
     if span.duration().is_zero() {
         Err(serde::de::Error::custom("expected a duration above zero"))
+    } else {
+        Ok(span)
+    }
+}
+
+fn not_negative<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
+    let span = Span::deserialize(deserializer)?;
+    if span.is_negative() {
+        Err(serde::de::Error::custom("expected a duration of zero or more"))
     } else {
         Ok(span)
     }
@@ -258,6 +271,7 @@ mod tests {
             ("\n[limit]".to_owned(), 2, "unknown field `limit`"),
             ("[limits]\ndepth = 9999".to_owned(), 2, "from 2 to"),
             ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
+            ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
             ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),

@@ -1,5 +1,6 @@
 //! What a job stores as it runs, so that another process can carry it on.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Diff, Event, Failure, InventoryChange, Job, Resource};
@@ -33,6 +34,13 @@ pub struct Checkpoint {
     pub forget: bool,
     /// Whether the hooks were chosen for an upgrade, which after a crash every install looks like.
     pub upgrade: bool,
+    /// For a workload: since when, by the API server's clock, something has been written that may
+    /// fix it. The failures of a pod from before then may be out of date.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writes_from: Option<Timestamp>,
+    /// Whether the `restart` option rolls it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restarts: bool,
 }
 
 /// A request that is stored before it is sent, since it must not simply be repeated.

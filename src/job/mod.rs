@@ -26,11 +26,15 @@ pub use duration::Span;
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
 pub use grant::{Grant, Identity, Right, Scope};
-pub use options::{Options, Replace, names};
+pub use options::{Options, Replace, Restart, Settle, names};
 pub use release::{Holding, InventoryChange, Ledger, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, Resource, Source, Status, Takeover};
 pub use summary::Summary;
 pub use validate::{BadOption, Given, unknown_choice, unknown_option};
+
+/// What this program can run. Raise it, with a migration, for each release that adds something to a
+/// job which the one before would pass over, and so run wrongly.
+pub const VERSION: u32 = 2;
 
 /// A ULID, so ids sort by the time of submission.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -166,6 +170,10 @@ pub struct Job {
     pub labels: BTreeMap<String, String>,
     /// The options as they were given.
     pub options: Options,
+    /// Only a server of at least this version may run the job. It counts additions to the options.
+    #[serde(default = "first_version")]
+    #[schema(example = 1)]
+    pub min_version: u32,
     /// The job that a queued job waits for.
     pub queued_behind: Option<JobId>,
     /// Present once a job with `approval=true` has a plan.
@@ -185,6 +193,10 @@ pub struct Job {
     /// What has been sent to the job's callbacks. Absent until there is something to send.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callbacks: Vec<Delivery>,
+}
+
+fn first_version() -> u32 {
+    1
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -269,6 +281,7 @@ impl Job {
             error: None,
             warnings: Vec::new(),
             labels: options.labels(),
+            min_version: options.min_version(),
             options,
             queued_behind: None,
             approval: None,

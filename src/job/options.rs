@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Action, Span};
-use crate::object::ObjectRef;
+use crate::object::{Object, ObjectRef};
 
 /// What may be deleted and created again on an immutable change. `jobs` covers Jobs and Pods.
 #[derive(
@@ -21,6 +22,41 @@ pub enum Replace {
     #[default]
     Jobs,
     Any,
+}
+
+/// Which workloads get new pods though their templates do not change.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Restart {
+    #[default]
+    Never,
+    Changed,
+    All,
+}
+
+/// How long a container must have run without a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settle {
+    /// By the job, for every container.
+    Given(Duration),
+    /// By the server, for those with no readiness probe.
+    Default(Duration),
+}
+
+impl Settle {
+    pub fn of(self, container: &Value) -> Duration {
+        match self {
+            Self::Default(_) if container.has("readinessProbe") => Duration::ZERO,
+            Self::Given(time) | Self::Default(time) => time,
+        }
+    }
+
+    pub fn is_off(self) -> bool {
+        matches!(self, Self::Given(Duration::ZERO) | Self::Default(Duration::ZERO))
+    }
 }
 
 /// A job's options. Durations are Go style (`90s`, `1m30s`) or bare seconds.
@@ -40,13 +76,18 @@ pub struct Options {
     /// Groups deploys, for the queue, revisions, prune and rollback.
     #[param(example = "shop")]
     pub release: Option<String>,
-    /// Running time: `5m` by default, `30s` for `wait`. For `wait`, `0` checks once and a negative
-    /// value is a week.
+    /// Running time. By default `5m`, or `30s` for `wait`, plus `settle` if that is given. For
+    /// `wait`, `0` checks once and a negative value is a week.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>, example = "10m")]
     pub timeout: Option<Span>,
     /// How long a definite fault must last before it fails the job (`20s` by default), or `off`.
     pub fail_fast: Option<String>,
+    /// How long every container must have run without a restart; `0` turns that off. By default
+    /// `10s`, and only for containers with no readiness probe.
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>, example = "1m")]
+    pub settle: Option<Span>,
     /// `Kind` or `Kind/name` to leave out of the wait.
     pub no_wait: Option<Vec<String>>,
     /// Take fields from other managers (the default). `false` fails with `conflict`.
@@ -55,6 +96,9 @@ pub struct Options {
     pub replace: Option<Replace>,
     /// Create Jobs and Pods again even when they are unchanged.
     pub rerun: Option<bool>,
+    /// `changed` rolls the workloads whose ConfigMap or Secret the job changes, and `all` rolls
+    /// every one; `never` by default.
+    pub restart: Option<Restart>,
     /// Delete what the release has dropped.
     pub prune: Option<bool>,
     /// Delete a whole release, or select every object of a kind.
@@ -99,12 +143,13 @@ impl Options {
     }
 
     pub fn timeout(&self) -> Duration {
+        let settle = self.settle.map(Span::duration).unwrap_or_default();
         match (self.action(), self.timeout) {
-            (Action::Wait, None) => Duration::from_secs(30),
+            (Action::Wait, None) => Duration::from_secs(30) + settle,
             (Action::Wait, Some(span)) if span.is_negative() => Duration::from_hours(24 * 7),
             (Action::Wait, Some(span)) => span.duration(),
             (_, Some(span)) if !span.duration().is_zero() => span.duration(),
-            _ => Duration::from_mins(5),
+            _ => Duration::from_mins(5) + settle,
         }
     }
 
@@ -136,6 +181,15 @@ impl Options {
 
     pub fn replace(&self) -> Replace {
         self.replace.unwrap_or_default()
+    }
+
+    pub fn restart(&self) -> Restart {
+        self.restart.unwrap_or_default()
+    }
+
+    /// The first [`super::VERSION`] that knows all of these.
+    pub fn min_version(&self) -> u32 {
+        if self.settle.is_some() || self.restart() != Restart::Never { 2 } else { 1 }
     }
 
     pub fn forces_conflicts(&self) -> bool {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use strum::VariantNames;
 
 use super::Action::{self, Apply, Delete, Deploy, Diff, Rollback, Wait};
-use super::{Options, Replace, Span};
+use super::{Options, Replace, Restart, Span};
 use crate::condition::Condition;
 use crate::text::{nearest, shorten};
 
@@ -28,6 +28,7 @@ const APPLYING: &[Action] = &[Deploy, Diff, Apply];
 const PLANNING: &[Action] = &[Deploy, Diff, Apply, Rollback];
 const CHANGING: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback];
 const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback];
+const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback];
 const SELECTING: &[Action] = &[Wait, Delete];
 
 const OPTIONS: &[(&str, Shape, &[Action])] = &[
@@ -37,11 +38,13 @@ const OPTIONS: &[(&str, Shape, &[Action])] = &[
     ("create_namespace", Shape::Flag, APPLYING),
     ("release", Shape::Text(release), ANY),
     ("timeout", Shape::Text(duration), ANY),
-    ("fail_fast", Shape::Text(duration_or_off), &[Deploy, Apply, Wait, Rollback]),
-    ("no_wait", Shape::List(kind_or_object), &[Deploy, Apply, Wait, Rollback]),
+    ("fail_fast", Shape::Text(duration_or_off), WAITING),
+    ("settle", Shape::Text(length_of_time), WAITING),
+    ("no_wait", Shape::List(kind_or_object), WAITING),
     ("force_conflicts", Shape::Flag, PLANNING),
     ("replace", Shape::Choice(Replace::VARIANTS), PLANNING),
     ("rerun", Shape::Flag, APPLYING),
+    ("restart", Shape::Choice(Restart::VARIANTS), PLANNING),
     ("prune", Shape::Flag, &[Deploy, Diff]),
     ("all", Shape::Flag, SELECTING),
     ("adopt", Shape::Flag, CHANGING),
@@ -306,9 +309,15 @@ fn duration(text: &str) -> Result<(), String> {
     text.parse::<Span>().map(drop).map_err(str::to_owned)
 }
 
+fn length_of_time(text: &str) -> Result<(), String> {
+    ensure(
+        text.parse::<Span>().is_ok_and(|span| !span.is_negative()),
+        "a duration such as 30s, or 0",
+    )
+}
+
 fn duration_or_off(text: &str) -> Result<(), String> {
-    let valid = text == "off" || text.parse::<Span>().is_ok_and(|span| !span.is_negative());
-    ensure(valid, "a duration such as 20s, or off")
+    ensure(text == "off" || length_of_time(text).is_ok(), "a duration such as 20s, or off")
 }
 
 fn kind_or_object(text: &str) -> Result<(), String> {
@@ -368,6 +377,9 @@ mod tests {
             ("prune=true", true, "needs `release`"),
             ("prune=true&release=a&action=apply", true, "it is for deploy, diff"),
             ("timeout=soon", true, "90s"),
+            ("settle=-1s", true, "such as 30s, or 0"),
+            ("settle=1m&action=diff", true, "does not fit action=diff"),
+            ("restart=true", true, "never, changed, all"),
             ("for=ready", true, "does not fit action=deploy"),
             ("rerun=true&replace=never", true, "forbids"),
             ("action=wait&resource=pods", false, "needs `selector`"),
@@ -390,7 +402,10 @@ mod tests {
             ("timeout=0", 300),
             ("timeout=-1s", 300),
             ("timeout=90", 90),
+            ("settle=5m", 600),
+            ("settle=5m&timeout=90", 90),
             ("action=wait", 30),
+            ("action=wait&settle=1m", 90),
             ("action=wait&timeout=0", 0),
             ("action=wait&timeout=-1s", 7 * 24 * 3600),
         ] {

@@ -58,8 +58,8 @@ pub(super) async fn is_full(
 
 pub(super) async fn flush(tx: &mut Tx) -> sqlx::Result<()> {
     const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
-        idempotency_key, request_digest, created_at, last_event, document)";
-    const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, due_at)";
+        idempotency_key, request_digest, created_at, last_event, document, min_version)";
+    const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, due_at, min_version)";
     let Intake { jobs, .. } = std::mem::take(&mut tx.intake);
     if jobs.is_empty() {
         return Ok(());
@@ -117,6 +117,7 @@ fn job_row(NewJob { job, server, idempotency, .. }: &NewJob, number: i64, now: i
         now,
         1_i64,
         &json::text(job),
+        job.min_version,
     ]
 }
 
@@ -133,6 +134,7 @@ fn queue_row(NewJob { job, is_template, .. }: &NewJob, ticket: i64, seniority: i
         release,
         job.action.writes(),
         standing,
-        0_i64
+        0_i64,
+        job.min_version,
     ]
 }

@@ -15,6 +15,7 @@ use super::postgres::PATIENCE;
 use super::sql::{Connection, sql, within};
 use super::writer::Lane;
 use super::{Result, Store};
+use crate::job::VERSION;
 
 const TERM: Duration = Duration::from_secs(10);
 /// For a request to leave the process, and for clocks that differ in pace.
@@ -62,8 +63,15 @@ pub(super) enum Whose {
 }
 
 pub(super) async fn begin(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
-    let insert = sql("INSERT INTO replicas VALUES ($1, now_ms(), 0) ON CONFLICT DO NOTHING");
-    insert.bind(replica).run(db).await.map(drop)
+    let insert = sql(
+        "INSERT INTO replicas (id, renewed_at, last_commit, version) VALUES ($1, now_ms(), 0, $2) ON CONFLICT DO NOTHING",
+    );
+    insert.bind(replica).bind(VERSION).run(db).await.map(drop)
+}
+
+/// Whether a replica below this version has a lease.
+pub(super) async fn has_older_replica(db: &mut Connection, version: u32) -> sqlx::Result<bool> {
+    sql("SELECT 1 FROM replicas WHERE version < $1").bind(version).run(db).await
 }
 
 /// Frees what was held under these leases. The jobs' running time counts up to the last renewal.

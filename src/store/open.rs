@@ -15,6 +15,7 @@ use super::sql::{Connection, Pool};
 use super::sqlite::Sqlite;
 use super::vault::{SealingKey, Vault};
 use super::writer::Writer;
+use crate::job::VERSION;
 
 #[derive(Clone)]
 pub enum Database {
@@ -171,7 +172,7 @@ impl Store {
         key: Option<SealingKey>,
         previous_key: Option<SealingKey>,
     ) -> Result<(Self, PathBuf), OpenError> {
-        let replica: Arc<str> = format!("landfall-{}", ulid::Ulid::generate()).into();
+        let replica: Arc<str> = format!("landfall-v{VERSION}-{}", ulid::Ulid::generate()).into();
         let (scratch, lock) = database.take_scratch()?;
         let (database, readers) = match database {
             Database::Sqlite(sqlite) => {

@@ -12,7 +12,7 @@ use super::journal::wake_followers;
 use super::sql::{insert, sql, values};
 use super::writer::{Lane, Tx};
 use super::{Result, Store, decode};
-use crate::job::{Failure, Job, JobId};
+use crate::job::{Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
 
 /// A job that this process has leased.
@@ -73,14 +73,15 @@ impl From<DueRow> for Claim {
 impl Store {
     /// Takes the jobs that are due under this process's lease, in order.
     pub async fn claim(&self, most: u32) -> Result<Vec<Claim>> {
-        const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() ORDER BY due_at, ticket LIMIT $1";
-        if !sql(DUE).bind(1_i64).run(&self.readers).await? {
+        const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() \
+                           AND min_version <= $2 ORDER BY due_at, ticket LIMIT $1";
+        if !sql(DUE).bind(1_i64).bind(VERSION).run(&self.readers).await? {
             return Ok(Vec::new());
         }
         let take = sql(format!(
-            "UPDATE queue SET holder = $2, leased_at = now_ms() WHERE job IN ({DUE} SKIP LOCKED) RETURNING job"
+            "UPDATE queue SET holder = $3, leased_at = now_ms() WHERE job IN ({DUE} SKIP LOCKED) RETURNING job"
         ));
-        let take = take.bind(most).bind(&*self.replica);
+        let take = take.bind(most).bind(VERSION).bind(&*self.replica);
         let claim = self.writer.write(Lane::Private, |tx| {
             Box::pin(async move {
                 let ids: Vec<String> = take.column(&mut *tx).await?;

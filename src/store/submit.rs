@@ -8,7 +8,7 @@ use super::journal::{self, JobRow};
 use super::log::EventRow;
 use super::sql::sql;
 use super::writer::{Lane, Tx};
-use super::{Result, SealedBundle, Store, intake};
+use super::{Result, SealedBundle, Store, intake, lease};
 use crate::job::{Event, EventKind, Failure, Job, JobId, State};
 use crate::object::json;
 
@@ -50,6 +50,8 @@ pub enum Submitted {
     Repeated(JobId),
     KeyReused,
     QueueFull,
+    /// A replica has a lease that is older than the job allows.
+    OlderReplica,
 }
 
 pub enum Approved {
@@ -75,6 +77,10 @@ impl Store {
                 }
                 if intake::is_full(tx, caller, most, most_of_one).await? {
                     return Ok(Submitted::QueueFull);
+                }
+                let version = new.job.min_version;
+                if version > 1 && lease::has_older_replica(&mut tx.db, version).await? {
+                    return Ok(Submitted::OlderReplica);
                 }
                 tx.intake.jobs.push(new);
                 Ok(Submitted::Created)

@@ -38,7 +38,7 @@ pub struct Common {
     /// The name that groups deploys, for their queue, revisions, prune and rollback
     #[arg(long, value_name = "NAME")]
     release: Option<String>,
-    /// The job's running time [default: 5m; 30s for wait]
+    /// The job's running time [default: 5m, or 30s for wait, plus --settle]
     #[arg(long, allow_hyphen_values = true, value_name = "DURATION")]
     timeout: Option<String>,
     /// A label for the job, such as commit=9f2c1e7
@@ -99,6 +99,9 @@ pub struct Changing {
     /// What may be deleted and created again on an immutable change [default: jobs]
     #[arg(long, value_parser = ["never", "jobs", "any"], value_name = "WHAT")]
     replace: Option<String>,
+    /// Roll the workloads whose ConfigMap or Secret changes, or all of them [default: never]
+    #[arg(long, value_parser = ["never", "changed", "all"], value_name = "WHICH")]
+    restart: Option<String>,
     /// Take fields from other managers [default: true]
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     force_conflicts: Option<bool>,
@@ -145,6 +148,9 @@ pub struct Waiting {
     /// How long a definite fault must last before it fails the job, or off [default: 20s]
     #[arg(long, value_name = "DURATION")]
     fail_fast: Option<String>,
+    /// How long every container must run without a restart [default: 10s, if it has no readiness probe]
+    #[arg(long, value_name = "DURATION")]
+    settle: Option<String>,
     /// Leave a kind or an object out of the wait
     #[arg(long, value_name = "KIND[/NAME]")]
     no_wait: Vec<String>,

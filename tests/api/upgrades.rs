@@ -1,0 +1,63 @@
+//! Replicas of two versions on one database. The other version is played by its own statements.
+
+use sqlx::{Connection, Executor, PgConnection};
+
+use crate::harness::postgres;
+use crate::world::*;
+
+async fn world() -> (World, PgConnection) {
+    let (mut w, url) = (World::new().await, postgres::shared().database().await);
+    w.use_database(&url).await;
+    (w, PgConnection::connect(&url).await.unwrap())
+}
+
+#[tokio::test]
+async fn what_an_older_replica_would_misread_is_refused_while_it_has_a_lease() {
+    let (w, mut database) = world().await;
+    // As version 1 takes a lease, but one that does not run out.
+    let join = "INSERT INTO replicas VALUES ('landfall-01OLD', 9000000000000, 0)";
+    database.execute(join).await.unwrap();
+    for query in ["settle=1s", "restart=all"] {
+        let refused = w.post(query, config_map("a", "low")).await;
+        assert!(
+            refused
+                .is_problem(503, "upgrading", "an older replica")
+                .headers
+                .contains_key("retry-after")
+        );
+    }
+    assert_eq!(w.deploy("restart=never", config_map("a", "low")).await["min_version"], 1);
+
+    database.execute("DELETE FROM replicas WHERE id = 'landfall-01OLD'").await.unwrap();
+    assert_eq!(w.deploy("settle=1s", config_map("a", "low")).await["min_version"], 2);
+}
+
+#[tokio::test]
+async fn an_older_replica_that_comes_back_can_neither_claim_nor_rewrite_a_newer_job() {
+    let (w, mut database) = world().await;
+    let job = w.run("settle=1s&approval=true", config_map("a", "low")).await;
+    for statement in [
+        "UPDATE queue SET holder = 'landfall-01OLD'",
+        "UPDATE jobs SET document = (document::jsonb - 'min_version')::text",
+    ] {
+        let error = database.execute(statement).await.unwrap_err();
+        assert_has(&error.to_string(), "violates check constraint");
+    }
+    job.post("/approve").await.is(200);
+    job.end().await.succeeded();
+}
+
+#[tokio::test]
+async fn a_job_for_a_newer_version_is_not_claimed_approved_or_retried() {
+    let (w, mut database) = world().await;
+    let finished = w.deploy("", config_map("a", "low")).await;
+    let unapproved = w.run("approval=true", config_map("b", "low")).await;
+    let raise = r#"UPDATE jobs SET document = replace(document, '"min_version":1', '"min_version":99');
+        UPDATE queue SET min_version = 99, due_at = 0"#;
+    database.execute(raise).await.unwrap();
+    finished.post("/retry").await.is_problem(503, "upgrading", "a newer landfall");
+    unapproved.post("/approve").await.is_problem(503, "upgrading", "a newer landfall");
+    // It is due and first in line, so a claim of it would have ended it as expired by now.
+    w.deploy("", config_map("c", "low")).await;
+    assert_eq!(unapproved.now().await["state"], "awaiting_approval");
+}
