@@ -36,6 +36,10 @@ impl Api {
         }
     }
 
+    pub fn pods() -> Self {
+        Self::well_known(crate::object::POD, "v1", "pods", true)
+    }
+
     pub fn group_kind(&self) -> GroupKind<'_> {
         (split_api_version(&self.api_version).0, &self.kind)
     }

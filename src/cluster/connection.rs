@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::Error;
+use super::clock::Clock;
 use crate::job::Identity;
 use crate::metrics;
 use crate::plan::Refusal;
@@ -52,6 +53,7 @@ pub(super) struct Connection {
     pub server: String,
     pub default_namespace: String,
     pub credential_patience: Duration,
+    pub clock: Clock,
     cluster: String,
     access: Access,
     identity: Option<Identity>,
@@ -74,6 +76,7 @@ impl Connection {
             cluster: cluster.to_owned(),
             access,
             identity: None,
+            clock: Clock::default(),
             client: Mutex::default(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
         })
@@ -87,6 +90,7 @@ impl Connection {
             cluster: self.cluster.clone(),
             access: self.access.clone(),
             identity: Some(identity.clone()),
+            clock: Clock::default(),
             client: Mutex::default(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
         }
@@ -137,6 +141,7 @@ impl Connection {
         // Boxed, or every job would keep room for loading a kubeconfig.
         let client = Box::pin(self.client()).await?;
         let (method, uri) = (request.method().clone(), request.uri().clone());
+        let sent = jiff::Timestamp::now();
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(
             &self.cluster,
@@ -144,6 +149,9 @@ impl Connection {
             response.as_ref().ok().map(|response| response.status().as_u16()),
         );
         let response = response.map_err(|error| transport(&error))?;
+        if let Some(date) = response.headers().get(header::DATE) {
+            self.clock.observe(date.as_bytes(), sent, jiff::Timestamp::now());
+        }
         if response.status().is_success() {
             return Ok(response);
         }

@@ -47,7 +47,7 @@ impl Selection {
     /// would be large or would hold other people's secrets.
     fn around(address: &Address) -> Self {
         let alone = address.namespace.is_none()
-            || matches!(address.api.group_kind(), object::SECRET | ("", "ConfigMap"));
+            || matches!(address.api.group_kind(), object::SECRET | object::CONFIG_MAP);
         Self {
             api: address.api.clone(),
             namespace: address.namespace.clone(),
@@ -73,6 +73,15 @@ pub enum Sighting {
     },
 }
 
+#[derive(Clone, Default)]
+pub enum FeedStatus {
+    Current,
+    /// Its watch has yet to start, or is being retried.
+    #[default]
+    Behind,
+    Unreadable(Error),
+}
+
 #[derive(Default)]
 pub(super) struct Registry(Mutex<HashMap<Selection, Arc<Feed>>>);
 
@@ -86,12 +95,17 @@ pub struct Feed {
 #[derive(Default)]
 struct State {
     listed: bool,
+    status: FeedStatus,
     objects: HashMap<String, Arc<Value>>,
     /// The names of objects by [`subject`].
     by_subject: HashMap<String, BTreeSet<String>>,
     /// By name; the empty name hears of every object.
-    listeners: HashMap<String, Vec<mpsc::UnboundedSender<Sighting>>>,
+    listeners: Listeners,
+    /// By [`subject`].
+    subject_listeners: Listeners,
 }
+
+type Listeners = HashMap<String, Vec<mpsc::UnboundedSender<Sighting>>>;
 
 pub struct Subscription {
     sightings: mpsc::UnboundedReceiver<Sighting>,
@@ -169,6 +183,21 @@ impl Feed {
         Subscription { sightings, _feed: self }
     }
 
+    /// Follows the changes from now on to what [`Self::about`] gives.
+    pub fn subscribe_about(self: Arc<Self>, subject: &str) -> Subscription {
+        let (sender, sightings) = mpsc::unbounded_channel();
+        self.state.lock().subject_listeners.entry(subject.to_owned()).or_default().push(sender);
+        Subscription { sightings, _feed: self }
+    }
+
+    pub fn status(&self) -> FeedStatus {
+        self.state.lock().status.clone()
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.state.lock().listed
+    }
+
     pub async fn started(&self) {
         _ = self.started.subscribe().wait_for(|started| *started).await;
     }
@@ -221,9 +250,9 @@ impl State {
             self.insert(Arc::clone(&object));
             Sighting::Present(Arc::clone(&object))
         };
-        for listener in
-            [object.name(), ""].into_iter().filter_map(|name| self.listeners.get(name)).flatten()
-        {
+        let by_name = [object.name(), ""].map(|name| self.listeners.get(name));
+        let by_subject = subject(&object).and_then(|subject| self.subject_listeners.get(subject));
+        for listener in by_name.into_iter().chain([by_subject]).flatten().flatten() {
             _ = listener.send(sighting.clone());
         }
     }
@@ -231,7 +260,9 @@ impl State {
     fn relist(&mut self, objects: Vec<Value>) {
         *self = Self {
             listed: true,
+            status: FeedStatus::Current,
             listeners: std::mem::take(&mut self.listeners),
+            subject_listeners: std::mem::take(&mut self.subject_listeners),
             ..Self::default()
         };
         objects.into_iter().for_each(|object| self.insert(slimmed(object)));
@@ -245,10 +276,12 @@ impl State {
     }
 
     fn forget_closed_listeners(&mut self) {
-        self.listeners.retain(|_, listeners| {
-            listeners.retain(|listener| !listener.is_closed());
-            !listeners.is_empty()
-        });
+        for by_key in [&mut self.listeners, &mut self.subject_listeners] {
+            by_key.retain(|_, listeners| {
+                listeners.retain(|listener| !listener.is_closed());
+                !listeners.is_empty()
+            });
+        }
     }
 }
 
@@ -308,7 +341,10 @@ impl Watcher {
         if matches!(error, Error::Unreachable { .. }) {
             self.troubled_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
         }
-        self.feed.state.lock().tell_all(|_| Sighting::Trouble { error: error.clone(), hopeless });
+        let mut state = self.feed.state.lock();
+        state.status =
+            if hopeless { FeedStatus::Unreadable(error.clone()) } else { FeedStatus::Behind };
+        state.tell_all(|_| Sighting::Trouble { error: error.clone(), hopeless });
     }
 
     async fn round(&mut self) -> Result<(), Error> {
@@ -335,7 +371,9 @@ impl Watcher {
             .into_body();
         self.has_watched = true;
         if self.troubled_since.take().is_some() {
-            self.feed.state.lock().tell_all(|_| Sighting::Recovered);
+            let mut state = self.feed.state.lock();
+            state.status = FeedStatus::Current;
+            state.tell_all(|_| Sighting::Recovered);
         }
         let mut line = Vec::new();
         while let Some(frame) = self.connection.within(SILENCE, body.frame()).await? {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here retries a request. The engine does, where a job can report it.
 
+mod clock;
 mod connection;
 mod discovery;
 mod feed;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use connection::{Access, ConnectError};
-pub use feed::{Feed, Selection, Sighting, Subscription};
+pub use feed::{Feed, FeedStatus, Selection, Sighting, Subscription};
 pub use registry::Clusters;
 pub use requests::{Propagation, Reply, Write};
 
@@ -50,6 +51,11 @@ impl Cluster {
             discovery: discovery::Cache::default(),
             feeds: Arc::default(),
         }
+    }
+
+    /// The time by the API server's clock.
+    pub fn now(&self) -> jiff::Timestamp {
+        self.connection.clock.now()
     }
 
     /// How long a refused credential is worth retrying.

@@ -1,14 +1,19 @@
 //! Whether an object is ready, and if not, why. Pure: no cluster and no clock.
 
+mod container;
 mod custom;
 pub mod diagnosis;
 mod rules;
+pub mod settling;
+mod surroundings;
 pub mod version;
 mod workloads;
 
 use serde_json::Value;
 
 pub use rules::Rules;
+pub use surroundings::{Surroundings, is_ready};
+pub use workloads::{rolled_out_pods, wanted_pods};
 
 use crate::condition::{describe, explanation};
 use crate::object::{self, GroupKind, Object, json};
@@ -24,6 +29,8 @@ pub enum Verdict {
     Held(String),
     /// A controller may yet report on the object, or there may be none that does.
     Unreported(String),
+    /// Waiting would not show whether it is ready.
+    Unverified(String),
     Failed(String),
 }
 
@@ -33,6 +40,7 @@ impl Verdict {
         | Self::Progressing(message)
         | Self::Held(message)
         | Self::Unreported(message)
+        | Self::Unverified(message)
         | Self::Failed(message)) = self;
         message
     }
@@ -249,5 +257,7 @@ pub fn outdated_pods<'a>(set: &Value, pods: impl IntoIterator<Item = &'a Value>)
     pods.into_iter().filter(|pod| !pod.is_terminating() && !runs_template(pod)).count()
 }
 
+#[cfg(test)]
+mod replay;
 #[cfg(test)]
 mod tests;

@@ -37,6 +37,10 @@ struct Expression {
 }
 
 impl Rules {
+    pub fn cover(&self, kind: GroupKind<'_>) -> bool {
+        self.find(kind).is_some()
+    }
+
     pub(super) fn find(&self, (group, kind): GroupKind<'_>) -> Option<&Rule> {
         self.0
             .iter()

@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::diagnosis::{Examiner, Severity, Surroundings};
+use super::diagnosis::{Examiner, Severity, Writes};
 use super::*;
 use crate::testing::yaml;
 
@@ -140,7 +140,7 @@ fn the_deepest_rules_that_fit_do_not_overflow_the_stack() {
 
 /// The worst severity that a bare pod has after showing each container state for 15 seconds.
 fn severity_after(states: &[&str]) -> Severity {
-    let mut examiner = Examiner::new(Some(Duration::from_secs(20)));
+    let mut examiner = Examiner::new(Some(Duration::from_secs(20)), Writes::default());
     let looks = states.iter().zip(0..).map(|(state, step)| {
         let status = format!("{{name: c, {state}}}");
         let pod = object("v1 Pod", &format!("spec: {{containers: [{{name: c, image: 'r/denied:1'}}]}}, status: {{containerStatuses: [{status}]}}"));
@@ -161,8 +161,8 @@ fn only_a_definite_fault_that_lasts_is_fatal() {
         "failed to resolve https://r/v2/denied/manifests/1: 503 Service Unavailable",
     );
     let back_off = waiting("ImagePullBackOff", "Back-off pulling image \"r/denied:1\"");
-    let crash = waiting("CrashLoopBackOff", "");
-    let retrying = "restartCount: 2, state: {running: {}}".to_owned();
+    let crash = format!("restartCount: 2, {}", waiting("CrashLoopBackOff", ""));
+    let retrying = "restartCount: 3, state: {running: {}}".to_owned();
     let no_map = waiting("CreateContainerConfigError", "configmap \"a\" not found");
     let lagging = waiting("CreateContainerConfigError", "failed to sync configmap cache");
     let invalid = waiting("InvalidImageName", "");
@@ -180,5 +180,63 @@ fn only_a_definite_fault_that_lasts_is_fatal() {
     ] {
         let states: Vec<&str> = states.into_iter().map(String::as_str).collect();
         assert_eq!(severity_after(&states), expected, "{states:?}");
+    }
+}
+
+#[test]
+fn a_pull_error_is_classified_whole_in_either_runtimes_words() {
+    let digest = format!("eu.r.test/shop/images/web@sha256:{}", "5".repeat(64));
+    let by_digest = format!(
+        "failed to pull and unpack image \"{digest}\": failed to resolve reference \"{digest}\": failed to authorize: \
+         failed to fetch oauth token: unexpected status from GET request to https://eu.r.test/v2/token?scope={}: 403 Forbidden",
+        "repository%3Ashop".repeat(30)
+    );
+    for (reason, message, severity, ending) in [
+        (
+            "ErrImagePull",
+            &*by_digest,
+            Severity::Definite,
+            "403 Forbidden); the pod has no imagePullSecrets",
+        ),
+        (
+            "ErrImagePull",
+            "initializing source docker://r/web:1: reading manifest 1 in r/web: authentication required",
+            Severity::Definite,
+            "(ErrImagePull: reading manifest 1 in r/web: authentication required); the pod has no imagePullSecrets",
+        ),
+        (
+            "ErrImagePull",
+            "Requesting bearer token: invalid status code from registry 403 (Forbidden)",
+            Severity::Definite,
+            "no imagePullSecrets",
+        ),
+        (
+            "ImageInspectError",
+            "Failed to inspect image \"\": rpc error: code = Unknown desc = short name mode is enforcing, but image name web:1 returns ambiguous list",
+            Severity::Definite,
+            "(ImageInspectError: short name mode is enforcing, but image name web:1 returns ambiguous list)",
+        ),
+        (
+            "ErrImagePull",
+            "choosing image instance: no image found in manifest list for architecture arm64",
+            Severity::Definite,
+            "arm64)",
+        ),
+        ("ImageInspectError", "context deadline exceeded", Severity::Notable, "exceeded)"),
+        (
+            "CreateContainerError",
+            "container create failed: executable file `serve` not found in $PATH",
+            Severity::Definite,
+            "(CreateContainerError)",
+        ),
+    ] {
+        let mut pod = object("v1 Pod", "spec: {containers: [{name: c, image: 'r/web:1'}]}");
+        let waiting = json!({"waiting": {"reason": reason, "message": message}});
+        pod["status"] = json!({"containerStatuses": [{"name": "c", "state": waiting}]});
+        let around = Surroundings { pods: vec![Arc::new(pod.clone())], ..Surroundings::default() };
+        let findings =
+            Examiner::new(None, Writes::default()).examine(&pod, &around, Timestamp::UNIX_EPOCH);
+        let said = &findings[0].diagnosis.message;
+        assert!(findings[0].severity == severity && said.ends_with(ending), "{message}: {said}");
     }
 }

@@ -1,11 +1,14 @@
 //! Whether an object is still the version that a job applied.
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::workloads::{container_run, exceeded_deadline};
 use crate::job::Applied;
 use crate::object::json::fingerprint;
 use crate::object::{self, Object, item_names};
+
+pub const DELETED: &str = "deleted by someone else during the wait";
 
 /// Notes what a job answers for: `current` is the object as `desired` made it, from `before`.
 pub fn applied(desired: &Value, before: Option<&Value>, current: &Value) -> Applied {
@@ -45,10 +48,52 @@ fn stale_marks(before: &Value, current: &Value) -> Vec<String> {
     }
 }
 
+/// The marks of a progress deadline that passed before something was written that may be the fix.
+pub fn failure_before(live: &Value, written: Option<Timestamp>) -> Vec<String> {
+    let is_earlier =
+        |failure: &&Value| written.is_some() && failure.time("lastUpdateTime") <= written;
+    exceeded_deadline(live).filter(is_earlier).map(fingerprint).into_iter().collect()
+}
+
+/// Says how the applied version has been lost, if `current` is not that version any more.
+pub fn lost(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
+    let has_ended = object::runs_once(current.group_kind()) && super::has_ended(current);
+    if current.uid() != applied.uid {
+        Some(format!("deleted, and made anew by {}, during the wait", last_writer(current)))
+    } else if current.is_terminating() && !has_ended {
+        Some(DELETED.to_owned())
+    } else {
+        overwritten(applied, desired, current)
+    }
+}
+
+/// A digest of the fields that the manifest sets, for an object with no generation. Empty ones are
+/// left out, since they are there for a controller to fill in.
+pub fn content(desired: &Value, current: &Value) -> String {
+    fn without_blanks(value: &Value) -> Value {
+        match value {
+            Value::String(text) if text.is_empty() => Value::Null,
+            Value::Array(items) => items.iter().map(without_blanks).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(key, field)| (key.clone(), without_blanks(field))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    fields_digest(&without_blanks(desired), current)
+}
+
+/// The same as [`overwritten`] for an object with no generation, whose [`content`] was noted.
+pub fn content_changed(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
+    let is_noted = applied.generation == 0 && !applied.fields.is_empty();
+    (is_noted && content(desired, current) != applied.fields)
+        .then(|| format!("overwritten by {} during the wait", last_writer(current)))
+}
+
 /// Says how someone else has overwritten the applied version, if they have.
 ///
 /// A later generation alone is not that: autoscalers, queues and injectors raise it too.
-pub fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
+pub(super) fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
     if current.generation() == applied.generation {
         return None;
     }
@@ -64,7 +109,7 @@ pub fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Optio
 }
 
 /// The field manager that last wrote outside the status and metadata.
-pub fn last_writer(object: &Value) -> String {
+fn last_writer(object: &Value) -> String {
     let writes_spec = |entry: &&Value| {
         let mut fields = entry.at("fieldsV1").as_object().into_iter().flatten();
         entry.text("subresource").is_empty()

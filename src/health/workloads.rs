@@ -8,15 +8,40 @@ use serde_json::{Value, json};
 use super::Verdict::{self, Failed, Held, Progressing, Ready};
 use super::{Expectation, unobserved};
 use crate::condition::explanation;
-use crate::object::Object;
+use crate::object::{self, Object};
 use crate::text::count;
 
-fn is_observed(object: &Value) -> bool {
+pub(super) fn is_observed(object: &Value) -> bool {
     object.int("status.observedGeneration") >= object.generation().max(1)
 }
 
 pub(super) fn wanted_replicas(object: &Value) -> i64 {
     object.at("spec.replicas").as_i64().unwrap_or(1)
+}
+
+/// How many pods a workload is meant to run.
+pub fn wanted_pods(workload: &Value) -> usize {
+    let wanted = match workload.group_kind() {
+        object::DAEMON_SET => workload.int("status.desiredNumberScheduled"),
+        _ => wanted_replicas(workload),
+    };
+    wanted.try_into().unwrap_or_default()
+}
+
+/// How many pods run the applied version, if by this verdict its rollout has gone as far as it will,
+/// and they are meant to keep running.
+pub fn rolled_out_pods(workload: &Value, verdict: &Verdict) -> Option<usize> {
+    let is_on_delete = workload.text("spec.updateStrategy.type") == "OnDelete";
+    match (workload.group_kind(), verdict) {
+        (object::JOB, _) => None,
+        (object::POD, _) if super::has_ended(workload) => None,
+        (kind, Ready(_)) if object::is_workload(kind) => Some(wanted_pods(workload)),
+        // The pods above a partition.
+        (object::STATEFUL_SET, Held(_)) if !is_on_delete => {
+            workload.int("status.updatedReplicas").try_into().ok()
+        }
+        _ => None,
+    }
 }
 
 fn rolled_out(wanted: i64) -> Verdict {

@@ -5,14 +5,15 @@
 mod identity;
 pub mod json;
 mod path;
+pub mod uses;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 pub use identity::{
-    CLAIM, CRD, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE, ObjectRef, POD,
-    REPLICA_SET, REPLICATION_CONTROLLER, SECRET, SERVICE, STATEFUL_SET, VOLUME, VOLUME_ATTACHMENT,
-    is_addressable, is_built_in, is_workload, runs_once, split_api_version,
+    CLAIM, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE, ObjectRef, POD,
+    REPLICA_SET, REPLICATION_CONTROLLER, SECRET, SERVICE, SERVICE_ACCOUNT, STATEFUL_SET, VOLUME,
+    VOLUME_ATTACHMENT, is_addressable, is_built_in, is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 
@@ -67,6 +68,12 @@ pub trait Object {
 
     fn is_terminating(&self) -> bool {
         self.has("metadata.deletionTimestamp")
+    }
+
+    fn is_created_since(&self, time: Option<Timestamp>) -> bool {
+        let times = self.time("metadata.creationTimestamp").zip(time);
+        // Its own time is cut to whole seconds.
+        times.is_some_and(|(created, time)| created.as_second() >= time.as_second())
     }
 
     fn group_kind(&self) -> GroupKind<'_> {
@@ -142,4 +149,13 @@ pub fn pod_spec_path(kind: GroupKind<'_>) -> Option<&'static str> {
 pub fn containers(pod_spec: &Value) -> impl Iterator<Item = &Value> {
     let init = pod_spec.items("initContainers");
     init.iter().chain(pod_spec.items("containers"))
+}
+
+/// Whether an object is a workload whose pods are never meant to end.
+pub fn keeps_running(object: &Value) -> bool {
+    match object.group_kind() {
+        JOB => false,
+        POD => matches!(object.text("spec.restartPolicy"), "" | "Always"),
+        kind => is_workload(kind),
+    }
 }

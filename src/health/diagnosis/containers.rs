@@ -2,163 +2,93 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use super::Severity::{Fatal, Notable, Ordinary};
+use super::exits::{self, Stage};
+use super::fail_fast::Look;
+use super::{Fault, Finding, Run, events, pulls};
+use crate::health::container::Container;
+use crate::object::Object;
 
-use super::Severity::{Definite, Fatal, Notable, Ordinary};
-use super::{Finding, Run, Surroundings, events};
-use crate::object::{self, Object};
-
-/// The last pull error by image. `ImagePullBackOff`, which follows it, often gives no cause.
+/// What the kubelet says once, and leaves out of the back-off that follows.
 #[derive(Default)]
-pub(super) struct PullErrors(HashMap<String, String>);
+pub(super) struct Causes {
+    /// By image.
+    pulls: HashMap<String, String>,
+    /// By container.
+    post_start_hooks: HashMap<String, String>,
+}
 
 pub(super) fn examine(
-    pod: &Value,
-    status: &Value,
-    around: &Surroundings,
-    pull_errors: &mut PullErrors,
+    container: Container<'_>,
+    causes: &mut Causes,
+    look: &mut Look<'_>,
 ) -> Option<Finding> {
-    let name = status.text("name");
-    let spec = object::containers(pod.at("spec")).find(|container| container.text("name") == name);
-    let image = spec.unwrap_or(status).text("image");
-    let (reason, message) =
-        (status.text("state.waiting.reason"), status.text("state.waiting.message"));
-    let mut finding = match reason {
+    let has_crashed = look.has_crashed(container);
+    let has_just_crashed = look.has_just_crashed(container);
+    let (reason, message) = (container.waiting_reason(), container.waiting_message());
+    let image = container.spec.text("image");
+    if reason == "PostStartHookError" {
+        causes.post_start_hooks.insert(container.name().to_owned(), message.to_owned());
+    }
+    let hook_error = causes.post_start_hooks.get(container.name()).map(String::as_str);
+    let exited = |stage| exits::finding(container, stage, hook_error, look.around);
+    let cannot_start = || format!("cannot start {container}: {message} ({reason})");
+    Some(match reason {
         "InvalidImageName" => {
             Finding::new(Fatal, reason, format!("has an invalid image name, {image:?} ({reason})"))
         }
-        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" => {
-            let event = events::about(pod, around).into_iter().map(|event| event.text("message"));
-            let mut reports = event
-                .filter(|text| text.starts_with("Failed to pull image") && text.contains(image));
-            pull(image, reason, pull_errors.cause(image, message, reports.next()))
-        }
-        "CreateContainerConfigError" => {
-            // The kubelet's own cache can lag behind a ConfigMap that exists.
-            let severity = if message.contains("failed to sync") { Notable } else { Definite };
-            Finding::new(
-                severity,
-                reason,
-                format!("cannot start container {name}: {message} ({reason})"),
+        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "ImageInspectError" => {
+            pulls::finding(
+                container,
+                causes.pulls.entry(image.to_owned()).or_default(),
+                look.around,
             )
         }
-        "CrashLoopBackOff" => crash(status, Run::Previous),
-        "" => by_state(pod, status, around)?,
+        // The kubelet's own cache can lag behind a ConfigMap that exists.
+        "CreateContainerConfigError" if !message.contains("failed to sync") => {
+            Finding::definite(Fault::Configuration, reason, cannot_start())
+        }
+        "CreateContainerError" if lacks_command(message) => {
+            Finding::definite(Fault::Configuration, reason, cannot_start())
+        }
+        "CrashLoopBackOff" => exited(Stage::Looping),
+        "RunContainerError" | "PostStartHookError" if container.last_exit().is_some() => {
+            exited(Stage::Looping)
+        }
+        "ContainerCreating" | "PodInitializing" if has_crashed => exited(Stage::Restarted),
         "ContainerCreating" | "PodInitializing" => return None,
-        _ => Finding::new(
+        "" if container.has_completed() => return None,
+        "" if container.status.has("state.terminated") => {
+            let loops = container.restarts() > 0 && container.pod.text("status.phase") != "Failed";
+            exited(if loops { Stage::Looping } else { Stage::Ended })
+        }
+        "" if !container.is_running() => return None,
+        "" if has_crashed && has_just_crashed && container.restarts() > 1 => exited(Stage::Looping),
+        "" if has_crashed => exited(Stage::Restarted),
+        "" if container.status.flag("ready") => return None,
+        "" => not_ready(container, look),
+        _ => Finding::new(Notable, reason, cannot_start()),
+    })
+}
+
+/// CRI-O finds that out when it creates the container, and containerd when it starts it.
+fn lacks_command(message: &str) -> bool {
+    ["executable file", "exec: ", "no command specified"]
+        .iter()
+        .any(|words| message.contains(words))
+}
+
+fn not_ready(container: Container<'_>, look: &Look<'_>) -> Finding {
+    let state = format!("is running, but {container} is not ready");
+    let mut events = events::of_container(container, look.around);
+    let mut finding = match events.find(|event| event.text("reason") == "Unhealthy") {
+        Some(probe) => Finding::new(
             Notable,
-            reason,
-            format!("cannot start container {name}: {} ({reason})", events::tidy(message)),
+            "Unhealthy",
+            format!("{state} ({})", probe.text("message").trim()),
         ),
-    };
-    finding.diagnosis.container = Some(name.to_owned());
-    Some(finding)
-}
-
-impl PullErrors {
-    fn cause(&mut self, image: &str, message: &str, event: Option<&str>) -> &str {
-        let stated = match message.strip_prefix("Back-off pulling image") {
-            Some(rest) => {
-                rest.split_once("\": ").map(|(_, cause)| cause.trim_start_matches("ErrImagePull: "))
-            }
-            None => Some(message).filter(|message| !message.is_empty()),
-        };
-        let known = self.0.entry(image.to_owned()).or_default();
-        if let Some(cause) = stated.or(event) {
-            *known = events::tidy(cause);
-        }
-        known
-    }
-}
-
-fn pull(image: &str, reason: &str, cause: &str) -> Finding {
-    const DEFINITE: [&str; 9] = [
-        "not found",
-        "notfound",
-        "manifest unknown",
-        "does not exist",
-        "no match for platform",
-        "denied",
-        "unauthorized",
-        "authorization failed",
-        "403 forbidden",
-    ];
-    // The image's own name must not decide.
-    let repository =
-        image.split([':', '@']).next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
-    let words = cause
-        .split(' ')
-        .filter(|word| !(word.contains(image) || word.contains('/') && word.contains(repository)));
-    let words = words.collect::<Vec<_>>().join(" ").to_lowercase();
-    let definite =
-        reason == "ErrImageNeverPull" || DEFINITE.iter().any(|phrase| words.contains(phrase));
-    let cause = if cause.is_empty() { String::new() } else { format!(": {cause}") };
-    Finding::new(
-        if definite { Definite } else { Notable },
-        reason,
-        format!("cannot pull {image} ({reason}{cause})"),
-    )
-}
-
-/// A container that is running or has ended.
-fn by_state(pod: &Value, status: &Value, around: &Surroundings) -> Option<Finding> {
-    let name = status.text("name");
-    if status.has("state.terminated") {
-        let failed = status.int("state.terminated.exitCode") != 0;
-        let loops = status.int("restartCount") > 0 && pod.text("status.phase") != "Failed";
-        let mut finding =
-            if loops { crash(status, Run::Current) } else { ended(status, Run::Current, "failed") };
-        finding.severity = if loops { Definite } else { Notable };
-        return failed.then_some(finding);
-    }
-    if status.flag("ready") || !status.has("state.running") {
-        return None;
-    }
-    if status.int("restartCount") > 0 {
-        return Some(ended(status, Run::Previous, "is not ready after a crash"));
-    }
-    let mut finding = match events::latest(pod, around, &["Unhealthy"]) {
-        Some(probe) => {
-            let message = format!(
-                "is running, but container {name} is not ready ({})",
-                events::tidy(probe.text("message"))
-            );
-            Finding::new(Notable, "Unhealthy", message)
-        }
-        None => Finding::new(
-            Ordinary,
-            "NotReady",
-            format!("is running, but container {name} is not ready"),
-        ),
+        None => Finding::new(Ordinary, "NotReady", state),
     };
     finding.log = Some(Run::Current);
-    Some(finding)
-}
-
-fn crash(status: &Value, run: Run) -> Finding {
-    let mut finding = ended(status, run, "keeps crashing");
-    finding.severity = Definite;
-    finding.diagnosis.message.push_str(": CrashLoopBackOff");
-    "CrashLoopBackOff".clone_into(&mut finding.diagnosis.reason);
-    finding
-}
-
-fn ended(status: &Value, run: Run, what: &str) -> Finding {
-    let end =
-        status.at(if run == Run::Previous { "lastState.terminated" } else { "state.terminated" });
-    let (reason, exit_code) = (end["reason"].as_str().unwrap_or("Error"), end["exitCode"].as_i64());
-    let how = match (reason, exit_code) {
-        (_, None) => String::new(),
-        ("OOMKilled", Some(code)) => format!(" (OOMKilled: out of memory, exit code {code})"),
-        // These messages are the runtime's. Any other is the container's own output, like its log.
-        ("StartError" | "ContainerCannotRun", Some(code)) => {
-            format!(" ({reason}: {}, exit code {code})", events::tidy(end.text("message")))
-        }
-        (_, Some(code)) => format!(" (exit code {code})"),
-    };
-    let mut finding =
-        Finding::new(Notable, reason, format!("{what} in container {}{how}", status.text("name")));
-    finding.diagnosis.exit_code = exit_code;
-    finding.log = Some(run);
     finding
 }

@@ -4,19 +4,41 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Finding, Severity, Surroundings};
+use super::{Finding, Severity};
 use crate::condition::explanation;
+use crate::health::Surroundings;
+use crate::health::container::Container;
 use crate::object::Object;
-use crate::text::shorten;
 
 const MOST_EVENTS: usize = 5;
 
 /// The events about an object, newest first.
-pub(super) fn about<'a>(object: &Value, around: &'a Surroundings) -> Vec<&'a Value> {
-    let events = around.events.get(object.uid()).into_iter().flatten();
-    let mut events: Vec<&Value> = events.map(Arc::as_ref).collect();
+pub(super) fn about<'a>(
+    object: &Value,
+    around: &'a Surroundings,
+) -> impl Iterator<Item = &'a Value> + use<'a> {
+    let events = around.events.as_ref().and_then(|events| events.get(object.uid()));
+    let mut events: Vec<&Value> = events.into_iter().flatten().map(Arc::as_ref).collect();
     events.sort_by_key(|event| std::cmp::Reverse(event.version()));
-    events
+    events.into_iter()
+}
+
+/// The events about a pod, but for those about its other containers.
+pub(super) fn of_container<'a>(
+    container: Container<'_>,
+    around: &'a Surroundings,
+) -> impl Iterator<Item = &'a Value> + use<'a> {
+    let name = format!("{{{}}}", container.name());
+    about(container.pod, around).filter(move |event| {
+        let field = event.text("involvedObject.fieldPath");
+        field.is_empty() || field.ends_with(&name)
+    })
+}
+
+/// How often one of these things has happened. A repeat only raises an event's count.
+pub(super) fn count<'a>(events: impl Iterator<Item = &'a Value>, reasons: &[&str]) -> i64 {
+    let events = events.filter(|event| reasons.contains(&event.text("reason")));
+    events.map(|event| event.int("count").max(1)).fold(0, i64::saturating_add)
 }
 
 /// The newest event with one of these reasons.
@@ -25,7 +47,7 @@ pub(super) fn latest<'a>(
     around: &'a Surroundings,
     reasons: &[&str],
 ) -> Option<&'a Value> {
-    about(object, around).into_iter().find(|event| reasons.contains(&event.text("reason")))
+    about(object, around).find(|event| reasons.contains(&event.text("reason")))
 }
 
 /// Warnings, and the Normal events that are the only word on why a claim is pending.
@@ -38,24 +60,19 @@ fn is_trouble(event: &Value) -> bool {
 }
 
 pub(super) fn troubles(object: &Value, around: &Surroundings) -> Vec<String> {
-    let troubles = about(object, around).into_iter().filter(|event| is_trouble(event));
-    troubles.take(MOST_EVENTS).map(|event| tidy(&explanation(event))).collect()
+    let troubles = about(object, around).filter(|event| is_trouble(event));
+    troubles.take(MOST_EVENTS).map(|event| without_credentials(&explanation(event))).collect()
 }
 
 pub(super) fn latest_trouble(object: &Value, around: &Surroundings) -> Option<Finding> {
-    let event = about(object, around).into_iter().find(|event| is_trouble(event))?;
-    let mut finding =
-        Finding::new(Severity::Notable, event.text("reason"), tidy(&explanation(event)));
+    let event = about(object, around).find(|event| is_trouble(event))?;
+    let mut finding = Finding::new(
+        Severity::Notable,
+        event.text("reason"),
+        without_credentials(&explanation(event)),
+    );
     finding.diagnosis.events = troubles(object, around);
     Some(finding)
-}
-
-/// The controller's last word on creating a pod.
-pub(super) fn last_creation_failure<'a>(
-    object: &Value,
-    around: &'a Surroundings,
-) -> Option<&'a Value> {
-    latest(object, around, &["FailedCreate", "SuccessfulCreate"])
 }
 
 /// Whether a claim waits for a pod to use it: its class `binds_late`, or its controller says so.
@@ -64,16 +81,16 @@ pub fn awaits_consumer(claim: &Value, binds_late: bool, around: &Surroundings) -
         && claim.text("spec.volumeName").is_empty()
         && (binds_late
             || about(claim, around)
-                .first()
+                .next()
                 .is_some_and(|event| event.text("reason") == "WaitForFirstConsumer"))
 }
 
 /// Docker Hub's rate limit message can hold the user's name and token.
-pub(super) fn tidy(message: &str) -> String {
+pub(super) fn without_credentials(message: &str) -> String {
     match message.split_once("toomanyrequests") {
         Some((before, _)) => {
-            format!("{}toomanyrequests: the registry's rate limit is reached", shorten(before, 500))
+            format!("{before}toomanyrequests: the registry's rate limit is reached")
         }
-        None => shorten(message, 600),
+        None => message.to_owned(),
     }
 }

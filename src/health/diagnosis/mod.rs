@@ -1,35 +1,26 @@
 //! Why an object is not ready, and whether it ever will be.
 
 mod containers;
+mod controllers;
 mod events;
+mod exits;
+mod fail_fast;
 mod pods;
+mod pulls;
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::workloads::wanted_replicas;
+use super::Surroundings;
+use super::surroundings::is_ready;
 use crate::job::Diagnosis;
 use crate::object::{self, Object};
 use crate::text::count;
 pub use events::awaits_consumer;
+pub use fail_fast::Writes;
 pub use pods::claim_names;
-
-/// The objects around the one being diagnosed. Any of them may be missing for lack of rights.
-#[derive(Default)]
-pub struct Surroundings {
-    /// A Deployment's ReplicaSets.
-    pub replica_sets: Vec<Arc<Value>>,
-    /// Its pods, of every revision.
-    pub pods: Vec<Arc<Value>>,
-    pub claims: Vec<Arc<Value>>,
-    pub attachments: Vec<Arc<Value>>,
-    /// By the uid that they are about.
-    pub events: HashMap<String, Vec<Arc<Value>>>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -42,12 +33,32 @@ pub enum Severity {
     Fatal,
 }
 
+/// A kind of fault that can end a wait. Each has one clock, however its wording changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    Pull,
+    /// A container cannot be created as it is configured.
+    Configuration,
+    /// A volume lacks its ConfigMap or Secret.
+    Mount,
+    Crash,
+    /// A quota or an admission rule keeps pods from being created.
+    PodsRefused,
+    /// A StatefulSet waits for a pod of an earlier revision that is broken.
+    BrokenOldPod,
+    /// The same, but the pod may only be slow.
+    UnreadyOldPod,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub severity: Severity,
+    pub fault: Option<Fault>,
     pub diagnosis: Diagnosis,
     /// Which run of the container has the log worth reading.
     pub log: Option<Run>,
+    /// The container's own last words, which are as private as its log.
+    pub termination_message: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,26 +71,38 @@ impl Finding {
     fn new(severity: Severity, reason: &str, message: String) -> Self {
         Self {
             severity,
+            fault: None,
             diagnosis: Diagnosis { reason: reason.to_owned(), message, ..Diagnosis::default() },
             log: None,
+            termination_message: None,
         }
+    }
+
+    fn definite(fault: Fault, reason: &str, message: String) -> Self {
+        Self { fault: Some(fault), ..Self::new(Severity::Definite, reason, message) }
     }
 }
 
 /// Diagnoses one object over time, remembering what a single look would miss.
 pub struct Examiner {
-    fail_fast: Option<Duration>,
-    /// When each definite fault was first seen.
-    since: HashMap<String, Timestamp>,
-    pull_errors: containers::PullErrors,
+    clocks: fail_fast::Clocks,
+    causes: containers::Causes,
 }
 
 const MOST_FINDINGS: usize = 5;
 const MOST_OTHER_PODS: usize = 10;
 
 impl Examiner {
-    pub fn new(fail_fast: Option<Duration>) -> Self {
-        Self { fail_fast, since: HashMap::new(), pull_errors: containers::PullErrors::default() }
+    pub fn new(fail_fast: Option<Duration>, writes: Writes) -> Self {
+        Self {
+            clocks: fail_fast::Clocks::new(fail_fast, writes),
+            causes: containers::Causes::default(),
+        }
+    }
+
+    /// The object is ready, so the faults that it has had are over.
+    pub fn reset_clocks(&mut self) {
+        self.clocks.reset();
     }
 
     /// What is wrong now, worst first. Pods in the same trouble share one finding.
@@ -89,61 +112,28 @@ impl Examiner {
         around: &Surroundings,
         now: Timestamp,
     ) -> Vec<Finding> {
-        let earlier = std::mem::take(&mut self.since);
+        let mut look = self.clocks.look(around, now);
+        let current = around.current_pods(object);
         let mut findings = Vec::new();
-        // Progress restarts this clock: a rolling update may brush a quota at every step.
-        if let Some(finding) = refused_pods(object, around) {
-            let clock = format!("pods/{}", current_pods(object, around).count());
-            findings.push(self.timed(finding, clock, &earlier, now));
+        if let Some((controller, finding)) = controllers::refused_pods(object, around) {
+            findings.push(look.time_refusal(finding, controller, current.len()));
         }
         let mut groups: Vec<(Finding, usize)> = Vec::new();
-        for pod in current_pods(object, around) {
-            for mut finding in pods::examine(pod, around, &mut self.pull_errors) {
-                // A Job retries by design, and its own limit decides.
-                if object.group_kind() == object::JOB && finding.log.is_some() {
-                    finding.severity = finding.severity.min(Severity::Notable);
-                }
-                let clock = format!(
-                    "{}/{:?}/{}",
-                    pod.uid(),
-                    finding.diagnosis.container,
-                    finding.log.is_some()
-                );
-                let finding = self.timed(finding, clock, &earlier, now);
+        for pod in current {
+            for finding in pods::examine(object, pod, &mut self.causes, &mut look) {
                 group(&mut groups, finding, pod.name());
             }
         }
         findings.extend(groups.into_iter().map(name_pods));
-        findings.extend(blocking_pod(object, around));
+        if let Some((pod, finding)) = controllers::blocking_pod(object, around) {
+            findings.push(look.time_pod(finding, pod));
+        }
         if !object::is_workload(object.group_kind()) {
             findings.extend(events::latest_trouble(object, around));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         findings.truncate(MOST_FINDINGS);
         findings
-    }
-
-    /// Makes a definite fault fatal once it has lasted.
-    fn timed(
-        &mut self,
-        mut finding: Finding,
-        clock: String,
-        earlier: &HashMap<String, Timestamp>,
-        now: Timestamp,
-    ) -> Finding {
-        let since = earlier.get(&clock).copied();
-        if finding.severity == Severity::Definite {
-            let since = since.unwrap_or(now);
-            if self.fail_fast.is_some_and(|limit| now.duration_since(since).unsigned_abs() >= limit)
-            {
-                finding.severity = Severity::Fatal;
-            }
-            self.since.insert(clock, since);
-        } else if let Some(since) = since.filter(|_| finding.log.is_some()) {
-            // Between two crashes the container runs. That keeps the clock, but cannot fail it.
-            self.since.insert(clock, since);
-        }
-        finding
     }
 }
 
@@ -171,103 +161,11 @@ fn name_pods((mut finding, others): (Finding, usize)) -> Finding {
     finding
 }
 
-/// The ReplicaSet that runs a Deployment's template, found as its controller finds it.
-fn new_replica_set<'a>(deployment: &Value, around: &'a Surroundings) -> Option<&'a Value> {
-    let template = |owner: &Value| {
-        let mut template = owner.at("spec.template").clone();
-        object::remove(&mut template, "metadata.labels", "pod-template-hash");
-        template
-    };
-    let wanted = template(deployment);
-    around.replica_sets.iter().map(Arc::as_ref).find(|set| template(set) == wanted)
-}
-
-/// The pods of the revision being rolled out. No other pod's trouble counts.
-fn current_pods<'a>(
-    object: &'a Value,
-    around: &'a Surroundings,
-) -> impl Iterator<Item = &'a Value> {
-    let replica_set = new_replica_set(object, around).map(Object::uid);
-    let observed = object.int("status.observedGeneration") >= object.generation();
-    around.pods.iter().map(Arc::as_ref).filter(move |pod| match object.group_kind() {
-        object::JOB | object::POD => !pod.is_terminating() || super::has_ended(pod),
-        _ if pod.is_terminating() => false,
-        object::DEPLOYMENT => pod
-            .items("metadata.ownerReferences")
-            .iter()
-            .any(|owner| owner["uid"].as_str() == replica_set),
-        object::STATEFUL_SET => {
-            observed
-                && pod.label("controller-revision-hash")
-                    == Some(object.text("status.updateRevision"))
-        }
-        object::DAEMON_SET => {
-            pod.label("pod-template-generation")
-                == object.annotation("deprecated.daemonset.template.generation")
-        }
-        _ => super::outdated_pods(object, [*pod]) == 0,
-    })
-}
-
-fn old_pods<'a>(object: &'a Value, around: &'a Surroundings) -> impl Iterator<Item = &'a Value> {
-    let current: std::collections::HashSet<&str> =
-        current_pods(object, around).map(Object::uid).collect();
-    around
-        .pods
-        .iter()
-        .map(Arc::as_ref)
-        .filter(move |pod| !pod.is_terminating() && !current.contains(pod.uid()))
-}
-
 /// `2 old pods still serve`, which tells a developer that the failure is no outage.
 pub fn still_serving(object: &Value, around: &Surroundings) -> Option<String> {
-    match old_pods(object, around).filter(|pod| pod.true_condition("Ready").is_some()).count() {
+    match around.old_pods(object).filter(|pod| !pod.is_terminating() && is_ready(pod)).count() {
         0 => None,
         1 => Some("1 old pod still serves".to_owned()),
         several => Some(format!("{} still serve", count(several, "old pod"))),
     }
-}
-
-/// An ordered StatefulSet replaces no pod while an earlier, broken one is not ready.
-fn blocking_pod(object: &Value, around: &Surroundings) -> Option<Finding> {
-    let ordered = object.group_kind() == object::STATEFUL_SET
-        && object.text("spec.podManagementPolicy") != "Parallel";
-    let observed = object.int("status.observedGeneration") >= object.generation();
-    let pod = old_pods(object, around)
-        .find(|pod| ordered && observed && pod.true_condition("Ready").is_none())?;
-    let message = format!(
-        "pod {} of an earlier revision is not ready, and blocks the rollout until it is deleted",
-        pod.name()
-    );
-    let mut finding = Finding::new(Severity::Notable, "BlockedByOldPod", message);
-    finding.diagnosis.pod = Some(pod.name().to_owned());
-    Some(finding)
-}
-
-/// Pods that a quota or an admission rule keeps from being created.
-fn refused_pods(object: &Value, around: &Surroundings) -> Option<Finding> {
-    let by_events = |short: bool| events::last_creation_failure(object, around).filter(|_| short);
-    let refusal = match object.group_kind() {
-        object::DEPLOYMENT if around.replica_sets.is_empty() => {
-            object.true_condition("ReplicaFailure")
-        }
-        object::DEPLOYMENT => new_replica_set(object, around)?.true_condition("ReplicaFailure"),
-        object::REPLICA_SET | object::REPLICATION_CONTROLLER => {
-            object.true_condition("ReplicaFailure")
-        }
-        object::STATEFUL_SET => by_events(object.int("status.replicas") < wanted_replicas(object)),
-        object::DAEMON_SET => by_events(
-            object.int("status.currentNumberScheduled")
-                < object.int("status.desiredNumberScheduled"),
-        ),
-        object::JOB => by_events(object.int("status.active") == 0 && !super::has_ended(object)),
-        _ => None,
-    };
-    let message =
-        refusal.filter(|refusal| refusal.text("reason") == "FailedCreate")?.text("message");
-    let definite = ["forbidden", "denied", "is invalid"].iter().any(|word| message.contains(word));
-    // What comes before is a pod name that differs with every attempt.
-    let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
-    let severity = if definite { Severity::Definite } else { Severity::Notable };
-    Some(Finding::new(severity, "FailedCreate", format!("its pods are refused: {cause}")))
 }

@@ -1,40 +1,48 @@
 //! What is wrong with one pod. Messages here continue a sentence that starts with its name.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Severity::{Notable, Ordinary};
-use super::containers::{self, PullErrors};
-use super::{Finding, Surroundings, events};
+use super::containers::{self, Causes};
+use super::fail_fast::Look;
+use super::{Fault, Finding, Run, events};
 use crate::condition::explanation;
-use crate::health::volume_error;
-use crate::object::Object;
+use crate::health::container::{Container, Role};
+use crate::health::surroundings::is_ready;
+use crate::health::workloads::job_failure;
+use crate::health::{Surroundings, has_ended, volume_error};
+use crate::object::{self, Object};
+
+/// How long before a Job's deadline its pods' logs are read. At the deadline they are deleted.
+const DEADLINE_NOTICE_SECONDS: i64 = 3;
 
 pub(super) fn examine(
+    workload: &Value,
     pod: &Value,
-    around: &Surroundings,
-    pull_errors: &mut PullErrors,
+    causes: &mut Causes,
+    look: &mut Look<'_>,
 ) -> Vec<Finding> {
-    if pod.text("status.phase") == "Succeeded" {
+    if pod.text("status.phase") == "Succeeded" && !pod.is_terminating() {
         return Vec::new();
     }
-    let statuses = pod
-        .items("status.initContainerStatuses")
-        .iter()
-        .chain(pod.items("status.containerStatuses"));
-    let mut findings: Vec<Finding> = statuses
-        .filter_map(|status| containers::examine(pod, status, around, pull_errors))
-        .collect();
-    if findings.is_empty() && pod.true_condition("Ready").is_none() {
-        findings.push(storage(pod, around).or_else(|| of_whole_pod(pod, around)).unwrap_or_else(
-            || {
-                let state = if pod.text("status.phase") == "Running" {
-                    "is running but not ready"
-                } else {
-                    "has not started"
-                };
-                Finding::new(Ordinary, "NotReady", state.to_owned())
-            },
-        ));
+    let around = look.around;
+    let mut findings = Vec::new();
+    // A sidecar is stopped when its pod ends.
+    for container in Container::all(pod).filter(|c| c.role != Role::Sidecar || !has_ended(pod)) {
+        let finding = containers::examine(container, causes, look);
+        let finding = match workload.group_kind() {
+            object::JOB => within_job(finding, workload, container, look.now),
+            _ => finding,
+        };
+        if let Some(mut finding) = finding {
+            finding.diagnosis.container = Some(container.name().to_owned());
+            findings.push(look.time_container(finding, container));
+        }
+    }
+    if findings.is_empty() && !is_ready(pod) && pod.text("status.phase") != "Succeeded" {
+        let finding = storage(pod, around).or_else(|| of_whole_pod(pod, around));
+        findings.push(look.time_pod(finding.unwrap_or_else(|| not_ready(pod)), pod));
     }
     for finding in &mut findings {
         finding.diagnosis.events.extend(events::troubles(pod, around));
@@ -42,7 +50,52 @@ pub(super) fn examine(
     findings
 }
 
+/// What a container's state means in a Job, which retries by design and has limits of its own.
+fn within_job(
+    finding: Option<Finding>,
+    job: &Value,
+    container: Container<'_>,
+    now: Timestamp,
+) -> Option<Finding> {
+    let was_running = container.is_running()
+        || container.pod.is_terminating() && container.status.has("state.terminated");
+    if was_running
+        && container.restarts() == 0
+        && container.role != Role::Sidecar
+        && is_at_deadline(job, now)
+    {
+        let is_finished_init = container.role == Role::Init && container.has_completed();
+        let message = format!("is still running in {container} at the Job's deadline");
+        let unfinished = Finding::new(Notable, "DeadlineExceeded", message);
+        return (!is_finished_init).then_some(Finding { log: Some(Run::Current), ..unfinished });
+    }
+    finding.map(|finding| match finding.fault {
+        Some(Fault::Crash) => Finding { severity: Notable, fault: None, ..finding },
+        _ => finding,
+    })
+}
+
+fn is_at_deadline(job: &Value, now: Timestamp) -> bool {
+    if let Some(failure) = job_failure(job) {
+        return failure.text("reason") == "DeadlineExceeded";
+    }
+    let times = job.time("status.startTime").zip(job.at("spec.activeDeadlineSeconds").as_i64());
+    times.is_some_and(|(started, seconds)| {
+        now.duration_since(started).as_secs() >= seconds.saturating_sub(DEADLINE_NOTICE_SECONDS)
+    })
+}
+
+fn not_ready(pod: &Value) -> Finding {
+    let state = match pod.text("status.phase") {
+        "Running" => "is running but not ready",
+        _ => "has not started",
+    };
+    Finding::new(Ordinary, "NotReady", state.to_owned())
+}
+
 fn of_whole_pod(pod: &Value, around: &Surroundings) -> Option<Finding> {
+    const OBSTACLES: [&str; 4] =
+        ["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"];
     if pod.text("status.phase") == "Failed" {
         let reason = pod.at("status.reason").as_str().unwrap_or("Failed");
         return Some(Finding::new(
@@ -52,17 +105,31 @@ fn of_whole_pod(pod: &Value, around: &Surroundings) -> Option<Finding> {
         ));
     }
     if let Some(refusal) = pod.condition("PodScheduled").filter(|c| c.text("status") == "False") {
-        let message = format!("cannot be scheduled: {}", events::tidy(refusal.text("message")));
+        let message = format!("cannot be scheduled: {}", refusal.text("message"));
         return Some(Finding::new(Notable, refusal.text("reason"), message));
     }
-    let event = events::latest(
-        pod,
-        around,
-        &["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"],
-    )?;
-    let message = format!("cannot start ({})", events::tidy(&explanation(event)));
-    (pod.text("status.phase") == "Pending")
-        .then(|| Finding::new(Notable, event.text("reason"), message))
+    if pod.text("status.phase") != "Pending" {
+        return None;
+    }
+    // Images are pulled only once the volumes and the sandbox are there.
+    let since_pull = events::about(pod, around)
+        .take_while(|event| !matches!(event.text("reason"), "Pulling" | "Pulled"));
+    let obstacles: Vec<&Value> =
+        since_pull.filter(|event| OBSTACLES.contains(&event.text("reason"))).collect();
+    let cannot_start =
+        |event| format!("cannot start ({})", events::without_credentials(&explanation(event)));
+    Some(match obstacles.iter().find(|event| lacks_volume_source(event.text("message"))) {
+        Some(event) => Finding::definite(Fault::Mount, event.text("reason"), cannot_start(event)),
+        None => {
+            let event = obstacles.first()?;
+            Finding::new(Notable, event.text("reason"), cannot_start(event))
+        }
+    })
+}
+
+fn lacks_volume_source(message: &str) -> bool {
+    let names_one = message.contains("configmap \"") || message.contains("secret \"");
+    names_one && message.contains("\" not found") || message.contains("references non-existent")
 }
 
 /// The claims of a pod that has not started, and so may be waiting for them.

@@ -1,0 +1,173 @@
+//! Why a container's run ended. The exit code alone misleads when the kubelet has killed it.
+
+use serde_json::Value;
+
+use super::{Fault, Finding, Run, Severity, events};
+use crate::health::Surroundings;
+use crate::health::container::Container;
+use crate::object::Object;
+
+/// What a process gives when it is told to stop: it obeys, is killed, or dies of SIGTERM.
+const STOPPED_CODES: [i64; 3] = [0, 137, 143];
+/// The kubelet keeps only the end of a termination message, and at least this much.
+const LONGEST_WHOLE_MESSAGE: usize = 2047;
+
+/// What has come of the exit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Ended,
+    Restarted,
+    Looping,
+}
+
+enum Cause<'a> {
+    /// The runtime's message.
+    NotStarted(&'a str),
+    /// With the kubelet's message, if it was seen.
+    PostStartHook(Option<&'a str>),
+    /// `liveness` or `startup`, and its last failure.
+    Probe(&'static str, Option<&'a str>),
+    Completed,
+    Crashed,
+}
+
+/// `hook_error` is the last message of a `PostStartHookError`.
+pub(super) fn finding(
+    container: Container<'_>,
+    stage: Stage,
+    hook_error: Option<&str>,
+    around: &Surroundings,
+) -> Finding {
+    let exit = container.last_exit().unwrap_or(&Value::Null);
+    let restarted = match stage {
+        Stage::Ended => "was stopped",
+        Stage::Restarted => "was restarted",
+        Stage::Looping => "keeps being restarted",
+    };
+    let cause = cause(container, exit, hook_error, around);
+    let (reason, message) = match cause {
+        Cause::NotStarted(why) => {
+            ("StartError", format!("cannot start {container}: {} (StartError)", runtime_error(why)))
+        }
+        Cause::PostStartHook(error) => {
+            let error =
+                error.map(|error| format!(" ({})", hook_failure(error))).unwrap_or_default();
+            let message =
+                format!("{restarted} because the postStart hook of {container} fails{error}");
+            ("PostStartHookError", message)
+        }
+        Cause::Probe(probe, failure) => {
+            let failure =
+                failure.map(|failure| format!(" ({})", failure.trim())).unwrap_or_default();
+            (
+                "Unhealthy",
+                format!("{restarted} because {container} fails its {probe} probe{failure}"),
+            )
+        }
+        Cause::Completed => {
+            let exits = if stage == Stage::Looping { "keeps exiting" } else { "has exited" };
+            let remedy = "run its process in the foreground, or make it a Job";
+            (
+                "Completed",
+                format!("{exits} with code 0 in {container}, which must stay running: {remedy}"),
+            )
+        }
+        Cause::Crashed => crash(container, exit, stage),
+    };
+    let mut finding = Finding::definite(Fault::Crash, reason, message);
+    if stage != Stage::Looping {
+        finding.severity = Severity::Notable;
+    }
+    finding.diagnosis.exit_code = exit["exitCode"].as_i64();
+    if !matches!(cause, Cause::NotStarted(_)) {
+        let has_ended = container.status.has("state.terminated");
+        finding.log = Some(if has_ended { Run::Current } else { Run::Previous });
+        finding.termination_message = termination_message(exit);
+    }
+    finding
+}
+
+fn cause<'a>(
+    container: Container<'a>,
+    exit: &'a Value,
+    hook_error: Option<&'a str>,
+    around: &'a Surroundings,
+) -> Cause<'a> {
+    match exit.text("reason") {
+        "StartError" | "ContainerCannotRun" => return Cause::NotStarted(exit.text("message")),
+        "OOMKilled" => return Cause::Crashed,
+        _ => {}
+    }
+    let was_stopped = exit["exitCode"].as_i64().is_some_and(|code| STOPPED_CODES.contains(&code));
+    let events: Vec<&Value> = events::of_container(container, around).collect();
+    // Both times are the node's. The event of a later kill may have been dropped as a repeat.
+    let is_of_this_run = |event: &&&Value| {
+        let times = event.time("lastTimestamp").zip(exit.time("startedAt"));
+        was_stopped || times.is_some_and(|(killed, started)| killed >= started)
+    };
+    let mut kills = events.iter().filter(|event| event.text("reason") == "Killing");
+    let kill = kills.find(is_of_this_run).map_or("", |event| event.text("message"));
+    for (probe, failed) in [("liveness", "Liveness probe"), ("startup", "Startup probe")] {
+        if kill.contains(&format!("failed {probe} probe")) {
+            let mut messages = events.iter().map(|event| event.text("message"));
+            return Cause::Probe(probe, messages.find(|message| message.starts_with(failed)));
+        }
+    }
+    if kill == "FailedPostStartHook"
+        || container.waiting_reason() == "PostStartHookError"
+        || hook_error.is_some() && was_stopped
+    {
+        Cause::PostStartHook(hook_error)
+    } else if exit["exitCode"] == 0 && !may_be_killed_unseen(container, around) {
+        Cause::Completed
+    } else {
+        Cause::Crashed
+    }
+}
+
+/// Only events tell a probe's kill from an exit.
+fn may_be_killed_unseen(container: Container<'_>, around: &Surroundings) -> bool {
+    around.events.is_none()
+        && (container.spec.has("livenessProbe") || container.spec.has("startupProbe"))
+}
+
+fn crash<'a>(container: Container<'_>, exit: &'a Value, stage: Stage) -> (&'a str, String) {
+    let reason = exit["reason"].as_str().unwrap_or("Error");
+    let how = match (reason, exit["exitCode"].as_i64()) {
+        (_, None) => String::new(),
+        ("OOMKilled", Some(code)) => format!(" (OOMKilled: out of memory, exit code {code})"),
+        (_, Some(0)) => " (exit code 0: it exits, or fails a liveness or startup probe)".to_owned(),
+        (_, Some(code)) => format!(" (exit code {code})"),
+    };
+    match stage {
+        Stage::Ended => (reason, format!("failed in {container}{how}")),
+        Stage::Restarted => (reason, format!("was restarted after a crash in {container}{how}")),
+        Stage::Looping => {
+            ("CrashLoopBackOff", format!("keeps crashing in {container}{how}: CrashLoopBackOff"))
+        }
+    }
+}
+
+/// Without the layers that containerd and runc pass it through.
+fn runtime_error(message: &str) -> &str {
+    let layers = ["OCI runtime create failed: ", "unable to start container process: "];
+    let cause = layers.iter().fold(message, |message, layer| {
+        message.split_once(layer).map_or(message, |(_, cause)| cause)
+    });
+    cause.trim_end_matches(": unknown")
+}
+
+/// The kubelet's message gives the command and its output twice, and the pod's name and uid.
+fn hook_failure(message: &str) -> &str {
+    let error = message.split_once("failed - error: ").map_or(message, |(_, error)| error);
+    error.rsplit_once(", message: \"").map_or(error, |(error, _)| error).trim()
+}
+
+fn termination_message(exit: &Value) -> Option<String> {
+    let mut message = exit.text("message");
+    // Its first line could begin with half a secret, which nothing would recognise.
+    if message.len() > LONGEST_WHOLE_MESSAGE {
+        message = message.split_once('\n').map_or("", |(_, whole_lines)| whole_lines);
+    }
+    Some(message.trim().to_owned()).filter(|message| !message.is_empty())
+}

@@ -1,0 +1,215 @@
+//! Makes a definite fault fatal once it has lasted, but never on an attempt from before this job.
+//!
+//! A fixed ConfigMap or pull Secret does not end a back-off, so an old pod shows its old failure for
+//! minutes after the fix. Attempts are told apart by counting them, since a node's clock may be off.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Fault, Finding, Severity, events};
+use crate::health::Surroundings;
+use crate::health::container::Container;
+use crate::object::Object;
+
+/// From when the kubelet reads a container's settings until its start shows, on a slow node.
+const REPORT_LAG: Duration = Duration::from_secs(5);
+
+/// What the job has written that may have fixed a fault.
+#[derive(Clone, Copy, Default)]
+pub struct Writes {
+    /// [`crate::job::Checkpoint::writes_from`].
+    pub from: Option<Timestamp>,
+    /// Whether the workload is among it, which makes its controller try again at once.
+    pub include_workload: bool,
+}
+
+impl Writes {
+    pub fn came_after(self, object: &Value) -> bool {
+        self.from.is_some() && !object.is_created_since(self.from)
+    }
+}
+
+/// A fault of one container, or with an empty name, of a whole pod or controller.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    uid: String,
+    part: String,
+    fault: Fault,
+}
+
+impl Key {
+    fn new(object: &Value, part: &str, fault: Fault) -> Self {
+        Self { uid: object.uid().to_owned(), part: part.to_owned(), fault }
+    }
+}
+
+pub(super) struct Clocks {
+    fail_fast: Option<Duration>,
+    writes: Writes,
+    first_look: Option<Timestamp>,
+    /// When each fault was first seen. One that a look does not find again is over.
+    since: HashMap<Key, Timestamp>,
+    /// How many attempts had been made when each was first counted.
+    earlier_attempts: HashMap<Key, i64>,
+    /// How many runs of each container had ended at the last look.
+    runs_ended: HashMap<Key, i64>,
+}
+
+/// One look at an object's pods.
+pub(super) struct Look<'a> {
+    pub around: &'a Surroundings,
+    pub now: Timestamp,
+    clocks: &'a mut Clocks,
+    earlier: HashMap<Key, Timestamp>,
+}
+
+impl Clocks {
+    pub fn new(fail_fast: Option<Duration>, writes: Writes) -> Self {
+        Self {
+            fail_fast,
+            writes,
+            first_look: None,
+            since: HashMap::new(),
+            earlier_attempts: HashMap::new(),
+            runs_ended: HashMap::new(),
+        }
+    }
+
+    /// No attempt is out of date any more, since the object has been ready after the job's writes.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.fail_fast, Writes::default());
+    }
+
+    pub fn look<'a>(&'a mut self, around: &'a Surroundings, now: Timestamp) -> Look<'a> {
+        self.first_look.get_or_insert(now);
+        let earlier = std::mem::take(&mut self.since);
+        Look { around, now, clocks: self, earlier }
+    }
+}
+
+impl Look<'_> {
+    /// Whether a run of this container has ended that this job answers for.
+    pub fn has_crashed(&mut self, container: Container<'_>) -> bool {
+        let key = Key::new(container.pod, container.name(), Fault::Crash);
+        let earlier_runs = match self.clocks.writes {
+            writes if writes.came_after(container.pod) => {
+                self.earlier_attempts(key, container.runs_started())
+            }
+            Writes { from: Some(_), .. } => 0,
+            // With nothing written, the run that it is in or has just ended counts.
+            Writes { from: None, .. } => {
+                let finished_runs = container.runs_started().saturating_sub(1).max(0);
+                *self.clocks.earlier_attempts.entry(key).or_insert(finished_runs)
+            }
+        };
+        container.runs_ended() > earlier_runs
+    }
+
+    fn since_first_look(&self) -> Duration {
+        self.now.duration_since(self.clocks.first_look.unwrap_or(self.now)).unsigned_abs()
+    }
+
+    /// How many of the `attempts` so far are taken to be from before the job's writes. One that
+    /// shows just after them was prepared before them.
+    fn earlier_attempts(&mut self, key: Key, attempts: i64) -> i64 {
+        let lag =
+            self.clocks.fail_fast.map_or(REPORT_LAG, |fail_fast| REPORT_LAG.min(fail_fast / 4));
+        let is_just_after = self.since_first_look() < lag;
+        let earlier = self.clocks.earlier_attempts.entry(key).or_insert(attempts);
+        if is_just_after {
+            *earlier = attempts;
+        }
+        *earlier
+    }
+
+    /// Whether it has restarted since the last look. One that a probe kills is never seen stopped.
+    pub fn has_just_crashed(&mut self, container: Container<'_>) -> bool {
+        let key = Key::new(container.pod, container.name(), Fault::Crash);
+        let before = self.clocks.runs_ended.insert(key, container.runs_ended());
+        before.is_some_and(|before| before < container.runs_ended())
+    }
+
+    pub fn time_container(&mut self, finding: Finding, container: Container<'_>) -> Finding {
+        let Some(fault) = finding.fault else { return finding };
+        let key = Key::new(container.pod, container.name(), fault);
+        let is_from_before = if fault == Fault::Crash {
+            !self.has_crashed(container)
+        } else {
+            let starts =
+                events::count(events::of_container(container, self.around), &["Pulling", "Pulled"]);
+            self.clocks.writes.came_after(container.pod)
+                && !self.was_tried_again(key.clone(), starts)
+        };
+        if is_from_before {
+            return backing_off(finding, "the kubelet");
+        }
+        let mut limit = self.clocks.fail_fast;
+        // The kubelet's third try comes about 17 seconds after the first crash, and often works.
+        if fault == Fault::Crash && container.runs_ended() <= 2 {
+            limit = limit.map(|limit| limit + limit / 2);
+        }
+        self.run_clock(finding, key, limit)
+    }
+
+    pub fn time_pod(&mut self, finding: Finding, pod: &Value) -> Finding {
+        let Some(fault) = finding.fault else { return finding };
+        self.run_clock(finding, Key::new(pod, "", fault), self.clocks.fail_fast)
+    }
+
+    /// `controller` has made `pods` pods so far.
+    pub fn time_refusal(&mut self, finding: Finding, controller: &Value, pods: usize) -> Finding {
+        let Some(fault) = finding.fault else { return finding };
+        let writes = self.clocks.writes;
+        let tries = events::count(events::about(controller, self.around), &["FailedCreate"]);
+        if writes.came_after(controller)
+            && !writes.include_workload
+            && !self.was_tried_again(Key::new(controller, "", fault), tries)
+        {
+            return backing_off(finding, "its controller");
+        }
+        // Progress restarts this clock: a rolling update may brush a quota at every step.
+        self.run_clock(
+            finding,
+            Key::new(controller, &pods.to_string(), fault),
+            self.clocks.fail_fast,
+        )
+    }
+
+    /// `attempts` is the count by the events. They can be dropped, or forbidden to this account, so
+    /// the longest back-off is proof too.
+    fn was_tried_again(&mut self, key: Key, attempts: i64) -> bool {
+        let longest_back_off = Duration::from_secs(match key.fault {
+            Fault::Configuration => 20,
+            Fault::PodsRefused => 1020,
+            _ => 320,
+        });
+        self.since_first_look() > longest_back_off
+            || self.around.events.is_some() && attempts > self.earlier_attempts(key, attempts)
+    }
+
+    /// A fault that is less than definite just now, as between two crashes, keeps its clock.
+    fn run_clock(&mut self, mut finding: Finding, key: Key, limit: Option<Duration>) -> Finding {
+        let since = self.earlier.get(&key).copied().unwrap_or(self.now);
+        self.clocks.since.insert(key, since);
+        let has_lasted =
+            limit.is_some_and(|limit| self.now.duration_since(since).unsigned_abs() >= limit);
+        if finding.severity == Severity::Definite && has_lasted {
+            finding.severity = Severity::Fatal;
+        }
+        finding
+    }
+}
+
+fn backing_off(mut finding: Finding, who: &str) -> Finding {
+    if finding.severity == Severity::Definite {
+        finding.severity = Severity::Notable;
+        finding.diagnosis.message += &format!(
+            "; that attempt came before this job's changes, and {who} is backing off before the next \
+             (restart=all would not wait for it)"
+        );
+    }
+    finding
+}

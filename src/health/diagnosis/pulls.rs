@@ -1,0 +1,130 @@
+//! Why an image cannot be pulled, in containerd's and CRI-O's wordings, and whether that can heal.
+
+use serde_json::Value;
+
+use super::{Fault, Finding, Severity, events};
+use crate::health::Surroundings;
+use crate::health::container::Container;
+use crate::object::Object;
+use crate::text::some_of;
+
+const NOT_THERE: [&str; 9] = [
+    "not found",
+    "notfound",
+    "manifest unknown",
+    "name unknown",
+    "does not exist",
+    "no match for platform",
+    "no image found in",
+    "no matching manifest",
+    "short name mode is enforcing",
+];
+const NOT_ALLOWED: [&str; 7] = [
+    "denied",
+    "unauthorized",
+    "authorization failed",
+    "authentication required",
+    "invalid username/password",
+    "403 forbidden",
+    "403 (forbidden)",
+];
+
+/// `known` is the last cause that was given for the image. `ImagePullBackOff` often gives none.
+pub(super) fn finding(
+    container: Container<'_>,
+    known: &mut String,
+    around: &Surroundings,
+) -> Finding {
+    let (image, reason) = (container.spec.text("image"), container.waiting_reason());
+    let events: Vec<&Value> = events::of_container(container, around).collect();
+    let failure =
+        events.iter().find(|event| event.text("message").starts_with("Failed to pull image"));
+    let reported = failure.map(|event| event.text("message"));
+    if let Some(cause) = stated_cause(container.waiting_message()).or(reported) {
+        *known = events::without_credentials(without_preambles(cause));
+    }
+    let words = words_besides(image, known);
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+
+    let cause = if known.is_empty() { String::new() } else { format!(": {known}") };
+    let mut message = format!("cannot pull {image} ({reason}{cause})");
+    if says(&NOT_ALLOWED) {
+        message += &format!("; {}", credentials(container.pod, around));
+    }
+    if reason != "ErrImageNeverPull" && !says(&NOT_THERE) && !says(&NOT_ALLOWED) {
+        return Finding::new(Severity::Notable, reason, message);
+    }
+    let mut finding = Finding::definite(Fault::Pull, reason, message);
+    // The status keeps the last failure for as long as the next pull takes.
+    let is_pulling = events.first().is_some_and(|latest| latest.text("reason") == "Pulling");
+    if failure.is_some() && is_pulling {
+        finding.severity = Severity::Notable;
+    }
+    finding
+}
+
+fn stated_cause(message: &str) -> Option<&str> {
+    match message.strip_prefix("Back-off pulling image") {
+        Some(rest) => rest.split_once("\": ").map(|(_, cause)| cause),
+        None => Some(message).filter(|message| !message.is_empty()),
+    }
+}
+
+/// Each layer between the kubelet and the registry puts the image's name in front once more.
+fn without_preambles(mut cause: &str) -> &str {
+    const PREAMBLES: [&str; 8] = [
+        "ErrImagePull",
+        "Failed to pull image \"",
+        "Failed to inspect image \"",
+        "failed to pull and unpack image \"",
+        "failed to resolve reference \"",
+        "failed to resolve image",
+        "initializing source ",
+        "rpc error",
+    ];
+    loop {
+        cause = match cause.split_once(": ") {
+            Some((first, rest)) if PREAMBLES.iter().any(|words| first.starts_with(words)) => rest,
+            _ if cause.starts_with("code = ") && cause.contains(" desc = ") => {
+                cause.split_once(" desc = ").map_or("", |(_, rest)| rest)
+            }
+            _ => return cause,
+        };
+    }
+}
+
+/// The image's own name must not decide.
+fn words_besides(image: &str, cause: &str) -> String {
+    let name = image.rsplit('/').next().unwrap_or_default();
+    let repository = name.split([':', '@']).next().unwrap_or_default();
+    let is_name =
+        |word: &&str| word.contains(image) || word.contains('/') && word.contains(repository);
+    cause.split(' ').filter(|word| !is_name(word)).collect::<Vec<_>>().join(" ").to_lowercase()
+}
+
+/// A registry answers alike to no password, a wrong one, and a Secret that is not there.
+fn credentials(pod: &Value, around: &Surroundings) -> String {
+    let names = pod.items("spec.imagePullSecrets").iter().map(|secret| secret.text("name"));
+    let names = some_of(names, 3);
+    if names.is_empty() {
+        return "the pod has no imagePullSecrets".to_owned();
+    }
+    match missing_secrets(pod, around) {
+        Some(missing) => format!("its imagePullSecret {missing} does not exist"),
+        None => format!("check the credentials in its imagePullSecret {names}"),
+    }
+}
+
+/// The kubelet says so before each pull, so an event from before the last one is out of date.
+fn missing_secrets<'a>(pod: &Value, around: &'a Surroundings) -> Option<&'a str> {
+    const SANDBOX_SECONDS: i64 = 15;
+    let event = events::latest(pod, around, &["FailedToRetrieveImagePullSecret"])?;
+    let pulled =
+        events::latest(pod, around, &["Pulling"]).and_then(|pull| pull.time("lastTimestamp"));
+    let times = pulled.zip(event.time("lastTimestamp"));
+    if times.is_some_and(|(pulled, said)| pulled.duration_since(said).as_secs() > SANDBOX_SECONDS) {
+        return None;
+    }
+    let (_, names) = event.text("message").split_once('(')?;
+    names.split_once(')').map(|(names, _)| names)
+}

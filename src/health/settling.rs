@@ -1,0 +1,284 @@
+//! Whether the containers of a finished rollout have run long enough to be believed.
+//!
+//! The kubelet calls a container with no readiness probe Ready whenever it is running, even if it
+//! exits a moment later. Its controller then reports a finished rollout.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use super::container::{self, Container, Role};
+use super::surroundings::is_ready;
+use crate::job::{Settle, Span};
+use crate::object::{self, Object};
+
+/// After a run this long the kubelet forgets its back-off, so the next crash is no loop.
+const LONGEST_LOOP: Duration = Duration::from_mins(10);
+/// Runs of a crashing container differ a little, and their ends are reported late.
+const LEAST_MARGIN: Duration = Duration::from_secs(3);
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stability {
+    Settled,
+    /// Fewer pods are ready than are needed, and none of them has crashed.
+    Incomplete,
+    /// Nothing has gone wrong, and only time is lacking.
+    Settling {
+        message: String,
+        left: Duration,
+    },
+    /// A container has stopped or restarted, or a pod is no longer ready.
+    Troubled(String),
+}
+
+/// Follows the pods of one workload. Times are by the API server's clock.
+pub struct Settling {
+    settle: Settle,
+    /// [`crate::job::Checkpoint::writes_from`].
+    writes_from: Option<Timestamp>,
+    /// By the pod's uid and the container's name.
+    runs: HashMap<(String, String), SeenRun>,
+    /// The uids of the pods that have been seen ready.
+    were_ready: HashSet<String>,
+}
+
+struct SeenRun {
+    restarts: i64,
+    started_by: Timestamp,
+    /// Whether the restart that began it came during this job.
+    follows_new_crash: bool,
+}
+
+/// Whether a workload's template has a container that `settle` holds up.
+pub fn takes_time(settle: Settle, workload: &Value) -> bool {
+    let pod_spec = workload.at(object::pod_spec_path(workload.group_kind()).unwrap_or_default());
+    let mut specs = container::specs(pod_spec).filter(|(_, role)| *role != Role::Init);
+    specs.any(|(spec, _)| !settle.of(spec).is_zero())
+}
+
+impl Settling {
+    pub fn new(settle: Settle, writes_from: Option<Timestamp>) -> Self {
+        Self { settle, writes_from, runs: HashMap::new(), were_ready: HashSet::new() }
+    }
+
+    /// `needed` of the pods must have settled, and none may be crashing. So a pod that scaling adds
+    /// holds nothing up, and one that is evicted only has to be made good.
+    pub fn assess(&mut self, pods: &[&Value], needed: usize, now: Timestamp) -> Stability {
+        let mut ready_pods: Vec<(Duration, Duration)> = Vec::new();
+        let mut worst = Stability::Settled;
+        for pod in pods.iter().filter(|pod| !is_leaving(pod)) {
+            // How long its slowest container has still to run, and how long in all.
+            let mut slowest = (Duration::ZERO, Duration::ZERO);
+            for container in Container::all(pod).filter(|container| container.role != Role::Init) {
+                let (left, stability) = self.assess_container(container, now);
+                slowest = slowest.max((left, self.settle.of(container.spec)));
+                worst = worse(worst, stability);
+            }
+            if is_ready(pod) {
+                self.were_ready.insert(pod.uid().to_owned());
+                ready_pods.push(slowest);
+            } else if self.were_ready.contains(pod.uid()) {
+                let message = format!("pod {} is not ready any more", pod.name());
+                worst = worse(worst, Stability::Troubled(message));
+            }
+        }
+        ready_pods.sort_unstable();
+        let by_count = match needed.checked_sub(1).map(|last| ready_pods.get(last)) {
+            None | Some(Some((Duration::ZERO, _))) => Stability::Settled,
+            Some(None) => Stability::Incomplete,
+            Some(Some(&(left, whole))) => Stability::Settling {
+                message: format!(
+                    "its containers must run for {} without a restart",
+                    Span::from(whole)
+                ),
+                left,
+            },
+        };
+        worse(worst, by_count)
+    }
+
+    /// How long it has still to run, and what its restarts mean for the whole workload.
+    fn assess_container(
+        &mut self,
+        container: Container<'_>,
+        now: Timestamp,
+    ) -> (Duration, Stability) {
+        let pod = container.pod.name();
+        if !container.is_running() {
+            let has_stopped = container.runs_ended() > 0 && !container.has_completed();
+            let stopped = || Stability::Troubled(format!("{container} of pod {pod} has stopped"));
+            return (Duration::ZERO, if has_stopped { stopped() } else { Stability::Settled });
+        }
+        let required = self.required(container);
+        let run = self.note_run(container, now);
+        let ran = Duration::try_from(now.duration_since(run.started_by)).unwrap_or_default();
+        let left = required.saturating_sub(ran);
+        if left.is_zero() || container.restarts() == 0 {
+            return (left, Stability::Settled);
+        }
+        let message = format!(
+            "{container} of pod {pod} has restarted, and must now run for {}",
+            Span::from(required)
+        );
+        if run.follows_new_crash {
+            (left, Stability::Troubled(message))
+        } else {
+            (left, Stability::Settling { message, left })
+        }
+    }
+
+    fn required(&self, container: Container<'_>) -> Duration {
+        if self.settle.is_off() {
+            return Duration::ZERO;
+        }
+        let usual = self.settle.of(container.spec);
+        let Some(exit) = container.last_exit() else { return usual };
+        let times = exit.time("finishedAt").zip(exit.time("startedAt"));
+        let last_run = times.map(|(end, start)| end.duration_since(start).unsigned_abs());
+        let last_run = last_run.filter(|run| *run < LONGEST_LOOP).unwrap_or_default();
+        usual.max(last_run + Duration::from_secs(last_run.as_secs() / 4).max(LEAST_MARGIN))
+    }
+
+    fn note_run(&mut self, container: Container<'_>, now: Timestamp) -> &SeenRun {
+        let first_sight = SeenRun {
+            restarts: container.restarts(),
+            started_by: started_by(container).unwrap_or(now).min(now + SECOND),
+            follows_new_crash: container.pod.is_created_since(self.writes_from),
+        };
+        let started_by = first_sight.started_by;
+        let key = (container.pod.uid().to_owned(), container.name().to_owned());
+        let run = self.runs.entry(key).or_insert(first_sight);
+        if run.restarts != container.restarts() {
+            *run = SeenRun { restarts: container.restarts(), started_by, follows_new_crash: true };
+        }
+        run
+    }
+}
+
+/// The latest that a running container can have started.
+///
+/// `startedAt` is by the node's clock, which may be far off. But the API server stamps the kubelet's
+/// last report, and two of the node's own times say how long before that the container started.
+fn started_by(container: Container<'_>) -> Option<Timestamp> {
+    let writers = container.pod.items("metadata.managedFields").iter();
+    let reports = writers.filter(|writer| writer.text("subresource") == "status");
+    let reported = reports.filter_map(|report| report.time("time")).max()?;
+    let readiness = container.pod.condition("ContainersReady");
+    let head_start = readiness
+        .and_then(|condition| condition.time("lastTransitionTime"))
+        .zip(container.status.time("state.running.startedAt"))
+        .map_or(SignedDuration::ZERO, |(changed, started)| changed.duration_since(started));
+    // Each of these times is cut to whole seconds.
+    reported.checked_add(SECOND - (head_start - SECOND).max(SignedDuration::ZERO)).ok()
+}
+
+/// Scaling down and eviction stop containers that have done nothing wrong.
+fn is_leaving(pod: &Value) -> bool {
+    pod.is_terminating()
+        || super::has_ended(pod)
+        || pod.true_condition("DisruptionTarget").is_some()
+}
+
+/// Of two alike, the first, or the one that takes longer.
+fn worse(first: Stability, second: Stability) -> Stability {
+    let rank = |stability: &Stability| match stability {
+        Stability::Settled => (0, Duration::ZERO),
+        Stability::Settling { left, .. } => (1, *left),
+        Stability::Incomplete => (2, Duration::ZERO),
+        Stability::Troubled(_) => (3, Duration::ZERO),
+    };
+    if rank(&second) > rank(&first) { second } else { first }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const NOW: i64 = 1_000_000;
+    const DEFAULT: Settle = Settle::Default(Duration::from_secs(10));
+
+    fn time(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// A ready pod whose container started `age` seconds ago, on a node whose clock is `ahead`.
+    fn pod(name: &str, age: i64, ahead: i64) -> Value {
+        let started = time(NOW - age + ahead);
+        let condition =
+            |name| json!({"type": name, "status": "True", "lastTransitionTime": started});
+        json!({
+            "metadata": {"name": name, "uid": name, "managedFields": [{"subresource": "status", "time": time(NOW - age)}]},
+            "spec": {"containers": [{"name": "app"}]},
+            "status": {
+                "conditions": [condition("Ready"), condition("ContainersReady")],
+                "containerStatuses": [{"name": "app", "state": {"running": {"startedAt": started}}}],
+            },
+        })
+    }
+
+    fn after_run_of(seconds: i64, mut pod: Value) -> Value {
+        let status = &mut pod["status"]["containerStatuses"][0];
+        status["restartCount"] = 1.into();
+        status["lastState"] =
+            json!({"terminated": {"startedAt": time(0), "finishedAt": time(seconds)}});
+        pod
+    }
+
+    fn probed(mut pod: Value) -> Value {
+        pod["spec"]["containers"][0]["readinessProbe"] = json!({});
+        pod
+    }
+
+    fn seconds_left(settle: Settle, pods: &[&Value], needed: usize) -> u64 {
+        match Settling::new(settle, None).assess(pods, needed, time(NOW)) {
+            Stability::Settled => 0,
+            Stability::Settling { left, .. } => left.as_secs(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn time_counts_from_the_containers_start_whatever_the_nodes_clock_says() {
+        for ahead in [-3600, 0, 3600] {
+            assert_eq!(seconds_left(DEFAULT, &[&pod("a", 4, ahead)], 1), 7);
+            assert_eq!(seconds_left(DEFAULT, &[&pod("a", 11, ahead)], 1), 0);
+        }
+    }
+
+    #[test]
+    fn a_probe_spares_the_default_but_not_a_given_time() {
+        let (young, bake) = (probed(pod("a", 1, 0)), Settle::Given(Duration::from_mins(5)));
+        assert_eq!([DEFAULT, bake].map(|settle| seconds_left(settle, &[&young], 1)), [0, 300]);
+    }
+
+    #[test]
+    fn the_time_before_a_slow_probe_passed_counts() {
+        let mut slow = probed(pod("a", 0, 0));
+        slow["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] =
+            json!(time(NOW - 40));
+        assert_eq!(seconds_left(Settle::Given(Duration::from_mins(1)), &[&slow], 1), 22);
+    }
+
+    #[test]
+    fn a_container_must_outlive_its_last_run_unless_that_was_long() {
+        let restarted = |last_run| after_run_of(last_run, probed(pod("a", 1, 0)));
+        let left = [15, 60, 3600].map(|last_run| seconds_left(DEFAULT, &[&restarted(last_run)], 1));
+        assert_eq!(left, [18, 75, 3]);
+        assert_eq!(seconds_left(Settle::Given(Duration::ZERO), &[&restarted(60)], 1), 0);
+    }
+
+    #[test]
+    fn an_added_or_evicted_pod_is_no_fault() {
+        let (old, added, mut evicted) = (pod("a", 60, 0), pod("b", 1, 0), pod("c", 60, 0));
+        evicted["status"]["conditions"] = json!([{"type": "DisruptionTarget", "status": "True"}]);
+        evicted["status"]["containerStatuses"][0]["state"] =
+            json!({"terminated": {"exitCode": 137}});
+        assert_eq!(seconds_left(DEFAULT, &[&old, &added, &evicted], 1), 0);
+        assert_eq!(seconds_left(DEFAULT, &[&old, &added, &evicted], 2), 10);
+    }
+}

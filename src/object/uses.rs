@@ -1,0 +1,166 @@
+//! What a pod takes from other objects of its namespace, and whose pod it is.
+
+use serde_json::Value;
+
+use super::{CLAIM, CONFIG_MAP, GroupKind, Object, SECRET, SERVICE_ACCOUNT, containers};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    ConfigMap,
+    Secret,
+}
+
+impl Source {
+    pub fn of(kind: GroupKind<'_>) -> Option<Self> {
+        match kind {
+            CONFIG_MAP => Some(Self::ConfigMap),
+            SECRET => Some(Self::Secret),
+            _ => None,
+        }
+    }
+}
+
+/// A pod's use of a ConfigMap or Secret.
+#[derive(Debug, PartialEq)]
+pub struct Reference<'a> {
+    pub source: Source,
+    pub name: &'a str,
+    /// None stands for all.
+    pub keys: Vec<&'a str>,
+    pub is_optional: bool,
+    /// Whether a running container never sees a change.
+    pub is_read_at_start: bool,
+}
+
+impl<'a> Reference<'a> {
+    /// `selector` is one of the API's selectors, volume sources or projections.
+    fn of(source: Source, selector: &'a Value) -> Option<Self> {
+        let items = selector.items("items").iter().map(|item| item.text("key"));
+        Some(Self {
+            source,
+            name: selector["name"].as_str().or(selector["secretName"].as_str())?,
+            keys: items.chain(selector["key"].as_str()).collect(),
+            is_optional: selector.flag("optional"),
+            is_read_at_start: true,
+        })
+    }
+
+    fn either(holder: &'a Value, config_map: &str, secret: &str) -> Option<Self> {
+        Self::of(Source::ConfigMap, holder.at(config_map))
+            .or_else(|| Self::of(Source::Secret, holder.at(secret)))
+    }
+}
+
+/// A key's value in a ConfigMap or Secret.
+pub fn value<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    object["data"].get(key).or_else(|| object["binaryData"].get(key))
+}
+
+/// The ConfigMaps and Secrets behind a pod's volumes.
+pub fn mounted(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
+    pod_spec.items("volumes").iter().flat_map(move |volume| {
+        // The kubelet keeps a mounted folder current, but not what is mounted by `subPath`.
+        let is_read_at_start =
+            containers(pod_spec).flat_map(|spec| spec.items("volumeMounts")).any(|mount| {
+                let has_sub_path =
+                    ["subPath", "subPathExpr"].iter().any(|path| !mount.text(path).is_empty());
+                mount["name"] == volume["name"] && has_sub_path
+            });
+        let holders = [volume].into_iter().chain(volume.items("projected.sources"));
+        let references =
+            holders.filter_map(|holder| Reference::either(holder, "configMap", "secret"));
+        references.map(move |reference| Reference { is_read_at_start, ..reference })
+    })
+}
+
+/// The ConfigMaps and Secrets that a pod's containers read, by their environment or a volume.
+pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
+    let environment = containers(pod_spec).flat_map(|spec| {
+        let keys = spec.items("env").iter().map(|variable| {
+            Reference::either(variable, "valueFrom.configMapKeyRef", "valueFrom.secretKeyRef")
+        });
+        let wholes = spec
+            .items("envFrom")
+            .iter()
+            .map(|from| Reference::either(from, "configMapRef", "secretRef"));
+        keys.chain(wholes).flatten()
+    });
+    environment.chain(mounted(pod_spec))
+}
+
+/// Whether a pod can need an object of this kind.
+pub fn is_usable(kind: GroupKind<'_>) -> bool {
+    matches!(kind, CONFIG_MAP | SECRET | SERVICE_ACCOUNT | CLAIM)
+}
+
+/// Whether a pod needs this object to run, or to be made again.
+pub fn needs(pod_spec: &Value, kind: GroupKind<'_>, name: &str) -> bool {
+    let is_read =
+        references(pod_spec).any(|used| Some(used.source) == Source::of(kind) && used.name == name);
+    let names =
+        |list: &str, path: &str| pod_spec.items(list).iter().any(|item| item.text(path) == name);
+    is_read
+        || match kind {
+            SECRET => {
+                names("imagePullSecrets", "name")
+                    || names("volumes", "csi.nodePublishSecretRef.name")
+            }
+            SERVICE_ACCOUNT => pod_spec.text("serviceAccountName") == name,
+            CLAIM => names("volumes", "persistentVolumeClaim.claimName"),
+            _ => false,
+        }
+}
+
+/// The kind and name of the workload that runs a pod, or of the pod if it has none.
+pub fn workload_of(pod: &Value) -> (&str, &str) {
+    let owners = pod.items("metadata.ownerReferences");
+    let Some(owner) = owners.iter().find(|owner| owner.flag("controller")) else {
+        return ("Pod", pod.name());
+    };
+    // A Deployment names its ReplicaSets by the hash of their template.
+    let hash = pod.label("pod-template-hash");
+    let deployment = hash.and_then(|hash| owner.text("name").strip_suffix(hash)?.strip_suffix('-'));
+    match (owner.text("kind"), deployment) {
+        ("ReplicaSet", Some(name)) => ("Deployment", name),
+        (kind, _) => (kind, owner.text("name")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn every_way_to_read_a_config_map_or_secret_is_found() {
+        let spec = yaml(
+            "
+            initContainers: [{envFrom: [{configMapRef: {name: a}}, {secretRef: {name: b, optional: true}}]}]
+            containers:
+              - env: [{value: x}, {valueFrom: {configMapKeyRef: {name: c, key: k}}}, {valueFrom: {secretKeyRef: {name: d, key: k}}}]
+                volumeMounts: [{name: file, subPath: k}, {name: folder}]
+            volumes:
+              - {name: file, configMap: {name: e}}
+              - {name: folder, secret: {secretName: f, items: [{key: k}, {key: l}]}}
+              - {name: both, projected: {sources: [{configMap: {name: g}}, {secret: {name: h}}, {downwardAPI: {}}]}}",
+        );
+        let shown = |used: Reference<'_>| {
+            let optional = if used.is_optional { "?" } else { "" };
+            let when = if used.is_read_at_start { "once" } else { "live" };
+            format!("{:?} {}{optional}{:?} {when}", used.source, used.name, used.keys)
+        };
+        assert_eq!(
+            references(&spec).map(shown).collect::<Vec<_>>(),
+            [
+                "ConfigMap a[] once",
+                "Secret b?[] once",
+                r#"ConfigMap c["k"] once"#,
+                r#"Secret d["k"] once"#,
+                "ConfigMap e[] once",
+                r#"Secret f["k", "l"] live"#,
+                "ConfigMap g[] live",
+                "Secret h[] live",
+            ]
+        );
+    }
+}
