@@ -1,7 +1,7 @@
 //! Runs one job against a cluster. It knows no database: all that it learns goes to a [`Report`].
 //!
 //! ```text
-//! render ─ footprint ─ plan ─┬─ apply ⇄ wait ─ hooks' clean-up ─ prune
+//! render ─ footprint ─ plan ─┬─ apply ⇄ wait ─ recheck ─ hooks' clean-up ─ prune
 //!                            └─ delete
 //!          footprint ─ wait
 //! ```
@@ -33,7 +33,7 @@ pub use report::Report;
 
 use crate::cluster::Cluster;
 use crate::health::Rules;
-use crate::job::{Action, Grant, Intent, Job, Options, Row};
+use crate::job::{Action, Grant, Intent, Job, Options, Row, Settle};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -45,6 +45,7 @@ const CONCURRENCY: usize = 16;
 pub struct Run {
     cluster: Arc<Cluster>,
     rules: Arc<Rules>,
+    default_settle: Duration,
     grant: Arc<Grant>,
     /// The job as it was when this run began. The report has its current state.
     job: Arc<Job>,
@@ -56,15 +57,21 @@ impl Run {
     pub fn new(
         cluster: Arc<Cluster>,
         rules: Arc<Rules>,
+        default_settle: Duration,
         grant: Arc<Grant>,
         report: Report,
         control: Control,
     ) -> Self {
-        Self { cluster, rules, grant, job: Arc::new(report.job()), report, control }
+        Self { cluster, rules, default_settle, grant, job: Arc::new(report.job()), report, control }
     }
 
     fn options(&self) -> &Options {
         &self.job.options
+    }
+
+    fn settle(&self) -> Settle {
+        let given = self.options().settle.map(|given| Settle::Given(given.duration()));
+        given.unwrap_or(Settle::Default(self.default_settle))
     }
 
     /// For the reading that precedes a job's work. A wait that checks only once must still get to

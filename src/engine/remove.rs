@@ -1,14 +1,17 @@
 //! The prune and delete phases: removes what the plan marked, last applied first.
 
+use std::collections::HashMap;
+
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::retry::{Effect, usual_patience};
 use super::{Result, Run, for_each};
-use crate::cluster::{Address, Propagation};
-use crate::job::{Action, Change, InventoryChange, Ledger, Phase, Row, Status};
-use crate::object::{self, Object};
-use crate::plan::Provisions;
+use crate::cluster::{Address, Propagation, Selection};
+use crate::job::{Action, Change, ErrorCode, InventoryChange, Ledger, Phase, Row, Status};
+use crate::kinds::Api;
+use crate::object::{self, Object, ObjectRef, uses};
+use crate::plan::{Provisions, removal};
 
 impl Run {
     /// Ends a job whose rollout has succeeded. `ledger` is as of now: the wait may have been long,
@@ -19,9 +22,56 @@ impl Run {
         {
             self.report.enter(Phase::Prune, "pruning");
         }
+        self.spare_what_may_be_in_use().await?;
         self.remove_planned(ledger).await?;
         if matches!(self.job.action, Action::Deploy | Action::Rollback) {
             self.note_verified();
+        }
+        Ok(())
+    }
+
+    /// A rollout that is held, or was not waited for, has pods that still run on the old objects.
+    async fn spare_what_may_be_in_use(&self) -> Result<()> {
+        let objects = |picks: fn(&Row) -> bool| -> Vec<(usize, ObjectRef)> {
+            self.report.rows(|rows| {
+                let picked = rows.iter().enumerate().filter(|(_, row)| picks(row));
+                picked.map(|(index, row)| (index, row.resource.object.clone())).collect()
+            })
+        };
+        let doomed = objects(is_to_remove);
+        let unfinished =
+            objects(|row| matches!(row.resource.status, Status::Held | Status::Unverified));
+        if !unfinished.is_empty()
+            && self.control.check().is_err_and(|stop| stop.is(ErrorCode::Timeout))
+        {
+            let why = "time ran out before all was seen ready; the next deploy can prune it";
+            doomed.iter().for_each(|(index, object)| self.keep(*index, object, why));
+            return Ok(());
+        }
+        let mut pods: HashMap<&str, Option<Vec<Value>>> = HashMap::new();
+        for (index, object) in
+            doomed.iter().filter(|(_, object)| uses::is_usable(object.group_kind()))
+        {
+            let workloads: Vec<(&str, &str)> = (unfinished.iter().map(|(_, other)| other))
+                .filter(|other| {
+                    object::is_workload(other.group_kind()) && other.namespace == object.namespace
+                })
+                .map(|workload| (workload.kind.as_str(), workload.name.as_str()))
+                .collect();
+            let Some(namespace) = object.namespace.as_deref().filter(|_| !workloads.is_empty())
+            else {
+                continue;
+            };
+            if !pods.contains_key(namespace) {
+                let listed = match self.list(&Selection::all(&Api::pods(), namespace)).await {
+                    Err(error) if error.is_refusal() => None,
+                    listed => Some(listed?),
+                };
+                pods.insert(namespace, listed);
+            }
+            if let Some(why) = removal::in_use(object, &workloads, pods[namespace].as_deref()) {
+                self.keep(*index, object, &why);
+            }
         }
         Ok(())
     }
@@ -82,15 +132,20 @@ impl Run {
             .or(needed.flatten())
             .filter(|_| !live.is_terminating())
         {
-            self.report.note(index, |row| {
-                (row.resource.change, row.resource.message) =
-                    (Some(Change::Keep), format!("kept: {why}"))
-            });
-            self.report.warn(Some(&row.resource.object), &format!("kept: {why}"));
+            self.keep(index, &row.resource.object, &why);
             return Ok(None);
         }
         self.delete(index, &address, &live, usual_propagation(&live)).await?;
         Ok(Some(address))
+    }
+
+    fn keep(&self, index: usize, object: &ObjectRef, why: &str) {
+        let message = format!("kept: {why}");
+        self.report.note(index, |row| {
+            row.resource.change = Some(Change::Keep);
+            row.resource.message.clone_from(&message);
+        });
+        self.report.warn(Some(object), &message);
     }
 
     async fn finish_removal(

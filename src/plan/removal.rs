@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{self, Object};
+use crate::object::{self, Object, ObjectRef, uses};
 
 /// What would be lost with this object, whoever owns it.
 pub fn data_at_stake(live: &Value) -> Option<&'static str> {
@@ -38,4 +38,30 @@ pub fn dependent_claim<'a>(
         .iter()
         .find(|claim| owns(owner, claim) || between.iter().any(|set| owns(set, claim)))
         .map(Object::name)
+}
+
+/// Why an object must stay for the pods of `workloads`, whose rollouts have not finished. `pods` are
+/// those of its namespace, or `None` if the account may not list them.
+pub fn in_use(
+    object: &ObjectRef,
+    workloads: &[(&str, &str)],
+    pods: Option<&[Value]>,
+) -> Option<String> {
+    let Some(pods) = pods else {
+        let (kind, name) = workloads.first()?;
+        return Some(format!(
+            "old pods of {kind} {name} may use it, and the account may not list them"
+        ));
+    };
+    let user = pods.iter().find(|pod| {
+        !pod.is_terminating()
+            && !matches!(pod.text("status.phase"), "Succeeded" | "Failed")
+            && workloads.contains(&uses::workload_of(pod))
+            && uses::needs(pod.at("spec"), object.group_kind(), &object.name)
+    })?;
+    let (kind, name) = uses::workload_of(user);
+    Some(format!(
+        "pod {} still uses it, since {kind} {name} has not finished its rollout",
+        user.name()
+    ))
 }

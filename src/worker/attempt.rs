@@ -103,6 +103,7 @@ impl Attempt<'_> {
             Run::new(
                 Arc::clone(&cluster),
                 Arc::clone(&self.worker.rules),
+                self.worker.settings.settle.duration(),
                 Arc::clone(&grant),
                 self.report.clone(),
                 control.clone(),

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use super::attempt::{Attempt, Result};
 use crate::engine::Error;
 use crate::job::{
-    Action, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Rollback, Scope, State,
-    Stopped,
+    Action, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Restart, Rollback, Scope,
+    State, Stopped,
 };
 use crate::manifest::Bundle;
 use crate::store::{Handback, NewJob, Turn};
@@ -77,9 +77,11 @@ impl Attempt<'_> {
             release,
             timeout,
             fail_fast,
+            settle,
             no_wait,
             force_conflicts,
             replace,
+            restart,
             allow_data_loss,
             ..
         } = job.options;
@@ -91,10 +93,14 @@ impl Attempt<'_> {
             release,
             timeout,
             fail_fast,
+            settle,
             no_wait,
             force_conflicts,
             replace,
             allow_data_loss,
+            // Pods that were rolled onto the failed settings must be rolled off them.
+            restart: matches!(restart, Some(Restart::Changed | Restart::All))
+                .then_some(Restart::Changed),
             // The history must show the commit that runs, not the one that failed.
             label: restored.label,
             ..Options::default()

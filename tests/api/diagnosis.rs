@@ -88,13 +88,6 @@ async fn the_old_revisions_broken_pods_do_not_fail_the_fix() {
     fix.says("i/o timeout").await;
     w.decide(&pod, "healthy").await;
     fix.end().await.succeeded();
-
-    w.run("fail_fast=0", workload("StatefulSet", "db", "db-crash:1"))
-        .await
-        .failed("rollout_failed", "crashing");
-    w.run("fail_fast=0&timeout=3s", workload("StatefulSet", "db", "db:2"))
-        .await
-        .failed("timeout", "db-0 of an earlier revision is not ready");
 }
 
 #[tokio::test]
@@ -162,4 +155,119 @@ async fn lacking_the_right_to_events_and_logs_costs_only_those() {
         .await
         .failed("rollout_failed", "keeps crashing");
     assert_eq!(job.resource("web").await["diagnosis"][0]["logs"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_kill_by_a_probe_or_a_hook_is_not_taken_for_an_exit() {
+    let w = World::new().await;
+    let stopped = |reason, message| {
+        json!({"restartCount": 3, "state": {"waiting": {"reason": reason, "message": message}}})
+            .with("lastState.terminated", json!({"reason": "Completed", "exitCode": 0}))
+    };
+    let job = w.submit("fail_fast=0", deployment("probed", "probed-stuck:1")).await;
+    let pod = w.pod_with("probed-stuck").await;
+    w.event(&pod, "Warning", "Unhealthy", "Liveness probe failed: connection refused").await;
+    w.event(&pod, "Normal", "Killing", "Container main failed liveness probe, will be restarted")
+        .await;
+    job.says("0 of 1 available").await;
+    w.set_container_state(&pod, stopped("CrashLoopBackOff", "")).await;
+    let cause =
+        "container main fails its liveness probe (Liveness probe failed: connection refused)";
+    job.end().await.failed("rollout_failed", cause);
+
+    let job = w.submit("fail_fast=2s", deployment("hooked", "hooked-stuck:1")).await;
+    let pod = w.pod_with("hooked-stuck").await;
+    w.set_container_state(&pod, stopped("PostStartHookError", "no licence")).await;
+    job.says("no licence").await;
+    w.set_container_state(&pod, stopped("CrashLoopBackOff", "")).await;
+    job.end()
+        .await
+        .failed("rollout_failed", "the postStart hook of container main fails (no licence)");
+
+    let job = w.submit("fail_fast=0", deployment("brief", "brief-stuck:1")).await;
+    w.set_container_state(&w.pod_with("brief-stuck").await, stopped("CrashLoopBackOff", "")).await;
+    job.end().await.failed(
+        "rollout_failed",
+        "keeps exiting with code 0 in container main, which must stay running",
+    );
+}
+
+#[tokio::test]
+async fn a_termination_message_is_masked_and_takes_the_right_to_logs() {
+    let w = World::new().await;
+    let job = w
+        .submit("fail_fast=0", [secret("key", "high-water"), deployment("web", "web-stuck:1")])
+        .await;
+    let exit = json!({"exitCode": 9, "message": "licence high-water has expired"});
+    let state = json!({"restartCount": 2, "state": {"terminated": exit}});
+    w.set_container_state(&w.pod_with("stuck").await, state).await;
+    let job = job.end().await.failed("rollout_failed", "exit code 9");
+    let logs = &job.resource("web").await["diagnosis"][0]["logs"];
+    assert_has(text(logs), "\ntermination message: licence *** has expired\n");
+
+    let token = job.post("/share").await.json["token"].clone();
+    let shared = job.seen_by(&w.with_token(text(&token)));
+    for suffix in ["", "/resources", "/events", "/log"] {
+        assert!(!shared.get(suffix).await.is(200).text.contains("licence"), "{suffix}");
+    }
+}
+
+#[tokio::test]
+async fn a_volumes_missing_config_map_fails_early_unless_the_bundle_may_yet_make_it() {
+    let w = World::new().await;
+    let mounting = |name: &str| {
+        let volumes = json!([{"name": "files", "configMap": {"name": name}}]);
+        deployment(name, &format!("{name}-stuck:1")).with("spec.template.spec.volumes", volumes)
+    };
+    let fail_to_mount = async |name: &str| {
+        let pod = w.pod_with(&format!("{name}-stuck")).await;
+        let message = format!(
+            "MountVolume.SetUp failed for volume \"files\" : configmap \"{name}\" not found"
+        );
+        w.event(&pod, "Warning", "FailedMount", &message).await;
+        pod
+    };
+    let lacking = w.submit("fail_fast=0", mounting("absent")).await;
+    fail_to_mount("absent").await;
+    lacking.end().await.failed("rollout_failed", "configmap \"absent\" not found");
+
+    let late = w.submit("fail_fast=0", [mounting("late"), job("maker", "maker-stuck:1")]).await;
+    let pod = fail_to_mount("late").await;
+    late.says("not found").await;
+    w.api.send(Method::POST, &w.path("cm"), &config_map("late", "low")).await;
+    w.decide(&w.pod_with("maker-stuck").await, "healthy").await;
+    until("the back-off to be told", async || {
+        late.resource("late").await["diagnosis"]
+            .to_string()
+            .contains("it is there now")
+            .then_some(())
+    })
+    .await;
+    w.decide(&pod, "healthy").await;
+    late.end().await.succeeded();
+}
+
+#[tokio::test]
+async fn a_job_that_deletes_its_pod_as_it_fails_is_still_explained() {
+    let w = World::new().await;
+    let late = job("late", "late-unready:1").with("spec.activeDeadlineSeconds", 4);
+    let late = w.run("", late).await.failed("rollout_failed", "DeadlineExceeded");
+    assert_has(late.error(), "is still running in container main at the Job's deadline");
+    assert_eq!(
+        late.resource("late").await["diagnosis"][0]["logs"],
+        "starting main (current run)\n"
+    );
+
+    let retried = job("retried", "retried-stuck:1")
+        .with("spec.template.spec.restartPolicy", "OnFailure")
+        .with("spec.backoffLimit", 2);
+    let retried = w.submit("", retried).await;
+    let pod = w.pod_with("retried-stuck").await;
+    w.crash(&pod, Moment::BackingOff(1)).await;
+    retried.says("exit code 1").await;
+    w.crash(&pod, Moment::Running(2)).await;
+    let retried = retried.end().await.failed("rollout_failed", "BackoffLimitExceeded");
+    let diagnosis = &retried.resource("retried").await["diagnosis"][0];
+    assert_eq!((&diagnosis["pod"], &diagnosis["exit_code"]), (&pod["metadata"]["name"], &json!(1)));
+    assert_has(text(&diagnosis["logs"]), "starting main");
 }

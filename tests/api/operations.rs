@@ -69,7 +69,7 @@ async fn landfall_installs_itself_and_works_under_its_own_account() {
         w.use_credential(json!({"token": token})).await;
         let pod_spec = w.live("deploy/landfall").await["spec"]["template"]["spec"].clone();
         let app = |image: &str| {
-            let container = json!({"name": "main", "image": image, "securityContext": pod_spec["containers"][0]["securityContext"]});
+            let container = json!({"name": "main", "image": image, "readinessProbe": {"tcpSocket": {"port": 80}}, "securityContext": pod_spec["containers"][0]["securityContext"]});
             deployment("web", "").with(
                 "spec.template.spec",
                 json!({"securityContext": pod_spec["securityContext"], "containers": [container]}),

@@ -12,10 +12,12 @@ use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 
 use super::plan::{Plan, Step};
-use super::wait::{Activity, Awaited, Busy, Follower};
+use super::wait::{Activity, Awaited, Checked, Follower, Pending};
 use super::{Result, Run, for_each};
 use crate::condition::Condition;
+use crate::health::version;
 use crate::job::{Action, Applied, Intent, Phase, Status};
+use crate::manifest::Handling;
 use crate::object::{self, Object};
 use crate::plan::order::{Batch, Stage};
 
@@ -71,11 +73,16 @@ impl Run {
         let rollout = Rollout { run: self, plan, activity: Activity::default(), gating };
         let (landed, to_await) = unbounded();
         let waits = to_await
-            .map(|(landed, busy)| rollout.wait(landed, busy))
+            .map(|(landed, pending)| rollout.wait(landed, pending))
             .buffer_unordered(usize::MAX)
             .collect::<Vec<_>>();
         let (written, awaited) = tokio::join!(rollout.write_all(on_failure, landed), waits);
-        self.worst(written.into_iter().chain(awaited))
+        self.worst(written.into_iter().chain(awaited))?;
+        if on_failure || self.job.action == Action::Apply {
+            return Ok(());
+        }
+        let ready = self.ready_before_the_end(&rollout.activity).into_iter();
+        self.recheck(ready.filter_map(|index| rollout.checked(index)).collect()).await
     }
 }
 
@@ -83,7 +90,7 @@ impl Rollout<'_> {
     async fn write_all(
         &self,
         on_failure: bool,
-        landed: UnboundedSender<(Landed, Option<Busy>)>,
+        landed: UnboundedSender<(Landed, Pending)>,
     ) -> Vec<Result<()>> {
         let Self { run, plan, .. } = self;
         let is_owed = |index: &usize| run.report.checkpoint(*index).intent == Some(Intent::Replace);
@@ -101,7 +108,7 @@ impl Rollout<'_> {
             {
                 return vec![Err(stop)];
             }
-            let _writing = self.activity.busy();
+            let _writing = self.activity.writing();
             let members: Vec<usize> =
                 batch.members.iter().copied().filter(|index| started.insert(*index)).collect();
             let mut outcomes = for_each(members, |index| self.start(index, &landed)).await;
@@ -125,11 +132,7 @@ impl Rollout<'_> {
         Vec::new()
     }
 
-    async fn start(
-        &self,
-        index: usize,
-        landed: &UnboundedSender<(Landed, Option<Busy>)>,
-    ) -> Result<()> {
+    async fn start(&self, index: usize, landed: &UnboundedSender<(Landed, Pending)>) -> Result<()> {
         let step = &self.plan.steps[index];
         let (checkpoint, status) = self
             .run
@@ -142,7 +145,12 @@ impl Rollout<'_> {
         let object = match checkpoint.applied {
             Some(applied) => {
                 self.run.record_holding(self.plan, index, &applied.uid);
-                if status.is_settled() {
+                // A workload that an earlier process saw ready may have broken since.
+                let may_relapse = status == Status::Ready
+                    && object::keeps_running(&step.desired)
+                    && !step.is_hook()
+                    && self.run.job.phase != Some(Phase::Prune);
+                if status.is_settled() && !may_relapse {
                     return Ok(());
                 }
                 let current = step
@@ -168,12 +176,11 @@ impl Rollout<'_> {
                 self.run.blame(index, &step.address.reference(), outcome)?
             }
         };
-        let busy = object::is_workload(step.address.api.group_kind()).then(|| self.activity.busy());
-        _ = landed.unbounded_send((object, busy));
+        _ = landed.unbounded_send((object, self.activity.pending(step.address.api.group_kind())));
         Ok(())
     }
 
-    async fn wait(&self, landed: Landed, _busy: Option<Busy>) -> Result<()> {
+    async fn wait(&self, landed: Landed, pending: Pending) -> Result<()> {
         let Landed { index, applied, follower, verb } = landed;
         let step = &self.plan.steps[index];
         if let Some(why) = self.reason_not_to_wait(index, step) {
@@ -193,7 +200,22 @@ impl Rollout<'_> {
             verb,
             activity: &self.activity,
         };
-        self.run.wait_for(awaited, follower).await
+        self.run.wait_for(awaited, follower, pending).await
+    }
+
+    /// What the last look compares an object with. A hook need not last.
+    fn checked(&self, index: usize) -> Option<Checked<'_>> {
+        let step =
+            self.plan.steps.get(index).filter(|step| !step.is_hook() && step.unknown.is_none())?;
+        let mut applied = self.run.report.checkpoint(index).applied?;
+        if step.directives.handling == Handling::CreateOnly {
+            return Some(Checked { index, address: &step.address, applied: None });
+        }
+        // Only now for an unchanged object, since most jobs that have many never get here.
+        if let Some(live) = step.decision.live.as_ref().filter(|_| applied.fields.is_empty()) {
+            applied.fields = version::content(&step.desired, live);
+        }
+        Some(Checked { index, address: &step.address, applied: Some((applied, &step.desired)) })
     }
 
     fn reason_not_to_wait(&self, index: usize, step: &Step) -> Option<String> {

@@ -68,7 +68,13 @@ impl Rollout<'_> {
         verb: &'static str,
     ) -> Landed {
         let step = &self.plan.steps[index];
-        let applied = version::applied(&step.desired, step.decision.live.as_ref(), &current);
+        let mut applied = version::applied(&step.desired, step.decision.live.as_ref(), &current);
+        if applied.generation == 0 {
+            applied.fields = version::content(&step.desired, &current);
+        }
+        if applied.stale.is_empty() {
+            applied.stale = version::failure_before(&current, Some(self.run.cluster.now()));
+        }
         self.run.record_holding(self.plan, index, &applied.uid);
         self.run.report.note(index, |row| {
             (row.checkpoint.applied, row.checkpoint.intent, row.checkpoint.written) =

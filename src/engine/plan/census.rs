@@ -18,7 +18,7 @@ type Wanted<'a> = HashMap<&'a str, &'a Address>;
 
 /// The objects that were found, and those known not to exist.
 #[derive(Default)]
-pub(super) struct Census(Mutex<HashMap<Key, Option<Value>>>);
+pub(in crate::engine) struct Census(Mutex<HashMap<Key, Option<Value>>>);
 
 impl Census {
     pub async fn take(run: &Run, addresses: Vec<&Address>) -> Self {

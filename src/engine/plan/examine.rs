@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::census::Census;
-use super::{Step, digest};
+use super::{Step, digest, restart};
 use crate::cluster::{Address, Reply, Write};
 use crate::engine::retry::{Effect, usual_patience};
 use crate::engine::{Error, Result, Run};
@@ -240,6 +240,8 @@ impl<'a> Surveyor<'a> {
     /// `None` if the object changed while it was being looked at, unless this is the `last` look.
     async fn compare(&self, step: &Step, live: Value, last: bool) -> Result<Option<Decision>> {
         let stabilised = self.keep_generated_values(step, &live);
+        let stabilised =
+            restart::keep_mark(stabilised.as_ref().unwrap_or(&step.desired), &live).or(stabilised);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let heir = self.heir(step, &live).await?;
         let handed_over = handover::managed_fields(&live, desired, &heir);
@@ -295,6 +297,11 @@ impl<'a> Surveyor<'a> {
             decision.change = Change::Update;
             if let Trial::Deferred(missing) = &trial {
                 (decision.validated, decision.note) = (false, Some(unchecked(missing)));
+            }
+            if step.restarts {
+                decision
+                    .note
+                    .get_or_insert_with(|| "the `restart` option rolls its pods".to_owned());
             }
             self.check_takeovers(step, &live, &taken)?;
         }

@@ -5,23 +5,28 @@ mod examine;
 mod ownership;
 mod removals;
 mod replace;
+mod restart;
 mod steps;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
+pub(super) use census::Census;
 pub(super) use examine::Decision;
 pub(super) use steps::Step;
 
-use super::{Error, Result, Run, for_each};
+use super::{Error, Result, Run, for_each, wait};
+use crate::cluster::Feed;
 use crate::health;
 use crate::job::{
     Action, Change, Checkpoint, Diff, ErrorCode, Failure, Ledger, Phase, Resource, Row, Status,
 };
 use crate::manifest::{Bundle, Handling, Moment};
-use crate::object;
+use crate::object::{self, Object, uses};
 use crate::plan::Provisions;
 use crate::plan::order::Batch;
 use crate::text::{count, some_of};
@@ -36,6 +41,8 @@ pub struct Plan {
     pub(super) provisions: Provisions,
     pub(super) ledger: Ledger,
     pub(super) made: Instant,
+    /// Keeps open the watches that the waits will need.
+    _feeds: Vec<Arc<Feed>>,
 }
 
 impl Run {
@@ -54,6 +61,7 @@ impl Run {
             provisions: Provisions::default(),
             ledger,
             made: Instant::now(),
+            _feeds: Vec::new(),
         };
 
         if self.job.action == Action::Delete {
@@ -69,6 +77,12 @@ impl Run {
         plan.provisions = Provisions::of(
             plan.steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
         );
+        if matches!(self.job.action, Action::Deploy | Action::Rollback) {
+            let workloads = plan.steps.iter().filter(|step| step.is_workload()).map(|step| {
+                (step.address.api.group_kind(), step.desired.text("metadata.namespace"))
+            });
+            plan._feeds = wait::open_ahead(&self.cluster, workloads);
+        }
         let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
         run.learn_live_secrets(&plan.steps).await;
         if resumed {
@@ -76,8 +90,12 @@ impl Run {
             return Ok(plan);
         }
 
+        if failures.is_empty() {
+            run.warn_of_unread_settings(&plan.steps).await?;
+        }
+        let writes_from = self.writes_from(&plan.steps);
         let mut entries: Vec<Entry> =
-            plan.steps.iter_mut().map(|step| self.entry(step, upgrade)).collect();
+            plan.steps.iter_mut().map(|step| self.entry(step, upgrade, writes_from)).collect();
         for (index, failure) in failures {
             entries[index] = refused(entries[index].0.resource.clone(), failure);
         }
@@ -114,7 +132,12 @@ impl Run {
             row.checkpoint.written && Provisions::governs(row.resource.object.group_kind())
         });
         written.for_each(|row| provisions.will_change(row.resource.object.key()));
-        for round in [rounds.0, rounds.1] {
+        for round in [Some(rounds.0), Some(rounds.1), None] {
+            // Which workloads to restart is known last, and they are then examined again.
+            let round = round.unwrap_or_else(|| self.mark_restarts(steps, earlier, &failures));
+            if round.is_empty() {
+                continue;
+            }
             let catalog = self.catalog(|_| !redefined).await?;
             let mut surveyor = Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog);
             surveyor.read_ahead(round.iter().map(|&index| &steps[index]).collect()).await;
@@ -141,10 +164,26 @@ impl Run {
         Ok(failures)
     }
 
-    fn entry(&self, step: &mut Step, upgrade: bool) -> Entry {
+    /// [`Checkpoint::writes_from`]. If this job writes nothing, an earlier one may have left a fix
+    /// that the kubelet has yet to try.
+    fn writes_from(&self, steps: &[Step]) -> Option<Timestamp> {
+        if steps.iter().any(|step| step.decision.change.writes()) {
+            return Some(self.cluster.now());
+        }
+        let settings =
+            steps.iter().filter(|step| uses::Source::of(step.address.api.group_kind()).is_some());
+        let live = settings.filter_map(|step| step.decision.live.as_ref());
+        live.flat_map(|live| live.items("metadata.managedFields"))
+            .filter_map(|write| write.time("time"))
+            .max()
+    }
+
+    fn entry(&self, step: &mut Step, upgrade: bool, writes_from: Option<Timestamp>) -> Entry {
+        let writes_from = writes_from.filter(|_| step.is_workload());
         let Decision { change, validated, live, diff, digest, note, .. } = &mut step.decision;
         let mut resource = Resource::new(step.address.reference(), step.source.clone());
-        let mut checkpoint = Checkpoint { upgrade, ..Checkpoint::default() };
+        let mut checkpoint =
+            Checkpoint { upgrade, writes_from, restarts: step.restarts, ..Checkpoint::default() };
         let standby = (step.moment == Moment::OnFailure)
             .then(|| "it runs only if the deploy fails".to_owned());
         if let Some(why) = step.skip.clone().or(standby) {
@@ -158,7 +197,9 @@ impl Run {
         if let Some(live) =
             live.as_ref().filter(|_| *change == Change::Unchanged && self.job.action.writes())
         {
-            checkpoint.applied = Some(health::version::applied(&step.desired, None, live));
+            let mut applied = health::version::applied(&step.desired, None, live);
+            applied.stale = health::version::failure_before(live, writes_from);
+            checkpoint.applied = Some(applied);
             if object::runs_once(step.address.api.group_kind())
                 && health::has_ended(live)
                 && !health::has_failed(live)

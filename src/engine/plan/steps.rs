@@ -33,6 +33,8 @@ pub(in crate::engine) struct Step {
     pub skip: Option<String>,
     /// [`Batch::rank`].
     pub rank: i64,
+    /// Whether the `restart` option rolls it.
+    pub restarts: bool,
     pub decision: Decision,
 }
 
@@ -63,12 +65,17 @@ impl Step {
             twin,
             skip,
             rank: 0,
+            restarts: false,
             decision,
         })
     }
 
     pub fn runs_once(&self) -> bool {
         object::runs_once(self.address.api.group_kind())
+    }
+
+    pub fn is_workload(&self) -> bool {
+        object::is_workload(self.address.api.group_kind())
     }
 
     pub fn is_hook(&self) -> bool {
@@ -144,8 +151,7 @@ impl Run {
 
     /// When a step runs. With no moment, it is marked as skipped.
     fn moments(&self, step: &mut Step, upgrade: bool) -> Vec<Moment> {
-        let serves = step.address.api.group_kind() == object::POD
-            && matches!(step.desired.text("spec.restartPolicy"), "" | "Always");
+        let serves = object::keeps_running(&step.desired);
         if self.job.action == Action::Rollback && (step.is_hook() || step.runs_once() && !serves) {
             step.skip = Some("a rollback runs no Job or hook again".to_owned());
         }

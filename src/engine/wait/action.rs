@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Activity, Awaited, Follower};
+use super::{Activity, Awaited, Checked, Follower, Pending};
 use crate::cluster::{Address, Selection, Sighting};
 use crate::condition::Condition;
 use crate::engine::retry::blame;
@@ -58,14 +58,21 @@ impl Run {
         self.report.publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
 
         let activity = Activity::default();
+        let addresses: Vec<Address> = targets.iter().map(|target| target.address.clone()).collect();
+        let wait = |(index, target): (usize, Target)| {
+            let pending = activity.pending(target.address.api.group_kind());
+            self.wait_for_target(index, target, &conditions, &activity, pending)
+        };
+        let waits: Vec<_> = targets.into_iter().enumerate().map(wait).collect();
         activity.all_written();
-        let waits: Vec<_> = targets
-            .into_iter()
-            .enumerate()
-            .map(|(index, target)| self.wait_for_target(index, target, &conditions, &activity))
-            .collect();
         self.worst(join_all(waits).await)?;
         if conditions.contains(&Condition::Ready) {
+            let checked = self.ready_before_the_end(&activity).into_iter().map(|index| Checked {
+                index,
+                address: &addresses[index],
+                applied: None,
+            });
+            self.recheck(checked.collect()).await?;
             self.note_verified();
         }
         Ok(())
@@ -179,6 +186,7 @@ impl Run {
         target: Target,
         conditions: &[Condition],
         activity: &Activity,
+        pending: Pending,
     ) -> Result<()> {
         let Target { address, current, .. } = target;
         let object = address.reference();
@@ -226,7 +234,6 @@ impl Run {
                 return self.blame(index, &object, Err(missing));
             }
         };
-        let _busy = object::is_workload(object.group_kind()).then(|| activity.busy());
         self.wait_for(
             Awaited {
                 index,
@@ -238,6 +245,7 @@ impl Run {
                 activity,
             },
             follower,
+            pending,
         )
         .await
     }

@@ -1,37 +1,26 @@
-//! Gathers what a diagnosis needs from the shared watches, and reports what it finds.
-//!
-//! Whatever cannot be read, for lack of rights or of time, only leaves a detail out.
+//! Diagnoses an awaited object, adds its containers' logs, and reports what it finds.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
-use crate::cluster::{Address, Feed, Selection};
+use super::Activity;
+use super::related::Related;
+use crate::cluster::Address;
 use crate::engine::{Result, Run};
-use crate::health::diagnosis::{self, Examiner, Finding, Severity, Surroundings};
+use crate::health::Surroundings;
+use crate::health::diagnosis::{self, Examiner, Fault, Finding, Severity, Writes};
 use crate::job::Diagnosis;
 use crate::kinds::Api;
-use crate::object::{self, GroupKind, Object};
+use crate::object::uses::{self, Source};
+use crate::object::{self, Object};
 
-/// How long one look may wait for new watches to start, and then for logs.
-const PATIENCE: Duration = Duration::from_secs(2);
-
-type Kind = (GroupKind<'static>, &'static str, bool);
-const PODS: Kind = (object::POD, "pods", true);
-const REPLICA_SETS: Kind = (object::REPLICA_SET, "replicasets", true);
-const CLAIMS: Kind = (object::CLAIM, "persistentvolumeclaims", true);
-const EVENTS: Kind = (("", "Event"), "events", true);
-const ATTACHMENTS: Kind = (object::VOLUME_ATTACHMENT, "volumeattachments", false);
-const STORAGE_CLASSES: Kind = (("storage.k8s.io", "StorageClass"), "storageclasses", false);
-
-fn api((kind, plural, namespaced): Kind) -> Api {
-    Api::well_known(kind, "v1", plural, namespaced)
-}
+/// How long a look may wait for a log, or for another single object.
+const TIME_TO_READ: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Case {
@@ -40,162 +29,229 @@ pub(super) struct Case {
     /// The same, if it ends the wait.
     pub fatal: Option<String>,
     pub still_serving: Option<String>,
+    /// Whether its pods wait for a ConfigMap or Secret to be created.
+    pub lacks_volume_source: bool,
+    /// The pod of an earlier revision that a StatefulSet is stuck on for good.
+    pub blocking_pod: Option<Arc<Value>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    Waiting,
+    /// The wait is over, so the ordinary is worth saying too, and logs are read afresh.
+    Closing,
 }
 
 pub(super) struct Detective<'a> {
     run: &'a Run,
     index: usize,
-    /// Whether a fault may end the wait. One for a mere condition has no use for healthy pods.
-    may_fail: bool,
+    activity: &'a Activity,
+    pub related: Related<'a>,
     examiner: Examiner,
-    feeds: HashMap<&'static str, Arc<Feed>>,
-    deadline: Instant,
     reported: Vec<Diagnosis>,
     told: HashSet<String>,
+    /// By [`log_key`].
+    logs: HashMap<String, String>,
+    /// Whether the volume sources of a pod were all there when last read, by its name.
+    has_volume_sources: HashMap<String, bool>,
     binds_late: Option<bool>,
 }
 
 impl<'a> Detective<'a> {
-    pub fn new(run: &'a Run, index: usize, may_fail: bool) -> Self {
+    pub fn new(run: &'a Run, index: usize, activity: &'a Activity, writes: Writes) -> Self {
         Self {
             run,
             index,
-            may_fail,
-            examiner: Examiner::new(run.options().fail_fast()),
-            feeds: HashMap::new(),
-            deadline: Instant::now(),
+            activity,
+            related: Related::new(&run.cluster),
+            examiner: Examiner::new(run.options().fail_fast(), writes),
             reported: Vec::new(),
             told: HashSet::new(),
+            logs: HashMap::new(),
+            has_volume_sources: HashMap::new(),
             binds_late: None,
         }
     }
 
-    /// Reports what is wrong with an object. A `closing` look also gives the ordinary and fresh logs.
-    pub async fn investigate(&mut self, object: &Arc<Value>, closing: bool) -> Case {
-        let around = self.gather(object).await;
-        let mut findings = self.examiner.examine(object, &around, Timestamp::now());
-        findings.retain(|finding| closing || finding.severity > Severity::Ordinary);
-        let fatal =
-            findings.first().filter(|worst| self.may_fail && worst.severity == Severity::Fatal);
-        let fatal = fatal.map(|worst| worst.diagnosis.message.clone());
-
-        let namespace = object.text("metadata.namespace");
-        let with_logs: Vec<_> = findings
-            .into_iter()
-            .map(|finding| self.add_logs(namespace, finding, closing))
-            .collect();
-        let diagnosis = join_all(with_logs).await;
-        // The pods of a Job that deletes itself may be gone by the last look.
-        if diagnosis != self.reported && !(closing && diagnosis.is_empty()) {
-            let mut news = diagnosis
-                .iter()
-                .filter(|entry| !closing && self.told.insert(gist(entry)))
-                .map(|entry| entry.message.as_str());
-            let first = news.next();
-            news.for_each(drop);
-            self.run.report.diagnose(self.index, diagnosis.clone(), first);
-            self.reported = diagnosis;
-        }
-        Case {
-            cause: self.reported.first().map(|worst| worst.message.clone()),
-            fatal,
-            still_serving: diagnosis::still_serving(object, &around),
-        }
+    /// For an object that was ready, and is waited for once more.
+    pub fn start_over(&mut self) {
+        self.examiner.reset_clocks();
+        self.reported.clear();
+        self.told.clear();
+        self.logs.clear();
     }
 
-    async fn add_logs(&self, namespace: &str, finding: Finding, closing: bool) -> Diagnosis {
-        let Finding { mut diagnosis, log, .. } = finding;
-        let (Some(run), Some(pod), Some(container)) = (log, &diagnosis.pod, &diagnosis.container)
-        else {
-            return diagnosis;
-        };
-        let earlier = self.reported.iter().find(|earlier| {
-            (&earlier.pod, &earlier.container) == (&diagnosis.pod, &diagnosis.container)
+    /// Reports what is wrong with an object.
+    pub async fn investigate(&mut self, object: &Arc<Value>, occasion: Occasion) -> Case {
+        let around = self.related.all(object).await;
+        let mut findings = self.examiner.examine(object, &around, self.run.cluster.now());
+        findings.retain(|finding| {
+            occasion == Occasion::Closing || finding.severity > Severity::Ordinary
         });
-        let mut logs = earlier.and_then(|earlier| earlier.logs.clone());
-        if closing || earlier.is_none_or(|earlier| earlier.reason != diagnosis.reason) {
-            let pod = Address::new(&api(PODS), namespace, pod);
-            let fetched = timeout(
-                PATIENCE,
-                self.run.cluster.log_tail(&pod, container, run == diagnosis::Run::Previous),
-            )
-            .await;
-            logs = fetched.ok().and_then(Result::ok).filter(|logs| !logs.is_empty()).or(logs);
-        }
-        diagnosis.logs = logs;
-        diagnosis
-    }
-
-    async fn feed(&mut self, kind: Kind, namespace: &str) -> Arc<Feed> {
-        let feed = self
-            .feeds
-            .entry(kind.1)
-            .or_insert_with(|| self.run.cluster.feed(Selection::all(&api(kind), namespace)));
-        let feed = Arc::clone(feed);
-        _ = timeout_at(self.deadline, feed.started()).await;
-        feed
-    }
-
-    pub async fn pods_of(&mut self, owner: &Value) -> Vec<Arc<Value>> {
-        self.deadline = Instant::now() + PATIENCE;
-        self.feed(PODS, owner.text("metadata.namespace")).await.about(owner.uid())
-    }
-
-    async fn gather(&mut self, object: &Arc<Value>) -> Surroundings {
-        let (mut around, namespace) = (Surroundings::default(), object.text("metadata.namespace"));
-        if namespace.is_empty() || object.group_kind() == object::SECRET {
-            return around;
-        }
-        self.deadline = Instant::now() + PATIENCE;
-        match object.group_kind() {
-            object::POD => around.pods = vec![Arc::clone(object)],
-            object::DEPLOYMENT => {
-                around.replica_sets = self.feed(REPLICA_SETS, namespace).await.about(object.uid());
-                let pods = self.feed(PODS, namespace).await;
-                around.pods =
-                    around.replica_sets.iter().flat_map(|set| pods.about(set.uid())).collect();
+        let mut case =
+            Case { still_serving: diagnosis::still_serving(object, &around), ..Case::default() };
+        for finding in &mut findings {
+            let Some(pod) = pod_of(finding, &around) else { continue };
+            match (finding.fault, finding.severity) {
+                (Some(Fault::Mount), _) => {
+                    case.lacks_volume_source |= self.confirm_mount_fault(finding, pod).await;
+                }
+                (Some(Fault::BrokenOldPod), _) | (Some(Fault::UnreadyOldPod), Severity::Fatal) => {
+                    case.blocking_pod = Some(Arc::clone(pod));
+                }
+                _ => {}
             }
-            kind if object::is_workload(kind) => around.pods = self.pods_of(object).await,
-            _ => {}
         }
-        let claim_names: HashSet<String> =
-            around.pods.iter().flat_map(|pod| diagnosis::claim_names(pod)).collect();
-        if !claim_names.is_empty() {
-            let claims = self.feed(CLAIMS, namespace).await;
-            around.claims = claim_names.iter().filter_map(|name| claims.get(name)).collect();
+        // A Job, an operator or a custom resource of the bundle often makes what a volume needs.
+        let may_come =
+            |finding: &Finding| finding.fault == Some(Fault::Mount) && self.activity.may_create();
+        let fatal =
+            findings.iter().position(|found| found.severity == Severity::Fatal && !may_come(found));
+        if let Some(position) = fatal {
+            findings[..=position].rotate_right(1);
+            case.fatal = Some(findings[0].diagnosis.message.clone());
         }
-        if around.claims.iter().any(|claim| claim.has("spec.volumeName")) {
-            let attachments = self.feed(ATTACHMENTS, "").await;
-            around.attachments = around
-                .claims
-                .iter()
-                .flat_map(|claim| attachments.about(claim.text("spec.volumeName")))
-                .collect();
+        // A Job's pods may be gone by the time that it has failed, and with them the cause.
+        let has_lost_pods =
+            object.group_kind() == object::JOB && around.current_pods(object).is_empty();
+        if !(findings.is_empty() && (occasion == Occasion::Closing || has_lost_pods)) {
+            let namespace = object.text("metadata.namespace");
+            let diagnosis = self.with_logs(namespace, findings, occasion).await;
+            self.report(diagnosis, occasion);
         }
-        let events = self.feed(EVENTS, namespace).await;
-        let subjects = around.pods.iter().chain(&around.claims).chain([object]);
-        around.events = subjects
-            .map(|subject| (subject.uid().to_owned(), events.about(subject.uid())))
+        Case { cause: self.reported.first().map(|worst| worst.message.clone()), ..case }
+    }
+
+    fn report(&mut self, diagnosis: Vec<Diagnosis>, occasion: Occasion) {
+        if diagnosis == self.reported {
+            return;
+        }
+        let news: Vec<&Diagnosis> =
+            diagnosis.iter().filter(|entry| self.told.insert(gist(entry))).collect();
+        let first = news.first().filter(|_| occasion == Occasion::Waiting);
+        self.run.report.diagnose(self.index, diagnosis.clone(), first.map(|entry| &*entry.message));
+        self.reported = diagnosis;
+    }
+
+    /// Says whether the source is still missing. The kubelet tries a mount as rarely as every two
+    /// minutes, so its last word may be out of date.
+    async fn confirm_mount_fault(&mut self, finding: &mut Finding, pod: &Value) -> bool {
+        let known = self.has_volume_sources.get(pod.name()).copied();
+        let has_sources = match known {
+            Some(has_sources) if has_sources || finding.severity < Severity::Fatal => has_sources,
+            _ => match self.read_volume_sources(pod).await {
+                Some(has_sources) => has_sources,
+                None => {
+                    finding.severity = Severity::Notable;
+                    false
+                }
+            },
+        };
+        self.has_volume_sources.insert(pod.name().to_owned(), has_sources);
+        if has_sources {
+            finding.severity = Severity::Notable;
+            finding.diagnosis.message +=
+                "; it is there now, and the kubelet is backing off before its next attempt";
+        }
+        !has_sources
+    }
+
+    /// Whether every ConfigMap, Secret and key that a pod must mount exists. `None` if it is not known.
+    async fn read_volume_sources(&self, pod: &Value) -> Option<bool> {
+        for mounted in uses::mounted(pod.at("spec")).filter(|mounted| !mounted.is_optional) {
+            let api = match mounted.source {
+                Source::ConfigMap => Api::well_known(object::CONFIG_MAP, "v1", "configmaps", true),
+                Source::Secret => Api::well_known(object::SECRET, "v1", "secrets", true),
+            };
+            let address = Address::new(&api, pod.text("metadata.namespace"), mounted.name);
+            let found = timeout(TIME_TO_READ, self.run.cluster.get(&address)).await.ok()?.ok()?;
+            let has_key = |found: &Value, key: &str| uses::value(found, key).is_some();
+            if !found.is_some_and(|found| mounted.keys.iter().all(|key| has_key(&found, key))) {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+
+    async fn with_logs(
+        &mut self,
+        namespace: &str,
+        findings: Vec<Finding>,
+        occasion: Occasion,
+    ) -> Vec<Diagnosis> {
+        let is_due = |finding: &&Finding| {
+            occasion == Occasion::Closing || !self.logs.contains_key(&log_key(finding))
+        };
+        let reads: Vec<_> = (findings.iter().filter(is_due))
+            .map(|finding| async { (log_key(finding), self.read_log(namespace, finding).await) })
             .collect();
-        around
+        for (key, log) in join_all(reads).await {
+            let kept = self.logs.entry(key).or_default();
+            if let Some(log) = log {
+                *kept = log;
+            }
+        }
+        let with_log = |finding: Finding| {
+            let mut logs = self.logs.get(&log_key(&finding)).cloned().unwrap_or_default();
+            if let Some(message) =
+                finding.termination_message.filter(|message| !logs.contains(message))
+            {
+                let separator = if logs.is_empty() || logs.ends_with('\n') { "" } else { "\n" };
+                logs += &format!("{separator}termination message: {message}\n");
+            }
+            Diagnosis { logs: Some(logs).filter(|logs| !logs.is_empty()), ..finding.diagnosis }
+        };
+        let earlier_log = |mut entry: Diagnosis| {
+            let is_same = |earlier: &&Diagnosis| {
+                (&earlier.pod, &earlier.container) == (&entry.pod, &entry.container)
+            };
+            let earlier =
+                self.reported.iter().find(is_same).and_then(|earlier| earlier.logs.clone());
+            entry.logs = entry.logs.or(earlier);
+            entry
+        };
+        findings.into_iter().map(with_log).map(earlier_log).collect()
+    }
+
+    async fn read_log(&self, namespace: &str, finding: &Finding) -> Option<String> {
+        let Diagnosis { pod, container, .. } = &finding.diagnosis;
+        let pod = Address::new(&Api::pods(), namespace, pod.as_ref()?);
+        let previous = finding.log? == diagnosis::Run::Previous;
+        let read = self.run.cluster.log_tail(&pod, container.as_ref()?, previous);
+        let log = timeout(TIME_TO_READ, read).await.ok()?.ok()?;
+        // The kubelet answers so, with a 200, once it has removed the container.
+        (!log.is_empty() && !log.starts_with("unable to retrieve container logs for "))
+            .then_some(log)
     }
 
     /// Whether a claim is pending only because no pod uses it. Its class or its events can tell.
     pub async fn awaits_consumer(&mut self, claim: &Arc<Value>) -> Result<bool> {
         let class = claim.text("spec.storageClassName");
         if self.binds_late.is_none() && object::is_addressable(class) {
-            self.binds_late =
-                match self.run.get(&Address::new(&api(STORAGE_CLASSES), "", class)).await {
-                    Ok(class) => Some(class.is_some_and(|class| {
-                        class.text("volumeBindingMode") == "WaitForFirstConsumer"
-                    })),
-                    Err(error) if error.is_refusal() => Some(false),
-                    Err(stop) => return Err(stop),
-                };
+            let classes =
+                Api::well_known(("storage.k8s.io", "StorageClass"), "v1", "storageclasses", false);
+            self.binds_late = match self.run.get(&Address::new(&classes, "", class)).await {
+                Ok(class) => Some(class.is_some_and(|class| {
+                    class.text("volumeBindingMode") == "WaitForFirstConsumer"
+                })),
+                Err(error) if error.is_refusal() => Some(false),
+                Err(stop) => return Err(stop),
+            };
         }
-        let around = self.gather(claim).await;
+        let around = self.related.all(claim).await;
         Ok(diagnosis::awaits_consumer(claim, self.binds_late == Some(true), &around))
     }
+}
+
+fn pod_of<'a>(finding: &Finding, around: &'a Surroundings) -> Option<&'a Arc<Value>> {
+    let name = finding.diagnosis.pod.as_ref()?;
+    around.pods.iter().find(|pod| pod.name() == name)
+}
+
+/// A log is read once for each way in which a container has failed.
+fn log_key(finding: &Finding) -> String {
+    let Diagnosis { pod, container, reason, .. } = &finding.diagnosis;
+    format!("{pod:?}/{container:?}/{reason}")
 }
 
 /// What makes a finding news: a pull error and its back-off, or another pod joining in, are not.

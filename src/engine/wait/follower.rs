@@ -55,6 +55,11 @@ impl Follower {
         (!self.must_read).then(|| self.newest.clone().map_or(Sight::Missing, Sight::Present))
     }
 
+    /// For a wait that goes on after a pause. The states that it has missed are passed over.
+    pub(super) fn read_again(&mut self) {
+        self.must_read = true;
+    }
+
     pub(super) fn is_reading(&self) -> bool {
         self.must_read
     }

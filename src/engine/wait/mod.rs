@@ -4,32 +4,44 @@ mod action;
 mod activity;
 mod detective;
 mod follower;
+mod recheck;
+mod related;
+mod settle;
+mod unblock;
 mod verdict;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-pub(super) use activity::{Activity, Busy};
+pub(super) use activity::{Activity, Pending};
 pub(super) use follower::Follower;
+pub(super) use recheck::Checked;
+pub(super) use related::open_ahead;
 
 use super::retry::blame;
 use super::{Error, Result, Run};
 use crate::cluster::Address;
 use crate::condition::Condition;
+use crate::health::diagnosis::Writes;
+use crate::health::settling::Stability;
 use crate::health::{self, Verdict};
 use crate::job::{Applied, ErrorCode, Status};
 use crate::object::{self, Object};
-use detective::Detective;
+use detective::{Detective, Occasion};
 use follower::Sight;
 
 /// How long an operator gets to report on a custom resource, once the bundle's workloads are ready.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// A look is at the shared watches' memory. The first opens them, which a quick rollout is spared.
+/// A look is at the shared watches' memory. The first opens that of events, which a quick rollout
+/// is spared.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+/// A pod's change brings the next look forward, since some of its states last only a moment.
+const BETWEEN_EARLY_LOOKS: Duration = Duration::from_millis(100);
 
 pub(super) struct Awaited<'a> {
     pub index: usize,
@@ -49,20 +61,46 @@ struct Wait<'a> {
     awaited: Awaited<'a>,
     follower: Follower,
     detective: Detective<'a>,
+    writes: Writes,
     began: Instant,
+    /// Held until the object has settled.
+    pending: Option<Pending>,
+    /// The last state of the object.
+    seen: Option<Arc<Value>>,
+    finished: Option<settle::Finished>,
+    /// The uids of the blocking pods that have been deleted, by name.
+    deleted_pods: HashMap<String, Vec<String>>,
+    may_not_delete_pods: bool,
     /// The last news, without the verb that may have gone in front of it.
     told: Option<(Status, String)>,
 }
 
 impl Run {
-    pub(super) async fn wait_for(&self, awaited: Awaited<'_>, follower: Follower) -> Result<()> {
+    pub(super) async fn wait_for(
+        &self,
+        awaited: Awaited<'_>,
+        follower: Follower,
+        pending: Pending,
+    ) -> Result<()> {
         let (index, object) = (awaited.index, follower.address().reference());
-        let detective = Detective::new(self, index, awaited.conditions.contains(&Condition::Ready));
-        let outcome =
-            Wait { run: self, awaited, follower, detective, began: Instant::now(), told: None }
-                .until_settled()
-                .await;
-        self.blame(index, &object, outcome)
+        let from = self.report.rows(|rows| rows[index].checkpoint.writes_from);
+        let writes = Writes { from, include_workload: awaited.is_new };
+        let mut wait = Wait {
+            run: self,
+            detective: Detective::new(self, index, awaited.activity, writes),
+            awaited,
+            follower,
+            writes,
+            began: Instant::now(),
+            pending: Some(pending),
+            seen: None,
+            finished: None,
+            deleted_pods: HashMap::new(),
+            may_not_delete_pods: false,
+            told: None,
+        };
+        // Pinned on the object before `pending` is dropped, so that the job does not seem settled.
+        self.blame(index, &object, wait.until_the_job_ends().await)
     }
 
     /// Waits until the object with this uid is gone, saying what holds it.
@@ -110,73 +148,131 @@ impl Run {
 }
 
 impl Wait<'_> {
-    async fn until_settled(mut self) -> Result<()> {
+    /// Waits for the object, and once more whenever its pods break while the job waits for others.
+    async fn until_the_job_ends(&mut self) -> Result<()> {
+        loop {
+            let (status, message) = self.until_settled().await?;
+            if matches!(self.told, Some((Status::Progressing, _))) {
+                self.awaited.activity.note_slow(self.awaited.index);
+            }
+            self.settle(status, &message);
+            self.pending = None;
+            let is_running = status == Status::Ready && self.finished.is_some();
+            let Some(object) = self.seen.clone().filter(|_| is_running) else { return Ok(()) };
+            let Some(relapse) = self.relapse(&object).await else { return Ok(()) };
+            self.tell(Status::Progressing, &relapse);
+            self.pending = Some(self.awaited.activity.pending(object.group_kind()));
+            self.detective.start_over();
+            self.follower.read_again();
+        }
+    }
+
+    /// Returns the status in which the object ends, unless that is a failure.
+    async fn until_settled(&mut self) -> Result<(Status, String)> {
         let mut sight = self.follower.known();
-        let mut seen: Option<Arc<Value>> = None;
-        let mut verdict = Verdict::Progressing("it has not been seen yet".to_owned());
-        let mut next_look = self.began + BETWEEN_LOOKS;
+        let last_news = self.told.as_ref().map_or("it has not been seen yet", |(_, news)| news);
+        let mut verdict = Verdict::Progressing(last_news.to_owned());
+        let mut next_look = Instant::now() + BETWEEN_LOOKS;
+        let mut last_look: Option<Instant> = None;
         loop {
             if let Some(sight) = sight.take() {
-                (seen, verdict) = self.assess(sight).await?;
-                match (&verdict, &seen) {
-                    (Verdict::Ready(message), _) => return self.settle(Status::Ready, message),
-                    (Verdict::Held(message), _) => return self.settle(Status::Held, message),
-                    (Verdict::Failed(message), _) => {
-                        return Err(self
-                            .explain(ErrorCode::RolloutFailed, message, seen.as_ref())
-                            .await);
-                    }
-                    (Verdict::Unreported(message), Some(object))
-                        if self.has_had_its_chance(object) =>
-                    {
-                        return self.settle(Status::Unverified, message);
-                    }
-                    _ => self.tell(Status::Progressing, verdict.message()),
+                let is_first_sight = self.seen.is_none();
+                (self.seen, verdict) = self.assess(sight).await?;
+                if let Some(end) = self.conclude(&verdict).await? {
+                    return Ok(end);
+                }
+                self.tell(Status::Progressing, verdict.message());
+                if is_first_sight && self.finished.is_none() && self.has_old_unready_pods().await {
+                    next_look = Instant::now();
                 }
             }
-            let stop = tokio::select! {
+            let (is_idle, settles_at) = (!self.follower.is_reading(), self.settles_at());
+            tokio::select! {
                 biased;
                 next = self.follower.next(self.run) => match next {
                     Ok(next) => {
                         sight = Some(next);
                         continue;
                     }
-                    Err(stop) => stop,
+                    Err(stop) => return self.stopped(stop, &verdict).await,
                 },
-                () = sleep_until(next_look), if !self.follower.is_reading() => match self.look_around(seen.as_ref(), &verdict).await {
-                    Ok(Some((status, message))) => return self.settle(status, &message),
-                    Ok(None) => {
-                        next_look = Instant::now() + BETWEEN_LOOKS;
-                        continue;
+                () = sleep_until(next_look), if is_idle => {
+                    match self.look_around(&verdict).await {
+                        Ok(Some(end)) => return Ok(end),
+                        Ok(None) => {}
+                        Err(stop) => return self.stopped(stop, &verdict).await,
                     }
-                    Err(stop) => stop,
-                },
-            };
-            return self.stopped(stop, seen.as_ref(), &verdict).await;
+                    last_look = Some(Instant::now());
+                    next_look = Instant::now() + BETWEEN_LOOKS;
+                }
+                () = self.detective.related.changed(), if is_idle => {
+                    next_look = last_look.map_or(next_look, |last| last + BETWEEN_EARLY_LOOKS);
+                }
+                () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
+            }
+            // Once its rollout has finished, the verdict changes with its pods and with time.
+            if self.finished.is_some() {
+                sight = self.seen.clone().map(Sight::Present);
+            }
         }
     }
 
+    /// The status that a verdict ends the wait with, if it does.
+    async fn conclude(&mut self, verdict: &Verdict) -> Result<Option<(Status, String)>> {
+        let status = match verdict {
+            Verdict::Ready(_) => Status::Ready,
+            Verdict::Held(_) => Status::Held,
+            Verdict::Unverified(_) => Status::Unverified,
+            Verdict::Unreported(_) if self.has_had_its_chance() => Status::Unverified,
+            Verdict::Unreported(_) | Verdict::Progressing(_) => return Ok(None),
+            Verdict::Failed(why) => return Err(self.explain(ErrorCode::RolloutFailed, why).await),
+        };
+        Ok(Some((status, verdict.message().to_owned())))
+    }
+
+    /// Their attempts so far are counted at once, so that the very next one is known to be new.
+    async fn has_old_unready_pods(&mut self) -> bool {
+        let Some(object) = &self.seen else { return false };
+        if self.writes.from.is_none() {
+            return false;
+        }
+        let around = self.detective.related.pods(object).await;
+        let pods = around.current_pods(object);
+        pods.into_iter().any(|pod| self.writes.came_after(pod) && !health::is_ready(pod))
+    }
+
     /// Checks on what the object's own state does not show: its pods, and the passing of time.
-    async fn look_around(
-        &mut self,
-        seen: Option<&Arc<Value>>,
-        verdict: &Verdict,
-    ) -> Result<Option<(Status, String)>> {
+    async fn look_around(&mut self, verdict: &Verdict) -> Result<Option<(Status, String)>> {
+        let Some(object) = self.seen.clone() else { return Ok(None) };
         // While the watch is broken, what is in memory may be long out of date.
-        let Some(object) = seen.filter(|_| self.follower.is_current()) else { return Ok(None) };
+        if !self.follower.is_current() {
+            return Ok(None);
+        }
         let activity = self.awaited.activity;
         if let Verdict::Unreported(message) = verdict {
+            self.set_stalled(true);
             let over = activity.quiet_for() >= Some(GRACE) && self.began.elapsed() >= GRACE;
             return Ok(over.then(|| (Status::Unverified, message.clone())));
         }
-        let case = self.run.control.guard(self.detective.investigate(object, false)).await?;
+        let case =
+            self.run.control.guard(self.detective.investigate(&object, Occasion::Waiting)).await?;
+        self.set_stalled(case.lacks_volume_source);
+        // A wait for a mere condition has no use for healthy pods.
+        if !self.awaited.conditions.contains(&Condition::Ready) {
+            return Ok(None);
+        }
+        if let Some(pod) = &case.blocking_pod
+            && self.unblock(pod).await?
+        {
+            return Ok(None);
+        }
         if let Some(fault) = case.fatal {
-            return Err(self.explain(ErrorCode::RolloutFailed, &fault, seen).await);
+            return Err(self.explain(ErrorCode::RolloutFailed, &fault).await);
         }
         let is_idle_claim = object.group_kind() == object::CLAIM
             && self.awaited.conditions == [Condition::Ready]
             && activity.is_over();
-        if is_idle_claim && self.detective.awaits_consumer(object).await? {
+        if is_idle_claim && self.detective.awaits_consumer(&object).await? {
             return Ok(Some((
                 Status::Held,
                 "it binds once a pod uses it, and waits for its first consumer".to_owned(),
@@ -185,57 +281,53 @@ impl Wait<'_> {
         Ok(None)
     }
 
-    /// An object that is old, and that this job left alone, has had all the grace it could use.
-    fn has_had_its_chance(&self, object: &Value) -> bool {
-        let age = object
-            .time("metadata.creationTimestamp")
-            .map(|created| jiff::Timestamp::now().duration_since(created));
-        self.follower.was_scaled_to_zero(self.awaited.applied)
-            || !self.awaited.is_new
-                && age.is_some_and(|age| age.is_positive() && age.unsigned_abs() > GRACE)
+    fn set_stalled(&mut self, stalled: bool) {
+        if let Some(pending) = &mut self.pending {
+            self.awaited.activity.set_stalled(pending, stalled);
+        }
     }
 
-    async fn stopped(
-        mut self,
-        stop: Error,
-        seen: Option<&Arc<Value>>,
-        verdict: &Verdict,
-    ) -> Result<()> {
+    /// An object that is old, and that this job left alone, has had all the grace it could use.
+    fn has_had_its_chance(&self) -> bool {
+        let created =
+            self.seen.as_ref().and_then(|object| object.time("metadata.creationTimestamp"));
+        let age = created.map(|created| self.run.cluster.now().duration_since(created));
+        !self.awaited.is_new
+            && age.is_some_and(|age| age.is_positive() && age.unsigned_abs() > GRACE)
+    }
+
+    async fn stopped(&mut self, stop: Error, verdict: &Verdict) -> Result<(Status, String)> {
         if !stop.is(ErrorCode::Timeout) {
             return Err(stop);
         }
         if let Some(trouble) = self.follower.trouble() {
             return Err(blame(stop, Some(trouble)));
         }
-        match verdict {
-            Verdict::Unreported(message) => self.settle(Status::Unverified, message),
-            _ => Err(self
-                .explain(ErrorCode::Timeout, &format!("{stop}: {}", verdict.message()), seen)
-                .await),
+        let message = format!("{stop}: {}", verdict.message());
+        // With further conditions, one of those may be what is lacking.
+        let finished =
+            self.finished.as_ref().filter(|_| self.awaited.conditions == [Condition::Ready]);
+        match (verdict, finished.map(|finished| &finished.stability)) {
+            (Verdict::Unreported(message), _) => Ok((Status::Unverified, message.clone())),
+            (_, Some(Stability::Settling { .. })) => Ok((Status::Unverified, message)),
+            (_, Some(Stability::Troubled(_))) => {
+                Err(self.explain(ErrorCode::RolloutFailed, &message).await)
+            }
+            _ => Err(self.explain(ErrorCode::Timeout, &message).await),
         }
     }
 
     /// A failure with its root cause, which is kept as the object's diagnosis too.
-    async fn explain(
-        &mut self,
-        code: ErrorCode,
-        headline: &str,
-        seen: Option<&Arc<Value>>,
-    ) -> Error {
-        let case = match seen {
-            Some(object) => self.detective.investigate(object, true).await,
+    async fn explain(&mut self, code: ErrorCode, headline: &str) -> Error {
+        let case = match &self.seen {
+            Some(object) => self.detective.investigate(object, Occasion::Closing).await,
             None => detective::Case::default(),
         };
         let headline =
             Some(headline.to_owned()).filter(|headline| case.cause.as_ref() != Some(headline));
-        Error::new(
-            code,
-            [headline, case.cause, case.still_serving]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; "),
-        )
+        let parts: Vec<String> =
+            [headline, case.cause, case.still_serving].into_iter().flatten().collect();
+        Error::new(code, parts.join("; "))
     }
 
     fn tell(&mut self, status: Status, message: &str) {
@@ -252,13 +344,12 @@ impl Wait<'_> {
         self.run.report.status(self.awaited.index, status, &message);
     }
 
-    fn settle(&mut self, status: Status, message: &str) -> Result<()> {
+    fn settle(&mut self, status: Status, message: &str) {
         self.tell(status, message);
         if status != Status::Ready {
             self.run
                 .report
                 .warn(Some(&self.follower.address().reference()), &format!("{status}: {message}"));
         }
-        Ok(())
     }
 }

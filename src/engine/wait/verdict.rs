@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::Wait;
 use super::follower::Sight;
+use crate::cluster::Address;
 use crate::condition::{Check, Condition};
-use crate::engine::{Error, Result};
+use crate::engine::{Error, Result, Run};
 use crate::health::{self, Expectation, Verdict, version};
-use crate::job::ErrorCode;
+use crate::job::{Applied, ErrorCode};
 use crate::object::{self, Object};
 use crate::text::count;
 
@@ -17,8 +18,6 @@ impl Wait<'_> {
     pub(super) async fn assess(&mut self, sight: Sight) -> Result<(Option<Arc<Value>>, Verdict)> {
         let runs_once = object::runs_once(self.follower.address().api.group_kind());
         let may_come = self.awaited.conditions.contains(&Condition::Create);
-        let deleted =
-            || Error::new(ErrorCode::Superseded, "deleted by someone else during the wait");
         let (object, is_gone) = match sight {
             Sight::Present(object) => (object, false),
             Sight::Deleted(object) if runs_once && health::has_ended(&object) => (object, true),
@@ -31,22 +30,12 @@ impl Wait<'_> {
                     "it is gone, outcome unknown: its end was not seen",
                 ));
             }
-            _ => return Err(deleted()),
+            _ => return Err(Error::new(ErrorCode::Superseded, version::DELETED)),
         };
-        if let Some((applied, desired)) = self.awaited.applied {
-            if object.uid() != applied.uid {
-                let message = format!(
-                    "deleted, and made anew by {}, during the wait",
-                    version::last_writer(&object)
-                );
-                return Err(Error::new(ErrorCode::Superseded, message));
-            }
-            if object.is_terminating() && !(runs_once && health::has_ended(&object)) {
-                return Err(deleted());
-            }
-            if let Some(how) = version::overwritten(applied, desired, &object) {
-                return Err(Error::new(ErrorCode::Superseded, how));
-            }
+        if let Some((applied, desired)) = self.awaited.applied
+            && let Some(how) = version::lost(applied, desired, &object)
+        {
+            return Err(Error::new(ErrorCode::Superseded, how));
         }
         match self.meets_conditions(&object).await? {
             Verdict::Progressing(state) if is_gone => Err(Error::new(
@@ -83,39 +72,57 @@ impl Wait<'_> {
     }
 
     fn judge(&self, object: &Value) -> Verdict {
-        let applied = self.awaited.applied;
-        let expectation = Expectation {
-            rules: &self.run.rules,
-            stale: applied.map_or(&[], |(applied, _)| &applied.stale),
-            has_status: self.follower.address().api.has_status,
-            must_complete: self.awaited.must_complete,
-            may_be_suspended: applied.is_none_or(|(_, desired)| desired.flag("spec.suspend")),
-        };
-        health::judge(object, &expectation)
+        let expectation = self.run.expectation(self.follower.address(), self.awaited.applied);
+        health::judge(
+            object,
+            &Expectation { must_complete: self.awaited.must_complete, ..expectation },
+        )
     }
 
     async fn readiness(&mut self, object: &Arc<Value>) -> Verdict {
         let verdict = self.judge(object);
-        if !matches!(verdict, Verdict::Ready(_)) {
+        if matches!(verdict, Verdict::Ready(_)) {
+            if self.follower.was_scaled_to_zero(self.awaited.applied) {
+                let why = "someone scaled it to zero before its pods were seen ready";
+                return Verdict::Unverified(why.to_owned());
+            }
+            if let Some(held) = self.outdated_pods(object).await {
+                return held;
+            }
+        }
+        if self.run.rules.cover(object.group_kind()) {
             return verdict;
         }
-        if self.follower.was_scaled_to_zero(self.awaited.applied) {
-            return Verdict::Unreported(
-                "someone scaled it to zero before its pods were seen ready".to_owned(),
-            );
-        }
+        self.with_settling(object, verdict).await
+    }
+
+    async fn outdated_pods(&mut self, object: &Arc<Value>) -> Option<Verdict> {
         if !matches!(object.group_kind(), object::REPLICA_SET | object::REPLICATION_CONTROLLER) {
-            return verdict;
+            return None;
         }
-        match health::outdated_pods(
-            object,
-            self.detective.pods_of(object).await.iter().map(Arc::as_ref),
-        ) {
-            0 => verdict,
-            outdated => Verdict::Held(format!(
+        let around = self.detective.related.pods(object).await;
+        let outdated = health::outdated_pods(object, around.live_pods());
+        (outdated > 0).then(|| {
+            Verdict::Held(format!(
                 "the old image still runs in {}; this kind replaces no pod until it is deleted",
                 count(outdated, "pod")
-            )),
+            ))
+        })
+    }
+}
+
+impl Run {
+    pub(super) fn expectation<'a>(
+        &'a self,
+        address: &Address,
+        applied: Option<(&'a Applied, &'a Value)>,
+    ) -> Expectation<'a> {
+        Expectation {
+            rules: &self.rules,
+            stale: applied.map_or(&[], |(applied, _)| &applied.stale),
+            has_status: address.api.has_status,
+            must_complete: false,
+            may_be_suspended: applied.is_none_or(|(_, desired)| desired.flag("spec.suspend")),
         }
     }
 }

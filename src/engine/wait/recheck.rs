@@ -1,0 +1,130 @@
+//! The last look: what was ready may have been deleted or overwritten while the job waited for the rest.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::{Activity, Awaited, Follower};
+use crate::cluster::Address;
+use crate::condition::Condition;
+use crate::engine::plan::Census;
+use crate::engine::{Error, Result, Run, for_each};
+use crate::health::{self, version};
+use crate::job::{Applied, ErrorCode, Phase, Status};
+use crate::object::{self, Object};
+
+/// For a job whose time ran out as it settled.
+const TIME_TO_RECHECK: Duration = Duration::from_secs(10);
+
+/// An object that was seen ready.
+pub(in crate::engine) struct Checked<'a> {
+    pub index: usize,
+    pub address: &'a Address,
+    /// The version that the job answers for, and its manifest. A wait has none.
+    pub applied: Option<(Applied, &'a Value)>,
+}
+
+impl Run {
+    /// The objects that were seen ready before the job's last wait ended, and are meant to stay.
+    pub(in crate::engine) fn ready_before_the_end(&self, activity: &Activity) -> Vec<usize> {
+        let slowest = activity.slowest();
+        let is_resumed = matches!(self.job.phase, Some(Phase::Apply | Phase::Wait));
+        if slowest.is_none() && !is_resumed {
+            return Vec::new();
+        }
+        self.report.rows(|rows| {
+            let is_due = |index: &usize| {
+                let resource = &rows[*index].resource;
+                resource.status == Status::Ready && resource.object.group_kind() != object::JOB
+            };
+            (0..rows.len()).filter(|index| Some(*index) != slowest).filter(is_due).collect()
+        })
+    }
+
+    pub(in crate::engine) async fn recheck(&self, objects: Vec<Checked<'_>>) -> Result<()> {
+        let is_out_of_time = self.control.check().is_err_and(|stop| stop.is(ErrorCode::Timeout));
+        let run = if is_out_of_time {
+            self.under(self.control.renewed(TIME_TO_RECHECK))
+        } else {
+            self.clone()
+        };
+        let census =
+            Census::take(&run, objects.iter().map(|checked| checked.address).collect()).await;
+        let read = async |address: &Address| match census.remove(address) {
+            Some(known) => Ok(known),
+            None => run.get(address).await,
+        };
+        let found = for_each(0..objects.len(), |at| read(objects[at].address)).await;
+
+        let activity = Activity::default();
+        activity.all_written();
+        let checks: Vec<_> = (objects.iter().zip(found))
+            .map(|(checked, live)| run.recheck_one(checked, live, &activity))
+            .collect();
+        self.worst(join_all(checks).await)
+    }
+
+    async fn recheck_one(
+        &self,
+        checked: &Checked<'_>,
+        live: Result<Option<Value>>,
+        activity: &Activity,
+    ) -> Result<()> {
+        let Checked { index, address, applied } = checked;
+        let (object, kind) = (address.reference(), address.api.group_kind());
+        let applied = applied.as_ref().map(|(applied, desired)| (applied, *desired));
+        let live = self.blame(*index, &object, live)?;
+        let loss = match (&live, applied) {
+            (Some(live), Some((applied, desired))) => version::lost(applied, desired, live)
+                .or_else(|| version::content_changed(applied, desired, live)),
+            (Some(live), None) if !live.is_terminating() => None,
+            _ => Some(version::DELETED.to_owned()),
+        };
+        match (loss, live) {
+            // It may have run to its end, and been cleared away.
+            (Some(_), _)
+                if kind == object::POD
+                    && !applied.is_some_and(|(_, pod)| object::keeps_running(pod)) =>
+            {
+                Ok(())
+            }
+            (Some(how), _) if object::is_workload(kind) => {
+                self.blame(*index, &object, Err(Error::new(ErrorCode::Superseded, how)))
+            }
+            // Controllers and Jobs rightly change or remove some of what a bundle brings.
+            (Some(how), _) => {
+                self.report.status(*index, Status::Unverified, &how);
+                self.report.warn(Some(&object), &format!("unverified: {how}"));
+                Ok(())
+            }
+            // A workload's pods have been watched all along.
+            (None, Some(live))
+                if !object::is_workload(kind) && !self.is_ready(&live, address, applied) =>
+            {
+                let awaited = Awaited {
+                    index: *index,
+                    conditions: &[Condition::Ready],
+                    applied,
+                    must_complete: false,
+                    is_new: false,
+                    verb: None,
+                    activity,
+                };
+                let follower = Follower::new((*address).clone(), Some(live), None);
+                self.wait_for(awaited, follower, activity.pending(kind)).await
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
+    fn is_ready(
+        &self,
+        live: &Value,
+        address: &Address,
+        applied: Option<(&Applied, &Value)>,
+    ) -> bool {
+        let verdict = health::judge(live, &self.expectation(address, applied));
+        matches!(verdict, health::Verdict::Ready(_))
+    }
+}
