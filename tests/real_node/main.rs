@@ -1,0 +1,63 @@
+//! landfall against a real kubelet: `cargo test --test real_node`.
+//!
+//! It runs the essential scenarios. With `LANDFALL_REAL_NODE=all` it runs all of them, and a name
+//! after `--` picks among those.
+
+#[expect(dead_code, reason = "it is shared with the API tests")]
+#[path = "../api/client.rs"]
+mod client;
+#[path = "../harness/mod.rs"]
+mod harness;
+#[expect(dead_code, reason = "they are shared with the API tests")]
+#[path = "../api/manifests.rs"]
+mod manifests;
+
+mod apps;
+mod debian;
+mod disk;
+mod node;
+mod registry;
+mod scene;
+mod tree;
+
+mod crashes;
+mod itself;
+mod jobs;
+mod obstacles;
+mod rollouts;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+
+use scene::Scenario;
+
+/// The guest has one emulated core.
+const AT_ONCE: usize = 3;
+
+fn main() -> ExitCode {
+    let runs_all = match std::env::var("LANDFALL_REAL_NODE").as_deref() {
+        Ok("all") => true,
+        Err(_) => false,
+        Ok(other) => panic!("LANDFALL_REAL_NODE is {other:?}; set it to `all`, or unset it"),
+    };
+    let scenarios = [
+        crashes::SCENARIOS,
+        rollouts::SCENARIOS,
+        obstacles::SCENARIOS,
+        jobs::SCENARIOS,
+        itself::SCENARIOS,
+    ]
+    .concat();
+    let chosen = scenarios.into_iter().filter(|scenario| runs_all || scenario.is_essential);
+    let trial = |scenario: Scenario| {
+        let module = scenario.module.trim_start_matches("real_node::");
+        Trial::test(format!("{module}::{}", scenario.name), move || {
+            scenario.run();
+            Ok(())
+        })
+    };
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(AT_ONCE);
+    libtest_mimic::run(&arguments, chosen.map(trial).collect()).exit_code()
+}

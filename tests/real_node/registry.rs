@@ -1,0 +1,98 @@
+//! Two image registries on loopback over one folder, the second behind a password.
+//!
+//! | The node's name for it | Is |
+//! |---|---|
+//! | `registry.test/app:1`, `:2`, `:3` | busybox as root, which idles until SIGTERM |
+//! | `private.test/app:1` | The same, for the user `lab` with the password `lab-password` |
+//! | `down.test/…` | A registry that refuses connections |
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+use crate::debian;
+use crate::harness::process::{Folder, Process, free_port};
+use crate::harness::{https, until};
+use crate::manifests::{Manifest, gzip};
+use crate::tree::Tree;
+
+/// The registry takes only bcrypt.
+const HTPASSWD: &str = "lab:$2b$04$jqHwXEe5q15ddmC5lCcU/uIAxvTEuxsu/zqrAnTiETb3kw1Lb6qe.\n";
+
+pub struct Registries {
+    pub public_port: u16,
+    pub private_port: u16,
+    _processes: [Process; 2],
+    _folder: Folder,
+}
+
+impl Registries {
+    pub async fn start() -> Self {
+        let (folder, public_port, private_port) = (Folder::new(), free_port(), free_port());
+        let settings = |port: u16| {
+            json!({
+                "version": "0.1",
+                "storage": {"filesystem": {"rootdirectory": folder.join("images")}},
+                "http": {"addr": format!("127.0.0.1:{port}"), "relativeurls": true},
+            })
+        };
+        let password = json!({"realm": "lab", "path": folder.write("htpasswd", HTPASSWD)});
+        let private = settings(private_port).with("auth.htpasswd", password);
+        let serve = |(name, settings): (&str, Value)| {
+            let mut serve = debian::command(debian::path("usr/bin/docker-registry"));
+            serve.arg("serve").arg(folder.write(name, settings.to_string()));
+            Process::spawn(&mut serve, &folder.join(&format!("{name}.log")))
+        };
+        let _processes = [("public", settings(public_port)), ("private", private)].map(serve);
+        let registries = Self { public_port, private_port, _processes, _folder: folder };
+        until("the registry", async || {
+            https::client().get(registries.url("/v2/")).send().await.ok()
+        })
+        .await;
+
+        let busybox = Tree::with_busybox().tar();
+        let idle = ["sh", "-c", "trap 'exit 0' TERM; sleep 2147483647 & wait"];
+        for tag in ["1", "2", "3"] {
+            let config = json!({"Env": ["PATH=/bin"], "Cmd": idle, "Labels": {"version": tag}});
+            registries.push("app", tag, &busybox, config).await;
+        }
+        let pause = json!({"Entrypoint": ["/bin/sleep", "2147483647"]});
+        registries.push("pause", "1", &busybox, pause).await;
+        registries
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.public_port)
+    }
+
+    /// Pushes an image of one layer.
+    pub async fn push(&self, repository: &str, tag: &str, layer: &[u8], config: Value) {
+        const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+        let rootfs = json!({"type": "layers", "diff_ids": [sha256(layer)]});
+        let config =
+            json!({"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs});
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": self.upload(repository, "config.v1+json", config.to_string().into()).await,
+            "layers": [self.upload(repository, "layer.v1.tar+gzip", gzip(layer)).await],
+        });
+        let put = https::client().put(self.url(&format!("/v2/{repository}/manifests/{tag}")));
+        let put = put.header("content-type", MANIFEST).body(manifest.to_string());
+        put.send().await.unwrap().error_for_status().unwrap();
+    }
+
+    /// Returns the blob's descriptor.
+    async fn upload(&self, repository: &str, kind: &str, blob: Vec<u8>) -> Value {
+        let (http, digest, size) = (https::client(), sha256(&blob), blob.len());
+        let begun = http.post(self.url(&format!("/v2/{repository}/blobs/uploads/")));
+        let begun = begun.send().await.unwrap();
+        let location = begun.headers()["location"].to_str().unwrap();
+        let put = http.put(self.url(&format!("{location}&digest={digest}"))).body(blob);
+        put.send().await.unwrap().error_for_status().unwrap();
+        json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size})
+    }
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(digest(&SHA256, bytes)))
+}
