@@ -128,7 +128,8 @@ async fn a_startup_probe_kills_it(s: &Scene) {
 
 async fn a_startup_probe_needs_sigkill(s: &Scene) {
     let deaf = app("exec httpd -f -p 8080 -h /tmp").set_in_pod("terminationGracePeriodSeconds", 3);
-    s.fails("", deaf.set("startupProbe", probe("/started")), NOT_STARTED).await;
+    let job = s.fails("", deaf.set("startupProbe", probe("/started")), NOT_STARTED).await;
+    assert_eq!(job.error().matches(NOT_STARTED).count(), 1);
 }
 
 async fn an_init_container_fails(s: &Scene) {

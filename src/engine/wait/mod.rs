@@ -267,7 +267,10 @@ impl Wait<'_> {
             return Ok(None);
         }
         if let Some(fault) = case.fatal {
-            return Err(self.explain(ErrorCode::RolloutFailed, &fault).await);
+            // The pod may be between two crashes by now, which the closing look would word differently.
+            let case = self.detective.investigate(&object, Occasion::Closing).await;
+            let parts = [case.fatal.or(Some(fault)), case.still_serving];
+            return Err(joined(ErrorCode::RolloutFailed, parts));
         }
         let is_idle_claim = object.group_kind() == object::CLAIM
             && self.awaited.conditions == [Condition::Ready]
@@ -325,9 +328,7 @@ impl Wait<'_> {
         };
         let headline =
             Some(headline.to_owned()).filter(|headline| case.cause.as_ref() != Some(headline));
-        let parts: Vec<String> =
-            [headline, case.cause, case.still_serving].into_iter().flatten().collect();
-        Error::new(code, parts.join("; "))
+        joined(code, [headline, case.cause, case.still_serving])
     }
 
     fn tell(&mut self, status: Status, message: &str) {
@@ -352,4 +353,8 @@ impl Wait<'_> {
                 .warn(Some(&self.follower.address().reference()), &format!("{status}: {message}"));
         }
     }
+}
+
+fn joined<const N: usize>(code: ErrorCode, parts: [Option<String>; N]) -> Error {
+    Error::new(code, parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }
