@@ -34,6 +34,8 @@ fn merge(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Value {
             for key in keys {
                 let member = format!("f:{key}");
                 let value = surviving(&live[key], &desired[key], &ours[&member], &theirs[&member]);
+                // Before 1.34 the server writes `creationTimestamp: null` into every pod template.
+                let value = value.or_else(|| fields.get(key).filter(|v| v.is_null()).cloned());
                 merged.extend(value.map(|value| (key.clone(), value)));
             }
             merged.into()
