@@ -112,8 +112,10 @@ async fn conditions_mean_what_they_mean_to_kubectl() {
         };
         let object = object.replace("widget/", &format!("widget.{}.example.test/", w.ns));
         // With no time at all, kubectl does not look for an object that is to be created.
-        let timeout =
-            if condition.eq_ignore_ascii_case("create") { "--timeout=1s" } else { "--timeout=0" };
+        let is_create = condition.eq_ignore_ascii_case("create");
+        let timeout = if is_create { "--timeout=1s" } else { "--timeout=0" };
+        let kubectl_lacks_it = is_create && crate::harness::tools::kubernetes_minor() < 31;
+        let expected = if kubectl_lacks_it { &expected.replace("yes ", "no ") } else { expected };
         let (kubectl, said) =
             w.try_kubectl(&["wait", &object, "--for", condition, timeout], "").await;
         let query = form_urlencoded::Serializer::new(String::new())

@@ -99,14 +99,15 @@ async fn a_chart_gets_its_values_crds_dependencies_and_the_clusters_facts() {
         job.resource("pier-db").await["source"]["file"],
         "shop/charts/db/templates/map.yaml"
     );
+    let minor = crate::harness::tools::kubernetes_minor();
     assert_eq!(
         w.live("cm/pier-shop").await["data"]["facts"],
-        format!("high gale {} 34 true false", w.ns)
+        format!("high gale {} {minor} true false", w.ns)
     );
     run_chart(&w, "release=pier", chart, &[]).await.succeeded();
     assert_eq!(
         w.live("cm/pier-shop").await["data"]["facts"],
-        format!("low calm {} 34 true true", w.ns)
+        format!("low calm {} {minor} true true", w.ns)
     );
 }
 

@@ -4,8 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+fn kubernetes_version() -> String {
+    std::env::var("LANDFALL_TEST_KUBERNETES").unwrap_or_else(|_| "1.34".to_owned())
+}
+
+pub fn kubernetes_minor() -> u32 {
+    kubernetes_version().split('.').nth(1).unwrap().parse().unwrap()
+}
+
 fn packages() -> [String; 6] {
-    let version = std::env::var("LANDFALL_TEST_KUBERNETES").unwrap_or_else(|_| "1.34".to_owned());
+    let version = kubernetes_version();
     [
         &format!("kubernetes-server={version}"),
         &format!("kubernetes-client={version}"),
