@@ -1,4 +1,5 @@
 fn main() {
-    // `sqlx::migrate!` embeds the folder, but cannot tell cargo about a file that is added to it.
+    // Macros embed these folders, but cannot tell cargo about a file that is added to one.
+    println!("cargo:rerun-if-changed=src/health/catalog");
     println!("cargo:rerun-if-changed=migrations");
 }

@@ -11,6 +11,7 @@
 
 mod apply;
 mod control;
+mod drivers;
 mod error;
 mod outcome;
 mod plan;

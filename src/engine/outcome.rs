@@ -1,7 +1,9 @@
 //! From what happened to each object to what the job says of itself.
 
+use std::collections::BTreeMap;
+
 use super::{Error, Result, Run};
-use crate::job::{Change, ErrorCode, Failure, Row, Status};
+use crate::job::{Change, ErrorCode, Failure, Resource, Row, Status};
 use crate::object::{self, ObjectRef};
 use crate::text::{count, some_of};
 
@@ -66,6 +68,23 @@ impl Run {
         self.worst(failures.into_iter().map(|failure| Err(failure.into())))
     }
 
+    /// One warning for all the objects that were waited for, and not seen ready.
+    pub(super) fn warn_of_unverified(&self) {
+        let summary = self.report.rows(|rows| {
+            let mut by_kind: BTreeMap<&str, Vec<&Resource>> = BTreeMap::new();
+            for Row { resource, .. } in rows {
+                if resource.status == Status::Unverified && resource.rule.is_some() {
+                    by_kind.entry(&resource.object.kind).or_default().push(resource);
+                }
+            }
+            let total: usize = by_kind.values().map(Vec::len).sum();
+            let kinds: Vec<String> = by_kind.values().map(|all| describe_unverified(all)).collect();
+            (total > 0)
+                .then(|| format!("{} unverified: {}", count(total, "object"), kinds.join("; ")))
+        });
+        summary.inspect(|summary| self.report.warn(None, summary));
+    }
+
     pub(super) fn note_verified(&self) {
         // A claim that no pod uses has nothing more to show.
         let is_idle_claim = |row: &Row| {
@@ -79,6 +98,15 @@ impl Run {
         let verified = self.report.rows(|rows| rows.iter().all(is_seen));
         self.report.amend(|job| job.verified = verified);
     }
+}
+
+/// `2 Widget (a, b: no controller has reported on it)`, for resources of one kind.
+fn describe_unverified(resources: &[&Resource]) -> String {
+    let Resource { object, message, .. } = resources[0];
+    let names = some_of(resources.iter().map(|resource| &resource.object.name), 3);
+    let is_shared = resources.iter().all(|resource| resource.message == *message);
+    let why = if is_shared { message } else { "the message of each says why" };
+    format!("{} {} ({names}: {why})", resources.len(), object.kind)
 }
 
 /// What a job that was cut short has already done to the cluster.

@@ -2,6 +2,7 @@
 
 mod container;
 mod custom;
+pub mod delivery;
 pub mod diagnosis;
 mod rules;
 pub mod settling;
@@ -9,8 +10,11 @@ mod surroundings;
 pub mod version;
 mod workloads;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
+pub use custom::from_before;
 pub use rules::Rules;
 pub use surroundings::{Surroundings, is_ready};
 pub use workloads::{rolled_out_pods, wanted_pods};
@@ -29,8 +33,12 @@ pub enum Verdict {
     Held(String),
     /// A controller may yet report on the object, or there may be none that does.
     Unreported(String),
+    /// Its kind has a controller that is known to report, and has yet to.
+    Expected(String),
     /// Waiting would not show whether it is ready.
     Unverified(String),
+    /// It has failed, and its controller tries again.
+    Failing(String),
     Failed(String),
 }
 
@@ -40,7 +48,9 @@ impl Verdict {
         | Self::Progressing(message)
         | Self::Held(message)
         | Self::Unreported(message)
+        | Self::Expected(message)
         | Self::Unverified(message)
+        | Self::Failing(message)
         | Self::Failed(message)) = self;
         message
     }
@@ -54,7 +64,7 @@ pub struct Expectation<'a> {
     pub stale: &'a [String],
     /// Whether the kind has a status for a controller to fill in.
     pub has_status: bool,
-    /// A Pod that is a hook has to end, not just start.
+    /// A hook has to end, not just start.
     pub must_complete: bool,
     /// Whether a suspension is the user's own wish. A queue such as Kueue suspends Jobs too.
     pub may_be_suspended: bool,
@@ -70,12 +80,10 @@ type Judge = fn(&Value, &Expectation<'_>) -> Verdict;
 
 fn built_in_judge(kind: GroupKind<'_>) -> Option<Judge> {
     Some(match kind {
-        object::DEPLOYMENT => workloads::deployment,
-        object::STATEFUL_SET => workloads::stateful_set,
-        object::DAEMON_SET => workloads::daemon_set,
-        object::REPLICA_SET | object::REPLICATION_CONTROLLER => workloads::replica_set,
-        object::JOB => workloads::job,
-        object::POD => workloads::pod,
+        object::ROLLOUT => delivery::rollout::judge,
+        object::CANARY => delivery::canary::judge,
+        _ if object::is_workload(kind) => workloads::judge,
+        _ if custom::is_route(kind) => |route, _| custom::route(route),
         object::CLAIM => claim,
         object::VOLUME => volume,
         object::VOLUME_ATTACHMENT => attachment,
@@ -87,26 +95,73 @@ fn built_in_judge(kind: GroupKind<'_>) -> Option<Judge> {
     })
 }
 
-pub fn judge(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+/// What judges a kind.
+#[derive(Clone, Copy)]
+enum Authority<'a> {
+    Rule(rules::Match<'a>),
+    BuiltIn(Judge),
+    Convention,
+}
+
+impl<'a> Authority<'a> {
+    fn of(kind: GroupKind<'_>, rules: &'a Rules) -> Self {
+        match (rules.find(kind), built_in_judge(kind)) {
+            (Some(rule), _) => Self::Rule(rule),
+            (None, Some(judge)) => Self::BuiltIn(judge),
+            (None, None) if object::is_built_in(kind.0) => {
+                Self::BuiltIn(|_, _| Verdict::Ready(NOTHING_TO_WAIT_FOR.into()))
+            }
+            (None, None) => rules::in_catalog(kind).map_or(Self::Convention, Self::Rule),
+        }
+    }
+}
+
+impl Rules {
+    /// Whether the configuration has a rule for this kind.
+    pub fn cover(&self, kind: GroupKind<'_>) -> bool {
+        self.find(kind).is_some()
+    }
+
+    /// [`crate::job::Resource::rule`].
+    pub fn name_for(&self, kind: GroupKind<'_>) -> String {
+        match Authority::of(kind, self) {
+            Authority::Rule(rule) => rule.to_string(),
+            Authority::BuiltIn(_) => "built-in".to_owned(),
+            Authority::Convention => "convention".to_owned(),
+        }
+    }
+}
+
+pub async fn judge(object: &Arc<Value>, expectation: &Expectation<'_>) -> Verdict {
     let kind = object.group_kind();
-    let verdict = match (expectation.rules.find(kind), built_in_judge(kind)) {
-        (Some(rule), _) => lagging(object)
-            .unwrap_or_else(|| custom::unless_stale(rule.judge(object), object, expectation)),
-        (None, Some(judge)) => judge(object, expectation),
-        (None, None) if object::is_built_in(kind.0) => Verdict::Ready(NOTHING_TO_WAIT_FOR.into()),
-        (None, None) => lagging(object).unwrap_or_else(|| custom::judge(object, expectation)),
+    let verdict = match Authority::of(kind, expectation.rules) {
+        Authority::BuiltIn(judge) => judge(object, expectation),
+        Authority::Convention => {
+            custom::if_current(custom::by_convention(object, expectation), object, expectation)
+        }
+        Authority::Rule(rule) => {
+            let judgement = rule.judge(object, expectation.must_complete).await;
+            let verdict = custom::if_current(judgement, object, expectation);
+            match rule.origin {
+                rules::Origin::Catalog => custom::unless_silent(verdict, object),
+                rules::Origin::Configuration => verdict,
+            }
+        }
     };
     // A Job that is deleted as it ends has still ended.
     let ended = object::runs_once(kind) && has_ended(object);
     if object.is_terminating() && !ended {
         return Verdict::Progressing(held_deletion(object));
     }
-    verdict
+    match verdict {
+        Verdict::Expected(why) if expectation.must_complete => Verdict::Progressing(why),
+        verdict => verdict,
+    }
 }
 
-/// Whether a Job or Pod has run to its end, well or badly.
+/// Whether something that runs once has run to its end, well or badly.
 pub fn has_ended(object: &Value) -> bool {
-    object.true_condition("Complete").is_some()
+    ["Complete", "Succeeded"].iter().any(|name| object.true_condition(name).is_some())
         || object.text("status.phase") == "Succeeded"
         || has_failed(object)
 }
@@ -115,13 +170,12 @@ pub fn has_failed(object: &Value) -> bool {
     match object.group_kind() {
         object::JOB => workloads::job_failure(object).is_some(),
         object::POD => object.text("status.phase") == "Failed",
+        object::WORKFLOW => matches!(object.text("status.phase"), "Failed" | "Error"),
+        (object::TEKTON, _) => {
+            object.condition("Succeeded").is_some_and(|c| c["status"] == "False")
+        }
         _ => false,
     }
-}
-
-fn lagging(object: &Value) -> Option<Verdict> {
-    let observed = observed_generation(object)?;
-    (observed < object.generation()).then(|| unobserved(object))
 }
 
 /// Some controllers write the number as a string.

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::object::{self, Object};
+use super::delivery::rollout;
+use crate::object::{self, Object, uses};
 
 const REVISION: &str = "controller-revision-hash";
 
 /// Any of these may be missing for lack of rights.
 #[derive(Default)]
 pub struct Surroundings {
-    /// A Deployment's ReplicaSets.
+    /// A Deployment's or Rollout's ReplicaSets.
     pub replica_sets: Vec<Arc<Value>>,
     /// Its pods, of every revision.
     pub pods: Vec<Arc<Value>>,
@@ -32,15 +33,20 @@ impl Surroundings {
         self.all_pods().filter(|pod| !pod.is_terminating())
     }
 
-    /// The ReplicaSet that runs a Deployment's template, found as its controller finds it.
-    pub fn new_replica_set(&self, deployment: &Value) -> Option<&Value> {
+    /// The ReplicaSet that runs a Deployment's or Rollout's template, found as its controller finds it.
+    pub fn new_replica_set(&self, workload: &Value) -> Option<&Value> {
+        let mut sets = self.replica_sets.iter().map(Arc::as_ref);
+        if workload.group_kind() == object::ROLLOUT {
+            let hash = rollout::current_pod_hash(workload)?;
+            return sets.find(|set| set.label(uses::ROLLOUT_HASH) == Some(hash));
+        }
         let template = |owner: &Value| {
             let mut template = owner.at("spec.template").clone();
             object::remove(&mut template, "metadata.labels", "pod-template-hash");
             template
         };
-        let wanted = template(deployment);
-        self.replica_sets.iter().map(Arc::as_ref).find(|set| template(set) == wanted)
+        let wanted = template(workload);
+        sets.find(|set| template(set) == wanted)
     }
 
     /// The pods of the revision being rolled out. No other pod's trouble counts.
@@ -53,7 +59,7 @@ impl Surroundings {
                 .all_pods()
                 .filter(|pod| !pod.is_terminating() || super::has_ended(pod))
                 .collect(),
-            object::DEPLOYMENT => {
+            object::DEPLOYMENT | object::ROLLOUT => {
                 let Some(set) = self.new_replica_set(workload) else { return Vec::new() };
                 let is_owned = |pod: &&Value| {
                     pod.items("metadata.ownerReferences")

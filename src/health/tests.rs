@@ -8,7 +8,7 @@ use super::diagnosis::{Examiner, Severity, Writes};
 use super::*;
 use crate::testing::yaml;
 
-fn object(kind: &str, fields: &str) -> Value {
+pub(super) fn object(kind: &str, fields: &str) -> Value {
     let (api_version, kind) = kind.split_once(' ').unwrap();
     let mut object = yaml(&format!("{{{fields}}}"));
     object["apiVersion"] = api_version.into();
@@ -17,15 +17,58 @@ fn object(kind: &str, fields: &str) -> Value {
     object
 }
 
-fn verdict(object: &Value, rules: &Rules, stale: &[String]) -> String {
-    let expectation = Expectation {
-        rules,
-        stale,
-        has_status: true,
-        must_complete: false,
-        may_be_suspended: true,
+pub(super) fn expectation<'a>(rules: &'a Rules, stale: &'a [String]) -> Expectation<'a> {
+    Expectation { rules, stale, has_status: true, must_complete: false, may_be_suspended: true }
+}
+
+pub(super) fn verdict(object: &Value, rules: &Rules, stale: &[String]) -> String {
+    let expectation = expectation(rules, stale);
+    format!("{:?}", futures::executor::block_on(judge(&Arc::new(object.clone()), &expectation)))
+}
+
+/// A line of a table: `group/version Kind | fields | verdict | words in its message`. The object is at
+/// generation 2, and `hook` after its kind makes it one.
+pub(super) struct Row<'a> {
+    line: &'a str,
+    object: Value,
+    is_hook: bool,
+    pub verdict: &'a str,
+    words: &'a str,
+}
+
+pub(super) fn rows(table: &str) -> Vec<Row<'_>> {
+    let lines =
+        table.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let row = |line| {
+        let [kind, fields, verdict, words] = str::split(line, " | ").collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
+        let object = object(kind.trim_end_matches(" hook"), fields);
+        Row { line, object, is_hook: kind.ends_with(" hook"), verdict, words }
     };
-    format!("{:?}", judge(object, &expectation))
+    lines.map(row).collect()
+}
+
+impl Row<'_> {
+    pub fn kind(&self) -> GroupKind<'_> {
+        self.object.group_kind()
+    }
+
+    pub fn mistake(&self) -> Option<String> {
+        let rules = Rules::default();
+        let expectation = Expectation { must_complete: self.is_hook, ..expectation(&rules, &[]) };
+        let found =
+            futures::executor::block_on(judge(&Arc::new(self.object.clone()), &expectation));
+        let is_right = format!("{found:?}").starts_with(&format!("{}(", self.verdict))
+            && found.message().contains(self.words);
+        (!is_right).then(|| format!("{}\n    gives {found:?}", self.line))
+    }
+}
+
+#[track_caller]
+pub(super) fn check(table: &str) {
+    let mistakes: Vec<String> = rows(table).iter().filter_map(Row::mistake).collect();
+    assert!(mistakes.is_empty(), "{}", mistakes.join("\n"));
 }
 
 #[test]
@@ -60,25 +103,8 @@ fn every_kind_is_judged_by_its_own_rule() {
         apiregistration.k8s.io/v1 APIService | status: {conditions: [{type: Available, status: 'False', reason: MissingEndpoints}]} | Progressing | MissingEndpoints
         storage.k8s.io/v1 VolumeAttachment | status: {attached: false, attachError: {message: busy, time: noon}} | Progressing | attachError at noon: busy
         storage.k8s.io/v1 VolumeAttachment | status: {attached: true, attachError: {message: busy}} | Ready | attached
-        storage.k8s.io/v1 VolumeAttachment | metadata: {deletionTimestamp: x}, status: {attached: true, detachError: {message: stuck, time: null}} | Progressing | detachError: stuck
-        x.test/v1 Buoy | spec: {} | Unreported | no controller
-        x.test/v1 Buoy | status: {lamps: 2} | Unreported | [[health]]
-        x.test/v1 Buoy | status: {observedGeneration: 2} | Ready | no trouble
-        x.test/v1 Buoy | status: {observedGeneration: '1', conditions: [{type: Ready, status: 'True'}]} | Progressing | generation 2
-        x.test/v1 Buoy | status: {conditions: [{type: Ready, status: 'True', observedGeneration: 1}]} | Progressing | generation 2
-        x.test/v1 Buoy | status: {conditions: [{type: Ready, status: 'True'}, {type: Reconciling, status: 'True'}]} | Progressing | Reconciling
-        x.test/v1 Buoy | status: {conditions: [{type: Stalled, status: 'True', message: aground}]} | Failed | aground
-        x.test/v1 Buoy | status: {conditions: [{type: Stalled, status: 'True', observedGeneration: 1}, {type: Ready, status: 'False'}]} | Progressing | Ready is False
-        x.test/v1 Buoy | status: {phase: Progressing, conditions: [{type: Available, status: 'True'}]} | Progressing | phase
-        x.test/v1 Buoy | status: {phase: Running} | Ready | Running";
-    for row in table.trim().lines() {
-        let [kind, fields, expected, words] = row.trim().split(" | ").collect::<Vec<_>>()[..]
-        else {
-            panic!("{row}")
-        };
-        let verdict = verdict(&object(kind, fields), &Rules::default(), &[]);
-        assert!(verdict.starts_with(expected) && verdict.contains(words), "{row}: {verdict}");
-    }
+        storage.k8s.io/v1 VolumeAttachment | metadata: {deletionTimestamp: x}, status: {attached: true, detachError: {message: stuck, time: null}} | Progressing | detachError: stuck";
+    check(table);
 }
 
 #[test]
@@ -126,6 +152,36 @@ fn a_rule_decides_for_its_kind() {
         );
         assert!(verdict.starts_with(expected), "{status}: {verdict}");
     }
+}
+
+#[test]
+fn the_closest_rule_of_the_configuration_wins_over_all_that_is_built_in() {
+    let kinds = ["*.*.test", "*.x.test", "Buoy.*.test", "*.keda.sh", "Rollout.argoproj.io"];
+    let rules: Value = kinds.iter().map(|kind| json!({"kind": kind, "ready": "true"})).collect();
+    let rules: Rules = serde_json::from_value(rules).unwrap();
+    for (kind, expected) in [
+        (("x.test", "Buoy"), "configuration: Buoy.*.test"),
+        (("x.test", "Lamp"), "configuration: *.x.test"),
+        (("deep.x.test", "Lamp"), "configuration: *.*.test"),
+        (("contest", "Lamp"), "built-in"),
+        (("x.contest", "Lamp"), "convention"),
+        (("keda.sh", "ScaledJob"), "configuration: *.keda.sh"),
+        (("argoproj.io", "Rollout"), "configuration: Rollout.argoproj.io"),
+        (("argoproj.io", "Workflow"), "catalog: Workflow.argoproj.io"),
+        (("flagger.app", "Canary"), "built-in"),
+    ] {
+        assert_eq!(rules.name_for(kind), expected);
+    }
+}
+
+#[test]
+fn a_kind_with_no_rule_is_ready_only_if_nothing_says_otherwise() {
+    check(include_str!("../../tests/cases/health/convention.txt"));
+}
+
+#[test]
+fn rollouts_canaries_and_routes_are_judged_in_code() {
+    check(include_str!("../../tests/cases/health/delivery.txt"));
 }
 
 #[test]

@@ -30,6 +30,9 @@ fn stale_marks(before: &Value, current: &Value) -> Vec<String> {
     match current.group_kind() {
         // The controller acknowledges a new generation before it lifts the old deadline.
         object::DEPLOYMENT => exceeded_deadline(current).map(fingerprint).into_iter().collect(),
+        object::ROLLOUT if before.at("spec.template") != current.at("spec.template") => {
+            super::delivery::failure_marks(current)
+        }
         object::POD => {
             let changed = |status: &&Value| {
                 let image = |pod: &Value| {

@@ -36,8 +36,8 @@ pub fn rolled_out_pods(workload: &Value, verdict: &Verdict) -> Option<usize> {
         (object::JOB, _) => None,
         (object::POD, _) if super::has_ended(workload) => None,
         (kind, Ready(_)) if object::is_workload(kind) => Some(wanted_pods(workload)),
-        // The pods above a partition.
-        (object::STATEFUL_SET, Held(_)) if !is_on_delete => {
+        // The pods above a partition, or those of a paused canary.
+        (object::STATEFUL_SET | object::ROLLOUT, Held(_)) if !is_on_delete => {
             workload.int("status.updatedReplicas").try_into().ok()
         }
         _ => None,
@@ -51,7 +51,18 @@ fn rolled_out(wanted: i64) -> Verdict {
     }
 }
 
-pub(super) fn deployment(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+pub(super) fn judge(workload: &Value, expectation: &Expectation<'_>) -> Verdict {
+    match workload.group_kind() {
+        object::DEPLOYMENT => deployment(workload, expectation),
+        object::STATEFUL_SET => stateful_set(workload),
+        object::DAEMON_SET => daemon_set(workload),
+        object::JOB => job(workload, expectation),
+        object::POD => pod(workload, expectation),
+        _ => replica_set(workload),
+    }
+}
+
+fn deployment(object: &Value, expectation: &Expectation<'_>) -> Verdict {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -89,7 +100,7 @@ fn held_until_deleted(updated: i64, wanted: i64) -> Verdict {
     ))
 }
 
-pub(super) fn stateful_set(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn stateful_set(object: &Value) -> Verdict {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -118,7 +129,7 @@ pub(super) fn stateful_set(object: &Value, _: &Expectation<'_>) -> Verdict {
     }
 }
 
-pub(super) fn daemon_set(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn daemon_set(object: &Value) -> Verdict {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -140,7 +151,7 @@ pub(super) fn daemon_set(object: &Value, _: &Expectation<'_>) -> Verdict {
     }
 }
 
-pub(super) fn replica_set(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn replica_set(object: &Value) -> Verdict {
     let wanted = wanted_replicas(object);
     let (existing, available) =
         (object.int("status.replicas"), object.int("status.availableReplicas"));
@@ -160,7 +171,7 @@ pub(super) fn job_failure(job: &Value) -> Option<&Value> {
     job.true_condition("Failed").or_else(|| job.true_condition("FailureTarget"))
 }
 
-pub(super) fn job(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+fn job(object: &Value, expectation: &Expectation<'_>) -> Verdict {
     if let Some(failure) = job_failure(object) {
         Failed(format!("failed ({})", explanation(failure)))
     } else if object.true_condition("Complete").is_some() {
@@ -181,7 +192,7 @@ pub(super) fn container_run(status: &Value) -> Value {
     json!([status["name"], status["image"], status["containerID"], status["restartCount"]])
 }
 
-pub(super) fn pod(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+fn pod(object: &Value, expectation: &Expectation<'_>) -> Verdict {
     let mut statuses = object.items("status.containerStatuses").iter();
     match object.text("status.phase") {
         "Succeeded" => Ready("succeeded".into()),

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Diff, Event, Failure, InventoryChange, Job, Resource};
+use crate::object::ObjectRef;
 
 /// One object of a job: its public entry and its private state.
 #[derive(Clone, Debug)]
@@ -41,6 +42,29 @@ pub struct Checkpoint {
     /// Whether the `restart` option rolls it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Box<Pair>>,
+}
+
+/// A workload, and the Argo Rollout or Flagger Canary that rolls it out. The two share one verdict.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    pub driver: ObjectRef,
+    pub target: ObjectRef,
+    /// The Canary's last run before this job, if the job changes something that starts another.
+    pub replaced_run: Option<CanaryRun>,
+    /// [`Applied::stale`] for the Rollout, if the job changes its target's template.
+    pub stale: Vec<String>,
+}
+
+/// A Flagger Canary's run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CanaryRun {
+    /// A digest of Flagger's hashes of the template and the settings that it deploys.
+    pub inputs: String,
+    pub phase: String,
+    /// Whether the job changes a ConfigMap or Secret that the run tracked.
+    pub changes_settings: bool,
 }
 
 /// A request that is stored before it is sent, since it must not simply be repeated.

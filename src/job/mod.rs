@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
-pub use checkpoint::{Applied, Checkpoint, Intent, Progress, Row};
+pub use checkpoint::{Applied, CanaryRun, Checkpoint, Intent, Pair, Progress, Row};
 pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
 pub use duration::Span;
 pub use event::{Event, EventBody, EventKind};

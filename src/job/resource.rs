@@ -23,6 +23,11 @@ pub struct Resource {
     pub status: Status,
     #[schema(example = "2 of 2 replicas updated and available")]
     pub message: String,
+    /// What judged its readiness: `built-in`, `convention`, or a rule's kind after `catalog: ` or
+    /// `configuration: `. Null if it was not waited for.
+    #[serde(default)]
+    #[schema(example = "catalog: Certificate.cert-manager.io")]
+    pub rule: Option<String>,
     pub diagnosis: Vec<Diagnosis>,
 }
 
@@ -35,6 +40,7 @@ impl Resource {
             validated: false,
             status: Status::Pending,
             message: String::new(),
+            rule: None,
             diagnosis: Vec::new(),
         }
     }

@@ -10,6 +10,7 @@ use super::Object;
 
 pub type GroupKind<'a> = (&'a str, &'a str);
 
+pub const CANARY: GroupKind = ("flagger.app", "Canary");
 pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
 pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
 pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
@@ -20,24 +21,35 @@ pub const NAMESPACE: GroupKind = ("", "Namespace");
 pub const POD: GroupKind = ("", "Pod");
 pub const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
 pub const REPLICATION_CONTROLLER: GroupKind = ("", "ReplicationController");
+pub const ROLLOUT: GroupKind = ("argoproj.io", "Rollout");
 pub const SECRET: GroupKind = ("", "Secret");
 pub const SERVICE: GroupKind = ("", "Service");
 pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
 pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
 pub const VOLUME: GroupKind = ("", "PersistentVolume");
 pub const VOLUME_ATTACHMENT: GroupKind = ("storage.k8s.io", "VolumeAttachment");
+pub const WORKFLOW: GroupKind = ("argoproj.io", "Workflow");
+
+pub const TEKTON: &str = "tekton.dev";
 
 /// Whether objects of this kind are, or directly run, pods.
 pub fn is_workload(kind: GroupKind<'_>) -> bool {
     matches!(
         kind,
-        DEPLOYMENT | STATEFUL_SET | DAEMON_SET | REPLICA_SET | REPLICATION_CONTROLLER | JOB | POD
+        DEPLOYMENT
+            | STATEFUL_SET
+            | DAEMON_SET
+            | REPLICA_SET
+            | REPLICATION_CONTROLLER
+            | JOB
+            | POD
+            | ROLLOUT
     )
 }
 
 /// Whether creating an object of this kind again would do its work again.
 pub fn runs_once(kind: GroupKind<'_>) -> bool {
-    matches!(kind, JOB | POD)
+    matches!(kind, JOB | POD | WORKFLOW | (TEKTON, "PipelineRun" | "TaskRun"))
 }
 
 /// Whether Kubernetes itself serves this group. A `.k8s.io` suffix does not say so: the Gateway

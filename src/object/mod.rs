@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use identity::{
-    CLAIM, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE, ObjectRef, POD,
-    REPLICA_SET, REPLICATION_CONTROLLER, SECRET, SERVICE, SERVICE_ACCOUNT, STATEFUL_SET, VOLUME,
-    VOLUME_ATTACHMENT, is_addressable, is_built_in, is_workload, runs_once, split_api_version,
+    CANARY, CLAIM, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE,
+    ObjectRef, POD, REPLICA_SET, REPLICATION_CONTROLLER, ROLLOUT, SECRET, SERVICE, SERVICE_ACCOUNT,
+    STATEFUL_SET, TEKTON, VOLUME, VOLUME_ATTACHMENT, WORKFLOW, is_addressable, is_built_in,
+    is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 

@@ -111,19 +111,22 @@ pub fn needs(pod_spec: &Value, kind: GroupKind<'_>, name: &str) -> bool {
         }
 }
 
+/// The label by which Argo Rollouts tells its ReplicaSets apart.
+pub const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
+
 /// The kind and name of the workload that runs a pod, or of the pod if it has none.
 pub fn workload_of(pod: &Value) -> (&str, &str) {
     let owners = pod.items("metadata.ownerReferences");
     let Some(owner) = owners.iter().find(|owner| owner.flag("controller")) else {
         return ("Pod", pod.name());
     };
-    // A Deployment names its ReplicaSets by the hash of their template.
-    let hash = pod.label("pod-template-hash");
-    let deployment = hash.and_then(|hash| owner.text("name").strip_suffix(hash)?.strip_suffix('-'));
-    match (owner.text("kind"), deployment) {
-        ("ReplicaSet", Some(name)) => ("Deployment", name),
-        (kind, _) => (kind, owner.text("name")),
-    }
+    // These name their ReplicaSets by the hash of their template.
+    let parents = [("Deployment", "pod-template-hash"), ("Rollout", ROLLOUT_HASH)];
+    let parent = parents.into_iter().find_map(|(kind, label)| {
+        Some((kind, owner.text("name").strip_suffix(pod.label(label)?)?.strip_suffix('-')?))
+    });
+    let is_replica_set = owner.text("kind") == "ReplicaSet";
+    parent.filter(|_| is_replica_set).unwrap_or((owner.text("kind"), owner.text("name")))
 }
 
 #[cfg(test)]

@@ -81,6 +81,11 @@ pub fn managed_fields(live: &Value, desired: &Value, heir: &Heir) -> Option<Vec<
     changed.then_some(entries)
 }
 
+pub fn owns_replicas(live: &Value, manager: &str) -> bool {
+    let mut entries = live.items("metadata.managedFields").iter();
+    entries.any(|entry| is_apply_of(entry, manager) && contains(&entry["fieldsV1"], &REPLICAS))
+}
+
 /// kubectl's own rule: whoever wrote the last-applied annotation by an update.
 fn is_client_side_apply(entry: &Value) -> bool {
     entry.text("operation") == "Update"

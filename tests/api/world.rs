@@ -69,6 +69,26 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         Self::on(Arc::new(Cluster::start().await), "").await
     }
 
+    /// On a cluster that serves Argo Rollouts and Flagger Canaries.
+    pub async fn with_drivers() -> Self {
+        let world = Self::on(cluster::second(), "").await;
+        world.serve("argoproj.io/v1alpha1", "Rollout", "rollouts").await;
+        world.serve("flagger.app/v1beta1", "Canary", "canaries").await;
+        world
+    }
+
+    /// Defines an operator's kind, with a status and any fields.
+    pub async fn serve(&self, api_version: &str, kind: &str, plural: &str) {
+        let (group, version) = api_version.split_once('/').unwrap();
+        let definition = widget_crd()
+            .with("metadata.name", format!("{plural}.{group}"))
+            .annotated("api-approved.kubernetes.io", "unapproved, for tests")
+            .with("spec.group", group)
+            .with("spec.names", json!({"kind": kind, "plural": plural}))
+            .with("spec.versions.0.name", version);
+        self.deploy("", definition).await;
+    }
+
     async fn on(cluster: Arc<Cluster>, config: &str) -> Self {
         let ns =
             format!("t{}", std::iter::repeat_with(fastrand::lowercase).take(8).collect::<String>());

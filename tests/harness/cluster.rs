@@ -25,17 +25,22 @@ pub struct Cluster {
 
 /// The cluster that tests share, each in a namespace of its own.
 pub fn shared() -> Arc<Cluster> {
-    static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
-        let start = || {
-            tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .unwrap()
-                .block_on(Cluster::start())
-        };
-        Arc::new(std::thread::spawn(start).join().expect("the control plane starts"))
-    });
+    static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(start_for_all_tests);
     Arc::clone(&SHARED)
+}
+
+/// Another, for tests that add kinds which change how every Deployment is planned.
+pub fn second() -> Arc<Cluster> {
+    static SECOND: LazyLock<Arc<Cluster>> = LazyLock::new(start_for_all_tests);
+    Arc::clone(&SECOND)
+}
+
+fn start_for_all_tests() -> Arc<Cluster> {
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.unwrap().block_on(Cluster::start())
+    };
+    Arc::new(std::thread::spawn(start).join().expect("the control plane starts"))
 }
 
 /// A kubeconfig whose one user is `user`, such as `{"token": "…"}`.

@@ -63,6 +63,7 @@ impl Run {
         if !matches!(outcome, Err(super::Error::Shutdown)) {
             self.after_hooks(plan, &outcome).await?;
             self.withdraw_intents(plan);
+            self.warn_of_unverified();
         }
         outcome
     }
@@ -197,10 +198,18 @@ impl Rollout<'_> {
             applied: Some((&applied, &step.desired)),
             must_complete: step.is_hook() && step.desired.text("spec.restartPolicy") != "Always",
             is_new: self.run.report.checkpoint(index).written,
+            comes_before_partner: self.comes_before_partner(index),
             verb,
             activity: &self.activity,
         };
         self.run.wait_for(awaited, follower, pending).await
+    }
+
+    /// [`Awaited::comes_before_partner`].
+    fn comes_before_partner(&self, index: usize) -> bool {
+        let Some(partner) = self.run.partner_row(index) else { return false };
+        let mut later = self.plan.batches.iter().skip_while(|batch| !batch.gate.contains(&index));
+        later.any(|batch| batch.members.contains(&partner))
     }
 
     /// What the last look compares an object with. A hook need not last.

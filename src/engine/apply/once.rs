@@ -53,7 +53,8 @@ impl<'a> Creation<'a> {
         predecessor: Option<&'a str>,
         subscription: Option<Subscription>,
     ) -> Self {
-        let deletes_itself = desired.has("spec.ttlSecondsAfterFinished");
+        let deletes_itself =
+            desired.has("spec.ttlSecondsAfterFinished") || desired.has("spec.ttlStrategy");
         Self {
             cluster,
             address,

@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use super::census::Census;
 use super::{Step, digest, restart};
 use crate::cluster::{Address, Reply, Write};
+use crate::engine::drivers::{Driver, Drivers};
 use crate::engine::retry::{Effect, usual_patience};
 use crate::engine::{Error, Result, Run};
 use crate::job::{Action, Change, Diff, ErrorCode, Intent, Ledger, Row};
@@ -31,6 +32,7 @@ pub(in crate::engine) struct Decision {
     pub live: Option<Value>,
     /// Present if ownership has to be handed over before the apply.
     pub heir: Option<Heir>,
+    pub(super) driver: Option<Box<Driver>>,
     /// The manifest, where live values have been put into it.
     pub(super) desired: Option<Value>,
     pub(super) diff: Option<Diff>,
@@ -46,6 +48,7 @@ impl Default for Decision {
             validated: true,
             live: None,
             heir: None,
+            driver: None,
             desired: None,
             diff: None,
             digest,
@@ -69,6 +72,7 @@ pub(super) struct Surveyor<'a> {
     /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
     fresh: &'a HashSet<Key>,
     catalog: &'a Catalog,
+    drivers: &'a Drivers,
     census: Census,
     pub bundled_scalers: Vec<&'a Value>,
     pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
@@ -82,6 +86,7 @@ impl<'a> Surveyor<'a> {
         ledger: &'a Ledger,
         fresh: &'a HashSet<Key>,
         catalog: &'a Catalog,
+        drivers: &'a Drivers,
     ) -> Self {
         let bundled_scalers = steps
             .iter()
@@ -94,6 +99,7 @@ impl<'a> Surveyor<'a> {
             ledger,
             fresh,
             catalog,
+            drivers,
             census: Census::default(),
             bundled_scalers,
             live_scalers: Mutex::default(),
@@ -127,16 +133,19 @@ impl<'a> Surveyor<'a> {
                 });
             }
             looks += 1;
+            let driver = self.driver(step, live.as_ref()).await?;
             let mut decision = match live {
                 Some(live) if live.is_terminating() => {
                     let missing = self.check_recreation(step, &step.desired, &live).await?;
                     creation(step, Some(live), missing)
                 }
                 Some(live) if step.directives.handling == Handling::CreateOnly => unchanged(live),
-                Some(live) => match self.compare(step, live, looks == LOOKS).await? {
-                    Some(decision) => decision,
-                    None => continue,
-                },
+                Some(live) => {
+                    match self.compare(step, live, driver.as_ref(), looks == LOOKS).await? {
+                        Some(decision) => decision,
+                        None => continue,
+                    }
+                }
                 None => creation(step, None, self.check_creation(step).await?),
             };
             if step.twin.is_some() && decision.change == Change::Create {
@@ -144,8 +153,14 @@ impl<'a> Surveyor<'a> {
                     (Change::Replace, Some("this hook runs a second time".to_owned()));
             }
             self.warn_of_autoscaler(step, &decision).await?;
-            return Ok(decision);
+            return Ok(Decision { driver: driver.map(Box::new), ..decision });
         }
+    }
+
+    async fn driver(&self, step: &Step, live: Option<&Value>) -> Result<Option<Driver>> {
+        let is_zero = |workload: &Value| workload.at("spec.replicas") == 0;
+        let is_idle = live.is_some_and(is_zero) && !is_zero(&step.desired);
+        self.drivers.find(self.run, &step.desired, is_idle).await
     }
 
     fn is_new_kind(&self, api: &Api) -> bool {
@@ -238,10 +253,19 @@ impl<'a> Surveyor<'a> {
     }
 
     /// `None` if the object changed while it was being looked at, unless this is the `last` look.
-    async fn compare(&self, step: &Step, live: Value, last: bool) -> Result<Option<Decision>> {
+    async fn compare(
+        &self,
+        step: &Step,
+        live: Value,
+        driver: Option<&Driver>,
+        last: bool,
+    ) -> Result<Option<Decision>> {
         let stabilised = self.keep_generated_values(step, &live);
         let stabilised =
             restart::keep_mark(stabilised.as_ref().unwrap_or(&step.desired), &live).or(stabilised);
+        let stabilised = self
+            .leave_replicas(step, stabilised.as_ref().unwrap_or(&step.desired), &live, driver)
+            .or(stabilised);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let heir = self.heir(step, &live).await?;
         let handed_over = handover::managed_fields(&live, desired, &heir);

@@ -3,6 +3,7 @@
 mod census;
 mod examine;
 mod ownership;
+mod pairs;
 mod removals;
 mod replace;
 mod restart;
@@ -19,6 +20,7 @@ pub(super) use census::Census;
 pub(super) use examine::Decision;
 pub(super) use steps::Step;
 
+use super::drivers::Drivers;
 use super::{Error, Result, Run, for_each, wait};
 use crate::cluster::Feed;
 use crate::health;
@@ -94,8 +96,12 @@ impl Run {
             run.warn_of_unread_settings(&plan.steps).await?;
         }
         let writes_from = self.writes_from(&plan.steps);
+        let pairs = pairs::pairs(&plan.steps);
         let mut entries: Vec<Entry> =
             plan.steps.iter_mut().map(|step| self.entry(step, upgrade, writes_from)).collect();
+        for (row, _) in entries.iter_mut().filter(|_| !pairs.is_empty()) {
+            row.checkpoint.pair = pairs.get(&row.resource.object.key()).cloned().map(Box::new);
+        }
         for (index, failure) in failures {
             entries[index] = refused(entries[index].0.resource.clone(), failure);
         }
@@ -132,6 +138,14 @@ impl Run {
             row.checkpoint.written && Provisions::governs(row.resource.object.group_kind())
         });
         written.for_each(|row| provisions.will_change(row.resource.object.key()));
+        let drivers = Drivers::new(
+            steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
+            ledger
+                .own
+                .values()
+                .filter(|holding| self.is_pruned(holding, ledger))
+                .map(|holding| &holding.object),
+        );
         for round in [Some(rounds.0), Some(rounds.1), None] {
             // Which workloads to restart is known last, and they are then examined again.
             let round = round.unwrap_or_else(|| self.mark_restarts(steps, earlier, &failures));
@@ -139,7 +153,8 @@ impl Run {
                 continue;
             }
             let catalog = self.catalog(|_| !redefined).await?;
-            let mut surveyor = Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog);
+            let mut surveyor =
+                Surveyor::new(self, steps, provisions, ledger, &fresh, &catalog, &drivers);
             surveyor.read_ahead(round.iter().map(|&index| &steps[index]).collect()).await;
             let decisions = for_each(round.clone(), |index| {
                 surveyor.examine(&steps[index], earlier.get(index))

@@ -58,18 +58,8 @@ impl Run {
             .iter()
             .filter(|(key, _)| !is_wanted.contains(key))
             .map(|(_, holding)| holding);
-        // A rollback removes what came after its revision, not what an earlier deploy left unpruned.
-        // One that nobody asked for by name removes only what the failed deploy added.
-        let is_pruned = |holding: &&Holding| match self.job.action {
-            Action::Rollback if self.job.rolls_back.is_some() => {
-                holding.since_revision == ledger.revision
-            }
-            Action::Rollback => {
-                self.job.restores_revision.is_some_and(|restored| holding.since_revision > restored)
-            }
-            _ => self.options().prunes(),
-        };
-        let (pruned, mut left): (Vec<&Holding>, Vec<&Holding>) = dropped.partition(is_pruned);
+        let (pruned, mut left): (Vec<&Holding>, Vec<&Holding>) =
+            dropped.partition(|holding| self.is_pruned(holding, ledger));
         if !left.is_empty() {
             left.sort_by_key(|holding| holding.object.key());
             let names = some_of(left.iter().map(|holding| &holding.object), 5);
@@ -80,6 +70,22 @@ impl Run {
             self.report.warn(None, &warning);
         }
         self.plan_removals(pruned.into_iter().map(Candidate::held).collect(), wanted, ledger).await
+    }
+
+    /// Whether the job deletes one of its release's objects, should the bundle lack it.
+    ///
+    /// A rollback removes what came after its revision, not what an earlier deploy left unpruned.
+    /// One that nobody asked for by name removes only what the failed deploy added.
+    pub(super) fn is_pruned(&self, holding: &Holding, ledger: &Ledger) -> bool {
+        match self.job.action {
+            Action::Rollback if self.job.rolls_back.is_some() => {
+                holding.since_revision == ledger.revision
+            }
+            Action::Rollback => {
+                self.job.restores_revision.is_some_and(|restored| holding.since_revision > restored)
+            }
+            _ => self.options().prunes(),
+        }
     }
 
     pub(super) async fn plan_delete(

@@ -42,9 +42,9 @@ impl Surveyor<'_> {
             _ if health::has_failed(live) && options.replace() != Replace::Never => {
                 "it has failed".to_owned()
             }
-            // A new image is accepted by a Pod that has ended, and never run.
+            // A new image is accepted by a Pod or Workflow that has ended, and never run.
             Trial::Accepted(Reply { object: result, .. })
-                if live.group_kind() == object::POD
+                if live.group_kind() != object::JOB
                     && health::has_ended(live)
                     && result["spec"] != live["spec"] =>
             {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::Step;
 use crate::cluster::Selection;
 use crate::engine::{Result, Run};
+use crate::health::delivery::canary;
 use crate::job::{Change, Failure, Restart, Row};
 use crate::kinds::Api;
 use crate::manifest::Handling;
@@ -20,7 +21,7 @@ use crate::text::some_of;
 const MARK: &str = "landfall/restarted-by";
 
 /// The ConfigMaps and Secrets whose values a plan changes, by namespace, kind and name.
-struct Changes<'a>(HashMap<(&'a str, Source, &'a str), Changed<'a>>);
+pub(super) struct Changes<'a>(HashMap<(&'a str, Source, &'a str), Changed<'a>>);
 
 struct Changed<'a> {
     step: &'a Step,
@@ -28,7 +29,7 @@ struct Changed<'a> {
 }
 
 impl<'a> Changes<'a> {
-    fn of(steps: &'a [Step]) -> Self {
+    pub fn of(steps: &'a [Step]) -> Self {
         let changed = |step: &'a Step| {
             let source = Source::of(step.address.api.group_kind())?;
             let diff = step.decision.diff.as_ref()?;
@@ -44,6 +45,10 @@ impl<'a> Changes<'a> {
             (!keys.is_empty()).then_some((name, Changed { step, keys }))
         };
         Self(steps.iter().filter_map(changed).collect())
+    }
+
+    pub fn has(&self, namespace: &'a str, used: &Reference<'a>) -> bool {
+        self.0.contains_key(&(namespace, used.source, used.name))
     }
 
     /// The step that changes something that `used` reads.
@@ -73,15 +78,31 @@ fn set_mark(desired: &mut Value, value: Value) -> bool {
 }
 
 fn is_rollable(object: &Value) -> bool {
-    matches!(object.group_kind(), object::DEPLOYMENT | object::STATEFUL_SET | object::DAEMON_SET)
+    match object.group_kind() {
+        object::DEPLOYMENT | object::STATEFUL_SET | object::DAEMON_SET => true,
+        object::ROLLOUT => object.has("spec.template") && !object.has("spec.workloadRef"),
+        _ => false,
+    }
 }
 
 /// Whether the plan gives a workload new pods.
-fn gets_new_pods(step: &Step) -> bool {
+pub(super) fn gets_new_pods(step: &Step) -> bool {
     let Some(diff) = &step.decision.diff else { return false };
     let [before, after] =
         [&diff.before, &diff.after].map(|side| side.as_ref().map(|side| side.at("spec.template")));
     before != after || step.decision.change == Change::Replace && step.runs_once()
+}
+
+/// The workloads whose pods the driver of this step's object replaces after a change of settings.
+fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
+    let (kind, name) = (step.address.api.kind.as_str(), &step.address.name);
+    match step.decision.driver.as_ref().map(|driver| &driver.wanted) {
+        Some(driver) if driver.group_kind() == object::CANARY => {
+            vec![(kind, name.clone()), (kind, canary::primary_name(&step.desired))]
+        }
+        Some(rollout) if gets_new_pods(step) => vec![("Rollout", rollout.name().to_owned())],
+        _ => Vec::new(),
+    }
 }
 
 impl Run {
@@ -133,10 +154,13 @@ impl Run {
                 })
                 .map(|step| ((step.address.api.kind.as_str(), step.address.name.as_str()), step))
                 .collect();
+            let driven: HashSet<(&str, String)> =
+                bundled.values().flat_map(|step| renewed_by_driver(step)).collect();
             let mut readers: BTreeMap<_, (&Step, BTreeSet<(&str, &str)>)> = BTreeMap::new();
             for pod in pods.iter().filter(|pod| is_serving(pod)) {
                 let workload = uses::workload_of(pod);
-                if bundled.get(&workload).is_some_and(|step| gets_new_pods(step)) {
+                let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
+                if is_driven || bundled.get(&workload).is_some_and(|step| gets_new_pods(step)) {
                     continue;
                 }
                 for used in uses::references(pod.at("spec")) {
@@ -157,7 +181,7 @@ impl Run {
                 let remedy = if workloads.iter().all(can_roll) {
                     "restart=changed rolls them along with such a change, and restart=all afterwards"
                 } else {
-                    "restart them, since the `restart` option rolls only this bundle's Deployments, StatefulSets and DaemonSets"
+                    "restart them, since the `restart` option rolls only this bundle's Deployments, StatefulSets, DaemonSets and Rollouts"
                 };
                 let names =
                     some_of(workloads.iter().map(|(kind, name)| format!("{kind} {name}")), 5);

@@ -8,11 +8,12 @@ use serde_json::Value;
 use super::{Activity, Awaited, Checked, Follower, Pending};
 use crate::cluster::{Address, Selection, Sighting};
 use crate::condition::Condition;
+use crate::engine::drivers::{Drivers, pair_of};
 use crate::engine::retry::blame;
 use crate::engine::{Error, Result, Run, for_each};
-use crate::job::{Checkpoint, ErrorCode, Phase, Resource, Row, Source, Status};
+use crate::job::{Checkpoint, ErrorCode, Pair, Phase, Resource, Row, Source, Status};
 use crate::manifest::{Directives, Handling, Manifest};
-use crate::object::{self, Key, Object};
+use crate::object::{self, Key, Object, ObjectRef};
 
 struct Target {
     address: Address,
@@ -50,10 +51,15 @@ impl Run {
                 .filter(|row| matches!(row.resource.status, Status::Ready | Status::Deleted));
             met.map(|row| (row.resource.object.key(), row.clone())).collect()
         });
+        let pairs = self.pairs_of(&targets, &conditions).await?;
         let mut row = |target: &Target| {
             let resource = Resource::new(target.address.reference(), target.source.clone());
-            met.remove(&resource.object.key())
-                .unwrap_or(Row { resource, checkpoint: Checkpoint::default() })
+            let key = resource.object.key();
+            let pair = pairs.get(&key).cloned().map(Box::new);
+            met.remove(&key).unwrap_or(Row {
+                resource,
+                checkpoint: Checkpoint { pair, ..Checkpoint::default() },
+            })
         };
         self.report.publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
 
@@ -73,9 +79,27 @@ impl Run {
                 applied: None,
             });
             self.recheck(checked.collect()).await?;
+            self.warn_of_unverified();
             self.note_verified();
         }
         Ok(())
+    }
+
+    /// The pair that each target is in, if any.
+    async fn pairs_of(
+        &self,
+        targets: &[Target],
+        conditions: &[Condition],
+    ) -> Result<HashMap<Key, Pair>> {
+        let (run, drivers, mut pairs) =
+            (self.with_time_to_look(), Drivers::default(), HashMap::new());
+        let objects = targets.iter().filter_map(|target| target.current.as_ref());
+        for object in objects.filter(|_| conditions.contains(&Condition::Ready)) {
+            let driver = drivers.find(&run, object, object.at("spec.replicas") == 0).await?;
+            let pair = pair_of(driver.as_ref().map_or(object, |driver| &driver.wanted));
+            pairs.extend(pair.map(|pair| (ObjectRef::of(object).key(), pair)));
+        }
+        Ok(pairs)
     }
 
     async fn named_targets(
@@ -241,6 +265,7 @@ impl Run {
                 applied: None,
                 must_complete: false,
                 is_new: false,
+                comes_before_partner: false,
                 verb: None,
                 activity,
             },

@@ -34,9 +34,10 @@ pub(in crate::engine) struct Guard(watch::Sender<State>, Work);
 
 /// The wait for one object, until it is dropped.
 pub(in crate::engine) struct Pending {
-    _busy: Option<Guard>,
+    busy: Option<Guard>,
     _waiting: Guard,
     creating: Option<Guard>,
+    is_workload: bool,
     runs_code: bool,
 }
 
@@ -78,9 +79,10 @@ impl Activity {
         let is_workload = object::is_workload(kind);
         let runs_code = is_workload || !object::is_built_in(kind.0);
         Pending {
-            _busy: is_workload.then(|| self.begin(Work::Busy)),
+            busy: is_workload.then(|| self.begin(Work::Busy)),
             _waiting: self.begin(Work::Waiting),
             creating: runs_code.then(|| self.begin(Work::Creating)),
+            is_workload,
             runs_code,
         }
     }
@@ -88,6 +90,13 @@ impl Activity {
     /// An object that is `stalled` creates nothing, however long it is waited for.
     pub(super) fn set_stalled(&self, pending: &mut Pending, stalled: bool) {
         pending.creating = (pending.runs_code && !stalled).then(|| self.begin(Work::Creating));
+    }
+
+    /// A workload that no controller reports on is not one that is still starting.
+    pub(super) fn set_silent(&self, pending: &mut Pending, silent: bool) {
+        if pending.is_workload && pending.busy.is_some() == silent {
+            pending.busy = (!silent).then(|| self.begin(Work::Busy));
+        }
     }
 
     /// Whether a Job, an operator or a custom resource of this job may yet create something.

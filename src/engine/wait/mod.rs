@@ -4,6 +4,8 @@ mod action;
 mod activity;
 mod detective;
 mod follower;
+mod pair;
+mod patience;
 mod recheck;
 mod related;
 mod settle;
@@ -29,13 +31,11 @@ use crate::condition::Condition;
 use crate::health::diagnosis::Writes;
 use crate::health::settling::Stability;
 use crate::health::{self, Verdict};
-use crate::job::{Applied, ErrorCode, Status};
+use crate::job::{Applied, ErrorCode, Pair, Status};
 use crate::object::{self, Object};
 use detective::{Detective, Occasion};
 use follower::Sight;
-
-/// How long an operator gets to report on a custom resource, once the bundle's workloads are ready.
-const GRACE: Duration = Duration::from_secs(10);
+use patience::Patience;
 
 /// A look is at the shared watches' memory. The first opens that of events, which a quick rollout
 /// is spared.
@@ -51,6 +51,8 @@ pub(super) struct Awaited<'a> {
     pub must_complete: bool,
     /// Whether this job has written it.
     pub is_new: bool,
+    /// Whether the other of its [`Pair`] is written only once this wait has ended.
+    pub comes_before_partner: bool,
     /// What was done to it, to be said along with the first news of it.
     pub verb: Option<&'static str>,
     pub activity: &'a Activity,
@@ -67,6 +69,12 @@ struct Wait<'a> {
     pending: Option<Pending>,
     /// The last state of the object.
     seen: Option<Arc<Value>>,
+    pair: Option<Box<Pair>>,
+    /// The row of the other of the pair, if the job has one.
+    partner_row: Option<usize>,
+    /// For one of a pair: the workload whose pods count.
+    workload: Option<Arc<Value>>,
+    patience: Patience,
     finished: Option<settle::Finished>,
     /// The uids of the blocking pods that have been deleted, by name.
     deleted_pods: HashMap<String, Vec<String>>,
@@ -85,6 +93,13 @@ impl Run {
         let (index, object) = (awaited.index, follower.address().reference());
         let from = self.report.rows(|rows| rows[index].checkpoint.writes_from);
         let writes = Writes { from, include_workload: awaited.is_new };
+        // A rule of the user's wins over the pairing too.
+        let pair = self.report.rows(|rows| rows[index].checkpoint.pair.clone());
+        let pair = pair.filter(|_| !self.rules.cover(object.group_kind()));
+        if awaited.conditions.contains(&Condition::Ready) {
+            let rule = self.rules.name_for(object.group_kind());
+            self.report.note(index, |row| row.resource.rule = Some(rule));
+        }
         let mut wait = Wait {
             run: self,
             detective: Detective::new(self, index, awaited.activity, writes),
@@ -94,6 +109,10 @@ impl Run {
             began: Instant::now(),
             pending: Some(pending),
             seen: None,
+            pair,
+            partner_row: self.partner_row(index),
+            workload: None,
+            patience: Patience::new(),
             finished: None,
             deleted_pods: HashMap::new(),
             may_not_delete_pods: false,
@@ -101,6 +120,17 @@ impl Run {
         };
         // Pinned on the object before `pending` is dropped, so that the job does not seem settled.
         self.blame(index, &object, wait.until_the_job_ends().await)
+    }
+
+    /// The row of the object that this one is paired with.
+    pub(super) fn partner_row(&self, index: usize) -> Option<usize> {
+        self.report.rows(|rows| {
+            let pair = rows[index].checkpoint.pair.as_ref()?;
+            let is_partner = |other: &usize| {
+                *other != index && rows[*other].checkpoint.pair.as_ref() == Some(pair)
+            };
+            (0..rows.len()).find(is_partner)
+        })
     }
 
     /// Waits until the object with this uid is gone, saying what holds it.
@@ -158,7 +188,7 @@ impl Wait<'_> {
             self.settle(status, &message);
             self.pending = None;
             let is_running = status == Status::Ready && self.finished.is_some();
-            let Some(object) = self.seen.clone().filter(|_| is_running) else { return Ok(()) };
+            let Some(object) = self.subject().filter(|_| is_running) else { return Ok(()) };
             let Some(relapse) = self.relapse(&object).await else { return Ok(()) };
             self.tell(Status::Progressing, &relapse);
             self.pending = Some(self.awaited.activity.pending(object.group_kind()));
@@ -178,6 +208,7 @@ impl Wait<'_> {
             if let Some(sight) = sight.take() {
                 let is_first_sight = self.seen.is_none();
                 (self.seen, verdict) = self.assess(sight).await?;
+                verdict = self.time_verdict(verdict);
                 if let Some(end) = self.conclude(&verdict).await? {
                     return Ok(end);
                 }
@@ -210,11 +241,16 @@ impl Wait<'_> {
                 }
                 () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
             }
-            // Once its rollout has finished, the verdict changes with its pods and with time.
-            if self.finished.is_some() {
+            // Then the verdict changes with its pods or its partner, and with time.
+            if self.finished.is_some() || self.pair.is_some() {
                 sight = self.seen.clone().map(Sight::Present);
             }
         }
+    }
+
+    /// The object whose pods and events explain this one.
+    fn subject(&self) -> Option<Arc<Value>> {
+        if self.pair.is_some() { self.workload.clone() } else { self.seen.clone() }
     }
 
     /// The status that a verdict ends the wait with, if it does.
@@ -223,16 +259,16 @@ impl Wait<'_> {
             Verdict::Ready(_) => Status::Ready,
             Verdict::Held(_) => Status::Held,
             Verdict::Unverified(_) => Status::Unverified,
-            Verdict::Unreported(_) if self.has_had_its_chance() => Status::Unverified,
-            Verdict::Unreported(_) | Verdict::Progressing(_) => return Ok(None),
+            _ if self.has_had_its_chance(verdict) => Status::Unverified,
             Verdict::Failed(why) => return Err(self.explain(ErrorCode::RolloutFailed, why).await),
+            _ => return Ok(None),
         };
         Ok(Some((status, verdict.message().to_owned())))
     }
 
     /// Their attempts so far are counted at once, so that the very next one is known to be new.
     async fn has_old_unready_pods(&mut self) -> bool {
-        let Some(object) = &self.seen else { return false };
+        let Some(object) = &self.subject() else { return false };
         if self.writes.from.is_none() {
             return false;
         }
@@ -243,17 +279,14 @@ impl Wait<'_> {
 
     /// Checks on what the object's own state does not show: its pods, and the passing of time.
     async fn look_around(&mut self, verdict: &Verdict) -> Result<Option<(Status, String)>> {
-        let Some(object) = self.seen.clone() else { return Ok(None) };
         // While the watch is broken, what is in memory may be long out of date.
         if !self.follower.is_current() {
             return Ok(None);
         }
-        let activity = self.awaited.activity;
-        if let Verdict::Unreported(message) = verdict {
-            self.set_stalled(true);
-            let over = activity.quiet_for() >= Some(GRACE) && self.began.elapsed() >= GRACE;
-            return Ok(over.then(|| (Status::Unverified, message.clone())));
+        if matches!(verdict, Verdict::Unreported(_) | Verdict::Expected(_) | Verdict::Failing(_)) {
+            return self.check_patience(verdict).await;
         }
+        let Some(object) = self.subject() else { return Ok(None) };
         let case =
             self.run.control.guard(self.detective.investigate(&object, Occasion::Waiting)).await?;
         self.set_stalled(case.lacks_volume_source);
@@ -274,7 +307,7 @@ impl Wait<'_> {
         }
         let is_idle_claim = object.group_kind() == object::CLAIM
             && self.awaited.conditions == [Condition::Ready]
-            && activity.is_over();
+            && self.awaited.activity.is_over();
         if is_idle_claim && self.detective.awaits_consumer(&object).await? {
             return Ok(Some((
                 Status::Held,
@@ -290,15 +323,6 @@ impl Wait<'_> {
         }
     }
 
-    /// An object that is old, and that this job left alone, has had all the grace it could use.
-    fn has_had_its_chance(&self) -> bool {
-        let created =
-            self.seen.as_ref().and_then(|object| object.time("metadata.creationTimestamp"));
-        let age = created.map(|created| self.run.cluster.now().duration_since(created));
-        !self.awaited.is_new
-            && age.is_some_and(|age| age.is_positive() && age.unsigned_abs() > GRACE)
-    }
-
     async fn stopped(&mut self, stop: Error, verdict: &Verdict) -> Result<(Status, String)> {
         if !stop.is(ErrorCode::Timeout) {
             return Err(stop);
@@ -311,7 +335,9 @@ impl Wait<'_> {
         let finished =
             self.finished.as_ref().filter(|_| self.awaited.conditions == [Condition::Ready]);
         match (verdict, finished.map(|finished| &finished.stability)) {
-            (Verdict::Unreported(message), _) => Ok((Status::Unverified, message.clone())),
+            (Verdict::Unreported(message) | Verdict::Expected(message), _) => {
+                Ok((Status::Unverified, message.clone()))
+            }
             (_, Some(Stability::Settling { .. })) => Ok((Status::Unverified, message)),
             (_, Some(Stability::Troubled(_))) => {
                 Err(self.explain(ErrorCode::RolloutFailed, &message).await)
@@ -322,7 +348,7 @@ impl Wait<'_> {
 
     /// A failure with its root cause, which is kept as the object's diagnosis too.
     async fn explain(&mut self, code: ErrorCode, headline: &str) -> Error {
-        let case = match &self.seen {
+        let case = match &self.subject() {
             Some(object) => self.detective.investigate(object, Occasion::Closing).await,
             None => detective::Case::default(),
         };
@@ -347,7 +373,7 @@ impl Wait<'_> {
 
     fn settle(&mut self, status: Status, message: &str) {
         self.tell(status, message);
-        if status != Status::Ready {
+        if status == Status::Held {
             self.run
                 .report
                 .warn(Some(&self.follower.address().reference()), &format!("{status}: {message}"));

@@ -1,5 +1,6 @@
 //! The last look: what was ready may have been deleted or overwritten while the job waited for the rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -36,7 +37,9 @@ impl Run {
         self.report.rows(|rows| {
             let is_due = |index: &usize| {
                 let resource = &rows[*index].resource;
-                resource.status == Status::Ready && resource.object.group_kind() != object::JOB
+                let kind = resource.object.group_kind();
+                resource.status == Status::Ready
+                    && (kind == object::POD || !object::runs_once(kind))
             };
             (0..rows.len()).filter(|index| Some(*index) != slowest).filter(is_due).collect()
         })
@@ -95,12 +98,13 @@ impl Run {
             // Controllers and Jobs rightly change or remove some of what a bundle brings.
             (Some(how), _) => {
                 self.report.status(*index, Status::Unverified, &how);
-                self.report.warn(Some(&object), &format!("unverified: {how}"));
                 Ok(())
             }
             // A workload's pods have been watched all along.
             (None, Some(live))
-                if !object::is_workload(kind) && !self.is_ready(&live, address, applied) =>
+                if !object::is_workload(kind)
+                    && self.report.checkpoint(*index).pair.is_none()
+                    && !self.is_ready(&live, address, applied).await =>
             {
                 let awaited = Awaited {
                     index: *index,
@@ -108,6 +112,7 @@ impl Run {
                     applied,
                     must_complete: false,
                     is_new: false,
+                    comes_before_partner: false,
                     verb: None,
                     activity,
                 };
@@ -118,13 +123,14 @@ impl Run {
         }
     }
 
-    fn is_ready(
+    async fn is_ready(
         &self,
         live: &Value,
         address: &Address,
         applied: Option<(&Applied, &Value)>,
     ) -> bool {
-        let verdict = health::judge(live, &self.expectation(address, applied));
+        let verdict =
+            health::judge(&Arc::new(live.clone()), &self.expectation(address, applied)).await;
         matches!(verdict, health::Verdict::Ready(_))
     }
 }

@@ -11,7 +11,7 @@ use futures::future::select_all;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::cluster::{self, Cluster, Feed, FeedStatus, Selection, Sighting, Subscription};
+use crate::cluster::{self, Address, Cluster, Feed, FeedStatus, Selection, Sighting, Subscription};
 use crate::health::{Surroundings, diagnosis};
 use crate::kinds::Api;
 use crate::object::{self, GroupKind, Object};
@@ -28,7 +28,7 @@ pub(in crate::engine) fn open_ahead<'a>(
     let mut selections = HashSet::new();
     for (kind, namespace) in workloads {
         selections.insert(Selection::all(&Api::pods(), namespace));
-        if kind == object::DEPLOYMENT {
+        if matches!(kind, object::DEPLOYMENT | object::ROLLOUT) {
             selections.insert(Selection::all(&replica_sets(), namespace));
         }
     }
@@ -44,7 +44,7 @@ pub(super) struct Related<'a> {
     /// By the kind's plural.
     feeds: HashMap<String, Arc<Feed>>,
     deadline: Instant,
-    /// To what an owner controls, by the kind's plural and the owner's uid.
+    /// To what an owner controls, by the kind's plural and the owner's uid. Or to one object, by name.
     subscriptions: HashMap<(String, String), Subscription>,
     /// The last states of the last pods to go. They explain a Job that has deleted them.
     deleted_pods: VecDeque<Arc<Value>>,
@@ -77,7 +77,21 @@ impl<'a> Related<'a> {
         feed.about(owner.uid())
     }
 
-    /// Returns when a pod or ReplicaSet that has been looked for changes. Cancel safe.
+    /// One object, unless its watch is behind. [`Self::changed`] follows it from now on.
+    pub async fn named(&mut self, address: &Address) -> Result<Option<Arc<Value>>, cluster::Error> {
+        self.deadline = Instant::now() + TIME_TO_START;
+        let Address { api, namespace, name } = address;
+        let feed = self.feed(api, namespace.as_deref().unwrap_or_default()).await;
+        let subscription = self.subscriptions.entry((api.plural.clone(), name.clone()));
+        subscription.or_insert_with(|| Arc::clone(&feed).subscribe(name));
+        match feed.status() {
+            FeedStatus::Current => Ok(feed.get(name)),
+            FeedStatus::Behind => Ok(None),
+            FeedStatus::Unreadable(error) => Err(error),
+        }
+    }
+
+    /// Returns when an object that has been looked for changes. Cancel safe.
     pub async fn changed(&mut self) {
         if self.subscriptions.is_empty() {
             return std::future::pending().await;
@@ -108,7 +122,7 @@ impl<'a> Related<'a> {
         let mut around = Surroundings::default();
         match workload.group_kind() {
             object::POD => around.pods = vec![Arc::clone(workload)],
-            object::DEPLOYMENT => {
+            object::DEPLOYMENT | object::ROLLOUT => {
                 around.replica_sets = self.controlled_by(workload, &replica_sets()).await;
                 for set in &around.replica_sets {
                     around.pods.extend(self.controlled_by(set, &Api::pods()).await);

@@ -35,8 +35,13 @@ impl Wait<'_> {
         by_status: Verdict,
     ) -> Verdict {
         let counted = health::rolled_out_pods(object, &by_status);
+        let was_paused = object.group_kind() == object::ROLLOUT
+            && self
+                .finished
+                .as_ref()
+                .is_some_and(|finished| matches!(finished.verdict, Verdict::Held(_)));
         let is_still_finished =
-            matches!(by_status, Verdict::Progressing(_)) && !object.is_terminating();
+            matches!(by_status, Verdict::Progressing(_)) && !object.is_terminating() && !was_paused;
         let mut finished = match (self.finished.take(), counted) {
             // Scaling and eviction change its counts, but do not undo its rollout.
             (Some(finished), None) if is_still_finished => finished,
@@ -82,6 +87,9 @@ impl Wait<'_> {
             // By its controller's word they are all of this revision, whatever their labels say.
             let all: Vec<&Value> = around.live_pods().collect();
             finished.stability = finished.settling.assess(&all, needed, now);
+            if object.group_kind() == object::ROLLOUT && around.replica_sets.is_empty() {
+                return finished.verdict.clone();
+            }
             if finished.stability == Stability::Incomplete {
                 return self.without_pods(object, finished, "this cluster does not show them");
             }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Wait;
 use super::follower::Sight;
+use super::pair::Joint;
 use crate::cluster::Address;
 use crate::condition::{Check, Condition};
 use crate::engine::{Error, Result, Run};
@@ -58,7 +59,7 @@ impl Wait<'_> {
                 Check::Met => {}
                 Check::Misfit(why) => return Err(Error::new(ErrorCode::InvalidManifest, why)),
                 Check::Unmet(seen) => {
-                    return Ok(match self.judge(object) {
+                    return Ok(match self.judge(object).await {
                         end if is_ruled_out(condition, object) => Verdict::Failed(format!(
                             "{condition} cannot hold any more: {}",
                             end.message()
@@ -71,16 +72,27 @@ impl Wait<'_> {
         Ok(verdict)
     }
 
-    fn judge(&self, object: &Value) -> Verdict {
+    async fn judge(&self, object: &Arc<Value>) -> Verdict {
         let expectation = self.run.expectation(self.follower.address(), self.awaited.applied);
         health::judge(
             object,
             &Expectation { must_complete: self.awaited.must_complete, ..expectation },
         )
+        .await
     }
 
     async fn readiness(&mut self, object: &Arc<Value>) -> Verdict {
-        let verdict = self.judge(object);
+        if let Some(pair) = self.pair.clone() {
+            let Joint { verdict, workload } = self.judge_pair(object, &pair).await;
+            let uid = |workload: &Option<Arc<Value>>| Some(workload.as_ref()?.uid().to_owned());
+            if uid(&workload) != uid(&self.workload) {
+                self.finished = None;
+            }
+            self.workload.clone_from(&workload);
+            let Some(workload) = workload else { return verdict };
+            return self.with_settling(&workload, verdict).await;
+        }
+        let verdict = self.judge(object).await;
         if matches!(verdict, Verdict::Ready(_)) {
             if self.follower.was_scaled_to_zero(self.awaited.applied) {
                 let why = "someone scaled it to zero before its pods were seen ready";

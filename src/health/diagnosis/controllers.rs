@@ -17,7 +17,9 @@ pub(super) fn refused_pods<'a>(
     around: &'a Surroundings,
 ) -> Option<(&'a Value, Finding)> {
     let controller = match object.group_kind() {
-        object::DEPLOYMENT if !around.replica_sets.is_empty() => around.new_replica_set(object)?,
+        object::DEPLOYMENT | object::ROLLOUT if !around.replica_sets.is_empty() => {
+            around.new_replica_set(object)?
+        }
         _ => object,
     };
     let lacks_pods = match object.group_kind() {
@@ -30,9 +32,10 @@ pub(super) fn refused_pods<'a>(
         _ => false,
     };
     let refusal = match object.group_kind() {
-        object::DEPLOYMENT | object::REPLICA_SET | object::REPLICATION_CONTROLLER => {
-            controller.true_condition("ReplicaFailure")
-        }
+        object::DEPLOYMENT
+        | object::ROLLOUT
+        | object::REPLICA_SET
+        | object::REPLICATION_CONTROLLER => controller.true_condition("ReplicaFailure"),
         _ if lacks_pods => events::latest(object, around, &["FailedCreate", "SuccessfulCreate"]),
         _ => None,
     };

@@ -1,0 +1,193 @@
+//! Reads any status for what it may say: in conditions, phases, flags and counts of replicas.
+
+use serde_json::Value;
+
+use super::{is_current, words};
+use crate::condition::describe;
+use crate::health::{observed_generation, unobserved};
+use crate::object::Object;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sign {
+    Failed,
+    Paused,
+    /// Its controller may try again.
+    Error,
+    Unready,
+    /// It looks like trouble, but may be normal for this kind.
+    Doubt,
+    /// It looks like work under way, but may be normal for this kind.
+    MaybeBusy,
+    Ready,
+    /// Ready for what is meant to keep running.
+    Running,
+}
+
+pub(super) struct Clue {
+    pub sign: Sign,
+    pub text: String,
+}
+
+const MAIN_FIELDS: [&str; 4] = ["phase", "state", "status", "health"];
+const ERROR_FIELDS: [&str; 5] =
+    ["error", "errorMessage", "failureMessage", "failureReason", "lastError"];
+const EXPLAINING_FIELDS: [&str; 5] =
+    ["message", "reason", "phaseReason", "description", "lastMessage"];
+
+pub(super) fn of_status(object: &Value) -> Vec<Clue> {
+    let status = object.at("status");
+    let mut clues = of_conditions(object);
+    clues.extend(of_fields(status, ""));
+    if is_a_run(object) {
+        let running = clues.iter_mut().filter(|clue| clue.sign == Sign::Running);
+        running.for_each(|clue| clue.sign = Sign::MaybeBusy);
+    }
+    clues.extend(of_replicas(object));
+    // What a part says cannot make the whole ready, and its trouble may not be the whole's.
+    let is_part = |(key, _): &(&String, &Value)| !key.starts_with("last") && *key != "atProvider";
+    let maps = status.as_object().into_iter().flatten().filter(is_part);
+    let of_maps = maps.flat_map(|(key, part)| of_fields(part, &format!("{key}.")));
+    let of_lists = parts(status).flat_map(|part| part.items("conditions"));
+    let of_parts = of_maps.chain(of_lists.filter_map(|found| of_condition(found, object)));
+    let troubles = of_parts.filter(|clue| clue.sign <= Sign::Doubt);
+    clues.extend(troubles.map(|clue| Clue { sign: Sign::Doubt, ..clue }));
+    clues
+}
+
+/// Whether it looks meant to end, so that running is not yet success.
+fn is_a_run(object: &Value) -> bool {
+    let kinds = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
+    let starts = ["startedAt", "startTime", "startTimestamp"];
+    kinds.iter().any(|kind| object.text("kind").ends_with(kind))
+        || starts.iter().any(|field| object.at("status").has(field))
+}
+
+/// The items of a status's lists, such as a Gateway's listeners.
+pub(super) fn parts(status: &Value) -> impl Iterator<Item = &Value> {
+    let fields = status.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.filter_map(Value::as_array).flatten()
+}
+
+pub(super) fn pause_in_spec(object: &Value) -> Option<String> {
+    const FIELDS: &str = "spec.paused spec.pause spec.suspend spec.suspended \
+        spec.updateStrategy.paused spec.updateStrategy.rollingUpdate.paused";
+    let field = FIELDS.split_whitespace().find(|field| object.flag(field));
+    let mut annotations = object.at("metadata.annotations").as_object().into_iter().flatten();
+    let annotation = annotations.find(|(key, value)| key.ends_with("/paused") && *value == "true");
+    field.or(annotation.map(|(key, _)| key.as_str())).map(|by| format!("it is paused by {by}"))
+}
+
+/// The operator's own account of an object: its worst news, or else whatever it says.
+pub(in crate::health) fn own_words(object: &Value) -> Option<String> {
+    let mut clues = of_status(object);
+    clues.sort_by_key(|clue| clue.sign);
+    let is_trouble = |clue: &&Clue| clue.sign < Sign::MaybeBusy;
+    let others = clues.iter().skip(1).filter(is_trouble).take(1);
+    let texts: Vec<&str> =
+        clues.first().into_iter().chain(others).map(|clue| &*clue.text).collect();
+    let phase = MAIN_FIELDS
+        .iter()
+        .find_map(|field| Some(format!("its {field} is {}", object.at("status")[field].as_str()?)));
+    let words = (!texts.is_empty()).then(|| texts.join("; ")).or(phase);
+    let words = words.or_else(|| object.items("status.conditions").last().map(describe));
+    pause_in_spec(object).or(words.map(|words| with_explanation(words, object)))
+}
+
+/// Adds a status's own message to what was read from it.
+pub(super) fn with_explanation(text: String, object: &Value) -> String {
+    let mut texts =
+        EXPLAINING_FIELDS.iter().filter_map(|field| object.at("status")[field].as_str());
+    match texts.find(|explanation| !explanation.is_empty()) {
+        Some(explanation) if !text.contains(explanation) => format!("{text} ({explanation})"),
+        _ => text,
+    }
+}
+
+fn truth(condition: &Value) -> Option<bool> {
+    let status = &condition["status"];
+    status.as_bool().or_else(|| status.as_str()?.to_lowercase().parse().ok())
+}
+
+fn of_conditions(object: &Value) -> Vec<Clue> {
+    let main = words::MAIN_CONDITIONS.into_iter().find_map(|name| object.condition(name));
+    let others = object.items("status.conditions").iter().filter(|other| Some(*other) != main);
+    let others = others.filter_map(|condition| of_condition(condition, object));
+    main.map(|main| of_main_condition(main, object)).into_iter().chain(others).collect()
+}
+
+fn of_main_condition(condition: &Value, object: &Value) -> Clue {
+    if !is_current(condition, object) {
+        return Clue { sign: Sign::Unready, text: unobserved(object).message().to_owned() };
+    }
+    let sign = match (condition.text("type"), truth(condition), condition.text("reason")) {
+        (.., "ReconcilePaused") => Sign::Paused,
+        // Crossplane's resources have a Ready condition too, which may come later.
+        ("Synced", Some(true), "ReconcileSuccess") => Sign::Doubt,
+        (_, Some(true), _) => Sign::Ready,
+        // Knative's and Tekton's way to say that a run is over.
+        ("Succeeded", Some(false), _) => Sign::Failed,
+        _ => Sign::Unready,
+    };
+    Clue { sign, text: describe(condition) }
+}
+
+fn of_condition(condition: &Value, object: &Value) -> Option<Clue> {
+    let name = condition.text("type");
+    if !is_current(condition, object) {
+        let text = format!("its condition {name} is of an earlier generation");
+        return words::is_needed(name).then_some(Clue { sign: Sign::Doubt, text });
+    }
+    let sign = words::of_condition(name, truth(condition), condition.text("reason"))?;
+    let only_informs = condition.text("severity") == "Info" && truth(condition) != Some(true);
+    (!only_informs).then(|| Clue { sign, text: describe(condition) })
+}
+
+/// `prefix` is the path to the map, within the status.
+fn of_fields(map: &Value, prefix: &str) -> Vec<Clue> {
+    let clue = |(key, value): (&String, &Value)| {
+        let is_like_main = || {
+            let key = key.to_lowercase();
+            MAIN_FIELDS.iter().any(|field| key.ends_with(field)) && !key.starts_with("last")
+        };
+        let sign = match (key.as_str(), value) {
+            ("ready" | "readyToUse" | "healthy", Value::Bool(true)) => Sign::Ready,
+            ("ready" | "readyToUse" | "healthy", Value::Bool(false)) => Sign::Unready,
+            ("paused" | "suspended", Value::Bool(true)) => Sign::Paused,
+            (_, Value::String(text)) if text.is_empty() => return None,
+            (key, Value::String(_)) if ERROR_FIELDS.contains(&key) => Sign::Doubt,
+            (key, Value::String(word)) if MAIN_FIELDS.contains(&key) => words::of_main_word(word)?,
+            (_, Value::String(word)) if is_like_main() => {
+                words::of_word(word).filter(|sign| *sign < Sign::Ready)?.max(Sign::Doubt)
+            }
+            _ => return None,
+        };
+        let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Some(Clue { sign, text: format!("its {prefix}{key} is {value}") })
+    };
+    map.as_object().into_iter().flatten().filter_map(clue).collect()
+}
+
+fn of_replicas(object: &Value) -> Option<Clue> {
+    const WANTED: &str = "spec.replicas spec.instances status.desiredReplicas \
+        status.desiredNumberScheduled status.expectedNodes status.size status.replicas";
+    const READY: &str = "readyReplicas availableReplicas readyInstances numberReady \
+        numberAvailable availableNodes updatedReadyReplicas updatedAvailableReplicas ready";
+    const UPDATED: &str = "updatedReplicas updatedNumberScheduled upToDateReplicas";
+    let status = object.at("status");
+    let wanted = WANTED.split_whitespace().find_map(|path| object.at(path).as_i64())?;
+    let least = |fields: &'static str| {
+        fields.split_whitespace().filter_map(|field| Some((status[field].as_i64()?, field))).min()
+    };
+    let unavailable = status.int("unavailableReplicas").max(status.int("numberUnavailable"));
+    let (sign, (count, field)) = match least(READY).into_iter().chain(least(UPDATED)).min() {
+        Some(short) if short.0 < wanted => (Sign::Unready, short),
+        _ if unavailable > 0 => (Sign::Unready, (unavailable, "unavailable")),
+        Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < status.int("replicas")) => {
+            (Sign::MaybeBusy, (status.int("replicas"), "replicas"))
+        }
+        _ if wanted > 0 && observed_generation(object).is_some() => (Sign::Running, least(READY)?),
+        _ => return None,
+    };
+    Some(Clue { sign, text: format!("it has {count} {field} of {wanted}") })
+}

@@ -1,0 +1,130 @@
+//! A Flagger Canary. It does not change in a release: its target does, and Flagger then starts a run.
+//!
+//! Its status names no generation, and its hashes cannot be worked out from outside. So a run is known
+//! to be this job's by their having moved since the plan.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::health::Verdict::{self, Expected, Failed, Held, Progressing, Ready, Unverified};
+use crate::health::{Expectation, workloads};
+use crate::job::{CanaryRun, Span};
+use crate::object::uses::{Reference, Source};
+use crate::object::{Object, json};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
+
+/// What is known beyond the Canary.
+pub struct Evidence<'a> {
+    pub target: &'a Value,
+    /// The copy of the target that serves, if it can be read.
+    pub primary: Option<&'a Value>,
+    /// The Canary's last run before this job, if the job has changed something that starts one.
+    pub replaced_run: Option<&'a CanaryRun>,
+    /// How long Flagger has had to notice.
+    pub waited: Duration,
+}
+
+pub fn last_run(canary: &Value) -> CanaryRun {
+    let inputs = [canary.at("status.lastAppliedSpec"), canary.at("status.trackedConfigs")];
+    let phase = canary.text("status.phase").to_owned();
+    CanaryRun { inputs: json::fingerprint(&inputs), phase, changes_settings: false }
+}
+
+/// Whether a change to this ConfigMap or Secret starts a run.
+pub fn tracks(canary: &Value, used: &Reference<'_>) -> bool {
+    let kind = match used.source {
+        Source::ConfigMap => "configmap",
+        Source::Secret => "secret",
+    };
+    canary.at("status.trackedConfigs").get(format!("{kind}/{}", used.name)).is_some()
+}
+
+pub fn primary_name(target: &Value) -> String {
+    format!("{}-primary", target.name())
+}
+
+/// The verdict on whichever run was last.
+pub(in crate::health) fn judge(canary: &Value, _: &Expectation<'_>) -> Verdict {
+    let (name, phase) = (canary.name(), canary.text("status.phase"));
+    let message = canary.condition("Promoted").map(|promoted| promoted.text("message"));
+    let message = message.filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
+    let state = format!("Canary {name} is {phase}{}", message.unwrap_or_default());
+    let is_promoted = !canary.has("status.lastPromotedSpec")
+        || canary.at("status.lastPromotedSpec") == canary.at("status.lastAppliedSpec");
+    match phase {
+        "" => Expected(format!("Flagger has not reported on Canary {name}")),
+        _ if canary.flag("spec.suspend") => Held(format!("Canary {name} is suspended")),
+        "Succeeded" | "Initialized" if is_promoted => Ready(state),
+        "Failed" => Failed(state),
+        "Waiting" | "WaitingPromotion" => Held(state),
+        "Progressing" => Progressing(format!(
+            "Canary {name} is Progressing: weight {}, {} failed checks",
+            canary.int("status.canaryWeight"),
+            canary.int("status.failedChecks")
+        )),
+        _ => Progressing(state),
+    }
+}
+
+/// The verdict on the run that deploys the target as it is now.
+pub(super) fn judge_target(
+    canary: &Value,
+    evidence: &Evidence<'_>,
+    expectation: &Expectation<'_>,
+) -> Verdict {
+    let (verdict, run, name) = (judge(canary, expectation), last_run(canary), canary.name());
+    let interval =
+        canary.text("spec.analysis.interval").parse().map_or(DEFAULT_INTERVAL, Span::duration);
+    let may_yet_start = evidence.waited < interval.saturating_mul(2);
+    let waiting = || Progressing(format!("waiting for Flagger to start a run of Canary {name}"));
+    match (evidence.replaced_run, &verdict) {
+        (Some(replaced), _) if replaced.inputs != run.inputs => return verdict,
+        (_, Expected(_) | Progressing(_)) => return verdict,
+        // A gate that holds a run back does so before the hashes move.
+        (Some(replaced), Held(_)) if replaced.phase != run.phase || canary.flag("spec.suspend") => {
+            return verdict;
+        }
+        (Some(replaced), _) if may_yet_start || replaced.changes_settings => return waiting(),
+        (_, Held(_)) => return verdict,
+        _ => {}
+    }
+    // No run has started. None does for the template that was promoted last, or failed last.
+    let has_settings_failed = matches!(verdict, Failed(_))
+        && canary.at("status.lastAppliedSpec") == canary.at("status.lastPromotedSpec");
+    let serving = evidence.primary.filter(|primary| runs_template_of(primary, evidence.target));
+    match (serving, verdict) {
+        (Some(primary), _) if !has_settings_failed => {
+            match workloads::judge(primary, expectation) {
+                Ready(state) => {
+                    Ready(format!("{} already runs this version, {state}", primary.name()))
+                }
+                other => Progressing(format!("{}: {}", primary.name(), other.message())),
+            }
+        }
+        (_, Failed(why)) => {
+            Failed(format!("{why}; Flagger starts no new run until the target changes"))
+        }
+        (_, ready) if evidence.primary.is_none() && evidence.replaced_run.is_none() => ready,
+        _ if evidence.primary.is_some() && (may_yet_start || evidence.replaced_run.is_some()) => {
+            waiting()
+        }
+        _ => Unverified(format!(
+            "Flagger started no run of Canary {name}, and its primary was not seen to run this version"
+        )),
+    }
+}
+
+/// Flagger copies the template, with `-primary` after the names of its ConfigMaps and Secrets.
+fn runs_template_of(primary: &Value, target: &Value) -> bool {
+    let copied = |workload: &Value| {
+        let pod = workload.at("spec.template.spec");
+        json::text(&["initContainers", "containers", "volumes"].map(|field| &pod[field]))
+            .replace("-primary\"", "\"")
+    };
+    let [copies, annotations] =
+        [primary, target].map(|workload| workload.at("spec.template.metadata.annotations"));
+    let mut annotations = annotations.as_object().into_iter().flatten();
+    copied(primary) == copied(target) && annotations.all(|(key, value)| copies[key] == *value)
+}

@@ -1,0 +1,152 @@
+//! Custom resources, with the test in the part of their operator.
+
+use crate::world::*;
+
+const RULE: &str = r#"
+[[health]]
+kind = "*.NS.example.test"
+ready = "status.state == 'lit'"
+held = "spec.size == 0"
+failing = "status.state == 'flickering'"
+failed = "status.state == 'broken'"
+message = "status.note"
+"#;
+
+fn state(state: &str, note: &str) -> Value {
+    json!({"status": {"state": state, "note": note}})
+}
+
+#[tokio::test]
+async fn a_rule_for_a_group_holds_and_speaks_for_the_operator() {
+    let w = World::configured(RULE).await;
+    let job =
+        w.submit("", [widget_crd(), widget("lamp"), widget("spare").with("spec.size", 0)]).await;
+    w.appears("widget/lamp").await;
+    w.patch("widget/lamp/status", state("lit", "burning steadily")).await;
+    let job = job.end().await.succeeded().counts(json!({"ready": 2, "held": 1}));
+    let lamp = job.resource("lamp").await;
+    assert_eq!(lamp["rule"], format!("configuration: *.{}.example.test", w.ns));
+    assert_eq!(lamp["message"], "burning steadily");
+    assert_eq!(job.resource("widgets.NS.example.test").await["rule"], "built-in");
+}
+
+#[tokio::test]
+async fn a_retried_failure_must_last_and_a_final_one_need_not() {
+    let w = World::configured(RULE).await;
+    let job = w.submit("fail_fast=1h", [widget_crd(), widget("lamp")]).await;
+    w.appears("widget/lamp").await;
+    w.patch("widget/lamp/status", state("flickering", "low on oil")).await;
+    job.says("low on oil").await;
+    w.patch("widget/lamp/status", state("broken", "the glass has cracked")).await;
+    job.end().await.failed("rollout_failed", "the glass has cracked");
+
+    w.patch("widget/lamp/status", state("flickering", "low on oil")).await;
+    w.run("fail_fast=1s", widget("lamp")).await.failed("rollout_failed", "low on oil");
+}
+
+#[tokio::test]
+async fn a_failure_from_before_the_write_does_not_count() {
+    let w = World::configured(RULE).await;
+    w.deploy("action=apply", [widget_crd(), widget("lamp")]).await;
+    let changed = [widget("lamp").with("spec.size", 2), config_map("oil", "low")];
+    let beside_a_fix = [widget("lamp").with("spec.size", 2), config_map("oil", "full")];
+    for (failure, bundle) in [("broken", changed), ("flickering", beside_a_fix)] {
+        w.patch("widget/lamp/status", state(failure, "no oil")).await;
+        let job = w.run("fail_fast=1s&timeout=4s", bundle).await;
+        job.failed("timeout", "before this job's changes, no oil");
+    }
+    let job = w
+        .submit("fail_fast=1s", [widget("lamp").with("spec.size", 2), config_map("oil", "")])
+        .await;
+    job.says("before this job's changes").await;
+    w.patch("widget/lamp/status", state("flickering", "still no oil")).await;
+    job.end().await.failed("rollout_failed", "still no oil");
+}
+
+#[tokio::test]
+async fn one_warning_sums_up_the_unverified() {
+    let w = World::new().await;
+    let job = w.submit("timeout=4s", [widget_crd(), widget("a"), widget("b"), widget("c")]).await;
+    w.appears("widget/c").await;
+    w.patch("widget/c/status", json!({"status": {"phase": "Ready"}})).await;
+    let job = job.end().await.succeeded();
+    assert_eq!(
+        job["warnings"],
+        json!(["2 objects unverified: 2 Widget (a, b: no controller has reported on it)"])
+    );
+    assert_eq!(job.resource("c").await["rule"], "convention");
+}
+
+#[tokio::test]
+async fn a_kind_on_which_nothing_reports_is_ready_at_once() {
+    let w = World::new().await;
+    w.serve("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors").await;
+    let job = w.deploy("", object("monitoring.coreos.com/v1", "ServiceMonitor", "web")).await;
+    assert_eq!((&job["verified"], &job["warnings"]), (&json!(true), &json!([])));
+    assert_eq!(job.resource("web").await["rule"], "catalog: ServiceMonitor.monitoring.coreos.com");
+}
+
+#[tokio::test]
+async fn a_workflow_hook_is_done_only_when_it_has_ended_and_runs_on_every_deploy() {
+    const HOOK: &str = "/apis/argoproj.io/v1alpha1/namespaces/NS/workflows/migrate";
+    let w = World::new().await;
+    w.serve("argoproj.io/v1alpha1", "Workflow", "workflows").await;
+    let bundle = |tide| {
+        let hook = object("argoproj.io/v1alpha1", "Workflow", "migrate")
+            .annotated("argocd.argoproj.io/hook", "PreSync")
+            .annotated("argocd.argoproj.io/hook-delete-policy", "HookSucceeded");
+        [hook, config_map("after", tide)]
+    };
+    let report = async |phase: &str| {
+        let status = json!({"status": {"phase": phase, "message": "the column is in use"}});
+        w.patch(&format!("{HOOK}/status"), status).await;
+    };
+    let job = w.submit("", bundle("low")).await;
+    w.appears(HOOK).await;
+    report("Running").await;
+    job.says("Running").await;
+    assert!(w.find("cm/after").await.is_none());
+    report("Failed").await;
+    job.end().await.failed("rollout_failed", "the column is in use");
+
+    let job = w.submit("", bundle("low")).await;
+    job.says("replaced").await;
+    report("Succeeded").await;
+    assert_eq!(job.end().await.succeeded()["verified"], true);
+    w.disappears(HOOK).await;
+}
+
+#[tokio::test]
+async fn a_route_must_be_accepted_by_each_parent_that_it_names() {
+    const STATUS: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/NS/httproutes/web/status";
+    let w = World::new().await;
+    w.serve("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes").await;
+    let route = |host: &str| {
+        object("gateway.networking.k8s.io/v1", "HTTPRoute", "web")
+            .with("spec.parentRefs", json!([{"name": "inner"}, {"name": "outer"}]))
+            .with("spec.hostnames", [host])
+    };
+    let parent = |name: &str, generation: i64, resolved: &str| {
+        json!({"parentRef": {"name": name, "kind": "Gateway"}, "conditions": [
+            {"type": "Accepted", "status": "True", "observedGeneration": generation},
+            {"type": "ResolvedRefs", "status": resolved, "observedGeneration": generation, "reason": "BackendNotFound"},
+        ]})
+    };
+    let report =
+        async |parents: &[Value]| w.patch(STATUS, json!({"status": {"parents": parents}})).await;
+
+    let job = w.submit("", route("a.test")).await;
+    job.says("has not reported").await;
+    report(&[parent("inner", 1, "True")]).await;
+    job.says("Gateway outer has not reported").await;
+    report(&[parent("inner", 1, "True"), parent("outer", 1, "True")]).await;
+    let accepted = job.end().await.succeeded().resource("web").await;
+    assert_eq!(accepted["message"], "accepted by Gateway inner, Gateway outer");
+
+    let job = w.submit("fail_fast=1s", route("b.test")).await;
+    job.says("to see generation 2").await;
+    report(&[parent("inner", 2, "True"), parent("outer", 2, "False")]).await;
+    job.end()
+        .await
+        .failed("rollout_failed", "Gateway outer: ResolvedRefs is False (BackendNotFound");
+}
