@@ -155,6 +155,14 @@ pub async fn judge(object: &Arc<Value>, expectation: &Expectation<'_>) -> Verdic
     }
     match verdict {
         Verdict::Expected(why) if expectation.must_complete => Verdict::Progressing(why),
+        // The waves after a hook must not begin while it waits for a person.
+        Verdict::Held(why) | Verdict::Unreported(why)
+            if expectation.must_complete
+                && custom::is_a_run(object)
+                && !object::is_built_in(kind.0) =>
+        {
+            Verdict::Progressing(why)
+        }
         verdict => verdict,
     }
 }

@@ -55,7 +55,10 @@ fn stale_marks(before: &Value, current: &Value) -> Vec<String> {
 pub fn failure_before(live: &Value, written: Option<Timestamp>) -> Vec<String> {
     let is_earlier =
         |failure: &&Value| written.is_some() && failure.time("lastUpdateTime") <= written;
-    exceeded_deadline(live).filter(is_earlier).map(fingerprint).into_iter().collect()
+    match exceeded_deadline(live).filter(is_earlier) {
+        Some(_) if live.group_kind() == object::ROLLOUT => super::delivery::failure_marks(live),
+        failure => failure.map(fingerprint).into_iter().collect(),
+    }
 }
 
 /// Says how the applied version has been lost, if `current` is not that version any more.
@@ -97,7 +100,9 @@ pub fn content_changed(applied: &Applied, desired: &Value, current: &Value) -> O
 ///
 /// A later generation alone is not that: autoscalers, queues and injectors raise it too.
 pub(super) fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
-    if current.generation() == applied.generation {
+    // The operator of a Workflow writes all of it back, in its own spelling.
+    let is_rewritten = current.group_kind() == object::WORKFLOW;
+    if current.generation() == applied.generation || is_rewritten {
         return None;
     }
     let undone = applied.previous_spec.as_ref() == Some(&spec_digest(current));

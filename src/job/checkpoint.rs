@@ -63,6 +63,8 @@ pub struct CanaryRun {
     /// A digest of Flagger's hashes of the template and the settings that it deploys.
     pub inputs: String,
     pub phase: String,
+    /// When its `Promoted` condition last changed.
+    pub concluded: String,
     /// Whether the job changes a ConfigMap or Secret that the run tracked.
     pub changes_settings: bool,
 }

@@ -5,6 +5,7 @@
 mod identity;
 pub mod json;
 mod path;
+pub mod quantity;
 pub mod uses;
 
 use jiff::Timestamp;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::object::{self, FieldPath, LAST_APPLIED, Object, Segment, item_names};
+use crate::object::{self, FieldPath, LAST_APPLIED, Object, Segment, item_names, quantity};
 
 /// One changed field. An absent side is `None`.
 #[derive(Debug, PartialEq)]
@@ -58,6 +58,24 @@ pub fn drop_invented(result: &mut Value, live: &Value, desired: &Value) {
         let mut known = live.items("spec.ports").iter().chain(desired.items("spec.ports"));
         if !known.any(|known| known["nodePort"] == port["nodePort"]) {
             object::remove(port, "", "nodePort");
+        }
+    }
+}
+
+/// Whether `live` has all that `desired` sets. It may have defaults besides, and its own way of
+/// writing a quantity.
+pub fn is_within(desired: &Value, live: &Value) -> bool {
+    match (desired, live) {
+        (Value::Null, _) => true,
+        (Value::Object(fields), _) => {
+            fields.iter().all(|(key, field)| is_within(field, &live[key]))
+        }
+        (Value::Array(items), Value::Array(others)) => {
+            items.len() == others.len() && items.iter().zip(others).all(|(a, b)| is_within(a, b))
+        }
+        _ => {
+            desired == live
+                || quantity::of(desired).is_some_and(|size| quantity::of(live) == Some(size))
         }
     }
 }

@@ -104,8 +104,10 @@ async fn going_back_to_the_promoted_version_needs_no_run() {
     let job = w.submit("release=web&rollback_on_failure=true", [web("web:2"), canary("1s")]).await;
     job.says("waiting for Flagger to start a run").await;
     report(&w, "Failed", "two", "one").await;
+    job.says("rolling back").await;
+    report(&w, "Failed", "one", "one").await;
     job.end().await.failed("rollout_failed", "is Failed");
-    let back = w.deploy("release=web", [web("web:1"), canary("1s")]).await;
+    let back = w.job(json!({"id": job.now().await["rollback"]["job"]})).now().await;
     assert_eq!(back["verified"], true);
     assert_has(
         text(&back.resource("web").await["message"]),
@@ -121,4 +123,15 @@ async fn a_canary_in_an_earlier_wave_does_not_wait_for_its_target() {
     job.says("Flagger has not reported").await;
     report(&w, "Initialized", "one", "one").await;
     job.end().await.succeeded().counts(json!({"ready": 2}));
+}
+
+#[tokio::test]
+async fn a_failed_version_is_not_taken_for_the_promoted_one_by_its_images() {
+    let w = initialized("1s").await;
+    let moved = || web("web:1").with("spec.template.spec.nodeSelector.disk", "fast");
+    let job = w.submit("release=web", moved()).await;
+    job.says("waiting for Flagger to start a run").await;
+    report(&w, "Failed", "two", "one").await;
+    job.end().await.failed("rollout_failed", "is Failed");
+    w.run("release=web", moved()).await.failed("rollout_failed", "starts no new run");
 }

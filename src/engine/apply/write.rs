@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::once::{Creation, watch_from_now};
-use super::{Landed, Rollout};
+use super::{Landed, PLAN_FRESHNESS, Rollout};
 use crate::cluster::{Address, Propagation, Reply, Subscription, Write};
 use crate::engine::plan::Step;
 use crate::engine::remove::usual_propagation;
@@ -34,6 +34,9 @@ impl Rollout<'_> {
             return Ok(self.landed(index, address, live.clone(), None, "applied"));
         }
 
+        if step.renews_pods && self.plan.made.elapsed() > PLAN_FRESHNESS {
+            self.run.note_last_run(index).await?;
+        }
         let owed = self.run.report.checkpoint(index).intent == Some(Intent::Replace);
         if change == Change::Replace || owed {
             return self.replace(index, address).await;

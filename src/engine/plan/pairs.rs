@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Step;
 use super::examine::Surveyor;
-use super::restart::{Changes, gets_new_pods};
+use super::restart::Changes;
 use crate::engine::drivers::{Driver, pair_of};
 use crate::health::delivery::{self, canary};
 use crate::job::{CanaryRun, Pair};
@@ -23,7 +23,7 @@ pub(super) fn pairs(steps: &[Step]) -> HashMap<Key, Pair> {
             Some(canary) if canary.group_kind() == object::CANARY => {
                 pair.replaced_run = replaced_run(canary, step, steps);
             }
-            Some(rollout) if gets_new_pods(step) => pair.stale = delivery::failure_marks(rollout),
+            Some(rollout) if step.renews_pods => pair.stale = delivery::failure_marks(rollout),
             _ => {}
         }
         Some(pair)
@@ -38,7 +38,7 @@ fn replaced_run(canary: &Value, target: &Step, steps: &[Step]) -> Option<CanaryR
     let namespace = target.desired.text("metadata.namespace");
     let changes_settings = uses::references(target.desired.at("spec.template.spec"))
         .any(|used| canary::tracks(canary, &used) && changes.has(namespace, &used));
-    (changes_settings || gets_new_pods(target))
+    (changes_settings || target.renews_pods)
         .then(|| CanaryRun { changes_settings, ..canary::last_run(canary) })
 }
 

@@ -10,6 +10,7 @@ use crate::health;
 use crate::job::{Action, ErrorCode, Replace, Right};
 use crate::manifest::{Recreate, keep_mark};
 use crate::object::{self, Object};
+use crate::plan::diff::is_within;
 use crate::text::some_of;
 
 impl Surveyor<'_> {
@@ -42,11 +43,8 @@ impl Surveyor<'_> {
             _ if health::has_failed(live) && options.replace() != Replace::Never => {
                 "it has failed".to_owned()
             }
-            // A new image is accepted by a Pod or Workflow that has ended, and never run.
             Trial::Accepted(Reply { object: result, .. })
-                if live.group_kind() != object::JOB
-                    && health::has_ended(live)
-                    && result["spec"] != live["spec"] =>
+                if health::has_ended(live) && would_not_run(desired, live, result) =>
             {
                 "it has ended, so a change in place would not run".to_owned()
             }
@@ -108,5 +106,15 @@ impl Surveyor<'_> {
             Err(Error::Refused(refusal)) if refusal.is_only_clash_with(live) => Ok(None),
             answer => Ok(answer?.err()),
         }
+    }
+}
+
+/// Whether an apply changes what an object has already run, which the server allows but for a Job.
+fn would_not_run(desired: &Value, live: &Value, result: &Value) -> bool {
+    match live.group_kind() {
+        object::JOB => false,
+        object::POD => result["spec"] != live["spec"],
+        // An operator writes the spec back with empty fields added, which an apply removes again.
+        _ => result["spec"] != live["spec"] && !is_within(&desired["spec"], &live["spec"]),
     }
 }

@@ -85,14 +85,6 @@ fn is_rollable(object: &Value) -> bool {
     }
 }
 
-/// Whether the plan gives a workload new pods.
-pub(super) fn gets_new_pods(step: &Step) -> bool {
-    let Some(diff) = &step.decision.diff else { return false };
-    let [before, after] =
-        [&diff.before, &diff.after].map(|side| side.as_ref().map(|side| side.at("spec.template")));
-    before != after || step.decision.change == Change::Replace && step.runs_once()
-}
-
 /// The workloads whose pods the driver of this step's object replaces after a change of settings.
 fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
     let (kind, name) = (step.address.api.kind.as_str(), &step.address.name);
@@ -100,7 +92,7 @@ fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
         Some(driver) if driver.group_kind() == object::CANARY => {
             vec![(kind, name.clone()), (kind, canary::primary_name(&step.desired))]
         }
-        Some(rollout) if gets_new_pods(step) => vec![("Rollout", rollout.name().to_owned())],
+        Some(rollout) if step.renews_pods => vec![("Rollout", rollout.name().to_owned())],
         _ => Vec::new(),
     }
 }
@@ -128,7 +120,7 @@ impl Run {
             is_rollable(&step.desired)
                 && step.skip.is_none()
                 && step.directives.handling == Handling::Apply
-                && !gets_new_pods(step)
+                && !step.renews_pods
                 && (self.options().restart() == Restart::All
                     || references.any(|used| changes.touching(namespace, &used).is_some()))
         };
@@ -160,7 +152,7 @@ impl Run {
             for pod in pods.iter().filter(|pod| is_serving(pod)) {
                 let workload = uses::workload_of(pod);
                 let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
-                if is_driven || bundled.get(&workload).is_some_and(|step| gets_new_pods(step)) {
+                if is_driven || bundled.get(&workload).is_some_and(|step| step.renews_pods) {
                     continue;
                 }
                 for used in uses::references(pod.at("spec")) {

@@ -8,7 +8,7 @@ use super::Decision;
 use crate::cluster::Address;
 use crate::engine::targets::Placement;
 use crate::engine::{Error, Result, Run};
-use crate::job::{Action, ErrorCode, Failure, Row, Source};
+use crate::job::{Action, Change, ErrorCode, Failure, Row, Source};
 use crate::kinds::Api;
 use crate::manifest::{Directives, Handling, Manifest, Moment};
 use crate::object::{self, FieldPath, Object};
@@ -35,6 +35,8 @@ pub(in crate::engine) struct Step {
     pub rank: i64,
     /// Whether the `restart` option rolls it.
     pub restarts: bool,
+    /// Whether the plan gives a workload new pods.
+    pub renews_pods: bool,
     pub decision: Decision,
 }
 
@@ -66,6 +68,7 @@ impl Step {
             skip,
             rank: 0,
             restarts: false,
+            renews_pods: false,
             decision,
         })
     }
@@ -91,10 +94,15 @@ impl Step {
         if let Some(desired) = decision.desired.take() {
             self.desired = desired;
         }
-        if decision.change == crate::job::Change::Skip {
+        if decision.change == Change::Skip {
             self.skip = decision.note.clone();
         }
         self.decision = decision;
+        self.renews_pods = self.decision.diff.as_ref().is_some_and(|diff| {
+            let [before, after] = [&diff.before, &diff.after]
+                .map(|side| side.as_ref().map(|side| side.at("spec.template")));
+            before != after || self.decision.change == Change::Replace && self.runs_once()
+        });
     }
 
     /// Does what the server does for `generateName`, so that the name is known before the write.

@@ -31,7 +31,7 @@ use crate::condition::Condition;
 use crate::health::diagnosis::Writes;
 use crate::health::settling::Stability;
 use crate::health::{self, Verdict};
-use crate::job::{Applied, ErrorCode, Pair, Status};
+use crate::job::{Applied, ErrorCode, Status};
 use crate::object::{self, Object};
 use detective::{Detective, Occasion};
 use follower::Sight;
@@ -51,7 +51,7 @@ pub(super) struct Awaited<'a> {
     pub must_complete: bool,
     /// Whether this job has written it.
     pub is_new: bool,
-    /// Whether the other of its [`Pair`] is written only once this wait has ended.
+    /// Whether the other of its [`crate::job::Pair`] is written only once this wait has ended.
     pub comes_before_partner: bool,
     /// What was done to it, to be said along with the first news of it.
     pub verb: Option<&'static str>,
@@ -69,11 +69,13 @@ struct Wait<'a> {
     pending: Option<Pending>,
     /// The last state of the object.
     seen: Option<Arc<Value>>,
-    pair: Option<Box<Pair>>,
+    is_paired: bool,
     /// The row of the other of the pair, if the job has one.
     partner_row: Option<usize>,
     /// For one of a pair: the workload whose pods count.
     workload: Option<Arc<Value>>,
+    /// [`health::delivery::canary::Evidence::has_seen_run`].
+    has_seen_run: bool,
     patience: Patience,
     finished: Option<settle::Finished>,
     /// The uids of the blocking pods that have been deleted, by name.
@@ -93,9 +95,7 @@ impl Run {
         let (index, object) = (awaited.index, follower.address().reference());
         let from = self.report.rows(|rows| rows[index].checkpoint.writes_from);
         let writes = Writes { from, include_workload: awaited.is_new };
-        // A rule of the user's wins over the pairing too.
-        let pair = self.report.rows(|rows| rows[index].checkpoint.pair.clone());
-        let pair = pair.filter(|_| !self.rules.cover(object.group_kind()));
+        let is_paired = self.is_paired(&awaited, &object);
         if awaited.conditions.contains(&Condition::Ready) {
             let rule = self.rules.name_for(object.group_kind());
             self.report.note(index, |row| row.resource.rule = Some(rule));
@@ -109,7 +109,8 @@ impl Run {
             began: Instant::now(),
             pending: Some(pending),
             seen: None,
-            pair,
+            is_paired,
+            has_seen_run: false,
             partner_row: self.partner_row(index),
             workload: None,
             patience: Patience::new(),
@@ -120,17 +121,6 @@ impl Run {
         };
         // Pinned on the object before `pending` is dropped, so that the job does not seem settled.
         self.blame(index, &object, wait.until_the_job_ends().await)
-    }
-
-    /// The row of the object that this one is paired with.
-    pub(super) fn partner_row(&self, index: usize) -> Option<usize> {
-        self.report.rows(|rows| {
-            let pair = rows[index].checkpoint.pair.as_ref()?;
-            let is_partner = |other: &usize| {
-                *other != index && rows[*other].checkpoint.pair.as_ref() == Some(pair)
-            };
-            (0..rows.len()).find(is_partner)
-        })
     }
 
     /// Waits until the object with this uid is gone, saying what holds it.
@@ -242,7 +232,7 @@ impl Wait<'_> {
                 () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
             }
             // Then the verdict changes with its pods or its partner, and with time.
-            if self.finished.is_some() || self.pair.is_some() {
+            if self.finished.is_some() || self.is_paired {
                 sight = self.seen.clone().map(Sight::Present);
             }
         }
@@ -250,7 +240,7 @@ impl Wait<'_> {
 
     /// The object whose pods and events explain this one.
     fn subject(&self) -> Option<Arc<Value>> {
-        if self.pair.is_some() { self.workload.clone() } else { self.seen.clone() }
+        if self.is_paired { self.workload.clone() } else { self.seen.clone() }
     }
 
     /// The status that a verdict ends the wait with, if it does.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Wait;
+use super::{Awaited, Wait};
 use crate::engine::drivers::address_of;
+use crate::engine::{self, Run};
 use crate::health::delivery::{self, canary};
 use crate::health::{self, Expectation, Verdict};
 use crate::job::{Change, Pair};
@@ -24,11 +25,50 @@ impl From<Verdict> for Joint {
     }
 }
 
+impl Run {
+    /// The row of the object that this one is paired with.
+    pub(in crate::engine) fn partner_row(&self, index: usize) -> Option<usize> {
+        self.report.rows(|rows| {
+            let pair = rows[index].checkpoint.pair.as_ref()?;
+            let is_partner = |other: &usize| {
+                *other != index && rows[*other].checkpoint.pair.as_ref() == Some(pair)
+            };
+            (0..rows.len()).find(is_partner)
+        })
+    }
+
+    /// Whether an object is judged as one of a pair. A rule of the user's for its kind wins, and a
+    /// target stands alone until the job has made its driver.
+    pub(super) fn is_paired(&self, awaited: &Awaited<'_>, object: &ObjectRef) -> bool {
+        let partner = self.partner_row(awaited.index).filter(|_| awaited.comes_before_partner);
+        self.report.rows(|rows| {
+            let Some(pair) = &rows[awaited.index].checkpoint.pair else { return false };
+            let lacks_driver = pair.target.key() == object.key()
+                && partner.is_some_and(|at| rows[at].resource.change == Some(Change::Create));
+            !lacks_driver && !self.rules.cover(object.group_kind())
+        })
+    }
+
+    /// Notes a Canary's last run again, just before its target is written. An earlier wave may have
+    /// started a run since the plan, which is not the target's.
+    pub(in crate::engine) async fn note_last_run(&self, index: usize) -> engine::Result<()> {
+        let pair = self.report.checkpoint(index).pair;
+        let Some(pair) = pair.filter(|pair| pair.replaced_run.is_some()) else { return Ok(()) };
+        let Some(live) = self.get(&address_of(&pair.driver)).await? else { return Ok(()) };
+        let pair = Pair { replaced_run: Some(canary::last_run(&live)), ..*pair };
+        for row in self.partner_row(index).into_iter().chain([index]) {
+            self.report.note(row, |row| row.checkpoint.pair = Some(Box::new(pair.clone())));
+        }
+        self.report.stored().await;
+        Ok(())
+    }
+}
+
 impl Wait<'_> {
     pub(super) async fn judge_pair(&mut self, own: &Arc<Value>, pair: &Pair) -> Joint {
         let is_driver = own.group_kind() == pair.driver.group_kind();
         let other = if is_driver { &pair.target } else { &pair.driver };
-        if self.awaited.comes_before_partner {
+        if is_driver && self.awaited.comes_before_partner {
             return Verdict::Ready(format!("it is judged with {other}, in a later wave")).into();
         }
         let found = match self.partner(other).await {
@@ -36,6 +76,10 @@ impl Wait<'_> {
             Err(verdict) => return verdict.into(),
         };
         let (driver, target) = if is_driver { (own, &found) } else { (&found, own) };
+        let expectation = self.run.expectation(self.follower.address(), None);
+        if self.run.rules.cover(driver.group_kind()) {
+            return health::judge(driver, &expectation).await.into();
+        }
         let primary = match driver.group_kind() {
             object::CANARY => {
                 let primary =
@@ -49,10 +93,11 @@ impl Wait<'_> {
             primary: primary.as_deref(),
             replaced_run: pair.replaced_run.as_ref(),
             waited: self.began.elapsed(),
+            has_seen_run: self.has_seen_run,
         };
-        let expectation = self.run.expectation(self.follower.address(), None);
         let expectation = Expectation { stale: &pair.stale, ..expectation };
         let verdict = delivery::judge(driver, &evidence, &expectation);
+        self.has_seen_run |= driver.text("status.phase") == "Progressing";
         let workload = match (driver.group_kind(), &verdict) {
             (object::ROLLOUT, _) => delivery::with_template(driver, target).map(Arc::new),
             (_, Verdict::Ready(_)) => match primary {
@@ -74,7 +119,7 @@ impl Wait<'_> {
             )
         });
         let waiting = || Verdict::Progressing(format!("waiting for {other}"));
-        if is_planned && applied.is_none() {
+        if is_planned && applied.is_none() && !self.awaited.comes_before_partner {
             return Err(waiting());
         }
         let is_old = |found: &Value| {

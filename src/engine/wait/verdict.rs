@@ -82,7 +82,9 @@ impl Wait<'_> {
     }
 
     async fn readiness(&mut self, object: &Arc<Value>) -> Verdict {
-        if let Some(pair) = self.pair.clone() {
+        if let Some(pair) =
+            self.is_paired.then(|| self.run.report.checkpoint(self.awaited.index).pair).flatten()
+        {
             let Joint { verdict, workload } = self.judge_pair(object, &pair).await;
             let uid = |workload: &Option<Arc<Value>>| Some(workload.as_ref()?.uid().to_owned());
             if uid(&workload) != uid(&self.workload) {

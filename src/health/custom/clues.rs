@@ -56,7 +56,7 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
 }
 
 /// Whether it looks meant to end, so that running is not yet success.
-fn is_a_run(object: &Value) -> bool {
+pub(in crate::health) fn is_a_run(object: &Value) -> bool {
     let kinds = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
     let starts = ["startedAt", "startTime", "startTimestamp"];
     kinds.iter().any(|kind| object.text("kind").ends_with(kind))
@@ -186,7 +186,9 @@ fn of_replicas(object: &Value) -> Option<Clue> {
         Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < status.int("replicas")) => {
             (Sign::MaybeBusy, (status.int("replicas"), "replicas"))
         }
-        _ if wanted > 0 && observed_generation(object).is_some() => (Sign::Running, least(READY)?),
+        // Go leaves a count of zero out.
+        Some(_) if wanted > 0 && least(READY).is_none() => (Sign::Doubt, (0, "ready replicas")),
+        _ if wanted > 0 && observed_generation(object).is_some() => (Sign::Ready, least(READY)?),
         _ => return None,
     };
     Some(Clue { sign, text: format!("it has {count} {field} of {wanted}") })

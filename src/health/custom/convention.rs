@@ -19,6 +19,8 @@ pub(in crate::health) fn judge(object: &Value, expectation: &Expectation<'_>) ->
     };
     let in_hook = |sign: Sign| said(sign).filter(|_| expectation.must_complete);
     let ready = said(Sign::Ready).or_else(|| said(Sign::Running));
+    // A database that is a hook is meant to keep running, and says that it is ready.
+    let unended = in_hook(Sign::Running).filter(|_| said(Sign::Ready).is_none());
     let verdict = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
         Failed(failure)
     } else if let Some(held) = held.clone().or_else(|| said(Sign::Paused).map(Held)) {
@@ -26,7 +28,7 @@ pub(in crate::health) fn judge(object: &Value, expectation: &Expectation<'_>) ->
     // Many controllers pass through errors on their way up, so those do not end the wait.
     } else if let Some(state) = said(Sign::Error).or_else(|| said(Sign::Unready)) {
         Progressing(state)
-    } else if let Some(state) = in_hook(Sign::Running).or_else(|| in_hook(Sign::MaybeBusy)) {
+    } else if let Some(state) = unended.or_else(|| in_hook(Sign::MaybeBusy)) {
         Progressing(format!("{state}, and a hook must end"))
     } else {
         Unreported(match (ready, said(Sign::Doubt).or_else(|| said(Sign::MaybeBusy))) {

@@ -7,7 +7,7 @@ mod words;
 
 use serde_json::Value;
 
-pub(super) use clues::own_words;
+pub(super) use clues::{is_a_run, own_words};
 pub(super) use convention::judge as by_convention;
 pub(super) use route::{is_route, judge as route};
 

@@ -11,7 +11,7 @@ use crate::health::Verdict::{self, Expected, Failed, Held, Progressing, Ready, U
 use crate::health::{Expectation, workloads};
 use crate::job::{CanaryRun, Span};
 use crate::object::uses::{Reference, Source};
-use crate::object::{Object, json};
+use crate::object::{self, Object, json};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
 
@@ -24,12 +24,21 @@ pub struct Evidence<'a> {
     pub replaced_run: Option<&'a CanaryRun>,
     /// How long Flagger has had to notice.
     pub waited: Duration,
+    /// Whether this wait has seen a run under way.
+    pub has_seen_run: bool,
 }
 
 pub fn last_run(canary: &Value) -> CanaryRun {
     let inputs = [canary.at("status.lastAppliedSpec"), canary.at("status.trackedConfigs")];
     let phase = canary.text("status.phase").to_owned();
-    CanaryRun { inputs: json::fingerprint(&inputs), phase, changes_settings: false }
+    let concluded =
+        canary.condition("Promoted").map_or("", |promoted| promoted.text("lastUpdateTime"));
+    CanaryRun {
+        inputs: json::fingerprint(&inputs),
+        phase,
+        concluded: concluded.to_owned(),
+        changes_settings: false,
+    }
 }
 
 /// Whether a change to this ConfigMap or Secret starts a run.
@@ -79,8 +88,16 @@ pub(super) fn judge_target(
         canary.text("spec.analysis.interval").parse().map_or(DEFAULT_INTERVAL, Span::duration);
     let may_yet_start = evidence.waited < interval.saturating_mul(2);
     let waiting = || Progressing(format!("waiting for Flagger to start a run of Canary {name}"));
+    // Flagger moves the hashes of a failed Canary too, before it decides whether to start a run.
+    let is_last_failure = |replaced: &CanaryRun| {
+        run.phase == "Failed"
+            && (&replaced.phase, &replaced.concluded) == (&run.phase, &run.concluded)
+            && !evidence.has_seen_run
+    };
     match (evidence.replaced_run, &verdict) {
-        (Some(replaced), _) if replaced.inputs != run.inputs => return verdict,
+        (Some(replaced), _) if replaced.inputs != run.inputs && !is_last_failure(replaced) => {
+            return verdict;
+        }
         (_, Expected(_) | Progressing(_)) => return verdict,
         // A gate that holds a run back does so before the hashes move.
         (Some(replaced), Held(_)) if replaced.phase != run.phase || canary.flag("spec.suspend") => {
@@ -91,18 +108,19 @@ pub(super) fn judge_target(
         _ => {}
     }
     // No run has started. None does for the template that was promoted last, or failed last.
-    let has_settings_failed = matches!(verdict, Failed(_))
-        && canary.at("status.lastAppliedSpec") == canary.at("status.lastPromotedSpec");
+    let may_have_failed_on_settings = matches!(verdict, Failed(_))
+        && evidence.replaced_run.is_none()
+        && canary.at("status.trackedConfigs").as_object().is_some_and(|all| !all.is_empty());
     let serving = evidence.primary.filter(|primary| runs_template_of(primary, evidence.target));
     match (serving, verdict) {
-        (Some(primary), _) if !has_settings_failed => {
-            match workloads::judge(primary, expectation) {
-                Ready(state) => {
-                    Ready(format!("{} already runs this version, {state}", primary.name()))
-                }
-                other => Progressing(format!("{}: {}", primary.name(), other.message())),
-            }
-        }
+        (Some(primary), Failed(why)) if may_have_failed_on_settings => Unverified(format!(
+            "{} runs this template, but perhaps not these settings: {why}",
+            primary.name()
+        )),
+        (Some(primary), _) => match workloads::judge(primary, expectation) {
+            Ready(state) => Ready(format!("{} already runs this version, {state}", primary.name())),
+            other => Progressing(format!("{}: {}", primary.name(), other.message())),
+        },
         (_, Failed(why)) => {
             Failed(format!("{why}; Flagger starts no new run until the target changes"))
         }
@@ -116,15 +134,45 @@ pub(super) fn judge_target(
     }
 }
 
-/// Flagger copies the template, with `-primary` after the names of its ConfigMaps and Secrets.
+/// Flagger copies the template, with `-primary` after its selector's label and the names of its
+/// ConfigMaps and Secrets, and an annotation of its own. It stops a DaemonSet by a node selector.
 fn runs_template_of(primary: &Value, target: &Value) -> bool {
     let copied = |workload: &Value| {
-        let pod = workload.at("spec.template.spec");
-        json::text(&["initContainers", "containers", "volumes"].map(|field| &pod[field]))
-            .replace("-primary\"", "\"")
+        let mut template = workload.at("spec.template").clone();
+        object::remove(&mut template, "metadata.annotations", "flagger-id");
+        object::remove(&mut template, "spec.nodeSelector", "flagger.app/scale-to-zero");
+        json::text(&template).replace("-primary\"", "\"")
     };
-    let [copies, annotations] =
-        [primary, target].map(|workload| workload.at("spec.template.metadata.annotations"));
-    let mut annotations = annotations.as_object().into_iter().flatten();
-    copied(primary) == copied(target) && annotations.all(|(key, value)| copies[key] == *value)
+    copied(primary) == copied(target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::health::Rules;
+    use crate::health::tests::{expectation, object};
+
+    fn failed(applied: &str, at: &str) -> Value {
+        let promoted = format!("{{type: Promoted, status: 'False', lastUpdateTime: '{at}'}}");
+        let status = format!("phase: Failed, lastAppliedSpec: {applied}, conditions: [{promoted}]");
+        object("flagger.app/v1beta1 Canary", &format!("status: {{{status}}}"))
+    }
+
+    #[test]
+    fn a_new_template_under_the_last_failure_has_not_failed() {
+        let (rules, replaced) = (Rules::default(), last_run(&failed("two", "noon")));
+        let verdict = |canary: Value, has_seen_run: bool| {
+            let evidence = Evidence {
+                target: &Value::Null,
+                primary: None,
+                replaced_run: Some(&replaced),
+                waited: Duration::ZERO,
+                has_seen_run,
+            };
+            judge_target(&canary, &evidence, &expectation(&rules, &[]))
+        };
+        assert!(matches!(verdict(failed("three", "noon"), false), Progressing(_)));
+        assert!(matches!(verdict(failed("three", "noon"), true), Failed(_)));
+        assert!(matches!(verdict(failed("three", "dusk"), false), Failed(_)));
+    }
 }
