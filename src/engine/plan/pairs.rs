@@ -1,5 +1,6 @@
 //! What a plan means for a workload that a Rollout or Canary drives.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use serde_json::Value;
@@ -15,13 +16,14 @@ use crate::plan::handover;
 
 /// The pairs that the steps are in, under the key of each member.
 pub(super) fn pairs(steps: &[Step]) -> HashMap<Key, Pair> {
+    let changes = LazyCell::new(|| Changes::of(steps));
     let of_drivers = steps.iter().filter_map(|step| pair_of(&step.desired));
     let of_targets = steps.iter().filter_map(|step| {
         let Driver { wanted, live } = step.decision.driver.as_deref()?;
         let mut pair = pair_of(wanted)?;
         match live {
             Some(canary) if canary.group_kind() == object::CANARY => {
-                pair.replaced_run = replaced_run(canary, step, steps);
+                pair.replaced_run = replaced_run(canary, step, &changes);
             }
             Some(rollout) if step.renews_pods => pair.stale = delivery::failure_marks(rollout),
             _ => {}
@@ -33,8 +35,7 @@ pub(super) fn pairs(steps: &[Step]) -> HashMap<Key, Pair> {
 }
 
 /// The Canary's last run, if the plan changes something that starts another.
-fn replaced_run(canary: &Value, target: &Step, steps: &[Step]) -> Option<CanaryRun> {
-    let changes = Changes::of(steps);
+fn replaced_run(canary: &Value, target: &Step, changes: &Changes<'_>) -> Option<CanaryRun> {
     let namespace = target.desired.text("metadata.namespace");
     let changes_settings = uses::references(target.desired.at("spec.template.spec"))
         .any(|used| canary::tracks(canary, &used) && changes.has(namespace, &used));

@@ -82,8 +82,8 @@ impl Wait<'_> {
     }
 
     async fn readiness(&mut self, object: &Arc<Value>) -> Verdict {
-        if let Some(pair) =
-            self.is_paired.then(|| self.run.report.checkpoint(self.awaited.index).pair).flatten()
+        if self.is_paired
+            && let Some(pair) = self.run.report.checkpoint(self.awaited.index).pair
         {
             let Joint { verdict, workload } = self.judge_pair(object, &pair).await;
             let uid = |workload: &Option<Arc<Value>>| Some(workload.as_ref()?.uid().to_owned());

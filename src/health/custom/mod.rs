@@ -81,7 +81,7 @@ pub(super) fn unless_silent(verdict: Verdict, object: &Value) -> Verdict {
 
 const SILENT: &str = "no controller has reported on it";
 
-fn has_reported(object: &Value) -> bool {
+pub(super) fn has_reported(object: &Value) -> bool {
     object.at("status").as_object().is_some_and(|status| !status.is_empty())
 }
 

@@ -4,13 +4,14 @@ use serde_json::{Value, json};
 
 use crate::condition::explanation;
 use crate::health::Verdict::{self, Expected, Failed, Failing, Held, Progressing, Ready};
+use crate::health::custom::has_reported;
 use crate::health::workloads::wanted_replicas;
 use crate::health::{Expectation, observed_generation, unobserved};
 use crate::object::Object;
 use crate::text::count;
 
 pub(in crate::health) fn judge(rollout: &Value, expectation: &Expectation<'_>) -> Verdict {
-    if rollout.at("status").as_object().is_none_or(serde_json::Map::is_empty) {
+    if !has_reported(rollout) {
         return Expected("Argo Rollouts has not reported on it".into());
     }
     if observed_generation(rollout).is_some_and(|observed| observed < rollout.generation()) {
