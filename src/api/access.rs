@@ -6,21 +6,22 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
+use jiff::Timestamp;
 
 use super::{App, Code, Problem, Result};
-use crate::auth::{Denial, Share};
+use crate::auth::{Denial, Place, Proof, Reloads, Share};
 use crate::job::{Grant, JobId, Right};
 use crate::store::StoredJob;
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 
 /// A caller with its own credential. Every route that is not one job's to read takes this.
-pub struct Caller(pub Arc<Grant>);
+pub struct Caller(pub Arc<Grant>, Proof);
 
 /// A caller, or the holder of a share token.
 pub struct Reader {
     grant: Arc<Grant>,
-    share: Option<Share>,
+    proof: Proof,
     /// A caller that submits or cancels a job gets it in the answer, even without `read`.
     is_acting: bool,
 }
@@ -39,23 +40,18 @@ impl FromRequestParts<Arc<App>> for Reader {
         let mut query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let in_query = query.find(|(name, _)| name == "token").map(|(_, token)| token);
 
-        let reader = match in_query.as_deref().or(bearer.filter(|token| Share::is_token(token))) {
-            Some(token) => {
-                let share = Share::verify(token, &app.store.share_key())?;
-                let grant = app
-                    .callers
-                    .grant(&share.by)
-                    .ok_or(Denial::Refused("the caller who shared the job is gone"))?;
-                Self { grant, share: Some(share), is_acting: false }
-            }
-            None => Self {
-                grant: app.callers.authenticate(bearer).await?,
-                share: None,
-                is_acting: false,
-            },
-        };
+        let (grant, proof) =
+            match in_query.as_deref().or(bearer.filter(|token| Share::is_token(token))) {
+                Some(token) => {
+                    let proof = Proof::Share(Share::verify(token, &app.store.share_key())?);
+                    let grant = app.callers.grant_for(&proof);
+                    (grant.ok_or(Denial::Refused("the caller who shared the job is gone"))?, proof)
+                }
+                None => app.callers.authenticate(bearer).await?,
+            };
+        let reader = Self { grant, proof, is_acting: false };
         // Those who were given a link must not use up the allowance of whoever gave it.
-        let account = if reader.share.is_some() {
+        let account = if reader.is_viewer() {
             &format!("{} (shared)", reader.grant.caller)
         } else {
             &reader.grant.caller
@@ -77,8 +73,10 @@ impl FromRequestParts<Arc<App>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
         match Reader::from_request_parts(parts, app).await? {
-            Reader { grant, share: None, .. } => Ok(Self(grant)),
-            _ => Err(Problem::forbidden("a share token only reads its one job")),
+            Reader { proof: Proof::Share(_), .. } => {
+                Err(Problem::forbidden("a share token only reads its one job"))
+            }
+            Reader { grant, proof, .. } => Ok(Self(grant, proof)),
         }
     }
 }
@@ -96,31 +94,68 @@ impl Caller {
 
 impl Reader {
     pub fn acting(caller: &Caller) -> Self {
-        Self { grant: Arc::clone(&caller.0), share: None, is_acting: true }
+        Self { grant: Arc::clone(&caller.0), proof: caller.1.clone(), is_acting: true }
     }
 
-    /// Reads a job with the rights that hold now: a stream or a held poll can outlast them.
-    pub async fn job(&mut self, app: &App, id: &JobId) -> Result<StoredJob> {
-        let grant = app
-            .callers
-            .grant(&self.grant.caller)
-            .filter(|_| !self.share.as_ref().is_some_and(Share::has_expired));
+    /// The rights that hold now: a stream or a held poll can outlast those that it began with.
+    pub fn renew(&mut self, app: &App) -> Result<&Grant> {
+        let grant = app.callers.grant_for(&self.proof);
         self.grant = grant.ok_or(Denial::Refused("it has expired or been withdrawn"))?;
-        if self.share.as_ref().is_some_and(|share| share.job != *id) {
+        Ok(&self.grant)
+    }
+
+    pub async fn job(&mut self, app: &App, id: &JobId) -> Result<StoredJob> {
+        self.renew(app)?;
+        if matches!(&self.proof, Proof::Share(share) if share.job != *id) {
             return Err(Problem::no_such("job"));
         }
-        let caller = Caller(Arc::clone(&self.grant));
         if !self.is_acting {
-            caller.require(Right::Read, "reading a job")?;
+            self.grant.require(Right::Read, "reading a job").map_err(Problem::forbidden)?;
         }
-        caller.job(app, id).await
+        app.store.job(id, &self.grant.scope).await?.ok_or_else(|| Problem::no_such("job"))
     }
 
-    pub fn caller(&self) -> &str {
-        &self.grant.caller
+    /// Takes one of the places for streams and held polls.
+    pub fn hold(&self, app: &App) -> Result<Place> {
+        let most = app.limits.streams;
+        // Viewers must not keep a job's maker, or any other caller, from waiting for a result.
+        let place = if self.is_viewer() {
+            app.streams.take("(viewers)", most, most.div_ceil(2))
+        } else {
+            app.streams.take(&self.grant.caller, most, app.share_of(most))
+        };
+        let detail = "the server or this caller holds as many streams and polls as it may";
+        place.ok_or_else(|| Problem::overloaded(Code::TooManyStreams, detail))
+    }
+
+    pub fn validity(&self, app: &App) -> Validity {
+        Validity { expiry: self.proof.expiry(), reloads: app.callers.reloads() }
     }
 
     pub fn may_see_logs(&self) -> bool {
-        self.share.is_none() && self.grant.has(Right::Logs)
+        !self.is_viewer() && self.grant.has(Right::Logs)
+    }
+
+    fn is_viewer(&self) -> bool {
+        matches!(self.proof, Proof::Share(_))
+    }
+}
+
+/// How long a stream's credential holds.
+pub struct Validity {
+    expiry: Option<Timestamp>,
+    reloads: Reloads,
+}
+
+impl Validity {
+    pub fn has_expired(&self) -> bool {
+        self.expiry.is_some_and(|expiry| expiry <= Timestamp::now())
+    }
+
+    /// Waits until the credential has to be checked again.
+    pub async fn may_have_ended(&mut self) {
+        let Some(expiry) = self.expiry else { return self.reloads.next().await };
+        let left = expiry.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+        _ = tokio::time::timeout(left, self.reloads.next()).await;
     }
 }

@@ -3,16 +3,40 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
-use axum::http::{HeaderMap, header};
+use axum::extract::Request;
+use axum::http::{HeaderMap, Method, header};
+use axum::middleware::Next;
+use axum::response::Response;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::{App, Code, Problem, Result};
+use super::{App, Code, Problem, Result, State};
 use crate::manifest::{Part, Rejection, Upload, gunzip};
 use crate::text::{one_line, shorten};
 
 const MOST_PARTS: usize = 20_000;
+
+/// Refuses a body where none is taken, since its sender believes that it has some effect.
+pub(super) async fn refuse_unexpected(
+    app: State,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let path = request.uri().path();
+    if request.method() == Method::POST && (path == "/v1/jobs" || path.starts_with("/v1/hooks/")) {
+        return Ok(next.run(request).await);
+    }
+    let (head, body) = request.into_parts();
+    let read = timeout(app.limits.read_timeout.duration(), axum::body::to_bytes(body, 16)).await;
+    // Many HTTP clients send one of these for a POST with nothing to say.
+    if matches!(read, Ok(Ok(bytes)) if matches!(bytes.trim_ascii(), b"" | b"{}" | b"null")) {
+        return Ok(next.run(Request::from_parts(head, Body::empty())).await);
+    }
+    Err(Problem::bad_option(
+        "this route takes no body, so nothing was done; to run a job with other options or manifests, submit a new one",
+    ))
+}
 
 pub async fn read_upload(app: &App, headers: &HeaderMap, body: Body) -> Result<Upload> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));

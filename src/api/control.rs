@@ -1,4 +1,4 @@
-//! Acting on a job that exists: cancel, approve and share.
+//! Acting on a job that exists: cancel, approve, reject and share.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::access::{Caller, Reader};
 use super::jobs::{document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{Problem, Result, State, audit};
+use super::{App, Problem, Result, State, audit};
 use crate::auth::Share;
 use crate::job::{self, ErrorCode, Failure, Job, JobId, Right};
 use crate::object::json;
@@ -21,9 +21,9 @@ use crate::store::Approved;
 
 /// Cancel a job
 ///
-/// Stops it in any phase, or rejects its plan. What it has written stays, and its error says what
-/// that is. A replace that has already deleted goes on until it has created, so that job may still
-/// be running in the answer.
+/// Stops it in any state. What it has written stays, and its error says what that is. A replace
+/// that has already deleted goes on until it has created, so that job may still be running in the
+/// answer. To stop it only if it still awaits approval, see `/reject`.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(("id" = JobId, Path)),
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job has finished.", body = Details)),
@@ -36,11 +36,11 @@ pub async fn cancel_job(
 ) -> Result<Response> {
     params.finish()?;
     let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
-    let is_entitled = |job: &Job| {
-        job.created_by == caller.0.caller
-            || job.state == job::State::AwaitingApproval && caller.0.has(Right::Approve)
-    };
-    if !job.as_ref().is_ok_and(is_entitled) {
+    if !job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller) {
+        let is_plan = job.as_ref().is_ok_and(|job| job.state == job::State::AwaitingApproval);
+        if is_plan && caller.0.has(Right::Approve) && !caller.0.has(Right::Deploy) {
+            return reject(&app, &caller, job?).await;
+        }
         caller.require(Right::Deploy, "cancelling another caller's job")?;
     }
     let job = job?;
@@ -52,12 +52,46 @@ pub async fn cancel_job(
         ));
     }
     audit("cancel", &caller.0.caller, &job);
-    let stopped =
-        hold_until(&app, &mut Reader::acting(&caller), &id, Duration::from_secs(2), |job| {
-            Ok(job.is_finished)
-        })
-        .await?;
-    Ok(document(stopped.document))
+    once_stopped(&app, &caller, &id).await
+}
+
+/// Reject a plan
+///
+/// Cancels a job that awaits approval, and no other: one that has just been approved goes on.
+#[utoipa::path(
+    post, path = "/v1/jobs/{id}/reject", tag = "jobs", params(("id" = JobId, Path)),
+    responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
+)]
+pub async fn reject_job(
+    app: State,
+    caller: Caller,
+    Path(id): Path<JobId>,
+    params: Params,
+) -> Result<Response> {
+    params.finish()?;
+    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let is_own = job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller);
+    if !is_own && !caller.0.has(Right::Deploy) {
+        caller.require(Right::Approve, "rejecting another caller's plan")?;
+    }
+    reject(&app, &caller, job?).await
+}
+
+async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
+    let message = format!("cancelled by {}, who rejected the plan", caller.0.caller);
+    if !app.store.reject(&job.id, &Failure::new(ErrorCode::Cancelled, message)).await? {
+        let now = caller.job(app, &job.id).await?.parse()?;
+        return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
+    }
+    audit("reject", &caller.0.caller, &job);
+    once_stopped(app, caller, &job.id).await
+}
+
+/// The job once its worker has ended it, or as it is if that takes long.
+async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response> {
+    let (mut reader, patience) = (Reader::acting(caller), Duration::from_secs(2));
+    let job = hold_until(app, &mut reader, id, patience, |job| Ok(job.is_finished)).await?;
+    Ok(document(job.document))
 }
 
 /// Approve a plan

@@ -16,7 +16,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use tokio::time::sleep;
 
-use super::access::Reader;
+use super::access::{Reader, Validity};
 use super::params::Params;
 use super::{App, Code, Problem, Result, State};
 use crate::job::{EventKind, JobId};
@@ -39,6 +39,7 @@ enum Item {
 struct Tail {
     app: Arc<App>,
     reader: Reader,
+    validity: Validity,
     id: JobId,
     changes: Changes,
     after: i64,
@@ -54,10 +55,10 @@ impl Tail {
         id: JobId,
         after: i64,
     ) -> Result<impl Stream<Item = Item> + use<>> {
-        let (changes, page, place) =
-            (app.store.changes(&id), VecDeque::new(), app.hold(reader.caller())?);
+        let (changes, page, place) = (app.store.changes(&id), VecDeque::new(), reader.hold(app)?);
         let tail = Self {
             app: Arc::clone(app),
+            validity: reader.validity(app),
             reader,
             id,
             changes,
@@ -78,14 +79,15 @@ impl Tail {
             if self.is_over {
                 return None;
             }
-            let is_up = !self.app.shutdown.is_cancelled();
-            if !(is_up && self.read_page().await.is_ok()) {
+            let may_go_on = !self.app.shutdown.is_cancelled() && !self.validity.has_expired();
+            if !(may_go_on && self.read_page().await.is_ok()) {
                 self.is_over = true;
                 return Some(Item::Interrupted(self.after));
             }
             if self.page.is_empty() && !self.is_over {
                 tokio::select! {
                     () = self.changes.next() => {}
+                    () = self.validity.may_have_ended() => {}
                     () = self.app.shutdown.cancelled() => {}
                     () = sleep(HEARTBEAT) => return Some(Item::Idle),
                 }

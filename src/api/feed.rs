@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::access::Caller;
+use super::access::{Caller, Reader, Validity};
 use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, last_event_id, server_sent};
 use super::jobs::{FilterParams, filter};
 use super::params::Params;
@@ -23,7 +23,8 @@ const PAGE: i64 = 200;
 
 struct Tail {
     app: Arc<App>,
-    caller: String,
+    reader: Reader,
+    validity: Validity,
     filter: Filter,
     changes: watch::Receiver<()>,
     position: i64,
@@ -40,11 +41,10 @@ impl Tail {
     async fn next(&mut self) -> Option<Vec<sse::Event>> {
         let heartbeat = Instant::now() + HEARTBEAT;
         loop {
-            let grant = self
-                .app
-                .callers
-                .grant(&self.caller)
-                .filter(|grant| grant.has(Right::Read) && !self.app.shutdown.is_cancelled())?;
+            if self.app.shutdown.is_cancelled() || self.validity.has_expired() {
+                return None;
+            }
+            let grant = self.reader.renew(&self.app).ok().filter(|grant| grant.has(Right::Read))?;
             let positions = self
                 .app
                 .store
@@ -63,6 +63,7 @@ impl Tail {
             }
             tokio::select! {
                 _ = self.changes.changed() => {}
+                () = self.validity.may_have_ended() => {}
                 () = self.app.shutdown.cancelled() => {}
                 () = sleep_until(heartbeat) => return Some(vec![self.bookmark()]),
             }
@@ -112,10 +113,12 @@ async fn send_feed(
             Problem::new(Code::Expired, "the stream cannot be resumed from that id; open it with none, then list the jobs")
         })?,
     };
-    let place = app.hold(&caller.0.caller)?;
+    let reader = Reader::acting(&caller);
+    let place = reader.hold(app)?;
     let tail = Tail {
         app: Arc::clone(app),
-        caller: caller.0.caller.clone(),
+        validity: reader.validity(app),
+        reader,
         filter,
         changes,
         position,

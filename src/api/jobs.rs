@@ -203,7 +203,7 @@ pub(super) async fn poll(
     let job = reader.job(app, id).await?;
     match wait {
         Some(wait) if !enough(&job)? => {
-            let _place = app.hold(reader.caller())?;
+            let _place = reader.hold(app)?;
             hold_until(app, reader, id, wait, enough).await
         }
         _ => Ok(job),

@@ -32,7 +32,7 @@ use utoipa_axum::routes;
 
 pub use openapi::specification;
 
-use crate::auth::{Callers, Place, Places, RateLimiter};
+use crate::auth::{Callers, Places, RateLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin, Webhooks};
 use crate::store::Store;
@@ -88,6 +88,7 @@ impl App {
         hooks::warn_of_those_that_cannot_run(&app);
         let (router, _) = routes().split_for_parts();
         router
+            .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
             .merge(openapi::viewer())
             .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
@@ -100,17 +101,6 @@ impl App {
     /// How much of a limit one caller may use, so that it cannot starve the others.
     fn share_of(&self, limit: u32) -> u32 {
         if self.callers.count() > 1 { limit.div_ceil(2) } else { limit }
-    }
-
-    fn hold(&self, caller: &str) -> Result<Place> {
-        let place =
-            self.streams.take(caller, self.limits.streams, self.share_of(self.limits.streams));
-        place.ok_or_else(|| {
-            Problem::overloaded(
-                Code::TooManyStreams,
-                "the server or this caller holds as many streams and polls as it may",
-            )
-        })
     }
 
     /// Runs work that would block the async runtime.
@@ -138,6 +128,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(events::stream_log))
         .routes(routes!(control::cancel_job))
         .routes(routes!(control::approve_job))
+        .routes(routes!(control::reject_job))
         .routes(routes!(submit::retry_job))
         .routes(routes!(control::share_job))
         .routes(routes!(feed::stream_all_events))

@@ -281,7 +281,7 @@ async fn accept(
     wait: Option<Duration>,
 ) -> Result<Response> {
     // Taken first: once the job exists, no answer may invite the client to post it again.
-    let _place = wait.map(|_| app.hold(&caller.0.caller)).transpose()?;
+    let _place = wait.map(|_| Reader::acting(caller).hold(app)).transpose()?;
     let fresh = new.job.clone();
     let id = enqueue(app, &caller.0, new).await?;
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use parking_lot::RwLock;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::sync::watch;
 
 pub use places::{Place, Places};
 pub use rate::RateLimiter;
@@ -30,8 +32,37 @@ pub enum Denial {
     IssuerDown,
 }
 
+/// A credential that has been checked, kept so that a long request can be checked again.
+#[derive(Clone)]
+pub enum Proof {
+    /// The server has no callers.
+    Unneeded,
+    Token([u8; 32]),
+    Oidc(Arc<Value>),
+    Share(Share),
+}
+
+impl Proof {
+    /// When a stream that opens now must end.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        match self {
+            Self::Unneeded | Self::Token(_) => None,
+            Self::Oidc(claims) => oidc::expiry(claims),
+            Self::Share(share) => Some(share.expires_at),
+        }
+    }
+}
+
+pub struct Reloads(watch::Receiver<Arc<Directory>>);
+
+impl Reloads {
+    pub async fn next(&mut self) {
+        _ = self.0.changed().await;
+    }
+}
+
 pub struct Callers {
-    directory: RwLock<Arc<Directory>>,
+    directory: watch::Sender<Arc<Directory>>,
     issuers: oidc::Issuers,
 }
 
@@ -60,7 +91,10 @@ pub fn new_token() -> (String, String) {
 impl Callers {
     pub fn new(callers: &BTreeMap<Name, Caller>) -> Self {
         let this = Self {
-            directory: RwLock::new(Arc::new(Directory { is_open: true, ..Directory::default() })),
+            directory: watch::Sender::new(Arc::new(Directory {
+                is_open: true,
+                ..Directory::default()
+            })),
             issuers: oidc::Issuers::default(),
         };
         this.replace(callers);
@@ -87,46 +121,62 @@ impl Callers {
             }
             directory.grants.insert(name.0.clone(), grant);
         }
-        *self.directory.write() = Arc::new(directory);
+        self.directory.send_replace(Arc::new(directory));
     }
 
     pub fn count(&self) -> usize {
-        self.directory.read().grants.len()
+        self.directory.borrow().grants.len()
     }
 
     pub fn is_open(&self) -> bool {
-        self.directory.read().is_open
+        self.directory.borrow().is_open
     }
 
     /// What a caller may do now, which may be less than when it submitted a job or opened a stream.
     pub fn grant(&self, caller: &str) -> Option<Arc<Grant>> {
-        self.directory.read().grants.get(caller).cloned()
+        self.directory.borrow().grants.get(caller).cloned()
     }
 
-    pub async fn authenticate(&self, token: Option<&str>) -> Result<Arc<Grant>, Denial> {
-        let directory = Arc::clone(&self.directory.read());
-        if let Some(local) = directory.grants.values().next().filter(|_| directory.is_open) {
-            return Ok(Arc::clone(local));
+    /// The same for whoever showed a credential, unless that has been replaced or withdrawn since.
+    pub fn grant_for(&self, proof: &Proof) -> Option<Arc<Grant>> {
+        let directory = self.directory.borrow();
+        let grant = match proof {
+            Proof::Unneeded => directory.grants.values().next().filter(|_| directory.is_open),
+            Proof::Token(hash) => directory.by_token.get(hash),
+            Proof::Oidc(claims) => {
+                let trusting =
+                    directory.by_oidc.iter().filter(|(oidc, _)| claims["iss"] == oidc.issuer);
+                // The caller that requires the most claims is the one meant; in a tie, the first by name.
+                let fitting =
+                    trusting.rev().filter_map(|(oidc, grant)| Some((oidc.fit(claims)?, grant)));
+                fitting.max_by_key(|(claims, _)| *claims).map(|(_, grant)| grant)
+            }
+            Proof::Share(share) => directory.grants.get(&share.by).filter(|_| !share.has_expired()),
+        };
+        grant.cloned()
+    }
+
+    /// Changes whenever the callers are reloaded.
+    pub fn reloads(&self) -> Reloads {
+        Reloads(self.directory.subscribe())
+    }
+
+    pub async fn authenticate(&self, token: Option<&str>) -> Result<(Arc<Grant>, Proof), Denial> {
+        let accept = |proof: Proof| Some((self.grant_for(&proof)?, proof));
+        if let Some(local) = accept(Proof::Unneeded) {
+            return Ok(local);
         }
         let token = token.ok_or(Denial::Missing)?;
         // Timing this look-up tells of the hash alone, which does not lead to the token.
-        if let Some(grant) = directory.by_token.get(&hash(token)) {
-            return Ok(Arc::clone(grant));
+        if let Some(caller) = accept(Proof::Token(hash(token))) {
+            return Ok(caller);
         }
         let issuer = oidc::claimed_issuer(token).ok_or(Denial::Refused("no caller has it"))?;
-        let candidates: Vec<_> =
-            directory.by_oidc.iter().filter(|(oidc, _)| oidc.issuer == issuer).collect();
-        if candidates.is_empty() {
+        if !self.directory.borrow().by_oidc.iter().any(|(oidc, _)| oidc.issuer == issuer) {
             return Err(Denial::Refused("no caller trusts its issuer"));
         }
         let claims = self.issuers.verify(&issuer, token).await?;
-        // The caller that requires the most claims is the one meant; in a tie, the first by name.
-        let fitting = candidates
-            .into_iter()
-            .rev()
-            .filter_map(|(oidc, grant)| Some((oidc.fit(&claims)?, grant)));
-        let best = fitting.max_by_key(|(claims, _)| *claims);
-        best.map(|(_, grant)| Arc::clone(grant))
+        accept(Proof::Oidc(Arc::new(claims)))
             .ok_or(Denial::Refused("its audience and claims fit no caller"))
     }
 }

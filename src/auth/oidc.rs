@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
@@ -20,6 +21,8 @@ use crate::text::with_causes;
 const KEY_LIFETIME: Duration = Duration::from_mins(10);
 /// Keeps tokens with made-up key ids from flooding the issuer.
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+/// For an issuer's clock that differs from ours.
+const LEEWAY_SECONDS: u16 = 30;
 const LARGEST_DOCUMENT: usize = 1 << 20;
 
 #[derive(Default)]
@@ -39,6 +42,14 @@ pub(super) fn claimed_issuer(token: &str) -> Option<String> {
     claims["iss"].as_str().map(str::to_owned)
 }
 
+/// When a token expires; or if it is accepted only by the leeway, when that ends.
+pub(super) fn expiry(claims: &Value) -> Option<Timestamp> {
+    let second = claims["exp"].as_f64()? as i64;
+    let ends = [0, LEEWAY_SECONDS]
+        .map(|leeway| Timestamp::from_second(second.saturating_add(leeway.into())).ok());
+    ends[0].filter(|end| *end > Timestamp::now()).or(ends[1])
+}
+
 impl Issuers {
     /// The claims of a token that the issuer has signed, and that is valid now.
     pub async fn verify(&self, issuer: &str, token: &str) -> Result<Value, Denial> {
@@ -50,7 +61,8 @@ impl Issuers {
         validation.set_issuer(&[issuer]);
         validation.set_required_spec_claims(&["exp", "iss"]);
         // Each caller has an audience of its own, which `Oidc::fit` checks.
-        (validation.validate_nbf, validation.validate_aud, validation.leeway) = (true, false, 30);
+        (validation.validate_nbf, validation.validate_aud, validation.leeway) =
+            (true, false, LEEWAY_SECONDS.into());
         let verified =
             jsonwebtoken::decode(token, &key, &validation).map_err(|error| match error.kind() {
                 ErrorKind::ExpiredSignature => Denial::Refused("it has expired"),

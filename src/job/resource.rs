@@ -20,6 +20,10 @@ pub struct Resource {
     pub change: Option<Change>,
     /// False if the server could not dry-run the object when the plan was made.
     pub validated: bool,
+    /// The release that the job takes the object from, with `adopt=true`.
+    #[serde(default)]
+    #[schema(example = "shop/old")]
+    pub adopted_from: Option<String>,
     pub status: Status,
     #[schema(example = "2 of 2 replicas updated and available")]
     pub message: String,
@@ -38,6 +42,7 @@ impl Resource {
             source,
             change: None,
             validated: false,
+            adopted_from: None,
             status: Status::Pending,
             message: String::new(),
             rule: None,
@@ -131,7 +136,7 @@ pub struct Diff {
     pub before: Option<Value>,
     pub after: Option<Value>,
     pub taken: Vec<Takeover>,
-    /// Why the object is replaced or kept.
+    /// Why the object is replaced or kept, and what else may become of it.
     pub note: Option<String>,
 }
 

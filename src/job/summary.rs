@@ -15,6 +15,9 @@ pub struct Summary {
     pub unchanged: usize,
     pub keep: usize,
     pub skip: usize,
+    /// Taken from another release. Each also counts under its change.
+    #[serde(default)]
+    pub adopt: usize,
     pub ready: usize,
     pub held: usize,
     pub unverified: usize,
@@ -26,6 +29,7 @@ impl Summary {
         let mut summary = Self::default();
         for resource in resources {
             summary.total += 1;
+            summary.adopt += usize::from(resource.adopted_from.is_some());
             match resource.change {
                 Some(Change::Create) => summary.create += 1,
                 Some(Change::Update) => summary.update += 1,
@@ -47,20 +51,21 @@ impl Summary {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.create + self.update + self.replace + self.delete > 0
+        self.create + self.update + self.replace + self.delete + self.adopt > 0
     }
 
     /// `1 to update, 11 unchanged`.
     pub fn planned(&self) -> String {
-        self.changes(["to create", "to update", "to replace", "to delete"])
+        self.changes(["to create", "to update", "to replace", "to delete", "to adopt"])
     }
 
-    fn changes(&self, [create, update, replace, delete]: [&str; 4]) -> String {
+    fn changes(&self, [create, update, replace, delete, adopt]: [&str; 5]) -> String {
         tally(&[
             (self.create, create),
             (self.update, update),
             (self.replace, replace),
             (self.delete, delete),
+            (self.adopt, adopt),
             (self.unchanged, "unchanged"),
             (self.keep, "kept"),
             (self.skip, "skipped"),
@@ -85,7 +90,7 @@ pub(super) fn last_line(job: &Job) -> String {
             _ => format!("failed ({}): {}{rollback}", error.code, error.message),
         };
     }
-    let done = summary.changes(["created", "updated", "replaced", "deleted"]);
+    let done = summary.changes(["created", "updated", "replaced", "deleted", "adopted"]);
     let seen = tally(&[
         (summary.ready, "ready"),
         (summary.held, "held"),

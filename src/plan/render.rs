@@ -23,11 +23,13 @@ pub struct ObjectChange {
     object: ObjectRef,
     change: Option<Change>,
     validated: bool,
+    /// The release that the object is taken from.
+    adopted_from: Option<String>,
     /// The changed fields; for a creation or deletion, all of them.
     changes: Vec<FieldChange>,
     /// Fields that the apply takes from other managers.
     taken: Vec<Takeover>,
-    /// Why the object is replaced or kept.
+    /// Why the object is replaced or kept, and what else may become of it.
     note: Option<String>,
 }
 
@@ -58,6 +60,7 @@ pub fn paths((resource, diff): &(Resource, Diff)) -> ObjectChange {
         object: resource.object.clone(),
         change: resource.change,
         validated: resource.validated,
+        adopted_from: resource.adopted_from.clone(),
         changes: changes.collect(),
         taken: diff.taken.clone(),
         note: diff.note.clone(),
@@ -73,6 +76,9 @@ pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     }
     if let Some(note) = &diff.note {
         _ = writeln!(text, "# {}", one_line(note));
+    }
+    if let Some(release) = &resource.adopted_from {
+        _ = writeln!(text, "# adopted from the release {release}");
     }
     for takeover in &diff.taken {
         _ = writeln!(text, "# takes {}", one_line(&takeover.to_string()));

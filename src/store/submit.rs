@@ -97,9 +97,20 @@ impl Store {
 
     /// Asks for a job to be cancelled, which its worker does. False if it has finished.
     pub async fn cancel(&self, id: &JobId, why: &Failure) -> Result<bool> {
-        let cancel = sql(
-            "UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 WHERE job = $1 RETURNING job",
-        );
+        self.cancel_if("TRUE", id, why).await
+    }
+
+    /// The same, but false unless it awaits approval. Of this and an approval, only one succeeds.
+    pub async fn reject(&self, id: &JobId, why: &Failure) -> Result<bool> {
+        self.cancel_if("(SELECT state FROM jobs WHERE id = $1) = 'awaiting_approval'", id, why)
+            .await
+    }
+
+    async fn cancel_if(&self, condition: &'static str, id: &JobId, why: &Failure) -> Result<bool> {
+        let cancel = sql(format!(
+            "UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 \
+             WHERE job = $1 AND {condition} RETURNING job"
+        ));
         let cancel = cancel.bind(id).bind(&json::text(why));
         let write = self.writer.write(Lane::Anyone, |tx| {
             tx.news.work = true;

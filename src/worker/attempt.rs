@@ -297,16 +297,19 @@ impl Attempt<'_> {
             Some(id) => self.worker.persist(|| store.release(&id, &everything)).await?,
             None => None,
         };
-        if let Some(release) = release
-            .as_ref()
-            .filter(|release| release.server != self.server && !job.options.adopts())
-        {
-            let id = release.id();
-            let message = format!(
-                "the release {id} is on {}, but the cluster {} is now {}; if only its address has changed, pass adopt=true",
-                release.server, job.cluster, self.server
+        if let Some(release) = release.as_ref().filter(|release| release.server != self.server) {
+            let moved = format!(
+                "the release {} is on {}, but the cluster {} is now {}",
+                release.id(),
+                release.server,
+                job.cluster,
+                self.server
             );
-            return Err(Error::new(ErrorCode::ClusterChanged, message));
+            if !job.options.adopts() {
+                let message = format!("{moved}; if only its address has changed, pass adopt=true");
+                return Err(Error::new(ErrorCode::ClusterChanged, message));
+            }
+            self.report.warn(None, &format!("{moved}; adopt=true moves it there"));
         }
         let revision = release.map_or(0, |release| release.revision);
         let ledger = Ledger { revision, ..self.worker.persist(|| store.ledger(job, keys)).await? };

@@ -98,3 +98,106 @@ async fn a_plan_that_is_refused_when_made_again_leaves_no_diff() {
     approve(&job).await.failed("immutable", "nothing was written");
     job.get("/diff").await.is_problem(422, "immutable", "");
 }
+
+#[tokio::test]
+async fn a_hook_for_failures_is_shown_and_approved_like_any_change() {
+    let w = World::new().await;
+    w.deploy("", config_map("alarm", "quiet")).await;
+    let bundle = || {
+        [
+            job("check", "check-fail:1"),
+            config_map("alarm", "loud").annotated("argocd.argoproj.io/hook", "SyncFail"),
+        ]
+    };
+    let plan = w.run("approval=true", bundle()).await;
+    for (format, words) in [
+        ("unified", "-  tide: quiet\n+  tide: loud"),
+        ("json", r#""old":"quiet","new":"loud""#),
+        ("markdown", "only if the deploy fails (to update)"),
+    ] {
+        assert_has(&plan.get(&format!("/diff?format={format}")).await.text, words);
+    }
+    w.patch("cm/alarm", json!({"data": {"tide": "edited"}})).await;
+    approve(&plan).await.failed("stale_plan", "/alarm: ");
+    approve(&w.run("approval=true", bundle()).await).await.failed("rollout_failed", "check");
+    assert_eq!(w.live("cm/alarm").await["data"]["tide"], "loud");
+}
+
+#[tokio::test]
+async fn a_change_of_owner_is_a_difference_and_is_approved_for_that_owner() {
+    let w = World::new().await;
+    w.deploy("release=old", config_map("a", "low")).await;
+    let diff = w.deploy("release=new&adopt=true&action=diff", config_map("a", "low")).await;
+    assert_eq!(
+        json!([diff["changed"], diff["exit_code"], diff["summary"]["adopt"]]),
+        json!([true, 1, 1])
+    );
+    assert_has(&diff.diff().await, &format!("# adopted from the release {}/old", w.ns));
+    assert_has(&diff.get("/diff?format=markdown").await.text, "1 to adopt");
+
+    let plan = w.run("release=new&adopt=true&approval=true", config_map("a", "low")).await;
+    w.deploy("release=third&adopt=true", config_map("a", "low")).await;
+    approve(&plan).await.failed("stale_plan", "/a: ");
+    let delete = w.run("action=delete&resource=cm/a&adopt=true&approval=true", "").await;
+    assert_has(&delete.diff().await, "/third");
+}
+
+#[tokio::test]
+async fn a_plan_names_the_deletes_that_may_follow() {
+    let w = World::new().await;
+    let set = |image| workload("StatefulSet", "queue", image);
+    w.deploy("", set("queue:1")).await;
+    let hook = job("hook", "hook:1")
+        .annotated("helm.sh/hook", "pre-upgrade")
+        .annotated("helm.sh/hook-delete-policy", "hook-succeeded");
+    let diff = w.run("approval=true", [set("queue:2"), hook]).await.diff().await;
+    assert_has(&diff, "# a pod of an earlier revision is deleted if");
+    assert_has(&diff, "# its hook policy deletes it if it succeeds");
+    let sparing = w.run("approval=true&replace=never", set("queue:2")).await;
+    assert!(!sparing.diff().await.contains("deleted"));
+}
+
+#[tokio::test]
+async fn a_rejection_never_cancels_a_plan_that_has_been_approved() {
+    let w = World::new().await;
+    let approved = w.run("approval=true", deployment("web", "web-stuck:1")).await;
+    approved.post("/approve").await.is(200);
+    approved.post("/reject").await.is_problem(409, "wrong_state", "only a plan that awaits");
+    w.decide(&w.pod_with("stuck").await, "healthy").await;
+    approved.end().await.succeeded();
+
+    for round in 0..10 {
+        let plan = w.run("approval=true", config_map("a", &round.to_string())).await;
+        let (approval, rejection) = tokio::join!(plan.post("/approve"), plan.post("/reject"));
+        let outcome =
+            json!([approval.status, rejection.status, plan.get("/result?wait=2m").await.status]);
+        assert!([json!([200, 409, 200]), json!([409, 200, 422])].contains(&outcome), "{outcome}");
+    }
+}
+
+#[tokio::test]
+async fn a_body_is_refused_where_none_is_taken() {
+    let w = World::new().await;
+    let (done, plan) = (
+        w.deploy("", config_map("a", "low")).await,
+        w.run("approval=true", config_map("b", "low")).await,
+    );
+    for (method, path) in [
+        (Method::POST, done.path("/retry")),
+        (Method::POST, done.path("/share")),
+        (Method::POST, plan.path("/approve")),
+        (Method::POST, plan.path("/reject")),
+        (Method::POST, plan.path("/cancel")),
+        (Method::GET, "/v1/jobs".to_owned()),
+    ] {
+        for body in [r#"{"cluster":"prod","action":"diff"}"#, "ttl=1h"] {
+            Answer::of(w.request(method.clone(), &path).body(body)).await.is_problem(
+                400,
+                "invalid_option",
+                "takes no body",
+            );
+        }
+    }
+    assert_eq!(items(&w.get("/v1/jobs").await.json["items"]).len(), 2);
+    Answer::of(w.request(Method::POST, &plan.path("/approve")).body("{}\n")).await.is(200);
+}

@@ -35,7 +35,8 @@ const ROUTES: &str = "
     GET /v1/jobs/{id}/log                              401 401 403 200 403 200 403 404 200 404
     POST /v1/jobs/{id}/cancel                          401 401 403 403 403 409 403 404 403 403
     POST /v1/jobs/{id}/approve                         401 401 403 403 403 403 409 404 403 403
-    POST /v1/jobs/{id}/retry                           401 401 403 403 403 202 403 404 403 403
+    POST /v1/jobs/{id}/reject                          401 401 403 403 403 409 409 404 403 403
+POST /v1/jobs/{id}/retry                           401 401 403 403 403 202 403 404 403 403
     POST /v1/jobs/{id}/share                           401 401 403 200 403 200 403 404 403 403
     GET /v1/events                                     401 401 403 200 403 200 403 200 403 403
     GET /v1/releases                                   401 401 403 200 403 200 403 200 403 403
@@ -394,4 +395,34 @@ async fn a_stream_over_the_rate_limit_is_told_to_come_back() {
         });
         assert_has(&answer.await.is(200).text, "retry:");
     }
+}
+
+#[tokio::test]
+async fn a_stream_ends_when_its_token_is_replaced() {
+    let w = World::configured(&caller("ci", ALL)).await;
+    let ci = as_caller(&w, "ci");
+    let mut all = Stream::of(ci.request(Method::GET, "/v1/events")).await;
+    let mut one = ci.run("approval=true", config_map("a", "low")).await.stream(None).await;
+    one.until("awaiting approval").await;
+    all.until("awaiting approval").await;
+
+    let renewed = caller("renewed", ALL).replace("callers.renewed", "callers.ci");
+    w.server.folder.write("landfall.toml", renewed);
+    assert_eq!((one.rest().await, all.rest().await), (vec![], vec![]));
+    as_caller(&w, "renewed").get("/v1/jobs").await.is(200);
+}
+
+#[tokio::test]
+async fn viewers_of_a_shared_job_leave_its_maker_room_to_wait() {
+    let config = format!("[limits]\nstreams = 20\n{}{}", caller("ci", ALL), caller("other", ALL));
+    let w = World::configured(&config).await;
+    let ci = as_caller(&w, "ci");
+    let job = ci.run("approval=true", config_map("a", "low")).await;
+    let viewer = w.with_token(text(&job.post("/share").await.json["token"]));
+    let mut viewers = Vec::new();
+    for _ in 0..25 {
+        viewers.push(job.seen_by(&viewer).stream(None).await);
+    }
+    job.seen_by(&viewer).get("/result?wait=1m").await.is_problem(429, "too_many_streams", "");
+    ci.post("wait=2m", config_map("b", "low")).await.is(200);
 }

@@ -115,3 +115,45 @@ async fn a_token_is_accepted_only_with_the_right_signature_issuer_audience_time_
     .await;
     submit(&first.sign(&claims())).await.is_problem(401, "unauthenticated", "no such key");
 }
+
+#[tokio::test]
+async fn a_stream_ends_when_its_token_expires_and_the_client_follows_on() {
+    let (listener, key) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Key::new("only"));
+    let issuer = format!("http://{}", listener.local_addr().unwrap());
+    // One document serves for discovery and for the keys.
+    let document = json!({"issuer": issuer, "jwks_uri": issuer, "keys": [key.published()]});
+    tokio::spawn(
+        axum::serve(listener, axum::Router::new().fallback(async move || Json(document)))
+            .into_future(),
+    );
+    let w = World::configured(&format!(
+        "[callers.ci]\nallow = ['read', 'deploy', 'approve']\n\
+         oidc = {{ issuer = '{issuer}', audience = 'landfall', claims = {{ sub = 'ci' }} }}"
+    ))
+    .await;
+    let token = |seconds: i64| {
+        let expiry = jiff::Timestamp::now().as_second() + seconds;
+        key.sign(&json!({"iss": issuer, "aud": "landfall", "sub": "ci", "exp": expiry}))
+    };
+    let job = w.with_token(&token(600)).run("approval=true", config_map("a", "low")).await;
+
+    // Most of the leeway for clocks is used up.
+    let brief = w.with_token(&token(-20));
+    let mut client = tokio::process::Command::new(PROGRAM);
+    client
+        .args(["logs", job.id()])
+        .env("LANDFALL_URL", &w.url)
+        .env("LANDFALL_TOKEN", brief.token.as_ref().unwrap());
+    let mut client = client.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let mut all = Stream::of(brief.request(Method::GET, "/v1/events")).await;
+    let held = tokio::spawn(Answer::of(brief.request(Method::GET, &job.path("/result?wait=2m"))));
+    let events = job.seen_by(&brief).stream(None).await.rest().await;
+    assert_has(events.last().unwrap().message(), "awaiting approval");
+    assert_eq!(all.rest().await, []);
+    until("the refusal", async || (brief.get("/v1/jobs").await.status == 401).then_some(())).await;
+
+    job.post("/approve").await.is(200);
+    held.await.unwrap().is(200);
+    assert!(client.wait().await.unwrap().success());
+}

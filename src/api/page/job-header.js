@@ -92,7 +92,7 @@ export function jobHeader(refresh) {
             "It stops where it is. What it has written stays.",
             "Cancel job",
           );
-      if (isSure) await post(`${path}/cancel`);
+      if (isSure) await post(`${path}/${isPlan ? "reject" : "cancel"}`);
     };
     const retry = async () => {
       location.hash = `#/${jobPath((await post(`${path}/retry`)).id)}`;

@@ -1,6 +1,6 @@
 //! Requests that ride out a dropped connection or a restart of the server.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -21,7 +21,9 @@ const SILENCE: Duration = Duration::from_secs(45);
 
 pub struct Connection {
     pub url: String,
-    token: Option<String>,
+    token: RefCell<Option<String>>,
+    /// Takes the place of the token once that is refused.
+    share_token: Cell<Option<String>>,
     http: reqwest::Client,
     patience: Duration,
     has_answered: Cell<bool>,
@@ -44,7 +46,8 @@ impl Connection {
         }
         Ok(Self {
             url: url.as_str().trim_end_matches('/').to_owned(),
-            token: std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty()),
+            token: std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty()).into(),
+            share_token: Cell::default(),
             http: http.build()?,
             patience: server.reconnect.duration(),
             has_answered: Cell::new(false),
@@ -53,9 +56,18 @@ impl Connection {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}{path}", self.url));
-        match &self.token {
+        match &*self.token.borrow() {
             Some(token) => request.bearer_auth(token.trim()),
             None => request,
+        }
+    }
+
+    /// An OIDC token may expire before a job ends, and its stream with it. A share token outlasts it.
+    pub async fn outlast_token(&self, job: &str) {
+        if self.token.borrow().as_ref().is_some_and(|token| token.split('.').count() == 3) {
+            let share = self.text(|| self.request(Method::POST, &job_path(job, "/share"))).await;
+            let share: Value = serde_json::from_str(&share.unwrap_or_default()).unwrap_or_default();
+            self.share_token.set(share["token"].as_str().map(str::to_owned));
         }
     }
 
@@ -92,6 +104,13 @@ impl Connection {
                 Ok(response) if matches!(response.status().as_u16(), 408 | 429 | 502..=504) => {
                     self.has_answered.set(true);
                     problem(response).await
+                }
+                Ok(response)
+                    if response.status() == 401
+                        && let Some(token) = self.share_token.take() =>
+                {
+                    self.token.replace(Some(token));
+                    continue;
                 }
                 Ok(response) => bail!("{}", problem(response).await),
                 Err(error) if error.is_builder() => {

@@ -66,6 +66,7 @@ impl Follower<'_> {
     }
 
     async fn follow(&mut self) -> anyhow::Result<u8> {
+        self.connection.outlast_token(self.id).await;
         loop {
             let path = job_path(self.id, &format!("/events?after={}", self.last_event));
             let mut response =

@@ -107,10 +107,12 @@ pub enum Command {
     Jobs(Filters),
     /// Follow a job from its start, and exit with its exit code
     Logs(JobArgument),
-    /// Cancel a job, or reject its plan
+    /// Cancel a job, whatever it is doing
     Cancel(JobArgument),
     /// Approve a job's plan
     Approve(JobArgument),
+    /// Cancel a job, but only if it still awaits approval
+    Reject(JobArgument),
 }
 
 impl Command {
@@ -165,6 +167,7 @@ impl Command {
             }
             Self::Cancel(job) => return act(&job, "cancel").await,
             Self::Approve(job) => return act(&job, "approve").await,
+            Self::Reject(job) => return act(&job, "reject").await,
         };
         query.each("action", [action]).each("path", &files.path).add(&common);
         submit(&query, &files, &common, markdown).await

@@ -7,7 +7,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::census::Census;
-use super::{Step, digest, restart};
+use super::entry::digest;
+use super::{Step, restart};
 use crate::cluster::{Address, Reply, Write};
 use crate::engine::drivers::{Driver, Drivers};
 use crate::engine::retry::{Effect, usual_patience};

@@ -1,6 +1,7 @@
 //! The diff phase: decides what to do about every object, and writes nothing.
 
 mod census;
+mod entry;
 mod examine;
 mod ownership;
 mod pairs;
@@ -13,7 +14,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
+
 use tokio::time::Instant;
 
 pub(super) use census::Census;
@@ -21,20 +22,17 @@ pub(super) use examine::Decision;
 pub(super) use steps::Step;
 
 use super::drivers::Drivers;
-use super::{Error, Result, Run, for_each, wait};
+use super::{Result, Run, for_each, wait};
 use crate::cluster::Feed;
-use crate::health;
-use crate::job::{
-    Action, Change, Checkpoint, Diff, ErrorCode, Failure, Ledger, Phase, Resource, Row, Status,
-};
-use crate::manifest::{Bundle, Handling, Moment};
+
+use crate::job::{Action, Change, ErrorCode, Failure, Ledger, Phase, Row, Status};
+use crate::manifest::{Bundle, Handling};
 use crate::object::{self, Object, uses};
 use crate::plan::Provisions;
 use crate::plan::order::Batch;
 use crate::text::{count, some_of};
+use entry::{Entry, refused, still_as_approved};
 use examine::Surveyor;
-
-type Entry = (Row, Option<Diff>);
 
 /// What a job will do. Its steps are the report's first rows; any further rows are deletes.
 pub struct Plan {
@@ -97,8 +95,11 @@ impl Run {
         }
         let writes_from = self.writes_from(&plan.steps);
         let pairs = pairs::pairs(&plan.steps);
-        let mut entries: Vec<Entry> =
-            plan.steps.iter_mut().map(|step| self.entry(step, upgrade, writes_from)).collect();
+        let mut entries: Vec<Entry> = plan
+            .steps
+            .iter_mut()
+            .map(|step| self.entry(step, &plan.ledger, upgrade, writes_from))
+            .collect();
         for (row, _) in entries.iter_mut().filter(|_| !pairs.is_empty()) {
             row.checkpoint.pair = pairs.get(&row.resource.object.key()).cloned().map(Box::new);
         }
@@ -193,40 +194,6 @@ impl Run {
             .max()
     }
 
-    fn entry(&self, step: &mut Step, upgrade: bool, writes_from: Option<Timestamp>) -> Entry {
-        let writes_from = writes_from.filter(|_| step.is_workload());
-        let Decision { change, validated, live, diff, digest, note, .. } = &mut step.decision;
-        let mut resource = Resource::new(step.address.reference(), step.source.clone());
-        let mut checkpoint =
-            Checkpoint { upgrade, writes_from, restarts: step.restarts, ..Checkpoint::default() };
-        let standby = (step.moment == Moment::OnFailure)
-            .then(|| "it runs only if the deploy fails".to_owned());
-        if let Some(why) = step.skip.clone().or(standby) {
-            (resource.change, resource.message) = (Some(Change::Skip), format!("skipped: {why}"));
-            return (Row { resource, checkpoint }, None);
-        }
-        (resource.change, resource.validated) = (Some(*change), *validated);
-        resource.message = describe(*change, note.as_deref());
-        checkpoint.plan = std::mem::take(digest);
-        // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
-        if let Some(live) =
-            live.as_ref().filter(|_| *change == Change::Unchanged && self.job.action.writes())
-        {
-            let mut applied = health::version::applied(&step.desired, None, live);
-            applied.stale = health::version::failure_before(live, writes_from);
-            checkpoint.applied = Some(applied);
-            if object::runs_once(step.address.api.group_kind())
-                && health::has_ended(live)
-                && !health::has_failed(live)
-            {
-                (resource.status, resource.message) =
-                    (Status::Ready, "unchanged; it has already run".to_owned());
-            }
-        }
-        let diff = diff.take().map(|diff| Diff { note: note.clone(), ..diff });
-        (Row { resource, checkpoint }, diff)
-    }
-
     /// Reports a plan, unless an object was refused or an approved plan has gone stale.
     fn present(&self, entries: Vec<Entry>, earlier: &[Row]) -> Result<()> {
         self.report.redact_secrets_of(
@@ -256,7 +223,9 @@ impl Run {
         let for_review = !self.job.is_approved()
             && (self.job.action == Action::Diff || self.options().needs_approval());
         self.report.publish(entries, |row| match row.resource.change {
-            Some(Change::Unchanged) => row.resource.status.is_settled(),
+            Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
+                row.resource.status.is_settled()
+            }
             Some(Change::Keep | Change::Skip) => true,
             _ => for_review,
         });
@@ -266,58 +235,4 @@ impl Run {
         });
         Ok(())
     }
-}
-
-fn describe(change: Change, note: Option<&str>) -> String {
-    let words = match change {
-        Change::Unchanged => "unchanged".to_owned(),
-        Change::Keep => "kept".to_owned(),
-        Change::Skip => "skipped".to_owned(),
-        _ => format!("to {change}"),
-    };
-    note.map_or_else(|| words.clone(), |note| format!("{words}: {note}"))
-}
-
-fn refused(resource: Resource, failure: Failure) -> Entry {
-    let resource = Resource {
-        change: None,
-        status: Status::Failed,
-        message: failure.cause().to_owned(),
-        ..resource
-    };
-    (
-        Row {
-            resource,
-            checkpoint: Checkpoint { failure: Some(failure), ..Checkpoint::default() },
-        },
-        None,
-    )
-}
-
-fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<()> {
-    let writes = |row: &&Row| row.resource.change.is_some_and(Change::writes);
-    let essence = |row: &Row| (row.resource.object.key(), row.checkpoint.plan.clone());
-    let now = || entries.iter().map(|(row, _)| row).filter(writes);
-    let (old, new): (HashSet<_>, HashSet<_>) =
-        (approved.iter().filter(writes).map(essence).collect(), now().map(essence).collect());
-    let mut differing = now()
-        .filter(|row| !old.contains(&essence(row)))
-        .chain(approved.iter().filter(writes).filter(|row| !new.contains(&essence(row))));
-    match differing.next() {
-        Some(row) => {
-            let message = "what would change is not what was approved, so nothing was written; retry the job for a fresh plan";
-            Err(Error::new(ErrorCode::StalePlan, message).about(&row.resource.object))
-        }
-        None => Ok(()),
-    }
-}
-
-/// Tells two plans for one object apart. New values are left out: they follow from the manifest,
-/// or else are generated anew for every dry run.
-fn digest(change: Change, before: Option<&Value>, after: Option<&Value>) -> String {
-    let differences =
-        before.zip(after).map(|(before, after)| crate::plan::diff::differences(before, after));
-    let old_values: Vec<_> =
-        differences.into_iter().flatten().map(|found| (found.path, found.old)).collect();
-    object::json::fingerprint(&(change, old_values))
 }

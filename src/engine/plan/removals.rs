@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Entry, Step, describe, refused};
+use super::Step;
+use super::entry::{Entry, describe, refused, with_adoption};
 use crate::cluster::Selection;
 use crate::engine::{Result, Run, for_each};
 use crate::job::{
@@ -221,7 +222,12 @@ impl Run {
                 self.report.warn(Some(&resource.object), &resource.message);
             }
             let diff = (change != Change::Skip).then(|| Diff { before, note, ..Diff::default() });
-            entries.push((Row { resource, checkpoint }, diff));
+            let entry = (Row { resource, checkpoint }, diff);
+            entries.push(if change == Change::Delete {
+                with_adoption(entry, ledger)
+            } else {
+                entry
+            });
         }
         Ok(entries)
     }
