@@ -30,10 +30,21 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
     }
 }
 
+/// For what a caller has typed. Text from a cluster must be masked before it is cut, which only a
+/// job's report can do.
 pub fn shorten(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
+    }
+}
+
+/// Cuts out the middle, since the cause and the remedy often follow a long quotation.
+pub fn abridge(text: &str, most: usize) -> String {
+    let mut offsets = text.char_indices().map(|(offset, _)| offset);
+    match (offsets.nth(most / 2), offsets.nth_back(most / 2)) {
+        (Some(end), Some(start)) => format!("{}…{}", &text[..end], &text[start..]),
+        _ => text.to_owned(),
     }
 }
 

@@ -12,6 +12,7 @@ use super::params::Params;
 use super::{Result, State};
 use crate::cluster::Cluster;
 use crate::job::Right;
+use crate::text::abridge;
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterList {
@@ -58,7 +59,7 @@ pub async fn list_clusters(
 
 async fn probe(cluster: &Cluster) -> ClusterStatus {
     let version = match tokio::time::timeout(Duration::from_secs(2), cluster.version()).await {
-        Ok(answer) => answer.map_err(|error| error.to_string()),
+        Ok(answer) => answer.map_err(|error| abridge(&error.to_string(), 500)),
         Err(_) => Err("no answer within 2 seconds".to_owned()),
     };
     ClusterStatus {

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use crate::object::Object;
-use crate::text::shorten;
+
 use jsonpath::JsonPath;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -111,7 +111,7 @@ fn check_field(object: &Value, path: &JsonPath, expected: Option<&str>) -> Check
             if found.trim() == expected.trim() {
                 Check::Met
             } else {
-                Check::Unmet(format!("{path} is {:?}", shorten(&found, 200)))
+                Check::Unmet(format!("{path} is {}", Value::from(found)))
             }
         }
         (several, _) => Check::Misfit(format!(

@@ -1,12 +1,15 @@
 //! The one way out of the engine: a job's current state, and what of it has yet to be stored.
 //!
-//! All text passes the redactor here, so that no caller can forget to.
+//! All text is masked here, so that no caller can forget to. It is cut here too, and only here,
+//! since a value that has been cut is hard to recognise.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
@@ -14,11 +17,13 @@ use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase,
 };
 use crate::job::{Progress, Row, State, Status, Stopped, Summary};
+use crate::manifest::Manifest;
 use crate::object::ObjectRef;
 use crate::plan::Redactor;
-use crate::text::{one_line, shorten};
+use crate::text::{abridge, one_line};
 
 const MOST_WARNINGS: usize = 100;
+const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;
 
 #[derive(Clone)]
@@ -47,7 +52,7 @@ struct Board {
 
 impl Board {
     fn clean(&self, text: &str) -> String {
-        shorten(&one_line(&self.redactor.scrub(text)), 2000)
+        abridge(&one_line(&self.redactor.scrub(text)), MESSAGE_CHARACTERS)
     }
 
     fn clean_failure(&self, failure: &Failure) -> Failure {
@@ -56,6 +61,12 @@ impl Board {
             Some(object) => clean.about(object),
             None => clean,
         }
+    }
+
+    fn clean_diff(&self, mut diff: Diff) -> Diff {
+        let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
+        paths.chain(&mut diff.note).for_each(|text| *text = self.clean(text));
+        self.redactor.mask(diff)
     }
 
     fn count(&mut self) {
@@ -113,12 +124,21 @@ impl Report {
         read(&self.0.board.lock().rows)
     }
 
-    /// From now on, masks the values of the Secrets among these objects too.
-    pub(super) fn redact_secrets_of<'a>(
+    /// From now on, masks the values of the bundle's Secrets.
+    pub(super) fn mask_bundle(&self, manifests: &[Manifest]) {
+        let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
+        self.0.board.lock().redactor = Redactor::of_bundle(&objects);
+    }
+
+    /// And of the Secrets among these live objects. `sent` are the bundle's objects.
+    pub(super) fn mask_live<'a>(
         &self,
-        objects: impl IntoIterator<Item = &'a serde_json::Value>,
+        objects: &[&Value],
+        sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        self.0.board.lock().redactor.learn(objects);
+        let mut board = self.0.board.lock();
+        let options = Cow::Owned(serde_json::json!(board.job.options));
+        board.redactor.learn_live(objects, sent.chain([options]));
     }
 
     /// Changes the job without an event.
@@ -134,7 +154,7 @@ impl Report {
             board.events.push(Event::about_job(
                 EventKind::State,
                 &board.job,
-                message,
+                board.clean(message),
                 Timestamp::now(),
             ));
         });
@@ -192,7 +212,7 @@ impl Report {
                     row.checkpoint.failure.map(|failure| board.clean_failure(&failure));
                 let message = worth_telling(&row).then(|| row.resource.message.clone());
                 board.rows.push(row);
-                board.dirty.insert(index, diff.map(|diff| board.redactor.mask(diff)));
+                board.dirty.insert(index, diff.map(|diff| board.clean_diff(diff)));
                 message.inspect(|message| board.tell(EventKind::Resource, index, message));
             }
         });
@@ -200,7 +220,14 @@ impl Report {
 
     /// Changes an object's row without an event.
     pub(super) fn note(&self, index: usize, change: impl FnOnce(&mut Row)) {
-        self.edit(|board| change(board.row(index)));
+        self.edit(|board| {
+            let earlier = board.rows[index].resource.message.clone();
+            change(board.row(index));
+            if board.rows[index].resource.message != earlier {
+                board.rows[index].resource.message =
+                    board.clean(&board.rows[index].resource.message);
+            }
+        });
     }
 
     pub(super) fn checkpoint(&self, index: usize) -> Checkpoint {
@@ -237,7 +264,7 @@ impl Report {
                     *text = board.clean(text);
                 }
                 entry.logs = entry.logs.as_ref().map(|logs| {
-                    let logs = board.redactor.scrub(logs);
+                    let logs = board.redactor.scrub_log(logs);
                     logs[logs
                         .char_indices()
                         .rev()

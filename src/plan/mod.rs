@@ -12,9 +12,11 @@ mod redact;
 mod refusal;
 pub mod removal;
 pub mod render;
+mod secret_values;
 
 pub use fields::takeovers;
 pub use no_op::NoOp;
 pub use provisions::Provisions;
 pub use redact::Redactor;
 pub use refusal::{Ailment, Refusal};
+pub use secret_values::SecretValues;

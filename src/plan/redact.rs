@@ -1,158 +1,167 @@
 //! Keeps the values of Secrets out of diffs, errors, events and logs.
+//!
+//! A caller may know the values in its bundle, but not those in the cluster. If one of its own words
+//! came back masked for being a live value, one diff could test a thousand guesses. So live values
+//! are masked only in what the caller did not write.
 
-use std::collections::{BTreeSet, HashSet};
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::secret_values::{MASK, SecretValues, ShortWords};
 use crate::job::Diff;
 use crate::manifest::decode_base64;
-use crate::object::{self, Object, SECRET};
+use crate::object::{self, Object, SECRET, item_names, json};
 
-const MASK: &str = "***";
-
-/// A value shorter than this is masked only as a whole word, and not in other objects' diffs.
-const DISTINCTIVE: usize = 8;
-/// A value shorter than this cannot be told from ordinary text at all.
-const SHORTEST: usize = 4;
-
-/// Finds the values of a bundle's Secrets in text, plain or in base64.
 #[derive(Default)]
 pub struct Redactor {
-    /// A user name of `postgres` beside a Deployment of that name is no secret, and masking it
-    /// would garble every message.
-    public: HashSet<String>,
-    needles: BTreeSet<String>,
-    finder: Option<AhoCorasick>,
+    /// The values of the bundle's Secrets.
+    bundled: SecretValues,
+    /// Those of the cluster's. They are masked first, or the edge of a mask would tell of them.
+    live: SecretValues,
+    /// The live values that are nowhere in what the caller sent.
+    unsent: SecretValues,
+}
+
+/// The values of the Secrets among `objects`.
+fn values_of(objects: &[&Value]) -> SecretValues {
+    let names: HashSet<&str> = objects
+        .iter()
+        .flat_map(|object| [object.name(), object.text("metadata.namespace")])
+        .collect();
+    let secrets = objects.iter().filter(|object| object.group_kind() == SECRET);
+    let data = secrets.filter_map(|secret| secret["data"].as_object()).flat_map(Map::values);
+    SecretValues::of(data.filter_map(|value| decode_base64(value.as_str()?)), |word| {
+        names.contains(word)
+    })
 }
 
 impl Redactor {
-    /// Finds each of `values` that is not one of the `public` words.
-    pub fn of_values(values: impl Iterator<Item = Vec<u8>>, public: HashSet<String>) -> Self {
-        let mut redactor = Self { public, ..Self::default() };
-        redactor.add(values);
-        redactor
+    pub fn of_bundle(objects: &[&Value]) -> Self {
+        Self { bundled: values_of(objects), ..Self::default() }
     }
 
-    /// Adds the values of the Secrets among `objects`.
-    pub fn learn<'a>(&mut self, objects: impl IntoIterator<Item = &'a Value>) {
-        let mut values = Vec::new();
-        for object in objects {
-            self.public
-                .extend([object.name(), object.text("metadata.namespace")].map(str::to_owned));
-            let data = object["data"].as_object().filter(|_| object.group_kind() == SECRET);
-            values.extend(
-                data.into_iter().flatten().filter_map(|(_, value)| decode_base64(value.as_str()?)),
-            );
-        }
-        self.add(values.into_iter());
-    }
-
-    fn add(&mut self, values: impl Iterator<Item = Vec<u8>>) {
-        let known = self.needles.len();
-        for bytes in values {
-            let text = String::from_utf8_lossy(&bytes);
-            let word = text.trim();
-            if word.len() < SHORTEST
-                || self.public.contains(word)
-                || matches!(word, "true" | "false")
-            {
-                continue;
-            }
-            let lines = text.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE);
-            let escaped = object::json::text(&text).trim_matches('"').to_owned();
-            let whole = [word.to_owned(), escaped, STANDARD_NO_PAD.encode(&bytes)];
-            self.needles.extend(
-                lines.map(str::to_owned).chain(whole).filter(|needle| needle.len() >= SHORTEST),
-            );
-        }
-        if self.needles.len() > known {
-            // The default, a DFA, takes hundreds of bytes for each byte of a certificate bundle.
-            let mut builder = AhoCorasick::builder();
-            builder
-                .match_kind(MatchKind::LeftmostLongest)
-                .kind(Some(AhoCorasickKind::NoncontiguousNFA));
-            self.finder =
-                Some(builder.build(&self.needles).expect("the limits keep it below 2^31 states"));
-        }
-    }
-
-    /// Text from the cluster or from a program, safe to store and show.
-    pub fn scrub(&self, text: &str) -> String {
-        self.mask_matches(text, true)
-    }
-
-    fn mask_matches(&self, text: &str, short_words: bool) -> String {
-        let Some(needles) = &self.finder else { return text.to_owned() };
-        let mut scrubbed = String::new();
-        needles.replace_all_with(text, &mut scrubbed, |found, matched, scrubbed| {
-            let stands_alone = !text[..found.start()].ends_with(char::is_alphanumeric)
-                && !text[found.end()..].starts_with(char::is_alphanumeric);
-            scrubbed.push_str(if matched.len() >= DISTINCTIVE || short_words && stands_alone {
-                MASK
-            } else {
-                matched
-            });
-            true
+    /// Takes the values of the Secrets among these live objects. `sent` is all that the caller wrote.
+    pub fn learn_live<'a>(
+        &mut self,
+        objects: &[&Value],
+        sent: impl Iterator<Item = Cow<'a, Value>>,
+    ) {
+        self.live = values_of(objects);
+        let texts = sent.flat_map(|value| {
+            let mut plain = String::new();
+            write_texts(&value, &mut plain);
+            [plain, json::text(&value)]
         });
-        scrubbed
+        self.unsent = self.live.without(&self.bundled).without_those_in(texts);
+    }
+
+    /// For a message, which may quote the caller.
+    pub fn scrub(&self, text: &str) -> String {
+        self.bundled.scrub(&self.unsent.scrub(text))
+    }
+
+    /// For what a container has printed.
+    pub fn scrub_log(&self, text: &str) -> String {
+        self.bundled.scrub(&self.live.scrub(text))
     }
 
     /// Masks both sides of a diff, so that a value that changed still differs.
-    pub fn mask(&self, mut diff: Diff) -> Diff {
-        let (before, after) = (diff.before.take(), diff.after.take());
-        let sides = [&before, &after].into_iter().flatten();
-        // The live Secret has values that the bundle has not, and tools copy them into annotations.
-        let own = sides.clone().any(|side| side.group_kind() == SECRET).then(|| {
-            let mut own = Self::default();
-            own.learn(sides);
-            own
-        });
-        let side = |side: &Option<Value>, other: &Option<Value>, label: &str| {
-            let (mut side, other) = (side.clone()?, other.as_ref().unwrap_or(&Value::Null));
-            if let Some(own) = &own {
-                mask_secret(&mut side, other, label);
-                own.mask_values(&mut side, other, label);
+    pub fn mask(&self, diff: Diff) -> Diff {
+        let is_secret =
+            |side: &Option<Value>| side.as_ref().is_some_and(|side| side.group_kind() == SECRET);
+        if self.bundled.is_empty()
+            && self.live.is_empty()
+            && !is_secret(&diff.before)
+            && !is_secret(&diff.after)
+        {
+            return diff;
+        }
+        let masked = |side: Side, shown: &Option<Value>, other: &Option<Value>| {
+            let (mut shown, other) = (shown.clone()?, other.as_ref().unwrap_or(&Value::Null));
+            if shown.group_kind() == SECRET {
+                mask_secret(&mut shown, other, side);
             }
-            self.mask_values(&mut side, other, label);
-            Some(side)
+            self.mask_values(&mut shown, other, side);
+            Some(shown)
         };
         Diff {
-            before: side(&before, &after, "before"),
-            after: side(&after, &before, "after"),
+            before: masked(Side::Before, &diff.before, &diff.after),
+            after: masked(Side::After, &diff.after, &diff.before),
             ..diff
         }
     }
 
-    fn mask_values(&self, value: &mut Value, other: &Value, label: &str) {
+    /// `other` is what the other side has in the same place.
+    fn mask_values(&self, value: &mut Value, other: &Value, side: Side) {
+        let mask = |text: &str, is_on_other_side: bool| {
+            let live =
+                if side == Side::Before || is_on_other_side { &self.live } else { &self.unsent };
+            let masked = self.bundled.mask(&live.mask(text, ShortWords::Leave), ShortWords::Leave);
+            (masked != text).then_some(masked)
+        };
         match value {
-            _ if self.finder.is_none() => {}
-            Value::String(text) => {
-                let masked = self.mask_matches(text, false);
-                if masked != *text {
-                    *text =
-                        labelled(&masked, other.as_str().is_some_and(|other| other != text), label);
+            Value::String(_) | Value::Number(_) => {
+                let text = value.as_str().map_or_else(|| value.to_string().into(), Cow::from);
+                if let Some(masked) = mask(&text, value == other) {
+                    *value = side.label(masked, !other.is_null() && value != other).into();
                 }
             }
-            Value::Array(items) => items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, item)| self.mask_values(item, &other[index], label)),
-            Value::Object(map) => {
-                map.iter_mut().for_each(|(key, item)| self.mask_values(item, &other[key], label))
+            Value::Array(items) => {
+                let others = other.as_array().map_or(&[][..], Vec::as_slice);
+                let by_name: Option<HashMap<&str, &Value>> =
+                    item_names(others).map(|names| names.into_iter().zip(others).collect());
+                for (index, item) in items.iter_mut().enumerate() {
+                    let named =
+                        by_name.as_ref().and_then(|by_name| by_name.get(item["name"].as_str()?));
+                    self.mask_values(item, named.copied().unwrap_or(&other[index]), side);
+                }
             }
-            _ => {}
+            Value::Object(map) => {
+                for (key, mut item) in std::mem::take(map) {
+                    self.mask_values(&mut item, &other[&key], side);
+                    let masked = mask(&key, other.get(&key).is_some());
+                    map.insert(
+                        masked.map_or(key, |masked| format!("{masked} ({})", map.len())),
+                        item,
+                    );
+                }
+            }
+            Value::Null | Value::Bool(_) => {}
         }
     }
 }
 
-fn labelled(masked: &str, changed: bool, label: &str) -> String {
-    if changed { format!("{masked} ({label})") } else { masked.to_owned() }
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Before,
+    After,
 }
 
-fn mask_secret(secret: &mut Value, other: &Value, label: &str) {
+impl Side {
+    fn label(self, masked: String, has_changed: bool) -> String {
+        match self {
+            _ if !has_changed => masked,
+            Self::Before => masked + " (before)",
+            Self::After => masked + " (after)",
+        }
+    }
+}
+
+fn write_texts(value: &Value, texts: &mut String) {
+    match value {
+        Value::String(text) => texts.extend([text, "\0"]),
+        Value::Array(items) => items.iter().for_each(|item| write_texts(item, texts)),
+        Value::Object(map) => map.iter().for_each(|(key, item)| {
+            texts.extend([key, "\0"]);
+            write_texts(item, texts);
+        }),
+        _ => {}
+    }
+}
+
+fn mask_secret(secret: &mut Value, other: &Value, side: Side) {
     for path in ["data", "stringData", "metadata.annotations"] {
         for (key, value) in
             object::at_mut(secret, path).and_then(Value::as_object_mut).into_iter().flatten()
@@ -162,8 +171,8 @@ fn mask_secret(secret: &mut Value, other: &Value, label: &str) {
                 ["\"data\"", "stringData", "data:"].iter().any(|field| text.contains(field))
             };
             if path != "metadata.annotations" || value.as_str().is_some_and(embeds_data) {
-                let changed = other.at(path).get(key).is_some_and(|other| other != value);
-                *value = labelled(MASK, changed, label).into();
+                let has_changed = other.at(path).get(key).is_some_and(|other| other != value);
+                *value = side.label(MASK.to_owned(), has_changed).into();
             }
         }
     }
@@ -171,6 +180,7 @@ fn mask_secret(secret: &mut Value, other: &Value, label: &str) {
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
     use serde_json::json;
 
     use super::*;
@@ -181,25 +191,10 @@ mod tests {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "postgres"}, "data": data})
     }
 
-    #[test]
-    fn values_are_scrubbed_plain_encoded_and_by_line() {
-        let secret = secret(&[
-            ("a", "hunter2!x"),
-            ("pin", "4711"),
-            ("user", "postgres"),
-            ("pem", "first-line\nsecond-line\n"),
-        ]);
-        let mut redactor = Redactor::default();
-        redactor.learn([&secret]);
-        for (text, scrubbed) in [
-            ("url=db://u:hunter2!x@h", "url=db://u:***@h"),
-            ("aHVudGVyMiF4", "***"),
-            ("pin 4711, port 47110", "pin ***, port 47110"),
-            ("> second-line", "> ***"),
-            ("pod postgres-0", "pod postgres-0"),
-        ] {
-            assert_eq!(redactor.scrub(text), scrubbed);
-        }
+    fn masked(redactor: &Redactor, before: Value, after: Value) -> (Value, Value) {
+        let diff =
+            redactor.mask(Diff { before: Some(before), after: Some(after), ..Diff::default() });
+        (diff.before.unwrap(), diff.after.unwrap())
     }
 
     #[test]
@@ -208,12 +203,9 @@ mod tests {
         before["metadata"]["annotations"] =
             json!({"copy": "it is old-value", "original": r#"{"data":{"x":"bG9zdA=="}}"#});
         let after = secret(&[("same", "1"), ("changed", "2"), ("new", "4")]);
-        let masked = Redactor::default().mask(Diff {
-            before: Some(before),
-            after: Some(after),
-            ..Diff::default()
-        });
-        let (before, after) = (masked.before.unwrap(), masked.after.unwrap());
+        let mut redactor = Redactor::of_bundle(&[&after]);
+        redactor.learn_live(&[&before], std::iter::empty());
+        let (before, after) = masked(&redactor, before, after);
         assert_eq!(
             before["data"],
             json!({"same": "***", "changed": "*** (before)", "gone": "***"})
@@ -223,5 +215,29 @@ mod tests {
             before["metadata"]["annotations"],
             json!({"copy": "it is ***", "original": "***"})
         );
+    }
+
+    #[test]
+    fn a_guess_at_a_live_value_looks_the_same_whether_it_is_right_or_wrong() {
+        let live = secret(&[("word", "48151623")]);
+        let shown = |guess: &str| {
+            let kept = json!({"name": "kept", "value": "u:48151623@h"});
+            let (bundled, sent) = (
+                secret(&[("word", &format!("u:{}", &guess[..6]))]),
+                json!({"name": guess, guess: guess}),
+            );
+            let mut redactor =
+                Redactor::of_bundle(&[&bundled, &json!({"metadata": {"name": guess}})]);
+            redactor.learn_live(&[&live], [Cow::Borrowed(&sent)].into_iter());
+            let sides = masked(
+                &redactor,
+                json!({"env": [kept], "pin": 48_151_623}),
+                json!({"env": [sent, kept]}),
+            );
+            format!("{} {}", json!(sides), redactor.scrub(&format!("invalid value {guess}")))
+                .replace(guess, "GUESS")
+        };
+        assert_eq!(shown("48151623"), shown("48999999"));
+        assert!(!shown("48999999").contains("48151623"));
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::job::ErrorCode;
 use crate::object::Object;
-use crate::text::{shorten, some_of};
+use crate::text::some_of;
 
 #[derive(Clone, Debug, Default)]
 pub struct Refusal {
@@ -55,7 +55,7 @@ impl Refusal {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = status["message"]
             .as_str()
-            .map_or_else(|| shorten(String::from_utf8_lossy(body).trim(), 300), str::to_owned);
+            .map_or_else(|| String::from_utf8_lossy(body).trim().to_owned(), str::to_owned);
         let cause = |cause: &Value| Cause {
             field: cause.text("field").to_owned(),
             message: cause.text("message").to_owned(),
@@ -230,7 +230,7 @@ impl Refusal {
             Some((start, _)) => start.to_owned(),
             None => line.to_owned(),
         });
-        match shorten(&lines.collect::<Vec<_>>().join(" "), 1000).trim_end() {
+        match lines.collect::<Vec<_>>().join(" ").trim_end() {
             "" => format!("the API server answered {}", self.code),
             // An apply that would create is refused with no reason given.
             text if text.ends_with("forbidden:") => format!("{text} the account cannot create it"),
@@ -240,12 +240,12 @@ impl Refusal {
 }
 
 /// Drops the object that follows `Invalid value:`, and the diff that follows a Pod's refusal.
-fn without_dump(message: &str) -> String {
+fn without_dump(message: &str) -> &str {
     let line = message.lines().next().unwrap_or_default();
     let dump_end = line.strip_prefix("Invalid value: ").and_then(|rest| {
         rest.rfind("}: ").filter(|_| !rest.starts_with('"')).map(|end| &rest[end + 3..])
     });
-    shorten(dump_end.unwrap_or(line), 400)
+    dump_end.unwrap_or(line)
 }
 
 #[cfg(test)]

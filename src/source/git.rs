@@ -9,7 +9,7 @@ use super::program::Program;
 use super::{Error, Renderer};
 use crate::job::Commit;
 use crate::manifest::{Bundle, Checkout, KUSTOMIZATION_NAMES, Upload, join};
-use crate::plan::Redactor;
+use crate::plan::SecretValues;
 
 pub struct Repository {
     pub url: String,
@@ -110,7 +110,7 @@ impl Repository {
             .and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'))
             .map(|(login, _)| login);
         let secrets = self.token.as_deref().into_iter().chain(login).map(Vec::from);
-        crate::text::shorten(&Redactor::of_values(secrets, Default::default()).scrub(output), 1000)
+        SecretValues::of(secrets, |_| false).scrub(output)
     }
 }
 

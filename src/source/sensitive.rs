@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use crate::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
 use crate::object::Object;
-use crate::plan::Redactor;
-use crate::text::shorten;
+use crate::plan::SecretValues;
 
 pub(super) fn scrub(output: &str, template: &Template) -> String {
     let mut values = Vec::new();
@@ -45,14 +44,10 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
             .chain([after_key, line.as_str()])
             .map(|piece| piece.trim_matches([' ', '\t', '"', '\'', '*', '-', '[', ']']))
     });
-    let public: HashSet<String> = template
-        .files
-        .keys()
-        .flat_map(|path| path.split(['/', '.']))
-        .chain(["Secret"])
-        .map(str::to_owned)
-        .collect();
-    let scrubbed = Redactor::of_values(pieces.map(Vec::from), public).scrub(output);
+    let public: HashSet<&str> =
+        template.files.keys().flat_map(|path| path.split(['/', '.'])).chain(["Secret"]).collect();
+    let scrubbed =
+        SecretValues::of(pieces.map(Vec::from), |word| public.contains(word)).scrub(output);
     // Go's YAML parser quotes the start of a value between backticks.
     let parts = scrubbed
         .split('`')
@@ -62,7 +57,7 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
         .collect::<Vec<_>>()
         .join("`")
         .replace("Use --debug flag to render out invalid YAML", "");
-    shorten(text.trim().trim_start_matches("Error: "), 1500)
+    text.trim().trim_start_matches("Error: ").to_owned()
 }
 
 fn file_name(path: &str) -> &str {

@@ -201,3 +201,79 @@ async fn a_wrong_key_loses_nothing_and_the_key_can_be_rotated() {
     w.server.command.env("LANDFALL_SEALING_KEY", &old);
     assert_has(&w.server.refusal().await, "not the one");
 }
+
+#[tokio::test]
+async fn a_long_value_is_masked_before_its_message_is_cut() {
+    let w = World::new().await;
+    for length in [500, 1500, 5000] {
+        let value: String = (0..length / 10).map(|n| format!("canary{n:04}")).collect();
+        let echo = config_map("echo", "low")
+            .with("metadata.labels.a", format!("{}{value}", "x".repeat(length)));
+        let job = w
+            .run("", [secret("key", &value), echo])
+            .await
+            .failed("invalid_manifest", "must be no more than 63");
+        assert!(job.error().chars().count() < 2200, "{}", job.error());
+        for suffix in ["", "/resources", "/events"] {
+            assert_no_canary(job.get(suffix).await.text.as_bytes());
+        }
+    }
+    files_under(&w.server.data_dir()).iter().for_each(|bytes| assert_no_canary(bytes));
+}
+
+#[tokio::test]
+async fn the_old_value_of_a_renamed_secret_is_masked() {
+    let w = World::new().await;
+    let overlay = |password: &str| {
+        let url =
+            json!([{"name": "DATABASE_URL", "value": format!("postgres://shop:{password}@db")}]);
+        let web = deployment("web", "web:1").with("spec.template.spec.containers.0.env", url);
+        let generator = format!(
+            "resources: [web.json]\nsecretGenerator: [{{name: db, literals: [word={password}]}}]"
+        );
+        tar(&[("kustomization.yaml", &generator), ("web.json", &web.to_string())])
+    };
+    w.deploy("release=shop", overlay("canary-first")).await;
+    for query in ["action=diff", "action=deploy"] {
+        let diff =
+            w.deploy(&format!("release=shop&{query}"), overlay("canary-second")).await.diff().await;
+        assert_has(&diff, "postgres://shop:***@db (before)");
+        assert_no_canary(diff.as_bytes());
+    }
+    for query in ["action=rollback", "action=delete&resource=deploy/web"] {
+        assert_no_canary(
+            w.deploy(&format!("release=shop&{query}"), "").await.diff().await.as_bytes(),
+        );
+    }
+}
+
+#[tokio::test]
+async fn masking_does_not_tell_which_guess_is_a_live_value() {
+    let w = World::new().await;
+    w.deploy(
+        "release=shop",
+        [secret("key", "password-417"), config_map("url", "u:password-417@h")],
+    )
+    .await;
+    let answers = async |guess: &str| {
+        let guesses = [
+            secret("key", "wrong-value").annotated("a", guess),
+            config_map("url", guess),
+            config_map(guess, guess),
+        ];
+        let diff = w.deploy("release=shop&action=diff", guesses).await.diff().await;
+        let invalid = [
+            secret("key", "wrong-value"),
+            config_map("a", "low").with("metadata.labels.a", format!("! {guess}")),
+        ];
+        let refused =
+            w.run("release=shop&action=diff", invalid).await.failed("invalid_manifest", "labels");
+        let wait = w
+            .run(&format!("action=wait&resource=secret/key&for=condition={guess}&timeout=0"), "")
+            .await;
+        format!("{diff}{}{}", refused.error(), wait.error()).replace(guess, "GUESS")
+    };
+    let wrong = answers("password-418").await;
+    assert!(!wrong.contains("password-417"), "{wrong}");
+    assert_eq!(answers("password-417").await, wrong);
+}

@@ -8,6 +8,7 @@ mod pairs;
 mod removals;
 mod replace;
 mod restart;
+mod secrets;
 mod steps;
 
 use std::collections::HashSet;
@@ -26,7 +27,7 @@ use super::{Result, Run, for_each, wait};
 use crate::cluster::Feed;
 
 use crate::job::{Action, Change, ErrorCode, Failure, Ledger, Phase, Row, Status};
-use crate::manifest::{Bundle, Handling};
+use crate::manifest::Bundle;
 use crate::object::{self, Object, uses};
 use crate::plan::Provisions;
 use crate::plan::order::Batch;
@@ -54,7 +55,7 @@ impl Run {
         if !resumed {
             self.report.enter(Phase::Diff, "comparing with the cluster");
         }
-        self.report.redact_secrets_of(bundle.manifests.iter().map(|manifest| &manifest.object));
+        self.report.mask_bundle(&bundle.manifests);
         let mut plan = Plan {
             steps: Vec::new(),
             batches: Vec::new(),
@@ -67,6 +68,7 @@ impl Run {
         if self.job.action == Action::Delete {
             if !resumed {
                 let entries = run.plan_delete(&bundle.manifests, &plan.ledger).await?;
+                run.mask_live_secrets(&plan, &entries).await?;
                 self.present(entries, &earlier)?;
             }
             return Ok(plan);
@@ -84,8 +86,8 @@ impl Run {
             plan._feeds = wait::open_ahead(&self.cluster, workloads);
         }
         let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
-        run.learn_live_secrets(&plan.steps).await;
         if resumed {
+            run.mask_live_secrets(&plan, &[]).await?;
             failures.iter().for_each(|(index, failure)| self.report.fail(*index, failure));
             return Ok(plan);
         }
@@ -107,19 +109,8 @@ impl Run {
             entries[index] = refused(entries[index].0.resource.clone(), failure);
         }
         entries.extend(run.plan_prune(&plan.steps, &plan.ledger).await?);
+        run.mask_live_secrets(&plan, &entries).await?;
         self.present(entries, &earlier).map(|()| plan)
-    }
-
-    /// A Secret that keeps its live values, such as a chart's generated password, has values that
-    /// the bundle has not. A pod's log may echo them.
-    async fn learn_live_secrets(&self, steps: &[Step]) {
-        let keeps_values =
-            |step: &Step| !step.volatile.is_empty() || step.directives.handling != Handling::Apply;
-        let secrets = (0..steps.len()).filter(|&at| {
-            steps[at].address.api.group_kind() == object::SECRET && keeps_values(&steps[at])
-        });
-        let found = for_each(secrets.collect::<Vec<_>>(), |at| self.get(&steps[at].address)).await;
-        self.report.redact_secrets_of(found.iter().flatten().flatten());
     }
 
     /// Examines the steps, first those that decide what the server will accept of the others.
@@ -196,9 +187,6 @@ impl Run {
 
     /// Reports a plan, unless an object was refused or an approved plan has gone stale.
     fn present(&self, entries: Vec<Entry>, earlier: &[Row]) -> Result<()> {
-        self.report.redact_secrets_of(
-            entries.iter().filter_map(|(_, diff)| diff.as_ref()?.before.as_ref()),
-        );
         let failures: Vec<Failure> =
             entries.iter().filter_map(|(row, _)| row.checkpoint.failure.clone()).collect();
         if let [first, others @ ..] = &failures[..] {

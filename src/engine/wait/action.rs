@@ -1,5 +1,6 @@
 //! `action=wait`: finds the objects that the caller names, and waits for each.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use futures::future::join_all;
@@ -29,7 +30,7 @@ impl Run {
         if conditions.is_empty() {
             conditions.push(Condition::Ready);
         }
-        self.report.redact_secrets_of(manifests.iter().map(|manifest| &manifest.object));
+        self.report.mask_bundle(manifests);
         self.report
             .enter(Phase::Wait, &format!("waiting for {}", crate::text::some_of(&conditions, 5)));
 
@@ -43,7 +44,10 @@ impl Run {
         {
             targets.extend(self.selected_targets(&selection, &conditions).await?);
         }
-        self.report.redact_secrets_of(targets.iter().filter_map(|target| target.current.as_ref()));
+        let live: Vec<&Value> =
+            targets.iter().filter_map(|target| target.current.as_ref()).collect();
+        self.report
+            .mask_live(&live, manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
         // What was seen before a restart stands: a Job that was complete then may be gone by now.
         let mut met: HashMap<Key, Row> = self.report.rows(|rows| {
             let met = rows

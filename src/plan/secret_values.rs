@@ -1,0 +1,242 @@
+//! Finds secret values in text, however programs usually spell them.
+//!
+//! A long value is looked for in pieces, so that it is found even where another program has cut
+//! it. The pieces are kept sorted: an automaton takes a hundred times their size.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use crate::object::json;
+use crate::text::one_line;
+
+pub(super) const MASK: &str = "***";
+/// A value shorter than this is masked only as a whole word, and not in other objects' diffs.
+const DISTINCTIVE: usize = 8;
+/// A value shorter than this cannot be told from ordinary text at all.
+const SHORTEST: usize = 4;
+const PIECE: usize = 32;
+/// A longer value is a file, which nobody puts into a URL or a login.
+const LONGEST_PASSWORD: usize = 1024;
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Padded with zeros, so that the derived order is that of the bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Piece([u8; PIECE], u8);
+
+impl Piece {
+    fn starting(text: &[u8]) -> Self {
+        let (mut bytes, length) = ([0; PIECE], text.len().min(PIECE));
+        bytes[..length].copy_from_slice(&text[..length]);
+        Self(bytes, length as u8)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0[..self.1.into()]
+    }
+}
+
+/// Whether to mask the values that are shorter than [`DISTINCTIVE`].
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ShortWords {
+    Mask,
+    Leave,
+}
+
+#[derive(Clone, Default)]
+pub struct SecretValues {
+    pieces: Vec<Piece>,
+    /// By [`Self::slot`], whether any piece starts so. It spares most searches.
+    starts: Vec<bool>,
+}
+
+impl SecretValues {
+    /// All of `values` but the `is_public` ones. A user name of `postgres` beside a Deployment of
+    /// that name is no secret, and masking it would garble every message.
+    pub fn of(values: impl Iterator<Item = Vec<u8>>, is_public: impl Fn(&str) -> bool) -> Self {
+        let mut pieces = Vec::new();
+        for bytes in values {
+            let text = String::from_utf8_lossy(&bytes);
+            let word = text.trim();
+            if word.len() < SHORTEST || is_public(word) || matches!(word, "true" | "false") {
+                continue;
+            }
+            let lines = word.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE);
+            lines.for_each(|line| pieces.extend(cut(line)));
+            spellings(&bytes, word).iter().for_each(|spelling| pieces.extend(cut(spelling)));
+        }
+        Self::of_pieces(pieces)
+    }
+
+    fn of_pieces(mut pieces: Vec<Piece>) -> Self {
+        pieces.sort_unstable();
+        pieces.dedup();
+        pieces.shrink_to_fit();
+        let mut values = Self { starts: vec![false; 16 * pieces.len()], pieces: Vec::new() };
+        for piece in &pieces {
+            let slot = values.slot(piece.bytes());
+            values.starts[slot] = true;
+        }
+        Self { pieces, ..values }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub(super) fn without(&self, other: &Self) -> Self {
+        let pieces = self.pieces.iter().filter(|piece| other.pieces.binary_search(piece).is_err());
+        Self::of_pieces(pieces.copied().collect())
+    }
+
+    /// Without those that occur in any of `texts`.
+    pub(super) fn without_those_in(&self, texts: impl Iterator<Item = String>) -> Self {
+        let mut is_found = vec![false; self.pieces.len()];
+        for text in texts.take_while(|_| !self.is_empty()) {
+            for start in 0..text.len() {
+                self.starting(&text.as_bytes()[start..]).for_each(|index| is_found[index] = true);
+            }
+        }
+        let others = self.pieces.iter().zip(is_found).filter(|(_, is_found)| !is_found);
+        Self::of_pieces(others.map(|(piece, _)| *piece).collect())
+    }
+
+    /// Text from the cluster or from a program, safe to store and show.
+    pub fn scrub(&self, text: &str) -> String {
+        self.mask(text, ShortWords::Mask)
+    }
+
+    pub(super) fn mask(&self, text: &str, short_words: ShortWords) -> String {
+        let (mut masked, mut end) = (String::new(), None);
+        for found in self.matches(text, short_words) {
+            if end.is_none_or(|end| end < found.start) {
+                masked.extend([&text[end.unwrap_or(0)..found.start], MASK]);
+            }
+            end = end.max(Some(found.end));
+        }
+        masked + &text[end.unwrap_or(0)..]
+    }
+
+    /// In the order of their starts. They may overlap.
+    fn matches(&self, text: &str, short_words: ShortWords) -> impl Iterator<Item = Range<usize>> {
+        let longest = move |start: usize| {
+            let length =
+                self.pieces[self.starting(&text.as_bytes()[start..]).next()?].bytes().len();
+            let found = text.floor_char_boundary(start)..text.ceil_char_boundary(start + length);
+            let stands_alone = !text[..found.start].ends_with(char::is_alphanumeric)
+                && !text[found.end..].starts_with(char::is_alphanumeric);
+            (length >= DISTINCTIVE || short_words == ShortWords::Mask && stands_alone)
+                .then_some(found)
+        };
+        (0..if self.is_empty() { 0 } else { text.len() }).filter_map(longest)
+    }
+
+    /// The indices of the pieces that `text` starts with, longest first.
+    fn starting(&self, text: &[u8]) -> impl Iterator<Item = usize> {
+        let mut length = if self.starts[self.slot(text)] { text.len().min(PIECE) } else { 0 };
+        std::iter::from_fn(move || {
+            while length >= SHORTEST {
+                let wanted = Piece::starting(&text[..length]);
+                let index = self.pieces.partition_point(|piece| *piece <= wanted).checked_sub(1)?;
+                let nearest = self.pieces[index].bytes();
+                // Any other piece that fits sorts before this one, and so is a prefix of it too.
+                length = nearest.iter().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
+                if length == nearest.len() {
+                    length -= 1;
+                    return Some(index);
+                }
+            }
+            None
+        })
+    }
+
+    fn slot(&self, text: &[u8]) -> usize {
+        let start = text.first_chunk::<SHORTEST>().copied().unwrap_or_default();
+        u32::from_le_bytes(start).wrapping_mul(0x9e37_79b1).rotate_left(16) as usize
+            % self.starts.len()
+    }
+}
+
+fn spellings(bytes: &[u8], word: &str) -> Vec<String> {
+    let mut spellings = vec![word.to_owned(), STANDARD_NO_PAD.encode(bytes)];
+    let quoted = json::text(&word);
+    let escaped = &quoted[1..quoted.len() - 1];
+    spellings.push(escaped.to_owned());
+    if bytes.len() <= LONGEST_PASSWORD {
+        let by_go = escaped.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
+        spellings.extend([
+            by_go,
+            one_line(word),
+            percent_encode(word.as_bytes(), URL_RESERVED).to_string(),
+        ]);
+        // Inside longer base64, such as a login's, only its whole groups of three bytes are certain.
+        let groups =
+            (0..3).map(|skipped| word.as_bytes()[skipped..].as_chunks::<3>().0.as_flattened());
+        let encoded = groups.map(|groups| STANDARD_NO_PAD.encode(groups));
+        spellings.extend(encoded.filter(|encoded| encoded.len() >= DISTINCTIVE));
+    }
+    spellings.dedup();
+    spellings
+}
+
+/// The last piece overlaps the one before, so that none is short enough to match other text.
+fn cut(text: &str) -> impl Iterator<Item = Piece> {
+    let last = text.len().saturating_sub(PIECE);
+    let starts = (0..last).step_by(PIECE).chain([last]).filter(|_| text.len() >= SHORTEST);
+    starts.map(|start| Piece::starting(&text.as_bytes()[start..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn values(texts: &[&str]) -> SecretValues {
+        SecretValues::of(texts.iter().map(|text| text.as_bytes().to_vec()), |word| {
+            word == "postgres"
+        })
+    }
+
+    #[test]
+    fn a_value_is_found_however_it_is_spelt() {
+        let values = values(&[
+            "hunter2!x&\"",
+            "4711",
+            "postgres",
+            "first-line\nsecond-line\n",
+            "ab\ncd",
+            "4711-0815",
+        ]);
+        for (text, scrubbed) in [
+            ("url=db://u:hunter2!x&\"@h", "url=db://u:***@h"),
+            ("url=db://u:hunter2%21x%26%22@h", "url=db://u:***@h"),
+            (r#"{"a":"hunter2!x&\"","b":"hunter2!x\u0026\""}"#, r#"{"a":"***","b":"***"}"#),
+            ("aHVudGVyMiF4JiI=", "***="),
+            ("Basic dTpodW50ZXIyIXgmIg==", "Basic dTpo***Ig=="),
+            ("pin 4711, port 47110, id 4711-0815, 4711-1", "pin ***, port 47110, id ***, ***-1"),
+            ("> second-line", "> ***"),
+            ("it is ab cd", "it is ***"),
+            ("pod postgres-0", "pod postgres-0"),
+        ] {
+            assert_eq!(values.scrub(text), scrubbed);
+        }
+    }
+
+    #[test]
+    fn less_than_a_piece_is_left_at_each_end_of_a_value_that_was_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let secret: Vec<char> = (0..500)
+            .map(|_| random.choice("abcdefghijé漢".chars().collect::<Vec<_>>()).unwrap())
+            .collect();
+        let values = values(&[&String::from_iter(&secret)]);
+        assert_eq!(values.scrub(&String::from_iter(&secret)), MASK);
+        for _ in 0..200 {
+            let part = String::from_iter(&secret[random.usize(..200)..random.usize(300..500)]);
+            let scrubbed = values.scrub(&part);
+            let (start, end) = scrubbed.split_once(MASK).unwrap();
+            assert!(start.len() < PIECE && end.len() < PIECE, "{scrubbed}");
+        }
+    }
+}
