@@ -129,6 +129,10 @@ pub async fn retry_job(
     new.server = app.store.server_of(&id).await?.unwrap_or(new.server);
     if earlier.action != Action::Rollback {
         new.bundle = app.store.bundle(&id).await?;
+        if new.bundle.is_none() && earlier.needs_bundle() {
+            let detail = "the job's bundle is not stored any more; post the manifests again";
+            return Err(Problem::new(Code::NotFound, detail));
+        }
         let (store, sealed) = (app.store.clone(), new.bundle.clone());
         new.is_template = app
             .compute(move || sealed.map(|sealed| store.unseal(sealed)).transpose())
@@ -190,13 +194,10 @@ fn read_bundle(
     if upload.has_files() || options.path.is_some() {
         return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);
     }
+    if !job.needs_bundle() {
+        return Ok(Bundle::default());
+    }
     let otherwise = match job.action {
-        Action::Rollback => return Ok(Bundle::default()),
-        Action::Wait | Action::Delete
-            if options.selects_all() || !options.resources().is_empty() =>
-        {
-            return Ok(Bundle::default());
-        }
         Action::Wait => ", or name objects with `resource`",
         Action::Delete => ", name objects with `resource`, or delete a whole release with all=true",
         _ => "",

@@ -30,6 +30,7 @@ use futures::StreamExt;
 pub use control::{Control, Interrupt};
 pub use error::Error;
 pub use outcome::written;
+pub use plan::Plan;
 pub use report::Report;
 
 use crate::cluster::Cluster;

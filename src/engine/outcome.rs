@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Error, Result, Run};
-use crate::job::{Change, ErrorCode, Failure, Resource, Row, Status};
+use crate::job::{Change, ErrorCode, Failure, Intent, Resource, Row, Status};
 use crate::object::{self, ObjectRef};
 use crate::text::{count, some_of};
 
@@ -95,7 +95,8 @@ impl Run {
                 || row.resource.status == Status::Ready
                 || is_idle_claim(row)
         };
-        let verified = self.report.rows(|rows| rows.iter().all(is_seen));
+        let verified =
+            self.report.rows(|rows| rows.iter().all(is_seen)) && !self.is_partial_rollback();
         self.report.amend(|job| job.verified = verified);
     }
 }
@@ -111,10 +112,22 @@ fn describe_unverified(resources: &[&Resource]) -> String {
 
 /// What a job that was cut short has already done to the cluster.
 pub fn written(rows: &[Row]) -> String {
-    let written: Vec<&ObjectRef> =
-        rows.iter().filter(|row| row.checkpoint.written).map(|row| &row.resource.object).collect();
-    match written.len() {
-        0 => "nothing was written".to_owned(),
-        _ => format!("already written: {}", some_of(written, 5)),
+    const WORDS: [&str; 3] =
+        ["already written", "perhaps written", "deleted to be replaced, and perhaps missing"];
+    let mut groups: [Vec<&ObjectRef>; 3] = Default::default();
+    let [written, in_doubt, owed] = &mut groups;
+    for Row { resource, checkpoint } in rows {
+        if checkpoint.intent == Some(Intent::Replace) && (checkpoint.written || checkpoint.in_doubt)
+        {
+            owed.push(&resource.object);
+        } else if checkpoint.written {
+            written.push(&resource.object);
+        } else if checkpoint.in_doubt {
+            in_doubt.push(&resource.object);
+        }
     }
+    let parts = WORDS.iter().zip(groups).filter(|(_, objects)| !objects.is_empty());
+    let parts: Vec<String> =
+        parts.map(|(words, objects)| format!("{words}: {}", some_of(objects, 5))).collect();
+    if parts.is_empty() { "nothing was written".to_owned() } else { parts.join("; ") }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::retry::{Effect, usual_patience};
+use super::retry::usual_patience;
 use super::{Result, Run, for_each};
 use crate::cluster::{Address, Propagation, Selection};
 use crate::job::{Action, Change, ErrorCode, InventoryChange, Ledger, Phase, Row, Status};
@@ -182,12 +182,9 @@ impl Run {
         live: &Value,
         propagation: Propagation,
     ) -> Result<()> {
-        self.sending(
-            index,
-            self.request(Effect::Writes, usual_patience, || {
-                self.cluster.delete(address, live.uid(), propagation)
-            }),
-        )
+        self.send_write(index, usual_patience, || {
+            self.cluster.delete(address, live.uid(), propagation)
+        })
         .await
     }
 }

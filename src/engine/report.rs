@@ -89,7 +89,10 @@ impl Board {
 }
 
 impl Report {
-    pub fn new(job: Job, rows: Vec<Row>) -> Self {
+    pub fn new(job: Job, mut rows: Vec<Row>) -> Self {
+        if let Some(phase) = job.phase.filter(|_| job.is_committed()) {
+            rows.iter_mut().for_each(|row| row.checkpoint.in_doubt = row.may_be_written_in(phase));
+        }
         let board = Board {
             warned: job.warnings.iter().cloned().collect(),
             job,
@@ -308,7 +311,7 @@ impl Report {
     }
 
     /// Waits until all that has been reported so far is on disk.
-    pub(super) async fn stored(&self) {
+    pub async fn stored(&self) {
         let count = *self.0.changed.borrow();
         self.0.needed.send_modify(|needed| *needed = count.max(*needed));
         _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;

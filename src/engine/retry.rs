@@ -84,8 +84,10 @@ impl Run {
             }
             was_down |= matches!(error, cluster::Error::Unreachable { .. });
             let jitter = 0.75 + fastrand::f64() / 2.0;
-            if let Err(stop) =
-                self.control.guard(sleep(asked_pause.unwrap_or(pause.mul_f64(jitter)))).await
+            if let Err(stop) = self
+                .control
+                .guard(sleep(pause.mul_f64(jitter).max(asked_pause.unwrap_or_default())))
+                .await
             {
                 return Err(blame(stop, Some(error)));
             }
@@ -94,16 +96,28 @@ impl Run {
         }
     }
 
-    /// Runs a write, and notes the object as written unless the write is known not to have landed.
-    pub(super) async fn sending<T>(
+    /// Sends a write, and notes the object as written unless no attempt can have landed.
+    pub(super) async fn send_write<T, F>(
         &self,
         index: usize,
-        write: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+        patience: impl Fn(&Refusal) -> Option<Duration>,
+        send: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, cluster::Error>>,
+    {
         self.control.may_write()?;
-        let outcome = write.await;
+        let note = || self.report.note(index, |row| row.checkpoint.written = true);
+        let attempt = || async {
+            send().await.inspect_err(|error| {
+                if error.may_have_landed() {
+                    note()
+                }
+            })
+        };
+        let outcome = self.request(Effect::Writes, patience, attempt).await;
         if !outcome.as_ref().is_err_and(Error::is_refusal) {
-            self.report.note(index, |row| row.checkpoint.written = true);
+            note();
         }
         outcome
     }

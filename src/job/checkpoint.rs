@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Diff, Event, Failure, InventoryChange, Job, Resource};
+use super::{Change, Diff, Event, Failure, Grant, InventoryChange, Job, Phase, Resource, Status};
 use crate::object::ObjectRef;
 
 /// One object of a job: its public entry and its private state.
@@ -11,6 +11,19 @@ use crate::object::ObjectRef;
 pub struct Row {
     pub resource: Resource,
     pub checkpoint: Checkpoint,
+}
+
+impl Row {
+    /// Whether a job that was stopped in `phase` may have written the object without storing that.
+    pub fn may_be_written_in(&self, phase: Phase) -> bool {
+        match self.resource.change {
+            Some(Change::Delete) => {
+                matches!(phase, Phase::Prune | Phase::Delete)
+                    && self.resource.status != Status::Deleted
+            }
+            _ => !self.checkpoint.plan.is_empty() && self.checkpoint.applied.is_none(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,12 +36,21 @@ pub struct Checkpoint {
     pub planned_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub intent: Option<Intent>,
+    /// With [`Intent::Replace`]: the rights with which the job began it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced_under: Option<Box<Grant>>,
+    /// With [`Intent::Create`]: whether the object, if it is absent, cannot have run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeatable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
     /// Whether this job has written to the object, or may have.
     pub written: bool,
+    /// Whether an earlier process may have written it, and nobody has looked since.
+    #[serde(skip)]
+    pub in_doubt: bool,
     /// For a delete: higher ranks go first.
     pub rank: i64,
     /// Whether the object is gone or someone else's, and so only comes off the record.
@@ -42,6 +64,9 @@ pub struct Checkpoint {
     /// Whether the `restart` option rolls it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,
+    /// Whether a rollback leaves it as it is, since it cannot be restored.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cannot_go_back: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pair: Option<Box<Pair>>,
 }

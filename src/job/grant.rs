@@ -1,10 +1,10 @@
 //! What a caller may do, and where.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Action, Job, Replace};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Right {
@@ -17,7 +17,7 @@ pub enum Right {
 }
 
 /// The Kubernetes user as whom a caller's requests are made.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Identity {
     pub user: String,
@@ -26,14 +26,14 @@ pub struct Identity {
 }
 
 /// `None` is everything.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     pub clusters: Option<Vec<String>>,
     /// Names in which `*` stands for any text. Any list at all excludes cluster-scoped objects.
     pub namespaces: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
     pub caller: String,
     pub rights: Vec<Right>,

@@ -253,6 +253,16 @@ pub struct Destination {
 impl Job {
     pub fn new(options: Options, destination: &Destination, caller: &str, now: Timestamp) -> Self {
         let id = JobId(ulid::Ulid::from_datetime(now.into()).to_string());
+        Self::with_id(id, options, destination, caller, now)
+    }
+
+    pub fn with_id(
+        id: JobId,
+        options: Options,
+        destination: &Destination,
+        caller: &str,
+        now: Timestamp,
+    ) -> Self {
         let link = |suffix: &str| format!("/v1/jobs/{id}{suffix}");
         let namespace = options.namespace.as_ref().unwrap_or(&destination.default_namespace);
         Self {
@@ -308,6 +318,16 @@ impl Job {
     pub fn is_committed(&self) -> bool {
         self.action.writes()
             && matches!(self.phase, Some(Phase::Apply | Phase::Wait | Phase::Prune | Phase::Delete))
+    }
+
+    /// Whether it cannot be run without a stored bundle. A rollback gets its own.
+    pub fn needs_bundle(&self) -> bool {
+        let names_objects = self.options.selects_all() || !self.options.resources().is_empty();
+        match self.action {
+            Action::Deploy | Action::Diff | Action::Apply => true,
+            Action::Wait | Action::Delete => !names_objects,
+            Action::Rollback => false,
+        }
     }
 
     /// Whether the job's plan can hold deletes.

@@ -43,8 +43,6 @@ pub struct Holding {
 /// What the store knows about the objects that a job touches.
 #[derive(Debug, Default)]
 pub struct Ledger {
-    /// The current revision of the job's release.
-    pub revision: u32,
     /// The objects of the job's own release.
     pub own: HashMap<Key, Holding>,
     /// The objects of other releases, among the job's kinds and namespaces.

@@ -13,6 +13,8 @@ mod slips;
 mod upload;
 mod yaml;
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -25,7 +27,7 @@ pub use reader::Reader;
 pub use upload::{Part, Upload, gunzip};
 
 use crate::job::Source;
-use crate::object::FieldPath;
+use crate::object::{FieldPath, Key, Object};
 
 /// One object as the user wants it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +37,24 @@ pub struct Manifest {
     /// Fields that a chart renders differently every time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volatile: Vec<FieldPath>,
+}
+
+impl Manifest {
+    /// Its key if its kind is namespaced, and if it is not, which only a cluster can tell.
+    pub fn possible_keys(&self, default_namespace: &str) -> [Key; 2] {
+        let named = Some(self.object.text("metadata.namespace")).filter(|name| !name.is_empty());
+        [named.unwrap_or(default_namespace), ""]
+            .map(|namespace| Key::new(self.object.group_kind(), namespace, self.object.name()))
+    }
+
+    /// The object, with null for each field that a chart renders differently every time.
+    pub fn without_volatile(&self) -> Cow<'_, Value> {
+        let mut object = Cow::Borrowed(&self.object);
+        for path in &self.volatile {
+            path.get_mut(object.to_mut()).map(Value::take);
+        }
+        object
+    }
 }
 
 /// All that was uploaded for a job.

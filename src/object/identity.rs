@@ -141,6 +141,10 @@ impl Key {
     /// The name that stands for every object of a collection.
     pub const ANY: &str = "";
 
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (self.collection.split('/').next().unwrap_or_default(), self.kind())
+    }
+
     pub fn kind(&self) -> &str {
         self.collection.split('/').nth(1).unwrap_or_default()
     }

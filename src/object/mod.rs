@@ -127,6 +127,11 @@ pub fn set(object: &mut Value, path: &str, key: &str, value: impl Into<Value>) {
     }
 }
 
+/// Whether a Job or Workflow is deleted some time after it has ended.
+pub fn has_ttl(object: &Value) -> bool {
+    object.has("spec.ttlSecondsAfterFinished") || object.has("spec.ttlStrategy")
+}
+
 pub fn at_mut<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     match first_step(path) {
         Some((head, rest)) => at_mut(object.get_mut(head)?, rest),

@@ -83,11 +83,19 @@ fn select(scope: &Scope) -> Sql {
 }
 
 impl Store {
+    async fn read_jobs(&self, query: Sql) -> Result<Vec<StoredJob>> {
+        let mut jobs: Vec<StoredJob> = query.all(&self.readers).await?;
+        for job in &mut jobs {
+            self.make_readable(job.number, &mut job.document).await?;
+        }
+        Ok(jobs)
+    }
+
     pub async fn job(&self, id: &JobId, scope: &Scope) -> Result<Option<StoredJob>> {
         let read = async {
             let mut sql = select(scope);
             sql.push(" AND id = ").push_bind(id);
-            Ok(sql.optional(&self.readers).await?)
+            Ok(self.read_jobs(sql).await?.pop())
         };
         match &self.signals.cache {
             Some(cache) => cache.get(id, scope, read).await,
@@ -107,7 +115,7 @@ impl Store {
         filter.push(&mut sql, "j");
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
         sql.push(" ORDER BY number DESC LIMIT ").push_bind(limit);
-        Ok(sql.all(&self.readers).await?)
+        self.read_jobs(sql).await
     }
 
     /// The jobs that made a release's revisions, newest first.
@@ -119,27 +127,7 @@ impl Store {
     ) -> Result<Vec<Job>> {
         let mut sql = select(scope);
         push_release(&mut sql, release).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
-        sql.all(&self.readers).await?.iter().map(StoredJob::parse).collect()
-    }
-
-    /// The job of the given revision, or else of the last verified one before the current.
-    pub async fn revision_to_restore(
-        &self,
-        release: &ReleaseId,
-        revision: Option<u32>,
-    ) -> Result<Option<Job>> {
-        let mut sql = select(&Scope::default());
-        push_release(&mut sql, release);
-        match revision {
-            Some(revision) => sql.push(" AND revision = ").push_bind(revision),
-            None => sql.push(
-                " AND verified AND revision < (SELECT revision FROM releases r \
-                   WHERE (r.cluster, r.namespace, r.name) = (j.cluster, j.namespace, j.release_name))",
-            ),
-        };
-        sql.push(" ORDER BY revision DESC LIMIT 1");
-        let found: Option<StoredJob> = sql.optional(&self.readers).await?;
-        found.map(|job| job.parse()).transpose()
+        self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Looking after the database: retention, and what the probes and metrics ask.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::sql::sql;
+use super::sql::{Sql, sql};
 use super::writer::Lane;
 use super::{Result, Store};
 use crate::job::JobId;
@@ -10,17 +11,31 @@ use crate::job::JobId;
 impl Store {
     /// Deletes some of the jobs that ended more than `retention` ago, and says how many.
     ///
-    /// A release's current revision and its last two verified ones stay: a rollback goes to the
-    /// last verified revision before the current one.
+    /// What a rollback may go to stays: the last succeeded revision, and the last that differs from
+    /// it, unless a delete has followed. So does the current revision, unless it left nothing.
     pub async fn sweep(&self, retention: Duration) -> Result<usize> {
-        const SWEEP: &str = "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < now_ms() - $1 \
-            AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= now_ms() - $1) \
-            AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) AND (revision IS NULL OR \
-                (SELECT count(*) FROM jobs later WHERE (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name) \
-                    AND later.revision > j.revision AND (later.verified OR NOT j.verified)) >= CASE WHEN verified THEN 2 ELSE 1 END) LIMIT 50) \
-            RETURNING id";
+        const LATER: &str = "FROM jobs later WHERE later.revision > j.revision \
+            AND (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name)";
+        const HAS_OBJECTS: &str = "EXISTS (SELECT 1 FROM inventory i \
+            WHERE (i.cluster, i.release_namespace, i.release_name) = (j.cluster, j.namespace, j.release_name))";
         const FORGET: &str = "DELETE FROM state_changes WHERE id < (SELECT coalesce(\
             (SELECT id FROM state_changes WHERE time >= now_ms() - $1 ORDER BY id LIMIT 1), max(id)) FROM state_changes)";
+        const FORGET_RELEASE: &str = "DELETE FROM releases WHERE (cluster, namespace, name) = ($1, $2, $3) \
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE (cluster, namespace, release_name) = ($1, $2, $3) AND revision IS NOT NULL)";
+        let is_current =
+            format!("NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR {HAS_OBJECTS})");
+        let is_target = format!(
+            "state = 'succeeded' AND action <> 'delete' AND NOT EXISTS (SELECT 1 {LATER} \
+             AND (later.action = 'delete' OR later.state = 'succeeded' AND later.content = j.content)) \
+             AND (SELECT count(DISTINCT coalesce(later.content, later.id)) {LATER} AND later.state = 'succeeded') < 2"
+        );
+        let sweep = sql(format!(
+            "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < now_ms() - $1 \
+             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= now_ms() - $1) \
+             AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) \
+             AND (revision IS NULL OR NOT ({is_current}) AND NOT ({is_target})) LIMIT 50) \
+             RETURNING id, cluster, namespace, release_name"
+        ));
         let ms = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
         let (kept, resumable) = (ms(retention), ms(retention.min(Duration::from_hours(24))));
         let sweep = self.writer.write(Lane::Anyone, move |tx| {
@@ -28,8 +43,17 @@ impl Store {
                 // A job that has ended in this very group may be old enough.
                 tx.log.flush(&mut tx.db).await?;
                 sql(FORGET).bind(resumable).run(&mut *tx).await?;
-                let swept: Vec<String> = sql(SWEEP).bind(kept).column(&mut *tx).await?;
-                tx.news.jobs.extend(swept.iter().cloned().map(JobId::from));
+                let swept: Vec<(String, String, String, Option<String>)> =
+                    sweep.bind(kept).all(&mut *tx).await?;
+                let releases: BTreeSet<[&String; 3]> = (swept.iter())
+                    .filter_map(|(_, cluster, namespace, name)| {
+                        Some([cluster, namespace, name.as_ref()?])
+                    })
+                    .collect();
+                for release in releases {
+                    release.into_iter().fold(sql(FORGET_RELEASE), Sql::bind).run(&mut *tx).await?;
+                }
+                tx.news.jobs.extend(swept.iter().map(|(id, ..)| JobId::from(id.clone())));
                 Ok(swept.len())
             })
         });

@@ -5,6 +5,7 @@
 
 mod cache;
 mod copy;
+mod damage;
 mod feed;
 mod heads;
 mod intake;
@@ -20,6 +21,7 @@ mod postgres;
 mod queue;
 mod records;
 mod releases;
+mod revisions;
 mod signals;
 mod sql;
 mod sqlite;
@@ -41,6 +43,7 @@ pub use postgres::Postgres;
 pub use queue::{Claim, Turn};
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;
+pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
 pub use submit::{Approved, Idempotency, NewJob, Submitted};

@@ -72,15 +72,25 @@ impl Store {
         ));
         let claim = claim.bind(receiver).bind(most).bind(&*self.replica);
         let rows = self.writer.write(Lane::Private, |tx| Box::pin(claim.all(tx))).await?;
-        let owed = |(id, job, document, data): (String, String, String, String)| {
-            Ok(Owed {
-                id,
-                job: job.into(),
-                delivery: decode("delivery", document)?,
-                event: decode("event", data)?,
-            })
-        };
-        rows.into_iter().map(owed).collect()
+        let rows: Vec<(String, String, String, Option<String>)> = rows;
+        let mut owed = Vec::new();
+        for (id, job, document, data) in rows {
+            match (decode("delivery", document), decode("event", data.unwrap_or_default())) {
+                (Ok(delivery), Ok(event)) => {
+                    owed.push(Owed { id, job: job.into(), delivery, event })
+                }
+                _ => {
+                    tracing::error!(
+                        job_id = job,
+                        "a callback is given up, since its record is damaged"
+                    );
+                    let give_up =
+                        sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
+                    self.writer.run(Lane::Private, give_up.bind(&id)).await?;
+                }
+            }
+        }
+        Ok(owed)
     }
 
     /// Lets go of the delivery too.

@@ -8,17 +8,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
+
 use super::journal::wake_followers;
 use super::sql::{insert, sql, values};
 use super::writer::{Lane, Tx};
 use super::{Result, Store, decode};
-use crate::job::{Failure, Job, JobId, VERSION};
+use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
 
 /// A job that this process has leased.
 pub struct Claim {
     pub id: JobId,
     pub job: Result<Job>,
+    /// Whether `job` only stands in for one that cannot be read.
+    pub is_damaged: bool,
     /// The API server's address when the job was submitted.
     pub server: String,
     pub last_event: i64,
@@ -29,6 +33,7 @@ pub struct Claim {
 
 #[derive(sqlx::FromRow)]
 struct DueRow {
+    number: i64,
     id: String,
     document: String,
     server: String,
@@ -53,24 +58,33 @@ const AHEAD: &str = "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND
 const RIVALS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
     WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = $1";
 
-impl From<DueRow> for Claim {
-    fn from(
-        DueRow { id, document, server, last_event, ran_ms, cancellation, revision }: DueRow,
-    ) -> Self {
-        let revision = revision.and_then(|revision| revision.try_into().ok());
-        Self {
-            id: id.into(),
-            // A crash can come between taking a revision number and storing it in the document.
-            job: decode("job", document).map(|job| Job { revision, ..job }),
-            server,
-            last_event,
-            spent: Duration::from_millis(ran_ms.try_into().unwrap_or_default()),
-            cancellation: cancellation.and_then(|why| decode("cancellation", why).ok()),
-        }
-    }
+/// A cancellation stands even if its reason cannot be read.
+fn reason(stored: String) -> Failure {
+    decode("cancellation", stored)
+        .unwrap_or_else(|_| Failure::new(ErrorCode::Cancelled, "cancelled"))
 }
 
 impl Store {
+    async fn read_claim(&self, row: DueRow) -> Claim {
+        let read = decode::<Job>("job", row.document);
+        let is_damaged = read.is_err();
+        let job = match read {
+            Ok(job) => Ok(job),
+            Err(damaged) => self.stand_in(row.number).await.and_then(|job| job.ok_or(damaged)),
+        };
+        // A crash can come between taking a revision number and storing it in the document.
+        let revision = row.revision.and_then(|revision| revision.try_into().ok());
+        Claim {
+            id: row.id.into(),
+            job: job.map(|job| Job { revision, ..job }),
+            is_damaged,
+            server: row.server,
+            last_event: row.last_event,
+            spent: Duration::from_millis(row.ran_ms.try_into().unwrap_or_default()),
+            cancellation: row.cancellation.map(reason),
+        }
+    }
+
     /// Takes the jobs that are due under this process's lease, in order.
     pub async fn claim(&self, most: u32) -> Result<Vec<Claim>> {
         const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() \
@@ -89,16 +103,16 @@ impl Store {
                     return Ok(Vec::new());
                 }
                 let mut query =
-                    sql("SELECT id, document, server, last_event, ran_ms, cancellation, revision \
+                    sql("SELECT number, id, document, server, last_event, ran_ms, cancellation, revision \
                      FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ");
                 query.push_list(&ids).push(" ORDER BY +ticket");
                 query.all::<DueRow>(tx).await
             })
         });
-        Ok(claim.await?.into_iter().map(Claim::from).collect())
+        Ok(join_all(claim.await?.into_iter().map(|row| self.read_claim(row))).await)
     }
 
-    /// Lets go of a job that this process cannot run, for a minute. A newer replica may be able to.
+    /// Lets go of a job that this process cannot run, for a minute.
     pub async fn put_back(&self, job: &JobId) -> Result<()> {
         let free = sql(
             "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = now_ms() + 60000 WHERE job = $1 AND holder = $2",
@@ -112,7 +126,7 @@ impl Store {
             "SELECT job, cancellation FROM queue WHERE cancellation IS NOT NULL AND holder = $1",
         );
         let rows: Vec<(String, String)> = query.bind(&*self.replica).all(&self.readers).await?;
-        rows.into_iter().map(|(job, why)| Ok((job.into(), decode("cancellation", why)?))).collect()
+        Ok(rows.into_iter().map(|(job, why)| (job.into(), reason(why))).collect())
     }
 
     /// Whether the job's release is free for it, which is all that can be asked before rendering.

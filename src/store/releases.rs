@@ -1,11 +1,11 @@
-//! Releases: their revision numbers, and the record of what each has applied.
+//! Releases, and the record of what each has applied.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::FromRow;
 
 use super::sql::{Sql, insert, sql, values};
-use super::writer::{Lane, Tx};
+use super::writer::Tx;
 use super::{Result, Store, push_scope};
 use crate::job::{Holding, InventoryChange, Job, Ledger, ReleaseId, Scope};
 use crate::object::{Key, ObjectRef};
@@ -20,6 +20,7 @@ pub struct ReleaseRecord {
     pub revision: u32,
     /// The job of the current revision, as stored.
     pub latest_job: String,
+    latest_number: i64,
 }
 
 impl ReleaseRecord {
@@ -60,14 +61,20 @@ impl From<HoldingRow> for Holding {
 }
 
 fn select(scope: &Scope) -> Sql {
-    let mut query = sql("SELECT r.*, j.document AS latest_job FROM releases r JOIN jobs j \
-         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE");
-    let holdings = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
-    push_scope(&mut query, scope, "r", holdings);
+    let mut query = sql(
+        "SELECT r.*, j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
+         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE",
+    );
+    push_release_scope(&mut query, scope);
     query
 }
 
-fn parts(release: &ReleaseId) -> [&String; 3] {
+fn push_release_scope(query: &mut Sql, scope: &Scope) {
+    let holdings = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
+    push_scope(query, scope, "r", holdings);
+}
+
+pub(super) fn parts(release: &ReleaseId) -> [&String; 3] {
     [&release.cluster, &release.namespace, &release.name]
 }
 
@@ -80,10 +87,18 @@ fn select_holdings(columns: &str, release: &ReleaseId) -> Sql {
 }
 
 impl Store {
+    async fn read_releases(&self, query: Sql) -> Result<Vec<ReleaseRecord>> {
+        let mut records: Vec<ReleaseRecord> = query.all(&self.readers).await?;
+        for record in &mut records {
+            self.make_readable(record.latest_number, &mut record.latest_job).await?;
+        }
+        Ok(records)
+    }
+
     pub async fn release(&self, id: &ReleaseId, scope: &Scope) -> Result<Option<ReleaseRecord>> {
         let mut query = select(scope);
         query.push(" AND (r.cluster, r.namespace, r.name) = ").push_list(parts(id));
-        Ok(query.optional(&self.readers).await?)
+        Ok(self.read_releases(query).await?.pop())
     }
 
     /// In order of their names, from after `after`.
@@ -105,7 +120,7 @@ impl Store {
             query.push(" AND (r.cluster, r.namespace, r.name) > ").push_list(parts(after));
         }
         query.push(" ORDER BY r.cluster, r.namespace, r.name LIMIT ").push_bind(limit);
-        Ok(query.all(&self.readers).await?)
+        self.read_releases(query).await
     }
 
     /// The namespaces of a release's objects; the empty name is the cluster scope.
@@ -160,35 +175,16 @@ impl Store {
         Ok(ledger)
     }
 
-    /// Gives a job its release's next revision number, once, and ties the release to `server`.
-    pub async fn begin_revision(
+    /// The names of the releases in a namespace.
+    pub async fn release_names(
         &self,
-        job: &Job,
-        release: &ReleaseId,
-        server: &str,
-    ) -> Result<u32> {
-        let next = sql(
-            "INSERT INTO releases VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
-             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
-        );
-        let (id, next) =
-            (job.id.clone(), parts(release).into_iter().fold(next, Sql::bind).bind(server));
-        let begin = self.writer.write(Lane::Worker, |tx| {
-            Box::pin(async move {
-                let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
-                if let (Some(revision),) = query.one(&mut *tx).await? {
-                    return Ok(revision);
-                }
-                let (revision,): (i64,) = next.one(&mut *tx).await?;
-                sql("UPDATE jobs SET revision = $2 WHERE id = $1")
-                    .bind(&id)
-                    .bind(revision)
-                    .run(tx)
-                    .await?;
-                Ok(revision)
-            })
-        });
-        begin.await?.try_into().map_err(|_| super::Error::Damaged("revision"))
+        cluster: &str,
+        namespace: &str,
+        scope: &Scope,
+    ) -> Result<Vec<String>> {
+        let mut query = sql("SELECT name FROM releases r WHERE (cluster, namespace) = ");
+        push_release_scope(query.push_list([cluster, namespace]), scope);
+        Ok(query.column(&self.readers).await?)
     }
 }
 

@@ -56,7 +56,7 @@ pub enum Submitted {
 
 pub enum Approved {
     Now(Box<Job>),
-    /// The job does not await approval, or has expired or been cancelled.
+    /// The job does not await approval, has expired or been cancelled, or is damaged.
     TooLate,
 }
 
@@ -127,8 +127,7 @@ async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Appro
     );
     let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
-    let mut job: Job =
-        serde_json::from_str(&document).map_err(|error| sqlx::Error::Decode(error.into()))?;
+    let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
     let (message, now) = (format!("approved by {approver}"), Timestamp::now());
     job.state = State::Queued;
     if let Some(approval) = &mut job.approval {

@@ -8,16 +8,19 @@ use std::time::Duration;
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tokio::task::block_in_place;
 
 use super::Worker;
+use super::history::Contents;
 use super::journal::Journal;
 use crate::cluster::Cluster;
 use crate::engine::{self, Control, Error, Interrupt, Report, Run};
-use crate::job::{Action, Approval, ErrorCode, Failure, Grant, Job, Ledger, Scope, State, Stopped};
+use crate::job::{
+    Action, Approval, ErrorCode, Failure, Grant, Job, Ledger, ReleaseId, Scope, State, Stopped,
+};
 use crate::manifest::Bundle;
 use crate::object::Key;
-use crate::store::{Claim, Handback, SealedBundle, Turn};
+use crate::store::{Claim, Handback, Turn};
+use crate::text::nearest;
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
@@ -33,7 +36,7 @@ pub(super) struct Attempt<'a> {
 
 /// Says whether the job has been handed back.
 pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> bool {
-    let Claim { id, job, server, last_event, spent, cancellation } = claim;
+    let Claim { id, job, is_damaged, server, last_event, spent, cancellation } = claim;
     let job = match job {
         Ok(job) => job,
         Err(error) => {
@@ -47,13 +50,15 @@ pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> 
     } else {
         Ok(Vec::new())
     };
-    let report = Report::new(job.clone(), rows.clone().unwrap_or_default());
+    let (rows, loaded) = rows.map_or_else(|error| (Vec::new(), Err(error)), |rows| (rows, Ok(())));
+    let report = Report::new(job.clone(), rows);
     let attempt = Attempt { worker, job, report, server, interrupt, spent };
 
     let (handed_back, handback) = oneshot::channel();
     let work = async {
-        let outcome = match rows {
-            Ok(_) => AssertUnwindSafe(attempt.advance()).catch_unwind().await,
+        let outcome = match loaded {
+            Ok(()) if is_damaged => Ok(Ok(attempt.end_as_damaged())),
+            Ok(()) => AssertUnwindSafe(attempt.advance()).catch_unwind().await,
             Err(error) => Ok(Err(error)),
         };
         let outcome = outcome.unwrap_or_else(|_| {
@@ -93,10 +98,7 @@ impl Attempt<'_> {
         if job.state == State::Running {
             self.report.announce("resumed, after the server that ran it stopped", |_| {});
         }
-        let grant = self.worker.callers.grant(&job.created_by).ok_or_else(|| {
-            forbidden(format!("the caller {} is not configured any more", job.created_by))
-        })?;
-        grant.check(job).map_err(forbidden)?;
+        let grant = self.grant()?;
         let cluster = self.cluster(&grant)?;
         let control = Control::new(self.interrupt.clone(), job.options.timeout(), self.spent);
         let run = || {
@@ -139,6 +141,9 @@ impl Attempt<'_> {
             return run.wait(&bundle.manifests).await.map(|()| Handback::Finished);
         }
 
+        let release = self.release_to_revise(&grant).await?;
+        let contents = release.as_ref().map(|_| Contents::of(&bundle.manifests));
+        self.warn_if_no_target().await?;
         let plan = run.plan(bundle, self.ledger(&keys, &grant).await?).await?;
         if job.action == Action::Diff {
             return Ok(Handback::Finished);
@@ -157,11 +162,10 @@ impl Attempt<'_> {
                 .announce("superseding the release's older jobs", |job| job.state = State::Queued);
             return Ok(Handback::Again);
         }
-        if let Some(release) = job.release_id() {
-            let revision = self
-                .worker
-                .persist(|| self.worker.store.begin_revision(job, &release, &self.server))
-                .await?;
+        if let Some((release, contents)) = release.zip(contents) {
+            let snapshot = self.snapshot(&release, &run, &plan, contents).await?;
+            let begin = || self.worker.store.begin_revision(job, &release, &self.server, &snapshot);
+            let revision = self.worker.persist(begin).await?;
             self.report.amend(|job| job.revision = Some(revision));
         }
         run.execute(&plan).await?;
@@ -171,6 +175,16 @@ impl Attempt<'_> {
             Ledger::default()
         };
         run.finish(&ledger).await.map(|()| Handback::Finished)
+    }
+
+    fn end_as_damaged(&self) -> Handback {
+        let damage =
+            "the stored job is damaged; what it has written stays, and is on its release's record";
+        self.report.finish(Err(match self.interrupt.cancellation() {
+            Some(why) => Stopped::Cancelled(why.and(damage)),
+            None => Stopped::Failed(Failure::new(ErrorCode::Internal, damage)),
+        }));
+        Handback::Finished
     }
 
     /// Turns the outcome of [`Self::advance`] into the job's last words, if it has ended.
@@ -183,6 +197,9 @@ impl Attempt<'_> {
             Ok(Handback::Finished) => Ok(()),
             Ok(handback) => return handback,
             Err(Error::Shutdown) => return Handback::Again,
+            Err(Error::Cancelled(why)) if why.code == ErrorCode::Forbidden => {
+                Err(Stopped::Failed(why.and(written())))
+            }
             Err(Error::Cancelled(why)) if self.job.action.writes() => {
                 Err(Stopped::Cancelled(why.and(written())))
             }
@@ -211,6 +228,25 @@ impl Attempt<'_> {
         Handback::Finished
     }
 
+    /// The caller's rights as they are now. If it has lost them, the job stops. But what a replace
+    /// has deleted is first created, with the rights under which it was deleted.
+    fn grant(&self) -> Result<Arc<Grant>> {
+        let caller = &self.job.created_by;
+        let grant = self
+            .worker
+            .callers
+            .grant(caller)
+            .ok_or_else(|| format!("the caller {caller} is not configured any more"));
+        grant.and_then(|grant| grant.check(&self.job).map(|()| grant)).or_else(|why| {
+            let earlier = self
+                .report
+                .rows(|rows| rows.iter().find_map(|row| row.checkpoint.replaced_under.clone()));
+            let earlier = earlier.ok_or_else(|| forbidden(&why))?;
+            self.interrupt.cancel(Failure::new(ErrorCode::Forbidden, why));
+            Ok(Arc::new(*earlier))
+        })
+    }
+
     fn cluster(&self, grant: &Grant) -> Result<Arc<Cluster>> {
         let (name, then) = (&self.job.cluster, &self.server);
         let changed = |now: &str| {
@@ -233,6 +269,25 @@ impl Attempt<'_> {
         }
     }
 
+    /// The release of which the job has yet to make a revision. Deleting from none makes none.
+    async fn release_to_revise(&self, grant: &Grant) -> Result<Option<ReleaseId>> {
+        let (job, store) = (&self.job, &self.worker.store);
+        let release = job.release_id().filter(|_| job.action.writes() && job.revision.is_none());
+        let Some(id) = release.as_ref().filter(|_| job.action == Action::Delete) else {
+            return Ok(release);
+        };
+        let names = || store.release_names(&id.cluster, &id.namespace, &grant.scope);
+        let names = self.worker.persist(names).await?;
+        if names.contains(&id.name) {
+            return Ok(release);
+        }
+        let meant = nearest(&id.name, names.iter().map(String::as_str));
+        let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+        self.report
+            .warn(None, &format!("there is no release {id} in the cluster {}{hint}", id.cluster));
+        Ok(None)
+    }
+
     /// Whether `supersede` has older jobs to cancel.
     async fn has_rivals(&self, grant: &Grant) -> Result<bool> {
         if !self.job.options.supersedes() || self.job.is_committed() {
@@ -247,25 +302,6 @@ impl Attempt<'_> {
             })?;
         }
         Ok(!rivals.is_empty())
-    }
-
-    async fn load_bundle(&self) -> Result<Bundle> {
-        Ok(self.bundle_of(&self.job).await?.unwrap_or_default())
-    }
-
-    pub async fn bundle_of(&self, job: &Job) -> Result<Option<Bundle>> {
-        let store = &self.worker.store;
-        let load = || async {
-            let unseal = |sealed: SealedBundle| {
-                if sealed.is_small() {
-                    store.unseal(sealed)
-                } else {
-                    block_in_place(|| store.unseal(sealed))
-                }
-            };
-            store.bundle(&job.id).await?.map(unseal).transpose()
-        };
-        self.worker.persist(load).await
     }
 
     /// Every object that the job may touch. From here on, only callers who may see them all see the job.
@@ -311,8 +347,7 @@ impl Attempt<'_> {
             }
             self.report.warn(None, &format!("{moved}; adopt=true moves it there"));
         }
-        let revision = release.map_or(0, |release| release.revision);
-        let ledger = Ledger { revision, ..self.worker.persist(|| store.ledger(job, keys)).await? };
+        let ledger = self.worker.persist(|| store.ledger(job, keys)).await?;
         let touched: HashSet<&Key> = keys.iter().collect();
         let is_touched = |key: &Key| {
             touched.contains(key)

@@ -6,6 +6,7 @@
 
 mod attempt;
 mod callbacks;
+mod history;
 mod journal;
 mod prepare;
 mod rollback;

@@ -1,13 +1,49 @@
-//! Gets a job its objects, when they were not simply uploaded: from Git, a renderer or a revision.
+//! Gets a job its objects: from the store, Git, a renderer or a revision.
 
 use tokio::task::block_in_place;
 
 use super::attempt::{Attempt, Result};
 use crate::engine::{Error, Run};
-use crate::job::{Action, ErrorCode, Grant};
+use crate::job::{Action, ErrorCode, Grant, JobId};
 use crate::manifest::{Bundle, Checkout};
+use crate::store::{self, SealedBundle};
 
 impl Attempt<'_> {
+    /// A missing bundle must not read as an empty one, from which a prune would delete everything.
+    pub(super) async fn load_bundle(&self) -> Result<Bundle> {
+        match self.bundle_of(&self.job.id).await? {
+            Some(bundle) => Ok(bundle),
+            None if !self.job.needs_bundle() => Ok(Bundle::default()),
+            None => Err(Error::new(
+                ErrorCode::Internal,
+                "the stored bundle is missing; post the manifests again",
+            )),
+        }
+    }
+
+    pub(super) async fn bundle_of(&self, job: &JobId) -> Result<Option<Bundle>> {
+        self.unsealed(|| self.worker.store.bundle(job)).await
+    }
+
+    pub(super) async fn unsealed<F>(&self, read: impl Fn() -> F) -> Result<Option<Bundle>>
+    where
+        F: Future<Output = std::result::Result<Option<SealedBundle>, store::Error>>,
+    {
+        let store = &self.worker.store;
+        let unseal = |sealed: SealedBundle| {
+            if sealed.is_small() {
+                store.unseal(sealed)
+            } else {
+                block_in_place(|| store.unseal(sealed))
+            }
+        };
+        self.worker.persist(|| async { read().await?.map(unseal).transpose() }).await
+    }
+
+    pub(super) fn seal(&self, bundle: &Bundle) -> SealedBundle {
+        block_in_place(|| self.worker.store.seal(bundle))
+    }
+
     pub(super) fn is_prepared(&self, bundle: &Bundle) -> bool {
         let is_unrestored = self.job.action == Action::Rollback
             && (bundle.is_empty() || self.job.restores_revision.is_none());
@@ -22,7 +58,7 @@ impl Attempt<'_> {
         grant: &Grant,
     ) -> Result<Bundle> {
         if self.job.action == Action::Rollback {
-            bundle = self.bundle_to_restore(grant).await?;
+            bundle = self.bundle_to_restore(run, grant).await?;
         }
         if let Some(checkout) = bundle.checkout.take() {
             bundle = self.fetch(&checkout, run).await?;
@@ -30,7 +66,7 @@ impl Attempt<'_> {
         if let Some(template) = bundle.template.take() {
             run.render(&self.worker.renderer, &template, &mut bundle).await?;
         }
-        let sealed = block_in_place(|| self.worker.store.seal(&bundle));
+        let sealed = self.seal(&bundle);
         self.worker.persist(|| self.worker.store.replace_bundle(&self.job, &sealed)).await?;
         Ok(bundle)
     }

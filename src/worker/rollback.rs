@@ -4,49 +4,76 @@
 use jiff::Timestamp;
 
 use super::attempt::{Attempt, Result};
-use crate::engine::Error;
+use crate::engine::{Error, Run};
 use crate::job::{
     Action, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Restart, Rollback, Scope,
     State, Stopped,
 };
 use crate::manifest::Bundle;
-use crate::store::{Handback, NewJob, Turn};
+use crate::store::{Handback, NewJob, Revision, Turn};
+
+const NO_TARGET: &str =
+    "the release has no succeeded revision that differs from the present, with no delete after it";
 
 impl Attempt<'_> {
-    async fn revision_to_restore(&self, revision: Option<u32>) -> Result<Option<Job>> {
-        let Some(release) = self.job.release_id() else { return Ok(None) };
-        self.worker.persist(|| self.worker.store.revision_to_restore(&release, revision)).await
-    }
-
-    /// The bundle that this rollback deploys.
-    pub(super) async fn bundle_to_restore(&self, grant: &Grant) -> Result<Bundle> {
-        let asked = self.job.restores_revision.or(self.job.options.revision);
+    /// The bundle that this rollback deploys: the whole release, as it stood at a revision.
+    pub(super) async fn bundle_to_restore(&self, run: &Run, grant: &Grant) -> Result<Bundle> {
+        let (store, asked) =
+            (&self.worker.store, self.job.restores_revision.or(self.job.options.revision));
         let missing =
-            |why: String| Error::new(ErrorCode::NotFound, format!("{why}, so nothing was changed"));
+            |why: &str| Error::new(ErrorCode::NotFound, format!("{why}, so nothing was changed"));
         let absent = || match asked {
-            Some(revision) => missing(format!("the release has no revision {revision} on record")),
-            None => {
-                missing("the release has no verified revision before its current one".to_owned())
-            }
+            Some(revision) => missing(&format!("the release has no revision {revision} on record")),
+            None => missing(NO_TARGET),
         };
-        let target = self.revision_to_restore(asked).await?.ok_or_else(absent)?;
-        self.worker
-            .persist(|| self.worker.store.job(&target.id, &grant.scope))
-            .await?
-            .ok_or_else(absent)?;
-        let revision = target.revision.unwrap_or_default();
-        if target.state != State::Succeeded || target.action == Action::Delete {
-            return Err(missing(format!(
-                "revision {revision} is a {} that {}, not a version to go back to",
+        let release = self.job.release_id().ok_or_else(absent)?;
+        let revision = match asked {
+            Some(number) => self.revision(&release, number).await?,
+            None => self.default_target(&release, false).await?,
+        };
+        let revision = revision.ok_or_else(absent)?;
+        let read = || async {
+            store.job(&revision.job, &grant.scope).await?.map(|stored| stored.parse()).transpose()
+        };
+        let (target, number) =
+            (self.worker.persist(read).await?.ok_or_else(absent)?, revision.number);
+        if !revision.has_succeeded || revision.is_delete {
+            return Err(missing(&format!(
+                "revision {number} is a {} that {}, not a version to go back to",
                 target.action, target.state
             )));
         }
         if !target.verified {
-            self.report.warn(None, &format!("revision {revision} was never verified"));
+            self.report.warn(None, &format!("revision {number} was never verified"));
         }
-        self.report.amend(|job| job.restores_revision = Some(revision));
-        let bundle = self.bundle_of(&target).await?.ok_or_else(absent)?;
+        let gone = || missing(&format!("the stored bundle of revision {number} is missing"));
+        let mut bundle = self.bundle_of(&revision.job).await?.ok_or_else(gone)?;
+        let leftovers = self.leftovers_at(&release, &revision, &bundle).await?;
+        let holdings = self.worker.persist(|| store.holdings(&release)).await?;
+        bundle.manifests.extend(run.without_removed_by_others(leftovers, &holdings).await?);
+        self.report.amend(|job| {
+            job.restores_revision = Some(number);
+            // The history must show the commit that runs, not the one that it replaces.
+            job.labels = target.labels.into_iter().chain(job.options.labels()).collect();
+        });
+        let job = self.report.job();
+        self.worker.persist(|| store.index_labels(&job)).await?;
+        self.report.stored().await;
         Ok(Bundle { warnings: Vec::new(), ..bundle })
+    }
+
+    /// Says at the plan, and not only after a failure, that there is nothing to go back to.
+    pub(super) async fn warn_if_no_target(&self) -> Result<()> {
+        if let Some(release) = self.job.release_id()
+            && self.job.options.rolls_back_on_failure()
+            && !self.job.is_committed()
+            && !self.has_served(&release).await?
+        {
+            let warning = "rollback_on_failure has no revision to go back to, since none has succeeded \
+                after the release was made or last deleted; a failure leaves all in place";
+            self.report.warn(None, warning);
+        }
+        Ok(())
     }
 
     /// Hands over to a rollback job, if `failure` calls for one and there is a revision to go to.
@@ -61,12 +88,10 @@ impl Attempt<'_> {
         {
             return Ok(None);
         }
-        let Some(Job { revision: Some(revision), options: restored, .. }) =
-            self.revision_to_restore(None).await?
+        let Some(release) = job.release_id() else { return Ok(None) };
+        let Some(Revision { number: revision, .. }) = self.default_target(&release, true).await?
         else {
-            let message =
-                "not rolled back: the release has no verified revision, so all is left in place"
-                    .to_owned();
+            let message = format!("not rolled back: {NO_TARGET}, so all is left in place");
             self.report.amend(|job| {
                 job.rollback = Some(Rollback { job: None, revision: None, state: None, message })
             });
@@ -82,7 +107,6 @@ impl Attempt<'_> {
             force_conflicts,
             replace,
             restart,
-            allow_data_loss,
             ..
         } = job.options;
         let (action, namespace) = (Some(Action::Rollback), Some(job.namespace.clone()));
@@ -97,12 +121,10 @@ impl Attempt<'_> {
             no_wait,
             force_conflicts,
             replace,
-            allow_data_loss,
             // Pods that were rolled onto the failed settings must be rolled off them.
             restart: matches!(restart, Some(Restart::Changed | Restart::All))
                 .then_some(Restart::Changed),
-            // The history must show the commit that runs, not the one that failed.
-            label: restored.label,
+
             ..Options::default()
         };
         let destination = Destination {

@@ -426,3 +426,24 @@ async fn viewers_of_a_shared_job_leave_its_maker_room_to_wait() {
     job.seen_by(&viewer).get("/result?wait=1m").await.is_problem(429, "too_many_streams", "");
     ci.post("wait=2m", config_map("b", "low")).await.is(200);
 }
+
+#[tokio::test]
+async fn a_replace_that_has_deleted_creates_though_its_caller_has_been_removed() {
+    let admin = caller("admin", ALL);
+    let mut w = World::configured(&(caller("leaver", ALL) + &admin)).await;
+    let (leaver, admin_client) = (as_caller(&w, "leaver"), as_caller(&w, "admin"));
+    let frozen = |value| config_map("frozen", value).with("immutable", true);
+    leaver.deploy("", frozen("low")).await;
+    let mut deleted = w.proxy.trap(Fault::HoldAnswer, |request| request.starts_with("DELETE"));
+    let later = config_map("later", "low").annotated("argocd.argoproj.io/sync-wave", "1");
+    let job = leaver.submit("replace=any", [frozen("high"), later]).await;
+    deleted.sprung().await;
+    w.server.folder.write("landfall.toml", admin);
+    w.server.restart().await;
+
+    job.seen_by(&admin_client).end().await.failed("forbidden", "leaver is not configured any more");
+    assert_eq!(
+        (w.names("cm").await, &w.live("cm/frozen").await["data"]["tide"]),
+        (vec!["frozen".to_owned()], &json!("high"))
+    );
+}

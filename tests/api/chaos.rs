@@ -1,6 +1,7 @@
 //! `kill -9` and API server restarts under load. `LANDFALL_CHAOS_KILLS` makes the run longer.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::world::*;
@@ -18,7 +19,9 @@ async fn deploy_on(
     for round in (0..).take_while(|_| !over.get()) {
         let bundle = json!([
             deployment(&format!("web-{index}"), &format!("web:{round}")),
-            config_map(&format!("map-{index}-{round}"), "low")
+            config_map(&format!("map-{index}-{round}"), "low"),
+            job(&format!("job-{index}-{round}"), "migrate:1")
+                .with("spec.ttlSecondsAfterFinished", json!((round % 2 == 1).then_some(3600))),
         ]);
         let submit = || {
             client
@@ -87,6 +90,26 @@ async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
     assert_eq!(revisions, seen.len() as u64, "a submission that was sent again made one job");
     assert_eq!(w.get("/v1/jobs?state=queued&state=running").await.json["items"], json!([]));
     assert_eq!(w.names("cm").await.len(), CLIENTS);
+    let mut on_record = BTreeSet::new();
+    for index in 0..CLIENTS {
+        let release = w.release(&format!("r{index}")).await;
+        on_record.extend(
+            items(&release["resources"])
+                .iter()
+                .map(|held| json!([held["name"], held["uid"]]).to_string()),
+        );
+    }
+    let mut in_cluster = BTreeSet::new();
+    for kind in ["cm", "deploy", "job"] {
+        let list = w.live(kind).await;
+        let objects = items(&list["items"])
+            .iter()
+            .map(|object| &object["metadata"])
+            .filter(|object| object["name"] != "kube-root-ca.crt");
+        in_cluster.extend(objects.map(|object| json!([object["name"], object["uid"]]).to_string()));
+    }
+    assert_eq!(on_record, in_cluster);
+
     let resumed = seen
         .iter()
         .flat_map(|(_, events)| events)

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use sqlx::{Connection, Executor, SqliteConnection};
+use sqlx::Executor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -81,15 +81,6 @@ async fn a_client_that_stalls_is_cut_off_and_one_that_does_not_read_delays_no_jo
     assert_whole(&job.end().await.succeeded().counts(json!({"ready": 400})).events().await);
 }
 
-async fn database(w: &World) -> SqliteConnection {
-    SqliteConnection::connect(&format!(
-        "sqlite://{}",
-        w.server.data_dir().join("landfall.db").display()
-    ))
-    .await
-    .unwrap()
-}
-
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_full_disk_refuses_new_jobs_and_running_ones_go_on_when_there_is_room() {
@@ -130,7 +121,7 @@ async fn a_full_disk_refuses_new_jobs_and_running_ones_go_on_when_there_is_room(
     assert_eq!(w.names("cm").await, ["accepted"]);
     assert_eq!(
         sqlx::query_scalar::<_, String>("PRAGMA integrity_check")
-            .fetch_one(&mut database(&w).await)
+            .fetch_one(&mut w.database().await)
             .await
             .unwrap(),
         "ok"
@@ -150,7 +141,7 @@ async fn a_job_that_panics_or_is_damaged_fails_alone() {
     }
     w.server.process.kill();
     // The engine takes a stored plan to have a row for every step.
-    let mut db = database(&w).await;
+    let mut db = w.database().await;
     sqlx::query("DELETE FROM resources WHERE job = $1")
         .bind(broken.id())
         .execute(&mut db)
@@ -177,7 +168,7 @@ async fn a_database_in_use_or_from_a_newer_version_is_refused() {
     assert_has(&w.server.refusal().await, "another landfall server is using");
     w.server.process.kill();
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) VALUES (9999, 'future', TRUE, x'00', 1)";
-    database(&w).await.execute(newer).await.unwrap();
+    w.database().await.execute(newer).await.unwrap();
     assert_has(&w.server.refusal().await, "written by a newer landfall");
     w.server.folder.write("landfall.toml", "\n\n[limits]\nobjcts = 1");
     assert_has(&w.server.refusal().await, "landfall.toml:4: unknown field `objcts`");

@@ -108,11 +108,18 @@ async fn wait_job_ttl_zero() {
 #[tokio::test]
 async fn a_job_whose_answer_is_lost_is_not_created_twice() {
     let w = World::new().await;
-    let mut created = w.proxy.trap(Fault::LoseAnswer, write_of("jobs/brief"));
+    let mut suspended = w.proxy.trap(Fault::LoseAnswer, write_of("jobs/brief"));
     let job = w.submit("", job("brief", "brief:1").with("spec.ttlSecondsAfterFinished", 0)).await;
-    created.sprung().await;
+    suspended.sprung().await;
+    let mut again = w.proxy.trap(Fault::HoldAnswer, write_of("jobs/brief"));
+    drop(suspended);
+    again.sprung().await;
+    assert_eq!(w.names("pod").await, [""; 0]);
+    let mut started = w.proxy.trap(Fault::LoseAnswer, write_of("jobs/brief"));
+    drop(again);
+    started.sprung().await;
     w.disappears("job/brief").await;
-    drop(created);
+    drop(started);
     job.end().await.succeeded().counts(json!({"ready": 1}));
-    assert_eq!(w.proxy.take_writes().len(), 1);
+    assert_eq!(w.proxy.take_writes().len(), 3);
 }

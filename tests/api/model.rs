@@ -10,32 +10,44 @@ type Contents = BTreeMap<String, String>;
 struct Release {
     /// Each object on record, with its value and the revision that added it.
     held: BTreeMap<String, (String, usize)>,
-    /// For each revision, its bundle if it was verified.
-    revisions: Vec<Option<Contents>>,
+    revisions: Vec<Revision>,
+}
+
+struct Revision {
+    /// The whole release as the revision meant to leave it.
+    contents: Contents,
+    has_succeeded: bool,
 }
 
 impl Release {
-    fn apply(&mut self, bundle: &Contents, verified: bool) {
-        self.revisions.push(verified.then(|| bundle.clone()));
+    fn apply(&mut self, bundle: &Contents, prunes: bool, has_succeeded: bool) {
         for (name, value) in bundle {
-            self.held
-                .entry(name.clone())
-                .or_insert((String::new(), self.revisions.len()))
-                .0
-                .clone_from(value);
+            let added = (String::new(), self.revisions.len() + 1);
+            self.held.entry(name.clone()).or_insert(added).0.clone_from(value);
+        }
+        let mut kept = self.held.clone();
+        kept.retain(|name, _| !prunes || bundle.contains_key(name));
+        let contents =
+            kept.iter().map(|(name, (value, _))| (name.clone(), value.clone())).collect();
+        self.revisions.push(Revision { contents, has_succeeded });
+        if has_succeeded {
+            self.held = kept;
         }
     }
 
-    /// False if there is nothing to go back to.
-    fn roll_back(&mut self, by_request: bool) -> bool {
-        let current = self.revisions.len();
-        let earlier = &self.revisions[..self.revisions.len().saturating_sub(1)];
-        let Some(index) = earlier.iter().rposition(Option::is_some) else { return false };
-        let bundle = earlier[index].clone().unwrap();
-        self.apply(&bundle, true);
-        self.held.retain(|name, (_, since)| {
-            bundle.contains_key(name) || *since <= if by_request { index + 1 } else { current - 1 }
-        });
+    /// False if there is nothing to go back to. Every failure here differs from all else by its pod.
+    fn roll_back(&mut self) -> bool {
+        let Some(present) = self.revisions.last() else { return false };
+        let is_target =
+            |revision: &Revision| revision.has_succeeded && revision.contents != present.contents;
+        let Some(index) = self.revisions.iter().rposition(is_target) else { return false };
+        let contents = self.revisions[index].contents.clone();
+        // A pod that runs once is not made again.
+        let mut restored = contents.clone();
+        restored.retain(|name, value| value != "pod" || self.held.contains_key(name));
+        self.apply(&restored, false, true);
+        self.held.retain(|name, (_, since)| contents.contains_key(name) || *since <= index + 1);
+        self.revisions.last_mut().unwrap().contents = contents;
         true
     }
 }
@@ -69,22 +81,20 @@ async fn live_through(seed: u64, steps: usize) {
 
         let (job, expected) = match event {
             0..5 => {
-                model.apply(&contents, true);
-                model.held.retain(|name, _| !prune || contents.contains_key(name));
+                model.apply(&contents, prune, true);
                 (w.submit(&query, json!(bundle)).await, "succeeded")
             }
             5 | 6 => {
-                model.apply(&with_trouble("fail:1"), false);
+                model.apply(&with_trouble("fail:1"), prune, false);
                 let undo = event == 6;
-                _ = undo && model.roll_back(false);
+                _ = undo && model.roll_back();
                 let job =
                     w.submit(&format!("{query}&rollback_on_failure={undo}"), json!(bundle)).await;
-                // A kill between storing the intent to run a Pod and creating it has no one outcome.
-                w.appears(&format!("pod/{trouble}")).await;
+
                 (job, "failed")
             }
             7 => {
-                model.apply(&with_trouble("stuck:1"), false);
+                model.apply(&with_trouble("stuck:1"), prune, false);
                 let job = w.submit(&query, json!(bundle)).await;
                 job.says("waiting until").await;
                 job.cancel().await;
@@ -92,7 +102,7 @@ async fn live_through(seed: u64, steps: usize) {
             }
             _ => (
                 w.submit(&format!("release={name}&action=rollback"), "").await,
-                if model.roll_back(true) { "succeeded" } else { "failed" },
+                if model.roll_back() { "succeeded" } else { "failed" },
             ),
         };
         if restart {

@@ -84,10 +84,13 @@ async fn a_job_created_just_before_the_kill_is_taken_up_not_replaced() {
 async fn a_job_that_ended_unseen_and_is_gone_has_an_unknown_outcome() {
     let mut w = World::new().await;
     for answered in [false, true] {
-        let mut created = w.proxy.trap(Fault::HoldAnswer, write_of("jobs/migrate"));
+        let mut suspended = w.proxy.trap(Fault::HoldAnswer, write_of("jobs/migrate"));
         let job = w
             .submit("", job("migrate", "migrate-stuck:1").with("spec.ttlSecondsAfterFinished", 0))
             .await;
+        suspended.sprung().await;
+        let mut created = w.proxy.trap(Fault::HoldAnswer, write_of("jobs/migrate"));
+        drop(suspended);
         created.sprung().await;
         if answered {
             drop(created);
@@ -148,4 +151,55 @@ async fn a_resumed_wait_remembers_the_job_that_it_saw_complete() {
     w.server.restart().await;
     w.decide(&w.pod_with("stuck").await, "healthy").await;
     wait.end().await.succeeded().counts(json!({"ready": 2}));
+}
+
+#[tokio::test]
+async fn a_kill_before_a_job_has_started_fails_nothing_and_it_runs_once() {
+    let mut w = World::new().await;
+    let moments = [
+        (None, 0, Fault::Hold),
+        (Some(600), 0, Fault::Hold),
+        (Some(600), 0, Fault::HoldAnswer),
+        (Some(600), 1, Fault::Hold),
+        (Some(600), 1, Fault::HoldAnswer),
+    ];
+    for (round, (ttl, writes_before, fault)) in moments.into_iter().enumerate() {
+        w.proxy.take_requests();
+        let trap = |fault| w.proxy.trap(fault, write_of("jobs/migrate"));
+        let mut first = trap(if writes_before == 0 { fault } else { Fault::HoldAnswer });
+        let manifest = job("migrate", &format!("migrate:{round}"))
+            .with("spec.ttlSecondsAfterFinished", json!(ttl));
+        let job = w.submit("release=shop", manifest).await;
+        first.sprung().await;
+        if writes_before == 1 {
+            let second = trap(fault);
+            drop(std::mem::replace(&mut first, second));
+            first.sprung().await;
+        }
+        w.server.restart().await;
+        job.end().await.succeeded().counts(json!({"ready": 1}));
+        let (live, pods) = (w.live("job/migrate").await, w.names("pod").await);
+        assert_eq!((&live["spec"]["suspend"], pods.len()), (&json!(false), 1), "round {round}");
+        assert_eq!(w.release("shop").await["resources"][0]["uid"], live["metadata"]["uid"]);
+    }
+}
+
+#[tokio::test]
+async fn a_write_whose_answer_was_never_seen_stays_on_record_when_the_job_then_fails() {
+    let mut w = World::new().await;
+    let mut written = w.proxy.trap(Fault::HoldAnswer, write_of("configmaps/landed"));
+    let later = |name| config_map(name, "low").annotated("argocd.argoproj.io/sync-wave", "1");
+    let job = w
+        .submit("release=shop", [config_map("landed", "low"), later("blocked"), later("unreached")])
+        .await;
+    written.sprung().await;
+    w.server.process.kill();
+    w.kubectl("create -f -", &config_map("blocked", "theirs").with("immutable", true).to_string())
+        .await;
+    w.server.restart().await;
+    let failed = job.end().await.failed("immutable", "already written: ConfigMap");
+    assert_has(failed.error(), "/landed");
+    assert_eq!(w.holdings("shop").await, ["blocked", "landed"]);
+    w.deploy("release=shop&action=delete&all=true", "").await;
+    assert_eq!(w.names("cm").await, ["blocked"]);
 }

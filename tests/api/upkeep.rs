@@ -26,12 +26,14 @@ async fn metrics_count_outcomes_phases_the_queue_and_requests() {
 #[tokio::test]
 async fn retention_spares_unfinished_jobs_and_what_a_rollback_needs() {
     let mut w = World::new().await;
-    for value in ["1", "2", "3"] {
-        w.deploy("release=a", config_map("a", value)).await;
-    }
-    for value in ["4", "5"] {
+    for value in ["1", "2", "3", "4", "4"] {
         w.deploy("release=a&action=apply", config_map("a", value)).await;
     }
+    for _ in 0..2 {
+        w.run("release=a", job("check", "check-fail:1")).await.failed("rollout_failed", "check");
+    }
+    w.deploy("release=deleted", config_map("c", "low")).await;
+    w.deploy("release=deleted&action=delete&all=true", "").await;
     w.deploy("action=diff", config_map("b", "low")).await;
     w.run("approval=true", config_map("b", "low")).await;
     w.server.folder.write("landfall.toml", "[jobs]\nretention = '1ms'");
@@ -42,7 +44,21 @@ async fn retention_spares_unfinished_jobs_and_what_a_rollback_needs() {
             .map(|job| job["revision"].clone())
             .collect::<Value>()
     };
-    until("the sweep", async || (revisions().await == json!([null, 5, 3, 2])).then_some(())).await;
-    w.deploy("release=a&action=rollback", "").await;
+    until("the sweep", async || (revisions().await == json!([null, 7, 5, 3])).then_some(())).await;
+    assert_eq!(items(&w.get("/v1/releases").await.json["items"]).len(), 1);
+    assert_eq!(w.deploy("release=deleted", config_map("c", "low")).await["revision"], 1);
+    assert_eq!(w.deploy("release=a&action=rollback", "").await["restores_revision"], 5);
+    w.deploy("release=a&action=rollback&revision=3", "").await;
     assert_eq!(w.live("cm/a").await["data"]["tide"], "3");
+}
+
+#[tokio::test]
+async fn deleting_a_mistyped_release_names_the_nearest_and_makes_none() {
+    let w = World::new().await;
+    w.deploy("release=shop", config_map("a", "low")).await;
+    assert_has(
+        &w.deploy("release=shopp&action=delete&all=true", "").await.warnings(),
+        "did you mean shop?",
+    );
+    assert_eq!(items(&w.get("/v1/releases").await.json["items"]).len(), 1);
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
 
 pub use crate::client::*;
 use crate::harness::cluster::{self, Api, Cluster};
@@ -305,5 +306,13 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             self.try_kubectl(&arguments.split(' ').collect::<Vec<_>>(), input).await;
         assert!(succeeded, "kubectl {arguments}: {output}");
         output
+    }
+}
+
+impl World {
+    /// The server's SQLite file, for a test to read or damage.
+    pub async fn database(&self) -> SqliteConnection {
+        let url = format!("sqlite://{}", self.server.data_dir().join("landfall.db").display());
+        SqliteConnection::connect(&url).await.unwrap()
     }
 }

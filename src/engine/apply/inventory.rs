@@ -3,6 +3,7 @@
 use crate::engine::Run;
 use crate::engine::plan::{Plan, Step};
 use crate::job::{Change, Holding, InventoryChange};
+use crate::object::Object;
 
 impl Run {
     /// The steps that put their object on the release's record.
@@ -59,7 +60,19 @@ impl Run {
     pub(super) fn withdraw_intents(&self, plan: &Plan) {
         for (index, step) in self.recordable(plan) {
             let checkpoint = self.report.checkpoint(index);
-            if checkpoint.applied.is_some() || checkpoint.written {
+            if checkpoint.applied.is_some() || checkpoint.in_doubt {
+                continue;
+            }
+            if checkpoint.written {
+                // An earlier process wrote it, and this one has seen it.
+                if let Some(live) = step
+                    .decision
+                    .live
+                    .as_ref()
+                    .filter(|_| step.decision.change == Change::Unchanged)
+                {
+                    self.record_holding(plan, index, live.uid());
+                }
                 continue;
             }
             let key = step.address.key();

@@ -1,4 +1,7 @@
-//! Creates a Job or Pod exactly once, even when the answer to the request is lost.
+//! Runs a Job or Pod exactly once, even when the answer to a request is lost or the server is killed.
+//!
+//! The intent to create one is stored first. If it is absent afterwards, it was never made, unless
+//! it has a TTL. So a Job with a TTL is made suspended, and started only once that is stored.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -7,10 +10,12 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::cluster::{self, Address, Cluster, Reply, Sighting, Subscription};
+use super::Rollout;
+use crate::cluster::{self, Address, Cluster, Reply, Sighting, Subscription, Write};
 use crate::engine::retry::blame;
-use crate::engine::{Result, Run};
-use crate::object::Object;
+use crate::engine::{Error, Result, Run};
+use crate::job::{ErrorCode, Intent};
+use crate::object::{self, Object};
 
 /// How long the watch is given to show a Job that has come and gone.
 const WATCH_LAG: Duration = Duration::from_secs(2);
@@ -33,40 +38,107 @@ pub(super) async fn watch_from_now(run: &Run, address: &Address) -> Result<Subsc
     }
 }
 
-/// The attempts at one creation.
-pub(super) struct Creation<'a> {
+/// The answer to the write that starts an object, and the watch that was open for it.
+type Started = (Result<Reply>, Option<Subscription>);
+
+impl Rollout<'_> {
+    pub(super) async fn create_once(
+        &self,
+        run: &Run,
+        index: usize,
+        address: &Address,
+        write: Write,
+        subscription: Option<Subscription>,
+    ) -> Result<Started> {
+        let step = &self.plan.steps[index];
+        if !step.starts_suspended() {
+            return self.start_once(run, index, address, write, None, subscription).await;
+        }
+        run.store_intent_to_create(index, true).await?;
+        let (mut suspended, manager) = (step.desired.clone(), run.manager(address));
+        object::set(&mut suspended, "spec", "suspend", true);
+        let send = || run.cluster.write(address, write, &suspended, &manager, false);
+        let made =
+            run.send_write(index, |refusal| self.patience(step, refusal), send).await?.object;
+        self.start_once(run, index, address, write, Some(made.uid()), subscription).await
+    }
+
+    /// Whether an earlier process made the Job, and was stopped before it had started it.
+    pub(super) fn was_left_suspended(&self, index: usize) -> bool {
+        let step = &self.plan.steps[index];
+        self.run.report.checkpoint(index).intent == Some(Intent::Create)
+            && step.decision.live.as_ref().is_some_and(|live| step.awaits_start(live))
+    }
+
+    /// Sends the write after which the object runs. It creates it, or resumes the `suspended` uid.
+    pub(super) async fn start_once(
+        &self,
+        run: &Run,
+        index: usize,
+        address: &Address,
+        write: Write,
+        suspended: Option<&str>,
+        subscription: Option<Subscription>,
+    ) -> Result<Started> {
+        let step = &self.plan.steps[index];
+        run.store_intent_to_create(index, !step.deletes_itself()).await?;
+        let (mut body, manager) = (step.desired.clone(), run.manager(address));
+        // With a uid, an apply cannot create.
+        suspended.inspect(|uid| object::set(&mut body, "metadata", "uid", *uid));
+        let start = Start {
+            cluster: &run.cluster,
+            address,
+            deletes_itself: step.deletes_itself(),
+            resumes: suspended.is_some(),
+            predecessor: self.predecessor(step).filter(|uid| Some(uid.as_str()) != suspended),
+            subscription: Mutex::new(subscription),
+            in_doubt: AtomicBool::new(false),
+        };
+        // Once its intent is stored, a shutdown must not come between it and the request.
+        let sender = run.under(run.control.unhurried());
+        let send = || start.attempt(run.cluster.write(address, write, &body, &manager, false));
+        let reply = sender.send_write(index, |refusal| self.patience(step, refusal), send).await?;
+        let unknown = "it is gone, outcome unknown: the answer to starting it was lost, and it is not run twice";
+        Ok((
+            reply.ok_or_else(|| Error::new(ErrorCode::OutcomeUnknown, unknown)),
+            start.subscription.into_inner(),
+        ))
+    }
+}
+
+impl Run {
+    async fn store_intent_to_create(&self, index: usize, is_repeatable: bool) -> Result<()> {
+        self.control.check()?;
+        self.report.note(index, |row| {
+            (row.checkpoint.intent, row.checkpoint.is_repeatable) =
+                (Some(Intent::Create), is_repeatable)
+        });
+        self.report.stored().await;
+        Ok(())
+    }
+}
+
+/// The attempts at starting one object.
+struct Start<'a> {
     cluster: &'a Cluster,
     address: &'a Address,
     deletes_itself: bool,
+    /// Whether it is there already, suspended.
+    resumes: bool,
     /// The uid of the object that this one replaces, whose last events may still be on their way.
-    predecessor: Option<&'a str>,
+    predecessor: Option<String>,
     subscription: Mutex<Option<Subscription>>,
     /// Whether an attempt may have landed unseen.
     in_doubt: AtomicBool,
 }
 
-impl<'a> Creation<'a> {
-    pub fn new(
-        cluster: &'a Cluster,
-        address: &'a Address,
-        desired: &Value,
-        predecessor: Option<&'a str>,
-        subscription: Option<Subscription>,
-    ) -> Self {
-        let deletes_itself =
-            desired.has("spec.ttlSecondsAfterFinished") || desired.has("spec.ttlStrategy");
-        Self {
-            cluster,
-            address,
-            deletes_itself,
-            predecessor,
-            subscription: Mutex::new(subscription),
-            in_doubt: AtomicBool::new(false),
-        }
+impl Start<'_> {
+    fn has_started(&self, object: &Value) -> bool {
+        !(self.resumes && object.flag("spec.suspend"))
     }
 
     /// Sends `write`, unless an earlier attempt has landed. `None` if that cannot be known.
-    pub async fn attempt(
+    async fn attempt(
         &self,
         write: impl Future<Output = Result<Reply, cluster::Error>>,
     ) -> Result<Option<Reply>, cluster::Error> {
@@ -75,7 +147,7 @@ impl<'a> Creation<'a> {
             if found.is_none() && self.deletes_itself {
                 found = timeout(WATCH_LAG, self.sighting()).await.ok().flatten();
             }
-            if found.is_some() || self.deletes_itself {
+            if found.as_ref().map_or(self.deletes_itself, |found| self.has_started(found)) {
                 return Ok(found.map(|object| Reply { object, warnings: Vec::new() }));
             }
         }
@@ -92,14 +164,11 @@ impl<'a> Creation<'a> {
         loop {
             if let Sighting::Present(object) | Sighting::Deleted(object) =
                 subscription.as_mut()?.next().await
-                && Some(object.uid()) != self.predecessor
+                && Some(object.uid()) != self.predecessor.as_deref()
+                && self.has_started(&object)
             {
                 return Some(Value::clone(&object));
             }
         }
-    }
-
-    pub fn into_subscription(self) -> Option<Subscription> {
-        self.subscription.into_inner()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::once::{Creation, watch_from_now};
+use super::once::watch_from_now;
 use super::{Landed, PLAN_FRESHNESS, Rollout};
 use crate::cluster::{Address, Propagation, Reply, Subscription, Write};
 use crate::engine::plan::Step;
@@ -82,6 +82,7 @@ impl Rollout<'_> {
         self.run.report.note(index, |row| {
             (row.checkpoint.applied, row.checkpoint.intent, row.checkpoint.written) =
                 (Some(applied.clone()), None, true);
+            row.checkpoint.replaced_under = None;
             // A hook for failures is planned as skipped.
             row.resource.change = row
                 .resource
@@ -154,7 +155,10 @@ impl Rollout<'_> {
                 outcome => _ = outcome?,
             }
             preparing.control.check()?;
-            report.note(index, |row| row.checkpoint.intent = Some(Intent::Replace));
+            report.note(index, |row| {
+                row.checkpoint.intent = Some(Intent::Replace);
+                row.checkpoint.replaced_under = Some(Box::new((*self.run.grant).clone()));
+            });
             report.status(index, Status::Progressing, "deleting it, to replace it");
             report.stored().await;
             // The new StatefulSet adopts the old one's pods and claims.
@@ -197,37 +201,18 @@ impl Rollout<'_> {
             Handling::CreateOnly => Write::Create,
             _ => Write::Apply { force: run.options().forces_conflicts() },
         };
-        let (manager, patience) =
-            (run.manager(address), |refusal: &Refusal| self.patience(step, refusal));
-        let send = || run.cluster.write(address, write, &step.desired, &manager, false);
-
+        let manager = run.manager(address);
         let (reply, subscription) = if step.runs_once() && change == Change::Create {
-            run.control.check()?;
-            run.report.note(index, |row| row.checkpoint.intent = Some(Intent::Create));
-            run.report.stored().await;
-            // Once its intent is stored, a shutdown must not come between it and the request.
-            let sender = run.under(run.control.unhurried());
-            let predecessor = self.predecessor(step);
-            let creation = Creation::new(
-                &run.cluster,
-                address,
-                &step.desired,
-                predecessor.as_deref(),
-                subscription,
-            );
-            let reply = sender
-                .sending(
-                    index,
-                    sender.request(Effect::Writes, patience, || creation.attempt(send())),
-                )
-                .await?;
-            let unknown = "it is gone, outcome unknown: the answer to creating it was lost, and it is not run twice";
-            (
-                reply.ok_or_else(|| Error::new(ErrorCode::OutcomeUnknown, unknown)),
-                creation.into_subscription(),
-            )
+            self.create_once(run, index, address, write, subscription).await?
+        } else if self.was_left_suspended(index) {
+            let uid = step.decision.live.as_ref().map(Object::uid);
+            self.start_once(run, index, address, write, uid, subscription).await?
         } else {
-            (run.sending(index, run.request(Effect::Writes, patience, send)).await, subscription)
+            let send = || run.cluster.write(address, write, &step.desired, &manager, false);
+            (
+                run.send_write(index, |refusal| self.patience(step, refusal), send).await,
+                subscription,
+            )
         };
         let current = match reply {
             Ok(Reply { object, warnings }) => {
@@ -249,7 +234,7 @@ impl Rollout<'_> {
     }
 
     /// The uid of the object that a step replaces: the one in the plan, or a hook's first run.
-    fn predecessor(&self, step: &Step) -> Option<String> {
+    pub(super) fn predecessor(&self, step: &Step) -> Option<String> {
         let first_run = step
             .twin
             .and_then(|twin| self.run.report.checkpoint(twin).applied)
@@ -258,7 +243,7 @@ impl Rollout<'_> {
     }
 
     /// What the bundle itself brings is worth waiting for: a webhook's pods take a while to start.
-    fn patience(&self, step: &Step, refusal: &Refusal) -> Option<Duration> {
+    pub(super) fn patience(&self, step: &Step, refusal: &Refusal) -> Option<Duration> {
         match (
             self.plan.provisions.excuse(&step.desired, &step.address.api, refusal),
             refusal.ailment(),

@@ -29,8 +29,13 @@ impl Run {
     ) -> Entry {
         let writes_from = writes_from.filter(|_| step.is_workload());
         let mut resource = Resource::new(step.address.reference(), step.source.clone());
-        let mut checkpoint =
-            Checkpoint { upgrade, writes_from, restarts: step.restarts, ..Checkpoint::default() };
+        let mut checkpoint = Checkpoint {
+            upgrade,
+            writes_from,
+            restarts: step.restarts,
+            cannot_go_back: step.cannot_go_back,
+            ..Checkpoint::default()
+        };
         if let Some(why) = &step.skip {
             (resource.change, resource.message) =
                 (Some(Change::Skip), describe(Change::Skip, Some(why)));

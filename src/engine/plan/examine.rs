@@ -33,6 +33,8 @@ pub(in crate::engine) struct Decision {
     pub live: Option<Value>,
     /// Present if ownership has to be handed over before the apply.
     pub heir: Option<Heir>,
+    /// Whether the cluster gives it a TTL, as a policy may do to every Job.
+    pub gets_ttl: bool,
     pub(super) driver: Option<Box<Driver>>,
     /// The manifest, where live values have been put into it.
     pub(super) desired: Option<Value>,
@@ -49,6 +51,7 @@ impl Default for Decision {
             validated: true,
             live: None,
             heir: None,
+            gets_ttl: false,
             driver: None,
             desired: None,
             diff: None,
@@ -128,10 +131,16 @@ impl<'a> Surveyor<'a> {
                 }
                 live => live?,
             };
-            if step.runs_once() && earlier.is_some_and(|row| may_have_run(row, live.is_none())) {
+            if step.runs_once() && earlier.is_some_and(|row| may_have_run(step, row, live.as_ref()))
+            {
                 return live.map(unchanged).ok_or_else(|| {
                     Error::new(ErrorCode::OutcomeUnknown, "it is gone, outcome unknown: landfall stopped as it was being written, and will not run it twice")
                 });
+            }
+            if let Some(live) = live.as_ref().filter(|live| step.awaits_start(live))
+                && earlier.is_some_and(|row| row.checkpoint.intent == Some(Intent::Create))
+            {
+                return Ok(Decision { change: Change::Update, ..unchanged(live.clone()) });
             }
             looks += 1;
             let driver = self.driver(step, live.as_ref()).await?;
@@ -147,13 +156,19 @@ impl<'a> Surveyor<'a> {
                         None => continue,
                     }
                 }
-                None => creation(step, None, self.check_creation(step).await?),
+                None => match self.check_creation(step).await? {
+                    Ok(made) => {
+                        Decision { gets_ttl: object::has_ttl(&made), ..creation(step, None, None) }
+                    }
+                    Err(missing) => creation(step, None, Some(missing)),
+                },
             };
             if step.twin.is_some() && decision.change == Change::Create {
                 (decision.change, decision.note) =
                     (Change::Replace, Some("this hook runs a second time".to_owned()));
             }
             self.warn_of_autoscaler(step, &decision).await?;
+            decision.gets_ttl |= decision.live.as_ref().is_some_and(object::has_ttl);
             return Ok(Decision { driver: driver.map(Box::new), ..decision });
         }
     }
@@ -227,14 +242,14 @@ impl<'a> Surveyor<'a> {
         }
     }
 
-    /// Returns what is missing, if the server cannot check a new object yet.
-    async fn check_creation(&self, step: &Step) -> Result<Option<String>> {
+    /// What the server would make of a new object, or what it lacks to tell.
+    async fn check_creation(&self, step: &Step) -> Result<Result<Value, String>> {
         let api = &step.address.api;
         if self.is_new_kind(api) {
-            return Ok(Some(format!("CustomResourceDefinition {}", api.crd_name())));
+            return Ok(Err(format!("CustomResourceDefinition {}", api.crd_name())));
         }
         match self.dry_run(step, Write::Apply { force: true }, &step.desired).await {
-            Ok(answer) => Ok(answer.err()),
+            Ok(answer) => Ok(answer.map(|reply| reply.object)),
             Err(Error::Refused(refusal))
                 if refusal.message.starts_with("namespaces \"") && refusal.is_not_found() =>
             {
@@ -261,12 +276,7 @@ impl<'a> Surveyor<'a> {
         driver: Option<&Driver>,
         last: bool,
     ) -> Result<Option<Decision>> {
-        let stabilised = self.keep_generated_values(step, &live);
-        let stabilised =
-            restart::keep_mark(stabilised.as_ref().unwrap_or(&step.desired), &live).or(stabilised);
-        let stabilised = self
-            .leave_replicas(step, stabilised.as_ref().unwrap_or(&step.desired), &live, driver)
-            .or(stabilised);
+        let stabilised = self.with_live_values(step, &live, driver);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let heir = self.heir(step, &live).await?;
         let handed_over = handover::managed_fields(&live, desired, &heir);
@@ -357,6 +367,24 @@ impl<'a> Surveyor<'a> {
         }
     }
 
+    /// The manifest with those live values in it that an apply must not undo, if there are any.
+    fn with_live_values(
+        &self,
+        step: &Step,
+        live: &Value,
+        driver: Option<&Driver>,
+    ) -> Option<Value> {
+        type Rule<'a> = &'a dyn Fn(&Value) -> Option<Value>;
+        let rules: [Rule; 3] = [
+            &|desired| restart::keep_mark(desired, live),
+            &|desired| self.leave_replicas(step, desired, live, driver),
+            &|desired| self.run.keep_grown_claim(step, desired, live),
+        ];
+        rules.iter().fold(self.keep_generated_values(step, live), |changed, rule| {
+            rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)
+        })
+    }
+
     /// The manifest with live values wherever a chart generates a new one each time.
     fn keep_generated_values(&self, step: &Step, live: &Value) -> Option<Value> {
         let kept: Vec<_> =
@@ -377,9 +405,13 @@ impl<'a> Surveyor<'a> {
 }
 
 /// Whether a Job or Pod was, or may have been, started by this job before it was interrupted.
-fn may_have_run(row: &Row, is_gone: bool) -> bool {
-    row.checkpoint.intent == Some(Intent::Create)
-        || is_gone && row.resource.change == Some(Change::Update)
+fn may_have_run(step: &Step, Row { resource, checkpoint }: &Row, live: Option<&Value>) -> bool {
+    let was_creating = checkpoint.intent == Some(Intent::Create);
+    match live {
+        Some(live) => was_creating && !step.awaits_start(live),
+        None if was_creating => !checkpoint.is_repeatable,
+        None => resource.change == Some(Change::Update),
+    }
 }
 
 /// A merge can be invalid only because of fields that the handover will remove.

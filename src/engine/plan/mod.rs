@@ -8,6 +8,7 @@ mod pairs;
 mod removals;
 mod replace;
 mod restart;
+mod rollback;
 mod secrets;
 mod steps;
 
@@ -76,6 +77,11 @@ impl Run {
         let upgrade;
         (plan.steps, upgrade) = run.steps(bundle.manifests, &earlier).await?;
         plan.batches = steps::schedule(&mut plan.steps)?;
+        for (step, row) in plan.steps.iter_mut().zip(&earlier) {
+            if resumed && row.checkpoint.cannot_go_back {
+                step.skip = Some(row.resource.message.clone());
+            }
+        }
         plan.provisions = Provisions::of(
             plan.steps.iter().filter(|step| step.skip.is_none()).map(|step| &step.desired),
         );
@@ -92,6 +98,8 @@ impl Run {
             return Ok(plan);
         }
 
+        let removals = run.plan_prune(&plan.steps, &plan.ledger).await?;
+        let failures = self.skip_what_cannot_go_back(&mut plan.steps, &removals, failures);
         if failures.is_empty() {
             run.warn_of_unread_settings(&plan.steps).await?;
         }
@@ -108,8 +116,9 @@ impl Run {
         for (index, failure) in failures {
             entries[index] = refused(entries[index].0.resource.clone(), failure);
         }
-        entries.extend(run.plan_prune(&plan.steps, &plan.ledger).await?);
+        entries.extend(removals);
         run.mask_live_secrets(&plan, &entries).await?;
+        self.warn_of_what_stays(&plan.steps);
         self.present(entries, &earlier).map(|()| plan)
     }
 
@@ -135,7 +144,7 @@ impl Run {
             ledger
                 .own
                 .values()
-                .filter(|holding| self.is_pruned(holding, ledger))
+                .filter(|holding| self.is_pruned(holding))
                 .map(|holding| &holding.object),
         );
         for round in [Some(rounds.0), Some(rounds.1), None] {
@@ -155,7 +164,10 @@ impl Run {
             for (index, decision) in round.into_iter().zip(decisions) {
                 let step = &mut steps[index];
                 match decision.map_err(|error| error.about(&step.address.reference())) {
-                    Ok(decision) => step.decide(decision),
+                    Ok(decision) => {
+                        step.decide(decision);
+                        self.settle_doubt(index, step, earlier);
+                    }
                     Err(error) => failures.push((index, error.failure().ok_or(error)?)),
                 }
                 let kind = step.address.api.group_kind();
@@ -169,6 +181,20 @@ impl Run {
             }
         }
         Ok(failures)
+    }
+
+    /// On resuming: a write has landed if it is no longer what has to be done.
+    fn settle_doubt(&self, index: usize, step: &Step, earlier: &[Row]) {
+        let Some(row) = earlier.get(index).filter(|row| row.checkpoint.in_doubt) else { return };
+        let is_still_due = match row.resource.change {
+            // A hook for failures is planned as skipped.
+            Some(Change::Skip) => step.decision.change.writes(),
+            planned => planned == Some(step.decision.change),
+        };
+        self.report.note(index, |row| {
+            row.checkpoint.in_doubt = false;
+            row.checkpoint.written |= !is_still_due;
+        });
     }
 
     /// [`Checkpoint::writes_from`]. If this job writes nothing, an earlier one may have left a fix

@@ -60,7 +60,7 @@ impl Run {
             .filter(|(key, _)| !is_wanted.contains(key))
             .map(|(_, holding)| holding);
         let (pruned, mut left): (Vec<&Holding>, Vec<&Holding>) =
-            dropped.partition(|holding| self.is_pruned(holding, ledger));
+            dropped.partition(|holding| self.is_pruned(holding));
         if !left.is_empty() {
             left.sort_by_key(|holding| holding.object.key());
             let names = some_of(left.iter().map(|holding| &holding.object), 5);
@@ -76,12 +76,8 @@ impl Run {
     /// Whether the job deletes one of its release's objects, should the bundle lack it.
     ///
     /// A rollback removes what came after its revision, not what an earlier deploy left unpruned.
-    /// One that nobody asked for by name removes only what the failed deploy added.
-    pub(super) fn is_pruned(&self, holding: &Holding, ledger: &Ledger) -> bool {
+    pub(super) fn is_pruned(&self, holding: &Holding) -> bool {
         match self.job.action {
-            Action::Rollback if self.job.rolls_back.is_some() => {
-                holding.since_revision == ledger.revision
-            }
             Action::Rollback => {
                 self.job.restores_revision.is_some_and(|restored| holding.since_revision > restored)
             }
@@ -276,10 +272,14 @@ impl Run {
         if let Some(mark) = keep_mark(live) {
             return Ok(Some(format!("it is marked {mark}")));
         }
-        let loss = if self.options().allows_data_loss() { None } else { self.loss(live).await? };
-        Ok(loss.map(|loss| {
-            format!("deleting it would delete {loss}; pass allow_data_loss=true to allow that")
-        }))
+        let loss = if self.may_delete_data() { None } else { self.loss(live).await? };
+        let remedy = match self.job.action {
+            Action::Rollback => {
+                "no rollback does that, but a prune or a delete with allow_data_loss=true does"
+            }
+            _ => "pass allow_data_loss=true to allow that",
+        };
+        Ok(loss.map(|loss| format!("deleting it would delete {loss}; {remedy}")))
     }
 
     /// The data that would go with an object.

@@ -71,13 +71,16 @@ impl Surveyor<'_> {
         } else {
             self.run.loss(live).await?
         };
-        let loss = loss.filter(|_| !options.allows_data_loss());
+        let loss = loss.filter(|_| !self.run.may_delete_data());
         let allowed = match options.replace() {
             Replace::Never => false,
             Replace::Jobs => invited,
             Replace::Any => true,
         };
         Ok(match (loss, keep_mark(live)) {
+            (Some(loss), _) if self.run.job.action == Action::Rollback => {
+                Some(format!("replacing it would delete {loss}, which no rollback does"))
+            }
             (Some(loss), _) => Some(format!(
                 "replacing it would delete {loss}, which takes replace=any and allow_data_loss=true"
             )),

@@ -106,11 +106,16 @@ impl Run {
         earlier: &[Row],
         failures: &[(usize, Failure)],
     ) -> Vec<usize> {
-        if self.options().restart() == Restart::Never || !failures.is_empty() {
+        if self.options().restart() == Restart::Never
+            || failures.iter().any(|(_, failure)| !self.cannot_go_back(failure))
+        {
             return Vec::new();
         }
         let changes = Changes::of(steps);
         let is_due = |index: &usize| {
+            if failures.iter().any(|(failed, _)| failed == index) {
+                return false;
+            }
             let step = &steps[*index];
             if let Some(row) = earlier.get(*index) {
                 return row.checkpoint.restarts && row.checkpoint.applied.is_none();

@@ -8,7 +8,7 @@ use super::Decision;
 use crate::cluster::Address;
 use crate::engine::targets::Placement;
 use crate::engine::{Error, Result, Run};
-use crate::job::{Action, Change, ErrorCode, Failure, Row, Source};
+use crate::job::{Change, ErrorCode, Failure, Row, Source};
 use crate::kinds::Api;
 use crate::manifest::{Directives, Handling, Manifest, Moment};
 use crate::object::{self, FieldPath, Object};
@@ -31,6 +31,8 @@ pub(in crate::engine) struct Step {
     pub twin: Option<usize>,
     /// Why it is not applied.
     pub skip: Option<String>,
+    /// Whether that is because a rollback cannot restore it.
+    pub cannot_go_back: bool,
     /// [`Batch::rank`].
     pub rank: i64,
     /// Whether the `restart` option rolls it.
@@ -66,6 +68,7 @@ impl Step {
             moment,
             twin,
             skip,
+            cannot_go_back: false,
             rank: 0,
             restarts: false,
             renews_pods: false,
@@ -75,6 +78,27 @@ impl Step {
 
     pub fn runs_once(&self) -> bool {
         object::runs_once(self.address.api.group_kind())
+    }
+
+    /// Whether it may be gone soon after it has run.
+    pub fn deletes_itself(&self) -> bool {
+        object::has_ttl(&self.desired) || self.decision.gets_ttl
+    }
+
+    /// Whether it is a Job that is made suspended, and then resumed. Not one that a queue resumes.
+    pub fn starts_suspended(&self) -> bool {
+        let job = &self.desired;
+        let is_managed =
+            job.has("spec.managedBy") || job.label("kueue.x-k8s.io/queue-name").is_some();
+        job.group_kind() == object::JOB
+            && object::has_ttl(job)
+            && !job.flag("spec.suspend")
+            && !is_managed
+            && self.directives.handling == Handling::Apply
+    }
+
+    pub fn awaits_start(&self, live: &Value) -> bool {
+        self.starts_suspended() && live.flag("spec.suspend")
     }
 
     pub fn is_workload(&self) -> bool {
@@ -159,9 +183,8 @@ impl Run {
 
     /// When a step runs. With no moment, it is marked as skipped.
     fn moments(&self, step: &mut Step, upgrade: bool) -> Vec<Moment> {
-        let serves = object::keeps_running(&step.desired);
-        if self.job.action == Action::Rollback && (step.is_hook() || step.runs_once() && !serves) {
-            step.skip = Some("a rollback runs no Job or hook again".to_owned());
+        if let Some(why) = self.reason_not_to_restore(step) {
+            step.skip = Some(why.to_owned());
         }
         let Some(hook) = step.directives.hook.as_ref().filter(|_| step.skip.is_none()) else {
             return Vec::new();

@@ -1,0 +1,95 @@
+//! A release's revisions: their numbers, and what a rollback needs of each.
+
+use sqlx::FromRow;
+
+use super::releases::parts;
+use super::sql::{Sql, sql};
+use super::writer::Lane;
+use super::{Result, SealedBundle, Store};
+use crate::job::{Job, JobId, ReleaseId};
+
+/// One writing job of a release.
+#[derive(Clone, Debug, FromRow)]
+pub struct Revision {
+    #[sqlx(try_from = "String")]
+    pub job: JobId,
+    #[sqlx(try_from = "i64")]
+    pub number: u32,
+    pub has_succeeded: bool,
+    pub is_delete: bool,
+    /// False for `action=apply`.
+    pub has_waited: bool,
+    /// [`Snapshot::content`], unless an earlier version of landfall made the revision.
+    pub content: Option<String>,
+}
+
+/// What is stored with a revision, so that the whole release can be restored as it stood.
+#[derive(Clone)]
+pub struct Snapshot {
+    /// A keyed digest, equal for revisions whose releases consist of the same manifests.
+    pub content: String,
+    /// The manifests of the objects on record that the revision's own bundle lacks.
+    pub leftovers: Option<SealedBundle>,
+}
+
+impl Store {
+    /// The next few revisions from `newest` down.
+    pub async fn revisions_from(&self, release: &ReleaseId, newest: u32) -> Result<Vec<Revision>> {
+        let mut query =
+            sql("SELECT id AS job, revision AS number, state = 'succeeded' AS has_succeeded, \
+             action = 'delete' AS is_delete, action <> 'apply' AS has_waited, content \
+             FROM jobs WHERE revision IS NOT NULL AND (cluster, namespace, release_name) = ");
+        query.push_list(parts(release)).push(" AND revision <= ").push_bind(newest);
+        query.push(" ORDER BY revision DESC LIMIT 32");
+        Ok(query.all(&self.readers).await?)
+    }
+
+    pub async fn leftovers(&self, job: &JobId) -> Result<Option<SealedBundle>> {
+        let query = sql("SELECT sealed FROM leftovers WHERE job = $1").bind(job);
+        Ok(query.column(&self.readers).await?.pop().map(SealedBundle))
+    }
+
+    /// Gives a job its release's next revision number, once, and ties the release to `server`.
+    pub async fn begin_revision(
+        &self,
+        job: &Job,
+        release: &ReleaseId,
+        server: &str,
+        snapshot: &Snapshot,
+    ) -> Result<u32> {
+        let next = sql(
+            "INSERT INTO releases VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
+             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
+        );
+        let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
+        let (id, Snapshot { content, leftovers }) = (job.id.clone(), snapshot.clone());
+        let begin = self.writer.write(Lane::Worker, |tx| {
+            Box::pin(async move {
+                let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
+                if let (Some(revision),) = query.one(&mut *tx).await? {
+                    return Ok(revision);
+                }
+                let (revision,): (i64,) = next.one(&mut *tx).await?;
+                let update = sql("UPDATE jobs SET revision = $2, content = $3 WHERE id = $1");
+                update.bind(&id).bind(revision).bind(&content).run(&mut *tx).await?;
+                if let Some(SealedBundle(sealed)) = leftovers {
+                    let insert = sql("INSERT INTO leftovers (job, sealed) VALUES ($1, $2)");
+                    insert.bind(&id).bind(&sealed[..]).run(tx).await?;
+                }
+                Ok(revision)
+            })
+        });
+        begin.await?.try_into().map_err(|_| super::Error::Damaged("revision"))
+    }
+
+    /// Lets lists be filtered by the labels that a rollback has taken from its revision.
+    pub async fn index_labels(&self, job: &Job) -> Result<()> {
+        for (key, value) in &job.labels {
+            let insert = sql("INSERT INTO job_labels (label, number) \
+                 SELECT $1, number FROM jobs WHERE id = $2 ON CONFLICT DO NOTHING");
+            let insert = insert.bind(&format!("{key}={value}")).bind(&job.id);
+            self.writer.run(Lane::Private, insert).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Stored data that is missing, unreadable or half written fails its own job, and deletes nothing.
+
+use super::world::*;
+
+async fn alter(w: &World, statement: &'static str, job: &Job) {
+    sqlx::query(statement).bind(job.id()).execute(&mut w.database().await).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_missing_bundle_is_not_an_empty_one() {
+    let w = World::new().await;
+    let first = w.deploy("release=shop&prune=true", config_map("a", "low")).await;
+    let plan = w.run("release=shop&prune=true&approval=true", config_map("a", "high")).await;
+    for job in [&first, &plan] {
+        alter(&w, "DELETE FROM bundles WHERE job = $1", job).await;
+    }
+    first.post("/retry").await.is_problem(404, "not_found", "post the manifests again");
+    plan.post("/approve").await.is(200);
+    plan.end().await.failed("internal", "the stored bundle is missing");
+    w.deploy("release=shop", config_map("b", "low")).await;
+    w.run("release=shop&action=rollback", "").await.failed("not_found", "revision 1 is missing");
+    assert_eq!(w.names("cm").await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn an_unreadable_job_fails_or_is_cancelled_and_holds_nothing_up() {
+    let mut w = World::new().await;
+    let done = w.deploy("release=done", config_map("done", "low")).await;
+    let plan = w.run("approval=true", config_map("b", "low")).await;
+    let running = w.submit("release=shop", deployment("web", "web-stuck:1")).await;
+    running.says("waiting until").await;
+    let cancelled = w.submit("release=shop", config_map("c", "low")).await;
+    let next = w.submit("release=shop", config_map("a", "low")).await;
+    next.says("queued behind").await;
+    w.server.process.kill();
+    for job in [&done, &plan, &running] {
+        alter(&w, "UPDATE jobs SET document = '{\"id\":' WHERE id = $1", job).await;
+    }
+    alter(&w, "UPDATE queue SET cancellation = 'x', due_at = 0 WHERE job = $1", &cancelled).await;
+    w.server.restart().await;
+
+    running.end().await.failed("internal", "the stored job is damaged");
+    assert_eq!(cancelled.end().await["state"], "cancelled");
+    next.end().await.succeeded();
+    assert!(plan.cancel().await["finished_at"].is_string());
+    assert_eq!(items(&w.get("/v1/jobs").await.is(200).json["items"]).len(), 5);
+    assert_eq!(items(&w.get("/v1/releases").await.is(200).json["items"]).len(), 2);
+    assert_eq!(w.release("done").await["revisions"][0]["state"], "succeeded");
+    assert_has(&done.now().await.warnings(), "damaged");
+    assert_eq!(w.holdings("shop").await, ["a", "web"]);
+}
+
+#[tokio::test]
+async fn a_rollback_killed_as_it_gets_its_revision_still_removes_what_the_failure_added() {
+    let mut w = World::new().await;
+    w.deploy("release=shop", config_map("a", "good")).await;
+    let failed = w
+        .submit(
+            "release=shop&rollback_on_failure=true&fail_fast=0",
+            [config_map("a", "bad"), config_map("added", "low"), job("check", "check-stuck:1")],
+        )
+        .await;
+    let pod = w.pod_with("stuck").await;
+    let mut undoing = w.proxy.trap(Fault::Hold, write_of("configmaps/a"));
+    w.decide(&pod, "fail").await;
+    undoing.sprung().await;
+    w.server.process.kill();
+    // As if the kill had come before the plan was stored.
+    let rewind = "UPDATE jobs SET document = json_set(document, '$.phase', 'diff', '$.revision', NULL) WHERE action = 'rollback'";
+    sqlx::query(rewind).execute(&mut w.database().await).await.unwrap();
+    w.server.restart().await;
+    assert_eq!(failed.end().await["rollback"]["state"], "succeeded");
+    assert_eq!(w.names("cm").await, ["a"]);
+}
