@@ -58,6 +58,19 @@ impl Cluster {
         self.connection.clock.now()
     }
 
+    /// What is wrong, if the API server is down, silent or too busy for the simplest request.
+    pub async fn outage(&self) -> Option<Failure> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let silent = || {
+            Failure::new(ErrorCode::ClusterUnavailable, "the cluster's API server does not answer")
+        };
+        match tokio::time::timeout(PATIENCE, self.version()).await {
+            Ok(answer) => Some(answer.err()?.failure())
+                .filter(|failure| failure.code == ErrorCode::ClusterUnavailable),
+            Err(_) => Some(silent()),
+        }
+    }
+
     /// How long a refused credential is worth retrying.
     pub fn credential_patience(&self) -> Duration {
         self.connection.credential_patience

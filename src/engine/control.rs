@@ -107,10 +107,11 @@ impl Control {
         if let Some(why) = self.interrupt.cancellation() {
             Some(Error::Cancelled(Box::new(why)))
         } else if Instant::now() >= self.deadline() {
-            Some(Error::new(
-                ErrorCode::Timeout,
-                format!("timed out after {}", Span::from(self.timeout)),
-            ))
+            let message = match self.timeout {
+                Duration::ZERO => "not met at the one check that timeout=0 asks for".to_owned(),
+                timeout => format!("timed out after {}", Span::from(timeout)),
+            };
+            Some(Error::new(ErrorCode::Timeout, message))
         } else {
             self.failure.is_cancelled().then_some(Error::Abandoned)
         }

@@ -64,6 +64,7 @@ pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> 
         let outcome = outcome.unwrap_or_else(|_| {
             Err(Error::new(ErrorCode::Internal, "landfall has a bug, which its log describes"))
         });
+        let outcome = attempt.blame_cluster_for_timeout(outcome).await;
         _ = handed_back.send(attempt.conclude(outcome).await);
         std::future::pending().await
     };
@@ -185,6 +186,21 @@ impl Attempt<'_> {
             None => Stopped::Failed(Failure::new(ErrorCode::Internal, damage)),
         }));
         Handback::Finished
+    }
+
+    /// A request or a watch that is never answered brings no error, so the cluster is asked once more.
+    async fn blame_cluster_for_timeout(&self, outcome: Result<Handback>) -> Result<Handback> {
+        let timeout = match &outcome {
+            Err(error) if error.is(ErrorCode::Timeout) => error,
+            _ => return outcome,
+        };
+        let Some(cluster) = self.worker.clusters.get(&self.job.cluster, None) else {
+            return outcome;
+        };
+        match self.worker.shutdown.run_until_cancelled(cluster.outage()).await.flatten() {
+            Some(outage) => Err(outage.and(timeout.to_string()).into()),
+            None => outcome,
+        }
     }
 
     /// Turns the outcome of [`Self::advance`] into the job's last words, if it has ended.

@@ -300,3 +300,27 @@ async fn one_caller_cannot_take_every_place() {
     job.get("/log").await.is_problem(429, "too_many_streams", "this caller");
     as_caller(&w, "calm").deploy("", config_map("a", "low")).await;
 }
+
+#[tokio::test]
+async fn a_timeout_names_a_busy_or_silent_cluster() {
+    use crate::proxy::Outage;
+    let w = World::new().await;
+    w.proxy.begin(Outage::Overload);
+    w.run("timeout=2s", config_map("a", "low"))
+        .await
+        .failed("cluster_unavailable", "Too many requests");
+    let requests = w.proxy.take_requests();
+    assert!(requests.len() < 30, "{requests:?}");
+    w.proxy.begin(Outage::Silence);
+    let job = w.run("timeout=1s", config_map("a", "low")).await;
+    assert_has(job.failed("cluster_unavailable", "does not answer").error(), "timed out after 1s");
+}
+
+#[tokio::test]
+async fn a_wait_that_checks_once_says_so() {
+    let w = World::new().await;
+    w.deploy("", config_map("a", "low")).await;
+    w.run("action=wait&timeout=0&resource=cm/a&for=delete", "")
+        .await
+        .failed("timeout", "the one check that timeout=0 asks for");
+}

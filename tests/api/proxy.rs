@@ -30,6 +30,14 @@ pub enum Break {
     Expire,
 }
 
+/// What becomes of every request.
+#[derive(Clone, Copy)]
+pub enum Outage {
+    Silence,
+    /// 429, with `Retry-After: 0`.
+    Overload,
+}
+
 struct Rule {
     matches: Box<dyn Fn(&str) -> bool + Send>,
     fault: Fault,
@@ -60,6 +68,7 @@ pub struct Proxy {
     rules: Arc<Mutex<Vec<Rule>>>,
     breaks: watch::Sender<Break>,
     expired: Arc<Mutex<Vec<String>>>,
+    outage: Arc<Mutex<Option<Outage>>>,
 }
 
 /// Whether a request, as `METHOD /path?query`, changes the cluster.
@@ -84,6 +93,7 @@ impl Proxy {
             rules: Arc::default(),
             breaks: watch::Sender::new(Break::Drop),
             expired: Arc::default(),
+            outage: Arc::default(),
         };
         https::serve(port, axum::Router::new().fallback(forward).with_state(proxy.clone())).await;
         proxy
@@ -110,6 +120,10 @@ impl Proxy {
         Trap { sprung: on_sprung, _release: release }
     }
 
+    pub fn begin(&self, outage: Outage) {
+        *self.outage.lock().unwrap() = Some(outage);
+    }
+
     pub fn open_watches(&self) -> usize {
         self.breaks.receiver_count()
     }
@@ -127,6 +141,12 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let is_watch = target.contains("watch=true");
     let breaks = is_watch.then(|| proxy.breaks.subscribe());
     proxy.requests.lock().unwrap().push(line.clone());
+    let outage = *proxy.outage.lock().unwrap();
+    match outage {
+        Some(Outage::Silence) => std::future::pending().await,
+        Some(Outage::Overload) => return too_many_requests("0"),
+        None => {}
+    }
     let rule = proxy.rules.lock().unwrap().extract_if(.., |rule| (rule.matches)(&line)).next();
     if is_watch
         && proxy.expired.lock().unwrap().extract_if(.., |expired| *expired == path).count() > 0
@@ -156,14 +176,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
             }
             _ = sprung.send(());
             match fault {
-                Fault::TooManyRequests => {
-                    return (
-                        http::StatusCode::TOO_MANY_REQUESTS,
-                        [("retry-after", "1")],
-                        "Too many requests",
-                    )
-                        .into_response();
-                }
+                Fault::TooManyRequests => return too_many_requests("1"),
                 _ => _ = released.await,
             }
             if matches!(fault, Fault::LoseAnswer) {
@@ -198,6 +211,11 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
         }
     });
     (status, headers, Body::from_stream(chunks.boxed())).into_response()
+}
+
+fn too_many_requests(retry_after: &'static str) -> Response {
+    (http::StatusCode::TOO_MANY_REQUESTS, [("retry-after", retry_after)], "Too many requests")
+        .into_response()
 }
 
 /// Ends the connection without a whole answer.
