@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{CONCURRENCY, Result, Run};
 use crate::cluster::{Address, Selection};
-use crate::job::{ErrorCode, Failure};
+use crate::job::{Action, ErrorCode, Failure};
 use crate::kinds::{Api, Catalog};
 use crate::manifest::{Directives, Manifest};
 use crate::object::{self, Key, Object, ObjectRef};
@@ -71,7 +71,14 @@ impl Run {
 
     /// Every address that the engine makes passes here, before any request about it.
     pub(super) fn authorize(&self, object: &ObjectRef) -> Result<()> {
-        let allowed = self.grant.scope.check_namespace(object.namespace.as_deref());
+        let deletes_namespace =
+            self.job.action == Action::Delete && object.group_kind() == object::NAMESPACE;
+        let namespace = if deletes_namespace {
+            Some(object.name.as_str())
+        } else {
+            object.namespace.as_deref()
+        };
+        let allowed = self.grant.scope.check_namespace(namespace);
         allowed.map_err(|why| Failure::new(ErrorCode::Forbidden, why).about(object).into())
     }
 

@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::object::{Key, Object};
 
 const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+const FLUX_SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
+const FLUX_EXCLUSIONS: [(&str, &str); 2] =
+    [(FLUX_SSA, "Ignore"), ("kustomize.toolkit.fluxcd.io/reconcile", "disabled")];
 
 /// What an object's annotations ask for.
 #[derive(Clone, Debug, Default)]
@@ -108,7 +111,16 @@ pub fn keep_mark(object: &Value) -> Option<String> {
         ("werf.io/resource-policy", "keep"),
         ("werf.io/resource-policy", "skip-delete"),
     ];
-    let (key, value) = MARKS.iter().find(|(key, value)| says(object, key, value))?;
+    first_mark(object, &MARKS).or_else(|| exclusion_mark(object))
+}
+
+/// The annotation or label with which Flux's users suspend one live object.
+pub fn exclusion_mark(live: &Value) -> Option<String> {
+    first_mark(live, &FLUX_EXCLUSIONS)
+}
+
+fn first_mark(object: &Value, marks: &[(&str, &str)]) -> Option<String> {
+    let (key, value) = marks.iter().find(|(key, value)| says(object, key, value))?;
     Some(format!("{key}: {value}"))
 }
 
@@ -153,12 +165,7 @@ fn dependency(text: &str) -> Result<Key, String> {
 }
 
 fn handling(object: &Value) -> Handling {
-    const FLUX_SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
-    let by_value = [
-        ("argocd.argoproj.io/hook", "Skip"),
-        (FLUX_SSA, "Ignore"),
-        ("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
-    ];
+    let by_value = [("argocd.argoproj.io/hook", "Skip")].into_iter().chain(FLUX_EXCLUSIONS);
     let by_presence =
         ["kapp.k14s.io/noop", "kapp.k14s.io/exists", "config.kubernetes.io/local-config"];
     let skip =

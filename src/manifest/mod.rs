@@ -20,7 +20,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use archive::{Files, join, unpack_nested};
-pub use directives::{Directives, Handling, Moment, Recreate, keep_mark};
+pub use directives::{Directives, Handling, Moment, Recreate, exclusion_mark, keep_mark};
 pub use folder::{KUSTOMIZATION_NAMES, Template, Tool, is_manifest};
 pub use normalise::decode_base64;
 pub use reader::Reader;

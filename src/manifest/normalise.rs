@@ -16,19 +16,6 @@ pub(super) fn manifest(object: &mut Value) -> Result<Vec<String>, String> {
     if object.group_kind() == SECRET {
         fold_string_data(object)?;
     }
-    // An empty list would wipe what the aggregation controller has filled in.
-    if object.text("kind") == "ClusterRole"
-        && object.has("aggregationRule")
-        && object.items("rules").is_empty()
-    {
-        object::remove(object, "", "rules");
-    }
-    // The null is meant to clear the default, but in an apply it would keep it.
-    for strategy in ["spec.strategy", "spec.updateStrategy"] {
-        if object::is_workload(object.group_kind()) && !object.at(strategy).has("rollingUpdate") {
-            object::remove(object, strategy, "rollingUpdate");
-        }
-    }
     Ok(drop_repeated_env(object))
 }
 

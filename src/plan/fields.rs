@@ -17,29 +17,73 @@ pub(super) fn unite(set: &mut Value, other: &Value) {
     }
 }
 
-/// The set that holds only the field at these keys.
-pub(super) fn only(keys: &[&str]) -> Value {
-    keys.iter().rev().fold(json!({}), |below, key| json!({ format!("f:{key}"): below }))
+/// One field or list item, by the members that lead to it in a set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Field(Vec<String>);
+
+impl Field {
+    /// `path` is dotted, such as `spec.replicas`.
+    pub(super) fn at(path: &str) -> Self {
+        path.split('.').fold(Self::default(), |field, key| field.child(key))
+    }
+
+    pub(super) fn child(&self, key: &str) -> Self {
+        self.member(format!("f:{key}"))
+    }
+
+    /// The list item that has these keys.
+    pub(super) fn item(&self, keys: &Value) -> Self {
+        self.member(format!("k:{keys}"))
+    }
+
+    fn member(&self, member: String) -> Self {
+        Self(self.0.iter().cloned().chain([member]).collect())
+    }
+
+    pub(super) fn is_in(&self, set: &Value) -> bool {
+        self.0.iter().try_fold(set, |set, member| set.get(member)).is_some()
+    }
+
+    pub(super) fn add_to(&self, set: &mut Value) {
+        unite(set, &self.0.iter().rev().fold(json!({}), |below, member| json!({ member: below })));
+    }
+
+    /// Says whether it was there.
+    pub(super) fn take_from(&self, set: &mut Value) -> bool {
+        take(set, &self.0)
+    }
 }
 
-pub(super) fn contains(set: &Value, keys: &[&str]) -> bool {
-    keys.iter().try_fold(set, |set, key| set.get(format!("f:{key}"))).is_some()
-}
-
-/// Takes a field out of a set, and says whether it was there.
-pub(super) fn take(set: &mut Value, keys: &[&str]) -> bool {
-    let (Some((first, rest)), Some(map)) = (keys.split_first(), set.as_object_mut()) else {
+fn take(set: &mut Value, members: &[String]) -> bool {
+    let (Some((first, rest)), Some(map)) = (members.split_first(), set.as_object_mut()) else {
         return false;
     };
-    let key = format!("f:{first}");
-    let Some(below) = map.get_mut(&key) else { return false };
+    let Some(below) = map.get_mut(first) else { return false };
     let taken = rest.is_empty() || take(below, rest);
     // A parent left empty would read as owning the parent whole.
     let emptied = below.as_object().is_some_and(|below| below.keys().all(|key| key == "."));
     if taken && (rest.is_empty() || emptied) {
-        map.remove(&key);
+        map.remove(first);
     }
     taken
+}
+
+/// The fields of an object that are one manager's, and those that are any other's.
+#[derive(Default)]
+pub struct Owners {
+    pub(super) ours: Value,
+    pub(super) theirs: Value,
+}
+
+impl Owners {
+    pub fn of(managed_fields: &[Value], manager: &str) -> Self {
+        let mut owners = Self::default();
+        for entry in managed_fields {
+            let is_ours = is_apply_of(entry, manager);
+            unite(if is_ours { &mut owners.ours } else { &mut owners.theirs }, &entry["fieldsV1"]);
+        }
+        owners
+    }
 }
 
 /// Whether an entry of `managedFields` records the applies of `manager`.

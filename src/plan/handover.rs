@@ -5,16 +5,18 @@
 
 use serde_json::{Value, json};
 
-use super::fields::{contains, is_apply_of, only, take, unite};
+use super::defaults;
+use super::fields::{Field, Owners, is_apply_of, takeovers, unite};
+use crate::job::Takeover;
 use crate::object::{self, LAST_APPLIED, Object};
 
-const REPLICAS: [&str; 2] = ["spec", "replicas"];
+const REPLICAS: &str = "spec.replicas";
 
 /// What Helm needs to recognise its objects. They stay its own, so that a team can go back.
-const HELM_MARKS: [[&str; 3]; 3] = [
-    ["metadata", "annotations", "meta.helm.sh/release-name"],
-    ["metadata", "annotations", "meta.helm.sh/release-namespace"],
-    ["metadata", "labels", "app.kubernetes.io/managed-by"],
+const HELM_MARKS: [(&str, &str); 3] = [
+    ("metadata.annotations", "meta.helm.sh/release-name"),
+    ("metadata.annotations", "meta.helm.sh/release-namespace"),
+    ("metadata.labels", "app.kubernetes.io/managed-by"),
 ];
 
 #[derive(Clone, Debug)]
@@ -24,27 +26,71 @@ pub struct Heir {
     pub release: Option<String>,
     /// Whether an autoscaler targets the object.
     pub autoscaled: bool,
+    /// Live fields that would make the manifest invalid if they stayed.
+    pub leftovers: Vec<Field>,
+}
+
+#[derive(PartialEq)]
+pub struct Handover {
+    pub managed_fields: Vec<Value>,
+    /// What other managers lose, other than those that landfall succeeds.
+    pub taken: Vec<Takeover>,
 }
 
 /// The `managedFields` that `live` needs before `desired` is applied, if not the ones it has.
-pub fn managed_fields(live: &Value, desired: &Value, heir: &Heir) -> Option<Vec<Value>> {
-    let before = live.items("metadata.managedFields");
-    let mut entries = before.to_vec();
-    let own = entries
-        .iter()
-        .position(|entry| is_apply_of(entry, &heir.manager))
-        .map(|at| entries.remove(at));
-    let mut api_version = own.as_ref().map(|own| own["apiVersion"].clone());
-    let mut fields = own.as_ref().map_or(json!({}), |own| own["fieldsV1"].clone());
+pub fn needed(live: &Value, desired: &Value, heir: &Heir) -> Option<Handover> {
+    let Inherited { mut own, mut others, mut changed } = inherit(live, desired, heir);
+    let mut owners = Owners { ours: own["fieldsV1"].take(), theirs: Value::Null };
+    others.iter().for_each(|entry| unite(&mut owners.theirs, &entry["fieldsV1"]));
+    let mut to_remove = defaults::stale(live, desired, &owners);
+    to_remove.extend_from_slice(&heir.leftovers);
+
+    let (mut fields, before) = (owners.ours, (!to_remove.is_empty()).then(|| others.clone()));
+    for field in to_remove {
+        changed |= !field.is_in(&fields);
+        field.add_to(&mut fields);
+        for entry in &mut others {
+            changed |= field.take_from(&mut entry["fieldsV1"]);
+        }
+    }
+    if heir.autoscaled && !desired.has(REPLICAS) {
+        changed |= Field::at(REPLICAS).take_from(&mut fields);
+    }
+    let taken = takeovers(&before.unwrap_or_default(), &others, &heir.manager);
+    own["fieldsV1"] = fields;
+    others.push(own);
+    changed.then_some(Handover { managed_fields: others, taken })
+}
+
+/// Who owns what, once landfall has succeeded kubectl or Helm.
+pub fn owners(live: &Value, desired: &Value, heir: &Heir) -> Owners {
+    let Inherited { own, mut others, .. } = inherit(live, desired, heir);
+    others.push(own);
+    Owners::of(&others, &heir.manager)
+}
+
+/// Entries of `managedFields`.
+struct Inherited {
+    own: Value,
+    others: Vec<Value>,
+    changed: bool,
+}
+
+fn inherit(live: &Value, desired: &Value, heir: &Heir) -> Inherited {
+    let entries = live.items("metadata.managedFields").iter().filter(|entry| entry.is_object());
+    let (own, mut others): (Vec<Value>, Vec<Value>) =
+        entries.cloned().partition(|entry| is_apply_of(entry, &heir.manager));
+    let mut api_version = own.first().map(|own| own["apiVersion"].clone());
+    let mut fields = own.first().map_or(json!({}), |own| own["fieldsV1"].clone());
     let mut changed = false;
 
     let continues_helm = heir.release.is_some()
         && live.annotation("meta.helm.sh/release-name") == heir.release.as_deref();
-    entries.retain_mut(|entry| {
+    others.retain_mut(|entry| {
         let is_helm = continues_helm
             && entry.text("manager") == "helm"
             && entry.text("subresource").is_empty();
-        if !is_helm && !is_client_side_apply(entry) {
+        if !is_helm && !is_kubectl_apply(entry) {
             return true;
         }
         // Paths of two versions cannot be joined.
@@ -52,8 +98,9 @@ pub fn managed_fields(live: &Value, desired: &Value, heir: &Heir) -> Option<Vec<
             return true;
         }
         let (mut inherited, mut left) = (entry["fieldsV1"].clone(), json!({}));
-        for mark in HELM_MARKS.iter().filter(|mark| is_helm && take(&mut inherited, *mark)) {
-            unite(&mut left, &only(mark));
+        let marks = HELM_MARKS.iter().map(|(map, key)| Field::at(map).child(key));
+        for mark in marks.filter(|mark| is_helm && mark.take_from(&mut inherited)) {
+            mark.add_to(&mut left);
         }
         changed |= inherited != json!({});
         unite(&mut fields, &inherited);
@@ -61,50 +108,32 @@ pub fn managed_fields(live: &Value, desired: &Value, heir: &Heir) -> Option<Vec<
         object::set(entry, "", "fieldsV1", left);
         stays
     });
-    if let Some(leftover) =
-        leftover_default(live, desired).filter(|leftover| !contains(&fields, leftover))
-    {
-        unite(&mut fields, &only(&leftover));
-        changed = true;
-    }
-    if heir.autoscaled && !desired.has("spec.replicas") {
-        changed |= take(&mut fields, &REPLICAS);
-    }
-
-    entries.push(json!({
+    let own = json!({
         "manager": heir.manager,
         "operation": "Apply",
         "apiVersion": api_version.unwrap_or_else(|| desired["apiVersion"].clone()),
         "fieldsType": "FieldsV1",
         "fieldsV1": fields,
-    }));
-    changed.then_some(entries)
+    });
+    Inherited { own, others, changed }
 }
 
 pub fn owns_replicas(live: &Value, manager: &str) -> bool {
     let mut entries = live.items("metadata.managedFields").iter();
-    entries.any(|entry| is_apply_of(entry, manager) && contains(&entry["fieldsV1"], &REPLICAS))
+    entries
+        .any(|entry| is_apply_of(entry, manager) && Field::at(REPLICAS).is_in(&entry["fieldsV1"]))
 }
 
-/// kubectl's own rule: whoever wrote the last-applied annotation by an update.
-fn is_client_side_apply(entry: &Value) -> bool {
-    entry.text("operation") == "Update"
-        && entry.text("subresource").is_empty()
-        && (entry.text("manager") == "kubectl-client-side-apply"
-            || contains(&entry["fieldsV1"], &["metadata", "annotations", LAST_APPLIED]))
-}
-
-/// A defaulted `rollingUpdate` belongs to nobody, and is refused beside any other strategy.
-fn leftover_default(live: &Value, desired: &Value) -> Option<[&'static str; 3]> {
-    let field = match desired.group_kind() {
-        object::DEPLOYMENT => "strategy",
-        object::STATEFUL_SET => "updateStrategy",
-        _ => return None,
-    };
-    let (old, new) = (&live["spec"][field], &desired["spec"][field]);
-    let leaves_rolling =
-        matches!(new.text("type"), "Recreate" | "OnDelete") && !new.has("rollingUpdate");
-    (leaves_rolling && old.has("rollingUpdate")).then_some(["spec", field, "rollingUpdate"])
+/// Client-side, it is whoever wrote the last-applied annotation, as in kubectl's own rule.
+fn is_kubectl_apply(entry: &Value) -> bool {
+    let last_applied = || Field::at("metadata.annotations").child(LAST_APPLIED);
+    entry.text("subresource").is_empty()
+        && match (entry.text("operation"), entry.text("manager")) {
+            ("Apply", "kubectl" | "kubectl-last-applied")
+            | ("Update", "kubectl-client-side-apply") => true,
+            ("Update", _) => last_applied().is_in(&entry["fieldsV1"]),
+            _ => false,
+        }
 }
 
 /// Whether `scaler`, a HorizontalPodAutoscaler or a KEDA ScaledObject, targets `workload`.

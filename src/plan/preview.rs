@@ -5,17 +5,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::fields::{is_apply_of, unite};
+use super::fields::Owners;
 
 /// `live` once `manager` has applied `desired`, given these `managedFields`. Defaults are missing.
 pub fn applied(live: &Value, desired: &Value, managed_fields: &[Value], manager: &str) -> Value {
-    let (mut ours, mut theirs) = (Value::Null, Value::Null);
-    for entry in managed_fields {
-        unite(
-            if is_apply_of(entry, manager) { &mut ours } else { &mut theirs },
-            &entry["fieldsV1"],
-        );
-    }
+    let Owners { ours, theirs } = Owners::of(managed_fields, manager);
     merge(live, desired, &ours, &theirs)
 }
 

@@ -168,6 +168,12 @@ impl Refusal {
         Some(rest.strip_prefix('"')?.split_once('"')?.0)
     }
 
+    /// The fields that the server finds invalid, one for each complaint.
+    pub fn invalid_fields(&self) -> Vec<&str> {
+        let causes = self.causes.iter().filter(|_| self.code == 422 && !self.is_denial());
+        causes.map(|cause| cause.field.as_str()).collect()
+    }
+
     /// The fields that cannot change on the live object. Being invalid is not being immutable.
     pub fn immutable_fields(&self) -> Vec<&str> {
         const PHRASES: [&str; 8] = [
@@ -199,6 +205,7 @@ impl Refusal {
                 && (holds(live.at("spec.clusterIP")) || ports.any(holds))
         };
         self.reason == "AlreadyExists"
+            || super::quota::fits_without(&self.message, live)
             || !self.causes.is_empty() && self.causes.iter().all(own_address)
     }
 

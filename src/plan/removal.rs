@@ -23,6 +23,19 @@ pub fn data_at_stake(live: &Value) -> Option<&'static str> {
     }
 }
 
+/// Whether a Namespace is as `create_namespace` made it. Deleting any other could be a way to shed
+/// what an operator has put on it, such as a Pod Security level.
+pub fn is_plain_namespace(live: &Value) -> bool {
+    let is_creation = |entry: &Value| {
+        entry.text("operation") == "Update"
+            && entry.text("manager").split(':').next() == Some(crate::FIELD_MANAGER)
+    };
+    let mut labels = live.at("metadata.labels").as_object().into_iter().flatten();
+    live.items("metadata.managedFields").iter().any(is_creation)
+        && labels.all(|(key, _)| key == "kubernetes.io/metadata.name")
+        && !live.has("metadata.annotations")
+}
+
 /// A claim that the garbage collector would delete after `owner`, directly or through one of
 /// `stateful_sets`. Operators' resources own their claims like this.
 pub fn dependent_claim<'a>(

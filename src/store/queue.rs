@@ -157,11 +157,10 @@ impl Store {
     }
 
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
-    pub async fn note_namespaces(&self, job: &Job, keys: &[Key]) -> Result<()> {
-        let others: BTreeSet<&str> =
-            keys.iter().map(Key::namespace).filter(|name| *name != job.namespace).collect();
+    pub async fn note_namespaces(&self, job: &Job, namespaces: &BTreeSet<&str>) -> Result<()> {
+        let others = namespaces.iter().copied().filter(|name| *name != job.namespace);
         let (id, rows) =
-            (job.id.clone(), Vec::from_iter(others.into_iter().map(|name| values![&job.id, name])));
+            (job.id.clone(), Vec::from_iter(others.map(|name| values![&job.id, name])));
         if rows.is_empty() {
             return Ok(());
         }

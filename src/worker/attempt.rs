@@ -1,6 +1,6 @@
 //! Takes a claimed job as far as it can go: to its end, or to where it must wait for something.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -336,7 +336,13 @@ impl Attempt<'_> {
             // Even a job that leaves them alone names them in a warning.
             named.extend(holdings.iter().map(|holding| holding.object.key()));
         }
-        self.worker.persist(|| self.worker.store.note_namespaces(&self.job, &named)).await?;
+        // A limited caller names a Namespace only to delete it, and must go on seeing its job.
+        let is_limited = grant.scope.namespaces.is_some();
+        let namespaces: BTreeSet<&str> = named
+            .iter()
+            .map(|key| if is_limited && key.is_namespace() { &key.name } else { key.namespace() })
+            .collect();
+        self.worker.persist(|| self.worker.store.note_namespaces(&self.job, &namespaces)).await?;
         if self.job.may_remove() {
             keys = named;
         }

@@ -447,3 +447,28 @@ async fn a_replace_that_has_deleted_creates_though_its_caller_has_been_removed()
         (vec!["frozen".to_owned()], &json!("high"))
     );
 }
+
+#[tokio::test]
+async fn a_limited_caller_deletes_the_namespaces_that_create_namespace_made() {
+    let w =
+        World::configured(&caller("team", &format!("{ALL}\nnamespaces = ['NS', 'NS-*']"))).await;
+    let team = as_caller(&w, "team");
+    for name in ["NS-preview", "NS-guarded"] {
+        team.deploy(&format!("namespace={name}&create_namespace=true"), config_map("a", "low"))
+            .await;
+    }
+    w.patch(
+        "ns/NS-guarded",
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
+    )
+    .await;
+    let delete = async |name: &str| {
+        team.run(&format!("action=delete&allow_data_loss=true&resource=namespace/{name}"), "").await
+    };
+    delete("NS-guarded").await.failed("forbidden", "only one that create_namespace made");
+    delete("NS").await.failed("forbidden", "only one that create_namespace made");
+    delete("kube-public").await.failed("forbidden", "may not use the namespace kube-public");
+    team.run("", namespace("NS-preview")).await.failed("forbidden", "cluster-scoped");
+    delete("NS-preview").await.succeeded().counts(json!({"delete": 1}));
+    assert_eq!(w.find("ns/NS-preview").await, None);
+}

@@ -171,3 +171,59 @@ async fn diff_aggregated_role() {
     assert_eq!(w.deploy("action=diff", case("diff-aggregated-role/1")).await.diff().await, "");
     w.deploy("", case("diff-aggregated-role/1")).await.counts(json!({"unchanged": 2}));
 }
+
+#[tokio::test]
+async fn a_live_object_that_flux_excludes_is_neither_written_nor_pruned() {
+    let w = World::new().await;
+    let marks = [
+        json!({"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}),
+        json!({"labels": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}),
+        json!({"annotations": {"kustomize.toolkit.fluxcd.io/ssa": "Ignore"}}),
+    ];
+    for (number, mark) in marks.into_iter().enumerate() {
+        let [edited, dropped] = ["edited", "dropped"].map(|name| format!("{name}-{number}"));
+        let query = format!("release=r{number}&prune=true");
+        w.deploy(&query, [config_map(&edited, "low"), config_map(&dropped, "low")]).await;
+        for name in [&edited, &dropped] {
+            w.patch(&format!("cm/{name}"), json!({"metadata": mark})).await;
+        }
+        w.proxy.take_writes();
+        let job = w.deploy(&query, config_map(&edited, "high")).await;
+        assert_has(
+            &job.warnings(),
+            &format!("{edited}: skipped: the live object is marked kustomize"),
+        );
+        assert_has(&job.warnings(), &format!("{dropped}: kept: it is marked kustomize"));
+        assert_eq!(w.proxy.take_writes(), [""; 0]);
+        assert_eq!(w.holdings(&format!("r{number}")).await.len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn an_owner_reference_that_would_get_the_object_collected_is_refused() {
+    let w = World::new().await;
+    w.deploy("action=apply&release=shop", [config_map("owner", "low"), claim("data")]).await;
+    let reference = |name: &str, uid: &Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid});
+    let owned = |references: &[Value]| claim("data").with("metadata.ownerReferences", references);
+    let (real, stale) = (
+        reference("owner", &w.uid("cm/owner").await),
+        json!("0b9e2f0c-0000-4000-8000-000000000000"),
+    );
+    for (query, reference, words) in [
+        ("", reference("owner", &stale), "ConfigMap owner has another uid"),
+        ("", reference("gone", &stale), "ConfigMap gone does not exist"),
+        ("&prune=true", real.clone(), "ConfigMap owner is deleted by this job"),
+    ] {
+        w.run(&format!("release=shop{query}"), owned(&[reference]))
+            .await
+            .failed("invalid_manifest", words);
+    }
+    w.run(
+        "",
+        config_map("new", "low").with("metadata.ownerReferences", [reference("gone", &stale)]),
+    )
+    .await
+    .failed("invalid_manifest", "garbage collector");
+    assert_eq!(w.live("pvc/data").await["metadata"]["ownerReferences"], Value::Null);
+    w.deploy("action=apply&release=shop", owned(&[real])).await.counts(json!({"update": 1}));
+}

@@ -133,3 +133,62 @@ async fn a_replace_that_has_deleted_creates_despite_another_objects_failure_and_
         "example.test/once:2"
     );
 }
+
+#[tokio::test]
+async fn whatever_a_job_or_pod_cannot_become_is_immutable() {
+    let w = World::new().await;
+    let toleration = |key: &str| json!([{"key": key, "operator": "Exists"}]);
+    let indexed = |completions: u8| {
+        job("many", "task:1")
+            .with("spec.completionMode", "Indexed")
+            .with("spec.completions", completions)
+    };
+    let one = |name: &str| pod(name, "web:1");
+    for (old, new) in [
+        (
+            one("a"),
+            one("a").with(
+                "spec.initContainers",
+                json!([{"name": "first", "image": "example.test/first:1"}]),
+            ),
+        ),
+        (
+            one("b").with("spec.tolerations", toleration("a")),
+            one("b").with("spec.tolerations", toleration("b")),
+        ),
+        (
+            one("c").with("spec.activeDeadlineSeconds", 600),
+            one("c").with("spec.activeDeadlineSeconds", 900),
+        ),
+        (indexed(2), indexed(3)),
+    ] {
+        w.deploy("action=apply", old).await;
+        w.run("action=apply&replace=never", new.clone())
+            .await
+            .failed("immutable", "pass replace=jobs");
+        w.deploy("action=apply", new).await.counts(json!({"replace": 1}));
+    }
+}
+
+#[tokio::test]
+async fn replace_claim_template() {
+    let w = World::new().await;
+    w.deploy("action=apply", case("replace-claim-template/0")).await;
+    w.deploy("settle=0s", case("replace-claim-template/1")).await;
+    w.run("", case("replace-claim-template/2"))
+        .await
+        .failed("immutable", "store: spec.volumeClaimTemplates cannot change");
+    let job = w.deploy("replace=any&settle=0s", case("replace-claim-template/2")).await;
+    assert_has(&job.warnings(), "differ from the new template: data-store-0;");
+    let back = w.deploy("replace=any&settle=0s", case("replace-claim-template/1")).await;
+    assert!(!back.warnings().contains("data-store-0"), "{}", back.warnings());
+}
+
+#[tokio::test]
+async fn replace_full_quota() {
+    let w = World::new().await;
+    w.deploy("", case("replace-full-quota/0")).await;
+    w.deploy("", case("replace-full-quota/1")).await;
+    w.deploy("", case("replace-full-quota/2")).await.counts(json!({"replace": 1, "ready": 1}));
+    w.run("", job("another", "task:1")).await.failed("denied", "exceeded quota");
+}

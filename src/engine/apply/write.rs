@@ -18,10 +18,12 @@ use crate::job::{Change, ErrorCode, Intent, Status};
 use crate::manifest::Handling;
 use crate::object::{self, Object};
 use crate::plan::handover::{self, Heir};
-use crate::plan::{Ailment, NoOp, Refusal};
+use crate::plan::{Ailment, NoOp, Refusal, quota};
 
 /// How long the server may take to serve a CRD's new schema, or to see a new ServiceAccount.
 const CATCHING_UP: Duration = Duration::from_secs(5);
+/// How long a quota may go on counting an object that has been deleted.
+const QUOTA_CATCHING_UP: Duration = Duration::from_mins(1);
 
 impl Rollout<'_> {
     pub(super) async fn write(&self, index: usize) -> Result<Landed> {
@@ -147,10 +149,10 @@ impl Rollout<'_> {
             let manager = self.run.manager(&address);
             let dry_run =
                 || self.run.cluster.write(&address, Write::Create, &step.desired, &manager, true);
-            match preparing
-                .request(Effect::Reads, |refusal| self.patience(step, refusal), dry_run)
-                .await
-            {
+            let patience = |refusal: &Refusal| {
+                self.patience(step, refusal).filter(|_| !refusal.is_only_clash_with(old))
+            };
+            match preparing.request(Effect::Reads, patience, dry_run).await {
                 Err(Error::Refused(refusal)) if refusal.is_only_clash_with(old) => {}
                 outcome => _ = outcome?,
             }
@@ -244,6 +246,16 @@ impl Rollout<'_> {
 
     /// What the bundle itself brings is worth waiting for: a webhook's pods take a while to start.
     pub(super) fn patience(&self, step: &Step, refusal: &Refusal) -> Option<Duration> {
+        let first_run = step.twin.map(|_| &step.desired);
+        let predecessor = step
+            .decision
+            .live
+            .as_ref()
+            .or(first_run)
+            .filter(|_| step.decision.change != Change::Update);
+        if predecessor.is_some_and(|old| quota::fits_without(&refusal.message, old)) {
+            return Some(QUOTA_CATCHING_UP);
+        }
         match (
             self.plan.provisions.excuse(&step.desired, &step.address.api, refusal),
             refusal.ailment(),
@@ -258,12 +270,11 @@ impl Rollout<'_> {
         let run = self.run;
         loop {
             let Some(live) = run.get(address).await? else { return Ok(()) };
-            let Some(owners) =
-                handover::managed_fields(&live, &self.plan.steps[index].desired, heir)
+            let Some(handover) = handover::needed(&live, &self.plan.steps[index].desired, heir)
             else {
                 return Ok(());
             };
-            let patch = json!({"metadata": {"resourceVersion": live.at("metadata.resourceVersion"), "managedFields": owners}});
+            let patch = json!({"metadata": {"resourceVersion": live.at("metadata.resourceVersion"), "managedFields": handover.managed_fields}});
             match run
                 .request(Effect::Writes, usual_patience, || {
                     run.cluster.write(address, Write::MergePatch, &patch, &heir.manager, false)

@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 
 use super::census::Census;
 use super::entry::digest;
+use super::update::{Trial, Update};
 use super::{Step, restart};
 use crate::cluster::{Address, Reply, Write};
 use crate::engine::drivers::{Driver, Drivers};
@@ -15,11 +16,11 @@ use crate::engine::retry::{Effect, usual_patience};
 use crate::engine::{Error, Result, Run};
 use crate::job::{Action, Change, Diff, ErrorCode, Intent, Ledger, Row};
 use crate::kinds::{Api, Catalog};
-use crate::manifest::Handling;
+use crate::manifest::{Handling, exclusion_mark};
 use crate::object::{self, Key, Object};
 use crate::plan::diff::drop_invented;
 use crate::plan::handover::{self, Heir};
-use crate::plan::{NoOp, Provisions, Refusal, preview, takeovers};
+use crate::plan::{NoOp, Provisions, Refusal, absent, defaults, takeovers};
 use crate::text::some_of;
 
 /// How often to look again at an object that changes between the read and the dry run.
@@ -59,14 +60,6 @@ impl Default for Decision {
             note: None,
         }
     }
-}
-
-/// What the server says that an apply would make of a live object.
-pub(super) enum Trial {
-    Accepted(Reply),
-    /// It cannot say until the bundle has made this.
-    Deferred(String),
-    Immutable(Box<Refusal>),
 }
 
 pub(super) struct Surveyor<'a> {
@@ -141,6 +134,17 @@ impl<'a> Surveyor<'a> {
                 && earlier.is_some_and(|row| row.checkpoint.intent == Some(Intent::Create))
             {
                 return Ok(Decision { change: Change::Update, ..unchanged(live.clone()) });
+            }
+            if let Some(mark) =
+                live.as_ref().filter(|_| step.source.is_some()).and_then(exclusion_mark)
+            {
+                let why = format!("the live object is marked {mark}");
+                self.run.report.warn(Some(&step.address.reference()), &format!("skipped: {why}"));
+                return Ok(Decision {
+                    change: Change::Skip,
+                    note: Some(why),
+                    ..Decision::default()
+                });
             }
             looks += 1;
             let driver = self.driver(step, live.as_ref()).await?;
@@ -276,36 +280,29 @@ impl<'a> Surveyor<'a> {
         driver: Option<&Driver>,
         last: bool,
     ) -> Result<Option<Decision>> {
-        let stabilised = self.with_live_values(step, &live, driver);
-        let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let heir = self.heir(step, &live).await?;
-        let handed_over = handover::managed_fields(&live, desired, &heir);
-        let owners = handed_over.as_deref().unwrap_or(live.items("metadata.managedFields"));
-        let predicted = || preview::applied(&live, desired, owners, &heir.manager);
-
+        let stabilised = self.with_live_values(step, &live, driver, &heir);
+        let desired = stabilised.as_ref().unwrap_or(&step.desired);
+        let mut update = Update::new(&live, desired, heir);
         let before = step.shown(&live);
-        let no_op = handed_over.is_none().then(|| NoOp::of(desired, &heir.manager, &live, &before));
+        let no_op = update
+            .handover
+            .is_none()
+            .then(|| NoOp::of(desired, &update.heir.manager, &live, &before));
         if no_op.is_some_and(|no_op| self.recalls(step, no_op)) {
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
-        let mut trial = self.trial(step, Write::Apply { force: true }, desired).await;
-        // An apply cannot be dry-run as it will be after a handover, but its result can be.
-        if handed_over.is_some()
-            && !matches!(&trial, Ok(Trial::Deferred(_)))
-            && trial.as_ref().err().is_none_or(is_invalid_merge)
-        {
-            let mut patch = preview::merge_patch(&live, &predicted());
-            object::remove(&mut patch, "", "status");
-            trial = self.trial(step, Write::MergePatch, &patch).await;
-        }
-        let trial = trial?;
-        let (mut result, taken) = match &trial {
-            Trial::Accepted(Reply { object: result, .. }) => (
-                result.clone(),
-                takeovers(owners, result.items("metadata.managedFields"), &heir.manager),
-            ),
-            _ => (predicted(), Vec::new()),
+        let trial = self.trial(step, &mut update).await?;
+        let mut taken =
+            update.handover.as_ref().map(|handover| handover.taken.clone()).unwrap_or_default();
+        let mut result = match &trial {
+            Trial::Accepted(Reply { object: result, .. }) => {
+                let after = result.items("metadata.managedFields");
+                taken.extend(takeovers(update.managed_fields(), after, &update.heir.manager));
+                result.clone()
+            }
+            _ => update.predicted(),
         };
         drop_invented(&mut result, &live, desired);
         let (after, has_moved) = (step.shown(&result), result.version() != live.version());
@@ -321,13 +318,16 @@ impl<'a> Surveyor<'a> {
             self.run.cluster.no_ops.remember(no_op);
         }
 
-        let mut decision =
-            Decision { heir: handed_over.is_some().then_some(heir), ..Decision::default() };
+        let mut decision = Decision {
+            heir: update.handover.is_some().then_some(update.heir),
+            ..Decision::default()
+        };
         if let Some((why, missing)) =
             self.replacement(step, desired, &live, &trial, before != after).await?
         {
             (decision.change, decision.validated, decision.note, decision.heir) =
                 (Change::Replace, missing.is_none(), Some(why), None);
+            self.warn_of_unlike_claims(step).await?;
         } else if before != after {
             decision.change = Change::Update;
             if let Trial::Deferred(missing) = &trial {
@@ -357,25 +357,19 @@ impl<'a> Surveyor<'a> {
             && self.run.cluster.no_ops.recalls(no_op)
     }
 
-    async fn trial(&self, step: &Step, write: Write, body: &Value) -> Result<Trial> {
-        match self.dry_run(step, write, body).await {
-            Ok(answer) => Ok(answer.map_or_else(Trial::Deferred, Trial::Accepted)),
-            Err(Error::Refused(refusal)) if refusal.error_code() == ErrorCode::Immutable => {
-                Ok(Trial::Immutable(refusal))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
     /// The manifest with those live values in it that an apply must not undo, if there are any.
     fn with_live_values(
         &self,
         step: &Step,
         live: &Value,
         driver: Option<&Driver>,
+        heir: &Heir,
     ) -> Option<Value> {
         type Rule<'a> = &'a dyn Fn(&Value) -> Option<Value>;
-        let rules: [Rule; 3] = [
+        let owners = || handover::owners(live, &step.desired, heir);
+        let rules: [Rule; 5] = [
+            &|desired| absent::without_filled_placeholders(desired, live, owners),
+            &|desired| defaults::with_single_stack(desired, live, owners),
             &|desired| restart::keep_mark(desired, live),
             &|desired| self.leave_replicas(step, desired, live, driver),
             &|desired| self.run.keep_grown_claim(step, desired, live),
@@ -412,11 +406,6 @@ fn may_have_run(step: &Step, Row { resource, checkpoint }: &Row, live: Option<&V
         None if was_creating => !checkpoint.is_repeatable,
         None => resource.change == Some(Change::Update),
     }
-}
-
-/// A merge can be invalid only because of fields that the handover will remove.
-fn is_invalid_merge(error: &Error) -> bool {
-    matches!(error, Error::Refused(refusal) if refusal.code == 422)
 }
 
 fn unchanged(live: Value) -> Decision {

@@ -3,6 +3,7 @@
 mod census;
 mod entry;
 mod examine;
+mod owner_references;
 mod ownership;
 mod pairs;
 mod removals;
@@ -11,6 +12,7 @@ mod restart;
 mod rollback;
 mod secrets;
 mod steps;
+mod update;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -91,7 +93,7 @@ impl Run {
             });
             plan._feeds = wait::open_ahead(&self.cluster, workloads);
         }
-        let failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
+        let mut failures = run.survey(&mut plan, if resumed { &earlier } else { &[] }).await?;
         if resumed {
             run.mask_live_secrets(&plan, &[]).await?;
             failures.iter().for_each(|(index, failure)| self.report.fail(*index, failure));
@@ -99,6 +101,9 @@ impl Run {
         }
 
         let removals = run.plan_prune(&plan.steps, &plan.ledger).await?;
+        let mut ownerless = run.refuse_lost_owners(&plan.steps, &removals).await?;
+        ownerless.retain(|(index, _)| failures.iter().all(|(failed, _)| failed != index));
+        failures.extend(ownerless);
         let failures = self.skip_what_cannot_go_back(&mut plan.steps, &removals, failures);
         if failures.is_empty() {
             run.warn_of_unread_settings(&plan.steps).await?;

@@ -53,7 +53,7 @@ impl Surveyor<'_> {
                 return Err(Error::new(
                     ErrorCode::Conflict,
                     format!(
-                        "applying would take {fields}; drop them from the manifest, or pass force_conflicts=true"
+                        "applying would take {fields}; make the manifest agree with them, or pass force_conflicts=true"
                     ),
                 ));
             }
@@ -70,9 +70,9 @@ impl Surveyor<'_> {
             manager: self.run.manager(&step.address),
             release: self.run.job.release.clone(),
             autoscaled,
+            leftovers: Vec::new(),
         };
-        let handover =
-            |autoscaled| handover::managed_fields(live, &step.desired, &heir(autoscaled));
+        let handover = |autoscaled| handover::needed(live, &step.desired, &heir(autoscaled));
         let matters = live.has("spec.replicas")
             && !step.desired.has("spec.replicas")
             && handover(true) != handover(false);

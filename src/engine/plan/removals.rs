@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::Step;
 use super::entry::{Entry, describe, refused, with_adoption};
 use crate::cluster::Selection;
-use crate::engine::{Result, Run, for_each};
+use crate::engine::{Error, Result, Run, for_each};
 use crate::job::{
     Action, Change, Checkpoint, Diff, ErrorCode, Holding, Ledger, Resource, Right, Row, Source,
     Status,
 };
 use crate::kinds::Api;
 use crate::manifest::{Directives, Manifest, Moment, keep_mark};
-use crate::object::{self, Key, Object, ObjectRef};
+use crate::object::{self, Key, Object, ObjectRef, uses};
 use crate::plan::order::{self, Item};
 use crate::plan::{diff, removal};
 use crate::text::{count, some_of};
@@ -25,6 +25,8 @@ struct Candidate<'a> {
     /// Set if it is deleted for being on record, and not because the caller named it.
     holding: Option<&'a Holding>,
     rank: i64,
+    /// A workload of the bundle that goes on using it, against its manifest.
+    user: Option<ObjectRef>,
 }
 
 impl<'a> Candidate<'a> {
@@ -34,11 +36,18 @@ impl<'a> Candidate<'a> {
             source: None,
             holding: Some(holding),
             rank: holding.rank,
+            user: None,
         }
     }
 
     fn named(object: ObjectRef, source: Option<Source>) -> Self {
-        Self { rank: order::plain_rank(object.group_kind()), object, source, holding: None }
+        Self {
+            rank: order::plain_rank(object.group_kind()),
+            object,
+            source,
+            holding: None,
+            user: None,
+        }
     }
 }
 
@@ -70,7 +79,16 @@ impl Run {
             );
             self.report.warn(None, &warning);
         }
-        self.plan_removals(pruned.into_iter().map(Candidate::held).collect(), wanted, ledger).await
+        let workloads: Vec<&Step> = steps
+            .iter()
+            .filter(|step| object::pod_spec_path(step.address.api.group_kind()).is_some())
+            .collect();
+        let candidate = |holding| {
+            let candidate = Candidate::held(holding);
+            let user = workloads.iter().find(|step| goes_on_using(step, &candidate.object));
+            Candidate { user: user.map(|step| step.address.reference()), ..candidate }
+        };
+        self.plan_removals(pruned.into_iter().map(candidate).collect(), wanted, ledger).await
     }
 
     /// Whether the job deletes one of its release's objects, should the bundle lack it.
@@ -252,7 +270,17 @@ impl Run {
                 .iter()
                 .any(|entry| entry.text("manager") == self.manager(&address)),
         };
-        Ok(match self.reason_to_keep(&live).await? {
+        if live.group_kind() == object::NAMESPACE
+            && self.grant.scope.namespaces.is_some()
+            && !removal::is_plain_namespace(&live)
+        {
+            let why = "a caller that is limited to namespaces may delete only one that create_namespace made, and that has got no label or annotation since";
+            return Err(Error::new(ErrorCode::Forbidden, why));
+        }
+        let in_use = candidate.user.as_ref().map(|user| {
+            format!("{user} still uses it, through a field that another manager keeps")
+        });
+        Ok(match self.reason_to_keep(&live).await?.or(in_use) {
             _ if !is_ours => Fate::NotOurs,
             Some(why) => Fate::Keep(why),
             None if self.job.action == Action::Rollback
@@ -332,4 +360,15 @@ impl Run {
             || ledger.occupied.iter().any(|collection| depends(collection));
         shared.then(|| "another release still uses it; delete that release first".to_owned())
     }
+}
+
+/// Whether a workload will need an object that its manifest does not name.
+fn goes_on_using(workload: &Step, object: &ObjectRef) -> bool {
+    let needs = |version: &Value| {
+        let pod_spec = object::pod_spec_path(version.group_kind()).map(|path| version.at(path));
+        pod_spec.is_some_and(|spec| uses::needs(spec, object.group_kind(), &object.name))
+    };
+    uses::is_usable(object.group_kind())
+        && workload.address.namespace == object.namespace
+        && workload.result().is_some_and(|result| needs(result) && !needs(&workload.desired))
 }

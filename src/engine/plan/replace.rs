@@ -3,11 +3,13 @@
 use serde_json::Value;
 
 use super::Step;
-use super::examine::{Surveyor, Trial};
-use crate::cluster::{Reply, Write};
+use super::examine::Surveyor;
+use super::update::Trial;
+use crate::cluster::{Reply, Selection, Write};
 use crate::engine::{Error, Result};
 use crate::health;
 use crate::job::{Action, ErrorCode, Replace, Right};
+use crate::kinds::Api;
 use crate::manifest::{Recreate, keep_mark};
 use crate::object::{self, Object};
 use crate::plan::diff::is_within;
@@ -25,9 +27,7 @@ impl Surveyor<'_> {
     ) -> Result<Option<(String, Option<String>)>> {
         let options = self.run.options();
         let why = match trial {
-            Trial::Immutable(refusal) => {
-                format!("{} cannot change", some_of(refusal.immutable_fields(), 3))
-            }
+            Trial::Immutable { fields, .. } => format!("{fields} cannot change"),
             _ if differs
                 && step.directives.recreate == Recreate::IfChanged
                 && options.replace() != Replace::Never =>
@@ -53,7 +53,8 @@ impl Surveyor<'_> {
         // First, since a change can be both immutable and invalid.
         let missing = self.check_recreation(step, desired, live).await?;
         if let Some(remedy) = self.obstacle(step, live).await? {
-            let cause = if let Trial::Immutable(refusal) = trial { refusal.explain() } else { why };
+            let cause =
+                if let Trial::Immutable { explanation, .. } = trial { explanation } else { &why };
             return Err(Error::new(ErrorCode::Immutable, format!("{cause}; {remedy}")));
         }
         Ok(Some((why, missing)))
@@ -96,6 +97,36 @@ impl Surveyor<'_> {
             }
             _ => None,
         })
+    }
+
+    /// A new StatefulSet adopts the old one's claims as they are.
+    pub(super) async fn warn_of_unlike_claims(&self, step: &Step) -> Result<()> {
+        let templates = step.desired.items("spec.volumeClaimTemplates");
+        if step.address.api.group_kind() != object::STATEFUL_SET || templates.is_empty() {
+            return Ok(());
+        }
+        let api = Api::well_known(object::CLAIM, "v1", "persistentvolumeclaims", true);
+        let namespace = step.desired.text("metadata.namespace");
+        let claims = self.run.list_if_allowed(&Selection::all(&api, namespace)).await?;
+        let differs = |claim: &Value, template: &Value| {
+            let prefix = format!("{}-{}-", template.name(), step.address.name);
+            let ordinal = claim.name().strip_prefix(&prefix);
+            ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+                && !is_within(&template["spec"], &claim["spec"])
+        };
+        let unlike: Vec<&str> = claims
+            .iter()
+            .filter(|claim| templates.iter().any(|template| differs(claim, template)))
+            .map(Object::name)
+            .collect();
+        if !unlike.is_empty() {
+            let warning = format!(
+                "its existing claims stay as they are, and these differ from the new template: {}; change or resize them one by one",
+                some_of(unlike, 20)
+            );
+            self.run.report.warn(Some(&step.address.reference()), &warning);
+        }
+        Ok(())
     }
 
     /// Checks that the object could be created once `live` is gone. Returns what is missing for that.

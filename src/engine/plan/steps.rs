@@ -12,6 +12,7 @@ use crate::job::{Change, ErrorCode, Failure, Row, Source};
 use crate::kinds::Api;
 use crate::manifest::{Directives, Handling, Manifest, Moment};
 use crate::object::{self, FieldPath, Object};
+use crate::plan::absent;
 use crate::plan::diff::visible;
 use crate::plan::order::{self, Batch, Item};
 
@@ -45,6 +46,7 @@ pub(in crate::engine) struct Step {
 impl Step {
     fn new(manifest: Manifest, Placement { address, unknown }: Placement) -> Result<Self> {
         let Manifest { object: mut desired, source, volatile } = manifest;
+        absent::leave_out(&mut desired);
         match &address.namespace {
             Some(namespace) => {
                 object::set(&mut desired, "metadata", "namespace", namespace.as_str())
@@ -112,6 +114,13 @@ impl Step {
     /// What a diff shows of a version of the object.
     pub fn shown(&self, object: &Value) -> Value {
         visible(object, !self.address.api.has_status && self.desired.has("status"))
+    }
+
+    /// The object as the plan leaves it, if it exists already.
+    pub(super) fn result(&self) -> Option<&Value> {
+        let Decision { live, diff, .. } = &self.decision;
+        let live = live.as_ref()?;
+        Some(diff.as_ref().and_then(|diff| diff.after.as_ref()).unwrap_or(live))
     }
 
     pub(super) fn decide(&mut self, mut decision: Decision) {

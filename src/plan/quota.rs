@@ -1,0 +1,101 @@
+//! Whether a replacement that a ResourceQuota refuses would fit once its predecessor is gone.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use crate::object::{self, Object, quantity};
+
+/// `refusal` reads `exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4`.
+pub fn fits_without(refusal: &str, old: &Value) -> bool {
+    let amounts = |heading: &str| -> HashMap<&str, f64> {
+        let list = refusal.split_once(heading).and_then(|(_, rest)| rest.split(", ").next());
+        let entries = list.into_iter().flat_map(|list| list.split(','));
+        entries
+            .filter_map(|entry| entry.split_once('='))
+            .filter_map(|(name, amount)| Some((name, quantity::parse(amount)?)))
+            .collect()
+    };
+    let [requested, used, limited] = [", requested: ", ", used: ", ", limited: "].map(amounts);
+    let fits = |(resource, requested): (&&str, &f64)| {
+        let (used, limit) = (used.get(resource)?, limited.get(resource)?);
+        let needed = (used - usage(old, resource)).max(0.0) + requested;
+        // Thousandths of a CPU do not add up exactly.
+        Some(needed <= limit * (1.0 + 1e-12))
+    };
+    refusal.contains("exceeded quota: ")
+        && !requested.is_empty()
+        && requested.iter().all(|entry| fits(entry) == Some(true))
+}
+
+/// How much of a quota's resource an object takes.
+fn usage(object: &Value, resource: &str) -> f64 {
+    let count = |counts: bool| f64::from(u8::from(counts));
+    if resource.starts_with("count/") {
+        return 1.0;
+    }
+    match (object.group_kind(), resource) {
+        (object::POD, _) if matches!(object.text("status.phase"), "Succeeded" | "Failed") => 0.0,
+        (object::POD, "pods") => 1.0,
+        (object::POD, _) => compute_usage(object.at("spec"), resource),
+        (object::SERVICE, "services.loadbalancers") => {
+            count(object.text("spec.type") == "LoadBalancer")
+        }
+        (object::SERVICE, "services.nodeports") => {
+            object.items("spec.ports").iter().map(|port| count(port.has("nodePort"))).sum()
+        }
+        (object::CLAIM, _) => {
+            let (class, resource) =
+                resource.split_once(".storageclass.storage.k8s.io/").unwrap_or(("", resource));
+            match resource {
+                _ if !class.is_empty() && class != object.text("spec.storageClassName") => 0.0,
+                "requests.storage" => {
+                    quantity::of(object.at("spec.resources.requests.storage")).unwrap_or_default()
+                }
+                _ => 1.0,
+            }
+        }
+        _ => 1.0,
+    }
+}
+
+/// A pod takes what its containers need together, or what its largest init container needs.
+fn compute_usage(pod_spec: &Value, resource: &str) -> f64 {
+    let (side, name) = resource.split_once('.').unwrap_or(("requests", resource));
+    let amount =
+        |holder: &Value| quantity::of(&holder["resources"][side][name]).unwrap_or_default();
+    let (sidecars, init): (Vec<&Value>, Vec<&Value>) =
+        pod_spec.items("initContainers").iter().partition(|init| init["restartPolicy"] == "Always");
+    let together: f64 = pod_spec.items("containers").iter().chain(sidecars).map(amount).sum();
+    init.into_iter().map(amount).fold(together.max(amount(pod_spec)), f64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fits_without;
+    use crate::testing::yaml;
+
+    #[test]
+    fn only_what_the_old_object_takes_is_given_back() {
+        let pod =
+            "apiVersion: v1, kind: Pod, spec: {containers: [{resources: {requests: {cpu: 100m}}}]}";
+        let (running, ended) =
+            (format!("{{{pod}}}"), format!("{{{pod}, status: {{phase: Failed}}}}"));
+        let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, spec: {storageClassName: a, resources: {requests: {storage: 1Gi}}}}";
+        let of_class = "b.storageclass.storage.k8s.io/requests.storage";
+        for (old, resource, [requested, used, limit], fits) in [
+            (running.as_str(), "requests.cpu", ["100m", "300m", "300m"], true),
+            (&running, "cpu", ["101m", "300m", "300m"], false),
+            (&running, "pods", ["1", "3", "2"], false),
+            (&ended, "pods", ["1", "2", "2"], false),
+            (&ended, "count/pods", ["1", "2", "2"], true),
+            (claim, "requests.storage", ["1Gi", "2Gi", "2Gi"], true),
+            (claim, of_class, ["1Gi", "2Gi", "2Gi"], false),
+        ] {
+            let refusal = format!(
+                "exceeded quota: q, requested: {resource}={requested}, used: {resource}={used}, limited: {resource}={limit}"
+            );
+            assert_eq!(fits_without(&refusal, &yaml(old)), fits, "{refusal}");
+        }
+    }
+}
