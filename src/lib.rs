@@ -18,6 +18,7 @@ mod job;
 mod kinds;
 mod manifest;
 mod matching;
+mod memory;
 mod metrics;
 mod object;
 mod plan;

@@ -7,6 +7,8 @@ mod harness;
 
 mod bundles;
 mod footprint;
+mod memory;
+mod queue;
 mod race;
 mod report;
 mod rig;
@@ -21,8 +23,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// Those that leave the cluster busy come last.
-const PARTS: [&str; 10] =
-    ["idle", "app", "wide", "latency", "streams", "submits", "polls", "scale", "waiting", "bundle"];
+const PARTS: [&str; 12] = [
+    "idle", "app", "wide", "latency", "streams", "submits", "polls", "queue", "memory", "scale",
+    "waiting", "bundle",
+];
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -46,6 +50,8 @@ async fn main() -> ExitCode {
             "streams" => traffic::streams(&rig).await,
             "submits" => traffic::submits(&rig).await,
             "polls" => traffic::polls(&rig).await,
+            "queue" => queue::one_release(&rig).await,
+            "memory" => memory::at_the_limits(&rig).await,
             "scale" => footprint::scale(&rig).await,
             "waiting" => waiting::crowd(&rig).await,
             _ => footprint::large_bundle(&rig).await,

@@ -81,6 +81,10 @@ impl Landfall {
         self.http.get(format!("{}{path}", self.server.url))
     }
 
+    pub fn submission(&self, query: &str) -> reqwest::RequestBuilder {
+        self.http.post(format!("{}/v1/jobs?{query}", self.server.url))
+    }
+
     pub async fn json(&self, path: &str) -> Value {
         self.get(path).send().await.unwrap().error_for_status().unwrap().json().await.unwrap()
     }
@@ -96,8 +100,7 @@ impl Landfall {
     }
 
     async fn post(&self, query: &str, body: impl Into<reqwest::Body>) -> Value {
-        let url = format!("{}/v1/jobs?{query}", self.server.url);
-        let answer = self.http.post(url).body(body).send().await.unwrap();
+        let answer = self.submission(query).body(body).send().await.unwrap();
         let (status, job) = (answer.status(), answer.json().await.unwrap());
         assert!(status.is_success(), "{job:#}");
         job
@@ -107,6 +110,14 @@ impl Landfall {
     pub async fn is_waiting(&self, job: &str) {
         let mut lines = Lines::of(self.get(&format!("{job}/events"))).await;
         while !lines.next().await.unwrap().contains(r#""status":"progressing""#) {}
+    }
+
+    /// The processor time that the process has used, in seconds.
+    pub fn cpu_time(&self) -> f64 {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/stat", self.server.process.id())).unwrap();
+        let ticks = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap());
+        ticks.sum::<f64>() / 100.0
     }
 
     /// The most memory that the process has had resident, in MB.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::Request;
 use axum::http::{HeaderMap, Method, header};
 use axum::middleware::Next;
@@ -12,10 +12,13 @@ use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::{App, Code, Problem, Result, State};
-use crate::manifest::{Part, Rejection, Upload, gunzip};
+use crate::manifest::{Limits, Part, Rejection, Upload, gunzip};
+use crate::memory::{Budget, Reservation};
 use crate::text::{one_line, shorten};
 
 const MOST_PARTS: usize = 20_000;
+/// Reserved at first for a body that does not declare its length.
+const USUAL_BYTES: usize = 256 << 10;
 
 /// Refuses a body where none is taken, since its sender believes that it has some effect.
 pub(super) async fn refuse_unexpected(
@@ -38,51 +41,92 @@ pub(super) async fn refuse_unexpected(
     ))
 }
 
-pub async fn read_upload(app: &App, headers: &HeaderMap, body: Body) -> Result<Upload> {
-    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    if !matches!(text(header::CONTENT_ENCODING), None | Some("identity" | "gzip" | "x-gzip")) {
-        return Err(Problem::new(
-            Code::UnsupportedEncoding,
-            "the only Content-Encoding understood is gzip",
-        ));
-    }
-    let (bytes, limits) = (read_bytes(app, body).await?, app.limits.of_uploads());
-    if text(header::CONTENT_TYPE).is_some_and(|media_type| {
-        media_type.to_ascii_lowercase().starts_with("multipart/form-data")
-    }) {
-        let boundary = multer::parse_boundary(text(header::CONTENT_TYPE).unwrap_or_default())
-            .map_err(malformed)?;
-        return multipart(app.compute(move || gunzip("body", bytes, &limits)).await??, boundary)
-            .await;
-    }
-    Ok(app.compute(move || gunzip("body", bytes, &limits).and_then(Upload::of_body)).await??)
+/// An upload as it has arrived.
+#[derive(Clone)]
+pub struct Received {
+    pub bytes: Bytes,
+    /// Set for a multipart form.
+    boundary: Option<String>,
 }
 
-pub async fn read_bytes(app: &App, mut body: Body) -> Result<Bytes> {
+impl Received {
+    pub async fn read(app: &App, headers: &HeaderMap, body: Body) -> Result<Self> {
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+        if !matches!(text(header::CONTENT_ENCODING), None | Some("identity" | "gzip" | "x-gzip")) {
+            return Err(Problem::new(
+                Code::UnsupportedEncoding,
+                "the only Content-Encoding understood is gzip",
+            ));
+        }
+        let bytes = read_bytes(app, &app.memory.transfers, body).await?;
+        let form = text(header::CONTENT_TYPE).filter(|media_type| {
+            media_type.to_ascii_lowercase().starts_with("multipart/form-data")
+        });
+        Ok(Self {
+            bytes,
+            boundary: form.map(multer::parse_boundary).transpose().map_err(malformed)?,
+        })
+    }
+
+    /// Slow: not for the async runtime's own threads.
+    pub fn take_apart(self, limits: &Limits) -> Result<Upload> {
+        let bytes = gunzip("body", self.bytes, limits)?;
+        match self.boundary {
+            Some(boundary) => futures::executor::block_on(multipart(bytes, boundary)),
+            None => Ok(Upload::of_body(bytes, limits)?),
+        }
+    }
+}
+
+/// Bytes that count against a budget for as long as anyone has them.
+pub fn counted(bytes: Vec<u8>, reservation: Reservation) -> Bytes {
+    struct Counted {
+        bytes: Vec<u8>,
+        _reservation: Reservation,
+    }
+    impl AsRef<[u8]> for Counted {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    Bytes::from_owner(Counted { bytes, _reservation: reservation })
+}
+
+pub async fn read_bytes(app: &App, budget: &Budget, mut body: Body) -> Result<Bytes> {
     let limit = app.limits.of_uploads().body_bytes;
+    let too_large = || {
+        Rejection::TooLarge(format!(
+            "the body is over {limit} bytes; send it gzipped, split it, or raise `limits.body_bytes`"
+        ))
+    };
     let stalled = |_| {
         Problem::new(Code::ReadTimeout, "the request's body stopped arriving, so no job was made")
     };
-    let mut bytes = Vec::new();
-    loop {
-        let expected =
-            usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
-        if bytes.len().saturating_add(expected) > limit {
-            let detail = format!(
-                "the body is over {limit} bytes; send it gzipped, split it, or raise `limits.body_bytes`"
-            );
-            return Err(Rejection::TooLarge(detail).into());
-        }
-        let Some(frame) =
-            timeout(app.limits.read_timeout.duration(), body.frame()).await.map_err(stalled)?
-        else {
-            return Ok(bytes.into());
-        };
+    let declared = HttpBody::size_hint(&body)
+        .exact()
+        .map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    if declared.is_some_and(|length| length > limit) {
+        return Err(too_large().into());
+    }
+    let mut room = declared.unwrap_or(USUAL_BYTES);
+    let mut reservation = app.reserve(budget, room).await?;
+    let mut bytes = Vec::with_capacity(declared.unwrap_or_default());
+    while let Some(frame) =
+        timeout(app.limits.read_timeout.duration(), body.frame()).await.map_err(stalled)?
+    {
         let frame = frame.map_err(|_| {
             Problem::bad_request("the request's body was cut short, so no job was made")
         })?;
         bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+        if bytes.len() > limit {
+            return Err(too_large().into());
+        }
+        if bytes.len() > room {
+            (room, reservation) = (limit, app.reserve(budget, limit).await?);
+        }
     }
+    reservation.resize(bytes.len());
+    Ok(counted(bytes, reservation))
 }
 
 fn malformed(_: multer::Error) -> Problem {

@@ -4,23 +4,27 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::access::Reader;
+use super::body::counted;
 use super::jobs::poll;
 use super::params::Params;
 use super::problem::Details;
 use super::{Code, Problem, Result, State};
-use crate::job::{Action, Job, JobId, Summary};
+use crate::job::{Action, Diff, Job, JobId, Resource, Summary};
 use crate::object::json;
 use crate::plan::render::{self, ObjectChange};
+use crate::store;
 
 #[derive(Serialize, ToSchema)]
 struct PlanDiff {
     changed: bool,
     summary: Summary,
     /// The objects that change, and those that are spared. Unchanged ones are left out.
-    items: Vec<ObjectChange>,
+    #[schema(value_type = Vec<ObjectChange>)]
+    items: Vec<Box<RawValue>>,
 }
 
 fn has_outcome(job: &Job) -> bool {
@@ -55,8 +59,8 @@ pub async fn get_diff(
     params.finish()?;
     let job =
         poll(&app, &mut reader, &id, wait, |job| Ok(has_outcome(&job.parse()?))).await?.parse()?;
-    let changed = match job.changed {
-        Some(changed) => changed,
+    match job.changed {
+        Some(_) => {}
         None if job.action == Action::Wait => {
             return Err(Problem::new(Code::NoDiff, "a wait changes nothing, so it has no diff")
                 .with_job(job));
@@ -67,19 +71,40 @@ pub async fn get_diff(
                 .with_job(job)
                 .retry_soon());
         }
+    }
+    const SMALL_BYTES: usize = 1 << 20;
+    let stored_bytes = app.store.diff_bytes(&id).await?;
+    let mut reservation = app.reserve(&app.memory.transfers, 2 * stored_bytes).await?;
+    let turn = if stored_bytes > SMALL_BYTES {
+        Some(app.memory.turn_for_large_work().await)
+    } else {
+        None
     };
     let changes = app.store.diffs(&id).await?;
-    let write = move || match format.as_deref() {
+    let (media_type, text) =
+        app.compute(move || (write(&job, format.as_deref(), changes), turn).0).await??;
+    reservation.resize(text.len());
+    Ok(([(header::CONTENT_TYPE, media_type)], counted(text.into(), reservation)).into_response())
+}
+
+/// The media type and the text. Only one object is parsed at a time.
+fn write(
+    job: &Job,
+    format: Option<&str>,
+    changes: impl Iterator<Item = Result<(Resource, Diff), store::Error>>,
+) -> Result<(&'static str, String), store::Error> {
+    let mut damage = Ok(());
+    let changes = changes.map_while(|change| change.map_err(|error| damage = Err(error)).ok());
+    let written = match format {
         Some("json") => {
-            let items = changes.iter().map(render::paths).collect();
-            (
-                "application/json",
-                json::text(&PlanDiff { changed, summary: job.summary, items }) + "\n",
-            )
+            let items = changes.map(|change| json::raw(&render::paths(&change))).collect();
+            let diff = PlanDiff { changed: job.changed == Some(true), summary: job.summary, items };
+            ("application/json", json::text(&diff) + "\n")
         }
-        Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(&job, &changes)),
-        _ => ("text/plain; charset=utf-8", changes.iter().map(render::unified).collect()),
+        Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(job, changes)),
+        _ => {
+            ("text/plain; charset=utf-8", changes.map(|change| render::unified(&change)).collect())
+        }
     };
-    let (media_type, text) = app.compute(write).await?;
-    Ok(([(header::CONTENT_TYPE, media_type)], text).into_response())
+    damage.map(|()| written)
 }

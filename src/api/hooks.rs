@@ -7,6 +7,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::task::block_in_place;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::jobs::document;
@@ -18,6 +20,8 @@ use crate::job::{Job, Scope};
 use crate::manifest::{Bundle, Checkout};
 use crate::store::Idempotency;
 use crate::webhook::Push;
+
+const USUAL_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, ToSchema)]
 struct Ignored {
@@ -50,17 +54,27 @@ pub async fn receive_hook(
 ) -> Result<Response> {
     params.finish()?;
     let hook = app.webhooks.hooks.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
-    let body = body::read_bytes(&app, body).await?;
-    if !hook.trigger.is_authentic(&headers, &body, Timestamp::now()) {
+    // Nobody is known yet, so nobody may hold memory by sending slowly.
+    let read = timeout(
+        app.limits.read_timeout.duration(),
+        body::read_bytes(&app, &app.memory.webhooks, body),
+    );
+    let body = read
+        .await
+        .map_err(|_| Problem::new(Code::ReadTimeout, "the delivery took too long to arrive"))??;
+    if !block_in_place(|| hook.trigger.is_authentic(&headers, &body, Timestamp::now())) {
         return Err(Problem::new(
             Code::BadSignature,
             "the signature is missing or wrong; check the hook's secret and provider",
         ));
     }
-    let Push { reference, commit } = match hook.trigger.read(&headers, &body) {
-        Ok(push) => push,
-        Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
-    };
+    let turn =
+        if body.len() > USUAL_BYTES { Some(app.memory.turn_for_large_work().await) } else { None };
+    let Push { reference, commit } =
+        match block_in_place(|| (hook.trigger.read(&headers, &body), turn).0) {
+            Ok(push) => push,
+            Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
+        };
     let grant = app
         .callers
         .grant(&hook.caller)

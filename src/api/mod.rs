@@ -35,17 +35,28 @@ pub use openapi::specification;
 use crate::auth::{Callers, Places, RateLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin, Webhooks};
+use crate::memory::{Budget, Memory, Reservation};
 use crate::store::Store;
 use problem::{Code, Problem};
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type State = axum::extract::State<Arc<App>>;
 
+/// What the API shares with the worker.
+pub struct Services {
+    pub store: Store,
+    pub clusters: Arc<Clusters>,
+    pub callers: Arc<Callers>,
+    pub webhooks: Arc<Webhooks>,
+    pub memory: Memory,
+}
+
 pub struct App {
     store: Store,
     clusters: Arc<Clusters>,
     callers: Arc<Callers>,
     webhooks: Arc<Webhooks>,
+    memory: Memory,
     limits: Limits,
     origins: Vec<Origin>,
     shutdown: CancellationToken,
@@ -57,23 +68,21 @@ pub struct App {
 
 impl App {
     pub fn new(
-        store: Store,
-        clusters: Arc<Clusters>,
-        callers: Arc<Callers>,
-        webhooks: Arc<Webhooks>,
+        Services { store, clusters, callers, webhooks, memory }: Services,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
     ) -> Self {
         let streams = Places::default();
         let heavy_work = Arc::new(Semaphore::new(
-            std::thread::available_parallelism().map_or(2, usize::from).max(2),
+            std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
         ));
         Self {
             store,
             clusters,
             callers,
             webhooks,
+            memory,
             limits,
             origins,
             shutdown,
@@ -114,6 +123,28 @@ impl App {
             work()
         };
         tokio::task::spawn_blocking(work).await.map_err(|_| Problem::internal())
+    }
+
+    /// The same for work that may take much memory.
+    async fn compute_large<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        // The work goes on if the client leaves, so it holds the turn.
+        let turn = self.memory.turn_for_large_work().await;
+        self.compute(move || (work(), turn).0).await
+    }
+
+    /// Waits for room for a body, as long as a client is waited for.
+    async fn reserve(&self, budget: &Budget, bytes: usize) -> Result<Reservation> {
+        let reserved =
+            tokio::time::timeout(self.limits.read_timeout.duration(), budget.reserve(bytes)).await;
+        reserved.map_err(|_| {
+            Problem::overloaded(
+                Code::TooManyTransfers,
+                "other large requests take all of their share of `limits.memory_bytes`",
+            )
+        })
     }
 }
 

@@ -68,6 +68,7 @@ pub enum Code {
     RateLimited,
     QueueFull,
     TooManyStreams,
+    TooManyTransfers,
     Internal,
     ShuttingDown,
     StorageUnavailable,
@@ -90,7 +91,9 @@ impl Code {
             TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             InvalidManifest | IdempotencyKeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            RateLimited | QueueFull | TooManyStreams => StatusCode::TOO_MANY_REQUESTS,
+            RateLimited | QueueFull | TooManyStreams | TooManyTransfers => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             Internal => StatusCode::INTERNAL_SERVER_ERROR,
             ShuttingDown | StorageUnavailable | IssuerUnavailable | Upgrading => {
                 StatusCode::SERVICE_UNAVAILABLE

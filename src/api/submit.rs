@@ -1,6 +1,7 @@
 //! Making jobs: from an upload, or from an earlier job.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -10,15 +11,16 @@ use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 
 use super::access::{Caller, Reader};
+use super::body::Received;
 use super::body_schemas::{File, Form, JobRequest};
 use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Code, Problem, Result, State, audit, body};
+use super::{App, Code, Problem, Result, State, audit};
 use crate::job::{
     Action, BadOption, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice,
 };
-use crate::manifest::{Bundle, Rejection, Upload};
+use crate::manifest::{Bundle, Limits, Rejection, Upload};
 use crate::object::{Object, json};
 use crate::store::{Idempotency, NewJob, Submitted};
 
@@ -57,7 +59,7 @@ pub async fn submit_job(
 ) -> Result<Response> {
     let wait = params.duration("wait")?;
     let (pairs, known) = params.rest();
-    let mut given = Given::from_query(&pairs, &known)?;
+    let given = Given::from_query(&pairs, &known)?;
     let key = idempotency_key(&headers)?;
     if ![Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| caller.0.has(right)) {
         return Err(Problem::forbidden(format!(
@@ -65,31 +67,54 @@ pub async fn submit_job(
             caller.0.caller
         )));
     }
-    let upload = body::read_upload(&app, &headers, body).await?;
-    given.add_members(&upload.members)?;
-    let options = given.finish(upload.has_files())?;
-    let mut new = draft(&app, &caller.0, options)?;
-
-    let (store, limits, job) = (app.store.clone(), app.limits.of_uploads(), new.job.clone());
-    let grant = std::sync::Arc::clone(&caller.0);
-    let parse = move || -> Result<_> {
-        let options = json::text(&job.options);
-        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
-        let idempotency = key.map(|key| Idempotency {
-            key,
-            digest: store.request_digest(files.chain([options.as_bytes()])),
-        });
-        let bundle = read_bundle(upload, &job, limits)?;
-        let namespaces = named_namespaces(&bundle, &grant)?;
-        Ok((
-            idempotency,
-            namespaces,
-            !bundle.is_rendered(),
-            (!bundle.is_empty()).then(|| store.seal(&bundle)),
-        ))
-    };
-    (new.idempotency, new.namespaces, new.is_template, new.bundle) = app.compute(parse).await??;
+    let body = Received::read(&app, &headers, body).await?;
+    let submission =
+        Submission { app: Arc::clone(&app), grant: Arc::clone(&caller.0), given, key, body };
+    let new = submission.into_job().await?;
     accept(&app, &caller, new, wait).await
+}
+
+/// A request to `POST /v1/jobs` that has arrived whole.
+#[derive(Clone)]
+struct Submission {
+    app: Arc<App>,
+    grant: Arc<Grant>,
+    given: Given,
+    key: Option<String>,
+    body: Received,
+}
+
+impl Submission {
+    /// Only parsing tells how much a body unpacks to. Most are small, and need not take turns.
+    async fn into_job(self) -> Result<NewJob> {
+        const SMALL_BYTES: usize = 8 << 20;
+        let (app, limits) = (Arc::clone(&self.app), self.app.limits.of_uploads());
+        if self.body.bytes.len() < SMALL_BYTES / 4 {
+            let attempt = self.clone();
+            match app.compute(move || attempt.parse(limits.within(SMALL_BYTES))).await? {
+                Err(problem) if problem.is(Code::TooLarge) => {}
+                outcome => return outcome,
+            }
+        }
+        app.compute_large(move || self.parse(limits)).await?
+    }
+
+    fn parse(self, limits: Limits) -> Result<NewJob> {
+        let Self { app, grant, mut given, key, body } = self;
+        let upload = body.take_apart(&limits)?;
+        given.add_members(&upload.members)?;
+        let mut new = draft(&app, &grant, given.finish(upload.has_files())?)?;
+        let options = json::text(&new.job.options);
+        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
+        let pieces = files.chain([options.as_bytes()]);
+        new.idempotency =
+            key.map(|key| Idempotency { key, digest: app.store.request_digest(pieces) });
+        let bundle = read_bundle(upload, &new.job, limits)?;
+        new.namespaces = named_namespaces(&bundle, &grant)?;
+        (new.is_template, new.bundle_size) = (!bundle.is_rendered(), bundle.size());
+        new.bundle = (!bundle.is_empty()).then(|| app.store.seal(&bundle));
+        Ok(new)
+    }
 }
 
 /// Retry a job
@@ -128,16 +153,19 @@ pub async fn retry_job(
     }
     new.server = app.store.server_of(&id).await?.unwrap_or(new.server);
     if earlier.action != Action::Rollback {
+        let turn = app.memory.turn_for_large_work().await;
         new.bundle = app.store.bundle(&id).await?;
         if new.bundle.is_none() && earlier.needs_bundle() {
             let detail = "the job's bundle is not stored any more; post the manifests again";
             return Err(Problem::new(Code::NotFound, detail));
         }
-        let (store, sealed) = (app.store.clone(), new.bundle.clone());
-        new.is_template = app
-            .compute(move || sealed.map(|sealed| store.unseal(sealed)).transpose())
-            .await??
-            .is_some_and(|bundle| !bundle.is_rendered());
+        if let Some(sealed) = new.bundle.clone() {
+            let store = app.store.clone();
+            let describe = move || {
+                (store.unseal(sealed).map(|bundle| (!bundle.is_rendered(), bundle.size())), turn).0
+            };
+            (new.is_template, new.bundle_size) = app.compute(describe).await??;
+        }
     }
     new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
         key,
@@ -185,11 +213,7 @@ pub(super) fn draft(app: &App, grant: &Grant, mut options: Options) -> Result<Ne
     Ok(NewJob::new(job, destination.server.clone()))
 }
 
-fn read_bundle(
-    upload: Upload,
-    job: &Job,
-    limits: crate::manifest::Limits,
-) -> Result<Bundle, Rejection> {
+fn read_bundle(upload: Upload, job: &Job, limits: Limits) -> Result<Bundle, Rejection> {
     let options = &job.options;
     if upload.has_files() || options.path.is_some() {
         return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);

@@ -144,6 +144,11 @@ pub struct Limits {
     objects: usize,
     #[serde(deserialize_with = "depth")]
     depth: usize,
+    /// For running jobs, and for bodies that are being received or sent.
+    #[serde(deserialize_with = "memory")]
+    pub memory_bytes: usize,
+    /// By default there are 2,000 more than `streams`.
+    connections: Option<NonZeroU32>,
     pub unfinished_jobs: u32,
     /// Event streams and held polls together.
     pub streams: u32,
@@ -164,6 +169,8 @@ impl Default for Limits {
             unpacked_bytes,
             objects,
             depth,
+            memory_bytes: 512 << 20,
+            connections: None,
             unfinished_jobs: 10_000,
             streams: 10_000,
             requests_per_second: None,
@@ -173,9 +180,22 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub fn connections(&self) -> usize {
+        self.connections.map_or(self.streams.saturating_add(2000), NonZeroU32::get) as usize
+    }
+
     pub fn of_uploads(&self) -> manifest::Limits {
         let Self { body_bytes, unpacked_bytes, objects, depth, .. } = *self;
         manifest::Limits { body_bytes, unpacked_bytes, objects, depth }
+    }
+}
+
+fn memory<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match usize::deserialize(deserializer)? {
+        ..0x100_0000 => {
+            Err(serde::de::Error::custom("expected at least 16777216, which is 16 MiB"))
+        }
+        bytes => Ok(bytes),
     }
 }
 
@@ -270,7 +290,8 @@ mod tests {
         for (text, line, cause) in [
             ("\n[limit]".to_owned(), 2, "unknown field `limit`"),
             ("[limits]\ndepth = 9999".to_owned(), 2, "from 2 to"),
-            ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
+            ("[limits]\nmemory_bytes = 512".to_owned(), 2, "16 MiB"),
+("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
             ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
             ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),

@@ -37,6 +37,10 @@ impl Interrupt {
             .send_if_modified(|current| current.is_none() && current.replace(why).is_none());
     }
 
+    pub async fn cancelled(&self) {
+        _ = self.cancellation.subscribe().wait_for(Option::is_some).await;
+    }
+
     pub fn cancellation(&self) -> Option<Failure> {
         self.cancellation.borrow().clone()
     }

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::{Action, Change, Job, Resource, State, Status};
 
 /// How many objects have each change, and each good status.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Summary {
     pub create: usize,
     pub update: usize,

@@ -65,7 +65,7 @@ const LONGEST_VALUE: usize = 2048;
 const LONGEST_LIST: usize = 200;
 
 /// Options as given so far, each checked by itself.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Given(Map<String, Value>);
 
 impl Given {

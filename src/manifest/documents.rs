@@ -5,11 +5,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::encoding::line_at;
-use super::{Budget, Remark, yaml};
-use crate::object::json;
+use super::{Budget, MOST_WARNINGS, Remark, yaml};
+use crate::object::{json, size};
 
-/// What one value is charged beyond its text, so that the budget bounds memory too.
-pub(super) const VALUE_COST: usize = 16;
+/// Charged for each document, so that a flood of empty ones is bounded too.
+const DOCUMENT_COST: usize = 256;
 
 pub(super) struct Document {
     pub value: Value,
@@ -36,6 +36,12 @@ pub(super) struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub fn warn(&mut self, line: usize, message: String) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.push(Remark::new(line, message));
+        }
+    }
+
     pub fn too_deep(&self, line: usize) -> Remark {
         let depth = self.max_depth;
         Remark::new(
@@ -52,16 +58,19 @@ pub(super) struct Chunk<'a> {
 }
 
 /// Splits before parsing, as kubectl does: an alias cannot reach across documents.
-pub(super) fn split(text: &str) -> Result<Vec<Chunk<'_>>, Remark> {
+pub(super) fn split<'a>(text: &'a str, budget: &mut Budget) -> Result<Vec<Chunk<'a>>, Unreadable> {
     let mut chunks = Vec::new();
     let (mut start, mut first_line, mut offset) = (0, 1, 0);
     for (index, line) in text.split_inclusive('\n').enumerate() {
         // Files joined with `cat` keep their byte order marks.
         if let Some(rest) = line.trim_start_matches('\u{feff}').strip_prefix("---") {
             if !matches!(rest.trim().chars().next(), None | Some('#')) {
-                return Err(Remark::new(index + 1, "only a comment may follow `---` on its line"));
+                return Err(
+                    Remark::new(index + 1, "only a comment may follow `---` on its line").into()
+                );
             }
             if start < offset {
+                budget.spend(DOCUMENT_COST).map_err(|_| Unreadable::OverBudget)?;
                 chunks.push(Chunk { text: &text[start..offset], line: first_line });
             }
             (start, first_line) = (offset + line.len(), index + 2);
@@ -80,9 +89,11 @@ pub(super) fn parse(
     if !text.trim_start().starts_with(['{', '[']) {
         return Ok(yaml::parse(text, chunk.line, context)?.into_iter().collect());
     }
+    let most = context.budget.left / DOCUMENT_COST;
     let stream: Result<Vec<&RawValue>, _> =
-        serde_json::Deserializer::from_str(text).into_iter().collect();
+        serde_json::Deserializer::from_str(text).into_iter().take(most + 1).collect();
     match stream {
+        Ok(values) if values.len() > most => Err(Unreadable::OverBudget),
         Ok(values) => {
             let mut lines = Lines { text, offset: 0, line: chunk.line };
             values.into_iter().map(|raw| json_document(raw, &mut lines, context)).collect()
@@ -122,8 +133,10 @@ fn json_document(
     if json::depth(text.as_bytes()) > context.max_depth {
         return Err(context.too_deep(line).into());
     }
-    let values = text.bytes().filter(|byte| b",[{".contains(byte)).count();
-    context.budget.spend(text.len() + values * VALUE_COST).map_err(|_| Unreadable::OverBudget)?;
+    context
+        .budget
+        .spend(DOCUMENT_COST + size::of_json(text))
+        .map_err(|_| Unreadable::OverBudget)?;
     let mut value: Value =
         json::parse(text.as_bytes()).map_err(|error| invalid_json(&error, line))?;
     read_numbers_as_go_does(&mut value);

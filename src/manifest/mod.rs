@@ -27,7 +27,9 @@ pub use reader::Reader;
 pub use upload::{Part, Upload, gunzip};
 
 use crate::job::Source;
-use crate::object::{FieldPath, Key, Object};
+use crate::object::{FieldPath, Key, Object, SECRET, size};
+
+const MOST_WARNINGS: usize = 50;
 
 /// One object as the user wants it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +47,11 @@ impl Manifest {
         let named = Some(self.object.text("metadata.namespace")).filter(|name| !name.is_empty());
         [named.unwrap_or(default_namespace), ""]
             .map(|namespace| Key::new(self.object.group_kind(), namespace, self.object.name()))
+    }
+
+    /// The memory that it takes to recognise a Secret's values in any spelling.
+    pub fn size_of_masks(&self) -> usize {
+        if self.object.group_kind() == SECRET { 3 * size::of(&self.object["data"]) } else { 0 }
     }
 
     /// The object, with null for each field that a chart renders differently every time.
@@ -77,6 +84,21 @@ pub struct Checkout {
 }
 
 impl Bundle {
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        let manifests = self
+            .manifests
+            .iter()
+            .map(|manifest| size::of(&manifest.object) + manifest.size_of_masks());
+        let templates = self.template.iter();
+        let files = templates
+            .clone()
+            .flat_map(|template| &template.files)
+            .map(|(path, bytes)| size::of_text(path) + bytes.len());
+        let values = templates.flat_map(|template| &template.values).map(size::of);
+        manifests.chain(files).chain(values).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.manifests.is_empty() && self.is_rendered()
     }
@@ -91,10 +113,17 @@ impl Bundle {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub body_bytes: usize,
-    /// Once decompressed, and again once aliases are expanded.
+    /// Once decompressed, and again once parsed.
     pub unpacked_bytes: usize,
     pub objects: usize,
     pub depth: usize,
+}
+
+impl Limits {
+    /// The same, with at most this many unpacked bytes.
+    pub fn within(self, bytes: usize) -> Self {
+        Self { unpacked_bytes: self.unpacked_bytes.min(bytes), ..self }
+    }
 }
 
 impl Default for Limits {
@@ -169,7 +198,7 @@ impl Budget {
 
     fn exceeded(&self) -> Rejection {
         Rejection::TooLarge(format!(
-            "the bundle is over {} bytes once unpacked and with its aliases expanded; split it, \
+            "the bundle takes over {} bytes once it is unpacked, or once it is parsed; split it, \
              or raise `limits.unpacked_bytes`",
             self.limit
         ))

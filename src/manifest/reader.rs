@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::documents::{self, Context, Document, Unreadable};
-use super::{Budget, Bundle, Directives, Limits, Manifest, Mistake, Rejection, Remark};
+use super::{
+    Budget, Bundle, Directives, Limits, MOST_WARNINGS, Manifest, Mistake, Rejection, Remark,
+};
 use super::{encoding, normalise, slips};
 use crate::job::Source;
 use crate::object::{Key, Object, ObjectRef};
 
 const MOST_MISTAKES: usize = 50;
-const MOST_WARNINGS: usize = 50;
 
 pub struct Reader {
     limits: Limits,
@@ -90,9 +91,10 @@ impl Reader {
             Ok(text) => text,
             Err(remark) => return self.mistake(file, remark),
         };
-        let chunks = match documents::split(&text) {
+        let chunks = match documents::split(&text, &mut self.budget) {
             Ok(chunks) => chunks,
-            Err(remark) => return self.mistake(file, remark),
+            Err(Unreadable::OverBudget) => return Err(self.budget.exceeded()),
+            Err(Unreadable::Syntax(remark)) => return self.mistake(file, remark),
         };
         for chunk in chunks {
             let mut context = Context {
@@ -152,7 +154,9 @@ impl Reader {
             )));
         }
         let source = Source { file: file.to_owned(), line };
-        self.bundle.manifests.push(Manifest { object, source, volatile: Vec::new() });
+        let manifest = Manifest { object, source, volatile: Vec::new() };
+        self.budget.spend(manifest.size_of_masks())?;
+        self.bundle.manifests.push(manifest);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ fn bundle_within(
     path: Option<&str>,
     limits: Limits,
 ) -> Result<Bundle, Rejection> {
-    Upload::of_body(bytes.as_ref().to_vec().into())?.into_bundle(path, "default", limits)
+    Upload::of_body(bytes.as_ref().to_vec().into(), &limits)?.into_bundle(path, "default", limits)
 }
 
 fn bundle(bytes: impl AsRef<[u8]>) -> Result<Bundle, Rejection> {
@@ -335,4 +335,27 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_value_counts_as_what_it_takes_once_parsed() {
+    let limits = Limits::default().within(1 << 20);
+    let many = |item: &str, count: usize| vec![item; count].join(",");
+    let secret = format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: a}}, data: {{a: {}}}}}",
+        "a".repeat(300_000)
+    );
+    for body in [
+        format!("{MAP}a: &a [{}]\nb: [{}]", many("{k: 0}", 50), many("*a", 50)),
+        format!(r#"{{"kind": "List", "items": [{}]}}"#, many(r#"{"k":0}"#, 2500)),
+        format!(r#"{{"action": [{}]}}"#, many(r#"{"k":0}"#, 2500)),
+        format!("{MAP}a: \"{}\"", "\\0".repeat(200_000)),
+        "#\n---\n".repeat(5000),
+        "[]".repeat(5000),
+        secret.clone(),
+    ] {
+        let outcome = bundle_within(&body, None, limits);
+        assert!(matches!(outcome, Err(Rejection::TooLarge(_))), "{}", &body[..100]);
+    }
+    bundle_within(secret.replace("Secret", "ConfigMap"), None, limits).unwrap();
 }

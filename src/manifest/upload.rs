@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use serde_with::{As, Same};
 
 use super::{Budget, Bundle, Limits, Reader, Rejection, Template, Tool, archive, encoding, folder};
+use crate::object::size;
 
 /// One file of an upload.
 #[derive(Clone, Debug)]
@@ -42,14 +43,14 @@ fn inflated(name: &str, bytes: Bytes, budget: &mut Budget) -> Result<Bytes, Reje
 
 impl Upload {
     /// A body that is not multipart: one file, or the JSON form.
-    pub fn of_body(bytes: Bytes) -> Result<Self, Rejection> {
-        Self::json_form(&bytes).unwrap_or_else(|| {
+    pub fn of_body(bytes: Bytes, limits: &Limits) -> Result<Self, Rejection> {
+        Self::json_form(&bytes, limits).unwrap_or_else(|| {
             let part = (!bytes.is_empty()).then(|| Part { name: "body".to_owned(), bytes });
             Ok(Self { parts: Vec::from_iter(part), ..Self::default() })
         })
     }
 
-    fn json_form(bytes: &[u8]) -> Option<Result<Self, Rejection>> {
+    fn json_form(bytes: &[u8], limits: &Limits) -> Option<Result<Self, Rejection>> {
         #[derive(Deserialize)]
         struct Marks {
             #[serde(rename = "apiVersion")]
@@ -62,6 +63,9 @@ impl Upload {
         let marks: Marks = serde_json::from_str(&text).ok()?;
         if marks.api_version.is_some() || marks.kind.is_some() {
             return None;
+        }
+        if let Err(too_large) = Budget::new(limits).spend(size::of_json(&text)) {
+            return Some(Err(too_large));
         }
         let mut json = serde_json::Deserializer::from_str(&text);
         let members: Vec<(String, &RawValue)> =
@@ -123,6 +127,7 @@ impl Upload {
             }
             saw_archive = true;
             let files = archive::unpack(&name, &bytes, &mut unpacking)?;
+            drop(bytes);
             if let Some(found) = folder::read(&name, files, path, &mut reader)?
                 && template.replace(found).is_some()
             {

@@ -6,6 +6,7 @@ use aws_lc_rs::digest::SHA256;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// The deepest manifest that can be allowed.
 pub const MAX_MANIFEST_DEPTH: usize = 400;
@@ -27,26 +28,37 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
 
 /// How deep the brackets of a JSON text nest.
 pub fn depth(bytes: &[u8]) -> usize {
-    let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
-    let mut bytes = bytes.iter();
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => {
-                depth += 1;
-                deepest = deepest.max(depth);
-            }
-            (b'}' | b']', false) => depth = depth.saturating_sub(1),
+    let (mut depth, mut deepest) = (0_usize, 0);
+    for byte in outside_strings(bytes) {
+        match byte {
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
             _ => {}
         }
+        deepest = deepest.max(depth);
     }
     deepest
+}
+
+/// The bytes of a JSON text that are no part of a string.
+pub(super) fn outside_strings(bytes: &[u8]) -> impl Iterator<Item = u8> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    bytes.iter().copied().filter(move |byte| {
+        let was_in_string = in_string;
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = in_string && *byte == b'\\' && !is_escaped;
+        !in_string && !was_in_string
+    })
 }
 
 /// The JSON text of one of landfall's own types, all of which have string keys.
 pub fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a type with string keys serialises")
+}
+
+/// The same, to be put into other JSON.
+pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("a type with string keys serialises")
 }
 
 /// A digest that is equal for equal values.

@@ -6,6 +6,7 @@ mod identity;
 pub mod json;
 mod path;
 pub mod quantity;
+pub mod size;
 pub mod uses;
 
 use jiff::Timestamp;

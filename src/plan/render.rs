@@ -110,7 +110,7 @@ fn yaml(object: Option<&Value>) -> String {
     })
 }
 
-pub fn markdown(job: &Job, changes: &[(Resource, Diff)]) -> String {
+pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> String {
     let headline =
         if job.summary.has_changes() { job.summary.planned() } else { "no differences".to_owned() };
     let mut comment = format!(
@@ -123,7 +123,7 @@ pub fn markdown(job: &Job, changes: &[(Resource, Diff)]) -> String {
     }
     let mut left_out = 0_usize;
     for change in changes {
-        let body = unified(change);
+        let body = unified(&change);
         let title = format!(
             "{} {}",
             change.0.change.unwrap_or(Change::Unchanged),

@@ -11,6 +11,7 @@ use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -20,19 +21,23 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::Router;
-use crate::config::Tls;
+use crate::config::{Limits, Tls};
+
+/// For each connection. A request's head must fit in it.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub(super) struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
     read_timeout: Duration,
+    places: Arc<Semaphore>,
 }
 
 impl Listener {
     pub async fn bind(
         address: SocketAddr,
         tls: Option<&Tls>,
-        read_timeout: Duration,
+        limits: &Limits,
     ) -> anyhow::Result<Self> {
         // Each open stream is a file, and the usual soft limit is 1,024.
         let files = getrlimit(Resource::Nofile);
@@ -44,7 +49,9 @@ impl Listener {
             socket.listen(4096)
         };
         let socket = listen().with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { socket, tls: tls.map(acceptor).transpose()?, read_timeout })
+        let (read_timeout, places) =
+            (limits.read_timeout.duration(), Arc::new(Semaphore::new(limits.connections())));
+        Ok(Self { socket, tls: tls.map(acceptor).transpose()?, read_timeout, places })
     }
 
     pub fn url(&self) -> std::io::Result<String> {
@@ -57,9 +64,11 @@ impl Listener {
 
     /// Returns after a shutdown, once the requests in progress have been answered.
     pub async fn serve(self, router: Router, shutdown: CancellationToken) {
-        let Self { socket, tls, read_timeout } = self;
+        let Self { socket, tls, read_timeout, places } = self;
         let connections = GracefulShutdown::new();
-        while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
+        // Beyond the limit, connections wait in the kernel's backlog.
+        let accept = async || (Arc::clone(&places).acquire_owned().await, socket.accept().await);
+        while let Some((place, accepted)) = shutdown.run_until_cancelled(accept()).await {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) => {
@@ -71,6 +80,7 @@ impl Listener {
             _ = stream.set_nodelay(true);
             let (tls, router, watcher) = (tls.clone(), router.clone(), connections.watcher());
             tokio::spawn(async move {
+                let _place = place;
                 match tls {
                     None => converse(stream, router, watcher, read_timeout).await,
                     Some(tls) => {
@@ -93,7 +103,7 @@ async fn converse(
     read_timeout: Duration,
 ) {
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(read_timeout);
+    http.timer(TokioTimer::new()).header_read_timeout(read_timeout).max_buf_size(BUFFER_BYTES);
     _ = watcher
         .watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)))
         .await;

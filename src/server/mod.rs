@@ -12,10 +12,11 @@ use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::App;
+use crate::api::{App, Services};
 use crate::auth::Callers;
 use crate::cluster::{Access, Clusters};
 use crate::config::{self, Config, Name};
+use crate::memory::Memory;
 use crate::source::Renderer;
 use crate::store::{Database, SealingKey, Store};
 use crate::worker::Worker;
@@ -52,22 +53,21 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let database = settings.database.to_string();
     let (store, scratch) =
         Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
-    let renderer = Renderer::new(config.render, config.limits.of_uploads(), scratch.clone())
-        .with_context(|| format!("cannot use {}", scratch.display()))?;
-    let listener =
-        Listener::bind(settings.listen, config.tls.as_ref(), config.limits.read_timeout.duration())
-            .await?;
+    let memory = Memory::new(config.limits.memory_bytes);
+    let renderer =
+        Renderer::new(config.render, config.limits.of_uploads(), memory.clone(), scratch.clone())
+            .with_context(|| format!("cannot use {}", scratch.display()))?;
+    let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
     let (shutdown, webhooks) = (CancellationToken::new(), Arc::new(config.webhooks));
-    let app = App::new(
-        store.clone(),
-        Arc::clone(&clusters),
-        Arc::clone(&callers),
-        Arc::clone(&webhooks),
-        config.limits,
-        config.cors.origins,
-        shutdown.clone(),
-    );
+    let services = Services {
+        store: store.clone(),
+        clusters: Arc::clone(&clusters),
+        callers: Arc::clone(&callers),
+        webhooks: Arc::clone(&webhooks),
+        memory: memory.clone(),
+    };
+    let app = App::new(services, config.limits, config.cors.origins, shutdown.clone());
     if let Some(reloader) = reloader {
         tokio::spawn(reloader.run(Arc::clone(&callers)));
     }
@@ -78,6 +78,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         callers,
         renderer,
         webhooks,
+        memory,
         rules: Arc::new(config.health),
         settings: config.jobs,
         shutdown: shutdown.clone(),

@@ -115,17 +115,17 @@ impl Repository {
 }
 
 impl Git<'_> {
-    async fn bytes(&self, arguments: &[&str]) -> Result<Vec<u8>, Error> {
+    async fn run(&self, renderer: &Renderer, arguments: &[&str]) -> Result<Vec<u8>, Error> {
         let arguments: Vec<String> = ["--git-dir=repository"]
             .iter()
             .chain(arguments)
             .map(|argument| (*argument).to_owned())
             .collect();
-        self.program.run(self.renderer, self.folder, &arguments).await
+        self.program.run(renderer, self.folder, &arguments).await
     }
 
     async fn text(&self, arguments: &[&str]) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.bytes(arguments).await?).trim().to_owned())
+        Ok(String::from_utf8_lossy(&self.run(self.renderer, arguments).await?).trim().to_owned())
     }
 
     async fn fetch(
@@ -215,9 +215,14 @@ impl Git<'_> {
         let mut arguments =
             vec!["--literal-pathspecs", "archive", "--format=tar", "--prefix=", commit, "--"];
         arguments.extend((!is_whole).then_some(folder.as_str()));
-        let archive = self.bytes(&arguments).await?;
-        Ok(block_in_place(|| {
-            Upload::of_body(archive.into())?.into_bundle(path, namespace, self.renderer.limits)
-        })?)
+        let arguments = &arguments;
+        let read = self.renderer.bounded(|renderer| async move {
+            let archive = self.run(&renderer, arguments).await?;
+            let limits = renderer.limits;
+            Ok(block_in_place(|| {
+                Upload::of_body(archive.into(), &limits)?.into_bundle(path, namespace, limits)
+            })?)
+        });
+        read.await
     }
 }

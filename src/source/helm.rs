@@ -5,8 +5,8 @@ use tokio::task::block_in_place;
 
 use super::program::Program;
 use super::{Error, Renderer};
-use crate::manifest::{Bundle, Limits, Reader, Template, plain_value, unpack_nested};
-use crate::object::{Object, Segment, json};
+use crate::manifest::{Bundle, Limits, Reader, Rejection, Template, plain_value, unpack_nested};
+use crate::object::{Object, Segment, json, size};
 use crate::plan::diff::differences;
 
 /// What a chart is told about where it goes.
@@ -107,9 +107,14 @@ fn check(template: &Template, limits: &Limits) -> Result<Vec<String>, Error> {
         let text = String::from_utf8_lossy(bytes);
         let text = text.trim_start_matches('\u{feff}');
         if path.ends_with("values.schema.json") && !text.trim().is_empty() {
-            let schema = json::parse(text.as_bytes()).map_err(|_| {
-                crate::manifest::Rejection::of_file(path, "the schema is not valid JSON")
-            })?;
+            if size::of_json(text) > limits.unpacked_bytes {
+                return Err(Rejection::TooLarge(format!(
+                    "{path} is too large to check; raise `limits.unpacked_bytes`"
+                ))
+                .into());
+            }
+            let schema = json::parse(text.as_bytes())
+                .map_err(|_| Rejection::of_file(path, "the schema is not valid JSON"))?;
             if let Some(reference) = outside_reference(&schema) {
                 return Err(Error::Outside(format!(
                     "{path} refers to the schema {}",

@@ -11,6 +11,7 @@ mod sensitive;
 
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -22,6 +23,7 @@ pub use helm::Release;
 
 use crate::job::Span;
 use crate::manifest::{Bundle, Files, Limits, Rejection, Template, Tool};
+use crate::memory::Memory;
 
 /// The `[render]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,32 +65,62 @@ pub enum Error {
     Scratch(#[from] std::io::Error),
 }
 
+#[derive(Clone)]
 pub struct Renderer {
     settings: Settings,
     limits: Limits,
     scratch: PathBuf,
-    turns: Semaphore,
+    memory: Memory,
+    turns: Arc<Semaphore>,
 }
 
 impl Renderer {
     /// Clears what an earlier process left in `scratch`.
-    pub fn new(settings: Settings, limits: Limits, scratch: PathBuf) -> std::io::Result<Self> {
+    pub fn new(
+        settings: Settings,
+        limits: Limits,
+        memory: Memory,
+        scratch: PathBuf,
+    ) -> std::io::Result<Self> {
         if scratch.exists() {
             std::fs::remove_dir_all(&scratch)?;
         }
         std::fs::DirBuilder::new().mode(0o700).create(&scratch)?;
-        let turns = Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from));
-        Ok(Self { settings, limits, scratch: scratch.canonicalize()?, turns })
+        let turns = Arc::new(Semaphore::new(
+            std::thread::available_parallelism().map_or(2, usize::from).min(4),
+        ));
+        Ok(Self { settings, limits, scratch: scratch.canonicalize()?, memory, turns })
+    }
+
+    /// Nobody knows beforehand how much a program will write. What turns out to be large is done
+    /// again, while nothing else that is large is being read.
+    async fn bounded<T, F>(&self, work: impl Fn(Self) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        const USUAL_BYTES: usize = 32 << 20;
+        let _turn = self.turns.acquire().await;
+        let outcome = work(Self { limits: self.limits.within(USUAL_BYTES), ..self.clone() }).await;
+        let is_large = matches!(
+            outcome,
+            Err(Error::TooLarge { .. } | Error::Rejected(Rejection::TooLarge(_)))
+        );
+        if !is_large || self.limits.unpacked_bytes <= USUAL_BYTES {
+            return outcome;
+        }
+        let _alone = self.memory.turn_for_large_work().await;
+        work(self.clone()).await
     }
 
     /// The objects that a template renders. Only a chart uses `release`.
     pub async fn render(&self, template: &Template, release: &Release) -> Result<Bundle, Error> {
-        let _turn = self.turns.acquire().await;
-        let rendered = match template.tool {
-            Tool::Kustomize => kustomize::render(self, template, &release.namespace).await,
-            Tool::Helm => helm::render(self, template, release).await,
-        };
-        match rendered {
+        let rendered = self.bounded(|renderer| async move {
+            match template.tool {
+                Tool::Kustomize => kustomize::render(&renderer, template, &release.namespace).await,
+                Tool::Helm => helm::render(&renderer, template, release).await,
+            }
+        });
+        match rendered.await {
             Ok(bundle) if bundle.is_empty() => Err(Error::Empty),
             Err(Error::Failed { program, output }) => {
                 Err(Error::Failed { program, output: sensitive::scrub(&output, template) })

@@ -58,7 +58,7 @@ pub(super) async fn is_full(
 
 pub(super) async fn flush(tx: &mut Tx) -> sqlx::Result<()> {
     const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
-        idempotency_key, request_digest, created_at, last_event, document, min_version)";
+        idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size)";
     const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, due_at, min_version)";
     let Intake { jobs, .. } = std::mem::take(&mut tx.intake);
     if jobs.is_empty() {
@@ -97,7 +97,11 @@ pub(super) async fn flush(tx: &mut Tx) -> sqlx::Result<()> {
     Ok(())
 }
 
-fn job_row(NewJob { job, server, idempotency, .. }: &NewJob, number: i64, now: i64) -> Vec<Value> {
+fn job_row(
+    NewJob { job, server, idempotency, bundle_size, .. }: &NewJob,
+    number: i64,
+    now: i64,
+) -> Vec<Value> {
     let (key, digest) = idempotency
         .as_ref()
         .map(|Idempotency { key, digest }| (key.as_str(), digest.as_str()))
@@ -118,6 +122,7 @@ fn job_row(NewJob { job, server, idempotency, .. }: &NewJob, number: i64, now: i
         1_i64,
         &json::text(job),
         job.min_version,
+        *bundle_size,
     ]
 }
 

@@ -107,11 +107,24 @@ impl Store {
     }
 
     /// Replaces a job's bundle by what it has rendered, or by the revision that it restores.
-    pub async fn replace_bundle(&self, job: &Job, bundle: &SealedBundle) -> Result<()> {
+    pub async fn replace_bundle(
+        &self,
+        job: &Job,
+        bundle: &SealedBundle,
+        size: usize,
+    ) -> Result<()> {
         let upsert = sql(
             "INSERT INTO bundles VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
         );
-        self.writer.run(Lane::Private, upsert.bind(&job.id).bind(&bundle.0[..])).await.map(drop)
+        let upsert = upsert.bind(&job.id).bind(&bundle.0[..]);
+        let resize = sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1").bind(&job.id).bind(size);
+        let replace = self.writer.write(Lane::Private, |tx| {
+            Box::pin(async move {
+                upsert.run(&mut *tx).await?;
+                resize.run(tx).await.map(drop)
+            })
+        });
+        replace.await
     }
 }
 
@@ -146,9 +159,13 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
         .map(|(position, document, checkpoint)| values![job, *position, document, &checkpoint[..]])
         .collect();
     insert(&mut tx.db, "resources", resources, REPLACE).await?;
-    let diffs =
-        entry.diffs.iter().map(|(position, document)| values![job, *position, document]).collect();
-    insert(&mut tx.db, "diffs", diffs, "ON CONFLICT DO NOTHING").await
+    // A few at a time, since binding copies them.
+    for diffs in entry.diffs.chunks(32) {
+        let rows =
+            diffs.iter().map(|(position, document)| values![job, *position, document]).collect();
+        insert(&mut tx.db, "diffs", rows, "ON CONFLICT DO NOTHING").await?;
+    }
+    Ok(())
 }
 
 async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Result<()> {

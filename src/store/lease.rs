@@ -59,7 +59,10 @@ fn expired() -> String {
 pub(super) enum Whose {
     Everyones,
     Expired,
-    Of(String),
+    /// The process that had this one's name before.
+    Predecessors(String),
+    /// This process's, as it shuts down.
+    Own(String),
 }
 
 pub(super) async fn begin(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
@@ -77,13 +80,18 @@ pub(super) async fn has_older_replica(db: &mut Connection, version: u32) -> sqlx
 /// Frees what was held under these leases. The jobs' running time counts up to the last renewal.
 pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
     let mut delete = sql("DELETE FROM replicas WHERE ");
-    match whose {
+    match &whose {
         Whose::Everyones => delete.push("TRUE"),
         Whose::Expired => delete.push(expired()),
-        Whose::Of(replica) => delete.push("id = ").push_bind(&replica),
+        Whose::Predecessors(replica) | Whose::Own(replica) => {
+            delete.push("id = ").push_bind(replica)
+        }
     };
     delete.push(" RETURNING id, renewed_at");
     for (replica, renewed_at) in delete.all::<(String, i64)>(&mut *db).await? {
+        if !matches!(whose, Whose::Own(_)) {
+            count_crash(db, &replica).await?;
+        }
         let free_jobs = sql(
             "UPDATE queue SET ran_ms = ran_ms + CASE WHEN $2 > leased_at THEN $2 - leased_at ELSE 0 END, \
              holder = NULL, leased_at = NULL WHERE holder = $1",
@@ -94,6 +102,22 @@ pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
         free_callbacks.bind(&replica).run(&mut *db).await?;
     }
     Ok(())
+}
+
+/// Any of the jobs that were running may be what killed the server. After three crashes in a row, the
+/// likeliest one gets a head start, so that it can run out of tries alone.
+async fn count_crash(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
+    const RUNNING: &str = "holder = $1 AND leased_at IS NOT NULL";
+    sql(format!("UPDATE queue SET crashes = crashes + 1 WHERE {RUNNING}"))
+        .bind(replica)
+        .run(&mut *db)
+        .await?;
+    let delay = sql(format!(
+        "UPDATE queue SET due_at = now_ms() + 15000 WHERE {RUNNING} AND crashes >= 3 AND job <> \
+         (SELECT job FROM queue JOIN jobs ON id = job WHERE {RUNNING} \
+          ORDER BY crashes DESC, coalesce(bundle_size, 0) DESC, ticket DESC LIMIT 1)"
+    ));
+    delay.bind(replica).run(db).await.map(drop)
 }
 
 /// A frozen replica may hold a lock, so its connections go first. Says whether any has expired.
@@ -184,7 +208,7 @@ impl Store {
 
     /// Frees all that this process holds, for others to take at once.
     pub async fn leave(&self) -> Result<()> {
-        self.end_leases(Whose::Of(self.replica.to_string())).await
+        self.end_leases(Whose::Own(self.replica.to_string())).await
     }
 
     async fn end_leases(&self, whose: Whose) -> Result<()> {

@@ -26,6 +26,7 @@ mod signals;
 mod sql;
 mod sqlite;
 mod submit;
+mod turns;
 mod vault;
 mod writer;
 
@@ -40,13 +41,14 @@ pub use lease::Lease;
 pub use open::{Database, OpenError};
 pub use outbox::Owed;
 pub use postgres::Postgres;
-pub use queue::{Claim, Turn};
+pub use queue::Claim;
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
 pub use submit::{Approved, Idempotency, NewJob, Submitted};
+pub use turns::Turn;
 pub use vault::{SealedBundle, SealingKey};
 
 use crate::job::Scope;

@@ -198,8 +198,11 @@ impl Store {
 
         db.begin(true).await?;
         // Whoever had the lock before has ended, so its jobs need not wait for its lease to run out.
-        let dead =
-            if database.is_shared() { Whose::Of(lock.predecessor()) } else { Whose::Everyones };
+        let dead = if database.is_shared() {
+            Whose::Predecessors(lock.predecessor())
+        } else {
+            Whose::Everyones
+        };
         lease::end(&mut db, dead).await?;
         let vault = Vault::open(&mut db, &key, previous_key.as_ref()).await?;
         lease::begin(&mut db, &replica).await?;

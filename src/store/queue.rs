@@ -1,8 +1,4 @@
-//! Whose turn it is.
-//!
-//! A writing job goes after every earlier writer that shares its release or one of its objects,
-//! and after any such writer that has already been admitted. An admitted job waits for nobody, and
-//! the others only for admitted or earlier ones, so the line cannot deadlock.
+//! What a worker does with the queue: claims jobs, asks for their turn, and passes cancels on.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,9 +6,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::journal::wake_followers;
 use super::sql::{insert, sql, values};
-use super::writer::{Lane, Tx};
+use super::turns::{self, Turn};
+use super::writer::Lane;
 use super::{Result, Store, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
@@ -29,6 +25,10 @@ pub struct Claim {
     /// Running time used so far.
     pub spent: Duration,
     pub cancellation: Option<Failure>,
+    /// The size of its bundle, or of what its release consists of if that is more.
+    pub size: usize,
+    /// How many times in a row the server has died without the job getting further.
+    pub crashes: i64,
 }
 
 #[derive(sqlx::FromRow)]
@@ -41,22 +41,17 @@ struct DueRow {
     ran_ms: i64,
     cancellation: Option<String>,
     revision: Option<i64>,
+    bundle_size: Option<i64>,
+    release_size: Option<i64>,
+    crashes: i64,
 }
-
-#[derive(Debug, PartialEq)]
-pub enum Turn {
-    Go,
-    Behind(JobId),
-    /// An earlier job is about to list its objects, and may turn out to be in the way.
-    Undecided(JobId),
-}
-
-const AHEAD: &str = "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND q.standing <> 'aside' \
-                     AND (q.ticket < me.ticket OR q.standing = 'admitted' AND me.writes)";
 
 /// The unfinished writers of a job's release that were submitted before it.
 const RIVALS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
     WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = $1";
+
+/// Taken for the bundle of a job that an earlier version has stored.
+const UNKNOWN_SIZE: i64 = 1 << 20;
 
 /// A cancellation stands even if its reason cannot be read.
 fn reason(stored: String) -> Failure {
@@ -82,6 +77,13 @@ impl Store {
             last_event: row.last_event,
             spent: Duration::from_millis(row.ran_ms.try_into().unwrap_or_default()),
             cancellation: row.cancellation.map(reason),
+            size: row
+                .bundle_size
+                .unwrap_or(UNKNOWN_SIZE)
+                .max(row.release_size.unwrap_or_default())
+                .try_into()
+                .unwrap_or_default(),
+            crashes: row.crashes,
         }
     }
 
@@ -103,7 +105,10 @@ impl Store {
                     return Ok(Vec::new());
                 }
                 let mut query =
-                    sql("SELECT number, id, document, server, last_event, ran_ms, cancellation, revision \
+                    sql("SELECT number, id, document, server, last_event, ran_ms, cancellation, revision, crashes, bundle_size, \
+                     (SELECT r.bundle_size FROM jobs r WHERE j.action <> 'wait' AND r.revision IS NOT NULL \
+                      AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
+                      ORDER BY r.revision DESC LIMIT 1) AS release_size \
                      FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ");
                 query.push_list(&ids).push(" ORDER BY +ticket");
                 query.all::<DueRow>(tx).await
@@ -120,6 +125,24 @@ impl Store {
         self.writer.run(Lane::Worker, free.bind(job).bind(&*self.replica)).await.map(drop)
     }
 
+    /// Until [`Self::start_clock`], neither time nor a crash counts against the job.
+    pub async fn stop_clock(&self, job: &JobId) -> Result<()> {
+        self.update_own(job, "leased_at = NULL").await
+    }
+
+    pub async fn start_clock(&self, job: &JobId) -> Result<()> {
+        self.update_own(job, "leased_at = now_ms()").await
+    }
+
+    pub async fn forget_crashes(&self, job: &JobId) -> Result<()> {
+        self.update_own(job, "crashes = 0").await
+    }
+
+    async fn update_own(&self, job: &JobId, assignments: &'static str) -> Result<()> {
+        let update = sql(format!("UPDATE queue SET {assignments} WHERE job = $1 AND holder = $2"));
+        self.writer.run(Lane::Private, update.bind(job).bind(&*self.replica)).await.map(drop)
+    }
+
     /// This process's jobs that have been cancelled.
     pub async fn cancellations(&self) -> Result<Vec<(JobId, Failure)>> {
         let query = sql(
@@ -131,13 +154,11 @@ impl Store {
 
     /// Whether the job's release is free for it, which is all that can be asked before rendering.
     pub async fn release_turn(&self, job: &JobId) -> Result<Turn> {
-        const SAME_RELEASE: &str =
-            "q.namespace = me.namespace AND q.release_name = me.release_name";
         let job = job.clone();
         let ask = self.writer.write(Lane::Worker, |tx| {
             Box::pin(async move {
-                let ahead = ahead(tx, &job, SAME_RELEASE).await?;
-                stand(tx, &job, ahead.map_or(Turn::Go, Turn::Behind)).await
+                let ahead = turns::ahead_in_release(tx, &job).await?;
+                turns::stand(tx, &job, ahead.map_or(Turn::Go, Turn::Behind)).await
             })
         });
         ask.await
@@ -150,7 +171,8 @@ impl Store {
             Box::pin(async move {
                 let is_unfinished =
                     sql("SELECT 1 FROM queue WHERE job = $1").bind(&other).run(&mut *tx).await?;
-                stand(tx, &job, if is_unfinished { Turn::Behind(other) } else { Turn::Go }).await
+                turns::stand(tx, &job, if is_unfinished { Turn::Behind(other) } else { Turn::Go })
+                    .await
             })
         });
         ask.await
@@ -175,7 +197,17 @@ impl Store {
     pub async fn take_turn(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Turn> {
         let job = job.clone();
         self.writer
-            .write(Lane::Worker, |tx| Box::pin(async move { take_turn(tx, &job, &keys).await }))
+            .write(Lane::Worker, |tx| Box::pin(async move { turns::take(tx, &job, &keys).await }))
+            .await
+    }
+
+    /// Lists the objects of a job that cannot ask for its turn yet, so that others need not wait to know.
+    pub async fn list_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
+        let job = job.clone();
+        self.writer
+            .write(Lane::Worker, |tx| {
+                Box::pin(async move { turns::list(tx, &job, &keys).await.map(drop) })
+            })
             .await
     }
 
@@ -195,61 +227,4 @@ impl Store {
         });
         write.await.map(drop)
     }
-}
-
-async fn take_turn(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Turn> {
-    let (standing,): (String,) =
-        sql("SELECT standing FROM queue WHERE job = $1").bind(job).one(&mut *tx).await?;
-    if standing == "admitted" {
-        return Ok(Turn::Go);
-    }
-    sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    let rows = keys
-        .iter()
-        .filter(|key| !key.is_namespace())
-        .map(|key| values![job, &key.collection, &key.name])
-        .collect();
-    insert(&mut tx.db, "queue_objects", rows, "ON CONFLICT DO NOTHING").await?;
-
-    let turn = find_turn(tx, job).await?;
-    let update = sql("UPDATE queue SET standing = $2 WHERE job = $1").bind(job);
-    update.bind(if turn == Turn::Go { "admitted" } else { "listed" }).run(&mut *tx).await?;
-    if standing != "listed" {
-        wake_followers(tx, job).await?;
-    }
-    stand(tx, job, turn).await
-}
-
-async fn find_turn(tx: &mut Tx, job: &JobId) -> sqlx::Result<Turn> {
-    const SHARES: &str = "q.job IN (\
-        SELECT r.job FROM queue r WHERE (r.cluster, r.namespace, r.release_name) = (me.cluster, me.namespace, me.release_name) \
-        UNION SELECT b.job FROM queue_objects a JOIN queue_objects b ON b.collection = a.collection AND b.name IN (a.name, '') WHERE a.job = me.job \
-        UNION SELECT b.job FROM queue_objects a JOIN queue_objects b ON b.collection = a.collection WHERE a.job = me.job AND a.name = '')";
-    // A wait must not pass on the old version of what an earlier chart is about to render. One of
-    // another namespace that is itself stuck in line is not worth waiting for.
-    const MAY_SHARE: &str = "q.standing = 'unrendered' AND NOT me.writes \
-        AND (q.namespace = me.namespace OR q.behind IS NULL)";
-    Ok(if let Some(other) = ahead(tx, job, SHARES).await? {
-        Turn::Behind(other)
-    } else if let Some(other) = ahead(tx, job, MAY_SHARE).await? {
-        Turn::Behind(other)
-    } else {
-        ahead(tx, job, "q.standing = 'unlisted'").await?.map_or(Turn::Go, Turn::Undecided)
-    })
-}
-
-/// The last of the writers ahead of `job` that meet a condition.
-async fn ahead(tx: &mut Tx, job: &JobId, condition: &'static str) -> sqlx::Result<Option<JobId>> {
-    let query = sql(format!(
-        "SELECT q.job FROM queue me CROSS JOIN queue q WHERE {AHEAD} AND {condition} AND me.job = $1 ORDER BY +q.ticket DESC LIMIT 1"
-    ));
-    Ok(query.bind(job).column::<String>(tx).await?.pop().map(JobId::from))
-}
-
-/// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.
-async fn stand(tx: &mut Tx, job: &JobId, turn: Turn) -> sqlx::Result<Turn> {
-    if let Turn::Behind(other) | Turn::Undecided(other) = &turn {
-        sql("UPDATE queue SET behind = $2 WHERE job = $1").bind(job).bind(other).run(tx).await?;
-    }
-    Ok(turn)
 }

@@ -56,17 +56,40 @@ impl Store {
         documents.iter().map(|document| decode("resource", document)).collect()
     }
 
-    pub async fn diffs(&self, job: &JobId) -> Result<Vec<(Resource, Diff)>> {
-        let query = sql(
-            "SELECT r.document, d.document FROM diffs d JOIN resources r USING (job, position) WHERE d.job = $1 ORDER BY d.position",
-        );
-        let pairs: Vec<(String, String)> = query.bind(job).all(&self.readers).await?;
-        tokio::task::block_in_place(|| {
-            pairs
-                .iter()
-                .map(|(resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?)))
-                .collect()
-        })
+    /// The length of a job's stored diffs.
+    pub async fn diff_bytes(&self, job: &JobId) -> Result<usize> {
+        let query =
+            sql("SELECT coalesce(sum(octet_length(document)), 0) FROM diffs WHERE job = $1");
+        let (bytes,): (i64,) = query.bind(job).one(&self.readers).await?;
+        Ok(bytes.try_into().unwrap_or_default())
+    }
+
+    /// Each is parsed as it is asked for, which is slow.
+    pub async fn diffs(
+        &self,
+        job: &JobId,
+    ) -> Result<impl Iterator<Item = Result<(Resource, Diff)>> + use<>> {
+        const PAGE: usize = 64;
+        let mut stored: Vec<(i64, String, String)> = Vec::new();
+        // In pages, since the driver has its own copy of what it reads.
+        while stored.len().is_multiple_of(PAGE) {
+            let query = sql(format!(
+                "SELECT d.position, r.document, d.document FROM diffs d JOIN resources r USING (job, position) \
+                 WHERE d.job = $1 AND d.position > $2 ORDER BY d.position LIMIT {PAGE}"
+            ));
+            let page = query
+                .bind(job)
+                .bind(stored.last().map_or(-1, |(position, ..)| *position))
+                .all(&self.readers)
+                .await?;
+            if page.is_empty() {
+                break;
+            }
+            stored.extend(page);
+        }
+        Ok(stored
+            .into_iter()
+            .map(|(_, resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?))))
     }
 
     pub async fn events(&self, job: &JobId, after: i64, limit: u32) -> Result<Vec<StoredEvent>> {

@@ -30,6 +30,7 @@ pub struct Snapshot {
     pub content: String,
     /// The manifests of the objects on record that the revision's own bundle lacks.
     pub leftovers: Option<SealedBundle>,
+    pub leftovers_size: usize,
 }
 
 impl Store {
@@ -62,16 +63,16 @@ impl Store {
              DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
         );
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
-        let (id, Snapshot { content, leftovers }) = (job.id.clone(), snapshot.clone());
-        let begin = self.writer.write(Lane::Worker, |tx| {
+        let (id, Snapshot { content, leftovers, leftovers_size }) =
+            (job.id.clone(), snapshot.clone());
+        let begin = self.writer.write(Lane::Worker, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
                 if let (Some(revision),) = query.one(&mut *tx).await? {
                     return Ok(revision);
                 }
                 let (revision,): (i64,) = next.one(&mut *tx).await?;
-                let update = sql("UPDATE jobs SET revision = $2, content = $3 WHERE id = $1");
-                update.bind(&id).bind(revision).bind(&content).run(&mut *tx).await?;
+                let update = sql("UPDATE jobs SET revision = $2, content = $3, bundle_size = bundle_size + $4 WHERE id = $1"); update.bind(&id).bind(revision).bind(&content).bind(leftovers_size).run(&mut *tx).await?;
                 if let Some(SealedBundle(sealed)) = leftovers {
                     let insert = sql("INSERT INTO leftovers (job, sealed) VALUES ($1, $2)");
                     insert.bind(&id).bind(&sealed[..]).run(tx).await?;

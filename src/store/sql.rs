@@ -79,6 +79,7 @@ conversions! {
     i64: number => Self::Integer(Some(number));
     Option<i64>: number => Self::Integer(number);
     u32: number => Self::Integer(Some(number.into()));
+    usize: number => Self::Integer(number.try_into().ok());
     Option<u32>: number => Self::Integer(number.map(i64::from));
     &str: text => Some(text).into();
     &String: text => text.as_str().into();

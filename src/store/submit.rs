@@ -17,6 +17,8 @@ pub struct NewJob {
     pub job: Job,
     pub server: String,
     pub bundle: Option<SealedBundle>,
+    /// The memory that it takes once it is opened.
+    pub bundle_size: usize,
     /// Whether the bundle has yet to be rendered.
     pub is_template: bool,
     pub idempotency: Option<Idempotency>,
@@ -30,6 +32,7 @@ impl NewJob {
             job,
             server,
             bundle: None,
+            bundle_size: 0,
             is_template: false,
             idempotency: None,
             namespaces: BTreeSet::new(),

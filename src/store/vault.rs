@@ -3,7 +3,7 @@
 //! Data is sealed with data keys, which the database holds sealed by the operator's key. Rotating
 //! that key therefore rewrites a few rows, in one transaction, and adds a data key for new data.
 
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -16,7 +16,6 @@ use flate2::write::DeflateEncoder;
 use super::sql::{Connection, sql};
 use super::{Error, OpenError, Result, Store, decode, lease};
 use crate::manifest::Bundle;
-use crate::object::json;
 
 #[derive(Clone)]
 pub struct SealingKey([u8; 32]);
@@ -172,9 +171,9 @@ impl SealedBundle {
 impl Store {
     /// Slow for a large bundle: not for the async runtime's own threads.
     pub fn seal(&self, bundle: &Bundle) -> SealedBundle {
-        let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
-        let deflated =
-            encoder.write_all(json::text(bundle).as_bytes()).and_then(|()| encoder.finish());
+        let mut encoder = BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::fast()));
+        let written = serde_json::to_writer(&mut encoder, bundle).map_err(std::io::Error::from);
+        let deflated = written.and_then(|()| encoder.into_inner()?.finish());
         SealedBundle(self.vault.seal("bundle", deflated.expect("writing to memory succeeds")))
     }
 

@@ -11,8 +11,10 @@ use serde_json::Value;
 
 use super::SigningKey;
 use crate::matching::glob_matches;
-use crate::object::Object;
+use crate::object::{Object, size};
 use crate::text::shorten;
+
+const MOST_PARSED_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,8 +87,12 @@ impl Trigger {
 
     /// What an authentic delivery asks to deploy, or why it asks for nothing.
     pub fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<Push, String> {
-        let payload: Value =
-            serde_json::from_slice(&payload(body)).map_err(|_| "the payload is not JSON")?;
+        let bytes = payload(body);
+        let text = str::from_utf8(&bytes).map_err(|_| "the payload is not JSON")?;
+        if size::of_json(text) > MOST_PARSED_BYTES {
+            return Err("the payload takes over 128 MiB once it is parsed".into());
+        }
+        let payload: Value = serde_json::from_str(text).map_err(|_| "the payload is not JSON")?;
         let event = match self.provider {
             Provider::Github => header(headers, "x-github-event"),
             Provider::Gitlab => header(headers, "x-gitlab-event"),

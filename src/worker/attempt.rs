@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 
 use super::Worker;
+use super::admission::{Allowance, WAITING_FOR_MEMORY};
 use super::history::Contents;
 use super::journal::Journal;
 use crate::cluster::Cluster;
@@ -22,6 +23,8 @@ use crate::object::Key;
 use crate::store::{Claim, Handback, Turn};
 use crate::text::nearest;
 
+const MOST_CRASHES: i64 = 6;
+
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
 pub(super) struct Attempt<'a> {
@@ -31,20 +34,22 @@ pub(super) struct Attempt<'a> {
     pub report: Report,
     pub server: String,
     pub interrupt: Interrupt,
+    pub allowance: &'a Allowance,
     spent: Duration,
 }
 
 /// Says whether the job has been handed back.
-pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> bool {
-    let Claim { id, job, is_damaged, server, last_event, spent, cancellation } = claim;
-    let job = match job {
-        Ok(job) => job,
-        Err(error) => {
-            tracing::error!(%error, "the job cannot be run");
-            return false;
-        }
+pub(super) async fn run(
+    worker: &Worker,
+    claim: Claim,
+    allowance: &Allowance,
+    interrupt: Interrupt,
+) -> bool {
+    let Claim { id, job: Ok(job), is_damaged, server, last_event, spent, crashes, .. } = claim
+    else {
+        return false;
     };
-    cancellation.into_iter().for_each(|why| interrupt.cancel(why));
+
     let rows = if job.phase.is_some() {
         worker.persist(|| worker.store.rows(&id)).await
     } else {
@@ -52,12 +57,18 @@ pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> 
     };
     let (rows, loaded) = rows.map_or_else(|error| (Vec::new(), Err(error)), |rows| (rows, Ok(())));
     let report = Report::new(job.clone(), rows);
-    let attempt = Attempt { worker, job, report, server, interrupt, spent };
+    let attempt = Attempt { worker, job, report, server, interrupt, allowance, spent };
 
     let (handed_back, handback) = oneshot::channel();
     let work = async {
         let outcome = match loaded {
             Ok(()) if is_damaged => Ok(Ok(attempt.end_as_damaged())),
+            Ok(()) if crashes >= MOST_CRASHES && attempt.job.rollback.is_none() => {
+                let message = format!(
+                    "the server has died {crashes} times in a row while running this job, so it is given up; if the server ran out of memory, split the bundle or give the server more"
+                );
+                Ok(Err(Error::new(ErrorCode::Internal, message)))
+            }
             Ok(()) => AssertUnwindSafe(attempt.advance()).catch_unwind().await,
             Err(error) => Ok(Err(error)),
         };
@@ -72,7 +83,7 @@ pub(super) async fn run(worker: &Worker, claim: Claim, interrupt: Interrupt) -> 
     tokio::select! {
         biased;
         () = work => false,
-        kept = Journal::new(worker, &attempt.report, last_event).keep(handback) => kept.is_ok(),
+        kept = Journal::new(worker, &attempt.report, last_event, crashes).keep(handback) => kept.is_ok(),
     }
 }
 
@@ -124,7 +135,11 @@ impl Attempt<'_> {
             {
                 return Ok(wait);
             }
-            bundle = self.prepare(bundle, &run(), &grant).await?;
+            let Some(prepared) = self.prepare(bundle, &run(), &grant).await? else {
+                self.report.announce(WAITING_FOR_MEMORY, |job| job.state = State::Queued);
+                return Ok(Handback::Again);
+            };
+            bundle = prepared;
         }
         let run = run();
         let keys = Arc::new(self.footprint(&run, &bundle, &grant).await?);
@@ -139,7 +154,9 @@ impl Attempt<'_> {
         }
         bundle.warnings.iter().for_each(|warning| self.report.warn(None, warning));
         if job.action == Action::Wait {
-            return run.wait(&bundle.manifests).await.map(|()| Handback::Finished);
+            let wait = run.find_awaited(bundle.manifests).await?;
+            self.allowance.settle_for(wait.size);
+            return run.wait(wait).await.map(|()| Handback::Finished);
         }
 
         let release = self.release_to_revise(&grant).await?;

@@ -125,9 +125,9 @@ impl Attempt<'_> {
             // It is like no other revision, so that the next rollback tries the same one again.
             contents.0.push(json::digest(&self.job.id));
         }
-        let leftovers =
-            (!manifests.is_empty()).then(|| self.seal(&Bundle { manifests, ..Bundle::default() }));
-        Ok(Snapshot { content: self.digest(contents), leftovers })
+        let bundle = Bundle { manifests, ..Bundle::default() };
+        let leftovers = (!bundle.is_empty()).then(|| self.seal(&bundle));
+        Ok(Snapshot { content: self.digest(contents), leftovers, leftovers_size: bundle.size() })
     }
 
     /// The manifests of what the release had at a revision besides `bundle`, that revision's own.

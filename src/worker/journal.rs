@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Worker;
 use crate::engine::{Error, Report};
-use crate::job::{Event, EventKind, Phase, State};
+use crate::job::{Event, EventKind, Job, Phase, State, Summary};
 use crate::metrics;
 use crate::store::Handback;
 
@@ -22,11 +22,14 @@ pub(super) struct Journal<'a> {
     last_event: i64,
     /// The phase that is running, and since when.
     phase: Option<(Phase, Timestamp)>,
+    /// How far the job had got when the server died, until it has got further.
+    crashed_at: Option<(Option<Phase>, Summary)>,
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(worker: &'a Worker, report: &'a Report, last_event: i64) -> Self {
-        Self { worker, report, last_event, phase: None }
+    pub fn new(worker: &'a Worker, report: &'a Report, last_event: i64, crashes: i64) -> Self {
+        let crashed_at = (crashes > 0).then(|| report.job()).map(|job| (job.phase, job.summary));
+        Self { worker, report, last_event, phase: None, crashed_at }
     }
 
     /// Stores changes until the job is handed back, which is stored together with the last of them.
@@ -35,21 +38,26 @@ impl<'a> Journal<'a> {
         loop {
             tokio::select! {
                 biased;
-                handback = &mut handback => return self.store(Some(handback.unwrap_or(Handback::Again))).await,
-                () = self.report.unstored(due) => self.store(None).await?,
+                handback = &mut handback => return self.store(Some(handback.unwrap_or(Handback::Again))).await.map(drop),
+                () = self.report.unstored(due) => self.store(None).await.map(drop)?,
             }
             due = Instant::now() + PAUSE;
         }
     }
 
-    async fn store(&mut self, handback: Option<Handback>) -> Result<(), Error> {
+    /// Returns the number of the job's last event.
+    pub async fn store(&mut self, handback: Option<Handback>) -> Result<i64, Error> {
         let (progress, receipt) = self.report.take();
         progress.events.iter().for_each(|event| self.observe(event));
+        let Job { id, phase, summary, .. } = &progress.job;
+        if self.crashed_at.take_if(|then| *then != (*phase, *summary)).is_some() {
+            self.worker.persist(|| self.worker.store.forget_crashes(id)).await?;
+        }
         let entry = Arc::new(self.worker.store.prepare(progress, self.last_event, handback));
         self.worker.persist(|| self.worker.store.record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);
-        Ok(())
+        Ok(self.last_event)
     }
 
     fn observe(&mut self, Event { kind, body }: &Event) {

@@ -1,9 +1,10 @@
 //! Claims jobs, runs each as a task, stores what it reports, delivers callbacks, and sweeps.
 //!
-//! There is no pool of slots to run out of: a job that waits costs a little memory, and one that
-//! is queued or awaits approval is only a row. Recovery is no special path either. A job that was
-//! running is claimed like any other, and goes on from what it had stored.
+//! Jobs run as far as there is memory for them. One that is queued or awaits approval is only a row.
+//! Recovery is no special path: a job that was running is claimed like any other, and goes on from
+//! what it had stored.
 
+mod admission;
 mod attempt;
 mod callbacks;
 mod history;
@@ -28,6 +29,7 @@ use crate::config::{JobSettings, Webhooks};
 use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
+use crate::memory::Memory;
 use crate::source::Renderer;
 use crate::store::{self, Claim, Lease, Store};
 
@@ -41,6 +43,7 @@ pub struct Worker {
     pub renderer: Renderer,
     pub rules: Arc<Rules>,
     pub webhooks: Arc<Webhooks>,
+    pub memory: Memory,
     pub settings: JobSettings,
     pub shutdown: CancellationToken,
 }
@@ -133,9 +136,23 @@ impl Worker {
         Ok(has_more)
     }
 
-    async fn run_job(self: Arc<Self>, claim: Claim, interrupt: Interrupt, lease: Lease) {
+    async fn run_job(self: Arc<Self>, mut claim: Claim, interrupt: Interrupt, lease: Lease) {
         let id = claim.id.clone();
-        let attempt = Box::pin(attempt::run(&self, claim, interrupt.clone()));
+        let attempt = async {
+            let allowance = match &claim.job {
+                Ok(job) => {
+                    claim.cancellation.iter().for_each(|why| interrupt.cancel(why.clone()));
+                    self.admit(job, claim.size, &mut claim.last_event, &interrupt).await
+                }
+                Err(error) => {
+                    tracing::error!(%error, "the job cannot be run");
+                    return false;
+                }
+            };
+            let Ok(allowance) = allowance else { return false };
+            allowance.run(Box::pin(attempt::run(&self, claim, &allowance, interrupt.clone()))).await
+        };
+        let attempt = Box::pin(attempt);
         let guarded = lease.guard(attempt, |pause| interrupt.discount(pause));
         let is_handed_back = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
         if !is_handed_back && !self.shutdown.is_cancelled() {

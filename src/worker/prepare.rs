@@ -51,12 +51,13 @@ impl Attempt<'_> {
     }
 
     /// The result is stored, so that a restart, a retry or a rollback has the very same objects.
+    /// `None` if the job must wait for the memory to plan with it.
     pub(super) async fn prepare(
         &self,
         mut bundle: Bundle,
         run: &Run,
         grant: &Grant,
-    ) -> Result<Bundle> {
+    ) -> Result<Option<Bundle>> {
         if self.job.action == Action::Rollback {
             bundle = self.bundle_to_restore(run, grant).await?;
         }
@@ -66,9 +67,10 @@ impl Attempt<'_> {
         if let Some(template) = bundle.template.take() {
             run.render(&self.worker.renderer, &template, &mut bundle).await?;
         }
-        let sealed = self.seal(&bundle);
-        self.worker.persist(|| self.worker.store.replace_bundle(&self.job, &sealed)).await?;
-        Ok(bundle)
+        let (sealed, size) = (self.seal(&bundle), block_in_place(|| bundle.size()));
+        let admitted = self.allowance.try_grow(size).then_some(bundle);
+        self.worker.persist(|| self.worker.store.replace_bundle(&self.job, &sealed, size)).await?;
+        Ok(admitted)
     }
 
     async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {

@@ -29,6 +29,7 @@ mod http;
 mod jobs_and_pods;
 mod kubectl_wait;
 mod leftovers;
+mod memory;
 mod model;
 mod oidc;
 mod on_postgres;

@@ -20,6 +20,8 @@ mod chaos;
 mod hooks;
 #[path = "http.rs"]
 mod http;
+#[path = "memory.rs"]
+mod memory;
 #[path = "model.rs"]
 mod model;
 #[path = "prune.rs"]

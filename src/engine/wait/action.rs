@@ -14,7 +14,7 @@ use crate::engine::retry::blame;
 use crate::engine::{Error, Result, Run, for_each};
 use crate::job::{Checkpoint, ErrorCode, Pair, Phase, Resource, Row, Source, Status};
 use crate::manifest::{Directives, Handling, Manifest};
-use crate::object::{self, Key, Object, ObjectRef};
+use crate::object::{self, Key, Object, ObjectRef, size};
 
 struct Target {
     address: Address,
@@ -22,19 +22,30 @@ struct Target {
     current: Option<Value>,
 }
 
+/// All that a wait keeps of its bundle.
+pub struct Wait {
+    targets: Vec<Target>,
+    conditions: Vec<Condition>,
+    /// The memory that the wait goes on to take.
+    pub size: usize,
+}
+
+/// For each object that is waited for, besides the object: its row, its future and its subscription.
+const TARGET_BYTES: usize = 8 << 10;
+
 impl Run {
-    pub async fn wait(&self, manifests: &[Manifest]) -> Result<()> {
+    pub async fn find_awaited(&self, manifests: Vec<Manifest>) -> Result<Wait> {
         let parsed: Result<Vec<Condition>, String> =
             self.options().conditions.iter().flatten().map(|text| text.parse()).collect();
         let mut conditions = parsed.map_err(|why| Error::new(ErrorCode::Internal, why))?;
         if conditions.is_empty() {
             conditions.push(Condition::Ready);
         }
-        self.report.mask_bundle(manifests);
+        self.report.mask_bundle(&manifests);
         self.report
             .enter(Phase::Wait, &format!("waiting for {}", crate::text::some_of(&conditions, 5)));
 
-        let mut targets = self.named_targets(manifests, &conditions).await?;
+        let mut targets = self.named_targets(&manifests, &conditions).await?;
         for selection in self
             .with_time_to_look()
             .selections()
@@ -48,6 +59,14 @@ impl Run {
             targets.iter().filter_map(|target| target.current.as_ref()).collect();
         self.report
             .mask_live(&live, manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
+        // The watch has a copy of each live object too.
+        let objects = live.iter().map(|object| 2 * size::of(object));
+        let masks = manifests.iter().map(|manifest| 2 * manifest.size_of_masks());
+        let size = objects.chain(masks).sum::<usize>() + TARGET_BYTES * targets.len();
+        Ok(Wait { targets, conditions, size })
+    }
+
+    pub async fn wait(&self, Wait { targets, conditions, .. }: Wait) -> Result<()> {
         // What was seen before a restart stands: a Job that was complete then may be gone by now.
         let mut met: HashMap<Key, Row> = self.report.rows(|rows| {
             let met = rows

@@ -207,13 +207,13 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
                 let message = format!(
                     "the key `{spelling}` is read as \"{key}\", as kubectl reads it; quote it to keep it"
                 );
-                self.context.warnings.push(Remark::new(line, message));
+                self.context.warn(line, message);
             }
             if !seen.insert(key.clone()) {
                 let key = crate::text::shorten(&key, 64);
                 let message =
                     format!("the key `{key}` is repeated; the last value is used, as by kubectl");
-                self.context.warnings.push(Remark::new(line, message));
+                self.context.warn(line, message);
             }
             self.in_items = depth == 1 && key == "items";
             let event = self.next()?;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::scalar::Scalar;
 use crate::manifest::Remark;
-use crate::manifest::documents::VALUE_COST;
+use crate::object::size;
 
 pub(super) struct Node {
     pub content: Content,
@@ -35,8 +35,9 @@ impl Content {
     /// The cost without that of keys and children.
     pub fn own_cost(&self) -> usize {
         match self {
-            Self::Scalar(Scalar::Text(text)) => VALUE_COST + text.len(),
-            _ => VALUE_COST,
+            Self::Scalar(Scalar::Text(text)) => size::of_text(text),
+            Self::Map(_) => size::VALUE + size::MAP,
+            _ => size::VALUE,
         }
     }
 }
@@ -52,7 +53,7 @@ impl Node {
             Content::Scalar(_) => {}
             Content::List(items) => items.iter().for_each(|item| add(0, item)),
             Content::Map(entries) => entries.iter().for_each(|entry| match entry {
-                Entry::Pair(key, value) => add(VALUE_COST + key.len(), value),
+                Entry::Pair(key, value) => add(size::of_text(key), value),
                 Entry::Merge { maps, .. } => maps.iter().for_each(|map| add(0, map)),
             }),
         }
