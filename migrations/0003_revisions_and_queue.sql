@@ -1,5 +1,8 @@
 -- No column or table goes, since a replica of an earlier version may be running beside this one.
 
+-- What `/readyz` writes. `replicas` is altered first, since a replica's transactions lock it first too.
+ALTER TABLE replicas ADD COLUMN probe BLOB;
+
 -- A keyed digest of all the manifests of the release at this revision. NULL if it is not known.
 ALTER TABLE jobs ADD COLUMN content TEXT;
 

@@ -18,7 +18,7 @@ pub async fn check_readiness(app: State) -> Result<&'static str> {
     if app.shutdown.is_cancelled() {
         return Err(Problem::shutting_down());
     }
-    app.store.ping().await?;
+    app.store.probe().await?;
     Ok("ok\n")
 }
 

@@ -1,6 +1,7 @@
 //! Looking after the database: retention, and what the probes and metrics ask.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::sql::{Sql, sql};
@@ -70,7 +71,18 @@ impl Store {
         Ok((rows.into_iter().map(|(state, count, _)| (state, count)).collect(), age))
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        Ok(sql("SELECT 1 FROM data_keys LIMIT 1").run(&self.readers).await.map(drop)?)
+    /// Whether jobs can be read and stored. A disk that is nearly full may still take a small
+    /// write, so after a failure it has to take one as large as a job's.
+    pub async fn probe(&self) -> Result<()> {
+        sql("SELECT 1 FROM data_keys LIMIT 1").run(&self.readers).await?;
+        let has_failed = self.writer.has_failed.load(Ordering::Relaxed);
+        let mut filler = vec![0; if has_failed { 256 << 10 } else { 8 }];
+        fastrand::fill(&mut filler);
+        let write = sql("UPDATE replicas SET probe = $2 WHERE id = $1")
+            .bind(&*self.replica)
+            .bind(&filler[..]);
+        self.writer.run(Lane::Private, write).await?;
+        self.writer.has_failed.fetch_and(!has_failed, Ordering::Relaxed);
+        Ok(())
     }
 }

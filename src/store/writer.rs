@@ -1,6 +1,7 @@
 //! Group commit: the writes that arrive during one commit share the next, and so its fsync.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -50,7 +51,11 @@ type Reply = Box<dyn FnOnce() + Send>;
 type Write = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<Reply>> + Send>;
 
 #[derive(Clone)]
-pub(super) struct Writer(mpsc::UnboundedSender<(Lane, Write)>);
+pub(super) struct Writer {
+    writes: mpsc::UnboundedSender<(Lane, Write)>,
+    /// Set whenever a write fails.
+    pub has_failed: Arc<AtomicBool>,
+}
 
 impl Writer {
     pub fn spawn(
@@ -71,7 +76,7 @@ impl Writer {
             }
             .run(),
         );
-        Self(sender)
+        Self { writes: sender, has_failed: Arc::default() }
     }
 
     /// Runs `write` in a transaction, and returns once that is on disk. It is carried out even if
@@ -88,8 +93,11 @@ impl Writer {
                 Ok(Box::new(move || _ = sender.send(value)) as Reply)
             })
         });
-        self.0.send((lane, write)).map_err(|_| Error::Write)?;
-        outcome.await.map_err(|_| Error::Write)
+        self.writes.send((lane, write)).map_err(|_| Error::Write)?;
+        outcome.await.map_err(|_| {
+            self.has_failed.store(true, Ordering::Relaxed);
+            Error::Write
+        })
     }
 
     /// Writes with one statement, and says whether it gave any row.
