@@ -55,7 +55,8 @@ impl Postgres {
             return Err(OpenError::Parameter);
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| OpenError::Parameter)?;
-        Ok(Self(Box::new(options.disable_statement_logging())))
+        // PgBouncer refuses `extra_float_digits`, and no float is stored.
+        Ok(Self(Box::new(options.extra_float_digits(None).disable_statement_logging())))
     }
 
     /// Its connections bear this name, by which other replicas end them if this one freezes.

@@ -177,3 +177,16 @@ fn a_copy_to_a_wrong_url_names_only_the_mistake_that_was_made() {
     assert_eq!(refusal("sqlite://a.db"), "error: --to must be postgres://USER@HOST/NAME\n");
     assert_has(&refusal("postgres://127.0.0.1/a?sslmod=require"), "error: a parameter of");
 }
+
+#[tokio::test]
+async fn a_private_certificate_authority_is_named_in_the_url() {
+    let (mut w, database) = (World::new().await, Postgres::start());
+    database.offer_tls();
+    let url = database.database().await + "?sslmode=verify-full";
+    w.server.process.kill();
+    w.server.command.env("LANDFALL_DATABASE_URL", &url);
+    assert_has(&w.server.refusal().await, "certificate");
+    let authority = w.files.write("ca.pem", crate::harness::https::IDENTITY.cert.pem());
+    w.use_database(&format!("{url}&sslrootcert={}", authority.display())).await;
+    w.deploy("", config_map("a", "low")).await;
+}

@@ -1,5 +1,6 @@
 //! A real PostgreSQL server.
 
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -7,10 +8,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rustix::process::Signal;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
+use super::https::IDENTITY;
 use super::process::{Folder, Process, free_port};
 use super::{tools, until};
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 pub const PASSWORD: &str = "slack-water";
 
 pub struct Postgres {
@@ -42,6 +44,25 @@ impl Postgres {
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
         server.resume();
         server
+    }
+
+    /// Restarts it with the tests' certificate.
+    pub fn offer_tls(&self) {
+        let files = [
+            ("data/server.crt", IDENTITY.cert.pem()),
+            ("data/server.key", IDENTITY.signing_key.serialize_pem()),
+        ];
+        for (name, text) in
+            files.into_iter().chain([("data/postgresql.auto.conf", "ssl = on".to_owned())])
+        {
+            let path = self.folder.write(name, text);
+            std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)).unwrap();
+            if tools::is_root() {
+                std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
+        }
+        self.crash();
+        self.resume();
     }
 
     /// PostgreSQL refuses to run as root.

@@ -1,4 +1,4 @@
-//! Debian's QEMU, kernel, container runtime and registry, unpacked into a cache and not installed.
+//! Debian's QEMU, kernel, container runtime, registry and PgBouncer, unpacked into a cache and not installed.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,13 +7,16 @@ use std::sync::LazyLock;
 
 use crate::harness::tools::{self, run};
 
-const PACKAGES: [&str; 11] = [
+const PACKAGES: [&str; 14] = [
     "busybox-static",
     "containerd",
     "containernetworking-plugins",
     "crun",
     "docker-registry",
+    "libc-ares2",
+    "libevent-2.1-7",
     "libyajl2",
+    "pgbouncer",
     "qemu-system-common",
     "qemu-system-data",
     "qemu-system-x86",
@@ -42,7 +45,7 @@ pub fn command(program: impl AsRef<Path>) -> Command {
 fn unpack() -> Result<PathBuf, String> {
     let (cache, _lock) = tools::cache("real-node")?;
     let (root, done) = (cache.join("root"), cache.join("unpacked"));
-    if done.exists() {
+    if std::fs::read_to_string(&done).is_ok_and(|packages| packages == PACKAGES.join(" ")) {
         return Ok(root);
     }
     eprintln!("Getting QEMU, a kernel and containerd with apt-get, into {}", root.display());
@@ -63,7 +66,7 @@ fn unpack() -> Result<PathBuf, String> {
     for package in std::fs::read_dir(&downloads).unwrap() {
         run(Command::new("dpkg").arg("-x").arg(package.unwrap().path()).arg(&root))?;
     }
-    std::fs::write(done, "").unwrap();
+    std::fs::write(done, PACKAGES.join(" ")).unwrap();
     Ok(root)
 }
 

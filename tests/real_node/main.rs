@@ -24,6 +24,7 @@ mod crashes;
 mod itself;
 mod jobs;
 mod obstacles;
+mod pooler;
 mod rollouts;
 
 use std::process::ExitCode;
@@ -59,5 +60,9 @@ fn main() -> ExitCode {
     };
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(AT_ONCE);
-    libtest_mimic::run(&arguments, chosen.map(trial).collect()).exit_code()
+    let pooler = Trial::test("pooler::pgbouncer_with_its_defaults", || {
+        tokio::runtime::Runtime::new()?.block_on(pooler::pgbouncer_with_its_defaults());
+        Ok(())
+    });
+    libtest_mimic::run(&arguments, chosen.map(trial).chain([pooler]).collect()).exit_code()
 }
