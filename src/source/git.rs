@@ -48,6 +48,14 @@ impl Renderer {
         let scratch = block_in_place(|| self.unpack(&Default::default()))?;
         let git = Git { renderer: self, program, folder: scratch.path(), url: &repository.url };
         git.fetch(checkout, last, path, namespace).await.map_err(|error| match error {
+            // After a 401, git looks for a login of its own.
+            Error::Failed { program, output } if output.contains("could not read Username") => {
+                let output = match repository.token {
+                    Some(_) => "the repository refuses the hook's token; check that it has not expired or been revoked",
+                    None => "the repository asks for a login; give the hook a `token_env` or `token_file`",
+                };
+                Error::Failed { program, output: output.to_owned() }
+            }
             Error::Failed { program, output } => {
                 Error::Failed { program, output: repository.scrub(&output) }
             }
@@ -59,18 +67,16 @@ impl Renderer {
 impl Repository {
     /// Credentials go by the environment: every user of the machine can read a command line.
     fn environment(&self) -> Vec<(String, String)> {
-        let passed_on = [
-            "HTTPS_PROXY",
-            "https_proxy",
-            "NO_PROXY",
-            "no_proxy",
-            "GIT_SSL_CAINFO",
-            "SSL_CERT_FILE",
-        ];
+        let passed_on = ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
         let mut variables: Vec<(&str, String)> = passed_on
             .into_iter()
             .filter_map(|name| Some((name, std::env::var(name).ok()?)))
             .collect();
+        // A git that is built with GnuTLS reads only the former.
+        let authorities = ["GIT_SSL_CAINFO", "SSL_CERT_FILE"]
+            .into_iter()
+            .find_map(|name| std::env::var(name).ok());
+        variables.extend(authorities.map(|file| ("GIT_SSL_CAINFO", file)));
         variables.push(("GIT_TERMINAL_PROMPT", "0".into()));
         let quoted = |option: &str, path: &Option<PathBuf>| {
             path.as_ref()

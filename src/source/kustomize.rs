@@ -69,6 +69,15 @@ fn texts(value: &Value) -> impl Iterator<Item = &str> {
     one_or_many(value).iter().filter_map(Value::as_str).filter(|text| !text.is_empty())
 }
 
+/// Whether the colons of a file's name, such as `system:auth-delegator.yaml`, make no address of it.
+fn is_plain_name(entry: &str) -> bool {
+    let start = entry.split(':').next().unwrap_or_default().to_lowercase();
+    !["http", "https", "ssh", "git", "gh", "file"].contains(&start.as_str())
+        && !start.starts_with("github.com")
+        && !entry.contains(['@', '?'])
+        && !entry.contains(":/")
+}
+
 fn is_inline(entry: &str) -> bool {
     entry.contains('\n') || entry.trim_start().starts_with('{')
 }
@@ -160,9 +169,14 @@ impl Walk<'_> {
     fn reference(&mut self, file: &str, folder: &str, entry: &str) -> Result<String, Error> {
         let looks_remote =
             entry.contains([':', '?']) || entry.to_lowercase().starts_with("github.com");
-        match join(folder, entry).filter(|_| !looks_remote && !entry.contains('\\')) {
-            Some(path) if self.template.files.contains_key(&path) => Ok(path),
-            Some(path) if self.template.has_folder(&path) => {
+        match join(folder, entry).filter(|_| !entry.contains('\\')) {
+            Some(path)
+                if self.template.files.contains_key(&path)
+                    && (!looks_remote || is_plain_name(entry)) =>
+            {
+                Ok(path)
+            }
+            Some(path) if self.template.has_folder(&path) && !looks_remote => {
                 self.pending.push(path.clone());
                 Ok(path)
             }
@@ -186,6 +200,9 @@ mod tests {
         let files = [
             ("app/kustomization.yaml", kustomization),
             ("app/a.yaml", "{}"),
+            ("app/system:a.yaml", "{}"),
+            ("app/http:/host/a", "{}"),
+            ("app/git@host:a", "{}"),
             (
                 "app/patcher.yaml",
                 "{apiVersion: builtin, kind: PatchTransformer, path: 'http://127.0.0.1/p'}",
@@ -202,7 +219,7 @@ mod tests {
 
     #[test]
     fn references_inside_the_upload_pass_whatever_else_it_holds() {
-        checked("{resources: [a.yaml, ../base], patches: [{path: a.yaml}, {patch: x}], secretGenerator: [{files: [k=a.yaml]}]}").unwrap();
+        checked("{resources: [a.yaml, 'system:a.yaml', ../base], patches: [{path: a.yaml}, {patch: x}], secretGenerator: [{files: [k=a.yaml]}]}").unwrap();
     }
 
     #[test]
@@ -212,6 +229,8 @@ mod tests {
             "resources: ['git@example.test:a/b']",
             "Resources: ['http://127.0.0.1/a']",
             "resources: [../remote]",
+            "resources: ['http://host/a']",
+            "resources: ['git@host:a']",
             "components: [../../outside]",
             "bases: [/srv]",
             "openapi: {path: 'http://127.0.0.1/schema'}",

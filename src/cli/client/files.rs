@@ -76,7 +76,8 @@ pub fn gather(files: &Files) -> anyhow::Result<Upload> {
             upload.add(
                 "file",
                 path,
-                pack(path).with_context(|| format!("cannot read {}", path.display()))?,
+                super::chart::pack(path)
+                    .with_context(|| format!("cannot read {}", path.display()))?,
             );
         } else if path.is_dir() {
             upload.add_folder(path, files.recursive)?;
@@ -94,25 +95,6 @@ pub fn gather(files: &Files) -> anyhow::Result<Upload> {
         upload.add("values", path, read(path)?);
     }
     Ok(upload)
-}
-
-/// With no times in it, so that the same chart is the same request.
-fn pack(chart: &Path) -> std::io::Result<Vec<u8>> {
-    let mut archive =
-        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
-    archive.mode(tar::HeaderMode::Deterministic);
-    let mut entries: Vec<_> = std::fs::read_dir(chart)?.collect::<Result<_, _>>()?;
-    entries.retain(|entry| entry.file_name() != ".git");
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    for entry in entries {
-        let (path, name) = (entry.path(), Path::new("chart").join(entry.file_name()));
-        if path.is_dir() {
-            archive.append_dir_all(name, path)
-        } else {
-            archive.append_path_with_name(path, name)
-        }?;
-    }
-    archive.into_inner()?.finish()
 }
 
 fn kustomize(folder: &Path) -> anyhow::Result<Vec<u8>> {

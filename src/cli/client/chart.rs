@@ -1,0 +1,105 @@
+//! Packs a chart's folder, without what its `.helmignore` leaves out.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+const IGNORE_FILE: &str = ".helmignore";
+
+/// With no times in it, so that the same chart is the same request.
+pub fn pack(chart: &Path) -> std::io::Result<Vec<u8>> {
+    let mut archive =
+        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    let rules = std::fs::read_to_string(chart.join(IGNORE_FILE)).unwrap_or_default();
+    let rules: Vec<Rule> =
+        rules.trim_start_matches('\u{feff}').lines().filter_map(Rule::parse).collect();
+    add_folder(&mut archive, chart, Path::new(""), &rules)?;
+    archive.into_inner()?.finish()
+}
+
+fn add_folder(
+    archive: &mut tar::Builder<impl Write>,
+    chart: &Path,
+    folder: &Path,
+    rules: &[Rule],
+) -> std::io::Result<()> {
+    let entries =
+        std::fs::read_dir(chart.join(folder))?.map(|entry| Ok(folder.join(entry?.file_name())));
+    let mut paths: Vec<PathBuf> = entries.collect::<std::io::Result<_>>()?;
+    paths.sort();
+    for path in paths {
+        let is_folder = chart.join(&path).is_dir();
+        // The server's Helm reads the rules again, and applies the negated ones.
+        let is_ignored = path != Path::new(IGNORE_FILE)
+            && rules.iter().any(|rule| rule.matches(&path, is_folder));
+        match is_folder {
+            _ if is_ignored || path.ends_with(".git") => {}
+            true => add_folder(archive, chart, &path, rules)?,
+            false => {
+                archive.append_path_with_name(chart.join(&path), Path::new("chart").join(&path))?
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Rule {
+    pattern: Pattern,
+    only_folders: bool,
+    /// A pattern with no slash is for a name at any depth.
+    is_whole_path: bool,
+}
+
+impl Rule {
+    fn parse(line: &str) -> Option<Self> {
+        let line =
+            Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with(['#', '!']))?;
+        let text = line.trim_end_matches('/');
+        Some(Self {
+            pattern: Pattern::new(&text.trim_start_matches('/').replace("[^", "[!")).ok()?,
+            only_folders: line.ends_with('/'),
+            is_whole_path: text.contains('/'),
+        })
+    }
+
+    fn matches(&self, path: &Path, is_folder: bool) -> bool {
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        let path =
+            if self.is_whole_path { path } else { Path::new(path.file_name().unwrap_or_default()) };
+        (is_folder || !self.only_folders) && self.pattern.matches_path_with(path, options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_helm_ignores_is_not_sent() {
+        let chart = tempfile::tempdir().unwrap();
+        let sent = [".helmignore", "Chart.yaml", "files/docs", "files/top.txt", "templates/a.yaml"];
+        let ignored = [
+            "node_modules/a/b.js",
+            "files/node_modules/c",
+            "docs/d.md",
+            "top.txt",
+            "templates/e.bak",
+            ".git/f",
+        ];
+        for path in sent.iter().chain(&ignored).map(|path| chart.path().join(path)) {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(
+                path,
+                "# Chart.yaml\r\nnode_modules\r\ndocs/\n/top.txt\n *.bak\n.helmignore",
+            )
+            .unwrap();
+        }
+        let packed = pack(chart.path()).unwrap();
+        let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(&packed[..]));
+        let paths =
+            archive.entries().unwrap().map(|entry| entry.unwrap().path().unwrap().into_owned());
+        assert_eq!(paths.collect::<Vec<_>>(), sent.map(|path| Path::new("chart").join(path)));
+    }
+}
