@@ -36,6 +36,9 @@ pub use cli::run;
 /// The name under which the API server records landfall's fields.
 const FIELD_MANAGER: &str = "landfall";
 
+/// Some firewalls refuse a request that has none.
+const USER_AGENT: &str = concat!("landfall/", env!("CARGO_PKG_VERSION"));
+
 fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");

@@ -11,6 +11,7 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 use super::problem::{self, Details};
 use super::{App, jobs};
 use crate::job::EventBody;
+use crate::object;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -47,7 +48,12 @@ pub fn specification() -> &'static str {
                 add_problems(path, &mut operation["responses"]);
             }
         }
-        format!("{document:#}\n")
+        // Generated clients read every answer as its first media type, and a diff is text by
+        // default. Keys are sorted, so JSON is written under one that comes last.
+        let diff =
+            &mut document["paths"]["/v1/jobs/{id}/diff"]["get"]["responses"]["200"]["content"];
+        diff["~application/json"] = object::remove(diff, "", "application/json").into();
+        format!("{document:#}\n").replace("~application/json", "application/json")
     });
     &TEXT
 }

@@ -186,7 +186,13 @@ pub(super) fn draft(app: &App, grant: &Grant, mut options: Options) -> Result<Ne
     let Some(destination) = usable.iter().find(|destination| destination.cluster == name) else {
         let names: Vec<&str> =
             usable.iter().map(|destination| destination.cluster.as_str()).collect();
-        return Err(if grant.scope.has_cluster(name) {
+        let exists = app.clusters.destinations().any(|destination| destination.cluster == name);
+        return Err(if options.cluster.is_none() && !exists {
+            Problem::bad_option(format!(
+                "no cluster is called `default`, so name one with `cluster`: {}",
+                names.join(", ")
+            ))
+        } else if grant.scope.has_cluster(name) {
             unknown_choice("cluster", name, &names).into()
         } else {
             Problem::forbidden(format!(

@@ -105,6 +105,7 @@ impl Keys {
 
 async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
     let client = reqwest::Client::builder()
+        .user_agent(crate::USER_AGENT)
         .timeout(Duration::from_secs(5))
         .redirect(reqwest::redirect::Policy::none());
     let client = client.build().map_err(|error| with_causes(&error))?;

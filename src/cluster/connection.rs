@@ -1,17 +1,17 @@
 //! A client that is built anew whenever its credential or its sockets have gone bad.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use http::{Request, Response, header};
+use jiff::Timestamp;
+use kube::Client;
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
-use super::Error;
 use super::clock::Clock;
+use super::kubeconfig::{Access, ConnectError, load};
+use super::{Error, credential};
 use crate::job::Identity;
 use crate::metrics;
 use crate::plan::Refusal;
@@ -24,31 +24,6 @@ const REQUESTS_AT_ONCE: usize = 48;
 /// Keeps a burst of failures from running a credential plugin for each.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
-/// Where a cluster's address and credential come from.
-#[derive(Clone, Debug)]
-pub enum Access {
-    /// With no paths: `KUBECONFIG`, then `~/.kube/config`, then the in-cluster account.
-    Kubeconfig {
-        paths: Vec<PathBuf>,
-        context: Option<String>,
-    },
-    InCluster,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error(
-        "no cluster is configured: pass --kubeconfig, set KUBECONFIG, or run landfall in a pod"
-    )]
-    Unconfigured,
-    #[error("cannot read the kubeconfig {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: String },
-    #[error("cannot use the kubeconfig: {0}")]
-    Unusable(String),
-    #[error("cannot use the in-cluster account")]
-    InCluster(#[from] kube::config::InClusterError),
-}
-
 pub(super) struct Connection {
     pub server: String,
     pub default_namespace: String,
@@ -57,13 +32,25 @@ pub(super) struct Connection {
     cluster: String,
     access: Access,
     identity: Option<Identity>,
-    client: Mutex<Option<(Client, Instant)>>,
+    client: Mutex<Option<Built>>,
     turns: Semaphore,
 }
 
+struct Built {
+    client: Client,
+    at: Instant,
+    expiry: Option<Timestamp>,
+}
+
+impl Built {
+    fn is_young(&self) -> bool {
+        self.at.elapsed() <= SHORTEST_LIFE
+    }
+}
+
 impl Connection {
-    pub async fn open(cluster: &str, access: Access) -> Result<Self, ConnectError> {
-        let (config, access) = load(&access).await?;
+    pub fn open(cluster: &str, access: &Access) -> Result<Self, ConnectError> {
+        let (config, access) = load(access)?;
         let auth = &config.auth_info;
         let renewable =
             auth.token_file.is_some() || auth.exec.is_some() || auth.auth_provider.is_some();
@@ -98,14 +85,14 @@ impl Connection {
 
     async fn client(&self) -> Result<Client, Error> {
         let mut slot = self.client.lock().await;
-        let expired =
-            |client: &Client| client.valid_until().is_some_and(|end| end <= jiff::Timestamp::now());
-        if let Some((client, _)) = slot.as_ref().filter(|(client, _)| !expired(client)) {
-            return Ok(client.clone());
+        let holds = |built: &&Built| {
+            built.is_young() || built.expiry.is_none_or(|end| Timestamp::now() < end)
+        };
+        if let Some(built) = slot.as_ref().filter(holds) {
+            return Ok(built.client.clone());
         }
-        let (mut config, _) = load(&self.access)
-            .await
-            .map_err(|error| Error::Unauthenticated(with_causes(&error)))?;
+        let (mut config, _) =
+            load(&self.access).map_err(|error| Error::Unauthenticated(with_causes(&error)))?;
         if config.cluster_url.to_string() != self.server {
             return Err(Error::Unusable(
                 "its kubeconfig now names another server; restart landfall".into(),
@@ -116,18 +103,23 @@ impl Connection {
             (auth.impersonate, auth.impersonate_groups) = (Some(user), Some(groups));
             (auth.impersonate_uid, auth.impersonate_user_extra) = (None, None);
         }
-        // Building a client runs its credential plugin, which blocks.
+        // kube keeps the pod's own token current without a new client.
+        let expiry = match self.access {
+            Access::InCluster => None,
+            Access::Kubeconfig { .. } => credential::resolve(&mut config.auth_info).await?,
+        };
+        // Building a client reads files, and may run an auth provider's command.
         let client = match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
             Ok(built) => built.map_err(|error| transport(&error))?,
             Err(error) => return Err(Error::Unusable(error.to_string())),
         };
-        Ok(slot.insert((client, Instant::now())).0.clone())
+        Ok(slot.insert(Built { client, at: Instant::now(), expiry }).client.clone())
     }
 
     /// Makes the next request read the credential again, and open a new socket.
     pub fn discard_client(&self) {
         if let Ok(mut slot) = self.client.try_lock() {
-            slot.take_if(|(_, built)| built.elapsed() > SHORTEST_LIFE);
+            slot.take_if(|built| !built.is_young());
         }
     }
 
@@ -136,12 +128,13 @@ impl Connection {
         &self,
         mut request: Request<Vec<u8>>,
     ) -> Result<Response<Body>, Error> {
-        let agent = concat!("landfall/", env!("CARGO_PKG_VERSION"));
-        request.headers_mut().insert(header::USER_AGENT, header::HeaderValue::from_static(agent));
+        request
+            .headers_mut()
+            .insert(header::USER_AGENT, header::HeaderValue::from_static(crate::USER_AGENT));
         // Boxed, or every job would keep room for loading a kubeconfig.
         let client = Box::pin(self.client()).await?;
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let sent = jiff::Timestamp::now();
+        let sent = Timestamp::now();
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(
             &self.cluster,
@@ -150,7 +143,7 @@ impl Connection {
         );
         let response = response.map_err(|error| transport(&error))?;
         if let Some(date) = response.headers().get(header::DATE) {
-            self.clock.observe(date.as_bytes(), sent, jiff::Timestamp::now());
+            self.clock.observe(date.as_bytes(), sent, Timestamp::now());
         }
         if response.status().is_success() {
             return Ok(response);
@@ -202,10 +195,10 @@ pub(super) fn transport(error: &kube::Error) -> Error {
     let causes =
         std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     let root = causes.clone().last().map(ToString::to_string).unwrap_or_default();
-    // A plugin's error holds its whole output and environment, so it is not passed on.
+    // An auth provider's error may hold all that it has answered, so it is not passed on.
     if causes.clone().any(|cause| cause.is::<kube::client::AuthError>()) {
         return Error::Unauthenticated(
-            "its credential plugin or token file gave no usable credential".into(),
+            "its auth provider or token file gave no usable credential".into(),
         );
     }
     match error {
@@ -218,61 +211,4 @@ pub(super) fn transport(error: &kube::Error) -> Error {
         }
         _ => Error::Unusable(with_causes(error)),
     }
-}
-
-/// Also returns the access with its files and context spelt out, so that a later
-/// `kubectl config use-context` cannot point a running server at another cluster.
-async fn load(access: &Access) -> Result<(Config, Access), ConnectError> {
-    let (mut config, pinned) = match access {
-        Access::InCluster => (Config::incluster()?, Access::InCluster),
-        Access::Kubeconfig { paths, context } => {
-            let paths = if paths.is_empty() { default_paths() } else { paths.clone() };
-            if paths.is_empty() {
-                (Config::incluster().map_err(|_| ConnectError::Unconfigured)?, Access::InCluster)
-            } else {
-                from_files(paths, context.clone()).await?
-            }
-        }
-    };
-    config.default_retry = false;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    Ok((config, pinned))
-}
-
-fn default_paths() -> Vec<PathBuf> {
-    match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-        Some(list) => {
-            let paths: Vec<PathBuf> = std::env::split_paths(&list).collect();
-            // As in kubectl, a missing file in a list is passed over.
-            let existing: Vec<PathBuf> =
-                paths.iter().filter(|path| path.exists()).cloned().collect();
-            if existing.is_empty() { paths } else { existing }
-        }
-        None => std::env::home_dir()
-            .map(|home| home.join(".kube/config"))
-            .into_iter()
-            .filter(|path| path.exists())
-            .collect(),
-    }
-}
-
-async fn from_files(
-    paths: Vec<PathBuf>,
-    context: Option<String>,
-) -> Result<(Config, Access), ConnectError> {
-    let unusable =
-        |error: kube::config::KubeconfigError| ConnectError::Unusable(with_causes(&error));
-    let mut merged = Kubeconfig::default();
-    for path in &paths {
-        let file = Kubeconfig::read_from(path).map_err(|error| {
-            // The parser's message goes on to quote the lines around the mistake, tokens and all.
-            let cause = with_causes(&error).lines().next().unwrap_or_default().to_owned();
-            ConnectError::Unreadable { path: path.clone(), cause }
-        })?;
-        merged = merged.merge(file).map_err(unusable)?;
-    }
-    let context = context.or_else(|| merged.current_context.clone());
-    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-    let config = Config::from_custom_kubeconfig(merged, &options).await.map_err(unusable)?;
-    Ok((config, Access::Kubeconfig { paths, context }))
 }

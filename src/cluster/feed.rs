@@ -330,7 +330,7 @@ impl Watcher {
         let lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed();
         let hopeless = match &error {
             Error::Unreachable { .. } => false,
-            Error::Unusable(_) => true,
+            Error::Unusable(_) | Error::MissingPlugin(_) => true,
             Error::Unauthenticated(_) => lasted > self.connection.credential_patience,
             Error::Refused(refusal) if refusal.ailment().is_some() || refusal.code >= 500 => false,
             Error::Refused(refusal) => {

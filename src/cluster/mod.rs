@@ -4,8 +4,10 @@
 
 mod clock;
 mod connection;
+mod credential;
 mod discovery;
 mod feed;
+mod kubeconfig;
 mod memo;
 mod registry;
 mod requests;
@@ -13,8 +15,8 @@ mod requests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use connection::{Access, ConnectError};
 pub use feed::{Feed, FeedStatus, Selection, Sighting, Subscription};
+pub use kubeconfig::{Access, ConnectError};
 pub use registry::Clusters;
 pub use requests::{Propagation, Reply, Write};
 
@@ -33,8 +35,8 @@ pub struct Cluster {
 
 impl Cluster {
     /// Reads the credentials, but does not need the cluster to be up.
-    async fn open(name: &str, access: Access) -> Result<Self, ConnectError> {
-        let connection = connection::Connection::open(name, access).await?;
+    fn open(name: &str, access: &Access) -> Result<Self, ConnectError> {
+        let connection = connection::Connection::open(name, access)?;
         let destination = Destination {
             cluster: name.to_owned(),
             server: connection.server.clone(),
@@ -117,6 +119,10 @@ pub enum Error {
     Unreachable { cause: String, may_have_landed: bool },
     #[error("the cluster does not accept landfall's credential ({0}); its operator must renew it")]
     Unauthenticated(String),
+    #[error(
+        "the cluster's credential plugin `{0}` is not installed on the landfall server; install it there, or give the kubeconfig a token"
+    )]
+    MissingPlugin(String),
     /// Trying again would give the same.
     #[error("the cluster cannot be used: {0}")]
     Unusable(String),
@@ -126,7 +132,7 @@ impl Error {
     pub fn failure(&self) -> Failure {
         let code = match self {
             Self::Refused(refusal) => refusal.error_code(),
-            Self::Unauthenticated(_) => ErrorCode::ClusterAuth,
+            Self::Unauthenticated(_) | Self::MissingPlugin(_) => ErrorCode::ClusterAuth,
             Self::Unreachable { .. } | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
         };
         Failure::new(code, self.to_string())
@@ -139,7 +145,7 @@ impl Error {
             Self::Refused(refusal) => {
                 refusal.code >= 500 && refusal.ailment() == Some(Ailment::Busy)
             }
-            Self::Unauthenticated(_) | Self::Unusable(_) => false,
+            Self::Unauthenticated(_) | Self::MissingPlugin(_) | Self::Unusable(_) => false,
         }
     }
 

@@ -16,8 +16,8 @@ pub struct Clusters {
 }
 
 impl Clusters {
-    pub async fn add(&mut self, name: &str, access: Access) -> Result<(), ConnectError> {
-        self.own.insert(name.to_owned(), Arc::new(Cluster::open(name, access).await?));
+    pub fn add(&mut self, name: &str, access: &Access) -> Result<(), ConnectError> {
+        self.own.insert(name.to_owned(), Arc::new(Cluster::open(name, access)?));
         Ok(())
     }
 

@@ -70,7 +70,7 @@ impl Run {
                 cluster::Error::Unauthenticated(_) => {
                     (Some(self.cluster.credential_patience()), None)
                 }
-                cluster::Error::Unusable(_) => (None, None),
+                cluster::Error::Unusable(_) | cluster::Error::MissingPlugin(_) => (None, None),
             };
             if limit.is_none_or(|limit| since.elapsed() >= limit) {
                 return Err(match error {

@@ -49,7 +49,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
             settings.listen
         );
     }
-    let clusters = Arc::new(open_clusters(&mut config, &settings).await?);
+    let clusters = Arc::new(open_clusters(&mut config, &settings)?);
     let database = settings.database.to_string();
     let (store, scratch) =
         Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
@@ -100,7 +100,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
 }
 
 /// The flags make the cluster `default`, unless the file names clusters and no flag is given.
-async fn open_clusters(config: &mut Config, settings: &Settings) -> anyhow::Result<Clusters> {
+fn open_clusters(config: &mut Config, settings: &Settings) -> anyhow::Result<Clusters> {
     let mut wanted = std::mem::take(&mut config.clusters);
     if wanted.is_empty() || settings.kubeconfig.is_some() || settings.context.is_some() {
         let access = Access::Kubeconfig {
@@ -115,7 +115,7 @@ async fn open_clusters(config: &mut Config, settings: &Settings) -> anyhow::Resu
     }
     let mut clusters = Clusters::default();
     for (Name(name), config::Cluster(access)) in wanted {
-        clusters.add(&name, access).await.with_context(|| format!("cluster `{name}`"))?;
+        clusters.add(&name, &access).with_context(|| format!("cluster `{name}`"))?;
     }
     for destination in clusters.destinations() {
         tracing::info!(

@@ -63,6 +63,7 @@ impl Worker {
         let send = async {
             let build = || async {
                 reqwest::Client::builder()
+                    .user_agent(crate::USER_AGENT)
                     .redirect(reqwest::redirect::Policy::none())
                     .timeout(TIME_TO_ANSWER)
                     .build()

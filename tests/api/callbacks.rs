@@ -55,6 +55,7 @@ impl Receiver {
         let ((headers, body), verifier) =
             (self.next().await, standardwebhooks::Webhook::new(SECRET).unwrap());
         verifier.verify(&body, &headers).unwrap();
+        assert_has(headers["user-agent"].to_str().unwrap(), "landfall/");
         assert!(verifier.verify(b"{}", &headers).is_err());
         (headers["webhook-id"].to_str().unwrap().to_owned(), serde_json::from_slice(&body).unwrap())
     }

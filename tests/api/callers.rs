@@ -472,3 +472,18 @@ async fn a_limited_caller_deletes_the_namespaces_that_create_namespace_made() {
     delete("NS-preview").await.succeeded().counts(json!({"delete": 1}));
     assert_eq!(w.find("ns/NS-preview").await, None);
 }
+
+#[tokio::test]
+async fn a_caller_that_names_no_cluster_is_told_which_it_may_name() {
+    let clusters = "[clusters.staging]\nkubeconfig = 'ADMIN_KUBECONFIG'\n[clusters.prod]\nkubeconfig = 'ADMIN_KUBECONFIG'\n";
+    let w =
+        World::configured(&(caller("team", &format!("{ALL}\nclusters = ['staging']")) + clusters))
+            .await;
+    let refusal = as_caller(&w, "team").post("", config_map("a", "low")).await;
+    assert!(
+        !refusal
+            .is_problem(400, "invalid_option", "name one with `cluster`: staging")
+            .text
+            .contains("prod")
+    );
+}

@@ -1,7 +1,5 @@
 //! Overload, slow clients, a full disk, and clusters that are down.
 
-use std::os::unix::fs::PermissionsExt;
-
 use sqlx::Executor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -106,6 +104,7 @@ async fn a_full_disk_refuses_new_jobs_and_running_ones_go_on_when_there_is_room(
     let running = w.submit("", deployment("web", "web-stuck:1")).await;
     running.says("0 of 1 available").await;
     limit(Some(1));
+    w.get("/readyz").await.is_problem(503, "storage_unavailable", "disk full");
     w.post("", config_map("refused", "low")).await.is_problem(
         503,
         "storage_unavailable",
@@ -116,6 +115,7 @@ async fn a_full_disk_refuses_new_jobs_and_running_ones_go_on_when_there_is_room(
     assert_eq!(running.now().await["state"], "running");
 
     limit(None);
+    w.get("/readyz").await.is(200);
     assert_whole(&running.end().await.succeeded().events().await);
     w.deploy("", config_map("accepted", "low")).await;
     assert_eq!(w.names("cm").await, ["accepted"]);
@@ -228,60 +228,6 @@ async fn a_cluster_that_is_down_or_mute_slows_no_other() {
     assert_eq!(listed(&admin).await, json!([["down", false], ["mute", false], ["up", true]]));
     assert_eq!(listed(&team).await, json!([["up", true]]));
     w.get("/readyz").await.is(200);
-}
-
-#[tokio::test]
-async fn a_credential_plugin_is_run_and_its_output_is_not_repeated() {
-    let mut w = World::new().await;
-    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": w.cluster.token}});
-    let plugin = w.files.write("plugin", "#!/bin/sh\necho canary; echo canary >&2; exit 1\n");
-    std::fs::set_permissions(&plugin, std::fs::Permissions::from_mode(0o755)).unwrap();
-    w.use_credential(json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": plugin, "interactiveMode": "Never"}})).await;
-    let job = w.submit("", config_map("a", "low")).await;
-    job.says("credential plugin").await;
-    let working = w.files.write("plugin.new", format!("#!/bin/sh\necho '{credential}'\n"));
-    std::fs::set_permissions(&working, std::fs::Permissions::from_mode(0o755)).unwrap();
-    std::fs::rename(working, plugin).unwrap();
-    assert!(!(job.end().await.succeeded().warnings() + &w.server.process.log()).contains("canary"));
-}
-
-#[tokio::test]
-async fn a_cluster_is_reached_through_the_proxy_that_its_kubeconfig_names() {
-    let mut w = World::new().await;
-    let (listener, upstream) = (
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        w.cluster.url.replace("https://", ""),
-    );
-    // Nothing listens at the kubeconfig's own address, so only the tunnel can get there.
-    let direct: Value = serde_json::from_str(&kubeconfig(
-        &format!("https://127.0.0.1:{}", free_port()),
-        &json!({"token": w.cluster.token}),
-    ))
-    .unwrap();
-    w.files.write(
-        "kubeconfig",
-        direct
-            .with(
-                "clusters.0.cluster.proxy-url",
-                format!("http://{}", listener.local_addr().unwrap()),
-            )
-            .to_string(),
-    );
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let mut server = TcpStream::connect(&upstream).await.unwrap();
-            tokio::spawn(async move {
-                let mut head = Vec::new();
-                while !head.ends_with(b"\r\n\r\n") {
-                    head.push(client.read_u8().await?);
-                }
-                client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                tokio::io::copy_bidirectional(&mut client, &mut server).await
-            });
-        }
-    });
-    w.server.restart().await;
-    w.deploy("", deployment("web", "web:1")).await;
 }
 
 #[tokio::test]

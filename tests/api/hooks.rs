@@ -10,7 +10,8 @@ use axum::response::IntoResponse;
 use super::world::*;
 use crate::callbacks::Receiver;
 use crate::callers::{ALL, as_caller, caller};
-use crate::harness::process::Folder;
+use crate::harness::https;
+use crate::harness::process::{Folder, free_port};
 
 const SECRET: &str = "the hook's secret";
 
@@ -188,13 +189,11 @@ async fn tags_and_workflow_runs_deploy_their_commit() {
 async fn a_private_repository_is_fetched_with_its_token() {
     let repository = Repository::new();
     let commit = repository.commit(config_map("a", "private"));
-    let (listener, root) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), repository.0.join(""));
+    let (port, root) = (free_port(), repository.0.join(""));
     let settings = |token: &str| {
         let file = repository.0.write(token, token);
         format!(
-            "provider = 'github'\nbranch = 'main'\nrepository = 'http://{}/git'\ntoken_file = '{}'",
-            listener.local_addr().unwrap(),
+            "provider = 'github'\nbranch = 'main'\nrepository = 'https://127.0.0.1:{port}/git'\ntoken_file = '{}'",
             file.display()
         )
     };
@@ -208,7 +207,8 @@ async fn a_private_repository_is_fetched_with_its_token() {
             .get("authorization")
             .is_none_or(|login| login != "Basic eC1hY2Nlc3MtdG9rZW46cmlnaHQtdG9rZW4=")
         {
-            return http::StatusCode::FORBIDDEN.into_response();
+            return (http::StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic")])
+                .into_response();
         }
         let mut git = Command::new("git");
         git.arg("http-backend")
@@ -238,13 +238,17 @@ async fn a_private_repository_is_fetched_with_its_token() {
         )
             .into_response()
     };
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(backend)).into_future());
-
-    let w = World::configured(&config).await;
+    https::serve(port, axum::Router::new().fallback(backend)).await;
+    let mut w = World::configured(&config).await;
+    push(&w, "right", "push", "refs/heads/main", &commit)
+        .await
+        .failed("fetch_failed", "certificate");
+    w.server.command.env("SSL_CERT_FILE", w.files.write("ca.pem", https::IDENTITY.cert.pem()));
+    w.server.restart().await;
     assert!(
         !push(&w, "wrong", "push", "refs/heads/main", &commit)
             .await
-            .failed("fetch_failed", "403")
+            .failed("fetch_failed", "refuses the hook's token")
             .error()
             .contains("-token")
     );
@@ -265,4 +269,34 @@ async fn a_hook_takes_no_options_and_one_that_cannot_run_is_warned_of() {
     assert_has(&w.server.process.log(), "refuse every delivery: prune takes the right `delete`");
     let delivery = Answer::of(w.request(Method::POST, "/v1/hooks/shop?action=diff")).await;
     delivery.is_problem(400, "invalid_option", "takes none");
+}
+
+#[tokio::test]
+async fn unfinished_deliveries_are_cut_off_and_keep_out_no_real_one() {
+    use tokio::io::AsyncWriteExt;
+    let repository = Repository::new();
+    let commit = repository.commit(config_map("a", "low"));
+    let w = World::configured(
+        &(repository.hook("shop", "provider = 'github'\nbranch = 'main'")
+            + "[limits]\nread_timeout = '3s'"),
+    )
+    .await;
+    let trickle = async |_| {
+        let mut stream =
+            tokio::net::TcpStream::connect(w.url.trim_start_matches("http://")).await.unwrap();
+        let mut sent = stream
+            .write_all(
+                b"POST /v1/hooks/shop HTTP/1.1\r\nHost: a\r\nContent-Length: 32000000\r\n\r\n",
+            )
+            .await;
+        while sent.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            sent = stream.write_all(b" ").await;
+        }
+    };
+    let (_, job) = tokio::join!(
+        futures::future::join_all((0..12).map(trickle)),
+        push(&w, "shop", "push", "refs/heads/main", &commit)
+    );
+    job.succeeded();
 }

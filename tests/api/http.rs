@@ -268,6 +268,8 @@ async fn the_committed_specification_is_the_one_that_is_served() {
         "it is stale: run `cargo run -- openapi > openapi/openapi.json`"
     );
     assert_has(text(&served.json["openapi"]), "3.1");
+    // A generated client reads a diff as its first media type.
+    assert!(served.text.find("text/markdown") < served.text.find("#/components/schemas/PlanDiff"));
     for reference in committed.split("\"$ref\": \"#").skip(1) {
         let pointer = reference.split('"').next().unwrap();
         assert!(served.json.pointer(pointer).is_some(), "{pointer} is not defined");

@@ -17,6 +17,7 @@ mod callbacks;
 mod callers;
 mod chaos;
 mod command_line;
+mod credentials;
 mod damage;
 mod deploy;
 mod diagnosis;

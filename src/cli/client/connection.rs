@@ -38,6 +38,7 @@ impl Connection {
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
         let mut http = reqwest::Client::builder()
+            .user_agent(crate::USER_AGENT)
             .connect_timeout(FIRST_CONTACT)
             .redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {
