@@ -71,8 +71,14 @@ impl Store {
              (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))"
         ));
         let claim = claim.bind(receiver).bind(most).bind(&*self.replica);
-        let rows = self.writer.write(Lane::Private, |tx| Box::pin(claim.all(tx))).await?;
-        let rows: Vec<(String, String, String, Option<String>)> = rows;
+        let claim = self.writer.write(Lane::Private, |tx| {
+            Box::pin(async move {
+                // A delivery may have been added in this very group, with its event yet to be inserted.
+                tx.log.flush(&mut tx.db).await?;
+                claim.all(tx).await
+            })
+        });
+        let rows: Vec<(String, String, String, Option<String>)> = claim.await?;
         let mut owed = Vec::new();
         for (id, job, document, data) in rows {
             match (decode("delivery", document), decode("event", data.unwrap_or_default())) {
