@@ -84,7 +84,7 @@ async fn the_exit_codes_are_kubectls() {
 
     exits(&w, 0, "landfall delete -n NS --release shop --all").await;
     let rolled_back: Value = serde_json::from_str(
-        &exits(&w, 0, "landfall rollback -n NS --release shop -o json").await.0,
+        &exits(&w, 0, "landfall rollback -n NS --release shop --revision 1 -o json").await.0,
     )
     .unwrap();
     assert_eq!(rolled_back["summary"]["create"], 2);

@@ -210,7 +210,7 @@ async fn a_cluster_that_is_down_or_mute_slows_no_other() {
     admin.post("", config_map("a", "low")).await.is_problem(
         400,
         "invalid_option",
-        "The choices are down, mute, up",
+        "name one with `cluster`: down, mute, up",
     );
     team.post("cluster=down", config_map("a", "low")).await.is_problem(
         403,

@@ -181,8 +181,8 @@ fn a_copy_to_a_wrong_url_names_only_the_mistake_that_was_made() {
 #[tokio::test]
 async fn a_private_certificate_authority_is_named_in_the_url() {
     let (mut w, database) = (World::new().await, Postgres::start());
-    database.offer_tls();
     let url = database.database().await + "?sslmode=verify-full";
+    database.offer_tls().await;
     w.server.process.kill();
     w.server.command.env("LANDFALL_DATABASE_URL", &url);
     assert_has(&w.server.refusal().await, "certificate");

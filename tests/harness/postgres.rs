@@ -47,7 +47,7 @@ impl Postgres {
     }
 
     /// Restarts it with the tests' certificate.
-    pub fn offer_tls(&self) {
+    pub async fn offer_tls(&self) {
         let files = [
             ("data/server.crt", IDENTITY.cert.pem()),
             ("data/server.key", IDENTITY.signing_key.serialize_pem()),
@@ -61,8 +61,11 @@ impl Postgres {
                 std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
             }
         }
+        // It may miss the signal to end while it is starting.
+        self.admin().await;
         self.crash();
         self.resume();
+        self.admin().await;
     }
 
     /// PostgreSQL refuses to run as root.
@@ -100,12 +103,7 @@ impl Postgres {
     }
 
     pub async fn database_with(&self, options: &str) -> String {
-        let url = |user: &str| format!("postgres://{user}:{PASSWORD}@127.0.0.1:{}/", self.port);
-        let mut admin = until("PostgreSQL", async || {
-            self.process.lock().unwrap().as_mut().unwrap().assert_running();
-            PgConnection::connect(&(url("admin") + "postgres")).await.ok()
-        })
-        .await;
+        let mut admin = self.admin().await;
         let name: String = std::iter::repeat_with(fastrand::lowercase).take(12).collect();
         for statement in [
             format!("CREATE USER {name} PASSWORD '{PASSWORD}'"),
@@ -113,6 +111,19 @@ impl Postgres {
         ] {
             admin.execute(AssertSqlSafe(statement)).await.unwrap();
         }
-        url(&name) + &name
+        self.url(&name, &name)
+    }
+
+    fn url(&self, user: &str, database: &str) -> String {
+        format!("postgres://{user}:{PASSWORD}@127.0.0.1:{}/{database}", self.port)
+    }
+
+    /// Waits until the server is up.
+    async fn admin(&self) -> PgConnection {
+        until("PostgreSQL", async || {
+            self.process.lock().unwrap().as_mut().unwrap().assert_running();
+            PgConnection::connect(&self.url("admin", "postgres")).await.ok()
+        })
+        .await
     }
 }
