@@ -10,7 +10,7 @@ use crate::text::nearest;
 
 /// One version of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Api {
+pub struct ApiResource {
     pub api_version: String,
     pub kind: String,
     pub plural: String,
@@ -18,7 +18,7 @@ pub struct Api {
     pub has_status: bool,
 }
 
-impl Api {
+impl ApiResource {
     /// A built-in kind that every cluster serves.
     pub fn well_known(
         (group, kind): GroupKind<'_>,
@@ -84,29 +84,29 @@ pub fn join_api_version(group: &str, version: &str) -> String {
 
 #[derive(Debug)]
 pub struct Served {
-    pub api: Api,
+    pub api: ApiResource,
     /// The singular and short names.
     pub aliases: Vec<String>,
 }
 
 /// What discovery found, preferred groups and versions first.
 #[derive(Debug, Default)]
-pub struct Catalog {
+pub struct Discovery {
     pub served: Vec<Served>,
     /// Group versions whose own server is not answering.
     pub unavailable: HashSet<String>,
 }
 
-impl Catalog {
-    pub fn apis(&self) -> impl Iterator<Item = &Api> {
+impl Discovery {
+    pub fn apis(&self) -> impl Iterator<Item = &ApiResource> {
         self.served.iter().map(|served| &served.api)
     }
 
-    pub fn exact(&self, api_version: &str, kind: &str) -> Option<&Api> {
+    pub fn exact(&self, api_version: &str, kind: &str) -> Option<&ApiResource> {
         self.apis().find(|api| api.kind == kind && api.api_version == api_version)
     }
 
-    pub fn preferred(&self, kind: GroupKind<'_>) -> Option<&Api> {
+    pub fn preferred(&self, kind: GroupKind<'_>) -> Option<&ApiResource> {
         self.apis().find(|api| api.group_kind() == kind)
     }
 
@@ -115,10 +115,10 @@ impl Catalog {
     }
 
     /// Resolves a name as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
-    pub fn by_name(&self, text: &str) -> Result<&Api, Failure> {
+    pub fn by_name(&self, text: &str) -> Result<&ApiResource, Failure> {
         let text = text.to_ascii_lowercase();
         let (name, qualifier) = text.split_once('.').unwrap_or((&text, ""));
-        let qualifies = |api: &Api| {
+        let qualifies = |api: &ApiResource| {
             let (group, version) = split_api_version(&api.api_version);
             qualifier.is_empty() || qualifier == group || qualifier == format!("{version}.{group}")
         };

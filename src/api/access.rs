@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use jiff::Timestamp;
 
 use super::{App, Code, Problem, Result};
-use crate::auth::{Denial, Place, Proof, Reloads, Share};
+use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
 use crate::job::{Grant, JobId, Right};
 use crate::store::StoredJob;
 
@@ -19,14 +19,14 @@ const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 pub struct Caller(pub Arc<Grant>, Proof);
 
 /// A caller, or the holder of a share token.
-pub struct Reader {
+pub struct JobReader {
     grant: Arc<Grant>,
     proof: Proof,
     /// A caller that submits or cancels a job gets it in the answer, even without `read`.
     is_acting: bool,
 }
 
-impl FromRequestParts<Arc<App>> for Reader {
+impl FromRequestParts<Arc<App>> for JobReader {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
@@ -72,11 +72,11 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self> {
-        match Reader::from_request_parts(parts, app).await? {
-            Reader { proof: Proof::Share(_), .. } => {
+        match JobReader::from_request_parts(parts, app).await? {
+            JobReader { proof: Proof::Share(_), .. } => {
                 Err(Problem::forbidden("a share token only reads its one job"))
             }
-            Reader { grant, proof, .. } => Ok(Self(grant, proof)),
+            JobReader { grant, proof, .. } => Ok(Self(grant, proof)),
         }
     }
 }
@@ -92,7 +92,7 @@ impl Caller {
     }
 }
 
-impl Reader {
+impl JobReader {
     pub fn acting(caller: &Caller) -> Self {
         Self { grant: Arc::clone(&caller.0), proof: caller.1.clone(), is_acting: true }
     }
@@ -116,16 +116,16 @@ impl Reader {
     }
 
     /// Takes one of the places for streams and held polls.
-    pub fn hold(&self, app: &App) -> Result<Place> {
+    pub fn acquire_stream(&self, app: &App) -> Result<StreamPermit> {
         let most = app.limits.streams;
         // Viewers must not keep a job's maker, or any other caller, from waiting for a result.
-        let place = if self.is_viewer() {
-            app.streams.take("(viewers)", most, most.div_ceil(2))
+        let permit = if self.is_viewer() {
+            app.streams.acquire("(viewers)", most, most.div_ceil(2))
         } else {
-            app.streams.take(&self.grant.caller, most, app.share_of(most))
+            app.streams.acquire(&self.grant.caller, most, app.share_of(most))
         };
         let detail = "the server or this caller holds as many streams and polls as it may";
-        place.ok_or_else(|| Problem::overloaded(Code::TooManyStreams, detail))
+        permit.ok_or_else(|| Problem::overloaded(Code::TooManyStreams, detail))
     }
 
     pub fn validity(&self, app: &App) -> Validity {

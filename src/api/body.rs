@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::{App, Code, Problem, Result, State};
+use super::{App, AppState, Code, Problem, Result};
 use crate::manifest::{Limits, Part, Rejection, Upload, gunzip};
 use crate::memory::{Budget, Reservation};
 use crate::text::{one_line, shorten};
@@ -22,7 +22,7 @@ const USUAL_BYTES: usize = 256 << 10;
 
 /// Refuses a body where none is taken, since its sender believes that it has some effect.
 pub(super) async fn refuse_unexpected(
-    app: State,
+    app: AppState,
     request: Request,
     next: Next,
 ) -> Result<Response> {

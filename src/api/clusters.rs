@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::Params;
-use super::{Result, State};
+use super::{AppState, Result};
 use crate::cluster::Cluster;
 use crate::job::Right;
 use crate::text::abridge;
@@ -38,7 +38,7 @@ struct ClusterStatus {
 /// Asks each for its version, and waits two seconds at most.
 #[utoipa::path(get, path = "/v1/clusters", tag = "clusters", responses((status = 200, description = "The clusters that the caller may use.", body = ClusterList)))]
 pub async fn list_clusters(
-    app: State,
+    app: AppState,
     caller: Caller,
     params: Params,
 ) -> Result<Json<ClusterList>> {

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::{Caller, Reader};
+use super::access::{Caller, JobReader};
 use super::jobs::{document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Problem, Result, State, audit};
+use super::{App, AppState, Problem, Result, audit};
 use crate::auth::Share;
 use crate::job::{self, ErrorCode, Failure, Job, JobId, Right};
 use crate::object::json;
@@ -29,7 +29,7 @@ use crate::store::Approved;
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job has finished.", body = Details)),
 )]
 pub async fn cancel_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<JobId>,
     params: Params,
@@ -63,7 +63,7 @@ pub async fn cancel_job(
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
 )]
 pub async fn reject_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<JobId>,
     params: Params,
@@ -89,8 +89,8 @@ async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
 
 /// The job once its worker has ended it, or as it is if that takes long.
 async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response> {
-    let (mut reader, patience) = (Reader::acting(caller), Duration::from_secs(2));
-    let job = hold_until(app, &mut reader, id, patience, |job| Ok(job.is_finished)).await?;
+    let (mut reader, timeout) = (JobReader::acting(caller), Duration::from_secs(2));
+    let job = hold_until(app, &mut reader, id, timeout, |job| Ok(job.is_finished)).await?;
     Ok(document(job.document))
 }
 
@@ -103,7 +103,7 @@ async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
 )]
 pub async fn approve_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<JobId>,
     params: Params,
@@ -142,7 +142,7 @@ pub struct ShareToken {
     responses((status = 200, description = "The token.", body = ShareToken)),
 )]
 pub async fn share_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<JobId>,
     mut params: Params,

@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::access::Reader;
+use super::access::JobReader;
 use super::body::counted;
 use super::jobs::poll;
 use super::params::Params;
 use super::problem::Details;
-use super::{Code, Problem, Result, State};
+use super::{AppState, Code, Problem, Result};
 use crate::job::{Action, Diff, Job, JobId, Resource, Summary};
 use crate::object::json;
 use crate::plan::render::{self, ObjectChange};
@@ -49,8 +49,8 @@ fn has_outcome(job: &Job) -> bool {
     ),
 )]
 pub async fn get_diff(
-    app: State,
-    mut reader: Reader,
+    app: AppState,
+    mut reader: JobReader,
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Response> {
@@ -82,7 +82,7 @@ pub async fn get_diff(
     };
     let changes = app.store.diffs(&id).await?;
     let (media_type, text) =
-        app.compute(move || (write(&job, format.as_deref(), changes), turn).0).await??;
+        app.run_blocking(move || (write(&job, format.as_deref(), changes), turn).0).await??;
     reservation.resize(text.len());
     Ok(([(header::CONTENT_TYPE, media_type)], counted(text.into(), reservation)).into_response())
 }

@@ -16,9 +16,9 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
 use tokio::time::sleep;
 
-use super::access::{Reader, Validity};
+use super::access::{JobReader, Validity};
 use super::params::Params;
-use super::{App, Code, Problem, Result, State};
+use super::{App, AppState, Code, Problem, Result};
 use crate::job::{EventKind, JobId};
 use crate::object::json;
 use crate::store::{Changes, StoredEvent};
@@ -38,24 +38,25 @@ enum Item {
 
 struct Tail {
     app: Arc<App>,
-    reader: Reader,
+    reader: JobReader,
     validity: Validity,
     id: JobId,
     changes: Changes,
     after: i64,
     page: VecDeque<StoredEvent>,
     is_over: bool,
-    _place: crate::auth::Place,
+    _permit: crate::auth::StreamPermit,
 }
 
 impl Tail {
     fn stream(
         app: &Arc<App>,
-        reader: Reader,
+        reader: JobReader,
         id: JobId,
         after: i64,
     ) -> Result<impl Stream<Item = Item> + use<>> {
-        let (changes, page, place) = (app.store.changes(&id), VecDeque::new(), reader.hold(app)?);
+        let (changes, page, permit) =
+            (app.store.changes(&id), VecDeque::new(), reader.acquire_stream(app)?);
         let tail = Self {
             app: Arc::clone(app),
             validity: reader.validity(app),
@@ -65,7 +66,7 @@ impl Tail {
             after,
             page,
             is_over: false,
-            _place: place,
+            _permit: permit,
         };
         Ok(stream::unfold(tail, |mut tail| async move { Some((tail.next().await?, tail)) }))
     }
@@ -121,7 +122,7 @@ pub(super) fn last_event_id(headers: &HeaderMap) -> Option<&str> {
 /// From where to resume, or `None` if the client has had the last event there will be.
 async fn resume_point(
     app: &App,
-    reader: &mut Reader,
+    reader: &mut JobReader,
     id: &JobId,
     mut params: Params,
     headers: &HeaderMap,
@@ -171,8 +172,8 @@ pub(super) fn come_back_later(problem: Problem) -> Result<Response> {
     ),
 )]
 pub async fn stream_events(
-    app: State,
-    reader: Result<Reader>,
+    app: AppState,
+    reader: Result<JobReader>,
     Path(id): Path<JobId>,
     params: Params,
     headers: HeaderMap,
@@ -183,7 +184,7 @@ pub async fn stream_events(
 
 async fn send_events(
     app: &Arc<App>,
-    mut reader: Reader,
+    mut reader: JobReader,
     id: JobId,
     params: Params,
     headers: &HeaderMap,
@@ -211,8 +212,8 @@ async fn send_events(
     ),
 )]
 pub async fn stream_log(
-    app: State,
-    mut reader: Reader,
+    app: AppState,
+    mut reader: JobReader,
     Path(id): Path<JobId>,
     params: Params,
     headers: HeaderMap,

@@ -10,12 +10,12 @@ use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::access::{Caller, Reader, Validity};
+use super::access::{Caller, JobReader, Validity};
 use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, last_event_id, server_sent};
 use super::jobs::{FilterParams, filter};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Code, Problem, Result, State};
+use super::{App, AppState, Code, Problem, Result};
 use crate::job::Right;
 use crate::store::Filter;
 
@@ -23,12 +23,12 @@ const PAGE: i64 = 200;
 
 struct Tail {
     app: Arc<App>,
-    reader: Reader,
+    reader: JobReader,
     validity: Validity,
     filter: Filter,
     changes: watch::Receiver<()>,
     position: i64,
-    _place: crate::auth::Place,
+    _permit: crate::auth::StreamPermit,
 }
 
 impl Tail {
@@ -88,7 +88,7 @@ impl Tail {
     ),
 )]
 pub async fn stream_all_events(
-    app: State,
+    app: AppState,
     caller: Result<Caller>,
     params: Params,
     headers: HeaderMap,
@@ -113,8 +113,8 @@ async fn send_feed(
             Problem::new(Code::Expired, "the stream cannot be resumed from that id; open it with none, then list the jobs")
         })?,
     };
-    let reader = Reader::acting(&caller);
-    let place = reader.hold(app)?;
+    let reader = JobReader::acting(&caller);
+    let permit = reader.acquire_stream(app)?;
     let tail = Tail {
         app: Arc::clone(app),
         validity: reader.validity(app),
@@ -122,7 +122,7 @@ async fn send_feed(
         filter,
         changes,
         position,
-        _place: place,
+        _permit: permit,
     };
     let first = stream::iter([tail.bookmark()]);
     let rest =

@@ -13,10 +13,10 @@ use strum::VariantNames;
 use tokio::time::{Instant, sleep_until};
 use utoipa::{IntoParams, ToSchema};
 
-use super::access::{Caller, Reader};
+use super::access::{Caller, JobReader};
 use super::params::{Params, chosen, cut_page};
 use super::problem::Details;
-use super::{App, Problem, Result, State};
+use super::{App, AppState, Problem, Result};
 use crate::job::{self, Action, Job, JobId, Resource, Right};
 use crate::store::{Filter, StoredJob};
 
@@ -70,7 +70,7 @@ pub struct JobList {
     ),
     responses((status = 200, description = "One page of jobs.", body = JobList)),
 )]
-pub async fn list_jobs(app: State, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
+pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
     caller.require(Right::Read, "listing jobs")?;
     let (filter, limit, cursor) = (filter(&mut params)?, params.limit(50)?, params.cursor()?);
     params.finish()?;
@@ -93,8 +93,8 @@ pub async fn list_jobs(app: State, caller: Caller, mut params: Params) -> Result
     ),
 )]
 pub async fn get_job(
-    app: State,
-    mut reader: Reader,
+    app: AppState,
+    mut reader: JobReader,
     Path(id): Path<JobId>,
     mut params: Params,
     headers: HeaderMap,
@@ -131,8 +131,8 @@ pub async fn get_job(
     ),
 )]
 pub async fn get_result(
-    app: State,
-    mut reader: Reader,
+    app: AppState,
+    mut reader: JobReader,
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Response> {
@@ -162,8 +162,8 @@ pub struct ResourceList {
     responses((status = 200, description = "One page of objects, in the bundle's order. It is empty until the job has a plan.", body = ResourceList)),
 )]
 pub async fn list_resources(
-    app: State,
-    mut reader: Reader,
+    app: AppState,
+    mut reader: JobReader,
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Json<ResourceList>> {
@@ -195,7 +195,7 @@ pub(super) fn answer_with_result(stored: StoredJob, unfinished: StatusCode) -> R
 /// Reads a job now, or as soon within `wait` as it is `enough`.
 pub(super) async fn poll(
     app: &App,
-    reader: &mut Reader,
+    reader: &mut JobReader,
     id: &JobId,
     wait: Option<Duration>,
     enough: fn(&StoredJob) -> Result<bool>,
@@ -203,7 +203,7 @@ pub(super) async fn poll(
     let job = reader.job(app, id).await?;
     match wait {
         Some(wait) if !enough(&job)? => {
-            let _place = reader.hold(app)?;
+            let _permit = reader.acquire_stream(app)?;
             hold_until(app, reader, id, wait, enough).await
         }
         _ => Ok(job),
@@ -212,7 +212,7 @@ pub(super) async fn poll(
 
 pub(super) async fn hold_until(
     app: &App,
-    reader: &mut Reader,
+    reader: &mut JobReader,
     id: &JobId,
     wait: Duration,
     enough: fn(&StoredJob) -> Result<bool>,

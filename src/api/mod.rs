@@ -8,11 +8,11 @@ mod body_schemas;
 mod clusters;
 mod control;
 mod diff;
-mod edge;
 mod events;
 mod feed;
-mod hooks;
+mod git_webhooks;
 mod jobs;
+mod middleware;
 mod openapi;
 mod page;
 mod params;
@@ -32,7 +32,7 @@ use utoipa_axum::routes;
 
 pub use openapi::specification;
 
-use crate::auth::{Callers, Places, RateLimiter};
+use crate::auth::{Callers, RateLimiter, StreamLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin, Webhooks};
 use crate::memory::{Budget, Memory, Reservation};
@@ -40,7 +40,7 @@ use crate::store::Store;
 use problem::{Code, Problem};
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
-type State = axum::extract::State<Arc<App>>;
+type AppState = axum::extract::State<Arc<App>>;
 
 /// What the API shares with the worker.
 pub struct Services {
@@ -61,7 +61,7 @@ pub struct App {
     origins: Vec<Origin>,
     shutdown: CancellationToken,
     rates: RateLimiter,
-    streams: Places,
+    streams: StreamLimiter,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
 }
@@ -73,7 +73,7 @@ impl App {
         origins: Vec<Origin>,
         shutdown: CancellationToken,
     ) -> Self {
-        let streams = Places::default();
+        let streams = StreamLimiter::default();
         let heavy_work = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
         ));
@@ -94,16 +94,16 @@ impl App {
 
     pub fn into_router(self) -> Router {
         let app = Arc::new(self);
-        hooks::warn_of_those_that_cannot_run(&app);
+        git_webhooks::warn_of_those_that_cannot_run(&app);
         let (router, _) = routes().split_for_parts();
         router
             .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
             .merge(openapi::viewer())
             .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
-            .layer(from_fn_with_state(Arc::clone(&app), edge::refuse_foreign_pages))
-            .layer(edge::cors(&app.origins))
-            .layer(axum::middleware::from_fn(edge::observe))
+            .layer(from_fn_with_state(Arc::clone(&app), middleware::refuse_foreign_pages))
+            .layer(middleware::cors(&app.origins))
+            .layer(axum::middleware::from_fn(middleware::observe))
             .with_state(app)
     }
 
@@ -113,7 +113,7 @@ impl App {
     }
 
     /// Runs work that would block the async runtime.
-    async fn compute<T: Send + 'static>(
+    async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
@@ -126,13 +126,13 @@ impl App {
     }
 
     /// The same for work that may take much memory.
-    async fn compute_large<T: Send + 'static>(
+    async fn run_blocking_large<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
         // The work goes on if the client leaves, so it holds the turn.
         let turn = self.memory.turn_for_large_work().await;
-        self.compute(move || (work(), turn).0).await
+        self.run_blocking(move || (work(), turn).0).await
     }
 
     /// Waits for room for a body, as long as a client is waited for.
@@ -165,7 +165,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(feed::stream_all_events))
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
-        .routes(routes!(hooks::receive_hook))
+        .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))

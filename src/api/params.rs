@@ -8,7 +8,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use super::{Problem, Result};
-use crate::job::{Span, unknown_choice, unknown_option};
+use crate::job::{GoDuration, unknown_choice, unknown_option};
 use crate::text::shorten;
 
 const LARGEST_PAGE: u32 = 1000;
@@ -77,8 +77,8 @@ impl Params {
 
     pub fn duration(&mut self, name: &'static str) -> Result<Option<Duration>> {
         Ok(self
-            .parsed(name, "a duration such as 30s or 10m", |span: &Span| !span.is_negative())?
-            .map(Span::duration))
+            .parsed(name, "a duration such as 30s or 10m", |span: &GoDuration| !span.is_negative())?
+            .map(GoDuration::duration))
     }
 
     pub fn limit(&mut self, default: u32) -> Result<u32> {

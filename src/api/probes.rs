@@ -3,7 +3,7 @@
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::{Problem, Result, State};
+use super::{AppState, Problem, Result};
 use crate::metrics;
 
 /// Check that the process is alive
@@ -14,7 +14,7 @@ pub async fn check_health() -> &'static str {
 
 /// Check that the server can take requests
 #[utoipa::path(get, path = "/readyz", tag = "operations", security(()), responses((status = 200, description = "It can.", body = String, example = "ok")))]
-pub async fn check_readiness(app: State) -> Result<&'static str> {
+pub async fn check_readiness(app: AppState) -> Result<&'static str> {
     if app.shutdown.is_cancelled() {
         return Err(Problem::shutting_down());
     }
@@ -27,7 +27,7 @@ pub async fn check_readiness(app: State) -> Result<&'static str> {
     get, path = "/metrics", tag = "operations", security(()),
     responses((status = 200, description = "The metrics.", content_type = "application/openmetrics-text", body = String)),
 )]
-pub async fn get_metrics(app: State) -> Result<impl IntoResponse> {
+pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
     let (unfinished, oldest) = app.store.backlog().await?;
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::auth::Denial;
 use crate::job::{BadOption, Job, VERSION};
-use crate::manifest::{Mistake, Rejection};
+use crate::manifest::{ManifestError, Rejection};
 use crate::object::json;
 use crate::store;
 
@@ -34,7 +34,7 @@ pub struct Details {
     detail: String,
     /// The mistakes in a bundle.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    errors: Vec<Mistake>,
+    errors: Vec<ManifestError>,
     /// The job that has failed or has not finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<Job>,

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::{Params, cut_page};
-use super::{Problem, Result, State};
-use crate::job::{self, Action, Failure, Holding, Job, JobId, ReleaseId, Right};
+use super::{AppState, Problem, Result};
+use crate::job::{self, Action, Failure, InventoryEntry, Job, JobId, ReleaseId, Right};
 use crate::store::ReleaseRecord;
 
 /// A release, as its current revision left it.
@@ -61,7 +61,7 @@ pub struct ReleaseDetail {
     /// Newest first.
     revisions: Vec<Revision>,
     /// The objects on record, in the order of applying.
-    resources: Vec<Holding>,
+    resources: Vec<InventoryEntry>,
 }
 
 /// One writing job of a release.
@@ -126,7 +126,7 @@ impl Revision {
     responses((status = 200, description = "One page of releases.", body = ReleaseList)),
 )]
 pub async fn list_releases(
-    app: State,
+    app: AppState,
     caller: Caller,
     mut params: Params,
 ) -> Result<Json<ReleaseList>> {
@@ -172,7 +172,7 @@ pub async fn list_releases(
     responses((status = 200, description = "The release.", body = ReleaseDetail)),
 )]
 pub async fn get_release(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<ReleaseId>,
     mut params: Params,
@@ -180,7 +180,7 @@ pub async fn get_release(
     caller.require(Right::Read, "reading a release")?;
     let limit = params.limit(100)?;
     params.finish()?;
-    let resources = app.store.holdings(&id).await?;
+    let resources = app.store.inventory_entries(&id).await?;
     let record = app
         .store
         .release(&id, &caller.0.scope)

@@ -10,15 +10,15 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 
-use super::access::{Caller, Reader};
+use super::access::{Caller, JobReader};
 use super::body::Received;
 use super::body_schemas::{File, Form, JobRequest};
 use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, Code, Problem, Result, State, audit};
+use super::{App, AppState, Code, Problem, Result, audit};
 use crate::job::{
-    Action, BadOption, Destination, Given, Grant, Job, JobId, Options, Right, unknown_choice,
+    Action, BadOption, Destination, Grant, Job, JobId, Options, RawOptions, Right, unknown_choice,
 };
 use crate::manifest::{Bundle, Limits, Rejection, Upload};
 use crate::object::{Object, json};
@@ -51,7 +51,7 @@ use crate::store::{Idempotency, NewJob, Submitted};
     ),
 )]
 pub async fn submit_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     mut params: Params,
     headers: HeaderMap,
@@ -59,7 +59,7 @@ pub async fn submit_job(
 ) -> Result<Response> {
     let wait = params.duration("wait")?;
     let (pairs, known) = params.rest();
-    let given = Given::from_query(&pairs, &known)?;
+    let given = RawOptions::from_query(&pairs, &known)?;
     let key = idempotency_key(&headers)?;
     if ![Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| caller.0.has(right)) {
         return Err(Problem::forbidden(format!(
@@ -79,7 +79,7 @@ pub async fn submit_job(
 struct Submission {
     app: Arc<App>,
     grant: Arc<Grant>,
-    given: Given,
+    given: RawOptions,
     key: Option<String>,
     body: Received,
 }
@@ -91,19 +91,19 @@ impl Submission {
         let (app, limits) = (Arc::clone(&self.app), self.app.limits.of_uploads());
         if self.body.bytes.len() < SMALL_BYTES / 4 {
             let attempt = self.clone();
-            match app.compute(move || attempt.parse(limits.within(SMALL_BYTES))).await? {
+            match app.run_blocking(move || attempt.parse(limits.within(SMALL_BYTES))).await? {
                 Err(problem) if problem.is(Code::TooLarge) => {}
                 outcome => return outcome,
             }
         }
-        app.compute_large(move || self.parse(limits)).await?
+        app.run_blocking_large(move || self.parse(limits)).await?
     }
 
     fn parse(self, limits: Limits) -> Result<NewJob> {
         let Self { app, grant, mut given, key, body } = self;
         let upload = body.take_apart(&limits)?;
         given.add_members(&upload.members)?;
-        let mut new = draft(&app, &grant, given.finish(upload.has_files())?)?;
+        let mut new = new_job(&app, &grant, given.finish(upload.has_files())?)?;
         let options = json::text(&new.job.options);
         let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
         let pieces = files.chain([options.as_bytes()]);
@@ -135,7 +135,7 @@ impl Submission {
     ),
 )]
 pub async fn retry_job(
-    app: State,
+    app: AppState,
     caller: Caller,
     Path(id): Path<JobId>,
     mut params: Params,
@@ -147,7 +147,7 @@ pub async fn retry_job(
     let earlier = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
     // The default namespace may have changed since.
     let options = Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
-    let mut new = draft(&app, &caller.0, options)?;
+    let mut new = new_job(&app, &caller.0, options)?;
     if !earlier.state.is_finished() {
         return Err(Problem::wrong_state(earlier, "only a finished job can be retried"));
     }
@@ -164,7 +164,7 @@ pub async fn retry_job(
             let describe = move || {
                 (store.unseal(sealed).map(|bundle| (!bundle.is_rendered(), bundle.size())), turn).0
             };
-            (new.is_template, new.bundle_size) = app.compute(describe).await??;
+            (new.is_template, new.bundle_size) = app.run_blocking(describe).await??;
         }
     }
     new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
@@ -176,7 +176,7 @@ pub async fn retry_job(
 }
 
 /// A job with no bundle yet, if the caller may run it.
-pub(super) fn draft(app: &App, grant: &Grant, mut options: Options) -> Result<NewJob> {
+pub(super) fn new_job(app: &App, grant: &Grant, mut options: Options) -> Result<NewJob> {
     let name = options.cluster.as_deref().unwrap_or("default");
     let usable: Vec<&Destination> = app
         .clusters
@@ -312,7 +312,7 @@ async fn accept(
     wait: Option<Duration>,
 ) -> Result<Response> {
     // Taken first: once the job exists, no answer may invite the client to post it again.
-    let _place = wait.map(|_| Reader::acting(caller).hold(app)).transpose()?;
+    let _permit = wait.map(|_| JobReader::acting(caller).acquire_stream(app)).transpose()?;
     let fresh = new.job.clone();
     let id = enqueue(app, &caller.0, new).await?;
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
@@ -324,9 +324,10 @@ async fn accept(
             (StatusCode::ACCEPTED, document(caller.job(app, &id).await?.document)).into_response()
         }
         Some(wait) => {
-            let held =
-                hold_until(app, &mut Reader::acting(caller), &id, wait, |job| Ok(job.is_finished))
-                    .await;
+            let held = hold_until(app, &mut JobReader::acting(caller), &id, wait, |job| {
+                Ok(job.is_finished)
+            })
+            .await;
             match held {
                 // A 503 would have curl post it again.
                 Err(problem) if problem.is(Code::StorageUnavailable) && id == fresh.id => {

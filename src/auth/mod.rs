@@ -1,9 +1,9 @@
 //! From a credential to a caller, and from a caller to what it may do.
 
 mod oidc;
-mod places;
 mod rate;
 mod share;
+mod stream_limiter;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::sync::watch;
 
-pub use places::{Place, Places};
 pub use rate::RateLimiter;
 pub use share::Share;
+pub use stream_limiter::{StreamLimiter, StreamPermit};
 
 use crate::config::{Caller, Credential, Name, Oidc};
 use crate::job::Grant;

@@ -14,7 +14,7 @@ use super::kubeconfig::{Access, ConnectError, load};
 use super::{Error, credential};
 use crate::job::Identity;
 use crate::metrics;
-use crate::plan::Refusal;
+use crate::plan::ApiError;
 use crate::text::with_causes;
 
 /// An admission webhook may take 30 seconds.
@@ -27,7 +27,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 pub(super) struct Connection {
     pub server: String,
     pub default_namespace: String,
-    pub credential_patience: Duration,
+    pub credential_timeout: Duration,
     pub clock: Clock,
     cluster: String,
     access: Access,
@@ -58,7 +58,7 @@ impl Connection {
             server: config.cluster_url.to_string(),
             // The kubelet can take a minute to write a new token. A restarting API server refuses
             // good credentials for a moment too.
-            credential_patience: Duration::from_secs(if renewable { 90 } else { 3 }),
+            credential_timeout: Duration::from_secs(if renewable { 90 } else { 3 }),
             default_namespace: config.default_namespace,
             cluster: cluster.to_owned(),
             access,
@@ -73,7 +73,7 @@ impl Connection {
         Self {
             server: self.server.clone(),
             default_namespace: self.default_namespace.clone(),
-            credential_patience: self.credential_patience,
+            credential_timeout: self.credential_timeout,
             cluster: self.cluster.clone(),
             access: self.access.clone(),
             identity: Some(identity.clone()),
@@ -149,19 +149,19 @@ impl Connection {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let mut refusal =
-            Refusal::new(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default())
+        let mut api_error =
+            ApiError::new(head.status.as_u16(), &body.collect_bytes().await.unwrap_or_default())
                 .for_path(uri.path());
-        if refusal.code == 401 {
+        if api_error.code == 401 {
             self.discard_client();
-            return Err(Error::Unauthenticated(refusal.explain()));
+            return Err(Error::Unauthenticated(api_error.explain()));
         }
         let seconds = head
             .headers
             .get(header::RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse().ok());
-        refusal.retry_after = seconds.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
-        Err(Error::Refused(Box::new(refusal)))
+        api_error.retry_after = seconds.map(|seconds: u64| Duration::from_secs(seconds.min(60)));
+        Err(Error::Api(Box::new(api_error)))
     }
 
     /// Sends a request, and reads the whole of a successful response.
@@ -186,7 +186,7 @@ impl Connection {
         timeout(limit, work).await.map_err(|_| {
             self.discard_client();
             let cause = format!("no answer within {} seconds", limit.as_secs());
-            Error::Unreachable { cause, may_have_landed: true }
+            Error::Unreachable { cause, may_have_applied: true }
         })
     }
 }
@@ -207,7 +207,7 @@ pub(super) fn transport(error: &kube::Error) -> Error {
             let mut errors = causes.filter_map(|cause| cause.downcast_ref::<std::io::Error>());
             let was_refused =
                 errors.any(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);
-            Error::Unreachable { cause: root, may_have_landed: !was_refused }
+            Error::Unreachable { cause: root, may_have_applied: !was_refused }
         }
         _ => Error::Unusable(with_causes(error)),
     }

@@ -11,33 +11,33 @@ use tokio::time::Instant;
 
 use super::requests::{build, decode};
 use super::{Cluster, Error};
-use crate::kinds::{Api, Catalog, Served, join_api_version};
+use crate::kinds::{ApiResource, Discovery, Served, join_api_version};
 use crate::object::Object;
 
 const LIFETIME: Duration = Duration::from_mins(5);
 
 /// The catalog, and when it was asked for.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Option<(Instant, Arc<Catalog>)>>);
+pub(super) struct Cache(Mutex<Option<(Instant, Arc<Discovery>)>>);
 
 impl Cluster {
     /// The served kinds, as found no earlier than `since` if that is given.
-    pub async fn catalog(&self, since: Option<Instant>) -> Result<Arc<Catalog>, Error> {
+    pub async fn discovery(&self, since: Option<Instant>) -> Result<Arc<Discovery>, Error> {
         let mut cached = self.discovery.0.lock().await;
         let fresh = |asked: &Instant| {
             asked.elapsed() < LIFETIME && since.is_none_or(|since| *asked >= since)
         };
-        if let Some((_, catalog)) = cached.as_ref().filter(|(asked, _)| fresh(asked)) {
-            return Ok(Arc::clone(catalog));
+        if let Some((_, discovery)) = cached.as_ref().filter(|(asked, _)| fresh(asked)) {
+            return Ok(Arc::clone(discovery));
         }
         let asked = Instant::now();
         let (core, named) = tokio::try_join!(self.groups("/api"), self.groups("/apis"))?;
-        let mut catalog = Catalog::default();
+        let mut discovery = Discovery::default();
         core.items("items")
             .iter()
             .chain(named.items("items"))
-            .for_each(|group| add(&mut catalog, group));
-        Ok(Arc::clone(&cached.insert((asked, Arc::new(catalog))).1))
+            .for_each(|group| add(&mut discovery, group));
+        Ok(Arc::clone(&cached.insert((asked, Arc::new(discovery))).1))
     }
 
     async fn groups(&self, path: &str) -> Result<Value, Error> {
@@ -55,17 +55,17 @@ impl Cluster {
     }
 }
 
-fn add(catalog: &mut Catalog, group: &Value) {
+fn add(discovery: &mut Discovery, group: &Value) {
     for version in group.items("versions") {
         let api_version = join_api_version(group.name(), version.text("version"));
         if version.text("freshness") == "Stale" {
-            catalog.unavailable.insert(api_version);
+            discovery.unavailable.insert(api_version);
             continue;
         }
         for resource in
             version.items("resources").iter().filter(|resource| resource.has("responseKind.kind"))
         {
-            let api = Api {
+            let api = ApiResource {
                 api_version: api_version.clone(),
                 kind: resource.text("responseKind.kind").to_owned(),
                 plural: resource.text("resource").to_owned(),
@@ -77,7 +77,7 @@ fn add(catalog: &mut Catalog, group: &Value) {
             };
             let aliases =
                 resource.items("shortNames").iter().chain([resource.at("singularResource")]);
-            catalog.served.push(Served {
+            discovery.served.push(Served {
                 api,
                 aliases: aliases.filter_map(Value::as_str).map(str::to_owned).collect(),
             });

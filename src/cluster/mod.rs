@@ -6,31 +6,31 @@ mod clock;
 mod connection;
 mod credential;
 mod discovery;
-mod feed;
+mod informer;
 mod kubeconfig;
-mod memo;
+mod no_op_cache;
 mod registry;
 mod requests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use feed::{Feed, FeedStatus, Selection, Sighting, Subscription};
+pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
 pub use kubeconfig::{Access, ConnectError};
 pub use registry::Clusters;
 pub use requests::{Propagation, Reply, Write};
 
 use crate::job::{Destination, ErrorCode, Failure};
-use crate::kinds::Api;
+use crate::kinds::ApiResource;
 use crate::object::{Key, ObjectRef};
-use crate::plan::{Ailment, Refusal};
+use crate::plan::{ApiError, Transient};
 
 pub struct Cluster {
     pub destination: Destination,
-    pub no_ops: memo::Memo,
+    pub no_ops: no_op_cache::NoOpCache,
     connection: Arc<connection::Connection>,
     discovery: discovery::Cache,
-    feeds: Arc<feed::Registry>,
+    informers: Arc<informer::Registry>,
 }
 
 impl Cluster {
@@ -48,10 +48,10 @@ impl Cluster {
     fn over(destination: Destination, connection: connection::Connection) -> Self {
         Self {
             destination,
-            no_ops: memo::Memo::default(),
+            no_ops: no_op_cache::NoOpCache::default(),
             connection: Arc::new(connection),
             discovery: discovery::Cache::default(),
-            feeds: Arc::default(),
+            informers: Arc::default(),
         }
     }
 
@@ -62,11 +62,11 @@ impl Cluster {
 
     /// What is wrong, if the API server is down, silent or too busy for the simplest request.
     pub async fn outage(&self) -> Option<Failure> {
-        const PATIENCE: Duration = Duration::from_secs(5);
+        const TIMEOUT: Duration = Duration::from_secs(5);
         let silent = || {
             Failure::new(ErrorCode::ClusterUnavailable, "the cluster's API server does not answer")
         };
-        match tokio::time::timeout(PATIENCE, self.version()).await {
+        match tokio::time::timeout(TIMEOUT, self.version()).await {
             Ok(answer) => Some(answer.err()?.failure())
                 .filter(|failure| failure.code == ErrorCode::ClusterUnavailable),
             Err(_) => Some(silent()),
@@ -74,22 +74,22 @@ impl Cluster {
     }
 
     /// How long a refused credential is worth retrying.
-    pub fn credential_patience(&self) -> Duration {
-        self.connection.credential_patience
+    pub fn credential_timeout(&self) -> Duration {
+        self.connection.credential_timeout
     }
 }
 
 /// Where an object is served.
 #[derive(Clone, Debug)]
-pub struct Address {
-    pub api: Api,
+pub struct ObjectPath {
+    pub api: ApiResource,
     pub namespace: Option<String>,
     pub name: String,
 }
 
-impl Address {
+impl ObjectPath {
     /// `namespace` is dropped for a cluster-scoped kind.
-    pub fn new(api: &Api, namespace: &str, name: &str) -> Self {
+    pub fn new(api: &ApiResource, namespace: &str, name: &str) -> Self {
         Self {
             api: api.clone(),
             namespace: api.namespaced.then(|| namespace.to_owned()),
@@ -114,9 +114,9 @@ impl Address {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}", .0.explain())]
-    Refused(Box<Refusal>),
+    Api(Box<ApiError>),
     #[error("the cluster cannot be reached: {cause}")]
-    Unreachable { cause: String, may_have_landed: bool },
+    Unreachable { cause: String, may_have_applied: bool },
     #[error("the cluster does not accept landfall's credential ({0}); its operator must renew it")]
     Unauthenticated(String),
     #[error(
@@ -131,7 +131,7 @@ pub enum Error {
 impl Error {
     pub fn failure(&self) -> Failure {
         let code = match self {
-            Self::Refused(refusal) => refusal.error_code(),
+            Self::Api(api_error) => api_error.error_code(),
             Self::Unauthenticated(_) | Self::MissingPlugin(_) => ErrorCode::ClusterAuth,
             Self::Unreachable { .. } | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
         };
@@ -139,17 +139,17 @@ impl Error {
     }
 
     /// Whether the request may have taken effect all the same.
-    pub fn may_have_landed(&self) -> bool {
+    pub fn may_have_applied(&self) -> bool {
         match self {
-            Self::Unreachable { may_have_landed, .. } => *may_have_landed,
-            Self::Refused(refusal) => {
-                refusal.code >= 500 && refusal.ailment() == Some(Ailment::Busy)
+            Self::Unreachable { may_have_applied, .. } => *may_have_applied,
+            Self::Api(api_error) => {
+                api_error.code >= 500 && api_error.transient() == Some(Transient::Overloaded)
             }
             Self::Unauthenticated(_) | Self::MissingPlugin(_) | Self::Unusable(_) => false,
         }
     }
 
     fn has_code(&self, code: u16) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.code == code)
+        matches!(self, Self::Api(api_error) if api_error.code == code)
     }
 }

@@ -5,8 +5,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::connection::Connection;
-use super::{Address, Cluster, Error, Selection};
-use crate::kinds::Api;
+use super::{Cluster, Error, ObjectPath, Selection};
+use crate::kinds::ApiResource;
 use crate::object::{self, Object, json};
 
 const PAGE: usize = 500;
@@ -40,7 +40,7 @@ fn segment(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-fn collection_path(api: &Api, namespace: Option<&str>) -> String {
+fn collection_path(api: &ApiResource, namespace: Option<&str>) -> String {
     let root = match object::split_api_version(&api.api_version) {
         ("", version) => format!("/api/{}", segment(version)),
         (group, version) => format!("/apis/{}/{}", segment(group), segment(version)),
@@ -49,12 +49,8 @@ fn collection_path(api: &Api, namespace: Option<&str>) -> String {
     format!("{root}{}/{}", namespace.unwrap_or_default(), segment(&api.plural))
 }
 
-fn object_path(address: &Address) -> String {
-    format!(
-        "{}/{}",
-        collection_path(&address.api, address.namespace.as_deref()),
-        segment(&address.name)
-    )
+fn object_path(path: &ObjectPath) -> String {
+    format!("{}/{}", collection_path(&path.api, path.namespace.as_deref()), segment(&path.name))
 }
 
 pub(super) fn build(
@@ -146,9 +142,8 @@ fn warnings<T>(response: &Response<T>) -> Vec<String> {
 }
 
 impl Cluster {
-    pub async fn get(&self, address: &Address) -> Result<Option<Value>, Error> {
-        match self.connection.send(build(Method::GET, &object_path(address), &vec![], None)?).await
-        {
+    pub async fn get(&self, path: &ObjectPath) -> Result<Option<Value>, Error> {
+        match self.connection.send(build(Method::GET, &object_path(path), &vec![], None)?).await {
             Ok(response) => decode(response.body()).map(Some),
             Err(error) if error.has_code(404) => Ok(None),
             Err(error) => Err(error),
@@ -161,7 +156,7 @@ impl Cluster {
 
     pub async fn write(
         &self,
-        address: &Address,
+        path: &ObjectPath,
         write: Write,
         body: &Value,
         manager: &str,
@@ -174,14 +169,12 @@ impl Cluster {
         let (method, path, media_type) = match write {
             Write::Apply { force } => {
                 query.extend(force.then_some(("force", "true")));
-                (Method::PATCH, object_path(address), "application/apply-patch+yaml")
+                (Method::PATCH, object_path(path), "application/apply-patch+yaml")
             }
-            Write::MergePatch => {
-                (Method::PATCH, object_path(address), "application/merge-patch+json")
-            }
+            Write::MergePatch => (Method::PATCH, object_path(path), "application/merge-patch+json"),
             Write::Create => (
                 Method::POST,
-                collection_path(&address.api, address.namespace.as_deref()),
+                collection_path(&path.api, path.namespace.as_deref()),
                 "application/json",
             ),
         };
@@ -195,7 +188,7 @@ impl Cluster {
     /// Deletes the object with this uid. It is no error if that object is gone already.
     pub async fn delete(
         &self,
-        address: &Address,
+        path: &ObjectPath,
         uid: &str,
         propagation: Propagation,
     ) -> Result<(), Error> {
@@ -203,14 +196,14 @@ impl Cluster {
             json!({"preconditions": {"uid": uid}, "propagationPolicy": <&str>::from(propagation)});
         let request = build(
             Method::DELETE,
-            &object_path(address),
+            &object_path(path),
             &vec![],
             Some(("application/json", options.to_string())),
         )?;
         match self.connection.send(request).await {
-            Err(Error::Refused(refusal))
-                if refusal.is_not_found()
-                    || refusal.code == 409 && refusal.message.contains("UID") =>
+            Err(Error::Api(api_error))
+                if api_error.is_not_found()
+                    || api_error.code == 409 && api_error.message.contains("UID") =>
             {
                 Ok(())
             }
@@ -221,7 +214,7 @@ impl Cluster {
     /// The last whole lines of a container's log.
     pub async fn log_tail(
         &self,
-        pod: &Address,
+        pod: &ObjectPath,
         container: &str,
         previous: bool,
     ) -> Result<String, Error> {

@@ -11,11 +11,11 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq)]
 pub struct JsonPath {
     text: String,
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Step {
+enum PathStep {
     Field(String),
     Children,
     /// The value itself and all that it holds, at any depth.
@@ -23,7 +23,7 @@ enum Step {
     Index(i64),
     Slice(Option<i64>, Option<i64>),
     /// Items in which a path exists, or compares as asked.
-    Filter(Vec<Step>, Option<(&'static [Ordering], Value)>),
+    Filter(Vec<PathStep>, Option<(&'static [Ordering], Value)>),
 }
 
 impl JsonPath {
@@ -45,7 +45,7 @@ impl JsonPath {
     }
 
     pub fn starts_with(&self, field: &str) -> bool {
-        matches!(self.steps.first(), Some(Step::Field(first)) if first == field)
+        matches!(self.steps.first(), Some(PathStep::Field(first)) if first == field)
     }
 
     pub fn select<'a>(&self, object: &'a Value) -> Vec<&'a Value> {
@@ -59,11 +59,11 @@ impl fmt::Display for JsonPath {
     }
 }
 
-fn select<'a>(steps: &[Step], root: &'a Value) -> Vec<&'a Value> {
+fn select<'a>(steps: &[PathStep], root: &'a Value) -> Vec<&'a Value> {
     let mut found = vec![root];
     for step in steps {
         found = match step {
-            Step::Descendants => descendants(found),
+            PathStep::Descendants => descendants(found),
             _ => found.into_iter().flat_map(|value| step.select(value)).collect(),
         };
     }
@@ -77,13 +77,13 @@ fn descendants(mut pending: Vec<&Value>) -> Vec<&Value> {
     while let Some(value) = pending.pop() {
         if seen.insert(std::ptr::from_ref(value)) {
             found.push(value);
-            pending.extend(Step::Children.select(value));
+            pending.extend(PathStep::Children.select(value));
         }
     }
     found
 }
 
-impl Step {
+impl PathStep {
     fn select<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
         let items = value.as_array().map_or(&[][..], Vec::as_slice);
         let position = |index: i64| match usize::try_from(index) {
@@ -157,7 +157,7 @@ impl<'a> Parser<'a> {
         taken
     }
 
-    fn steps(&mut self) -> Result<Vec<Step>, String> {
+    fn steps(&mut self) -> Result<Vec<PathStep>, String> {
         let mut steps = Vec::new();
         // As in kubectl, the first dot may be left out.
         if !self.in_filter {
@@ -165,7 +165,7 @@ impl<'a> Parser<'a> {
         }
         loop {
             if self.eat("..") {
-                steps.push(Step::Descendants);
+                steps.push(PathStep::Descendants);
                 steps.extend(self.field());
             } else if self.eat(".") {
                 match self.field() {
@@ -182,36 +182,36 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn field(&mut self) -> Option<Step> {
+    fn field(&mut self) -> Option<PathStep> {
         if self.eat("*") {
-            return Some(Step::Children);
+            return Some(PathStep::Children);
         }
         let mut name = String::new();
         loop {
             name.push_str(self.take_while(|c| !".[]{}()=!<>,\\ ".contains(c)));
             let mut escaped = self.rest.strip_prefix('\\').unwrap_or_default().chars();
             let Some(character) = escaped.next() else {
-                return (!name.is_empty()).then_some(Step::Field(name));
+                return (!name.is_empty()).then_some(PathStep::Field(name));
             };
             name.push(character);
             self.rest = escaped.as_str();
         }
     }
 
-    fn subscript(&mut self) -> Result<Step, String> {
+    fn subscript(&mut self) -> Result<PathStep, String> {
         if self.eat("*") {
-            return Ok(Step::Children);
+            return Ok(PathStep::Children);
         }
         if !self.in_filter && self.eat("?(") {
             return self.filter();
         }
         if let Some(name) = self.quoted()? {
-            return Ok(Step::Field(name.replace("\\.", ".")));
+            return Ok(PathStep::Field(name.replace("\\.", ".")));
         }
         let from = self.integer();
         match (from, self.eat(":")) {
-            (_, true) => Ok(Step::Slice(from, self.integer())),
-            (Some(index), false) => Ok(Step::Index(index)),
+            (_, true) => Ok(PathStep::Slice(from, self.integer())),
+            (Some(index), false) => Ok(PathStep::Index(index)),
             (None, false) => Err(self.expected("an index, `*`, a quoted name or a filter")),
         }
     }
@@ -228,7 +228,7 @@ impl<'a> Parser<'a> {
         self.expect(quote).map(|()| Some(text))
     }
 
-    fn filter(&mut self) -> Result<Step, String> {
+    fn filter(&mut self) -> Result<PathStep, String> {
         use Ordering::{Equal, Greater, Less};
         const OPERATORS: [(&str, &[Ordering]); 6] = [
             ("==", &[Equal]),
@@ -249,7 +249,7 @@ impl<'a> Parser<'a> {
             None => None,
         };
         self.take_while(|c| c == ' ');
-        self.expect(")").map(|()| Step::Filter(path, test))
+        self.expect(")").map(|()| PathStep::Filter(path, test))
     }
 
     fn literal(&mut self) -> Result<Value, String> {

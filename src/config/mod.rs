@@ -16,7 +16,7 @@ pub use webhooks::Webhooks;
 
 use crate::cluster::Access;
 use crate::health::Rules;
-use crate::job::Span;
+use crate::job::GoDuration;
 use crate::manifest;
 use crate::object::json::MAX_MANIFEST_DEPTH;
 
@@ -25,7 +25,7 @@ use crate::object::json::MAX_MANIFEST_DEPTH;
 pub struct Config {
     pub clusters: BTreeMap<Name, Cluster>,
     pub callers: BTreeMap<Name, Caller>,
-    hooks: BTreeMap<Name, webhooks::HookTable>,
+    hooks: BTreeMap<Name, webhooks::GitWebhookTable>,
     callbacks: BTreeMap<Name, toml::Spanned<webhooks::CallbackTable>>,
     /// What those two tables come to.
     #[serde(skip)]
@@ -100,12 +100,12 @@ impl TryFrom<ClusterTable> for Cluster {
 #[serde(default, deny_unknown_fields)]
 pub struct JobSettings {
     #[serde(deserialize_with = "positive")]
-    pub retention: Span,
+    pub retention: GoDuration,
     #[serde(deserialize_with = "positive")]
-    pub approval_expiry: Span,
+    pub approval_expiry: GoDuration,
     /// For a container with no readiness probe, unless the job gives its own.
     #[serde(deserialize_with = "not_negative")]
-    pub settle: Span,
+    pub settle: GoDuration,
 }
 
 impl Default for JobSettings {
@@ -118,8 +118,8 @@ impl Default for JobSettings {
     }
 }
 
-fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
-    let span = Span::deserialize(deserializer)?;
+fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<GoDuration, D::Error> {
+    let span = GoDuration::deserialize(deserializer)?;
     if span.duration().is_zero() {
         Err(serde::de::Error::custom("expected a duration above zero"))
     } else {
@@ -127,8 +127,8 @@ fn positive<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D
     }
 }
 
-fn not_negative<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
-    let span = Span::deserialize(deserializer)?;
+fn not_negative<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<GoDuration, D::Error> {
+    let span = GoDuration::deserialize(deserializer)?;
     if span.is_negative() {
         Err(serde::de::Error::custom("expected a duration of zero or more"))
     } else {
@@ -156,7 +156,7 @@ pub struct Limits {
     pub requests_per_second: Option<NonZeroU32>,
     /// For a request's head, and for each pause in its body.
     #[serde(deserialize_with = "positive")]
-    pub read_timeout: Span,
+    pub read_timeout: GoDuration,
 }
 
 impl Default for Limits {

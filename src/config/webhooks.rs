@@ -8,14 +8,14 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 
 use super::{Config, Name};
-use crate::job::{Action, Given, Options};
+use crate::job::{Action, Options, RawOptions};
 use crate::matching::http_url;
 use crate::source::Repository;
 use crate::webhook::{Format, Provider, Receiver, SigningKey, Trigger};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct HookTable {
+pub struct GitWebhookTable {
     provider: Provider,
     secret_env: Option<String>,
     secret_file: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct CallbackTable {
     format: Format,
 }
 
-pub struct Hook {
+pub struct GitWebhook {
     pub trigger: Trigger,
     pub repository: Repository,
     pub caller: String,
@@ -53,14 +53,14 @@ pub struct Hook {
 /// The hooks and callbacks, with their secrets read.
 #[derive(Default)]
 pub struct Webhooks {
-    pub hooks: BTreeMap<String, Hook>,
+    pub git: BTreeMap<String, GitWebhook>,
     pub receivers: BTreeMap<String, Receiver>,
 }
 
 /// A mistake, with its offset in the file.
-type Mistake = (usize, String);
+type LocatedError = (usize, String);
 
-pub(super) fn resolve(config: &Config, folder: &Path) -> Result<Webhooks, Mistake> {
+pub(super) fn resolve(config: &Config, folder: &Path) -> Result<Webhooks, LocatedError> {
     let mut webhooks = Webhooks::default();
     for (Name(name), table) in &config.callbacks {
         let receiver = table
@@ -73,7 +73,7 @@ pub(super) fn resolve(config: &Config, folder: &Path) -> Result<Webhooks, Mistak
         let hook = table
             .resolve(name, config, folder)
             .map_err(|why| (table.repository.span().start, format!("hook `{name}`: {why}")))?;
-        webhooks.hooks.insert(name.clone(), hook);
+        webhooks.git.insert(name.clone(), hook);
     }
     Ok(webhooks)
 }
@@ -117,8 +117,8 @@ impl CallbackTable {
     }
 }
 
-impl HookTable {
-    fn resolve(&self, name: &str, config: &Config, folder: &Path) -> Result<Hook, String> {
+impl GitWebhookTable {
+    fn resolve(&self, name: &str, config: &Config, folder: &Path) -> Result<GitWebhook, String> {
         let refs = match (&self.branch, &self.tag) {
             (Some(branch), None) => format!("refs/heads/{branch}"),
             (None, Some(tag)) if self.workflow.is_none() => format!("refs/tags/{tag}"),
@@ -154,14 +154,14 @@ impl HookTable {
             refs,
             workflow: self.workflow.clone(),
         };
-        Ok(Hook { trigger, repository, caller, options: self.options(name, config)? })
+        Ok(GitWebhook { trigger, repository, caller, options: self.options(name, config)? })
     }
 
     fn options(&self, name: &str, config: &Config) -> Result<Options, String> {
         // A release is what keeps one hook's deploys in order.
         let mut members = self.options.clone();
         members.entry("release").or_insert_with(|| name.into());
-        let mut given = Given::default();
+        let mut given = RawOptions::default();
         let options = given
             .add_members(&Vec::from_iter(members))
             .and_then(|()| given.finish(true))

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Result};
-use crate::job::{ErrorCode, Failure, Span};
+use crate::job::{ErrorCode, Failure, GoDuration};
 
 /// How long a replace that has deleted may go on after the job was stopped.
 const TIME_TO_RECREATE: Duration = Duration::from_mins(5);
@@ -28,7 +28,7 @@ impl Interrupt {
         Self { cancellation: watch::Sender::default(), shutdown, paused: Arc::default() }
     }
 
-    pub fn discount(&self, pause: Duration) {
+    pub fn exclude_from_timeout(&self, pause: Duration) {
         *self.paused.lock() += pause;
     }
 
@@ -55,7 +55,7 @@ pub struct Control {
     paused_before: Duration,
     failure: CancellationToken,
     /// If set, work goes on after a stop, until this time, which is fixed when the stop is seen.
-    reprieve: Option<Arc<OnceLock<Instant>>>,
+    grace_deadline: Option<Arc<OnceLock<Instant>>>,
     sends_once_more: bool,
 }
 
@@ -70,7 +70,7 @@ impl Control {
             deadline,
             paused_before,
             failure: CancellationToken::new(),
-            reprieve: None,
+            grace_deadline: None,
             sends_once_more: false,
         }
     }
@@ -81,12 +81,12 @@ impl Control {
     }
 
     /// For creating what a replace has deleted. Only a shutdown stops it at once.
-    pub(super) fn shielded(&self) -> Self {
-        Self { reprieve: Some(Arc::default()), ..self.clone() }
+    pub(super) fn uncancellable(&self) -> Self {
+        Self { grace_deadline: Some(Arc::default()), ..self.clone() }
     }
 
     /// For a request that must be sent even if a shutdown has just begun.
-    pub(super) fn unhurried(&self) -> Self {
+    pub(super) fn ignoring_shutdown(&self) -> Self {
         Self { sends_once_more: true, ..self.clone() }
     }
 
@@ -99,7 +99,7 @@ impl Control {
     }
 
     /// Stops the rest of the run, because a part of it has failed.
-    pub(super) fn abandon(&self) {
+    pub(super) fn abort(&self) {
         self.failure.cancel();
     }
 
@@ -113,11 +113,11 @@ impl Control {
         } else if Instant::now() >= self.deadline() {
             let message = match self.timeout {
                 Duration::ZERO => "not met at the one check that timeout=0 asks for".to_owned(),
-                timeout => format!("timed out after {}", Span::from(timeout)),
+                timeout => format!("timed out after {}", GoDuration::from(timeout)),
             };
             Some(Error::new(ErrorCode::Timeout, message))
         } else {
-            self.failure.is_cancelled().then_some(Error::Abandoned)
+            self.failure.is_cancelled().then_some(Error::Aborted)
         }
     }
 
@@ -125,7 +125,7 @@ impl Control {
         if self.interrupt.shutdown.is_cancelled() {
             return Err(Error::Shutdown);
         }
-        match (self.stop(), &self.reprieve) {
+        match (self.stop(), &self.grace_deadline) {
             (None, _) => Ok(()),
             (Some(stop), None) => Err(stop),
             (Some(_), Some(end))
@@ -145,12 +145,12 @@ impl Control {
             if let Err(stop) = self.check() {
                 return stop;
             }
-            let reprieved = self.reprieve.as_ref().and_then(|end| end.get().copied());
+            let grace_end = self.grace_deadline.as_ref().and_then(|end| end.get().copied());
             tokio::select! {
                 () = self.interrupt.shutdown.cancelled() => {}
-                () = sleep_until(reprieved.unwrap_or_else(|| self.deadline())) => {}
-                _ = cancellation.changed(), if reprieved.is_none() => {}
-                () = self.failure.cancelled(), if reprieved.is_none() => {}
+                () = sleep_until(grace_end.unwrap_or_else(|| self.deadline())) => {}
+                _ = cancellation.changed(), if grace_end.is_none() => {}
+                () = self.failure.cancelled(), if grace_end.is_none() => {}
             }
         }
     }
@@ -209,9 +209,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_pause_does_not_count() {
         let (interrupt, began) = (Interrupt::new(CancellationToken::new()), Instant::now());
-        interrupt.discount(Duration::from_secs(100));
+        interrupt.exclude_from_timeout(Duration::from_secs(100));
         let control = control(&interrupt);
-        interrupt.discount(Duration::from_secs(7));
+        interrupt.exclude_from_timeout(Duration::from_secs(7));
         control.halted().await;
         assert_eq!(began.elapsed().as_secs(), 17);
     }
@@ -219,12 +219,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_replace_gets_five_minutes_from_the_cancel() {
         let interrupt = Interrupt::new(CancellationToken::new());
-        let (shielded, began) = (control(&interrupt).shielded(), Instant::now());
+        let (uncancellable, began) = (control(&interrupt).uncancellable(), Instant::now());
         let cancel = async {
             sleep(Duration::from_secs(3)).await;
             interrupt.cancel(Failure::new(ErrorCode::Cancelled, "cancelled"));
         };
-        let (stop, ()) = tokio::join!(shielded.halted(), cancel);
+        let (stop, ()) = tokio::join!(uncancellable.halted(), cancel);
         assert!(stop.is(ErrorCode::Timeout));
         assert_eq!(began.elapsed().as_secs(), 303);
     }

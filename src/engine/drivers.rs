@@ -7,10 +7,10 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{Result, Run};
-use crate::cluster::{Address, Selection};
+use crate::cluster::{ObjectPath, Selection};
 use crate::health::delivery::{self, DRIVERS};
 use crate::job::Pair;
-use crate::kinds::{Api, Catalog};
+use crate::kinds::{ApiResource, Discovery};
 use crate::object::{self, GroupKind, Key, Object, ObjectRef};
 
 #[derive(Clone)]
@@ -75,9 +75,9 @@ impl Drivers {
         }
         // The cached catalog may be older than the driver's CRD.
         let serves_all =
-            |catalog: &Catalog| DRIVERS.iter().all(|kind| catalog.preferred(*kind).is_some());
-        let catalog = run.catalog(|catalog| !afresh || serves_all(catalog)).await?;
-        let apis = DRIVERS.iter().filter_map(|kind| catalog.preferred(*kind));
+            |discovery: &Discovery| DRIVERS.iter().all(|kind| discovery.preferred(*kind).is_some());
+        let discovery = run.discovery(|discovery| !afresh || serves_all(discovery)).await?;
+        let apis = DRIVERS.iter().filter_map(|kind| discovery.preferred(*kind));
         let selections: Vec<Selection> = apis.map(|api| Selection::all(api, namespace)).collect();
         let lists = selections.iter().map(|selection| run.list_if_allowed(selection));
         let drivers = Arc::new(futures::future::try_join_all(lists).await?.concat());
@@ -97,7 +97,7 @@ pub(super) fn pair_of(driver: &Value) -> Option<Pair> {
 }
 
 /// Where one of a pair is served.
-pub(super) fn address_of(member: &ObjectRef) -> Address {
+pub(super) fn path_of(member: &ObjectRef) -> ObjectPath {
     let kind: GroupKind<'_> = member.group_kind();
     let plural = match kind {
         object::ROLLOUT => "rollouts",
@@ -105,6 +105,11 @@ pub(super) fn address_of(member: &ObjectRef) -> Address {
         object::DAEMON_SET => "daemonsets",
         _ => "deployments",
     };
-    let api = Api::well_known(kind, object::split_api_version(&member.api_version).1, plural, true);
-    Address::new(&api, member.namespace.as_deref().unwrap_or_default(), &member.name)
+    let api = ApiResource::well_known(
+        kind,
+        object::split_api_version(&member.api_version).1,
+        plural,
+        true,
+    );
+    ObjectPath::new(&api, member.namespace.as_deref().unwrap_or_default(), &member.name)
 }

@@ -2,13 +2,13 @@
 
 use crate::job::{ErrorCode, Failure};
 use crate::object::ObjectRef;
-use crate::plan::Refusal;
+use crate::plan::ApiError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The server's answer, which the caller may yet make sense of.
     #[error("{}", .0.explain())]
-    Refused(Box<Refusal>),
+    Api(Box<ApiError>),
     #[error("{}", .0.message)]
     Failed(Box<Failure>),
     #[error("{}", .0.message)]
@@ -18,7 +18,7 @@ pub enum Error {
     Shutdown,
     /// Another object of the job has failed, and that failure is the one to report.
     #[error("another object has failed")]
-    Abandoned,
+    Aborted,
 }
 
 impl From<Failure> for Error {
@@ -35,9 +35,9 @@ impl Error {
     /// The job's own failure, as opposed to its being stopped.
     pub fn failure(&self) -> Option<Failure> {
         match self {
-            Self::Refused(refusal) => Some(Failure::new(refusal.error_code(), refusal.explain())),
+            Self::Api(api_error) => Some(Failure::new(api_error.error_code(), api_error.explain())),
             Self::Failed(failure) => Some((**failure).clone()),
-            Self::Cancelled(_) | Self::Shutdown | Self::Abandoned => None,
+            Self::Cancelled(_) | Self::Shutdown | Self::Aborted => None,
         }
     }
 
@@ -46,8 +46,8 @@ impl Error {
     }
 
     /// Whether the server has answered, and said no.
-    pub(super) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_))
+    pub(super) fn is_api_error(&self) -> bool {
+        matches!(self, Self::Api(_))
     }
 
     pub(super) fn about(self, object: &ObjectRef) -> Self {

@@ -14,7 +14,7 @@ mod control;
 mod drivers;
 mod error;
 mod outcome;
-mod plan;
+mod planner;
 mod remove;
 mod render;
 mod report;
@@ -30,7 +30,7 @@ use futures::StreamExt;
 pub use control::{Control, Interrupt};
 pub use error::Error;
 pub use outcome::written;
-pub use plan::Plan;
+pub use planner::Plan;
 pub use report::Report;
 
 use crate::cluster::Cluster;
@@ -72,25 +72,25 @@ impl Run {
     }
 
     fn settle(&self) -> Settle {
-        let given = self.options().settle.map(|given| Settle::Given(given.duration()));
+        let given = self.options().settle.map(|given| Settle::Explicit(given.duration()));
         given.unwrap_or(Settle::Default(self.default_settle))
     }
 
     /// For the reading that precedes a job's work. A wait that checks only once must still get to
     /// look, and a replace that has deleted must get to create, even if the job is cancelled.
-    fn with_time_to_look(&self) -> Self {
+    fn for_reads(&self) -> Self {
         const TIME_TO_LOOK: Duration = Duration::from_secs(10);
         let owes = |row: &Row| row.checkpoint.intent == Some(Intent::Replace);
         if self.report.rows(|rows| rows.iter().any(owes)) {
-            self.under(self.control.shielded())
+            self.with_control(self.control.uncancellable())
         } else if self.job.action == Action::Wait && self.options().timeout() < TIME_TO_LOOK {
-            self.under(self.control.renewed(TIME_TO_LOOK))
+            self.with_control(self.control.renewed(TIME_TO_LOOK))
         } else {
             self.clone()
         }
     }
 
-    fn under(&self, control: Control) -> Self {
+    fn with_control(&self, control: Control) -> Self {
         Self { control, ..self.clone() }
     }
 }

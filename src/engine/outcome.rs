@@ -9,7 +9,7 @@ use crate::text::{count, some_of};
 
 impl Run {
     /// Pins a failure on an object, and stops the rest of the run.
-    pub(super) fn blame<T>(
+    pub(super) fn fail_object<T>(
         &self,
         index: usize,
         object: &ObjectRef,
@@ -17,14 +17,17 @@ impl Run {
     ) -> Result<T> {
         let outcome = outcome.map_err(|error| error.about(object));
         if let Some(failure) = outcome.as_ref().err().and_then(Error::failure) {
-            self.control.abandon();
+            self.control.abort();
             self.report.fail(index, &failure);
         }
         outcome
     }
 
     /// The error that best explains why several things stopped together.
-    pub(super) fn worst(&self, outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    pub(super) fn primary_error(
+        &self,
+        outcomes: impl IntoIterator<Item = Result<()>>,
+    ) -> Result<()> {
         let mut errors: Vec<Error> = outcomes.into_iter().filter_map(Result::err).collect();
         let diagnosed: Vec<ObjectRef> = self.report.rows(|rows| {
             let rows =
@@ -65,7 +68,7 @@ impl Run {
         let failures: Vec<Failure> = self
             .report
             .rows(|rows| rows.iter().filter_map(|row| row.checkpoint.failure.clone()).collect());
-        self.worst(failures.into_iter().map(|failure| Err(failure.into())))
+        self.primary_error(failures.into_iter().map(|failure| Err(failure.into())))
     }
 
     /// One warning for all the objects that were waited for, and not seen ready.
@@ -88,7 +91,7 @@ impl Run {
     pub(super) fn note_verified(&self) {
         // A claim that no pod uses has nothing more to show.
         let is_idle_claim = |row: &Row| {
-            row.resource.status == Status::Held && row.resource.object.group_kind() == object::CLAIM
+            row.resource.status == Status::Held && row.resource.object.group_kind() == object::PVC
         };
         let is_seen = |row: &Row| {
             matches!(row.resource.change, Some(Change::Delete | Change::Keep | Change::Skip))
@@ -97,7 +100,7 @@ impl Run {
         };
         let verified =
             self.report.rows(|rows| rows.iter().all(is_seen)) && !self.is_partial_rollback();
-        self.report.amend(|job| job.verified = verified);
+        self.report.update_job(|job| job.verified = verified);
     }
 }
 

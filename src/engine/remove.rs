@@ -5,25 +5,25 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::retry::usual_patience;
+use super::retry::default_retry_for;
 use super::{Result, Run, for_each};
-use crate::cluster::{Address, Propagation, Selection};
-use crate::job::{Action, Change, ErrorCode, InventoryChange, Ledger, Phase, Row, Status};
-use crate::kinds::Api;
+use crate::cluster::{ObjectPath, Propagation, Selection};
+use crate::job::{Action, Change, ErrorCode, Inventory, InventoryChange, Phase, Row, Status};
+use crate::kinds::ApiResource;
 use crate::object::{self, Object, ObjectRef, uses};
-use crate::plan::{Provisions, removal};
+use crate::plan::{BundleDependencies, removal};
 
 impl Run {
     /// Ends a job whose rollout has succeeded. `ledger` is as of now: the wait may have been long,
     /// and releases that share a Namespace do not queue behind each other.
-    pub async fn finish(&self, ledger: &Ledger) -> Result<()> {
+    pub async fn finish(&self, inventory: &Inventory) -> Result<()> {
         if self.job.action != Action::Delete
             && self.report.rows(|rows| rows.iter().any(is_to_remove))
         {
             self.report.enter(Phase::Prune, "pruning");
         }
         self.spare_what_may_be_in_use().await?;
-        self.remove_planned(ledger).await?;
+        self.remove_planned(inventory).await?;
         if matches!(self.job.action, Action::Deploy | Action::Rollback) {
             self.note_verified();
         }
@@ -38,19 +38,19 @@ impl Run {
                 picked.map(|(index, row)| (index, row.resource.object.clone())).collect()
             })
         };
-        let doomed = objects(is_to_remove);
+        let to_delete = objects(is_to_remove);
         let unfinished =
             objects(|row| matches!(row.resource.status, Status::Held | Status::Unverified));
         if !unfinished.is_empty()
             && self.control.check().is_err_and(|stop| stop.is(ErrorCode::Timeout))
         {
             let why = "time ran out before all was seen ready; the next deploy can prune it";
-            doomed.iter().for_each(|(index, object)| self.keep(*index, object, why));
+            to_delete.iter().for_each(|(index, object)| self.keep(*index, object, why));
             return Ok(());
         }
         let mut pods: HashMap<&str, Option<Vec<Value>>> = HashMap::new();
         for (index, object) in
-            doomed.iter().filter(|(_, object)| uses::is_usable(object.group_kind()))
+            to_delete.iter().filter(|(_, object)| uses::is_usable(object.group_kind()))
         {
             let workloads: Vec<(&str, &str)> = (unfinished.iter().map(|(_, other)| other))
                 .filter(|other| {
@@ -63,8 +63,9 @@ impl Run {
                 continue;
             };
             if !pods.contains_key(namespace) {
-                let listed = match self.list(&Selection::all(&Api::pods(), namespace)).await {
-                    Err(error) if error.is_refusal() => None,
+                let listed = match self.list(&Selection::all(&ApiResource::pods(), namespace)).await
+                {
+                    Err(error) if error.is_api_error() => None,
                     listed => Some(listed?),
                 };
                 pods.insert(namespace, listed);
@@ -76,7 +77,7 @@ impl Run {
         Ok(())
     }
 
-    async fn remove_planned(&self, ledger: &Ledger) -> Result<()> {
+    async fn remove_planned(&self, inventory: &Inventory) -> Result<()> {
         let rows: Vec<(usize, Row)> = self.report.rows(|rows| {
             rows.iter()
                 .cloned()
@@ -84,23 +85,24 @@ impl Run {
                 .filter(|(_, row)| is_to_remove(row) || row.checkpoint.forget)
                 .collect()
         });
-        let (forgotten, doomed): (Vec<_>, Vec<_>) =
+        let (forgotten, to_delete): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|(_, row)| row.checkpoint.forget);
         forgotten.iter().for_each(|(_, row)| {
             self.report.record(InventoryChange::Forget(row.resource.object.key()))
         });
         let ranks: Vec<&[(usize, Row)]> =
-            doomed.chunk_by(|a, b| a.1.checkpoint.rank == b.1.checkpoint.rank).collect();
+            to_delete.chunk_by(|a, b| a.1.checkpoint.rank == b.1.checkpoint.rank).collect();
         for rank in ranks {
             // All are asked to go before any is awaited, since one may hold another.
-            let asked =
-                for_each(0..rank.len(), |at| self.start_removal(rank[at].0, &rank[at].1, ledger))
-                    .await;
+            let asked = for_each(0..rank.len(), |at| {
+                self.start_removal(rank[at].0, &rank[at].1, inventory)
+            })
+            .await;
             let awaited = asked
                 .into_iter()
                 .enumerate()
                 .map(|(at, asked)| self.finish_removal(rank[at].0, &rank[at].1, asked));
-            self.worst(join_all(awaited.collect::<Vec<_>>()).await)?;
+            self.primary_error(join_all(awaited.collect::<Vec<_>>()).await)?;
         }
         Ok(())
     }
@@ -110,21 +112,21 @@ impl Run {
         &self,
         index: usize,
         row: &Row,
-        ledger: &Ledger,
-    ) -> Result<Option<Address>> {
+        inventory: &Inventory,
+    ) -> Result<Option<ObjectPath>> {
         let uid = row.checkpoint.planned_uid.as_deref().unwrap_or_default();
         let found = self.find(&row.resource.object).await?;
-        let Some((address, live)) = found.filter(|(_, live)| live.uid() == uid) else {
+        let Some((path, live)) = found.filter(|(_, live)| live.uid() == uid) else {
             return Ok(None);
         };
-        let needed = Provisions::governs(live.group_kind()).then(|| {
+        let needed = BundleDependencies::is_prerequisite(live.group_kind()).then(|| {
             let kept = self.report.rows(|rows| {
                 rows.iter()
                     .filter(|row| row.resource.change == Some(Change::Keep))
                     .map(|row| row.resource.object.key())
                     .collect::<Vec<_>>()
             });
-            self.still_needed(&live, &kept, ledger)
+            self.still_needed(&live, &kept, inventory)
         });
         if let Some(why) = self
             .reason_to_keep(&live)
@@ -135,13 +137,13 @@ impl Run {
             self.keep(index, &row.resource.object, &why);
             return Ok(None);
         }
-        self.delete(index, &address, &live, usual_propagation(&live)).await?;
-        Ok(Some(address))
+        self.delete(index, &path, &live, usual_propagation(&live)).await?;
+        Ok(Some(path))
     }
 
     fn keep(&self, index: usize, object: &ObjectRef, why: &str) {
         let message = format!("kept: {why}");
-        self.report.note(index, |row| {
+        self.report.update_row(index, |row| {
             row.resource.change = Some(Change::Keep);
             row.resource.message.clone_from(&message);
         });
@@ -152,21 +154,21 @@ impl Run {
         &self,
         index: usize,
         row: &Row,
-        asked: Result<Option<Address>>,
+        asked: Result<Option<ObjectPath>>,
     ) -> Result<()> {
         let object = &row.resource.object;
         let gone = match asked {
-            Ok(Some(address)) => {
+            Ok(Some(path)) => {
                 self.wait_until_gone(
                     index,
-                    &address,
+                    &path,
                     row.checkpoint.planned_uid.as_deref().unwrap_or_default(),
                 )
                 .await
             }
             other => other.map(drop),
         };
-        self.blame(index, object, gone)?;
+        self.fail_object(index, object, gone)?;
         if self.report.rows(|rows| rows[index].resource.change == Some(Change::Delete)) {
             self.report.record(InventoryChange::Forget(object.key()));
             self.report.record(InventoryChange::Adopt(object.key()));
@@ -178,12 +180,12 @@ impl Run {
     pub(super) async fn delete(
         &self,
         index: usize,
-        address: &Address,
+        path: &ObjectPath,
         live: &Value,
         propagation: Propagation,
     ) -> Result<()> {
-        self.send_write(index, usual_patience, || {
-            self.cluster.delete(address, live.uid(), propagation)
+        self.send_write(index, default_retry_for, || {
+            self.cluster.delete(path, live.uid(), propagation)
         })
         .await
     }

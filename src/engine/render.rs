@@ -2,23 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::retry::{Effect, usual_patience};
+use super::retry::{Effect, default_retry_for};
 use super::{Error, Result, Run};
 use crate::job::{Commit, ErrorCode, Failure, Phase};
 use crate::manifest::{Bundle, Checkout, Template, Tool};
-use crate::source::{self, Fetched, Release, Renderer, Repository};
+use crate::source::{self, Fetched, Release, Repository, Sources};
 
 impl Run {
     /// `last` is the newest commit that the hook has taken up. An older one cancels the job.
     pub async fn fetch(
         &self,
-        renderer: &Renderer,
+        sources: &Sources,
         repository: &Repository,
         checkout: &Checkout,
         last: Option<&Commit>,
     ) -> Result<(Bundle, Commit)> {
         self.report.enter(Phase::Fetch, &format!("fetching commit {}", checkout.commit));
-        let fetch = renderer.fetch(
+        let fetch = sources.fetch(
             repository,
             checkout,
             last,
@@ -41,7 +41,7 @@ impl Run {
     /// Adds what `template` renders to `bundle`.
     pub async fn render(
         &self,
-        renderer: &Renderer,
+        sources: &Sources,
         template: &Template,
         bundle: &mut Bundle,
     ) -> Result<()> {
@@ -50,7 +50,7 @@ impl Run {
             Phase::Render,
             if is_chart { "rendering the chart" } else { "rendering the kustomization" },
         );
-        let run = self.with_time_to_look();
+        let run = self.for_reads();
         let mut release = Release {
             name: self.job.release.clone(),
             namespace: self.job.namespace.clone(),
@@ -58,18 +58,18 @@ impl Run {
         };
         if is_chart {
             release.kube_version =
-                run.request(Effect::Reads, usual_patience, || self.cluster.version()).await?;
-            let catalog = run.catalog(|_| false).await?;
-            let names = catalog.apis().flat_map(|api| {
+                run.request(Effect::Reads, default_retry_for, || self.cluster.version()).await?;
+            let discovery = run.discovery(|_| false).await?;
+            let names = discovery.apis().flat_map(|api| {
                 [api.api_version.clone(), format!("{}/{}", api.api_version, api.kind)]
             });
             release.api_versions = names.collect::<BTreeSet<_>>().into_iter().collect();
         }
-        let mut rendered = run.render_once(renderer, template, &release).await?;
+        let mut rendered = run.render_once(sources, template, &release).await?;
         // Only the objects can tell an upgrade from an install, and a chart may ask which it is.
         if is_chart && run.is_upgrade(&rendered.manifests).await? {
             release.is_upgrade = true;
-            rendered = run.render_once(renderer, template, &release).await?;
+            rendered = run.render_once(sources, template, &release).await?;
         }
         bundle.manifests.append(&mut rendered.manifests);
         bundle.warnings.append(&mut rendered.warnings);
@@ -78,11 +78,11 @@ impl Run {
 
     async fn render_once(
         &self,
-        renderer: &Renderer,
+        sources: &Sources,
         template: &Template,
         release: &Release,
     ) -> Result<Bundle> {
-        let rendered = self.control.guard(renderer.render(template, release)).await?;
+        let rendered = self.control.guard(sources.render(template, release)).await?;
         rendered.map_err(|error| Error::new(ErrorCode::RenderFailed, error.to_string()))
     }
 }

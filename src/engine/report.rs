@@ -30,7 +30,7 @@ const LOG_CHARACTERS: usize = 8000;
 pub struct Report(Arc<Shared>);
 
 struct Shared {
-    board: Mutex<Board>,
+    state: Mutex<ReportState>,
     /// Counts changes.
     changed: watch::Sender<u64>,
     /// The count up to which changes are on disk.
@@ -39,7 +39,7 @@ struct Shared {
     needed: watch::Sender<u64>,
 }
 
-struct Board {
+struct ReportState {
     job: Job,
     rows: Vec<Row>,
     redactor: Redactor,
@@ -50,7 +50,7 @@ struct Board {
     inventory: Vec<InventoryChange>,
 }
 
-impl Board {
+impl ReportState {
     fn clean(&self, text: &str) -> String {
         abridge(&one_line(&self.redactor.scrub(text)), MESSAGE_CHARACTERS)
     }
@@ -78,7 +78,7 @@ impl Board {
         &mut self.rows[index]
     }
 
-    fn tell(&mut self, kind: EventKind, index: usize, message: &str) {
+    fn emit(&mut self, kind: EventKind, index: usize, message: &str) {
         self.events.push(Event::about_resource(
             kind,
             &self.rows[index].resource,
@@ -90,10 +90,10 @@ impl Board {
 
 impl Report {
     pub fn new(job: Job, mut rows: Vec<Row>) -> Self {
-        if let Some(phase) = job.phase.filter(|_| job.is_committed()) {
+        if let Some(phase) = job.phase.filter(|_| job.has_started_writing()) {
             rows.iter_mut().for_each(|row| row.checkpoint.in_doubt = row.may_be_written_in(phase));
         }
-        let board = Board {
+        let state = ReportState {
             warned: job.warnings.iter().cloned().collect(),
             job,
             rows,
@@ -104,33 +104,33 @@ impl Report {
             inventory: Vec::new(),
         };
         Self(Arc::new(Shared {
-            board: Mutex::new(board),
+            state: Mutex::new(state),
             changed: watch::Sender::new(0),
             stored: watch::Sender::new(0),
             needed: watch::Sender::new(0),
         }))
     }
 
-    fn edit<T>(&self, edit: impl FnOnce(&mut Board) -> T) -> T {
-        let mut board = self.0.board.lock();
+    fn edit<T>(&self, edit: impl FnOnce(&mut ReportState) -> T) -> T {
+        let mut state = self.0.state.lock();
         self.0.changed.send_modify(|count| *count += 1);
-        edit(&mut board)
+        edit(&mut state)
     }
 
     pub fn job(&self) -> Job {
-        let mut board = self.0.board.lock();
-        board.count();
-        board.job.clone()
+        let mut state = self.0.state.lock();
+        state.count();
+        state.job.clone()
     }
 
     pub fn rows<T>(&self, read: impl FnOnce(&[Row]) -> T) -> T {
-        read(&self.0.board.lock().rows)
+        read(&self.0.state.lock().rows)
     }
 
     /// From now on, masks the values of the bundle's Secrets.
     pub(super) fn mask_bundle(&self, manifests: &[Manifest]) {
         let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
-        self.0.board.lock().redactor = Redactor::of_bundle(&objects);
+        self.0.state.lock().redactor = Redactor::of_bundle(&objects);
     }
 
     /// And of the Secrets among these live objects. `sent` are the bundle's objects.
@@ -139,25 +139,25 @@ impl Report {
         objects: &[&Value],
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        let mut board = self.0.board.lock();
-        let options = Cow::Owned(serde_json::json!(board.job.options));
-        board.redactor.learn_live(objects, sent.chain([options]));
+        let mut state = self.0.state.lock();
+        let options = Cow::Owned(serde_json::json!(state.job.options));
+        state.redactor.learn_live(objects, sent.chain([options]));
     }
 
     /// Changes the job without an event.
-    pub fn amend(&self, change: impl FnOnce(&mut Job)) {
-        self.edit(|board| change(&mut board.job));
+    pub fn update_job(&self, change: impl FnOnce(&mut Job)) {
+        self.edit(|state| change(&mut state.job));
     }
 
     /// Changes the job, and says so.
     pub fn announce(&self, message: &str, change: impl FnOnce(&mut Job)) {
-        self.edit(|board| {
-            board.count();
-            change(&mut board.job);
-            board.events.push(Event::about_job(
+        self.edit(|state| {
+            state.count();
+            change(&mut state.job);
+            state.events.push(Event::about_job(
                 EventKind::State,
-                &board.job,
-                board.clean(message),
+                &state.job,
+                state.clean(message),
                 Timestamp::now(),
             ));
         });
@@ -175,23 +175,23 @@ impl Report {
 
     /// Warns about the job or one of its objects, once for each text.
     pub fn warn(&self, object: Option<&ObjectRef>, message: &str) {
-        self.edit(|board| {
-            let message = board.clean(message);
+        self.edit(|state| {
+            let message = state.clean(message);
             let mut warning =
                 object.map_or_else(|| message.clone(), |object| format!("{object}: {message}"));
-            if board.job.warnings.len() > MOST_WARNINGS || !board.warned.insert(warning.clone()) {
+            if state.job.warnings.len() > MOST_WARNINGS || !state.warned.insert(warning.clone()) {
                 return;
             }
-            let mut index = board.rows.iter().position(|row| Some(&row.resource.object) == object);
-            if board.job.warnings.len() == MOST_WARNINGS {
+            let mut index = state.rows.iter().position(|row| Some(&row.resource.object) == object);
+            if state.job.warnings.len() == MOST_WARNINGS {
                 (warning, index) = ("further warnings are left out".to_owned(), None);
             }
-            board.job.warnings.push(warning.clone());
+            state.job.warnings.push(warning.clone());
             match index {
-                Some(index) => board.tell(EventKind::Warning, index, &message),
-                None => board.events.push(Event::about_job(
+                Some(index) => state.emit(EventKind::Warning, index, &message),
+                None => state.events.push(Event::about_job(
                     EventKind::Warning,
-                    &board.job,
+                    &state.job,
                     warning,
                     Timestamp::now(),
                 )),
@@ -205,30 +205,30 @@ impl Report {
         rows: Vec<(Row, Option<Diff>)>,
         worth_telling: impl Fn(&Row) -> bool,
     ) {
-        self.edit(|board| {
-            board.replanned |= !board.rows.is_empty();
-            board.rows.clear();
-            board.dirty.clear();
+        self.edit(|state| {
+            state.replanned |= !state.rows.is_empty();
+            state.rows.clear();
+            state.dirty.clear();
             for (index, (mut row, diff)) in rows.into_iter().enumerate() {
-                row.resource.message = board.clean(&row.resource.message);
+                row.resource.message = state.clean(&row.resource.message);
                 row.checkpoint.failure =
-                    row.checkpoint.failure.map(|failure| board.clean_failure(&failure));
+                    row.checkpoint.failure.map(|failure| state.clean_failure(&failure));
                 let message = worth_telling(&row).then(|| row.resource.message.clone());
-                board.rows.push(row);
-                board.dirty.insert(index, diff.map(|diff| board.clean_diff(diff)));
-                message.inspect(|message| board.tell(EventKind::Resource, index, message));
+                state.rows.push(row);
+                state.dirty.insert(index, diff.map(|diff| state.clean_diff(diff)));
+                message.inspect(|message| state.emit(EventKind::Resource, index, message));
             }
         });
     }
 
     /// Changes an object's row without an event.
-    pub(super) fn note(&self, index: usize, change: impl FnOnce(&mut Row)) {
-        self.edit(|board| {
-            let earlier = board.rows[index].resource.message.clone();
-            change(board.row(index));
-            if board.rows[index].resource.message != earlier {
-                board.rows[index].resource.message =
-                    board.clean(&board.rows[index].resource.message);
+    pub(super) fn update_row(&self, index: usize, change: impl FnOnce(&mut Row)) {
+        self.edit(|state| {
+            let earlier = state.rows[index].resource.message.clone();
+            change(state.row(index));
+            if state.rows[index].resource.message != earlier {
+                state.rows[index].resource.message =
+                    state.clean(&state.rows[index].resource.message);
             }
         });
     }
@@ -239,35 +239,35 @@ impl Report {
 
     /// Sets an object's status, and says so if that is news.
     pub(super) fn status(&self, index: usize, status: Status, message: &str) {
-        self.edit(|board| {
-            let message = board.clean(message);
-            let resource = &board.rows[index].resource;
+        self.edit(|state| {
+            let message = state.clean(message);
+            let resource = &state.rows[index].resource;
             if (resource.status, &resource.message) == (status, &message) {
                 return;
             }
-            let resource = &mut board.row(index).resource;
+            let resource = &mut state.row(index).resource;
             (resource.status, resource.message) = (status, message.clone());
             if matches!(status, Status::Ready | Status::Deleted) {
                 resource.diagnosis.clear();
             }
-            board.tell(EventKind::Resource, index, &message);
+            state.emit(EventKind::Resource, index, &message);
         });
     }
 
     pub(super) fn fail(&self, index: usize, failure: &Failure) {
-        self.edit(|board| board.row(index).checkpoint.failure = Some(board.clean_failure(failure)));
+        self.edit(|state| state.row(index).checkpoint.failure = Some(state.clean_failure(failure)));
         self.status(index, Status::Failed, failure.cause());
     }
 
     /// Sets an object's diagnosis, with an event if there is `news`.
     pub(super) fn diagnose(&self, index: usize, mut diagnosis: Vec<Diagnosis>, news: Option<&str>) {
-        self.edit(|board| {
+        self.edit(|state| {
             for entry in &mut diagnosis {
                 for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
-                    *text = board.clean(text);
+                    *text = state.clean(text);
                 }
                 entry.logs = entry.logs.as_ref().map(|logs| {
-                    let logs = board.redactor.scrub_log(logs);
+                    let logs = state.redactor.scrub_log(logs);
                     logs[logs
                         .char_indices()
                         .rev()
@@ -276,27 +276,27 @@ impl Report {
                         .to_owned()
                 });
             }
-            board.row(index).resource.diagnosis = diagnosis;
-            if let Some(news) = news.map(|news| board.clean(news)) {
-                board.tell(EventKind::Resource, index, &news);
+            state.row(index).resource.diagnosis = diagnosis;
+            if let Some(news) = news.map(|news| state.clean(news)) {
+                state.emit(EventKind::Resource, index, &news);
             }
         });
     }
 
     pub(super) fn record(&self, change: InventoryChange) {
-        self.edit(|board| board.inventory.push(change));
+        self.edit(|state| state.inventory.push(change));
     }
 
     /// A failure as it may be stored and shown.
     pub fn clean(&self, failure: &Failure) -> Failure {
-        self.0.board.lock().clean_failure(failure)
+        self.0.state.lock().clean_failure(failure)
     }
 
     pub fn finish(&self, outcome: Result<(), Stopped>) {
-        self.edit(|board| {
-            board.count();
-            let done = board.job.finish(outcome, Timestamp::now());
-            board.events.push(done);
+        self.edit(|state| {
+            state.count();
+            let done = state.job.finish(outcome, Timestamp::now());
+            state.events.push(done);
         });
     }
 
@@ -328,15 +328,15 @@ impl Report {
 
     /// Takes what has yet to be stored, and a receipt for [`Self::confirm`].
     pub fn take(&self) -> (Progress, u64) {
-        let mut board = self.0.board.lock();
-        board.count();
-        let dirty = std::mem::take(&mut board.dirty).into_iter();
+        let mut state = self.0.state.lock();
+        state.count();
+        let dirty = std::mem::take(&mut state.dirty).into_iter();
         let progress = Progress {
-            job: board.job.clone(),
-            rows: dirty.map(|(index, diff)| (index, board.rows[index].clone(), diff)).collect(),
-            replanned: std::mem::take(&mut board.replanned),
-            events: std::mem::take(&mut board.events),
-            inventory: std::mem::take(&mut board.inventory),
+            job: state.job.clone(),
+            rows: dirty.map(|(index, diff)| (index, state.rows[index].clone(), diff)).collect(),
+            replanned: std::mem::take(&mut state.replanned),
+            events: std::mem::take(&mut state.events),
+            inventory: std::mem::take(&mut state.inventory),
         };
         (progress, *self.0.changed.borrow())
     }

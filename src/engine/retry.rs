@@ -7,21 +7,21 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Error, Result, Run};
-use crate::cluster::{self, Address, Selection};
+use crate::cluster::{self, ObjectPath, Selection};
 use crate::job::ErrorCode;
-use crate::kinds::Catalog;
-use crate::plan::{Ailment, Refusal};
+use crate::kinds::Discovery;
+use crate::plan::{ApiError, Transient};
 
 /// As long as the job's timeout allows.
 pub(super) const UNTIL_TIMEOUT: Duration = Duration::MAX;
 
 /// How long a refusal is worth retrying, unless the caller knows better.
-pub(super) fn usual_patience(refusal: &Refusal) -> Option<Duration> {
-    Some(match refusal.ailment()? {
-        Ailment::Busy => UNTIL_TIMEOUT,
-        Ailment::WebhookDown => Duration::from_secs(30),
-        Ailment::GroupDown => Duration::from_secs(2),
-        Ailment::Settling => Duration::from_secs(10),
+pub(super) fn default_retry_for(api_error: &ApiError) -> Option<Duration> {
+    Some(match api_error.transient()? {
+        Transient::Overloaded => UNTIL_TIMEOUT,
+        Transient::WebhookDown => Duration::from_secs(30),
+        Transient::GroupDown => Duration::from_secs(2),
+        Transient::NotYetReconciled => Duration::from_secs(10),
     })
 }
 
@@ -36,13 +36,13 @@ impl Run {
     pub(super) async fn request<T, F>(
         &self,
         effect: Effect,
-        patience: impl Fn(&Refusal) -> Option<Duration>,
+        retry_for: impl Fn(&ApiError) -> Option<Duration>,
         send: impl Fn() -> F,
     ) -> Result<T>
     where
         F: Future<Output = Result<T, cluster::Error>>,
     {
-        let mut trouble: Option<(cluster::Error, Instant)> = None;
+        let mut last_error: Option<(cluster::Error, Instant)> = None;
         let (mut pause, mut was_down) = (Duration::from_millis(10), false);
         loop {
             let answer = match effect {
@@ -52,29 +52,29 @@ impl Run {
             let error = match answer {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error,
-                Err(stop) => return Err(blame(stop, trouble.map(|(error, _)| error))),
+                Err(stop) => return Err(timeout_cause(stop, last_error.map(|(error, _)| error))),
             };
             let same_kind = |(earlier, _): &(cluster::Error, Instant)| {
                 std::mem::discriminant(earlier) == std::mem::discriminant(&error)
             };
-            let since = trouble.filter(same_kind).map_or_else(Instant::now, |(_, since)| since);
+            let since = last_error.filter(same_kind).map_or_else(Instant::now, |(_, since)| since);
             let (limit, asked_pause) = match &error {
                 // A server that has just come back refuses everyone until it has loaded its roles.
-                cluster::Error::Refused(refusal)
-                    if was_down && matches!(refusal.code, 403 | 404) =>
+                cluster::Error::Api(api_error)
+                    if was_down && matches!(api_error.code, 403 | 404) =>
                 {
                     (Some(Duration::from_secs(5)), None)
                 }
-                cluster::Error::Refused(refusal) => (patience(refusal), refusal.retry_after),
+                cluster::Error::Api(api_error) => (retry_for(api_error), api_error.retry_after),
                 cluster::Error::Unreachable { .. } => (Some(UNTIL_TIMEOUT), None),
                 cluster::Error::Unauthenticated(_) => {
-                    (Some(self.cluster.credential_patience()), None)
+                    (Some(self.cluster.credential_timeout()), None)
                 }
                 cluster::Error::Unusable(_) | cluster::Error::MissingPlugin(_) => (None, None),
             };
             if limit.is_none_or(|limit| since.elapsed() >= limit) {
                 return Err(match error {
-                    cluster::Error::Refused(refusal) => Error::Refused(refusal),
+                    cluster::Error::Api(api_error) => Error::Api(api_error),
                     other => other.failure().into(),
                 });
             }
@@ -89,10 +89,10 @@ impl Run {
                 .guard(sleep(pause.mul_f64(jitter).max(asked_pause.unwrap_or_default())))
                 .await
             {
-                return Err(blame(stop, Some(error)));
+                return Err(timeout_cause(stop, Some(error)));
             }
             pause = (pause * 2).min(Duration::from_secs(1));
-            trouble = Some((error, since));
+            last_error = Some((error, since));
         }
     }
 
@@ -100,64 +100,64 @@ impl Run {
     pub(super) async fn send_write<T, F>(
         &self,
         index: usize,
-        patience: impl Fn(&Refusal) -> Option<Duration>,
+        retry_for: impl Fn(&ApiError) -> Option<Duration>,
         send: impl Fn() -> F,
     ) -> Result<T>
     where
         F: Future<Output = Result<T, cluster::Error>>,
     {
         self.control.may_write()?;
-        let note = || self.report.note(index, |row| row.checkpoint.written = true);
+        let note = || self.report.update_row(index, |row| row.checkpoint.written = true);
         let attempt = || async {
             send().await.inspect_err(|error| {
-                if error.may_have_landed() {
+                if error.may_have_applied() {
                     note()
                 }
             })
         };
-        let outcome = self.request(Effect::Writes, patience, attempt).await;
-        if !outcome.as_ref().is_err_and(Error::is_refusal) {
+        let outcome = self.request(Effect::Writes, retry_for, attempt).await;
+        if !outcome.as_ref().is_err_and(Error::is_api_error) {
             note();
         }
         outcome
     }
 
-    pub(super) async fn get(&self, address: &Address) -> Result<Option<Value>> {
-        self.request(Effect::Reads, usual_patience, || self.cluster.get(address)).await
+    pub(super) async fn get(&self, path: &ObjectPath) -> Result<Option<Value>> {
+        self.request(Effect::Reads, default_retry_for, || self.cluster.get(path)).await
     }
 
     pub(super) async fn list(&self, selection: &Selection) -> Result<Vec<Value>> {
         let list = || self.cluster.list(selection, usize::MAX);
-        Ok(self.request(Effect::Reads, usual_patience, list).await?.objects)
+        Ok(self.request(Effect::Reads, default_retry_for, list).await?.objects)
     }
 
     /// A list that only adds detail, so that a refusal is as good as an empty one.
     pub(super) async fn list_if_allowed(&self, selection: &Selection) -> Result<Vec<Value>> {
         self.list(selection)
             .await
-            .or_else(|error| if error.is_refusal() { Ok(Vec::new()) } else { Err(error) })
+            .or_else(|error| if error.is_api_error() { Ok(Vec::new()) } else { Err(error) })
     }
 
     /// The cached catalog if it `suffices`, or else a fresh one.
-    pub(super) async fn catalog(
+    pub(super) async fn discovery(
         &self,
-        suffices: impl Fn(&Catalog) -> bool,
-    ) -> Result<Arc<Catalog>> {
+        suffices: impl Fn(&Discovery) -> bool,
+    ) -> Result<Arc<Discovery>> {
         let began = Instant::now();
         let cached =
-            self.request(Effect::Reads, usual_patience, || self.cluster.catalog(None)).await?;
+            self.request(Effect::Reads, default_retry_for, || self.cluster.discovery(None)).await?;
         if suffices(&cached) {
             return Ok(cached);
         }
-        self.request(Effect::Reads, usual_patience, || self.cluster.catalog(Some(began))).await
+        self.request(Effect::Reads, default_retry_for, || self.cluster.discovery(Some(began))).await
     }
 }
 
 /// A timeout spent on retrying is reported as what was being retried.
-pub(super) fn blame(stop: Error, trouble: Option<cluster::Error>) -> Error {
-    match trouble {
-        Some(trouble) if stop.is(ErrorCode::Timeout) => {
-            trouble.failure().and(stop.to_string()).into()
+pub(super) fn timeout_cause(stop: Error, last_error: Option<cluster::Error>) -> Error {
+    match last_error {
+        Some(last_error) if stop.is(ErrorCode::Timeout) => {
+            last_error.failure().and(stop.to_string()).into()
         }
         _ => stop,
     }

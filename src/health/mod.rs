@@ -4,9 +4,9 @@ mod container;
 mod custom;
 pub mod delivery;
 pub mod diagnosis;
+mod related_objects;
 mod rules;
 pub mod settling;
-mod surroundings;
 pub mod version;
 mod workloads;
 
@@ -15,8 +15,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use custom::from_before;
+pub use related_objects::{RelatedObjects, is_ready};
 pub use rules::Rules;
-pub use surroundings::{Surroundings, is_ready};
 pub use workloads::{rolled_out_pods, wanted_pods};
 
 use crate::condition::{describe, explanation};
@@ -26,7 +26,7 @@ use crate::text::some_of;
 pub const NOTHING_TO_WAIT_FOR: &str = "nothing to wait for";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Health {
     Ready(String),
     Progressing(String),
     /// Held back on purpose, so waiting would not help.
@@ -42,7 +42,7 @@ pub enum Verdict {
     Failed(String),
 }
 
-impl Verdict {
+impl Health {
     pub fn message(&self) -> &str {
         let (Self::Ready(message)
         | Self::Progressing(message)
@@ -58,7 +58,7 @@ impl Verdict {
 
 /// What is known of an object beyond its fields.
 #[derive(Clone, Copy)]
-pub struct Expectation<'a> {
+pub struct HealthContext<'a> {
     pub rules: &'a Rules,
     /// [`crate::job::Applied::stale`].
     pub stale: &'a [String],
@@ -70,22 +70,22 @@ pub struct Expectation<'a> {
     pub may_be_suspended: bool,
 }
 
-impl Expectation<'_> {
+impl HealthContext<'_> {
     fn is_stale(&self, part: &Value) -> bool {
         !self.stale.is_empty() && self.stale.contains(&json::fingerprint(part))
     }
 }
 
-type Judge = fn(&Value, &Expectation<'_>) -> Verdict;
+type StatusFn = fn(&Value, &HealthContext<'_>) -> Health;
 
-fn built_in_judge(kind: GroupKind<'_>) -> Option<Judge> {
+fn built_in_status_fn(kind: GroupKind<'_>) -> Option<StatusFn> {
     Some(match kind {
-        object::ROLLOUT => delivery::rollout::judge,
-        object::CANARY => delivery::canary::judge,
-        _ if object::is_workload(kind) => workloads::judge,
+        object::ROLLOUT => delivery::rollout::compute_status,
+        object::CANARY => delivery::canary::compute_status,
+        _ if object::is_workload(kind) => workloads::compute_status,
         _ if custom::is_route(kind) => |route, _| custom::route(route),
-        object::CLAIM => claim,
-        object::VOLUME => volume,
+        object::PVC => claim,
+        object::PV => volume,
         object::VOLUME_ATTACHMENT => attachment,
         object::SERVICE => service,
         object::CRD => definition,
@@ -99,17 +99,17 @@ fn built_in_judge(kind: GroupKind<'_>) -> Option<Judge> {
 #[derive(Clone, Copy)]
 enum Authority<'a> {
     Rule(rules::Match<'a>),
-    BuiltIn(Judge),
+    BuiltIn(StatusFn),
     Convention,
 }
 
 impl<'a> Authority<'a> {
     fn of(kind: GroupKind<'_>, rules: &'a Rules) -> Self {
-        match (rules.find(kind), built_in_judge(kind)) {
+        match (rules.find(kind), built_in_status_fn(kind)) {
             (Some(rule), _) => Self::Rule(rule),
-            (None, Some(judge)) => Self::BuiltIn(judge),
+            (None, Some(compute_status)) => Self::BuiltIn(compute_status),
             (None, None) if object::is_built_in(kind.0) => {
-                Self::BuiltIn(|_, _| Verdict::Ready(NOTHING_TO_WAIT_FOR.into()))
+                Self::BuiltIn(|_, _| Health::Ready(NOTHING_TO_WAIT_FOR.into()))
             }
             (None, None) => rules::in_catalog(kind).map_or(Self::Convention, Self::Rule),
         }
@@ -132,38 +132,38 @@ impl Rules {
     }
 }
 
-pub async fn judge(object: &Arc<Value>, expectation: &Expectation<'_>) -> Verdict {
+pub async fn compute_status(object: &Arc<Value>, context: &HealthContext<'_>) -> Health {
     let kind = object.group_kind();
-    let verdict = match Authority::of(kind, expectation.rules) {
-        Authority::BuiltIn(judge) => judge(object, expectation),
+    let health = match Authority::of(kind, context.rules) {
+        Authority::BuiltIn(compute_status) => compute_status(object, context),
         Authority::Convention => {
-            custom::if_current(custom::by_convention(object, expectation), object, expectation)
+            custom::if_current(custom::by_convention(object, context), object, context)
         }
         Authority::Rule(rule) => {
-            let judgement = rule.judge(object, expectation.must_complete).await;
-            let verdict = custom::if_current(judgement, object, expectation);
+            let assessment = rule.compute_status(object, context.must_complete).await;
+            let health = custom::if_current(assessment, object, context);
             match rule.origin {
-                rules::Origin::Catalog => custom::unless_silent(verdict, object),
-                rules::Origin::Configuration => verdict,
+                rules::Origin::Catalog => custom::unless_silent(health, object),
+                rules::Origin::Configuration => health,
             }
         }
     };
     // A Job that is deleted as it ends has still ended.
     let ended = object::runs_once(kind) && has_ended(object);
     if object.is_terminating() && !ended {
-        return Verdict::Progressing(held_deletion(object));
+        return Health::Progressing(held_deletion(object));
     }
-    match verdict {
-        Verdict::Expected(why) if expectation.must_complete => Verdict::Progressing(why),
+    match health {
+        Health::Expected(why) if context.must_complete => Health::Progressing(why),
         // The waves after a hook must not begin while it waits for a person.
-        Verdict::Held(why) | Verdict::Unreported(why)
-            if expectation.must_complete
+        Health::Held(why) | Health::Unreported(why)
+            if context.must_complete
                 && custom::is_a_run(object)
                 && !object::is_built_in(kind.0) =>
         {
-            Verdict::Progressing(why)
+            Health::Progressing(why)
         }
-        verdict => verdict,
+        health => health,
     }
 }
 
@@ -192,8 +192,8 @@ fn observed_generation(object: &Value) -> Option<i64> {
     observed.as_i64().or_else(|| observed.as_str()?.parse().ok())
 }
 
-fn unobserved(object: &Value) -> Verdict {
-    Verdict::Progressing(format!(
+fn unobserved(object: &Value) -> Health {
+    Health::Progressing(format!(
         "waiting for its controller to see generation {}",
         object.generation()
     ))
@@ -223,76 +223,74 @@ fn volume_error(attachment: &Value, field: &str) -> Option<String> {
     Some(format!("{field}{time}: {}", error.text("message")))
 }
 
-fn attachment(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn attachment(object: &Value, _: &HealthContext<'_>) -> Health {
     let node = object.text("spec.nodeName");
     // An old attachError stays beside `attached: true`.
     match (object.flag("status.attached"), volume_error(object, "attachError")) {
-        (true, _) => Verdict::Ready(format!("attached to {node}")),
-        (false, Some(error)) => Verdict::Progressing(format!("not attached to {node}: {error}")),
-        (false, None) => Verdict::Progressing(format!(
+        (true, _) => Health::Ready(format!("attached to {node}")),
+        (false, Some(error)) => Health::Progressing(format!("not attached to {node}: {error}")),
+        (false, None) => Health::Progressing(format!(
             "waiting for {} to attach it to {node}",
             object.text("spec.attacher")
         )),
     }
 }
 
-fn claim(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn claim(object: &Value, _: &HealthContext<'_>) -> Health {
     match object.text("status.phase") {
-        "Bound" => Verdict::Ready(format!("bound to {}", object.text("spec.volumeName"))),
-        "Lost" => Verdict::Failed(format!("its volume {} is lost", object.text("spec.volumeName"))),
-        _ => Verdict::Progressing("not bound to a volume".into()),
+        "Bound" => Health::Ready(format!("bound to {}", object.text("spec.volumeName"))),
+        "Lost" => Health::Failed(format!("its volume {} is lost", object.text("spec.volumeName"))),
+        _ => Health::Progressing("not bound to a volume".into()),
     }
 }
 
-fn volume(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn volume(object: &Value, _: &HealthContext<'_>) -> Health {
     match object.text("status.phase") {
-        phase @ ("Available" | "Bound") => Verdict::Ready(phase.to_lowercase()),
-        "Released" => Verdict::Held(
+        phase @ ("Available" | "Bound") => Health::Ready(phase.to_lowercase()),
+        "Released" => Health::Held(
             "released: it still holds the data of a deleted claim, and binds to no other".into(),
         ),
         "Failed" => {
-            Verdict::Failed(format!("the volume has failed: {}", explanation(object.at("status"))))
+            Health::Failed(format!("the volume has failed: {}", explanation(object.at("status"))))
         }
-        _ => Verdict::Progressing("not available yet".into()),
+        _ => Health::Progressing("not available yet".into()),
     }
 }
 
-fn service(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn service(object: &Value, _: &HealthContext<'_>) -> Health {
     match (object.text("spec.type"), object.items("status.loadBalancer.ingress")) {
-        ("LoadBalancer", []) => Verdict::Progressing("waiting for a load balancer address".into()),
-        ("LoadBalancer", [first, ..]) => Verdict::Ready(format!(
+        ("LoadBalancer", []) => Health::Progressing("waiting for a load balancer address".into()),
+        ("LoadBalancer", [first, ..]) => Health::Ready(format!(
             "load balancer at {}",
             first["ip"].as_str().unwrap_or(first.text("hostname"))
         )),
-        _ => Verdict::Ready(NOTHING_TO_WAIT_FOR.into()),
+        _ => Health::Ready(NOTHING_TO_WAIT_FOR.into()),
     }
 }
 
-fn definition(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn definition(object: &Value, _: &HealthContext<'_>) -> Health {
     match object.condition("NamesAccepted").filter(|c| c.text("status") == "False") {
-        Some(refused) => Verdict::Failed(describe(refused)),
+        Some(refused) => Health::Failed(describe(refused)),
         None => by_condition(object, "Established"),
     }
 }
 
-fn api_service(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn api_service(object: &Value, _: &HealthContext<'_>) -> Health {
     by_condition(object, "Available")
 }
 
-fn by_condition(object: &Value, name: &str) -> Verdict {
+fn by_condition(object: &Value, name: &str) -> Health {
     match object.condition(name) {
-        Some(condition) if condition.text("status") == "True" => {
-            Verdict::Ready(name.to_lowercase())
-        }
-        Some(condition) => Verdict::Progressing(describe(condition)),
-        None => Verdict::Progressing(format!("not {} yet", name.to_lowercase())),
+        Some(condition) if condition.text("status") == "True" => Health::Ready(name.to_lowercase()),
+        Some(condition) => Health::Progressing(describe(condition)),
+        None => Health::Progressing(format!("not {} yet", name.to_lowercase())),
     }
 }
 
-fn namespace(object: &Value, _: &Expectation<'_>) -> Verdict {
+fn namespace(object: &Value, _: &HealthContext<'_>) -> Health {
     match object.text("status.phase") {
-        "Active" => Verdict::Ready("active".into()),
-        _ => Verdict::Progressing("not active".into()),
+        "Active" => Health::Ready("active".into()),
+        _ => Health::Progressing("not active".into()),
     }
 }
 

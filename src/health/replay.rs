@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::diagnosis::{Examiner, Finding, Severity, Writes};
+use super::diagnosis::{FaultTracker, Finding, Severity, Writes};
 use super::settling::{Settling, Stability};
-use super::{Surroundings, is_ready};
+use super::{RelatedObjects, is_ready};
 use crate::job::Settle;
 use crate::object::Object;
 
@@ -31,7 +31,7 @@ impl Recording {
         self.0.time("created").unwrap() + SignedDuration::from_secs_f64(seconds)
     }
 
-    fn around(&self, seconds: f64) -> Surroundings {
+    fn related(&self, seconds: f64) -> RelatedObjects {
         let state = self.0.items("states").iter().rfind(|state| at(state) <= seconds).unwrap();
         let metadata = json!({
             "name": "web",
@@ -50,10 +50,10 @@ impl Recording {
             Arc::new(event)
         };
         let events = [("web".to_owned(), happened.map(versioned).collect())];
-        Surroundings {
+        RelatedObjects {
             pods: vec![Arc::new(pod)],
             events: Some(events.into()),
-            ..Surroundings::default()
+            ..RelatedObjects::default()
         }
     }
 
@@ -72,8 +72,10 @@ impl Recording {
     fn play(&self) -> (&'static str, f64, Option<Finding>) {
         let began = self.0["deployed_at"].as_f64().unwrap();
         let from = Some(self.time(began));
-        let mut examiner =
-            Examiner::new(Some(Duration::from_secs(20)), Writes { from, include_workload: false });
+        let mut fault_tracker = FaultTracker::new(
+            Some(Duration::from_secs(20)),
+            Writes { from, include_workload: false },
+        );
         let mut settling = Settling::new(Settle::Default(Duration::from_secs(10)), from);
         let epilogue = if self.0.flag("is_cut_short") { 0.2 } else { EPILOGUE_SECONDS };
         let length = at(self.0.items("states").last().unwrap()) + epilogue - began;
@@ -82,15 +84,16 @@ impl Recording {
             (1..).map(|tenth| f64::from(tenth) / 10.0).take_while(|elapsed| *elapsed < length)
         {
             let seconds = began + elapsed + 0.01;
-            let (now, around, job) = (self.time(seconds), self.around(seconds), self.job(seconds));
-            let pod = around.pods[0].as_ref();
+            let (now, related, job) =
+                (self.time(seconds), self.related(seconds), self.job(seconds));
+            let pod = related.pods[0].as_ref();
             if job.is_none()
                 && is_ready(pod)
                 && settling.assess(&[pod], 1, now) == Stability::Settled
             {
                 return ("ready", elapsed, worst);
             }
-            let findings = examiner.examine(job.as_ref().unwrap_or(pod), &around, now);
+            let findings = fault_tracker.examine(job.as_ref().unwrap_or(pod), &related, now);
             worst = findings.into_iter().next().or(worst);
             if job.as_ref().is_some_and(super::has_failed)
                 || worst.as_ref().is_some_and(|worst| worst.severity == Severity::Fatal)
@@ -150,14 +153,14 @@ fn every_recorded_pod_gets_a_true_verdict_in_time() {
         startup-sigkill       | failed    | 41 | container app fails its startup probe (Startup probe failed: HTTP
         termination-message   | failed    | 26 | keeps crashing in container app (exit code 9)";
     for row in table.trim().lines() {
-        let [name, verdict, second, words] = row.split('|').map(str::trim).collect::<Vec<_>>()[..]
+        let [name, health, second, words] = row.split('|').map(str::trim).collect::<Vec<_>>()[..]
         else {
             panic!("{row}")
         };
         let (got, seconds, finding) = Recording::read(name).play();
         let message = finding.map(|finding| finding.diagnosis.message).unwrap_or_default();
         let got_second = if got == "undecided" { "-".to_owned() } else { format!("{seconds:.0}") };
-        assert_eq!((got, got_second.as_str()), (verdict, second), "{name}: {message}");
+        assert_eq!((got, got_second.as_str()), (health, second), "{name}: {message}");
         assert!(message.contains(words), "{name}: {message}");
     }
 }

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::container::{self, Container, Role};
-use super::surroundings::is_ready;
-use crate::job::{Settle, Span};
+use super::related_objects::is_ready;
+use crate::job::{GoDuration, Settle};
 use crate::object::{self, Object};
 
 /// After a run this long the kubelet forgets its back-off, so the next crash is no loop.
@@ -92,7 +92,7 @@ impl Settling {
             Some(Some(&(left, whole))) => Stability::Settling {
                 message: format!(
                     "its containers must run for {} without a restart",
-                    Span::from(whole)
+                    GoDuration::from(whole)
                 ),
                 left,
             },
@@ -121,7 +121,7 @@ impl Settling {
         }
         let message = format!(
             "{container} of pod {pod} has restarted, and must now run for {}",
-            Span::from(required)
+            GoDuration::from(required)
         );
         if run.follows_new_crash {
             (left, Stability::Troubled(message))
@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn a_probe_spares_the_default_but_not_a_given_time() {
-        let (young, bake) = (probed(pod("a", 1, 0)), Settle::Given(Duration::from_mins(5)));
+        let (young, bake) = (probed(pod("a", 1, 0)), Settle::Explicit(Duration::from_mins(5)));
         assert_eq!([DEFAULT, bake].map(|settle| seconds_left(settle, &[&young], 1)), [0, 300]);
     }
 
@@ -261,7 +261,7 @@ mod tests {
         let mut slow = probed(pod("a", 0, 0));
         slow["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] =
             json!(time(NOW - 40));
-        assert_eq!(seconds_left(Settle::Given(Duration::from_mins(1)), &[&slow], 1), 22);
+        assert_eq!(seconds_left(Settle::Explicit(Duration::from_mins(1)), &[&slow], 1), 22);
     }
 
     #[test]
@@ -269,7 +269,7 @@ mod tests {
         let restarted = |last_run| after_run_of(last_run, probed(pod("a", 1, 0)));
         let left = [15, 60, 3600].map(|last_run| seconds_left(DEFAULT, &[&restarted(last_run)], 1));
         assert_eq!(left, [18, 75, 3]);
-        assert_eq!(seconds_left(Settle::Given(Duration::ZERO), &[&restarted(60)], 1), 0);
+        assert_eq!(seconds_left(Settle::Explicit(Duration::ZERO), &[&restarted(60)], 1), 0);
     }
 
     #[test]

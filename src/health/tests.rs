@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::diagnosis::{Examiner, Severity, Writes};
+use super::diagnosis::{FaultTracker, Severity, Writes};
 use super::*;
 use crate::testing::yaml;
 
@@ -17,13 +17,16 @@ pub(super) fn object(kind: &str, fields: &str) -> Value {
     object
 }
 
-pub(super) fn expectation<'a>(rules: &'a Rules, stale: &'a [String]) -> Expectation<'a> {
-    Expectation { rules, stale, has_status: true, must_complete: false, may_be_suspended: true }
+pub(super) fn context<'a>(rules: &'a Rules, stale: &'a [String]) -> HealthContext<'a> {
+    HealthContext { rules, stale, has_status: true, must_complete: false, may_be_suspended: true }
 }
 
-pub(super) fn verdict(object: &Value, rules: &Rules, stale: &[String]) -> String {
-    let expectation = expectation(rules, stale);
-    format!("{:?}", futures::executor::block_on(judge(&Arc::new(object.clone()), &expectation)))
+pub(super) fn health(object: &Value, rules: &Rules, stale: &[String]) -> String {
+    let context = context(rules, stale);
+    format!(
+        "{:?}",
+        futures::executor::block_on(compute_status(&Arc::new(object.clone()), &context))
+    )
 }
 
 /// A line of a table: `group/version Kind | fields | verdict | words in its message`. The object is at
@@ -32,7 +35,7 @@ pub(super) struct Row<'a> {
     line: &'a str,
     object: Value,
     is_hook: bool,
-    pub verdict: &'a str,
+    pub health: &'a str,
     words: &'a str,
 }
 
@@ -40,11 +43,11 @@ pub(super) fn rows(table: &str) -> Vec<Row<'_>> {
     let lines =
         table.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let row = |line| {
-        let [kind, fields, verdict, words] = str::split(line, " | ").collect::<Vec<_>>()[..] else {
+        let [kind, fields, health, words] = str::split(line, " | ").collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
         let object = object(kind.trim_end_matches(" hook"), fields);
-        Row { line, object, is_hook: kind.ends_with(" hook"), verdict, words }
+        Row { line, object, is_hook: kind.ends_with(" hook"), health, words }
     };
     lines.map(row).collect()
 }
@@ -56,10 +59,10 @@ impl Row<'_> {
 
     pub fn mistake(&self) -> Option<String> {
         let rules = Rules::default();
-        let expectation = Expectation { must_complete: self.is_hook, ..expectation(&rules, &[]) };
+        let context = HealthContext { must_complete: self.is_hook, ..context(&rules, &[]) };
         let found =
-            futures::executor::block_on(judge(&Arc::new(self.object.clone()), &expectation));
-        let is_right = format!("{found:?}").starts_with(&format!("{}(", self.verdict))
+            futures::executor::block_on(compute_status(&Arc::new(self.object.clone()), &context));
+        let is_right = format!("{found:?}").starts_with(&format!("{}(", self.health))
             && found.message().contains(self.words);
         (!is_right).then(|| format!("{}\n    gives {found:?}", self.line))
     }
@@ -116,8 +119,8 @@ fn a_status_from_before_the_write_proves_nothing() {
     let mut before = current.clone();
     before["metadata"]["generation"] = 1.into();
     let applied = version::applied(&current, Some(&before), &current);
-    assert!(verdict(&current, &Rules::default(), &applied.stale).starts_with("Unreported"));
-    assert!(verdict(&current, &Rules::default(), &[]).starts_with("Ready"));
+    assert!(health(&current, &Rules::default(), &applied.stale).starts_with("Unreported"));
+    assert!(health(&current, &Rules::default(), &[]).starts_with("Ready"));
 }
 
 #[test]
@@ -145,12 +148,12 @@ fn a_rule_decides_for_its_kind() {
         ("{}", "Progressing"),
         ("{lit: -1}", "Failed"),
     ] {
-        let verdict = verdict(
+        let health = health(
             &object("x.test/v1 Buoy", &format!("spec: {{size: 2}}, status: {status}")),
             &rules,
             &[],
         );
-        assert!(verdict.starts_with(expected), "{status}: {verdict}");
+        assert!(health.starts_with(expected), "{status}: {health}");
     }
 }
 
@@ -189,19 +192,19 @@ fn the_deepest_rules_that_fit_do_not_overflow_the_stack() {
     let rules =
         |ready: String| serde_json::from_value::<Rules>(json!([{"kind": "Pod", "ready": ready}]));
     let sum = rules(format!("1{} > 0", "+1".repeat(505))).unwrap();
-    assert!(verdict(&object("v1 Pod", ""), &sum, &[]).starts_with("Ready"));
+    assert!(health(&object("v1 Pod", ""), &sum, &[]).starts_with("Ready"));
     assert!(rules(format!("{}true{}", "(".repeat(510), ")".repeat(510))).is_err());
     assert!(rules("1".repeat(1025)).unwrap_err().to_string().contains("1024 bytes"));
 }
 
 /// The worst severity that a bare pod has after showing each container state for 15 seconds.
 fn severity_after(states: &[&str]) -> Severity {
-    let mut examiner = Examiner::new(Some(Duration::from_secs(20)), Writes::default());
+    let mut fault_tracker = FaultTracker::new(Some(Duration::from_secs(20)), Writes::default());
     let looks = states.iter().zip(0..).map(|(state, step)| {
         let status = format!("{{name: c, {state}}}");
         let pod = object("v1 Pod", &format!("spec: {{containers: [{{name: c, image: 'r/denied:1'}}]}}, status: {{containerStatuses: [{status}]}}"));
-        let around = Surroundings { pods: vec![Arc::new(pod.clone())], ..Surroundings::default() };
-        examiner.examine(&pod, &around, Timestamp::from_second(step * 15).unwrap())[0].severity
+        let related = RelatedObjects { pods: vec![Arc::new(pod.clone())], ..RelatedObjects::default() };
+        fault_tracker.examine(&pod, &related, Timestamp::from_second(step * 15).unwrap())[0].severity
     });
     looks.collect::<Vec<_>>().pop().unwrap()
 }
@@ -289,9 +292,13 @@ fn a_pull_error_is_classified_whole_in_either_runtimes_words() {
         let mut pod = object("v1 Pod", "spec: {containers: [{name: c, image: 'r/web:1'}]}");
         let waiting = json!({"waiting": {"reason": reason, "message": message}});
         pod["status"] = json!({"containerStatuses": [{"name": "c", "state": waiting}]});
-        let around = Surroundings { pods: vec![Arc::new(pod.clone())], ..Surroundings::default() };
-        let findings =
-            Examiner::new(None, Writes::default()).examine(&pod, &around, Timestamp::UNIX_EPOCH);
+        let related =
+            RelatedObjects { pods: vec![Arc::new(pod.clone())], ..RelatedObjects::default() };
+        let findings = FaultTracker::new(None, Writes::default()).examine(
+            &pod,
+            &related,
+            Timestamp::UNIX_EPOCH,
+        );
         let said = &findings[0].diagnosis.message;
         assert!(findings[0].severity == severity && said.ends_with(ending), "{message}: {said}");
     }

@@ -5,8 +5,8 @@
 
 use serde_json::{Value, json};
 
-use super::Verdict::{self, Failed, Held, Progressing, Ready};
-use super::{Expectation, unobserved};
+use super::Health::{self, Failed, Held, Progressing, Ready};
+use super::{HealthContext, unobserved};
 use crate::condition::explanation;
 use crate::object::{self, Object};
 use crate::text::count;
@@ -30,9 +30,9 @@ pub fn wanted_pods(workload: &Value) -> usize {
 
 /// How many pods run the applied version, if by this verdict its rollout has gone as far as it will,
 /// and they are meant to keep running.
-pub fn rolled_out_pods(workload: &Value, verdict: &Verdict) -> Option<usize> {
+pub fn rolled_out_pods(workload: &Value, health: &Health) -> Option<usize> {
     let is_on_delete = workload.text("spec.updateStrategy.type") == "OnDelete";
-    match (workload.group_kind(), verdict) {
+    match (workload.group_kind(), health) {
         (object::JOB, _) => None,
         (object::POD, _) if super::has_ended(workload) => None,
         (kind, Ready(_)) if object::is_workload(kind) => Some(wanted_pods(workload)),
@@ -44,25 +44,25 @@ pub fn rolled_out_pods(workload: &Value, verdict: &Verdict) -> Option<usize> {
     }
 }
 
-fn rolled_out(wanted: i64) -> Verdict {
+fn rolled_out(wanted: i64) -> Health {
     match wanted {
         0 => Ready("scaled to zero".into()),
         _ => Ready(format!("{wanted} of {wanted} updated and available")),
     }
 }
 
-pub(super) fn judge(workload: &Value, expectation: &Expectation<'_>) -> Verdict {
+pub(super) fn compute_status(workload: &Value, context: &HealthContext<'_>) -> Health {
     match workload.group_kind() {
-        object::DEPLOYMENT => deployment(workload, expectation),
+        object::DEPLOYMENT => deployment(workload, context),
         object::STATEFUL_SET => stateful_set(workload),
         object::DAEMON_SET => daemon_set(workload),
-        object::JOB => job(workload, expectation),
-        object::POD => pod(workload, expectation),
+        object::JOB => job(workload, context),
+        object::POD => pod(workload, context),
         _ => replica_set(workload),
     }
 }
 
-fn deployment(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+fn deployment(object: &Value, context: &HealthContext<'_>) -> Health {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -82,7 +82,7 @@ fn deployment(object: &Value, expectation: &Expectation<'_>) -> Verdict {
         return rolled_out(wanted);
     };
     match exceeded_deadline(object) {
-        Some(condition) if !expectation.is_stale(condition) => Failed(format!(
+        Some(condition) if !context.is_stale(condition) => Failed(format!(
             "no progress within its {}s deadline (ProgressDeadlineExceeded), {progress}",
             object.int("spec.progressDeadlineSeconds")
         )),
@@ -94,13 +94,13 @@ pub(super) fn exceeded_deadline(deployment: &Value) -> Option<&Value> {
     deployment.condition("Progressing").filter(|c| c.text("reason") == "ProgressDeadlineExceeded")
 }
 
-fn held_until_deleted(updated: i64, wanted: i64) -> Verdict {
+fn held_until_deleted(updated: i64, wanted: i64) -> Health {
     Held(format!(
         "{updated} of {wanted} pods run the new version; with OnDelete the others do once they are deleted"
     ))
 }
 
-fn stateful_set(object: &Value) -> Verdict {
+fn stateful_set(object: &Value) -> Health {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -129,7 +129,7 @@ fn stateful_set(object: &Value) -> Verdict {
     }
 }
 
-fn daemon_set(object: &Value) -> Verdict {
+fn daemon_set(object: &Value) -> Health {
     if !is_observed(object) {
         return unobserved(object);
     }
@@ -151,7 +151,7 @@ fn daemon_set(object: &Value) -> Verdict {
     }
 }
 
-fn replica_set(object: &Value) -> Verdict {
+fn replica_set(object: &Value) -> Health {
     let wanted = wanted_replicas(object);
     let (existing, available) =
         (object.int("status.replicas"), object.int("status.availableReplicas"));
@@ -171,12 +171,12 @@ pub(super) fn job_failure(job: &Value) -> Option<&Value> {
     job.true_condition("Failed").or_else(|| job.true_condition("FailureTarget"))
 }
 
-fn job(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+fn job(object: &Value, context: &HealthContext<'_>) -> Health {
     if let Some(failure) = job_failure(object) {
         Failed(format!("failed ({})", explanation(failure)))
     } else if object.true_condition("Complete").is_some() {
         Ready("complete".into())
-    } else if object.flag("spec.suspend") && expectation.may_be_suspended {
+    } else if object.flag("spec.suspend") && context.may_be_suspended {
         Held("suspended, so it has not run to its end".into())
     } else if object.flag("spec.suspend") {
         Progressing("suspended by someone else".into())
@@ -192,7 +192,7 @@ pub(super) fn container_run(status: &Value) -> Value {
     json!([status["name"], status["image"], status["containerID"], status["restartCount"]])
 }
 
-fn pod(object: &Value, expectation: &Expectation<'_>) -> Verdict {
+fn pod(object: &Value, context: &HealthContext<'_>) -> Health {
     let mut statuses = object.items("status.containerStatuses").iter();
     match object.text("status.phase") {
         "Succeeded" => Ready("succeeded".into()),
@@ -200,10 +200,10 @@ fn pod(object: &Value, expectation: &Expectation<'_>) -> Verdict {
             why if why.is_empty() => "failed".into(),
             why => format!("failed ({why})"),
         }),
-        _ if statuses.any(|status| expectation.is_stale(&container_run(status))) => {
+        _ if statuses.any(|status| context.is_stale(&container_run(status))) => {
             Progressing("waiting for it to restart with the new image".into())
         }
-        "Running" if expectation.must_complete => Progressing("running".into()),
+        "Running" if context.must_complete => Progressing("running".into()),
         _ if object.true_condition("Ready").is_some() => Ready("running and ready".into()),
         "Running" => Progressing("running, not ready".into()),
         _ => Progressing("pending".into()),

@@ -10,12 +10,12 @@ use serde_json::Value;
 
 /// A duration in Go's style (`90s`, `1m30s`) or in bare seconds. It may be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span(SignedDuration);
+pub struct GoDuration(SignedDuration);
 
 /// Keeps every deadline representable.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 
-impl Span {
+impl GoDuration {
     pub fn is_negative(self) -> bool {
         self.0.is_negative()
     }
@@ -26,13 +26,13 @@ impl Span {
     }
 }
 
-impl From<Duration> for Span {
+impl From<Duration> for GoDuration {
     fn from(duration: Duration) -> Self {
         Self(duration.try_into().unwrap_or(SignedDuration::MAX))
     }
 }
 
-impl FromStr for Span {
+impl FromStr for GoDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -46,7 +46,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sign = if self.is_negative() { "-" } else { "" };
         let words = format!("{:#}", self.0.max(-SignedDuration::MAX).abs());
@@ -54,13 +54,13 @@ impl fmt::Display for Span {
     }
 }
 
-impl Serialize for Span {
+impl Serialize for GoDuration {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for GoDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Value::deserialize(deserializer)? {
             Value::String(text) => text.parse(),
@@ -86,7 +86,7 @@ mod tests {
             ("-1s", "-1s"),
             ("-1", "-1s"),
         ] {
-            let span: Span = text.parse().unwrap();
+            let span: GoDuration = text.parse().unwrap();
             assert_eq!(span.to_string(), shown);
             assert_eq!(shown.parse(), Ok(span));
         }
@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn other_text_is_refused() {
         for text in ["", "soon", "5x", "NaN", "inf", "1e300", "m"] {
-            assert!(text.parse::<Span>().is_err(), "{text}");
+            assert!(text.parse::<GoDuration>().is_err(), "{text}");
         }
     }
 }

@@ -22,15 +22,15 @@ use utoipa::ToSchema;
 
 pub use checkpoint::{Applied, CanaryRun, Checkpoint, Intent, Pair, Progress, Row};
 pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
-pub use duration::Span;
+pub use duration::GoDuration;
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
 pub use grant::{Grant, Identity, Right, Scope};
 pub use options::{Options, Replace, Restart, Settle, names};
-pub use release::{Holding, InventoryChange, Ledger, ReleaseId};
-pub use resource::{Change, Diagnosis, Diff, Resource, Source, Status, Takeover};
+pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
+pub use resource::{Change, Diagnosis, Diff, Location, Resource, Status, Takeover};
 pub use summary::Summary;
-pub use validate::{BadOption, Given, unknown_choice, unknown_option};
+pub use validate::{BadOption, RawOptions, unknown_choice, unknown_option};
 
 /// What this program can run. Raise it, with a migration, for each release that adds something to a
 /// job which the one before would pass over, and so run wrongly.
@@ -315,7 +315,7 @@ impl Job {
     }
 
     /// Whether the job has a plan that it has begun to carry out.
-    pub fn is_committed(&self) -> bool {
+    pub fn has_started_writing(&self) -> bool {
         self.action.writes()
             && matches!(self.phase, Some(Phase::Apply | Phase::Wait | Phase::Prune | Phase::Delete))
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Action, Span};
+use super::{Action, GoDuration};
 use crate::object::{Object, ObjectRef};
 
 /// What may be deleted and created again on an immutable change. `jobs` covers Jobs and Pods.
@@ -41,7 +41,7 @@ pub enum Restart {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settle {
     /// By the job, for every container.
-    Given(Duration),
+    Explicit(Duration),
     /// By the server, for those with no readiness probe.
     Default(Duration),
 }
@@ -50,12 +50,12 @@ impl Settle {
     pub fn of(self, container: &Value) -> Duration {
         match self {
             Self::Default(_) if container.has("readinessProbe") => Duration::ZERO,
-            Self::Given(time) | Self::Default(time) => time,
+            Self::Explicit(time) | Self::Default(time) => time,
         }
     }
 
     pub fn is_off(self) -> bool {
-        matches!(self, Self::Given(Duration::ZERO) | Self::Default(Duration::ZERO))
+        matches!(self, Self::Explicit(Duration::ZERO) | Self::Default(Duration::ZERO))
     }
 }
 
@@ -80,14 +80,14 @@ pub struct Options {
     /// `wait`, `0` checks once and a negative value is a week.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>, example = "10m")]
-    pub timeout: Option<Span>,
+    pub timeout: Option<GoDuration>,
     /// How long a definite fault must last before it fails the job (`20s` by default), or `off`.
     pub fail_fast: Option<String>,
     /// How long every container must have run without a restart; `0` turns that off. By default
     /// `10s`, and only for containers with no readiness probe.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>, example = "1m")]
-    pub settle: Option<Span>,
+    pub settle: Option<GoDuration>,
     /// `Kind` or `Kind/name` to leave out of the wait.
     pub no_wait: Option<Vec<String>>,
     /// Take fields from other managers (the default). `false` fails with `conflict`.
@@ -143,7 +143,7 @@ impl Options {
     }
 
     pub fn timeout(&self) -> Duration {
-        let settle = self.settle.map(Span::duration).unwrap_or_default();
+        let settle = self.settle.map(GoDuration::duration).unwrap_or_default();
         match (self.action(), self.timeout) {
             (Action::Wait, None) => Duration::from_secs(30) + settle,
             (Action::Wait, Some(span)) if span.is_negative() => Duration::from_hours(24 * 7),
@@ -156,7 +156,7 @@ impl Options {
     /// `None` if it is off.
     pub fn fail_fast(&self) -> Option<Duration> {
         match &self.fail_fast {
-            Some(text) => text.parse().ok().map(Span::duration),
+            Some(text) => text.parse().ok().map(GoDuration::duration),
             None => Some(Duration::from_secs(20)),
         }
     }

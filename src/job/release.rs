@@ -26,7 +26,7 @@ impl fmt::Display for ReleaseId {
 
 /// An object on a release's record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Holding {
+pub struct InventoryEntry {
     #[serde(flatten)]
     pub object: ObjectRef,
     /// Null if a write was about to be made, and its outcome was not seen.
@@ -42,13 +42,13 @@ pub struct Holding {
 
 /// What the store knows about the objects that a job touches.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Inventory {
     /// The objects of the job's own release.
-    pub own: HashMap<Key, Holding>,
+    pub own: HashMap<Key, InventoryEntry>,
     /// The objects of other releases, among the job's kinds and namespaces.
     pub others: HashMap<Key, ReleaseId>,
     /// Every `group/Kind/namespace` in which other releases have objects.
-    pub occupied: HashSet<String>,
+    pub used_by_other_releases: HashSet<String>,
 }
 
 #[derive(Clone, Debug)]

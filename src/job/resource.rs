@@ -15,7 +15,7 @@ pub struct Resource {
     #[serde(flatten)]
     pub object: ObjectRef,
     /// Null for an object that is not from the bundle.
-    pub source: Option<Source>,
+    pub source: Option<Location>,
     /// Null if the job plans nothing for the object, or the cluster refused it.
     pub change: Option<Change>,
     /// False if the server could not dry-run the object when the plan was made.
@@ -36,7 +36,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub fn new(object: ObjectRef, source: Option<Source>) -> Self {
+    pub fn new(object: ObjectRef, source: Option<Location>) -> Self {
         Self {
             object,
             source,
@@ -58,14 +58,15 @@ impl Resource {
 
 /// Where in the upload something was written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Source {
+#[schema(as = Source)]
+pub struct Location {
     #[schema(example = "k8s/web.yaml")]
     pub file: String,
     #[schema(example = 14)]
     pub line: usize,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use strum::VariantNames;
 
 use super::Action::{self, Apply, Delete, Deploy, Diff, Rollback, Wait};
-use super::{Options, Replace, Restart, Span};
+use super::{GoDuration, Options, Replace, Restart};
 use crate::condition::Condition;
 use crate::text::{nearest, shorten};
 
@@ -66,9 +66,9 @@ const LONGEST_LIST: usize = 200;
 
 /// Options as given so far, each checked by itself.
 #[derive(Clone, Debug, Default)]
-pub struct Given(Map<String, Value>);
+pub struct RawOptions(Map<String, Value>);
 
-impl Given {
+impl RawOptions {
     /// Reads a query string's pairs. `others` are the route's own parameters, for suggestions.
     pub fn from_query(
         pairs: &[(String, String)],
@@ -143,7 +143,7 @@ impl Given {
                 )));
             }
         }
-        match disagreement(&options, has_bundle) {
+        match conflict(&options, has_bundle) {
             Some(problem) => Err(BadOption(problem)),
             None => Ok(options),
         }
@@ -213,7 +213,7 @@ pub fn unknown_choice(name: &str, value: &str, choices: &[&str]) -> BadOption {
 }
 
 /// The first way in which the options contradict each other or the body.
-fn disagreement(options: &Options, has_bundle: bool) -> Option<String> {
+fn conflict(options: &Options, has_bundle: bool) -> Option<String> {
     let action = options.action();
     let needs_release = [
         (options.prunes(), "`prune`"),
@@ -306,12 +306,12 @@ fn release(text: &str) -> Result<(), String> {
 }
 
 fn duration(text: &str) -> Result<(), String> {
-    text.parse::<Span>().map(drop).map_err(str::to_owned)
+    text.parse::<GoDuration>().map(drop).map_err(str::to_owned)
 }
 
 fn length_of_time(text: &str) -> Result<(), String> {
     ensure(
-        text.parse::<Span>().is_ok_and(|span| !span.is_negative()),
+        text.parse::<GoDuration>().is_ok_and(|span| !span.is_negative()),
         "a duration such as 30s, or 0",
     )
 }
@@ -351,7 +351,7 @@ mod tests {
 
     fn options(query: &str, has_bundle: bool) -> Result<Options, BadOption> {
         let pairs: Vec<_> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        Given::from_query(&pairs, &["wait"])?.finish(has_bundle)
+        RawOptions::from_query(&pairs, &["wait"])?.finish(has_bundle)
     }
 
     #[test]

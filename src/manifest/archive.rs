@@ -6,7 +6,7 @@ use std::io::{Cursor, Read};
 use flate2::read::MultiGzDecoder;
 use tar::EntryType;
 
-use super::{Budget, Limits, Rejection};
+use super::{Limits, Rejection, UnpackLimit};
 
 /// Regular files by their clean relative path. Links have been replaced by copies.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -33,11 +33,19 @@ pub(super) fn is_archive(bytes: &[u8]) -> bool {
         || bytes.get(..1024).is_some_and(|start| start.iter().all(|byte| *byte == 0))
 }
 
-pub(super) fn inflate(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Vec<u8>, Rejection> {
+pub(super) fn inflate(
+    name: &str,
+    bytes: &[u8],
+    budget: &mut UnpackLimit,
+) -> Result<Vec<u8>, Rejection> {
     read_within(name, MultiGzDecoder::new(bytes), budget)
 }
 
-fn read_within(name: &str, reader: impl Read, budget: &mut Budget) -> Result<Vec<u8>, Rejection> {
+fn read_within(
+    name: &str,
+    reader: impl Read,
+    budget: &mut UnpackLimit,
+) -> Result<Vec<u8>, Rejection> {
     let mut bytes = Vec::new();
     let most = (budget.left as u64).saturating_add(1);
     reader.take(most).read_to_end(&mut bytes).map_err(|error| damaged(name, &error))?;
@@ -80,7 +88,11 @@ pub(super) fn under<'a>(
     from_prefix.map_while(move |(path, bytes)| Some((path.strip_prefix(&prefix)?, bytes)))
 }
 
-pub(super) fn unpack(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Files, Rejection> {
+pub(super) fn unpack(
+    name: &str,
+    bytes: &[u8],
+    budget: &mut UnpackLimit,
+) -> Result<Files, Rejection> {
     let mut unpacker = Unpacker { name, budget, files: Files::new(), links: Vec::new() };
     if is_zip(bytes) { unpacker.zip(bytes) } else { unpacker.tar(bytes) }?;
     unpacker.copy_links()?;
@@ -93,7 +105,7 @@ pub fn unpack_nested(files: &Files, limits: &Limits) -> Result<Files, Rejection>
         files: &Files,
         prefix: &str,
         depth: usize,
-        budget: &mut Budget,
+        budget: &mut UnpackLimit,
         found: &mut Files,
     ) -> Result<(), Rejection> {
         for (path, bytes) in
@@ -110,11 +122,11 @@ pub fn unpack_nested(files: &Files, limits: &Limits) -> Result<Files, Rejection>
         Ok(())
     }
     let mut found = Files::new();
-    descend(files, "", 8, &mut Budget::new(limits), &mut found).map(|()| found)
+    descend(files, "", 8, &mut UnpackLimit::new(limits), &mut found).map(|()| found)
 }
 
 /// Reads a tar as Helm does, which skips no entry, whatever its name or type.
-fn every_entry(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Files, Rejection> {
+fn every_entry(name: &str, bytes: &[u8], budget: &mut UnpackLimit) -> Result<Files, Rejection> {
     let mut files = Files::new();
     let mut archive = tar::Archive::new(bytes);
     for (index, entry) in archive.entries().map_err(|error| damaged(name, &error))?.enumerate() {
@@ -131,7 +143,7 @@ fn every_entry(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Files, R
 
 struct Unpacker<'a> {
     name: &'a str,
-    budget: &'a mut Budget,
+    budget: &'a mut UnpackLimit,
     files: Files,
     /// Each link's path and the path that it leads to.
     links: Vec<(String, String)>,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::encoding::line_at;
-use super::{Budget, MOST_WARNINGS, Remark, yaml};
+use super::{LineMessage, MOST_WARNINGS, UnpackLimit, yaml};
 use crate::object::{json, size};
 
 /// Charged for each document, so that a flood of empty ones is bounded too.
@@ -19,32 +19,32 @@ pub(super) struct Document {
 }
 
 pub(super) enum Unreadable {
-    Syntax(Remark),
+    Syntax(LineMessage),
     OverBudget,
 }
 
-impl From<Remark> for Unreadable {
-    fn from(remark: Remark) -> Self {
+impl From<LineMessage> for Unreadable {
+    fn from(remark: LineMessage) -> Self {
         Self::Syntax(remark)
     }
 }
 
 pub(super) struct Context<'a> {
-    pub budget: &'a mut Budget,
+    pub budget: &'a mut UnpackLimit,
     pub max_depth: usize,
-    pub warnings: Vec<Remark>,
+    pub warnings: Vec<LineMessage>,
 }
 
 impl Context<'_> {
     pub fn warn(&mut self, line: usize, message: String) {
         if self.warnings.len() < MOST_WARNINGS {
-            self.warnings.push(Remark::new(line, message));
+            self.warnings.push(LineMessage::new(line, message));
         }
     }
 
-    pub fn too_deep(&self, line: usize) -> Remark {
+    pub fn too_deep(&self, line: usize) -> LineMessage {
         let depth = self.max_depth;
-        Remark::new(
+        LineMessage::new(
             line,
             format!("values nest more than {depth} deep; flatten them, or raise `limits.depth`"),
         )
@@ -58,16 +58,21 @@ pub(super) struct Chunk<'a> {
 }
 
 /// Splits before parsing, as kubectl does: an alias cannot reach across documents.
-pub(super) fn split<'a>(text: &'a str, budget: &mut Budget) -> Result<Vec<Chunk<'a>>, Unreadable> {
+pub(super) fn split<'a>(
+    text: &'a str,
+    budget: &mut UnpackLimit,
+) -> Result<Vec<Chunk<'a>>, Unreadable> {
     let mut chunks = Vec::new();
     let (mut start, mut first_line, mut offset) = (0, 1, 0);
     for (index, line) in text.split_inclusive('\n').enumerate() {
         // Files joined with `cat` keep their byte order marks.
         if let Some(rest) = line.trim_start_matches('\u{feff}').strip_prefix("---") {
             if !matches!(rest.trim().chars().next(), None | Some('#')) {
-                return Err(
-                    Remark::new(index + 1, "only a comment may follow `---` on its line").into()
-                );
+                return Err(LineMessage::new(
+                    index + 1,
+                    "only a comment may follow `---` on its line",
+                )
+                .into());
             }
             if start < offset {
                 budget.spend(DOCUMENT_COST).map_err(|_| Unreadable::OverBudget)?;
@@ -110,11 +115,11 @@ pub(super) fn parse(
     }
 }
 
-fn invalid_json(error: &serde_json::Error, first_line: usize) -> Remark {
+fn invalid_json(error: &serde_json::Error, first_line: usize) -> LineMessage {
     let message = error.to_string();
     let problem = message.split(" at line ").next().unwrap_or_default();
     let line = first_line + error.line().saturating_sub(1);
-    Remark::new(line, format!("invalid JSON at column {}: {problem}", error.column()))
+    LineMessage::new(line, format!("invalid JSON at column {}: {problem}", error.column()))
 }
 
 fn json_document(

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_with::base64::Base64;
 
 use super::archive::{Files, join, under};
-use super::{Reader, Rejection};
+use super::{ManifestReader, Rejection};
 use crate::text::some_of;
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
@@ -61,7 +61,7 @@ pub(super) fn read(
     archive: &str,
     files: Files,
     path: Option<&str>,
-    reader: &mut Reader,
+    reader: &mut ManifestReader,
 ) -> Result<Option<Template>, Rejection> {
     let folder = locate(archive, &files, path.unwrap_or_default())?;
     // A kustomization beside a chart is there to wrap it, so it decides.

@@ -2,14 +2,14 @@
 //!
 //! No message here quotes a value from the input, which may be a Secret's.
 
+mod annotations;
 mod archive;
-mod directives;
 mod documents;
 mod encoding;
 mod folder;
+mod hints;
 mod normalise;
 mod reader;
-mod slips;
 mod upload;
 mod yaml;
 
@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub use annotations::{Annotations, ApplyPolicy, HookPhase, Recreate, exclusion_mark, keep_mark};
 pub use archive::{Files, join, unpack_nested};
-pub use directives::{Directives, Handling, Moment, Recreate, exclusion_mark, keep_mark};
 pub use folder::{KUSTOMIZATION_NAMES, Template, Tool, is_manifest};
 pub use normalise::decode_base64;
-pub use reader::Reader;
+pub use reader::ManifestReader;
 pub use upload::{Part, Upload, gunzip};
 
-use crate::job::Source;
+use crate::job::Location;
 use crate::object::{FieldPath, Key, Object, SECRET, size};
 
 const MOST_WARNINGS: usize = 50;
@@ -35,7 +35,7 @@ const MOST_WARNINGS: usize = 50;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     pub object: Value,
-    pub source: Source,
+    pub source: Location,
     /// Fields that a chart renders differently every time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volatile: Vec<FieldPath>,
@@ -134,7 +134,8 @@ impl Default for Limits {
 
 /// One mistake in a bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
-pub struct Mistake {
+#[schema(as = Mistake)]
+pub struct ManifestError {
     #[schema(example = "k8s/web.yaml")]
     pub file: String,
     /// Null if the mistake is the file as a whole.
@@ -144,7 +145,7 @@ pub struct Mistake {
     pub message: String,
 }
 
-impl std::fmt::Display for Mistake {
+impl std::fmt::Display for ManifestError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.line {
             Some(line) => write!(f, "{}:{line}: {}", self.file, self.message),
@@ -156,37 +157,41 @@ impl std::fmt::Display for Mistake {
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
     #[error("{}", crate::text::some_of(.0, 1))]
-    Invalid(Vec<Mistake>),
+    Invalid(Vec<ManifestError>),
     #[error("{0}")]
     TooLarge(String),
 }
 
 impl Rejection {
     pub fn of_file(file: &str, message: impl Into<String>) -> Self {
-        Self::Invalid(vec![Mistake { file: file.to_owned(), line: None, message: message.into() }])
+        Self::Invalid(vec![ManifestError {
+            file: file.to_owned(),
+            line: None,
+            message: message.into(),
+        }])
     }
 }
 
 /// A message about one line of the file being read.
 #[derive(Debug, PartialEq)]
-struct Remark {
+struct LineMessage {
     line: usize,
     message: String,
 }
 
-impl Remark {
+impl LineMessage {
     fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, message: message.into() }
     }
 }
 
 /// What is left of [`Limits::unpacked_bytes`].
-struct Budget {
+struct UnpackLimit {
     left: usize,
     limit: usize,
 }
 
-impl Budget {
+impl UnpackLimit {
     fn new(limits: &Limits) -> Self {
         Self { left: limits.unpacked_bytes, limit: limits.unpacked_bytes }
     }
@@ -207,7 +212,7 @@ impl Budget {
 
 /// The first document of a YAML or JSON file that is not a manifest.
 pub fn plain_value(bytes: &[u8]) -> Result<Value, Rejection> {
-    let values = Reader::new(Limits::default()).values("", bytes)?;
+    let values = ManifestReader::new(Limits::default()).values("", bytes)?;
     Ok(values.into_iter().next().unwrap_or_default())
 }
 

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig, STANDARD};
 use serde_json::{Map, Value};
 
-use super::slips;
+use super::hints;
 use crate::object::{self, JOB, LAST_APPLIED, Object, SECRET, is_addressable};
 
 /// Returns warnings, or the reason why this is no manifest.
@@ -42,8 +42,8 @@ fn check_identity(object: &Value) -> Result<(), String> {
             if field != "metadata.namespace" {
                 return Err(format!("the object has no `{field}`"));
             }
-        } else if slips::is_template(text) {
-            return Err(format!("`{field}`: {}", slips::TEMPLATE));
+        } else if hints::is_template(text) {
+            return Err(format!("`{field}`: {}", hints::TEMPLATE));
         } else if !segments.all(is_addressable) {
             return Err(format!(
                 "`{field}` is over 500 bytes long, or holds `/`, `%` or a control character"

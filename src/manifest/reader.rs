@@ -6,26 +6,27 @@ use serde_json::Value;
 
 use super::documents::{self, Context, Document, Unreadable};
 use super::{
-    Budget, Bundle, Directives, Limits, MOST_WARNINGS, Manifest, Mistake, Rejection, Remark,
+    Annotations, Bundle, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Rejection,
+    UnpackLimit,
 };
-use super::{encoding, normalise, slips};
-use crate::job::Source;
+use super::{encoding, hints, normalise};
+use crate::job::Location;
 use crate::object::{Key, Object, ObjectRef};
 
 const MOST_MISTAKES: usize = 50;
 
-pub struct Reader {
+pub struct ManifestReader {
     limits: Limits,
-    budget: Budget,
+    budget: UnpackLimit,
     bundle: Bundle,
-    mistakes: Vec<Mistake>,
+    mistakes: Vec<ManifestError>,
 }
 
-impl Reader {
+impl ManifestReader {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            budget: Budget::new(&limits),
+            budget: UnpackLimit::new(&limits),
             bundle: Bundle::default(),
             mistakes: Vec::new(),
         }
@@ -36,10 +37,10 @@ impl Reader {
         let (objects, mistakes) = (self.bundle.manifests.len(), self.mistakes.len());
         self.each_document(file, bytes, |reader, document| reader.add(file, document))?;
         if self.bundle.manifests.len() == objects
-            && let Some(slip) = str::from_utf8(bytes).ok().and_then(slips::of_file)
+            && let Some(slip) = str::from_utf8(bytes).ok().and_then(hints::of_file)
         {
             self.mistakes.truncate(mistakes);
-            self.mistake(file, Remark::new(1, slip))?;
+            self.mistake(file, LineMessage::new(1, slip))?;
         }
         Ok(())
     }
@@ -57,7 +58,7 @@ impl Reader {
     /// The bundle, unless anything in it is wrong. `namespace` is that of objects naming none.
     pub fn finish(mut self, namespace: &str) -> Result<Bundle, Rejection> {
         for (source, message) in duplicates(&self.bundle.manifests, namespace) {
-            self.mistake(&source.file, Remark::new(source.line, message))?;
+            self.mistake(&source.file, LineMessage::new(source.line, message))?;
         }
         self.refuse_mistakes().map(|()| self.bundle)
     }
@@ -70,12 +71,16 @@ impl Reader {
         }
     }
 
-    fn mistake(&mut self, file: &str, Remark { line, message }: Remark) -> Result<(), Rejection> {
-        self.mistakes.push(Mistake { file: file.to_owned(), line: Some(line), message });
+    fn mistake(
+        &mut self,
+        file: &str,
+        LineMessage { line, message }: LineMessage,
+    ) -> Result<(), Rejection> {
+        self.mistakes.push(ManifestError { file: file.to_owned(), line: Some(line), message });
         if self.mistakes.len() < MOST_MISTAKES { Ok(()) } else { self.refuse_mistakes() }
     }
 
-    fn warn(&mut self, file: &str, Remark { line, message }: Remark) {
+    fn warn(&mut self, file: &str, LineMessage { line, message }: LineMessage) {
         if self.bundle.warnings.len() < MOST_WARNINGS {
             self.bundle.warnings.push(format!("{file}:{line}: {message}"));
         }
@@ -115,7 +120,7 @@ impl Reader {
                     // The parser often notices a line late.
                     let index = remark.line.saturating_sub(chunk.line);
                     let near = chunk.text.lines().take(index + 1).skip(index.saturating_sub(1));
-                    if let Some(slip) = near.filter_map(slips::of_line).last() {
+                    if let Some(slip) = near.filter_map(hints::of_line).last() {
                         remark.message = format!("{} ({slip})", remark.message);
                     }
                     self.mistake(file, remark)?;
@@ -138,14 +143,14 @@ impl Reader {
 
     fn add_object(&mut self, file: &str, line: usize, mut object: Value) -> Result<(), Rejection> {
         let checked = normalise::manifest(&mut object).and_then(|mut warnings| {
-            warnings.extend(Directives::of(&object)?.warnings);
+            warnings.extend(Annotations::of(&object)?.warnings);
             Ok(warnings)
         });
         match checked {
-            Ok(warnings) => {
-                warnings.into_iter().for_each(|warning| self.warn(file, Remark::new(line, warning)))
-            }
-            Err(message) => return self.mistake(file, Remark::new(line, message)),
+            Ok(warnings) => warnings
+                .into_iter()
+                .for_each(|warning| self.warn(file, LineMessage::new(line, warning))),
+            Err(message) => return self.mistake(file, LineMessage::new(line, message)),
         }
         if self.bundle.manifests.len() >= self.limits.objects {
             return Err(Rejection::TooLarge(format!(
@@ -153,7 +158,7 @@ impl Reader {
                 self.limits.objects
             )));
         }
-        let source = Source { file: file.to_owned(), line };
+        let source = Location { file: file.to_owned(), line };
         let manifest = Manifest { object, source, volatile: Vec::new() };
         self.budget.spend(manifest.size_of_masks())?;
         self.bundle.manifests.push(manifest);
@@ -186,9 +191,10 @@ fn into_items(value: Value) -> Result<Vec<Value>, Value> {
 }
 
 /// Objects given twice. Hooks are left to the plan, which knows which of them run.
-fn duplicates(manifests: &[Manifest], default_namespace: &str) -> Vec<(Source, String)> {
-    let is_hook =
-        |object: &Value| Directives::of(object).is_ok_and(|directives| directives.hook.is_some());
+fn duplicates(manifests: &[Manifest], default_namespace: &str) -> Vec<(Location, String)> {
+    let is_hook = |object: &Value| {
+        Annotations::of(object).is_ok_and(|annotations| annotations.hook.is_some())
+    };
     let mut first_seen = HashMap::new();
     let mut found = Vec::new();
     for Manifest { object, source, .. } in manifests {

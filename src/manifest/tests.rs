@@ -97,7 +97,7 @@ fn no_value_differs_from_kubectls_reading() {
         let objects: Result<Value, _> = match bundle(&bytes) {
             // Some cases repeat an object only to show where documents end.
             Err(error) if error.to_string().contains("given twice") => {
-                Reader::new(Limits::default()).values("", &bytes).map(Value::from)
+                ManifestReader::new(Limits::default()).values("", &bytes).map(Value::from)
             }
             read => read.map(|bundle| {
                 bundle.manifests.into_iter().map(|manifest| manifest.object).collect()
@@ -329,7 +329,7 @@ proptest! {
     ) {
         let entries: Vec<(&str, &str)> = entries.iter().map(|(path, content)| (path.as_str(), content.as_str())).collect();
         for archive in [tar(&entries), zip(&entries)] {
-            let files = archive::unpack("body", &mutate(archive, &edits), &mut Budget::new(&Limits::default()));
+            let files = archive::unpack("body", &mutate(archive, &edits), &mut UnpackLimit::new(&Limits::default()));
             for path in files.unwrap_or_default().keys() {
                 prop_assert!(path.split('/').all(|part| !matches!(part, "" | "." | "..")), "{}", path);
             }

@@ -8,7 +8,10 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use serde_with::{As, Same};
 
-use super::{Budget, Bundle, Limits, Reader, Rejection, Template, Tool, archive, encoding, folder};
+use super::{
+    Bundle, Limits, ManifestReader, Rejection, Template, Tool, UnpackLimit, archive, encoding,
+    folder,
+};
 use crate::object::size;
 
 /// One file of an upload.
@@ -30,10 +33,10 @@ pub struct Upload {
 
 /// Undoes a gzip encoding, if there is one.
 pub fn gunzip(name: &str, bytes: Bytes, limits: &Limits) -> Result<Bytes, Rejection> {
-    inflated(name, bytes, &mut Budget::new(limits))
+    inflated(name, bytes, &mut UnpackLimit::new(limits))
 }
 
-fn inflated(name: &str, bytes: Bytes, budget: &mut Budget) -> Result<Bytes, Rejection> {
+fn inflated(name: &str, bytes: Bytes, budget: &mut UnpackLimit) -> Result<Bytes, Rejection> {
     if archive::is_gzip(&bytes) {
         archive::inflate(name, &bytes, budget).map(Bytes::from)
     } else {
@@ -64,7 +67,7 @@ impl Upload {
         if marks.api_version.is_some() || marks.kind.is_some() {
             return None;
         }
-        if let Err(too_large) = Budget::new(limits).spend(size::of_json(&text)) {
+        if let Err(too_large) = UnpackLimit::new(limits).spend(size::of_json(&text)) {
             return Some(Err(too_large));
         }
         let mut json = serde_json::Deserializer::from_str(&text);
@@ -110,10 +113,10 @@ impl Upload {
         namespace: &str,
         limits: Limits,
     ) -> Result<Bundle, Rejection> {
-        let mut reader = Reader::new(limits);
+        let mut reader = ManifestReader::new(limits);
         let values = read_values(&self.values, &mut reader)?;
         // Compressed bytes and what an archive holds each get the whole budget.
-        let (mut inflating, mut unpacking) = (Budget::new(&limits), Budget::new(&limits));
+        let (mut inflating, mut unpacking) = (UnpackLimit::new(&limits), UnpackLimit::new(&limits));
         let (mut template, mut saw_archive) = (None::<Template>, false);
         let first = self.parts.first().map_or("body", |part| &part.name).to_owned();
         for Part { name, bytes } in self.parts {
@@ -169,7 +172,7 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
     base64::engine::general_purpose::STANDARD.decode(text.replace(['\n', '\r'], "")).ok()
 }
 
-fn read_values(parts: &[Part], reader: &mut Reader) -> Result<Vec<Value>, Rejection> {
+fn read_values(parts: &[Part], reader: &mut ManifestReader) -> Result<Vec<Value>, Rejection> {
     let mut values = Vec::new();
     for part in parts {
         values.extend(reader.values(&part.name, &part.bytes)?);

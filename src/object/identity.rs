@@ -11,7 +11,7 @@ use super::Object;
 pub type GroupKind<'a> = (&'a str, &'a str);
 
 pub const CANARY: GroupKind = ("flagger.app", "Canary");
-pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
+pub const PVC: GroupKind = ("", "PersistentVolumeClaim");
 pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
 pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
@@ -26,7 +26,7 @@ pub const SECRET: GroupKind = ("", "Secret");
 pub const SERVICE: GroupKind = ("", "Service");
 pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
 pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
-pub const VOLUME: GroupKind = ("", "PersistentVolume");
+pub const PV: GroupKind = ("", "PersistentVolume");
 pub const VOLUME_ATTACHMENT: GroupKind = ("storage.k8s.io", "VolumeAttachment");
 pub const WORKFLOW: GroupKind = ("argoproj.io", "Workflow");
 

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::{CLAIM, CONFIG_MAP, GroupKind, Object, SECRET, SERVICE_ACCOUNT, containers};
+use super::{CONFIG_MAP, GroupKind, Object, PVC, SECRET, SERVICE_ACCOUNT, containers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
+pub enum ConfigKind {
     ConfigMap,
     Secret,
 }
 
-impl Source {
+impl ConfigKind {
     pub fn of(kind: GroupKind<'_>) -> Option<Self> {
         match kind {
             CONFIG_MAP => Some(Self::ConfigMap),
@@ -23,7 +23,7 @@ impl Source {
 /// A pod's use of a ConfigMap or Secret.
 #[derive(Debug, PartialEq)]
 pub struct Reference<'a> {
-    pub source: Source,
+    pub source: ConfigKind,
     pub name: &'a str,
     /// None stands for all.
     pub keys: Vec<&'a str>,
@@ -34,7 +34,7 @@ pub struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     /// `selector` is one of the API's selectors, volume sources or projections.
-    fn of(source: Source, selector: &'a Value) -> Option<Self> {
+    fn of(source: ConfigKind, selector: &'a Value) -> Option<Self> {
         let items = selector.items("items").iter().map(|item| item.text("key"));
         Some(Self {
             source,
@@ -46,8 +46,8 @@ impl<'a> Reference<'a> {
     }
 
     fn either(holder: &'a Value, config_map: &str, secret: &str) -> Option<Self> {
-        Self::of(Source::ConfigMap, holder.at(config_map))
-            .or_else(|| Self::of(Source::Secret, holder.at(secret)))
+        Self::of(ConfigKind::ConfigMap, holder.at(config_map))
+            .or_else(|| Self::of(ConfigKind::Secret, holder.at(secret)))
     }
 }
 
@@ -90,13 +90,13 @@ pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
 
 /// Whether a pod can need an object of this kind.
 pub fn is_usable(kind: GroupKind<'_>) -> bool {
-    matches!(kind, CONFIG_MAP | SECRET | SERVICE_ACCOUNT | CLAIM)
+    matches!(kind, CONFIG_MAP | SECRET | SERVICE_ACCOUNT | PVC)
 }
 
 /// Whether a pod needs this object to run, or to be made again.
 pub fn needs(pod_spec: &Value, kind: GroupKind<'_>, name: &str) -> bool {
-    let is_read =
-        references(pod_spec).any(|used| Some(used.source) == Source::of(kind) && used.name == name);
+    let is_read = references(pod_spec)
+        .any(|used| Some(used.source) == ConfigKind::of(kind) && used.name == name);
     let names =
         |list: &str, path: &str| pod_spec.items(list).iter().any(|item| item.text(path) == name);
     is_read
@@ -106,7 +106,7 @@ pub fn needs(pod_spec: &Value, kind: GroupKind<'_>, name: &str) -> bool {
                     || names("volumes", "csi.nodePublishSecretRef.name")
             }
             SERVICE_ACCOUNT => pod_spec.text("serviceAccountName") == name,
-            CLAIM => names("volumes", "persistentVolumeClaim.claimName"),
+            PVC => names("volumes", "persistentVolumeClaim.claimName"),
             _ => false,
         }
 }

@@ -2,25 +2,25 @@
 //! server's refusals mean, and what may be deleted. Pure.
 
 pub mod absent;
+mod api_error;
 pub mod defaults;
+mod dependencies;
 pub mod diff;
 mod fields;
-pub mod handover;
 pub mod leftovers;
+pub mod managed_fields;
 mod no_op;
 pub mod order;
 pub mod preview;
-mod provisions;
 pub mod quota;
 mod redact;
-mod refusal;
 pub mod removal;
 pub mod render;
 mod secret_values;
 
+pub use api_error::{ApiError, Transient};
+pub use dependencies::BundleDependencies;
 pub use fields::{Owners, takeovers};
 pub use no_op::NoOp;
-pub use provisions::Provisions;
 pub use redact::Redactor;
-pub use refusal::{Ailment, Refusal};
 pub use secret_values::SecretValues;

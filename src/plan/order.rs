@@ -6,35 +6,35 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::job::{ErrorCode, Failure};
-use crate::manifest::{Directives, Moment};
+use crate::manifest::{Annotations, HookPhase};
 use crate::object::{self, GroupKind, Key, ObjectRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// Namespaces and CRDs.
-    Foundations,
+    Definitions,
     /// Accounts, roles, classes and configuration.
-    Settings,
+    Config,
     /// Bindings need their roles, and pods get variables for the Services that precede them.
-    Wiring,
+    BindingsAndServices,
     Workloads,
     /// Late, since they intercept requests before their own backend runs.
-    Interceptors,
+    Webhooks,
     Custom,
 }
 
 impl Stage {
     pub fn of((group, kind): GroupKind<'_>) -> Self {
         match (group, kind) {
-            object::NAMESPACE | object::CRD => Self::Foundations,
+            object::NAMESPACE | object::CRD => Self::Definitions,
             _ if !object::is_built_in(group) => Self::Custom,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Interceptors,
+            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Webhooks,
             (
                 _,
                 "ServiceAccount" | "Role" | "ClusterRole" | "ConfigMap" | "ResourceQuota"
                 | "LimitRange" | "NetworkPolicy" | "PersistentVolume" | "CSIDriver",
-            ) => Self::Settings,
-            _ if kind.ends_with("Class") => Self::Settings,
+            ) => Self::Config,
+            _ if kind.ends_with("Class") => Self::Config,
             // A token Secret is deleted again if its ServiceAccount is not there yet.
             (
                 _,
@@ -43,7 +43,7 @@ impl Stage {
                 | "Secret"
                 | "Service"
                 | "PersistentVolumeClaim",
-            ) => Self::Wiring,
+            ) => Self::BindingsAndServices,
             _ => Self::Workloads,
         }
     }
@@ -53,8 +53,8 @@ pub struct Item<'a> {
     /// Its position in the job.
     pub index: usize,
     pub object: &'a ObjectRef,
-    pub directives: &'a Directives,
-    pub moment: Moment,
+    pub annotations: &'a Annotations,
+    pub hook_phase: HookPhase,
     /// The name that its kind's CRD would have.
     pub crd_name: String,
 }
@@ -71,9 +71,9 @@ pub struct Batch {
     pub rank: i64,
 }
 
-fn rank((moment, wave, _): Wave<'_>, depth: usize, stage: Stage) -> i64 {
+fn rank((hook_phase, wave, _): Wave<'_>, depth: usize, stage: Stage) -> i64 {
     let depth = i64::try_from(depth).unwrap_or_default().min(0xf_ffff);
-    (moment as i64) << 56
+    (hook_phase as i64) << 56
         | (i64::from(wave) - i64::from(i32::MIN)) << 24
         | depth << 4
         | stage as i64
@@ -81,11 +81,11 @@ fn rank((moment, wave, _): Wave<'_>, depth: usize, stage: Stage) -> i64 {
 
 /// The rank of an object that has no annotations.
 pub fn plain_rank(kind: GroupKind<'_>) -> i64 {
-    rank((Moment::During, 0, None), 0, Stage::of(kind))
+    rank((HookPhase::During, 0, None), 0, Stage::of(kind))
 }
 
 /// The moment, the wave, and the turn of a hook that runs alone.
-type Wave<'a> = (Moment, i32, Option<&'a str>);
+type Wave<'a> = (HookPhase, i32, Option<&'a str>);
 
 /// `inert` are objects of the bundle that are not applied, so that depending on them is no error.
 pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure> {
@@ -100,8 +100,8 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
     // A Namespace or CRD is pulled forward to its first user.
     let mut waves: Vec<Wave<'_>> = items.iter().map(wave).collect();
     for (at, item) in items.iter().enumerate() {
-        for foundation in [namespace_of(item), crd_of(item)].into_iter().flatten() {
-            waves[foundation] = waves[foundation].min(waves[at]);
+        for definition in [namespace_of(item), crd_of(item)].into_iter().flatten() {
+            waves[definition] = waves[definition].min(waves[at]);
         }
     }
 
@@ -110,7 +110,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         let wrong =
             |problem: String| Failure::new(ErrorCode::InvalidManifest, problem).about(item.object);
         let named = item
-            .directives
+            .annotations
             .depends_on
             .iter()
             .filter(|key| by_key.contains_key(key) || !inert.contains(key));
@@ -147,7 +147,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         batch.members.push(at);
         batch.rank = rank(waves[at], depths[at], stage);
         batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
-        batch.on_failure = waves[at].0 == Moment::OnFailure;
+        batch.on_failure = waves[at].0 == HookPhase::OnFailure;
     }
     let (mut batches, mut previous_wave) = (Vec::new(), Vec::new());
     for wave in grouped.into_values() {
@@ -159,8 +159,8 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
             batch.gate.dedup();
             // A claim may bind only once a pod uses it. After a failure, little else will be ready.
             batch.gate.retain(|&at| {
-                items[at].object.group_kind() != object::CLAIM
-                    && batch.on_failure == (waves[at].0 == Moment::OnFailure)
+                items[at].object.group_kind() != object::PVC
+                    && batch.on_failure == (waves[at].0 == HookPhase::OnFailure)
             });
             batch.members.iter_mut().chain(&mut batch.gate).for_each(|at| *at = items[*at].index);
             batches.push(batch);
@@ -171,8 +171,8 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
 
 fn wave<'a>(item: &Item<'a>) -> Wave<'a> {
     let runs = object::runs_once(item.object.group_kind());
-    let alone = runs && item.directives.hook.as_ref().is_some_and(|hook| hook.alone);
-    (item.moment, item.directives.wave, alone.then_some(item.object.name.as_str()))
+    let serial = runs && item.annotations.hook.as_ref().is_some_and(|hook| hook.serial);
+    (item.hook_phase, item.annotations.wave, serial.then_some(item.object.name.as_str()))
 }
 
 /// The longest path to each node, by edges of (from, to, length); or a node behind a cycle.
@@ -213,14 +213,17 @@ mod tests {
             let annotations: serde_json::Value =
                 words[3..].iter().map(|pair| pair.split_once('=').unwrap()).collect();
             let object = json!({"apiVersion": words[0], "kind": words[1], "metadata": {"name": name, "namespace": namespace, "annotations": annotations}});
-            (ObjectRef::of(&object), Directives::of(&object).unwrap())
+            (ObjectRef::of(&object), Annotations::of(&object).unwrap())
         };
         let parsed: Vec<_> = objects.iter().map(parse).collect();
-        let items = parsed.iter().enumerate().map(|(index, (object, directives))| Item {
+        let items = parsed.iter().enumerate().map(|(index, (object, annotations))| Item {
             index,
             object,
-            directives,
-            moment: directives.hook.as_ref().map_or(Moment::During, |hook| hook.on_install[0]),
+            annotations,
+            hook_phase: annotations
+                .hook
+                .as_ref()
+                .map_or(HookPhase::During, |hook| hook.on_install[0]),
             crd_name: format!("{}s.{}", object.kind.to_lowercase(), object.group_kind().0),
         });
         let names = |indices: &[usize]| {

@@ -7,9 +7,9 @@ use serde_json::Value;
 use crate::object::{self, Object, quantity};
 
 /// `refusal` reads `exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4`.
-pub fn fits_without(refusal: &str, old: &Value) -> bool {
+pub fn fits_without(api_error: &str, old: &Value) -> bool {
     let amounts = |heading: &str| -> HashMap<&str, f64> {
-        let list = refusal.split_once(heading).and_then(|(_, rest)| rest.split(", ").next());
+        let list = api_error.split_once(heading).and_then(|(_, rest)| rest.split(", ").next());
         let entries = list.into_iter().flat_map(|list| list.split(','));
         entries
             .filter_map(|entry| entry.split_once('='))
@@ -23,7 +23,7 @@ pub fn fits_without(refusal: &str, old: &Value) -> bool {
         // Thousandths of a CPU do not add up exactly.
         Some(needed <= limit * (1.0 + 1e-12))
     };
-    refusal.contains("exceeded quota: ")
+    api_error.contains("exceeded quota: ")
         && !requested.is_empty()
         && requested.iter().all(|entry| fits(entry) == Some(true))
 }
@@ -44,7 +44,7 @@ fn usage(object: &Value, resource: &str) -> f64 {
         (object::SERVICE, "services.nodeports") => {
             object.items("spec.ports").iter().map(|port| count(port.has("nodePort"))).sum()
         }
-        (object::CLAIM, _) => {
+        (object::PVC, _) => {
             let (class, resource) =
                 resource.split_once(".storageclass.storage.k8s.io/").unwrap_or(("", resource));
             match resource {
@@ -92,10 +92,10 @@ mod tests {
             (claim, "requests.storage", ["1Gi", "2Gi", "2Gi"], true),
             (claim, of_class, ["1Gi", "2Gi", "2Gi"], false),
         ] {
-            let refusal = format!(
+            let api_error = format!(
                 "exceeded quota: q, requested: {resource}={requested}, used: {resource}={used}, limited: {resource}={limit}"
             );
-            assert_eq!(fits_without(&refusal, &yaml(old)), fits, "{refusal}");
+            assert_eq!(fits_without(&api_error, &yaml(old)), fits, "{api_error}");
         }
     }
 }

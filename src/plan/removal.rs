@@ -9,8 +9,8 @@ pub fn data_at_stake(live: &Value) -> Option<&'static str> {
     match live.group_kind() {
         object::NAMESPACE => Some("everything in it"),
         object::CRD => Some("every object of its kind"),
-        object::CLAIM
-        | object::VOLUME
+        object::PVC
+        | object::PV
         | ("snapshot.storage.k8s.io", "VolumeSnapshot" | "VolumeSnapshotContent") => {
             Some("its data")
         }

@@ -82,10 +82,10 @@ impl Listener {
             tokio::spawn(async move {
                 let _place = place;
                 match tls {
-                    None => converse(stream, router, watcher, read_timeout).await,
+                    None => serve_connection(stream, router, watcher, read_timeout).await,
                     Some(tls) => {
                         if let Ok(Ok(stream)) = timeout(read_timeout, tls.accept(stream)).await {
-                            converse(stream, router, watcher, read_timeout).await;
+                            serve_connection(stream, router, watcher, read_timeout).await;
                         }
                     }
                 }
@@ -96,7 +96,7 @@ impl Listener {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     watcher: Watcher,

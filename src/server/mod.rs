@@ -17,7 +17,7 @@ use crate::auth::Callers;
 use crate::cluster::{Access, Clusters};
 use crate::config::{self, Config, Name};
 use crate::memory::Memory;
-use crate::source::Renderer;
+use crate::source::Sources;
 use crate::store::{Database, SealingKey, Store};
 use crate::worker::Worker;
 use listener::Listener;
@@ -54,8 +54,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (store, scratch) =
         Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
     let memory = Memory::new(config.limits.memory_bytes);
-    let renderer =
-        Renderer::new(config.render, config.limits.of_uploads(), memory.clone(), scratch.clone())
+    let sources =
+        Sources::new(config.render, config.limits.of_uploads(), memory.clone(), scratch.clone())
             .with_context(|| format!("cannot use {}", scratch.display()))?;
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
@@ -76,7 +76,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         store,
         clusters,
         callers,
-        renderer,
+        sources,
         webhooks,
         memory,
         rules: Arc::new(config.health),

@@ -6,7 +6,7 @@ use base64::Engine;
 use tokio::task::block_in_place;
 
 use super::program::Program;
-use super::{Error, Renderer};
+use super::{Error, Sources};
 use crate::job::Commit;
 use crate::manifest::{Bundle, Checkout, KUSTOMIZATION_NAMES, Upload, join};
 use crate::plan::SecretValues;
@@ -26,13 +26,13 @@ pub enum Fetched {
 }
 
 struct Git<'a> {
-    renderer: &'a Renderer,
+    sources: &'a Sources,
     program: Program,
     folder: &'a Path,
     url: &'a str,
 }
 
-impl Renderer {
+impl Sources {
     /// `last` is the newest commit that the hook has taken up.
     pub async fn fetch(
         &self,
@@ -46,7 +46,7 @@ impl Renderer {
             .ok_or(Error::MissingGit)?
             .with_network(repository.environment());
         let scratch = block_in_place(|| self.unpack(&Default::default()))?;
-        let git = Git { renderer: self, program, folder: scratch.path(), url: &repository.url };
+        let git = Git { sources: self, program, folder: scratch.path(), url: &repository.url };
         git.fetch(checkout, last, path, namespace).await.map_err(|error| match error {
             // After a 401, git looks for a login of its own.
             Error::Failed { program, output } if output.contains("could not read Username") => {
@@ -121,17 +121,17 @@ impl Repository {
 }
 
 impl Git<'_> {
-    async fn run(&self, renderer: &Renderer, arguments: &[&str]) -> Result<Vec<u8>, Error> {
+    async fn run(&self, sources: &Sources, arguments: &[&str]) -> Result<Vec<u8>, Error> {
         let arguments: Vec<String> = ["--git-dir=repository"]
             .iter()
             .chain(arguments)
             .map(|argument| (*argument).to_owned())
             .collect();
-        self.program.run(renderer, self.folder, &arguments).await
+        self.program.run(sources, self.folder, &arguments).await
     }
 
     async fn text(&self, arguments: &[&str]) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.run(self.renderer, arguments).await?).trim().to_owned())
+        Ok(String::from_utf8_lossy(&self.run(self.sources, arguments).await?).trim().to_owned())
     }
 
     async fn fetch(
@@ -222,9 +222,9 @@ impl Git<'_> {
             vec!["--literal-pathspecs", "archive", "--format=tar", "--prefix=", commit, "--"];
         arguments.extend((!is_whole).then_some(folder.as_str()));
         let arguments = &arguments;
-        let read = self.renderer.bounded(|renderer| async move {
-            let archive = self.run(&renderer, arguments).await?;
-            let limits = renderer.limits;
+        let read = self.sources.bounded(|sources| async move {
+            let archive = self.run(&sources, arguments).await?;
+            let limits = sources.limits;
             Ok(block_in_place(|| {
                 Upload::of_body(archive.into(), &limits)?.into_bundle(path, namespace, limits)
             })?)

@@ -4,8 +4,10 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::program::Program;
-use super::{Error, Renderer};
-use crate::manifest::{Bundle, Limits, Reader, Rejection, Template, plain_value, unpack_nested};
+use super::{Error, Sources};
+use crate::manifest::{
+    Bundle, Limits, ManifestReader, Rejection, Template, plain_value, unpack_nested,
+};
 use crate::object::{Object, Segment, json, size};
 use crate::plan::diff::differences;
 
@@ -22,14 +24,14 @@ pub struct Release {
 }
 
 pub(super) async fn render(
-    renderer: &Renderer,
+    sources: &Sources,
     template: &Template,
     release: &Release,
 ) -> Result<Bundle, Error> {
-    let warnings = block_in_place(|| check(template, &renderer.limits))?;
+    let warnings = block_in_place(|| check(template, &sources.limits))?;
     let program =
-        Program::find("helm", renderer.settings.helm.as_ref()).ok_or(Error::Missing("helm"))?;
-    let scratch = block_in_place(|| renderer.unpack(&template.files))?;
+        Program::find("helm", sources.settings.helm.as_ref()).ok_or(Error::Missing("helm"))?;
+    let scratch = block_in_place(|| sources.unpack(&template.files))?;
 
     let mut arguments = vec![
         "template".to_owned(),
@@ -51,12 +53,12 @@ pub(super) async fn render(
     let name = release.name.clone().unwrap_or_else(|| chart_name(template));
     arguments.extend(["--".to_owned(), name, format!("./upload/{}", template.folder)]);
 
-    let run = || program.run(renderer, scratch.path(), &arguments);
+    let run = || program.run(sources, scratch.path(), &arguments);
     let (first, second) = tokio::try_join!(run(), run())?;
     block_in_place(|| {
-        let mut bundle = read(&first, &release.namespace, renderer.limits)?;
+        let mut bundle = read(&first, &release.namespace, sources.limits)?;
         if first != second {
-            mark_volatile(&mut bundle, &read(&second, &release.namespace, renderer.limits)?);
+            mark_volatile(&mut bundle, &read(&second, &release.namespace, sources.limits)?);
         }
         bundle.warnings.extend(warnings);
         Ok(bundle)
@@ -74,7 +76,7 @@ fn chart_name(template: &Template) -> String {
 
 /// Helm heads each document with the template that it came from.
 fn read(output: &[u8], namespace: &str, limits: Limits) -> Result<Bundle, Error> {
-    let mut reader = Reader::new(limits);
+    let mut reader = ManifestReader::new(limits);
     let text = format!("\n{}", String::from_utf8_lossy(output));
     let mut sections = text.split("\n---\n# Source: ");
     reader.read("chart", sections.next().unwrap_or_default().as_bytes())?;

@@ -6,29 +6,29 @@ use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::program::Program;
-use super::{Error, Renderer};
-use crate::manifest::{Bundle, KUSTOMIZATION_NAMES, Reader, Template, join};
+use super::{Error, Sources};
+use crate::manifest::{Bundle, KUSTOMIZATION_NAMES, ManifestReader, Template, join};
 use crate::object::Object;
 use crate::text::shorten;
 
 pub(super) async fn render(
-    renderer: &Renderer,
+    sources: &Sources,
     template: &Template,
     namespace: &str,
 ) -> Result<Bundle, Error> {
-    block_in_place(|| check(template, Reader::new(renderer.limits)))?;
-    let standalone = Program::find("kustomize", renderer.settings.kustomize.as_ref())
+    block_in_place(|| check(template, ManifestReader::new(sources.limits)))?;
+    let standalone = Program::find("kustomize", sources.settings.kustomize.as_ref())
         .map(|program| (program, "build"));
     let built_in = || Program::find("kubectl", None).map(|program| (program, "kustomize"));
     let (program, verb) =
         standalone.or_else(built_in).ok_or(Error::Missing("kustomize (or kubectl)"))?;
 
-    let scratch = block_in_place(|| renderer.unpack(&template.files))?;
+    let scratch = block_in_place(|| sources.unpack(&template.files))?;
     let output = program
-        .run(renderer, scratch.path(), &[verb.to_owned(), format!("./upload/{}", template.folder)])
+        .run(sources, scratch.path(), &[verb.to_owned(), format!("./upload/{}", template.folder)])
         .await?;
     block_in_place(|| {
-        let mut reader = Reader::new(renderer.limits);
+        let mut reader = ManifestReader::new(sources.limits);
         reader.read(
             format!("{}/kustomization (rendered)", template.folder).trim_start_matches('/'),
             &output,
@@ -37,7 +37,7 @@ pub(super) async fn render(
     })
 }
 
-fn check(template: &Template, reader: Reader) -> Result<(), Error> {
+fn check(template: &Template, reader: ManifestReader) -> Result<(), Error> {
     let mut walk = Walk { template, reader, pending: vec![template.folder.clone()] };
     let mut seen = HashSet::new();
     while let Some(folder) = walk.pending.pop() {
@@ -50,7 +50,7 @@ fn check(template: &Template, reader: Reader) -> Result<(), Error> {
 
 struct Walk<'a> {
     template: &'a Template,
-    reader: Reader,
+    reader: ManifestReader,
     /// Folders that have yet to be checked.
     pending: Vec<String>,
 }
@@ -214,7 +214,7 @@ mod tests {
         let files = files.map(|(path, text)| (path.to_owned(), text.into())).into();
         let template =
             Template { tool: Tool::Kustomize, files, folder: "app".into(), values: vec![] };
-        check(&template, Reader::new(Limits::default()))
+        check(&template, ManifestReader::new(Limits::default()))
     }
 
     #[test]

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 pub use git::{Fetched, Repository};
 pub use helm::Release;
 
-use crate::job::Span;
+use crate::job::GoDuration;
 use crate::manifest::{Bundle, Files, Limits, Rejection, Template, Tool};
 use crate::memory::Memory;
 
@@ -32,7 +32,7 @@ pub struct Settings {
     /// Found on `PATH` by default.
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<GoDuration>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +52,7 @@ pub enum Error {
     #[error(
         "{program} did not finish within {limit}; raise `render.timeout`, or do its work on the client"
     )]
-    TooSlow { program: &'static str, limit: Span },
+    TooSlow { program: &'static str, limit: GoDuration },
     #[error(
         "{program} wrote more than {limit} bytes; split the bundle, or raise `limits.unpacked_bytes`"
     )]
@@ -66,7 +66,7 @@ pub enum Error {
 }
 
 #[derive(Clone)]
-pub struct Renderer {
+pub struct Sources {
     settings: Settings,
     limits: Limits,
     scratch: PathBuf,
@@ -74,7 +74,7 @@ pub struct Renderer {
     turns: Arc<Semaphore>,
 }
 
-impl Renderer {
+impl Sources {
     /// Clears what an earlier process left in `scratch`.
     pub fn new(
         settings: Settings,
@@ -114,10 +114,10 @@ impl Renderer {
 
     /// The objects that a template renders. Only a chart uses `release`.
     pub async fn render(&self, template: &Template, release: &Release) -> Result<Bundle, Error> {
-        let rendered = self.bounded(|renderer| async move {
+        let rendered = self.bounded(|sources| async move {
             match template.tool {
-                Tool::Kustomize => kustomize::render(&renderer, template, &release.namespace).await,
-                Tool::Helm => helm::render(&renderer, template, release).await,
+                Tool::Kustomize => kustomize::render(&sources, template, &release.namespace).await,
+                Tool::Helm => helm::render(&sources, template, release).await,
             }
         });
         match rendered.await {
@@ -130,7 +130,7 @@ impl Renderer {
     }
 
     fn timeout(&self) -> Duration {
-        self.settings.timeout.map_or(Duration::from_mins(1), Span::duration)
+        self.settings.timeout.map_or(Duration::from_mins(1), GoDuration::duration)
     }
 
     /// A private folder with the upload in its `upload` folder.

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
-use super::{Error, Renderer};
+use super::{Error, Sources};
 
 const ERROR_BYTES: usize = 256 << 10;
 
@@ -37,7 +37,7 @@ impl Program {
     /// Its standard output. `scratch` is its home and working folder.
     pub async fn run(
         &self,
-        renderer: &Renderer,
+        sources: &Sources,
         scratch: &Path,
         arguments: &[String],
     ) -> Result<Vec<u8>, Error> {
@@ -54,7 +54,7 @@ impl Program {
         let child = if self.networked.is_some() {
             command.spawn()
         } else {
-            spawn(command, renderer.timeout())
+            spawn(command, sources.timeout())
         };
         let mut child =
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
@@ -62,7 +62,7 @@ impl Program {
         let mut group = Group(child.id());
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let finish = async {
-            let limit = renderer.limits.unpacked_bytes;
+            let limit = sources.limits.unpacked_bytes;
             let (output, errors) =
                 tokio::try_join!(read(program, stdout, limit), read(program, stderr, ERROR_BYTES))?;
             let status = child.wait().await?;
@@ -79,7 +79,7 @@ impl Program {
             };
             Err(Error::Failed { program, output })
         };
-        let limit = renderer.timeout();
+        let limit = sources.timeout();
         tokio::time::timeout(limit, finish)
             .await
             .map_err(|_| Error::TooSlow { program, limit: limit.into() })?

@@ -17,10 +17,10 @@ const MOST_JOBS: usize = 1024;
 type Slot = Arc<OnceCell<Option<StoredJob>>>;
 
 #[derive(Default)]
-pub(super) struct JobCache(Mutex<State>);
+pub(super) struct JobCache(Mutex<CachedJobs>);
 
 #[derive(Default)]
-struct State {
+struct CachedJobs {
     slots: HashMap<JobId, Vec<(Scope, Slot)>>,
     /// The jobs of the commit in progress, which the database may already show.
     changing: std::collections::HashSet<JobId>,

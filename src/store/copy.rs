@@ -5,7 +5,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
 use super::open::migrate;
-use super::sql::{Connection, Value, insert, sql};
+use super::sql::{DbConnection, Value, insert, sql};
 use super::{OpenError, Postgres, Sqlite};
 
 impl Sqlite {
@@ -14,8 +14,8 @@ impl Sqlite {
         self.require_file()?;
         let _lock = self.lock()?;
         let (mut from, mut to) = (
-            Connection::Sqlite(self.connect().await?),
-            Connection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?),
+            DbConnection::Sqlite(self.connect().await?),
+            DbConnection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?),
         );
         migrate(&mut from).await?;
         migrate(&mut to).await?;
@@ -47,7 +47,7 @@ impl Sqlite {
 
 async fn copy_table(
     from: &mut SqliteConnection,
-    to: &mut Connection,
+    to: &mut DbConnection,
     table: &str,
     types: &[String],
 ) -> sqlx::Result<()> {

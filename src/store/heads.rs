@@ -1,19 +1,19 @@
 //! The newest commit that each Git hook has taken up.
 
 use super::sql::sql;
-use super::writer::Lane;
+use super::writer::TxMode;
 use super::{Result, Store};
 use crate::job::Commit;
 
 impl Store {
-    pub async fn hook_head(&self, hook: &str) -> Result<Option<Commit>> {
+    pub async fn webhook_head(&self, hook: &str) -> Result<Option<Commit>> {
         let query =
             sql("SELECT commit_id, committed_at FROM hook_heads WHERE hook = $1").bind(hook);
         Ok(query.optional(&self.readers).await?.map(|(id, time)| Commit { id, time }))
     }
 
     /// False if the head is no longer `from`: another job has moved it.
-    pub async fn move_hook_head(
+    pub async fn move_webhook_head(
         &self,
         hook: &str,
         from: Option<&Commit>,
@@ -24,6 +24,6 @@ impl Store {
              WHERE hook_heads.commit_id = $4 RETURNING hook");
         let upsert =
             upsert.bind(hook).bind(&to.id).bind(to.time).bind(from.map(|from| from.id.as_str()));
-        self.writer.run(Lane::Worker, upsert).await
+        self.writer.run(TxMode::ExclusiveLeased, upsert).await
     }
 }

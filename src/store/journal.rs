@@ -6,14 +6,14 @@ use jiff::Timestamp;
 
 use super::log::EventRow;
 use super::sql::{insert, sql, values};
-use super::writer::{Lane, Tx};
-use super::{NewJob, Result, SealedBundle, Store, intake, ms_until, outbox, releases};
+use super::writer::{Tx, TxMode};
+use super::{NewJob, Result, SealedBundle, Store, ms_until, outbox, pending_inserts, releases};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
 
 /// Why a worker lets go of a job.
 #[derive(Clone)]
-pub enum Handback {
+pub enum Next {
     Finished,
     /// It is to be taken up again at once, by this process or the next.
     Again,
@@ -32,7 +32,7 @@ pub struct Entry {
     diffs: Vec<(i64, String)>,
     events: Vec<EventRow>,
     inventory: Vec<InventoryChange>,
-    handback: Option<Handback>,
+    next: Option<Next>,
 }
 
 impl Entry {
@@ -41,12 +41,12 @@ impl Entry {
     }
 
     /// The feed, the queue and other releases' records are everyone's.
-    fn lane(&self) -> Lane {
+    fn tx_mode(&self) -> TxMode {
         let adopts =
             self.inventory.iter().any(|change| matches!(change, InventoryChange::Adopt(_)));
         let is_private =
-            !adopts && self.handback.is_none() && state_changes(&self.events).next().is_none();
-        if is_private { Lane::Private } else { Lane::Worker }
+            !adopts && self.next.is_none() && state_changes(&self.events).next().is_none();
+        if is_private { TxMode::SharedLeased } else { TxMode::ExclusiveLeased }
     }
 }
 
@@ -64,12 +64,7 @@ impl JobRow {
 
 impl Store {
     /// Numbers the events on from `last_event`. While a job is leased, nobody else adds any.
-    pub fn prepare(
-        &self,
-        progress: Progress,
-        last_event: i64,
-        handback: Option<Handback>,
-    ) -> Entry {
+    pub fn prepare(&self, progress: Progress, last_event: i64, next: Option<Next>) -> Entry {
         let Progress { job, replanned, rows, events, inventory } = progress;
         let events: Vec<EventRow> = events
             .into_iter()
@@ -82,23 +77,23 @@ impl Store {
             resources.push((
                 position,
                 json::text(&row.resource),
-                self.vault.seal("checkpoint", json::text(&row.checkpoint).into_bytes()),
+                self.keyring.seal("checkpoint", json::text(&row.checkpoint).into_bytes()),
             ));
             diffs.extend(diff.map(|diff| (position, json::text(&diff))));
         }
         let job = JobRow::new(&job, events.last().map_or(last_event, |event| event.seq));
-        Entry { job, replanned, resources, diffs, events, inventory, handback }
+        Entry { job, replanned, resources, diffs, events, inventory, next }
     }
 
     pub async fn record(&self, entry: Arc<Entry>) -> Result<()> {
-        let record = self.writer.write(entry.lane(), move |tx| {
+        let record = self.writer.write(entry.tx_mode(), move |tx| {
             Box::pin(async move {
                 let job = &entry.job.job;
                 save(tx, &entry.job, &entry.events).await?;
                 save_resources(tx, &entry).await?;
                 releases::change_inventory(tx, job, &entry.inventory).await?;
-                match &entry.handback {
-                    Some(handback) => hand_back(tx, &job.id, handback).await,
+                match &entry.next {
+                    Some(next) => release_job(tx, &job.id, next).await,
                     None => Ok(()),
                 }
             })
@@ -118,7 +113,7 @@ impl Store {
         );
         let upsert = upsert.bind(&job.id).bind(&bundle.0[..]);
         let resize = sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1").bind(&job.id).bind(size);
-        let replace = self.writer.write(Lane::Private, |tx| {
+        let replace = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 upsert.run(&mut *tx).await?;
                 resize.run(tx).await.map(drop)
@@ -140,10 +135,10 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
         .run(&mut *tx)
         .await?;
     for (seq, state) in state_changes(events) {
-        outbox::owe(tx, job, seq, state).await?;
+        outbox::enqueue(tx, job, seq, state).await?;
     }
     tx.log.append(&job.id, events);
-    tx.news.jobs.push(job.id.clone());
+    tx.notifications.jobs.push(job.id.clone());
     Ok(())
 }
 
@@ -168,33 +163,33 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
     Ok(())
 }
 
-async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Result<()> {
-    let (behind, due_in) = match handback {
-        Handback::Finished => {
+async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> {
+    let (behind, due_in) = match next {
+        Next::Finished => {
             sql("DELETE FROM queue WHERE job = $1").bind(job).run(&mut *tx).await?;
             return wake_followers(tx, job).await;
         }
-        Handback::Again => (None, Some(0)),
-        Handback::Behind(other) => {
+        Next::Again => (None, Some(0)),
+        Next::Behind(other) => {
             // The job ahead may have moved on since it was found to be in the way.
             let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
             if still.run(&mut *tx).await? { (Some(other), None) } else { (None, Some(0)) }
         }
-        Handback::ForApproval(expiry) => {
-            step_aside(tx, job).await?;
+        Next::ForApproval(expiry) => {
+            park(tx, job).await?;
             (None, Some(ms_until(*expiry)))
         }
-        Handback::ForRollback(rollback) => {
-            tx.intake.jobs.push((**rollback).clone());
-            intake::flush(tx).await?;
+        Next::ForRollback(rollback) => {
+            tx.pending_inserts.jobs.push((**rollback).clone());
+            pending_inserts::flush(tx).await?;
             // A job that has been superseded meanwhile must not be rolled back over its successor.
             let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
             sql(inherit).bind(job).bind(&rollback.job.id).run(&mut *tx).await?;
-            step_aside(tx, job).await?;
+            park(tx, job).await?;
             (Some(&rollback.job.id), None)
         }
     };
-    tx.news.work = true;
+    tx.notifications.work = true;
     let update = sql(
         "UPDATE queue SET behind = $2, due_at = CASE WHEN cancellation IS NOT NULL OR $3 = 0 THEN 0 ELSE now_ms() + $3 END, \
          ran_ms = ran_ms + coalesce(now_ms() - leased_at, 0), holder = NULL, leased_at = NULL WHERE job = $1",
@@ -202,7 +197,7 @@ async fn hand_back(tx: &mut Tx, job: &JobId, handback: &Handback) -> sqlx::Resul
     update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await.map(drop)
 }
 
-async fn step_aside(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
+async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     sql("UPDATE queue SET standing = 'aside' WHERE job = $1").bind(job).run(&mut *tx).await?;
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
     wake_followers(tx, job).await
@@ -212,7 +207,7 @@ pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()>
     let wake =
         sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1 RETURNING 1").bind(job);
     let has_woken = wake.run(&mut *tx).await?;
-    tx.news.work |= has_woken;
+    tx.notifications.work |= has_woken;
     Ok(())
 }
 

@@ -11,9 +11,9 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use super::postgres::PATIENCE;
-use super::sql::{Connection, sql, within};
-use super::writer::Lane;
+use super::postgres::TIMEOUT;
+use super::sql::{DbConnection, sql, within};
+use super::writer::TxMode;
 use super::{Result, Store};
 use crate::job::VERSION;
 
@@ -56,7 +56,7 @@ fn expired() -> String {
     format!("renewed_at < now_ms() - {}", TERM.as_millis())
 }
 
-pub(super) enum Whose {
+pub(super) enum LeaseFilter {
     Everyones,
     Expired,
     /// The process that had this one's name before.
@@ -65,7 +65,7 @@ pub(super) enum Whose {
     Own(String),
 }
 
-pub(super) async fn begin(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
+pub(super) async fn begin(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
     let insert = sql(
         "INSERT INTO replicas (id, renewed_at, last_commit, version) VALUES ($1, now_ms(), 0, $2) ON CONFLICT DO NOTHING",
     );
@@ -73,23 +73,23 @@ pub(super) async fn begin(db: &mut Connection, replica: &str) -> sqlx::Result<()
 }
 
 /// Whether a replica below this version has a lease.
-pub(super) async fn has_older_replica(db: &mut Connection, version: u32) -> sqlx::Result<bool> {
+pub(super) async fn has_older_replica(db: &mut DbConnection, version: u32) -> sqlx::Result<bool> {
     sql("SELECT 1 FROM replicas WHERE version < $1").bind(version).run(db).await
 }
 
 /// Frees what was held under these leases. The jobs' running time counts up to the last renewal.
-pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
+pub(super) async fn end(db: &mut DbConnection, filter: LeaseFilter) -> sqlx::Result<()> {
     let mut delete = sql("DELETE FROM replicas WHERE ");
-    match &whose {
-        Whose::Everyones => delete.push("TRUE"),
-        Whose::Expired => delete.push(expired()),
-        Whose::Predecessors(replica) | Whose::Own(replica) => {
+    match &filter {
+        LeaseFilter::Everyones => delete.push("TRUE"),
+        LeaseFilter::Expired => delete.push(expired()),
+        LeaseFilter::Predecessors(replica) | LeaseFilter::Own(replica) => {
             delete.push("id = ").push_bind(replica)
         }
     };
     delete.push(" RETURNING id, renewed_at");
     for (replica, renewed_at) in delete.all::<(String, i64)>(&mut *db).await? {
-        if !matches!(whose, Whose::Own(_)) {
+        if !matches!(filter, LeaseFilter::Own(_)) {
             count_crash(db, &replica).await?;
         }
         let free_jobs = sql(
@@ -106,7 +106,7 @@ pub(super) async fn end(db: &mut Connection, whose: Whose) -> sqlx::Result<()> {
 
 /// Any of the jobs that were running may be what killed the server. After three crashes in a row, the
 /// likeliest one gets a head start, so that it can run out of tries alone.
-async fn count_crash(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
+async fn count_crash(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
     const RUNNING: &str = "holder = $1 AND leased_at IS NOT NULL";
     sql(format!("UPDATE queue SET crashes = crashes + 1 WHERE {RUNNING}"))
         .bind(replica)
@@ -121,7 +121,7 @@ async fn count_crash(db: &mut Connection, replica: &str) -> sqlx::Result<()> {
 }
 
 /// A frozen replica may hold a lock, so its connections go first. Says whether any has expired.
-async fn disconnect_expired(db: &mut Connection) -> sqlx::Result<bool> {
+async fn disconnect_expired(db: &mut DbConnection) -> sqlx::Result<bool> {
     let disconnect = sql(format!(
         "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \
          ON application_name = id AND usename = current_user WHERE {}",
@@ -150,13 +150,13 @@ impl Store {
         loop {
             sleep(Duration::from_secs(1)).await;
             let renew = sql(format!("{RENEW} AND EXISTS (SELECT 1 FROM queue WHERE holder = $1)"));
-            _ = self.writer.run(Lane::Private, renew.bind(&*self.replica)).await;
+            _ = self.writer.run(TxMode::SharedLeased, renew.bind(&*self.replica)).await;
         }
     }
 
     /// On a connection of its own, so that neither a large write nor a lock delays it.
     async fn renew_among_replicas(&self, lease: &Lease, found_dead: &Notify) {
-        let mut link: Option<(Connection, Instant)> = None;
+        let mut link: Option<(DbConnection, Instant)> = None;
         loop {
             let asked = Instant::now();
             let renewal = async {
@@ -174,7 +174,7 @@ impl Store {
                 link = Some((db, connected));
                 Ok(true)
             };
-            match within(PATIENCE, renewal).await {
+            match within(TIMEOUT, renewal).await {
                 Ok(false) => return,
                 Ok(true) => {}
                 Err(error) => tracing::warn!(%error, "cannot renew this replica's lease"),
@@ -187,16 +187,16 @@ impl Store {
         loop {
             found_dead.notified().await;
             tracing::warn!("a replica has not renewed its lease, so its jobs are taken over");
-            _ = self.end_leases(Whose::Expired).await;
+            _ = self.end_leases(LeaseFilter::Expired).await;
         }
     }
 
     /// Takes a new lease in place of a lost one. False if the sealing key has been rotated meanwhile.
     pub async fn rejoin(&self) -> Result<bool> {
         let store = self.clone();
-        let rejoin = self.writer.write(Lane::Anyone, |tx| {
+        let rejoin = self.writer.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
-                let is_current = store.vault.is_current(&mut tx.db).await?;
+                let is_current = store.keyring.is_current(&mut tx.db).await?;
                 if is_current {
                     begin(&mut tx.db, &store.replica).await?;
                 }
@@ -208,13 +208,13 @@ impl Store {
 
     /// Frees all that this process holds, for others to take at once.
     pub async fn leave(&self) -> Result<()> {
-        self.end_leases(Whose::Own(self.replica.to_string())).await
+        self.end_leases(LeaseFilter::Own(self.replica.to_string())).await
     }
 
-    async fn end_leases(&self, whose: Whose) -> Result<()> {
-        let end = self.writer.write(Lane::Anyone, |tx| {
-            tx.news.work = true;
-            Box::pin(async move { end(&mut tx.db, whose).await })
+    async fn end_leases(&self, filter: LeaseFilter) -> Result<()> {
+        let end = self.writer.write(TxMode::Exclusive, |tx| {
+            tx.notifications.work = true;
+            Box::pin(async move { end(&mut tx.db, filter).await })
         });
         end.await
     }

@@ -25,7 +25,7 @@ impl Lock {
     }
 
     /// A failure only makes the next holder wait for this one's lease to run out.
-    pub fn sign(&self, replica: &str) {
+    pub fn write_owner(&self, replica: &str) {
         _ = self.0.set_len(0).and_then(|()| self.0.write_all_at(replica.as_bytes(), 0));
     }
 }

@@ -1,6 +1,6 @@
 //! Appends events to jobs' logs and to the feed. Those of a whole group of writes go in together.
 
-use super::sql::{Connection, insert, sql, values};
+use super::sql::{DbConnection, insert, sql, values};
 use crate::job::{Event, EventKind, JobId, State};
 use crate::object::json;
 
@@ -30,7 +30,7 @@ impl Log {
         self.0.extend(events.iter().map(|event| (job.clone(), event.clone())));
     }
 
-    pub async fn flush(&mut self, db: &mut Connection) -> sqlx::Result<()> {
+    pub async fn flush(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
         let events = std::mem::take(&mut self.0);
         let rows = events
             .iter()

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::sql::{Sql, sql};
-use super::writer::Lane;
+use super::writer::TxMode;
 use super::{Result, Store};
 use crate::job::JobId;
 
@@ -39,7 +39,7 @@ impl Store {
         ));
         let ms = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
         let (kept, resumable) = (ms(retention), ms(retention.min(Duration::from_hours(24))));
-        let sweep = self.writer.write(Lane::Anyone, move |tx| {
+        let sweep = self.writer.write(TxMode::Exclusive, move |tx| {
             Box::pin(async move {
                 // A job that has ended in this very group may be old enough.
                 tx.log.flush(&mut tx.db).await?;
@@ -54,7 +54,7 @@ impl Store {
                 for release in releases {
                     release.into_iter().fold(sql(FORGET_RELEASE), Sql::bind).run(&mut *tx).await?;
                 }
-                tx.news.jobs.extend(swept.iter().map(|(id, ..)| JobId::from(id.clone())));
+                tx.notifications.jobs.extend(swept.iter().map(|(id, ..)| JobId::from(id.clone())));
                 Ok(swept.len())
             })
         });
@@ -81,7 +81,7 @@ impl Store {
         let write = sql("UPDATE replicas SET probe = $2 WHERE id = $1")
             .bind(&*self.replica)
             .bind(&filler[..]);
-        self.writer.run(Lane::Private, write).await?;
+        self.writer.run(TxMode::SharedLeased, write).await?;
         self.writer.has_failed.fetch_and(!has_failed, Ordering::Relaxed);
         Ok(())
     }

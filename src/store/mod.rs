@@ -3,20 +3,22 @@
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
 //! SQLite and PostgreSQL share every statement but those in their own two files.
 
+mod admission;
 mod cache;
 mod copy;
 mod damage;
 mod feed;
 mod heads;
-mod intake;
 mod jobs;
 mod journal;
+mod keyring;
 mod lease;
 mod lock;
 mod log;
 mod maintenance;
 mod open;
 mod outbox;
+mod pending_inserts;
 mod postgres;
 mod queue;
 mod records;
@@ -26,8 +28,6 @@ mod signals;
 mod sql;
 mod sqlite;
 mod submit;
-mod turns;
-mod vault;
 mod writer;
 
 use std::sync::Arc;
@@ -35,21 +35,21 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+pub use admission::Admission;
 pub use jobs::{Filter, StoredJob};
-pub use journal::Handback;
+pub use journal::Next;
+pub use keyring::{SealedBundle, SealingKey};
 pub use lease::Lease;
 pub use open::{Database, OpenError};
-pub use outbox::Owed;
+pub use outbox::PendingDelivery;
 pub use postgres::Postgres;
-pub use queue::Claim;
+pub use queue::LeasedJob;
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
 pub use submit::{Approved, Idempotency, NewJob, Submitted};
-pub use turns::Turn;
-pub use vault::{SealedBundle, SealingKey};
 
 use crate::job::Scope;
 use sql::Sql;
@@ -61,7 +61,7 @@ pub struct Store {
     replica: Arc<str>,
     readers: sql::Pool,
     writer: writer::Writer,
-    vault: Arc<vault::Vault>,
+    keyring: Arc<keyring::Keyring>,
     signals: Arc<signals::Signals>,
     /// Held until the process ends, to keep a second server off its files.
     _lock: Arc<lock::Lock>,

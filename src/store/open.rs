@@ -7,13 +7,13 @@ use std::sync::Arc;
 use sqlx::migrate::MigrateError;
 
 use super::Store;
-use super::lease::{self, Whose};
+use super::keyring::{Keyring, SealingKey};
+use super::lease::{self, LeaseFilter};
 use super::lock::Lock;
 use super::postgres::{self, Postgres};
 use super::signals::Signals;
-use super::sql::{Connection, Pool};
+use super::sql::{DbConnection, Pool};
 use super::sqlite::Sqlite;
-use super::vault::{SealingKey, Vault};
 use super::writer::Writer;
 use crate::job::VERSION;
 
@@ -123,10 +123,10 @@ impl Database {
         matches!(self, Self::Postgres(..))
     }
 
-    pub(super) async fn connect(&self) -> sqlx::Result<Connection> {
+    pub(super) async fn connect(&self) -> sqlx::Result<DbConnection> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.connect().await.map(Connection::Sqlite),
-            Self::Postgres(postgres, _) => postgres.connect().await.map(Connection::Postgres),
+            Self::Sqlite(sqlite) => sqlite.connect().await.map(DbConnection::Sqlite),
+            Self::Postgres(postgres, _) => postgres.connect().await.map(DbConnection::Postgres),
         }
     }
 
@@ -149,11 +149,11 @@ impl Database {
     }
 }
 
-pub(super) async fn migrate(db: &mut Connection) -> Result<(), OpenError> {
+pub(super) async fn migrate(db: &mut DbConnection) -> Result<(), OpenError> {
     let migrator = sqlx::migrate!();
     let outcome = match db {
-        Connection::Sqlite(db) => migrator.run(db).await,
-        Connection::Postgres(db) => {
+        DbConnection::Sqlite(db) => migrator.run(db).await,
+        DbConnection::Postgres(db) => {
             postgres::is_utf8(db).await?.then_some(()).ok_or(OpenError::Encoding)?;
             postgres::translate(&migrator).run(db).await
         }
@@ -199,25 +199,35 @@ impl Store {
         db.begin(true).await?;
         // Whoever had the lock before has ended, so its jobs need not wait for its lease to run out.
         let dead = if database.is_shared() {
-            Whose::Predecessors(lock.predecessor())
+            LeaseFilter::Predecessors(lock.predecessor())
         } else {
-            Whose::Everyones
+            LeaseFilter::Everyones
         };
         lease::end(&mut db, dead).await?;
-        let vault = Vault::open(&mut db, &key, previous_key.as_ref()).await?;
+        let keyring = Keyring::open(&mut db, &key, previous_key.as_ref()).await?;
         lease::begin(&mut db, &replica).await?;
         db.commit().await?;
-        lock.sign(&replica);
+        lock.write_owner(&replica);
 
         let signals = Arc::new(Signals::new(!database.is_shared()));
         if let Database::Postgres(postgres, _) = &database {
-            tokio::spawn(postgres.clone().relay_news(Arc::clone(&replica), Arc::clone(&signals)));
+            tokio::spawn(
+                postgres.clone().relay_notifications(Arc::clone(&replica), Arc::clone(&signals)),
+            );
         }
         let writer =
             Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
-        let (vault, _lock) = (Arc::new(vault), Arc::new(lock));
+        let (keyring, _lock) = (Arc::new(keyring), Arc::new(lock));
         Ok((
-            Self { database: Arc::new(database), replica, readers, writer, vault, signals, _lock },
+            Self {
+                database: Arc::new(database),
+                replica,
+                readers,
+                writer,
+                keyring,
+                signals,
+                _lock,
+            },
             scratch,
         ))
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::sql::sql;
-use super::writer::{Lane, Tx};
+use super::writer::{Tx, TxMode};
 use super::{Result, Store, decode, ms_until};
 use crate::job::{Delivery, DeliveryState, EventBody, Job, JobId, State};
 use crate::object::json;
 
-pub struct Owed {
+pub struct PendingDelivery {
     pub id: String,
     pub job: JobId,
     pub delivery: Delivery,
@@ -18,7 +18,7 @@ pub struct Owed {
 }
 
 /// Owes the job's callbacks the event `seq`, if `state` is one that they hear of.
-pub(super) async fn owe(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx::Result<()> {
+pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx::Result<()> {
     if job.options.callbacks().is_empty()
         || !(state.is_finished() || state == State::AwaitingApproval)
     {
@@ -54,36 +54,40 @@ async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     let documents: Vec<String> = query.column(&mut *tx).await?;
     let update = sql("UPDATE jobs SET callbacks = $2 WHERE id = $1").bind(job);
     update.bind(&format!("[{}]", documents.join(","))).run(&mut *tx).await?;
-    tx.news.jobs.push(job.clone());
+    tx.notifications.jobs.push(job.clone());
     Ok(())
 }
 
 impl Store {
     /// Claims the deliveries to one receiver that are due, oldest first.
-    pub async fn claim_owed(&self, receiver: &str, most: u32) -> Result<Vec<Owed>> {
+    pub async fn lease_due_deliveries(
+        &self,
+        receiver: &str,
+        most: u32,
+    ) -> Result<Vec<PendingDelivery>> {
         const DUE: &str = "SELECT id FROM deliveries WHERE receiver = $1 AND due_at <= now_ms() AND holder IS NULL \
             ORDER BY due_at, job, seq LIMIT $2";
         if !sql(DUE).bind(receiver).bind(most).run(&self.readers).await? {
             return Ok(Vec::new());
         }
-        let claim = sql(format!(
+        let leased = sql(format!(
             "UPDATE deliveries SET holder = $3 WHERE id IN ({DUE} SKIP LOCKED) RETURNING id, job, document, \
              (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))"
         ));
-        let claim = claim.bind(receiver).bind(most).bind(&*self.replica);
-        let claim = self.writer.write(Lane::Private, |tx| {
+        let leased = leased.bind(receiver).bind(most).bind(&*self.replica);
+        let leased = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 // A delivery may have been added in this very group, with its event yet to be inserted.
                 tx.log.flush(&mut tx.db).await?;
-                claim.all(tx).await
+                leased.all(tx).await
             })
         });
-        let rows: Vec<(String, String, String, Option<String>)> = claim.await?;
-        let mut owed = Vec::new();
+        let rows: Vec<(String, String, String, Option<String>)> = leased.await?;
+        let mut pending = Vec::new();
         for (id, job, document, data) in rows {
             match (decode("delivery", document), decode("event", data.unwrap_or_default())) {
                 (Ok(delivery), Ok(event)) => {
-                    owed.push(Owed { id, job: job.into(), delivery, event })
+                    pending.push(PendingDelivery { id, job: job.into(), delivery, event })
                 }
                 _ => {
                     tracing::error!(
@@ -92,21 +96,21 @@ impl Store {
                     );
                     let give_up =
                         sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
-                    self.writer.run(Lane::Private, give_up.bind(&id)).await?;
+                    self.writer.run(TxMode::SharedLeased, give_up.bind(&id)).await?;
                 }
             }
         }
-        Ok(owed)
+        Ok(pending)
     }
 
     /// Lets go of the delivery too.
-    pub async fn note_attempt(&self, owed: &Owed) -> Result<()> {
+    pub async fn note_attempt(&self, pending: &PendingDelivery) -> Result<()> {
         let update = sql("UPDATE deliveries SET holder = NULL, due_at = now_ms() + $2, document = $3 WHERE id = $1")
-            .bind(&owed.id)
-            .bind(owed.delivery.next_attempt_at.map(ms_until))
-            .bind(&json::text(&owed.delivery));
-        let job = owed.job.clone();
-        let note = self.writer.write(Lane::Worker, |tx| {
+            .bind(&pending.id)
+            .bind(pending.delivery.next_attempt_at.map(ms_until))
+            .bind(&json::text(&pending.delivery));
+        let job = pending.job.clone();
+        let note = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
                 update.run(&mut *tx).await?;
                 show_on_job(tx, &job).await

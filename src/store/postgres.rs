@@ -11,12 +11,12 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row, S
 use tokio::time::{interval, sleep};
 
 use super::OpenError;
-use super::signals::{News, Signals};
+use super::signals::{Notifications, Signals};
 use super::sql::within;
 use crate::job::JobId;
 
 /// For anything small to be answered.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often everyone looks for themselves, in case a notification was lost.
 const SLOW_POLL: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "landfall";
@@ -73,16 +73,16 @@ impl Postgres {
             let mut connection = self.0.connect().await?;
             connection.execute(SETTINGS).await.map(|_| connection)
         };
-        within(PATIENCE, connect).await
+        within(TIMEOUT, connect).await
     }
 
     pub(super) fn pool(&self, connections: u32) -> PgPool {
-        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(PATIENCE);
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(TIMEOUT);
         pool.connect_lazy_with((*self.0).clone())
     }
 
     /// Passes on what other replicas commit, for as long as the process lives.
-    pub(super) async fn relay_news(self, replica: Arc<str>, signals: Arc<Signals>) {
+    pub(super) async fn relay_notifications(self, replica: Arc<str>, signals: Arc<Signals>) {
         let listen = async {
             loop {
                 if let Err(error) = self.listen(&replica, &signals).await {
@@ -103,7 +103,7 @@ impl Postgres {
     async fn listen(&self, replica: &str, signals: &Signals) -> sqlx::Result<()> {
         let mut listener = PgListener::connect_with(&self.pool(1)).await?;
         listener.eager_reconnect(false);
-        within(PATIENCE, listener.listen(CHANNEL)).await?;
+        within(TIMEOUT, listener.listen(CHANNEL)).await?;
         signals.wake_everyone();
         let mut checks = interval(SLOW_POLL);
         loop {
@@ -113,10 +113,10 @@ impl Postgres {
                     let mut words = notification.payload().split(' ');
                     if words.next() != Some(replica) {
                         let work = words.next() == Some("true");
-                        signals.send(&News { work, jobs: words.map(|id| id.to_owned().into()).collect() });
+                        signals.send(&Notifications { work, jobs: words.map(|id| id.to_owned().into()).collect() });
                     }
                 }
-                _ = checks.tick() => within(PATIENCE, listener.execute("SELECT 1")).await.map(drop)?,
+                _ = checks.tick() => within(TIMEOUT, listener.execute("SELECT 1")).await.map(drop)?,
             }
         }
     }
@@ -150,23 +150,23 @@ pub(super) async fn begin(db: &mut PgConnection, exclusive: bool) -> sqlx::Resul
 }
 
 /// The last statement of a transaction: it notes its `number`, and has the others told.
-pub(super) async fn sign(
+pub(super) async fn record_commit(
     db: &mut PgConnection,
     replica: &str,
     number: i64,
-    news: &News,
+    notifications: &Notifications,
 ) -> sqlx::Result<()> {
-    let jobs: Vec<&str> = news.jobs.iter().map(JobId::as_str).collect();
-    let mut notifications: Vec<String> = jobs
+    let jobs: Vec<&str> = notifications.jobs.iter().map(JobId::as_str).collect();
+    let mut payloads: Vec<String> = jobs
         .chunks(JOBS_PER_NOTIFICATION)
         .map(|jobs| format!("{replica} false {}", jobs.join(" ")))
         .collect();
-    notifications.extend(news.work.then(|| format!("{replica} true")));
-    let sign = sqlx::query(
+    payloads.extend(notifications.work.then(|| format!("{replica} true")));
+    let record = sqlx::query(
         "WITH noted AS (UPDATE replicas SET last_commit = $2 WHERE id = $1) \
          SELECT pg_notify($3, payload) FROM unnest($4) payload",
     );
-    sign.bind(replica).bind(number).bind(CHANNEL).bind(notifications).execute(db).await.map(drop)
+    record.bind(replica).bind(number).bind(CHANNEL).bind(payloads).execute(db).await.map(drop)
 }
 
 /// Whether the transaction `number` was committed, though its connection broke before the answer.
@@ -182,5 +182,5 @@ pub(super) async fn was_committed(
         let query = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 AND last_commit = $2");
         Ok(query.bind(replica).bind(number).fetch_optional(&mut db).await?.is_some())
     };
-    within(PATIENCE, ask).await
+    within(TIMEOUT, ask).await
 }

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::admission::{self, Admission};
 use super::sql::{insert, sql, values};
-use super::turns::{self, Turn};
-use super::writer::Lane;
+use super::writer::TxMode;
 use super::{Result, Store, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
 
 /// A job that this process has leased.
-pub struct Claim {
+pub struct LeasedJob {
     pub id: JobId,
     pub job: Result<Job>,
     /// Whether `job` only stands in for one that cannot be read.
@@ -47,7 +47,7 @@ struct DueRow {
 }
 
 /// The unfinished writers of a job's release that were submitted before it.
-const RIVALS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
+const OLDER_JOBS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
     WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = $1";
 
 /// Taken for the bundle of a job that an earlier version has stored.
@@ -60,7 +60,7 @@ fn reason(stored: String) -> Failure {
 }
 
 impl Store {
-    async fn read_claim(&self, row: DueRow) -> Claim {
+    async fn read_leased_job(&self, row: DueRow) -> LeasedJob {
         let read = decode::<Job>("job", row.document);
         let is_damaged = read.is_err();
         let job = match read {
@@ -69,7 +69,7 @@ impl Store {
         };
         // A crash can come between taking a revision number and storing it in the document.
         let revision = row.revision.and_then(|revision| revision.try_into().ok());
-        Claim {
+        LeasedJob {
             id: row.id.into(),
             job: job.map(|job| Job { revision, ..job }),
             is_damaged,
@@ -88,7 +88,7 @@ impl Store {
     }
 
     /// Takes the jobs that are due under this process's lease, in order.
-    pub async fn claim(&self, most: u32) -> Result<Vec<Claim>> {
+    pub async fn lease_due_jobs(&self, most: u32) -> Result<Vec<LeasedJob>> {
         const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() \
                            AND min_version <= $2 ORDER BY due_at, ticket LIMIT $1";
         if !sql(DUE).bind(1_i64).bind(VERSION).run(&self.readers).await? {
@@ -98,7 +98,7 @@ impl Store {
             "UPDATE queue SET holder = $3, leased_at = now_ms() WHERE job IN ({DUE} SKIP LOCKED) RETURNING job"
         ));
         let take = take.bind(most).bind(VERSION).bind(&*self.replica);
-        let claim = self.writer.write(Lane::Private, |tx| {
+        let leased = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 let ids: Vec<String> = take.column(&mut *tx).await?;
                 if ids.is_empty() {
@@ -114,15 +114,18 @@ impl Store {
                 query.all::<DueRow>(tx).await
             })
         });
-        Ok(join_all(claim.await?.into_iter().map(|row| self.read_claim(row))).await)
+        Ok(join_all(leased.await?.into_iter().map(|row| self.read_leased_job(row))).await)
     }
 
     /// Lets go of a job that this process cannot run, for a minute.
-    pub async fn put_back(&self, job: &JobId) -> Result<()> {
+    pub async fn requeue_after_a_minute(&self, job: &JobId) -> Result<()> {
         let free = sql(
             "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = now_ms() + 60000 WHERE job = $1 AND holder = $2",
         );
-        self.writer.run(Lane::Worker, free.bind(job).bind(&*self.replica)).await.map(drop)
+        self.writer
+            .run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.replica))
+            .await
+            .map(drop)
     }
 
     /// Until [`Self::start_clock`], neither time nor a crash counts against the job.
@@ -140,7 +143,7 @@ impl Store {
 
     async fn update_own(&self, job: &JobId, assignments: &'static str) -> Result<()> {
         let update = sql(format!("UPDATE queue SET {assignments} WHERE job = $1 AND holder = $2"));
-        self.writer.run(Lane::Private, update.bind(job).bind(&*self.replica)).await.map(drop)
+        self.writer.run(TxMode::SharedLeased, update.bind(job).bind(&*self.replica)).await.map(drop)
     }
 
     /// This process's jobs that have been cancelled.
@@ -153,26 +156,35 @@ impl Store {
     }
 
     /// Whether the job's release is free for it, which is all that can be asked before rendering.
-    pub async fn release_turn(&self, job: &JobId) -> Result<Turn> {
+    pub async fn check_release_is_free(&self, job: &JobId) -> Result<Admission> {
         let job = job.clone();
-        let ask = self.writer.write(Lane::Worker, |tx| {
+        let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
-                let ahead = turns::ahead_in_release(tx, &job).await?;
-                turns::stand(tx, &job, ahead.map_or(Turn::Go, Turn::Behind)).await
+                let ahead = admission::ahead_in_release(tx, &job).await?;
+                admission::set_blocked_by(
+                    tx,
+                    &job,
+                    ahead.map_or(Admission::Admitted, Admission::Behind),
+                )
+                .await
             })
         });
         ask.await
     }
 
     /// Whether `other` has finished, which `job` must wait for.
-    pub async fn turn_after(&self, job: &JobId, other: &JobId) -> Result<Turn> {
+    pub async fn check_has_finished(&self, job: &JobId, other: &JobId) -> Result<Admission> {
         let (job, other) = (job.clone(), other.clone());
-        let ask = self.writer.write(Lane::Worker, |tx| {
+        let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
                 let is_unfinished =
                     sql("SELECT 1 FROM queue WHERE job = $1").bind(&other).run(&mut *tx).await?;
-                turns::stand(tx, &job, if is_unfinished { Turn::Behind(other) } else { Turn::Go })
-                    .await
+                admission::set_blocked_by(
+                    tx,
+                    &job,
+                    if is_unfinished { Admission::Behind(other) } else { Admission::Admitted },
+                )
+                .await
             })
         });
         ask.await
@@ -186,18 +198,20 @@ impl Store {
         if rows.is_empty() {
             return Ok(());
         }
-        let note = self.writer.write(Lane::Private, |tx| {
-            tx.news.jobs.push(id);
+        let note = self.writer.write(TxMode::SharedLeased, |tx| {
+            tx.notifications.jobs.push(id);
             Box::pin(insert(&mut tx.db, "job_namespaces", rows, "ON CONFLICT DO NOTHING"))
         });
         note.await
     }
 
     /// Lists the job's objects, and takes them all at once if it is the job's turn.
-    pub async fn take_turn(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Turn> {
+    pub async fn try_lock_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Admission> {
         let job = job.clone();
         self.writer
-            .write(Lane::Worker, |tx| Box::pin(async move { turns::take(tx, &job, &keys).await }))
+            .write(TxMode::ExclusiveLeased, |tx| {
+                Box::pin(async move { admission::take(tx, &job, &keys).await })
+            })
             .await
     }
 
@@ -205,24 +219,25 @@ impl Store {
     pub async fn list_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
         let job = job.clone();
         self.writer
-            .write(Lane::Worker, |tx| {
-                Box::pin(async move { turns::list(tx, &job, &keys).await.map(drop) })
+            .write(TxMode::ExclusiveLeased, |tx| {
+                Box::pin(async move { admission::list(tx, &job, &keys).await.map(drop) })
             })
             .await
     }
 
-    pub async fn rivals(&self, job: &JobId) -> Result<Vec<JobId>> {
-        let ids: Vec<String> = sql(RIVALS).bind(job).column(&self.readers).await?;
+    pub async fn older_jobs(&self, job: &JobId) -> Result<Vec<JobId>> {
+        let ids: Vec<String> = sql(OLDER_JOBS).bind(job).column(&self.readers).await?;
         Ok(ids.into_iter().map(JobId::from).collect())
     }
 
     /// One statement, so that a rollback which one of them starts meanwhile is cancelled too.
-    pub async fn cancel_rivals(&self, job: &JobId, why: &Failure) -> Result<()> {
-        let cancel =
-            sql(format!("UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({RIVALS})"));
+    pub async fn cancel_older_jobs(&self, job: &JobId, why: &Failure) -> Result<()> {
+        let cancel = sql(format!(
+            "UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({OLDER_JOBS})"
+        ));
         let cancel = cancel.bind(job).bind(&json::text(why));
-        let write = self.writer.write(Lane::Worker, |tx| {
-            tx.news.work = true;
+        let write = self.writer.write(TxMode::ExclusiveLeased, |tx| {
+            tx.notifications.work = true;
             Box::pin(cancel.run(tx))
         });
         write.await.map(drop)

@@ -41,7 +41,7 @@ impl Store {
         let row = |(document, checkpoint): (String, Vec<u8>)| {
             Ok(Row {
                 resource: decode("resource", document)?,
-                checkpoint: decode("checkpoint", self.vault.unseal("checkpoint", checkpoint)?)?,
+                checkpoint: decode("checkpoint", self.keyring.unseal("checkpoint", checkpoint)?)?,
             })
         };
         query.bind(job).all(&self.readers).await?.into_iter().map(row).collect()

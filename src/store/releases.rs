@@ -7,7 +7,7 @@ use sqlx::FromRow;
 use super::sql::{Sql, insert, sql, values};
 use super::writer::Tx;
 use super::{Result, Store, push_scope};
-use crate::job::{Holding, InventoryChange, Job, Ledger, ReleaseId, Scope};
+use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId, Scope};
 use crate::object::{Key, ObjectRef};
 
 #[derive(Debug, FromRow)]
@@ -38,7 +38,7 @@ impl ReleaseRecord {
 }
 
 #[derive(FromRow)]
-struct HoldingRow {
+struct InventoryRow {
     collection: String,
     name: String,
     api_version: String,
@@ -49,9 +49,10 @@ struct HoldingRow {
     rank: i64,
 }
 
-impl From<HoldingRow> for Holding {
-    fn from(row: HoldingRow) -> Self {
-        let HoldingRow { collection, name, api_version, uid, since_revision, created, rank } = row;
+impl From<InventoryRow> for InventoryEntry {
+    fn from(row: InventoryRow) -> Self {
+        let InventoryRow { collection, name, api_version, uid, since_revision, created, rank } =
+            row;
         let key = Key { collection, name };
         let namespace = Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
         let object =
@@ -70,15 +71,15 @@ fn select(scope: &Scope) -> Sql {
 }
 
 fn push_release_scope(query: &mut Sql, scope: &Scope) {
-    let holdings = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
-    push_scope(query, scope, "r", holdings);
+    let inventory_entries = "SELECT 1 FROM inventory o WHERE (o.cluster, o.release_namespace, o.release_name) = (r.cluster, r.namespace, r.name)";
+    push_scope(query, scope, "r", inventory_entries);
 }
 
 pub(super) fn parts(release: &ReleaseId) -> [&String; 3] {
     [&release.cluster, &release.namespace, &release.name]
 }
 
-fn select_holdings(columns: &str, release: &ReleaseId) -> Sql {
+fn select_inventory(columns: &str, release: &ReleaseId) -> Sql {
     let mut query = sql(format!(
         "SELECT {columns} FROM inventory WHERE (cluster, release_namespace, release_name) = "
     ));
@@ -125,25 +126,30 @@ impl Store {
 
     /// The namespaces of a release's objects; the empty name is the cluster scope.
     pub async fn namespaces_of(&self, release: &ReleaseId) -> Result<Vec<String>> {
-        Ok(select_holdings("DISTINCT namespace", release).column(&self.readers).await?)
+        Ok(select_inventory("DISTINCT namespace", release).column(&self.readers).await?)
     }
 
-    pub async fn holdings(&self, release: &ReleaseId) -> Result<Vec<Holding>> {
-        let mut query = select_holdings(
+    pub async fn inventory_entries(&self, release: &ReleaseId) -> Result<Vec<InventoryEntry>> {
+        let mut query = select_inventory(
             "collection, name, api_version, uid, since_revision, created, rank",
             release,
         );
         query.push(" ORDER BY rank, collection, name");
-        Ok(query.all::<HoldingRow>(&self.readers).await?.into_iter().map(Holding::from).collect())
+        Ok(query
+            .all::<InventoryRow>(&self.readers)
+            .await?
+            .into_iter()
+            .map(InventoryEntry::from)
+            .collect())
     }
 
     /// What is on record about `keys`, the objects that `job` touches.
-    pub async fn ledger(&self, job: &Job, keys: &[Key]) -> Result<Ledger> {
+    pub async fn inventory(&self, job: &Job, keys: &[Key]) -> Result<Inventory> {
         let own = job.release_id();
-        let mut ledger = Ledger::default();
+        let mut inventory = Inventory::default();
         if let Some(own) = &own {
-            let holdings = self.holdings(own).await?.into_iter();
-            ledger.own = holdings.map(|holding| (holding.object.key(), holding)).collect();
+            let inventory_entries = self.inventory_entries(own).await?.into_iter();
+            inventory.own = inventory_entries.map(|entry| (entry.object.key(), entry)).collect();
         }
         let of_others = |columns: &'static str| {
             let mut query =
@@ -161,18 +167,20 @@ impl Store {
             let mut query = of_others("collection, name, release_namespace, release_name");
             query.push(" AND collection IN ").push_list(collections.iter().copied());
             let rows: Vec<(String, String, String, String)> = query.all(&self.readers).await?;
-            ledger.others.extend(rows.into_iter().map(|(collection, name, namespace, release)| {
-                (
-                    Key { collection, name },
-                    ReleaseId { cluster: job.cluster.clone(), namespace, name: release },
-                )
-            }));
+            inventory.others.extend(rows.into_iter().map(
+                |(collection, name, namespace, release)| {
+                    (
+                        Key { collection, name },
+                        ReleaseId { cluster: job.cluster.clone(), namespace, name: release },
+                    )
+                },
+            ));
         }
         if job.may_remove() {
-            ledger.occupied =
+            inventory.used_by_other_releases =
                 of_others("collection").column(&self.readers).await?.into_iter().collect();
         }
-        Ok(ledger)
+        Ok(inventory)
     }
 
     /// The names of the releases in a namespace.
@@ -221,28 +229,29 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
     const UPDATE: &str = "ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
         DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank";
     // One statement may touch a row only once, so two records of an object are merged as it would.
-    let mut holdings: BTreeMap<Key, Holding> = BTreeMap::new();
+    let mut inventory_entries: BTreeMap<Key, InventoryEntry> = BTreeMap::new();
     for change in changes {
         if let InventoryChange::Record { object, uid, created, rank } = change.clone() {
             let (key, since_revision) = (object.key(), job.revision.unwrap_or_default());
-            let created = holdings.get(&key).map_or(created, |first| first.created);
-            holdings.insert(key, Holding { object, uid, since_revision, created, rank });
+            let created = inventory_entries.get(&key).map_or(created, |first| first.created);
+            inventory_entries
+                .insert(key, InventoryEntry { object, uid, since_revision, created, rank });
         }
     }
-    let row = |(key, holding): (Key, Holding)| {
+    let row = |(key, entry): (Key, InventoryEntry)| {
         values![
             &job.cluster,
             &job.namespace,
             job.release.as_deref(),
             &key.collection,
             &key.name,
-            &holding.object.api_version,
+            &entry.object.api_version,
             key.namespace(),
-            holding.uid.as_deref(),
-            holding.since_revision,
-            holding.created,
-            holding.rank,
+            entry.uid.as_deref(),
+            entry.since_revision,
+            entry.created,
+            entry.rank,
         ]
     };
-    insert(&mut tx.db, "inventory", holdings.into_iter().map(row).collect(), UPDATE).await
+    insert(&mut tx.db, "inventory", inventory_entries.into_iter().map(row).collect(), UPDATE).await
 }

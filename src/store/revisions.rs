@@ -4,7 +4,7 @@ use sqlx::FromRow;
 
 use super::releases::parts;
 use super::sql::{Sql, sql};
-use super::writer::Lane;
+use super::writer::TxMode;
 use super::{Result, SealedBundle, Store};
 use crate::job::{Job, JobId, ReleaseId};
 
@@ -65,7 +65,7 @@ impl Store {
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
         let (id, Snapshot { content, leftovers, leftovers_size }) =
             (job.id.clone(), snapshot.clone());
-        let begin = self.writer.write(Lane::Worker, move |tx| {
+        let begin = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
                 if let (Some(revision),) = query.one(&mut *tx).await? {
@@ -89,7 +89,7 @@ impl Store {
             let insert = sql("INSERT INTO job_labels (label, number) \
                  SELECT $1, number FROM jobs WHERE id = $2 ON CONFLICT DO NOTHING");
             let insert = insert.bind(&format!("{key}={value}")).bind(&job.id);
-            self.writer.run(Lane::Private, insert).await?;
+            self.writer.run(TxMode::SharedLeased, insert).await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::job::JobId;
 
 /// What a transaction has changed.
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Notifications {
     pub jobs: Vec<JobId>,
     /// Whether workers have something new to look at.
     pub work: bool,
@@ -32,18 +32,22 @@ impl Signals {
     }
 
     /// Comes before a commit, and [`Self::send`] after it.
-    pub fn expect(&self, news: &News) {
-        self.cache.iter().for_each(|cache| cache.set_changing(&news.jobs));
+    pub fn invalidate(&self, notifications: &Notifications) {
+        self.cache.iter().for_each(|cache| cache.set_changing(&notifications.jobs));
     }
 
-    pub fn send(&self, news: &News) {
-        self.expect(&News::default());
+    pub fn send(&self, notifications: &Notifications) {
+        self.invalidate(&Notifications::default());
         let jobs = self.jobs.lock();
-        news.jobs.iter().filter_map(|id| jobs.get(id)).for_each(|job| job.send_replace(()));
-        if !news.jobs.is_empty() {
+        notifications
+            .jobs
+            .iter()
+            .filter_map(|id| jobs.get(id))
+            .for_each(|job| job.send_replace(()));
+        if !notifications.jobs.is_empty() {
             self.any_job.send_replace(());
         }
-        if news.work {
+        if notifications.work {
             self.work.notify_one();
         }
     }

@@ -23,7 +23,7 @@ const MOST_ROWS: usize = 256;
 const MOST_BYTES: usize = 16 << 20;
 const READ_LIMIT: Duration = Duration::from_secs(20);
 
-pub(super) enum Connection {
+pub(super) enum DbConnection {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
 }
@@ -36,13 +36,13 @@ pub(super) enum Pool {
 
 /// Where a statement runs.
 pub(super) enum On<'a> {
-    Connection(&'a mut Connection),
+    DbConnection(&'a mut DbConnection),
     Pool(&'a Pool),
 }
 
-impl<'a> From<&'a mut Connection> for On<'a> {
-    fn from(connection: &'a mut Connection) -> Self {
-        Self::Connection(connection)
+impl<'a> From<&'a mut DbConnection> for On<'a> {
+    fn from(connection: &'a mut DbConnection) -> Self {
+        Self::DbConnection(connection)
     }
 }
 
@@ -169,11 +169,11 @@ impl Sql {
 
     async fn fetch(self, on: On<'_>) -> sqlx::Result<Rows> {
         Ok(match on {
-            On::Connection(Connection::Sqlite(db)) => {
+            On::DbConnection(DbConnection::Sqlite(db)) => {
                 Rows::Sqlite(self.for_sqlite().fetch_all(db).await?)
             }
             On::Pool(Pool::Sqlite(db)) => Rows::Sqlite(self.for_sqlite().fetch_all(db).await?),
-            On::Connection(Connection::Postgres(db)) => {
+            On::DbConnection(DbConnection::Postgres(db)) => {
                 Rows::Postgres(self.for_postgres().fetch_all(db).await?)
             }
             On::Pool(Pool::Postgres(pool)) => {
@@ -245,7 +245,7 @@ fn next_run(rows: &[Vec<Value>]) -> usize {
 
 /// `conflict` says what to do about a row that is there.
 pub(super) async fn insert(
-    db: &mut Connection,
+    db: &mut DbConnection,
     table: &str,
     rows: Vec<Vec<Value>>,
     conflict: &str,

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::journal::{self, JobRow};
 use super::log::EventRow;
 use super::sql::sql;
-use super::writer::{Lane, Tx};
-use super::{Result, SealedBundle, Store, intake, lease};
+use super::writer::{Tx, TxMode};
+use super::{Result, SealedBundle, Store, lease, pending_inserts};
 use crate::job::{Event, EventKind, Failure, Job, JobId, State};
 use crate::object::json;
 
@@ -66,11 +66,11 @@ pub enum Approved {
 impl Store {
     /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
     pub async fn submit(&self, new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
-        let submit = self.writer.write(Lane::Anyone, move |tx| {
+        let submit = self.writer.write(TxMode::Exclusive, move |tx| {
             Box::pin(async move {
                 let caller = &new.job.created_by;
                 if let Some(Idempotency { key, digest }) = &new.idempotency
-                    && let Some((id, earlier)) = intake::made_with(tx, caller, key).await?
+                    && let Some((id, earlier)) = pending_inserts::made_with(tx, caller, key).await?
                 {
                     return Ok(if earlier == *digest {
                         Submitted::Repeated(id)
@@ -78,14 +78,14 @@ impl Store {
                         Submitted::KeyReused
                     });
                 }
-                if intake::is_full(tx, caller, most, most_of_one).await? {
+                if pending_inserts::is_full(tx, caller, most, most_of_one).await? {
                     return Ok(Submitted::QueueFull);
                 }
                 let version = new.job.min_version;
                 if version > 1 && lease::has_older_replica(&mut tx.db, version).await? {
                     return Ok(Submitted::OlderReplica);
                 }
-                tx.intake.jobs.push(new);
+                tx.pending_inserts.jobs.push(new);
                 Ok(Submitted::Created)
             })
         });
@@ -95,7 +95,7 @@ impl Store {
     /// Sends a job that awaits approval to the back of the line.
     pub async fn approve(&self, id: &JobId, approver: &str) -> Result<Approved> {
         let (id, approver) = (id.clone(), approver.to_owned());
-        self.writer.write(Lane::Anyone, |tx| Box::pin(approve(tx, id, approver))).await
+        self.writer.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
     }
 
     /// Asks for a job to be cancelled, which its worker does. False if it has finished.
@@ -115,8 +115,8 @@ impl Store {
              WHERE job = $1 AND {condition} RETURNING job"
         ));
         let cancel = cancel.bind(id).bind(&json::text(why));
-        let write = self.writer.write(Lane::Anyone, |tx| {
-            tx.news.work = true;
+        let write = self.writer.write(TxMode::Exclusive, |tx| {
+            tx.notifications.work = true;
             Box::pin(cancel.run(tx))
         });
         write.await
@@ -141,6 +141,6 @@ async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Appro
     journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
     let requeue = "UPDATE queue SET standing = 'unlisted', due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1";
     sql(requeue).bind(&id).run(&mut *tx).await?;
-    tx.news.work = true;
+    tx.notifications.work = true;
     Ok(Approved::Now(Box::new(job)))
 }

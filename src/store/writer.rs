@@ -9,11 +9,11 @@ use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::intake::{self, Intake};
 use super::log::Log;
-use super::postgres::{self, PATIENCE};
-use super::signals::{News, Signals};
-use super::sql::{Connection, On, Sql, sql, within};
+use super::pending_inserts::{self, PendingInserts};
+use super::postgres::{self, TIMEOUT};
+use super::signals::{Notifications, Signals};
+use super::sql::{DbConnection, On, Sql, sql, within};
 use super::{Database, Error, Result};
 
 const LARGEST_GROUP: usize = 256;
@@ -22,28 +22,28 @@ const SILENCE: Duration = Duration::from_secs(30);
 
 /// On whose behalf a write is made, which decides what it needs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lane {
+pub(super) enum TxMode {
     /// It runs alone among all replicas' writes.
-    Anyone,
+    Exclusive,
     /// The same, and it is dropped if this replica has lost its lease.
-    Worker,
+    ExclusiveLeased,
     /// It needs the lease too. It touches only what this replica holds or is claiming, and so runs
     /// beside other replicas' writes of this lane.
-    Private,
+    SharedLeased,
 }
 
 /// The open transaction.
 pub(super) struct Tx {
-    pub db: Connection,
-    pub intake: Intake,
+    pub db: DbConnection,
+    pub pending_inserts: PendingInserts,
     pub log: Log,
     /// Whom to wake once it is committed.
-    pub news: News,
+    pub notifications: Notifications,
 }
 
 impl<'a> From<&'a mut Tx> for On<'a> {
     fn from(tx: &'a mut Tx) -> Self {
-        Self::Connection(&mut tx.db)
+        Self::DbConnection(&mut tx.db)
     }
 }
 
@@ -52,7 +52,7 @@ type Write = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<Re
 
 #[derive(Clone)]
 pub(super) struct Writer {
-    writes: mpsc::UnboundedSender<(Lane, Write)>,
+    writes: mpsc::UnboundedSender<(TxMode, Write)>,
     /// Set whenever a write fails.
     pub has_failed: Arc<AtomicBool>,
 }
@@ -60,7 +60,7 @@ pub(super) struct Writer {
 impl Writer {
     pub fn spawn(
         database: Database,
-        db: Connection,
+        db: DbConnection,
         replica: Arc<str>,
         signals: Arc<Signals>,
     ) -> Self {
@@ -81,7 +81,7 @@ impl Writer {
 
     /// Runs `write` in a transaction, and returns once that is on disk. It is carried out even if
     /// the caller goes away. An error fails the whole group, so a refusal must be a value.
-    pub async fn write<T, F>(&self, lane: Lane, write: F) -> Result<T>
+    pub async fn write<T, F>(&self, tx_mode: TxMode, write: F) -> Result<T>
     where
         T: Send + 'static,
         F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
@@ -93,7 +93,7 @@ impl Writer {
                 Ok(Box::new(move || _ = sender.send(value)) as Reply)
             })
         });
-        self.writes.send((lane, write)).map_err(|_| Error::Write)?;
+        self.writes.send((tx_mode, write)).map_err(|_| Error::Write)?;
         outcome.await.map_err(|_| {
             self.has_failed.store(true, Ordering::Relaxed);
             Error::Write
@@ -101,12 +101,12 @@ impl Writer {
     }
 
     /// Writes with one statement, and says whether it gave any row.
-    pub async fn run(&self, lane: Lane, statement: Sql) -> Result<bool> {
-        self.write(lane, |tx| Box::pin(statement.run(tx))).await
+    pub async fn run(&self, tx_mode: TxMode, statement: Sql) -> Result<bool> {
+        self.write(tx_mode, |tx| Box::pin(statement.run(tx))).await
     }
 }
 
-impl Connection {
+impl DbConnection {
     /// Says whether this replica has its lease.
     pub async fn begin(&mut self, exclusive: bool) -> sqlx::Result<bool> {
         match self {
@@ -127,10 +127,10 @@ impl Connection {
 struct Committer {
     database: Database,
     /// A connection that has failed is dropped, which rolls its transaction back.
-    idle: Option<(Connection, Instant)>,
+    idle: Option<(DbConnection, Instant)>,
     replica: Arc<str>,
     signals: Arc<Signals>,
-    writes: mpsc::UnboundedReceiver<(Lane, Write)>,
+    writes: mpsc::UnboundedReceiver<(TxMode, Write)>,
     commits: i64,
 }
 
@@ -145,11 +145,11 @@ impl Committer {
         }
     }
 
-    async fn begin(&mut self, exclusive: bool) -> sqlx::Result<(Connection, bool)> {
+    async fn begin(&mut self, exclusive: bool) -> sqlx::Result<(DbConnection, bool)> {
         // Since its last use the database may have restarted, or a firewall forgotten the connection.
         if let Some((mut db, used)) = self.idle.take()
             && (used.elapsed().as_secs() == 0
-                || within(PATIENCE, sql("SELECT 1").run(&mut db)).await.is_ok())
+                || within(TIMEOUT, sql("SELECT 1").run(&mut db)).await.is_ok())
             && let Ok(has_lease) = db.begin(exclusive).await
         {
             return Ok((db, has_lease));
@@ -158,24 +158,32 @@ impl Committer {
         db.begin(exclusive).await.map(|has_lease| (db, has_lease))
     }
 
-    async fn commit(&mut self, mut group: Vec<(Lane, Write)>) -> sqlx::Result<Vec<Reply>> {
-        let exclusive = group.iter().any(|(lane, _)| *lane != Lane::Private);
+    async fn commit(&mut self, mut group: Vec<(TxMode, Write)>) -> sqlx::Result<Vec<Reply>> {
+        let exclusive = group.iter().any(|(tx_mode, _)| *tx_mode != TxMode::SharedLeased);
         let (db, has_lease) = self.begin(exclusive).await?;
-        let mut tx =
-            Tx { db, intake: Intake::default(), log: Log::default(), news: News::default() };
+        let mut tx = Tx {
+            db,
+            pending_inserts: PendingInserts::default(),
+            log: Log::default(),
+            notifications: Notifications::default(),
+        };
         let mut replies = Vec::new();
-        group.retain(|(lane, _)| has_lease || *lane == Lane::Anyone);
+        group.retain(|(tx_mode, _)| has_lease || *tx_mode == TxMode::Exclusive);
         for (_, write) in group {
             replies.push(within(SILENCE, write(&mut tx)).await?);
         }
-        within(SILENCE, intake::flush(&mut tx)).await?;
-        let Tx { mut db, mut log, news, .. } = tx;
+        within(SILENCE, pending_inserts::flush(&mut tx)).await?;
+        let Tx { mut db, mut log, notifications, .. } = tx;
         within(SILENCE, log.flush(&mut db)).await?;
         self.commits += 1;
-        if let Connection::Postgres(db) = &mut db {
-            within(SILENCE, postgres::sign(db, &self.replica, self.commits, &news)).await?;
+        if let DbConnection::Postgres(db) = &mut db {
+            within(
+                SILENCE,
+                postgres::record_commit(db, &self.replica, self.commits, &notifications),
+            )
+            .await?;
         }
-        self.signals.expect(&news);
+        self.signals.invalidate(&notifications);
         let outcome = match db.commit().await {
             Ok(()) => {
                 self.idle = Some((db, Instant::now()));
@@ -186,7 +194,7 @@ impl Committer {
                 if self.was_committed().await { Ok(replies) } else { Err(error) }
             }
         };
-        self.signals.send(&news);
+        self.signals.send(&notifications);
         outcome
     }
 

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Worker;
 use crate::job::{DeliveryAttempt, DeliveryState};
-use crate::store::Owed;
+use crate::store::PendingDelivery;
 use crate::text::with_causes;
 use crate::webhook::Receiver;
 
@@ -38,16 +38,18 @@ impl Worker {
     ) {
         let mut changes = self.store.changes_of_any_job();
         loop {
-            let owed = self.store.claim_owed(name, AT_ONCE).await.unwrap_or_default();
-            if owed.is_empty() {
+            let pending = self.store.lease_due_deliveries(name, AT_ONCE).await.unwrap_or_default();
+            if pending.is_empty() {
                 // The pause bounds how often a busy server looks.
                 _ = tokio::join!(
                     timeout(Duration::from_secs(1), changes.changed()),
                     sleep(Duration::from_millis(50))
                 );
             }
-            let attempts: Vec<_> =
-                owed.into_iter().map(|owed| self.attempt(receiver, owed, client)).collect();
+            let attempts: Vec<_> = pending
+                .into_iter()
+                .map(|pending| self.attempt(receiver, pending, client))
+                .collect();
             join_all(attempts).await;
         }
     }
@@ -56,10 +58,11 @@ impl Worker {
     async fn attempt(
         &self,
         receiver: &Receiver,
-        mut owed: Owed,
+        mut pending: PendingDelivery,
         client: &OnceCell<reqwest::Client>,
     ) {
-        let (body, time) = (receiver.body(&owed.delivery.event, &owed.event), Timestamp::now());
+        let (body, time) =
+            (receiver.body(&pending.delivery.event, &pending.event), Timestamp::now());
         let send = async {
             let build = || async {
                 reqwest::Client::builder()
@@ -73,7 +76,7 @@ impl Worker {
                 .await?
                 .post(receiver.url.clone())
                 .header(CONTENT_TYPE, "application/json");
-            let headers = receiver.headers(&owed.id, &body, time).into_iter();
+            let headers = receiver.headers(&pending.id, &body, time).into_iter();
             headers
                 .fold(request, |request, (name, value)| request.header(name, value))
                 .body(body.clone())
@@ -94,10 +97,10 @@ impl Worker {
             }
             Err(error) => (None, None, Some(with_causes(&error.without_url()))),
         };
-        owed.delivery.note(DeliveryAttempt { time, status, error }, asked, fastrand::f64());
-        if owed.delivery.state != DeliveryState::Delivered {
-            tracing::warn!(job_id = %owed.job, callback = owed.delivery.name, status, "a callback was not delivered");
+        pending.delivery.note(DeliveryAttempt { time, status, error }, asked, fastrand::f64());
+        if pending.delivery.state != DeliveryState::Delivered {
+            tracing::warn!(job_id = %pending.job, callback = pending.delivery.name, status, "a callback was not delivered");
         }
-        _ = self.persist(|| self.store.note_attempt(&owed)).await;
+        _ = self.retry_store(|| self.store.note_attempt(&pending)).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::Worker;
-use super::attempt::{Attempt, Result};
+use super::runner::{JobRunner, Result};
 use crate::engine::{Error, Plan, Run};
 use crate::job::{Action, Job, ReleaseId};
 use crate::manifest::{Bundle, Manifest};
@@ -22,7 +22,7 @@ impl Walk<'_> {
     async fn next(&mut self) -> Result<Option<Revision>> {
         if self.page.is_empty() && self.newest > 0 {
             let read = || self.worker.store.revisions_from(self.release, self.newest);
-            self.page = self.worker.persist(read).await?.into();
+            self.page = self.worker.retry_store(read).await?.into();
             self.newest = self.page.back().map_or(0, |last| last.number.saturating_sub(1));
         }
         Ok(self.page.pop_front())
@@ -44,7 +44,7 @@ impl Contents {
     }
 }
 
-impl Attempt<'_> {
+impl JobRunner<'_> {
     fn walk<'a>(&'a self, release: &'a ReleaseId, newest: u32) -> Walk<'a> {
         Walk { worker: self.worker, release, newest, page: VecDeque::new() }
     }
@@ -141,9 +141,10 @@ impl Attempt<'_> {
             return self.stored_leftovers(revision).await;
         }
         // None were stored, so what is still on record from then has to do.
-        let holdings = self.worker.persist(|| self.worker.store.holdings(release)).await?;
-        let older = holdings.iter().filter(|holding| holding.since_revision < revision.number);
-        let mut wanted: HashSet<Key> = older.map(|holding| holding.object.key()).collect();
+        let inventory_entries =
+            self.worker.retry_store(|| self.worker.store.inventory_entries(release)).await?;
+        let older = inventory_entries.iter().filter(|entry| entry.since_revision < revision.number);
+        let mut wanted: HashSet<Key> = older.map(|entry| entry.object.key()).collect();
         for manifest in &bundle.manifests {
             take_key(&mut wanted, manifest, &self.job);
         }
@@ -187,7 +188,7 @@ impl Attempt<'_> {
         }
         let mut manifests = self.bundle_of(&revision.job).await?.unwrap_or_default().manifests;
         if !revision.has_succeeded {
-            let rows = self.worker.persist(|| self.worker.store.rows(&revision.job)).await?;
+            let rows = self.worker.retry_store(|| self.worker.store.rows(&revision.job)).await?;
             let reached = rows
                 .iter()
                 .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);

@@ -11,7 +11,7 @@ use super::Worker;
 use crate::engine::{Error, Report};
 use crate::job::{Event, EventKind, Job, Phase, State, Summary};
 use crate::metrics;
-use crate::store::Handback;
+use crate::store::Next;
 
 /// Between two commits of mere progress, so that each carries many objects of a wide deploy.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -33,12 +33,12 @@ impl<'a> Journal<'a> {
     }
 
     /// Stores changes until the job is handed back, which is stored together with the last of them.
-    pub async fn keep(mut self, mut handback: oneshot::Receiver<Handback>) -> Result<(), Error> {
+    pub async fn keep(mut self, mut next: oneshot::Receiver<Next>) -> Result<(), Error> {
         let mut due = Instant::now();
         loop {
             tokio::select! {
                 biased;
-                handback = &mut handback => return self.store(Some(handback.unwrap_or(Handback::Again))).await.map(drop),
+                next = &mut next => return self.store(Some(next.unwrap_or(Next::Again))).await.map(drop),
                 () = self.report.unstored(due) => self.store(None).await.map(drop)?,
             }
             due = Instant::now() + PAUSE;
@@ -46,15 +46,15 @@ impl<'a> Journal<'a> {
     }
 
     /// Returns the number of the job's last event.
-    pub async fn store(&mut self, handback: Option<Handback>) -> Result<i64, Error> {
+    pub async fn store(&mut self, next: Option<Next>) -> Result<i64, Error> {
         let (progress, receipt) = self.report.take();
         progress.events.iter().for_each(|event| self.observe(event));
         let Job { id, phase, summary, .. } = &progress.job;
         if self.crashed_at.take_if(|then| *then != (*phase, *summary)).is_some() {
-            self.worker.persist(|| self.worker.store.forget_crashes(id)).await?;
+            self.worker.retry_store(|| self.worker.store.forget_crashes(id)).await?;
         }
-        let entry = Arc::new(self.worker.store.prepare(progress, self.last_event, handback));
-        self.worker.persist(|| self.worker.store.record(Arc::clone(&entry))).await?;
+        let entry = Arc::new(self.worker.store.prepare(progress, self.last_event, next));
+        self.worker.retry_store(|| self.worker.store.record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);
         Ok(self.last_event)

@@ -4,13 +4,13 @@
 //! Recovery is no special path: a job that was running is claimed like any other, and goes on from
 //! what it had stored.
 
-mod admission;
-mod attempt;
+mod allowance;
 mod callbacks;
 mod history;
 mod journal;
 mod prepare;
 mod rollback;
+mod runner;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -30,17 +30,17 @@ use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
 use crate::memory::Memory;
-use crate::source::Renderer;
-use crate::store::{self, Claim, Lease, Store};
+use crate::source::Sources;
+use crate::store::{self, Lease, LeasedJob, Store};
 
 /// For each commit. So a burst of submits is stored first and run after, and replicas share it.
-const CLAIMS_AT_ONCE: u32 = 4;
+const LEASES_AT_ONCE: u32 = 4;
 
 pub struct Worker {
     pub store: Store,
     pub clusters: Arc<Clusters>,
     pub callers: Arc<Callers>,
-    pub renderer: Renderer,
+    pub sources: Sources,
     pub rules: Arc<Rules>,
     pub webhooks: Arc<Webhooks>,
     pub memory: Memory,
@@ -77,7 +77,7 @@ impl Worker {
                 "the lease is lost, and other replicas have its jobs"
             );
             running.tasks.shutdown().await;
-            match worker.persist(|| worker.store.rejoin()).await {
+            match worker.retry_store(|| worker.store.rejoin()).await {
                 Ok(true) => {}
                 Ok(false) => return Err(KeyRotated),
                 Err(_) => return Ok(()),
@@ -124,11 +124,11 @@ impl Worker {
             let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
             interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
         }
-        let claims = self.store.claim(CLAIMS_AT_ONCE).await?;
-        let has_more = claims.len() == CLAIMS_AT_ONCE as usize;
-        for claim in claims {
-            let (id, interrupt) = (claim.id.clone(), Interrupt::new(self.shutdown.clone()));
-            let run = Arc::clone(self).run_job(claim, interrupt.clone(), lease.clone());
+        let leased_jobs = self.store.lease_due_jobs(LEASES_AT_ONCE).await?;
+        let has_more = leased_jobs.len() == LEASES_AT_ONCE as usize;
+        for leased in leased_jobs {
+            let (id, interrupt) = (leased.id.clone(), Interrupt::new(self.shutdown.clone()));
+            let run = Arc::clone(self).run_job(leased, interrupt.clone(), lease.clone());
             let task =
                 running.tasks.spawn(run.instrument(tracing::info_span!("job", job_id = %id)));
             running.interrupts.insert(task.id(), (id, interrupt));
@@ -136,13 +136,13 @@ impl Worker {
         Ok(has_more)
     }
 
-    async fn run_job(self: Arc<Self>, mut claim: Claim, interrupt: Interrupt, lease: Lease) {
-        let id = claim.id.clone();
-        let attempt = async {
-            let allowance = match &claim.job {
+    async fn run_job(self: Arc<Self>, mut leased: LeasedJob, interrupt: Interrupt, lease: Lease) {
+        let id = leased.id.clone();
+        let runner = async {
+            let allowance = match &leased.job {
                 Ok(job) => {
-                    claim.cancellation.iter().for_each(|why| interrupt.cancel(why.clone()));
-                    self.admit(job, claim.size, &mut claim.last_event, &interrupt).await
+                    leased.cancellation.iter().for_each(|why| interrupt.cancel(why.clone()));
+                    self.reserve_memory(job, leased.size, &mut leased.last_event, &interrupt).await
                 }
                 Err(error) => {
                     tracing::error!(%error, "the job cannot be run");
@@ -150,13 +150,13 @@ impl Worker {
                 }
             };
             let Ok(allowance) = allowance else { return false };
-            allowance.run(Box::pin(attempt::run(&self, claim, &allowance, interrupt.clone()))).await
+            allowance.run(Box::pin(runner::run(&self, leased, &allowance, interrupt.clone()))).await
         };
-        let attempt = Box::pin(attempt);
-        let guarded = lease.guard(attempt, |pause| interrupt.discount(pause));
-        let is_handed_back = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
-        if !is_handed_back && !self.shutdown.is_cancelled() {
-            _ = self.persist(|| self.store.put_back(&id)).await;
+        let runner = Box::pin(runner);
+        let guarded = lease.guard(runner, |pause| interrupt.exclude_from_timeout(pause));
+        let is_released = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
+        if !is_released && !self.shutdown.is_cancelled() {
+            _ = self.retry_store(|| self.store.requeue_after_a_minute(&id)).await;
         }
     }
 
@@ -173,7 +173,7 @@ impl Worker {
     }
 
     /// Repeats a use of the store until it works: a job outlasts a full disk.
-    async fn persist<T, F>(&self, operation: impl Fn() -> F) -> Result<T, crate::engine::Error>
+    async fn retry_store<T, F>(&self, operation: impl Fn() -> F) -> Result<T, crate::engine::Error>
     where
         F: Future<Output = Result<T, store::Error>>,
     {

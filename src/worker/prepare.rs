@@ -2,13 +2,13 @@
 
 use tokio::task::block_in_place;
 
-use super::attempt::{Attempt, Result};
+use super::runner::{JobRunner, Result};
 use crate::engine::{Error, Run};
 use crate::job::{Action, ErrorCode, Grant, JobId};
 use crate::manifest::{Bundle, Checkout};
 use crate::store::{self, SealedBundle};
 
-impl Attempt<'_> {
+impl JobRunner<'_> {
     /// A missing bundle must not read as an empty one, from which a prune would delete everything.
     pub(super) async fn load_bundle(&self) -> Result<Bundle> {
         match self.bundle_of(&self.job.id).await? {
@@ -37,7 +37,7 @@ impl Attempt<'_> {
                 block_in_place(|| store.unseal(sealed))
             }
         };
-        self.worker.persist(|| async { read().await?.map(unseal).transpose() }).await
+        self.worker.retry_store(|| async { read().await?.map(unseal).transpose() }).await
     }
 
     pub(super) fn seal(&self, bundle: &Bundle) -> SealedBundle {
@@ -65,17 +65,19 @@ impl Attempt<'_> {
             bundle = self.fetch(&checkout, run).await?;
         }
         if let Some(template) = bundle.template.take() {
-            run.render(&self.worker.renderer, &template, &mut bundle).await?;
+            run.render(&self.worker.sources, &template, &mut bundle).await?;
         }
         let (sealed, size) = (self.seal(&bundle), block_in_place(|| bundle.size()));
         let admitted = self.allowance.try_grow(size).then_some(bundle);
-        self.worker.persist(|| self.worker.store.replace_bundle(&self.job, &sealed, size)).await?;
+        self.worker
+            .retry_store(|| self.worker.store.replace_bundle(&self.job, &sealed, size))
+            .await?;
         Ok(admitted)
     }
 
     async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {
         let (name, store) = (&checkout.hook, &self.worker.store);
-        let hook = self.worker.webhooks.hooks.get(name).ok_or_else(|| {
+        let hook = self.worker.webhooks.git.get(name).ok_or_else(|| {
             Error::new(
                 ErrorCode::FetchFailed,
                 format!("the hook {name} is not configured any more"),
@@ -83,10 +85,14 @@ impl Attempt<'_> {
         })?;
         // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
         loop {
-            let last = self.worker.persist(|| store.hook_head(name)).await?;
+            let last = self.worker.retry_store(|| store.webhook_head(name)).await?;
             let (bundle, commit) =
-                run.fetch(&self.worker.renderer, &hook.repository, checkout, last.as_ref()).await?;
-            if self.worker.persist(|| store.move_hook_head(name, last.as_ref(), &commit)).await? {
+                run.fetch(&self.worker.sources, &hook.repository, checkout, last.as_ref()).await?;
+            if self
+                .worker
+                .retry_store(|| store.move_webhook_head(name, last.as_ref(), &commit))
+                .await?
+            {
                 return Ok(bundle);
             }
         }

@@ -3,19 +3,19 @@
 
 use jiff::Timestamp;
 
-use super::attempt::{Attempt, Result};
+use super::runner::{JobRunner, Result};
 use crate::engine::{Error, Run};
 use crate::job::{
     Action, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Restart, Rollback, Scope,
     State, Stopped,
 };
 use crate::manifest::Bundle;
-use crate::store::{Handback, NewJob, Revision, Turn};
+use crate::store::{Admission, NewJob, Next, Revision};
 
 const NO_TARGET: &str =
     "the release has no succeeded revision that differs from the present, with no delete after it";
 
-impl Attempt<'_> {
+impl JobRunner<'_> {
     /// The bundle that this rollback deploys: the whole release, as it stood at a revision.
     pub(super) async fn bundle_to_restore(&self, run: &Run, grant: &Grant) -> Result<Bundle> {
         let (store, asked) =
@@ -36,7 +36,7 @@ impl Attempt<'_> {
             store.job(&revision.job, &grant.scope).await?.map(|stored| stored.parse()).transpose()
         };
         let (target, number) =
-            (self.worker.persist(read).await?.ok_or_else(absent)?, revision.number);
+            (self.worker.retry_store(read).await?.ok_or_else(absent)?, revision.number);
         if !revision.has_succeeded || revision.is_delete {
             return Err(missing(&format!(
                 "revision {number} is a {} that {}, not a version to go back to",
@@ -49,15 +49,18 @@ impl Attempt<'_> {
         let gone = || missing(&format!("the stored bundle of revision {number} is missing"));
         let mut bundle = self.bundle_of(&revision.job).await?.ok_or_else(gone)?;
         let leftovers = self.leftovers_at(&release, &revision, &bundle).await?;
-        let holdings = self.worker.persist(|| store.holdings(&release)).await?;
-        bundle.manifests.extend(run.without_removed_by_others(leftovers, &holdings).await?);
-        self.report.amend(|job| {
+        let inventory_entries =
+            self.worker.retry_store(|| store.inventory_entries(&release)).await?;
+        bundle
+            .manifests
+            .extend(run.without_removed_by_others(leftovers, &inventory_entries).await?);
+        self.report.update_job(|job| {
             job.restores_revision = Some(number);
             // The history must show the commit that runs, not the one that it replaces.
             job.labels = target.labels.into_iter().chain(job.options.labels()).collect();
         });
         let job = self.report.job();
-        self.worker.persist(|| store.index_labels(&job)).await?;
+        self.worker.retry_store(|| store.index_labels(&job)).await?;
         self.report.stored().await;
         Ok(Bundle { warnings: Vec::new(), ..bundle })
     }
@@ -66,7 +69,7 @@ impl Attempt<'_> {
     pub(super) async fn warn_if_no_target(&self) -> Result<()> {
         if let Some(release) = self.job.release_id()
             && self.job.options.rolls_back_on_failure()
-            && !self.job.is_committed()
+            && !self.job.has_started_writing()
             && !self.has_served(&release).await?
         {
             let warning = "rollback_on_failure has no revision to go back to, since none has succeeded \
@@ -77,7 +80,7 @@ impl Attempt<'_> {
     }
 
     /// Hands over to a rollback job, if `failure` calls for one and there is a revision to go to.
-    pub(super) async fn start_rollback(&self, failure: &Failure) -> Result<Option<Handback>> {
+    pub(super) async fn start_rollback(&self, failure: &Failure) -> Result<Option<Next>> {
         let job = self.report.job();
         // A failed prune follows a good rollout, and someone else's version is not ours to undo.
         let undoable = matches!(job.phase, Some(Phase::Apply | Phase::Wait))
@@ -92,7 +95,7 @@ impl Attempt<'_> {
         let Some(Revision { number: revision, .. }) = self.default_target(&release, true).await?
         else {
             let message = format!("not rolled back: {NO_TARGET}, so all is left in place");
-            self.report.amend(|job| {
+            self.report.update_job(|job| {
                 job.rollback = Some(Rollback { job: None, revision: None, state: None, message })
             });
             return Ok(None);
@@ -149,11 +152,11 @@ impl Attempt<'_> {
         new.namespaces = self.report.rows(|rows| {
             rows.iter().map(|row| row.resource.object.key().namespace().to_owned()).collect()
         });
-        Ok(Some(Handback::ForRollback(Box::new(new))))
+        Ok(Some(Next::ForRollback(Box::new(new))))
     }
 
     /// Ends a failed job with the outcome of its rollback. Cancelling it cancels the rollback.
-    pub(super) async fn finish_after_rollback(&self) -> Result<Handback> {
+    pub(super) async fn finish_after_rollback(&self) -> Result<Next> {
         let (store, everything) = (&self.worker.store, Scope::default());
         let lost = || Error::new(ErrorCode::Internal, "the record of its rollback is gone");
         let (Some(failure), Some(Rollback { job: Some(id), revision: Some(revision), .. })) =
@@ -163,15 +166,17 @@ impl Attempt<'_> {
         };
         let mut changes = store.changes(id);
         if let Some(why) = self.interrupt.cancellation() {
-            self.worker.persist(|| store.cancel(id, &why)).await?;
-        } else if self.worker.persist(|| store.turn_after(&self.job.id, id)).await? != Turn::Go {
-            return Ok(Handback::Behind(id.clone()));
+            self.worker.retry_store(|| store.cancel(id, &why)).await?;
+        } else if self.worker.retry_store(|| store.check_has_finished(&self.job.id, id)).await?
+            != Admission::Admitted
+        {
+            return Ok(Next::Behind(id.clone()));
         }
         let rollback = loop {
             let read = || async {
                 store.job(id, &everything).await?.map(|stored| stored.parse()).transpose()
             };
-            let rollback = self.worker.persist(read).await?.ok_or_else(lost)?;
+            let rollback = self.worker.retry_store(read).await?.ok_or_else(lost)?;
             if rollback.state.is_finished() {
                 break rollback;
             }
@@ -188,7 +193,7 @@ impl Attempt<'_> {
                 format!("the rollback to revision {revision} did not succeed: {}", error.message)
             }
         };
-        self.report.amend(|job| {
+        self.report.update_job(|job| {
             job.rollback = Some(Rollback {
                 job: Some(rollback.id),
                 revision: Some(*revision),
@@ -203,6 +208,6 @@ impl Attempt<'_> {
         } else {
             Stopped::Failed(failure)
         }));
-        Ok(Handback::Finished)
+        Ok(Next::Finished)
     }
 }

@@ -19,13 +19,13 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 /// Three of the server's heartbeats.
 const SILENCE: Duration = Duration::from_secs(45);
 
-pub struct Connection {
+pub struct ApiClient {
     pub url: String,
     token: RefCell<Option<String>>,
     /// Takes the place of the token once that is refused.
     share_token: Cell<Option<String>>,
     http: reqwest::Client,
-    patience: Duration,
+    timeout: Duration,
     has_answered: Cell<bool>,
 }
 
@@ -33,7 +33,7 @@ pub fn job_path(id: &str, suffix: &str) -> String {
     format!("/v1/jobs/{}{suffix}", utf8_percent_encode(id, NON_ALPHANUMERIC))
 }
 
-impl Connection {
+impl ApiClient {
     pub fn new(server: &Server) -> anyhow::Result<Self> {
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
@@ -50,7 +50,7 @@ impl Connection {
             token: std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty()).into(),
             share_token: Cell::default(),
             http: http.build()?,
-            patience: server.reconnect.duration(),
+            timeout: server.reconnect.duration(),
             has_answered: Cell::new(false),
         })
     }
@@ -123,12 +123,12 @@ impl Connection {
                     with_causes(&error.without_url())
                 }
             };
-            let patience = if self.has_answered.get() {
-                self.patience
+            let timeout = if self.has_answered.get() {
+                self.timeout
             } else {
-                self.patience.min(FIRST_CONTACT)
+                self.timeout.min(FIRST_CONTACT)
             };
-            if began.elapsed() >= patience {
+            if began.elapsed() >= timeout {
                 return Err(anyhow!(
                     "cannot reach landfall at {} (set LANDFALL_URL): {trouble}",
                     self.url

@@ -6,7 +6,7 @@ use anyhow::Context;
 use reqwest::Method;
 
 use super::arguments::Output;
-use super::connection::{Connection, job_path};
+use super::connection::{ApiClient, job_path};
 use super::display::Display;
 use crate::cli::print;
 use crate::job::{Action, EventBody, EventKind, Job, State};
@@ -16,7 +16,7 @@ const INTERRUPTED: u8 = 130;
 
 /// Returns the job's exit code.
 pub async fn to_end(
-    connection: &Connection,
+    connection: &ApiClient,
     id: &str,
     output: Option<Output>,
     markdown: bool,
@@ -49,7 +49,7 @@ pub async fn to_end(
 }
 
 struct Follower<'a> {
-    connection: &'a Connection,
+    connection: &'a ApiClient,
     id: &'a str,
     output: Option<Output>,
     markdown: bool,
@@ -72,7 +72,7 @@ impl Follower<'_> {
             let mut response =
                 self.connection.open(|| self.connection.request(Method::GET, &path)).await?;
             let (mut line, mut kind) = (Vec::new(), EventKind::State);
-            while let Some(chunk) = Connection::chunk(&mut response).await {
+            while let Some(chunk) = ApiClient::chunk(&mut response).await {
                 for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                     line.extend_from_slice(piece);
                     if !piece.ends_with(b"\n") {

@@ -18,7 +18,7 @@ use arguments::{
     Applying, Common, Files, Filters, JobArgument, Output, Query, Selecting, Server, Waiting,
     Writing,
 };
-use connection::Connection;
+use connection::ApiClient;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -164,7 +164,7 @@ impl Command {
             }
             Self::Jobs(filters) => return list(&filters).await,
             Self::Logs(JobArgument { id, server }) => {
-                return follow::to_end(&Connection::new(&server)?, &id, server.output, false).await;
+                return follow::to_end(&ApiClient::new(&server)?, &id, server.output, false).await;
             }
             Self::Cancel(job) => return act(&job, "cancel").await,
             Self::Approve(job) => return act(&job, "approve").await,
@@ -181,7 +181,7 @@ async fn submit(
     common: &Common,
     markdown: bool,
 ) -> anyhow::Result<u8> {
-    let (connection, upload) = (Connection::new(&common.server)?, files::gather(files)?);
+    let (connection, upload) = (ApiClient::new(&common.server)?, files::gather(files)?);
     // The same key on every attempt makes it safe to send the request again.
     let key = common.idempotency_key.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
     let request = || {
@@ -200,7 +200,7 @@ async fn submit(
 }
 
 async fn act(JobArgument { id, server }: &JobArgument, verb: &str) -> anyhow::Result<u8> {
-    let connection = Connection::new(server)?;
+    let connection = ApiClient::new(server)?;
     let document = connection
         .text(|| connection.request(Method::POST, &connection::job_path(id, &format!("/{verb}"))))
         .await?;
@@ -215,7 +215,7 @@ async fn list(filters: &Filters) -> anyhow::Result<u8> {
     }
 
     let (connection, path) =
-        (Connection::new(&filters.server)?, format!("/v1/jobs?{}", Query::default().add(filters)));
+        (ApiClient::new(&filters.server)?, format!("/v1/jobs?{}", Query::default().add(filters)));
     let document = connection.text(|| connection.request(Method::GET, &path)).await?;
     let page: Page =
         serde_json::from_str(&document).context("the server's answer is not a list of jobs")?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::plan::Plan;
+use crate::engine::planner::Plan;
 use crate::engine::remove::usual_propagation;
 use crate::engine::{Error, Result, Run, for_each};
 use crate::job::{Change, InventoryChange, Right, Status};
@@ -17,18 +17,18 @@ impl Run {
         if outcome.as_ref().is_err_and(|error| error.failure().is_some())
             && plan.batches.iter().any(|batch| batch.on_failure)
         {
-            let run = self.under(self.control.renewed(self.options().timeout()));
+            let run = self.with_control(self.control.renewed(self.options().timeout()));
             troubles.push(run.roll_out(plan, true).await);
         }
-        let run = self.under(self.control.renewed(TIME_TO_CLEAN_UP));
+        let run = self.with_control(self.control.renewed(TIME_TO_CLEAN_UP));
         let hooks: Vec<usize> =
             (0..plan.steps.len()).filter(|&index| plan.steps[index].is_hook()).collect();
         troubles.extend(for_each(hooks, |index| run.clean_up(plan, index, outcome.is_ok())).await);
-        for trouble in troubles.into_iter().filter_map(Result::err) {
-            if matches!(trouble, Error::Shutdown) {
-                return Err(trouble);
+        for last_error in troubles.into_iter().filter_map(Result::err) {
+            if matches!(last_error, Error::Shutdown) {
+                return Err(last_error);
             }
-            trouble.failure().inspect(|failure| {
+            last_error.failure().inspect(|failure| {
                 self.report.warn(None, &format!("after the rollout: {}", failure.message))
             });
         }
@@ -40,7 +40,7 @@ impl Run {
         let (status, applied) = self
             .report
             .rows(|rows| (rows[index].resource.status, rows[index].checkpoint.applied.clone()));
-        let (Some(hook), Some(applied)) = (&step.directives.hook, applied) else { return Ok(()) };
+        let (Some(hook), Some(applied)) = (&step.annotations.hook, applied) else { return Ok(()) };
         let is_due = match status {
             // After a failure, what the failed hook used is left for a look.
             Status::Ready => hook.delete_on_success && (succeeded || step.runs_once()),
@@ -50,9 +50,8 @@ impl Run {
         if !is_due {
             return Ok(());
         }
-        let object = step.address.reference();
-        if let Some(live) = self.get(&step.address).await?.filter(|live| live.uid() == applied.uid)
-        {
+        let object = step.path.reference();
+        if let Some(live) = self.get(&step.path).await?.filter(|live| live.uid() == applied.uid) {
             // Or any object could be deleted by applying it as a hook.
             let is_own = step.runs_once()
                 || self.report.rows(|rows| rows[index].resource.change == Some(Change::Create));
@@ -65,11 +64,11 @@ impl Run {
             }
             // Its outcome must be on disk before it is gone.
             self.report.stored().await;
-            self.delete(index, &step.address, &live, usual_propagation(&live))
+            self.delete(index, &step.path, &live, usual_propagation(&live))
                 .await
                 .map_err(|error| error.about(&object))?;
             self.report.record(InventoryChange::Forget(object.key()));
-            self.report.note(index, |row| {
+            self.report.update_row(index, |row| {
                 row.resource.message.push_str("; then deleted, as its hook policy asks")
             });
         }

@@ -1,8 +1,8 @@
 //! Keeps a release's record of its objects ahead of the cluster, so that a crash loses none.
 
 use crate::engine::Run;
-use crate::engine::plan::{Plan, Step};
-use crate::job::{Change, Holding, InventoryChange};
+use crate::engine::planner::{Plan, Step};
+use crate::job::{Change, InventoryChange, InventoryEntry};
 use crate::object::Object;
 
 impl Run {
@@ -18,12 +18,12 @@ impl Run {
     /// Records, with no uid, each object that is about to be written.
     pub(super) fn record_intents(&self, plan: &Plan) {
         for (_, step) in self.recordable(plan) {
-            let object = step.address.reference();
+            let object = step.path.reference();
             let key = object.key();
             let stays =
-                step.decision.change == Change::Update && plan.ledger.own.contains_key(&key);
+                step.decision.change == Change::Update && plan.inventory.own.contains_key(&key);
             // One that is being adopted stays on the other release's record until it is written.
-            let adopting = plan.ledger.others.contains_key(&key) && !key.is_namespace();
+            let adopting = plan.inventory.others.contains_key(&key) && !key.is_namespace();
             if step.decision.change.writes() && !stays && !adopting {
                 self.report.record(InventoryChange::Record {
                     object,
@@ -35,13 +35,13 @@ impl Run {
         }
     }
 
-    pub(super) fn record_holding(&self, plan: &Plan, index: usize, uid: &str) {
+    pub(super) fn record_in_inventory(&self, plan: &Plan, index: usize, uid: &str) {
         let step = &plan.steps[index];
-        let (object, key) = (step.address.reference(), step.address.key());
-        if plan.ledger.others.contains_key(&key) {
+        let (object, key) = (step.path.reference(), step.path.key());
+        if plan.inventory.others.contains_key(&key) {
             self.report.record(InventoryChange::Adopt(key.clone()));
         }
-        let known = plan.ledger.own.get(&key).is_some_and(|held| {
+        let known = plan.inventory.own.get(&key).is_some_and(|held| {
             held.uid.as_deref() == Some(uid) && held.rank == step.rank && held.object == object
         });
         if self.job.release.is_some() && step.source.is_some() && !known {
@@ -71,14 +71,14 @@ impl Run {
                     .as_ref()
                     .filter(|_| step.decision.change == Change::Unchanged)
                 {
-                    self.record_holding(plan, index, live.uid());
+                    self.record_in_inventory(plan, index, live.uid());
                 }
                 continue;
             }
-            let key = step.address.key();
+            let key = step.path.key();
             self.report.record(
-                match plan.ledger.own.get(&key).filter(|held| held.uid.is_some()).cloned() {
-                    Some(Holding { object, uid, created, rank, .. }) => {
+                match plan.inventory.own.get(&key).filter(|held| held.uid.is_some()).cloned() {
+                    Some(InventoryEntry { object, uid, created, rank, .. }) => {
                         InventoryChange::Record { object, uid, created, rank }
                     }
                     None => InventoryChange::Withdraw(key),

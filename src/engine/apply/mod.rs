@@ -11,13 +11,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 
-use super::plan::{Plan, Step};
-use super::wait::{Activity, Awaited, Checked, Follower, Pending};
+use super::planner::{Plan, Step};
+use super::wait::{Awaited, Checked, InFlight, ObjectWatch, Pending};
 use super::{Result, Run, for_each};
 use crate::condition::Condition;
 use crate::health::version;
 use crate::job::{Action, Applied, Intent, Phase, Status};
-use crate::manifest::Handling;
+use crate::manifest::ApplyPolicy;
 use crate::object::{self, Object};
 use crate::plan::order::{Batch, Stage};
 
@@ -25,10 +25,10 @@ use crate::plan::order::{Batch, Stage};
 const PLAN_FRESHNESS: Duration = Duration::from_secs(5);
 
 /// An object that is in place, and has yet to be waited for.
-struct Landed {
+struct AppliedObject {
     index: usize,
     applied: Applied,
-    follower: Follower,
+    watch: ObjectWatch,
     /// What was done to it, such as `created`.
     verb: Option<&'static str>,
 }
@@ -36,7 +36,7 @@ struct Landed {
 struct Rollout<'a> {
     run: &'a Run,
     plan: &'a Plan,
-    activity: Activity,
+    in_flight: InFlight,
     /// What is waited for even by `action=apply`, since something else depends on it.
     gating: HashSet<usize>,
 }
@@ -44,7 +44,7 @@ struct Rollout<'a> {
 impl Run {
     /// Carries out a plan, all but its deletes.
     pub async fn execute(&self, plan: &Plan) -> Result<()> {
-        let resumed = self.job.is_committed();
+        let resumed = self.job.has_started_writing();
         if self.job.action == Action::Delete {
             self.report.enter(Phase::Delete, "deleting");
             self.report.stored().await;
@@ -58,8 +58,8 @@ impl Run {
             }
         }
         // After a failure that an earlier process saw, the rollout only creates what a replace owes.
-        let earlier = self.stored_failure().inspect_err(|_| self.control.abandon());
-        let outcome = self.worst([earlier, self.roll_out(plan, false).await]);
+        let earlier = self.stored_failure().inspect_err(|_| self.control.abort());
+        let outcome = self.primary_error([earlier, self.roll_out(plan, false).await]);
         if !matches!(outcome, Err(super::Error::Shutdown)) {
             self.after_hooks(plan, &outcome).await?;
             self.withdraw_intents(plan);
@@ -71,18 +71,18 @@ impl Run {
     /// Applies either the ordinary batches, or those that follow a failure.
     async fn roll_out(&self, plan: &Plan, on_failure: bool) -> Result<()> {
         let gating = plan.batches.iter().flat_map(|batch| batch.gate.iter().copied()).collect();
-        let rollout = Rollout { run: self, plan, activity: Activity::default(), gating };
-        let (landed, to_await) = unbounded();
+        let rollout = Rollout { run: self, plan, in_flight: InFlight::default(), gating };
+        let (applied_object, to_await) = unbounded();
         let waits = to_await
-            .map(|(landed, pending)| rollout.wait(landed, pending))
+            .map(|(applied_object, pending)| rollout.wait(applied_object, pending))
             .buffer_unordered(usize::MAX)
             .collect::<Vec<_>>();
-        let (written, awaited) = tokio::join!(rollout.write_all(on_failure, landed), waits);
-        self.worst(written.into_iter().chain(awaited))?;
+        let (written, awaited) = tokio::join!(rollout.write_all(on_failure, applied_object), waits);
+        self.primary_error(written.into_iter().chain(awaited))?;
         if on_failure || self.job.action == Action::Apply {
             return Ok(());
         }
-        let ready = self.ready_before_the_end(&rollout.activity).into_iter();
+        let ready = self.ready_before_the_end(&rollout.in_flight).into_iter();
         self.recheck(ready.filter_map(|index| rollout.checked(index)).collect()).await
     }
 }
@@ -91,7 +91,7 @@ impl Rollout<'_> {
     async fn write_all(
         &self,
         on_failure: bool,
-        landed: UnboundedSender<(Landed, Pending)>,
+        applied_object: UnboundedSender<(AppliedObject, Pending)>,
     ) -> Vec<Result<()>> {
         let Self { run, plan, .. } = self;
         let is_owed = |index: &usize| run.report.checkpoint(*index).intent == Some(Intent::Replace);
@@ -109,15 +109,15 @@ impl Rollout<'_> {
             {
                 return vec![Err(stop)];
             }
-            let _writing = self.activity.writing();
+            let _writing = self.in_flight.writing();
             let members: Vec<usize> =
                 batch.members.iter().copied().filter(|index| started.insert(*index)).collect();
-            let mut outcomes = for_each(members, |index| self.start(index, &landed)).await;
-            let is_foundation = |index: &usize| {
-                Stage::of(plan.steps[*index].address.api.group_kind()) == Stage::Foundations
+            let mut outcomes = for_each(members, |index| self.start(index, &applied_object)).await;
+            let is_definition = |index: &usize| {
+                Stage::of(plan.steps[*index].path.api.group_kind()) == Stage::Definitions
             };
             if position == 1
-                && batch.members.iter().all(is_foundation)
+                && batch.members.iter().all(is_definition)
                 && outcomes.iter().all(Result::is_ok)
             {
                 outcomes = self.validate_deferred(&batch.members).await;
@@ -126,26 +126,30 @@ impl Rollout<'_> {
                 return outcomes;
             }
         }
-        self.activity.all_written();
+        self.in_flight.all_written();
         if run.job.action != Action::Apply && run.report.job().phase == Some(Phase::Apply) {
             run.report.enter(Phase::Wait, "waiting until all is ready");
         }
         Vec::new()
     }
 
-    async fn start(&self, index: usize, landed: &UnboundedSender<(Landed, Pending)>) -> Result<()> {
+    async fn start(
+        &self,
+        index: usize,
+        applied_object: &UnboundedSender<(AppliedObject, Pending)>,
+    ) -> Result<()> {
         let step = &self.plan.steps[index];
         let (checkpoint, status) = self
             .run
             .report
             .rows(|rows| (rows[index].checkpoint.clone(), rows[index].resource.status));
         if step.skip.is_some() {
-            self.run.report.note(index, |row| row.resource.status = Status::Unverified);
+            self.run.report.update_row(index, |row| row.resource.status = Status::Unverified);
             return Ok(());
         }
         let object = match checkpoint.applied {
             Some(applied) => {
-                self.run.record_holding(self.plan, index, &applied.uid);
+                self.run.record_in_inventory(self.plan, index, &applied.uid);
                 // A workload that an earlier process saw ready may have broken since.
                 let may_relapse = status == Status::Ready
                     && object::keeps_running(&step.desired)
@@ -161,10 +165,10 @@ impl Rollout<'_> {
                     .filter(|_| self.plan.made.elapsed() < PLAN_FRESHNESS);
                 let verb =
                     (status == Status::Pending && !checkpoint.written).then_some("unchanged");
-                Landed {
+                AppliedObject {
                     index,
                     applied,
-                    follower: Follower::new(step.address.clone(), current, None),
+                    watch: ObjectWatch::new(step.path.clone(), current, None),
                     verb,
                 }
             }
@@ -174,15 +178,16 @@ impl Rollout<'_> {
                     self.run.control.check()?;
                 }
                 let outcome = self.write(index).await;
-                self.run.blame(index, &step.address.reference(), outcome)?
+                self.run.fail_object(index, &step.path.reference(), outcome)?
             }
         };
-        _ = landed.unbounded_send((object, self.activity.pending(step.address.api.group_kind())));
+        _ = applied_object
+            .unbounded_send((object, self.in_flight.pending(step.path.api.group_kind())));
         Ok(())
     }
 
-    async fn wait(&self, landed: Landed, pending: Pending) -> Result<()> {
-        let Landed { index, applied, follower, verb } = landed;
+    async fn wait(&self, applied_object: AppliedObject, pending: Pending) -> Result<()> {
+        let AppliedObject { index, applied, watch, verb } = applied_object;
         let step = &self.plan.steps[index];
         if let Some(why) = self.reason_not_to_wait(index, step) {
             self.run.report.status(
@@ -200,9 +205,9 @@ impl Rollout<'_> {
             is_new: self.run.report.checkpoint(index).written,
             comes_before_partner: self.comes_before_partner(index),
             verb,
-            activity: &self.activity,
+            in_flight: &self.in_flight,
         };
-        self.run.wait_for(awaited, follower, pending).await
+        self.run.wait_for(awaited, watch, pending).await
     }
 
     /// [`Awaited::comes_before_partner`].
@@ -217,20 +222,20 @@ impl Rollout<'_> {
         let step =
             self.plan.steps.get(index).filter(|step| !step.is_hook() && step.unknown.is_none())?;
         let mut applied = self.run.report.checkpoint(index).applied?;
-        if step.directives.handling == Handling::CreateOnly {
-            return Some(Checked { index, address: &step.address, applied: None });
+        if step.annotations.apply_policy == ApplyPolicy::CreateOnly {
+            return Some(Checked { index, path: &step.path, applied: None });
         }
         // Only now for an unchanged object, since most jobs that have many never get here.
         if let Some(live) = step.decision.live.as_ref().filter(|_| applied.fields.is_empty()) {
             applied.fields = version::content(&step.desired, live);
         }
-        Some(Checked { index, address: &step.address, applied: Some((applied, &step.desired)) })
+        Some(Checked { index, path: &step.path, applied: Some((applied, &step.desired)) })
     }
 
     fn reason_not_to_wait(&self, index: usize, step: &Step) -> Option<String> {
-        if let Some(entry) = self.run.options().no_wait_for(&step.address.reference()) {
+        if let Some(entry) = self.run.options().no_wait_for(&step.path.reference()) {
             Some(format!("no_wait={entry}"))
-        } else if step.directives.no_wait {
+        } else if step.annotations.no_wait {
             Some("its annotations say so".to_owned())
         } else {
             let needed = self.run.job.action != Action::Apply

@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::Rollout;
-use crate::cluster::{self, Address, Cluster, Reply, Sighting, Subscription, Write};
-use crate::engine::retry::blame;
+use crate::cluster::{self, Cluster, ObjectPath, Reply, Subscription, WatchEvent, Write};
+use crate::engine::retry::timeout_cause;
 use crate::engine::{Error, Result, Run};
 use crate::job::{ErrorCode, Intent};
 use crate::object::{self, Object};
@@ -21,18 +21,18 @@ use crate::object::{self, Object};
 const WATCH_LAG: Duration = Duration::from_secs(2);
 
 /// A subscription whose watch is running, so that it misses nothing that follows.
-pub(super) async fn watch_from_now(run: &Run, address: &Address) -> Result<Subscription> {
-    let (mut subscription, mut trouble) = (run.cluster.subscribe(address), None);
+pub(super) async fn watch_from_now(run: &Run, path: &ObjectPath) -> Result<Subscription> {
+    let (mut subscription, mut last_error) = (run.cluster.subscribe(path), None);
     loop {
         match run
             .control
             .guard(subscription.next())
             .await
-            .map_err(|stop| blame(stop, trouble.take()))?
+            .map_err(|stop| timeout_cause(stop, last_error.take()))?
         {
-            Sighting::Trouble { error, hopeless: true } => return Err(error.failure().into()),
-            Sighting::Trouble { error, .. } => trouble = Some(error),
-            Sighting::Recovered => trouble = None,
+            WatchEvent::WatchError { error, fatal: true } => return Err(error.failure().into()),
+            WatchEvent::WatchError { error, .. } => last_error = Some(error),
+            WatchEvent::Recovered => last_error = None,
             _ => return Ok(subscription),
         }
     }
@@ -46,21 +46,21 @@ impl Rollout<'_> {
         &self,
         run: &Run,
         index: usize,
-        address: &Address,
+        path: &ObjectPath,
         write: Write,
         subscription: Option<Subscription>,
     ) -> Result<Started> {
         let step = &self.plan.steps[index];
         if !step.starts_suspended() {
-            return self.start_once(run, index, address, write, None, subscription).await;
+            return self.start_once(run, index, path, write, None, subscription).await;
         }
         run.store_intent_to_create(index, true).await?;
-        let (mut suspended, manager) = (step.desired.clone(), run.manager(address));
+        let (mut suspended, manager) = (step.desired.clone(), run.manager(path));
         object::set(&mut suspended, "spec", "suspend", true);
-        let send = || run.cluster.write(address, write, &suspended, &manager, false);
+        let send = || run.cluster.write(path, write, &suspended, &manager, false);
         let made =
-            run.send_write(index, |refusal| self.patience(step, refusal), send).await?.object;
-        self.start_once(run, index, address, write, Some(made.uid()), subscription).await
+            run.send_write(index, |api_error| self.retry_for(step, api_error), send).await?.object;
+        self.start_once(run, index, path, write, Some(made.uid()), subscription).await
     }
 
     /// Whether an earlier process made the Job, and was stopped before it had started it.
@@ -75,19 +75,19 @@ impl Rollout<'_> {
         &self,
         run: &Run,
         index: usize,
-        address: &Address,
+        path: &ObjectPath,
         write: Write,
         suspended: Option<&str>,
         subscription: Option<Subscription>,
     ) -> Result<Started> {
         let step = &self.plan.steps[index];
         run.store_intent_to_create(index, !step.deletes_itself()).await?;
-        let (mut body, manager) = (step.desired.clone(), run.manager(address));
+        let (mut body, manager) = (step.desired.clone(), run.manager(path));
         // With a uid, an apply cannot create.
         suspended.inspect(|uid| object::set(&mut body, "metadata", "uid", *uid));
         let start = Start {
             cluster: &run.cluster,
-            address,
+            path,
             deletes_itself: step.deletes_itself(),
             resumes: suspended.is_some(),
             predecessor: self.predecessor(step).filter(|uid| Some(uid.as_str()) != suspended),
@@ -95,9 +95,10 @@ impl Rollout<'_> {
             in_doubt: AtomicBool::new(false),
         };
         // Once its intent is stored, a shutdown must not come between it and the request.
-        let sender = run.under(run.control.unhurried());
-        let send = || start.attempt(run.cluster.write(address, write, &body, &manager, false));
-        let reply = sender.send_write(index, |refusal| self.patience(step, refusal), send).await?;
+        let sender = run.with_control(run.control.ignoring_shutdown());
+        let send = || start.attempt(run.cluster.write(path, write, &body, &manager, false));
+        let reply =
+            sender.send_write(index, |api_error| self.retry_for(step, api_error), send).await?;
         let unknown = "it is gone, outcome unknown: the answer to starting it was lost, and it is not run twice";
         Ok((
             reply.ok_or_else(|| Error::new(ErrorCode::OutcomeUnknown, unknown)),
@@ -109,7 +110,7 @@ impl Rollout<'_> {
 impl Run {
     async fn store_intent_to_create(&self, index: usize, is_repeatable: bool) -> Result<()> {
         self.control.check()?;
-        self.report.note(index, |row| {
+        self.report.update_row(index, |row| {
             (row.checkpoint.intent, row.checkpoint.is_repeatable) =
                 (Some(Intent::Create), is_repeatable)
         });
@@ -121,7 +122,7 @@ impl Run {
 /// The attempts at starting one object.
 struct Start<'a> {
     cluster: &'a Cluster,
-    address: &'a Address,
+    path: &'a ObjectPath,
     deletes_itself: bool,
     /// Whether it is there already, suspended.
     resumes: bool,
@@ -143,9 +144,9 @@ impl Start<'_> {
         write: impl Future<Output = Result<Reply, cluster::Error>>,
     ) -> Result<Option<Reply>, cluster::Error> {
         if self.in_doubt.load(Ordering::Relaxed) {
-            let mut found = self.cluster.get(self.address).await?;
+            let mut found = self.cluster.get(self.path).await?;
             if found.is_none() && self.deletes_itself {
-                found = timeout(WATCH_LAG, self.sighting()).await.ok().flatten();
+                found = timeout(WATCH_LAG, self.event()).await.ok().flatten();
             }
             if found.as_ref().map_or(self.deletes_itself, |found| self.has_started(found)) {
                 return Ok(found.map(|object| Reply { object, warnings: Vec::new() }));
@@ -153,16 +154,16 @@ impl Start<'_> {
         }
         let outcome = write.await;
         self.in_doubt.fetch_or(
-            outcome.as_ref().is_err_and(cluster::Error::may_have_landed),
+            outcome.as_ref().is_err_and(cluster::Error::may_have_applied),
             Ordering::Relaxed,
         );
         outcome.map(Some)
     }
 
-    async fn sighting(&self) -> Option<Value> {
+    async fn event(&self) -> Option<Value> {
         let mut subscription = self.subscription.lock().await;
         loop {
-            if let Sighting::Present(object) | Sighting::Deleted(object) =
+            if let WatchEvent::Present(object) | WatchEvent::Deleted(object) =
                 subscription.as_mut()?.next().await
                 && Some(object.uid()) != self.predecessor.as_deref()
                 && self.has_started(&object)

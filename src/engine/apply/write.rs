@@ -6,19 +6,19 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::once::watch_from_now;
-use super::{Landed, PLAN_FRESHNESS, Rollout};
-use crate::cluster::{Address, Propagation, Reply, Subscription, Write};
-use crate::engine::plan::Step;
+use super::{AppliedObject, PLAN_FRESHNESS, Rollout};
+use crate::cluster::{ObjectPath, Propagation, Reply, Subscription, Write};
+use crate::engine::planner::Step;
 use crate::engine::remove::usual_propagation;
-use crate::engine::retry::{Effect, UNTIL_TIMEOUT, usual_patience};
-use crate::engine::wait::Follower;
+use crate::engine::retry::{Effect, UNTIL_TIMEOUT, default_retry_for};
+use crate::engine::wait::ObjectWatch;
 use crate::engine::{Error, Result, Run, for_each};
 use crate::health::version;
 use crate::job::{Change, ErrorCode, Intent, Status};
-use crate::manifest::Handling;
+use crate::manifest::ApplyPolicy;
 use crate::object::{self, Object};
-use crate::plan::handover::{self, Heir};
-use crate::plan::{Ailment, NoOp, Refusal, quota};
+use crate::plan::managed_fields::{self, FieldOwner};
+use crate::plan::{ApiError, NoOp, Transient, quota};
 
 /// How long the server may take to serve a CRD's new schema, or to see a new ServiceAccount.
 const CATCHING_UP: Duration = Duration::from_secs(5);
@@ -26,14 +26,14 @@ const CATCHING_UP: Duration = Duration::from_secs(5);
 const QUOTA_CATCHING_UP: Duration = Duration::from_mins(1);
 
 impl Rollout<'_> {
-    pub(super) async fn write(&self, index: usize) -> Result<Landed> {
+    pub(super) async fn write(&self, index: usize) -> Result<AppliedObject> {
         let step = &self.plan.steps[index];
-        let address = self.resolve(step).await?;
+        let path = self.resolve(step).await?;
         let before = step.decision.live.as_ref();
         let mut change = step.decision.change;
         // Only on resuming: the write had landed before the process stopped.
         if let Some(live) = before.filter(|_| change == Change::Unchanged) {
-            return Ok(self.landed(index, address, live.clone(), None, "applied"));
+            return Ok(self.applied_object(index, path, live.clone(), None, "applied"));
         }
 
         if step.renews_pods && self.plan.made.elapsed() > PLAN_FRESHNESS {
@@ -41,37 +41,37 @@ impl Rollout<'_> {
         }
         let owed = self.run.report.checkpoint(index).intent == Some(Intent::Replace);
         if change == Change::Replace || owed {
-            return self.replace(index, address).await;
+            return self.replace(index, path).await;
         }
         let mut dying =
             before.filter(|live| live.is_terminating()).map(|live| live.uid().to_owned());
-        if let Some(heir) = &step.decision.heir {
-            self.hand_over(index, &address, heir).await?;
+        if let Some(field_owner) = &step.decision.field_owner {
+            self.upgrade_managed_fields(index, &path, field_owner).await?;
         }
         loop {
             if let Some(uid) = dying {
-                self.run.wait_until_gone(index, &address, &uid).await?;
+                self.run.wait_until_gone(index, &path, &uid).await?;
                 change = Change::Create;
             }
-            let (current, subscription) = self.send(self.run, index, &address, change).await?;
+            let (current, subscription) = self.send(self.run, index, &path, change).await?;
             // An apply to an object that is being deleted succeeds, and is lost with it.
             dying = (current.is_terminating() && !(step.runs_once() && change == Change::Create))
                 .then(|| current.uid().to_owned());
             if dying.is_none() {
                 let verb = if change == Change::Create { "created" } else { "updated" };
-                return Ok(self.landed(index, address, current, subscription, verb));
+                return Ok(self.applied_object(index, path, current, subscription, verb));
             }
         }
     }
 
-    fn landed(
+    fn applied_object(
         &self,
         index: usize,
-        address: Address,
+        path: ObjectPath,
         current: Value,
         subscription: Option<Subscription>,
         verb: &'static str,
-    ) -> Landed {
+    ) -> AppliedObject {
         let step = &self.plan.steps[index];
         let mut applied = version::applied(&step.desired, step.decision.live.as_ref(), &current);
         if applied.generation == 0 {
@@ -80,8 +80,8 @@ impl Rollout<'_> {
         if applied.stale.is_empty() {
             applied.stale = version::failure_before(&current, Some(self.run.cluster.now()));
         }
-        self.run.record_holding(self.plan, index, &applied.uid);
-        self.run.report.note(index, |row| {
+        self.run.record_in_inventory(self.plan, index, &applied.uid);
+        self.run.report.update_row(index, |row| {
             (row.checkpoint.applied, row.checkpoint.intent, row.checkpoint.written) =
                 (Some(applied.clone()), None, true);
             row.checkpoint.replaced_under = None;
@@ -92,36 +92,36 @@ impl Rollout<'_> {
                 .filter(|change| *change != Change::Skip)
                 .or(Some(step.decision.change));
         });
-        Landed {
+        AppliedObject {
             index,
             applied,
-            follower: Follower::new(address, Some(current), subscription),
+            watch: ObjectWatch::new(path, Some(current), subscription),
             verb: Some(verb),
         }
     }
 
     /// Waits for a kind that something in the bundle registers once it runs.
-    async fn resolve(&self, step: &Step) -> Result<Address> {
-        let (Address { api, namespace, name }, Some(unknown)) = (&step.address, &step.unknown)
+    async fn resolve(&self, step: &Step) -> Result<ObjectPath> {
+        let (ObjectPath { api, namespace, name }, Some(unknown)) = (&step.path, &step.unknown)
         else {
-            return Ok(step.address.clone());
+            return Ok(step.path.clone());
         };
         loop {
-            let catalog = self
+            let discovery = self
                 .run
-                .catalog(|catalog| catalog.exact(&api.api_version, &api.kind).is_some())
+                .discovery(|discovery| discovery.exact(&api.api_version, &api.kind).is_some())
                 .await?;
-            if let Some(api) = catalog.exact(&api.api_version, &api.kind) {
-                let address = Address::new(api, namespace.as_deref().unwrap_or_default(), name);
+            if let Some(api) = discovery.exact(&api.api_version, &api.kind) {
+                let path = ObjectPath::new(api, namespace.as_deref().unwrap_or_default(), name);
                 if !api.namespaced {
                     let message = "its kind has turned out to be cluster-scoped; deploy it again now that the kind is known";
                     return Err(Error::new(ErrorCode::UnknownKind, message));
                 }
-                return Ok(address);
+                return Ok(path);
             }
             self.run
                 .report
-                .warn(Some(&step.address.reference()), "waiting for its kind to be registered");
+                .warn(Some(&step.path.reference()), "waiting for its kind to be registered");
             if let Err(stop) = self.run.control.guard(sleep(Duration::from_secs(1))).await {
                 return Err(if stop.is(ErrorCode::Timeout) {
                     unknown.clone().and(stop.to_string()).into()
@@ -132,12 +132,12 @@ impl Rollout<'_> {
         }
     }
 
-    async fn replace(&self, index: usize, address: Address) -> Result<Landed> {
+    async fn replace(&self, index: usize, path: ObjectPath) -> Result<AppliedObject> {
         let (step, report) = (&self.plan.steps[index], &self.run.report);
         let owed = report.checkpoint(index).intent == Some(Intent::Replace);
-        let shielded = self.run.under(self.run.control.shielded());
-        let preparing = if owed { &shielded } else { self.run };
-        let old = preparing.get(&address).await?;
+        let uncancellable = self.run.with_control(self.run.control.uncancellable());
+        let preparing = if owed { &uncancellable } else { self.run };
+        let old = preparing.get(&path).await?;
         if old.as_ref().is_some_and(|old| Some(old.uid()) != self.predecessor(step).as_deref()) {
             return Err(Error::new(
                 ErrorCode::Superseded,
@@ -146,18 +146,18 @@ impl Rollout<'_> {
         }
         if let Some(old) = old.as_ref().filter(|old| !old.is_terminating()) {
             // Much may have changed since the plan, and after the delete there is no way back.
-            let manager = self.run.manager(&address);
+            let manager = self.run.manager(&path);
             let dry_run =
-                || self.run.cluster.write(&address, Write::Create, &step.desired, &manager, true);
-            let patience = |refusal: &Refusal| {
-                self.patience(step, refusal).filter(|_| !refusal.is_only_clash_with(old))
+                || self.run.cluster.write(&path, Write::Create, &step.desired, &manager, true);
+            let retry_for = |api_error: &ApiError| {
+                self.retry_for(step, api_error).filter(|_| !api_error.is_only_clash_with(old))
             };
-            match preparing.request(Effect::Reads, patience, dry_run).await {
-                Err(Error::Refused(refusal)) if refusal.is_only_clash_with(old) => {}
+            match preparing.request(Effect::Reads, retry_for, dry_run).await {
+                Err(Error::Api(api_error)) if api_error.is_only_clash_with(old) => {}
                 outcome => _ = outcome?,
             }
             preparing.control.check()?;
-            report.note(index, |row| {
+            report.update_row(index, |row| {
                 row.checkpoint.intent = Some(Intent::Replace);
                 row.checkpoint.replaced_under = Some(Box::new((*self.run.grant).clone()));
             });
@@ -169,17 +169,17 @@ impl Rollout<'_> {
             } else {
                 usual_propagation(old)
             };
-            shielded.delete(index, &address, old, propagation).await?;
+            uncancellable.delete(index, &path, old, propagation).await?;
         }
         let recreate = async {
             if let Some(old) = &old {
-                shielded.wait_until_gone(index, &address, old.uid()).await?;
+                uncancellable.wait_until_gone(index, &path, old.uid()).await?;
             }
-            self.send(&shielded, index, &address, Change::Create).await
+            self.send(&uncancellable, index, &path, Change::Create).await
         };
         match recreate.await {
             Ok((current, subscription)) => {
-                Ok(self.landed(index, address, current, subscription, "replaced"))
+                Ok(self.applied_object(index, path, current, subscription, "replaced"))
             }
             Err(error) => Err(error.failure().map_or(error, |failure| {
                 failure.and("it was deleted to be replaced, and is now missing").into()
@@ -192,27 +192,26 @@ impl Rollout<'_> {
         &self,
         run: &Run,
         index: usize,
-        address: &Address,
+        path: &ObjectPath,
         change: Change,
     ) -> Result<(Value, Option<Subscription>)> {
         let step = &self.plan.steps[index];
         let is_watched = step.runs_once() && self.reason_not_to_wait(index, step).is_none();
-        let subscription =
-            if is_watched { Some(watch_from_now(run, address).await?) } else { None };
-        let write = match step.directives.handling {
-            Handling::CreateOnly => Write::Create,
+        let subscription = if is_watched { Some(watch_from_now(run, path).await?) } else { None };
+        let write = match step.annotations.apply_policy {
+            ApplyPolicy::CreateOnly => Write::Create,
             _ => Write::Apply { force: run.options().forces_conflicts() },
         };
-        let manager = run.manager(address);
+        let manager = run.manager(path);
         let (reply, subscription) = if step.runs_once() && change == Change::Create {
-            self.create_once(run, index, address, write, subscription).await?
+            self.create_once(run, index, path, write, subscription).await?
         } else if self.was_left_suspended(index) {
             let uid = step.decision.live.as_ref().map(Object::uid);
-            self.start_once(run, index, address, write, uid, subscription).await?
+            self.start_once(run, index, path, write, uid, subscription).await?
         } else {
-            let send = || run.cluster.write(address, write, &step.desired, &manager, false);
+            let send = || run.cluster.write(path, write, &step.desired, &manager, false);
             (
-                run.send_write(index, |refusal| self.patience(step, refusal), send).await,
+                run.send_write(index, |api_error| self.retry_for(step, api_error), send).await,
                 subscription,
             )
         };
@@ -220,15 +219,15 @@ impl Rollout<'_> {
             Ok(Reply { object, warnings }) => {
                 warnings
                     .iter()
-                    .for_each(|warning| run.report.warn(Some(&step.address.reference()), warning));
+                    .for_each(|warning| run.report.warn(Some(&step.path.reference()), warning));
                 if warnings.is_empty() && matches!(write, Write::Apply { .. }) {
                     let no_op = NoOp::of(&step.desired, &manager, &object, &step.shown(&object));
-                    run.cluster.no_ops.remember(no_op);
+                    run.cluster.no_ops.insert(no_op);
                 }
                 object
             }
-            Err(Error::Refused(refusal)) if refusal.reason == "AlreadyExists" => {
-                run.get(address).await?.ok_or(Error::Refused(refusal))?
+            Err(Error::Api(api_error)) if api_error.reason == "AlreadyExists" => {
+                run.get(path).await?.ok_or(Error::Api(api_error))?
             }
             Err(error) => return Err(error),
         };
@@ -238,50 +237,56 @@ impl Rollout<'_> {
     /// The uid of the object that a step replaces: the one in the plan, or a hook's first run.
     pub(super) fn predecessor(&self, step: &Step) -> Option<String> {
         let first_run = step
-            .twin
-            .and_then(|twin| self.run.report.checkpoint(twin).applied)
+            .previous_run
+            .and_then(|previous_run| self.run.report.checkpoint(previous_run).applied)
             .map(|applied| applied.uid);
         first_run.or_else(|| step.decision.live.as_ref().map(|live| live.uid().to_owned()))
     }
 
     /// What the bundle itself brings is worth waiting for: a webhook's pods take a while to start.
-    pub(super) fn patience(&self, step: &Step, refusal: &Refusal) -> Option<Duration> {
-        let first_run = step.twin.map(|_| &step.desired);
+    pub(super) fn retry_for(&self, step: &Step, api_error: &ApiError) -> Option<Duration> {
+        let first_run = step.previous_run.map(|_| &step.desired);
         let predecessor = step
             .decision
             .live
             .as_ref()
             .or(first_run)
             .filter(|_| step.decision.change != Change::Update);
-        if predecessor.is_some_and(|old| quota::fits_without(&refusal.message, old)) {
+        if predecessor.is_some_and(|old| quota::fits_without(&api_error.message, old)) {
             return Some(QUOTA_CATCHING_UP);
         }
         match (
-            self.plan.provisions.excuse(&step.desired, &step.address.api, refusal),
-            refusal.ailment(),
+            self.plan.dependencies.missing_dependency(&step.desired, &step.path.api, api_error),
+            api_error.transient(),
         ) {
-            (Some(_), Some(Ailment::WebhookDown)) => Some(UNTIL_TIMEOUT),
+            (Some(_), Some(Transient::WebhookDown)) => Some(UNTIL_TIMEOUT),
             (Some(_), _) => Some(CATCHING_UP),
-            (None, _) => usual_patience(refusal),
+            (None, _) => default_retry_for(api_error),
         }
     }
 
-    async fn hand_over(&self, index: usize, address: &Address, heir: &Heir) -> Result<()> {
+    async fn upgrade_managed_fields(
+        &self,
+        index: usize,
+        path: &ObjectPath,
+        field_owner: &FieldOwner,
+    ) -> Result<()> {
         let run = self.run;
         loop {
-            let Some(live) = run.get(address).await? else { return Ok(()) };
-            let Some(handover) = handover::needed(&live, &self.plan.steps[index].desired, heir)
+            let Some(live) = run.get(path).await? else { return Ok(()) };
+            let Some(fields_upgrade) =
+                managed_fields::upgrade(&live, &self.plan.steps[index].desired, field_owner)
             else {
                 return Ok(());
             };
-            let patch = json!({"metadata": {"resourceVersion": live.at("metadata.resourceVersion"), "managedFields": handover.managed_fields}});
+            let patch = json!({"metadata": {"resourceVersion": live.at("metadata.resourceVersion"), "managedFields": fields_upgrade.managed_fields}});
             match run
-                .request(Effect::Writes, usual_patience, || {
-                    run.cluster.write(address, Write::MergePatch, &patch, &heir.manager, false)
+                .request(Effect::Writes, default_retry_for, || {
+                    run.cluster.write(path, Write::MergePatch, &patch, &field_owner.manager, false)
                 })
                 .await
             {
-                Err(Error::Refused(refusal)) if refusal.is_outdated() => {}
+                Err(Error::Api(api_error)) if api_error.is_outdated() => {}
                 outcome => return outcome.map(drop),
             }
         }
@@ -289,56 +294,50 @@ impl Rollout<'_> {
 
     /// Dry-runs what the plan could not, now that the Namespaces and CRDs of `foundations` are
     /// there. A mistake then leaves only those behind.
-    pub(super) async fn validate_deferred(&self, foundations: &[usize]) -> Vec<Result<()>> {
+    pub(super) async fn validate_deferred(&self, definitions: &[usize]) -> Vec<Result<()>> {
         let (run, steps) = (self.run, &self.plan.steps);
         let is_deferred = |index: &usize| {
             !steps[*index].decision.validated
                 && steps[*index].unknown.is_none()
-                && !foundations.contains(index)
+                && !definitions.contains(index)
         };
         let deferred: Vec<usize> = (0..steps.len()).filter(is_deferred).collect();
         if deferred.is_empty() {
             return Vec::new();
         }
-        if let Err(stop) = run.control.guard(run.report.settled(foundations)).await {
+        if let Err(stop) = run.control.guard(run.report.settled(definitions)).await {
             return vec![Err(stop)];
         }
-        let mut outstanding = self.plan.provisions.clone();
-        foundations.iter().for_each(|&index| outstanding.has_changed(&steps[index].address.key()));
+        let mut outstanding = self.plan.dependencies.clone();
+        definitions.iter().for_each(|&index| outstanding.has_changed(&steps[index].path.key()));
         let outstanding = &outstanding;
 
-        let verdicts = for_each(deferred.clone(), |index| async move {
-            let Step { address, desired, .. } = &steps[index];
-            let is_mistake = |refusal: &Refusal| {
-                matches!(refusal.error_code(), ErrorCode::InvalidManifest | ErrorCode::Denied)
-                    && refusal.ailment().is_none()
-                    && outstanding.excuse(desired, &address.api, refusal).is_none()
+        let results = for_each(deferred.clone(), |index| async move {
+            let Step { path, desired, .. } = &steps[index];
+            let is_mistake = |api_error: &ApiError| {
+                matches!(api_error.error_code(), ErrorCode::InvalidManifest | ErrorCode::Denied)
+                    && api_error.transient().is_none()
+                    && outstanding.missing_dependency(desired, &path.api, api_error).is_none()
             };
-            let patience = |refusal: &Refusal| {
-                (is_mistake(refusal) && self.plan.provisions.changes_definition_of(&address.api))
+            let retry_for = |api_error: &ApiError| {
+                (is_mistake(api_error) && self.plan.dependencies.changes_definition_of(&path.api))
                     .then_some(CATCHING_UP)
             };
-            let manager = run.manager(address);
+            let manager = run.manager(path);
             match run
-                .request(Effect::Reads, patience, || {
-                    run.cluster.write(
-                        address,
-                        Write::Apply { force: true },
-                        desired,
-                        &manager,
-                        true,
-                    )
+                .request(Effect::Reads, retry_for, || {
+                    run.cluster.write(path, Write::Apply { force: true }, desired, &manager, true)
                 })
                 .await
             {
-                Err(Error::Refused(refusal)) if !is_mistake(&refusal) => Ok(()),
+                Err(Error::Api(api_error)) if !is_mistake(&api_error) => Ok(()),
                 outcome => outcome.map(drop),
             }
         });
         let blamed = deferred
             .iter()
-            .zip(verdicts.await)
-            .map(|(&index, verdict)| run.blame(index, &steps[index].address.reference(), verdict));
+            .zip(results.await)
+            .map(|(&index, health)| run.fail_object(index, &steps[index].path.reference(), health));
         blamed.collect()
     }
 }

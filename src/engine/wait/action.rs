@@ -6,24 +6,24 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Activity, Awaited, Checked, Follower, Pending};
-use crate::cluster::{Address, Selection, Sighting};
+use super::{Awaited, Checked, InFlight, ObjectWatch, Pending};
+use crate::cluster::{ObjectPath, Selection, WatchEvent};
 use crate::condition::Condition;
 use crate::engine::drivers::{Drivers, pair_of};
-use crate::engine::retry::blame;
+use crate::engine::retry::timeout_cause;
 use crate::engine::{Error, Result, Run, for_each};
-use crate::job::{Checkpoint, ErrorCode, Pair, Phase, Resource, Row, Source, Status};
-use crate::manifest::{Directives, Handling, Manifest};
+use crate::job::{Checkpoint, ErrorCode, Location, Pair, Phase, Resource, Row, Status};
+use crate::manifest::{Annotations, ApplyPolicy, Manifest};
 use crate::object::{self, Key, Object, ObjectRef, size};
 
 struct Target {
-    address: Address,
-    source: Option<Source>,
+    path: ObjectPath,
+    source: Option<Location>,
     current: Option<Value>,
 }
 
 /// All that a wait keeps of its bundle.
-pub struct Wait {
+pub struct WaitTargets {
     targets: Vec<Target>,
     conditions: Vec<Condition>,
     /// The memory that the wait goes on to take.
@@ -34,7 +34,7 @@ pub struct Wait {
 const TARGET_BYTES: usize = 8 << 10;
 
 impl Run {
-    pub async fn find_awaited(&self, manifests: Vec<Manifest>) -> Result<Wait> {
+    pub async fn find_awaited(&self, manifests: Vec<Manifest>) -> Result<WaitTargets> {
         let parsed: Result<Vec<Condition>, String> =
             self.options().conditions.iter().flatten().map(|text| text.parse()).collect();
         let mut conditions = parsed.map_err(|why| Error::new(ErrorCode::Internal, why))?;
@@ -47,7 +47,7 @@ impl Run {
 
         let mut targets = self.named_targets(&manifests, &conditions).await?;
         for selection in self
-            .with_time_to_look()
+            .for_reads()
             .selections()
             .await?
             .into_iter()
@@ -63,10 +63,10 @@ impl Run {
         let objects = live.iter().map(|object| 2 * size::of(object));
         let masks = manifests.iter().map(|manifest| 2 * manifest.size_of_masks());
         let size = objects.chain(masks).sum::<usize>() + TARGET_BYTES * targets.len();
-        Ok(Wait { targets, conditions, size })
+        Ok(WaitTargets { targets, conditions, size })
     }
 
-    pub async fn wait(&self, Wait { targets, conditions, .. }: Wait) -> Result<()> {
+    pub async fn wait(&self, WaitTargets { targets, conditions, .. }: WaitTargets) -> Result<()> {
         // What was seen before a restart stands: a Job that was complete then may be gone by now.
         let mut met: HashMap<Key, Row> = self.report.rows(|rows| {
             let met = rows
@@ -76,7 +76,7 @@ impl Run {
         });
         let pairs = self.pairs_of(&targets, &conditions).await?;
         let mut row = |target: &Target| {
-            let resource = Resource::new(target.address.reference(), target.source.clone());
+            let resource = Resource::new(target.path.reference(), target.source.clone());
             let key = resource.object.key();
             let pair = pairs.get(&key).cloned().map(Box::new);
             met.remove(&key).unwrap_or(Row {
@@ -86,19 +86,19 @@ impl Run {
         };
         self.report.publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
 
-        let activity = Activity::default();
-        let addresses: Vec<Address> = targets.iter().map(|target| target.address.clone()).collect();
+        let in_flight = InFlight::default();
+        let paths: Vec<ObjectPath> = targets.iter().map(|target| target.path.clone()).collect();
         let wait = |(index, target): (usize, Target)| {
-            let pending = activity.pending(target.address.api.group_kind());
-            self.wait_for_target(index, target, &conditions, &activity, pending)
+            let pending = in_flight.pending(target.path.api.group_kind());
+            self.wait_for_target(index, target, &conditions, &in_flight, pending)
         };
         let waits: Vec<_> = targets.into_iter().enumerate().map(wait).collect();
-        activity.all_written();
-        self.worst(join_all(waits).await)?;
+        in_flight.all_written();
+        self.primary_error(join_all(waits).await)?;
         if conditions.contains(&Condition::Ready) {
-            let checked = self.ready_before_the_end(&activity).into_iter().map(|index| Checked {
+            let checked = self.ready_before_the_end(&in_flight).into_iter().map(|index| Checked {
                 index,
-                address: &addresses[index],
+                path: &paths[index],
                 applied: None,
             });
             self.recheck(checked.collect()).await?;
@@ -114,8 +114,7 @@ impl Run {
         targets: &[Target],
         conditions: &[Condition],
     ) -> Result<HashMap<Key, Pair>> {
-        let (run, drivers, mut pairs) =
-            (self.with_time_to_look(), Drivers::default(), HashMap::new());
+        let (run, drivers, mut pairs) = (self.for_reads(), Drivers::default(), HashMap::new());
         let objects = targets.iter().filter_map(|target| target.current.as_ref());
         for object in objects.filter(|_| conditions.contains(&Condition::Ready)) {
             let driver = drivers.find(&run, object, object.at("spec.replicas") == 0).await?;
@@ -130,24 +129,24 @@ impl Run {
         manifests: &[Manifest],
         conditions: &[Condition],
     ) -> Result<Vec<Target>> {
-        let run = self.with_time_to_look();
+        let run = self.for_reads();
         let mut targets = Vec::new();
-        for (manifest, placement) in manifests.iter().zip(run.place(manifests).await?) {
+        for (manifest, mapping) in manifests.iter().zip(run.resolve(manifests).await?) {
             // These need not exist after a deploy that went well.
-            let directives = Directives::of(&manifest.object).unwrap_or_default();
+            let annotations = Annotations::of(&manifest.object).unwrap_or_default();
             if manifest.object.name().is_empty()
-                || directives.hook.is_some()
-                || matches!(directives.handling, Handling::Skip(_))
+                || annotations.hook.is_some()
+                || matches!(annotations.apply_policy, ApplyPolicy::Skip(_))
             {
                 continue;
             }
-            match placement.unknown {
+            match mapping.unknown {
                 Some(unknown)
                     if unknown.code == ErrorCode::UnknownKind
                         && conditions.contains(&Condition::Delete) => {}
-                Some(unknown) => return Err(unknown.about(&placement.address.reference()).into()),
+                Some(unknown) => return Err(unknown.about(&mapping.path.reference()).into()),
                 None => targets.push(Target {
-                    address: placement.address,
+                    path: mapping.path,
                     source: Some(manifest.source.clone()),
                     current: None,
                 }),
@@ -155,7 +154,7 @@ impl Run {
         }
         for Selection { api, name, .. } in run.selections().await? {
             targets.extend(name.map(|name| Target {
-                address: Address::new(&api, &self.job.namespace, &name),
+                path: ObjectPath::new(&api, &self.job.namespace, &name),
                 source: None,
                 current: None,
             }));
@@ -168,10 +167,10 @@ impl Run {
         }
         targets
             .iter()
-            .try_for_each(|target| guard_secrets(target.address.api.group_kind(), conditions))?;
-        let found = for_each(0..targets.len(), |index| run.get(&targets[index].address)).await;
+            .try_for_each(|target| guard_secrets(target.path.api.group_kind(), conditions))?;
+        let found = for_each(0..targets.len(), |index| run.get(&targets[index].path)).await;
         for (target, current) in targets.iter_mut().zip(found) {
-            target.current = current.map_err(|error| error.about(&target.address.reference()))?;
+            target.current = current.map_err(|error| error.about(&target.path.reference()))?;
         }
         Ok(targets)
     }
@@ -189,10 +188,10 @@ impl Run {
         );
         let mut arrivals = None;
         loop {
-            let found = self.with_time_to_look().list(selection).await?;
+            let found = self.for_reads().list(selection).await?;
             if !found.is_empty() || conditions.contains(&Condition::Delete) {
                 let target = |object: Value| Target {
-                    address: Address::new(&selection.api, &self.job.namespace, object.name()),
+                    path: ObjectPath::new(&selection.api, &self.job.namespace, object.name()),
                     source: None,
                     current: Some(object),
                 };
@@ -204,21 +203,21 @@ impl Run {
                     format!("{nothing}; add for=create to wait until one does"),
                 ));
             }
-            let arrivals =
-                arrivals.get_or_insert_with(|| self.cluster.feed(selection.clone()).subscribe(""));
-            let mut trouble = None;
+            let arrivals = arrivals
+                .get_or_insert_with(|| self.cluster.informer(selection.clone()).subscribe(""));
+            let mut last_error = None;
             loop {
                 match self.control.guard(arrivals.next()).await {
-                    Ok(Sighting::Present(_)) => break,
-                    Ok(Sighting::Trouble { error, hopeless: true }) => {
+                    Ok(WatchEvent::Present(_)) => break,
+                    Ok(WatchEvent::WatchError { error, fatal: true }) => {
                         return Err(error.failure().into());
                     }
-                    Ok(Sighting::Trouble { error, .. }) => trouble = Some(error),
-                    Ok(_) => trouble = None,
+                    Ok(WatchEvent::WatchError { error, .. }) => last_error = Some(error),
+                    Ok(_) => last_error = None,
                     Err(stop) if stop.is(ErrorCode::Timeout) => {
-                        return Err(blame(
+                        return Err(timeout_cause(
                             Error::new(ErrorCode::Timeout, format!("{stop}: {nothing}")),
-                            trouble,
+                            last_error,
                         ));
                     }
                     Err(stop) => return Err(stop),
@@ -232,11 +231,11 @@ impl Run {
         index: usize,
         target: Target,
         conditions: &[Condition],
-        activity: &Activity,
+        in_flight: &InFlight,
         pending: Pending,
     ) -> Result<()> {
-        let Target { address, current, .. } = target;
-        let object = address.reference();
+        let Target { path, current, .. } = target;
+        let object = path.reference();
         if self.report.rows(|rows| rows[index].resource.status.is_settled()) {
             return Ok(());
         }
@@ -251,12 +250,12 @@ impl Run {
         if conditions.contains(&Condition::Delete) {
             if let Some(current) = current {
                 let uid = current.uid().to_owned();
-                self.blame(
+                self.fail_object(
                     index,
                     &object,
                     self.follow_until_gone(
                         index,
-                        Follower::new(address, Some(current), None),
+                        ObjectWatch::new(path, Some(current), None),
                         &uid,
                     )
                     .await,
@@ -265,9 +264,9 @@ impl Run {
             self.report.status(index, Status::Deleted, "gone");
             return Ok(());
         }
-        let follower = match current {
-            Some(current) => Follower::new(address, Some(current), None),
-            None if conditions.contains(&Condition::Create) => Follower::of_missing(address),
+        let watch = match current {
+            Some(current) => ObjectWatch::new(path, Some(current), None),
+            None if conditions.contains(&Condition::Create) => ObjectWatch::of_missing(path),
             None => {
                 let ran = if object::runs_once(object.group_kind()) {
                     " (if it ran, it is gone, outcome unknown)"
@@ -278,7 +277,7 @@ impl Run {
                     ErrorCode::NotFound,
                     format!("not found{ran}; add for=create to wait until it exists"),
                 );
-                return self.blame(index, &object, Err(missing));
+                return self.fail_object(index, &object, Err(missing));
             }
         };
         self.wait_for(
@@ -290,9 +289,9 @@ impl Run {
                 is_new: false,
                 comes_before_partner: false,
                 verb: None,
-                activity,
+                in_flight,
             },
-            follower,
+            watch,
             pending,
         )
         .await

@@ -1,16 +1,16 @@
 //! The wait phase: follows one object until it is ready, or cannot become so.
 
 mod action;
-mod activity;
-mod detective;
-mod follower;
+mod assess;
+mod diagnoser;
+mod grace;
+mod in_flight;
 mod pair;
-mod patience;
 mod recheck;
 mod related;
 mod settle;
 mod unblock;
-mod verdict;
+mod watch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,23 +19,23 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-pub(super) use activity::{Activity, Pending};
-pub(super) use follower::Follower;
+pub(super) use in_flight::{InFlight, Pending};
 pub(super) use recheck::Checked;
 pub(super) use related::open_ahead;
+pub(super) use watch::ObjectWatch;
 
-use super::retry::blame;
+use super::retry::timeout_cause;
 use super::{Error, Result, Run};
-use crate::cluster::Address;
+use crate::cluster::ObjectPath;
 use crate::condition::Condition;
 use crate::health::diagnosis::Writes;
 use crate::health::settling::Stability;
-use crate::health::{self, Verdict};
+use crate::health::{self, Health};
 use crate::job::{Applied, ErrorCode, Status};
 use crate::object::{self, Object};
-use detective::{Detective, Occasion};
-use follower::Sight;
-use patience::Patience;
+use diagnoser::{Diagnoser, Occasion};
+use grace::GraceTimer;
+use watch::Observed;
 
 /// A look is at the shared watches' memory. The first opens that of events, which a quick rollout
 /// is spared.
@@ -55,14 +55,14 @@ pub(super) struct Awaited<'a> {
     pub comes_before_partner: bool,
     /// What was done to it, to be said along with the first news of it.
     pub verb: Option<&'static str>,
-    pub activity: &'a Activity,
+    pub in_flight: &'a InFlight,
 }
 
 struct Wait<'a> {
     run: &'a Run,
     awaited: Awaited<'a>,
-    follower: Follower,
-    detective: Detective<'a>,
+    watch: ObjectWatch,
+    diagnoser: Diagnoser<'a>,
     writes: Writes,
     began: Instant,
     /// Held until the object has settled.
@@ -76,7 +76,7 @@ struct Wait<'a> {
     workload: Option<Arc<Value>>,
     /// [`health::delivery::canary::Evidence::has_seen_run`].
     has_seen_run: bool,
-    patience: Patience,
+    grace_timer: GraceTimer,
     finished: Option<settle::Finished>,
     /// The uids of the blocking pods that have been deleted, by name.
     deleted_pods: HashMap<String, Vec<String>>,
@@ -89,22 +89,22 @@ impl Run {
     pub(super) async fn wait_for(
         &self,
         awaited: Awaited<'_>,
-        follower: Follower,
+        watch: ObjectWatch,
         pending: Pending,
     ) -> Result<()> {
-        let (index, object) = (awaited.index, follower.address().reference());
+        let (index, object) = (awaited.index, watch.path().reference());
         let from = self.report.rows(|rows| rows[index].checkpoint.writes_from);
         let writes = Writes { from, include_workload: awaited.is_new };
         let is_paired = self.is_paired(&awaited, &object);
         if awaited.conditions.contains(&Condition::Ready) {
             let rule = self.rules.name_for(object.group_kind());
-            self.report.note(index, |row| row.resource.rule = Some(rule));
+            self.report.update_row(index, |row| row.resource.rule = Some(rule));
         }
         let mut wait = Wait {
             run: self,
-            detective: Detective::new(self, index, awaited.activity, writes),
+            diagnoser: Diagnoser::new(self, index, awaited.in_flight, writes),
             awaited,
-            follower,
+            watch,
             writes,
             began: Instant::now(),
             pending: Some(pending),
@@ -113,36 +113,36 @@ impl Run {
             has_seen_run: false,
             partner_row: self.partner_row(index),
             workload: None,
-            patience: Patience::new(),
+            grace_timer: GraceTimer::new(),
             finished: None,
             deleted_pods: HashMap::new(),
             may_not_delete_pods: false,
             told: None,
         };
         // Pinned on the object before `pending` is dropped, so that the job does not seem settled.
-        self.blame(index, &object, wait.until_the_job_ends().await)
+        self.fail_object(index, &object, wait.until_the_job_ends().await)
     }
 
     /// Waits until the object with this uid is gone, saying what holds it.
     pub(super) async fn wait_until_gone(
         &self,
         index: usize,
-        address: &Address,
+        path: &ObjectPath,
         uid: &str,
     ) -> Result<()> {
-        self.follow_until_gone(index, Follower::new(address.clone(), None, None), uid).await
+        self.follow_until_gone(index, ObjectWatch::new(path.clone(), None, None), uid).await
     }
 
     async fn follow_until_gone(
         &self,
         index: usize,
-        mut follower: Follower,
+        mut watch: ObjectWatch,
         uid: &str,
     ) -> Result<()> {
-        let (mut state, mut sight) = ("not yet seen to go".to_owned(), follower.known());
+        let (mut state, mut observed) = ("not yet seen to go".to_owned(), watch.known());
         loop {
-            match sight {
-                Some(Sight::Present(object)) if object.uid() == uid => {
+            match observed {
+                Some(Observed::Present(object)) if object.uid() == uid => {
                     state = if object.is_terminating() {
                         health::held_deletion(&object)
                     } else {
@@ -153,12 +153,12 @@ impl Run {
                 Some(_) => return Ok(()),
                 None => {}
             }
-            sight = match follower.next(self).await {
-                Ok(sight) => Some(sight),
+            observed = match watch.next(self).await {
+                Ok(observed) => Some(observed),
                 Err(stop) if stop.is(ErrorCode::Timeout) => {
-                    return Err(blame(
+                    return Err(timeout_cause(
                         Error::new(ErrorCode::Timeout, format!("{stop}: {state}")),
-                        follower.trouble(),
+                        watch.last_error(),
                     ));
                 }
                 Err(stop) => return Err(stop),
@@ -173,7 +173,7 @@ impl Wait<'_> {
         loop {
             let (status, message) = self.until_settled().await?;
             if matches!(self.told, Some((Status::Progressing, _))) {
-                self.awaited.activity.note_slow(self.awaited.index);
+                self.awaited.in_flight.note_slow(self.awaited.index);
             }
             self.settle(status, &message);
             self.pending = None;
@@ -181,59 +181,62 @@ impl Wait<'_> {
             let Some(object) = self.subject().filter(|_| is_running) else { return Ok(()) };
             let Some(relapse) = self.relapse(&object).await else { return Ok(()) };
             self.tell(Status::Progressing, &relapse);
-            self.pending = Some(self.awaited.activity.pending(object.group_kind()));
-            self.detective.start_over();
-            self.follower.read_again();
+            self.pending = Some(self.awaited.in_flight.pending(object.group_kind()));
+            self.diagnoser.start_over();
+            self.watch.read_again();
         }
     }
 
     /// Returns the status in which the object ends, unless that is a failure.
     async fn until_settled(&mut self) -> Result<(Status, String)> {
-        let mut sight = self.follower.known();
+        let mut observed = self.watch.known();
         let last_news = self.told.as_ref().map_or("it has not been seen yet", |(_, news)| news);
-        let mut verdict = Verdict::Progressing(last_news.to_owned());
+        let mut health = Health::Progressing(last_news.to_owned());
         let mut next_look = Instant::now() + BETWEEN_LOOKS;
         let mut last_look: Option<Instant> = None;
         loop {
-            if let Some(sight) = sight.take() {
-                let is_first_sight = self.seen.is_none();
-                (self.seen, verdict) = self.assess(sight).await?;
-                verdict = self.time_verdict(verdict);
-                if let Some(end) = self.conclude(&verdict).await? {
+            if let Some(observed) = observed.take() {
+                let is_first_observation = self.seen.is_none();
+                (self.seen, health) = self.assess(observed).await?;
+                health = self.time_health(health);
+                if let Some(end) = self.conclude(&health).await? {
                     return Ok(end);
                 }
-                self.tell(Status::Progressing, verdict.message());
-                if is_first_sight && self.finished.is_none() && self.has_old_unready_pods().await {
+                self.tell(Status::Progressing, health.message());
+                if is_first_observation
+                    && self.finished.is_none()
+                    && self.has_old_unready_pods().await
+                {
                     next_look = Instant::now();
                 }
             }
-            let (is_idle, settles_at) = (!self.follower.is_reading(), self.settles_at());
+            let (is_idle, settles_at) = (!self.watch.is_reading(), self.settles_at());
             tokio::select! {
                 biased;
-                next = self.follower.next(self.run) => match next {
+                next = self.watch.next(self.run) => match next {
                     Ok(next) => {
-                        sight = Some(next);
+                        observed = Some(next);
                         continue;
                     }
-                    Err(stop) => return self.stopped(stop, &verdict).await,
+                    Err(stop) => return self.stopped(stop, &health).await,
                 },
                 () = sleep_until(next_look), if is_idle => {
-                    match self.look_around(&verdict).await {
+                    match self.look_around(&health).await {
                         Ok(Some(end)) => return Ok(end),
                         Ok(None) => {}
-                        Err(stop) => return self.stopped(stop, &verdict).await,
+                        Err(stop) => return self.stopped(stop, &health).await,
                     }
                     last_look = Some(Instant::now());
                     next_look = Instant::now() + BETWEEN_LOOKS;
                 }
-                () = self.detective.related.changed(), if is_idle => {
+                () = self.diagnoser.related.changed(), if is_idle => {
                     next_look = last_look.map_or(next_look, |last| last + BETWEEN_EARLY_LOOKS);
                 }
                 () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
             }
             // Then the verdict changes with its pods or its partner, and with time.
             if self.finished.is_some() || self.is_paired {
-                sight = self.seen.clone().map(Sight::Present);
+                observed = self.seen.clone().map(Observed::Present);
             }
         }
     }
@@ -244,16 +247,16 @@ impl Wait<'_> {
     }
 
     /// The status that a verdict ends the wait with, if it does.
-    async fn conclude(&mut self, verdict: &Verdict) -> Result<Option<(Status, String)>> {
-        let status = match verdict {
-            Verdict::Ready(_) => Status::Ready,
-            Verdict::Held(_) => Status::Held,
-            Verdict::Unverified(_) => Status::Unverified,
-            _ if self.has_had_its_chance(verdict) => Status::Unverified,
-            Verdict::Failed(why) => return Err(self.explain(ErrorCode::RolloutFailed, why).await),
+    async fn conclude(&mut self, health: &Health) -> Result<Option<(Status, String)>> {
+        let status = match health {
+            Health::Ready(_) => Status::Ready,
+            Health::Held(_) => Status::Held,
+            Health::Unverified(_) => Status::Unverified,
+            _ if self.has_had_its_chance(health) => Status::Unverified,
+            Health::Failed(why) => return Err(self.explain(ErrorCode::RolloutFailed, why).await),
             _ => return Ok(None),
         };
-        Ok(Some((status, verdict.message().to_owned())))
+        Ok(Some((status, health.message().to_owned())))
     }
 
     /// Their attempts so far are counted at once, so that the very next one is known to be new.
@@ -262,43 +265,43 @@ impl Wait<'_> {
         if self.writes.from.is_none() {
             return false;
         }
-        let around = self.detective.related.pods(object).await;
-        let pods = around.current_pods(object);
+        let related = self.diagnoser.related.pods(object).await;
+        let pods = related.current_pods(object);
         pods.into_iter().any(|pod| self.writes.came_after(pod) && !health::is_ready(pod))
     }
 
     /// Checks on what the object's own state does not show: its pods, and the passing of time.
-    async fn look_around(&mut self, verdict: &Verdict) -> Result<Option<(Status, String)>> {
+    async fn look_around(&mut self, health: &Health) -> Result<Option<(Status, String)>> {
         // While the watch is broken, what is in memory may be long out of date.
-        if !self.follower.is_current() {
+        if !self.watch.is_current() {
             return Ok(None);
         }
-        if matches!(verdict, Verdict::Unreported(_) | Verdict::Expected(_) | Verdict::Failing(_)) {
-            return self.check_patience(verdict).await;
+        if matches!(health, Health::Unreported(_) | Health::Expected(_) | Health::Failing(_)) {
+            return self.check_grace(health).await;
         }
         let Some(object) = self.subject() else { return Ok(None) };
-        let case =
-            self.run.control.guard(self.detective.investigate(&object, Occasion::Waiting)).await?;
-        self.set_stalled(case.lacks_volume_source);
+        let diagnosed =
+            self.run.control.guard(self.diagnoser.diagnose(&object, Occasion::Waiting)).await?;
+        self.set_stalled(diagnosed.lacks_volume_source);
         // A wait for a mere condition has no use for healthy pods.
         if !self.awaited.conditions.contains(&Condition::Ready) {
             return Ok(None);
         }
-        if let Some(pod) = &case.blocking_pod
+        if let Some(pod) = &diagnosed.blocking_pod
             && self.unblock(pod).await?
         {
             return Ok(None);
         }
-        if let Some(fault) = case.fatal {
+        if let Some(fault) = diagnosed.fatal {
             // The pod may be between two crashes by now, which the closing look would word differently.
-            let case = self.detective.investigate(&object, Occasion::Closing).await;
-            let parts = [case.fatal.or(Some(fault)), case.still_serving];
+            let diagnosed = self.diagnoser.diagnose(&object, Occasion::Closing).await;
+            let parts = [diagnosed.fatal.or(Some(fault)), diagnosed.still_serving];
             return Err(joined(ErrorCode::RolloutFailed, parts));
         }
-        let is_idle_claim = object.group_kind() == object::CLAIM
+        let is_idle_claim = object.group_kind() == object::PVC
             && self.awaited.conditions == [Condition::Ready]
-            && self.awaited.activity.is_over();
-        if is_idle_claim && self.detective.awaits_consumer(&object).await? {
+            && self.awaited.in_flight.is_over();
+        if is_idle_claim && self.diagnoser.awaits_consumer(&object).await? {
             return Ok(Some((
                 Status::Held,
                 "it binds once a pod uses it, and waits for its first consumer".to_owned(),
@@ -309,23 +312,23 @@ impl Wait<'_> {
 
     fn set_stalled(&mut self, stalled: bool) {
         if let Some(pending) = &mut self.pending {
-            self.awaited.activity.set_stalled(pending, stalled);
+            self.awaited.in_flight.set_stalled(pending, stalled);
         }
     }
 
-    async fn stopped(&mut self, stop: Error, verdict: &Verdict) -> Result<(Status, String)> {
+    async fn stopped(&mut self, stop: Error, health: &Health) -> Result<(Status, String)> {
         if !stop.is(ErrorCode::Timeout) {
             return Err(stop);
         }
-        if let Some(trouble) = self.follower.trouble() {
-            return Err(blame(stop, Some(trouble)));
+        if let Some(last_error) = self.watch.last_error() {
+            return Err(timeout_cause(stop, Some(last_error)));
         }
-        let message = format!("{stop}: {}", verdict.message());
+        let message = format!("{stop}: {}", health.message());
         // With further conditions, one of those may be what is lacking.
         let finished =
             self.finished.as_ref().filter(|_| self.awaited.conditions == [Condition::Ready]);
-        match (verdict, finished.map(|finished| &finished.stability)) {
-            (Verdict::Unreported(message) | Verdict::Expected(message), _) => {
+        match (health, finished.map(|finished| &finished.stability)) {
+            (Health::Unreported(message) | Health::Expected(message), _) => {
                 Ok((Status::Unverified, message.clone()))
             }
             (_, Some(Stability::Settling { .. })) => Ok((Status::Unverified, message)),
@@ -338,13 +341,13 @@ impl Wait<'_> {
 
     /// A failure with its root cause, which is kept as the object's diagnosis too.
     async fn explain(&mut self, code: ErrorCode, headline: &str) -> Error {
-        let case = match &self.subject() {
-            Some(object) => self.detective.investigate(object, Occasion::Closing).await,
-            None => detective::Case::default(),
+        let diagnosed = match &self.subject() {
+            Some(object) => self.diagnoser.diagnose(object, Occasion::Closing).await,
+            None => diagnoser::Findings::default(),
         };
         let headline =
-            Some(headline.to_owned()).filter(|headline| case.cause.as_ref() != Some(headline));
-        joined(code, [headline, case.cause, case.still_serving])
+            Some(headline.to_owned()).filter(|headline| diagnosed.cause.as_ref() != Some(headline));
+        joined(code, [headline, diagnosed.cause, diagnosed.still_serving])
     }
 
     fn tell(&mut self, status: Status, message: &str) {
@@ -366,7 +369,7 @@ impl Wait<'_> {
         if status == Status::Held {
             self.run
                 .report
-                .warn(Some(&self.follower.address().reference()), &format!("{status}: {message}"));
+                .warn(Some(&self.watch.path().reference()), &format!("{status}: {message}"));
         }
     }
 }

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Awaited, Wait};
-use crate::engine::drivers::address_of;
+use crate::engine::drivers::path_of;
 use crate::engine::{self, Run};
 use crate::health::delivery::{self, canary};
-use crate::health::{self, Expectation, Verdict};
+use crate::health::{self, Health, HealthContext};
 use crate::job::{Change, Pair};
 use crate::object::{self, Object, ObjectRef};
 
 /// A verdict on a pair, and the workload whose pods bear it out.
 pub(super) struct Joint {
-    pub verdict: Verdict,
+    pub health: Health,
     pub workload: Option<Arc<Value>>,
 }
 
-impl From<Verdict> for Joint {
-    fn from(verdict: Verdict) -> Self {
-        Self { verdict, workload: None }
+impl From<Health> for Joint {
+    fn from(health: Health) -> Self {
+        Self { health, workload: None }
     }
 }
 
@@ -54,10 +54,10 @@ impl Run {
     pub(in crate::engine) async fn note_last_run(&self, index: usize) -> engine::Result<()> {
         let pair = self.report.checkpoint(index).pair;
         let Some(pair) = pair.filter(|pair| pair.replaced_run.is_some()) else { return Ok(()) };
-        let Some(live) = self.get(&address_of(&pair.driver)).await? else { return Ok(()) };
+        let Some(live) = self.get(&path_of(&pair.driver)).await? else { return Ok(()) };
         let pair = Pair { replaced_run: Some(canary::last_run(&live)), ..*pair };
         for row in self.partner_row(index).into_iter().chain([index]) {
-            self.report.note(row, |row| row.checkpoint.pair = Some(Box::new(pair.clone())));
+            self.report.update_row(row, |row| row.checkpoint.pair = Some(Box::new(pair.clone())));
         }
         self.report.stored().await;
         Ok(())
@@ -65,26 +65,26 @@ impl Run {
 }
 
 impl Wait<'_> {
-    pub(super) async fn judge_pair(&mut self, own: &Arc<Value>, pair: &Pair) -> Joint {
+    pub(super) async fn compute_pair_status(&mut self, own: &Arc<Value>, pair: &Pair) -> Joint {
         let is_driver = own.group_kind() == pair.driver.group_kind();
         let other = if is_driver { &pair.target } else { &pair.driver };
         if is_driver && self.awaited.comes_before_partner {
-            return Verdict::Ready(format!("it is judged with {other}, in a later wave")).into();
+            return Health::Ready(format!("it is judged with {other}, in a later wave")).into();
         }
         let found = match self.partner(other).await {
             Ok(found) => found,
-            Err(verdict) => return verdict.into(),
+            Err(health) => return health.into(),
         };
         let (driver, target) = if is_driver { (own, &found) } else { (&found, own) };
-        let expectation = self.run.expectation(self.follower.address(), None);
+        let context = self.run.context(self.watch.path(), None);
         if self.run.rules.cover(driver.group_kind()) {
-            return health::judge(driver, &expectation).await.into();
+            return health::compute_status(driver, &context).await.into();
         }
         let primary = match driver.group_kind() {
             object::CANARY => {
                 let primary =
                     ObjectRef { name: canary::primary_name(target), ..pair.target.clone() };
-                self.detective.related.named(&address_of(&primary)).await.ok().flatten()
+                self.diagnoser.related.named(&path_of(&primary)).await.ok().flatten()
             }
             _ => None,
         };
@@ -95,22 +95,22 @@ impl Wait<'_> {
             waited: self.began.elapsed(),
             has_seen_run: self.has_seen_run,
         };
-        let expectation = Expectation { stale: &pair.stale, ..expectation };
-        let verdict = delivery::judge(driver, &evidence, &expectation);
+        let context = HealthContext { stale: &pair.stale, ..context };
+        let health = delivery::compute_status(driver, &evidence, &context);
         self.has_seen_run |= driver.text("status.phase") == "Progressing";
-        let workload = match (driver.group_kind(), &verdict) {
+        let workload = match (driver.group_kind(), &health) {
             (object::ROLLOUT, _) => delivery::with_template(driver, target).map(Arc::new),
-            (_, Verdict::Ready(_)) => match primary {
-                Some(primary) if is_ready(&primary, &expectation).await => Some(primary),
+            (_, Health::Ready(_)) => match primary {
+                Some(primary) if is_ready(&primary, &context).await => Some(primary),
                 _ => None,
             },
             _ => Some(Arc::clone(target)),
         };
-        Joint { verdict, workload }
+        Joint { health, workload }
     }
 
     /// The other of the pair, no older than this job's write to it. Or else the verdict without it.
-    async fn partner(&mut self, other: &ObjectRef) -> Result<Arc<Value>, Verdict> {
+    async fn partner(&mut self, other: &ObjectRef) -> Result<Arc<Value>, Health> {
         let (is_planned, applied) = self.run.report.rows(|rows| {
             let row = self.partner_row.map(|index| &rows[index]);
             (
@@ -118,7 +118,7 @@ impl Wait<'_> {
                 row.and_then(|row| row.checkpoint.applied.clone()),
             )
         });
-        let waiting = || Verdict::Progressing(format!("waiting for {other}"));
+        let waiting = || Health::Progressing(format!("waiting for {other}"));
         if is_planned && applied.is_none() && !self.awaited.comes_before_partner {
             return Err(waiting());
         }
@@ -127,17 +127,17 @@ impl Wait<'_> {
                 found.uid() != applied.uid || found.generation() < applied.generation
             })
         };
-        match self.detective.related.named(&address_of(other)).await {
+        match self.diagnoser.related.named(&path_of(other)).await {
             Ok(Some(found)) if !is_old(&found) => Ok(found),
             Ok(None) if applied.is_none() => {
-                Err(Verdict::Expected(format!("{other} was not found")))
+                Err(Health::Expected(format!("{other} was not found")))
             }
             Ok(_) => Err(waiting()),
-            Err(error) => Err(Verdict::Unverified(format!("{other} could not be read: {error}"))),
+            Err(error) => Err(Health::Unverified(format!("{other} could not be read: {error}"))),
         }
     }
 }
 
-async fn is_ready(workload: &Arc<Value>, expectation: &Expectation<'_>) -> bool {
-    matches!(health::judge(workload, expectation).await, Verdict::Ready(_))
+async fn is_ready(workload: &Arc<Value>, context: &HealthContext<'_>) -> bool {
+    matches!(health::compute_status(workload, context).await, Health::Ready(_))
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Activity, Awaited, Follower};
-use crate::cluster::Address;
+use super::{Awaited, InFlight, ObjectWatch};
+use crate::cluster::ObjectPath;
 use crate::condition::Condition;
-use crate::engine::plan::Census;
+use crate::engine::planner::Prefetch;
 use crate::engine::{Error, Result, Run, for_each};
 use crate::health::{self, version};
 use crate::job::{Applied, ErrorCode, Phase, Status};
@@ -21,15 +21,15 @@ const TIME_TO_RECHECK: Duration = Duration::from_secs(10);
 /// An object that was seen ready.
 pub(in crate::engine) struct Checked<'a> {
     pub index: usize,
-    pub address: &'a Address,
+    pub path: &'a ObjectPath,
     /// The version that the job answers for, and its manifest. A wait has none.
     pub applied: Option<(Applied, &'a Value)>,
 }
 
 impl Run {
     /// The objects that were seen ready before the job's last wait ended, and are meant to stay.
-    pub(in crate::engine) fn ready_before_the_end(&self, activity: &Activity) -> Vec<usize> {
-        let slowest = activity.slowest();
+    pub(in crate::engine) fn ready_before_the_end(&self, in_flight: &InFlight) -> Vec<usize> {
+        let slowest = in_flight.slowest();
         let is_resumed = matches!(self.job.phase, Some(Phase::Apply | Phase::Wait));
         if slowest.is_none() && !is_resumed {
             return Vec::new();
@@ -48,36 +48,36 @@ impl Run {
     pub(in crate::engine) async fn recheck(&self, objects: Vec<Checked<'_>>) -> Result<()> {
         let is_out_of_time = self.control.check().is_err_and(|stop| stop.is(ErrorCode::Timeout));
         let run = if is_out_of_time {
-            self.under(self.control.renewed(TIME_TO_RECHECK))
+            self.with_control(self.control.renewed(TIME_TO_RECHECK))
         } else {
             self.clone()
         };
-        let census =
-            Census::take(&run, objects.iter().map(|checked| checked.address).collect()).await;
-        let read = async |address: &Address| match census.remove(address) {
+        let prefetch =
+            Prefetch::take(&run, objects.iter().map(|checked| checked.path).collect()).await;
+        let read = async |path: &ObjectPath| match prefetch.remove(path) {
             Some(known) => Ok(known),
-            None => run.get(address).await,
+            None => run.get(path).await,
         };
-        let found = for_each(0..objects.len(), |at| read(objects[at].address)).await;
+        let found = for_each(0..objects.len(), |at| read(objects[at].path)).await;
 
-        let activity = Activity::default();
-        activity.all_written();
+        let in_flight = InFlight::default();
+        in_flight.all_written();
         let checks: Vec<_> = (objects.iter().zip(found))
-            .map(|(checked, live)| run.recheck_one(checked, live, &activity))
+            .map(|(checked, live)| run.recheck_one(checked, live, &in_flight))
             .collect();
-        self.worst(join_all(checks).await)
+        self.primary_error(join_all(checks).await)
     }
 
     async fn recheck_one(
         &self,
         checked: &Checked<'_>,
         live: Result<Option<Value>>,
-        activity: &Activity,
+        in_flight: &InFlight,
     ) -> Result<()> {
-        let Checked { index, address, applied } = checked;
-        let (object, kind) = (address.reference(), address.api.group_kind());
+        let Checked { index, path, applied } = checked;
+        let (object, kind) = (path.reference(), path.api.group_kind());
         let applied = applied.as_ref().map(|(applied, desired)| (applied, *desired));
-        let live = self.blame(*index, &object, live)?;
+        let live = self.fail_object(*index, &object, live)?;
         let loss = match (&live, applied) {
             (Some(live), Some((applied, desired))) => version::lost(applied, desired, live)
                 .or_else(|| version::content_changed(applied, desired, live)),
@@ -93,7 +93,7 @@ impl Run {
                 Ok(())
             }
             (Some(how), _) if object::is_workload(kind) => {
-                self.blame(*index, &object, Err(Error::new(ErrorCode::Superseded, how)))
+                self.fail_object(*index, &object, Err(Error::new(ErrorCode::Superseded, how)))
             }
             // Controllers and Jobs rightly change or remove some of what a bundle brings.
             (Some(how), _) => {
@@ -104,7 +104,7 @@ impl Run {
             (None, Some(live))
                 if !object::is_workload(kind)
                     && self.report.checkpoint(*index).pair.is_none()
-                    && !self.is_ready(&live, address, applied).await =>
+                    && !self.is_ready(&live, path, applied).await =>
             {
                 let awaited = Awaited {
                     index: *index,
@@ -114,10 +114,10 @@ impl Run {
                     is_new: false,
                     comes_before_partner: false,
                     verb: None,
-                    activity,
+                    in_flight,
                 };
-                let follower = Follower::new((*address).clone(), Some(live), None);
-                self.wait_for(awaited, follower, activity.pending(kind)).await
+                let watch = ObjectWatch::new((*path).clone(), Some(live), None);
+                self.wait_for(awaited, watch, in_flight.pending(kind)).await
             }
             (None, _) => Ok(()),
         }
@@ -126,11 +126,11 @@ impl Run {
     async fn is_ready(
         &self,
         live: &Value,
-        address: &Address,
+        path: &ObjectPath,
         applied: Option<(&Applied, &Value)>,
     ) -> bool {
-        let verdict =
-            health::judge(&Arc::new(live.clone()), &self.expectation(address, applied)).await;
-        matches!(verdict, health::Verdict::Ready(_))
+        let health =
+            health::compute_status(&Arc::new(live.clone()), &self.context(path, applied)).await;
+        matches!(health, health::Health::Ready(_))
     }
 }

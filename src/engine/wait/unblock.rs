@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::Wait;
-use crate::cluster::{Address, Propagation};
+use crate::cluster::{ObjectPath, Propagation};
 use crate::engine::Result;
 use crate::job::Replace;
-use crate::kinds::Api;
+use crate::kinds::ApiResource;
 use crate::manifest::keep_mark;
 use crate::object::Object;
 
@@ -29,8 +29,9 @@ impl Wait<'_> {
         {
             return Ok(false);
         }
-        let address = Address::new(&Api::pods(), pod.text("metadata.namespace"), pod.name());
-        let outcome = run.delete(self.awaited.index, &address, pod, Propagation::Background).await;
+        let path =
+            ObjectPath::new(&ApiResource::pods(), pod.text("metadata.namespace"), pod.name());
+        let outcome = run.delete(self.awaited.index, &path, pod, Propagation::Background).await;
         let warning = match &outcome {
             Ok(()) => {
                 earlier.push(pod.uid().to_owned());
@@ -39,13 +40,13 @@ impl Wait<'_> {
                     pod.name()
                 )
             }
-            Err(refusal) if refusal.is_refusal() => {
+            Err(api_error) if api_error.is_api_error() => {
                 self.may_not_delete_pods = true;
-                format!("cannot delete pod {}: {refusal}", pod.name())
+                format!("cannot delete pod {}: {api_error}", pod.name())
             }
             Err(stop) => return Err(stop.clone()),
         };
-        run.report.warn(Some(&self.follower.address().reference()), &warning);
+        run.report.warn(Some(&self.watch.path().reference()), &warning);
         Ok(outcome.is_ok())
     }
 }

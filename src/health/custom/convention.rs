@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::clues::{self, Clue, Sign};
-use super::{Judgement, SILENT, has_reported};
-use crate::health::Verdict::{Failed, Held, Progressing, Ready, Unreported};
-use crate::health::{Expectation, NOTHING_TO_WAIT_FOR};
+use super::{Assessment, SILENT, has_reported};
+use crate::health::Health::{Failed, Held, Progressing, Ready, Unreported};
+use crate::health::{HealthContext, NOTHING_TO_WAIT_FOR};
 
-pub(in crate::health) fn judge(object: &Value, expectation: &Expectation<'_>) -> Judgement {
-    if !has_reported(object) && !expectation.has_status {
+pub(in crate::health) fn compute_status(object: &Value, context: &HealthContext<'_>) -> Assessment {
+    if !has_reported(object) && !context.has_status {
         return Ready(NOTHING_TO_WAIT_FOR.into()).into();
     }
     let held = clues::pause_in_spec(object).map(Held);
@@ -17,11 +17,11 @@ pub(in crate::health) fn judge(object: &Value, expectation: &Expectation<'_>) ->
         let found = clues.iter().find(|clue| clue.sign == sign);
         found.map(|Clue { text, .. }| clues::with_explanation(text.clone(), object))
     };
-    let in_hook = |sign: Sign| said(sign).filter(|_| expectation.must_complete);
+    let in_hook = |sign: Sign| said(sign).filter(|_| context.must_complete);
     let ready = said(Sign::Ready).or_else(|| said(Sign::Running));
     // A database that is a hook is meant to keep running, and says that it is ready.
     let unended = in_hook(Sign::Running).filter(|_| said(Sign::Ready).is_none());
-    let verdict = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
+    let health = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
         Failed(failure)
     } else if let Some(held) = held.clone().or_else(|| said(Sign::Paused).map(Held)) {
         held
@@ -39,7 +39,7 @@ pub(in crate::health) fn judge(object: &Value, expectation: &Expectation<'_>) ->
             (None, None) => SILENT.into(),
         })
     };
-    Judgement { without_status: held, ..verdict.into() }
+    Assessment { without_status: held, ..health.into() }
 }
 
 const ASK_A_RULE: &str = "a [[health]] rule can say whether it is ready";

@@ -8,33 +8,33 @@ mod words;
 use serde_json::Value;
 
 pub(super) use clues::{is_a_run, own_words};
-pub(super) use convention::judge as by_convention;
-pub(super) use route::{is_route, judge as route};
+pub(super) use convention::compute_status as by_convention;
+pub(super) use route::{compute_status as route, is_route};
 
-use super::Verdict::{self, Expected, Failed, Failing, Held, Progressing, Ready, Unreported};
-use super::{Expectation, observed_generation, unobserved};
+use super::Health::{self, Expected, Failed, Failing, Held, Progressing, Ready, Unreported};
+use super::{HealthContext, observed_generation, unobserved};
 use crate::object::Object;
 
 /// What an object says of itself, before asking how old its status is.
-pub(super) struct Judgement {
-    pub verdict: Verdict,
+pub(super) struct Assessment {
+    pub health: Health,
     /// What it is whatever its status, as when its spec pauses it.
-    pub without_status: Option<Verdict>,
+    pub without_status: Option<Health>,
     pub ignores_observed_generation: bool,
 }
 
-impl From<Verdict> for Judgement {
-    fn from(verdict: Verdict) -> Self {
-        Self { verdict, without_status: None, ignores_observed_generation: false }
+impl From<Health> for Assessment {
+    fn from(health: Health) -> Self {
+        Self { health, without_status: None, ignores_observed_generation: false }
     }
 }
 
 /// The verdict, unless it rests on a status from before the applied version.
 pub(super) fn if_current(
-    Judgement { verdict, without_status, ignores_observed_generation }: Judgement,
+    Assessment { health, without_status, ignores_observed_generation }: Assessment,
     object: &Value,
-    expectation: &Expectation<'_>,
-) -> Verdict {
+    context: &HealthContext<'_>,
+) -> Health {
     let (status, generation) = (object.at("status"), object.generation());
     let observed = observed_generation(object).filter(|_| !ignores_observed_generation);
     let of_conditions = condition_generations(status);
@@ -44,17 +44,15 @@ pub(super) fn if_current(
         Some(observed) => observed < generation,
         None => names_generations && !has_current_condition,
     };
-    let is_unchanged = !status.is_null() && expectation.is_stale(status);
+    let is_unchanged = !status.is_null() && context.is_stale(status);
     if !lags && (observed.is_some() || has_current_condition || !is_unchanged) {
-        return verdict;
+        return health;
     }
-    match (without_status, verdict) {
-        (Some(verdict), _) => verdict,
+    match (without_status, health) {
+        (Some(health), _) => health,
         // Flux and others name only the last generation that succeeded.
         (_, failure @ (Failed(_) | Failing(_))) if has_current_condition => failure,
-        (_, Failing(why))
-            if !names_generations && !expectation.stale.is_empty() && !is_unchanged =>
-        {
+        (_, Failing(why)) if !names_generations && !context.stale.is_empty() && !is_unchanged => {
             Failing(why)
         }
         (_, Progressing(why)) if has_current_condition || !lags => Progressing(why),
@@ -63,7 +61,7 @@ pub(super) fn if_current(
         (_, Ready(_) | Held(_)) => {
             Unreported("its status is as it was before this change, and names no generation".into())
         }
-        (_, verdict) => verdict,
+        (_, health) => health,
     }
 }
 
@@ -72,10 +70,10 @@ pub fn from_before(failure: &str) -> String {
 }
 
 /// For a kind whose controller is known to report.
-pub(super) fn unless_silent(verdict: Verdict, object: &Value) -> Verdict {
-    match verdict {
+pub(super) fn unless_silent(health: Health, object: &Value) -> Health {
+    match health {
         Progressing(_) if !has_reported(object) => Expected(SILENT.into()),
-        verdict => verdict,
+        health => health,
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::is_current;
 use crate::condition::describe;
-use crate::health::Verdict::{self, Expected, Failing, Progressing, Ready};
+use crate::health::Health::{self, Expected, Failing, Progressing, Ready};
 use crate::object::{GroupKind, Object};
 use crate::text::some_of;
 
@@ -14,7 +14,7 @@ pub(in crate::health) fn is_route(kind: GroupKind<'_>) -> bool {
     matches!(kind, (GROUP, "HTTPRoute" | "GRPCRoute" | "TLSRoute" | "TCPRoute" | "UDPRoute"))
 }
 
-pub(in crate::health) fn judge(route: &Value) -> Verdict {
+pub(in crate::health) fn compute_status(route: &Value) -> Health {
     let parents = route.items("spec.parentRefs");
     let mut waiting = Vec::new();
     let mut silent = Vec::new();
@@ -46,7 +46,7 @@ pub(in crate::health) fn judge(route: &Value) -> Verdict {
 }
 
 /// Why one controller's report on one parent is not yet a yes.
-fn objection(report: &Value, route: &Value) -> Option<Verdict> {
+fn objection(report: &Value, route: &Value) -> Option<Health> {
     let find = |name: &str| report.items("conditions").iter().find(|c| c.text("type") == name);
     if !find("Accepted").is_some_and(|accepted| is_current(accepted, route)) {
         return Some(Progressing(format!(
@@ -56,8 +56,8 @@ fn objection(report: &Value, route: &Value) -> Option<Verdict> {
     }
     let current = |name| find(name).filter(|condition| is_current(condition, route));
     let unmet = |name| current(name).filter(|condition| condition.text("status") != "True");
-    let is_refusal = |c: &&Value| c.text("status") == "False" && c.text("reason") != "Pending";
-    let refusal = ["Accepted", "ResolvedRefs"].into_iter().filter_map(unmet).find(is_refusal);
+    let is_api_error = |c: &&Value| c.text("status") == "False" && c.text("reason") != "Pending";
+    let refusal = ["Accepted", "ResolvedRefs"].into_iter().filter_map(unmet).find(is_api_error);
     // It serves some of its rules, and has dropped the others.
     let partial = current("PartiallyInvalid").filter(|c| c.text("status") == "True");
     match refusal.or(partial) {

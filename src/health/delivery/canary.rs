@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::health::Verdict::{self, Expected, Failed, Held, Progressing, Ready, Unverified};
-use crate::health::{Expectation, workloads};
-use crate::job::{CanaryRun, Span};
-use crate::object::uses::{Reference, Source};
+use crate::health::Health::{self, Expected, Failed, Held, Progressing, Ready, Unverified};
+use crate::health::{HealthContext, workloads};
+use crate::job::{CanaryRun, GoDuration};
+use crate::object::uses::{ConfigKind, Reference};
 use crate::object::{self, Object, json};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
@@ -44,8 +44,8 @@ pub fn last_run(canary: &Value) -> CanaryRun {
 /// Whether a change to this ConfigMap or Secret starts a run.
 pub fn tracks(canary: &Value, used: &Reference<'_>) -> bool {
     let kind = match used.source {
-        Source::ConfigMap => "configmap",
-        Source::Secret => "secret",
+        ConfigKind::ConfigMap => "configmap",
+        ConfigKind::Secret => "secret",
     };
     canary.at("status.trackedConfigs").get(format!("{kind}/{}", used.name)).is_some()
 }
@@ -55,7 +55,7 @@ pub fn primary_name(target: &Value) -> String {
 }
 
 /// The verdict on whichever run was last.
-pub(in crate::health) fn judge(canary: &Value, _: &Expectation<'_>) -> Verdict {
+pub(in crate::health) fn compute_status(canary: &Value, _: &HealthContext<'_>) -> Health {
     let (name, phase) = (canary.name(), canary.text("status.phase"));
     let message = canary.condition("Promoted").map(|promoted| promoted.text("message"));
     let message = message.filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
@@ -81,11 +81,13 @@ pub(in crate::health) fn judge(canary: &Value, _: &Expectation<'_>) -> Verdict {
 pub(super) fn judge_target(
     canary: &Value,
     evidence: &Evidence<'_>,
-    expectation: &Expectation<'_>,
-) -> Verdict {
-    let (verdict, run, name) = (judge(canary, expectation), last_run(canary), canary.name());
-    let interval =
-        canary.text("spec.analysis.interval").parse().map_or(DEFAULT_INTERVAL, Span::duration);
+    context: &HealthContext<'_>,
+) -> Health {
+    let (health, run, name) = (compute_status(canary, context), last_run(canary), canary.name());
+    let interval = canary
+        .text("spec.analysis.interval")
+        .parse()
+        .map_or(DEFAULT_INTERVAL, GoDuration::duration);
     let may_yet_start = evidence.waited < interval.saturating_mul(2);
     let waiting = || Progressing(format!("waiting for Flagger to start a run of Canary {name}"));
     // Flagger moves the hashes of a failed Canary too, before it decides whether to start a run.
@@ -94,30 +96,30 @@ pub(super) fn judge_target(
             && (&replaced.phase, &replaced.concluded) == (&run.phase, &run.concluded)
             && !evidence.has_seen_run
     };
-    match (evidence.replaced_run, &verdict) {
+    match (evidence.replaced_run, &health) {
         (Some(replaced), _) if replaced.inputs != run.inputs && !is_last_failure(replaced) => {
-            return verdict;
+            return health;
         }
-        (_, Expected(_) | Progressing(_)) => return verdict,
+        (_, Expected(_) | Progressing(_)) => return health,
         // A gate that holds a run back does so before the hashes move.
         (Some(replaced), Held(_)) if replaced.phase != run.phase || canary.flag("spec.suspend") => {
-            return verdict;
+            return health;
         }
         (Some(replaced), _) if may_yet_start || replaced.changes_settings => return waiting(),
-        (_, Held(_)) => return verdict,
+        (_, Held(_)) => return health,
         _ => {}
     }
     // No run has started. None does for the template that was promoted last, or failed last.
-    let may_have_failed_on_settings = matches!(verdict, Failed(_))
+    let may_have_failed_on_settings = matches!(health, Failed(_))
         && evidence.replaced_run.is_none()
         && canary.at("status.trackedConfigs").as_object().is_some_and(|all| !all.is_empty());
     let serving = evidence.primary.filter(|primary| runs_template_of(primary, evidence.target));
-    match (serving, verdict) {
+    match (serving, health) {
         (Some(primary), Failed(why)) if may_have_failed_on_settings => Unverified(format!(
             "{} runs this template, but perhaps not these settings: {why}",
             primary.name()
         )),
-        (Some(primary), _) => match workloads::judge(primary, expectation) {
+        (Some(primary), _) => match workloads::compute_status(primary, context) {
             Ready(state) => Ready(format!("{} already runs this version, {state}", primary.name())),
             other => Progressing(format!("{}: {}", primary.name(), other.message())),
         },
@@ -150,7 +152,7 @@ fn runs_template_of(primary: &Value, target: &Value) -> bool {
 mod tests {
     use super::*;
     use crate::health::Rules;
-    use crate::health::tests::{expectation, object};
+    use crate::health::tests::{context, object};
 
     fn failed(applied: &str, at: &str) -> Value {
         let promoted = format!("{{type: Promoted, status: 'False', lastUpdateTime: '{at}'}}");
@@ -161,7 +163,7 @@ mod tests {
     #[test]
     fn a_new_template_under_the_last_failure_has_not_failed() {
         let (rules, replaced) = (Rules::default(), last_run(&failed("two", "noon")));
-        let verdict = |canary: Value, has_seen_run: bool| {
+        let health = |canary: Value, has_seen_run: bool| {
             let evidence = Evidence {
                 target: &Value::Null,
                 primary: None,
@@ -169,10 +171,10 @@ mod tests {
                 waited: Duration::ZERO,
                 has_seen_run,
             };
-            judge_target(&canary, &evidence, &expectation(&rules, &[]))
+            judge_target(&canary, &evidence, &context(&rules, &[]))
         };
-        assert!(matches!(verdict(failed("three", "noon"), false), Progressing(_)));
-        assert!(matches!(verdict(failed("three", "noon"), true), Failed(_)));
-        assert!(matches!(verdict(failed("three", "dusk"), false), Failed(_)));
+        assert!(matches!(health(failed("three", "noon"), false), Progressing(_)));
+        assert!(matches!(health(failed("three", "noon"), true), Failed(_)));
+        assert!(matches!(health(failed("three", "dusk"), false), Failed(_)));
     }
 }

@@ -5,8 +5,8 @@ pub(super) mod rollout;
 
 use serde_json::Value;
 
-use super::Verdict::{self, Progressing};
-use super::{Expectation, from_before};
+use super::Health::{self, Progressing};
+use super::{HealthContext, from_before};
 use crate::object::json::fingerprint;
 use crate::object::{self, GroupKind, Object, ObjectRef};
 
@@ -45,19 +45,19 @@ pub fn with_template(rollout: &Value, target: &Value) -> Option<Value> {
 }
 
 /// The verdict on a workload and its driver together.
-pub fn judge(
+pub fn compute_status(
     driver: &Value,
     evidence: &canary::Evidence<'_>,
-    expectation: &Expectation<'_>,
-) -> Verdict {
+    context: &HealthContext<'_>,
+) -> Health {
     if driver.group_kind() == object::CANARY {
-        return canary::judge_target(driver, evidence, expectation);
+        return canary::judge_target(driver, evidence, context);
     }
-    let verdict = rollout::judge(driver, expectation);
-    match (rollout::unobserved_workload(driver, evidence.target.generation()), verdict) {
-        (_, silent @ Verdict::Expected(_)) => silent,
-        (Some(Progressing(_)), Verdict::Failed(why)) => Progressing(from_before(&why)),
-        (waiting, verdict) => waiting.unwrap_or(verdict),
+    let health = rollout::compute_status(driver, context);
+    match (rollout::unobserved_workload(driver, evidence.target.generation()), health) {
+        (_, silent @ Health::Expected(_)) => silent,
+        (Some(Progressing(_)), Health::Failed(why)) => Progressing(from_before(&why)),
+        (waiting, health) => waiting.unwrap_or(health),
     }
 }
 

@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::condition::explanation;
-use crate::health::Verdict::{self, Expected, Failed, Failing, Held, Progressing, Ready};
+use crate::health::Health::{self, Expected, Failed, Failing, Held, Progressing, Ready};
 use crate::health::custom::has_reported;
 use crate::health::workloads::wanted_replicas;
-use crate::health::{Expectation, observed_generation, unobserved};
+use crate::health::{HealthContext, observed_generation, unobserved};
 use crate::object::Object;
 use crate::text::count;
 
-pub(in crate::health) fn judge(rollout: &Value, expectation: &Expectation<'_>) -> Verdict {
+pub(in crate::health) fn compute_status(rollout: &Value, context: &HealthContext<'_>) -> Health {
     if !has_reported(rollout) {
         return Expected("Argo Rollouts has not reported on it".into());
     }
@@ -23,7 +23,7 @@ pub(in crate::health) fn judge(rollout: &Value, expectation: &Expectation<'_>) -
         return waiting;
     }
     if let Some(why) = failure(rollout) {
-        return if expectation.is_stale(&failure_mark(rollout)) {
+        return if context.is_stale(&failure_mark(rollout)) {
             Progressing(crate::health::from_before(&why))
         // A Service or template that it names may be on its way.
         } else if why.contains("InvalidSpec") && why.contains("not found") {
@@ -50,7 +50,7 @@ pub(in crate::health) fn judge(rollout: &Value, expectation: &Expectation<'_>) -
 }
 
 /// For a Rollout with a `workloadRef`, whose Deployment is at `generation`.
-pub(super) fn unobserved_workload(rollout: &Value, generation: i64) -> Option<Verdict> {
+pub(super) fn unobserved_workload(rollout: &Value, generation: i64) -> Option<Health> {
     let observed: i64 =
         rollout.text("status.workloadObservedGeneration").parse().unwrap_or_default();
     (rollout.has("spec.workloadRef") && observed < generation).then(|| {
@@ -101,7 +101,7 @@ fn step_index(rollout: &Value) -> Option<usize> {
 }
 
 /// A pause that ends by itself is waited through. One that needs a person is held.
-fn pause(rollout: &Value, place: &str) -> Option<Verdict> {
+fn pause(rollout: &Value, place: &str) -> Option<Health> {
     if rollout.flag("spec.paused") {
         return Some(Held(format!("{place}; it is paused by spec.paused")));
     }
@@ -109,7 +109,7 @@ fn pause(rollout: &Value, place: &str) -> Option<Verdict> {
         step_index(rollout).and_then(|at| rollout.items("spec.strategy.canary.steps").get(at));
     let duration = step.map_or(&Value::Null, |step| step.at("pause.duration"));
     let reasons = rollout.items("status.pauseConditions").iter().map(|pause| pause.text("reason"));
-    let mut pauses: Vec<Verdict> = (reasons.map(|reason| match reason {
+    let mut pauses: Vec<Health> = (reasons.map(|reason| match reason {
         "CanaryPauseStep" if !duration.is_null() => {
             let duration = duration.as_str().map_or_else(|| format!("{duration}s"), str::to_owned);
             Progressing(format!("{place}; pausing for {duration}"))

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::Severity::{Fatal, Notable, Ordinary};
-use super::exits::{self, Stage};
+use super::exits::{self, StartStage};
 use super::fail_fast::Look;
-use super::{Fault, Finding, Run, events, pulls};
+use super::{ContainerRun, Fault, Finding, events, pulls};
 use crate::health::container::Container;
 use crate::object::Object;
 
@@ -31,7 +31,7 @@ pub(super) fn examine(
         causes.post_start_hooks.insert(container.name().to_owned(), message.to_owned());
     }
     let hook_error = causes.post_start_hooks.get(container.name()).map(String::as_str);
-    let exited = |stage| exits::finding(container, stage, hook_error, look.around);
+    let exited = |stage| exits::finding(container, stage, hook_error, look.related);
     let cannot_start = || format!("cannot start {container}: {message} ({reason})");
     Some(match reason {
         "InvalidImageName" => {
@@ -41,7 +41,7 @@ pub(super) fn examine(
             pulls::finding(
                 container,
                 causes.pulls.entry(image.to_owned()).or_default(),
-                look.around,
+                look.related,
             )
         }
         // The kubelet's own cache can lag behind a ConfigMap that exists.
@@ -51,20 +51,22 @@ pub(super) fn examine(
         "CreateContainerError" if lacks_command(message) => {
             Finding::definite(Fault::Configuration, reason, cannot_start())
         }
-        "CrashLoopBackOff" => exited(Stage::Looping),
+        "CrashLoopBackOff" => exited(StartStage::Looping),
         "RunContainerError" | "PostStartHookError" if container.last_exit().is_some() => {
-            exited(Stage::Looping)
+            exited(StartStage::Looping)
         }
-        "ContainerCreating" | "PodInitializing" if has_crashed => exited(Stage::Restarted),
+        "ContainerCreating" | "PodInitializing" if has_crashed => exited(StartStage::Restarted),
         "ContainerCreating" | "PodInitializing" => return None,
         "" if container.has_completed() => return None,
         "" if container.status.has("state.terminated") => {
             let loops = container.restarts() > 0 && container.pod.text("status.phase") != "Failed";
-            exited(if loops { Stage::Looping } else { Stage::Ended })
+            exited(if loops { StartStage::Looping } else { StartStage::Ended })
         }
         "" if !container.is_running() => return None,
-        "" if has_crashed && has_just_crashed && container.restarts() > 1 => exited(Stage::Looping),
-        "" if has_crashed => exited(Stage::Restarted),
+        "" if has_crashed && has_just_crashed && container.restarts() > 1 => {
+            exited(StartStage::Looping)
+        }
+        "" if has_crashed => exited(StartStage::Restarted),
         "" if container.status.flag("ready") => return None,
         "" => not_ready(container, look),
         _ => Finding::new(Notable, reason, cannot_start()),
@@ -80,7 +82,7 @@ fn lacks_command(message: &str) -> bool {
 
 fn not_ready(container: Container<'_>, look: &Look<'_>) -> Finding {
     let state = format!("is running, but {container} is not ready");
-    let mut events = events::of_container(container, look.around);
+    let mut events = events::of_container(container, look.related);
     let mut finding = match events.find(|event| event.text("reason") == "Unhealthy") {
         Some(probe) => Finding::new(
             Notable,
@@ -89,6 +91,6 @@ fn not_ready(container: Container<'_>, look: &Look<'_>) -> Finding {
         ),
         None => Finding::new(Ordinary, "NotReady", state),
     };
-    finding.log = Some(Run::Current);
+    finding.log = Some(ContainerRun::Current);
     finding
 }

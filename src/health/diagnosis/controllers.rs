@@ -6,19 +6,19 @@ use serde_json::Value;
 
 use super::{Fault, Finding, Severity, events};
 use crate::health::container::Container;
-use crate::health::surroundings::{is_of_last_full_rollout, is_ready};
+use crate::health::related_objects::{is_of_last_full_rollout, is_ready};
 use crate::health::workloads::{is_observed, wanted_replicas};
-use crate::health::{Surroundings, has_ended};
+use crate::health::{RelatedObjects, has_ended};
 use crate::object::{self, Object};
 
 /// Pods that a quota or an admission rule keeps from being created, and the object that tries.
 pub(super) fn refused_pods<'a>(
     object: &'a Value,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
 ) -> Option<(&'a Value, Finding)> {
     let controller = match object.group_kind() {
-        object::DEPLOYMENT | object::ROLLOUT if !around.replica_sets.is_empty() => {
-            around.new_replica_set(object)?
+        object::DEPLOYMENT | object::ROLLOUT if !related.replica_sets.is_empty() => {
+            related.new_replica_set(object)?
         }
         _ => object,
     };
@@ -36,7 +36,7 @@ pub(super) fn refused_pods<'a>(
         | object::ROLLOUT
         | object::REPLICA_SET
         | object::REPLICATION_CONTROLLER => controller.true_condition("ReplicaFailure"),
-        _ if lacks_pods => events::latest(object, around, &["FailedCreate", "SuccessfulCreate"]),
+        _ if lacks_pods => events::latest(object, related, &["FailedCreate", "SuccessfulCreate"]),
         _ => None,
     };
     let message =
@@ -57,7 +57,7 @@ pub(super) fn refused_pods<'a>(
 /// <https://github.com/kubernetes/kubernetes/issues/67250>.
 pub(super) fn blocking_pod<'a>(
     set: &Value,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
 ) -> Option<(&'a Value, Finding)> {
     if set.group_kind() != object::STATEFUL_SET
         || set.text("spec.podManagementPolicy") == "Parallel"
@@ -65,14 +65,14 @@ pub(super) fn blocking_pod<'a>(
     {
         return None;
     }
-    let pods = around.pods.iter().map(Arc::as_ref);
+    let pods = related.pods.iter().map(Arc::as_ref);
     let pod =
         pods.filter(|pod| pod.is_terminating() || !is_ready(pod)).min_by_key(|pod| ordinal(pod))?;
     let is_held_back = ordinal(pod).saturating_sub(set.int("spec.ordinals.start"))
         < set.int("spec.updateStrategy.rollingUpdate.partition");
     if pod.is_terminating()
         || is_held_back
-        || !around.old_pods(set).any(|old| old.uid() == pod.uid())
+        || !related.old_pods(set).any(|old| old.uid() == pod.uid())
     {
         return None;
     }
@@ -83,7 +83,7 @@ pub(super) fn blocking_pod<'a>(
     );
     let mut finding = if is_broken(pod) || !is_of_last_full_rollout(pod, set) {
         Finding::definite(Fault::BrokenOldPod, "BlockedByOldPod", message)
-    } else if !around.live_pods().any(is_ready) {
+    } else if !related.live_pods().any(is_ready) {
         Finding::definite(Fault::UnreadyOldPod, "BlockedByOldPod", message)
     } else {
         // Its revision works in other pods, so this one may be busy recovering its data.

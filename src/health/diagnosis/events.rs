@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Finding, Severity};
 use crate::condition::explanation;
-use crate::health::Surroundings;
+use crate::health::RelatedObjects;
 use crate::health::container::Container;
 use crate::object::Object;
 
@@ -15,9 +15,9 @@ const MOST_EVENTS: usize = 5;
 /// The events about an object, newest first.
 pub(super) fn about<'a>(
     object: &Value,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
 ) -> impl Iterator<Item = &'a Value> + use<'a> {
-    let events = around.events.as_ref().and_then(|events| events.get(object.uid()));
+    let events = related.events.as_ref().and_then(|events| events.get(object.uid()));
     let mut events: Vec<&Value> = events.into_iter().flatten().map(Arc::as_ref).collect();
     events.sort_by_key(|event| std::cmp::Reverse(event.version()));
     events.into_iter()
@@ -26,10 +26,10 @@ pub(super) fn about<'a>(
 /// The events about a pod, but for those about its other containers.
 pub(super) fn of_container<'a>(
     container: Container<'_>,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
 ) -> impl Iterator<Item = &'a Value> + use<'a> {
     let name = format!("{{{}}}", container.name());
-    about(container.pod, around).filter(move |event| {
+    about(container.pod, related).filter(move |event| {
         let field = event.text("involvedObject.fieldPath");
         field.is_empty() || field.ends_with(&name)
     })
@@ -44,10 +44,10 @@ pub(super) fn count<'a>(events: impl Iterator<Item = &'a Value>, reasons: &[&str
 /// The newest event with one of these reasons.
 pub(super) fn latest<'a>(
     object: &Value,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
     reasons: &[&str],
 ) -> Option<&'a Value> {
-    about(object, around).find(|event| reasons.contains(&event.text("reason")))
+    about(object, related).find(|event| reasons.contains(&event.text("reason")))
 }
 
 /// Warnings, and the Normal events that are the only word on why a claim is pending.
@@ -59,28 +59,28 @@ fn is_trouble(event: &Value) -> bool {
         )
 }
 
-pub(super) fn troubles(object: &Value, around: &Surroundings) -> Vec<String> {
-    let troubles = about(object, around).filter(|event| is_trouble(event));
+pub(super) fn troubles(object: &Value, related: &RelatedObjects) -> Vec<String> {
+    let troubles = about(object, related).filter(|event| is_trouble(event));
     troubles.take(MOST_EVENTS).map(|event| without_credentials(&explanation(event))).collect()
 }
 
-pub(super) fn latest_trouble(object: &Value, around: &Surroundings) -> Option<Finding> {
-    let event = about(object, around).find(|event| is_trouble(event))?;
+pub(super) fn latest_trouble(object: &Value, related: &RelatedObjects) -> Option<Finding> {
+    let event = about(object, related).find(|event| is_trouble(event))?;
     let mut finding = Finding::new(
         Severity::Notable,
         event.text("reason"),
         without_credentials(&explanation(event)),
     );
-    finding.diagnosis.events = troubles(object, around);
+    finding.diagnosis.events = troubles(object, related);
     Some(finding)
 }
 
 /// Whether a claim waits for a pod to use it: its class `binds_late`, or its controller says so.
-pub fn awaits_consumer(claim: &Value, binds_late: bool, around: &Surroundings) -> bool {
+pub fn awaits_consumer(claim: &Value, binds_late: bool, related: &RelatedObjects) -> bool {
     claim.annotation("volume.kubernetes.io/selected-node").is_none()
         && claim.text("spec.volumeName").is_empty()
         && (binds_late
-            || about(claim, around)
+            || about(claim, related)
                 .next()
                 .is_some_and(|event| event.text("reason") == "WaitForFirstConsumer"))
 }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Fault, Finding, Run, Severity, events};
-use crate::health::Surroundings;
+use super::{ContainerRun, Fault, Finding, Severity, events};
+use crate::health::RelatedObjects;
 use crate::health::container::Container;
 use crate::object::Object;
 
@@ -14,7 +14,7 @@ const LONGEST_WHOLE_MESSAGE: usize = 2047;
 
 /// What has come of the exit.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub(super) enum StartStage {
     Ended,
     Restarted,
     Looping,
@@ -34,17 +34,17 @@ enum Cause<'a> {
 /// `hook_error` is the last message of a `PostStartHookError`.
 pub(super) fn finding(
     container: Container<'_>,
-    stage: Stage,
+    stage: StartStage,
     hook_error: Option<&str>,
-    around: &Surroundings,
+    related: &RelatedObjects,
 ) -> Finding {
     let exit = container.last_exit().unwrap_or(&Value::Null);
     let restarted = match stage {
-        Stage::Ended => "was stopped",
-        Stage::Restarted => "was restarted",
-        Stage::Looping => "keeps being restarted",
+        StartStage::Ended => "was stopped",
+        StartStage::Restarted => "was restarted",
+        StartStage::Looping => "keeps being restarted",
     };
-    let cause = cause(container, exit, hook_error, around);
+    let cause = cause(container, exit, hook_error, related);
     let (reason, message) = match cause {
         Cause::NotStarted(why) => {
             ("StartError", format!("cannot start {container}: {} (StartError)", runtime_error(why)))
@@ -65,7 +65,7 @@ pub(super) fn finding(
             )
         }
         Cause::Completed => {
-            let exits = if stage == Stage::Looping { "keeps exiting" } else { "has exited" };
+            let exits = if stage == StartStage::Looping { "keeps exiting" } else { "has exited" };
             let remedy = "run its process in the foreground, or make it a Job";
             (
                 "Completed",
@@ -75,13 +75,13 @@ pub(super) fn finding(
         Cause::Crashed => crash(container, exit, stage),
     };
     let mut finding = Finding::definite(Fault::Crash, reason, message);
-    if stage != Stage::Looping {
+    if stage != StartStage::Looping {
         finding.severity = Severity::Notable;
     }
     finding.diagnosis.exit_code = exit["exitCode"].as_i64();
     if !matches!(cause, Cause::NotStarted(_)) {
         let has_ended = container.status.has("state.terminated");
-        finding.log = Some(if has_ended { Run::Current } else { Run::Previous });
+        finding.log = Some(if has_ended { ContainerRun::Current } else { ContainerRun::Previous });
         finding.termination_message = termination_message(exit);
     }
     finding
@@ -91,7 +91,7 @@ fn cause<'a>(
     container: Container<'a>,
     exit: &'a Value,
     hook_error: Option<&'a str>,
-    around: &'a Surroundings,
+    related: &'a RelatedObjects,
 ) -> Cause<'a> {
     match exit.text("reason") {
         "StartError" | "ContainerCannotRun" => return Cause::NotStarted(exit.text("message")),
@@ -99,7 +99,7 @@ fn cause<'a>(
         _ => {}
     }
     let was_stopped = exit["exitCode"].as_i64().is_some_and(|code| STOPPED_CODES.contains(&code));
-    let events: Vec<&Value> = events::of_container(container, around).collect();
+    let events: Vec<&Value> = events::of_container(container, related).collect();
     // Both times are the node's. The event of a later kill may have been dropped as a repeat.
     let is_of_this_run = |event: &&&Value| {
         let times = event.time("lastTimestamp").zip(exit.time("startedAt"));
@@ -118,7 +118,7 @@ fn cause<'a>(
         || hook_error.is_some() && was_stopped
     {
         Cause::PostStartHook(hook_error)
-    } else if exit["exitCode"] == 0 && !may_be_killed_unseen(container, around) {
+    } else if exit["exitCode"] == 0 && !may_be_killed_unseen(container, related) {
         Cause::Completed
     } else {
         Cause::Crashed
@@ -126,12 +126,12 @@ fn cause<'a>(
 }
 
 /// Only events tell a probe's kill from an exit.
-fn may_be_killed_unseen(container: Container<'_>, around: &Surroundings) -> bool {
-    around.events.is_none()
+fn may_be_killed_unseen(container: Container<'_>, related: &RelatedObjects) -> bool {
+    related.events.is_none()
         && (container.spec.has("livenessProbe") || container.spec.has("startupProbe"))
 }
 
-fn crash<'a>(container: Container<'_>, exit: &'a Value, stage: Stage) -> (&'a str, String) {
+fn crash<'a>(container: Container<'_>, exit: &'a Value, stage: StartStage) -> (&'a str, String) {
     let reason = exit["reason"].as_str().unwrap_or("Error");
     let how = match (reason, exit["exitCode"].as_i64()) {
         (_, None) => String::new(),
@@ -140,9 +140,11 @@ fn crash<'a>(container: Container<'_>, exit: &'a Value, stage: Stage) -> (&'a st
         (_, Some(code)) => format!(" (exit code {code})"),
     };
     match stage {
-        Stage::Ended => (reason, format!("failed in {container}{how}")),
-        Stage::Restarted => (reason, format!("was restarted after a crash in {container}{how}")),
-        Stage::Looping => {
+        StartStage::Ended => (reason, format!("failed in {container}{how}")),
+        StartStage::Restarted => {
+            (reason, format!("was restarted after a crash in {container}{how}"))
+        }
+        StartStage::Looping => {
             ("CrashLoopBackOff", format!("keeps crashing in {container}{how}: CrashLoopBackOff"))
         }
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Fault, Finding, Severity, events};
-use crate::health::Surroundings;
+use crate::health::RelatedObjects;
 use crate::health::container::Container;
 use crate::object::Object;
 
@@ -34,13 +34,13 @@ impl Writes {
 
 /// A fault of one container, or with an empty name, of a whole pod or controller.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct ClockKey {
     uid: String,
     part: String,
     fault: Fault,
 }
 
-impl Key {
+impl ClockKey {
     fn new(object: &Value, part: &str, fault: Fault) -> Self {
         Self { uid: object.uid().to_owned(), part: part.to_owned(), fault }
     }
@@ -51,19 +51,19 @@ pub(super) struct Clocks {
     writes: Writes,
     first_look: Option<Timestamp>,
     /// When each fault was first seen. One that a look does not find again is over.
-    since: HashMap<Key, Timestamp>,
+    since: HashMap<ClockKey, Timestamp>,
     /// How many attempts had been made when each was first counted.
-    earlier_attempts: HashMap<Key, i64>,
+    earlier_attempts: HashMap<ClockKey, i64>,
     /// How many runs of each container had ended at the last look.
-    runs_ended: HashMap<Key, i64>,
+    runs_ended: HashMap<ClockKey, i64>,
 }
 
 /// One look at an object's pods.
 pub(super) struct Look<'a> {
-    pub around: &'a Surroundings,
+    pub related: &'a RelatedObjects,
     pub now: Timestamp,
     clocks: &'a mut Clocks,
-    earlier: HashMap<Key, Timestamp>,
+    earlier: HashMap<ClockKey, Timestamp>,
 }
 
 impl Clocks {
@@ -83,17 +83,17 @@ impl Clocks {
         *self = Self::new(self.fail_fast, Writes::default());
     }
 
-    pub fn look<'a>(&'a mut self, around: &'a Surroundings, now: Timestamp) -> Look<'a> {
+    pub fn look<'a>(&'a mut self, related: &'a RelatedObjects, now: Timestamp) -> Look<'a> {
         self.first_look.get_or_insert(now);
         let earlier = std::mem::take(&mut self.since);
-        Look { around, now, clocks: self, earlier }
+        Look { related, now, clocks: self, earlier }
     }
 }
 
 impl Look<'_> {
     /// Whether a run of this container has ended that this job answers for.
     pub fn has_crashed(&mut self, container: Container<'_>) -> bool {
-        let key = Key::new(container.pod, container.name(), Fault::Crash);
+        let key = ClockKey::new(container.pod, container.name(), Fault::Crash);
         let earlier_runs = match self.clocks.writes {
             writes if writes.came_after(container.pod) => {
                 self.earlier_attempts(key, container.runs_started())
@@ -114,7 +114,7 @@ impl Look<'_> {
 
     /// How many of the `attempts` so far are taken to be from before the job's writes. One that
     /// shows just after them was prepared before them.
-    fn earlier_attempts(&mut self, key: Key, attempts: i64) -> i64 {
+    fn earlier_attempts(&mut self, key: ClockKey, attempts: i64) -> i64 {
         let lag =
             self.clocks.fail_fast.map_or(REPORT_LAG, |fail_fast| REPORT_LAG.min(fail_fast / 4));
         let is_just_after = self.since_first_look() < lag;
@@ -127,19 +127,21 @@ impl Look<'_> {
 
     /// Whether it has restarted since the last look. One that a probe kills is never seen stopped.
     pub fn has_just_crashed(&mut self, container: Container<'_>) -> bool {
-        let key = Key::new(container.pod, container.name(), Fault::Crash);
+        let key = ClockKey::new(container.pod, container.name(), Fault::Crash);
         let before = self.clocks.runs_ended.insert(key, container.runs_ended());
         before.is_some_and(|before| before < container.runs_ended())
     }
 
     pub fn time_container(&mut self, finding: Finding, container: Container<'_>) -> Finding {
         let Some(fault) = finding.fault else { return finding };
-        let key = Key::new(container.pod, container.name(), fault);
+        let key = ClockKey::new(container.pod, container.name(), fault);
         let is_from_before = if fault == Fault::Crash {
             !self.has_crashed(container)
         } else {
-            let starts =
-                events::count(events::of_container(container, self.around), &["Pulling", "Pulled"]);
+            let starts = events::count(
+                events::of_container(container, self.related),
+                &["Pulling", "Pulled"],
+            );
             self.clocks.writes.came_after(container.pod)
                 && !self.was_tried_again(key.clone(), starts)
         };
@@ -156,42 +158,47 @@ impl Look<'_> {
 
     pub fn time_pod(&mut self, finding: Finding, pod: &Value) -> Finding {
         let Some(fault) = finding.fault else { return finding };
-        self.run_clock(finding, Key::new(pod, "", fault), self.clocks.fail_fast)
+        self.run_clock(finding, ClockKey::new(pod, "", fault), self.clocks.fail_fast)
     }
 
     /// `controller` has made `pods` pods so far.
     pub fn time_refusal(&mut self, finding: Finding, controller: &Value, pods: usize) -> Finding {
         let Some(fault) = finding.fault else { return finding };
         let writes = self.clocks.writes;
-        let tries = events::count(events::about(controller, self.around), &["FailedCreate"]);
+        let tries = events::count(events::about(controller, self.related), &["FailedCreate"]);
         if writes.came_after(controller)
             && !writes.include_workload
-            && !self.was_tried_again(Key::new(controller, "", fault), tries)
+            && !self.was_tried_again(ClockKey::new(controller, "", fault), tries)
         {
             return backing_off(finding, "its controller");
         }
         // Progress restarts this clock: a rolling update may brush a quota at every step.
         self.run_clock(
             finding,
-            Key::new(controller, &pods.to_string(), fault),
+            ClockKey::new(controller, &pods.to_string(), fault),
             self.clocks.fail_fast,
         )
     }
 
     /// `attempts` is the count by the events. They can be dropped, or forbidden to this account, so
     /// the longest back-off is proof too.
-    fn was_tried_again(&mut self, key: Key, attempts: i64) -> bool {
+    fn was_tried_again(&mut self, key: ClockKey, attempts: i64) -> bool {
         let longest_back_off = Duration::from_secs(match key.fault {
             Fault::Configuration => 20,
             Fault::PodsRefused => 1020,
             _ => 320,
         });
         self.since_first_look() > longest_back_off
-            || self.around.events.is_some() && attempts > self.earlier_attempts(key, attempts)
+            || self.related.events.is_some() && attempts > self.earlier_attempts(key, attempts)
     }
 
     /// A fault that is less than definite just now, as between two crashes, keeps its clock.
-    fn run_clock(&mut self, mut finding: Finding, key: Key, limit: Option<Duration>) -> Finding {
+    fn run_clock(
+        &mut self,
+        mut finding: Finding,
+        key: ClockKey,
+        limit: Option<Duration>,
+    ) -> Finding {
         let since = self.earlier.get(&key).copied().unwrap_or(self.now);
         self.clocks.since.insert(key, since);
         let has_lasted =

@@ -13,8 +13,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Surroundings;
-use super::surroundings::is_ready;
+use super::RelatedObjects;
+use super::related_objects::is_ready;
 use crate::job::Diagnosis;
 use crate::object::{self, Object};
 use crate::text::count;
@@ -56,13 +56,13 @@ pub struct Finding {
     pub fault: Option<Fault>,
     pub diagnosis: Diagnosis,
     /// Which run of the container has the log worth reading.
-    pub log: Option<Run>,
+    pub log: Option<ContainerRun>,
     /// The container's own last words, which are as private as its log.
     pub termination_message: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Run {
+pub enum ContainerRun {
     Current,
     Previous,
 }
@@ -84,7 +84,7 @@ impl Finding {
 }
 
 /// Diagnoses one object over time, remembering what a single look would miss.
-pub struct Examiner {
+pub struct FaultTracker {
     clocks: fail_fast::Clocks,
     causes: containers::Causes,
 }
@@ -92,7 +92,7 @@ pub struct Examiner {
 const MOST_FINDINGS: usize = 5;
 const MOST_OTHER_PODS: usize = 10;
 
-impl Examiner {
+impl FaultTracker {
     pub fn new(fail_fast: Option<Duration>, writes: Writes) -> Self {
         Self {
             clocks: fail_fast::Clocks::new(fail_fast, writes),
@@ -109,13 +109,13 @@ impl Examiner {
     pub fn examine(
         &mut self,
         object: &Value,
-        around: &Surroundings,
+        related: &RelatedObjects,
         now: Timestamp,
     ) -> Vec<Finding> {
-        let mut look = self.clocks.look(around, now);
-        let current = around.current_pods(object);
+        let mut look = self.clocks.look(related, now);
+        let current = related.current_pods(object);
         let mut findings = Vec::new();
-        if let Some((controller, finding)) = controllers::refused_pods(object, around) {
+        if let Some((controller, finding)) = controllers::refused_pods(object, related) {
             findings.push(look.time_refusal(finding, controller, current.len()));
         }
         let mut groups: Vec<(Finding, usize)> = Vec::new();
@@ -125,11 +125,11 @@ impl Examiner {
             }
         }
         findings.extend(groups.into_iter().map(name_pods));
-        if let Some((pod, finding)) = controllers::blocking_pod(object, around) {
+        if let Some((pod, finding)) = controllers::blocking_pod(object, related) {
             findings.push(look.time_pod(finding, pod));
         }
         if !object::is_workload(object.group_kind()) {
-            findings.extend(events::latest_trouble(object, around));
+            findings.extend(events::latest_trouble(object, related));
         }
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         findings.truncate(MOST_FINDINGS);
@@ -162,8 +162,8 @@ fn name_pods((mut finding, others): (Finding, usize)) -> Finding {
 }
 
 /// `2 old pods still serve`, which tells a developer that the failure is no outage.
-pub fn still_serving(object: &Value, around: &Surroundings) -> Option<String> {
-    match around.old_pods(object).filter(|pod| !pod.is_terminating() && is_ready(pod)).count() {
+pub fn still_serving(object: &Value, related: &RelatedObjects) -> Option<String> {
+    match related.old_pods(object).filter(|pod| !pod.is_terminating() && is_ready(pod)).count() {
         0 => None,
         1 => Some("1 old pod still serves".to_owned()),
         several => Some(format!("{} still serve", count(several, "old pod"))),

@@ -6,12 +6,12 @@ use serde_json::Value;
 use super::Severity::{Notable, Ordinary};
 use super::containers::{self, Causes};
 use super::fail_fast::Look;
-use super::{Fault, Finding, Run, events};
+use super::{ContainerRun, Fault, Finding, events};
 use crate::condition::explanation;
 use crate::health::container::{Container, Role};
-use crate::health::surroundings::is_ready;
+use crate::health::related_objects::is_ready;
 use crate::health::workloads::job_failure;
-use crate::health::{Surroundings, has_ended, volume_error};
+use crate::health::{RelatedObjects, has_ended, volume_error};
 use crate::object::{self, Object};
 
 /// How long before a Job's deadline its pods' logs are read. At the deadline they are deleted.
@@ -26,7 +26,7 @@ pub(super) fn examine(
     if pod.text("status.phase") == "Succeeded" && !pod.is_terminating() {
         return Vec::new();
     }
-    let around = look.around;
+    let related = look.related;
     let mut findings = Vec::new();
     // A sidecar is stopped when its pod ends.
     for container in Container::all(pod).filter(|c| c.role != Role::Sidecar || !has_ended(pod)) {
@@ -41,11 +41,11 @@ pub(super) fn examine(
         }
     }
     if findings.is_empty() && !is_ready(pod) && pod.text("status.phase") != "Succeeded" {
-        let finding = storage(pod, around).or_else(|| of_whole_pod(pod, around));
+        let finding = storage(pod, related).or_else(|| of_whole_pod(pod, related));
         findings.push(look.time_pod(finding.unwrap_or_else(|| not_ready(pod)), pod));
     }
     for finding in &mut findings {
-        finding.diagnosis.events.extend(events::troubles(pod, around));
+        finding.diagnosis.events.extend(events::troubles(pod, related));
     }
     findings
 }
@@ -67,7 +67,8 @@ fn within_job(
         let is_finished_init = container.role == Role::Init && container.has_completed();
         let message = format!("is still running in {container} at the Job's deadline");
         let unfinished = Finding::new(Notable, "DeadlineExceeded", message);
-        return (!is_finished_init).then_some(Finding { log: Some(Run::Current), ..unfinished });
+        return (!is_finished_init)
+            .then_some(Finding { log: Some(ContainerRun::Current), ..unfinished });
     }
     finding.map(|finding| match finding.fault {
         Some(Fault::Crash) => Finding { severity: Notable, fault: None, ..finding },
@@ -93,7 +94,7 @@ fn not_ready(pod: &Value) -> Finding {
     Finding::new(Ordinary, "NotReady", state.to_owned())
 }
 
-fn of_whole_pod(pod: &Value, around: &Surroundings) -> Option<Finding> {
+fn of_whole_pod(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
     const OBSTACLES: [&str; 4] =
         ["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"];
     if pod.text("status.phase") == "Failed" {
@@ -112,7 +113,7 @@ fn of_whole_pod(pod: &Value, around: &Surroundings) -> Option<Finding> {
         return None;
     }
     // Images are pulled only once the volumes and the sandbox are there.
-    let since_pull = events::about(pod, around)
+    let since_pull = events::about(pod, related)
         .take_while(|event| !matches!(event.text("reason"), "Pulling" | "Pulled"));
     let obstacles: Vec<&Value> =
         since_pull.filter(|event| OBSTACLES.contains(&event.text("reason"))).collect();
@@ -143,16 +144,16 @@ pub fn claim_names(pod: &Value) -> impl Iterator<Item = String> {
 }
 
 /// Follows a pod through its claim and volume to the attachment.
-fn storage(pod: &Value, around: &Surroundings) -> Option<Finding> {
+fn storage(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
     claim_names(pod).find_map(|name| {
-        let claim = around.claims.iter().find(|claim| claim.name() == name)?;
+        let claim = related.claims.iter().find(|claim| claim.name() == name)?;
         if claim.text("status.phase") != "Bound" {
-            let mut finding = events::latest_trouble(claim, around)?;
+            let mut finding = events::latest_trouble(claim, related)?;
             finding.diagnosis.message = format!("waits for claim {name}, which is not bound ({})", finding.diagnosis.message);
             return Some(finding);
         }
         let volume = claim.text("spec.volumeName");
-        let mut attachments = around.attachments.iter().filter(|found| found.text("spec.source.persistentVolumeName") == volume);
+        let mut attachments = related.attachments.iter().filter(|found| found.text("spec.source.persistentVolumeName") == volume);
         attachments.find_map(|attachment| {
             // An attachment that cannot leave another node is in the way too.
             let (reason, error) = if attachment.is_terminating() {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Fault, Finding, Severity, events};
-use crate::health::Surroundings;
+use crate::health::RelatedObjects;
 use crate::health::container::Container;
 use crate::object::Object;
 use crate::text::some_of;
@@ -33,10 +33,10 @@ const NOT_ALLOWED: [&str; 7] = [
 pub(super) fn finding(
     container: Container<'_>,
     known: &mut String,
-    around: &Surroundings,
+    related: &RelatedObjects,
 ) -> Finding {
     let (image, reason) = (container.spec.text("image"), container.waiting_reason());
-    let events: Vec<&Value> = events::of_container(container, around).collect();
+    let events: Vec<&Value> = events::of_container(container, related).collect();
     let failure =
         events.iter().find(|event| event.text("message").starts_with("Failed to pull image"));
     let reported = failure.map(|event| event.text("message"));
@@ -49,7 +49,7 @@ pub(super) fn finding(
     let cause = if known.is_empty() { String::new() } else { format!(": {known}") };
     let mut message = format!("cannot pull {image} ({reason}{cause})");
     if says(&NOT_ALLOWED) {
-        message += &format!("; {}", credentials(container.pod, around));
+        message += &format!("; {}", credentials(container.pod, related));
     }
     if reason != "ErrImageNeverPull" && !says(&NOT_THERE) && !says(&NOT_ALLOWED) {
         return Finding::new(Severity::Notable, reason, message);
@@ -103,24 +103,24 @@ fn words_besides(image: &str, cause: &str) -> String {
 }
 
 /// A registry answers alike to no password, a wrong one, and a Secret that is not there.
-fn credentials(pod: &Value, around: &Surroundings) -> String {
+fn credentials(pod: &Value, related: &RelatedObjects) -> String {
     let names = pod.items("spec.imagePullSecrets").iter().map(|secret| secret.text("name"));
     let names = some_of(names, 3);
     if names.is_empty() {
         return "the pod has no imagePullSecrets".to_owned();
     }
-    match missing_secrets(pod, around) {
+    match missing_secrets(pod, related) {
         Some(missing) => format!("its imagePullSecret {missing} does not exist"),
         None => format!("check the credentials in its imagePullSecret {names}"),
     }
 }
 
 /// The kubelet says so before each pull, so an event from before the last one is out of date.
-fn missing_secrets<'a>(pod: &Value, around: &'a Surroundings) -> Option<&'a str> {
+fn missing_secrets<'a>(pod: &Value, related: &'a RelatedObjects) -> Option<&'a str> {
     const SANDBOX_SECONDS: i64 = 15;
-    let event = events::latest(pod, around, &["FailedToRetrieveImagePullSecret"])?;
+    let event = events::latest(pod, related, &["FailedToRetrieveImagePullSecret"])?;
     let pulled =
-        events::latest(pod, around, &["Pulling"]).and_then(|pull| pull.time("lastTimestamp"));
+        events::latest(pod, related, &["Pulling"]).and_then(|pull| pull.time("lastTimestamp"));
     let times = pulled.zip(event.time("lastTimestamp"));
     if times.is_some_and(|(pulled, said)| pulled.duration_since(said).as_secs() > SANDBOX_SECONDS) {
         return None;

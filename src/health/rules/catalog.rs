@@ -69,17 +69,17 @@ mod tests {
                     in_catalog(row.kind())
                         .is_some_and(|found| found.rule.kind[0].0 == rule.kind[0].0)
                 };
-                let verdicts = [
+                let results = [
                     ("Ready", true),
                     ("Progressing", rule.ready.source != "true"),
                     ("Failed", rule.failed.is_some()),
                     ("Failing", rule.failing.is_some()),
                     ("Held", rule.held.is_some()),
                 ];
-                for (verdict, _) in verdicts.into_iter().filter(|(_, is_possible)| *is_possible) {
-                    if !rows.iter().filter(is_of_rule).any(|row| row.verdict == verdict) {
+                for (health, _) in results.into_iter().filter(|(_, is_possible)| *is_possible) {
+                    if !rows.iter().filter(is_of_rule).any(|row| row.health == health) {
                         mistakes
-                            .push(format!("{operator}: no {verdict} row for {}", rule.kind[0].0));
+                            .push(format!("{operator}: no {health} row for {}", rule.kind[0].0));
                     }
                 }
             }

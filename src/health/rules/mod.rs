@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_with::{OneOrMany, serde_as};
 
-use super::Verdict::{self, Failed, Failing, Held, Progressing, Ready};
-use super::custom::{self, Judgement};
+use super::Health::{self, Failed, Failing, Held, Progressing, Ready};
+use super::custom::{self, Assessment};
 use crate::object::{self, GroupKind};
 use cel::{Expression, Parsed};
 
@@ -128,19 +128,19 @@ impl fmt::Display for Match<'_> {
 }
 
 impl Match<'_> {
-    pub async fn judge(self, object: &Arc<Value>, is_hook: bool) -> Judgement {
+    pub async fn compute_status(self, object: &Arc<Value>, is_hook: bool) -> Assessment {
         let (rule, object, origin) = (Arc::clone(self.rule), Arc::clone(object), self.origin);
         let judged = cel::on_large_stack(move || {
             let mut spec_only = Value::clone(&object);
             object::remove(&mut spec_only, "", "status");
-            let without_status = match rule.verdict(&spec_only, is_hook, origin) {
+            let without_status = match rule.health(&spec_only, is_hook, origin) {
                 // A user's `!has(status.error)` is not meant to hold for lack of a status.
                 Ready(_) if origin == Origin::Configuration && rule.ready.reads_status() => None,
-                verdict @ (Ready(_) | Held(_)) => Some(verdict),
+                health @ (Ready(_) | Held(_)) => Some(health),
                 _ => None,
             };
-            Judgement {
-                verdict: rule.verdict(&object, is_hook, origin),
+            Assessment {
+                health: rule.health(&object, is_hook, origin),
                 without_status,
                 ignores_observed_generation: rule.ignore_observed_generation,
             }
@@ -151,7 +151,7 @@ impl Match<'_> {
 }
 
 impl Rule {
-    fn verdict(&self, object: &Value, is_hook: bool, origin: Origin) -> Verdict {
+    fn health(&self, object: &Value, is_hook: bool, origin: Origin) -> Health {
         let context = cel::context(object, is_hook);
         let own_message = self.message.as_ref().and_then(|message| message.text(&context));
         // The author of a rule is helped by seeing it. Others only want to hear the operator.
@@ -165,14 +165,14 @@ impl Rule {
             }
         };
         let troubles = [
-            (&self.failed, "has failed", Failed as fn(String) -> Verdict),
+            (&self.failed, "has failed", Failed as fn(String) -> Health),
             (&self.held, "is held", Held),
             (&self.failing, "is failing", Failing),
         ];
-        for (test, state, verdict) in troubles {
+        for (test, state, health) in troubles {
             if let Some(test) = test.as_ref().filter(|test| test.holds(&context) == Ok(true)) {
                 let by_rule = format!("its health rule says it {state}: {}", test.source);
-                return verdict(say(&format!("it {state}"), by_rule));
+                return health(say(&format!("it {state}"), by_rule));
             }
         }
         let why = match self.ready.holds(&context) {

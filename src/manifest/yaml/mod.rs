@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use libyaml_safer::{Event, EventData, Parser, ScalarStyle};
 
-use super::Remark;
+use super::LineMessage;
 use super::documents::{Context, Document, Unreadable};
 use node::{Content, Entry, Node};
 use scalar::Scalar;
@@ -42,7 +42,7 @@ pub(super) fn parse(
     };
     // libyaml-safer panics on a tag followed by a comma, as in `[!!str, x]`.
     catch_unwind(AssertUnwindSafe(|| composer.document())).unwrap_or_else(|_| {
-        Err(Remark::new(
+        Err(LineMessage::new(
             composer.line,
             "invalid YAML near a tag (`!`); put a space after the tag, or quote the value",
         )
@@ -78,20 +78,20 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
         if !matches!(self.next(), Ok(EventData::StreamEnd)) {
             let message =
                 "text follows the end of the document; fix its indentation, or put `---` before it";
-            return Err(Remark::new(end, message).into());
+            return Err(LineMessage::new(end, message).into());
         }
         let value = root.expand(&mut self.context.warnings);
         Ok(Some(Document { value, line, item_lines: std::mem::take(&mut self.item_lines) }))
     }
 
-    fn next(&mut self) -> Result<EventData, Remark> {
+    fn next(&mut self) -> Result<EventData, LineMessage> {
         let Event { data, start_mark, .. } =
             self.parser.parse().map_err(|error| self.syntax(&error))?;
         self.line = self.first_line + usize::try_from(start_mark.line).unwrap_or_default();
         Ok(data)
     }
 
-    fn syntax(&self, error: &libyaml_safer::Error) -> Remark {
+    fn syntax(&self, error: &libyaml_safer::Error) -> LineMessage {
         let context = error.context().map(|context| format!(" {context}")).unwrap_or_default();
         let problem = format!("{}{}", error.problem(), context.trim_end());
         let Some(mark) =
@@ -99,17 +99,17 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
         else {
             let forbidden = |c: char| c.is_control() && !"\t\u{85}".contains(c);
             let line = self.text.lines().position(|line| line.contains(forbidden));
-            return Remark::new(
+            return LineMessage::new(
                 line.map_or(self.line, |line| self.first_line + line),
                 format!("invalid YAML: {problem}"),
             );
         };
         let line = self.first_line + usize::try_from(mark.line).unwrap_or_default();
-        Remark::new(line, format!("invalid YAML at column {}: {problem}", mark.column + 1))
+        LineMessage::new(line, format!("invalid YAML at column {}: {problem}", mark.column + 1))
     }
 
     fn mistake(&self, message: &str) -> Unreadable {
-        Remark::new(self.line, message).into()
+        LineMessage::new(self.line, message).into()
     }
 
     fn spend(&mut self, cost: usize) -> Result<(), Unreadable> {

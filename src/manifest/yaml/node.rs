@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::scalar::Scalar;
-use crate::manifest::Remark;
+use crate::manifest::LineMessage;
 use crate::object::size;
 
 pub(super) struct Node {
@@ -70,7 +70,7 @@ impl Node {
         maps.iter().all(|map| matches!(map.content, Content::Map(_))).then_some(maps)
     }
 
-    pub fn expand(&self, warnings: &mut Vec<Remark>) -> Value {
+    pub fn expand(&self, warnings: &mut Vec<LineMessage>) -> Value {
         let first_time = !self.expanded.replace(true);
         let entries = match &self.content {
             Content::Scalar(scalar) => return scalar.value(),
@@ -100,7 +100,7 @@ impl Node {
                             let message = format!(
                                 "`<<` overwrites the key `{key}` written before it, as in kubectl; put `<<` first"
                             );
-                            warnings.push(Remark::new(*line, message));
+                            warnings.push(LineMessage::new(*line, message));
                         }
                         map.extend(source);
                     }

@@ -1,0 +1,405 @@
+//! Watches, shared by every job that wants the same objects.
+//!
+//! kube's `watcher` is not used: it cannot take up a renewed credential without listing again,
+//! which would lose the end of a Job that deleted itself in between.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+
+use super::connection::{Connection, transport};
+use super::{Cluster, Error, ObjectPath, requests};
+use crate::kinds::ApiResource;
+use crate::object::{self, Object, json};
+use crate::plan::ApiError;
+
+/// The server ends each watch after this many seconds, so a longer silence is a dead connection.
+const ROUND_SECONDS: &str = "10";
+const SILENCE: Duration = Duration::from_secs(15);
+/// A restarting API server refuses everyone until it has loaded its roles.
+const RESTART_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selection {
+    pub api: ApiResource,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+}
+
+impl Selection {
+    pub fn all(api: &ApiResource, namespace: &str) -> Self {
+        Self {
+            api: api.clone(),
+            namespace: api.namespaced.then(|| namespace.to_owned()),
+            name: None,
+            labels: None,
+        }
+    }
+
+    /// What to watch for one object: its whole namespace, which many jobs can share, unless that
+    /// would be large or would hold other people's secrets.
+    fn around(path: &ObjectPath) -> Self {
+        let alone = path.namespace.is_none()
+            || matches!(path.api.group_kind(), object::SECRET | object::CONFIG_MAP);
+        Self {
+            api: path.api.clone(),
+            namespace: path.namespace.clone(),
+            name: alone.then(|| path.name.clone()),
+            labels: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum WatchEvent {
+    Present(Arc<Value>),
+    /// With its last state.
+    Deleted(Arc<Value>),
+    /// It is not in the feed, which may lag behind a write.
+    Absent,
+    /// The watch runs again after trouble.
+    Recovered,
+    /// The watch is broken, and being retried.
+    WatchError {
+        error: Error,
+        fatal: bool,
+    },
+}
+
+#[derive(Clone, Default)]
+pub enum InformerStatus {
+    Current,
+    /// Its watch has yet to start, or is being retried.
+    #[default]
+    Behind,
+    Unreadable(Error),
+}
+
+#[derive(Default)]
+pub(super) struct Registry(Mutex<HashMap<Selection, Arc<Informer>>>);
+
+/// The objects of a selection, kept current for as long as anyone holds the feed.
+pub struct Informer {
+    state: Mutex<InformerCache>,
+    /// Whether the first list has been answered, well or badly.
+    started: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct InformerCache {
+    listed: bool,
+    status: InformerStatus,
+    objects: HashMap<String, Arc<Value>>,
+    /// The names of objects by [`subject`].
+    by_subject: HashMap<String, BTreeSet<String>>,
+    /// By name; the empty name hears of every object.
+    listeners: Listeners,
+    /// By [`subject`].
+    subject_listeners: Listeners,
+}
+
+type Listeners = HashMap<String, Vec<mpsc::UnboundedSender<WatchEvent>>>;
+
+pub struct Subscription {
+    events: mpsc::UnboundedReceiver<WatchEvent>,
+    _informer: Arc<Informer>,
+}
+
+impl Subscription {
+    /// The first sighting is the state at the time of subscribing. Cancel safe.
+    pub async fn next(&mut self) -> WatchEvent {
+        match self.events.recv().await {
+            Some(event) => event,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// What an object is looked up by: its controller, the object of an event, or an attached volume.
+fn subject(object: &Value) -> Option<&str> {
+    let controller =
+        object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"));
+    let owner = controller.and_then(|owner| owner["uid"].as_str());
+    object
+        .at("involvedObject.uid")
+        .as_str()
+        .or_else(|| object.at("spec.source.persistentVolumeName").as_str())
+        .or(owner)
+}
+
+/// Who owns which field is most of an object's memory. A wait asks only who has written to its spec.
+fn slimmed(mut object: Value) -> Arc<Value> {
+    let owners =
+        object::at_mut(&mut object, "metadata.managedFields").and_then(Value::as_array_mut);
+    let fields =
+        owners.into_iter().flatten().filter_map(|owner| owner.get_mut("fieldsV1")?.as_object_mut());
+    fields.flat_map(|fields| fields.values_mut()).for_each(|inner| *inner = Value::Null);
+    Arc::new(object)
+}
+
+impl Cluster {
+    pub fn informer(&self, selection: Selection) -> Arc<Informer> {
+        let mut informers = self.informers.0.lock();
+        let informer = informers.entry(selection).or_insert_with_key(|selection| {
+            let informer =
+                Arc::new(Informer { state: Mutex::default(), started: watch::Sender::new(false) });
+            let watcher = Watcher {
+                connection: Arc::clone(&self.connection),
+                registry: Arc::clone(&self.informers),
+                selection: selection.clone(),
+                informer: Arc::clone(&informer),
+                version: None,
+                has_watched: false,
+                troubled_since: None,
+            };
+            tokio::spawn(watcher.run());
+            informer
+        });
+        Arc::clone(informer)
+    }
+
+    pub fn subscribe(&self, path: &ObjectPath) -> Subscription {
+        self.informer(Selection::around(path)).subscribe(&path.name)
+    }
+}
+
+impl Informer {
+    /// Follows the object of this name, or with an empty name, all objects.
+    pub fn subscribe(self: Arc<Self>, name: &str) -> Subscription {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut state = self.state.lock();
+        if state.listed {
+            _ = sender.send(state.event(name));
+        }
+        state.listeners.entry(name.to_owned()).or_default().push(sender);
+        drop(state);
+        Subscription { events, _informer: self }
+    }
+
+    /// Follows the changes from now on to what [`Self::about`] gives.
+    pub fn subscribe_about(self: Arc<Self>, subject: &str) -> Subscription {
+        let (sender, events) = mpsc::unbounded_channel();
+        self.state.lock().subject_listeners.entry(subject.to_owned()).or_default().push(sender);
+        Subscription { events, _informer: self }
+    }
+
+    pub fn status(&self) -> InformerStatus {
+        self.state.lock().status.clone()
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.state.lock().listed
+    }
+
+    pub async fn started(&self) {
+        _ = self.started.subscribe().wait_for(|started| *started).await;
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Value>> {
+        self.state.lock().objects.get(name).cloned()
+    }
+
+    /// The objects that this uid controls, the events about it, or the attachments of this volume.
+    pub fn about(&self, subject: &str) -> Vec<Arc<Value>> {
+        let state = self.state.lock();
+        let names = state.by_subject.get(subject).into_iter().flatten();
+        names.filter_map(|name| state.objects.get(name).cloned()).collect()
+    }
+}
+
+impl InformerCache {
+    fn event(&self, name: &str) -> WatchEvent {
+        let found =
+            if name.is_empty() { self.objects.values().next() } else { self.objects.get(name) };
+        found.cloned().map_or(WatchEvent::Absent, WatchEvent::Present)
+    }
+
+    fn insert(&mut self, object: Arc<Value>) {
+        self.remove(object.name());
+        if let Some(subject) = subject(&object) {
+            self.by_subject.entry(subject.to_owned()).or_default().insert(object.name().to_owned());
+        }
+        self.objects.insert(object.name().to_owned(), object);
+    }
+
+    fn remove(&mut self, name: &str) {
+        let Some(object) = self.objects.remove(name) else { return };
+        if let Some(subject) = subject(&object)
+            && self
+                .by_subject
+                .get_mut(subject)
+                .is_some_and(|names| names.remove(name) && names.is_empty())
+        {
+            self.by_subject.remove(subject);
+        }
+    }
+
+    fn change(&mut self, object: Value, deleted: bool) {
+        let object = slimmed(object);
+        let event = if deleted {
+            self.remove(object.name());
+            WatchEvent::Deleted(Arc::clone(&object))
+        } else {
+            self.insert(Arc::clone(&object));
+            WatchEvent::Present(Arc::clone(&object))
+        };
+        let by_name = [object.name(), ""].map(|name| self.listeners.get(name));
+        let by_subject = subject(&object).and_then(|subject| self.subject_listeners.get(subject));
+        for listener in by_name.into_iter().chain([by_subject]).flatten().flatten() {
+            _ = listener.send(event.clone());
+        }
+    }
+
+    fn relist(&mut self, objects: Vec<Value>) {
+        *self = Self {
+            listed: true,
+            status: InformerStatus::Current,
+            listeners: std::mem::take(&mut self.listeners),
+            subject_listeners: std::mem::take(&mut self.subject_listeners),
+            ..Self::default()
+        };
+        objects.into_iter().for_each(|object| self.insert(slimmed(object)));
+        self.tell_all(|name| self.event(name));
+    }
+
+    fn tell_all(&self, event: impl Fn(&str) -> WatchEvent) {
+        for (name, listeners) in &self.listeners {
+            listeners.iter().for_each(|listener| _ = listener.send(event(name)));
+        }
+    }
+
+    fn forget_closed_listeners(&mut self) {
+        for by_key in [&mut self.listeners, &mut self.subject_listeners] {
+            by_key.retain(|_, listeners| {
+                listeners.retain(|listener| !listener.is_closed());
+                !listeners.is_empty()
+            });
+        }
+    }
+}
+
+/// The task behind a feed.
+struct Watcher {
+    connection: Arc<Connection>,
+    registry: Arc<Registry>,
+    selection: Selection,
+    informer: Arc<Informer>,
+    /// From where to watch on. With none, the next round lists first.
+    version: Option<String>,
+    has_watched: bool,
+    troubled_since: Option<Instant>,
+}
+
+impl Watcher {
+    async fn run(mut self) {
+        while !self.retire_if_unused() {
+            let began = Instant::now();
+            match self.round().await {
+                Ok(()) => {}
+                // The version is too old, or too new for a server that has just restarted.
+                Err(error) if error.has_code(410) || error.has_code(504) => self.version = None,
+                Err(error) => self.report(error),
+            }
+            self.informer.started.send_replace(true);
+            self.informer.state.lock().forget_closed_listeners();
+            let pause = self.troubled_since.map_or(Duration::ZERO, |since| since.elapsed() / 4);
+            sleep(
+                pause
+                    .clamp(Duration::from_millis(100), Duration::from_secs(2))
+                    .saturating_sub(began.elapsed()),
+            )
+            .await;
+        }
+    }
+
+    /// Decided under the registry's lock, which every new holder must take.
+    fn retire_if_unused(&self) -> bool {
+        let mut informers = self.registry.0.lock();
+        let held_by_registry_and_task = Arc::strong_count(&self.informer) == 2;
+        held_by_registry_and_task && informers.remove(&self.selection).is_some()
+    }
+
+    fn report(&mut self, error: Error) {
+        let lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed();
+        let fatal = match &error {
+            Error::Unreachable { .. } => false,
+            Error::Unusable(_) | Error::MissingPlugin(_) => true,
+            Error::Unauthenticated(_) => lasted > self.connection.credential_timeout,
+            Error::Api(api_error) if api_error.transient().is_some() || api_error.code >= 500 => {
+                false
+            }
+            Error::Api(api_error) => {
+                !self.has_watched && !api_error.is_not_found() || lasted > RESTART_GRACE
+            }
+        };
+        // An outage must not use up the patience for the refusals that follow it.
+        if matches!(error, Error::Unreachable { .. }) {
+            self.troubled_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
+        }
+        let mut state = self.informer.state.lock();
+        state.status =
+            if fatal { InformerStatus::Unreadable(error.clone()) } else { InformerStatus::Behind };
+        state.tell_all(|_| WatchEvent::WatchError { error: error.clone(), fatal });
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => {
+                let listing = requests::list(&self.connection, &self.selection, usize::MAX).await?;
+                self.informer.state.lock().relist(listing.objects);
+                self.informer.started.send_replace(true);
+                self.version.insert(listing.version.unwrap_or_default()).clone()
+            }
+        };
+        let query = vec![
+            ("watch", "true"),
+            ("resourceVersion", &*version),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", ROUND_SECONDS),
+        ];
+        let request = requests::select(&self.selection, query)?;
+        let mut body = self
+            .connection
+            .within(SILENCE, self.connection.open_stream(request))
+            .await??
+            .into_body();
+        self.has_watched = true;
+        if self.troubled_since.take().is_some() {
+            let mut state = self.informer.state.lock();
+            state.status = InformerStatus::Current;
+            state.tell_all(|_| WatchEvent::Recovered);
+        }
+        let mut line = Vec::new();
+        while let Some(frame) = self.connection.within(SILENCE, body.frame()).await? {
+            let data = frame.map_err(|error| transport(&error))?.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    self.take(requests::decode(&std::mem::take(&mut line))?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut event: Value) -> Result<(), Error> {
+        let object = event["object"].take();
+        if event.text("type") == "ERROR" {
+            let code = u16::try_from(object.int("code")).unwrap_or(500);
+            return Err(Error::Api(Box::new(ApiError::new(code, json::text(&object).as_bytes()))));
+        }
+        self.version = object.at("metadata.resourceVersion").as_str().map(str::to_owned);
+        if event.text("type") != "BOOKMARK" {
+            self.informer.state.lock().change(object, event.text("type") == "DELETED");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,444 @@
+//! Compares one object with its server-side dry run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::entry::digest;
+use super::prefetch::Prefetch;
+use super::update::{DryRunResult, Update};
+use super::{Step, restart};
+use crate::cluster::{ObjectPath, Reply, Write};
+use crate::engine::drivers::{Driver, Drivers};
+use crate::engine::retry::{Effect, default_retry_for};
+use crate::engine::{Error, Result, Run};
+use crate::job::{Action, Change, Diff, ErrorCode, Intent, Inventory, Row};
+use crate::kinds::{ApiResource, Discovery};
+use crate::manifest::{ApplyPolicy, exclusion_mark};
+use crate::object::{self, Key, Object};
+use crate::plan::diff::drop_invented;
+use crate::plan::managed_fields::{self, FieldOwner};
+use crate::plan::{ApiError, BundleDependencies, NoOp, absent, defaults, takeovers};
+use crate::text::some_of;
+
+/// How often to look again at an object that changes between the read and the dry run.
+const LOOKS: usize = 4;
+
+/// What to do about one object.
+#[derive(Clone)]
+pub(in crate::engine) struct Decision {
+    pub change: Change,
+    pub validated: bool,
+    pub live: Option<Value>,
+    /// Present if ownership has to be handed over before the apply.
+    pub field_owner: Option<FieldOwner>,
+    /// Whether the cluster gives it a TTL, as a policy may do to every Job.
+    pub gets_ttl: bool,
+    pub(super) driver: Option<Box<Driver>>,
+    /// The manifest, where live values have been put into it.
+    pub(super) desired: Option<Value>,
+    pub(super) diff: Option<Diff>,
+    pub(super) digest: String,
+    pub(super) note: Option<String>,
+}
+
+impl Default for Decision {
+    fn default() -> Self {
+        let (change, digest) = (Change::Unchanged, String::new());
+        Self {
+            change,
+            validated: true,
+            live: None,
+            field_owner: None,
+            gets_ttl: false,
+            driver: None,
+            desired: None,
+            diff: None,
+            digest,
+            note: None,
+        }
+    }
+}
+
+pub(super) struct Differ<'a> {
+    pub run: &'a Run,
+    dependencies: &'a BundleDependencies,
+    inventory: &'a Inventory,
+    /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
+    fresh: &'a HashSet<Key>,
+    discovery: &'a Discovery,
+    drivers: &'a Drivers,
+    prefetch: Prefetch,
+    pub bundled_scalers: Vec<&'a Value>,
+    pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
+}
+
+impl<'a> Differ<'a> {
+    pub fn new(
+        run: &'a Run,
+        steps: &'a [Step],
+        dependencies: &'a BundleDependencies,
+        inventory: &'a Inventory,
+        fresh: &'a HashSet<Key>,
+        discovery: &'a Discovery,
+        drivers: &'a Drivers,
+    ) -> Self {
+        let bundled_scalers = steps
+            .iter()
+            .map(|step| &step.desired)
+            .filter(|object| object.has("spec.scaleTargetRef"))
+            .collect();
+        Self {
+            run,
+            dependencies,
+            inventory,
+            fresh,
+            discovery,
+            drivers,
+            prefetch: Prefetch::default(),
+            bundled_scalers,
+            live_scalers: Mutex::default(),
+        }
+    }
+
+    /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
+    pub async fn diff_object(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
+        self.run.check_owner(&step.path.key(), self.inventory)?;
+        match &step.unknown {
+            Some(_) if step.annotations.kind_comes_later => {
+                return Ok(creation(step, None, Some("its kind".into())));
+            }
+            Some(failure) => return Err(failure.clone().into()),
+            None => {}
+        }
+        let mut looks = 0;
+        loop {
+            let live = match self.live(step).await {
+                Err(error) if step.source.is_none() && error.is(ErrorCode::Forbidden) => {
+                    let note = Some(
+                        "the account may not read Namespaces, so it is taken to exist".to_owned(),
+                    );
+                    return Ok(Decision { change: Change::Skip, note, ..Decision::default() });
+                }
+                live => live?,
+            };
+            if step.runs_once() && earlier.is_some_and(|row| may_have_run(step, row, live.as_ref()))
+            {
+                return live.map(unchanged).ok_or_else(|| {
+                    Error::new(ErrorCode::OutcomeUnknown, "it is gone, outcome unknown: landfall stopped as it was being written, and will not run it twice")
+                });
+            }
+            if let Some(live) = live.as_ref().filter(|live| step.awaits_start(live))
+                && earlier.is_some_and(|row| row.checkpoint.intent == Some(Intent::Create))
+            {
+                return Ok(Decision { change: Change::Update, ..unchanged(live.clone()) });
+            }
+            if let Some(mark) =
+                live.as_ref().filter(|_| step.source.is_some()).and_then(exclusion_mark)
+            {
+                let why = format!("the live object is marked {mark}");
+                self.run.report.warn(Some(&step.path.reference()), &format!("skipped: {why}"));
+                return Ok(Decision {
+                    change: Change::Skip,
+                    note: Some(why),
+                    ..Decision::default()
+                });
+            }
+            looks += 1;
+            let driver = self.driver(step, live.as_ref()).await?;
+            let mut decision = match live {
+                Some(live) if live.is_terminating() => {
+                    let missing = self.check_recreation(step, &step.desired, &live).await?;
+                    creation(step, Some(live), missing)
+                }
+                Some(live) if step.annotations.apply_policy == ApplyPolicy::CreateOnly => {
+                    unchanged(live)
+                }
+                Some(live) => {
+                    match self.compare(step, live, driver.as_ref(), looks == LOOKS).await? {
+                        Some(decision) => decision,
+                        None => continue,
+                    }
+                }
+                None => match self.check_creation(step).await? {
+                    Ok(made) => {
+                        Decision { gets_ttl: object::has_ttl(&made), ..creation(step, None, None) }
+                    }
+                    Err(missing) => creation(step, None, Some(missing)),
+                },
+            };
+            if step.previous_run.is_some() && decision.change == Change::Create {
+                (decision.change, decision.note) =
+                    (Change::Replace, Some("this hook runs a second time".to_owned()));
+            }
+            self.warn_of_autoscaler(step, &decision).await?;
+            decision.gets_ttl |= decision.live.as_ref().is_some_and(object::has_ttl);
+            return Ok(Decision { driver: driver.map(Box::new), ..decision });
+        }
+    }
+
+    async fn driver(&self, step: &Step, live: Option<&Value>) -> Result<Option<Driver>> {
+        let is_zero = |workload: &Value| workload.at("spec.replicas") == 0;
+        let is_idle = live.is_some_and(is_zero) && !is_zero(&step.desired);
+        self.drivers.find(self.run, &step.desired, is_idle).await
+    }
+
+    fn is_new_kind(&self, api: &ApiResource) -> bool {
+        self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
+    }
+
+    /// Whether it may exist: neither its kind nor its namespace is yet to be made.
+    fn may_exist(&self, ObjectPath { api, namespace, .. }: &ObjectPath) -> bool {
+        let is_fresh = |name: &String| self.fresh.contains(&Key::new(object::NAMESPACE, "", name));
+        !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
+    }
+
+    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
+        steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
+        self.prefetch =
+            Prefetch::take(self.run, steps.iter().map(|step| &step.path).collect()).await;
+    }
+
+    async fn live(&self, step: &Step) -> Result<Option<Value>> {
+        if !self.may_exist(&step.path) {
+            return Ok(None);
+        }
+        if let Some(known) = self.prefetch.remove(&step.path) {
+            return Ok(known);
+        }
+        // The bundle may be adding the very version that the manifest uses.
+        let api = &step.path.api;
+        let unserved = self.dependencies.changes_definition_of(api)
+            && self.discovery.exact(&api.api_version, &api.kind).is_none();
+        let api = self.discovery.preferred(api.group_kind()).filter(|_| unserved).unwrap_or(api);
+        self.run.get(&ObjectPath { api: api.clone(), ..step.path.clone() }).await
+    }
+
+    /// Sends a dry run. The inner error is what the bundle must make before the server can answer.
+    pub(super) async fn dry_run(
+        &self,
+        step: &Step,
+        write: Write,
+        body: &Value,
+    ) -> Result<Result<Reply, String>> {
+        let ObjectPath { api, .. } = &step.path;
+        let missing_dependency = |api_error: &ApiError| {
+            self.dependencies.missing_dependency(&step.desired, api, api_error)
+        };
+        let retry_for = |api_error: &ApiError| {
+            default_retry_for(api_error).filter(|_| missing_dependency(api_error).is_none())
+        };
+        let manager = self.run.manager(&step.path);
+        match self
+            .run
+            .request(Effect::Reads, retry_for, || {
+                self.run.cluster.write(&step.path, write, body, &manager, true)
+            })
+            .await
+        {
+            Ok(reply) => {
+                reply.warnings.iter().for_each(|warning| {
+                    self.run.report.warn(Some(&step.path.reference()), warning)
+                });
+                Ok(Ok(reply))
+            }
+            Err(Error::Api(api_error)) => {
+                missing_dependency(&api_error).map(Err).ok_or(Error::Api(api_error))
+            }
+            Err(other) => Err(other),
+        }
+    }
+
+    /// What the server would make of a new object, or what it lacks to tell.
+    async fn check_creation(&self, step: &Step) -> Result<Result<Value, String>> {
+        let api = &step.path.api;
+        if self.is_new_kind(api) {
+            return Ok(Err(format!("CustomResourceDefinition {}", api.crd_name())));
+        }
+        match self.dry_run(step, Write::Apply { force: true }, &step.desired).await {
+            Ok(answer) => Ok(answer.map(|reply| reply.object)),
+            Err(Error::Api(api_error))
+                if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
+            {
+                let hint = "add the Namespace to the bundle, or pass create_namespace=true";
+                Err(Error::new(ErrorCode::NotFound, format!("{}; {hint}", api_error.explain())))
+            }
+            // The cached catalog may list a kind that has since gone, or whose server is down.
+            Err(error) if error.is(ErrorCode::NotFound) => {
+                let discovery = self.run.discovery(|_| false).await?;
+                Err(discovery.exact(&api.api_version, &api.kind).map_or_else(
+                    || discovery.explain_missing(&api.api_version, &api.kind).into(),
+                    |_| error,
+                ))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` if the object changed while it was being looked at, unless this is the `last` look.
+    async fn compare(
+        &self,
+        step: &Step,
+        live: Value,
+        driver: Option<&Driver>,
+        last: bool,
+    ) -> Result<Option<Decision>> {
+        let field_owner = self.field_owner(step, &live).await?;
+        let stabilised = self.with_live_values(step, &live, driver, &field_owner);
+        let desired = stabilised.as_ref().unwrap_or(&step.desired);
+        let mut update = Update::new(&live, desired, field_owner);
+        let before = step.shown(&live);
+        let no_op = update
+            .fields_upgrade
+            .is_none()
+            .then(|| NoOp::of(desired, &update.field_owner.manager, &live, &before));
+        if no_op.is_some_and(|no_op| self.recalls(step, no_op)) {
+            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
+        }
+
+        let dry_run = self.dry_run_apply(step, &mut update).await?;
+        let mut taken = update
+            .fields_upgrade
+            .as_ref()
+            .map(|fields_upgrade| fields_upgrade.taken.clone())
+            .unwrap_or_default();
+        let mut result = match &dry_run {
+            DryRunResult::Accepted(Reply { object: result, .. }) => {
+                let after = result.items("metadata.managedFields");
+                taken.extend(takeovers(
+                    update.managed_fields(),
+                    after,
+                    &update.field_owner.manager,
+                ));
+                result.clone()
+            }
+            _ => update.predicted(),
+        };
+        drop_invented(&mut result, &live, desired);
+        let (after, has_moved) = (step.shown(&result), result.version() != live.version());
+        if before != after && has_moved && !last {
+            return Ok(None);
+        }
+        // A warning is worth hearing each time.
+        if let (Some(no_op), DryRunResult::Accepted(Reply { warnings, .. })) = (no_op, &dry_run)
+            && before == after
+            && !has_moved
+            && warnings.is_empty()
+        {
+            self.run.cluster.no_ops.insert(no_op);
+        }
+
+        let mut decision = Decision {
+            field_owner: update.fields_upgrade.is_some().then_some(update.field_owner),
+            ..Decision::default()
+        };
+        if let Some((why, missing)) =
+            self.replacement(step, desired, &live, &dry_run, before != after).await?
+        {
+            (decision.change, decision.validated, decision.note, decision.field_owner) =
+                (Change::Replace, missing.is_none(), Some(why), None);
+            self.warn_of_unlike_claims(step).await?;
+        } else if before != after {
+            decision.change = Change::Update;
+            if let DryRunResult::Deferred(missing) = &dry_run {
+                (decision.validated, decision.note) = (false, Some(unchecked(missing)));
+            }
+            if step.restarts {
+                decision
+                    .note
+                    .get_or_insert_with(|| "the `restart` option rolls its pods".to_owned());
+            }
+            self.check_takeovers(step, &live, &taken)?;
+        }
+        if decision.change.writes() {
+            decision.digest = digest(decision.change, Some(&before), Some(&after));
+            decision.diff =
+                Some(Diff { before: Some(before), after: Some(after), taken, note: None });
+        }
+        Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
+    }
+
+    /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
+    /// changed CRD may bring new defaults.
+    fn recalls(&self, step: &Step, no_op: NoOp) -> bool {
+        self.run.job.action != Action::Diff
+            && !step.runs_once()
+            && !self.dependencies.changes_definition_of(&step.path.api)
+            && self.run.cluster.no_ops.contains(no_op)
+    }
+
+    /// The manifest with those live values in it that an apply must not undo, if there are any.
+    fn with_live_values(
+        &self,
+        step: &Step,
+        live: &Value,
+        driver: Option<&Driver>,
+        field_owner: &FieldOwner,
+    ) -> Option<Value> {
+        type Rule<'a> = &'a dyn Fn(&Value) -> Option<Value>;
+        let owners = || managed_fields::owners(live, &step.desired, field_owner);
+        let rules: [Rule; 5] = [
+            &|desired| absent::without_filled_placeholders(desired, live, owners),
+            &|desired| defaults::with_single_stack(desired, live, owners),
+            &|desired| restart::keep_mark(desired, live),
+            &|desired| self.leave_replicas(step, desired, live, driver),
+            &|desired| self.run.keep_grown_claim(step, desired, live),
+        ];
+        rules.iter().fold(self.keep_generated_values(step, live), |changed, rule| {
+            rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)
+        })
+    }
+
+    /// The manifest with live values wherever a chart generates a new one each time.
+    fn keep_generated_values(&self, step: &Step, live: &Value) -> Option<Value> {
+        let kept: Vec<_> =
+            step.volatile.iter().filter_map(|path| Some((path, path.get(live)?))).collect();
+        let mut desired = (!kept.is_empty()).then(|| step.desired.clone())?;
+        for (path, value) in &kept {
+            if let Some(field) = path.get_mut(&mut desired) {
+                field.clone_from(value);
+            }
+        }
+        let paths = some_of(kept.iter().map(|(path, _)| path), 5);
+        self.run.report.warn(
+            Some(&step.path.reference()),
+            &format!("the chart renders {paths} differently each time, so the live value is kept"),
+        );
+        Some(desired)
+    }
+}
+
+/// Whether a Job or Pod was, or may have been, started by this job before it was interrupted.
+fn may_have_run(step: &Step, Row { resource, checkpoint }: &Row, live: Option<&Value>) -> bool {
+    let was_creating = checkpoint.intent == Some(Intent::Create);
+    match live {
+        Some(live) => was_creating && !step.awaits_start(live),
+        None if was_creating => !checkpoint.is_repeatable,
+        None => resource.change == Some(Change::Update),
+    }
+}
+
+fn unchanged(live: Value) -> Decision {
+    Decision { live: Some(live), ..Decision::default() }
+}
+
+fn unchecked(missing: &str) -> String {
+    format!("not validated by the server, which first needs {missing}")
+}
+
+/// Shows the manifest, since a dry run of a new object is mostly defaults and invented values.
+fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decision {
+    let waits =
+        dying.as_ref().map(|_| "the live one is being deleted, and is awaited first".to_owned());
+    Decision {
+        change: Change::Create,
+        validated: missing.is_none(),
+        note: waits.or(missing.as_deref().map(unchecked)),
+        live: dying,
+        diff: Some(Diff { after: Some(step.shown(&step.desired)), ..Diff::default() }),
+        digest: digest(Change::Create, None, None),
+        ..Decision::default()
+    }
+}

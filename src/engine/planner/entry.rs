@@ -1,0 +1,163 @@
+//! What a plan says of each object, and whether that is still what was approved.
+//!
+//! All that a job may write or delete shows here, and has a digest that an approval holds it to.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Step;
+use crate::engine::{Error, Result, Run};
+use crate::health;
+use crate::job::{
+    Change, Checkpoint, Diff, ErrorCode, Failure, Inventory, Replace, Resource, Row, Status,
+};
+use crate::manifest::HookPhase;
+use crate::object::{self, Object};
+use crate::plan::diff::differences;
+
+pub(super) type Entry = (Row, Option<Diff>);
+
+impl Run {
+    pub(super) fn entry(
+        &self,
+        step: &mut Step,
+        inventory: &Inventory,
+        upgrade: bool,
+        writes_from: Option<Timestamp>,
+    ) -> Entry {
+        let writes_from = writes_from.filter(|_| step.is_workload());
+        let mut resource = Resource::new(step.path.reference(), step.source.clone());
+        let mut checkpoint = Checkpoint {
+            upgrade,
+            writes_from,
+            restarts: step.restarts,
+            cannot_go_back: step.cannot_go_back,
+            ..Checkpoint::default()
+        };
+        if let Some(why) = &step.skip {
+            (resource.change, resource.message) =
+                (Some(Change::Skip), describe(Change::Skip, Some(why)));
+            return (Row { resource, checkpoint }, None);
+        }
+
+        let (change, is_for_failure) =
+            (step.decision.change, step.hook_phase == HookPhase::OnFailure);
+        let deletes = self.further_deletes(step);
+        let is_shown = deletes.is_some() && self.job.action.writes();
+        let condition = is_for_failure
+            .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
+        let notes: Vec<String> =
+            [condition, step.decision.note.clone(), deletes].into_iter().flatten().collect();
+        let note = (!notes.is_empty()).then(|| notes.join("; "));
+        let planned = if is_for_failure { Change::Skip } else { change };
+        (resource.change, resource.validated) = (Some(planned), step.decision.validated);
+        resource.message = describe(planned, note.as_deref());
+        checkpoint.plan = std::mem::take(&mut step.decision.digest);
+
+        // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
+        if let Some(live) = &step.decision.live
+            && planned == Change::Unchanged
+            && self.job.action.writes()
+        {
+            let mut applied = health::version::applied(&step.desired, None, live);
+            applied.stale = health::version::failure_before(live, writes_from);
+            checkpoint.applied = Some(applied);
+            if step.runs_once() && health::has_ended(live) && !health::has_failed(live) {
+                (resource.status, resource.message) =
+                    (Status::Ready, "unchanged; it has already run".to_owned());
+            }
+        }
+        let diff = step.decision.diff.take().or_else(|| is_shown.then(Diff::default));
+        with_adoption(
+            (Row { resource, checkpoint }, diff.map(|diff| Diff { note, ..diff })),
+            inventory,
+        )
+    }
+
+    /// What may be deleted on account of a step, besides an object that it replaces.
+    fn further_deletes(&self, step: &Step) -> Option<String> {
+        if let Some(hook) = &step.annotations.hook {
+            let when = match (hook.delete_on_success, hook.delete_on_failure) {
+                (true, true) => "after the rollout",
+                (true, false) => "if it succeeds",
+                (false, true) => "if it fails",
+                (false, false) => return None,
+            };
+            return Some(format!("its hook policy deletes it {when}"));
+        }
+        let live = step.decision.live.as_ref()?;
+        let may_be_blocked = live.group_kind() == object::STATEFUL_SET
+            && (step.renews_pods || live.int("status.readyReplicas") < live.int("spec.replicas"));
+        (may_be_blocked && self.options().replace() != Replace::Never).then(|| {
+            "a pod of an earlier revision is deleted if it is broken and blocks the rollout"
+                .to_owned()
+        })
+    }
+}
+
+/// Shows a change of owner, which need not change the object itself.
+pub(super) fn with_adoption((mut row, diff): Entry, inventory: &Inventory) -> Entry {
+    let key = row.resource.object.key();
+    let Some(owner) = inventory.others.get(&key).filter(|_| !key.is_namespace()) else {
+        return (row, diff);
+    };
+    row.resource.adopted_from = Some(owner.to_string());
+    row.resource.message += &format!("; it is taken from the release {owner}");
+    row.checkpoint.plan += &format!(" from {owner}");
+    (row, Some(diff.unwrap_or_default()))
+}
+
+pub(super) fn describe(change: Change, note: Option<&str>) -> String {
+    let words = match change {
+        Change::Unchanged => "unchanged".to_owned(),
+        Change::Keep => "kept".to_owned(),
+        Change::Skip => "skipped".to_owned(),
+        _ => format!("to {change}"),
+    };
+    note.map_or_else(|| words.clone(), |note| format!("{words}: {note}"))
+}
+
+pub(super) fn refused(resource: Resource, failure: Failure) -> Entry {
+    let resource = Resource {
+        change: None,
+        status: Status::Failed,
+        message: failure.cause().to_owned(),
+        ..resource
+    };
+    (
+        Row {
+            resource,
+            checkpoint: Checkpoint { failure: Some(failure), ..Checkpoint::default() },
+        },
+        None,
+    )
+}
+
+pub(super) fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<()> {
+    let writes = |row: &&Row| !row.checkpoint.plan.is_empty();
+    let essence = |row: &Row| (row.resource.object.key(), row.checkpoint.plan.clone());
+    let now = || entries.iter().map(|(row, _)| row).filter(writes);
+    let (old, new): (HashSet<_>, HashSet<_>) =
+        (approved.iter().filter(writes).map(essence).collect(), now().map(essence).collect());
+    let mut differing = now()
+        .filter(|row| !old.contains(&essence(row)))
+        .chain(approved.iter().filter(writes).filter(|row| !new.contains(&essence(row))));
+    match differing.next() {
+        Some(row) => {
+            let message = "what would change is not what was approved, so nothing was written; retry the job for a fresh plan";
+            Err(Error::new(ErrorCode::StalePlan, message).about(&row.resource.object))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Tells two plans for one object apart. New values are left out: they follow from the manifest,
+/// or else are generated anew for every dry run.
+pub(super) fn digest(change: Change, before: Option<&Value>, after: Option<&Value>) -> String {
+    let differences = before.zip(after).map(|(before, after)| differences(before, after));
+    let old_values: Vec<_> =
+        differences.into_iter().flatten().map(|found| (found.path, found.old)).collect();
+    object::json::fingerprint(&(change, old_values))
+}

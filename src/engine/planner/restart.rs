@@ -1,0 +1,202 @@
+//! Settings that pods read only at start: warns of them, or rolls the workloads as `restart` asks.
+//!
+//! A workload is rolled by the job's id in an annotation of its pod template. A checksum of the
+//! settings would let whoever reads it test guesses at a Secret.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::Step;
+use crate::cluster::Selection;
+use crate::engine::{Result, Run};
+use crate::health::delivery::canary;
+use crate::job::{Change, Failure, Restart, Row};
+use crate::kinds::ApiResource;
+use crate::manifest::ApplyPolicy;
+use crate::object::uses::{self, ConfigKind, Reference};
+use crate::object::{self, Object};
+use crate::text::some_of;
+
+const MARK: &str = "landfall/restarted-by";
+
+/// The ConfigMaps and Secrets whose values a plan changes, by namespace, kind and name.
+pub(super) struct Changes<'a>(HashMap<(&'a str, ConfigKind, &'a str), Changed<'a>>);
+
+struct Changed<'a> {
+    step: &'a Step,
+    keys: HashSet<&'a str>,
+}
+
+impl<'a> Changes<'a> {
+    pub fn of(steps: &'a [Step]) -> Self {
+        let changed = |step: &'a Step| {
+            let source = ConfigKind::of(step.path.api.group_kind())?;
+            let diff = step.decision.diff.as_ref()?;
+            let [before, after] =
+                [&diff.before, &diff.after].map(|side| side.as_ref().unwrap_or(&Value::Null));
+            let maps =
+                [before, after].into_iter().flat_map(|side| [&side["data"], &side["binaryData"]]);
+            let keys =
+                maps.filter_map(Value::as_object).flat_map(|map| map.keys().map(String::as_str));
+            let keys: HashSet<&str> =
+                keys.filter(|key| uses::value(before, key) != uses::value(after, key)).collect();
+            let name = (step.path.namespace.as_deref()?, source, step.path.name.as_str());
+            (!keys.is_empty()).then_some((name, Changed { step, keys }))
+        };
+        Self(steps.iter().filter_map(changed).collect())
+    }
+
+    pub fn has(&self, namespace: &'a str, used: &Reference<'a>) -> bool {
+        self.0.contains_key(&(namespace, used.source, used.name))
+    }
+
+    /// The step that changes something that `used` reads.
+    fn touching(&self, namespace: &'a str, used: &Reference<'a>) -> Option<&'a Step> {
+        let changed = self.0.get(&(namespace, used.source, used.name))?;
+        let is_read =
+            used.keys.is_empty() || used.keys.iter().any(|key| changed.keys.contains(key));
+        is_read.then_some(changed.step)
+    }
+}
+
+/// The manifest with the mark of an earlier restart. Dropping that would roll the pods again.
+pub(super) fn keep_mark(desired: &Value, live: &Value) -> Option<Value> {
+    let mark = |object: &Value| object.at("spec.template.metadata.annotations").get(MARK).cloned();
+    let earlier = mark(live).filter(|_| is_rollable(live) && mark(desired).is_none())?;
+    let mut desired = desired.clone();
+    set_mark(&mut desired, earlier).then_some(desired)
+}
+
+/// False if the manifest has no template to put it in, which the server will refuse.
+fn set_mark(desired: &mut Value, value: Value) -> bool {
+    if !desired.has("spec.template.metadata.annotations") {
+        object::set(desired, "spec.template.metadata", "annotations", serde_json::Map::new());
+    }
+    object::set(desired, "spec.template.metadata.annotations", MARK, value);
+    desired.at("spec.template.metadata.annotations").get(MARK).is_some()
+}
+
+fn is_rollable(object: &Value) -> bool {
+    match object.group_kind() {
+        object::DEPLOYMENT | object::STATEFUL_SET | object::DAEMON_SET => true,
+        object::ROLLOUT => object.has("spec.template") && !object.has("spec.workloadRef"),
+        _ => false,
+    }
+}
+
+/// The workloads whose pods the driver of this step's object replaces after a change of settings.
+fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
+    let (kind, name) = (step.path.api.kind.as_str(), &step.path.name);
+    match step.decision.driver.as_ref().map(|driver| &driver.wanted) {
+        Some(driver) if driver.group_kind() == object::CANARY => {
+            vec![(kind, name.clone()), (kind, canary::primary_name(&step.desired))]
+        }
+        Some(rollout) if step.renews_pods => vec![("Rollout", rollout.name().to_owned())],
+        _ => Vec::new(),
+    }
+}
+
+impl Run {
+    /// Marks the workloads that `restart` rolls, and returns them. `earlier` are the rows of the
+    /// plan that a resumed job is carrying out, whose settings may be written by now.
+    pub(super) fn mark_restarts(
+        &self,
+        steps: &mut [Step],
+        earlier: &[Row],
+        failures: &[(usize, Failure)],
+    ) -> Vec<usize> {
+        if self.options().restart() == Restart::Never
+            || failures.iter().any(|(_, failure)| !self.cannot_go_back(failure))
+        {
+            return Vec::new();
+        }
+        let changes = Changes::of(steps);
+        let is_due = |index: &usize| {
+            if failures.iter().any(|(failed, _)| failed == index) {
+                return false;
+            }
+            let step = &steps[*index];
+            if let Some(row) = earlier.get(*index) {
+                return row.checkpoint.restarts && row.checkpoint.applied.is_none();
+            }
+            let namespace = step.desired.text("metadata.namespace");
+            let mut references = uses::references(step.desired.at("spec.template.spec"));
+            is_rollable(&step.desired)
+                && step.skip.is_none()
+                && step.annotations.apply_policy == ApplyPolicy::Apply
+                && !step.renews_pods
+                && (self.options().restart() == Restart::All
+                    || references.any(|used| changes.touching(namespace, &used).is_some()))
+        };
+        let due: Vec<usize> = (0..steps.len()).filter(is_due).collect();
+        for &index in &due {
+            steps[index].restarts =
+                set_mark(&mut steps[index].desired, self.job.id.as_str().into());
+        }
+        due
+    }
+
+    /// Warns of each changed ConfigMap or Secret that running pods will not read again.
+    pub(super) async fn warn_of_unread_settings(&self, steps: &[Step]) -> Result<()> {
+        let changes = Changes::of(steps);
+        let updated =
+            changes.0.iter().filter(|(_, changed)| changed.step.decision.change != Change::Create);
+        let namespaces: BTreeSet<&str> = updated.map(|((namespace, ..), _)| *namespace).collect();
+        for namespace in namespaces {
+            let pods =
+                self.list_if_allowed(&Selection::all(&ApiResource::pods(), namespace)).await?;
+            let bundled: HashMap<(&str, &str), &Step> = (steps.iter())
+                .filter(|step| {
+                    step.is_workload() && step.path.namespace.as_deref() == Some(namespace)
+                })
+                .map(|step| ((step.path.api.kind.as_str(), step.path.name.as_str()), step))
+                .collect();
+            let driven: HashSet<(&str, String)> =
+                bundled.values().flat_map(|step| renewed_by_driver(step)).collect();
+            let mut readers: BTreeMap<_, (&Step, BTreeSet<(&str, &str)>)> = BTreeMap::new();
+            for pod in pods.iter().filter(|pod| is_serving(pod)) {
+                let workload = uses::workload_of(pod);
+                let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
+                if is_driven || bundled.get(&workload).is_some_and(|step| step.renews_pods) {
+                    continue;
+                }
+                for used in uses::references(pod.at("spec")) {
+                    let Some(step) = changes.touching(namespace, &used) else { continue };
+                    // The kubelet stops watching an immutable one, which is why it is replaced.
+                    if used.is_read_at_start || step.decision.change == Change::Replace {
+                        readers
+                            .entry(step.path.key())
+                            .or_insert((step, BTreeSet::new()))
+                            .1
+                            .insert(workload);
+                    }
+                }
+            }
+            for (step, workloads) in readers.into_values() {
+                let can_roll =
+                    |workload| bundled.get(workload).is_some_and(|step| is_rollable(&step.desired));
+                let remedy = if workloads.iter().all(can_roll) {
+                    "restart=changed rolls them along with such a change, and restart=all afterwards"
+                } else {
+                    "restart them, since the `restart` option rolls only this bundle's Deployments, StatefulSets, DaemonSets and Rollouts"
+                };
+                let names =
+                    some_of(workloads.iter().map(|(kind, name)| format!("{kind} {name}")), 5);
+                let warning = format!(
+                    "the running pods of {names} read it only at start, so they keep its old values; {remedy}"
+                );
+                self.report.warn(Some(&step.path.reference()), &warning);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether it runs, and will go on running. One that crashes reads its settings at every attempt.
+fn is_serving(pod: &Value) -> bool {
+    let mut statuses = pod.items("status.containerStatuses").iter();
+    !pod.is_terminating()
+        && object::keeps_running(pod)
+        && statuses.any(|status| status.has("state.running"))
+}

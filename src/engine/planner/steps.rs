@@ -1,0 +1,286 @@
+//! From manifests to the steps of a deploy: their names, their moments and their order.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::Decision;
+use crate::cluster::ObjectPath;
+use crate::engine::targets::RestMapping;
+use crate::engine::{Error, Result, Run};
+use crate::job::{Change, ErrorCode, Failure, Location, Row};
+use crate::kinds::ApiResource;
+use crate::manifest::{Annotations, ApplyPolicy, HookPhase, Manifest};
+use crate::object::{self, FieldPath, Object};
+use crate::plan::absent;
+use crate::plan::diff::visible;
+use crate::plan::order::{self, Batch, Item};
+
+/// One object to apply. A hook that runs at two moments is two steps.
+#[derive(Clone)]
+pub(in crate::engine) struct Step {
+    pub path: ObjectPath,
+    /// Why the cluster cannot take its kind.
+    pub unknown: Option<Failure>,
+    pub desired: Value,
+    /// `None` for the Namespace of `create_namespace`, which no release owns.
+    pub source: Option<Location>,
+    pub volatile: Vec<FieldPath>,
+    pub annotations: Annotations,
+    pub hook_phase: HookPhase,
+    /// The step in which the same hook runs before this one.
+    pub previous_run: Option<usize>,
+    /// Why it is not applied.
+    pub skip: Option<String>,
+    /// Whether that is because a rollback cannot restore it.
+    pub cannot_go_back: bool,
+    /// [`Batch::rank`].
+    pub rank: i64,
+    /// Whether the `restart` option rolls it.
+    pub restarts: bool,
+    /// Whether the plan gives a workload new pods.
+    pub renews_pods: bool,
+    pub decision: Decision,
+}
+
+impl Step {
+    fn new(manifest: Manifest, RestMapping { path, unknown }: RestMapping) -> Result<Self> {
+        let Manifest { object: mut desired, source, volatile } = manifest;
+        absent::leave_out(&mut desired);
+        match &path.namespace {
+            Some(namespace) => {
+                object::set(&mut desired, "metadata", "namespace", namespace.as_str())
+            }
+            None => _ = object::remove(&mut desired, "metadata", "namespace"),
+        }
+        let annotations =
+            Annotations::of(&desired).map_err(|why| Error::new(ErrorCode::InvalidManifest, why))?;
+        let skip = match annotations.apply_policy {
+            ApplyPolicy::Skip(annotation) => Some(format!("it is marked with {annotation}")),
+            _ => None,
+        };
+        let (hook_phase, previous_run, decision) = (HookPhase::During, None, Decision::default());
+        Ok(Self {
+            path,
+            unknown,
+            desired,
+            source: Some(source),
+            volatile,
+            annotations,
+            hook_phase,
+            previous_run,
+            skip,
+            cannot_go_back: false,
+            rank: 0,
+            restarts: false,
+            renews_pods: false,
+            decision,
+        })
+    }
+
+    pub fn runs_once(&self) -> bool {
+        object::runs_once(self.path.api.group_kind())
+    }
+
+    /// Whether it may be gone soon after it has run.
+    pub fn deletes_itself(&self) -> bool {
+        object::has_ttl(&self.desired) || self.decision.gets_ttl
+    }
+
+    /// Whether it is a Job that is made suspended, and then resumed. Not one that a queue resumes.
+    pub fn starts_suspended(&self) -> bool {
+        let job = &self.desired;
+        let is_managed =
+            job.has("spec.managedBy") || job.label("kueue.x-k8s.io/queue-name").is_some();
+        job.group_kind() == object::JOB
+            && object::has_ttl(job)
+            && !job.flag("spec.suspend")
+            && !is_managed
+            && self.annotations.apply_policy == ApplyPolicy::Apply
+    }
+
+    pub fn awaits_start(&self, live: &Value) -> bool {
+        self.starts_suspended() && live.flag("spec.suspend")
+    }
+
+    pub fn is_workload(&self) -> bool {
+        object::is_workload(self.path.api.group_kind())
+    }
+
+    pub fn is_hook(&self) -> bool {
+        self.annotations.hook.is_some()
+    }
+
+    /// What a diff shows of a version of the object.
+    pub fn shown(&self, object: &Value) -> Value {
+        visible(object, !self.path.api.has_status && self.desired.has("status"))
+    }
+
+    /// The object as the plan leaves it, if it exists already.
+    pub(super) fn result(&self) -> Option<&Value> {
+        let Decision { live, diff, .. } = &self.decision;
+        let live = live.as_ref()?;
+        Some(diff.as_ref().and_then(|diff| diff.after.as_ref()).unwrap_or(live))
+    }
+
+    pub(super) fn decide(&mut self, mut decision: Decision) {
+        if let Some(desired) = decision.desired.take() {
+            self.desired = desired;
+        }
+        if decision.change == Change::Skip {
+            self.skip = decision.note.clone();
+        }
+        self.decision = decision;
+        self.renews_pods = self.decision.diff.as_ref().is_some_and(|diff| {
+            let [before, after] = [&diff.before, &diff.after]
+                .map(|side| side.as_ref().map(|side| side.at("spec.template")));
+            before != after || self.decision.change == Change::Replace && self.runs_once()
+        });
+    }
+
+    /// Does what the server does for `generateName`, so that the name is known before the write.
+    fn generate_name(&mut self, earlier: Option<&Row>) {
+        let prefix: String = self.desired.text("metadata.generateName").chars().take(58).collect();
+        let alphabet = b"bcdfghjklmnpqrstvwxz2456789";
+        let suffix: String =
+            (0..5).map(|_| char::from(alphabet[fastrand::usize(..alphabet.len())])).collect();
+        let kept =
+            earlier.map(|row| &row.resource.object.name).filter(|name| name.starts_with(&prefix));
+        self.path.name = kept.cloned().unwrap_or(prefix + &suffix);
+        object::set(&mut self.desired, "metadata", "name", self.path.name.as_str());
+    }
+}
+
+impl Run {
+    /// The steps, and whether their hooks are those of an upgrade. `earlier` are the rows of this
+    /// job's last plan, whose generated names are kept.
+    pub(super) async fn steps(
+        &self,
+        manifests: Vec<Manifest>,
+        earlier: &[Row],
+    ) -> Result<(Vec<Step>, bool)> {
+        let asks = |manifest: &Manifest| {
+            let hook =
+                Annotations::of(&manifest.object).ok().and_then(|annotations| annotations.hook);
+            hook.is_some_and(|hook| hook.on_install != hook.on_upgrade)
+        };
+        let upgrade = match earlier.first().filter(|_| self.job.has_started_writing()) {
+            Some(row) => row.checkpoint.upgrade,
+            None => manifests.iter().any(asks) && self.is_upgrade(&manifests).await?,
+        };
+        let mappings = self.resolve(&manifests).await?;
+        let mut steps = Vec::new();
+        for (manifest, mapping) in manifests.into_iter().zip(mappings) {
+            let mut step = Step::new(manifest, mapping)?;
+            let mut hook_phases = self.hook_phases(&mut step, upgrade).into_iter();
+            step.hook_phase = hook_phases.next().unwrap_or(HookPhase::During);
+            let again: Vec<Step> =
+                hook_phases.map(|hook_phase| Step { hook_phase, ..step.clone() }).collect();
+            steps.push(step);
+            for mut step in again {
+                step.previous_run = (!step.path.name.is_empty()).then(|| steps.len() - 1);
+                steps.push(step);
+            }
+        }
+        for (index, step) in
+            steps.iter_mut().enumerate().filter(|(_, step)| step.path.name.is_empty())
+        {
+            step.generate_name(earlier.get(index));
+        }
+        steps.extend(self.namespace_step(&steps)?);
+        self.warn_of_idle_options(&steps);
+        refuse_duplicates(&steps).map(|()| (steps, upgrade))
+    }
+
+    /// When a step runs. With no moment, it is marked as skipped.
+    fn hook_phases(&self, step: &mut Step, upgrade: bool) -> Vec<HookPhase> {
+        if let Some(why) = self.reason_not_to_restore(step) {
+            step.skip = Some(why.to_owned());
+        }
+        let Some(hook) = step.annotations.hook.as_ref().filter(|_| step.skip.is_none()) else {
+            return Vec::new();
+        };
+        let hook_phases = if upgrade { &hook.on_upgrade } else { &hook.on_install };
+        if hook_phases.is_empty() {
+            step.skip = Some(format!(
+                "this hook does not run in an {}",
+                if upgrade { "upgrade" } else { "install" }
+            ));
+        }
+        // What does not run need only be there from its first moment on.
+        hook_phases.iter().copied().take(if step.runs_once() { usize::MAX } else { 1 }).collect()
+    }
+
+    fn namespace_step(&self, steps: &[Step]) -> Result<Option<Step>> {
+        let path = ObjectPath::new(
+            &ApiResource::well_known(object::NAMESPACE, "v1", "namespaces", false),
+            "",
+            &self.job.namespace,
+        );
+        if !self.options().creates_namespace()
+            || steps
+                .iter()
+                .any(|step| step.skip.is_none() && step.path.reference() == path.reference())
+        {
+            return Ok(None);
+        }
+        let object =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": path.name}});
+        let manifest = Manifest {
+            object,
+            source: Location { file: String::new(), line: 0 },
+            volatile: Vec::new(),
+        };
+        let mut step = Step::new(manifest, RestMapping { path, unknown: None })?;
+        (step.source, step.annotations.apply_policy) = (None, ApplyPolicy::CreateOnly);
+        Ok(Some(step))
+    }
+
+    fn warn_of_idle_options(&self, steps: &[Step]) {
+        for entry in self.options().no_wait.iter().flatten() {
+            if !steps.iter().any(|step| crate::job::names(entry, &step.path.reference())) {
+                self.report.warn(
+                    None,
+                    &format!("no_wait={entry} matches no object; it takes Kind or Kind/name"),
+                );
+            }
+        }
+    }
+}
+
+/// Only now is it known which kinds have no namespace, and which hooks run.
+fn refuse_duplicates(steps: &[Step]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for step in steps.iter().filter(|step| step.skip.is_none() && step.previous_run.is_none()) {
+        let object = step.path.reference();
+        if let (Some(Some(first)), Some(second)) =
+            (seen.insert(object.key(), &step.source), &step.source)
+        {
+            let message = format!("it is given twice, at {first} and {second}; remove one");
+            return Err(Error::new(ErrorCode::InvalidManifest, message).about(&object));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn schedule(steps: &mut [Step]) -> Result<Vec<Batch>> {
+    let objects: Vec<_> = steps.iter().map(|step| step.path.reference()).collect();
+    let (mut items, mut inert) = (Vec::new(), Vec::new());
+    for (index, (step, object)) in steps.iter().zip(&objects).enumerate() {
+        match step.skip {
+            Some(_) => inert.push(object.key()),
+            None => items.push(Item {
+                index,
+                object,
+                annotations: &step.annotations,
+                hook_phase: step.hook_phase,
+                crd_name: step.path.api.crd_name(),
+            }),
+        }
+    }
+    let batches = order::batches(&items, &inert)?;
+    for batch in &batches {
+        batch.members.iter().for_each(|&index| steps[index].rank = batch.rank);
+    }
+    Ok(batches)
+}

@@ -1,0 +1,124 @@
+//! What a bundle itself brings, without which the server cannot check its other objects.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::ApiError;
+use crate::job::ErrorCode;
+use crate::kinds::ApiResource;
+use crate::object::{CRD, GroupKind, Key, NAMESPACE, Object, ObjectRef};
+
+const QUOTA: GroupKind = ("", "ResourceQuota");
+
+#[derive(Clone, Default)]
+pub struct BundleDependencies {
+    present: HashSet<Key>,
+    /// Of the kinds that [`Self::is_prerequisite`] names, those that the plan writes.
+    changing: HashSet<Key>,
+    webhooks: HashSet<String>,
+}
+
+impl BundleDependencies {
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut dependencies = Self::default();
+        for object in objects {
+            dependencies.present.insert(ObjectRef::of(object).key());
+            dependencies.webhooks.extend(
+                object.items("webhooks").iter().map(|webhook| webhook.text("name").to_owned()),
+            );
+        }
+        dependencies
+    }
+
+    /// Whether a change to this kind can change what the server accepts, so it is planned first.
+    pub fn is_prerequisite(kind: GroupKind<'_>) -> bool {
+        matches!(kind, NAMESPACE | CRD | QUOTA)
+    }
+
+    pub fn will_change(&mut self, key: Key) {
+        self.changing.insert(key);
+    }
+
+    /// Forgets Namespaces and CRDs once they are in place.
+    pub fn has_changed(&mut self, key: &Key) {
+        self.changing.remove(key);
+    }
+
+    pub fn changes_definition_of(&self, api: &ApiResource) -> bool {
+        self.changing.contains(&Key::new(CRD, "", &api.crd_name()))
+    }
+
+    /// What the bundle must make first, if that is why the server refuses `object`.
+    pub fn missing_dependency(
+        &self,
+        object: &Value,
+        api: &ApiResource,
+        api_error: &ApiError,
+    ) -> Option<String> {
+        let namespace = object.text("metadata.namespace");
+        let brings = |kind: GroupKind<'_>, namespace: &str, name: &str| {
+            self.present
+                .contains(&Key::new(kind, namespace, name))
+                .then(|| format!("{} {name}", kind.1))
+        };
+        let changes_namespace = self.changing.contains(&Key::new(NAMESPACE, "", namespace));
+        let says = |phrase: &str| api_error.message.contains(phrase);
+
+        if let Some(webhook) = api_error.failed_webhook() {
+            let service = api_error.quoted_after("Post ").and_then(|url| {
+                url.strip_prefix("https://")?.split_once(".svc")?.0.split_once('.')
+            });
+            let backend =
+                service.and_then(|(name, namespace)| brings(("", "Service"), namespace, name));
+            return backend.or_else(|| {
+                self.webhooks
+                    .contains(webhook)
+                    .then(|| format!("the backend of the webhook {webhook}"))
+            });
+        }
+        if changes_namespace
+            && (api_error.quoted_after("namespaces ") == Some(namespace)
+                || says("PodSecurity")
+                || says("being terminated"))
+        {
+            return Some(format!("Namespace {namespace}"));
+        }
+        let schema = matches!(
+            api_error.error_code(),
+            ErrorCode::InvalidManifest | ErrorCode::Immutable | ErrorCode::NotFound
+        );
+        if schema && self.changes_definition_of(api) && !says("namespaces \"") {
+            return Some(format!("CustomResourceDefinition {}", api.crd_name()));
+        }
+        if let Some(account) = api_error.quoted_after("serviceaccount ") {
+            return brings(("", "ServiceAccount"), namespace, account);
+        }
+        if says("no PriorityClass with name") {
+            return brings(
+                ("scheduling.k8s.io", "PriorityClass"),
+                "",
+                object.text("spec.priorityClassName"),
+            );
+        }
+        if let Some(class) = api_error.quoted_after("RuntimeClass ") {
+            return brings(("node.k8s.io", "RuntimeClass"), "", class);
+        }
+        if let Some((quota, _)) = api_error
+            .message
+            .split_once("exceeded quota: ")
+            .and_then(|(_, rest)| rest.split_once(','))
+        {
+            return self
+                .changing
+                .contains(&Key::new(QUOTA, namespace, quota))
+                .then(|| format!("ResourceQuota {quota}"));
+        }
+        // A binding to a role that is not there yet is a 404 that names the wrong kind.
+        let role = object.get("roleRef").filter(|role| {
+            api_error.is_not_found() && says(&format!("\"{}\" not found", role.text("name")))
+        })?;
+        let scope = if role.text("kind") == "Role" { namespace } else { "" };
+        brings(("rbac.authorization.k8s.io", role.text("kind")), scope, role.text("name"))
+    }
+}

@@ -1,0 +1,140 @@
+//! Lets a job run once there is memory for it.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::task::block_in_place;
+
+use super::Worker;
+use super::journal::Journal;
+use crate::engine::{Error, Interrupt, Report};
+use crate::job::{Action, Job, State};
+use crate::manifest::Bundle;
+use crate::memory::Reservation;
+use crate::object::Key;
+
+pub(super) const WAITING_FOR_MEMORY: &str =
+    "queued until other jobs leave room within `limits.memory_bytes`";
+
+/// What a job takes whatever its bundle: its futures, and its part of the watches.
+const JOB_BYTES: usize = 256 << 10;
+/// A plan holds each manifest, the live object with its `managedFields`, and both sides of the diff.
+const COPIES: usize = 5;
+/// From this size on, one step of a job can take long enough to hold up other tasks.
+const HEAVY_BYTES: usize = 2 << 20;
+
+/// The memory that one running job may use.
+pub(super) struct Allowance {
+    reservation: Mutex<Reservation>,
+    is_heavy: AtomicBool,
+}
+
+fn to_plan(bundle_size: usize) -> usize {
+    bundle_size.saturating_mul(COPIES).saturating_add(JOB_BYTES)
+}
+
+impl Allowance {
+    fn new(reservation: Reservation, bundle_size: usize) -> Self {
+        Self {
+            reservation: Mutex::new(reservation),
+            is_heavy: AtomicBool::new(bundle_size >= HEAVY_BYTES),
+        }
+    }
+
+    /// For a bundle that has been rendered or restored. False if there is no room for it now.
+    pub fn try_grow(&self, bundle_size: usize) -> bool {
+        self.is_heavy.fetch_or(bundle_size >= HEAVY_BYTES, Ordering::Relaxed);
+        self.reservation.lock().try_grow(to_plan(bundle_size))
+    }
+
+    /// For a job that from now on holds only this many bytes.
+    pub fn settle_for(&self, bytes: usize) {
+        self.reservation.lock().resize(JOB_BYTES + bytes);
+    }
+
+    /// Runs the job. While it is heavy, the runtime's other tasks move to another thread.
+    pub async fn run<F: Future>(&self, job: F) -> F::Output {
+        let mut job = pin!(job);
+        poll_fn(|context| match self.is_heavy.load(Ordering::Relaxed) {
+            true => block_in_place(|| job.as_mut().poll(context)),
+            false => job.as_mut().poll(context),
+        })
+        .await
+    }
+}
+
+impl Worker {
+    /// A job that is cancelled before it has begun to write needs no memory to end.
+    pub(super) async fn reserve_memory(
+        &self,
+        job: &Job,
+        size: usize,
+        last_event: &mut i64,
+        interrupt: &Interrupt,
+    ) -> Result<Allowance, Error> {
+        let budget = &self.memory.jobs;
+        // These are claimed only to be ended, and a rollback may need the room itself.
+        if job.rollback.is_some() || job.state == State::AwaitingApproval {
+            return Ok(Allowance::new(budget.nothing(), 0));
+        }
+        if let Some(reservation) = budget.try_reserve(to_plan(size)) {
+            return Ok(Allowance::new(reservation, size));
+        }
+        tracing::info!(
+            bytes = to_plan(size),
+            "the job waits for room within `limits.memory_bytes`"
+        );
+        self.retry_store(|| self.store.stop_clock(&job.id)).await?;
+        if job.started_at.is_none() {
+            let report = Report::new(job.clone(), Vec::new());
+            report.announce(WAITING_FOR_MEMORY, |_| {});
+            *last_event = Journal::new(self, &report, *last_event, 0).store(None).await?;
+        }
+        let listing = async {
+            if budget.is_large(to_plan(size)) {
+                _ = self.list_objects(job).await;
+            }
+            std::future::pending().await
+        };
+        let reservation = tokio::select! {
+            biased;
+            () = self.shutdown.cancelled() => return Err(Error::Shutdown),
+            () = interrupt.cancelled(), if !job.has_started_writing() => budget.nothing(),
+            reservation = budget.reserve(to_plan(size)) => reservation,
+            never = Box::pin(listing) => never,
+        };
+        self.retry_store(|| self.store.start_clock(&job.id)).await?;
+        Ok(Allowance::new(reservation, size))
+    }
+
+    /// Later jobs wait for a writer until they know its objects. With these, the small ones that
+    /// share none of them can go ahead.
+    async fn list_objects(&self, job: &Job) -> Result<(), Error> {
+        let is_known_from_bundle =
+            job.options.resources().is_empty() && job.action != Action::Rollback;
+        if !job.action.writes() || job.has_started_writing() || !is_known_from_bundle {
+            return Ok(());
+        }
+        let turn = self.memory.turn_for_large_work().await;
+        let sealed = self.retry_store(|| self.store.bundle(&job.id)).await?;
+        let listed = block_in_place(|| {
+            let bundle =
+                sealed.map_or(Ok(Bundle::default()), |sealed| self.store.unseal(sealed)).ok()?;
+            let keys =
+                bundle.manifests.iter().flat_map(|manifest| manifest.possible_keys(&job.namespace));
+            bundle.is_rendered().then(|| keys.collect::<Vec<Key>>())
+        });
+        drop(turn);
+        let Some(mut keys) = listed else { return Ok(()) };
+        if let Some(release) = job.release_id().filter(|_| job.may_remove()) {
+            let inventory_entries =
+                self.retry_store(|| self.store.inventory_entries(&release)).await?;
+            keys.extend(inventory_entries.iter().map(|entry| entry.object.key()));
+        }
+        let keys = Arc::new(keys);
+        self.retry_store(|| self.store.list_objects(&job.id, Arc::clone(&keys))).await
+    }
+}
