@@ -7,11 +7,13 @@
 #![warn(clippy::large_futures)]
 
 mod api;
+mod api_error;
 mod auth;
 mod cli;
 mod cluster;
 mod condition;
 mod config;
+mod duration;
 mod engine;
 mod health;
 mod job;
@@ -22,6 +24,9 @@ mod memory;
 mod metrics;
 mod object;
 mod plan;
+mod product;
+mod random;
+mod redact;
 mod server;
 mod source;
 mod store;
@@ -32,15 +37,3 @@ mod webhook;
 mod worker;
 
 pub use cli::run;
-
-/// The name under which the API server records landfall's fields.
-const FIELD_MANAGER: &str = "landfall";
-
-/// Some firewalls refuse a request that has none.
-const USER_AGENT: &str = concat!("landfall/", env!("CARGO_PKG_VERSION"));
-
-fn random_bytes<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    bytes
-}

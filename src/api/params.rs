@@ -8,7 +8,8 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use super::{Problem, Result};
-use crate::job::{GoDuration, unknown_choice, unknown_option};
+use crate::duration::GoDuration;
+use crate::job::{unknown_choice, unknown_option};
 use crate::text::shorten;
 
 const LARGEST_PAGE: u32 = 1000;

@@ -21,6 +21,7 @@ pub use stream_limiter::{StreamLimiter, StreamPermit};
 
 use crate::config::{Caller, Credential, Name, Oidc};
 use crate::job::Grant;
+use crate::random;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -83,7 +84,7 @@ fn hash(token: &str) -> [u8; 32] {
 
 /// A new token, and the hash by which the configuration knows it.
 pub fn new_token() -> (String, String) {
-    let token = format!("lf_{}", URL_SAFE_NO_PAD.encode(crate::random_bytes::<32>()));
+    let token = format!("lf_{}", URL_SAFE_NO_PAD.encode(random::secure_bytes::<32>()));
     let hash = hex::encode(hash(&token));
     (token, hash)
 }

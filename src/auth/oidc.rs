@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::Denial;
 use crate::config::is_secure_url;
 use crate::object::Object;
+use crate::product::USER_AGENT;
 use crate::text::with_causes;
 
 /// After this long the keys are fetched again, so that a withdrawn one stops working.
@@ -105,7 +106,7 @@ impl Keys {
 
 async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
     let client = reqwest::Client::builder()
-        .user_agent(crate::USER_AGENT)
+        .user_agent(USER_AGENT)
         .timeout(Duration::from_secs(5))
         .redirect(reqwest::redirect::Policy::none());
     let client = client.build().map_err(|error| with_causes(&error))?;

@@ -12,9 +12,10 @@ use tokio::time::{Instant, timeout};
 use super::clock::Clock;
 use super::kubeconfig::{Access, ConnectError, load};
 use super::{Error, credential};
+use crate::api_error::ApiError;
 use crate::job::Identity;
 use crate::metrics;
-use crate::plan::ApiError;
+use crate::product::USER_AGENT;
 use crate::text::with_causes;
 
 /// An admission webhook may take 30 seconds.
@@ -130,7 +131,7 @@ impl Connection {
     ) -> Result<Response<Body>, Error> {
         request
             .headers_mut()
-            .insert(header::USER_AGENT, header::HeaderValue::from_static(crate::USER_AGENT));
+            .insert(header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT));
         // Boxed, or every job would keep room for loading a kubeconfig.
         let client = Box::pin(self.client()).await?;
         let (method, uri) = (request.method().clone(), request.uri().clone());

@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use super::connection::{Connection, transport};
 use super::{Cluster, Error, ObjectPath, requests};
+use crate::api_error::ApiError;
 use crate::kinds::ApiResource;
 use crate::object::{self, Object, json};
-use crate::plan::ApiError;
 
 /// The server ends each watch after this many seconds, so a longer silence is a dead connection.
 const ROUND_SECONDS: &str = "10";

@@ -17,13 +17,14 @@ use std::time::Duration;
 
 pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
 pub use kubeconfig::{Access, ConnectError};
+pub use no_op_cache::NoOp;
 pub use registry::Clusters;
 pub use requests::{Propagation, Reply, Write};
 
+use crate::api_error::{ApiError, Transient};
 use crate::job::{Destination, ErrorCode, Failure};
 use crate::kinds::ApiResource;
 use crate::object::{Key, ObjectRef};
-use crate::plan::{ApiError, Transient};
 
 pub struct Cluster {
     pub destination: Destination,

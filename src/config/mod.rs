@@ -11,12 +11,11 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
-
 pub use webhooks::Webhooks;
 
 use crate::cluster::Access;
+use crate::duration::GoDuration;
 use crate::health::Rules;
-use crate::job::GoDuration;
 use crate::manifest;
 use crate::object::json::MAX_MANIFEST_DEPTH;
 

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Result};
-use crate::job::{ErrorCode, Failure, GoDuration};
+use crate::duration::GoDuration;
+use crate::job::{ErrorCode, Failure};
 
 /// How long a replace that has deleted may go on after the job was stopped.
 const TIME_TO_RECREATE: Duration = Duration::from_mins(5);

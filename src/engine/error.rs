@@ -1,8 +1,8 @@
 //! Why a run stopped.
 
+use crate::api_error::ApiError;
 use crate::job::{ErrorCode, Failure};
 use crate::object::ObjectRef;
-use crate::plan::ApiError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

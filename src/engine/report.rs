@@ -14,12 +14,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::job::{
-    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase,
+    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase, Progress,
+    Row, State, Status, Stopped, Summary,
 };
-use crate::job::{Progress, Row, State, Status, Stopped, Summary};
 use crate::manifest::Manifest;
 use crate::object::ObjectRef;
-use crate::plan::Redactor;
+use crate::redact::Redactor;
 use crate::text::{abridge, one_line};
 
 const MOST_WARNINGS: usize = 100;

@@ -7,10 +7,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{Error, Result, Run};
+use crate::api_error::{ApiError, Transient};
 use crate::cluster::{self, ObjectPath, Selection};
 use crate::job::ErrorCode;
 use crate::kinds::Discovery;
-use crate::plan::{ApiError, Transient};
 
 /// As long as the job's timeout allows.
 pub(super) const UNTIL_TIMEOUT: Duration = Duration::MAX;

@@ -7,6 +7,7 @@ use super::workloads::{container_run, exceeded_deadline};
 use crate::job::Applied;
 use crate::object::json::fingerprint;
 use crate::object::{self, Object, item_names};
+use crate::product::FIELD_MANAGER;
 
 pub const DELETED: &str = "deleted by someone else during the wait";
 
@@ -125,9 +126,7 @@ fn last_writer(object: &Value) -> String {
     };
     // Times are in whole seconds. In a tie, the writer is not the one who was overwritten.
     let entries = object.items("metadata.managedFields").iter().filter(writes_spec);
-    match entries
-        .max_by_key(|entry| (entry.text("time"), entry.text("manager") != crate::FIELD_MANAGER))
-    {
+    match entries.max_by_key(|entry| (entry.text("time"), entry.text("manager") != FIELD_MANAGER)) {
         Some(entry) => format!("{:?}", entry.text("manager")),
         None => "someone else".to_owned(),
     }

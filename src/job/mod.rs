@@ -2,7 +2,6 @@
 
 mod checkpoint;
 mod delivery;
-mod duration;
 mod event;
 mod failure;
 mod grant;
@@ -22,7 +21,6 @@ use utoipa::ToSchema;
 
 pub use checkpoint::{Applied, CanaryRun, Checkpoint, Intent, Pair, Progress, Row};
 pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
-pub use duration::GoDuration;
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
 pub use grant::{Grant, Identity, Right, Scope};

@@ -8,7 +8,8 @@ use serde_json::Value;
 use strum::VariantNames;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Action, GoDuration};
+use super::Action;
+use crate::duration::GoDuration;
 use crate::object::{Object, ObjectRef};
 
 /// What may be deleted and created again on an immutable change. `jobs` covers Jobs and Pods.

@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
-use super::Action::{self, Apply, Delete, Deploy, Diff, Rollback, Wait};
-use super::{GoDuration, Options, Replace, Restart};
+use super::Action::{Apply, Delete, Deploy, Diff, Rollback, Wait};
+use super::{Action, Options, Replace, Restart};
 use crate::condition::Condition;
+use crate::duration::GoDuration;
 use crate::text::{nearest, shorten};
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::ApiError;
+use crate::api_error::ApiError;
 use crate::job::ErrorCode;
 use crate::kinds::ApiResource;
 use crate::object::{CRD, GroupKind, Key, NAMESPACE, Object, ObjectRef};

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::object::{self, Object, ObjectRef, uses};
+use crate::product::FIELD_MANAGER;
 
 /// What would be lost with this object, whoever owns it.
 pub fn data_at_stake(live: &Value) -> Option<&'static str> {
@@ -28,7 +29,7 @@ pub fn data_at_stake(live: &Value) -> Option<&'static str> {
 pub fn is_plain_namespace(live: &Value) -> bool {
     let is_creation = |entry: &Value| {
         entry.text("operation") == "Update"
-            && entry.text("manager").split(':').next() == Some(crate::FIELD_MANAGER)
+            && entry.text("manager").split(':').next() == Some(FIELD_MANAGER)
     };
     let mut labels = live.at("metadata.labels").as_object().into_iter().flatten();
     live.items("metadata.managedFields").iter().any(is_creation)

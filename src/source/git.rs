@@ -9,7 +9,7 @@ use super::program::Program;
 use super::{Error, Sources};
 use crate::job::Commit;
 use crate::manifest::{Bundle, Checkout, KUSTOMIZATION_NAMES, Upload, join};
-use crate::plan::SecretValues;
+use crate::redact::SecretValues;
 
 pub struct Repository {
     pub url: String,

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 pub use git::{Fetched, Repository};
 pub use helm::Release;
 
-use crate::job::GoDuration;
+use crate::duration::GoDuration;
 use crate::manifest::{Bundle, Files, Limits, Rejection, Template, Tool};
 use crate::memory::Memory;
 

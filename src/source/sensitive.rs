@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
 use crate::object::Object;
-use crate::plan::SecretValues;
+use crate::redact::SecretValues;
 
 pub(super) fn scrub(output: &str, template: &Template) -> String {
     let mut values = Vec::new();

@@ -16,6 +16,7 @@ use flate2::write::DeflateEncoder;
 use super::sql::{DbConnection, sql};
 use super::{Error, OpenError, Result, Store, decode, lease};
 use crate::manifest::Bundle;
+use crate::random;
 
 #[derive(Clone)]
 pub struct SealingKey([u8; 32]);
@@ -45,7 +46,7 @@ impl SealingKey {
 
     /// The key is whole and on disk before anything is sealed with it.
     fn create(path: &Path) -> std::io::Result<Self> {
-        let key = Self(crate::random_bytes());
+        let key = Self(random::secure_bytes());
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::Builder::new()
@@ -116,7 +117,7 @@ impl Keyring {
         if sql("SELECT 1 FROM replicas").run(&mut *db).await? {
             return Err(OpenError::KeyInUse);
         }
-        keys.push(SealingKey(crate::random_bytes()));
+        keys.push(SealingKey(random::secure_bytes()));
         for (id, data_key) in (0_i64..).zip(&keys) {
             let upsert = sql(
                 "INSERT INTO data_keys VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET wrapped = excluded.wrapped",

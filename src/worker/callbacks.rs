@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Worker;
 use crate::job::{DeliveryAttempt, DeliveryState};
+use crate::product::USER_AGENT;
 use crate::store::PendingDelivery;
 use crate::text::with_causes;
 use crate::webhook::Receiver;
@@ -66,7 +67,7 @@ impl Worker {
         let send = async {
             let build = || async {
                 reqwest::Client::builder()
-                    .user_agent(crate::USER_AGENT)
+                    .user_agent(USER_AGENT)
                     .redirect(reqwest::redirect::Policy::none())
                     .timeout(TIME_TO_ANSWER)
                     .build()

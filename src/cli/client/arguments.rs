@@ -20,7 +20,7 @@ pub struct Server {
     pub url: String,
     /// How long to keep trying once the server stops answering
     #[arg(long, env = "LANDFALL_RECONNECT", default_value = "2m", value_name = "DURATION")]
-    pub reconnect: crate::job::GoDuration,
+    pub reconnect: crate::duration::GoDuration,
     /// Print the result as JSON, for scripts
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Output>,

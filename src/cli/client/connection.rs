@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::arguments::Server;
 use crate::matching::http_url;
 use crate::object::Object;
+use crate::product::USER_AGENT;
 use crate::text::{one_line, shorten, with_causes};
 
 /// A server that has never answered is more likely absent than restarting.
@@ -38,7 +39,7 @@ impl ApiClient {
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
         let mut http = reqwest::Client::builder()
-            .user_agent(crate::USER_AGENT)
+            .user_agent(USER_AGENT)
             .connect_timeout(FIRST_CONTACT)
             .redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {

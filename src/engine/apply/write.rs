@@ -7,7 +7,8 @@ use tokio::time::sleep;
 
 use super::once::watch_from_now;
 use super::{AppliedObject, PLAN_FRESHNESS, Rollout};
-use crate::cluster::{ObjectPath, Propagation, Reply, Subscription, Write};
+use crate::api_error::{ApiError, Transient, quota};
+use crate::cluster::{NoOp, ObjectPath, Propagation, Reply, Subscription, Write};
 use crate::engine::planner::Step;
 use crate::engine::remove::usual_propagation;
 use crate::engine::retry::{Effect, UNTIL_TIMEOUT, default_retry_for};
@@ -18,7 +19,6 @@ use crate::job::{Change, ErrorCode, Intent, Status};
 use crate::manifest::ApplyPolicy;
 use crate::object::{self, Object};
 use crate::plan::managed_fields::{self, FieldOwner};
-use crate::plan::{ApiError, NoOp, Transient, quota};
 
 /// How long the server may take to serve a CRD's new schema, or to see a new ServiceAccount.
 const CATCHING_UP: Duration = Duration::from_secs(5);

@@ -10,7 +10,8 @@ use super::entry::digest;
 use super::prefetch::Prefetch;
 use super::update::{DryRunResult, Update};
 use super::{Step, restart};
-use crate::cluster::{ObjectPath, Reply, Write};
+use crate::api_error::ApiError;
+use crate::cluster::{NoOp, ObjectPath, Reply, Write};
 use crate::engine::drivers::{Driver, Drivers};
 use crate::engine::retry::{Effect, default_retry_for};
 use crate::engine::{Error, Result, Run};
@@ -20,7 +21,7 @@ use crate::manifest::{ApplyPolicy, exclusion_mark};
 use crate::object::{self, Key, Object};
 use crate::plan::diff::drop_invented;
 use crate::plan::managed_fields::{self, FieldOwner};
-use crate::plan::{ApiError, BundleDependencies, NoOp, absent, defaults, takeovers};
+use crate::plan::{BundleDependencies, absent, defaults, takeovers};
 use crate::text::some_of;
 
 /// How often to look again at an object that changes between the read and the dry run.

@@ -12,16 +12,15 @@ use crate::job::{ErrorCode, Inventory, Takeover};
 use crate::kinds::ApiResource;
 use crate::object::{self, Key, Object};
 use crate::plan::managed_fields::{self, FieldOwner};
+use crate::product::FIELD_MANAGER;
 use crate::text::some_of;
 
 impl Run {
     /// Releases share Namespaces, and under one manager each would strip the others' labels.
     pub(in crate::engine) fn manager(&self, path: &ObjectPath) -> String {
         match self.job.release_id().filter(|_| path.api.group_kind() == object::NAMESPACE) {
-            Some(release) => {
-                format!("{}:{release}", crate::FIELD_MANAGER).chars().take(128).collect()
-            }
-            None => crate::FIELD_MANAGER.to_owned(),
+            Some(release) => format!("{}:{release}", FIELD_MANAGER).chars().take(128).collect(),
+            None => FIELD_MANAGER.to_owned(),
         }
     }
 

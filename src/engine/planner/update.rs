@@ -4,13 +4,14 @@ use serde_json::Value;
 
 use super::Step;
 use super::differ::Differ;
+use crate::api_error::ApiError;
 use crate::cluster::{Reply, Write};
 use crate::engine::{Error, Result};
 use crate::job::ErrorCode;
 use crate::object::{self, Object};
 use crate::plan::diff::is_within;
 use crate::plan::managed_fields::{self, FieldOwner, ManagedFieldsUpgrade};
-use crate::plan::{ApiError, Owners, defaults, leftovers, preview};
+use crate::plan::{Owners, defaults, leftovers, preview};
 use crate::text::some_of;
 
 /// How many leftovers are tried for one of the server's complaints, and for one object.

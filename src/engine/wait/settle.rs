@@ -7,9 +7,10 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{BETWEEN_LOOKS, Wait};
+use crate::duration::GoDuration;
 use crate::health::settling::{self, Settling, Stability};
 use crate::health::{self, Health, RelatedObjects};
-use crate::job::{GoDuration, Settle};
+use crate::job::Settle;
 use crate::object::{self, Object};
 use crate::text::count;
 

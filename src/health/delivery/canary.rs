@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::health::Health::{self, Expected, Failed, Held, Progressing, Ready, Unverified};
-use crate::health::{HealthContext, workloads};
-use crate::job::{CanaryRun, GoDuration};
+use crate::duration::GoDuration;
+use crate::health::Health::{Expected, Failed, Held, Progressing, Ready, Unverified};
+use crate::health::{Health, HealthContext, workloads};
+use crate::job::CanaryRun;
 use crate::object::uses::{ConfigKind, Reference};
 use crate::object::{self, Object, json};
 

@@ -2,6 +2,8 @@
 //!
 //! The status code alone does not tell: many mistakes in a manifest arrive as HTTP 500.
 
+pub mod quota;
+
 use std::time::Duration;
 
 use serde_json::Value;
@@ -208,7 +210,7 @@ impl ApiError {
                 && (holds(live.at("spec.clusterIP")) || ports.any(holds))
         };
         self.reason == "AlreadyExists"
-            || super::quota::fits_without(&self.message, live)
+            || quota::fits_without(&self.message, live)
             || !self.causes.is_empty() && self.causes.iter().all(own_address)
     }
 

@@ -4,15 +4,19 @@
 //! came back masked for being a live value, one diff could test a thousand guesses. So live values
 //! are masked only in what the caller did not write.
 
+mod secret_values;
+
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::secret_values::{MASK, SecretValues, ShortWords};
-use crate::job::Diff;
 use crate::manifest::decode_base64;
 use crate::object::{self, Object, SECRET, item_names, json};
+pub use secret_values::SecretValues;
+
+use crate::job::Diff;
+use secret_values::{MASK, ShortWords};
 
 #[derive(Default)]
 pub struct Redactor {
