@@ -17,6 +17,7 @@ mod duration;
 mod engine;
 mod health;
 mod job;
+mod keyring;
 mod kinds;
 mod manifest;
 mod matching;

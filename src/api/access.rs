@@ -43,7 +43,7 @@ impl FromRequestParts<Arc<App>> for JobReader {
         let (grant, proof) =
             match in_query.as_deref().or(bearer.filter(|token| Share::is_token(token))) {
                 Some(token) => {
-                    let proof = Proof::Share(Share::verify(token, &app.store.share_key())?);
+                    let proof = Proof::Share(Share::verify(token, &app.keyring.share_key())?);
                     let grant = app.callers.grant_for(&proof);
                     (grant.ok_or(Denial::Refused("the caller who shared the job is gone"))?, proof)
                 }

@@ -156,5 +156,5 @@ pub async fn share_job(
     audit("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
     let share =
         Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
-    Ok(Json(ShareToken { token: share.sign(&app.store.share_key()), expires_at: share.expires_at }))
+    Ok(Json(ShareToken { token: share.sign(&app.keyring.share_key()), expires_at: share.expires_at }))
 }

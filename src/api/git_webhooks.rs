@@ -87,11 +87,11 @@ pub async fn receive_git_webhook(
     ]);
     let mut new = new_job(&app, &grant, options)?;
     // By the body, since no host signs its delivery id: a replay under a new id is the same delivery.
-    let digest = app.store.request_digest([name.as_bytes(), &body]);
+    let digest = app.keyring.digest([name.as_bytes(), &body]);
     new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
-    let checkout = Some(Checkout { hook: name, reference, commit });
-    (new.bundle, new.is_template) =
-        (Some(app.store.seal(&Bundle { checkout, ..Bundle::default() })), true);
+    let bundle = Bundle::Checkout(Checkout { repository: name, reference, commit });
+    new.bundle = Some(app.keyring.seal_bundle(&bundle));
+    new.is_template = true;
 
     let id = enqueue(&app, &grant, new).await?;
     let job =

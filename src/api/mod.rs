@@ -45,6 +45,7 @@ type AppState = axum::extract::State<Arc<App>>;
 /// What the API shares with the worker.
 pub struct Services {
     pub store: Store,
+    pub keyring: Keyring,
     pub clusters: Arc<Clusters>,
     pub callers: Arc<Callers>,
     pub webhooks: Arc<Webhooks>,
@@ -53,6 +54,7 @@ pub struct Services {
 
 pub struct App {
     store: Store,
+    keyring: Keyring,
     clusters: Arc<Clusters>,
     callers: Arc<Callers>,
     webhooks: Arc<Webhooks>,
@@ -68,7 +70,7 @@ pub struct App {
 
 impl App {
     pub fn new(
-        Services { store, clusters, callers, webhooks, memory }: Services,
+        Services { store, keyring, clusters, callers, webhooks, memory }: Services,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
@@ -78,7 +80,7 @@ impl App {
             std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
         ));
         Self {
-            store,
+            store, keyring,
             clusters,
             callers,
             webhooks,

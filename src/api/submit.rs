@@ -108,11 +108,11 @@ impl Submission {
         let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
         let pieces = files.chain([options.as_bytes()]);
         new.idempotency =
-            key.map(|key| Idempotency { key, digest: app.store.request_digest(pieces) });
+            key.map(|key| Idempotency { key, digest: app.keyring.digest(pieces) });
         let bundle = read_bundle(upload, &new.job, limits)?;
         new.namespaces = named_namespaces(&bundle, &grant)?;
-        (new.is_template, new.bundle_size) = (!bundle.is_rendered(), bundle.size());
-        new.bundle = (!bundle.is_empty()).then(|| app.store.seal(&bundle));
+        (new.is_template, new.bundle_size) = (!matches!(bundle, Bundle::Objects(_)), bundle.size());
+        new.bundle = (new.is_template || !bundle.known_manifests().is_empty()).then(|| app.keyring.seal_bundle(&bundle));
         Ok(new)
     }
 }
@@ -160,16 +160,16 @@ pub async fn retry_job(
             return Err(Problem::new(Code::NotFound, detail));
         }
         if let Some(sealed) = new.bundle.clone() {
-            let store = app.store.clone();
+            let keyring = app.keyring.clone();
             let describe = move || {
-                (store.unseal(sealed).map(|bundle| (!bundle.is_rendered(), bundle.size())), turn).0
+                (keyring.unseal_bundle(sealed).map(|bundle| (!matches!(bundle, Bundle::Objects(_)), bundle.size())), turn).0
             };
-            (new.is_template, new.bundle_size) = app.run_blocking(describe).await??;
+            (new.is_template, new.bundle_size) = app.run_blocking(describe).await?.map_err(crate::store::Error::from)?;
         }
     }
     new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
         key,
-        digest: app.store.request_digest([b"retry", id.as_str().as_bytes()]),
+        digest: app.keyring.digest([b"retry", id.as_str().as_bytes()]),
     });
     (new.job.retry_of, new.job.restores_revision) = (Some(id), earlier.restores_revision);
     accept(&app, &caller, new, wait).await
@@ -225,7 +225,7 @@ fn read_bundle(upload: Upload, job: &Job, limits: Limits) -> Result<Bundle, Reje
         return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);
     }
     if !job.needs_bundle() {
-        return Ok(Bundle::default());
+        return Ok(Vec::new().into());
     }
     let otherwise = match job.action {
         Action::Wait => ", or name objects with `resource`",
@@ -242,9 +242,7 @@ fn read_bundle(upload: Upload, job: &Job, limits: Limits) -> Result<Bundle, Reje
 
 /// The namespaces that manifests name. One outside the caller's scope is refused at once.
 fn named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<BTreeSet<String>> {
-    let named = bundle
-        .manifests
-        .iter()
+    let named = bundle.known_manifests().iter()
         .map(|manifest| (manifest.object.text("metadata.namespace"), &manifest.source));
     let checked =
         named.filter(|(namespace, _)| !namespace.is_empty()).map(|(namespace, source)| {

@@ -1,17 +1,18 @@
 //! The commands for whoever runs the service.
 
-use std::io::IsTerminal;
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::net::{ToSocketAddrs, SocketAddr};
+use std::io::IsTerminal;
 
-use anyhow::{Context, bail};
+use anyhow::{bail, Context};
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-use super::print;
-use crate::server::{self, Settings};
-use crate::store::{Database, OpenError, Postgres, SealingKey, Sqlite};
 use crate::text::count;
+use crate::store::{OpenError, Postgres, Sqlite, Database};
+use crate::keyring::SealingKey;
+use crate::server::{self, Settings};
+use super::print;
 
 #[derive(Args)]
 struct Storage {

@@ -45,7 +45,6 @@ pub struct CallbackTable {
 
 pub struct GitWebhook {
     pub trigger: Trigger,
-    pub repository: Repository,
     pub caller: String,
     pub options: Options,
 }
@@ -54,6 +53,8 @@ pub struct GitWebhook {
 #[derive(Default)]
 pub struct Webhooks {
     pub git: BTreeMap<String, GitWebhook>,
+    /// The repository of each Git webhook, under its name.
+    pub repositories: BTreeMap<String, Repository>,
     pub receivers: BTreeMap<String, Receiver>,
 }
 
@@ -70,10 +71,11 @@ pub(super) fn resolve(config: &Config, folder: &Path) -> Result<Webhooks, Locate
         webhooks.receivers.insert(name.clone(), receiver);
     }
     for (Name(name), table) in &config.hooks {
-        let hook = table
+        let (webhook, repository) = table
             .resolve(name, config, folder)
             .map_err(|why| (table.repository.span().start, format!("hook `{name}`: {why}")))?;
-        webhooks.git.insert(name.clone(), hook);
+        webhooks.git.insert(name.clone(), webhook);
+        webhooks.repositories.insert(name.clone(), repository);
     }
     Ok(webhooks)
 }
@@ -118,7 +120,7 @@ impl CallbackTable {
 }
 
 impl GitWebhookTable {
-    fn resolve(&self, name: &str, config: &Config, folder: &Path) -> Result<GitWebhook, String> {
+    fn resolve(&self, name: &str, config: &Config, folder: &Path) -> Result<(GitWebhook, Repository), String> {
         let refs = match (&self.branch, &self.tag) {
             (Some(branch), None) => format!("refs/heads/{branch}"),
             (None, Some(tag)) if self.workflow.is_none() => format!("refs/tags/{tag}"),
@@ -154,7 +156,7 @@ impl GitWebhookTable {
             refs,
             workflow: self.workflow.clone(),
         };
-        Ok(GitWebhook { trigger, repository, caller, options: self.options(name, config)? })
+        Ok((GitWebhook { trigger, caller, options: self.options(name, config)? }, repository))
     }
 
     fn options(&self, name: &str, config: &Config) -> Result<Options, String> {

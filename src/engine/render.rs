@@ -2,24 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::retry::{Effect, default_retry_for};
+use super::retry::{default_retry_for, Effect};
+use crate::source::{Fetched, Repository, Release, self, Sources};
+use crate::manifest::{Commit, Checkout, Template, Tool, Bundle};
+use crate::job::{Phase, ErrorCode, Failure};
 use super::{Error, Result, Run};
-use crate::job::{Commit, ErrorCode, Failure, Phase};
-use crate::manifest::{Bundle, Checkout, Template, Tool};
-use crate::source::{self, Fetched, Release, Repository, Sources};
 
 impl Run {
     /// `last` is the newest commit that the hook has taken up. An older one cancels the job.
     pub async fn fetch(
         &self,
         sources: &Sources,
-        repository: &Repository,
+        
         checkout: &Checkout,
         last: Option<&Commit>,
     ) -> Result<(Bundle, Commit)> {
         self.report.enter(Phase::Fetch, &format!("fetching commit {}", checkout.commit));
         let fetch = sources.fetch(
-            repository,
             checkout,
             last,
             self.options().path.as_deref(),
@@ -43,7 +42,7 @@ impl Run {
         &self,
         sources: &Sources,
         template: &Template,
-        bundle: &mut Bundle,
+        bundle: &mut Objects,
     ) -> Result<()> {
         let is_chart = template.tool == Tool::Helm;
         self.report.enter(
@@ -81,7 +80,7 @@ impl Run {
         sources: &Sources,
         template: &Template,
         release: &Release,
-    ) -> Result<Bundle> {
+    ) -> Result<Objects> {
         let rendered = self.control.guard(sources.render(template, release)).await?;
         rendered.map_err(|error| Error::new(ErrorCode::RenderFailed, error.to_string()))
     }

@@ -231,13 +231,6 @@ pub struct Links {
     pub page: String,
 }
 
-/// A Git commit.
-#[derive(Clone, Debug)]
-pub struct Commit {
-    pub id: String,
-    /// In seconds since the Unix epoch.
-    pub time: i64,
-}
 
 /// Where a job runs, as settled at submission.
 #[derive(Clone, Debug)]

@@ -47,8 +47,8 @@ pub struct Inventory {
     pub own: HashMap<Key, InventoryEntry>,
     /// The objects of other releases, among the job's kinds and namespaces.
     pub others: HashMap<Key, ReleaseId>,
-    /// Every `group/Kind/namespace` in which other releases have objects.
-    pub used_by_other_releases: HashSet<String>,
+    /// Every collection in which other releases have objects.
+    pub used_by_other_releases: HashSet<Collection>,
 }
 
 #[derive(Clone, Debug)]

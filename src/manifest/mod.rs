@@ -4,6 +4,7 @@
 
 mod annotations;
 mod archive;
+mod bundle;
 mod documents;
 mod encoding;
 mod folder;
@@ -21,6 +22,7 @@ use utoipa::ToSchema;
 
 pub use annotations::{Annotations, ApplyPolicy, HookPhase, Recreate, exclusion_mark, keep_mark};
 pub use archive::{Files, join, unpack_nested};
+pub use bundle::{Bundle, Checkout, Commit, Objects};
 pub use folder::{KUSTOMIZATION_NAMES, Template, Tool, is_manifest};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
@@ -64,50 +66,8 @@ impl Manifest {
     }
 }
 
-/// All that was uploaded for a job.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Bundle {
-    pub manifests: Vec<Manifest>,
-    /// A chart or kustomization that has yet to be rendered.
-    pub template: Option<Template>,
-    /// A commit that has yet to be fetched.
-    pub checkout: Option<Checkout>,
-    pub warnings: Vec<String>,
-}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checkout {
-    /// The hook whose repository has it.
-    pub hook: String,
-    pub reference: String,
-    pub commit: String,
-}
 
-impl Bundle {
-    /// The memory that it takes.
-    pub fn size(&self) -> usize {
-        let manifests = self
-            .manifests
-            .iter()
-            .map(|manifest| size::of(&manifest.object) + manifest.size_of_masks());
-        let templates = self.template.iter();
-        let files = templates
-            .clone()
-            .flat_map(|template| &template.files)
-            .map(|(path, bytes)| size::of_text(path) + bytes.len());
-        let values = templates.flat_map(|template| &template.values).map(size::of);
-        manifests.chain(files).chain(values).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.manifests.is_empty() && self.is_rendered()
-    }
-
-    /// Whether `manifests` is all that there is to it.
-    pub fn is_rendered(&self) -> bool {
-        self.template.is_none() && self.checkout.is_none()
-    }
-}
 
 /// Bounds on one upload.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::documents::{self, Context, Document, Unreadable};
 use super::{
-    Annotations, Bundle, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Rejection,
+    Annotations, Objects, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Rejection,
     UnpackLimit,
 };
 use super::{encoding, hints, normalise};
@@ -18,7 +18,7 @@ const MOST_MISTAKES: usize = 50;
 pub struct ManifestReader {
     limits: Limits,
     budget: UnpackLimit,
-    bundle: Bundle,
+    bundle: Objects,
     mistakes: Vec<ManifestError>,
 }
 
@@ -27,7 +27,7 @@ impl ManifestReader {
         Self {
             limits,
             budget: UnpackLimit::new(&limits),
-            bundle: Bundle::default(),
+            bundle: Objects::default(),
             mistakes: Vec::new(),
         }
     }
@@ -56,7 +56,7 @@ impl ManifestReader {
     }
 
     /// The bundle, unless anything in it is wrong. `namespace` is that of objects naming none.
-    pub fn finish(mut self, namespace: &str) -> Result<Bundle, Rejection> {
+    pub fn finish(mut self, namespace: &str) -> Result<Objects, Rejection> {
         for (source, message) in duplicates(&self.bundle.manifests, namespace) {
             self.mistake(&source.file, LineMessage::new(source.line, message))?;
         }

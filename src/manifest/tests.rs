@@ -13,11 +13,12 @@ fn bundle_within(
     bytes: impl AsRef<[u8]>,
     path: Option<&str>,
     limits: Limits,
-) -> Result<Bundle, Rejection> {
-    Upload::of_body(bytes.as_ref().to_vec().into(), &limits)?.into_bundle(path, "default", limits)
+) -> Result<Objects, Rejection> {
+    let upload = Upload::of_body(bytes.as_ref().to_vec().into(), &limits)?;
+    Ok(upload.into_bundle(path, "default", limits)?.into_objects().unwrap())
 }
 
-fn bundle(bytes: impl AsRef<[u8]>) -> Result<Bundle, Rejection> {
+fn bundle(bytes: impl AsRef<[u8]>) -> Result<Objects, Rejection> {
     bundle_within(bytes, None, Limits::default())
 }
 
@@ -25,7 +26,7 @@ fn refusal(bytes: impl AsRef<[u8]>) -> String {
     bundle(bytes).unwrap_err().to_string()
 }
 
-fn sources(bundle: &Bundle) -> Vec<String> {
+fn sources(bundle: &Objects) -> Vec<String> {
     bundle.manifests.iter().map(|manifest| manifest.source.to_string()).collect()
 }
 

@@ -156,14 +156,17 @@ impl Upload {
                 ));
             }
         }
-        let bundle = Bundle { template, ..reader.finish(namespace)? };
-        if bundle.is_empty() {
+        let objects = reader.finish(namespace)?;
+        if let Some(template) = template {
+            return Ok(Bundle::Template { template, beside: objects });
+        }
+        if objects.manifests.is_empty() {
             return Err(Rejection::of_file(
                 &first,
                 "there are no objects in it; to remove a whole release, use action=delete with all=true",
             ));
         }
-        Ok(bundle)
+        Ok(Bundle::Objects(objects))
     }
 }
 

@@ -125,37 +125,74 @@ impl fmt::Display for ObjectRef {
     }
 }
 
+/// The objects of one kind in one namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Collection {
+    pub group: String,
+    pub kind: String,
+    /// Empty for a cluster-scoped kind.
+    pub namespace: String,
+}
+
+impl Collection {
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (&self.group, &self.kind)
+    }
+}
+
+/// `group/Kind/namespace`, which is how it is stored. None of the three can hold a slash.
+impl fmt::Display for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.group, self.kind, self.namespace)
+    }
+}
+
+impl TryFrom<String> for Collection {
+    type Error = &'static str;
+
+    fn try_from(stored: String) -> Result<Self, Self::Error> {
+        match stored.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [group, kind, namespace] => Ok(Key::new((group, kind), namespace, "").collection),
+            _ => Err("expected group/Kind/namespace"),
+        }
+    }
+}
+
 /// An object's identity within a cluster. The API version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
-    /// `group/Kind/namespace`, none of which can hold a slash.
-    pub collection: String,
+    pub collection: Collection,
     pub name: String,
 }
 
 impl Key {
-    pub fn new((group, kind): GroupKind<'_>, namespace: &str, name: &str) -> Self {
-        Self { collection: [group, kind, namespace].join("/"), name: name.to_owned() }
-    }
-
     /// The name that stands for every object of a collection.
     pub const ANY: &str = "";
 
+    pub fn new((group, kind): GroupKind<'_>, namespace: &str, name: &str) -> Self {
+        let collection = Collection {
+            group: group.to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+        };
+        Self { collection, name: name.to_owned() }
+    }
+
     pub fn group_kind(&self) -> GroupKind<'_> {
-        (self.collection.split('/').next().unwrap_or_default(), self.kind())
+        self.collection.group_kind()
     }
 
     pub fn kind(&self) -> &str {
-        self.collection.split('/').nth(1).unwrap_or_default()
+        &self.collection.kind
     }
 
     /// Empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
-        self.collection.rsplit('/').next().unwrap_or_default()
+        &self.collection.namespace
     }
 
     pub fn is_namespace(&self) -> bool {
-        self.collection == "/Namespace/"
+        self.group_kind() == NAMESPACE && self.namespace().is_empty()
     }
 }
 

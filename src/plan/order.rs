@@ -122,7 +122,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
             ))),
             None => Err(wrong(format!(
                 "it depends on {}/{}, which is not in the bundle",
-                key.collection.trim_end_matches('/'),
+                key.collection.to_string().trim_end_matches('/'),
                 key.name
             ))),
         };

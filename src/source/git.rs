@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
 use tokio::task::block_in_place;
+use base64::Engine;
 
 use super::program::Program;
-use super::{Error, Sources};
-use crate::job::Commit;
-use crate::manifest::{Bundle, Checkout, KUSTOMIZATION_NAMES, Upload, join};
+use crate::manifest::{Checkout, KUSTOMIZATION_NAMES, join, Commit, Bundle, Upload};
 use crate::redact::SecretValues;
+use super::{Sources, Error};
 
 pub struct Repository {
     pub url: String,
@@ -36,13 +35,14 @@ impl Sources {
     /// `last` is the newest commit that the hook has taken up.
     pub async fn fetch(
         &self,
-        repository: &Repository,
         checkout: &Checkout,
         last: Option<&Commit>,
         path: Option<&str>,
         namespace: &str,
     ) -> Result<Fetched, Error> {
-        let program = Program::find("git", None)
+        let repository = (self.repositories.get(&checkout.repository))
+.ok_or_else(|| Error::UnknownRepository(checkout.repository.clone()))?;
+let program = Program::find("git", None)
             .ok_or(Error::MissingGit)?
             .with_network(repository.environment());
         let scratch = block_in_place(|| self.unpack(&Default::default()))?;

@@ -6,7 +6,7 @@ use tokio::task::block_in_place;
 use super::program::Program;
 use super::{Error, Sources};
 use crate::manifest::{
-    Bundle, Limits, ManifestReader, Rejection, Template, plain_value, unpack_nested,
+    Objects, Limits, ManifestReader, Rejection, Template, plain_value, unpack_nested,
 };
 use crate::object::{Object, Segment, json, size};
 use crate::plan::diff::differences;
@@ -27,7 +27,7 @@ pub(super) async fn render(
     sources: &Sources,
     template: &Template,
     release: &Release,
-) -> Result<Bundle, Error> {
+) -> Result<Objects, Error> {
     let warnings = block_in_place(|| check(template, &sources.limits))?;
     let program =
         Program::find("helm", sources.settings.helm.as_ref()).ok_or(Error::Missing("helm"))?;
@@ -75,7 +75,7 @@ fn chart_name(template: &Template) -> String {
 }
 
 /// Helm heads each document with the template that it came from.
-fn read(output: &[u8], namespace: &str, limits: Limits) -> Result<Bundle, Error> {
+fn read(output: &[u8], namespace: &str, limits: Limits) -> Result<Objects, Error> {
     let mut reader = ManifestReader::new(limits);
     let text = format!("\n{}", String::from_utf8_lossy(output));
     let mut sections = text.split("\n---\n# Source: ");
@@ -88,7 +88,7 @@ fn read(output: &[u8], namespace: &str, limits: Limits) -> Result<Bundle, Error>
 }
 
 /// Notes the fields that came out differently the second time: generated passwords and the like.
-fn mark_volatile(bundle: &mut Bundle, again: &Bundle) {
+fn mark_volatile(bundle: &mut Objects, again: &Objects) {
     for (manifest, other) in bundle.manifests.iter_mut().zip(&again.manifests) {
         let paths = differences(&manifest.object, &other.object)
             .into_iter()

@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 
 use super::program::Program;
 use super::{Error, Sources};
-use crate::manifest::{Bundle, KUSTOMIZATION_NAMES, ManifestReader, Template, join};
+use crate::manifest::{Objects, KUSTOMIZATION_NAMES, ManifestReader, Template, join};
 use crate::object::Object;
 use crate::text::shorten;
 
@@ -15,7 +15,7 @@ pub(super) async fn render(
     sources: &Sources,
     template: &Template,
     namespace: &str,
-) -> Result<Bundle, Error> {
+) -> Result<Objects, Error> {
     block_in_place(|| check(template, ManifestReader::new(sources.limits)))?;
     let standalone = Program::find("kustomize", sources.settings.kustomize.as_ref())
         .map(|program| (program, "build"));

@@ -22,7 +22,7 @@ pub use git::{Fetched, Repository};
 pub use helm::Release;
 
 use crate::duration::GoDuration;
-use crate::manifest::{Bundle, Files, Limits, Rejection, Template, Tool};
+use crate::manifest::{Objects, Files, Limits, Rejection, Template, Tool};
 use crate::memory::Memory;
 
 /// The `[render]` table.
@@ -43,6 +43,8 @@ pub enum Error {
     Missing(&'static str),
     #[error("git is not installed on the landfall server")]
     MissingGit,
+    #[error("the hook {0} is not configured any more")]
+    UnknownRepository(String),
     #[error(
         "{0}; the server reads nothing outside the upload, so render this on the client and send the result"
     )]
@@ -68,6 +70,7 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Sources {
     settings: Settings,
+    repositories: Arc<BTreeMap<String, Repository>>,
     limits: Limits,
     scratch: PathBuf,
     memory: Memory,
@@ -78,6 +81,7 @@ impl Sources {
     /// Clears what an earlier process left in `scratch`.
     pub fn new(
         settings: Settings,
+ repositories: BTreeMap<String, Repository>,
         limits: Limits,
         memory: Memory,
         scratch: PathBuf,
@@ -89,7 +93,7 @@ impl Sources {
         let turns = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).min(4),
         ));
-        Ok(Self { settings, limits, scratch: scratch.canonicalize()?, memory, turns })
+        Ok(Self { settings, repositories: Arc::new(repositories), limits, scratch: scratch.canonicalize()?, memory, turns })
     }
 
     /// Nobody knows beforehand how much a program will write. What turns out to be large is done
@@ -113,7 +117,7 @@ impl Sources {
     }
 
     /// The objects that a template renders. Only a chart uses `release`.
-    pub async fn render(&self, template: &Template, release: &Release) -> Result<Bundle, Error> {
+    pub async fn render(&self, template: &Template, release: &Release) -> Result<Objects, Error> {
         let rendered = self.bounded(|sources| async move {
             match template.tool {
                 Tool::Kustomize => kustomize::render(&sources, template, &release.namespace).await,
@@ -121,7 +125,7 @@ impl Sources {
             }
         });
         match rendered.await {
-            Ok(bundle) if bundle.is_empty() => Err(Error::Empty),
+            Ok(bundle) if bundle.manifests.is_empty() => Err(Error::Empty),
             Err(Error::Failed { program, output }) => {
                 Err(Error::Failed { program, output: sensitive::scrub(&output, template) })
             }

@@ -1,9 +1,9 @@
 //! The newest commit that each Git hook has taken up.
 
-use super::sql::sql;
+use super::{Store, Result};
 use super::writer::TxMode;
-use super::{Result, Store};
-use crate::job::Commit;
+use crate::manifest::Commit;
+use super::sql::sql;
 
 impl Store {
     pub async fn webhook_head(&self, hook: &str) -> Result<Option<Commit>> {

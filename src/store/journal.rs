@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::log::EventRow;
-use super::sql::{insert, sql, values};
+use crate::job::{Progress, InventoryChange, JobId, Job, State};
+use crate::keyring::SealedBundle;
+use super::{outbox, Store, Result, pending_inserts, releases, ms_until, NewJob};
+use super::sql::{insert, values, sql};
 use super::writer::{Tx, TxMode};
-use super::{NewJob, Result, SealedBundle, Store, ms_until, outbox, pending_inserts, releases};
-use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::object::json;
+use super::log::EventRow;
 
 /// Why a worker lets go of a job.
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl JobRow {
 
 impl Store {
     /// Numbers the events on from `last_event`. While a job is leased, nobody else adds any.
-    pub fn prepare(&self, progress: Progress, last_event: i64, next: Option<Next>) -> Entry {
+    pub fn prepare(&self, keyring: &Keyring, progress: Progress, last_event: i64, next: Option<Next>) -> Entry {
         let Progress { job, replanned, rows, events, inventory } = progress;
         let events: Vec<EventRow> = events
             .into_iter()
@@ -77,7 +78,7 @@ impl Store {
             resources.push((
                 position,
                 json::text(&row.resource),
-                self.keyring.seal("checkpoint", json::text(&row.checkpoint).into_bytes()),
+                keyring.seal("checkpoint", json::text(&row.checkpoint).into_bytes()),
             ));
             diffs.extend(diff.map(|diff| (position, json::text(&diff))));
         }

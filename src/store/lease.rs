@@ -192,11 +192,12 @@ impl Store {
     }
 
     /// Takes a new lease in place of a lost one. False if the sealing key has been rotated meanwhile.
-    pub async fn rejoin(&self) -> Result<bool> {
+    pub async fn rejoin(&self, keyring: &Keyring) -> Result<bool> {
         let store = self.clone();
+        let keyring = keyring.clone();
         let rejoin = self.writer.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
-                let is_current = store.keyring.is_current(&mut tx.db).await?;
+                let is_current = data_keys::is_current(&mut tx.db, &keyring).await?;
                 if is_current {
                     begin(&mut tx.db, &store.replica).await?;
                 }

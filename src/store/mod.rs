@@ -1,4 +1,4 @@
-//! The only user of sqlx: jobs and their leases, events, bundles, releases and sealing.
+//! The only user of sqlx: jobs and their leases, events, bundles, and releases.
 //!
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
 //! SQLite and PostgreSQL share every statement but those in their own two files.
@@ -11,7 +11,7 @@ mod feed;
 mod heads;
 mod jobs;
 mod journal;
-mod keyring;
+mod data_keys;
 mod lease;
 mod lock;
 mod log;
@@ -38,9 +38,8 @@ use serde::de::DeserializeOwned;
 pub use admission::Admission;
 pub use jobs::{Filter, StoredJob};
 pub use journal::Next;
-pub use keyring::{SealedBundle, SealingKey};
 pub use lease::Lease;
-pub use open::{Database, OpenError};
+pub use open::{Database, OpenError, Opened};
 pub use outbox::PendingDelivery;
 pub use postgres::Postgres;
 pub use queue::LeasedJob;
@@ -61,7 +60,6 @@ pub struct Store {
     replica: Arc<str>,
     readers: sql::Pool,
     writer: writer::Writer,
-    keyring: Arc<keyring::Keyring>,
     signals: Arc<signals::Signals>,
     /// Held until the process ends, to keep a second server off its files.
     _lock: Arc<lock::Lock>,
@@ -76,6 +74,12 @@ pub enum Error {
     Write,
     #[error("the stored {0} is damaged")]
     Damaged(&'static str),
+}
+
+impl From<Damaged> for Error {
+    fn from(Damaged(what): Damaged) -> Self {
+        Self::Damaged(what)
+    }
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;

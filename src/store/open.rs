@@ -1,21 +1,21 @@
 //! Opens the database: the lock, the migrations and the keys.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::fmt;
 use std::sync::Arc;
 
 use sqlx::migrate::MigrateError;
 
-use super::Store;
-use super::keyring::{Keyring, SealingKey};
-use super::lease::{self, LeaseFilter};
-use super::lock::Lock;
-use super::postgres::{self, Postgres};
-use super::signals::Signals;
-use super::sql::{DbConnection, Pool};
-use super::sqlite::Sqlite;
-use super::writer::Writer;
 use crate::job::VERSION;
+use super::lease::{self, LeaseFilter};
+use super::sql::{DbConnection, Pool};
+use super::lock::Lock;
+use super::Store;
+use super::postgres::{self, Postgres};
+use crate::keyring::{SealingKey, Keyring};
+use super::sqlite::Sqlite;
+use super::signals::Signals;
+use super::writer::Writer;
 
 #[derive(Clone)]
 pub enum Database {
@@ -56,8 +56,8 @@ pub enum OpenError {
     Migration(MigrateError),
     #[error("cannot use the database: {0}")]
     Database(sqlx::Error),
-    #[error("a sealing key is 64 hex digits, such as `openssl rand -hex 32` prints")]
-    MalformedKey,
+    #[error(transparent)]
+    Key(#[from] KeyError),
     #[error("the database is sealed, and its key is not at {}; restore that file, or set LANDFALL_SEALING_KEY", .0.display())]
     MissingKey(PathBuf),
     #[error(
@@ -164,14 +164,20 @@ pub(super) async fn migrate(db: &mut DbConnection) -> Result<(), OpenError> {
     })
 }
 
+pub struct Opened {
+    pub store: Store,
+    pub keyring: Keyring,
+    /// A folder for scratch files, which is this process's alone.
+    pub scratch: PathBuf,
+}
+
 impl Store {
     /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
-    /// Also returns a folder for scratch files.
     pub async fn open(
         database: Database,
         key: Option<SealingKey>,
         previous_key: Option<SealingKey>,
-    ) -> Result<(Self, PathBuf), OpenError> {
+    ) -> Result<Opened, OpenError> {
         let replica: Arc<str> = format!("landfall-v{VERSION}-{}", ulid::Ulid::generate()).into();
         let (scratch, lock) = database.take_scratch()?;
         let (database, readers) = match database {
@@ -191,7 +197,7 @@ impl Store {
         let key = match (key, &database) {
             (Some(key), _) => key,
             (None, Database::Sqlite(sqlite)) => {
-                SealingKey::beside(&mut db, &sqlite.key_file()).await?
+                data_keys::key_in_file(&mut db, &sqlite.key_file()).await?
             }
             (None, Database::Postgres(..)) => return Err(OpenError::UnsharedKey),
         };
@@ -204,7 +210,7 @@ impl Store {
             LeaseFilter::Everyones
         };
         lease::end(&mut db, dead).await?;
-        let keyring = Keyring::open(&mut db, &key, previous_key.as_ref()).await?;
+        let keyring = data_keys::load(&mut db, &key, previous_key.as_ref()).await?;
         lease::begin(&mut db, &replica).await?;
         db.commit().await?;
         lock.write_owner(&replica);
@@ -217,18 +223,8 @@ impl Store {
         }
         let writer =
             Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
-        let (keyring, _lock) = (Arc::new(keyring), Arc::new(lock));
-        Ok((
-            Self {
-                database: Arc::new(database),
-                replica,
-                readers,
-                writer,
-                keyring,
-                signals,
-                _lock,
-            },
-            scratch,
-        ))
+        let database = Arc::new(database);
+        let store = Self { database, replica, readers, writer, signals, _lock: Arc::new(lock) };
+        Ok(Opened { store, keyring, scratch })
     }
 }

@@ -2,9 +2,10 @@
 
 use sqlx::FromRow;
 
+use super::{Store, Result, decode};
+use crate::job::{Resource, Row, JobId, EventBody, EventKind, Diff};
+use crate::keyring::SealedBundle;
 use super::sql::sql;
-use super::{Result, SealedBundle, Store, decode};
-use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 
 #[derive(Debug, FromRow)]
 pub struct StoredEvent {
@@ -35,13 +36,13 @@ impl Store {
         Ok(query.column(&self.readers).await?.pop().map(SealedBundle))
     }
 
-    pub async fn rows(&self, job: &JobId) -> Result<Vec<Row>> {
+    pub async fn rows(&self, job: &JobId, keyring: &Keyring) -> Result<Vec<Row>> {
         let query =
             sql("SELECT document, checkpoint FROM resources WHERE job = $1 ORDER BY position");
         let row = |(document, checkpoint): (String, Vec<u8>)| {
             Ok(Row {
                 resource: decode("resource", document)?,
-                checkpoint: decode("checkpoint", self.keyring.unseal("checkpoint", checkpoint)?)?,
+                checkpoint: decode("checkpoint", keyring.unseal("checkpoint", checkpoint)?)?,
             })
         };
         query.bind(job).all(&self.readers).await?.into_iter().map(row).collect()

@@ -39,7 +39,8 @@ impl ReleaseRecord {
 
 #[derive(FromRow)]
 struct InventoryRow {
-    collection: String,
+    #[sqlx(try_from = "String")]
+    collection: Collection,
     name: String,
     api_version: String,
     uid: Option<String>,
@@ -47,6 +48,22 @@ struct InventoryRow {
     since_revision: u32,
     created: bool,
     rank: i64,
+}
+
+/// An object in another release's inventory.
+#[derive(FromRow)]
+struct OtherRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
+    name: String,
+    release_namespace: String,
+    release_name: String,
+}
+
+#[derive(FromRow)]
+struct CollectionRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
 }
 
 impl From<InventoryRow> for InventoryEntry {
@@ -162,23 +179,23 @@ impl Store {
             }
             query
         };
-        let collections: BTreeSet<&str> = keys.iter().map(|key| key.collection.as_str()).collect();
+        let collections: BTreeSet<&Collection> = keys.iter().map(|key| &key.collection).collect();
         for collections in Vec::from_iter(collections).chunks(256) {
             let mut query = of_others("collection, name, release_namespace, release_name");
             query.push(" AND collection IN ").push_list(collections.iter().copied());
-            let rows: Vec<(String, String, String, String)> = query.all(&self.readers).await?;
-            inventory.others.extend(rows.into_iter().map(
-                |(collection, name, namespace, release)| {
-                    (
-                        Key { collection, name },
-                        ReleaseId { cluster: job.cluster.clone(), namespace, name: release },
-                    )
-                },
-            ));
+            for row in query.all::<OtherRow>(&self.readers).await? {
+                let key = Key { collection: row.collection, name: row.name };
+                let release = ReleaseId {
+                    cluster: job.cluster.clone(),
+                    namespace: row.release_namespace,
+                    name: row.release_name,
+                };
+                inventory.others.insert(key, release);
+            }
         }
         if job.may_remove() {
-            inventory.used_by_other_releases =
-                of_others("collection").column(&self.readers).await?.into_iter().collect();
+            let rows: Vec<CollectionRow> = of_others("collection").all(&self.readers).await?;
+            inventory.used_by_other_releases = rows.into_iter().map(|row| row.collection).collect();
         }
         Ok(inventory)
     }
@@ -214,7 +231,7 @@ pub(super) async fn change_inventory(
             InventoryChange::Forget(key) | InventoryChange::Withdraw(key) => (key, "="),
         };
         let mut delete = sql("DELETE FROM inventory WHERE (cluster, collection, name) = ");
-        delete.push_list([&job.cluster, &key.collection, &key.name]);
+        delete.push_list(values![&job.cluster, &key.collection, &key.name]);
         delete.push(format_args!(" AND (release_namespace, release_name) {condition} "));
         delete.push_list([job.namespace.as_str(), release]);
         if matches!(run[0], InventoryChange::Withdraw(_)) {

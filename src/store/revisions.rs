@@ -2,11 +2,12 @@
 
 use sqlx::FromRow;
 
+use super::{Store, Result};
+use crate::keyring::SealedBundle;
+use crate::job::{JobId, Job, ReleaseId};
 use super::releases::parts;
-use super::sql::{Sql, sql};
 use super::writer::TxMode;
-use super::{Result, SealedBundle, Store};
-use crate::job::{Job, JobId, ReleaseId};
+use super::sql::{Sql, sql};
 
 /// One writing job of a release.
 #[derive(Clone, Debug, FromRow)]

@@ -84,6 +84,7 @@ conversions! {
     &str: text => Some(text).into();
     &String: text => text.as_str().into();
     &JobId: id => id.as_str().into();
+    &Collection: collection => collection.to_string().as_str().into();
     // PostgreSQL refuses NUL. Documents hold it escaped, so it is only ever in what is looked up by.
     Option<&str>: text => Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")));
     &[u8]: bytes => Self::Bytes(bytes.to_vec());

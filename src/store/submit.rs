@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::journal::{self, JobRow};
-use super::log::EventRow;
-use super::sql::sql;
+use super::{lease, Store, Result, pending_inserts};
+use crate::keyring::SealedBundle;
+use super::journal::{JobRow, self};
+use crate::job::{JobId, Job, Event, EventKind, Failure, State};
 use super::writer::{Tx, TxMode};
-use super::{Result, SealedBundle, Store, lease, pending_inserts};
-use crate::job::{Event, EventKind, Failure, Job, JobId, State};
 use crate::object::json;
+use super::sql::sql;
+use super::log::EventRow;
 
 #[derive(Clone)]
 pub struct NewJob {
@@ -43,7 +44,7 @@ impl NewJob {
 #[derive(Clone)]
 pub struct Idempotency {
     pub key: String,
-    /// [`Store::request_digest`].
+    /// [`crate::keyring::Keyring::digest`].
     pub digest: String,
 }
 

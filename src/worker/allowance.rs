@@ -122,10 +122,10 @@ impl Worker {
         let sealed = self.retry_store(|| self.store.bundle(&job.id)).await?;
         let listed = block_in_place(|| {
             let bundle =
-                sealed.map_or(Ok(Bundle::default()), |sealed| self.store.unseal(sealed)).ok()?;
+                sealed.map_or(Ok(Vec::new().into()), |sealed| self.keyring.unseal_bundle(sealed)).ok()?.into_objects()?;
             let keys =
                 bundle.manifests.iter().flat_map(|manifest| manifest.possible_keys(&job.namespace));
-            bundle.is_rendered().then(|| keys.collect::<Vec<Key>>())
+            Some(keys.collect::<Vec<Key>>())
         });
         drop(turn);
         let Some(mut keys) = listed else { return Ok(()) };

@@ -98,16 +98,16 @@ impl JobRunner<'_> {
         if let Some(content) = &revision.content {
             return Ok(content.clone());
         }
-        let bundle = if_readable(self.bundle_of(&revision.job).await)?;
+        let bundle = if_readable(self.manifests_of(&revision.job).await)?;
         Ok(bundle.map_or_else(
             || revision.job.to_string(),
-            |bundle| self.digest(Contents::of(&bundle.manifests)),
+            |bundle| self.digest(Contents::of(&bundle)),
         ))
     }
 
     fn digest(&self, Contents(mut digests): Contents) -> String {
         digests.sort_unstable();
-        self.worker.store.request_digest(digests.iter().map(|digest| &digest[..]))
+        self.worker.keyring.digest(digests.iter().map(|digest| &digest[..]))
     }
 
     /// What to store with the revision that `plan` is about to make. `contents` are its bundle's.
@@ -125,8 +125,8 @@ impl JobRunner<'_> {
             // It is like no other revision, so that the next rollback tries the same one again.
             contents.0.push(json::digest(&self.job.id));
         }
-        let bundle = Bundle { manifests, ..Bundle::default() };
-        let leftovers = (!bundle.is_empty()).then(|| self.seal(&bundle));
+        let bundle = Bundle::from(manifests);
+        let leftovers = (!bundle.known_manifests().is_empty()).then(|| self.seal(&bundle));
         Ok(Snapshot { content: self.digest(contents), leftovers, leftovers_size: bundle.size() })
     }
 
@@ -135,7 +135,7 @@ impl JobRunner<'_> {
         &self,
         release: &ReleaseId,
         revision: &Revision,
-        bundle: &Bundle,
+        bundle: &[Manifest],
     ) -> Result<Vec<Manifest>> {
         if revision.content.is_some() {
             return self.stored_leftovers(revision).await;
@@ -145,7 +145,7 @@ impl JobRunner<'_> {
             self.worker.retry_store(|| self.worker.store.inventory_entries(release)).await?;
         let older = inventory_entries.iter().filter(|entry| entry.since_revision < revision.number);
         let mut wanted: HashSet<Key> = older.map(|entry| entry.object.key()).collect();
-        for manifest in &bundle.manifests {
+        for manifest in bundle {
             take_key(&mut wanted, manifest, &self.job);
         }
         self.last_applied(release, revision.number - 1, wanted).await
@@ -153,7 +153,7 @@ impl JobRunner<'_> {
 
     async fn stored_leftovers(&self, revision: &Revision) -> Result<Vec<Manifest>> {
         let stored = self.unsealed(|| self.worker.store.leftovers(&revision.job)).await?;
-        Ok(stored.map(|bundle| bundle.manifests).unwrap_or_default())
+        Ok(stored.and_then(Bundle::into_objects).map(|objects| objects.manifests).unwrap_or_default())
     }
 
     /// The manifests that were last applied for these objects, by the revision `newest` or before.
@@ -186,9 +186,9 @@ impl JobRunner<'_> {
         if revision.is_delete {
             return Ok(Vec::new());
         }
-        let mut manifests = self.bundle_of(&revision.job).await?.unwrap_or_default().manifests;
+        let mut manifests = self.manifests_of(&revision.job).await?.unwrap_or_default();
         if !revision.has_succeeded {
-            let rows = self.worker.retry_store(|| self.worker.store.rows(&revision.job)).await?;
+            let rows = self.worker.retry_store(|| self.worker.store.rows(&revision.job, &self.worker.keyring)).await?;
             let reached = rows
                 .iter()
                 .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);

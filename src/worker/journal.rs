@@ -53,7 +53,7 @@ impl<'a> Journal<'a> {
         if self.crashed_at.take_if(|then| *then != (*phase, *summary)).is_some() {
             self.worker.retry_store(|| self.worker.store.forget_crashes(id)).await?;
         }
-        let entry = Arc::new(self.worker.store.prepare(progress, self.last_event, next));
+        let entry = Arc::new(self.worker.store.prepare(&self.worker.keyring, progress, self.last_event, next));
         self.worker.retry_store(|| self.worker.store.record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);

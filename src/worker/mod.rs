@@ -38,6 +38,7 @@ const LEASES_AT_ONCE: u32 = 4;
 
 pub struct Worker {
     pub store: Store,
+    pub keyring: Keyring,
     pub clusters: Arc<Clusters>,
     pub callers: Arc<Callers>,
     pub sources: Sources,
@@ -77,7 +78,7 @@ impl Worker {
                 "the lease is lost, and other replicas have its jobs"
             );
             running.tasks.shutdown().await;
-            match worker.retry_store(|| worker.store.rejoin()).await {
+            match worker.retry_store(|| worker.store.rejoin(&worker.keyring)).await {
                 Ok(true) => {}
                 Ok(false) => return Err(KeyRotated),
                 Err(_) => return Ok(()),

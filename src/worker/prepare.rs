@@ -2,18 +2,19 @@
 
 use tokio::task::block_in_place;
 
+use crate::store;
+use crate::manifest::{Checkout, Bundle};
+use crate::job::{Grant, Action, ErrorCode, JobId};
+use crate::keyring::SealedBundle;
 use super::runner::{JobRunner, Result};
-use crate::engine::{Error, Run};
-use crate::job::{Action, ErrorCode, Grant, JobId};
-use crate::manifest::{Bundle, Checkout};
-use crate::store::{self, SealedBundle};
+use crate::engine::{Run, Error};
 
 impl JobRunner<'_> {
     /// A missing bundle must not read as an empty one, from which a prune would delete everything.
     pub(super) async fn load_bundle(&self) -> Result<Bundle> {
         match self.bundle_of(&self.job.id).await? {
             Some(bundle) => Ok(bundle),
-            None if !self.job.needs_bundle() => Ok(Bundle::default()),
+            None if !self.job.needs_bundle() => Ok(Vec::new().into()),
             None => Err(Error::new(
                 ErrorCode::Internal,
                 "the stored bundle is missing; post the manifests again",
@@ -25,29 +26,32 @@ impl JobRunner<'_> {
         self.unsealed(|| self.worker.store.bundle(job)).await
     }
 
+    pub(super) async fn manifests_of(&self, job: &JobId) -> Result<Option<Vec<Manifest>>> {
+        Ok(self.bundle_of(job).await?.and_then(Bundle::into_objects).map(|objects| objects.manifests))
+    }
+
     pub(super) async fn unsealed<F>(&self, read: impl Fn() -> F) -> Result<Option<Bundle>>
     where
         F: Future<Output = std::result::Result<Option<SealedBundle>, store::Error>>,
     {
-        let store = &self.worker.store;
+        let keyring = &self.worker.keyring;
         let unseal = |sealed: SealedBundle| {
             if sealed.is_small() {
-                store.unseal(sealed)
+                keyring.unseal_bundle(sealed)
             } else {
-                block_in_place(|| store.unseal(sealed))
+                block_in_place(|| keyring.unseal_bundle(sealed))
             }
         };
-        self.worker.retry_store(|| async { read().await?.map(unseal).transpose() }).await
+        self.worker.retry_store(|| async { Ok(read().await?.map(unseal).transpose()?) }).await
     }
 
     pub(super) fn seal(&self, bundle: &Bundle) -> SealedBundle {
-        block_in_place(|| self.worker.store.seal(bundle))
+        block_in_place(|| self.worker.keyring.seal_bundle(bundle))
     }
 
     pub(super) fn is_prepared(&self, bundle: &Bundle) -> bool {
-        let is_unrestored = self.job.action == Action::Rollback
-            && (bundle.is_empty() || self.job.restores_revision.is_none());
-        bundle.is_rendered() && !is_unrestored
+        let is_unrestored = self.job.action == Action::Rollback && (bundle.known_manifests().is_empty() || self.job.restores_revision.is_none());
+        matches!(bundle, Bundle::Objects(_)) && !is_unrestored
     }
 
     /// The result is stored, so that a restart, a retry or a rollback has the very same objects.
@@ -61,11 +65,12 @@ impl JobRunner<'_> {
         if self.job.action == Action::Rollback {
             bundle = self.bundle_to_restore(run, grant).await?;
         }
-        if let Some(checkout) = bundle.checkout.take() {
-            bundle = self.fetch(&checkout, run).await?;
+        if let Bundle::Checkout(checkout) = &bundle {
+            bundle = self.fetch(checkout, run).await?;
         }
-        if let Some(template) = bundle.template.take() {
-            run.render(&self.worker.sources, &template, &mut bundle).await?;
+        if let Bundle::Template { template, mut beside } = bundle {
+            run.render(&self.worker.sources, &template, &mut beside).await?;
+            bundle = Bundle::Objects(beside);
         }
         let (sealed, size) = (self.seal(&bundle), block_in_place(|| bundle.size()));
         let admitted = self.allowance.try_grow(size).then_some(bundle);
@@ -76,18 +81,12 @@ impl JobRunner<'_> {
     }
 
     async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {
-        let (name, store) = (&checkout.hook, &self.worker.store);
-        let hook = self.worker.webhooks.git.get(name).ok_or_else(|| {
-            Error::new(
-                ErrorCode::FetchFailed,
-                format!("the hook {name} is not configured any more"),
-            )
-        })?;
-        // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
+        let (name, store) = (&checkout.repository, &self.worker.store);
+                // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
         loop {
             let last = self.worker.retry_store(|| store.webhook_head(name)).await?;
             let (bundle, commit) =
-                run.fetch(&self.worker.sources, &hook.repository, checkout, last.as_ref()).await?;
+                run.fetch(&self.worker.sources, checkout, last.as_ref()).await?;
             if self
                 .worker
                 .retry_store(|| store.move_webhook_head(name, last.as_ref(), &commit))

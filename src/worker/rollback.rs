@@ -47,13 +47,11 @@ impl JobRunner<'_> {
             self.report.warn(None, &format!("revision {number} was never verified"));
         }
         let gone = || missing(&format!("the stored bundle of revision {number} is missing"));
-        let mut bundle = self.bundle_of(&revision.job).await?.ok_or_else(gone)?;
+        let mut bundle = self.manifests_of(&revision.job).await?.ok_or_else(gone)?;
         let leftovers = self.leftovers_at(&release, &revision, &bundle).await?;
         let inventory_entries =
             self.worker.retry_store(|| store.inventory_entries(&release)).await?;
-        bundle
-            .manifests
-            .extend(run.without_removed_by_others(leftovers, &inventory_entries).await?);
+        bundle.extend(run.without_removed_by_others(leftovers, &inventory_entries).await?);
         self.report.update_job(|job| {
             job.restores_revision = Some(number);
             // The history must show the commit that runs, not the one that it replaces.
@@ -62,7 +60,7 @@ impl JobRunner<'_> {
         let job = self.report.job();
         self.worker.retry_store(|| store.index_labels(&job)).await?;
         self.report.stored().await;
-        Ok(Bundle { warnings: Vec::new(), ..bundle })
+        Ok(bundle.into())
     }
 
     /// Says at the plan, and not only after a failure, that there is nothing to go back to.

@@ -51,7 +51,7 @@ pub(super) async fn run(
     };
 
     let rows = if job.phase.is_some() {
-        worker.retry_store(|| worker.store.rows(&id)).await
+        worker.retry_store(|| worker.store.rows(&id, &worker.keyring)).await
     } else {
         Ok(Vec::new())
     };
@@ -144,6 +144,7 @@ impl JobRunner<'_> {
             bundle = prepared;
         }
         let run = run();
+let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal, "the bundle is not rendered"))?;
         let keys = Arc::new(self.object_keys(&run, &bundle, &grant).await?);
         if job.action != Action::Diff {
             let turn = self
@@ -341,7 +342,7 @@ impl JobRunner<'_> {
     }
 
     /// Every object that the job may touch. From here on, only callers who may see them all see the job.
-    async fn object_keys(&self, run: &Run, bundle: &Bundle, grant: &Grant) -> Result<Vec<Key>> {
+    async fn object_keys(&self, run: &Run, bundle: &Objects, grant: &Grant) -> Result<Vec<Key>> {
         let mut keys = run.object_keys(&bundle.manifests).await?;
         let mut named = keys.clone();
         if let Some(release) = self.job.release_id().filter(|_| self.job.action != Action::Wait) {

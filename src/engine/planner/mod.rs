@@ -51,7 +51,7 @@ pub struct Plan {
 
 impl Run {
     /// Makes the plan and reports it; or, after a restart, picks up the one being carried out.
-    pub async fn plan(&self, bundle: Bundle, inventory: Inventory) -> Result<Plan> {
+    pub async fn plan(&self, bundle: Objects, inventory: Inventory) -> Result<Plan> {
         let earlier = self.report.rows(<[Row]>::to_vec);
         let resumed = self.job.has_started_writing();
         let run = self.for_reads();

@@ -359,13 +359,9 @@ impl Run {
         staying: &[Key],
         inventory: &Inventory,
     ) -> Option<String> {
-        let (namespace, kind) = (
-            format!("/{}", live.name()),
-            format!("{}/{}/", live.text("spec.group"), live.text("spec.names.kind")),
-        );
-        let depends = |collection: &str| match live.group_kind() {
-            object::NAMESPACE => collection.ends_with(&namespace),
-            object::CRD => collection.starts_with(&kind),
+        let depends = |collection: &Collection| match live.group_kind() {
+            object::NAMESPACE => collection.namespace == live.name(),
+            object::CRD => collection.group_kind() == (live.text("spec.group"), live.text("spec.names.kind")),
             _ => false,
         };
         if let Some(key) = staying.iter().find(|key| depends(&key.collection)) {

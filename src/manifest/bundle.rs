@@ -1,0 +1,118 @@
+//! What a job is to deploy: objects, or something from which objects can be made.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{Manifest, Template};
+use crate::object::size;
+
+/// A job turns a checkout into one of the others, and a template into objects.
+#[derive(Clone, Debug)]
+pub enum Bundle {
+    Objects(Objects),
+    /// A chart or kustomization to render, and any plain manifests that were sent beside it.
+    Template { template: Template, beside: Objects },
+    Checkout(Checkout),
+}
+
+/// Plain manifests, with the warnings from reading them.
+#[derive(Clone, Debug, Default)]
+pub struct Objects {
+    pub manifests: Vec<Manifest>,
+    pub warnings: Vec<String>,
+}
+
+/// A commit to fetch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkout {
+    /// The name under which its repository is configured.
+    #[serde(rename = "hook")]
+    pub repository: String,
+    pub reference: String,
+    pub commit: String,
+}
+
+/// A Git commit that has been fetched.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub id: String,
+    /// In seconds since the Unix epoch.
+    pub time: i64,
+}
+
+impl Objects {
+    /// The memory that they take.
+    pub fn size(&self) -> usize {
+        let size = |manifest: &Manifest| size::of(&manifest.object) + manifest.size_of_masks();
+        self.manifests.iter().map(size).sum()
+    }
+}
+
+impl From<Vec<Manifest>> for Bundle {
+    fn from(manifests: Vec<Manifest>) -> Self {
+        Self::Objects(Objects { manifests, warnings: Vec::new() })
+    }
+}
+
+impl Bundle {
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Objects(objects) => objects.size(),
+            Self::Template { template, beside } => {
+                let files = template.files.iter();
+                let files = files.map(|(path, bytes)| size::of_text(path) + bytes.len());
+                beside.size() + files.chain(template.values.iter().map(size::of)).sum::<usize>()
+            }
+            Self::Checkout(_) => 0,
+        }
+    }
+
+    /// The manifests that are known without fetching or rendering.
+    pub fn known_manifests(&self) -> &[Manifest] {
+        match self {
+            Self::Objects(objects) | Self::Template { beside: objects, .. } => &objects.manifests,
+            Self::Checkout(_) => &[],
+        }
+    }
+
+    /// `None` if it has yet to be fetched or rendered.
+    pub fn into_objects(self) -> Option<Objects> {
+        match self {
+            Self::Objects(objects) => Some(objects),
+            Self::Template { .. } | Self::Checkout(_) => None,
+        }
+    }
+}
+
+/// The stored form, which every release must be able to read.
+#[derive(Serialize, Deserialize)]
+struct Stored<M, T, C, W> {
+    manifests: M,
+    template: Option<T>,
+    checkout: Option<C>,
+    warnings: W,
+}
+
+impl Serialize for Bundle {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let none = Objects::default();
+        let (Objects { manifests, warnings }, template, checkout) = match self {
+            Self::Objects(objects) => (objects, None, None),
+            Self::Template { template, beside } => (beside, Some(template), None),
+            Self::Checkout(checkout) => (&none, None, Some(checkout)),
+        };
+        Stored { manifests, template, checkout, warnings }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Bundle {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Stored { manifests, template, checkout, warnings } = Stored::deserialize(deserializer)?;
+        let objects = Objects { manifests, warnings };
+        Ok(match (checkout, template) {
+            (Some(checkout), _) => Self::Checkout(checkout),
+            (None, Some(template)) => Self::Template { template, beside: objects },
+            (None, None) => Self::Objects(objects),
+        })
+    }
+}
