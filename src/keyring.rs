@@ -152,16 +152,13 @@ impl Keyring {
     pub fn unseal_bundle(&self, sealed: SealedBundle) -> Result<Bundle, Damaged> {
         let mut text = Vec::new();
         let deflated = self.unseal("bundle", sealed.0)?;
-        DeflateDecoder::new(&deflated[..])
-            .read_to_end(&mut text)
-            .map_err(|_| Damaged("bundle"))?;
+        DeflateDecoder::new(&deflated[..]).read_to_end(&mut text).map_err(|_| Damaged("bundle"))?;
         json::parse(&text).map_err(|_| Damaged("bundle"))
     }
 
     /// A digest that cannot be used to guess at the secrets in `pieces`. It outlasts a rotation.
     pub fn digest<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>) -> String {
-        let mut digest =
-            hmac::Context::with_key(&self.0[0].derive("request digest"));
+        let mut digest = hmac::Context::with_key(&self.0[0].derive("request digest"));
         for piece in pieces {
             digest.update(&(piece.len() as u64).to_be_bytes());
             digest.update(piece);

@@ -57,7 +57,7 @@ pub fn count_finished(job: &Job) {
     let labels = vec![
         ("cluster", job.cluster.clone()),
         ("action", job.action.to_string()),
-        ("state", job.state.to_string()),
+        ("state", job.state().to_string()),
         ("code", code),
     ];
     METRICS.jobs.get_or_create(&labels).inc();

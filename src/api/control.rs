@@ -37,7 +37,7 @@ pub async fn cancel_job(
     params.finish()?;
     let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
     if !job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller) {
-        let is_plan = job.as_ref().is_ok_and(|job| job.state == job::State::AwaitingApproval);
+        let is_plan = job.as_ref().is_ok_and(|job| job.state() == job::State::AwaitingApproval);
         if is_plan && caller.0.has(Right::Approve) && !caller.0.has(Right::Deploy) {
             return reject(&app, &caller, job?).await;
         }
@@ -156,5 +156,8 @@ pub async fn share_job(
     audit("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
     let share =
         Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
-    Ok(Json(ShareToken { token: share.sign(&app.keyring.share_key()), expires_at: share.expires_at }))
+    Ok(Json(ShareToken {
+        token: share.sign(&app.keyring.share_key()),
+        expires_at: share.expires_at,
+    }))
 }

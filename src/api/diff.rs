@@ -28,7 +28,7 @@ struct PlanDiff {
 }
 
 fn has_outcome(job: &Job) -> bool {
-    job.changed.is_some() || job.state.is_finished() || job.action == Action::Wait
+    job.changed.is_some() || job.state().is_finished() || job.action == Action::Wait
 }
 
 /// Get a job's diff
@@ -65,7 +65,7 @@ pub async fn get_diff(
             return Err(Problem::new(Code::NoDiff, "a wait changes nothing, so it has no diff")
                 .with_job(job));
         }
-        None if job.state.is_finished() => return Err(Problem::unsuccessful(job)),
+        None if job.state().is_finished() => return Err(Problem::unsuccessful(job)),
         None => {
             return Err(Problem::new(Code::NotPlanned, "the plan is not made yet; add wait=30s")
                 .with_job(job)

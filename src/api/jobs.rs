@@ -185,7 +185,7 @@ pub(super) fn document(json: String) -> Response {
 
 pub(super) fn answer_with_result(stored: StoredJob, unfinished: StatusCode) -> Result<Response> {
     let job = stored.parse()?;
-    match job.state {
+    match job.state() {
         job::State::Succeeded => Ok(document(stored.document)),
         job::State::Failed | job::State::Cancelled => Err(Problem::unsuccessful(job)),
         _ => Err(Problem::not_finished(unfinished, job)),

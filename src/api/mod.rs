@@ -23,21 +23,23 @@ mod submit;
 
 use std::sync::Arc;
 
-pub use axum::Router;
 use axum::middleware::from_fn_with_state;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub use openapi::specification;
-
 use crate::auth::{Callers, RateLimiter, StreamLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin, Webhooks};
+use crate::keyring::Keyring;
 use crate::memory::{Budget, Memory, Reservation};
 use crate::store::Store;
 use problem::{Code, Problem};
+
+pub use axum::Router;
+
+pub use openapi::specification;
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type AppState = axum::extract::State<Arc<App>>;
@@ -80,7 +82,8 @@ impl App {
             std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
         ));
         Self {
-            store, keyring,
+            store,
+            keyring,
             clusters,
             callers,
             webhooks,

@@ -146,7 +146,7 @@ impl Problem {
     }
 
     pub fn wrong_state(job: Job, detail: &str) -> Self {
-        Self::new(Code::WrongState, format!("the job is {}: {detail}", job.state)).with_job(job)
+        Self::new(Code::WrongState, format!("the job is {}: {detail}", job.state())).with_job(job)
     }
 
     pub fn overloaded(code: Code, detail: &str) -> Self {
@@ -188,7 +188,8 @@ impl Problem {
     pub fn not_finished(status: StatusCode, job: Job) -> Self {
         let detail = format!(
             "the job is {} and goes on; ask {}?wait=30s for its result",
-            job.state, job.links.result
+            job.state(),
+            job.links.result
         );
         Self::with_status(status, Code::NotFinished.to_string(), detail).with_job(job).retry_soon()
     }

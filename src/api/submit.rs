@@ -107,12 +107,12 @@ impl Submission {
         let options = json::text(&new.job.options);
         let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
         let pieces = files.chain([options.as_bytes()]);
-        new.idempotency =
-            key.map(|key| Idempotency { key, digest: app.keyring.digest(pieces) });
+        new.idempotency = key.map(|key| Idempotency { key, digest: app.keyring.digest(pieces) });
         let bundle = read_bundle(upload, &new.job, limits)?;
         new.namespaces = named_namespaces(&bundle, &grant)?;
         (new.is_template, new.bundle_size) = (!matches!(bundle, Bundle::Objects(_)), bundle.size());
-        new.bundle = (new.is_template || !bundle.known_manifests().is_empty()).then(|| app.keyring.seal_bundle(&bundle));
+        new.bundle = (new.is_template || !bundle.known_manifests().is_empty())
+            .then(|| app.keyring.seal_bundle(&bundle));
         Ok(new)
     }
 }
@@ -148,7 +148,7 @@ pub async fn retry_job(
     // The default namespace may have changed since.
     let options = Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
     let mut new = new_job(&app, &caller.0, options)?;
-    if !earlier.state.is_finished() {
+    if !earlier.state().is_finished() {
         return Err(Problem::wrong_state(earlier, "only a finished job can be retried"));
     }
     new.server = app.store.server_of(&id).await?.unwrap_or(new.server);
@@ -162,9 +162,16 @@ pub async fn retry_job(
         if let Some(sealed) = new.bundle.clone() {
             let keyring = app.keyring.clone();
             let describe = move || {
-                (keyring.unseal_bundle(sealed).map(|bundle| (!matches!(bundle, Bundle::Objects(_)), bundle.size())), turn).0
+                (
+                    keyring
+                        .unseal_bundle(sealed)
+                        .map(|bundle| (!matches!(bundle, Bundle::Objects(_)), bundle.size())),
+                    turn,
+                )
+                    .0
             };
-            (new.is_template, new.bundle_size) = app.run_blocking(describe).await?.map_err(crate::store::Error::from)?;
+            (new.is_template, new.bundle_size) =
+                app.run_blocking(describe).await?.map_err(crate::store::Error::from)?;
         }
     }
     new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
@@ -242,7 +249,9 @@ fn read_bundle(upload: Upload, job: &Job, limits: Limits) -> Result<Bundle, Reje
 
 /// The namespaces that manifests name. One outside the caller's scope is refused at once.
 fn named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<BTreeSet<String>> {
-    let named = bundle.known_manifests().iter()
+    let named = bundle
+        .known_manifests()
+        .iter()
         .map(|manifest| (manifest.object.text("metadata.namespace"), &manifest.source));
     let checked =
         named.filter(|(namespace, _)| !namespace.is_empty()).map(|(namespace, source)| {

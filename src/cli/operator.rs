@@ -1,18 +1,18 @@
 //! The commands for whoever runs the service.
 
-use std::path::{Path, PathBuf};
-use std::net::{ToSocketAddrs, SocketAddr};
 use std::io::IsTerminal;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 
-use anyhow::{bail, Context};
+use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
 use tracing_subscriber::EnvFilter;
 
-use crate::text::count;
-use crate::store::{OpenError, Postgres, Sqlite, Database};
+use super::print;
 use crate::keyring::SealingKey;
 use crate::server::{self, Settings};
-use super::print;
+use crate::store::{Database, OpenError, Postgres, Sqlite};
+use crate::text::count;
 
 #[derive(Args)]
 struct Storage {

@@ -120,7 +120,12 @@ impl CallbackTable {
 }
 
 impl GitWebhookTable {
-    fn resolve(&self, name: &str, config: &Config, folder: &Path) -> Result<(GitWebhook, Repository), String> {
+    fn resolve(
+        &self,
+        name: &str,
+        config: &Config,
+        folder: &Path,
+    ) -> Result<(GitWebhook, Repository), String> {
         let refs = match (&self.branch, &self.tag) {
             (Some(branch), None) => format!("refs/heads/{branch}"),
             (None, Some(tag)) if self.workflow.is_none() => format!("refs/tags/{tag}"),

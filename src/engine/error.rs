@@ -1,7 +1,7 @@
 //! Why a run stopped.
 
 use crate::api_error::ApiError;
-use crate::job::{ErrorCode, Failure};
+use crate::job::{ErrorCode, Failure, IllegalTransition};
 use crate::object::ObjectRef;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -24,6 +24,12 @@ pub enum Error {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Failed(Box::new(failure))
+    }
+}
+
+impl From<IllegalTransition> for Error {
+    fn from(illegal: IllegalTransition) -> Self {
+        Self::new(ErrorCode::Internal, illegal.to_string())
     }
 }
 

@@ -8,7 +8,10 @@ use serde_json::Value;
 use super::retry::default_retry_for;
 use super::{Result, Run, for_each};
 use crate::cluster::{ObjectPath, Propagation, Selection};
-use crate::job::{Action, Change, ErrorCode, Inventory, InventoryChange, Phase, Row, Status};
+use crate::job::{
+    Action, Change, ErrorCode, Inventory, InventoryChange, Phase, Row, Status, Transition,
+    WritePhase,
+};
 use crate::kinds::ApiResource;
 use crate::object::{self, Object, ObjectRef, uses};
 use crate::plan::{BundleDependencies, removal};
@@ -20,7 +23,7 @@ impl Run {
         if self.job.action != Action::Delete
             && self.report.rows(|rows| rows.iter().any(is_to_remove))
         {
-            self.report.enter(Phase::Prune, "pruning");
+            self.report.enter(Transition::Write(WritePhase::Prune), "pruning")?;
         }
         self.spare_what_may_be_in_use().await?;
         self.remove_planned(inventory).await?;

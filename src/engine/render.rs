@@ -2,28 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use super::retry::{default_retry_for, Effect};
-use crate::source::{Fetched, Repository, Release, self, Sources};
-use crate::manifest::{Commit, Checkout, Template, Tool, Bundle};
-use crate::job::{Phase, ErrorCode, Failure};
+use super::retry::{Effect, default_retry_for};
 use super::{Error, Result, Run};
+use crate::job::{ErrorCode, Failure, Phase, Preparation, Transition};
+use crate::manifest::{Bundle, Checkout, Commit, Objects, Template, Tool};
+use crate::source::{self, Fetched, Release, Repository, Sources};
 
 impl Run {
     /// `last` is the newest commit that the hook has taken up. An older one cancels the job.
     pub async fn fetch(
         &self,
         sources: &Sources,
-        
+
         checkout: &Checkout,
         last: Option<&Commit>,
     ) -> Result<(Bundle, Commit)> {
-        self.report.enter(Phase::Fetch, &format!("fetching commit {}", checkout.commit));
-        let fetch = sources.fetch(
-            checkout,
-            last,
-            self.options().path.as_deref(),
-            &self.job.namespace,
-        );
+        self.report.enter(
+            Transition::Prepare(Preparation::Fetch),
+            &format!("fetching commit {}", checkout.commit),
+        )?;
+        let fetch =
+            sources.fetch(checkout, last, self.options().path.as_deref(), &self.job.namespace);
         match self.control.guard(fetch).await? {
             Ok(Fetched::Bundle(bundle, commit)) => Ok((*bundle, commit)),
             Ok(Fetched::Outdated(why)) => Err(Error::Cancelled(Box::new(Failure::new(
@@ -46,9 +45,9 @@ impl Run {
     ) -> Result<()> {
         let is_chart = template.tool == Tool::Helm;
         self.report.enter(
-            Phase::Render,
+            Transition::Prepare(Preparation::Render),
             if is_chart { "rendering the chart" } else { "rendering the kustomization" },
-        );
+        )?;
         let run = self.for_reads();
         let mut release = Release {
             name: self.job.release.clone(),

@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::job::{
-    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, InventoryChange, Job, Phase, Progress,
-    Row, State, Status, Stopped, Summary,
+    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
+    Job, Lifecycle, Phase, Progress, Row, State, Status, Stopped, Summary, Transition,
 };
 use crate::manifest::Manifest;
 use crate::object::ObjectRef;
@@ -73,6 +73,13 @@ impl ReportState {
         self.job.summary = Summary::of(self.rows.iter().map(|row| &row.resource));
     }
 
+    fn announce(&mut self, message: &str) {
+        self.count();
+        let event =
+            Event::about_job(EventKind::State, &self.job, self.clean(message), Timestamp::now());
+        self.events.push(event);
+    }
+
     fn row(&mut self, index: usize) -> &mut Row {
         self.dirty.entry(index).or_default();
         &mut self.rows[index]
@@ -90,7 +97,7 @@ impl ReportState {
 
 impl Report {
     pub fn new(job: Job, mut rows: Vec<Row>) -> Self {
-        if let Some(phase) = job.phase.filter(|_| job.has_started_writing()) {
+        if let Some(phase) = job.phase().filter(|_| job.has_started_writing()) {
             rows.iter_mut().for_each(|row| row.checkpoint.in_doubt = row.may_be_written_in(phase));
         }
         let state = ReportState {
@@ -149,28 +156,39 @@ impl Report {
         self.edit(|state| change(&mut state.job));
     }
 
-    /// Changes the job, and says so.
-    pub fn announce(&self, message: &str, change: impl FnOnce(&mut Job)) {
-        self.edit(|state| {
-            state.count();
-            change(&mut state.job);
-            state.events.push(Event::about_job(
-                EventKind::State,
-                &state.job,
-                state.clean(message),
-                Timestamp::now(),
-            ));
-        });
+    /// Adds an event with the job as it is now.
+    pub fn announce(&self, message: &str) {
+        self.edit(|state| state.announce(message));
     }
 
-    pub(super) fn enter(&self, phase: Phase, message: &str) {
-        let job = self.job();
-        if (job.state, job.phase) != (State::Running, Some(phase)) {
-            self.announce(message, |job| {
-                (job.state, job.phase, job.queued_behind) = (State::Running, Some(phase), None);
-                job.started_at.get_or_insert_with(Timestamp::now);
-            });
+    /// Moves the job on with one of [`Job`]'s transitions, and says so.
+    pub fn transition(
+        &self,
+        message: &str,
+        change: impl FnOnce(&mut Job, Timestamp) -> Result<(), IllegalTransition>,
+    ) -> Result<(), IllegalTransition> {
+        self.edit(|state| {
+            change(&mut state.job, Timestamp::now())?;
+            state.announce(message);
+            Ok(())
+        })
+    }
+
+    /// Begins a phase, unless the job is resuming in it.
+    pub(super) fn enter(
+        &self,
+        transition: Transition,
+        message: &str,
+    ) -> Result<(), IllegalTransition> {
+        let current = self.lifecycle();
+        if current.next(transition)? == current {
+            return Ok(());
         }
+        self.transition(message, |job, now| job.transition(transition, now))
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        self.0.state.lock().job.lifecycle()
     }
 
     /// Warns about the job or one of its objects, once for each text.
@@ -292,12 +310,13 @@ impl Report {
         self.0.state.lock().clean_failure(failure)
     }
 
-    pub fn finish(&self, outcome: Result<(), Stopped>) {
+    pub fn finish(&self, result: Result<(), Stopped>) -> Result<(), IllegalTransition> {
         self.edit(|state| {
             state.count();
-            let done = state.job.finish(outcome, Timestamp::now());
+            let done = state.job.finish(result, Timestamp::now())?;
             state.events.push(done);
-        });
+            Ok(())
+        })
     }
 
     /// Waits until the job has no more to do about these objects.

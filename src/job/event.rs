@@ -122,6 +122,6 @@ mod tests {
         (job["phase"], job["error"]) =
             (json!("new"), json!({"code": "new", "message": "", "resource": null}));
         let job: Job = serde_json::from_value(job).unwrap();
-        assert_eq!((job.phase, job.error.unwrap().code), (None, ErrorCode::Internal));
+        assert_eq!((job.phase(), job.error.unwrap().code), (None, ErrorCode::Internal));
     }
 }

@@ -85,7 +85,7 @@ pub(super) fn last_line(job: &Job) -> String {
     if let Some(error) = &job.error {
         let rollback = job.rollback.as_ref().map(|rollback| format!("; {}", rollback.message));
         let rollback = rollback.unwrap_or_default();
-        return match job.state {
+        return match job.state() {
             State::Cancelled => format!("{}{rollback}", error.message),
             _ => format!("failed ({}): {}{rollback}", error.code, error.message),
         };

@@ -10,7 +10,10 @@ use crate::object::size;
 pub enum Bundle {
     Objects(Objects),
     /// A chart or kustomization to render, and any plain manifests that were sent beside it.
-    Template { template: Template, beside: Objects },
+    Template {
+        template: Template,
+        beside: Objects,
+    },
     Checkout(Checkout),
 }
 

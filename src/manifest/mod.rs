@@ -66,9 +66,6 @@ impl Manifest {
     }
 }
 
-
-
-
 /// Bounds on one upload.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

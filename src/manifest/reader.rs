@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::documents::{self, Context, Document, Unreadable};
 use super::{
-    Annotations, Objects, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Rejection,
+    Annotations, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Objects, Rejection,
     UnpackLimit,
 };
 use super::{encoding, hints, normalise};

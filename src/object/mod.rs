@@ -13,10 +13,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use identity::{
-    CANARY, CONFIG_MAP, CRD, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE, ObjectRef,
-    POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER, ROLLOUT, SECRET, SERVICE, SERVICE_ACCOUNT,
-    STATEFUL_SET, TEKTON, VOLUME_ATTACHMENT, WORKFLOW, is_addressable, is_built_in, is_workload,
-    runs_once, split_api_version,
+    CANARY, CONFIG_MAP, CRD, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE,
+    ObjectRef, POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER, ROLLOUT, SECRET, SERVICE,
+    SERVICE_ACCOUNT, STATEFUL_SET, TEKTON, VOLUME_ATTACHMENT, WORKFLOW, is_addressable,
+    is_built_in, is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 

@@ -3,25 +3,25 @@
 mod listener;
 mod reload;
 
-use std::time::Duration;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{bail, Context};
+use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::{Clusters, Access};
-use crate::memory::Memory;
-use listener::Listener;
-use crate::config::{self, Name, Config};
 use crate::api::{App, Services};
-use crate::worker::Worker;
-use crate::keyring::SealingKey;
-use crate::store::{Database, Store};
 use crate::auth::Callers;
+use crate::cluster::{Access, Clusters};
+use crate::config::{self, Config, Name};
+use crate::keyring::SealingKey;
+use crate::memory::Memory;
 use crate::source::Sources;
+use crate::store::{Database, Opened, Store};
+use crate::worker::Worker;
+use listener::Listener;
 
 /// Longer than a write in flight is given, and shorter than Kubernetes' usual 30 seconds.
 const TIME_TO_STOP: Duration = Duration::from_secs(10);
@@ -55,14 +55,20 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let Opened { store, keyring, scratch } =
         Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
     let memory = Memory::new(config.limits.memory_bytes);
-    let sources =
-        Sources::new(config.render, std::mem::take(&mut config.webhooks.repositories), config.limits.of_uploads(), memory.clone(), scratch.clone())
-            .with_context(|| format!("cannot use {}", scratch.display()))?;
+    let sources = Sources::new(
+        config.render,
+        std::mem::take(&mut config.webhooks.repositories),
+        config.limits.of_uploads(),
+        memory.clone(),
+        scratch.clone(),
+    )
+    .with_context(|| format!("cannot use {}", scratch.display()))?;
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
     let (shutdown, webhooks) = (CancellationToken::new(), Arc::new(config.webhooks));
     let services = Services {
-        store: store.clone(), keyring: keyring.clone(),
+        store: store.clone(),
+        keyring: keyring.clone(),
         clusters: Arc::clone(&clusters),
         callers: Arc::clone(&callers),
         webhooks: Arc::clone(&webhooks),
@@ -74,7 +80,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     let url = listener.url()?;
     let worker = Worker {
-        store, keyring,
+        store,
+        keyring,
         clusters,
         callers,
         sources,

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use tokio::task::block_in_place;
 use base64::Engine;
+use tokio::task::block_in_place;
 
 use super::program::Program;
-use crate::manifest::{Checkout, KUSTOMIZATION_NAMES, join, Commit, Bundle, Upload};
+use super::{Error, Sources};
+use crate::manifest::{Bundle, Checkout, Commit, KUSTOMIZATION_NAMES, Upload, join};
 use crate::redact::SecretValues;
-use super::{Sources, Error};
 
 pub struct Repository {
     pub url: String,
@@ -41,8 +41,8 @@ impl Sources {
         namespace: &str,
     ) -> Result<Fetched, Error> {
         let repository = (self.repositories.get(&checkout.repository))
-.ok_or_else(|| Error::UnknownRepository(checkout.repository.clone()))?;
-let program = Program::find("git", None)
+            .ok_or_else(|| Error::UnknownRepository(checkout.repository.clone()))?;
+        let program = Program::find("git", None)
             .ok_or(Error::MissingGit)?
             .with_network(repository.environment());
         let scratch = block_in_place(|| self.unpack(&Default::default()))?;

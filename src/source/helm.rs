@@ -6,7 +6,7 @@ use tokio::task::block_in_place;
 use super::program::Program;
 use super::{Error, Sources};
 use crate::manifest::{
-    Objects, Limits, ManifestReader, Rejection, Template, plain_value, unpack_nested,
+    Limits, ManifestReader, Objects, Rejection, Template, plain_value, unpack_nested,
 };
 use crate::object::{Object, Segment, json, size};
 use crate::plan::diff::differences;

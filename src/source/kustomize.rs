@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 
 use super::program::Program;
 use super::{Error, Sources};
-use crate::manifest::{Objects, KUSTOMIZATION_NAMES, ManifestReader, Template, join};
+use crate::manifest::{KUSTOMIZATION_NAMES, ManifestReader, Objects, Template, join};
 use crate::object::Object;
 use crate::text::shorten;
 

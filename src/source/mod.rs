@@ -9,6 +9,7 @@ mod kustomize;
 mod program;
 mod sensitive;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,12 +19,12 @@ use serde::Deserialize;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
+use crate::duration::GoDuration;
+use crate::manifest::{Files, Limits, Objects, Rejection, Template, Tool};
+use crate::memory::Memory;
+
 pub use git::{Fetched, Repository};
 pub use helm::Release;
-
-use crate::duration::GoDuration;
-use crate::manifest::{Objects, Files, Limits, Rejection, Template, Tool};
-use crate::memory::Memory;
 
 /// The `[render]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -81,7 +82,7 @@ impl Sources {
     /// Clears what an earlier process left in `scratch`.
     pub fn new(
         settings: Settings,
- repositories: BTreeMap<String, Repository>,
+        repositories: BTreeMap<String, Repository>,
         limits: Limits,
         memory: Memory,
         scratch: PathBuf,
@@ -93,7 +94,14 @@ impl Sources {
         let turns = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).min(4),
         ));
-        Ok(Self { settings, repositories: Arc::new(repositories), limits, scratch: scratch.canonicalize()?, memory, turns })
+        Ok(Self {
+            settings,
+            repositories: Arc::new(repositories),
+            limits,
+            scratch: scratch.canonicalize()?,
+            memory,
+            turns,
+        })
     }
 
     /// Nobody knows beforehand how much a program will write. What turns out to be large is done

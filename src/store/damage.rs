@@ -66,9 +66,9 @@ impl Columns {
             time(self.created_at)?,
         );
         job.revision = self.revision.and_then(|revision| revision.try_into().ok());
-        (job.state, job.finished_at) = (state, self.finished_at.and_then(time));
+
         job.warnings
             .push("the stored job is damaged, so only the outline of it is shown".to_owned());
-        Some(job)
+        Some(job.with_stored_state(state, self.finished_at.and_then(time)))
     }
 }

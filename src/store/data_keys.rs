@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
-use crate::keyring::{Keyring, SealingKey};
-use super::{lease, OpenError};
 use super::sql::{DbConnection, sql};
+use super::{OpenError, lease};
+use crate::keyring::{Keyring, SealingKey};
 
 /// The sealing key in a file, which is made if the database is new.
-pub(super) async fn key_in_file(db: &mut DbConnection, path: &Path) -> Result<SealingKey, OpenError> {
+pub(super) async fn key_in_file(
+    db: &mut DbConnection,
+    path: &Path,
+) -> Result<SealingKey, OpenError> {
     if path.exists() {
         Ok(SealingKey::read(path)?)
     } else if sql("SELECT 1 FROM data_keys").run(db).await? {

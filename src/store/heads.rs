@@ -1,9 +1,9 @@
 //! The newest commit that each Git hook has taken up.
 
-use super::{Store, Result};
-use super::writer::TxMode;
-use crate::manifest::Commit;
 use super::sql::sql;
+use super::writer::TxMode;
+use super::{Result, Store};
+use crate::manifest::Commit;
 
 impl Store {
     pub async fn webhook_head(&self, hook: &str) -> Result<Option<Commit>> {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::job::{Progress, InventoryChange, JobId, Job, State};
-use crate::keyring::SealedBundle;
-use super::{outbox, Store, Result, pending_inserts, releases, ms_until, NewJob};
-use super::sql::{insert, values, sql};
-use super::writer::{Tx, TxMode};
-use crate::object::json;
 use super::log::EventRow;
+use super::sql::{insert, sql, values};
+use super::writer::{Tx, TxMode};
+use super::{NewJob, Result, Store, ms_until, outbox, pending_inserts, releases};
+use crate::job::{InventoryChange, Job, JobId, Progress, State};
+use crate::keyring::{Keyring, SealedBundle};
+use crate::object::json;
 
 /// Why a worker lets go of a job.
 #[derive(Clone)]
@@ -21,8 +21,8 @@ pub enum Next {
     Behind(JobId),
     /// It leaves the line until it is approved, or until this time.
     ForApproval(Timestamp),
-    /// A new job takes its place in line, and it waits for that job's end.
-    ForRollback(Box<NewJob>),
+    /// New jobs take its place in the queue, and it waits for their end.
+    ForChildren(Vec<NewJob>),
 }
 
 /// Progress in the form in which it is stored, so that the writer's own work is short.
@@ -65,7 +65,13 @@ impl JobRow {
 
 impl Store {
     /// Numbers the events on from `last_event`. While a job is leased, nobody else adds any.
-    pub fn prepare(&self, keyring: &Keyring, progress: Progress, last_event: i64, next: Option<Next>) -> Entry {
+    pub fn prepare(
+        &self,
+        keyring: &Keyring,
+        progress: Progress,
+        last_event: i64,
+        next: Option<Next>,
+    ) -> Entry {
         let Progress { job, replanned, rows, events, inventory } = progress;
         let events: Vec<EventRow> = events
             .into_iter()
@@ -128,9 +134,9 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
     let job = &row.job;
     sql("UPDATE jobs SET state = $2, verified = $3, finished_at = CASE WHEN $4 THEN now_ms() END, last_event = $5, document = $6 WHERE id = $1")
         .bind(&job.id)
-        .bind(<&str>::from(job.state))
+        .bind(<&str>::from(job.state()))
         .bind(job.verified)
-        .bind(job.state.is_finished())
+        .bind(job.state().is_finished())
         .bind(row.last_event)
         .bind(&row.document)
         .run(&mut *tx)
@@ -180,14 +186,20 @@ async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> 
             park(tx, job).await?;
             (None, Some(ms_until(*expiry)))
         }
-        Next::ForRollback(rollback) => {
-            tx.pending_inserts.jobs.push((**rollback).clone());
+        Next::ForChildren(children) => {
+            tx.pending_inserts.jobs.extend(children.iter().cloned());
             pending_inserts::flush(tx).await?;
-            // A job that has been superseded meanwhile must not be rolled back over its successor.
+            // They inherit a cancellation too: a job that has been superseded meanwhile must not be
+            // rolled back over its successor.
             let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
-            sql(inherit).bind(job).bind(&rollback.job.id).run(&mut *tx).await?;
+            for child in children {
+                sql(inherit).bind(job).bind(&child.job.id).run(&mut *tx).await?;
+            }
             park(tx, job).await?;
-            (Some(&rollback.job.id), None)
+            match children.last() {
+                Some(last) => (Some(&last.job.id), None),
+                None => (None, Some(0)),
+            }
         }
     };
     tx.notifications.work = true;

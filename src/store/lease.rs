@@ -11,11 +11,13 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
+use super::data_keys;
 use super::postgres::TIMEOUT;
 use super::sql::{DbConnection, sql, within};
 use super::writer::TxMode;
 use super::{Result, Store};
 use crate::job::VERSION;
+use crate::keyring::Keyring;
 
 const TERM: Duration = Duration::from_secs(10);
 /// For a request to leave the process, and for clocks that differ in pace.

@@ -16,7 +16,7 @@ pub(super) struct EventRow {
 impl EventRow {
     pub fn new(Event { kind, mut body }: Event, seq: i64) -> Self {
         body.seq = seq;
-        let state = body.job.as_ref().filter(|_| kind != EventKind::Warning).map(|job| job.state);
+        let state = body.job.as_ref().filter(|_| kind != EventKind::Warning).map(|job| job.state());
         Self { seq, state, kind: kind.into(), data: json::text(&body) }
     }
 }

@@ -7,11 +7,11 @@ mod admission;
 mod cache;
 mod copy;
 mod damage;
+mod data_keys;
 mod feed;
 mod heads;
 mod jobs;
 mod journal;
-mod data_keys;
 mod lease;
 mod lock;
 mod log;
@@ -35,6 +35,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+use crate::job::Scope;
+use crate::keyring::Damaged;
+use sql::Sql;
+
 pub use admission::Admission;
 pub use jobs::{Filter, StoredJob};
 pub use journal::Next;
@@ -49,9 +53,6 @@ pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
 pub use submit::{Approved, Idempotency, NewJob, Submitted};
-
-use crate::job::Scope;
-use sql::Sql;
 
 #[derive(Clone)]
 pub struct Store {

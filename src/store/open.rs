@@ -1,21 +1,22 @@
 //! Opens the database: the lock, the migrations and the keys.
 
-use std::path::{Path, PathBuf};
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sqlx::migrate::MigrateError;
 
-use crate::job::VERSION;
-use super::lease::{self, LeaseFilter};
-use super::sql::{DbConnection, Pool};
-use super::lock::Lock;
 use super::Store;
+use super::data_keys;
+use super::lease::{self, LeaseFilter};
+use super::lock::Lock;
 use super::postgres::{self, Postgres};
-use crate::keyring::{SealingKey, Keyring};
-use super::sqlite::Sqlite;
 use super::signals::Signals;
+use super::sql::{DbConnection, Pool};
+use super::sqlite::Sqlite;
 use super::writer::Writer;
+use crate::job::VERSION;
+use crate::keyring::{KeyError, Keyring, SealingKey};
 
 #[derive(Clone)]
 pub enum Database {

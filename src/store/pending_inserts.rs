@@ -110,7 +110,7 @@ fn job_row(
     values![
         number,
         &job.id,
-        <&str>::from(job.state),
+        <&str>::from(job.state()),
         <&str>::from(job.action),
         &job.cluster,
         server,

@@ -2,10 +2,10 @@
 
 use sqlx::FromRow;
 
-use super::{Store, Result, decode};
-use crate::job::{Resource, Row, JobId, EventBody, EventKind, Diff};
-use crate::keyring::SealedBundle;
 use super::sql::sql;
+use super::{Result, Store, decode};
+use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
+use crate::keyring::{Keyring, SealedBundle};
 
 #[derive(Debug, FromRow)]
 pub struct StoredEvent {

@@ -1,6 +1,6 @@
 //! Releases, and the record of what each has applied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use sqlx::FromRow;
 
@@ -8,7 +8,7 @@ use super::sql::{Sql, insert, sql, values};
 use super::writer::Tx;
 use super::{Result, Store, push_scope};
 use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId, Scope};
-use crate::object::{Key, ObjectRef};
+use crate::object::{Collection, Key, ObjectRef};
 
 #[derive(Debug, FromRow)]
 pub struct ReleaseRecord {
@@ -104,6 +104,16 @@ fn select_inventory(columns: &str, release: &ReleaseId) -> Sql {
     query
 }
 
+/// Selects from the inventories of the cluster's releases, other than the job's own.
+fn select_others(columns: &str, job: &Job) -> Sql {
+    let mut query = sql(format!("SELECT DISTINCT {columns} FROM inventory WHERE cluster = "));
+    query.push_bind(&job.cluster);
+    if let Some(own) = job.release_id() {
+        query.push(" AND (cluster, release_namespace, release_name) <> ").push_list(parts(&own));
+    }
+    query
+}
+
 impl Store {
     async fn read_releases(&self, query: Sql) -> Result<Vec<ReleaseRecord>> {
         let mut records: Vec<ReleaseRecord> = query.all(&self.readers).await?;
@@ -168,20 +178,10 @@ impl Store {
             let inventory_entries = self.inventory_entries(own).await?.into_iter();
             inventory.own = inventory_entries.map(|entry| (entry.object.key(), entry)).collect();
         }
-        let of_others = |columns: &'static str| {
-            let mut query =
-                sql(format!("SELECT DISTINCT {columns} FROM inventory WHERE cluster = "));
-            query.push_bind(&job.cluster);
-            if let Some(own) = &own {
-                query
-                    .push(" AND (cluster, release_namespace, release_name) <> ")
-                    .push_list(parts(own));
-            }
-            query
-        };
+
         let collections: BTreeSet<&Collection> = keys.iter().map(|key| &key.collection).collect();
         for collections in Vec::from_iter(collections).chunks(256) {
-            let mut query = of_others("collection, name, release_namespace, release_name");
+            let mut query = select_others("collection, name, release_namespace, release_name", job);
             query.push(" AND collection IN ").push_list(collections.iter().copied());
             for row in query.all::<OtherRow>(&self.readers).await? {
                 let key = Key { collection: row.collection, name: row.name };
@@ -193,11 +193,13 @@ impl Store {
                 inventory.others.insert(key, release);
             }
         }
-        if job.may_remove() {
-            let rows: Vec<CollectionRow> = of_others("collection").all(&self.readers).await?;
-            inventory.used_by_other_releases = rows.into_iter().map(|row| row.collection).collect();
-        }
         Ok(inventory)
+    }
+
+    /// For [`Inventory::used_by_other_releases`], which only a job that deletes needs.
+    pub async fn collections_of_other_releases(&self, job: &Job) -> Result<HashSet<Collection>> {
+        let rows: Vec<CollectionRow> = select_others("collection", job).all(&self.readers).await?;
+        Ok(rows.into_iter().map(|row| row.collection).collect())
     }
 
     /// The names of the releases in a namespace.

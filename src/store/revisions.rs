@@ -2,12 +2,12 @@
 
 use sqlx::FromRow;
 
-use super::{Store, Result};
-use crate::keyring::SealedBundle;
-use crate::job::{JobId, Job, ReleaseId};
 use super::releases::parts;
-use super::writer::TxMode;
 use super::sql::{Sql, sql};
+use super::writer::TxMode;
+use super::{Result, Store};
+use crate::job::{Job, JobId, ReleaseId};
+use crate::keyring::SealedBundle;
 
 /// One writing job of a release.
 #[derive(Clone, Debug, FromRow)]

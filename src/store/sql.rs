@@ -16,6 +16,7 @@ use sqlx::{
 };
 
 use crate::job::JobId;
+use crate::object::Collection;
 
 /// Rows for one statement, well within the limit on bound values.
 const MOST_ROWS: usize = 256;

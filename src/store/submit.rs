@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{lease, Store, Result, pending_inserts};
-use crate::keyring::SealedBundle;
-use super::journal::{JobRow, self};
-use crate::job::{JobId, Job, Event, EventKind, Failure, State};
-use super::writer::{Tx, TxMode};
-use crate::object::json;
-use super::sql::sql;
+use super::journal::{self, JobRow};
 use super::log::EventRow;
+use super::sql::sql;
+use super::writer::{Tx, TxMode};
+use super::{Result, Store, lease, pending_inserts};
+use crate::job::{Event, EventKind, Failure, Job, JobId, State};
+use crate::keyring::SealedBundle;
+use crate::object::json;
 
 #[derive(Clone)]
 pub struct NewJob {
@@ -132,13 +132,8 @@ async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Appro
     let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
     let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
-    let (message, now) = (format!("approved by {approver}"), Timestamp::now());
-    job.state = State::Queued;
-    if let Some(approval) = &mut job.approval {
-        (approval.approved_by, approval.approved_at) = (Some(approver), Some(now));
-    }
-    let event =
-        EventRow::new(Event::about_job(EventKind::State, &job, message, now), last_event + 1);
+    let Ok(event) = job.approve(&approver, Timestamp::now()) else { return Ok(Approved::TooLate) };
+    let event = EventRow::new(event, last_event + 1);
     journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
     let requeue = "UPDATE queue SET standing = 'unlisted', due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1";
     sql(requeue).bind(&id).run(&mut *tx).await?;

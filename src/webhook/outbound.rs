@@ -26,7 +26,7 @@ impl Receiver {
     pub fn body(&self, kind: &str, event: &EventBody) -> String {
         match (self.format, &event.job) {
             (Format::Slack, Some(job)) => {
-                let mark = match job.state {
+                let mark = match job.state() {
                     State::Succeeded => ":white_check_mark:",
                     State::AwaitingApproval => ":hourglass:",
                     _ => ":x:",

@@ -77,7 +77,7 @@ impl Worker {
     ) -> Result<Allowance, Error> {
         let budget = &self.memory.jobs;
         // These are claimed only to be ended, and a rollback may need the room itself.
-        if job.rollback.is_some() || job.state == State::AwaitingApproval {
+        if job.rollback.is_some() || job.state() == State::AwaitingApproval {
             return Ok(Allowance::new(budget.nothing(), 0));
         }
         if let Some(reservation) = budget.try_reserve(to_plan(size)) {
@@ -90,7 +90,7 @@ impl Worker {
         self.retry_store(|| self.store.stop_clock(&job.id)).await?;
         if job.started_at.is_none() {
             let report = Report::new(job.clone(), Vec::new());
-            report.announce(WAITING_FOR_MEMORY, |_| {});
+            report.announce(WAITING_FOR_MEMORY);
             *last_event = Journal::new(self, &report, *last_event, 0).store(None).await?;
         }
         let listing = async {
@@ -121,8 +121,10 @@ impl Worker {
         let turn = self.memory.turn_for_large_work().await;
         let sealed = self.retry_store(|| self.store.bundle(&job.id)).await?;
         let listed = block_in_place(|| {
-            let bundle =
-                sealed.map_or(Ok(Vec::new().into()), |sealed| self.keyring.unseal_bundle(sealed)).ok()?.into_objects()?;
+            let bundle = sealed
+                .map_or(Ok(Vec::new().into()), |sealed| self.keyring.unseal_bundle(sealed))
+                .ok()?
+                .into_objects()?;
             let keys =
                 bundle.manifests.iter().flat_map(|manifest| manifest.possible_keys(&job.namespace));
             Some(keys.collect::<Vec<Key>>())

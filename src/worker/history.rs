@@ -99,10 +99,8 @@ impl JobRunner<'_> {
             return Ok(content.clone());
         }
         let bundle = if_readable(self.manifests_of(&revision.job).await)?;
-        Ok(bundle.map_or_else(
-            || revision.job.to_string(),
-            |bundle| self.digest(Contents::of(&bundle)),
-        ))
+        Ok(bundle
+            .map_or_else(|| revision.job.to_string(), |bundle| self.digest(Contents::of(&bundle))))
     }
 
     fn digest(&self, Contents(mut digests): Contents) -> String {
@@ -153,7 +151,10 @@ impl JobRunner<'_> {
 
     async fn stored_leftovers(&self, revision: &Revision) -> Result<Vec<Manifest>> {
         let stored = self.unsealed(|| self.worker.store.leftovers(&revision.job)).await?;
-        Ok(stored.and_then(Bundle::into_objects).map(|objects| objects.manifests).unwrap_or_default())
+        Ok(stored
+            .and_then(Bundle::into_objects)
+            .map(|objects| objects.manifests)
+            .unwrap_or_default())
     }
 
     /// The manifests that were last applied for these objects, by the revision `newest` or before.
@@ -188,7 +189,10 @@ impl JobRunner<'_> {
         }
         let mut manifests = self.manifests_of(&revision.job).await?.unwrap_or_default();
         if !revision.has_succeeded {
-            let rows = self.worker.retry_store(|| self.worker.store.rows(&revision.job, &self.worker.keyring)).await?;
+            let rows = self
+                .worker
+                .retry_store(|| self.worker.store.rows(&revision.job, &self.worker.keyring))
+                .await?;
             let reached = rows
                 .iter()
                 .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);

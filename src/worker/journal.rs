@@ -28,7 +28,7 @@ pub(super) struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn new(worker: &'a Worker, report: &'a Report, last_event: i64, crashes: i64) -> Self {
-        let crashed_at = (crashes > 0).then(|| report.job()).map(|job| (job.phase, job.summary));
+        let crashed_at = (crashes > 0).then(|| report.job()).map(|job| (job.phase(), job.summary));
         Self { worker, report, last_event, phase: None, crashed_at }
     }
 
@@ -49,11 +49,16 @@ impl<'a> Journal<'a> {
     pub async fn store(&mut self, next: Option<Next>) -> Result<i64, Error> {
         let (progress, receipt) = self.report.take();
         progress.events.iter().for_each(|event| self.observe(event));
-        let Job { id, phase, summary, .. } = &progress.job;
-        if self.crashed_at.take_if(|then| *then != (*phase, *summary)).is_some() {
-            self.worker.retry_store(|| self.worker.store.forget_crashes(id)).await?;
+        let job = &progress.job;
+        if self.crashed_at.take_if(|then| *then != (job.phase(), job.summary)).is_some() {
+            self.worker.retry_store(|| self.worker.store.forget_crashes(&job.id)).await?;
         }
-        let entry = Arc::new(self.worker.store.prepare(&self.worker.keyring, progress, self.last_event, next));
+        let entry = Arc::new(self.worker.store.prepare(
+            &self.worker.keyring,
+            progress,
+            self.last_event,
+            next,
+        ));
         self.worker.retry_store(|| self.worker.store.record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);
@@ -64,8 +69,8 @@ impl<'a> Journal<'a> {
         let Some(job) = body.job.as_ref().filter(|_| *kind != EventKind::Warning) else {
             return tracing::debug!("{}", body.message);
         };
-        tracing::info!(state = %job.state, "{}", body.message);
-        let running = job.phase.filter(|_| job.state == State::Running);
+        tracing::info!(state = %job.state(), "{}", body.message);
+        let running = job.phase().filter(|_| job.state() == State::Running);
         if let Some((ended, began)) = self.phase.take_if(|(phase, _)| Some(*phase) != running) {
             metrics::time_phase(ended, body.time.duration_since(began).unsigned_abs());
         }

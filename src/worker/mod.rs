@@ -29,6 +29,7 @@ use crate::config::{JobSettings, Webhooks};
 use crate::engine::Interrupt;
 use crate::health::Rules;
 use crate::job::JobId;
+use crate::keyring::Keyring;
 use crate::memory::Memory;
 use crate::source::Sources;
 use crate::store::{self, Lease, LeasedJob, Store};

@@ -2,12 +2,12 @@
 
 use tokio::task::block_in_place;
 
-use crate::store;
-use crate::manifest::{Checkout, Bundle};
-use crate::job::{Grant, Action, ErrorCode, JobId};
-use crate::keyring::SealedBundle;
 use super::runner::{JobRunner, Result};
-use crate::engine::{Run, Error};
+use crate::engine::{Error, Run};
+use crate::job::{Action, ErrorCode, Grant, JobId};
+use crate::keyring::SealedBundle;
+use crate::manifest::{Bundle, Checkout, Manifest};
+use crate::store;
 
 impl JobRunner<'_> {
     /// A missing bundle must not read as an empty one, from which a prune would delete everything.
@@ -27,7 +27,11 @@ impl JobRunner<'_> {
     }
 
     pub(super) async fn manifests_of(&self, job: &JobId) -> Result<Option<Vec<Manifest>>> {
-        Ok(self.bundle_of(job).await?.and_then(Bundle::into_objects).map(|objects| objects.manifests))
+        Ok(self
+            .bundle_of(job)
+            .await?
+            .and_then(Bundle::into_objects)
+            .map(|objects| objects.manifests))
     }
 
     pub(super) async fn unsealed<F>(&self, read: impl Fn() -> F) -> Result<Option<Bundle>>
@@ -50,7 +54,8 @@ impl JobRunner<'_> {
     }
 
     pub(super) fn is_prepared(&self, bundle: &Bundle) -> bool {
-        let is_unrestored = self.job.action == Action::Rollback && (bundle.known_manifests().is_empty() || self.job.restores_revision.is_none());
+        let is_unrestored = self.job.action == Action::Rollback
+            && (bundle.known_manifests().is_empty() || self.job.restores_revision.is_none());
         matches!(bundle, Bundle::Objects(_)) && !is_unrestored
     }
 
@@ -82,11 +87,10 @@ impl JobRunner<'_> {
 
     async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {
         let (name, store) = (&checkout.repository, &self.worker.store);
-                // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
+        // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
         loop {
             let last = self.worker.retry_store(|| store.webhook_head(name)).await?;
-            let (bundle, commit) =
-                run.fetch(&self.worker.sources, checkout, last.as_ref()).await?;
+            let (bundle, commit) = run.fetch(&self.worker.sources, checkout, last.as_ref()).await?;
             if self
                 .worker
                 .retry_store(|| store.move_webhook_head(name, last.as_ref(), &commit))

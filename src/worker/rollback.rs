@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use super::runner::{JobRunner, Result};
 use crate::engine::{Error, Run};
 use crate::job::{
-    Action, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Restart, Rollback, Scope,
-    State, Stopped,
+    Action, Children, Destination, ErrorCode, Failure, Grant, Job, Options, Phase, Restart,
+    Rollback, Scope, State, Stopped, Transition,
 };
 use crate::manifest::Bundle;
 use crate::store::{Admission, NewJob, Next, Revision};
@@ -40,7 +40,8 @@ impl JobRunner<'_> {
         if !revision.has_succeeded || revision.is_delete {
             return Err(missing(&format!(
                 "revision {number} is a {} that {}, not a version to go back to",
-                target.action, target.state
+                target.action,
+                target.state()
             )));
         }
         if !target.verified {
@@ -81,7 +82,7 @@ impl JobRunner<'_> {
     pub(super) async fn start_rollback(&self, failure: &Failure) -> Result<Option<Next>> {
         let job = self.report.job();
         // A failed prune follows a good rollout, and someone else's version is not ours to undo.
-        let undoable = matches!(job.phase, Some(Phase::Apply | Phase::Wait))
+        let undoable = matches!(job.phase(), Some(Phase::Apply | Phase::Wait))
             && failure.code != ErrorCode::Superseded;
         if !job.options.rolls_back_on_failure()
             || !undoable
@@ -137,20 +138,21 @@ impl JobRunner<'_> {
         (rollback.rolls_back, rollback.restores_revision) = (Some(job.id), Some(revision));
 
         let message = format!("rolling back to revision {revision} in job {}", rollback.id);
-        self.report.announce(&format!("{}; {message}", failure.message), |job| {
-            (job.phase, job.error) = (Some(Phase::Rollback), Some(failure.clone()));
+        self.report.transition(&format!("{}; {message}", failure.message), |job, now| {
+            job.error = Some(failure.clone());
             job.rollback = Some(Rollback {
                 job: Some(rollback.id.clone()),
                 revision: Some(revision),
                 state: Some(State::Running),
                 message,
             });
-        });
+            job.transition(Transition::AwaitChildren(Children::Rollback), now)
+        })?;
         let mut new = NewJob::new(rollback, destination.server);
         new.namespaces = self.report.rows(|rows| {
             rows.iter().map(|row| row.resource.object.key().namespace().to_owned()).collect()
         });
-        Ok(Some(Next::ForRollback(Box::new(new))))
+        Ok(Some(Next::ForChildren(vec![new])))
     }
 
     /// Ends a failed job with the outcome of its rollback. Cancelling it cancels the rollback.
@@ -175,7 +177,7 @@ impl JobRunner<'_> {
                 store.job(id, &everything).await?.map(|stored| stored.parse()).transpose()
             };
             let rollback = self.worker.retry_store(read).await?.ok_or_else(lost)?;
-            if rollback.state.is_finished() {
+            if rollback.state().is_finished() {
                 break rollback;
             }
             self.worker
@@ -193,19 +195,19 @@ impl JobRunner<'_> {
         };
         self.report.update_job(|job| {
             job.rollback = Some(Rollback {
-                job: Some(rollback.id),
+                job: Some(rollback.id.clone()),
                 revision: Some(*revision),
-                state: Some(rollback.state),
+                state: Some(rollback.state()),
                 message,
             })
         });
         let was_cancelled =
-            rollback.state == State::Cancelled && self.interrupt.cancellation().is_some();
+            rollback.state() == State::Cancelled && self.interrupt.cancellation().is_some();
         self.report.finish(Err(if was_cancelled {
             Stopped::Cancelled(failure)
         } else {
             Stopped::Failed(failure)
-        }));
+        }))?;
         Ok(Next::Finished)
     }
 }

@@ -16,9 +16,9 @@ use super::journal::Journal;
 use crate::cluster::Cluster;
 use crate::engine::{self, Control, Error, Interrupt, Report, Run};
 use crate::job::{
-    Action, Approval, ErrorCode, Failure, Grant, Inventory, Job, ReleaseId, Scope, State, Stopped,
+    Action, ErrorCode, Failure, Grant, Inventory, Job, ReleaseId, Scope, State, Stopped, Transition,
 };
-use crate::manifest::Bundle;
+use crate::manifest::{Bundle, Objects};
 use crate::object::Key;
 use crate::store::{Admission, LeasedJob, Next};
 use crate::text::nearest;
@@ -50,7 +50,7 @@ pub(super) async fn run(
         return false;
     };
 
-    let rows = if job.phase.is_some() {
+    let rows = if job.phase().is_some() {
         worker.retry_store(|| worker.store.rows(&id, &worker.keyring)).await
     } else {
         Ok(Vec::new())
@@ -101,14 +101,14 @@ impl JobRunner<'_> {
         if let Some(why) = self.interrupt.cancellation().filter(|_| !job.has_started_writing()) {
             return Err(Error::Cancelled(Box::new(why)));
         }
-        if job.state == State::AwaitingApproval {
+        if job.state() == State::AwaitingApproval {
             return Err(Error::Cancelled(Box::new(Failure::new(
                 ErrorCode::Cancelled,
                 "cancelled: nobody approved the plan in time",
             ))));
         }
-        if job.state == State::Running {
-            self.report.announce("resumed, after the server that ran it stopped", |_| {});
+        if job.state() == State::Running {
+            self.report.announce("resumed, after the server that ran it stopped");
         }
         let grant = self.grant()?;
         let cluster = self.cluster(&grant)?;
@@ -138,13 +138,17 @@ impl JobRunner<'_> {
                 return Ok(wait);
             }
             let Some(prepared) = self.prepare(bundle, &run(), &grant).await? else {
-                self.report.announce(WAITING_FOR_MEMORY, |job| job.state = State::Queued);
+                self.report.transition(WAITING_FOR_MEMORY, |job, now| {
+                    job.transition(Transition::Queue, now)
+                })?;
                 return Ok(Next::Again);
             };
             bundle = prepared;
         }
         let run = run();
-let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal, "the bundle is not rendered"))?;
+        let bundle = bundle
+            .into_objects()
+            .ok_or_else(|| Error::new(ErrorCode::Internal, "the bundle is not rendered"))?;
         let keys = Arc::new(self.object_keys(&run, &bundle, &grant).await?);
         if job.action != Action::Diff {
             let turn = self
@@ -179,8 +183,9 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
             );
             self.worker.retry_store(|| self.worker.store.cancel_older_jobs(&job.id, &why)).await?;
             // They may write once more as they stop, so the plan is made again after them.
-            self.report
-                .announce("superseding the release's older jobs", |job| job.state = State::Queued);
+            self.report.transition("superseding the release's older jobs", |job, now| {
+                job.transition(Transition::Queue, now)
+            })?;
             return Ok(Next::Again);
         }
         if let Some((release, contents)) = release.zip(contents) {
@@ -190,18 +195,15 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
             self.report.update_job(|job| job.revision = Some(revision));
         }
         run.execute(&plan).await?;
-        let inventory = if job.may_remove() {
-            self.worker.retry_store(|| self.worker.store.inventory(job, &keys)).await?
-        } else {
-            Inventory::default()
-        };
+        let inventory =
+            if job.may_remove() { self.read_inventory(&keys).await? } else { Inventory::default() };
         run.finish(&inventory).await.map(|()| Next::Finished)
     }
 
     fn end_as_damaged(&self) -> Next {
         let damage =
             "the stored job is damaged; what it has written stays, and is on its release's record";
-        self.report.finish(Err(match self.interrupt.cancellation() {
+        _ = self.report.finish(Err(match self.interrupt.cancellation() {
             Some(why) => Stopped::Cancelled(why.and(damage)),
             None => Stopped::Failed(Failure::new(ErrorCode::Internal, damage)),
         }));
@@ -227,7 +229,7 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
     async fn conclude(&self, outcome: Result<Next>) -> Next {
         let written = || self.report.rows(engine::written);
         let stopped = match outcome {
-            Ok(Next::Finished) if self.report.job().state.is_finished() => {
+            Ok(Next::Finished) if self.report.job().state().is_finished() => {
                 return Next::Finished;
             }
             Ok(Next::Finished) => Ok(()),
@@ -260,7 +262,7 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
                 }
             }
         };
-        self.report.finish(stopped);
+        _ = self.report.finish(stopped);
         Next::Finished
     }
 
@@ -393,7 +395,7 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
             }
             self.report.warn(None, &format!("{moved}; adopt=true moves it there"));
         }
-        let inventory = self.worker.retry_store(|| store.inventory(job, keys)).await?;
+        let inventory = self.read_inventory(keys).await?;
         let touched: HashSet<&Key> = keys.iter().collect();
         let is_touched = |key: &Key| {
             touched.contains(key)
@@ -409,16 +411,32 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
         Ok(inventory)
     }
 
+    async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
+        let store = &self.worker.store;
+        let mut inventory = self.worker.retry_store(|| store.inventory(&self.job, keys)).await?;
+        if self.job.may_remove() {
+            let read = || store.collections_of_other_releases(&self.job);
+            inventory.used_by_other_releases = self.worker.retry_store(read).await?;
+        }
+        Ok(inventory)
+    }
+
     fn wait_for(&self, turn: Admission) -> Option<Next> {
         let job = self.report.job();
         match turn {
             Admission::Admitted => None,
-            Admission::Undecided(other) if job.state == State::Queued => Some(Next::Behind(other)),
+            Admission::Undecided(other) if job.state() == State::Queued => {
+                Some(Next::Behind(other))
+            }
             Admission::Behind(other) | Admission::Undecided(other) => {
                 if job.queued_behind.as_ref() != Some(&other) {
-                    self.report.announce(&format!("queued behind job {other}"), |job| {
-                        (job.state, job.queued_behind) = (State::Queued, Some(other.clone()))
-                    });
+                    _ = self.report.transition(
+                        &format!("queued behind job {other}"),
+                        |job, now| {
+                            job.queued_behind = Some(other.clone());
+                            job.transition(Transition::Queue, now)
+                        },
+                    );
                 }
                 Some(Next::Behind(other))
             }
@@ -442,10 +460,7 @@ let bundle = bundle.into_objects().ok_or_else(|| Error::new(ErrorCode::Internal,
             "awaiting approval until {expires_at:.0}: POST {}/approve",
             self.job.links.this
         );
-        self.report.announce(&message, |job| {
-            job.state = State::AwaitingApproval;
-            job.approval = Some(Approval { expires_at, approved_by: None, approved_at: None });
-        });
+        _ = self.report.transition(&message, |job, now| job.await_approval(expires_at, now));
         Next::ForApproval(expires_at)
     }
 }

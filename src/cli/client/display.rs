@@ -42,7 +42,8 @@ impl Display {
     }
 
     pub fn event(&mut self, kind: EventKind, event: &EventBody) {
-        let (resource, state) = (event.resource.as_ref(), event.job.as_ref().map(|job| job.state));
+        let (resource, state) =
+            (event.resource.as_ref(), event.job.as_ref().map(|job| job.state()));
         let is_trouble = kind == EventKind::Warning
             || resource.is_some_and(|resource| resource.status == Status::Failed);
         // As with kubectl, a diff says nothing but the diff, unless something is wrong.
@@ -134,7 +135,7 @@ pub fn table(jobs: &[Job]) -> String {
         [
             job.id.as_str(),
             job.action.into(),
-            job.state.into(),
+            job.state().into(),
             &job.cluster,
             &job.namespace,
             release,

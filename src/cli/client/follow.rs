@@ -113,7 +113,7 @@ impl Follower<'_> {
             self.display.diff(&diff, job.action == Action::Diff)?;
         }
         self.display.event(kind, event);
-        if job.is_some_and(|job| job.state == State::AwaitingApproval) {
+        if job.is_some_and(|job| job.state() == State::AwaitingApproval) {
             self.display.line(&format!(
                 "approve it with `landfall approve {}`, or at {}/#/jobs/{0}",
                 self.id, self.connection.url
@@ -137,6 +137,6 @@ impl Follower<'_> {
         self.output.is_none()
             && (job.action == Action::Diff
                 || self.display.is_live()
-                || job.state == State::AwaitingApproval)
+                || job.state() == State::AwaitingApproval)
     }
 }

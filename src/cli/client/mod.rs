@@ -205,7 +205,7 @@ async fn act(JobArgument { id, server }: &JobArgument, verb: &str) -> anyhow::Re
         .text(|| connection.request(Method::POST, &connection::job_path(id, &format!("/{verb}"))))
         .await?;
     let job: Job = serde_json::from_str(&document).context("the server's answer is not a job")?;
-    show(server, &document, &format!("job {} is {}\n", job.id, job.state))
+    show(server, &document, &format!("job {} is {}\n", job.id, job.state()))
 }
 
 async fn list(filters: &Filters) -> anyhow::Result<u8> {

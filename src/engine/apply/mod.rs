@@ -16,7 +16,7 @@ use super::wait::{Awaited, Checked, InFlight, ObjectWatch, Pending};
 use super::{Result, Run, for_each};
 use crate::condition::Condition;
 use crate::health::version;
-use crate::job::{Action, Applied, Intent, Phase, Status};
+use crate::job::{Action, Applied, Intent, Phase, Status, Transition, WritePhase};
 use crate::manifest::ApplyPolicy;
 use crate::object::{self, Object};
 use crate::plan::order::{Batch, Stage};
@@ -46,12 +46,12 @@ impl Run {
     pub async fn execute(&self, plan: &Plan) -> Result<()> {
         let resumed = self.job.has_started_writing();
         if self.job.action == Action::Delete {
-            self.report.enter(Phase::Delete, "deleting");
+            self.report.enter(Transition::Write(WritePhase::Delete), "deleting")?;
             self.report.stored().await;
             return Ok(());
         }
         if !resumed {
-            self.report.enter(Phase::Apply, "applying");
+            self.report.enter(Transition::Write(WritePhase::Apply), "applying")?;
             self.record_intents(plan);
             if self.report.job().summary.has_changes() {
                 self.report.stored().await;
@@ -127,8 +127,10 @@ impl Rollout<'_> {
             }
         }
         self.in_flight.all_written();
-        if run.job.action != Action::Apply && run.report.job().phase == Some(Phase::Apply) {
-            run.report.enter(Phase::Wait, "waiting until all is ready");
+        if run.job.action != Action::Apply && run.report.job().phase() == Some(Phase::Apply) {
+            let entered =
+                run.report.enter(Transition::Write(WritePhase::Wait), "waiting until all is ready");
+            return vec![entered.map_err(Into::into)];
         }
         Vec::new()
     }
@@ -154,7 +156,7 @@ impl Rollout<'_> {
                 let may_relapse = status == Status::Ready
                     && object::keeps_running(&step.desired)
                     && !step.is_hook()
-                    && self.run.job.phase != Some(Phase::Prune);
+                    && self.run.job.phase() != Some(Phase::Prune);
                 if status.is_settled() && !may_relapse {
                     return Ok(());
                 }

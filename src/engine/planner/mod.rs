@@ -18,25 +18,25 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-
 use tokio::time::Instant;
-
-pub(super) use differ::Decision;
-pub(super) use prefetch::Prefetch;
-pub(super) use steps::Step;
 
 use super::drivers::Drivers;
 use super::{Result, Run, for_each, wait};
 use crate::cluster::Informer;
-
-use crate::job::{Action, Change, ErrorCode, Failure, Inventory, Phase, Row, Status};
-use crate::manifest::Bundle;
+use crate::job::{
+    Action, Change, ErrorCode, Failure, Inventory, Phase, Preparation, Row, Status, Transition,
+};
+use crate::manifest::{Bundle, Objects};
 use crate::object::{self, Object, uses};
 use crate::plan::BundleDependencies;
 use crate::plan::order::Batch;
 use crate::text::{count, some_of};
 use differ::Differ;
 use entry::{Entry, refused, still_as_approved};
+
+pub(super) use differ::Decision;
+pub(super) use prefetch::Prefetch;
+pub(super) use steps::Step;
 
 /// What a job will do. Its steps are the report's first rows; any further rows are deletes.
 pub struct Plan {
@@ -56,7 +56,8 @@ impl Run {
         let resumed = self.job.has_started_writing();
         let run = self.for_reads();
         if !resumed {
-            self.report.enter(Phase::Diff, "comparing with the cluster");
+            self.report
+                .enter(Transition::Prepare(Preparation::Diff), "comparing with the cluster")?;
         }
         self.report.mask_bundle(&bundle.manifests);
         let mut plan = Plan {
@@ -248,9 +249,8 @@ impl Run {
             _ => for_review,
         });
         let summary = self.report.job().summary;
-        self.report.announce(&format!("planned: {}", summary.planned()), |job| {
-            job.changed = Some(summary.has_changes())
-        });
+        self.report.update_job(|job| job.changed = Some(summary.has_changes()));
+        self.report.announce(&format!("planned: {}", summary.planned()));
         Ok(())
     }
 }

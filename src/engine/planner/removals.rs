@@ -14,7 +14,7 @@ use crate::job::{
 };
 use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, HookPhase, Manifest, keep_mark};
-use crate::object::{self, Key, Object, ObjectRef, uses};
+use crate::object::{self, Collection, Key, Object, ObjectRef, uses};
 use crate::plan::order::{self, Item};
 use crate::plan::{diff, removal};
 use crate::text::{count, some_of};
@@ -361,7 +361,9 @@ impl Run {
     ) -> Option<String> {
         let depends = |collection: &Collection| match live.group_kind() {
             object::NAMESPACE => collection.namespace == live.name(),
-            object::CRD => collection.group_kind() == (live.text("spec.group"), live.text("spec.names.kind")),
+            object::CRD => {
+                collection.group_kind() == (live.text("spec.group"), live.text("spec.names.kind"))
+            }
             _ => false,
         };
         if let Some(key) = staying.iter().find(|key| depends(&key.collection)) {

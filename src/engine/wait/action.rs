@@ -12,7 +12,7 @@ use crate::condition::Condition;
 use crate::engine::drivers::{Drivers, pair_of};
 use crate::engine::retry::timeout_cause;
 use crate::engine::{Error, Result, Run, for_each};
-use crate::job::{Checkpoint, ErrorCode, Location, Pair, Phase, Resource, Row, Status};
+use crate::job::{Checkpoint, ErrorCode, Location, Pair, Phase, Resource, Row, Status, Transition};
 use crate::manifest::{Annotations, ApplyPolicy, Manifest};
 use crate::object::{self, Key, Object, ObjectRef, size};
 
@@ -42,8 +42,10 @@ impl Run {
             conditions.push(Condition::Ready);
         }
         self.report.mask_bundle(&manifests);
-        self.report
-            .enter(Phase::Wait, &format!("waiting for {}", crate::text::some_of(&conditions, 5)));
+        self.report.enter(
+            Transition::Observe,
+            &format!("waiting for {}", crate::text::some_of(&conditions, 5)),
+        )?;
 
         let mut targets = self.named_targets(&manifests, &conditions).await?;
         for selection in self

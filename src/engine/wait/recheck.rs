@@ -30,7 +30,7 @@ impl Run {
     /// The objects that were seen ready before the job's last wait ended, and are meant to stay.
     pub(in crate::engine) fn ready_before_the_end(&self, in_flight: &InFlight) -> Vec<usize> {
         let slowest = in_flight.slowest();
-        let is_resumed = matches!(self.job.phase, Some(Phase::Apply | Phase::Wait));
+        let is_resumed = matches!(self.job.phase(), Some(Phase::Apply | Phase::Wait));
         if slowest.is_none() && !is_resumed {
             return Vec::new();
         }

@@ -1,0 +1,289 @@
+//! A job as it is stored and shown, and how each transition changes that.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    Action, Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle,
+    Options, Outcome, Phase, ReleaseId, State, Summary, Transition, summary,
+};
+
+/// One diff, apply, wait, delete or rollback, from submission to result.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub action: Action,
+    #[schema(example = "default")]
+    pub cluster: String,
+    /// The namespace of objects that name none.
+    #[schema(example = "shop")]
+    pub namespace: String,
+    #[schema(example = "shop")]
+    pub release: Option<String>,
+    /// The release's revision that this job made. Null until it begins to write.
+    #[schema(example = 7)]
+    pub revision: Option<u32>,
+    /// The earlier revision that a rollback deploys.
+    pub restores_revision: Option<u32>,
+    // Private, with `phase`, so that only `transition` assigns them.
+    state: State,
+    /// What the job is doing, or was doing when it ended. Later versions may add phases.
+    #[serde(deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
+    phase: Option<Phase>,
+    /// Whether the plan found differences. Null until it is made.
+    pub changed: Option<bool>,
+    /// True only if every object, but for those skipped or kept, was seen ready at the applied version.
+    pub verified: bool,
+    /// As kubectl's. A diff: 0 no differences, 1 differences, 2 failure. Others: 0 or 1.
+    pub exit_code: Option<u8>,
+    pub summary: Summary,
+    pub error: Option<Failure>,
+    pub warnings: Vec<String>,
+    #[schema(example = json!({"commit": "9f2c1e7"}))]
+    pub labels: BTreeMap<String, String>,
+    /// The options as they were given.
+    pub options: Options,
+    /// Only a server of at least this version may run the job. It counts additions to the options.
+    #[serde(default = "first_version")]
+    #[schema(example = 1)]
+    pub min_version: u32,
+    /// The job that a queued job waits for.
+    pub queued_behind: Option<JobId>,
+    /// Present once a job with `approval=true` has a plan.
+    pub approval: Option<Approval>,
+    /// Present once `rollback_on_failure` has come into play.
+    pub rollback: Option<Rollback>,
+    /// The failed job that this automatic rollback undoes.
+    pub rolls_back: Option<JobId>,
+    /// The job that this one repeats.
+    pub retry_of: Option<JobId>,
+    #[schema(example = "ci")]
+    pub created_by: String,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub links: Links,
+    /// What has been sent to the job's callbacks. Absent until there is something to send.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callbacks: Vec<Delivery>,
+}
+
+fn first_version() -> u32 {
+    1
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Approval {
+    /// The job is cancelled if nobody has approved it by then.
+    pub expires_at: Timestamp,
+    pub approved_by: Option<String>,
+    pub approved_at: Option<Timestamp>,
+}
+
+/// How the rollback after a failed deploy went.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Rollback {
+    /// The job that does it. Null if there was nothing to go back to.
+    pub job: Option<JobId>,
+    /// The revision that it restores.
+    pub revision: Option<u32>,
+    pub state: Option<State>,
+    #[schema(example = "rolled back to revision 6")]
+    pub message: String,
+}
+
+/// Paths on this server.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Links {
+    #[serde(rename = "self")]
+    pub this: String,
+    pub result: String,
+    pub resources: String,
+    pub diff: String,
+    pub events: String,
+    pub log: String,
+    /// The job on the web page.
+    pub page: String,
+}
+
+/// Why a job did not succeed.
+#[derive(Clone, Debug)]
+pub enum Stopped {
+    Failed(Failure),
+    Cancelled(Failure),
+}
+
+impl Job {
+    pub fn new(options: Options, destination: &Destination, caller: &str, now: Timestamp) -> Self {
+        let id = JobId(ulid::Ulid::from_datetime(now.into()).to_string());
+        Self::with_id(id, options, destination, caller, now)
+    }
+
+    pub fn with_id(
+        id: JobId,
+        options: Options,
+        destination: &Destination,
+        caller: &str,
+        now: Timestamp,
+    ) -> Self {
+        let link = |suffix: &str| format!("/v1/jobs/{id}{suffix}");
+        let namespace = options.namespace.as_ref().unwrap_or(&destination.default_namespace);
+        Self {
+            links: Links {
+                this: link(""),
+                result: link("/result"),
+                resources: link("/resources"),
+                diff: link("/diff"),
+                events: link("/events"),
+                log: link("/log"),
+                page: format!("/#/jobs/{id}"),
+            },
+            id,
+            action: options.action(),
+            cluster: destination.cluster.clone(),
+            namespace: namespace.clone(),
+            release: options.release.clone(),
+            revision: None,
+            restores_revision: None,
+            state: Lifecycle::NEW.state(),
+            phase: Lifecycle::NEW.phase(),
+            changed: None,
+            verified: false,
+            exit_code: None,
+            summary: Summary::default(),
+            error: None,
+            warnings: Vec::new(),
+            labels: options.labels(),
+            min_version: options.min_version(),
+            options,
+            queued_behind: None,
+            approval: None,
+            rollback: None,
+            rolls_back: None,
+            retry_of: None,
+            created_by: caller.to_owned(),
+            created_at: now,
+            started_at: None,
+            finished_at: None,
+            callbacks: Vec::new(),
+        }
+    }
+
+    pub fn release_id(&self) -> Option<ReleaseId> {
+        Some(ReleaseId {
+            cluster: self.cluster.clone(),
+            namespace: self.namespace.clone(),
+            name: self.release.clone()?,
+        })
+    }
+
+    /// For a job whose document is damaged, and of which only these are known.
+    pub fn with_stored_state(self, state: State, finished_at: Option<Timestamp>) -> Self {
+        Self { state, finished_at, ..self }
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        Lifecycle::from_stored(self.action, self.state, self.phase)
+    }
+
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.phase
+    }
+
+    pub fn has_started_writing(&self) -> bool {
+        self.lifecycle().has_started_writing()
+    }
+
+    /// The jobs that this one has made, and ends after.
+    pub fn children(&self) -> Vec<JobId> {
+        self.rollback.iter().filter_map(|rollback| rollback.job.clone()).collect()
+    }
+
+    /// Whether it cannot be run without a stored bundle. A rollback gets its own.
+    pub fn needs_bundle(&self) -> bool {
+        let names_objects = self.options.selects_all() || !self.options.resources().is_empty();
+        match self.action {
+            Action::Deploy | Action::Diff | Action::Apply => true,
+            Action::Wait | Action::Delete => !names_objects,
+            Action::Rollback => false,
+        }
+    }
+
+    /// Whether the job's plan can hold deletes.
+    pub fn may_remove(&self) -> bool {
+        self.options.prunes() || matches!(self.action, Action::Delete | Action::Rollback)
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.approval.as_ref().is_some_and(|approval| approval.approved_at.is_some())
+    }
+
+    /// Moves the job on, unless [`Lifecycle::next`] refuses.
+    pub fn transition(
+        &mut self,
+        transition: Transition,
+        now: Timestamp,
+    ) -> Result<(), IllegalTransition> {
+        let next = self.lifecycle().next(transition)?;
+        self.state = next.state();
+        self.phase = next.phase();
+        if self.state != State::Queued {
+            self.queued_behind = None;
+        }
+        if self.state == State::Running {
+            self.started_at.get_or_insert(now);
+        }
+        Ok(())
+    }
+
+    pub fn await_approval(
+        &mut self,
+        expires_at: Timestamp,
+        now: Timestamp,
+    ) -> Result<(), IllegalTransition> {
+        self.transition(Transition::AwaitApproval, now)?;
+        self.approval = Some(Approval { expires_at, approved_by: None, approved_at: None });
+        Ok(())
+    }
+
+    /// Returns the event that says so.
+    pub fn approve(&mut self, approver: &str, now: Timestamp) -> Result<Event, IllegalTransition> {
+        self.transition(Transition::Approve, now)?;
+        if let Some(approval) = &mut self.approval {
+            approval.approved_by = Some(approver.to_owned());
+            approval.approved_at = Some(now);
+        }
+        Ok(Event::about_job(EventKind::State, self, format!("approved by {approver}"), now))
+    }
+
+    /// Ends the job, and returns its `done` event.
+    pub fn finish(
+        &mut self,
+        result: Result<(), Stopped>,
+        now: Timestamp,
+    ) -> Result<Event, IllegalTransition> {
+        let (outcome, error) = match result {
+            Ok(()) => (Outcome::Succeeded, None),
+            Err(Stopped::Failed(failure)) => (Outcome::Failed, Some(failure)),
+            Err(Stopped::Cancelled(failure)) => (Outcome::Cancelled, Some(failure)),
+        };
+        self.transition(Transition::Finish(outcome), now)?;
+        self.error = error;
+        self.verified &= outcome == Outcome::Succeeded;
+        self.exit_code = Some(match (self.action, outcome) {
+            (Action::Diff, Outcome::Succeeded) => u8::from(self.changed == Some(true)),
+            (Action::Diff, _) => 2,
+            (_, Outcome::Succeeded) => 0,
+            _ => 1,
+        });
+        self.finished_at = Some(now);
+        Ok(Event::about_job(EventKind::Done, self, summary::last_line(self), now))
+    }
+}
