@@ -95,7 +95,7 @@ impl Browser {
         let script = "return [...document.querySelectorAll(arguments[0])]
             .filter((e) => e.checkVisibility()).map((e) => e.value || e.textContent)";
         let texts = self.run(script, json!([selector])).await;
-        items(&texts).iter().map(|found| text(found).to_owned()).collect()
+        items(&texts).iter().map(|found| text_or_empty(found).to_owned()).collect()
     }
 
     /// Waits until an element that matches says `words`, and returns all that it says.

@@ -43,7 +43,7 @@ impl Answer {
     #[track_caller]
     pub fn is_problem(self, status: u16, code: &str, words: &str) -> Self {
         assert_eq!(
-            (self.status, text(&self.json["code"]), &self.json["status"]),
+            (self.status, text_or_empty(&self.json["code"]), &self.json["status"]),
             (status, code, &json!(status)),
             "{}",
             self.text
@@ -236,7 +236,7 @@ impl Job {
     #[track_caller]
     pub fn failed(self, code: &str, words: &str) -> Self {
         assert_eq!(
-            (text(&self["state"]), text(&self["error"]["code"])),
+            (text(&self["state"]), text_or_empty(&self["error"]["code"])),
             ("failed", code),
             "{:#}",
             *self
@@ -258,6 +258,7 @@ impl Job {
         self
     }
 
+    #[track_caller]
     pub fn error(&self) -> &str {
         text(&self["error"]["message"])
     }
@@ -395,10 +396,21 @@ pub fn assert_has(text: &str, words: &str) {
     assert!(text.contains(words), "expected {words:?} in:\n{text}");
 }
 
+/// Panics if the value is absent or not a string, since every text would contain `""`.
+#[track_caller]
 pub fn text(value: &Value) -> &str {
+    match value.as_str() {
+        Some(text) => text,
+        None => panic!("expected a string, found {value}"),
+    }
+}
+
+/// For a member that may be absent.
+pub fn text_or_empty(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Empty if the value is absent.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

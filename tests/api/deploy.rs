@@ -38,7 +38,7 @@ async fn a_first_install_is_applied_in_stages_and_seen_ready() {
     let phases: Vec<&str> = events
         .iter()
         .filter(|event| event.kind == "state")
-        .map(|event| text(&event.data["job"]["phase"]))
+        .map(|event| text_or_empty(&event.data["job"]["phase"]))
         .collect();
     assert_eq!(phases, ["", "diff", "diff", "apply", "wait"]);
     assert_has(&job.get("/log").await.text, "succeeded: 3 created; 3 ready\n");

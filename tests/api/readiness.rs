@@ -28,9 +28,9 @@ async fn every_workload_kind_is_waited_for() {
     for image in ["app:1", "app:2"] {
         assert_eq!(w.deploy("", bundle(image)).await.counts(json!({"ready": 4}))["verified"], true);
         let pods = w.live("pod").await;
-        let running = items(&pods["items"])
-            .iter()
-            .filter(|pod| text(&pod["status"]["containerStatuses"][0]["image"]).ends_with(image));
+        let running = items(&pods["items"]).iter().filter(|pod| {
+            text_or_empty(&pod["status"]["containerStatuses"][0]["image"]).ends_with(image)
+        });
         assert_eq!(running.count(), 4);
     }
     for kind in ["StatefulSet", "DaemonSet", "ReplicaSet"] {

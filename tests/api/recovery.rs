@@ -29,7 +29,8 @@ async fn a_job_killed_in_any_phase_resumes_and_its_stream_has_no_gap() {
             .await;
         let mut stream = job.stream(None).await;
         trap.sprung().await;
-        until(phase, async || (text(&job.now().await["phase"]) == phase).then_some(())).await;
+        until(phase, async || (text_or_empty(&job.now().await["phase"]) == phase).then_some(()))
+            .await;
         w.server.restart().await;
 
         let mut events = stream.rest().await;

@@ -100,13 +100,13 @@ impl Scene {
     async fn end(&self, name: &str) {
         let mut lines = String::new();
         for job in items(&self.get("/v1/jobs").await.json["items"]).iter().rev() {
-            let time = |member: &str| text(&job[member]).parse::<jiff::Timestamp>().ok();
+            let time = |member: &str| text_or_empty(&job[member]).parse::<jiff::Timestamp>().ok();
             let took = time("finished_at").zip(time("created_at"));
             let took = took.map_or(0.0, |(end, start)| end.duration_since(start).as_secs_f64());
             let (state, verified, error) = (text(&job["state"]), &job["verified"], &job["error"]);
             lines += &format!(
                 "  {took:3.0}s {state}, verified: {verified} {}\n",
-                text(&error["message"])
+                text_or_empty(&error["message"])
             );
         }
         print!("{name}:\n{lines}");
