@@ -1,7 +1,5 @@
 //! Who may do what.
 
-use std::collections::BTreeSet;
-
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::process::Signal;
 
@@ -17,96 +15,6 @@ pub const ALL: &str = "allow = ['read', 'diff', 'deploy', 'delete', 'approve', '
 
 pub fn as_caller(w: &Client, name: &str) -> Client {
     w.with_token(&format!("token-of-{name}"))
-}
-
-/// For each route, the status that each kind of caller gets.
-const ROUTES: &str = "
-    route                                              anonymous unknown powerless reader differ deployer approver outsider share other-share
-    GET /healthz                                       200 200 200 200 200 200 200 200 200 200
-    GET /readyz                                        200 200 200 200 200 200 200 200 200 200
-    GET /metrics                                       200 200 200 200 200 200 200 200 200 200
-    POST /v1/jobs                                      401 401 403 403 403 202 403 403 403 403
-    GET /v1/jobs                                       401 401 403 200 403 200 403 200 403 403
-    GET /v1/jobs/{id}                                  401 401 403 200 403 200 403 404 200 404
-    GET /v1/jobs/{id}/result                           401 401 403 200 403 200 403 404 200 404
-    GET /v1/jobs/{id}/resources                        401 401 403 200 403 200 403 404 200 404
-    GET /v1/jobs/{id}/diff                             401 401 403 200 403 200 403 404 200 404
-    GET /v1/jobs/{id}/events                           401 401 403 200 403 200 403 404 200 404
-    GET /v1/jobs/{id}/log                              401 401 403 200 403 200 403 404 200 404
-    POST /v1/jobs/{id}/cancel                          401 401 403 403 403 409 403 404 403 403
-    POST /v1/jobs/{id}/approve                         401 401 403 403 403 403 409 404 403 403
-    POST /v1/jobs/{id}/reject                          401 401 403 403 403 409 409 404 403 403
-POST /v1/jobs/{id}/retry                           401 401 403 403 403 202 403 404 403 403
-    POST /v1/jobs/{id}/share                           401 401 403 200 403 200 403 404 403 403
-    GET /v1/events                                     401 401 403 200 403 200 403 200 403 403
-    GET /v1/releases                                   401 401 403 200 403 200 403 200 403 403
-    GET /v1/releases/{cluster}/{namespace}/{name}      401 401 403 200 403 200 403 404 403 403
-    POST /v1/hooks/{name}                              404 404 404 404 404 404 404 404 404 404
-    GET /v1/clusters                                   401 401 403 200 403 200 403 200 403 403
-";
-
-#[tokio::test]
-async fn every_route_answers_every_kind_of_caller_as_its_rights_say() {
-    let config = [
-        caller("powerless", "allow = []"),
-        caller("reader", "allow = ['read']"),
-        caller("differ", "allow = ['diff']"),
-        caller("deployer", "allow = ['read', 'deploy']\nnamespaces = ['NS']"),
-        caller("approver", "allow = ['approve']"),
-        caller("outsider", &format!("{ALL}\nnamespaces = ['NS-*']")),
-    ];
-    let w = World::configured(&config.concat()).await;
-    let deployer = as_caller(&w, "deployer");
-    let (job, other) = (
-        deployer.deploy("release=shop", config_map("a", "low")).await,
-        deployer.deploy("", config_map("b", "low")).await,
-    );
-    let (share, other_share) = (
-        job.post("/share").await.json["token"].clone(),
-        other.post("/share").await.json["token"].clone(),
-    );
-
-    let mut rows = ROUTES.trim().lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-    let (kinds, mut covered) = (rows.next().unwrap(), BTreeSet::new());
-    for row in rows {
-        covered.insert(format!("{} {}", row[0], row[1]));
-        let path = row[1]
-            .replace("{id}", job.id())
-            .replace("{cluster}/{namespace}/{name}", &format!("default/{}/shop", w.ns));
-        let mut statuses = Vec::new();
-        for kind in &kinds[1..] {
-            let (client, query) = match *kind {
-                "anonymous" => (w.client.clone(), String::new()),
-                "share" => (w.client.clone(), format!("token={}", text(&share))),
-                "other-share" => (w.client.clone(), format!("token={}", text(&other_share))),
-                name => (as_caller(&w, name), String::new()),
-            };
-            let request = match row[..2] {
-                ["POST", "/v1/jobs"] => client
-                    .request(Method::POST, &format!("{path}?namespace={}&{query}", w.ns))
-                    .body(config_map("b", "low").to_string()),
-                _ => client.request(row[0].parse().unwrap(), &format!("{path}?{query}")),
-            };
-            statuses.push(request.send().await.unwrap().status().as_u16().to_string());
-        }
-        assert_eq!(statuses, row[2..], "{} {} for {:?}", row[0], row[1], &kinds[1..]);
-    }
-    let specification = w.get("/openapi.json").await.json;
-    let paths = specification["paths"].as_object().unwrap();
-    let routes = paths.iter().flat_map(|(path, methods)| {
-        methods
-            .as_object()
-            .unwrap()
-            .keys()
-            .map(move |method| format!("{} {path}", method.to_uppercase()))
-    });
-    assert_eq!(covered, routes.collect(), "every route needs a row");
-
-    for list in ["/v1/jobs", "/v1/releases"] {
-        assert_eq!(as_caller(&w, "outsider").get(list).await.json["items"], json!([]));
-    }
-    let log = w.server.process.log();
-    assert!(!log.contains("token-of-") && !log.contains(text(&share)));
 }
 
 #[tokio::test]

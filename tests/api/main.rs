@@ -52,6 +52,7 @@ mod replace;
 mod replicas;
 mod rollback;
 mod rollouts;
+mod routes;
 mod secrets;
 mod settings;
 mod settling;

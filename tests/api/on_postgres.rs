@@ -32,5 +32,7 @@ mod queue;
 mod recovery;
 #[path = "rollback.rs"]
 mod rollback;
+#[path = "routes.rs"]
+mod routes;
 #[path = "upkeep.rs"]
 mod upkeep;
