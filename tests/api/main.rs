@@ -53,6 +53,7 @@ mod replicas;
 mod rollback;
 mod rollouts;
 mod routes;
+mod secret_leaks;
 mod secrets;
 mod settings;
 mod settling;
