@@ -1,6 +1,15 @@
 //! Metrics and retention.
 
+use std::time::Instant;
+
 use super::world::*;
+
+/// The value of one series, such as `landfall_queue_depth{state="queued"}`.
+async fn metric(w: &World, series: &str) -> f64 {
+    let metrics = w.get("/metrics").await.is(200).text;
+    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {series} in:\n{metrics}")).parse().unwrap()
+}
 
 #[tokio::test]
 async fn metrics_count_outcomes_phases_the_queue_and_requests() {
@@ -8,19 +17,34 @@ async fn metrics_count_outcomes_phases_the_queue_and_requests() {
     w.deploy("", config_map("a", "low")).await;
     w.run("", config_map("a", "low").with("typo", 1)).await;
     w.submit("release=a", deployment("web", "web-stuck:1")).await.says("waiting until").await;
-    w.submit("release=a", config_map("b", "low")).await.says("queued behind").await;
-    let metrics = w.get("/metrics").await.is(200).text;
-    for line in [
-        r#"landfall_jobs_total{cluster="default",action="deploy",state="succeeded",code=""} 1"#,
-        r#"landfall_jobs_total{cluster="default",action="deploy",state="failed",code="invalid_manifest"} 1"#,
-        r#"landfall_phase_duration_seconds_count{phase="diff"} 3"#,
-        r#"landfall_queue_depth{state="queued"} 1"#,
-        r#"landfall_queue_depth{state="running"} 1"#,
-        r#"landfall_cluster_requests_total{cluster="default",method="PATCH",code="201"} 4"#,
-        "landfall_queue_oldest_age_seconds ",
+    let before_queueing = Instant::now();
+    let queued = w.submit("release=a", config_map("b", "low")).await;
+    queued.says("queued behind").await;
+    for (series, value) in [
+        (
+            r#"landfall_jobs_total{cluster="default",action="deploy",state="succeeded",code=""}"#,
+            1.0,
+        ),
+        (
+            r#"landfall_jobs_total{cluster="default",action="deploy",state="failed",code="invalid_manifest"}"#,
+            1.0,
+        ),
+        (r#"landfall_phase_duration_seconds_count{phase="diff"}"#, 3.0),
+        (r#"landfall_queue_depth{state="queued"}"#, 1.0),
+        (r#"landfall_queue_depth{state="running"}"#, 1.0),
+        (r#"landfall_queue_depth{state="awaiting_approval"}"#, 0.0),
+        (r#"landfall_cluster_requests_total{cluster="default",method="PATCH",code="201"}"#, 4.0),
     ] {
-        assert_has(&metrics, line);
+        assert_eq!(metric(&w, series).await, value, "{series}");
     }
+
+    let oldest_age = async || metric(&w, "landfall_queue_oldest_age_seconds").await;
+    let age =
+        until("the queued job to age", async || Some(oldest_age().await).filter(|age| *age >= 1.0))
+            .await;
+    assert!(age <= before_queueing.elapsed().as_secs_f64().ceil(), "{age}");
+    queued.cancel().await;
+    assert_eq!(oldest_age().await, 0.0, "the running job does not count");
 }
 
 #[tokio::test]
