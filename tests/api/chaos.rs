@@ -53,14 +53,14 @@ async fn deploy_on(
 
 #[tokio::test]
 async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
-    let kills = std::env::var("LANDFALL_CHAOS_KILLS").map_or(12, |kills| kills.parse().unwrap());
+    let kills = number_from_env("LANDFALL_CHAOS_KILLS", 12);
+    let mut random = seeded(number_from_env("LANDFALL_TEST_SEED", 7));
     let mut w = World::with_own_cluster().await;
     let (client, over, seen) = (w.client.clone(), Cell::new(false), RefCell::default());
     let load = futures::future::join_all(
         (0..CLIENTS).map(|index| deploy_on(&client, index, &over, &seen)),
     );
     let havoc = async {
-        let mut random = fastrand::Rng::with_seed(7);
         for kill in 1..=kills {
             let mut requests = random.usize(1..60);
             until("some work", async || {
@@ -90,10 +90,10 @@ async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
     assert_eq!(revisions, seen.len() as u64, "a submission that was sent again made one job");
     assert_eq!(w.get("/v1/jobs?state=queued&state=running").await.json["items"], json!([]));
     assert_eq!(w.names("cm").await.len(), CLIENTS);
-    let mut on_record = BTreeSet::new();
+    let mut in_inventory = BTreeSet::new();
     for index in 0..CLIENTS {
         let release = w.release(&format!("r{index}")).await;
-        on_record.extend(
+        in_inventory.extend(
             items(&release["resources"])
                 .iter()
                 .map(|held| json!([held["name"], held["uid"]]).to_string()),
@@ -108,7 +108,7 @@ async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
             .filter(|object| object["name"] != "kube-root-ca.crt");
         in_cluster.extend(objects.map(|object| json!([object["name"], object["uid"]]).to_string()));
     }
-    assert_eq!(on_record, in_cluster);
+    assert_eq!(in_inventory, in_cluster);
 
     let resumed = seen
         .iter()

@@ -54,7 +54,7 @@ impl Release {
 
 async fn live_through(seed: u64, steps: usize) {
     let mut w = World::new().await;
-    let mut random = fastrand::Rng::with_seed(seed);
+    let mut random = seeded(seed);
     // Applied by landfall too, but by no release.
     w.deploy("", config_map("bystander", "untouched")).await;
     let bystander = w.uid("cm/bystander").await;
@@ -153,8 +153,8 @@ async fn live_through(seed: u64, steps: usize) {
 
 #[tokio::test]
 async fn the_cluster_holds_what_the_model_says() {
-    let seeds = std::env::var("LANDFALL_MODEL_SEEDS").map_or(2, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        live_through(seed, 40).await;
+    let first_seed = number_from_env("LANDFALL_TEST_SEED", 0);
+    for run in 0..number_from_env("LANDFALL_MODEL_SEEDS", 2) {
+        live_through(first_seed.wrapping_add(run), 40).await;
     }
 }

@@ -31,6 +31,20 @@ fn shared_database(url: &str) -> [(&str, &str); 2] {
     [("LANDFALL_DATABASE_URL", url), ("LANDFALL_SEALING_KEY", SEALING_KEY)]
 }
 
+/// The number in an environment variable, or `default` if that is not set.
+pub fn number_from_env(variable: &str, default: u64) -> u64 {
+    match std::env::var(variable) {
+        Ok(number) => number.parse().unwrap_or_else(|error| panic!("{variable}: {error}")),
+        Err(_) => default,
+    }
+}
+
+/// Prints the seed, which the test runner shows if the test fails.
+pub fn seeded(seed: u64) -> fastrand::Rng {
+    println!("To repeat these random choices, set LANDFALL_TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
+
 /// Runs the program, and returns whether it succeeded and what it said.
 pub fn landfall(arguments: &[&str]) -> (bool, String) {
     let output = std::process::Command::new(PROGRAM).args(arguments).output().unwrap();
