@@ -1,6 +1,7 @@
 //! `cargo bench`: landfall beside kubectl, Helm and the API server's floor, and then under load.
 //!
 //! Name parts to run only those: `cargo bench -- app polls`. docs/performance.md has the method.
+//! If a target is missed, the run prints every figure and then exits with 1.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -56,6 +57,11 @@ async fn main() -> ExitCode {
             "waiting" => waiting::crowd(&rig).await,
             _ => footprint::large_bundle(&rig).await,
         }
+    }
+    let missed = report::missed_targets();
+    if missed > 0 {
+        eprintln!("\nerror: targets missed: {missed}");
+        return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::bundles::{APP, Shape, yaml};
 use crate::harness::process::Folder;
-use crate::report::{median, verdict};
+use crate::report::{check_target, median};
 use crate::rig::{Landfall, Rig, seconds};
 use crate::rivals;
 
@@ -47,7 +47,7 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
             shape.name,
             kubectl / own,
             helm / own,
-            verdict(kubectl / own >= target)
+            check_target(kubectl / own >= target)
         );
     }
 }

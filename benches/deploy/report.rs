@@ -1,4 +1,8 @@
-//! Figures, and how they stand to their targets.
+//! Prints figures beside their targets, and counts the targets that are missed.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+static MISSED: AtomicUsize = AtomicUsize::new(0);
 
 /// The value at or below which this share of the samples lies.
 pub fn quantile(mut samples: Vec<f64>, share: f64) -> f64 {
@@ -10,8 +14,17 @@ pub fn median(samples: Vec<f64>) -> f64 {
     quantile(samples, 0.5)
 }
 
-pub fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
+/// Counts a miss, and returns the word to print beside the target.
+pub fn check_target(is_met: bool) -> &'static str {
+    if is_met {
+        return "met";
+    }
+    MISSED.fetch_add(1, Ordering::Relaxed);
+    "MISSED"
+}
+
+pub fn missed_targets() -> usize {
+    MISSED.load(Ordering::Relaxed)
 }
 
 fn rounded(value: f64) -> f64 {
@@ -22,7 +35,7 @@ pub fn at_most(what: &str, value: f64, unit: &str, target: f64) {
     println!(
         "- {what}: {}{unit} (at most {target}{unit}: {})",
         rounded(value),
-        verdict(value <= target)
+        check_target(value <= target)
     );
 }
 
@@ -30,6 +43,6 @@ pub fn at_least(what: &str, value: f64, unit: &str, target: f64) {
     println!(
         "- {what}: {}{unit} (at least {target}{unit}: {})",
         rounded(value),
-        verdict(value >= target)
+        check_target(value >= target)
     );
 }

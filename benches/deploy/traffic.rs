@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::bundles::config_map;
 use crate::harness::until;
-use crate::report::{at_least, at_most, median, verdict};
+use crate::report::{at_least, at_most, check_target, median};
 use crate::rig::{Landfall, Lines, Rig, seconds};
 use crate::waiting::{stuck_job, unstick};
 
@@ -56,7 +56,7 @@ pub async fn submits(rig: &Rig) {
     println!(
         "- Durable submits from {CLIENTS} clients, while their jobs run: {rate:.0} a second, {:.1}× the disk's {syncs:.0} fsyncs (at least 2,000, or 5×: {})",
         rate / syncs,
-        verdict(rate >= 2000.0 || rate >= 5.0 * syncs)
+        check_target(rate >= 2000.0 || rate >= 5.0 * syncs)
     );
 }
 
