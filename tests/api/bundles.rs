@@ -113,7 +113,7 @@ async fn the_deepest_object_allowed_goes_through_every_layer() {
 }
 
 #[tokio::test]
-async fn bundle_duplicates() {
+async fn an_object_given_twice_is_refused_before_any_write() {
     let w = World::new().await;
     w.post("", case("bundle-duplicates/1")).await.is_problem(
         422,
@@ -181,7 +181,7 @@ async fn a_variable_set_twice_keeps_its_last_value() {
 }
 
 #[tokio::test]
-async fn yaml_booleans() {
+async fn unquoted_yaml_1_1_booleans_are_booleans_and_such_keys_draw_a_warning() {
     let w = World::new().await;
     w.deploy("", case("yaml-booleans/1")).await;
     assert_eq!(w.live("sa/switches").await["automountServiceAccountToken"], false);
@@ -201,7 +201,7 @@ async fn yaml_booleans() {
 }
 
 #[tokio::test]
-async fn yaml_documents() {
+async fn empty_yaml_documents_are_skipped_and_a_bundle_of_only_those_is_refused() {
     let w = World::new().await;
     w.deploy("release=docs", case("yaml-documents/1")).await.counts(json!({"total": 2}));
     assert_eq!(
@@ -217,7 +217,7 @@ async fn yaml_documents() {
 }
 
 #[tokio::test]
-async fn yaml_encodings() {
+async fn a_file_is_read_whatever_its_encoding_and_line_ends() {
     let w = World::new().await;
     for file in 1..=4 {
         let job = w
@@ -230,7 +230,7 @@ async fn yaml_encodings() {
 }
 
 #[tokio::test]
-async fn yaml_merge_keys() {
+async fn a_merge_or_a_repeated_key_overwrites_an_earlier_value_with_a_warning() {
     let w = World::new().await;
     for (file, name, data, warning) in [
         (1, "merged", json!({"fleet": "blue", "size": "large"}), ""),
@@ -252,7 +252,7 @@ async fn yaml_merge_keys() {
 }
 
 #[tokio::test]
-async fn yaml_octal() {
+async fn a_file_mode_may_be_written_in_octal() {
     let w = World::new().await;
     w.deploy("", case("yaml-octal/1")).await;
     let live = w.live("deploy/modes").await;

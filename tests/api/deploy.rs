@@ -115,7 +115,7 @@ async fn a_broken_image_fails_though_old_pods_serve_and_fails_again_unchanged() 
 }
 
 #[tokio::test]
-async fn every_refusal_is_reported_and_nothing_is_written() {
+async fn every_api_error_is_reported_and_nothing_is_written() {
     let w = World::new().await;
     let bundle = [
         config_map("good", "low"),
@@ -158,7 +158,7 @@ async fn a_custom_resource_with_an_unknown_field_is_refused() {
 }
 
 #[tokio::test]
-async fn an_account_that_lacks_a_verb_is_told_which() {
+async fn a_service_account_that_lacks_a_verb_is_told_which() {
     let mut w = World::new().await;
     for (name, verbs, lacking) in [
         ("reader", json!(["get", "list", "watch"]), "cannot patch"),
@@ -177,7 +177,7 @@ async fn an_account_that_lacks_a_verb_is_told_which() {
 }
 
 #[tokio::test]
-async fn a_first_install_brings_its_own_namespace_crd_and_account() {
+async fn a_first_install_brings_its_own_namespace_crd_and_service_account() {
     let w = World::new().await;
     let inside = |object: Value| object.with("metadata.namespace", "NS-new");
     let bundle = [

@@ -72,7 +72,7 @@ async fn a_changed_object_equals_a_new_one() {
 }
 
 #[tokio::test]
-async fn apply_dropped_account() {
+async fn a_dropped_service_account_leaves_the_pod_template_and_is_pruned() {
     let w = World::new().await;
     let account = async || {
         w.live("deploy/web").await["spec"]["template"]["spec"]["serviceAccountName"].clone()
@@ -89,7 +89,7 @@ async fn apply_dropped_account() {
 }
 
 #[tokio::test]
-async fn an_account_that_another_manager_keeps_in_use_is_not_pruned() {
+async fn a_service_account_that_another_manager_keeps_in_use_is_not_pruned() {
     let w = World::new().await;
     w.kubectl("create -f -", &case("apply-dropped-account/1")).await;
     w.deploy("action=apply&release=shop", case("apply-dropped-account/1")).await;
@@ -114,7 +114,7 @@ async fn a_dropped_field_that_cannot_change_is_immutable() {
 }
 
 #[tokio::test]
-async fn apply_null_replicas() {
+async fn null_replicas_keep_the_live_count() {
     let w = World::new().await;
     w.deploy("action=apply", case("apply-null-replicas/1")).await;
     w.deploy("action=apply", case("apply-null-replicas/2")).await;
@@ -138,7 +138,7 @@ async fn a_null_in_a_custom_resources_spec_leaves_the_field_to_its_owner() {
 }
 
 #[tokio::test]
-async fn apply_ca_placeholder() {
+async fn a_placeholder_does_not_overwrite_an_injected_certificate() {
     use base64::Engine;
     let w = World::new().await;
     let certificate = || {

@@ -231,7 +231,7 @@ async fn a_cluster_that_is_down_or_mute_slows_no_other() {
 }
 
 #[tokio::test]
-async fn one_caller_cannot_take_every_place() {
+async fn one_caller_cannot_use_up_the_queue_or_the_streams() {
     let w = World::configured(&format!(
         "[limits]\nunfinished_jobs = 2\nstreams = 2\n{}{}",
         caller("busy", ALL),

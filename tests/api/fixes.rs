@@ -90,7 +90,7 @@ async fn a_progress_deadline_from_before_the_fix_does_not_count() {
 }
 
 #[tokio::test]
-async fn a_refusal_from_before_a_quota_was_raised_does_not_count() {
+async fn an_error_from_before_a_quota_was_raised_does_not_count() {
     let w = World::new().await;
     let quota = |pods: &str| object("v1", "ResourceQuota", "few").with("spec.hard.pods", pods);
     w.deploy("", quota("0")).await;

@@ -257,7 +257,7 @@ async fn a_private_repository_is_fetched_with_its_token() {
 }
 
 #[tokio::test]
-async fn a_hook_takes_no_options_and_one_that_cannot_run_is_warned_of() {
+async fn a_webhook_takes_no_options_and_one_that_cannot_run_is_warned_of() {
     let files = Folder::new();
     let config = format!(
         "[hooks.shop]\nprovider = 'gitea'\nsecret_file = '{}'\nrepository = 'unused'\nbranch = 'main'\ncaller = 'ci'\n\

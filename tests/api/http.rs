@@ -300,7 +300,7 @@ async fn log_lines_carry_the_request_and_the_job() {
 }
 
 #[tokio::test]
-async fn a_slip_in_the_json_form_makes_no_job() {
+async fn a_mistake_in_the_json_form_makes_no_job() {
     let w = World::new().await;
     let twice = format!(
         r#"{{"action": "diff", "action": "deploy", "manifests": [{}]}}"#,

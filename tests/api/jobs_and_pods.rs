@@ -93,7 +93,7 @@ async fn a_pod_that_has_ended_is_replaced_to_run_a_new_image() {
 }
 
 #[tokio::test]
-async fn wait_job_ttl_zero() {
+async fn a_job_that_is_deleted_as_it_ends_gives_its_outcome_only_to_its_own_deploy() {
     let w = World::new().await;
     w.deploy("", case("wait-job-ttl-zero/1")).await.counts(json!({"ready": 1}));
     w.run("", case("wait-job-ttl-zero/2")).await.failed("rollout_failed", "BackoffLimitExceeded");

@@ -17,7 +17,7 @@ async fn taken(job: &Job) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn apply_foreign_alternative() {
+async fn another_managers_field_that_excludes_ours_is_removed_unless_conflicts_are_refused() {
     let w = World::new().await;
     let (old, new) =
         (|| case("apply-foreign-alternative/1"), || case("apply-foreign-alternative/2"));

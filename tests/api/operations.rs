@@ -50,7 +50,7 @@ async fn a_new_token_works_over_tls() {
 }
 
 #[tokio::test]
-async fn landfall_installs_itself_and_works_under_its_own_account() {
+async fn landfall_installs_itself_and_works_under_its_own_service_account() {
     for (folder, is_cluster_wide) in [("base", true), ("namespaced", false)] {
         let mut w = World::new().await;
         let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"}}});

@@ -160,7 +160,7 @@ async fn create_namespace_creates_it_and_never_changes_or_owns_it() {
 }
 
 #[tokio::test]
-async fn diff_new_namespace() {
+async fn a_diff_in_a_new_namespace_creates_nothing_and_says_it_is_not_validated() {
     let w = World::new().await;
     let diff =
         w.deploy("action=diff", case("diff-new-namespace/1")).await.counts(json!({"create": 2}));
@@ -176,7 +176,7 @@ async fn diff_new_namespace() {
 }
 
 #[tokio::test]
-async fn order_crd_and_cr() {
+async fn a_crd_and_its_custom_resource_are_created_and_updated_in_one_bundle() {
     let w = World::new().await;
     for (file, change) in [("order-crd-and-cr/1", "create"), ("order-crd-and-cr/2", "update")] {
         let planned = w.deploy("action=diff", case(file)).await.resource("red").await;
@@ -206,7 +206,7 @@ async fn a_version_that_the_bundle_adds_updates_the_object_that_exists() {
 }
 
 #[tokio::test]
-async fn order_webhook_down() {
+async fn an_admission_webhook_that_is_down_is_retried_until_the_timeout() {
     let w = World::new().await;
     w.deploy("release=shop", config_map("earlier", "low")).await;
     w.deploy("", case("order-webhook-down/1")).await;
@@ -295,7 +295,7 @@ async fn too_many_requests_are_retried_visibly() {
 }
 
 #[tokio::test]
-async fn discovery_dead_apiservice() {
+async fn an_unavailable_api_service_affects_only_its_own_group() {
     let w = World::with_own_cluster().await;
     let in_group = |object: Value| {
         object

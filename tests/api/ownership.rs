@@ -21,7 +21,7 @@ async fn other_managers_keep_their_fields_and_lose_only_those_that_are_named() {
 }
 
 #[tokio::test]
-async fn apply_after_client_side() {
+async fn a_field_from_client_side_apply_is_removed_when_the_manifest_drops_it() {
     let w = World::new().await;
     for (file, paths, depth) in [
         ("2", vec![".data.retired"], "deep"),
@@ -148,7 +148,7 @@ async fn replicas_handed_to_an_autoscaler_are_not_reset() {
 }
 
 #[tokio::test]
-async fn apply_recreate_strategy() {
+async fn a_deployment_changes_to_the_recreate_strategy_in_place() {
     let w = World::new().await;
     w.deploy("", case("apply-recreate-strategy/1")).await;
     let uid = w.uid("deploy/yawl").await;
@@ -164,7 +164,7 @@ async fn apply_recreate_strategy() {
 }
 
 #[tokio::test]
-async fn diff_aggregated_role() {
+async fn the_aggregated_rules_of_a_cluster_role_are_no_difference() {
     let w = World::new().await;
     w.deploy("", case("diff-aggregated-role/1")).await;
     w.deploy("action=wait&resource=clusterrole/harbour-all&for=jsonpath={.rules[0]}", "").await;

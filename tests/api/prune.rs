@@ -133,7 +133,7 @@ async fn releases_share_a_namespace_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn the_record_has_what_may_have_been_written_and_nothing_else() {
+async fn the_inventory_has_what_may_have_been_written_and_nothing_else() {
     let w = World::new().await;
     w.deploy("", service("foreign")).await;
     let mut unanswered = w.proxy.trap(Fault::HoldAnswer, write_of("configmaps/landed"));
@@ -163,7 +163,7 @@ async fn the_record_has_what_may_have_been_written_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_delete_that_is_held_names_the_finalizer_and_stays_on_record() {
+async fn a_delete_that_is_held_names_the_finalizer_and_stays_in_the_inventory() {
     let w = World::new().await;
     w.deploy(
         "release=shop",
@@ -257,7 +257,7 @@ async fn an_object_is_pruned_although_its_recorded_version_has_stopped_being_ser
 }
 
 #[tokio::test]
-async fn a_custom_resource_is_kept_when_its_claims_cannot_be_listed() {
+async fn a_custom_resource_is_kept_when_its_pvcs_cannot_be_listed() {
     let mut w = World::new().await;
     w.deploy("action=apply", [widget_crd(), widget("database")]).await;
     let token = w.account("narrow", json!([{"apiGroups": [format!("{}.example.test", w.ns)], "resources": ["widgets"], "verbs": ["*"]}])).await;

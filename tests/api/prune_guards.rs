@@ -4,7 +4,7 @@ use crate::prune::PRUNE;
 use crate::world::*;
 
 #[tokio::test]
-async fn prune_crd() {
+async fn a_crd_is_pruned_only_with_allow_data_loss() {
     let w = World::new().await;
     w.deploy(PRUNE, case("prune-crd/1")).await;
     w.kubectl("create -f -", &case("prune-crd/2")).await;
@@ -24,7 +24,7 @@ async fn prune_crd() {
 }
 
 #[tokio::test]
-async fn prune_namespace() {
+async fn a_namespace_is_not_pruned_while_an_object_in_it_stays() {
     let w = World::new().await;
     w.deploy(PRUNE, case("prune-namespace/1")).await;
     w.api

@@ -57,7 +57,7 @@ async fn a_replica_set_with_a_new_image_is_held_since_its_pods_stay() {
 }
 
 #[tokio::test]
-async fn wait_stale_status() {
+async fn the_previous_revisions_status_does_not_make_an_update_ready() {
     let w = World::new().await;
     w.deploy("", case("wait-stale-status/1")).await;
     let job = w
@@ -68,7 +68,7 @@ async fn wait_stale_status() {
 }
 
 #[tokio::test]
-async fn wait_old_deadline() {
+async fn an_exceeded_progress_deadline_fails_its_own_revision_and_not_the_fix() {
     let w = World::new().await;
     w.deploy("", case("wait-old-deadline/1")).await;
     w.run("", case("wait-old-deadline/2"))
@@ -82,7 +82,7 @@ async fn wait_old_deadline() {
 }
 
 #[tokio::test]
-async fn wait_on_delete() {
+async fn an_on_delete_stateful_set_is_held_until_its_pods_are_deleted() {
     let w = World::new().await;
     w.deploy("", case("wait-on-delete/1")).await.counts(json!({"ready": 1}));
     let held = w.deploy("", case("wait-on-delete/2")).await;
@@ -94,7 +94,7 @@ async fn wait_on_delete() {
 }
 
 #[tokio::test]
-async fn wait_partition() {
+async fn a_partitioned_stateful_set_is_held_and_says_how_many_pods_stay() {
     let w = World::new().await;
     w.deploy("", case("wait-partition/1")).await.counts(json!({"ready": 1}));
     assert_ends_as(
@@ -114,7 +114,7 @@ async fn wait_partition() {
 }
 
 #[tokio::test]
-async fn wait_paused_and_wait_suspended_job() {
+async fn a_paused_deployment_and_a_suspended_job_are_held() {
     let w = World::new().await;
     w.deploy("", case("wait-paused/1")).await;
     assert_ends_as(
@@ -134,7 +134,7 @@ async fn wait_paused_and_wait_suspended_job() {
 }
 
 #[tokio::test]
-async fn wait_first_consumer() {
+async fn an_unbound_pvc_is_held_only_if_it_waits_for_its_first_consumer() {
     let w = World::new().await;
     assert_ends_as(
         w.deploy("", case("wait-first-consumer/1")).await,
@@ -149,7 +149,7 @@ async fn wait_first_consumer() {
 }
 
 #[tokio::test]
-async fn wait_superseded() {
+async fn a_rollout_that_someone_else_undoes_or_deletes_is_superseded() {
     let w = World::new().await;
     w.deploy("", case("wait-superseded/1")).await;
     let job = w.submit("", case("wait-superseded/2")).await;
@@ -176,7 +176,7 @@ async fn scaling_and_restarting_do_not_supersede_but_zero_pods_verify_nothing() 
 }
 
 #[tokio::test]
-async fn wait_transient_pull() {
+async fn a_passing_pull_error_is_shown_and_does_not_fail_the_job() {
     let w = World::new().await;
     let job = w.submit("fail_fast=0", case("wait-transient-pull/1")).await;
     let pod = w.pod_with("stuck").await;

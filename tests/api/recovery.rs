@@ -186,7 +186,7 @@ async fn a_kill_before_a_job_has_started_fails_nothing_and_it_runs_once() {
 }
 
 #[tokio::test]
-async fn a_write_whose_answer_was_never_seen_stays_on_record_when_the_job_then_fails() {
+async fn a_write_whose_answer_was_never_seen_stays_in_the_inventory_when_the_job_then_fails() {
     let mut w = World::new().await;
     let mut written = w.proxy.trap(Fault::HoldAnswer, write_of("configmaps/landed"));
     let later = |name| config_map(name, "low").annotated("argocd.argoproj.io/sync-wave", "1");

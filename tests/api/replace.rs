@@ -55,7 +55,7 @@ async fn annotations_invite_a_replace_unless_the_job_forbids_it() {
 }
 
 #[tokio::test]
-async fn replace_destroys() {
+async fn a_replace_deletes_nothing_for_an_invalid_manifest_and_no_data_unasked() {
     let w = World::new().await;
     w.deploy("action=apply", case("replace-destroys/1")).await;
     let uids = (w.uid("svc/wharf").await, w.uid("pvc/cargo").await);
@@ -171,7 +171,7 @@ async fn whatever_a_job_or_pod_cannot_become_is_immutable() {
 }
 
 #[tokio::test]
-async fn replace_claim_template() {
+async fn new_volume_claim_templates_need_a_replace_and_warn_of_the_old_pvcs() {
     let w = World::new().await;
     w.deploy("action=apply", case("replace-claim-template/0")).await;
     w.deploy("settle=0s", case("replace-claim-template/1")).await;
@@ -185,7 +185,7 @@ async fn replace_claim_template() {
 }
 
 #[tokio::test]
-async fn replace_full_quota() {
+async fn a_replace_succeeds_under_a_quota_that_the_old_object_fills() {
     let w = World::new().await;
     w.deploy("", case("replace-full-quota/0")).await;
     w.deploy("", case("replace-full-quota/1")).await;

@@ -182,7 +182,7 @@ async fn a_hook_that_is_only_configuration_is_restored() {
 }
 
 #[tokio::test]
-async fn a_grown_claim_keeps_its_size_and_the_rest_goes_back() {
+async fn a_grown_pvc_keeps_its_size_and_the_rest_goes_back() {
     let w = World::with_own_cluster().await;
     w.kubectl("apply -f -", &case("rollback-grown-claim/0")).await;
     w.deploy("release=shop", case("rollback-grown-claim/1")).await;

@@ -6,7 +6,7 @@ use crate::secret_leaks::{assert_no_canary, files_under};
 use crate::world::*;
 
 #[tokio::test]
-async fn secret_string_data() {
+async fn a_key_dropped_from_string_data_is_removed_from_the_secret() {
     let w = World::new().await;
     w.deploy("", case("secret-string-data/1")).await;
     let job = w.deploy("", case("secret-string-data/2")).await;

@@ -138,7 +138,7 @@ async fn a_container_that_has_just_crashed_must_outlive_its_last_run_when_sent_a
 }
 
 #[tokio::test]
-async fn an_account_that_may_not_see_pods_verifies_only_what_has_a_probe() {
+async fn a_service_account_that_may_not_see_pods_verifies_only_what_has_a_probe() {
     let mut w = World::new().await;
     let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "patch", "create"]}]);
     let token = w.account("deployer", rules).await;

@@ -30,7 +30,7 @@ async fn survives(how: Break) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn watch_expired() {
+async fn an_expired_watch_lists_again() {
     assert_eq!(survives(Break::Expire).await.len(), 1, "it lists again");
 }
 
@@ -71,7 +71,7 @@ async fn a_wait_and_a_new_job_outlast_an_api_server_restart() {
 }
 
 #[tokio::test]
-async fn token_expiry() {
+async fn a_token_revoked_during_a_wait_fails_the_job_unless_its_file_is_renewed() {
     let mut w = World::new().await;
     w.account("deployer", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await;
     for renewable in [false, true] {
