@@ -44,7 +44,8 @@ pub fn config_map(name: &str, version: u32) -> Value {
 
 pub fn deployment(name: &str, image: &str) -> Value {
     let labels = json!({"app": name});
-    let (image, probe) = (format!("example.test/{image}"), json!({"tcpSocket": {"port": 80}}));
+    let image = format!("example.test/{image}");
+    let probe = json!({"tcpSocket": {"port": 80}});
     let pod = json!({"containers": [{"name": "main", "image": image, "readinessProbe": probe}]});
     let mut object = object("apps/v1", "Deployment", name);
     object["spec"] = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});

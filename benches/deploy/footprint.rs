@@ -9,11 +9,13 @@ use crate::report::{at_most, median};
 use crate::rig::{Rig, seconds};
 
 pub async fn idle(rig: &Rig) {
-    let (mut times, http) = (Vec::new(), https::client());
+    let http = https::client();
+    let mut times = Vec::new();
     rig.settle().await;
     for _ in 0..5 {
         let mut setup = rig.setup("");
-        let (url, began) = (format!("{}/readyz", setup.url()), Instant::now());
+        let url = format!("{}/readyz", setup.url());
+        let began = Instant::now();
         let mut process = Process::spawn(&mut setup.command, &setup.folder.join("server.log"));
         while !http.get(&url).send().await.is_ok_and(|answer| answer.status().is_success()) {
             process.assert_running();
@@ -32,7 +34,8 @@ pub async fn scale(rig: &Rig) {
     let mut costs = Vec::new();
     for config_maps in [1000, 10_000] {
         let bundle = yaml(&Shape { name: "", services: 0, config_maps }.objects(1));
-        let (mut times, mut peaks) = (Vec::new(), Vec::new());
+        let mut times = Vec::new();
+        let mut peaks = Vec::new();
         for _ in 0..3 {
             let landfall = rig.landfall("").await;
             let query = format!("namespace={}&release=bench", rig.namespace().await);
@@ -40,7 +43,8 @@ pub async fn scale(rig: &Rig) {
             times.push(seconds(landfall.run(&query, bundle.clone())).await);
             peaks.push(landfall.peak_memory());
         }
-        let (time, peak) = (median(times), median(peaks));
+        let time = median(times);
+        let peak = median(peaks);
         println!("- Installing {config_maps} ConfigMaps: {time:.2} s, {peak:.0} MB");
         costs.push((time, peak));
     }
@@ -48,7 +52,7 @@ pub async fn scale(rig: &Rig) {
     at_most("And in memory", costs[1].1 / costs[0].1, "×", 12.0);
 }
 
-/// Of the folder that `LANDFALL_BENCH_BUNDLE` names, or else of generated CRDs.
+/// Deploys the folder that `LANDFALL_BENCH_BUNDLE` names, or else generated CRDs.
 pub async fn large_bundle(rig: &Rig) {
     let bundle = match std::env::var_os("LANDFALL_BENCH_BUNDLE") {
         Some(folder) => {
@@ -58,7 +62,8 @@ pub async fn large_bundle(rig: &Rig) {
         }
         None => yaml(&definitions()).into_bytes(),
     };
-    let (landfall, megabytes) = (rig.landfall("").await, bundle.len() as f64 / 1e6);
+    let landfall = rig.landfall("").await;
+    let megabytes = bundle.len() as f64 / 1e6;
     for (step, action) in [("install", "apply"), ("unchanged", "apply"), ("diff", "diff")] {
         let query = format!("action={action}&release=large");
         let time = seconds(landfall.run(&query, bundle.clone())).await;

@@ -1,4 +1,4 @@
-//! `cargo bench`: landfall beside kubectl, Helm and the API server's floor, and then under load.
+//! `cargo bench`: landfall beside kubectl, Helm and bare API requests, and then under load.
 //!
 //! Name parts to run only those: `cargo bench -- app polls`. docs/performance.md has the method.
 //! If a target is missed, the run prints every figure and then exits with 1.
@@ -23,7 +23,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use rig::Rig;
 
-/// Those that leave the cluster busy come last.
+/// In running order: parts that leave the cluster busy come last.
 const PARTS: [&str; 12] = [
     "idle", "app", "wide", "latency", "streams", "submits", "polls", "queue", "memory", "scale",
     "waiting", "bundle",

@@ -9,13 +9,14 @@ use crate::rig::{Landfall, Rig, seconds};
 use crate::rivals;
 
 const ROUNDS: usize = 3;
-/// With the version that each deploys.
+/// Each step's name, and the version that it deploys.
 const STEPS: [(&str, u32); 3] = [("install", 1), ("change", 2), ("unchanged", 2)];
 
 #[derive(Clone, Copy)]
 enum Way {
     Kubectl,
     Helm,
+    /// Only the API requests that any tool must make.
     Floor,
     Landfall,
 }
@@ -25,7 +26,7 @@ const WAYS: [Way; 4] = [Way::Kubectl, Way::Helm, Way::Floor, Way::Landfall];
 /// `targets` says how many times faster than kubectl landfall is to be, at each step.
 pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
     let landfall = rig.landfall("").await;
-    // Not counted: it fills everyone's discovery cache, and the page cache.
+    // A warm-up, which fills each tool's discovery cache and the page cache.
     for way in WAYS {
         lap(rig, &landfall, way, Shape { services: 1, ..APP }).await;
     }
@@ -54,9 +55,11 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
 
 /// The seconds of each step, in a new namespace.
 async fn lap(rig: &Rig, landfall: &Landfall, way: Way, shape: Shape) -> Vec<f64> {
-    let (namespace, chart) = (rig.namespace().await, Folder::new());
+    let namespace = rig.namespace().await;
+    let chart = Folder::new();
     chart.write("Chart.yaml", "apiVersion: v2\nname: bench\nversion: 1.0.0\n");
-    let (mut times, mut live) = (Vec::new(), Vec::new());
+    let mut times = Vec::new();
+    let mut live = Vec::new();
     for (_, version) in STEPS {
         let objects = shape.objects(version);
         let is_changed = |(at, object): &(usize, &Value)| live.get(*at) != Some(*object);
@@ -64,7 +67,8 @@ async fn lap(rig: &Rig, landfall: &Landfall, way: Way, shape: Shape) -> Vec<f64>
             objects.iter().enumerate().filter(is_changed).map(|(_, object)| object).collect();
         let workloads: Vec<Value> =
             objects.iter().filter(|object| object["kind"] == "Deployment").cloned().collect();
-        let (text, workloads) = (yaml(&objects), chart.write("workloads.yaml", yaml(&workloads)));
+        let workloads = chart.write("workloads.yaml", yaml(&workloads));
+        let text = yaml(&objects);
         let bundle = chart.write("templates/all.yaml", &text);
         rig.settle().await;
         let deploy = async {

@@ -34,12 +34,12 @@ impl Rig {
         let namespace = json!({"metadata": {"generateName": "bench-"}});
         let namespace = self.api.send(Method::POST, "/api/v1/namespaces", &namespace).await;
         let name = namespace["metadata"]["name"].as_str().unwrap();
-        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
-        until("the namespace's account", async || self.api.get(&account).await).await;
+        let service_account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+        until("the default ServiceAccount", async || self.api.get(&service_account).await).await;
         name.to_owned()
     }
 
-    /// Waits until the controllers have stopped writing, so that no run pays for the one before.
+    /// Waits until the controllers have stopped writing, so that one run does not slow the next.
     pub async fn settle(&self) {
         let version = async || {
             let list = self.api.get("/api/v1/namespaces/default/pods").await.unwrap();
@@ -53,7 +53,7 @@ impl Rig {
         .await;
     }
 
-    /// Shows `is_enough` the objects of a collection, and then each change, until it says so.
+    /// Calls `is_enough` with each object of a collection, and then each change, until it is true.
     pub async fn watch(&self, collection: &str, mut is_enough: impl FnMut(&Value) -> bool) {
         let list = self.api.get(collection).await.unwrap();
         if list["items"].as_array().unwrap().iter().any(&mut is_enough) {
@@ -101,7 +101,8 @@ impl Landfall {
 
     async fn post(&self, query: &str, body: impl Into<reqwest::Body>) -> Value {
         let answer = self.submission(query).body(body).send().await.unwrap();
-        let (status, job) = (answer.status(), answer.json().await.unwrap());
+        let status = answer.status();
+        let job = answer.json().await.unwrap();
         assert!(status.is_success(), "{job:#}");
         job
     }

@@ -38,7 +38,7 @@ pub fn helm(rig: &Rig, namespace: &str, chart: &Path) {
     run(helm.env("KUBECACHEDIR", rig.cluster.cache()), &[0]);
 }
 
-/// The least that any tool must do, if it knew for free what has changed.
+/// The fewest requests that any tool could make, if it already knew what has changed.
 pub async fn floor(rig: &Rig, namespace: &str, objects: &[Value], changed: &[&Value]) {
     let fetch = async |request: reqwest::RequestBuilder| {
         request.send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap();

@@ -14,10 +14,11 @@ use crate::rig::{Landfall, Lines, Rig, seconds};
 use crate::waiting::{stuck_job, unstick};
 
 const CLIENTS: usize = 64;
-const ROOMY: &str = "[limits]\nunfinished_jobs = 200000";
+const LARGE_QUEUE: &str = "[limits]\nunfinished_jobs = 200000";
 
 pub async fn streams(rig: &Rig) {
-    let (landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
+    let landfall = rig.landfall("").await;
+    let namespace = rig.namespace().await;
     let names: Vec<String> = (0..50).map(|index| format!("web-{index}")).collect();
     let jobs =
         future::join_all(names.iter().map(|name| stuck_job(&landfall, &namespace, name))).await;
@@ -35,7 +36,8 @@ pub async fn streams(rig: &Rig) {
 
 /// Whether a stream's ids count from 1 with no gap, up to `done`.
 async fn is_whole(mut lines: Lines) -> bool {
-    let (mut ids, mut is_done) = (Vec::new(), false);
+    let mut ids = Vec::new();
+    let mut is_done = false;
     while let Some(line) = lines.next().await {
         ids.extend(line.strip_prefix("id: ").map(|id| id.parse::<usize>().unwrap()));
         is_done |= line == "event: done";
@@ -44,15 +46,22 @@ async fn is_whole(mut lines: Lines) -> bool {
 }
 
 pub async fn submits(rig: &Rig) {
-    let (mut rates, mut syncs, namespace) = (Vec::new(), Vec::new(), rig.namespace().await);
+    let namespace = rig.namespace().await;
+    let mut rates = Vec::new();
+    let mut syncs = Vec::new();
     for _ in 0..3 {
         let landfall = rig.landfall("").await;
         let mut file = std::fs::File::create(landfall.server.data_dir().join("probe")).unwrap();
-        let append = |_| file.write_all(&[0; 4096]).and_then(|()| file.sync_all()).unwrap();
-        syncs.push(1000.0 / seconds(async { (0..1000).for_each(append) }).await);
+        let began = Instant::now();
+        for _ in 0..1000 {
+            file.write_all(&[0; 4096]).unwrap();
+            file.sync_all().unwrap();
+        }
+        syncs.push(1000.0 / began.elapsed().as_secs_f64());
         rates.push(rate(&landfall, 8000, |index| submission(&namespace, index)).await);
     }
-    let (rate, syncs) = (median(rates), median(syncs));
+    let rate = median(rates);
+    let syncs = median(syncs);
     println!(
         "- Durable submits from {CLIENTS} clients, while their jobs run: {rate:.0} a second, {:.1}× the disk's {syncs:.0} fsyncs (at least 2,000, or 5×: {})",
         rate / syncs,
@@ -61,7 +70,8 @@ pub async fn submits(rig: &Rig) {
 }
 
 pub async fn polls(rig: &Rig) {
-    let (landfall, namespace) = (rig.landfall(ROOMY).await, rig.namespace().await);
+    let landfall = rig.landfall(LARGE_QUEUE).await;
+    let namespace = rig.namespace().await;
     let job = stuck_job(&landfall, &namespace, "web").await;
     poll(&landfall, &job, "1 stored job").await;
 
@@ -96,14 +106,16 @@ pub async fn polls(rig: &Rig) {
 }
 
 async fn poll(landfall: &Landfall, job: &str, stored: &str) {
-    let (mut probes, mut polls) = (Vec::new(), Vec::new());
+    let mut probes = Vec::new();
+    let mut polls = Vec::new();
     for _ in 0..3 {
         for (rates, path) in [(&mut probes, "/healthz"), (&mut polls, job)] {
             let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
             rates.push(rate(landfall, 64_000, |_| request.clone()).await);
         }
     }
-    let (probes, polls) = (median(probes), median(polls));
+    let probes = median(probes);
+    let polls = median(polls);
     let what = format!("With {stored}, {polls:.0} polls a second against {probes:.0} of /healthz");
     at_least(&what, polls / probes, "×", 0.5);
 }
@@ -120,12 +132,13 @@ fn submission(namespace: &str, index: usize) -> String {
     )
 }
 
-/// Requests a second. HTTP is spoken by hand, so that the client leaves the cores to the server.
+/// Requests a second. It writes raw HTTP, so that the client takes little processor time.
 async fn rate(landfall: &Landfall, requests: usize, request: impl Fn(usize) -> String) -> f64 {
     let client = async |first: usize| {
         let socket = TcpStream::connect(landfall.server.url.trim_start_matches("http://")).await;
-        let (mut socket, mut head, mut body) =
-            (BufReader::new(socket.unwrap()), String::new(), Vec::new());
+        let mut socket = BufReader::new(socket.unwrap());
+        let mut head = String::new();
+        let mut body = Vec::new();
         for index in (first..requests).step_by(CLIENTS) {
             socket.write_all(request(index).as_bytes()).await.unwrap();
             head.clear();

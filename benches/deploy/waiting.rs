@@ -1,4 +1,4 @@
-//! What waiting costs: how soon a client hears, and what a crowd of waiting jobs does to others.
+//! What waiting costs: how soon a client learns of a result, and how waiting jobs slow others.
 
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,8 @@ pub async fn unstick(rig: &Rig, namespace: &str, name: &str) {
 }
 
 pub async fn latency(rig: &Rig) {
-    let (landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
+    let landfall = rig.landfall("").await;
+    let namespace = rig.namespace().await;
     let mut delays = Vec::new();
     for index in 0..200 {
         let name = format!("web-{index}");
@@ -65,7 +66,8 @@ pub async fn latency(rig: &Rig) {
 }
 
 pub async fn crowd(rig: &Rig) {
-    let (mut landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
+    let mut landfall = rig.landfall("").await;
+    let namespace = rig.namespace().await;
     let others = watches(rig).await;
     let mut counts = Vec::new();
     for jobs in [0..10, 10..1000] {
@@ -94,8 +96,8 @@ pub async fn crowd(rig: &Rig) {
 async fn new_deploy(rig: &Rig, landfall: &Landfall) -> f64 {
     let mut times = Vec::new();
     for _ in 0..5 {
-        let (query, bundle) =
-            (format!("namespace={}", rig.namespace().await), yaml(&APP.objects(1)));
+        let query = format!("namespace={}", rig.namespace().await);
+        let bundle = yaml(&APP.objects(1));
         rig.settle().await;
         times.push(seconds(landfall.run(&query, bundle)).await);
     }

@@ -1,4 +1,4 @@
-//! Webhooks out.
+//! Callbacks: the webhooks that landfall sends.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

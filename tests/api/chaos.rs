@@ -96,7 +96,7 @@ async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
         in_inventory.extend(
             items(&release["resources"])
                 .iter()
-                .map(|held| json!([held["name"], held["uid"]]).to_string()),
+                .map(|entry| json!([entry["name"], entry["uid"]]).to_string()),
         );
     }
     let mut in_cluster = BTreeSet::new();

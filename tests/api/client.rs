@@ -25,11 +25,9 @@ pub struct Answer {
 impl Answer {
     pub async fn of(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
-        let (status, headers, text) = (
-            response.status().as_u16(),
-            response.headers().clone(),
-            response.text().await.unwrap(),
-        );
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
+        let text = response.text().await.unwrap();
         Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
     }
 
@@ -139,11 +137,11 @@ impl Client {
         self.get(&format!("/v1/releases/default/{}/{name}", self.ns)).await.is(200).json
     }
 
-    /// The names of the objects on a release's record.
+    /// The names of the objects in a release's inventory, sorted.
     pub async fn holdings(&self, release: &str) -> Vec<String> {
         let mut names: Vec<String> = items(&self.release(release).await["resources"])
             .iter()
-            .map(|held| text(&held["name"]).to_owned())
+            .map(|entry| text(&entry["name"]).to_owned())
             .collect();
         names.sort();
         names
@@ -186,6 +184,7 @@ impl Job {
         format!("/v1/jobs/{}{suffix}", self.id())
     }
 
+    /// The same job, with requests made by another client.
     pub fn seen_by(&self, client: &Client) -> Self {
         client.job(self.document.clone())
     }
@@ -205,10 +204,12 @@ impl Job {
         job
     }
 
+    /// Reads the job again.
     pub async fn now(&self) -> Self {
         self.client.job(self.get("").await.is(200).json)
     }
 
+    /// Waits until the job has finished or awaits approval.
     pub async fn end(&self) -> Self {
         self.end_within("150s").await
     }
@@ -218,12 +219,12 @@ impl Job {
         assert!(
             !matches!(text(&job["state"]), "queued" | "running"),
             "it hangs:\n{}",
-            self.recent().await
+            self.describe().await
         );
         job
     }
 
-    async fn recent(&self) -> String {
+    async fn describe(&self) -> String {
         format!("{:#}\n{:#}", *self.now().await, self.get("/resources").await.json)
     }
 
@@ -353,7 +354,7 @@ impl Stream {
         }
     }
 
-    /// The events up to and with the first that says `words`.
+    /// The events up to and including the first that says `words`.
     pub async fn until(&mut self, words: &str) -> Vec<Event> {
         let mut events: Vec<Event> = Vec::new();
         while !events.last().is_some_and(|event| event.message().contains(words)) {

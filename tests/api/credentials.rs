@@ -115,7 +115,7 @@ async fn the_oidc_auth_provider_refreshes_an_expired_token() {
     w.deploy("timeout=20s", config_map("a", "low")).await;
 }
 
-/// A proxy of either kind that leads to the cluster, whatever is asked for. Returns its address.
+/// A proxy of either kind that connects every request to the cluster. Returns its address.
 async fn tunnel(w: &World) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, upstream) =

@@ -79,7 +79,7 @@ async fn the_old_revisions_broken_pods_do_not_fail_the_fix() {
         .failed("rollout_failed", "crashing");
     let fix = w.submit("fail_fast=0", deployment("web", "web-stuck:2")).await;
     let pod = w.pod_with("stuck").await;
-    // Its being reported shows that landfall has looked at the pods while the old one crashed.
+    // This report shows that landfall has looked at the pods while the old one was crashing.
     w.set_container_state(
         &pod,
         json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "i/o timeout"}}}),

@@ -4,7 +4,7 @@ use crate::world::*;
 
 const BACKING_OFF: &str = "that attempt came before this job's changes";
 
-/// A pod is told from a newer one by whole seconds.
+/// Waits for the next second, since creation timestamps have no finer resolution.
 async fn outlast_its_creation(object: &Value) {
     let created: jiff::Timestamp = text(&object["metadata"]["creationTimestamp"]).parse().unwrap();
     until("the next second", async || {

@@ -1,4 +1,4 @@
-//! Webhooks in, from a real Git repository.
+//! Git webhooks, with a real repository.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -62,7 +62,7 @@ impl Repository {
     }
 }
 
-/// Sends a payload with the headers of all three hosts. Each hook reads only its own host's.
+/// Sends a payload with the headers of all three hosts. Each webhook reads only its own host's.
 async fn deliver(w: &Client, hook: &str, event: &str, payload: &Value) -> Answer {
     let body = payload.to_string();
     let signature = hex::encode(hmac::sign(

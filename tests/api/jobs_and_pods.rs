@@ -1,4 +1,4 @@
-//! What runs once.
+//! Jobs and bare Pods, which run once.
 
 use crate::world::*;
 

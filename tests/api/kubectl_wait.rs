@@ -111,7 +111,7 @@ async fn conditions_mean_what_they_mean_to_kubectl() {
             panic!("{row}")
         };
         let object = object.replace("widget/", &format!("widget.{}.example.test/", w.ns));
-        // With no time at all, kubectl does not look for an object that is to be created.
+        // With a timeout of zero, kubectl does not look for an object that is to be created.
         let is_create = condition.eq_ignore_ascii_case("create");
         let timeout = if is_create { "--timeout=1s" } else { "--timeout=0" };
         let kubectl_lacks_it = is_create && crate::harness::tools::kubernetes_minor() < 31;

@@ -1,4 +1,4 @@
-//! A valid manifest that is invalid together with what another manager has left on the object.
+//! A valid manifest that is invalid together with what another field manager has left on the object.
 
 use crate::world::*;
 

@@ -1,4 +1,4 @@
-//! What the server does when it has no room for more. The benchmark has the figures.
+//! What the server does when it reaches its memory limits. The benchmark has the figures.
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

@@ -1,4 +1,4 @@
-//! Random lives of two releases, checked against a model of what the cluster should hold.
+//! Random sequences of jobs on two releases, checked against a model of what the cluster should hold.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ type Contents = BTreeMap<String, String>;
 
 #[derive(Default)]
 struct Release {
-    /// Each object on record, with its value and the revision that added it.
-    held: BTreeMap<String, (String, usize)>,
+    /// The inventory: each object, with its value and the revision that added it.
+    inventory: BTreeMap<String, (String, usize)>,
     revisions: Vec<Revision>,
 }
 
@@ -23,19 +23,20 @@ impl Release {
     fn apply(&mut self, bundle: &Contents, prunes: bool, has_succeeded: bool) {
         for (name, value) in bundle {
             let added = (String::new(), self.revisions.len() + 1);
-            self.held.entry(name.clone()).or_insert(added).0.clone_from(value);
+            self.inventory.entry(name.clone()).or_insert(added).0.clone_from(value);
         }
-        let mut kept = self.held.clone();
+        let mut kept = self.inventory.clone();
         kept.retain(|name, _| !prunes || bundle.contains_key(name));
         let contents =
             kept.iter().map(|(name, (value, _))| (name.clone(), value.clone())).collect();
         self.revisions.push(Revision { contents, has_succeeded });
         if has_succeeded {
-            self.held = kept;
+            self.inventory = kept;
         }
     }
 
-    /// False if there is nothing to go back to. Every failure here differs from all else by its pod.
+    /// False if there is nothing to go back to. A failed revision has a pod of its own, so it
+    /// never equals another revision.
     fn roll_back(&mut self) -> bool {
         let Some(present) = self.revisions.last() else { return false };
         let is_target =
@@ -44,9 +45,10 @@ impl Release {
         let contents = self.revisions[index].contents.clone();
         // A pod that runs once is not made again.
         let mut restored = contents.clone();
-        restored.retain(|name, value| value != "pod" || self.held.contains_key(name));
+        restored.retain(|name, value| value != "pod" || self.inventory.contains_key(name));
         self.apply(&restored, false, true);
-        self.held.retain(|name, (_, since)| contents.contains_key(name) || *since <= index + 1);
+        self.inventory
+            .retain(|name, (_, since)| contents.contains_key(name) || *since <= index + 1);
         self.revisions.last_mut().unwrap().contents = contents;
         true
     }
@@ -67,7 +69,9 @@ async fn live_through(seed: u64, steps: usize) {
             chosen.iter().map(|n| (format!("{name}-{n}"), random.u8(..3).to_string())).collect();
         let mut bundle: Vec<Value> =
             contents.iter().map(|(name, value)| config_map(name, value)).collect();
-        let (prune, event, restart) = (random.bool(), random.u8(..10), random.u8(..4) == 0);
+        let prune = random.bool();
+        let event = random.u8(..10);
+        let restart = random.u8(..4) == 0;
         let query = format!("release={name}&prune={prune}");
         let trouble = format!("{name}-trouble-{step}");
         let mut with_trouble = |image: &str| {
@@ -87,7 +91,9 @@ async fn live_through(seed: u64, steps: usize) {
             5 | 6 => {
                 model.apply(&with_trouble("fail:1"), prune, false);
                 let undo = event == 6;
-                _ = undo && model.roll_back();
+                if undo {
+                    model.roll_back();
+                }
                 let job =
                     w.submit(&format!("{query}&rollback_on_failure={undo}"), json!(bundle)).await;
 
@@ -118,11 +124,12 @@ async fn live_through(seed: u64, steps: usize) {
 
         let mut wanted = Contents::from([("bystander".to_owned(), "untouched".to_owned())]);
         for (name, model) in releases.iter().filter(|(_, model)| !model.revisions.is_empty()) {
-            wanted
-                .extend(model.held.iter().map(|(name, (value, _))| (name.clone(), value.clone())));
+            wanted.extend(
+                model.inventory.iter().map(|(name, (value, _))| (name.clone(), value.clone())),
+            );
             assert_eq!(
                 w.holdings(name).await,
-                model.held.keys().cloned().collect::<Vec<_>>(),
+                model.inventory.keys().cloned().collect::<Vec<_>>(),
                 "{place}"
             );
         }

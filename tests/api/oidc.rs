@@ -138,7 +138,7 @@ async fn a_stream_ends_when_its_token_expires_and_the_client_follows_on() {
     };
     let job = w.with_token(&token(600)).run("approval=true", config_map("a", "low")).await;
 
-    // Most of the leeway for clocks is used up.
+    // This uses up most of the leeway for clock skew.
     let brief = w.with_token(&token(-20));
     let mut client = tokio::process::Command::new(PROGRAM);
     client

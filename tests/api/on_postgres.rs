@@ -1,4 +1,4 @@
-//! The tests that lean on the store, once more with PostgreSQL as the database.
+//! The tests that depend on the store, once more with PostgreSQL as the database.
 
 #![expect(clippy::duplicate_mod, reason = "the same tests are meant to run twice")]
 

@@ -1,4 +1,4 @@
-//! Custom resources, with the test in the part of their operator.
+//! Custom resources, whose status the test writes as their operator would.
 
 use crate::world::*;
 

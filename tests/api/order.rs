@@ -1,4 +1,4 @@
-//! Waves, hooks, dependencies, and what a bundle must bring before the rest can go.
+//! Waves, hooks, dependencies, and the objects of a bundle that must be applied first.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

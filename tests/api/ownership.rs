@@ -1,4 +1,4 @@
-//! Applying to a cluster with a past: other managers, kubectl, Helm and autoscalers.
+//! Applying objects that have other field managers: kubectl, Helm and autoscalers.
 
 use crate::world::*;
 

@@ -1,4 +1,4 @@
-//! Stands between landfall and the real API server, to see its requests and to get in their way.
+//! A proxy between landfall and the real API server, which records requests and injects faults.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +11,7 @@ use tokio::sync::{oneshot, watch};
 use crate::harness::https;
 use crate::harness::process::free_port;
 
+/// What happens to the one request that a trap catches.
 #[derive(Clone, Copy)]
 pub enum Fault {
     /// The request is held until its trap is dropped.
@@ -22,15 +23,16 @@ pub enum Fault {
     TooManyRequests,
 }
 
+/// What happens to every open watch.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Break {
     Silence,
     Drop,
-    /// The next watch is told that its version is too old.
+    /// The next watch is told that its resourceVersion is too old.
     Expire,
 }
 
-/// What becomes of every request.
+/// What happens to every request.
 #[derive(Clone, Copy)]
 pub enum Outage {
     Silence,
@@ -51,6 +53,7 @@ pub struct Trap {
 }
 
 impl Trap {
+    /// Waits until the trap has caught its request.
     pub async fn sprung(&mut self) {
         tokio::time::timeout(std::time::Duration::from_secs(120), &mut self.sprung)
             .await
@@ -67,6 +70,7 @@ pub struct Proxy {
     requests: Arc<Mutex<Vec<String>>>,
     rules: Arc<Mutex<Vec<Rule>>>,
     breaks: watch::Sender<Break>,
+    /// The paths whose next watch gets 410 Expired.
     expired: Arc<Mutex<Vec<String>>>,
     outage: Arc<Mutex<Option<Outage>>>,
 }
@@ -110,7 +114,8 @@ impl Proxy {
 
     /// Applies a fault to the next request that matches.
     pub fn trap(&self, fault: Fault, matches: impl Fn(&str) -> bool + Send + 'static) -> Trap {
-        let ((sprung, on_sprung), (release, released)) = (oneshot::channel(), oneshot::channel());
+        let (sprung, on_sprung) = oneshot::channel();
+        let (release, released) = oneshot::channel();
         self.rules.lock().unwrap().push(Rule {
             matches: Box::new(matches),
             fault,
@@ -135,7 +140,8 @@ impl Proxy {
 
 async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let (path, target) = (head.uri.path().to_owned(), head.uri.to_string());
+    let path = head.uri.path().to_owned();
+    let target = head.uri.to_string();
     let line = format!("{} {target}", head.method);
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return broken() };
     let is_watch = target.contains("watch=true");
@@ -151,7 +157,7 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     if is_watch
         && proxy.expired.lock().unwrap().extract_if(.., |expired| *expired == path).count() > 0
     {
-        // As the API server says it. A cluster this young has yet to forget any version by itself.
+        // Imitates the API server, since a test's cluster is too young to have compacted anything.
         let status = serde_json::json!({"kind": "Status", "code": 410, "reason": "Expired", "message": "too old resource version"});
         if let Some(Rule { sprung, released, .. }) = rule {
             _ = sprung.send(());
@@ -170,7 +176,8 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let answer = match rule {
         None => send.await,
         Some(Rule { fault, sprung, released, .. }) => {
-            let (mut send, mut answer) = (Box::pin(send), None);
+            let mut send = Box::pin(send);
+            let mut answer = None;
             if matches!(fault, Fault::HoldAnswer | Fault::LoseAnswer) {
                 answer = Some((&mut send).await);
             }
@@ -189,9 +196,21 @@ async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
         }
     };
     let Ok(answer) = answer else { return broken() };
-    let (status, headers) = (answer.status(), answer.headers().clone());
+    relay(proxy, path, answer, breaks)
+}
+
+/// Streams an answer on. `breaks` is given for a watch, and interrupts it.
+fn relay(
+    proxy: Proxy,
+    path: String,
+    answer: reqwest::Response,
+    breaks: Option<watch::Receiver<Break>>,
+) -> Response {
+    let status = answer.status();
+    let headers = answer.headers().clone();
     let chunks = futures::stream::unfold((answer, breaks), move |(mut answer, mut breaks)| {
-        let (expired, path) = (Arc::clone(&proxy.expired), path.clone());
+        let expired = Arc::clone(&proxy.expired);
+        let path = path.clone();
         async move {
             let broken = async { Some(breaks.as_mut()?.changed().await) };
             let chunk = tokio::select! {

@@ -1,4 +1,4 @@
-//! Who waits for whom.
+//! Which jobs queue behind which.
 
 use super::world::*;
 

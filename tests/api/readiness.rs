@@ -1,4 +1,4 @@
-//! The verdict on each kind, and on each way a rollout can mislead.
+//! The health of each kind, and the ways in which a rollout's status can mislead.
 
 use crate::world::*;
 
@@ -266,7 +266,7 @@ async fn a_silent_custom_resource_gets_its_grace_after_the_workloads_and_only_on
     };
     let job = w.submit("", bundle()).await;
     w.appears("widget/silent").await;
-    // This one has no workload to wait for, so its end shows that a whole grace has passed.
+    // This one has no workload to wait for, so its end shows that a whole grace period has passed.
     assert_ends_as(
         w.deploy("", widget("clock")).await,
         "clock",

@@ -1,4 +1,4 @@
-//! A job survives its server.
+//! Jobs resume after the server is killed or shut down.
 
 use rustix::process::Signal;
 

@@ -109,7 +109,7 @@ fn assert_keeps(now: &Value, then: &Value, path: &str) {
 }
 
 async fn assert_answers_as_recorded(w: &World, answers: &Value) {
-    // The job that was running has resumed, and is compared once it is as far as it was.
+    // The job that was running has resumed, and is compared once it has reached its recorded state.
     let running = with_role(w, "running").await;
     running.says("resumed").await;
     until("the wait to resume", async || {

@@ -158,7 +158,7 @@ async fn an_upload_reaches_nothing_outside_itself() {
     ] {
         w.run("", upload).await.failed("render_failed", "render this on the client");
     }
-    // A plugin's configuration can itself be rendered, which no check of the files would see through.
+    // A plugin's configuration can itself be rendered, so a check of the uploaded files would miss it.
     if cfg!(target_os = "linux") {
         let indirect = tar(&[
             ("kustomization.yaml", "resources: [a.yaml]\ntransformers: [plugin]"),

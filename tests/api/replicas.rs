@@ -163,7 +163,7 @@ async fn replicas_must_share_their_sealing_key() {
     replica.command.env("LANDFALL_PREVIOUS_SEALING_KEY", SEALING_KEY);
     assert_has(&replica.refusal().await, "stop them all");
 
-    // One that only seemed dead must not come back with the old key.
+    // A replica that only seemed dead must not come back with the old key.
     w.server.process.signal(Signal::STOP);
     let (mut witness, _) = w.replica().await;
     logs(&witness, TAKEOVER).await;

@@ -226,7 +226,7 @@ async fn what_cannot_go_back_stays_and_the_rest_is_restored() {
         ["low", "high", "theirs"]
     );
 
-    // With nothing else to restore, success would be a lie.
+    // Nothing else is left to restore, so the rollback must fail.
     w.run("release=shop&action=rollback&revision=1", "").await.failed("immutable", "replace=any");
     w.deploy("release=shop&action=rollback&revision=1&replace=any", "").await;
     assert_eq!(tide(&w, "frozen").await, "low");

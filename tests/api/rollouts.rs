@@ -1,4 +1,4 @@
-//! Argo Rollouts. The test writes the status and the ReplicaSets, and the pods are the cluster's own.
+//! Argo Rollouts. The test writes the status and the ReplicaSets, and the cluster makes the pods.
 
 use crate::world::*;
 
@@ -12,7 +12,7 @@ fn rollout(image: &str) -> Value {
         .with("spec.strategy.canary.steps", steps)
 }
 
-/// Reports on the present generation, whose template has the hash `hash`.
+/// Writes the status for the current generation, whose template has the hash `hash`.
 async fn report(w: &World, hash: &str, phase: &str, more: Value) {
     let generation = w.appears(ROLLOUT).await["metadata"]["generation"].to_string();
     let mut status = json!({

@@ -1,4 +1,4 @@
-//! The requests that a deploy saves itself, and that saving them hides nothing.
+//! The requests that a deploy skips, and that skipping them hides no change.
 
 use crate::world::*;
 
@@ -43,7 +43,7 @@ async fn drift_is_caught_although_the_manifest_is_the_one_last_applied() {
 
     for (drift, change) in [
         (r#"patch cm a -p {"data":{"tide":"high"}}"#, "update"),
-        // Under landfall's own name, so that only the value tells.
+        // As landfall's own field manager, so that only the value shows the drift.
         (r#"patch cm a --field-manager=landfall -p {"data":{"tide":"high"}}"#, "update"),
         ("label cm a tier-", "update"),
         ("set image deploy/web main=example.test/web:2", "update"),

@@ -1,4 +1,4 @@
-//! Replicas of two versions on one database. The other version is played by its own statements.
+//! Replicas of two versions on one database. The test runs the other version's SQL.
 
 use sqlx::{Connection, Executor, PgConnection};
 
@@ -14,7 +14,7 @@ async fn world() -> (World, PgConnection) {
 #[tokio::test]
 async fn what_an_older_replica_would_misread_is_refused_while_it_has_a_lease() {
     let (w, mut database) = world().await;
-    // As version 1 takes a lease, but one that does not run out.
+    // Takes a lease as version 1 does, but one that never expires.
     let join = "INSERT INTO replicas VALUES ('landfall-01OLD', 9000000000000, 0)";
     database.execute(join).await.unwrap();
     for query in ["settle=1s", "restart=all"] {
@@ -57,7 +57,7 @@ async fn a_job_for_a_newer_version_is_not_claimed_approved_or_retried() {
     database.execute(raise).await.unwrap();
     finished.post("/retry").await.is_problem(503, "upgrading", "a newer landfall");
     unapproved.post("/approve").await.is_problem(503, "upgrading", "a newer landfall");
-    // It is due and first in line, so a claim of it would have ended it as expired by now.
+    // It is due and first in line, so a worker that took it would have expired it by now.
     w.deploy("", config_map("c", "low")).await;
     assert_eq!(unapproved.now().await["state"], "awaiting_approval");
 }

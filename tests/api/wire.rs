@@ -1,4 +1,4 @@
-//! Stands between landfall and PostgreSQL, to break a transaction at its commit.
+//! A proxy between landfall and PostgreSQL, which breaks a transaction at its commit.
 
 use std::sync::{Arc, Mutex};
 
@@ -17,11 +17,11 @@ pub enum Mishap {
     Stall,
 }
 
-/// With the text that marks the transaction it is for.
+/// The fault, and the text that marks the transaction to apply it to.
 type Trap = Arc<Mutex<Option<(Mishap, &'static str)>>>;
 
 pub struct Wire {
-    /// The database's URL, by way of the wire.
+    /// The database's URL, through this proxy.
     pub url: String,
     trap: Trap,
 }
@@ -29,8 +29,8 @@ pub struct Wire {
 impl Wire {
     pub async fn to(database: &str) -> Self {
         let mut url = reqwest::Url::parse(database).unwrap();
-        let (listener, upstream) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), url.port().unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let upstream = url.port().unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let wire = Self { url: url.into(), trap: Trap::default() };
         let trap = Arc::clone(&wire.trap);
@@ -55,8 +55,9 @@ impl Wire {
 async fn carry(mut client: TcpStream, upstream: u16, trap: Trap) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
-    let (mut request, mut answer, mut transaction) =
-        (vec![0; 65536], vec![0; 65536], String::new());
+    let mut request = vec![0; 65536];
+    let mut answer = vec![0; 65536];
+    let mut transaction = String::new();
     loop {
         let length = tokio::select! {
             length = client.read(&mut request) => length?,

@@ -25,7 +25,8 @@ pub use crate::proxy::{Fault, write_of};
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_landfall");
 
 pub const POSTGRES: bool = true;
-pub type World = WorldOn<{ !POSTGRES }>;
+const SQLITE: bool = false;
+pub type World = WorldOn<SQLITE>;
 
 fn shared_database(url: &str) -> [(&str, &str); 2] {
     [("LANDFALL_DATABASE_URL", url), ("LANDFALL_SEALING_KEY", SEALING_KEY)]
@@ -74,7 +75,8 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         Self::configured("").await
     }
 
-    /// `NS` in the configuration stands for the test's namespace.
+    /// In the configuration, `NS` stands for the test's namespace, and `ADMIN_KUBECONFIG` for the
+    /// path of its kubeconfig.
     pub async fn configured(config: &str) -> Self {
         Self::on(cluster::shared(), config).await
     }
@@ -107,7 +109,9 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
     async fn on(cluster: Arc<Cluster>, config: &str) -> Self {
         let ns =
             format!("t{}", std::iter::repeat_with(fastrand::lowercase).take(8).collect::<String>());
-        let (api, proxy, files) = (cluster.api(), Proxy::to(&cluster.url).await, Folder::new());
+        let api = cluster.api();
+        let proxy = Proxy::to(&cluster.url).await;
+        let files = Folder::new();
         api.send(Method::POST, "/api/v1/namespaces", &json!({"metadata": {"name": ns}})).await;
         let kubeconfig = files
             .write("kubeconfig", cluster::kubeconfig(&proxy.url, &json!({"token": cluster.token})));
@@ -162,22 +166,23 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         self.token_of(name, json!({})).await
     }
 
-    pub async fn await_access(&self, account: &str, access: Value) {
-        let review = json!({"spec": {"user": format!("system:serviceaccount:{}:{account}", self.ns), "resourceAttributes": access}});
+    /// Waits until RBAC gives a ServiceAccount this access.
+    pub async fn await_access(&self, service_account: &str, access: Value) {
+        let review = json!({"spec": {"user": format!("system:serviceaccount:{}:{service_account}", self.ns), "resourceAttributes": access}});
         let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-        until("the role to hold", async || {
+        until("the Role to take effect", async || {
             (self.api.send(Method::POST, path, &review).await["status"]["allowed"] == true)
                 .then_some(())
         })
         .await;
     }
 
-    pub async fn token_of(&self, account: &str, spec: Value) -> String {
+    pub async fn token_of(&self, service_account: &str, spec: Value) -> String {
         let answer = self
             .api
             .send(
                 Method::POST,
-                &format!("{}/token", self.path(&format!("sa/{account}"))),
+                &format!("{}/token", self.path(&format!("sa/{service_account}"))),
                 &json!({"spec": spec}),
             )
             .await;
@@ -229,7 +234,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             .await;
     }
 
-    /// A merge patch, by the manager `someone-else`.
+    /// A merge patch, by the field manager `someone-else`.
     pub async fn patch(&self, object: &str, patch: Value) -> Value {
         self.api.send(Method::PATCH, &self.path(object), &patch).await
     }
@@ -240,12 +245,11 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             .await;
     }
 
+    /// The names of all objects of a kind, except the ConfigMap that every namespace has.
     pub async fn names(&self, kind: &str) -> Vec<String> {
-        let names = items(&self.live(kind).await["items"])
-            .iter()
-            .map(|item| text(&item["metadata"]["name"]).to_owned())
-            .collect::<Vec<_>>();
-        names.into_iter().filter(|name| name != "kube-root-ca.crt").collect()
+        let list = self.live(kind).await;
+        let names = items(&list["items"]).iter().map(|item| text(&item["metadata"]["name"]));
+        names.filter(|name| *name != "kube-root-ca.crt").map(str::to_owned).collect()
     }
 
     /// A scheduled pod whose image has `word` in its name.
@@ -261,11 +265,11 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         .await
     }
 
-    /// Gives a `stuck` pod the status that an image named `fate` would have.
-    pub async fn decide(&self, pod: &Value, fate: &str) {
+    /// Gives a `stuck` pod the status that it would have with an image named `as_image`.
+    pub async fn decide(&self, pod: &Value, as_image: &str) {
         self.patch(
             &(node::path(pod) + "/status"),
-            json!({"status": node::status(pod, Some(fate))}),
+            json!({"status": node::status(pod, Some(as_image))}),
         )
         .await;
     }

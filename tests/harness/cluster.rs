@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::https::{self, IDENTITY};
@@ -29,7 +29,7 @@ pub fn shared() -> Arc<Cluster> {
     Arc::clone(&SHARED)
 }
 
-/// Another, for tests that add kinds which change how every Deployment is planned.
+/// A second shared cluster, for tests that add kinds which change how every Deployment is planned.
 pub fn second() -> Arc<Cluster> {
     static SECOND: LazyLock<Arc<Cluster>> = LazyLock::new(start_for_all_tests);
     Arc::clone(&SECOND)
@@ -68,13 +68,11 @@ impl Cluster {
     /// `flags` are for the API server.
     pub async fn without_node(flags: &str) -> Self {
         let folder = Folder::new();
-        let (port, etcd_url, peer_url) = (
-            free_port(),
-            format!("http://127.0.0.1:{}", free_port()),
-            format!("http://127.0.0.1:{}", free_port()),
-        );
-        let (url, token) =
-            (format!("https://127.0.0.1:{port}"), ulid::Ulid::generate().to_string());
+        let port = free_port();
+        let url = format!("https://127.0.0.1:{port}");
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let peer_url = format!("http://127.0.0.1:{}", free_port());
+        let token = ulid::Ulid::generate().to_string();
         let kubeconfig = folder.write("kubeconfig", kubeconfig(&url, &json!({"token": token})));
         folder.write("tokens.csv", format!("{token},admin,admin,system:masters\n"));
         folder.write("tls.crt", IDENTITY.cert.pem());
@@ -119,13 +117,14 @@ impl Cluster {
             folder,
         };
         cluster.await_api_server().await;
-        cluster.others.extend(
-            clients
-                .map(|(log, mut command)| Process::spawn(&mut command, &cluster.folder.join(log))),
-        );
+        for (log, mut command) in clients {
+            cluster.others.push(Process::spawn(&mut command, &cluster.folder.join(log)));
+        }
         let api = cluster.api();
         until("the controllers", async || {
-            cluster.others.iter_mut().for_each(Process::assert_running);
+            for process in &mut cluster.others {
+                process.assert_running();
+            }
             api.get("/api/v1/namespaces/default/serviceaccounts/default").await
         })
         .await;
@@ -149,7 +148,7 @@ impl Cluster {
         self.api_server.lock().unwrap().1.kill();
     }
 
-    /// As if it had crashed.
+    /// Kills the API server, as a crash would, and starts it again.
     pub async fn restart_api_server(&self) {
         {
             let (command, process) = &mut *self.api_server.lock().unwrap();
@@ -175,6 +174,18 @@ impl Cluster {
     }
 }
 
+pub struct SendError {
+    /// `None` if no whole answer came.
+    pub status: Option<StatusCode>,
+    pub message: String,
+}
+
+impl From<reqwest::Error> for SendError {
+    fn from(error: reqwest::Error) -> Self {
+        Self { status: None, message: error.to_string() }
+    }
+}
+
 /// Direct requests, as the cluster's administrator.
 #[derive(Clone)]
 pub struct Api {
@@ -184,7 +195,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// Connections belong to the runtime that opened them.
+    /// A copy with its own connections, since those end with the runtime that opened them.
     pub fn for_another_runtime(&self) -> Self {
         Self { http: https::client(), ..self.clone() }
     }
@@ -209,7 +220,7 @@ impl Api {
         method: Method,
         path: &str,
         body: &Value,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, SendError> {
         let media_type = if method == Method::PATCH {
             "application/merge-patch+json"
         } else {
@@ -219,14 +230,17 @@ impl Api {
             .request(method, path)
             .header("content-type", media_type)
             .header("user-agent", "someone-else");
-        let answer =
-            request.body(body.to_string()).send().await.map_err(|error| error.to_string())?;
-        let (status, text) =
-            (answer.status(), answer.text().await.map_err(|error| error.to_string())?);
-        serde_json::from_str(&text).ok().filter(|_| status.is_success()).ok_or(text)
+        let answer = request.body(body.to_string()).send().await?;
+        let status = answer.status();
+        if !status.is_success() {
+            return Err(SendError { status: Some(status), message: answer.text().await? });
+        }
+        Ok(answer.json().await?)
     }
 
     pub async fn send(&self, method: Method, path: &str, body: &Value) -> Value {
-        self.try_send(method, path, body).await.unwrap_or_else(|error| panic!("{path}: {error}"))
+        self.try_send(method, path, body)
+            .await
+            .unwrap_or_else(|error| panic!("{path}: {}", error.message))
     }
 }

@@ -45,7 +45,8 @@ pub async fn serve(port: u16, router: Router) {
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (acceptor, service) = (acceptor.clone(), TowerToHyperService::new(router.clone()));
+            let acceptor = acceptor.clone();
+            let service = TowerToHyperService::new(router.clone());
             tokio::spawn(async move {
                 if let Ok(stream) = acceptor.accept(stream).await {
                     _ = hyper::server::conn::http1::Builder::new()

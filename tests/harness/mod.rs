@@ -3,7 +3,7 @@
 //! The tests, the demo and the benchmarks share this. Everything listens on loopback, and every
 //! process ends when the program that started it does.
 
-// Each of its users needs a different part.
+// Each program that includes this module uses only part of it.
 #![allow(dead_code)]
 
 pub mod cluster;
@@ -16,12 +16,12 @@ pub mod tools;
 
 use std::time::Duration;
 
-/// Waits until `probe` gives something. The limit only turns a hang into a failure.
+/// Polls until `probe` returns `Some`. The time limit is only there to turn a hang into a failure.
 pub async fn until<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
     poll(what, Duration::from_secs(120), Duration::from_millis(20), probe).await
 }
 
-/// The same for what is slow, and would be slowed by being asked often.
+/// Like [`until`], with a longer limit and rarer polls, for the slow real node.
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
     poll(what, Duration::from_mins(10), Duration::from_millis(500), probe).await
 }

@@ -9,7 +9,7 @@
 //! | `stuck` | gets no status, which leaves that to a test |
 //! | anything else | is ready, or succeeds if it is not to be restarted |
 //!
-//! These habits are a real kubelet's, but for the back-off, which begins at 2 seconds and not 10.
+//! A real kubelet behaves the same, except that its back-off begins at 10 seconds and this one at 2.
 //!
 //! A container's log is its environment, so a test decides what it says.
 
@@ -42,12 +42,12 @@ pub struct Node(oneshot::Sender<()>);
 impl Node {
     pub async fn join(api: &Api, kubeconfig: &Path) -> Self {
         let port = free_port();
-        let room = json!({"cpu": "4000", "memory": "4000Gi", "pods": "20000", "ephemeral-storage": "4000Gi"});
+        let capacity = json!({"cpu": "4000", "memory": "4000Gi", "pods": "20000", "ephemeral-storage": "4000Gi"});
         let node = json!({
             "metadata": {"name": NAME, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": NAME}},
             "status": {
-                "capacity": room,
-                "allocatable": room,
+                "capacity": capacity,
+                "allocatable": capacity,
                 "conditions": [{"type": "Ready", "status": "True"}],
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
@@ -67,7 +67,8 @@ impl Node {
         )
         .await
         .unwrap();
-        let (api, (stop, stopped)) = (api.for_another_runtime(), oneshot::channel());
+        let api = api.for_another_runtime();
+        let (stop, stopped) = oneshot::channel();
         std::thread::spawn(move || {
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
                 async {
@@ -88,49 +89,50 @@ impl Node {
 }
 
 async fn run_pods(api: Api, client: kube::Client) {
-    let own = watcher::Config::default().fields(&format!("spec.nodeName={NAME}"));
-    let mut pods = watcher(kube::Api::<Pod>::all(client), own).applied_objects().boxed();
-    let mut started: HashMap<Value, Vec<Value>> = HashMap::new();
+    let on_this_node = watcher::Config::default().fields(&format!("spec.nodeName={NAME}"));
+    let mut pods = watcher(kube::Api::<Pod>::all(client), on_this_node).applied_objects().boxed();
+    let mut started_images: HashMap<Value, Vec<Value>> = HashMap::new();
     while let Some(pod) = pods.next().await {
         let Ok(pod) = pod.map(|pod| json!(pod)) else {
             sleep(Duration::from_millis(200)).await;
             continue;
         };
-        let (uid, images) = (
-            &pod["metadata"]["uid"],
-            containers(&pod).map(|container| container["image"].clone()).collect(),
-        );
+        let uid = &pod["metadata"]["uid"];
+        let images: Vec<Value> =
+            containers(&pod).map(|container| container["image"].clone()).collect();
         if !pod["metadata"]["deletionTimestamp"].is_null() {
-            let (api, path) = (api.clone(), path(&pod));
+            let api = api.clone();
+            let path = path(&pod);
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             tokio::spawn(async move { send(&api, Method::DELETE, &path, &options).await });
-        } else if started.insert(uid.clone(), images).as_ref() != started.get(uid) {
+        } else if started_images.get(uid) != Some(&images) {
+            started_images.insert(uid.clone(), images);
             tokio::spawn(run_pod(api.clone(), pod));
         }
     }
 }
 
-/// An answer is final, be it a refusal. Anything else is an API server that is restarting.
+/// Retries while the API server restarts. `None` if it rejects the request.
 async fn send(api: &Api, method: Method, path: &str, body: &Value) -> Option<Value> {
-    let is_final = |error: &str| {
-        ["NotFound", "Conflict", "Invalid", "Forbidden"].iter().any(|reason| error.contains(reason))
-    };
     loop {
         match api.try_send(method.clone(), path, body).await {
-            Err(error) if !is_final(&error) => sleep(Duration::from_millis(200)).await,
-            answer => return answer.ok(),
+            Ok(answer) => return Some(answer),
+            Err(error) => match error.status.map(u16::from) {
+                Some(403 | 404 | 409 | 422) => return None,
+                _ => sleep(Duration::from_millis(200)).await,
+            },
         }
     }
 }
 
-/// Reports on a pod until it is at rest, or until anyone else changes it.
+/// Writes a pod's status until that is final, or until anyone else changes the pod.
 async fn run_pod(api: Api, pod: Value) -> Option<()> {
     let has = |word| containers(&pod).any(|spec| spec["image"].as_str().unwrap().contains(word));
-    let mut unchanged = json!({"uid": pod["metadata"]["uid"]});
+    let mut precondition = json!({"uid": pod["metadata"]["uid"]});
     let mut report = async |moment: Moment, lasts: Duration| {
-        let patch = json!({"metadata": unchanged, "status": status_at(&pod, None, moment)?});
+        let patch = json!({"metadata": precondition, "status": status_at(&pod, None, moment)?});
         let written = send(&api, Method::PATCH, &(path(&pod) + "/status"), &patch).await?;
-        unchanged = json!({"resourceVersion": written["metadata"]["resourceVersion"]});
+        precondition = json!({"resourceVersion": written["metadata"]["resourceVersion"]});
         sleep(lasts).await;
         Some(())
     };
@@ -195,34 +197,36 @@ pub enum Moment {
     BackingOff(u32),
 }
 
-/// The status that a pod's images call for, or that `fate` would if it were their name.
-pub fn status(pod: &Value, fate: Option<&str>) -> Option<Value> {
-    status_at(pod, fate, Moment::BackingOff(3))
+/// The status that a pod's image names call for. `as_image` stands in for those names.
+pub fn status(pod: &Value, as_image: Option<&str>) -> Option<Value> {
+    status_at(pod, as_image, Moment::BackingOff(3))
 }
 
-pub fn status_at(pod: &Value, fate: Option<&str>, moment: Moment) -> Option<Value> {
+pub fn status_at(pod: &Value, as_image: Option<&str>, moment: Moment) -> Option<Value> {
     let now = format!("{:.0}", jiff::Timestamp::now());
-    let ends = pod["spec"]["restartPolicy"] != "Always";
+    let runs_once = pod["spec"]["restartPolicy"] != "Always";
     let exited = |code: i32| {
         let reason = if code == 0 { "Completed" } else { "Error" };
         json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": now, "finishedAt": now}})
     };
     let running = json!({"running": {"startedAt": now}});
-    let (mut phase, mut statuses) = (if ends { "Succeeded" } else { "Running" }, Vec::new());
+    let mut phase = if runs_once { "Succeeded" } else { "Running" };
+    let mut statuses = Vec::new();
     for container in containers(pod) {
         let image = container["image"].as_str().unwrap();
-        let says = |word| fate.unwrap_or(image).contains(word);
+        let says = |word| as_image.unwrap_or(image).contains(word);
         let mut status = json!({"name": container["name"], "image": image, "imageID": "", "ready": false, "restartCount": 0});
         status["state"] = if says("stuck") {
             return None;
         } else if says("missing") {
             phase = "Pending";
             json!({"waiting": {"reason": "ImagePullBackOff", "message": format!("Back-off pulling image \"{image}\": ErrImagePull: not found")}})
-        } else if says("crash") || says("fail") && !ends {
+        } else if says("crash") || says("fail") && !runs_once {
             let (Moment::Running(restarts)
             | Moment::Exited(restarts)
             | Moment::BackingOff(restarts)) = moment;
-            (phase, status["restartCount"]) = ("Running", json!(restarts));
+            phase = "Running";
+            status["restartCount"] = json!(restarts);
             if restarts > 0 {
                 status["lastState"] = exited(1);
             }
@@ -239,10 +243,12 @@ pub fn status_at(pod: &Value, fate: Option<&str>, moment: Moment) -> Option<Valu
         } else if says("fail") {
             phase = "Failed";
             exited(1)
-        } else if ends && !says("unready") {
+        } else if runs_once && !says("unready") {
             exited(0)
         } else {
-            phase = if ends { "Running" } else { phase };
+            if runs_once {
+                phase = "Running";
+            }
             status["ready"] = json!(!says("unready"));
             running.clone()
         };

@@ -61,7 +61,7 @@ impl Postgres {
                 std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
             }
         }
-        // It may miss the signal to end while it is starting.
+        // Wait until it is up, since it may miss a signal while it is starting.
         self.admin().await;
         self.crash();
         self.resume();
@@ -78,7 +78,7 @@ impl Postgres {
         command
     }
 
-    /// With no checkpoint, so that the next start has to recover.
+    /// Stops it with no checkpoint, so that the next start has to recover.
     pub fn crash(&self) {
         self.process.lock().unwrap().take();
     }
@@ -88,7 +88,7 @@ impl Postgres {
             "-D data -p {} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off -c shared_buffers=32MB",
             self.port
         );
-        // After SIGKILL its shared memory would stay behind.
+        // SIGQUIT, since SIGKILL would leave its shared memory behind.
         let process = Process::spawn_to_end_by(
             Signal::QUIT,
             &mut self.command("postgres", &flags),
@@ -118,7 +118,7 @@ impl Postgres {
         format!("postgres://{user}:{PASSWORD}@127.0.0.1:{}/{database}", self.port)
     }
 
-    /// Waits until the server is up.
+    /// Connects as the superuser, waiting until the server is up.
     async fn admin(&self) -> PgConnection {
         until("PostgreSQL", async || {
             self.process.lock().unwrap().as_mut().unwrap().assert_running();

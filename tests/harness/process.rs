@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// A shell that runs `script` once its input closes, which it does when this program ends.
-/// A static is never dropped, and neither is anything else after `kill -9`.
+/// `Drop` is not enough: it runs neither for a static nor after `kill -9`.
 fn after_exit(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("read -r _; {script}"), "sh"]).arg(argument);
@@ -26,7 +26,7 @@ pub struct Process {
     child: Child,
     watchdog: Child,
     log: PathBuf,
-    last_signal: Signal,
+    stop_signal: Signal,
 }
 
 impl Process {
@@ -35,7 +35,8 @@ impl Process {
         Self::spawn_to_end_by(Signal::KILL, command, log)
     }
 
-    pub fn spawn_to_end_by(last_signal: Signal, command: &mut Command, log: &Path) -> Self {
+    /// Like [`Self::spawn`], for a process that is to be ended by another signal than SIGKILL.
+    pub fn spawn_to_end_by(stop_signal: Signal, command: &mut Command, log: &Path) -> Self {
         let file = std::fs::OpenOptions::new().create(true).append(true).open(log).unwrap();
         command
             .process_group(0)
@@ -46,12 +47,12 @@ impl Process {
             command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         Self {
             watchdog: after_exit(
-                &format!(r#"kill -{} "$1""#, last_signal.as_raw()),
+                &format!(r#"kill -{} "$1""#, stop_signal.as_raw()),
                 child.id().to_string(),
             ),
             child,
             log: log.to_owned(),
-            last_signal,
+            stop_signal,
         }
     }
 
@@ -65,8 +66,11 @@ impl Process {
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         let status = self.child.try_wait().unwrap();
-        // Its id may now go to another process.
-        status.inspect(|_| _ = self.watchdog.kill())
+        if status.is_some() {
+            // The process id may be reused now, so the watchdog must not signal it.
+            _ = self.watchdog.kill();
+        }
+        status
     }
 
     pub fn log(&self) -> String {
@@ -81,7 +85,7 @@ impl Process {
         _ = self.watchdog.kill();
         _ = self.watchdog.wait();
         if self.exit_status().is_none() {
-            self.signal(self.last_signal);
+            self.signal(self.stop_signal);
             _ = self.child.wait();
         }
     }
@@ -95,14 +99,14 @@ impl Drop for Process {
 
 pub struct Folder {
     path: PathBuf,
-    janitor: Child,
+    remover: Child,
 }
 
 impl Folder {
     pub fn new() -> Self {
         let path = tempfile::Builder::new().prefix("landfall-").tempdir().unwrap().keep();
         // The second try is for what a process wrote as it was being killed.
-        Self { janitor: after_exit(r#"rm -rf "$1" || rm -rf "$1""#, &path), path }
+        Self { remover: after_exit(r#"rm -rf "$1" || rm -rf "$1""#, &path), path }
     }
 
     pub fn join(&self, name: &str) -> PathBuf {
@@ -119,17 +123,17 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // Waiting closes its input.
-        _ = self.janitor.wait();
+        // `wait` closes the shell's input, which makes it remove the folder.
+        _ = self.remover.wait();
     }
 }
 
-/// Below the range of outgoing connections, so that it stays free across a restart.
+/// A port below the ephemeral range, so that no outgoing connection takes it during a restart.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> =
         LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
     let candidates = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    // Not probed by binding: a process being forked just then would keep that socket for a moment.
+    // Probe by connecting. A bound socket could be inherited by a concurrent fork, and stay in use.
     candidates
         .take(2000)
         .find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err())

@@ -11,7 +11,7 @@ pub const SEALING_KEY: &str = "ababababababababababababababababababababababababa
 pub struct Server {
     pub url: String,
     pub process: Process,
-    /// Starts it. Change it, and the next start differs.
+    /// A change to this command takes effect at the next restart.
     pub command: Command,
     pub folder: Folder,
 }
@@ -25,7 +25,9 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(program: &Path, kubeconfig: &Path, config: &str) -> Self {
-        let (folder, port, mut command) = (Folder::new(), free_port(), Command::new(program));
+        let folder = Folder::new();
+        let port = free_port();
+        let mut command = Command::new(program);
         let path = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths(
             [tools::folder().to_owned()].into_iter().chain(std::env::split_paths(&path)),
@@ -73,7 +75,7 @@ impl Server {
         self.await_start(starts).await;
     }
 
-    /// Starts it once more, expecting it to refuse, and returns what it said.
+    /// Starts another process that must exit with 1, and returns its output.
     pub async fn refusal(&mut self) -> String {
         let log = self.folder.write("refusal.log", "");
         let mut process = Process::spawn(&mut self.command, &log);

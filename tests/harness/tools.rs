@@ -39,7 +39,7 @@ pub fn folder() -> &'static Path {
         std::env::var_os("LANDFALL_TEST_TOOLS")
             .map_or_else(install, |folder| Ok(folder.into()))
             .unwrap_or_else(|message| {
-                // Written past the test runner's capture, and once: every test would fail the same way.
+                // Every test would fail alike, so say it once, bypassing the test runner's capture.
                 _ = std::io::Write::write_all(
                     &mut std::io::stderr(),
                     format!("\nerror: {message}\n").as_bytes(),
@@ -60,7 +60,7 @@ pub fn cache(name: &str) -> Result<(PathBuf, std::fs::File), String> {
         let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
     };
-    // PostgreSQL then runs as another user, who cannot look into root's home.
+    // Under root, PostgreSQL runs as another user, who cannot read root's home.
     let cache = if is_root() { Some("/var/cache".into()) } else { own_cache() };
     let root = cache.unwrap_or_else(std::env::temp_dir).join("landfall").join(name);
     std::fs::create_dir_all(&root)
@@ -73,16 +73,19 @@ pub fn cache(name: &str) -> Result<(PathBuf, std::fs::File), String> {
 fn install() -> Result<PathBuf, String> {
     let packages = packages();
     let (root, _lock) = cache(&packages.join("+").replace('=', "-"))?;
-    let (prefix, done) = (root.join(".pixi/envs/default"), root.join("installed"));
+    let prefix = root.join(".pixi/envs/default");
+    let done = root.join("installed");
     if !done.exists() {
-        let is_there = |manager: &&str| {
+        let is_installed = |manager: &&str| {
             Command::new(manager)
                 .arg("--version")
                 .output()
                 .is_ok_and(|output| output.status.success())
         };
-        let manager =
-            ["micromamba", "mamba", "conda", "pixi"].into_iter().find(is_there).ok_or(MISSING)?;
+        let manager = ["micromamba", "mamba", "conda", "pixi"]
+            .into_iter()
+            .find(is_installed)
+            .ok_or(MISSING)?;
         eprintln!("Getting Kubernetes and PostgreSQL with {manager}, into {}", root.display());
         _ = std::fs::remove_dir_all(root.join(".pixi"));
         if manager == "pixi" {

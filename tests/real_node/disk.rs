@@ -129,7 +129,7 @@ fn add_settings(tree: &Tree, cluster: &Cluster, kubelet_port: u16) {
         "cgroupDriver": "cgroupfs",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "makeIPTablesUtilChains": false,
-        // Nothing answers there, but with none every pod draws warnings.
+        // Nothing answers there, but without this setting every pod gets warning events.
         "clusterDNS": [NODE_ADDRESS],
     });
     tree.write("etc/kubelet.json", &kubelet.to_string());

@@ -61,7 +61,7 @@ impl RealNode {
         api.send(Method::POST, "/apis/node.k8s.io/v1/runtimeclasses", &runc).await;
     }
 
-    /// Spares a scenario the first pod's cost: two pulls, and code not yet translated.
+    /// Runs a first pod, so that no scenario waits for its two pulls and QEMU's code translation.
     async fn run_first_pod(&self) {
         let (api, pods) = (self.cluster.api(), "/api/v1/namespaces/default/pods");
         let container = json!({"name": "app", "image": "registry.test/app:1", "command": ["true"]});
