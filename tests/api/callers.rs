@@ -223,7 +223,7 @@ async fn impersonation_lets_the_cluster_decide_even_beside_a_shared_watch() {
     let impersonating =
         format!("{ALL}\nimpersonate = {{ user = 'system:serviceaccount:NS:narrow' }}");
     let w = World::configured(&(caller("narrow", &impersonating) + &caller("admin", ALL))).await;
-    w.account("narrow", json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
+    w.service_account("narrow", json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
     let narrow = as_caller(&w, "narrow");
     narrow
         .run("", config_map("a", "low"))
@@ -271,7 +271,7 @@ async fn with_no_callers_only_this_machines_own_requests_are_served() {
     );
 
     w.server.command.env("LANDFALL_LISTEN", "0.0.0.0:0");
-    assert_has(&w.server.refusal().await, "refusing to listen on 0.0.0.0:0");
+    assert_has(&w.server.failed_start().await, "refusing to listen on 0.0.0.0:0");
 }
 
 #[tokio::test]

@@ -138,7 +138,7 @@ impl Client {
     }
 
     /// The names of the objects in a release's inventory, sorted.
-    pub async fn holdings(&self, release: &str) -> Vec<String> {
+    pub async fn inventory(&self, release: &str) -> Vec<String> {
         let mut names: Vec<String> = items(&self.release(release).await["resources"])
             .iter()
             .map(|entry| text(&entry["name"]).to_owned())

@@ -99,7 +99,8 @@ async fn a_missing_plugin_is_named_at_once() {
 async fn the_oidc_auth_provider_refreshes_an_expired_token() {
     let (mut w, port) = (World::new().await, free_port());
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "*"]}]);
-    let (fresh, issuer) = (w.account("person", rules).await, format!("https://127.0.0.1:{port}"));
+    let (fresh, issuer) =
+        (w.service_account("person", rules).await, format!("https://127.0.0.1:{port}"));
     let discovery = json!({"token_endpoint": format!("{issuer}/token")});
     let router = Router::new()
         .route("/.well-known/openid-configuration", get(async || Json(discovery)))

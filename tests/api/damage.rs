@@ -47,7 +47,7 @@ async fn an_unreadable_job_fails_or_is_cancelled_and_holds_nothing_up() {
     assert_eq!(items(&w.get("/v1/releases").await.is(200).json["items"]).len(), 2);
     assert_eq!(w.release("done").await["revisions"][0]["state"], "succeeded");
     assert_has(&done.now().await.warnings(), "damaged");
-    assert_eq!(w.holdings("shop").await, ["a", "web"]);
+    assert_eq!(w.inventory("shop").await, ["a", "web"]);
 }
 
 #[tokio::test]

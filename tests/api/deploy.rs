@@ -166,7 +166,7 @@ async fn a_service_account_that_lacks_a_verb_is_told_which() {
         ("writer", json!(["get", "list", "patch", "create"]), "cannot watch"),
     ] {
         let token = w
-            .account(
+            .service_account(
                 name,
                 json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": verbs}]),
             )

@@ -126,7 +126,7 @@ async fn a_pod_stuck_on_storage_is_followed_to_the_attachments_error() {
     w.deploy(
         "no_wait=VolumeAttachment",
         [
-            claim("hold").with("spec.volumeName", "NS"),
+            pvc("hold").with("spec.volumeName", "NS"),
             object("storage.k8s.io/v1", "VolumeAttachment", "NS").with("spec", attachment),
         ],
     )
@@ -148,7 +148,7 @@ async fn a_pod_stuck_on_storage_is_followed_to_the_attachments_error() {
 async fn lacking_the_right_to_events_and_logs_costs_only_those() {
     let mut w = World::new().await;
     let rules = json!([{"apiGroups": ["apps", ""], "resources": ["deployments", "replicasets", "pods"], "verbs": ["get", "list", "watch", "patch", "create"]}]);
-    let token = w.account("deployer", rules).await;
+    let token = w.service_account("deployer", rules).await;
     w.use_credential(json!({"token": token})).await;
     let job = w
         .run("fail_fast=0", deployment("web", "web-crash:1"))

@@ -165,13 +165,13 @@ async fn a_job_that_panics_or_is_damaged_fails_alone() {
 #[tokio::test]
 async fn a_database_in_use_or_from_a_newer_version_is_refused() {
     let mut w = World::new().await;
-    assert_has(&w.server.refusal().await, "another landfall server is using");
+    assert_has(&w.server.failed_start().await, "another landfall server is using");
     w.server.process.kill();
     let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) VALUES (9999, 'future', TRUE, x'00', 1)";
     w.database().await.execute(newer).await.unwrap();
-    assert_has(&w.server.refusal().await, "written by a newer landfall");
+    assert_has(&w.server.failed_start().await, "written by a newer landfall");
     w.server.folder.write("landfall.toml", "\n\n[limits]\nobjcts = 1");
-    assert_has(&w.server.refusal().await, "landfall.toml:4: unknown field `objcts`");
+    assert_has(&w.server.failed_start().await, "landfall.toml:4: unknown field `objcts`");
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ pub fn service(name: &str) -> Value {
         .with("spec", json!({"selector": {"app": name}, "ports": [{"port": 80}]}))
 }
 
-pub fn claim(name: &str) -> Value {
+pub fn pvc(name: &str) -> Value {
     let spec = json!({"storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     object("v1", "PersistentVolumeClaim", name).with("spec", spec)
 }

@@ -128,7 +128,7 @@ async fn live_through(seed: u64, steps: usize) {
                 model.inventory.iter().map(|(name, (value, _))| (name.clone(), value.clone())),
             );
             assert_eq!(
-                w.holdings(name).await,
+                w.inventory(name).await,
                 model.inventory.keys().cloned().collect::<Vec<_>>(),
                 "{place}"
             );

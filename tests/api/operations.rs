@@ -26,7 +26,7 @@ async fn a_backup_taken_while_running_restores_with_its_key_and_not_without() {
 
     w.server.process.kill();
     w.server.command.env("LANDFALL_DATABASE_URL", format!("sqlite://{}", backup.display()));
-    assert_has(&w.server.refusal().await, "its key is not at");
+    assert_has(&w.server.failed_start().await, "its key is not at");
     w.server.command.env("LANDFALL_SEALING_KEY_FILE", data.join("landfall.key"));
     w.server.restart().await;
     w.deploy("release=a&action=rollback", "").await;

@@ -317,5 +317,5 @@ async fn an_unavailable_api_service_affects_only_its_own_group() {
         .await
         .failed("cluster_unavailable", "the API group wreck.example.test/v1 is unavailable");
     w.deploy("release=shop&prune=true", config_map("new", "low")).await.counts(json!({"keep": 1}));
-    assert_eq!(w.holdings("shop").await, ["new", "old"]);
+    assert_eq!(w.inventory("shop").await, ["new", "old"]);
 }

@@ -195,16 +195,16 @@ async fn a_live_object_that_flux_excludes_is_neither_written_nor_pruned() {
         );
         assert_has(&job.warnings(), &format!("{dropped}: kept: it is marked kustomize"));
         assert_eq!(w.proxy.take_writes(), [""; 0]);
-        assert_eq!(w.holdings(&format!("r{number}")).await.len(), 2);
+        assert_eq!(w.inventory(&format!("r{number}")).await.len(), 2);
     }
 }
 
 #[tokio::test]
 async fn an_owner_reference_that_would_get_the_object_collected_is_refused() {
     let w = World::new().await;
-    w.deploy("action=apply&release=shop", [config_map("owner", "low"), claim("data")]).await;
+    w.deploy("action=apply&release=shop", [config_map("owner", "low"), pvc("data")]).await;
     let reference = |name: &str, uid: &Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid});
-    let owned = |references: &[Value]| claim("data").with("metadata.ownerReferences", references);
+    let owned = |references: &[Value]| pvc("data").with("metadata.ownerReferences", references);
     let (real, stale) = (
         reference("owner", &w.uid("cm/owner").await),
         json!("0b9e2f0c-0000-4000-8000-000000000000"),

@@ -147,7 +147,7 @@ async fn a_database_that_is_not_utf8_is_refused() {
     w.server.process.kill();
     let url = postgres::shared().database_with("ENCODING 'LATIN1' TEMPLATE template0").await;
     w.server.command.env("LANDFALL_DATABASE_URL", url);
-    assert_has(&w.server.refusal().await, "ENCODING 'UTF8'");
+    assert_has(&w.server.failed_start().await, "ENCODING 'UTF8'");
 }
 
 #[tokio::test]
@@ -165,7 +165,7 @@ async fn a_wrong_database_url_is_refused_with_its_remedy_and_without_its_passwor
     ];
     for (url, remedy) in mistakes {
         w.server.command.env("LANDFALL_DATABASE_URL", url);
-        let refusal = w.server.refusal().await;
+        let refusal = w.server.failed_start().await;
         assert_has(&refusal, remedy);
         assert!(!refusal.contains(PASSWORD), "{refusal}");
     }
@@ -185,7 +185,7 @@ async fn a_private_certificate_authority_is_named_in_the_url() {
     database.offer_tls().await;
     w.server.process.kill();
     w.server.command.env("LANDFALL_DATABASE_URL", &url);
-    assert_has(&w.server.refusal().await, "certificate");
+    assert_has(&w.server.failed_start().await, "certificate");
     let authority = w.files.write("ca.pem", crate::harness::https::IDENTITY.cert.pem());
     w.use_database(&format!("{url}&sslrootcert={}", authority.display())).await;
     w.deploy("", config_map("a", "low")).await;

@@ -38,7 +38,7 @@ async fn prune_shows_in_the_diff_and_runs_in_reverse_after_a_good_wait() {
         (deleted.len(), &deleted[2..]),
         (4, &["old-svc".to_owned(), "old-map".to_owned()][..])
     );
-    assert_eq!((w.holdings("shop").await, w.names("pod").await), (vec!["new".to_owned()], vec![]));
+    assert_eq!((w.inventory("shop").await, w.names("pod").await), (vec!["new".to_owned()], vec![]));
 }
 
 #[tokio::test]
@@ -52,7 +52,7 @@ async fn prune_spares_what_is_marked_holds_data_or_is_someone_elses() {
         config_map("marked-later", "low"),
         config_map("remade", "low"),
         config_map("gone", "low"),
-        claim("hold"),
+        pvc("hold"),
         greedy,
         widget_crd(),
         widget("owner"),
@@ -64,7 +64,7 @@ async fn prune_spares_what_is_marked_holds_data_or_is_someone_elses() {
     let owner = json!({"apiVersion": "NS.example.test/v1", "kind": "Widget", "name": "owner", "uid": w.uid("widget/owner").await});
     w.kubectl(
         "create -f -",
-        &claim("operators").with("metadata.ownerReferences", [owner]).to_string(),
+        &pvc("operators").with("metadata.ownerReferences", [owner]).to_string(),
     )
     .await;
 
@@ -84,7 +84,7 @@ async fn prune_spares_what_is_marked_holds_data_or_is_someone_elses() {
     w.deploy(&format!("{PRUNE}&allow_data_loss=true"), maps(["new"]))
         .await
         .counts(json!({"keep": 2, "delete": 4}));
-    assert_eq!(w.holdings("shop").await, ["marked", "marked-later", "new"]);
+    assert_eq!(w.inventory("shop").await, ["marked", "marked-later", "new"]);
     assert_eq!(w.live("cm/remade").await["data"]["tide"], "theirs");
 }
 
@@ -128,7 +128,7 @@ async fn releases_share_a_namespace_and_nothing_else() {
     w.deploy("release=b&adopt=true", config_map("held", "a")).await.counts(json!({"unchanged": 1}));
     w.deploy("release=a&prune=true", labelled("a")).await.counts(json!({"delete": 0}));
     assert!(
-        w.holdings("b").await.contains(&"held".to_owned()) && w.find("cm/held").await.is_some()
+        w.inventory("b").await.contains(&"held".to_owned()) && w.find("cm/held").await.is_some()
     );
 }
 
@@ -149,12 +149,12 @@ async fn the_inventory_has_what_may_have_been_written_and_nothing_else() {
         .await;
     unanswered.sprung().await;
     assert_eq!(
-        w.holdings("shop").await,
+        w.inventory("shop").await,
         ["foreign", "landed", "never"],
         "it is on record before it is written"
     );
     job.cancel().await;
-    assert_eq!(w.holdings("shop").await, ["landed"]);
+    assert_eq!(w.inventory("shop").await, ["landed"]);
     w.deploy(PRUNE, maps(["new"])).await.counts(json!({"delete": 1}));
     assert_eq!(
         (w.names("cm").await, w.names("svc").await),
@@ -178,14 +178,14 @@ async fn a_delete_that_is_held_names_the_finalizer_and_stays_in_the_inventory() 
         .await
         .failed("timeout", "held by the finalizer example.test/hold");
     assert_eq!(
-        (w.holdings("shop").await, &job["phase"]),
+        (w.inventory("shop").await, &job["phase"]),
         (vec!["held".to_owned()], &json!("delete"))
     );
     let retry = w.submit("release=shop&action=delete&all=true", "").await;
     retry.says("finalizer").await;
     w.patch("cm/held", json!({"metadata": {"finalizers": null}})).await;
     retry.end().await.succeeded();
-    assert_eq!(w.holdings("shop").await, [""; 0]);
+    assert_eq!(w.inventory("shop").await, [""; 0]);
 }
 
 #[tokio::test]
@@ -198,11 +198,11 @@ async fn delete_takes_a_bundle_names_or_a_selector_and_absence_is_success() {
             config_map("b", "low"),
             config_map("c", "low").with("metadata.labels.old", "yes"),
             config_map("d", "low"),
-            claim("hold"),
+            pvc("hold"),
         ],
     )
     .await;
-    w.deploy("action=delete", [config_map("a", "low"), widget("of-no-kind"), claim("hold")])
+    w.deploy("action=delete", [config_map("a", "low"), widget("of-no-kind"), pvc("hold")])
         .await
         .counts(json!({"delete": 1, "skip": 1, "keep": 1}));
     w.deploy("action=delete&resource=cm/b&resource=cm/absent", "")
@@ -260,7 +260,7 @@ async fn an_object_is_pruned_although_its_recorded_version_has_stopped_being_ser
 async fn a_custom_resource_is_kept_when_its_pvcs_cannot_be_listed() {
     let mut w = World::new().await;
     w.deploy("action=apply", [widget_crd(), widget("database")]).await;
-    let token = w.account("narrow", json!([{"apiGroups": [format!("{}.example.test", w.ns)], "resources": ["widgets"], "verbs": ["*"]}])).await;
+    let token = w.service_account("narrow", json!([{"apiGroups": [format!("{}.example.test", w.ns)], "resources": ["widgets"], "verbs": ["*"]}])).await;
     w.use_credential(json!({"token": token})).await;
     assert_has(
         &w.deploy("action=delete", widget("database")).await.counts(json!({"keep": 1})).warnings(),

@@ -31,7 +31,7 @@ async fn a_namespace_is_not_pruned_while_an_object_in_it_stays() {
         .send(
             Method::POST,
             "/api/v1/namespaces/boatyard/persistentvolumeclaims",
-            &claim("neighbour-data"),
+            &pvc("neighbour-data"),
         )
         .await;
     for (options, why) in

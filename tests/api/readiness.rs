@@ -143,7 +143,7 @@ async fn an_unbound_pvc_is_held_only_if_it_waits_for_its_first_consumer() {
         "first consumer",
     )
     .await;
-    w.run("timeout=2s", claim("unprovisioned"))
+    w.run("timeout=2s", pvc("unprovisioned"))
         .await
         .failed("timeout", "no persistent volumes available");
 }

@@ -45,7 +45,7 @@ async fn a_job_killed_in_any_phase_resumes_and_its_stream_has_no_gap() {
         assert_eq!((&job["revision"], &job["verified"]), (&json!(round + 1), &json!(true)));
         assert_has(&job.diff().await, &format!("example.test/web:{round}"));
         assert_eq!(
-            (w.names("cm").await, w.holdings("shop").await),
+            (w.names("cm").await, w.inventory("shop").await),
             (vec![kept.clone()], vec![kept, "web".into()])
         );
     }
@@ -200,7 +200,7 @@ async fn a_write_whose_answer_was_never_seen_stays_in_the_inventory_when_the_job
     w.server.restart().await;
     let failed = job.end().await.failed("immutable", "already written: ConfigMap");
     assert_has(failed.error(), "/landed");
-    assert_eq!(w.holdings("shop").await, ["blocked", "landed"]);
+    assert_eq!(w.inventory("shop").await, ["blocked", "landed"]);
     w.deploy("release=shop&action=delete&all=true", "").await;
     assert_eq!(w.names("cm").await, ["blocked"]);
 }

@@ -157,11 +157,11 @@ async fn replicas_must_share_their_sealing_key() {
     until("the exit", async || replica.process.exit_status()).await;
 
     replica.command.env_remove("LANDFALL_SEALING_KEY");
-    assert_has(&replica.refusal().await, "give every replica the same");
+    assert_has(&replica.failed_start().await, "give every replica the same");
     replica.command.env("LANDFALL_SEALING_KEY", "cd".repeat(32));
-    assert_has(&replica.refusal().await, "not the one that this database was sealed with");
+    assert_has(&replica.failed_start().await, "not the one that this database was sealed with");
     replica.command.env("LANDFALL_PREVIOUS_SEALING_KEY", SEALING_KEY);
-    assert_has(&replica.refusal().await, "stop them all");
+    assert_has(&replica.failed_start().await, "stop them all");
 
     // A replica that only seemed dead must not come back with the old key.
     w.server.process.signal(Signal::STOP);

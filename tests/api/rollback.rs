@@ -203,7 +203,7 @@ async fn a_grown_pvc_keeps_its_size_and_the_rest_goes_back() {
 
     w.deploy("release=other", config_map("a", "low")).await;
 
-    w.deploy("release=other&action=apply", [config_map("a", "high"), claim("added")]).await;
+    w.deploy("release=other&action=apply", [config_map("a", "high"), pvc("added")]).await;
     let rollback = w.deploy("release=other&action=rollback&allow_data_loss=true", "").await;
     assert_has(&rollback.warnings(), "no rollback does that");
     assert_eq!(w.names("pvc").await, ["added", "uploads"]);

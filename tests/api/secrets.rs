@@ -28,11 +28,11 @@ async fn a_wrong_key_loses_nothing_and_the_key_can_be_rotated() {
     let (old, new) = (std::fs::read_to_string(&key_file).unwrap(), "ab".repeat(32));
     w.server.process.kill();
     std::fs::remove_file(&key_file).unwrap();
-    assert_has(&w.server.refusal().await, "its key is not at");
+    assert_has(&w.server.failed_start().await, "its key is not at");
     w.server.command.env("LANDFALL_SEALING_KEY", "short");
-    assert_has(&w.server.refusal().await, "64 hex digits");
+    assert_has(&w.server.failed_start().await, "64 hex digits");
     w.server.command.env("LANDFALL_SEALING_KEY", &new);
-    assert_has(&w.server.refusal().await, "Nothing was changed");
+    assert_has(&w.server.failed_start().await, "Nothing was changed");
 
     w.server.command.env("LANDFALL_PREVIOUS_SEALING_KEY", &old);
     w.server.restart().await;
@@ -42,7 +42,7 @@ async fn a_wrong_key_loses_nothing_and_the_key_can_be_rotated() {
     job.end().await.succeeded();
     w.server.process.kill();
     w.server.command.env("LANDFALL_SEALING_KEY", &old);
-    assert_has(&w.server.refusal().await, "not the one");
+    assert_has(&w.server.failed_start().await, "not the one");
 }
 
 #[tokio::test]

@@ -123,7 +123,7 @@ async fn prune_spares_what_a_held_rollouts_old_pods_use_until_it_has_finished() 
     let held = w.deploy("release=a&prune=true", case("prune-held-config/2")).await;
     assert_has(&held.warnings(), "settings-aaa: kept: pod queue-0 still uses it");
     held.counts(json!({"keep": 1, "delete": 1, "held": 1}));
-    assert_eq!(w.holdings("a").await, ["queue", "settings-aaa", "settings-bbb"]);
+    assert_eq!(w.inventory("a").await, ["queue", "settings-aaa", "settings-bbb"]);
     w.deploy("release=a&prune=true", case("prune-held-config/3"))
         .await
         .counts(json!({"delete": 1}));

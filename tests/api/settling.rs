@@ -66,7 +66,7 @@ async fn a_timeout_in_a_bake_is_unverified_and_prunes_nothing_unless_a_container
     assert_eq!(baked["verified"], false);
     assert_has(&baked.warnings(), "its containers must run for 1h without a restart");
     assert!(!baked.warnings().contains(ADVICE));
-    assert_eq!((w.names("cm").await, w.holdings("shop").await.len()), (vec!["old".to_owned()], 2));
+    assert_eq!((w.names("cm").await, w.inventory("shop").await.len()), (vec!["old".to_owned()], 2));
 
     let job = w.submit("settle=1h&timeout=6s", deployment("other", "other-stuck:1")).await;
     let pod = w.pod_with("stuck").await;
@@ -141,7 +141,7 @@ async fn a_container_that_has_just_crashed_must_outlive_its_last_run_when_sent_a
 async fn a_service_account_that_may_not_see_pods_verifies_only_what_has_a_probe() {
     let mut w = World::new().await;
     let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "patch", "create"]}]);
-    let token = w.account("deployer", rules).await;
+    let token = w.service_account("deployer", rules).await;
     w.use_credential(json!({"token": token})).await;
     assert_eq!(w.deploy("", deployment("probed", "web:1")).await["verified"], true);
     let blind = w.deploy("", unprobed(deployment("web", "web:1"))).await;

@@ -78,7 +78,7 @@ async fn a_list_that_is_cut_short_or_refused_misses_no_object() {
     assert_eq!(count(&w.proxy.take_requests(), "/configmaps/"), 7);
 
     let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "patch", "create"]}]);
-    let token = w.account("blind", rules).await;
+    let token = w.service_account("blind", rules).await;
     w.use_credential(json!({"token": token})).await;
     w.deploy("", maps(9)).await.counts(json!({"create": 1, "unchanged": 8}));
 }

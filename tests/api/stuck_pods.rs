@@ -48,7 +48,7 @@ async fn where_it_may_not_be_deleted_the_job_fails_early_and_names_the_way_out()
         .failed("rollout_failed", WAY_OUT);
 
     let rules = json!([{"apiGroups": ["apps", ""], "resources": ["statefulsets", "pods"], "verbs": ["get", "list", "watch", "patch"]}]);
-    let token = w.account("deployer", rules).await;
+    let token = w.service_account("deployer", rules).await;
     w.use_credential(json!({"token": token})).await;
     let refused = w.run("release=a&fail_fast=1s", fix()).await.failed("rollout_failed", WAY_OUT);
     assert_has(&refused.warnings(), "cannot delete pod queue-1");

@@ -73,7 +73,11 @@ async fn a_wait_and_a_new_job_outlast_an_api_server_restart() {
 #[tokio::test]
 async fn a_token_revoked_during_a_wait_fails_the_job_unless_its_file_is_renewed() {
     let mut w = World::new().await;
-    w.account("deployer", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])).await;
+    w.service_account(
+        "deployer",
+        json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]),
+    )
+    .await;
     for renewable in [false, true] {
         w.kubectl("create secret generic anchor", "").await;
         let token = w

@@ -148,7 +148,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
     }
 
     /// The token of a new ServiceAccount that has these rules in the namespace.
-    pub async fn account(&self, name: &str, rules: Value) -> String {
+    pub async fn service_account(&self, name: &str, rules: Value) -> String {
         let role = json!({"metadata": {"name": name}, "rules": rules});
         let binding = json!({
             "metadata": {"name": name},

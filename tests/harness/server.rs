@@ -76,8 +76,8 @@ impl Server {
     }
 
     /// Starts another process that must exit with 1, and returns its output.
-    pub async fn refusal(&mut self) -> String {
-        let log = self.folder.write("refusal.log", "");
+    pub async fn failed_start(&mut self) -> String {
+        let log = self.folder.write("failed-start.log", "");
         let mut process = Process::spawn(&mut self.command, &log);
         let status = until("landfall to refuse", async || process.exit_status()).await;
         assert_eq!(status.code(), Some(1), "{}", process.log());
