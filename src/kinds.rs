@@ -19,25 +19,23 @@ pub struct ApiResource {
 }
 
 impl ApiResource {
-    /// A built-in kind that every cluster serves.
-    pub fn well_known(
-        (group, kind): GroupKind<'_>,
-        version: &str,
-        plural: &str,
-        namespaced: bool,
-    ) -> Self {
-        let api_version = join_api_version(group, version);
+    /// A namespaced kind whose plural is known without discovery.
+    pub fn namespaced((group, kind): GroupKind<'_>, version: &str, plural: &str) -> Self {
         Self {
-            api_version,
+            api_version: join_api_version(group, version),
             kind: kind.to_owned(),
             plural: plural.to_owned(),
-            namespaced,
+            namespaced: true,
             has_status: true,
         }
     }
 
+    pub fn cluster_scoped(kind: GroupKind<'_>, version: &str, plural: &str) -> Self {
+        Self { namespaced: false, ..Self::namespaced(kind, version, plural) }
+    }
+
     pub fn pods() -> Self {
-        Self::well_known(crate::object::POD, "v1", "pods", true)
+        Self::namespaced(crate::object::POD, "v1", "pods")
     }
 
     pub fn group_kind(&self) -> GroupKind<'_> {

@@ -8,6 +8,7 @@
 
 mod api;
 mod api_error;
+mod audit;
 mod auth;
 mod cli;
 mod cluster;
@@ -24,13 +25,16 @@ mod matching;
 mod memory;
 mod metrics;
 mod object;
+mod options;
 mod plan;
 mod product;
 mod random;
 mod redact;
+mod rights;
 mod server;
 mod source;
 mod store;
+mod submission;
 #[cfg(test)]
 mod testing;
 mod text;

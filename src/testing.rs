@@ -11,3 +11,17 @@ pub fn seeded() -> Config {
 pub fn yaml(text: &str) -> Value {
     crate::manifest::plain_value(text.as_bytes()).unwrap()
 }
+
+/// A job's row for an object in the namespace `shop`, with nothing planned.
+pub fn row(api_version: &str, kind: &str, name: &str) -> crate::job::Row {
+    let object = crate::object::ObjectRef {
+        api_version: api_version.into(),
+        kind: kind.into(),
+        namespace: Some("shop".into()),
+        name: name.into(),
+    };
+    crate::job::Row {
+        resource: crate::job::Resource::new(object, None),
+        checkpoint: Default::default(),
+    }
+}

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 
 use super::{App, Code, Problem, Result};
 use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
-use crate::job::{Grant, JobId, Right};
+use crate::job::JobId;
+use crate::rights::Grant;
 use crate::store::StoredJob;
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
@@ -82,10 +83,6 @@ impl FromRequestParts<Arc<App>> for Caller {
 }
 
 impl Caller {
-    pub fn require(&self, right: Right, purpose: &str) -> Result<()> {
-        self.0.require(right, purpose).map_err(Problem::forbidden)
-    }
-
     /// A job outside the caller's scope does not exist for it.
     pub async fn job(&self, app: &App, id: &JobId) -> Result<StoredJob> {
         app.store.job(id, &self.0.scope).await?.ok_or_else(|| Problem::no_such("job"))
@@ -110,7 +107,7 @@ impl JobReader {
             return Err(Problem::no_such("job"));
         }
         if !self.is_acting {
-            self.grant.require(Right::Read, "reading a job").map_err(Problem::forbidden)?;
+            self.grant.check_read("reading a job")?;
         }
         app.store.job(id, &self.grant.scope).await?.ok_or_else(|| Problem::no_such("job"))
     }
@@ -122,7 +119,7 @@ impl JobReader {
         let permit = if self.is_viewer() {
             app.streams.acquire("(viewers)", most, most.div_ceil(2))
         } else {
-            app.streams.acquire(&self.grant.caller, most, app.share_of(most))
+            app.streams.acquire(&self.grant.caller, most, app.callers.share_of(most))
         };
         let detail = "the server or this caller holds as many streams and polls as it may";
         permit.ok_or_else(|| Problem::overloaded(Code::TooManyStreams, detail))
@@ -133,7 +130,7 @@ impl JobReader {
     }
 
     pub fn may_see_logs(&self) -> bool {
-        !self.is_viewer() && self.grant.has(Right::Logs)
+        !self.is_viewer() && self.grant.may_see_logs()
     }
 
     fn is_viewer(&self) -> bool {

@@ -5,7 +5,7 @@
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::job::Options;
+use crate::options::Options;
 
 /// The typed form of a submission, for generated clients.
 #[derive(ToSchema, serde::Serialize)]

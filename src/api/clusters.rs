@@ -11,7 +11,6 @@ use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
 use crate::cluster::Cluster;
-use crate::job::Right;
 use crate::text::abridge;
 
 #[derive(Serialize, ToSchema)]
@@ -42,7 +41,7 @@ pub async fn list_clusters(
     caller: Caller,
     params: Params,
 ) -> Result<Json<ClusterList>> {
-    caller.require(Right::Read, "listing clusters")?;
+    caller.0.check_read("listing clusters")?;
     params.finish()?;
     let usable = app
         .clusters

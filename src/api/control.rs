@@ -13,10 +13,12 @@ use super::access::{Caller, JobReader};
 use super::jobs::{document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, AppState, Problem, Result, audit};
+use super::{App, AppState, Problem, Result};
+use crate::audit;
 use crate::auth::Share;
-use crate::job::{self, ErrorCode, Failure, Job, JobId, Right};
+use crate::job::{self, ErrorCode, Failure, Job, JobId};
 use crate::object::json;
+use crate::rights::Stop;
 use crate::store::Approved;
 
 /// Cancel a job
@@ -36,12 +38,16 @@ pub async fn cancel_job(
 ) -> Result<Response> {
     params.finish()?;
     let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
-    if !job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller) {
-        let is_plan = job.as_ref().is_ok_and(|job| job.state() == job::State::AwaitingApproval);
-        if is_plan && caller.0.has(Right::Approve) && !caller.0.has(Right::Deploy) {
-            return reject(&app, &caller, job?).await;
+    // The rights are checked first, so that a caller without them cannot tell which jobs exist.
+    let stop = match &job {
+        Ok(job) if job.created_by == caller.0.caller => Stop::Cancel,
+        Ok(job) if job.state() == job::State::AwaitingApproval => {
+            caller.0.check_stop_of_others_plan()?
         }
-        caller.require(Right::Deploy, "cancelling another caller's job")?;
+        _ => caller.0.check_cancel_of_other()?,
+    };
+    if stop == Stop::Reject {
+        return reject(&app, &caller, job?).await;
     }
     let job = job?;
     let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
@@ -51,7 +57,7 @@ pub async fn cancel_job(
             "it has already finished",
         ));
     }
-    audit("cancel", &caller.0.caller, &job);
+    audit::record("cancel", &caller.0.caller, &job);
     once_stopped(&app, &caller, &id).await
 }
 
@@ -71,8 +77,8 @@ pub async fn reject_job(
     params.finish()?;
     let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
     let is_own = job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller);
-    if !is_own && !caller.0.has(Right::Deploy) {
-        caller.require(Right::Approve, "rejecting another caller's plan")?;
+    if !is_own {
+        caller.0.check_reject_of_other()?;
     }
     reject(&app, &caller, job?).await
 }
@@ -83,7 +89,7 @@ async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
         let now = caller.job(app, &job.id).await?.parse()?;
         return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
     }
-    audit("reject", &caller.0.caller, &job);
+    audit::record("reject", &caller.0.caller, &job);
     once_stopped(app, caller, &job.id).await
 }
 
@@ -109,14 +115,12 @@ pub async fn approve_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    caller.require(Right::Approve, "approving a plan")?;
+    caller.0.check_approve()?;
     let job = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
-    if job.created_by == caller.0.caller && caller.0.require_approval {
-        return Err(Problem::forbidden("this caller's jobs must be approved by another caller"));
-    }
+    caller.0.check_approve_job_of(&job.created_by)?;
     match app.store.approve(&id, &caller.0.caller).await? {
         Approved::Now(job) => {
-            audit("approve", &caller.0.caller, &job);
+            audit::record("approve", &caller.0.caller, &job);
             Ok(document(json::text(&job)))
         }
         Approved::TooLate => Err(Problem::wrong_state(
@@ -152,8 +156,8 @@ pub async fn share_job(
     if lifetime.is_zero() || lifetime > Duration::from_hours(168) {
         return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
     }
-    caller.require(Right::Read, "sharing a job")?;
-    audit("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
+    caller.0.check_read("sharing a job")?;
+    audit::record("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
     let share =
         Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
     Ok(Json(ShareToken {

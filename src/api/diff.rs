@@ -13,8 +13,9 @@ use super::jobs::poll;
 use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result};
-use crate::job::{Action, Diff, Job, JobId, Resource, Summary};
+use crate::job::{Diff, Job, JobId, Resource, Summary};
 use crate::object::json;
+use crate::options::Action;
 use crate::plan::render::{self, ObjectChange};
 use crate::store;
 

@@ -74,7 +74,8 @@ impl Tail {
     async fn next(&mut self) -> Option<Item> {
         loop {
             if let Some(event) = self.page.pop_front() {
-                (self.after, self.is_over) = (event.seq, event.kind == EventKind::Done);
+                self.after = event.seq;
+                self.is_over = event.kind == EventKind::Done;
                 return Some(Item::Event(event));
             }
             if self.is_over {
@@ -101,17 +102,27 @@ impl Tail {
         // Checked second: a job's scope is stored before any event about its objects.
         let job = self.reader.job(&self.app, &self.id).await?;
         self.is_over = job.is_finished && job.last_event <= self.after;
-        for event in events
-            .iter_mut()
-            .filter(|event| !self.reader.may_see_logs() && event.data.contains(r#""logs":""#))
-        {
-            let mut body = event.parse()?;
-            body.resource.iter_mut().for_each(crate::job::Resource::drop_logs);
-            event.data = json::text(&body);
+        if !self.reader.may_see_logs() {
+            events.iter_mut().try_for_each(drop_logs)?;
         }
         self.page = events.into();
         Ok(())
     }
+}
+
+fn drop_logs(event: &mut StoredEvent) -> Result<()> {
+    // Only these are about a resource. The others may hold members that only a later version knows.
+    if !matches!(event.kind, EventKind::Resource | EventKind::Warning) {
+        return Ok(());
+    }
+    let mut body = event.parse()?;
+    if let Some(resource) = &mut body.resource
+        && resource.diagnosis.iter().any(|entry| entry.logs.is_some())
+    {
+        resource.drop_logs();
+        event.data = json::text(&body);
+    }
+    Ok(())
 }
 
 /// A browser that reconnects sends this along with the URL that it began with, so it wins over `after`.

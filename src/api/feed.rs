@@ -16,7 +16,6 @@ use super::jobs::{FilterParams, filter};
 use super::params::Params;
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::Right;
 use crate::store::Filter;
 
 const PAGE: i64 = 200;
@@ -44,7 +43,8 @@ impl Tail {
             if self.app.shutdown.is_cancelled() || self.validity.has_expired() {
                 return None;
             }
-            let grant = self.reader.renew(&self.app).ok().filter(|grant| grant.has(Right::Read))?;
+            let grant = self.reader.renew(&self.app).ok()?;
+            grant.check_read("following jobs").ok()?;
             let positions = self
                 .app
                 .store
@@ -103,7 +103,7 @@ async fn send_feed(
     mut params: Params,
     headers: &HeaderMap,
 ) -> Result<Response> {
-    caller.require(Right::Read, "following jobs")?;
+    caller.0.check_read("following jobs")?;
     let (filter, after) = (filter(&mut params)?, params.one("after")?);
     params.finish()?;
     let (changes, positions) = (app.store.changes_of_any_job(), app.store.feed_positions().await?);

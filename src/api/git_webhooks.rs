@@ -14,12 +14,9 @@ use utoipa::ToSchema;
 use super::jobs::document;
 use super::params::Params;
 use super::problem::Details;
-use super::submit::{enqueue, new_job};
-use super::{App, AppState, Code, Problem, Result, body};
-use crate::job::{Job, Scope};
-use crate::manifest::{Bundle, Checkout};
-use crate::store::Idempotency;
-use crate::webhook::Push;
+use super::{AppState, Code, Problem, Result, body};
+use crate::job::Job;
+use crate::rights::Scope;
 
 const USUAL_BYTES: usize = 64 << 10;
 
@@ -35,7 +32,9 @@ struct Ignored {
 /// Makes a job that fetches the pushed commit from the hook's configured repository and deploys it.
 /// The same delivery again gives the same job.
 #[utoipa::path(
-    post, path = "/v1/hooks/{name}", tag = "jobs", security(()),
+    post,
+    path = "/v1/hooks/{name}",
+    operation_id = "receive_hook", tag = "jobs", security(()),
     params(("name" = String, Path, description = "A configured hook.")),
     request_body(content = Object, description = "The host's own payload, with its signature headers."),
     responses(
@@ -70,30 +69,13 @@ pub async fn receive_git_webhook(
     }
     let turn =
         if body.len() > USUAL_BYTES { Some(app.memory.turn_for_large_work().await) } else { None };
-    let Push { reference, commit } =
-        match block_in_place(|| (webhook.trigger.read(&headers, &body), turn).0) {
-            Ok(push) => push,
-            Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
-        };
-    let grant = app
-        .callers
-        .grant(&webhook.caller)
-        .ok_or_else(|| Problem::forbidden("the hook's caller is not configured any more"))?;
-    let mut options = webhook.options.clone();
-    options.label.get_or_insert_default().extend([
-        format!("commit={commit}"),
-        format!("ref={reference}"),
-        format!("hook={name}"),
-    ]);
-    let mut new = new_job(&app, &grant, options)?;
-    // By the body, since no host signs its delivery id: a replay under a new id is the same delivery.
-    let digest = app.keyring.digest([name.as_bytes(), &body]);
-    new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
-    let bundle = Bundle::Checkout(Checkout { repository: name, reference, commit });
-    new.bundle = Some(app.keyring.seal_bundle(&bundle));
-    new.is_template = true;
-
-    let id = enqueue(&app, &grant, new).await?;
+    let read = block_in_place(|| webhook.trigger.read(&headers, &body));
+    drop(turn);
+    let push = match read {
+        Ok(push) => push,
+        Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
+    };
+    let id = app.submitter.submit_push(&name, webhook, push, &body).await?;
     let job =
         app.store.job(&id, &Scope::default()).await?.ok_or_else(|| Problem::no_such("job"))?;
     Ok((
@@ -102,18 +84,4 @@ pub async fn receive_git_webhook(
         document(job.document),
     )
         .into_response())
-}
-
-/// A hook is set up long before its first push, so the operator is told at the start.
-pub(super) fn warn_of_those_that_cannot_run(app: &App) {
-    for (name, webhook) in &app.webhooks.git {
-        let Some(grant) = app.callers.grant(&webhook.caller) else { continue };
-        if let Err(problem) = new_job(app, &grant, webhook.options.clone()) {
-            tracing::warn!(
-                webhook = name,
-                "this hook will refuse every delivery: {}",
-                problem.detail()
-            );
-        }
-    }
 }

@@ -17,7 +17,8 @@ use super::access::{Caller, JobReader};
 use super::params::{Params, chosen, cut_page};
 use super::problem::Details;
 use super::{App, AppState, Problem, Result};
-use crate::job::{self, Action, Job, JobId, Resource, Right};
+use crate::job::{self, Job, JobId, Resource};
+use crate::options::Action;
 use crate::store::{Filter, StoredJob};
 
 #[derive(IntoParams)]
@@ -71,7 +72,7 @@ pub struct JobList {
     responses((status = 200, description = "One page of jobs.", body = JobList)),
 )]
 pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
-    caller.require(Right::Read, "listing jobs")?;
+    caller.0.check_read("listing jobs")?;
     let (filter, limit, cursor) = (filter(&mut params)?, params.limit(50)?, params.cursor()?);
     params.finish()?;
     let mut jobs = app.store.jobs(&filter, &caller.0.scope, cursor, limit + 1).await?;

@@ -35,6 +35,7 @@ use crate::config::{Limits, Origin, Webhooks};
 use crate::keyring::Keyring;
 use crate::memory::{Budget, Memory, Reservation};
 use crate::store::Store;
+use crate::submission::Submitter;
 use problem::{Code, Problem};
 
 pub use axum::Router;
@@ -44,17 +45,8 @@ pub use openapi::specification;
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type AppState = axum::extract::State<Arc<App>>;
 
-/// What the API shares with the worker.
-pub struct Services {
-    pub store: Store,
-    pub keyring: Keyring,
-    pub clusters: Arc<Clusters>,
-    pub callers: Arc<Callers>,
-    pub webhooks: Arc<Webhooks>,
-    pub memory: Memory,
-}
-
 pub struct App {
+    submitter: Submitter,
     store: Store,
     keyring: Keyring,
     clusters: Arc<Clusters>,
@@ -72,16 +64,19 @@ pub struct App {
 
 impl App {
     pub fn new(
-        Services { store, keyring, clusters, callers, webhooks, memory }: Services,
+        submitter: Submitter,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
     ) -> Self {
+        let Submitter { store, keyring, clusters, callers, webhooks, memory, .. } =
+            submitter.clone();
         let streams = StreamLimiter::default();
         let heavy_work = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
         ));
         Self {
+            submitter,
             store,
             keyring,
             clusters,
@@ -99,7 +94,7 @@ impl App {
 
     pub fn into_router(self) -> Router {
         let app = Arc::new(self);
-        git_webhooks::warn_of_those_that_cannot_run(&app);
+
         let (router, _) = routes().split_for_parts();
         router
             .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
@@ -110,11 +105,6 @@ impl App {
             .layer(middleware::cors(&app.origins))
             .layer(axum::middleware::from_fn(middleware::observe))
             .with_state(app)
-    }
-
-    /// How much of a limit one caller may use, so that it cannot starve the others.
-    fn share_of(&self, limit: u32) -> u32 {
-        if self.callers.count() > 1 { limit.div_ceil(2) } else { limit }
     }
 
     /// Runs work that would block the async runtime.
@@ -137,7 +127,11 @@ impl App {
     ) -> Result<T> {
         // The work goes on if the client leaves, so it holds the turn.
         let turn = self.memory.turn_for_large_work().await;
-        self.run_blocking(move || (work(), turn).0).await
+        self.run_blocking(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
     }
 
     /// Waits for room for a body, as long as a client is waited for.
@@ -175,19 +169,4 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))
         .routes(routes!(probes::get_metrics))
-}
-
-/// One line of the audit log: who did what to which job.
-fn audit(what: &str, caller: &str, job: &crate::job::Job) {
-    tracing::info!(
-        target: "audit",
-        audit = what,
-        caller,
-        job_id = %job.id,
-        action = %job.action,
-        cluster = job.cluster,
-        namespace = job.namespace,
-        release = job.release,
-        "{what}"
-    );
 }

@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 
 use super::{Problem, Result};
 use crate::duration::GoDuration;
-use crate::job::{unknown_choice, unknown_option};
+use crate::options::{unknown_choice, unknown_option};
 use crate::text::shorten;
 
 const LARGEST_PAGE: u32 = 1000;

@@ -6,10 +6,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::auth::Denial;
-use crate::job::{BadOption, Job, VERSION};
+use crate::job::{Job, VERSION};
 use crate::manifest::{ManifestError, Rejection};
 use crate::object::json;
-use crate::store;
+use crate::options::BadOption;
+use crate::rights::Forbidden;
+use crate::{store, submission};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 
@@ -38,12 +40,15 @@ pub struct Details {
     /// The job that has failed or has not finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<Job>,
+    /// `code`, unless that is a job's.
+    #[serde(skip)]
+    own_code: Option<Code>,
     #[serde(skip)]
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 /// The problems that are not a job's own failure.
-#[derive(Clone, Copy, strum::Display, strum::VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
     InvalidOption,
@@ -104,15 +109,13 @@ impl Code {
 
 impl Problem {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self::with_status(code.status(), code.to_string(), detail.into())
+        let mut problem = Self::with_status(code.status(), code.to_string(), detail.into());
+        problem.0.own_code = Some(code);
+        problem
     }
 
     pub fn is(&self, code: Code) -> bool {
-        self.0.code == code.to_string()
-    }
-
-    pub fn detail(&self) -> &str {
-        &self.0.detail
+        self.0.own_code == Some(code)
     }
 
     fn with_status(status: StatusCode, code: String, detail: String) -> Self {
@@ -125,6 +128,7 @@ impl Problem {
             detail,
             errors: Vec::new(),
             job: None,
+            own_code: None,
             headers: Vec::new(),
         }))
     }
@@ -237,6 +241,30 @@ impl IntoResponse for Problem {
 impl From<BadOption> for Problem {
     fn from(BadOption(detail): BadOption) -> Self {
         Self::bad_option(detail)
+    }
+}
+
+impl From<Forbidden> for Problem {
+    fn from(forbidden: Forbidden) -> Self {
+        Self::forbidden(forbidden.to_string())
+    }
+}
+
+impl From<submission::Error> for Problem {
+    fn from(error: submission::Error) -> Self {
+        use submission::Error::*;
+        let detail = error.to_string();
+        match error {
+            BadOption(error) => error.into(),
+            Forbidden(error) => error.into(),
+            Rejected(error) => error.into(),
+            Store(error) => error.into(),
+            Unfinished(job) => Self::wrong_state(*job, &detail),
+            BundleGone => Self::new(Code::NotFound, detail),
+            KeyReused => Self::new(Code::IdempotencyKeyReused, detail),
+            OlderReplica(_) => Self::new(Code::Upgrading, detail).retry_soon(),
+            QueueFull => Self::overloaded(Code::QueueFull, &detail),
+        }
     }
 }
 

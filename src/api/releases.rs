@@ -11,7 +11,8 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::{Params, cut_page};
 use super::{AppState, Problem, Result};
-use crate::job::{self, Action, Failure, InventoryEntry, Job, JobId, ReleaseId, Right};
+use crate::job::{self, Failure, InventoryEntry, Job, JobId, ReleaseId};
+use crate::options::Action;
 use crate::store::ReleaseRecord;
 
 /// A release, as its current revision left it.
@@ -33,8 +34,9 @@ impl TryFrom<&ReleaseRecord> for Release {
     type Error = Problem;
 
     fn try_from(record: &ReleaseRecord) -> Result<Self> {
-        let Job { id: job, action, state, verified, created_at, finished_at, .. } =
-            record.latest_job()?;
+        let latest = record.latest_job()?;
+        let state = latest.state();
+        let Job { id: job, action, verified, created_at, finished_at, .. } = latest;
         Ok(Self {
             id: record.id(),
             revision: record.revision,
@@ -84,12 +86,12 @@ pub struct Revision {
 
 impl Revision {
     fn of(job: Job) -> Option<Self> {
+        let state = job.state();
         let Job {
             id,
             revision,
             action,
             restores_revision,
-            state,
             verified,
             error,
             labels,
@@ -130,7 +132,7 @@ pub async fn list_releases(
     caller: Caller,
     mut params: Params,
 ) -> Result<Json<ReleaseList>> {
-    caller.require(Right::Read, "listing releases")?;
+    caller.0.check_read("listing releases")?;
     let (cluster, namespace, limit) =
         (params.one("cluster")?, params.one("namespace")?, params.limit(100)?);
     let after =
@@ -177,7 +179,7 @@ pub async fn get_release(
     Path(id): Path<ReleaseId>,
     mut params: Params,
 ) -> Result<Json<ReleaseDetail>> {
-    caller.require(Right::Read, "reading a release")?;
+    caller.0.check_read("reading a release")?;
     let limit = params.limit(100)?;
     params.finish()?;
     let resources = app.store.inventory_entries(&id).await?;

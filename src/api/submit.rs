@@ -1,6 +1,5 @@
-//! Making jobs: from an upload, or from an earlier job.
+//! The routes that make a job: from an upload, or from an earlier job.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use jiff::Timestamp;
 
 use super::access::{Caller, JobReader};
 use super::body::Received;
@@ -16,13 +14,13 @@ use super::body_schemas::{File, Form, JobRequest};
 use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
-use super::{App, AppState, Code, Problem, Result, audit};
-use crate::job::{
-    Action, BadOption, Destination, Grant, Job, JobId, Options, RawOptions, Right, unknown_choice,
-};
-use crate::manifest::{Bundle, Limits, Rejection, Upload};
-use crate::object::{Object, json};
-use crate::store::{Idempotency, NewJob, Submitted};
+use super::{App, AppState, Code, Problem, Result};
+use crate::job::{Job, JobId};
+use crate::manifest::Limits;
+use crate::object::json;
+use crate::options::{Options, RawOptions};
+use crate::rights::Grant;
+use crate::store::NewJob;
 
 /// Submit a job
 ///
@@ -61,12 +59,7 @@ pub async fn submit_job(
     let (pairs, known) = params.rest();
     let given = RawOptions::from_query(&pairs, &known)?;
     let key = idempotency_key(&headers)?;
-    if ![Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| caller.0.has(right)) {
-        return Err(Problem::forbidden(format!(
-            "submitting a job takes the right `diff`, `deploy` or `delete`, which the caller {} has not",
-            caller.0.caller
-        )));
-    }
+    caller.0.check_submit()?;
     let body = Received::read(&app, &headers, body).await?;
     let submission =
         Submission { app: Arc::clone(&app), grant: Arc::clone(&caller.0), given, key, body };
@@ -100,20 +93,9 @@ impl Submission {
     }
 
     fn parse(self, limits: Limits) -> Result<NewJob> {
-        let Self { app, grant, mut given, key, body } = self;
+        let Self { app, grant, given, key, body } = self;
         let upload = body.take_apart(&limits)?;
-        given.add_members(&upload.members)?;
-        let mut new = new_job(&app, &grant, given.finish(upload.has_files())?)?;
-        let options = json::text(&new.job.options);
-        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
-        let pieces = files.chain([options.as_bytes()]);
-        new.idempotency = key.map(|key| Idempotency { key, digest: app.keyring.digest(pieces) });
-        let bundle = read_bundle(upload, &new.job, limits)?;
-        new.namespaces = named_namespaces(&bundle, &grant)?;
-        (new.is_template, new.bundle_size) = (!matches!(bundle, Bundle::Objects(_)), bundle.size());
-        new.bundle = (new.is_template || !bundle.known_manifests().is_empty())
-            .then(|| app.keyring.seal_bundle(&bundle));
-        Ok(new)
+        Ok(app.submitter.job_from_upload(&grant, given, upload, key, limits)?)
     }
 }
 
@@ -143,124 +125,10 @@ pub async fn retry_job(
 ) -> Result<Response> {
     let wait = params.duration("wait")?;
     params.finish()?;
-    caller.require(Right::Read, "retrying a job")?;
+    caller.0.check_read("retrying a job")?;
     let earlier = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
-    // The default namespace may have changed since.
-    let options = Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
-    let mut new = new_job(&app, &caller.0, options)?;
-    if !earlier.state().is_finished() {
-        return Err(Problem::wrong_state(earlier, "only a finished job can be retried"));
-    }
-    new.server = app.store.server_of(&id).await?.unwrap_or(new.server);
-    if earlier.action != Action::Rollback {
-        let turn = app.memory.turn_for_large_work().await;
-        new.bundle = app.store.bundle(&id).await?;
-        if new.bundle.is_none() && earlier.needs_bundle() {
-            let detail = "the job's bundle is not stored any more; post the manifests again";
-            return Err(Problem::new(Code::NotFound, detail));
-        }
-        if let Some(sealed) = new.bundle.clone() {
-            let keyring = app.keyring.clone();
-            let describe = move || {
-                (
-                    keyring
-                        .unseal_bundle(sealed)
-                        .map(|bundle| (!matches!(bundle, Bundle::Objects(_)), bundle.size())),
-                    turn,
-                )
-                    .0
-            };
-            (new.is_template, new.bundle_size) =
-                app.run_blocking(describe).await?.map_err(crate::store::Error::from)?;
-        }
-    }
-    new.idempotency = idempotency_key(&headers)?.map(|key| Idempotency {
-        key,
-        digest: app.keyring.digest([b"retry", id.as_str().as_bytes()]),
-    });
-    (new.job.retry_of, new.job.restores_revision) = (Some(id), earlier.restores_revision);
+    let new = app.submitter.retry_of(&caller.0, earlier, idempotency_key(&headers)?).await?;
     accept(&app, &caller, new, wait).await
-}
-
-/// A job with no bundle yet, if the caller may run it.
-pub(super) fn new_job(app: &App, grant: &Grant, mut options: Options) -> Result<NewJob> {
-    let name = options.cluster.as_deref().unwrap_or("default");
-    let usable: Vec<&Destination> = app
-        .clusters
-        .destinations()
-        .filter(|destination| grant.scope.has_cluster(&destination.cluster))
-        .collect();
-    let Some(destination) = usable.iter().find(|destination| destination.cluster == name) else {
-        let names: Vec<&str> =
-            usable.iter().map(|destination| destination.cluster.as_str()).collect();
-        let exists = app.clusters.destinations().any(|destination| destination.cluster == name);
-        return Err(if options.cluster.is_none() && !exists {
-            Problem::bad_option(format!(
-                "no cluster is called `default`, so name one with `cluster`: {}",
-                names.join(", ")
-            ))
-        } else if grant.scope.has_cluster(name) {
-            unknown_choice("cluster", name, &names).into()
-        } else {
-            Problem::forbidden(format!(
-                "the caller {} may not use the cluster {name}; it may use [{}]",
-                grant.caller,
-                names.join(", ")
-            ))
-        });
-    };
-    let receivers: Vec<&str> = app.webhooks.receivers.keys().map(String::as_str).collect();
-    if let Some(unknown) =
-        options.callbacks().iter().find(|name| !receivers.contains(&name.as_str()))
-    {
-        let BadOption(why) = unknown_choice("callback", unknown, &receivers);
-        return Err(Problem::bad_option(format!(
-            "{why}. A callback is the name of a configured receiver, never a URL"
-        )));
-    }
-    if grant.require_approval && options.action().writes() {
-        options.approval = Some(true);
-    }
-    let job = Job::new(options, destination, &grant.caller, Timestamp::now());
-    grant.check(&job).map_err(Problem::forbidden)?;
-    Ok(NewJob::new(job, destination.server.clone()))
-}
-
-fn read_bundle(upload: Upload, job: &Job, limits: Limits) -> Result<Bundle, Rejection> {
-    let options = &job.options;
-    if upload.has_files() || options.path.is_some() {
-        return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);
-    }
-    if !job.needs_bundle() {
-        return Ok(Vec::new().into());
-    }
-    let otherwise = match job.action {
-        Action::Wait => ", or name objects with `resource`",
-        Action::Delete => ", name objects with `resource`, or delete a whole release with all=true",
-        _ => "",
-    };
-    Err(Rejection::of_file(
-        "body",
-        format!(
-            "the body is empty, as curl sends it when a file is missing; send manifests with `--data-binary @FILE`{otherwise}"
-        ),
-    ))
-}
-
-/// The namespaces that manifests name. One outside the caller's scope is refused at once.
-fn named_namespaces(bundle: &Bundle, grant: &Grant) -> Result<BTreeSet<String>> {
-    let named = bundle
-        .known_manifests()
-        .iter()
-        .map(|manifest| (manifest.object.text("metadata.namespace"), &manifest.source));
-    let checked =
-        named.filter(|(namespace, _)| !namespace.is_empty()).map(|(namespace, source)| {
-            let allowed = grant.scope.check_namespace(Some(namespace));
-            allowed
-                .map(|()| namespace.to_owned())
-                .map_err(|why| Problem::forbidden(format!("{source}: {why}")))
-        });
-    checked.collect()
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
@@ -275,43 +143,6 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     })
 }
 
-/// Stores a job, and returns its id or that of the job which the same request made before.
-pub(super) async fn enqueue(app: &App, grant: &Grant, mut new: NewJob) -> Result<JobId> {
-    let job = new.job.clone();
-    // So that narrower callers do not see it while it is queued. Its own caller must, to read why it fails.
-    if let Some(release) = job.release_id().filter(|_| job.action != Action::Wait) {
-        let is_own = |namespace: &String| {
-            grant
-                .scope
-                .check_namespace(Some(namespace.as_str()).filter(|name| !name.is_empty()))
-                .is_ok()
-        };
-        new.namespaces.extend(app.store.namespaces_of(&release).await?.into_iter().filter(is_own));
-    }
-    new.namespaces.remove(&job.namespace);
-    let most = app.limits.unfinished_jobs;
-    match app.store.submit(new, most, app.share_of(most)).await? {
-        Submitted::Created => {
-            audit("submit", &job.created_by, &job);
-            Ok(job.id)
-        }
-        Submitted::Repeated(id) => Ok(id),
-        Submitted::KeyReused => {
-            let detail = "this Idempotency-Key was used for a request with another body or other options; use a new key";
-            Err(Problem::new(Code::IdempotencyKeyReused, detail))
-        }
-        Submitted::OlderReplica => {
-            let detail = "an older replica of landfall is still running, and would pass over this job's `settle` or \
-                          `restart`; send it again once the upgrade is over, or leave them out";
-            Err(Problem::new(Code::Upgrading, detail).retry_soon())
-        }
-        Submitted::QueueFull => Err(Problem::overloaded(
-            Code::QueueFull,
-            "the server or this caller has as many unfinished jobs as it may",
-        )),
-    }
-}
-
 async fn accept(
     app: &App,
     caller: &Caller,
@@ -321,7 +152,7 @@ async fn accept(
     // Taken first: once the job exists, no answer may invite the client to post it again.
     let _permit = wait.map(|_| JobReader::acting(caller).acquire_stream(app)).transpose()?;
     let fresh = new.job.clone();
-    let id = enqueue(app, &caller.0, new).await?;
+    let id = app.submitter.enqueue(&caller.0, new).await?;
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
     let answer = match wait {
         None if id == fresh.id => {

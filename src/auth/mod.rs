@@ -20,8 +20,8 @@ pub use share::Share;
 pub use stream_limiter::{StreamLimiter, StreamPermit};
 
 use crate::config::{Caller, Credential, Name, Oidc};
-use crate::job::Grant;
 use crate::random;
+use crate::rights::Grant;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -127,6 +127,11 @@ impl Callers {
 
     pub fn count(&self) -> usize {
         self.directory.borrow().grants.len()
+    }
+
+    /// How much of a limit one caller may use, so that it cannot starve the others.
+    pub fn share_of(&self, limit: u32) -> u32 {
+        if self.count() > 1 { limit.div_ceil(2) } else { limit }
     }
 
     pub fn is_open(&self) -> bool {

@@ -13,9 +13,9 @@ use super::clock::Clock;
 use super::kubeconfig::{Access, ConnectError, load};
 use super::{Error, credential};
 use crate::api_error::ApiError;
-use crate::job::Identity;
 use crate::metrics;
 use crate::product::USER_AGENT;
+use crate::rights::Identity;
 use crate::text::with_causes;
 
 /// An admission webhook may take 30 seconds.

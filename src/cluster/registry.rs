@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Access, Cluster, ConnectError};
-use crate::job::{Destination, Identity};
+use crate::job::Destination;
+use crate::rights::Identity;
 
 #[derive(Default)]
 pub struct Clusters {

@@ -160,12 +160,33 @@ impl Cluster {
         write: Write,
         body: &Value,
         manager: &str,
-        dry_run: bool,
+    ) -> Result<Reply, Error> {
+        self.send(path, write, body, manager, None).await
+    }
+
+    /// What the server would make of a write. Nothing is stored.
+    pub async fn dry_run(
+        &self,
+        path: &ObjectPath,
+        write: Write,
+        body: &Value,
+        manager: &str,
+    ) -> Result<Reply, Error> {
+        self.send(path, write, body, manager, Some(("dryRun", "All"))).await
+    }
+
+    async fn send(
+        &self,
+        path: &ObjectPath,
+        write: Write,
+        body: &Value,
+        manager: &str,
+        dry_run: Option<(&str, &str)>,
     ) -> Result<Reply, Error> {
         // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
         let validation = if matches!(write, Write::Apply { .. }) { "Ignore" } else { "Strict" };
         let mut query = vec![("fieldManager", manager), ("fieldValidation", validation)];
-        query.extend(dry_run.then_some(("dryRun", "All")));
+        query.extend(dry_run);
         let (method, path, media_type) = match write {
             Write::Apply { force } => {
                 query.extend(force.then_some(("force", "true")));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::{Config, Name};
-use crate::job::{Grant, Identity, Right, Scope};
+use crate::rights::{Grant, Identity, Right, Scope};
 
 #[derive(Deserialize)]
 #[serde(try_from = "Table")]

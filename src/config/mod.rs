@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
-pub use webhooks::Webhooks;
+pub use webhooks::{GitWebhook, Webhooks};
 
 use crate::cluster::Access;
 use crate::duration::GoDuration;

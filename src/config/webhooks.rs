@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 
 use super::{Config, Name};
-use crate::job::{Action, Options, RawOptions};
 use crate::matching::http_url;
+use crate::options::{Action, Manifests, Options, RawOptions};
+use crate::rights::Grant;
 use crate::source::Repository;
 use crate::webhook::{Format, Provider, Receiver, SigningKey, Trigger};
 
@@ -140,7 +141,7 @@ impl GitWebhookTable {
         }
         let caller = match &self.caller {
             Some(caller) if config.callers.contains_key(&Name(caller.clone())) => caller.clone(),
-            None if config.callers.is_empty() => crate::job::Grant::local().caller,
+            None if config.callers.is_empty() => Grant::local().caller,
             _ => return Err("its `caller` must be one of the configured callers".into()),
         };
         let signing_secret =
@@ -171,7 +172,7 @@ impl GitWebhookTable {
         let mut given = RawOptions::default();
         let options = given
             .add_members(&Vec::from_iter(members))
-            .and_then(|()| given.finish(true))
+            .and_then(|()| given.finish(Manifests::Given))
             .map_err(|error| error.to_string())?;
         if !matches!(options.action(), Action::Deploy | Action::Apply | Action::Diff) {
             return Err("its action must be deploy, apply or diff".into());

@@ -57,7 +57,6 @@ pub struct Control {
     failure: CancellationToken,
     /// If set, work goes on after a stop, until this time, which is fixed when the stop is seen.
     grace_deadline: Option<Arc<OnceLock<Instant>>>,
-    sends_once_more: bool,
 }
 
 impl Control {
@@ -72,7 +71,6 @@ impl Control {
             paused_before,
             failure: CancellationToken::new(),
             grace_deadline: None,
-            sends_once_more: false,
         }
     }
 
@@ -86,17 +84,12 @@ impl Control {
         Self { grace_deadline: Some(Arc::default()), ..self.clone() }
     }
 
-    /// For a request that must be sent even if a shutdown has just begun.
-    pub(super) fn ignoring_shutdown(&self) -> Self {
-        Self { sends_once_more: true, ..self.clone() }
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
-    /// Whether a write may be started.
-    pub(super) fn may_write(&self) -> Result<()> {
-        match self.check() {
-            Err(Error::Shutdown) if self.sends_once_more => Ok(()),
-            other => other,
-        }
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.check().is_err_and(|stop| stop.is(ErrorCode::Timeout))
     }
 
     /// Stops the rest of the run, because a part of it has failed.
@@ -167,7 +160,6 @@ impl Control {
 
     /// Like [`Self::guard`], but gives a write in flight time to end, so that its outcome is known.
     pub(super) async fn let_finish<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.may_write()?;
         let out_of_time = async {
             let stop = self.halted().await;
             sleep(match &stop {
@@ -201,10 +193,8 @@ mod tests {
     async fn time_spent_by_an_earlier_process_counts() {
         let began = Instant::now();
         let stop = control(&Interrupt::new(CancellationToken::new())).halted().await;
-        assert_eq!(
-            (stop.to_string().as_str(), began.elapsed().as_secs()),
-            ("timed out after 1m", 10)
-        );
+        assert_eq!(stop.to_string(), "timed out after 1m");
+        assert_eq!(began.elapsed().as_secs(), 10);
     }
 
     #[tokio::test(start_paused = true)]

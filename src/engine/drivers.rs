@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{Result, Run};
+use super::{Client, Result};
 use crate::cluster::{ObjectPath, Selection};
 use crate::health::delivery::{self, DRIVERS};
 use crate::job::Pair;
@@ -47,7 +47,12 @@ impl Drivers {
     }
 
     /// The driver of a workload. `is_idle` says that it has been scaled to zero, as drivers do.
-    pub async fn find(&self, run: &Run, workload: &Value, is_idle: bool) -> Result<Option<Driver>> {
+    pub async fn find(
+        &self,
+        client: &Client,
+        workload: &Value,
+        is_idle: bool,
+    ) -> Result<Option<Driver>> {
         if !delivery::TARGETS.contains(&workload.group_kind()) {
             return Ok(None);
         }
@@ -55,7 +60,7 @@ impl Drivers {
         let drives = |driver: &&Value| {
             delivery::target_of(driver).is_some_and(|target| target.key() == key(workload))
         };
-        let live = self.in_namespace(run, workload.text("metadata.namespace"), is_idle).await?;
+        let live = self.in_namespace(client, workload.text("metadata.namespace"), is_idle).await?;
         let stays = |driver: &&Value| {
             let is_rewritten = self.bundled.iter().any(|bundled| key(bundled) == key(driver));
             !is_rewritten && !driver.is_terminating() && !self.leaving.contains(&key(driver))
@@ -67,7 +72,7 @@ impl Drivers {
         }))
     }
 
-    async fn in_namespace(&self, run: &Run, namespace: &str, afresh: bool) -> Result<Listed> {
+    async fn in_namespace(&self, client: &Client, namespace: &str, afresh: bool) -> Result<Listed> {
         let mut known = self.live.lock().await;
         let slot = (namespace.to_owned(), afresh);
         if let Some(drivers) = known.get(&slot) {
@@ -76,10 +81,10 @@ impl Drivers {
         // The cached catalog may be older than the driver's CRD.
         let serves_all =
             |discovery: &Discovery| DRIVERS.iter().all(|kind| discovery.preferred(*kind).is_some());
-        let discovery = run.discovery(|discovery| !afresh || serves_all(discovery)).await?;
+        let discovery = client.discovery(|discovery| !afresh || serves_all(discovery)).await?;
         let apis = DRIVERS.iter().filter_map(|kind| discovery.preferred(*kind));
         let selections: Vec<Selection> = apis.map(|api| Selection::all(api, namespace)).collect();
-        let lists = selections.iter().map(|selection| run.list_if_allowed(selection));
+        let lists = selections.iter().map(|selection| client.list_if_allowed(selection));
         let drivers = Arc::new(futures::future::try_join_all(lists).await?.concat());
         known.insert(slot, Arc::clone(&drivers));
         Ok(drivers)
@@ -105,11 +110,7 @@ pub(super) fn path_of(member: &ObjectRef) -> ObjectPath {
         object::DAEMON_SET => "daemonsets",
         _ => "deployments",
     };
-    let api = ApiResource::well_known(
-        kind,
-        object::split_api_version(&member.api_version).1,
-        plural,
-        true,
-    );
+    let api =
+        ApiResource::namespaced(kind, object::split_api_version(&member.api_version).1, plural);
     ObjectPath::new(&api, member.namespace.as_deref().unwrap_or_default(), &member.name)
 }

@@ -3,6 +3,7 @@
 use crate::api_error::ApiError;
 use crate::job::{ErrorCode, Failure, IllegalTransition};
 use crate::object::ObjectRef;
+use crate::rights::Forbidden;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +25,12 @@ pub enum Error {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Failed(Box::new(failure))
+    }
+}
+
+impl From<Forbidden> for Error {
+    fn from(forbidden: Forbidden) -> Self {
+        Self::new(ErrorCode::Forbidden, forbidden.to_string())
     }
 }
 

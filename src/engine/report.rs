@@ -15,10 +15,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
-    Job, Lifecycle, Phase, Progress, Row, State, Status, Stopped, Summary, Transition,
+    Job, Lifecycle, Progress, Row, Status, Stopped, Summary, Transition,
 };
 use crate::manifest::Manifest;
 use crate::object::ObjectRef;
+use crate::options::Action;
 use crate::redact::Redactor;
 use crate::text::{abridge, one_line};
 
@@ -175,11 +176,7 @@ impl Report {
     }
 
     /// Begins a phase, unless the job is resuming in it.
-    pub(super) fn enter(
-        &self,
-        transition: Transition,
-        message: &str,
-    ) -> Result<(), IllegalTransition> {
+    pub fn enter(&self, transition: Transition, message: &str) -> Result<(), IllegalTransition> {
         let current = self.lifecycle();
         if current.next(transition)? == current {
             return Ok(());
@@ -189,6 +186,10 @@ impl Report {
 
     pub fn lifecycle(&self) -> Lifecycle {
         self.0.state.lock().job.lifecycle()
+    }
+
+    pub(super) fn action(&self) -> Action {
+        self.0.state.lock().job.action
     }
 
     /// Warns about the job or one of its objects, once for each text.

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::diagnosis::{FaultTracker, Finding, Severity, Writes};
 use super::settling::{Settling, Stability};
 use super::{RelatedObjects, is_ready};
-use crate::job::Settle;
 use crate::object::Object;
+use crate::options::Settle;
 
 /// How long the last recorded state is taken to last.
 const EPILOGUE_SECONDS: f64 = 40.0;

@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::container::{self, Container, Role};
 use super::related_objects::is_ready;
 use crate::duration::GoDuration;
-use crate::job::Settle;
 use crate::object::{self, Object};
+use crate::options::Settle;
 
 /// After a run this long the kubelet forgets its back-off, so the next crash is no loop.
 const LONGEST_LOOP: Duration = Duration::from_mins(10);

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Diff, Event, Failure, Grant, InventoryChange, Job, Phase, Resource, Status};
+use super::{Change, Diff, Event, Failure, InventoryChange, Job, Phase, Resource, Status};
 use crate::object::ObjectRef;
+use crate::rights::Grant;
 
 /// One object of a job: its public entry and its private state.
 #[derive(Clone, Debug)]

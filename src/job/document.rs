@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Action, Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle,
-    Options, Outcome, Phase, ReleaseId, State, Summary, Transition, summary,
+    Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Outcome,
+    Phase, ReleaseId, State, Summary, Transition, summary,
 };
+use crate::options::{Action, Options};
 
 /// One diff, apply, wait, delete or rollback, from submission to result.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

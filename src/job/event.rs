@@ -111,7 +111,10 @@ impl EventBody {
 mod tests {
     use serde_json::json;
 
-    use crate::job::{Destination, ErrorCode, Job, Options};
+    use crate::job::Destination;
+    use crate::job::ErrorCode;
+    use crate::job::Job;
+    use crate::options::Options;
 
     #[test]
     fn a_later_versions_phase_and_error_code_can_be_read() {

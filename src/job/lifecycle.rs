@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
-use super::Action;
+use crate::options::Action;
 
 /// Where a job is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

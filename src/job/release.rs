@@ -62,3 +62,10 @@ pub enum InventoryChange {
     /// Takes an object off the record of every other release, unless it is a Namespace.
     Adopt(Key),
 }
+
+impl Inventory {
+    /// The other release that an object belongs to. Namespaces are shared, and belong to none.
+    pub fn other_owner(&self, key: &Key) -> Option<&ReleaseId> {
+        if key.is_namespace() { None } else { self.others.get(key) }
+    }
+}

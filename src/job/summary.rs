@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Action, Change, Job, Resource, State, Status};
+use super::{Change, Job, Resource, State, Status};
+use crate::options::Action;
 
 /// How many objects have each change, and each good status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

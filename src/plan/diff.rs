@@ -14,15 +14,24 @@ pub struct Difference<'a> {
     pub new: Option<&'a Value>,
 }
 
-/// The object without its bookkeeping. `status` stays only where it is the user's to write.
-pub fn visible(object: &Value, keep_status: bool) -> Value {
+/// The object without its bookkeeping and its `status`.
+pub fn visible(object: &Value) -> Value {
+    visible_without(object, &["metadata", "status"])
+}
+
+/// For an object whose `status` is the user's to write.
+pub fn visible_with_status(object: &Value) -> Value {
+    visible_without(object, &["metadata"])
+}
+
+fn visible_without(object: &Value, top_level: &[&str]) -> Value {
     const BOOKKEEPING: [&str; 6] =
         ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
     let without = |value: &Value, hidden: &dyn Fn(&str) -> bool| -> Value {
         let fields = value.as_object().into_iter().flatten().filter(|(key, _)| !hidden(key));
         fields.map(|(key, value)| (key.clone(), value.clone())).collect()
     };
-    let mut shown = without(object, &|key| key == "metadata" || key == "status" && !keep_status);
+    let mut shown = without(object, &|key| top_level.contains(&key));
     object::set(
         &mut shown,
         "",

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::defaults;
 use super::fields::{Field, Owners, is_apply_of, takeovers, unite};
-use crate::job::Takeover;
-use crate::object::{self, LAST_APPLIED, Object};
+use crate::job::{ReleaseId, Takeover};
+use crate::object::{self, GroupKind, LAST_APPLIED, Object};
+use crate::product::FIELD_MANAGER;
 
 const REPLICAS: &str = "spec.replicas";
 
@@ -18,6 +19,17 @@ const HELM_MARKS: [(&str, &str); 3] = [
     ("metadata.annotations", "meta.helm.sh/release-namespace"),
     ("metadata.labels", "app.kubernetes.io/managed-by"),
 ];
+
+/// The name under which an object is written. Releases share Namespaces, and under one manager each
+/// would strip the others' labels.
+pub fn field_manager(kind: GroupKind<'_>, release: Option<&ReleaseId>) -> String {
+    match release {
+        Some(release) if kind == object::NAMESPACE => {
+            format!("{FIELD_MANAGER}:{release}").chars().take(128).collect()
+        }
+        _ => FIELD_MANAGER.to_owned(),
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct FieldOwner {

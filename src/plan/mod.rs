@@ -5,6 +5,7 @@ pub mod defaults;
 mod dependencies;
 pub mod diff;
 mod fields;
+pub mod guards;
 pub mod leftovers;
 pub mod managed_fields;
 pub mod order;

@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{App, Services};
+use crate::api::App;
 use crate::auth::Callers;
 use crate::cluster::{Access, Clusters};
 use crate::config::{self, Config, Name};
@@ -20,6 +20,7 @@ use crate::keyring::SealingKey;
 use crate::memory::Memory;
 use crate::source::Sources;
 use crate::store::{Database, Opened, Store};
+use crate::submission::Submitter;
 use crate::worker::Worker;
 use listener::Listener;
 
@@ -66,7 +67,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
     let (shutdown, webhooks) = (CancellationToken::new(), Arc::new(config.webhooks));
-    let services = Services {
+    let submitter = Submitter {
+        most_unfinished_jobs: config.limits.unfinished_jobs,
         store: store.clone(),
         keyring: keyring.clone(),
         clusters: Arc::clone(&clusters),
@@ -74,7 +76,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         webhooks: Arc::clone(&webhooks),
         memory: memory.clone(),
     };
-    let app = App::new(services, config.limits, config.cors.origins, shutdown.clone());
+    submitter.warn_of_webhooks_that_cannot_run();
+    let app = App::new(submitter, config.limits, config.cors.origins, shutdown.clone());
     if let Some(reloader) = reloader {
         tokio::spawn(reloader.run(Arc::clone(&callers)));
     }

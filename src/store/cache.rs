@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::StoredJob;
-use crate::job::{JobId, Scope};
+use crate::job::JobId;
+use crate::rights::Scope;
 
 const MOST_JOBS: usize = 1024;
 

@@ -6,8 +6,9 @@ use sqlx::FromRow;
 
 use super::sql::sql;
 use super::{Error, Result, Store, decode};
-use crate::job::{Action, Destination, Job, JobId, Options, State, VERSION};
+use crate::job::{Destination, Job, JobId, State, VERSION};
 use crate::object::json;
+use crate::options::{Action, Options};
 
 /// What the table holds of a job besides its document.
 #[derive(FromRow)]

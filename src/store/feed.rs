@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::jobs::push_job_scope;
 use super::sql::sql;
 use super::{Filter, Result, Store, StoredEvent};
-use crate::job::Scope;
+use crate::rights::Scope;
 
 impl Store {
     /// The positions from which the feed can be resumed with nothing missed. The last is now.

@@ -4,7 +4,8 @@ use sqlx::FromRow;
 
 use super::sql::{Sql, sql};
 use super::{Result, Store, decode, push_scope};
-use crate::job::{Job, JobId, ReleaseId, Scope, State};
+use crate::job::{Job, JobId, ReleaseId, State};
+use crate::rights::Scope;
 
 /// A job as stored. Its document is served without being parsed.
 #[derive(Clone, Debug, FromRow)]

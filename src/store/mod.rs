@@ -35,8 +35,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use crate::job::Scope;
 use crate::keyring::Damaged;
+use crate::rights::Scope;
 use sql::Sql;
 
 pub use admission::Admission;

@@ -4,8 +4,9 @@ use super::log::EventRow;
 use super::sql::{Value, insert, sql, values};
 use super::writer::Tx;
 use super::{Idempotency, NewJob};
-use crate::job::{Action, Event, EventKind, JobId};
+use crate::job::{Event, EventKind, JobId};
 use crate::object::json;
+use crate::options::Action;
 
 /// The jobs that a transaction has accepted, and has yet to insert.
 #[derive(Default)]

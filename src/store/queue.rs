@@ -71,7 +71,10 @@ impl Store {
         let revision = row.revision.and_then(|revision| revision.try_into().ok());
         LeasedJob {
             id: row.id.into(),
-            job: job.map(|job| Job { revision, ..job }),
+            job: job.map(|mut job| {
+                job.revision = revision;
+                job
+            }),
             is_damaged,
             server: row.server,
             last_event: row.last_event,

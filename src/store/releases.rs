@@ -7,8 +7,9 @@ use sqlx::FromRow;
 use super::sql::{Sql, insert, sql, values};
 use super::writer::Tx;
 use super::{Result, Store, push_scope};
-use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId, Scope};
+use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId};
 use crate::object::{Collection, Key, ObjectRef};
+use crate::rights::Scope;
 
 #[derive(Debug, FromRow)]
 pub struct ReleaseRecord {

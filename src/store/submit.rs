@@ -9,7 +9,7 @@ use super::log::EventRow;
 use super::sql::sql;
 use super::writer::{Tx, TxMode};
 use super::{Result, Store, lease, pending_inserts};
-use crate::job::{Event, EventKind, Failure, Job, JobId, State};
+use crate::job::{Failure, Job, JobId};
 use crate::keyring::SealedBundle;
 use crate::object::json;
 

@@ -11,10 +11,10 @@ use tokio::task::block_in_place;
 use super::Worker;
 use super::journal::Journal;
 use crate::engine::{Error, Interrupt, Report};
-use crate::job::{Action, Job, State};
-use crate::manifest::Bundle;
+use crate::job::{Job, Lifecycle};
 use crate::memory::Reservation;
 use crate::object::Key;
+use crate::options::Action;
 
 pub(super) const WAITING_FOR_MEMORY: &str =
     "queued until other jobs leave room within `limits.memory_bytes`";
@@ -76,8 +76,8 @@ impl Worker {
         interrupt: &Interrupt,
     ) -> Result<Allowance, Error> {
         let budget = &self.memory.jobs;
-        // These are claimed only to be ended, and a rollback may need the room itself.
-        if job.rollback.is_some() || job.state() == State::AwaitingApproval {
+        // These are leased only to be ended, and a rollback may need the room itself.
+        if matches!(job.lifecycle(), Lifecycle::AwaitingChildren(_) | Lifecycle::AwaitingApproval) {
             return Ok(Allowance::new(budget.nothing(), 0));
         }
         if let Some(reservation) = budget.try_reserve(to_plan(size)) {
@@ -131,7 +131,9 @@ impl Worker {
         });
         drop(turn);
         let Some(mut keys) = listed else { return Ok(()) };
-        if let Some(release) = job.release_id().filter(|_| job.may_remove()) {
+        if job.may_remove()
+            && let Some(release) = job.release_id()
+        {
             let inventory_entries =
                 self.retry_store(|| self.store.inventory_entries(&release)).await?;
             keys.extend(inventory_entries.iter().map(|entry| entry.object.key()));

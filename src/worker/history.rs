@@ -2,12 +2,12 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::Worker;
-use super::runner::{JobRunner, Result};
-use crate::engine::{Error, Plan, Run};
-use crate::job::{Action, Job, ReleaseId};
+use super::{Result, Worker};
+use crate::engine::{Error, Plan};
+use crate::job::{Job, ReleaseId};
 use crate::manifest::{Bundle, Manifest};
 use crate::object::{self, Key, json};
+use crate::options::Action;
 use crate::store::{Revision, Snapshot};
 
 /// Reads a release's revisions, newest first.
@@ -44,22 +44,60 @@ impl Contents {
     }
 }
 
-impl JobRunner<'_> {
-    fn walk<'a>(&'a self, release: &'a ReleaseId, newest: u32) -> Walk<'a> {
-        Walk { worker: self.worker, release, newest, page: VecDeque::new() }
+/// Why a rollback is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    Request,
+    /// A deploy that fails without having changed the manifests is no reason to leave the version
+    /// that was serving.
+    FailedDeploy,
+}
+
+/// Finds the last succeeded revision that differs from the present, given revisions newest first.
+struct TargetSearch {
+    occasion: Occasion,
+    /// The content of the newest revision.
+    present: Option<String>,
+    /// Whether a failure has left objects from other manifests than those of the last success.
+    is_mixed: bool,
+    has_passed_success: bool,
+}
+
+impl TargetSearch {
+    fn new(occasion: Occasion) -> Self {
+        Self { occasion, present: None, is_mixed: false, has_passed_success: false }
     }
 
-    pub(super) async fn revision(
-        &self,
-        release: &ReleaseId,
-        number: u32,
-    ) -> Result<Option<Revision>> {
-        Ok(self.walk(release, number).next().await?.filter(|found| found.number == number))
+    fn is_target(&mut self, revision: &Revision, content: &str) -> bool {
+        let differs = self.present.get_or_insert_with(|| content.to_owned()) != content;
+        if !revision.has_succeeded {
+            self.is_mixed |= differs && !self.has_passed_success;
+            return false;
+        }
+        self.has_passed_success = true;
+        differs || self.is_mixed || self.occasion == Occasion::FailedDeploy && revision.has_waited
+    }
+}
+
+pub(super) struct History<'a> {
+    pub worker: &'a Worker,
+    /// The job that asks.
+    pub job: &'a Job,
+    pub release: &'a ReleaseId,
+}
+
+impl History<'_> {
+    fn walk(&self, newest: u32) -> Walk<'_> {
+        Walk { worker: self.worker, release: self.release, newest, page: VecDeque::new() }
+    }
+
+    pub(super) async fn revision(&self, number: u32) -> Result<Option<Revision>> {
+        Ok(self.walk(number).next().await?.filter(|found| found.number == number))
     }
 
     /// Whether a revision has succeeded since the release was last deleted.
-    pub(super) async fn has_served(&self, release: &ReleaseId) -> Result<bool> {
-        let mut walk = self.walk(release, u32::MAX);
+    pub(super) async fn has_served(&self) -> Result<bool> {
+        let mut walk = self.walk(u32::MAX);
         while let Some(revision) = walk.next_since_delete().await? {
             if revision.has_succeeded {
                 return Ok(true);
@@ -68,27 +106,13 @@ impl JobRunner<'_> {
         Ok(false)
     }
 
-    /// The last succeeded revision that differs from the present.
-    ///
-    /// A deploy that fails without having changed the manifests is no reason to leave the version
-    /// that was serving, so the rollback `after_failure` goes to that.
-    pub(super) async fn default_target(
-        &self,
-        release: &ReleaseId,
-        after_failure: bool,
-    ) -> Result<Option<Revision>> {
-        let (mut walk, mut present) = (self.walk(release, u32::MAX), None);
-        // Whether a failure has left objects from other manifests than those of the last success.
-        let (mut is_mixed, mut has_passed_success) = (false, false);
+    /// The revision that a rollback goes to if it names none.
+    pub(super) async fn default_target(&self, occasion: Occasion) -> Result<Option<Revision>> {
+        let mut walk = self.walk(u32::MAX);
+        let mut search = TargetSearch::new(occasion);
         while let Some(revision) = walk.next_since_delete().await? {
-            let content = self.content(&revision).await?;
-            let differs = *present.get_or_insert_with(|| content.clone()) != content;
-            if !revision.has_succeeded {
-                is_mixed |= differs && !has_passed_success;
-            } else if differs || is_mixed || after_failure && revision.has_waited {
+            if search.is_target(&revision, &self.content(&revision).await?) {
                 return Ok(Some(revision));
-            } else {
-                has_passed_success = true;
             }
         }
         Ok(None)
@@ -98,7 +122,7 @@ impl JobRunner<'_> {
         if let Some(content) = &revision.content {
             return Ok(content.clone());
         }
-        let bundle = if_readable(self.manifests_of(&revision.job).await)?;
+        let bundle = if_readable(self.worker.manifests_of(&revision.job).await)?;
         Ok(bundle
             .map_or_else(|| revision.job.to_string(), |bundle| self.digest(Contents::of(&bundle))))
     }
@@ -109,48 +133,41 @@ impl JobRunner<'_> {
     }
 
     /// What to store with the revision that `plan` is about to make. `contents` are its bundle's.
-    pub(super) async fn snapshot(
-        &self,
-        release: &ReleaseId,
-        run: &Run,
-        plan: &Plan,
-        mut contents: Contents,
-    ) -> Result<Snapshot> {
-        let manifests = self.last_applied(release, u32::MAX, run.leftovers(plan)).await?;
+    pub(super) async fn snapshot(&self, plan: &Plan, mut contents: Contents) -> Result<Snapshot> {
+        let manifests = self.last_applied(u32::MAX, plan.leftovers()).await?;
         if self.job.action != Action::Rollback {
             contents.0.extend(Contents::of(&manifests).0);
-        } else if run.is_partial_rollback() {
+        } else if plan.is_partial_rollback() {
             // It is like no other revision, so that the next rollback tries the same one again.
             contents.0.push(json::digest(&self.job.id));
         }
         let bundle = Bundle::from(manifests);
-        let leftovers = (!bundle.known_manifests().is_empty()).then(|| self.seal(&bundle));
+        let leftovers = (!bundle.known_manifests().is_empty()).then(|| self.worker.seal(&bundle));
         Ok(Snapshot { content: self.digest(contents), leftovers, leftovers_size: bundle.size() })
     }
 
     /// The manifests of what the release had at a revision besides `bundle`, that revision's own.
     pub(super) async fn leftovers_at(
         &self,
-        release: &ReleaseId,
         revision: &Revision,
         bundle: &[Manifest],
     ) -> Result<Vec<Manifest>> {
         if revision.content.is_some() {
             return self.stored_leftovers(revision).await;
         }
-        // None were stored, so what is still on record from then has to do.
+        // None were stored, so what is still in the inventory from then has to do.
         let inventory_entries =
-            self.worker.retry_store(|| self.worker.store.inventory_entries(release)).await?;
+            self.worker.retry_store(|| self.worker.store.inventory_entries(self.release)).await?;
         let older = inventory_entries.iter().filter(|entry| entry.since_revision < revision.number);
         let mut wanted: HashSet<Key> = older.map(|entry| entry.object.key()).collect();
         for manifest in bundle {
-            take_key(&mut wanted, manifest, &self.job);
+            take_key(&mut wanted, manifest, self.job);
         }
-        self.last_applied(release, revision.number - 1, wanted).await
+        self.last_applied(revision.number - 1, wanted).await
     }
 
     async fn stored_leftovers(&self, revision: &Revision) -> Result<Vec<Manifest>> {
-        let stored = self.unsealed(|| self.worker.store.leftovers(&revision.job)).await?;
+        let stored = self.worker.unsealed(|| self.worker.store.leftovers(&revision.job)).await?;
         Ok(stored
             .and_then(Bundle::into_objects)
             .map(|objects| objects.manifests)
@@ -158,23 +175,18 @@ impl JobRunner<'_> {
     }
 
     /// The manifests that were last applied for these objects, by the revision `newest` or before.
-    async fn last_applied(
-        &self,
-        release: &ReleaseId,
-        newest: u32,
-        mut wanted: HashSet<Key>,
-    ) -> Result<Vec<Manifest>> {
+    async fn last_applied(&self, newest: u32, mut wanted: HashSet<Key>) -> Result<Vec<Manifest>> {
         // No rollback would run these again.
         wanted
             .retain(|key| !object::runs_once(key.group_kind()) || key.group_kind() == object::POD);
-        let (mut walk, mut found) = (self.walk(release, newest), Vec::new());
+        let (mut walk, mut found) = (self.walk(newest), Vec::new());
         while !wanted.is_empty()
             && let Some(revision) = walk.next().await?
         {
             let applied = if_readable(self.applied_by(&revision).await)?;
             let leftovers = if_readable(self.stored_leftovers(&revision).await)?;
             let known = applied.into_iter().chain(leftovers);
-            found.extend(known.filter(|manifest| take_key(&mut wanted, manifest, &self.job)));
+            found.extend(known.filter(|manifest| take_key(&mut wanted, manifest, self.job)));
             if revision.has_succeeded && revision.content.is_some() {
                 break;
             }
@@ -187,7 +199,7 @@ impl JobRunner<'_> {
         if revision.is_delete {
             return Ok(Vec::new());
         }
-        let mut manifests = self.manifests_of(&revision.job).await?.unwrap_or_default();
+        let mut manifests = self.worker.manifests_of(&revision.job).await?.unwrap_or_default();
         if !revision.has_succeeded {
             let rows = self
                 .worker
@@ -197,7 +209,7 @@ impl JobRunner<'_> {
                 .iter()
                 .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);
             let mut keys = reached.map(|row| row.resource.object.key()).collect();
-            manifests.retain(|manifest| take_key(&mut keys, manifest, &self.job));
+            manifests.retain(|manifest| take_key(&mut keys, manifest, self.job));
         }
         Ok(manifests)
     }
@@ -213,5 +225,52 @@ fn if_readable<T: Default>(read: Result<T>) -> Result<T> {
     match read {
         Err(Error::Failed(_)) => Ok(T::default()),
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The target's position in `history`, which is oldest first. A letter is a revision's content,
+    /// and `!` marks one that failed.
+    fn target(history: &str, occasion: Occasion) -> Option<usize> {
+        let mut search = TargetSearch::new(occasion);
+        history.split(' ').collect::<Vec<_>>().into_iter().rposition(|word| {
+            let revision = Revision {
+                job: String::new().into(),
+                number: 0,
+                has_succeeded: !word.ends_with('!'),
+                is_delete: false,
+                has_waited: true,
+                content: None,
+            };
+            search.is_target(&revision, word.trim_end_matches('!'))
+        })
+    }
+
+    #[test]
+    fn a_rollback_goes_to_the_last_success_that_differs_from_the_present() {
+        for (history, expected) in [
+            ("a b", Some(0)),
+            ("a b b b", Some(0)),
+            ("a b c!", Some(1)),
+            ("a b! c", Some(0)),
+            ("a a", None),
+            ("a! b", None),
+        ] {
+            assert_eq!(target(history, Occasion::Request), expected, "{history}");
+        }
+    }
+
+    #[test]
+    fn a_success_is_restored_if_a_later_failure_has_left_other_objects() {
+        assert_eq!(target("a b c! b!", Occasion::Request), Some(1));
+    }
+
+    #[test]
+    fn a_failed_deploy_of_the_same_manifests_does_not_leave_the_serving_version() {
+        assert_eq!(target("a b b!", Occasion::FailedDeploy), Some(1));
+        assert_eq!(target("a b b!", Occasion::Request), Some(0));
     }
 }

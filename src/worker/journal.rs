@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Worker;
 use crate::engine::{Error, Report};
-use crate::job::{Event, EventKind, Job, Phase, State, Summary};
+use crate::job::{Event, EventKind, Phase, State, Summary};
 use crate::metrics;
 use crate::store::Next;
 
@@ -66,11 +66,12 @@ impl<'a> Journal<'a> {
     }
 
     fn observe(&mut self, Event { kind, body }: &Event) {
-        let Some(job) = body.job.as_ref().filter(|_| *kind != EventKind::Warning) else {
-            return tracing::debug!("{}", body.message);
+        let job = match &body.job {
+            Some(job) if *kind != EventKind::Warning => job,
+            _ => return tracing::debug!("{}", body.message),
         };
         tracing::info!(state = %job.state(), "{}", body.message);
-        let running = job.phase().filter(|_| job.state() == State::Running);
+        let running = if job.state() == State::Running { job.phase() } else { None };
         if let Some((ended, began)) = self.phase.take_if(|(phase, _)| Some(*phase) != running) {
             metrics::time_phase(ended, body.time.duration_since(began).unsigned_abs());
         }

@@ -1,16 +1,22 @@
-//! Claims jobs, runs each as a task, stores what it reports, delivers callbacks, and sweeps.
+//! Leases jobs, runs each as a task, stores what it reports, delivers callbacks, and sweeps.
 //!
 //! Jobs run as far as there is memory for them. One that is queued or awaits approval is only a row.
-//! Recovery is no special path: a job that was running is claimed like any other, and goes on from
+//! Recovery is no special path: a job that was running is leased like any other, and goes on from
 //! what it had stored.
 
+mod actions;
+mod admission;
 mod allowance;
 mod callbacks;
+mod children;
+mod end;
 mod history;
 mod journal;
 mod prepare;
+mod release;
 mod rollback;
 mod runner;
+mod stored;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -26,13 +32,15 @@ use tracing::Instrument;
 use crate::auth::Callers;
 use crate::cluster::Clusters;
 use crate::config::{JobSettings, Webhooks};
-use crate::engine::Interrupt;
+use crate::engine::{Error, Interrupt};
 use crate::health::Rules;
-use crate::job::JobId;
+use crate::job::{ErrorCode, JobId};
 use crate::keyring::Keyring;
 use crate::memory::Memory;
 use crate::source::Sources;
 use crate::store::{self, Lease, LeasedJob, Store};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// For each commit. So a burst of submits is stored first and run after, and replicas share it.
 const LEASES_AT_ONCE: u32 = 4;
@@ -175,7 +183,7 @@ impl Worker {
     }
 
     /// Repeats a use of the store until it works: a job outlasts a full disk.
-    async fn retry_store<T, F>(&self, operation: impl Fn() -> F) -> Result<T, crate::engine::Error>
+    async fn retry_store<T, F>(&self, operation: impl Fn() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, store::Error>>,
     {
@@ -183,17 +191,14 @@ impl Worker {
             match operation().await {
                 Ok(value) => return Ok(value),
                 Err(error @ store::Error::Damaged(_)) => {
-                    return Err(crate::engine::Error::new(
-                        crate::job::ErrorCode::Internal,
-                        error.to_string(),
-                    ));
+                    return Err(Error::new(ErrorCode::Internal, error.to_string()));
                 }
                 Err(error) => tracing::warn!(%error, "waiting for the database"),
             }
             self.shutdown
                 .run_until_cancelled(sleep(Duration::from_millis(fastrand::u64(500..1500))))
                 .await
-                .ok_or(crate::engine::Error::Shutdown)?;
+                .ok_or(Error::Shutdown)?;
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use tokio::task::block_in_place;
 
-use super::runner::{JobRunner, Result};
-use crate::engine::{Error, Run};
-use crate::job::{Action, ErrorCode, Grant, JobId};
-use crate::keyring::SealedBundle;
-use crate::manifest::{Bundle, Checkout, Manifest};
-use crate::store;
+use super::Result;
+use super::runner::JobRunner;
+use crate::engine::{Error, Renderer, Resolver};
+use crate::job::ErrorCode;
+use crate::manifest::{Bundle, Checkout};
+use crate::options::Action;
 
 impl JobRunner<'_> {
     /// A missing bundle must not read as an empty one, from which a prune would delete everything.
     pub(super) async fn load_bundle(&self) -> Result<Bundle> {
-        match self.bundle_of(&self.job.id).await? {
+        match self.worker.bundle_of(&self.job.id).await? {
             Some(bundle) => Ok(bundle),
             None if !self.job.needs_bundle() => Ok(Vec::new().into()),
             None => Err(Error::new(
@@ -20,37 +20,6 @@ impl JobRunner<'_> {
                 "the stored bundle is missing; post the manifests again",
             )),
         }
-    }
-
-    pub(super) async fn bundle_of(&self, job: &JobId) -> Result<Option<Bundle>> {
-        self.unsealed(|| self.worker.store.bundle(job)).await
-    }
-
-    pub(super) async fn manifests_of(&self, job: &JobId) -> Result<Option<Vec<Manifest>>> {
-        Ok(self
-            .bundle_of(job)
-            .await?
-            .and_then(Bundle::into_objects)
-            .map(|objects| objects.manifests))
-    }
-
-    pub(super) async fn unsealed<F>(&self, read: impl Fn() -> F) -> Result<Option<Bundle>>
-    where
-        F: Future<Output = std::result::Result<Option<SealedBundle>, store::Error>>,
-    {
-        let keyring = &self.worker.keyring;
-        let unseal = |sealed: SealedBundle| {
-            if sealed.is_small() {
-                keyring.unseal_bundle(sealed)
-            } else {
-                block_in_place(|| keyring.unseal_bundle(sealed))
-            }
-        };
-        self.worker.retry_store(|| async { Ok(read().await?.map(unseal).transpose()?) }).await
-    }
-
-    pub(super) fn seal(&self, bundle: &Bundle) -> SealedBundle {
-        block_in_place(|| self.worker.keyring.seal_bundle(bundle))
     }
 
     pub(super) fn is_prepared(&self, bundle: &Bundle) -> bool {
@@ -64,20 +33,26 @@ impl JobRunner<'_> {
     pub(super) async fn prepare(
         &self,
         mut bundle: Bundle,
-        run: &Run,
-        grant: &Grant,
+        resolver: &Resolver<'_>,
     ) -> Result<Option<Bundle>> {
+        let renderer = Renderer {
+            client: &resolver.client,
+            resolver,
+            sources: &self.worker.sources,
+            job: &self.job,
+        };
         if self.job.action == Action::Rollback {
-            bundle = self.bundle_to_restore(run, grant).await?;
+            bundle = self.bundle_to_restore(resolver).await?;
         }
         if let Bundle::Checkout(checkout) = &bundle {
-            bundle = self.fetch(checkout, run).await?;
+            bundle = self.fetch(checkout, &renderer).await?;
         }
         if let Bundle::Template { template, mut beside } = bundle {
-            run.render(&self.worker.sources, &template, &mut beside).await?;
+            renderer.render(&template, &mut beside).await?;
             bundle = Bundle::Objects(beside);
         }
-        let (sealed, size) = (self.seal(&bundle), block_in_place(|| bundle.size()));
+        let sealed = self.worker.seal(&bundle);
+        let size = block_in_place(|| bundle.size());
         let admitted = self.allowance.try_grow(size).then_some(bundle);
         self.worker
             .retry_store(|| self.worker.store.replace_bundle(&self.job, &sealed, size))
@@ -85,12 +60,12 @@ impl JobRunner<'_> {
         Ok(admitted)
     }
 
-    async fn fetch(&self, checkout: &Checkout, run: &Run) -> Result<Bundle> {
+    async fn fetch(&self, checkout: &Checkout, renderer: &Renderer<'_>) -> Result<Bundle> {
         let (name, store) = (&checkout.repository, &self.worker.store);
-        // The queue orders a hook's jobs, but not those that supersede, so another may get in between.
+        // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
         loop {
             let last = self.worker.retry_store(|| store.webhook_head(name)).await?;
-            let (bundle, commit) = run.fetch(&self.worker.sources, checkout, last.as_ref()).await?;
+            let (bundle, commit) = renderer.fetch(checkout, last.as_ref()).await?;
             if self
                 .worker
                 .retry_store(|| store.move_webhook_head(name, last.as_ref(), &commit))

@@ -1,4 +1,4 @@
-//! The client's flags. Those that serialise are job options of the same name; the server checks them.
+//! The client's own flags. Those for a job's options are in `option_flags.rs`.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use serde_json::Value;
+
+use super::option_flags::OptionFlags;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
@@ -26,37 +28,18 @@ pub struct Server {
     pub output: Option<Output>,
 }
 
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Job")]
+#[derive(Args)]
+#[command(next_help_heading = "Client")]
 pub struct Common {
-    /// The namespace of objects that name none
-    #[arg(short, long)]
-    namespace: Option<String>,
-    /// A cluster that the server has configured
-    #[arg(long, value_name = "NAME")]
-    cluster: Option<String>,
-    /// The name that groups deploys, for their queue, revisions, prune and rollback
-    #[arg(long, value_name = "NAME")]
-    release: Option<String>,
-    /// The job's running time [default: 5m, or 30s for wait, plus --settle]
-    #[arg(long, allow_hyphen_values = true, value_name = "DURATION")]
-    timeout: Option<String>,
-    /// A label for the job, such as commit=9f2c1e7
-    #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<String>,
-    /// A receiver that the server has configured, to tell of the result
-    #[arg(long, value_name = "NAME")]
-    callback: Vec<String>,
+    #[command(flatten)]
+    pub options: OptionFlags,
     /// Print the job's id and leave it running
     #[arg(long)]
-    #[serde(skip)]
     pub detach: bool,
     /// Running the same command again with the same key follows the first job [default: a new one]
     #[arg(long, value_name = "KEY")]
-    #[serde(skip)]
     pub idempotency_key: Option<String>,
     #[command(flatten)]
-    #[serde(skip)]
     pub server: Server,
 }
 
@@ -75,101 +58,13 @@ pub struct Files {
     /// Values for a Helm chart; later files win
     #[arg(long, value_name = "FILE")]
     pub values: Vec<PathBuf>,
-    /// A folder inside the archive that -f names
-    #[arg(long, value_name = "DIR")]
-    pub path: Option<String>,
 }
 
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Changes")]
-pub struct Guards {
-    /// Take objects that belong to another release
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    adopt: bool,
-    /// Allow the deletion of Namespaces, CRDs, claims and volumes
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    allow_data_loss: bool,
-}
-
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Changes")]
-pub struct Changing {
-    /// What may be deleted and created again on an immutable change [default: jobs]
-    #[arg(long, value_parser = ["never", "jobs", "any"], value_name = "WHAT")]
-    replace: Option<String>,
-    /// Roll the workloads whose ConfigMap or Secret changes, or all of them [default: never]
-    #[arg(long, value_parser = ["never", "changed", "all"], value_name = "WHICH")]
-    restart: Option<String>,
-    /// Take fields from other managers [default: true]
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    force_conflicts: Option<bool>,
-    #[command(flatten)]
-    #[serde(flatten)]
-    guards: Guards,
-}
-
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Changes")]
-pub struct Applying {
-    /// Create the namespace if it is absent
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    create_namespace: bool,
-    /// Run Jobs and Pods again even when they are unchanged
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    rerun: bool,
-    #[command(flatten)]
-    #[serde(flatten)]
-    changing: Changing,
-    #[command(flatten)]
-    #[serde(skip)]
-    pub files: Files,
-}
-
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Job")]
-pub struct Writing {
-    /// Stop after the diff until someone approves
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    approval: bool,
-    /// Cancel the release's older unfinished jobs
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    supersede: bool,
-}
-
-#[derive(Args, Serialize)]
-#[command(next_help_heading = "Waiting")]
-pub struct Waiting {
-    /// How long a definite fault must last before it fails the job, or off [default: 20s]
-    #[arg(long, value_name = "DURATION")]
-    fail_fast: Option<String>,
-    /// How long every container must run without a restart [default: 10s, if it has no readiness probe]
-    #[arg(long, value_name = "DURATION")]
-    settle: Option<String>,
-    /// Leave a kind or an object out of the wait
-    #[arg(long, value_name = "KIND[/NAME]")]
-    no_wait: Vec<String>,
-}
-
-#[derive(Args, Serialize)]
+#[derive(Args)]
 pub struct Selecting {
     /// TYPE/NAME…, TYPE NAME…, or TYPE[,TYPE…] with -l or --all
-    #[serde(skip)]
     objects: Vec<String>,
-    /// A label selector
-    #[arg(short = 'l', long)]
-    selector: Option<String>,
-    /// Every object of the type, or of the release
-    #[arg(long)]
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    all: bool,
     #[command(flatten)]
-    #[serde(skip)]
     pub files: Files,
 }
 
@@ -249,10 +144,6 @@ impl Query {
     ) -> &mut Self {
         self.0.extend(values.into_iter().map(|value| (name.to_owned(), value.to_string())));
         self
-    }
-
-    pub fn flag(&mut self, name: &str, is_set: bool) -> &mut Self {
-        self.each(name, is_set.then_some(true))
     }
 }
 

@@ -7,8 +7,9 @@ use console::{Style, Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
-use crate::job::{Action, Change, EventBody, EventKind, Job, State, Status};
+use crate::job::{Change, EventBody, EventKind, Job, State, Status};
 use crate::object::Key;
+use crate::options::Action;
 
 const MOST_SPINNERS: usize = 15;
 

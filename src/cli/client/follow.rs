@@ -9,23 +9,30 @@ use super::arguments::Output;
 use super::connection::{ApiClient, job_path};
 use super::display::Display;
 use crate::cli::print;
-use crate::job::{Action, EventBody, EventKind, Job, State};
+use crate::job::{EventBody, EventKind, Job, State};
+use crate::options::Action;
 
 /// As a shell reports a program ended by SIGINT.
 const INTERRUPTED: u8 = 130;
+
+#[derive(Clone, Copy)]
+pub enum DiffFormat {
+    Unified,
+    Markdown,
+}
 
 /// Returns the job's exit code.
 pub async fn to_end(
     connection: &ApiClient,
     id: &str,
     output: Option<Output>,
-    markdown: bool,
+    diff_format: DiffFormat,
 ) -> anyhow::Result<u8> {
     let mut follower = Follower {
         connection,
         id,
         output,
-        markdown,
+        diff_format,
         display: Display::new(),
         last_event: 0,
         has_shown_diff: false,
@@ -52,7 +59,7 @@ struct Follower<'a> {
     connection: &'a ApiClient,
     id: &'a str,
     output: Option<Output>,
-    markdown: bool,
+    diff_format: DiffFormat,
     display: Display,
     last_event: i64,
     has_shown_diff: bool,
@@ -108,8 +115,12 @@ impl Follower<'_> {
             job.filter(|job| job.changed.is_some() && !self.has_shown_diff && self.wants_diff(job))
         {
             self.has_shown_diff = true;
-            let diff =
-                self.get(if self.markdown { "/diff?format=markdown" } else { "/diff" }).await?;
+            let diff = self
+                .get(match self.diff_format {
+                    DiffFormat::Unified => "/diff",
+                    DiffFormat::Markdown => "/diff?format=markdown",
+                })
+                .await?;
             self.display.diff(&diff, job.action == Action::Diff)?;
         }
         self.display.event(kind, event);

@@ -6,101 +6,72 @@ mod connection;
 mod display;
 mod files;
 mod follow;
+mod option_flags;
 
 use anyhow::Context;
 use clap::Subcommand;
 use reqwest::Method;
 use serde::Deserialize;
 
+use super::client::follow::DiffFormat;
 use super::print;
-use crate::job::{Action, Job};
-use arguments::{
-    Applying, Common, Files, Filters, JobArgument, Output, Query, Selecting, Server, Waiting,
-    Writing,
-};
+use crate::job::Job;
+use crate::options::Action;
+use arguments::{Common, Files, Filters, JobArgument, Output, Query, Selecting, Server};
 use connection::ApiClient;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Diff, apply, and wait until the new version runs
+    #[command(args = option_flags::of(Action::Deploy))]
     #[command(after_help = "Example: landfall deploy -f k8s/ -R -n shop --release shop --prune")]
     Deploy {
         #[command(flatten)]
-        applying: Applying,
-        #[command(flatten)]
-        writing: Writing,
-        #[command(flatten)]
-        waiting: Waiting,
-        /// Delete what the release has dropped
-        #[arg(long)]
-        prune: bool,
-        /// Restore the last verified revision if the deploy fails
-        #[arg(long)]
-        rollback_on_failure: bool,
+        files: Files,
         #[command(flatten)]
         common: Common,
     },
     /// Show what a deploy would change; exits with 0 if nothing, 1 if something, 2 on an error
+    #[command(args = option_flags::of(Action::Diff))]
     Diff {
-        #[command(flatten)]
-        applying: Applying,
-        /// Show what a deploy with --prune would delete too
-        #[arg(long)]
-        prune: bool,
         /// Print a pull-request comment in place of a unified diff
         #[arg(long, conflicts_with = "output")]
         markdown: bool,
         #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
         common: Common,
     },
     /// Diff and apply, without the final wait
+    #[command(args = option_flags::of(Action::Apply))]
     Apply {
         #[command(flatten)]
-        applying: Applying,
-        #[command(flatten)]
-        writing: Writing,
-        #[command(flatten)]
-        waiting: Waiting,
+        files: Files,
         #[command(flatten)]
         common: Common,
     },
     /// Wait until objects are ready, or meet conditions
+    #[command(args = option_flags::of(Action::Wait))]
     #[command(
         after_help = "Example: landfall wait job/migrate --for=condition=Complete --timeout=10m"
     )]
     Wait {
         #[command(flatten)]
         selecting: Selecting,
-        /// ready, create, delete, condition=TYPE[=VALUE] or jsonpath={.path}[=VALUE]; all must hold [default: ready]
-        #[arg(long = "for", value_name = "CONDITION")]
-        conditions: Vec<String>,
-        #[command(flatten)]
-        waiting: Waiting,
         #[command(flatten)]
         common: Common,
     },
     /// Delete objects, or with --release and --all a whole release, and wait until they are gone
+    #[command(args = option_flags::of(Action::Delete))]
     Delete {
         #[command(flatten)]
         selecting: Selecting,
         #[command(flatten)]
-        writing: Writing,
-        #[command(flatten)]
-        guards: arguments::Guards,
-        #[command(flatten)]
         common: Common,
     },
     /// Deploy an earlier revision of the release that --release names
+    #[command(args = option_flags::of(Action::Rollback))]
     Rollback {
-        /// [default: the last verified one before the current]
-        #[arg(long, visible_alias = "to-revision", value_name = "NUMBER")]
-        revision: Option<u32>,
-        #[command(flatten)]
-        writing: Writing,
-        #[command(flatten)]
-        waiting: Waiting,
-        #[command(flatten)]
-        changing: arguments::Changing,
         #[command(flatten)]
         common: Common,
     },
@@ -123,65 +94,62 @@ impl Command {
     }
 
     pub async fn run(self) -> anyhow::Result<u8> {
-        let mut query = Query::default();
-        let (action, files, common, markdown) = match self {
-            Self::Deploy { applying, writing, waiting, prune, rollback_on_failure, common } => {
-                query
-                    .add(&applying)
-                    .add(&writing)
-                    .add(&waiting)
-                    .flag("prune", prune)
-                    .flag("rollback_on_failure", rollback_on_failure);
-                (Action::Deploy, applying.files, common, false)
+        let request = match self {
+            Self::Deploy { files, common } => JobRequest::new(Action::Deploy, files, common),
+            Self::Apply { files, common } => JobRequest::new(Action::Apply, files, common),
+            Self::Diff { markdown, files, common } => JobRequest {
+                diff_format: if markdown { DiffFormat::Markdown } else { DiffFormat::Unified },
+                ..JobRequest::new(Action::Diff, files, common)
+            },
+            Self::Wait { selecting, common } => {
+                JobRequest::selecting(Action::Wait, selecting, common)
             }
-            Self::Diff { applying, prune, markdown, common } => {
-                query.add(&applying).flag("prune", prune);
-                (Action::Diff, applying.files, common, markdown)
+            Self::Delete { selecting, common } => {
+                JobRequest::selecting(Action::Delete, selecting, common)
             }
-            Self::Apply { applying, writing, waiting, common } => {
-                query.add(&applying).add(&writing).add(&waiting);
-                (Action::Apply, applying.files, common, false)
-            }
-            Self::Wait { selecting, conditions, waiting, common } => {
-                query
-                    .add(&selecting)
-                    .add(&waiting)
-                    .each("for", conditions)
-                    .each("resource", selecting.resources());
-                (Action::Wait, selecting.files, common, false)
-            }
-            Self::Delete { selecting, writing, guards, common } => {
-                query
-                    .add(&selecting)
-                    .add(&writing)
-                    .add(&guards)
-                    .each("resource", selecting.resources());
-                (Action::Delete, selecting.files, common, false)
-            }
-            Self::Rollback { revision, writing, waiting, changing, common } => {
-                query.add(&writing).add(&waiting).add(&changing).each("revision", revision);
-                (Action::Rollback, Files::default(), common, false)
+            Self::Rollback { common } => {
+                JobRequest::new(Action::Rollback, Files::default(), common)
             }
             Self::Jobs(filters) => return list(&filters).await,
             Self::Logs(JobArgument { id, server }) => {
-                return follow::to_end(&ApiClient::new(&server)?, &id, server.output, false).await;
+                return follow::to_end(
+                    &ApiClient::new(&server)?,
+                    &id,
+                    server.output,
+                    DiffFormat::Unified,
+                )
+                .await;
             }
             Self::Cancel(job) => return act(&job, "cancel").await,
             Self::Approve(job) => return act(&job, "approve").await,
             Self::Reject(job) => return act(&job, "reject").await,
         };
-        query.each("action", [action]).each("path", &files.path).add(&common);
-        submit(&query, &files, &common, markdown).await
+        submit(&request).await
     }
 }
 
-async fn submit(
-    query: &Query,
-    files: &Files,
-    common: &Common,
-    markdown: bool,
-) -> anyhow::Result<u8> {
-    let (connection, upload) = (ApiClient::new(&common.server)?, files::gather(files)?);
+struct JobRequest {
+    files: Files,
+    common: Common,
+    diff_format: DiffFormat,
+}
+
+impl JobRequest {
+    fn new(action: Action, files: Files, mut common: Common) -> Self {
+        common.options.0.each("action", [action]);
+        Self { files, common, diff_format: DiffFormat::Unified }
+    }
+
+    fn selecting(action: Action, selecting: Selecting, mut common: Common) -> Self {
+        common.options.0.each("resource", selecting.resources());
+        Self::new(action, selecting.files, common)
+    }
+}
+
+async fn submit(JobRequest { files, common, diff_format }: &JobRequest) -> anyhow::Result<u8> {
+    let connection = ApiClient::new(&common.server)?;
+    let upload = files::gather(files)?;
+    let query = &common.options.0;
     // The same key on every attempt makes it safe to send the request again.
     let key = common.idempotency_key.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
     let request = || {
@@ -194,7 +162,8 @@ async fn submit(
     let document = connection.text(request).await?;
     let job: Job = serde_json::from_str(&document).context("the server's answer is not a job")?;
     if !common.detach {
-        return follow::to_end(&connection, job.id.as_str(), common.server.output, markdown).await;
+        return follow::to_end(&connection, job.id.as_str(), common.server.output, *diff_format)
+            .await;
     }
     show(&common.server, &document, &format!("{}\n", job.id))
 }

@@ -7,18 +7,21 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::entry::digest;
-use super::prefetch::Prefetch;
+use super::ownership::check_owner;
+use super::replace::Replacement;
 use super::update::{DryRunResult, Update};
 use super::{Step, restart};
 use crate::api_error::ApiError;
 use crate::cluster::{NoOp, ObjectPath, Reply, Write};
+use crate::engine::client::{Effect, default_retry_for};
 use crate::engine::drivers::{Driver, Drivers};
-use crate::engine::retry::{Effect, default_retry_for};
-use crate::engine::{Error, Result, Run};
-use crate::job::{Action, Change, Diff, ErrorCode, Intent, Inventory, Row};
+use crate::engine::prefetch::Prefetch;
+use crate::engine::{Client, Error, Planner, Result};
+use crate::job::{Change, Diff, ErrorCode, Intent, Inventory, Row};
 use crate::kinds::{ApiResource, Discovery};
 use crate::manifest::{ApplyPolicy, exclusion_mark};
 use crate::object::{self, Key, Object};
+use crate::options::Action;
 use crate::plan::diff::drop_invented;
 use crate::plan::managed_fields::{self, FieldOwner};
 use crate::plan::{BundleDependencies, absent, defaults, takeovers};
@@ -47,9 +50,8 @@ pub(in crate::engine) struct Decision {
 
 impl Default for Decision {
     fn default() -> Self {
-        let (change, digest) = (Change::Unchanged, String::new());
         Self {
-            change,
+            change: Change::Unchanged,
             validated: true,
             live: None,
             field_owner: None,
@@ -57,14 +59,15 @@ impl Default for Decision {
             driver: None,
             desired: None,
             diff: None,
-            digest,
+            digest: String::new(),
             note: None,
         }
     }
 }
 
 pub(super) struct Differ<'a> {
-    pub run: &'a Run,
+    pub planner: &'a Planner<'a>,
+    pub client: &'a Client,
     dependencies: &'a BundleDependencies,
     inventory: &'a Inventory,
     /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
@@ -78,7 +81,7 @@ pub(super) struct Differ<'a> {
 
 impl<'a> Differ<'a> {
     pub fn new(
-        run: &'a Run,
+        planner: &'a Planner<'a>,
         steps: &'a [Step],
         dependencies: &'a BundleDependencies,
         inventory: &'a Inventory,
@@ -92,7 +95,8 @@ impl<'a> Differ<'a> {
             .filter(|object| object.has("spec.scaleTargetRef"))
             .collect();
         Self {
-            run,
+            planner,
+            client: &planner.client,
             dependencies,
             inventory,
             fresh,
@@ -106,7 +110,7 @@ impl<'a> Differ<'a> {
 
     /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
     pub async fn diff_object(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
-        self.run.check_owner(&step.path.key(), self.inventory)?;
+        check_owner(&step.path.key(), self.inventory, self.planner.spec.removal)?;
         match &step.unknown {
             Some(_) if step.annotations.kind_comes_later => {
                 return Ok(creation(step, None, Some("its kind".into())));
@@ -136,11 +140,11 @@ impl<'a> Differ<'a> {
             {
                 return Ok(Decision { change: Change::Update, ..unchanged(live.clone()) });
             }
-            if let Some(mark) =
-                live.as_ref().filter(|_| step.source.is_some()).and_then(exclusion_mark)
+            if step.source.is_some()
+                && let Some(mark) = live.as_ref().and_then(exclusion_mark)
             {
                 let why = format!("the live object is marked {mark}");
-                self.run.report.warn(Some(&step.path.reference()), &format!("skipped: {why}"));
+                self.client.report.warn(Some(&step.path.reference()), &format!("skipped: {why}"));
                 return Ok(Decision {
                     change: Change::Skip,
                     note: Some(why),
@@ -164,10 +168,11 @@ impl<'a> Differ<'a> {
                     }
                 }
                 None => match self.check_creation(step).await? {
-                    Ok(made) => {
-                        Decision { gets_ttl: object::has_ttl(&made), ..creation(step, None, None) }
-                    }
-                    Err(missing) => creation(step, None, Some(missing)),
+                    DryRunResult::Accepted(made) => Decision {
+                        gets_ttl: object::has_ttl(&made.object),
+                        ..creation(step, None, None)
+                    },
+                    deferred => creation(step, None, deferred.missing()),
                 },
             };
             if step.previous_run.is_some() && decision.change == Change::Create {
@@ -183,7 +188,7 @@ impl<'a> Differ<'a> {
     async fn driver(&self, step: &Step, live: Option<&Value>) -> Result<Option<Driver>> {
         let is_zero = |workload: &Value| workload.at("spec.replicas") == 0;
         let is_idle = live.is_some_and(is_zero) && !is_zero(&step.desired);
-        self.drivers.find(self.run, &step.desired, is_idle).await
+        self.drivers.find(self.client, &step.desired, is_idle).await
     }
 
     fn is_new_kind(&self, api: &ApiResource) -> bool {
@@ -199,82 +204,86 @@ impl<'a> Differ<'a> {
     pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
         steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
         self.prefetch =
-            Prefetch::take(self.run, steps.iter().map(|step| &step.path).collect()).await;
+            Prefetch::take(self.client, steps.iter().map(|step| &step.path).collect()).await;
     }
 
     async fn live(&self, step: &Step) -> Result<Option<Value>> {
         if !self.may_exist(&step.path) {
             return Ok(None);
         }
-        if let Some(known) = self.prefetch.remove(&step.path) {
-            return Ok(known);
-        }
+
         // The bundle may be adding the very version that the manifest uses.
         let api = &step.path.api;
         let unserved = self.dependencies.changes_definition_of(api)
             && self.discovery.exact(&api.api_version, &api.kind).is_none();
-        let api = self.discovery.preferred(api.group_kind()).filter(|_| unserved).unwrap_or(api);
-        self.run.get(&ObjectPath { api: api.clone(), ..step.path.clone() }).await
+        let api = match self.discovery.preferred(api.group_kind()) {
+            Some(served) if unserved => served,
+            _ => api,
+        };
+        self.prefetch.get(self.client, &ObjectPath { api: api.clone(), ..step.path.clone() }).await
     }
 
-    /// Sends a dry run. The inner error is what the bundle must make before the server can answer.
+    /// It is deferred if the bundle must make something before the server can answer.
     pub(super) async fn dry_run(
         &self,
         step: &Step,
         write: Write,
         body: &Value,
-    ) -> Result<Result<Reply, String>> {
+    ) -> Result<DryRunResult> {
         let ObjectPath { api, .. } = &step.path;
         let missing_dependency = |api_error: &ApiError| {
             self.dependencies.missing_dependency(&step.desired, api, api_error)
         };
-        let retry_for = |api_error: &ApiError| {
-            default_retry_for(api_error).filter(|_| missing_dependency(api_error).is_none())
+        let retry_for = |api_error: &ApiError| match missing_dependency(api_error) {
+            Some(_) => None,
+            None => default_retry_for(api_error),
         };
-        let manager = self.run.manager(&step.path);
+
         match self
-            .run
+            .client
             .request(Effect::Reads, retry_for, || {
-                self.run.cluster.write(&step.path, write, body, &manager, true)
+                self.client.cluster.dry_run(&step.path, write, body, &step.manager)
             })
             .await
         {
             Ok(reply) => {
                 reply.warnings.iter().for_each(|warning| {
-                    self.run.report.warn(Some(&step.path.reference()), warning)
+                    self.client.report.warn(Some(&step.path.reference()), warning)
                 });
-                Ok(Ok(reply))
+                Ok(DryRunResult::Accepted(reply))
             }
-            Err(Error::Api(api_error)) => {
-                missing_dependency(&api_error).map(Err).ok_or(Error::Api(api_error))
-            }
+            Err(Error::Api(api_error)) => missing_dependency(&api_error)
+                .map(DryRunResult::Deferred)
+                .ok_or(Error::Api(api_error)),
             Err(other) => Err(other),
         }
     }
 
     /// What the server would make of a new object, or what it lacks to tell.
-    async fn check_creation(&self, step: &Step) -> Result<Result<Value, String>> {
+    async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
         let api = &step.path.api;
         if self.is_new_kind(api) {
-            return Ok(Err(format!("CustomResourceDefinition {}", api.crd_name())));
+            return Ok(DryRunResult::Deferred(format!(
+                "CustomResourceDefinition {}",
+                api.crd_name()
+            )));
         }
         match self.dry_run(step, Write::Apply { force: true }, &step.desired).await {
-            Ok(answer) => Ok(answer.map(|reply| reply.object)),
             Err(Error::Api(api_error))
                 if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
             {
                 let hint = "add the Namespace to the bundle, or pass create_namespace=true";
                 Err(Error::new(ErrorCode::NotFound, format!("{}; {hint}", api_error.explain())))
             }
-            // The cached catalog may list a kind that has since gone, or whose server is down.
+            // The cached discovery may list a kind that has since gone, or whose server is down.
             Err(error) if error.is(ErrorCode::NotFound) => {
-                let discovery = self.run.discovery(|_| false).await?;
+                let discovery = self.client.fresh_discovery().await?;
                 Err(discovery.exact(&api.api_version, &api.kind).map_or_else(
                     || discovery.explain_missing(&api.api_version, &api.kind).into(),
                     |_| error,
                 ))
             }
-            Err(error) => Err(error),
+            outcome => outcome,
         }
     }
 
@@ -295,7 +304,7 @@ impl<'a> Differ<'a> {
             .fields_upgrade
             .is_none()
             .then(|| NoOp::of(desired, &update.field_owner.manager, &live, &before));
-        if no_op.is_some_and(|no_op| self.recalls(step, no_op)) {
+        if no_op.is_some_and(|no_op| self.is_known_no_op(step, no_op)) {
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
@@ -328,18 +337,22 @@ impl<'a> Differ<'a> {
             && !has_moved
             && warnings.is_empty()
         {
-            self.run.cluster.no_ops.insert(no_op);
+            self.client.cluster.no_ops.insert(no_op);
         }
 
         let mut decision = Decision {
             field_owner: update.fields_upgrade.is_some().then_some(update.field_owner),
             ..Decision::default()
         };
-        if let Some((why, missing)) =
+        if let Some(Replacement { why, missing }) =
             self.replacement(step, desired, &live, &dry_run, before != after).await?
         {
-            (decision.change, decision.validated, decision.note, decision.field_owner) =
-                (Change::Replace, missing.is_none(), Some(why), None);
+            decision = Decision {
+                change: Change::Replace,
+                validated: missing.is_none(),
+                note: Some(why),
+                ..Decision::default()
+            };
             self.warn_of_unlike_claims(step).await?;
         } else if before != after {
             decision.change = Change::Update;
@@ -363,11 +376,11 @@ impl<'a> Differ<'a> {
 
     /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
     /// changed CRD may bring new defaults.
-    fn recalls(&self, step: &Step, no_op: NoOp) -> bool {
-        self.run.job.action != Action::Diff
+    fn is_known_no_op(&self, step: &Step, no_op: NoOp) -> bool {
+        self.planner.job.action != Action::Diff
             && !step.runs_once()
             && !self.dependencies.changes_definition_of(&step.path.api)
-            && self.run.cluster.no_ops.contains(no_op)
+            && self.client.cluster.no_ops.contains(no_op)
     }
 
     /// The manifest with those live values in it that an apply must not undo, if there are any.
@@ -385,7 +398,7 @@ impl<'a> Differ<'a> {
             &|desired| defaults::with_single_stack(desired, live, owners),
             &|desired| restart::keep_mark(desired, live),
             &|desired| self.leave_replicas(step, desired, live, driver),
-            &|desired| self.run.keep_grown_claim(step, desired, live),
+            &|desired| self.planner.keep_grown_claim(step, desired, live),
         ];
         rules.iter().fold(self.keep_generated_values(step, live), |changed, rule| {
             rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)
@@ -403,7 +416,7 @@ impl<'a> Differ<'a> {
             }
         }
         let paths = some_of(kept.iter().map(|(path, _)| path), 5);
-        self.run.report.warn(
+        self.client.report.warn(
             Some(&step.path.reference()),
             &format!("the chart renders {paths} differently each time, so the live value is kept"),
         );

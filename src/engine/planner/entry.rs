@@ -8,29 +8,27 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Step;
-use crate::engine::{Error, Result, Run};
+use crate::engine::{Error, Planner, Result};
 use crate::health;
-use crate::job::{
-    Change, Checkpoint, Diff, ErrorCode, Failure, Inventory, Replace, Resource, Row, Status,
-};
+use crate::job::{Change, Checkpoint, Diff, ErrorCode, Failure, Inventory, Resource, Row, Status};
 use crate::manifest::HookPhase;
 use crate::object::{self, Object};
+use crate::options::Replace;
 use crate::plan::diff::differences;
 
 pub(super) type Entry = (Row, Option<Diff>);
 
-impl Run {
+impl Planner<'_> {
     pub(super) fn entry(
         &self,
         step: &mut Step,
         inventory: &Inventory,
-        upgrade: bool,
+
         writes_from: Option<Timestamp>,
     ) -> Entry {
-        let writes_from = writes_from.filter(|_| step.is_workload());
+        let writes_from = if step.is_workload() { writes_from } else { None };
         let mut resource = Resource::new(step.path.reference(), step.source.clone());
         let mut checkpoint = Checkpoint {
-            upgrade,
             writes_from,
             restarts: step.restarts,
             cannot_go_back: step.cannot_go_back,
@@ -90,7 +88,7 @@ impl Run {
         let live = step.decision.live.as_ref()?;
         let may_be_blocked = live.group_kind() == object::STATEFUL_SET
             && (step.renews_pods || live.int("status.readyReplicas") < live.int("spec.replicas"));
-        (may_be_blocked && self.options().replace() != Replace::Never).then(|| {
+        (may_be_blocked && self.spec.replace != Replace::Never).then(|| {
             "a pod of an earlier revision is deleted if it is broken and blocks the rollout"
                 .to_owned()
         })
@@ -100,7 +98,7 @@ impl Run {
 /// Shows a change of owner, which need not change the object itself.
 pub(super) fn with_adoption((mut row, diff): Entry, inventory: &Inventory) -> Entry {
     let key = row.resource.object.key();
-    let Some(owner) = inventory.others.get(&key).filter(|_| !key.is_namespace()) else {
+    let Some(owner) = inventory.other_owner(&key) else {
         return (row, diff);
     };
     row.resource.adopted_from = Some(owner.to_string());
@@ -139,8 +137,8 @@ pub(super) fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<(
     let writes = |row: &&Row| !row.checkpoint.plan.is_empty();
     let essence = |row: &Row| (row.resource.object.key(), row.checkpoint.plan.clone());
     let now = || entries.iter().map(|(row, _)| row).filter(writes);
-    let (old, new): (HashSet<_>, HashSet<_>) =
-        (approved.iter().filter(writes).map(essence).collect(), now().map(essence).collect());
+    let old: HashSet<_> = approved.iter().filter(writes).map(essence).collect();
+    let new: HashSet<_> = now().map(essence).collect();
     let mut differing = now()
         .filter(|row| !old.contains(&essence(row)))
         .chain(approved.iter().filter(writes).filter(|row| !new.contains(&essence(row))));

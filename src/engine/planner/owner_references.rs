@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::Step;
 use super::entry::Entry;
-use crate::engine::{Error, Result, Run, for_each};
+use crate::engine::{Error, Planner, Result, for_each};
 use crate::job::{Change, ErrorCode, Failure};
 use crate::object::{self, Object, ObjectRef};
 
 const REFERENCES: &str = "metadata.ownerReferences";
 
-impl Run {
+impl Planner<'_> {
     /// The steps whose objects would be left with no owner that stays.
     pub(super) async fn refuse_lost_owners(
         &self,
@@ -33,7 +33,7 @@ impl Run {
         let refused = owned
             .into_iter()
             .zip(results)
-            .filter_map(|(index, health)| Some((index, health.err()?)));
+            .filter_map(|(index, outcome)| Some((index, outcome.err()?)));
         refused
             .map(|(index, error)| {
                 Ok((index, error.failure().ok_or(error)?.about(&steps[index].path.reference())))
@@ -74,8 +74,11 @@ impl Run {
             namespace: step.path.namespace.clone(),
             name: reference.text("name").to_owned(),
         };
-        let found =
-            if object::is_addressable(&owner.name) { self.find(&owner).await } else { Ok(None) };
+        let found = if object::is_addressable(&owner.name) {
+            self.resolver.find(&owner).await
+        } else {
+            Ok(None)
+        };
         let fault = match found {
             Ok(Some((_, live))) if live.uid() != reference.text("uid") => "has another uid",
             Ok(Some((_, live))) if live.is_terminating() => "is being deleted",

@@ -6,36 +6,25 @@ use serde_json::Value;
 
 use super::differ::Differ;
 use super::{Decision, Step};
-use crate::cluster::{ObjectPath, Selection};
-use crate::engine::{Error, Result, Run};
+use crate::cluster::Selection;
+use crate::engine::{Error, Result};
 use crate::job::{ErrorCode, Inventory, Takeover};
 use crate::kinds::ApiResource;
-use crate::object::{self, Key, Object};
+use crate::object::{Key, Object};
+use crate::options::RemovalSpec;
 use crate::plan::managed_fields::{self, FieldOwner};
-use crate::product::FIELD_MANAGER;
 use crate::text::some_of;
 
-impl Run {
-    /// Releases share Namespaces, and under one manager each would strip the others' labels.
-    pub(in crate::engine) fn manager(&self, path: &ObjectPath) -> String {
-        match self.job.release_id().filter(|_| path.api.group_kind() == object::NAMESPACE) {
-            Some(release) => format!("{}:{release}", FIELD_MANAGER).chars().take(128).collect(),
-            None => FIELD_MANAGER.to_owned(),
-        }
-    }
-
-    /// Refuses an object that is on another release's record.
-    pub(super) fn check_owner(&self, key: &Key, inventory: &Inventory) -> Result<()> {
-        match inventory.others.get(key).filter(|_| !key.is_namespace() && !self.options().adopts())
-        {
-            Some(owner) => Err(Error::new(
-                ErrorCode::OwnedElsewhere,
-                format!(
-                    "it belongs to the release {owner}; name that release, or pass adopt=true to take it"
-                ),
-            )),
-            None => Ok(()),
-        }
+/// Refuses an object that is in another release's inventory.
+pub(super) fn check_owner(key: &Key, inventory: &Inventory, spec: RemovalSpec) -> Result<()> {
+    match inventory.other_owner(key) {
+        Some(owner) if !spec.adopt => Err(Error::new(
+            ErrorCode::OwnedElsewhere,
+            format!(
+                "it belongs to the release {owner}; name that release, or pass adopt=true to take it"
+            ),
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -48,7 +37,7 @@ impl Differ<'_> {
     ) -> Result<()> {
         let object = step.path.reference();
         if !taken.is_empty() {
-            if !self.run.options().forces_conflicts() {
+            if !self.planner.spec.force_conflicts {
                 let fields = some_of(taken, 30);
                 return Err(Error::new(
                     ErrorCode::Conflict,
@@ -57,70 +46,76 @@ impl Differ<'_> {
                     ),
                 ));
             }
-            self.run.report.warn(Some(&object), &format!("takes {}", some_of(taken, 5)));
+            self.client.report.warn(Some(&object), &format!("takes {}", some_of(taken, 5)));
         }
-        if let Some(warning) = managed_fields::foreign_owner(live, self.run.job.release.as_deref())
+        if let Some(warning) =
+            managed_fields::foreign_owner(live, self.planner.job.release.as_deref())
         {
-            self.run.report.warn(Some(&object), &warning);
+            self.client.report.warn(Some(&object), &warning);
         }
         Ok(())
     }
 
     pub(super) async fn field_owner(&self, step: &Step, live: &Value) -> Result<FieldOwner> {
-        let field_owner = |autoscaled| FieldOwner {
-            manager: self.run.manager(&step.path),
-            release: self.run.job.release.clone(),
-            autoscaled,
+        let plain = FieldOwner {
+            manager: step.manager.clone(),
+            release: self.planner.job.release.clone(),
+            autoscaled: false,
             leftovers: Vec::new(),
         };
-        let fields_upgrade =
-            |autoscaled| managed_fields::upgrade(live, &step.desired, &field_owner(autoscaled));
-        let matters = live.has("spec.replicas")
-            && !step.desired.has("spec.replicas")
-            && fields_upgrade(true) != fields_upgrade(false);
-        Ok(field_owner(matters && self.autoscaler(step, true).await?.is_some()))
+        if !live.has("spec.replicas") || step.desired.has("spec.replicas") {
+            return Ok(plain);
+        }
+        let autoscaled = FieldOwner { autoscaled: true, ..plain.clone() };
+        let upgrade = |field_owner| managed_fields::upgrade(live, &step.desired, field_owner);
+        let is_autoscaled =
+            upgrade(&autoscaled) != upgrade(&plain) && self.autoscaler(step).await?.is_some();
+        Ok(if is_autoscaled { autoscaled } else { plain })
     }
 
-    /// The name of an autoscaler that targets the object, in the bundle or, if asked, in the cluster.
-    async fn autoscaler(&self, step: &Step, ask_cluster: bool) -> Result<Option<String>> {
-        let name = |scaler: &Value| {
-            managed_fields::scales(scaler, &step.desired)
-                .then(|| format!("{} {}", scaler.text("kind"), scaler.name()))
-        };
-        let bundled = self.bundled_scalers.iter().find_map(|scaler| name(scaler));
-        let Some(namespace) =
-            step.path.namespace.as_ref().filter(|_| bundled.is_none() && ask_cluster)
-        else {
-            return Ok(bundled);
-        };
+    fn bundled_autoscaler(&self, step: &Step) -> Option<String> {
+        self.bundled_scalers.iter().find_map(|scaler| name_if_scaling(scaler, step))
+    }
+
+    /// The name of an autoscaler that targets the object, in the bundle or in the cluster.
+    async fn autoscaler(&self, step: &Step) -> Result<Option<String>> {
+        if let Some(bundled) = self.bundled_autoscaler(step) {
+            return Ok(Some(bundled));
+        }
+        let Some(namespace) = &step.path.namespace else { return Ok(None) };
         let mut known = self.live_scalers.lock().await;
         if !known.contains_key(namespace) {
-            let api = ApiResource::well_known(
+            let api = ApiResource::namespaced(
                 ("autoscaling", "HorizontalPodAutoscaler"),
                 "v2",
                 "horizontalpodautoscalers",
-                true,
             );
-            known.insert(
-                namespace.clone(),
-                Arc::new(self.run.list_if_allowed(&Selection::all(&api, namespace)).await?),
-            );
+            let listed = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
+            known.insert(namespace.clone(), Arc::new(listed));
         }
-        Ok(known[namespace].iter().find_map(name))
+        Ok(known[namespace].iter().find_map(|scaler| name_if_scaling(scaler, step)))
     }
 
     pub(super) async fn warn_of_autoscaler(&self, step: &Step, decision: &Decision) -> Result<()> {
         let replicas = step.desired.at("spec.replicas");
         let resets =
             decision.live.as_ref().is_some_and(|live| live.at("spec.replicas") != replicas);
-        if !replicas.is_null()
-            && let Some(scaler) = self.autoscaler(step, resets).await?
-        {
+        if replicas.is_null() {
+            return Ok(());
+        }
+        let scaler =
+            if resets { self.autoscaler(step).await? } else { self.bundled_autoscaler(step) };
+        if let Some(scaler) = scaler {
             let warning = format!(
                 "it sets replicas, which the autoscaler {scaler} sets too; leave them out, or each deploy resets them"
             );
-            self.run.report.warn(Some(&step.path.reference()), &warning);
+            self.client.report.warn(Some(&step.path.reference()), &warning);
         }
         Ok(())
     }
+}
+
+fn name_if_scaling(scaler: &Value, step: &Step) -> Option<String> {
+    managed_fields::scales(scaler, &step.desired)
+        .then(|| format!("{} {}", scaler.text("kind"), scaler.name()))
 }

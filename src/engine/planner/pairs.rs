@@ -56,7 +56,7 @@ impl Differ<'_> {
         let driver = &driver.filter(|driver| delivery::scales_target(&driver.wanted))?.wanted;
         let is_taken = desired.has("spec.replicas")
             && desired.at("spec.replicas") != live.at("spec.replicas")
-            && !managed_fields::owns_replicas(live, &self.run.manager(&step.path));
+            && !managed_fields::owns_replicas(live, &step.manager);
         let mut desired = is_taken.then(|| desired.clone())?;
         object::remove(&mut desired, "spec", "replicas");
         let warning = format!(
@@ -64,7 +64,7 @@ impl Differ<'_> {
             driver.text("kind"),
             driver.name()
         );
-        self.run.report.warn(Some(&step.path.reference()), &warning);
+        self.client.report.warn(Some(&step.path.reference()), &warning);
         Some(desired)
     }
 }

@@ -4,17 +4,21 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::Step;
 use super::entry::{Entry, describe, refused, with_adoption};
-use crate::cluster::Selection;
-use crate::engine::{Error, Result, Run, for_each};
+use super::ownership::check_owner;
+use super::secrets::mask_live_secrets;
+use super::{Draft, Removals, Step, begin_diff};
+use crate::engine::deletion::reason_to_keep;
+use crate::engine::{Client, Plan, Planner, Resolver, Result, for_each};
 use crate::job::{
-    Action, Change, Checkpoint, Diff, ErrorCode, Inventory, InventoryEntry, Location, Resource,
-    Right, Row, Status,
+    Change, Checkpoint, Diff, ErrorCode, Inventory, InventoryEntry, Job, Location, Resource, Row,
+    Status,
 };
-use crate::kinds::ApiResource;
-use crate::manifest::{Annotations, HookPhase, Manifest, keep_mark};
-use crate::object::{self, Collection, Key, Object, ObjectRef, uses};
+use crate::manifest::{Annotations, HookPhase, Manifest};
+use crate::object::{self, Key, Object, ObjectRef, uses};
+use crate::options::{Action, RemovalSpec, TargetSpec};
+use crate::plan::guards::{Deletion, Permissions, Purpose, Staying, Users};
+use crate::plan::managed_fields::field_manager;
 use crate::plan::order::{self, Item};
 use crate::plan::{diff, removal};
 use crate::text::{count, some_of};
@@ -22,7 +26,7 @@ use crate::text::{count, some_of};
 struct Candidate<'a> {
     object: ObjectRef,
     source: Option<Location>,
-    /// Set if it is deleted for being on record, and not because the caller named it.
+    /// Set if it is deleted for being in the inventory, and not because the caller named it.
     entry: Option<&'a InventoryEntry>,
     rank: i64,
     /// A workload of the bundle that goes on using it, against its manifest.
@@ -30,7 +34,7 @@ struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn held(entry: &'a InventoryEntry) -> Self {
+    fn of_inventory(entry: &'a InventoryEntry) -> Self {
         Self {
             object: entry.object.clone(),
             source: None,
@@ -59,11 +63,19 @@ enum PruneDecision {
     Gone,
 }
 
-impl Run {
+/// Plans a delete, and the prune of any other job.
+pub struct RemovalPlanner<'a> {
+    client: Client,
+    resolver: Resolver<'a>,
+    job: &'a Job,
+    spec: RemovalSpec,
+    pub(super) permissions: Permissions,
+}
+
+impl Planner<'_> {
     pub(super) async fn plan_prune(
         &self,
-        steps: &[Step],
-        inventory: &Inventory,
+        Plan { steps, inventory, .. }: &Plan,
     ) -> Result<Vec<Entry>> {
         let wanted: Vec<Key> = steps.iter().map(|step| step.path.key()).collect();
         let is_wanted: HashSet<&Key> = wanted.iter().collect();
@@ -81,18 +93,20 @@ impl Run {
                 "the release has {} that the bundle has not ({names}); a deploy with prune=true deletes them",
                 count(left.len(), "object")
             );
-            self.report.warn(None, &warning);
+            self.client.report.warn(None, &warning);
         }
         let workloads: Vec<&Step> = steps
             .iter()
             .filter(|step| object::pod_spec_path(step.path.api.group_kind()).is_some())
             .collect();
         let candidate = |entry| {
-            let candidate = Candidate::held(entry);
+            let candidate = Candidate::of_inventory(entry);
             let user = workloads.iter().find(|step| goes_on_using(step, &candidate.object));
             Candidate { user: user.map(|step| step.path.reference()), ..candidate }
         };
-        self.plan_removals(pruned.into_iter().map(candidate).collect(), wanted, inventory).await
+        self.removals
+            .plan_removals(pruned.into_iter().map(candidate).collect(), wanted, inventory)
+            .await
     }
 
     /// Whether the job deletes one of its release's objects, should the bundle lack it.
@@ -103,20 +117,40 @@ impl Run {
             Action::Rollback => {
                 self.job.restores_revision.is_some_and(|restored| entry.since_revision > restored)
             }
-            _ => self.options().prunes(),
+            _ => self.spec.prune,
         }
     }
+}
 
-    pub(super) async fn plan_delete(
+impl<'a> RemovalPlanner<'a> {
+    pub fn new(resolver: &Resolver<'a>, spec: RemovalSpec) -> Self {
+        let resolver = resolver.for_reads();
+        let permissions = Permissions::new(resolver.job.action, spec, resolver.grant);
+        Self { client: resolver.client.clone(), job: resolver.job, resolver, spec, permissions }
+    }
+
+    /// The plan that an earlier process was carrying out, with the deletes that remain.
+    pub fn resume_delete(&self, manifests: &[Manifest], inventory: Inventory) -> Plan {
+        self.client.report.mask_bundle(manifests);
+        Plan { removals: self.client.report.rows(Removals::of), ..Plan::new(inventory) }
+    }
+
+    pub async fn plan_delete(
         &self,
         manifests: &[Manifest],
-        inventory: &Inventory,
-    ) -> Result<Vec<Entry>> {
+        targets: &TargetSpec,
+        inventory: Inventory,
+    ) -> Result<Draft> {
+        begin_diff(&self.client)?;
+        self.client.report.mask_bundle(manifests);
+        let plan = Plan::new(inventory);
+        let inventory = &plan.inventory;
         let mut candidates = self.bundled_candidates(manifests).await?;
-        for selection in self.selections().await? {
+        for selection in self.resolver.selections(targets).await? {
             let names = match &selection.name {
                 Some(name) => vec![name.clone()],
                 None => self
+                    .client
                     .list(&selection)
                     .await?
                     .iter()
@@ -128,19 +162,21 @@ impl Run {
             candidates
                 .extend(names.iter().map(|name| Candidate::named(path(name).reference(), None)));
         }
-        if self.options().selects_all() && self.options().resources().is_empty() {
-            candidates.extend(inventory.own.values().map(Candidate::held));
+        if targets.is_whole_release {
+            candidates.extend(inventory.own.values().map(Candidate::of_inventory));
         }
         let mut seen = HashSet::new();
         candidates.retain(|candidate| seen.insert(candidate.object.key()));
         if candidates.is_empty() {
-            self.report.warn(None, "nothing matches, so there is nothing to delete");
+            self.client.report.warn(None, "nothing matches, so there is nothing to delete");
         }
-        self.plan_removals(candidates, Vec::new(), inventory).await
+        let entries = self.plan_removals(candidates, Vec::new(), inventory).await?;
+        mask_live_secrets(&self.client, &plan, &entries).await?;
+        Ok(Draft { plan, entries })
     }
 
     async fn bundled_candidates(&self, manifests: &[Manifest]) -> Result<Vec<Candidate<'static>>> {
-        let mappings = self.resolve(manifests).await?;
+        let mappings = self.resolver.resolve(manifests).await?;
         let (mut candidates, mut details) = (Vec::new(), Vec::new());
         for (manifest, mapping) in manifests
             .iter()
@@ -148,8 +184,8 @@ impl Run {
             .filter(|(manifest, _)| !manifest.object.name().is_empty())
         {
             // A custom kind that is gone has no objects. A built-in one is misspelt or has moved.
-            if let Some(unknown) =
-                mapping.unknown.filter(|_| object::is_built_in(manifest.object.group_kind().0))
+            if let Some(unknown) = mapping.unknown
+                && object::is_built_in(manifest.object.group_kind().0)
             {
                 return Err(unknown.about(&mapping.path.reference()).into());
             }
@@ -215,12 +251,23 @@ impl Run {
                 .map_err(|error| error.about(&resource.object))
             {
                 Ok(PruneDecision::Delete(live)) => {
-                    match self.still_needed(&live, &staying, inventory) {
+                    // Only now is it known what else stays.
+                    let users = Users {
+                        staying: Some(Staying { objects: &staying, inventory }),
+                        ..Users::default()
+                    };
+                    let deletion = Deletion {
+                        live: &live,
+                        purpose: Purpose::Remove(users),
+                        permissions: self.permissions,
+                        loss: None,
+                    };
+                    match deletion.reason_to_keep() {
                         Some(why) => (Change::Keep, Some(why), None),
                         None => {
                             (checkpoint.plan, checkpoint.planned_uid) =
                                 (live.uid().to_owned(), Some(live.uid().to_owned()));
-                            (Change::Delete, None, Some(diff::visible(&live, false)))
+                            (Change::Delete, None, Some(diff::visible(&live)))
                         }
                     }
                 }
@@ -245,7 +292,7 @@ impl Run {
             (resource.change, resource.validated, resource.message) =
                 (Some(change), true, describe(change, note.as_deref()));
             if change == Change::Keep {
-                self.report.warn(Some(&resource.object), &resource.message);
+                self.client.report.warn(Some(&resource.object), &resource.message);
             }
             let diff = (change != Change::Skip).then(|| Diff { before, note, ..Diff::default() });
             let entry = (Row { resource, checkpoint }, diff);
@@ -263,15 +310,15 @@ impl Run {
         candidate: &Candidate<'_>,
         inventory: &Inventory,
     ) -> Result<PruneDecision> {
-        self.check_owner(&candidate.object.key(), inventory)?;
-        let (path, live) = match self.find(&candidate.object).await {
+        check_owner(&candidate.object.key(), inventory, self.spec)?;
+        let (path, live) = match self.resolver.find(&candidate.object).await {
             Ok(Some(found)) => found,
             Ok(None) => return Ok(PruneDecision::Gone),
             // A group that is down must neither stop a deploy nor pass for its objects being gone.
             Err(error)
                 if error.is(ErrorCode::ClusterUnavailable)
                     && self.job.action != Action::Delete
-                    && self.control.check().is_ok() =>
+                    && self.client.control.check().is_ok() =>
             {
                 return Ok(PruneDecision::Keep(error.to_string()));
             }
@@ -281,98 +328,32 @@ impl Run {
             None => true,
             Some(Some(uid)) => uid == live.uid(),
             // The write was sent and its answer lost, so the object itself has to tell.
-            Some(None) => live
-                .items("metadata.managedFields")
-                .iter()
-                .any(|entry| entry.text("manager") == self.manager(&path)),
+            Some(None) => {
+                let manager = field_manager(path.api.group_kind(), self.job.release_id().as_ref());
+                live.items("metadata.managedFields")
+                    .iter()
+                    .any(|entry| entry.text("manager") == manager)
+            }
         };
-        if live.group_kind() == object::NAMESPACE
-            && self.grant.scope.namespaces.is_some()
-            && !removal::is_plain_namespace(&live)
-        {
-            let why = "a caller that is limited to namespaces may delete only one that create_namespace made, and that has got no label or annotation since";
-            return Err(Error::new(ErrorCode::Forbidden, why));
+        if live.group_kind() == object::NAMESPACE && !removal::is_plain_namespace(&live) {
+            self.resolver.grant.check_delete_of_configured_namespace()?;
         }
-        let in_use = candidate.user.as_ref().map(|user| {
-            format!("{user} still uses it, through a field that another manager keeps")
-        });
-        Ok(match self.reason_to_keep(&live).await?.or(in_use) {
-            _ if !is_ours => PruneDecision::NotOurs,
-            Some(why) => PruneDecision::Keep(why),
-            None if self.job.action == Action::Rollback
-                && candidate.entry.is_some_and(|entry| !entry.created) =>
+        if !is_ours {
+            return Ok(PruneDecision::NotOurs);
+        }
+        let users = Users {
+            workload: candidate.user.as_ref(),
+            predates_release: candidate.entry.is_some_and(|entry| !entry.created),
+            ..Users::default()
+        };
+        Ok(
+            match reason_to_keep(&self.client, &live, Purpose::Remove(users), self.permissions)
+                .await?
             {
-                PruneDecision::Keep("it was there before the release took it up".to_owned())
-            }
-            // Only a rollback gets here without the right, and it is still worth doing.
-            None if self.job.action.writes() && !self.grant.has(Right::Delete) => {
-                PruneDecision::Keep("deleting it takes the right `delete`".to_owned())
-            }
-            None => PruneDecision::Delete(live),
-        })
-    }
-
-    pub(in crate::engine) async fn reason_to_keep(&self, live: &Value) -> Result<Option<String>> {
-        if let Some(mark) = keep_mark(live) {
-            return Ok(Some(format!("it is marked {mark}")));
-        }
-        let loss = if self.may_delete_data() { None } else { self.loss(live).await? };
-        let remedy = match self.job.action {
-            Action::Rollback => {
-                "no rollback does that, but a prune or a delete with allow_data_loss=true does"
-            }
-            _ => "pass allow_data_loss=true to allow that",
-        };
-        Ok(loss.map(|loss| format!("deleting it would delete {loss}; {remedy}")))
-    }
-
-    /// The data that would go with an object.
-    pub(super) async fn loss(&self, live: &Value) -> Result<Option<String>> {
-        let namespace = live.text("metadata.namespace");
-        let plain = removal::data_at_stake(live).map(str::to_owned);
-        if plain.is_some() || object::is_built_in(live.group_kind().0) {
-            return Ok(plain);
-        }
-        // A cluster-scoped object can own a claim in any namespace.
-        let within = |kind, plural| Selection {
-            namespace: Some(namespace.to_owned()).filter(|namespace| !namespace.is_empty()),
-            ..Selection::all(&ApiResource::well_known(kind, "v1", plural, true), namespace)
-        };
-        let (claims, sets) = (
-            within(object::PVC, "persistentvolumeclaims"),
-            within(object::STATEFUL_SET, "statefulsets"),
-        );
-        match tokio::try_join!(self.list(&claims), self.list(&sets)) {
-            Ok((claims, sets)) => Ok(removal::dependent_claim(live, &claims, &sets)
-                .map(|claim| format!("the claim {claim}"))),
-            Err(error) if error.is_api_error() => {
-                Ok(Some("any claims that it owns, which the account may not list".to_owned()))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// No option lets a Namespace or CRD take along what is meant to stay.
-    pub(in crate::engine) fn still_needed(
-        &self,
-        live: &Value,
-        staying: &[Key],
-        inventory: &Inventory,
-    ) -> Option<String> {
-        let depends = |collection: &Collection| match live.group_kind() {
-            object::NAMESPACE => collection.namespace == live.name(),
-            object::CRD => {
-                collection.group_kind() == (live.text("spec.group"), live.text("spec.names.kind"))
-            }
-            _ => false,
-        };
-        if let Some(key) = staying.iter().find(|key| depends(&key.collection)) {
-            return Some(format!("{} {} stays, and would go with it", key.kind(), key.name));
-        }
-        let key = ObjectRef::of(live).key();
-        let shared = key.is_namespace() && inventory.others.contains_key(&key)
-            || inventory.used_by_other_releases.iter().any(|collection| depends(collection));
-        shared.then(|| "another release still uses it; delete that release first".to_owned())
+                Some(why) => PruneDecision::Keep(why),
+                None => PruneDecision::Delete(live),
+            },
+        )
     }
 }
 

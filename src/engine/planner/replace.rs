@@ -6,100 +6,96 @@ use super::Step;
 use super::differ::Differ;
 use super::update::DryRunResult;
 use crate::cluster::{Reply, Selection, Write};
+use crate::engine::deletion::reason_to_keep;
 use crate::engine::{Error, Result};
 use crate::health;
-use crate::job::{Action, ErrorCode, Replace, Right};
+use crate::job::ErrorCode;
 use crate::kinds::ApiResource;
-use crate::manifest::{Recreate, keep_mark};
+use crate::manifest::Recreate;
 use crate::object::{self, Object};
+use crate::options::{Action, PlanSpec, Replace};
 use crate::plan::diff::is_within;
+use crate::plan::guards::Purpose;
 use crate::text::some_of;
 
+pub(super) struct Replacement {
+    pub why: String,
+    /// What the bundle must make before the server can validate the new object.
+    pub missing: Option<String>,
+}
+
+/// An object that exists, and what an apply would do to it.
+struct Comparison<'a> {
+    step: &'a Step,
+    desired: &'a Value,
+    live: &'a Value,
+    dry_run: &'a DryRunResult,
+    differs: bool,
+}
+
+impl Comparison<'_> {
+    /// Why an apply will not do, if it will not.
+    fn reason_to_replace(&self, action: Action, spec: &PlanSpec) -> Option<String> {
+        let Self { step, desired, live, dry_run, differs } = *self;
+        let may_replace = spec.replace != Replace::Never;
+        let why = match dry_run {
+            DryRunResult::Immutable { fields, .. } => {
+                return Some(format!("{fields} cannot change"));
+            }
+            _ if differs && step.annotations.recreate == Recreate::IfChanged && may_replace => {
+                "its annotations ask for that on any change"
+            }
+            _ if !step.runs_once() => return None,
+            // A diff of the same hook is empty, or no bundle with hooks could ever show as deployed.
+            _ if step.is_hook() && (differs || action != Action::Diff) => {
+                "a hook runs on every deploy"
+            }
+            _ if spec.rerun => "rerun=true",
+            _ if health::has_failed(live) && may_replace => "it has failed",
+            DryRunResult::Accepted(reply)
+                if health::has_ended(live) && would_not_run(desired, live, &reply.object) =>
+            {
+                "it has ended, so a change in place would not run"
+            }
+            _ => return None,
+        };
+        Some(why.to_owned())
+    }
+}
+
 impl Differ<'_> {
-    /// Why the object is replaced, if it is, and what is missing to validate the new one.
+    /// How the object is replaced, if it is. It is an error if it has to be, and may not be.
     pub(super) async fn replacement(
         &self,
         step: &Step,
         desired: &Value,
         live: &Value,
-        result: &DryRunResult,
+        dry_run: &DryRunResult,
         differs: bool,
-    ) -> Result<Option<(String, Option<String>)>> {
-        let options = self.run.options();
-        let why = match result {
-            DryRunResult::Immutable { fields, .. } => format!("{fields} cannot change"),
-            _ if differs
-                && step.annotations.recreate == Recreate::IfChanged
-                && options.replace() != Replace::Never =>
-            {
-                "its annotations ask for that on any change".to_owned()
-            }
-            _ if !step.runs_once() => return Ok(None),
-            // A diff of the same hook is empty, or no bundle with hooks could ever show as deployed.
-            _ if step.is_hook() && (differs || self.run.job.action != Action::Diff) => {
-                "a hook runs on every deploy".to_owned()
-            }
-            _ if options.reruns() => "rerun=true".to_owned(),
-            _ if health::has_failed(live) && options.replace() != Replace::Never => {
-                "it has failed".to_owned()
-            }
-            DryRunResult::Accepted(Reply { object: result, .. })
-                if health::has_ended(live) && would_not_run(desired, live, result) =>
-            {
-                "it has ended, so a change in place would not run".to_owned()
-            }
-            _ => return Ok(None),
+    ) -> Result<Option<Replacement>> {
+        let comparison = Comparison { step, desired, live, dry_run, differs };
+        let Some(why) = comparison.reason_to_replace(self.planner.job.action, self.planner.spec)
+        else {
+            return Ok(None);
         };
         // First, since a change can be both immutable and invalid.
         let missing = self.check_recreation(step, desired, live).await?;
-        if let Some(remedy) = self.obstacle(step, live).await? {
-            let cause = if let DryRunResult::Immutable { explanation, .. } = result {
+        let is_invited = step.runs_once()
+            || step.is_hook()
+            || step.annotations.recreate != Recreate::ByOption
+            || Recreate::allowed_by_live(live);
+        let purpose = Purpose::Replace { option: self.planner.spec.replace, is_invited };
+        if let Some(remedy) =
+            reason_to_keep(self.client, live, purpose, self.planner.removals.permissions).await?
+        {
+            let cause = if let DryRunResult::Immutable { explanation, .. } = dry_run {
                 explanation
             } else {
                 &why
             };
             return Err(Error::new(ErrorCode::Immutable, format!("{cause}; {remedy}")));
         }
-        Ok(Some((why, missing)))
-    }
-
-    async fn obstacle(&self, step: &Step, live: &Value) -> Result<Option<String>> {
-        let options = self.run.options();
-        let invited = step.runs_once()
-            || step.is_hook()
-            || step.annotations.recreate != Recreate::ByOption
-            || Recreate::allowed_by_live(live);
-        // A StatefulSet is deleted without its pods and claims.
-        let loss = if live.group_kind() == object::STATEFUL_SET {
-            None
-        } else {
-            self.run.loss(live).await?
-        };
-        let loss = loss.filter(|_| !self.run.may_delete_data());
-        let allowed = match options.replace() {
-            Replace::Never => false,
-            Replace::Jobs => invited,
-            Replace::Any => true,
-        };
-        Ok(match (loss, keep_mark(live)) {
-            (Some(loss), _) if self.run.job.action == Action::Rollback => {
-                Some(format!("replacing it would delete {loss}, which no rollback does"))
-            }
-            (Some(loss), _) => Some(format!(
-                "replacing it would delete {loss}, which takes replace=any and allow_data_loss=true"
-            )),
-            _ if !allowed => Some(format!(
-                "pass replace={} to delete it and create it again",
-                if invited { "jobs" } else { "any" }
-            )),
-            _ if !step.runs_once() && !self.run.grant.has(Right::Delete) => {
-                Some("replacing it takes the right `delete`".to_owned())
-            }
-            (_, Some(mark)) if !step.runs_once() => {
-                Some(format!("it is marked {mark}, so it is not deleted to be replaced"))
-            }
-            _ => None,
-        })
+        Ok(Some(Replacement { why, missing }))
     }
 
     /// A new StatefulSet adopts the old one's claims as they are.
@@ -108,9 +104,9 @@ impl Differ<'_> {
         if step.path.api.group_kind() != object::STATEFUL_SET || templates.is_empty() {
             return Ok(());
         }
-        let api = ApiResource::well_known(object::PVC, "v1", "persistentvolumeclaims", true);
+        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
         let namespace = step.desired.text("metadata.namespace");
-        let claims = self.run.list_if_allowed(&Selection::all(&api, namespace)).await?;
+        let claims = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
         let differs = |claim: &Value, template: &Value| {
             let prefix = format!("{}-{}-", template.name(), step.path.name);
             let ordinal = claim.name().strip_prefix(&prefix);
@@ -127,7 +123,7 @@ impl Differ<'_> {
                 "its existing claims stay as they are, and these differ from the new template: {}; change or resize them one by one",
                 some_of(unlike, 20)
             );
-            self.run.report.warn(Some(&step.path.reference()), &warning);
+            self.client.report.warn(Some(&step.path.reference()), &warning);
         }
         Ok(())
     }
@@ -141,7 +137,7 @@ impl Differ<'_> {
     ) -> Result<Option<String>> {
         match self.dry_run(step, Write::Create, desired).await {
             Err(Error::Api(api_error)) if api_error.is_only_clash_with(live) => Ok(None),
-            answer => Ok(answer?.err()),
+            answer => Ok(answer?.missing()),
         }
     }
 }
@@ -153,5 +149,54 @@ fn would_not_run(desired: &Value, live: &Value, result: &Value) -> bool {
         object::POD => result["spec"] != live["spec"],
         // An operator writes the spec back with empty fields added, which an apply removes again.
         _ => result["spec"] != live["spec"] && !is_within(&desired["spec"], &live["spec"]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::options::Options;
+
+    fn job(annotations: Value, condition: &str) -> Value {
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate", "annotations": annotations},
+               "status": {"conditions": [{"type": condition, "status": "True"}]}})
+    }
+
+    /// For a manifest that is the same as the live object.
+    fn reason(live: &Value, options: Value) -> Option<String> {
+        let options: Options = serde_json::from_value(options).unwrap();
+        let dry_run = DryRunResult::Accepted(Reply { object: live.clone(), warnings: Vec::new() });
+        let comparison = Comparison {
+            step: &Step::of(live),
+            desired: live,
+            live,
+            dry_run: &dry_run,
+            differs: false,
+        };
+        comparison.reason_to_replace(options.action(), &PlanSpec::of(&options))
+    }
+
+    #[test]
+    fn an_unchanged_job_runs_again_only_if_it_has_failed_or_rerun_asks() {
+        let (complete, failed) = (job(json!({}), "Complete"), job(json!({}), "Failed"));
+        assert_eq!(reason(&complete, json!({})), None);
+        assert_eq!(reason(&complete, json!({"rerun": true})).unwrap(), "rerun=true");
+        assert_eq!(reason(&failed, json!({})).unwrap(), "it has failed");
+        assert_eq!(reason(&failed, json!({"replace": "never"})), None);
+    }
+
+    #[test]
+    fn an_unchanged_hook_runs_in_a_deploy_but_is_no_difference_in_a_diff() {
+        let hook = job(json!({"helm.sh/hook": "pre-upgrade"}), "Complete");
+        assert_eq!(reason(&hook, json!({})).unwrap(), "a hook runs on every deploy");
+        assert_eq!(reason(&hook, json!({"action": "diff"})), None);
+    }
+
+    #[test]
+    fn rerun_leaves_alone_what_does_not_run_once() {
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}});
+        assert_eq!(reason(&service, json!({"rerun": true})), None);
     }
 }

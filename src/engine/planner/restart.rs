@@ -9,13 +9,14 @@ use serde_json::Value;
 
 use super::Step;
 use crate::cluster::Selection;
-use crate::engine::{Result, Run};
+use crate::engine::{Planner, Result};
 use crate::health::delivery::canary;
-use crate::job::{Change, Failure, Restart, Row};
+use crate::job::{Change, Failure, Row};
 use crate::kinds::ApiResource;
 use crate::manifest::ApplyPolicy;
 use crate::object::uses::{self, ConfigKind, Reference};
 use crate::object::{self, Object};
+use crate::options::Restart;
 use crate::text::some_of;
 
 const MARK: &str = "landfall/restarted-by";
@@ -97,7 +98,7 @@ fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
     }
 }
 
-impl Run {
+impl Planner<'_> {
     /// Marks the workloads that `restart` rolls, and returns them. `earlier` are the rows of the
     /// plan that a resumed job is carrying out, whose settings may be written by now.
     pub(super) fn mark_restarts(
@@ -106,7 +107,7 @@ impl Run {
         earlier: &[Row],
         failures: &[(usize, Failure)],
     ) -> Vec<usize> {
-        if self.options().restart() == Restart::Never
+        if self.spec.restart == Restart::Never
             || failures.iter().any(|(_, failure)| !self.cannot_go_back(failure))
         {
             return Vec::new();
@@ -126,7 +127,7 @@ impl Run {
                 && step.skip.is_none()
                 && step.annotations.apply_policy == ApplyPolicy::Apply
                 && !step.renews_pods
-                && (self.options().restart() == Restart::All
+                && (self.spec.restart == Restart::All
                     || references.any(|used| changes.touching(namespace, &used).is_some()))
         };
         let due: Vec<usize> = (0..steps.len()).filter(is_due).collect();
@@ -144,8 +145,10 @@ impl Run {
             changes.0.iter().filter(|(_, changed)| changed.step.decision.change != Change::Create);
         let namespaces: BTreeSet<&str> = updated.map(|((namespace, ..), _)| *namespace).collect();
         for namespace in namespaces {
-            let pods =
-                self.list_if_allowed(&Selection::all(&ApiResource::pods(), namespace)).await?;
+            let pods = self
+                .client
+                .list_if_allowed(&Selection::all(&ApiResource::pods(), namespace))
+                .await?;
             let bundled: HashMap<(&str, &str), &Step> = (steps.iter())
                 .filter(|step| {
                     step.is_workload() && step.path.namespace.as_deref() == Some(namespace)
@@ -186,7 +189,7 @@ impl Run {
                 let warning = format!(
                     "the running pods of {names} read it only at start, so they keep its old values; {remedy}"
                 );
-                self.report.warn(Some(&step.path.reference()), &warning);
+                self.client.report.warn(Some(&step.path.reference()), &warning);
             }
         }
         Ok(())

@@ -1,73 +1,18 @@
 //! How a rollback's plan differs from a deploy's: what cannot go back stays, and no data is deleted.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::Step;
 use super::entry::Entry;
-use super::{Plan, Step};
-use crate::engine::{Result, Run, for_each};
-use crate::job::{Action, Change, ErrorCode, Failure, InventoryEntry, Row};
+use crate::engine::{Planner, Resolver, Result, for_each};
+use crate::job::{Change, ErrorCode, Failure, InventoryEntry};
 use crate::manifest::{HookPhase, Manifest};
 use crate::object::{self, Key, Object, quantity};
+use crate::options::Action;
 
-impl Run {
-    /// The objects that stay on the release's record, though the job's bundle has not got them.
-    pub fn leftovers(&self, plan: &Plan) -> HashSet<Key> {
-        let mut keys: HashSet<Key> = plan.inventory.own.keys().cloned().collect();
-        self.report.rows(|rows| {
-            let stays =
-                |row: &Row| row.resource.change == Some(Change::Keep) && !row.checkpoint.forget;
-            for row in rows.iter().filter(|row| !stays(row)) {
-                keys.remove(&row.resource.object.key());
-            }
-        });
-        keys
-    }
-
-    /// Drops those of a revision's leftovers that are on record, but that someone else has deleted.
-    /// No deploy has looked at them since, so they may have been gone even then.
-    pub async fn without_removed_by_others(
-        &self,
-        leftovers: Vec<Manifest>,
-        inventory_entries: &[InventoryEntry],
-    ) -> Result<Vec<Manifest>> {
-        let held: HashMap<Key, &InventoryEntry> =
-            inventory_entries.iter().map(|entry| (entry.object.key(), entry)).collect();
-        let (held, manifests) = (&held, &leftovers);
-        let results = for_each(0..leftovers.len(), |index| async move {
-            let keys = manifests[index].possible_keys(&self.job.namespace);
-            let Some(InventoryEntry { object, uid, .. }) =
-                keys.iter().find_map(|key| held.get(key))
-            else {
-                return Ok(true);
-            };
-            let found = self.find(object).await?;
-            let is_there =
-                found.is_some_and(|(_, live)| uid.as_ref().is_none_or(|uid| uid == live.uid()));
-            if !is_there {
-                let why = "it is not restored: the revision's bundle has not got it, and someone has deleted it";
-                self.report.warn(Some(object), why);
-            }
-            Ok(is_there)
-        });
-        let results: Vec<bool> = results.await.into_iter().collect::<Result<_>>()?;
-        Ok(leftovers
-            .into_iter()
-            .zip(results)
-            .filter_map(|(manifest, keep)| keep.then_some(manifest))
-            .collect())
-    }
-
-    /// Whether the plan leaves objects that cannot go back.
-    pub fn is_partial_rollback(&self) -> bool {
-        self.report.rows(|rows| rows.iter().any(|row| row.checkpoint.cannot_go_back))
-    }
-
-    pub(in crate::engine) fn may_delete_data(&self) -> bool {
-        self.options().allows_data_loss() && self.job.action != Action::Rollback
-    }
-
+impl Planner<'_> {
     /// Why a rollback passes over a step. A hook that is lasting configuration is restored.
     pub(super) fn reason_not_to_restore(&self, step: &Step) -> Option<&'static str> {
         if self.job.action != Action::Rollback {
@@ -100,7 +45,7 @@ impl Run {
             "it has grown to {}, and stays so, since a claim cannot shrink",
             live.text(SIZE)
         );
-        self.report.warn(Some(&step.path.reference()), &warning);
+        self.client.report.warn(Some(&step.path.reference()), &warning);
         let mut grown = desired.clone();
         object::set(&mut grown, "spec.resources.requests", "storage", live.at(SIZE).clone());
         Some(grown)
@@ -136,8 +81,42 @@ impl Run {
 
     pub(super) fn warn_of_what_stays(&self, steps: &[Step]) {
         for step in steps.iter().filter(|step| step.cannot_go_back) {
-            self.report
+            self.client
+                .report
                 .warn(Some(&step.path.reference()), step.skip.as_deref().unwrap_or_default());
         }
     }
+}
+
+/// Drops those of a revision's leftovers that are in the inventory, but that someone else has deleted.
+/// No deploy has looked at them since, so they may have been gone even then.
+pub async fn without_removed_by_others(
+    resolver: &Resolver<'_>,
+    leftovers: Vec<Manifest>,
+    inventory_entries: &[InventoryEntry],
+) -> Result<Vec<Manifest>> {
+    let held: HashMap<Key, &InventoryEntry> =
+        inventory_entries.iter().map(|entry| (entry.object.key(), entry)).collect();
+    let (held, manifests) = (&held, &leftovers);
+    let results = for_each(0..leftovers.len(), |index| async move {
+        let keys = manifests[index].possible_keys(&resolver.job.namespace);
+        let Some(InventoryEntry { object, uid, .. }) = keys.iter().find_map(|key| held.get(key))
+        else {
+            return Ok(true);
+        };
+        let found = resolver.find(object).await?;
+        let is_there =
+            found.is_some_and(|(_, live)| uid.as_ref().is_none_or(|uid| uid == live.uid()));
+        if !is_there {
+            let why = "it is not restored: the revision's bundle has not got it, and someone has deleted it";
+            resolver.client.report.warn(Some(object), why);
+        }
+        Ok(is_there)
+    });
+    let results: Vec<bool> = results.await.into_iter().collect::<Result<_>>()?;
+    Ok(leftovers
+        .into_iter()
+        .zip(results)
+        .filter_map(|(manifest, keep)| keep.then_some(manifest))
+        .collect())
 }

@@ -1,4 +1,4 @@
-//! From manifests to the steps of a deploy: their names, their moments and their order.
+//! From manifests to the steps of a deploy: their names, their hook phases and their order.
 
 use std::collections::HashMap;
 
@@ -6,23 +6,26 @@ use serde_json::{Value, json};
 
 use super::Decision;
 use crate::cluster::ObjectPath;
-use crate::engine::targets::RestMapping;
-use crate::engine::{Error, Result, Run};
-use crate::job::{Change, ErrorCode, Failure, Location, Row};
+use crate::engine::resolver::RestMapping;
+use crate::engine::{Error, Planner, Result};
+use crate::job::{Change, ErrorCode, Failure, Location, ReleaseId, Row};
 use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, ApplyPolicy, HookPhase, Manifest};
 use crate::object::{self, FieldPath, Object};
 use crate::plan::absent;
-use crate::plan::diff::visible;
+use crate::plan::diff::{visible, visible_with_status};
+use crate::plan::managed_fields::field_manager;
 use crate::plan::order::{self, Batch, Item};
 
-/// One object to apply. A hook that runs at two moments is two steps.
+/// One object to apply. A hook that runs at two phases is two steps.
 #[derive(Clone)]
 pub(in crate::engine) struct Step {
     pub path: ObjectPath,
     /// Why the cluster cannot take its kind.
     pub unknown: Option<Failure>,
     pub desired: Value,
+    /// The field manager that writes it.
+    pub manager: String,
     /// `None` for the Namespace of `create_namespace`, which no release owns.
     pub source: Option<Location>,
     pub volatile: Vec<FieldPath>,
@@ -44,7 +47,11 @@ pub(in crate::engine) struct Step {
 }
 
 impl Step {
-    fn new(manifest: Manifest, RestMapping { path, unknown }: RestMapping) -> Result<Self> {
+    fn new(
+        manifest: Manifest,
+        RestMapping { path, unknown }: RestMapping,
+        release: Option<&ReleaseId>,
+    ) -> Result<Self> {
         let Manifest { object: mut desired, source, volatile } = manifest;
         absent::leave_out(&mut desired);
         match &path.namespace {
@@ -59,23 +66,38 @@ impl Step {
             ApplyPolicy::Skip(annotation) => Some(format!("it is marked with {annotation}")),
             _ => None,
         };
-        let (hook_phase, previous_run, decision) = (HookPhase::During, None, Decision::default());
         Ok(Self {
+            manager: field_manager(path.api.group_kind(), release),
             path,
             unknown,
             desired,
             source: Some(source),
             volatile,
             annotations,
-            hook_phase,
-            previous_run,
+            hook_phase: HookPhase::During,
+            previous_run: None,
             skip,
             cannot_go_back: false,
             rank: 0,
             restarts: false,
             renews_pods: false,
-            decision,
+            decision: Decision::default(),
         })
+    }
+
+    #[cfg(test)]
+    pub fn of(object: &Value) -> Self {
+        let path = ObjectPath::new(
+            &ApiResource::namespaced(object.group_kind(), "v1", "objects"),
+            "shop",
+            object.name(),
+        );
+        let manifest = Manifest {
+            object: object.clone(),
+            source: Location { file: String::new(), line: 0 },
+            volatile: Vec::new(),
+        };
+        Self::new(manifest, RestMapping { path, unknown: None }, None).unwrap()
     }
 
     pub fn runs_once(&self) -> bool {
@@ -113,7 +135,8 @@ impl Step {
 
     /// What a diff shows of a version of the object.
     pub fn shown(&self, object: &Value) -> Value {
-        visible(object, !self.path.api.has_status && self.desired.has("status"))
+        let writes_status = !self.path.api.has_status && self.desired.has("status");
+        if writes_status { visible_with_status(object) } else { visible(object) }
     }
 
     /// The object as the plan leaves it, if it exists already.
@@ -151,27 +174,38 @@ impl Step {
     }
 }
 
-impl Run {
-    /// The steps, and whether their hooks are those of an upgrade. `earlier` are the rows of this
-    /// job's last plan, whose generated names are kept.
-    pub(super) async fn steps(
+impl Planner<'_> {
+    /// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
+    pub(super) async fn is_for_upgrade(
         &self,
-        manifests: Vec<Manifest>,
+        manifests: &[Manifest],
         earlier: &[Row],
-    ) -> Result<(Vec<Step>, bool)> {
-        let asks = |manifest: &Manifest| {
+    ) -> Result<bool> {
+        if self.job.has_started_writing()
+            && let Some(row) = earlier.first()
+        {
+            return Ok(row.checkpoint.upgrade);
+        }
+        let depends_on_it = |manifest: &Manifest| {
             let hook =
                 Annotations::of(&manifest.object).ok().and_then(|annotations| annotations.hook);
             hook.is_some_and(|hook| hook.on_install != hook.on_upgrade)
         };
-        let upgrade = match earlier.first().filter(|_| self.job.has_started_writing()) {
-            Some(row) => row.checkpoint.upgrade,
-            None => manifests.iter().any(asks) && self.is_upgrade(&manifests).await?,
-        };
-        let mappings = self.resolve(&manifests).await?;
+        Ok(manifests.iter().any(depends_on_it) && self.resolver.is_upgrade(manifests).await?)
+    }
+
+    /// `earlier` are the rows of this job's last plan, whose generated names are kept.
+    pub(super) async fn steps(
+        &self,
+        manifests: Vec<Manifest>,
+        earlier: &[Row],
+        upgrade: bool,
+    ) -> Result<Vec<Step>> {
+        let release = self.job.release_id();
+        let mappings = self.resolver.resolve(&manifests).await?;
         let mut steps = Vec::new();
         for (manifest, mapping) in manifests.into_iter().zip(mappings) {
-            let mut step = Step::new(manifest, mapping)?;
+            let mut step = Step::new(manifest, mapping, release.as_ref())?;
             let mut hook_phases = self.hook_phases(&mut step, upgrade).into_iter();
             step.hook_phase = hook_phases.next().unwrap_or(HookPhase::During);
             let again: Vec<Step> =
@@ -188,16 +222,16 @@ impl Run {
             step.generate_name(earlier.get(index));
         }
         steps.extend(self.namespace_step(&steps)?);
-        self.warn_of_idle_options(&steps);
-        refuse_duplicates(&steps).map(|()| (steps, upgrade))
+
+        refuse_duplicates(&steps).map(|()| steps)
     }
 
-    /// When a step runs. With no moment, it is marked as skipped.
+    /// When a step runs. With no phase, it is marked as skipped.
     fn hook_phases(&self, step: &mut Step, upgrade: bool) -> Vec<HookPhase> {
         if let Some(why) = self.reason_not_to_restore(step) {
             step.skip = Some(why.to_owned());
         }
-        let Some(hook) = step.annotations.hook.as_ref().filter(|_| step.skip.is_none()) else {
+        let (Some(hook), None) = (&step.annotations.hook, &step.skip) else {
             return Vec::new();
         };
         let hook_phases = if upgrade { &hook.on_upgrade } else { &hook.on_install };
@@ -207,17 +241,17 @@ impl Run {
                 if upgrade { "upgrade" } else { "install" }
             ));
         }
-        // What does not run need only be there from its first moment on.
+        // What does not run need only be there from its first phase on.
         hook_phases.iter().copied().take(if step.runs_once() { usize::MAX } else { 1 }).collect()
     }
 
     fn namespace_step(&self, steps: &[Step]) -> Result<Option<Step>> {
         let path = ObjectPath::new(
-            &ApiResource::well_known(object::NAMESPACE, "v1", "namespaces", false),
+            &ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces"),
             "",
             &self.job.namespace,
         );
-        if !self.options().creates_namespace()
+        if !self.spec.create_namespace
             || steps
                 .iter()
                 .any(|step| step.skip.is_none() && step.path.reference() == path.reference())
@@ -231,20 +265,13 @@ impl Run {
             source: Location { file: String::new(), line: 0 },
             volatile: Vec::new(),
         };
-        let mut step = Step::new(manifest, RestMapping { path, unknown: None })?;
+        let mut step = Step::new(
+            manifest,
+            RestMapping { path, unknown: None },
+            self.job.release_id().as_ref(),
+        )?;
         (step.source, step.annotations.apply_policy) = (None, ApplyPolicy::CreateOnly);
         Ok(Some(step))
-    }
-
-    fn warn_of_idle_options(&self, steps: &[Step]) {
-        for entry in self.options().no_wait.iter().flatten() {
-            if !steps.iter().any(|step| crate::job::names(entry, &step.path.reference())) {
-                self.report.warn(
-                    None,
-                    &format!("no_wait={entry} matches no object; it takes Kind or Kind/name"),
-                );
-            }
-        }
     }
 }
 

@@ -29,6 +29,16 @@ pub(super) enum DryRunResult {
     },
 }
 
+impl DryRunResult {
+    /// What the bundle must make before the server can answer.
+    pub fn missing(self) -> Option<String> {
+        match self {
+            Self::Deferred(missing) => Some(missing),
+            Self::Accepted(_) | Self::Immutable { .. } => None,
+        }
+    }
+}
+
 /// An apply to a live object, with the change of ownership that comes before it.
 pub(super) struct Update<'a> {
     live: &'a Value,
@@ -173,20 +183,19 @@ impl Differ<'_> {
         let answer = self.dry_run(step, Write::Apply { force: true }, update.desired).await;
         // What the server says of the apply may hang on fields that the handover will remove.
         let may_differ = match &answer {
-            Ok(answer) => answer.is_ok(),
+            Ok(answer) => matches!(answer, DryRunResult::Accepted(_)),
             Err(error) => matches!(error, Error::Api(api_error) if api_error.code == 422),
         };
         if update.fields_upgrade.is_some() && may_differ {
             return self.dry_run_result(step, update).await;
         }
-        Ok(answer?.map_or_else(DryRunResult::Deferred, DryRunResult::Accepted))
+        answer
     }
 
     /// An apply cannot be dry-run as it will be after a handover, but its result can be.
     async fn dry_run_result(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
         let mut patch = preview::merge_patch(update.live, &update.predicted());
         object::remove(&mut patch, "", "status");
-        let answer = self.dry_run(step, Write::MergePatch, &patch).await?;
-        Ok(answer.map_or_else(DryRunResult::Deferred, DryRunResult::Accepted))
+        self.dry_run(step, Write::MergePatch, &patch).await
     }
 }

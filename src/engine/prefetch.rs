@@ -1,0 +1,68 @@
+//! Reads live objects a list at a time, where that is cheaper than a request for each.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{Client, Result};
+use crate::cluster::{ObjectPath, Selection};
+use crate::engine::client::{Effect, default_retry_for};
+use crate::engine::for_each;
+use crate::object::{self, Key, Object};
+
+/// Fewer objects of one kind and namespace are read one by one.
+const WORTH_A_LIST: usize = 8;
+
+/// By name, since a hook that runs at two moments is asked for twice.
+type Wanted<'a> = HashMap<&'a str, &'a ObjectPath>;
+
+/// The objects that were found, and those known not to exist.
+#[derive(Default)]
+pub(super) struct Prefetch(Mutex<HashMap<Key, Option<Value>>>);
+
+impl Prefetch {
+    pub async fn take(client: &Client, paths: Vec<&ObjectPath>) -> Self {
+        let mut groups: HashMap<Selection, Wanted<'_>> = HashMap::new();
+        // A list of these would bring other people's secrets, or megabytes of their schemas.
+        let is_listable =
+            |path: &&ObjectPath| !matches!(path.api.group_kind(), object::SECRET | object::CRD);
+        for path in paths.into_iter().filter(is_listable) {
+            let selection =
+                Selection::all(&path.api, path.namespace.as_deref().unwrap_or_default());
+            groups.entry(selection).or_default().insert(&path.name, path);
+        }
+        let groups: Vec<_> =
+            groups.into_iter().filter(|(_, wanted)| wanted.len() >= WORTH_A_LIST).collect();
+        let found =
+            for_each(0..groups.len(), |at| look_up(client, &groups[at].0, &groups[at].1)).await;
+        Self(Mutex::new(found.into_iter().flatten().collect()))
+    }
+
+    /// Answers from the lists once for each object, so that a second read goes to the server.
+    pub async fn get(&self, client: &Client, path: &ObjectPath) -> Result<Option<Value>> {
+        let listed = self.0.lock().remove(&path.key());
+        match listed {
+            Some(live) => Ok(live),
+            None => client.get(path).await,
+        }
+    }
+}
+
+/// A failure is left for the objects' own requests to meet, which may be allowed where a list is not.
+async fn look_up(
+    client: &Client,
+    selection: &Selection,
+    wanted: &Wanted<'_>,
+) -> Vec<(Key, Option<Value>)> {
+    // The bundle may be a small part of what is there.
+    let list = || client.cluster.list(selection, 2 * wanted.len());
+    let Ok(listing) = client.request(Effect::Reads, default_retry_for, list).await else {
+        return Vec::new();
+    };
+    let mut found: HashMap<String, Value> =
+        listing.objects.into_iter().map(|object| (object.name().to_owned(), object)).collect();
+    let is_whole = listing.version.is_some();
+    let known = wanted.iter().map(|(name, path)| (path.key(), found.remove(*name)));
+    known.filter(|(_, live)| is_whole || live.is_some()).collect()
+}

@@ -1,0 +1,67 @@
+//! The checks of an option's text. An error says what was expected.
+
+use crate::condition::Condition;
+use crate::duration::GoDuration;
+
+fn ensure(holds: bool, expected: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(format!("expected {expected}")) }
+}
+
+pub(super) fn anything(_: &str) -> Result<(), String> {
+    Ok(())
+}
+
+fn is_name(text: &str, punctuation: &str) -> bool {
+    let alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 63
+        && text.chars().all(|c| alphanumeric(c) || punctuation.contains(c))
+        && text.starts_with(alphanumeric)
+        && text.ends_with(alphanumeric)
+}
+
+pub(super) fn namespace(text: &str) -> Result<(), String> {
+    ensure(is_name(text, "-"), "up to 63 lower-case letters, digits and inner hyphens")
+}
+
+pub(super) fn release(text: &str) -> Result<(), String> {
+    ensure(
+        is_name(&text.to_ascii_lowercase(), "-._"),
+        "up to 63 letters, digits and inner hyphens, dots or underscores",
+    )
+}
+
+pub(super) fn duration(text: &str) -> Result<(), String> {
+    text.parse::<GoDuration>().map(drop).map_err(str::to_owned)
+}
+
+pub(super) fn length_of_time(text: &str) -> Result<(), String> {
+    ensure(
+        text.parse::<GoDuration>().is_ok_and(|span| !span.is_negative()),
+        "a duration such as 30s, or 0",
+    )
+}
+
+pub(super) fn duration_or_off(text: &str) -> Result<(), String> {
+    ensure(text == "off" || length_of_time(text).is_ok(), "a duration such as 20s, or off")
+}
+
+pub(super) fn kind_or_object(text: &str) -> Result<(), String> {
+    let (kind, name) = text.split_once('/').unwrap_or((text, "any"));
+    let plain = kind.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    let valid = plain && !kind.is_empty() && crate::object::is_addressable(name);
+    ensure(valid, "a kind or kind/name; repeat the option to give several")
+}
+
+pub(super) fn condition(text: &str) -> Result<(), String> {
+    text.parse::<Condition>().map(drop)
+}
+
+pub(super) fn label(text: &str) -> Result<(), String> {
+    match text.split_once('=') {
+        Some((key, "")) if !key.is_empty() => {
+            Err("the value is empty; is a shell variable unset?".into())
+        }
+        Some((key, _)) if !key.is_empty() => Ok(()),
+        _ => Err("expected key=value".into()),
+    }
+}

@@ -1,0 +1,74 @@
+//! The ways in which options can contradict each other, or the request's body.
+
+use super::{Action, Options, Replace};
+
+/// Whether a request brings manifests.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manifests {
+    Given,
+    Absent,
+}
+
+pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
+    let action = options.action();
+    if options.release.is_none() {
+        if let Some(option) = options.in_use().find(|option| option.needs_release) {
+            return Some(format!("`{}` needs `release`", option.name));
+        }
+        if action == Action::Rollback {
+            return Some("action=rollback needs `release`".to_owned());
+        }
+    }
+
+    let has_bundle = manifests == Manifests::Given;
+    let resources = options.resources();
+    let named = resources.iter().filter(|resource| resource.contains('/')).count();
+    let selects = options.selector.is_some() || options.selects_all();
+    let conditions = options.conditions.as_deref().unwrap_or_default();
+    let deletion = |condition: &String| condition.eq_ignore_ascii_case("delete");
+    let rules = [
+        (
+            options.rerun == Some(true) && options.replace == Some(Replace::Never),
+            "`rerun=true` replaces Jobs and Pods, which `replace=never` forbids",
+        ),
+        (
+            action == Action::Rollback && has_bundle,
+            "action=rollback deploys a stored revision, so it takes no manifests",
+        ),
+        (
+            has_bundle && (selects || !resources.is_empty()),
+            "give either manifests or `resource`, `selector` and `all`, not both",
+        ),
+        (
+            options.selector.is_some() && options.selects_all(),
+            "give either `selector` or `all=true`, not both",
+        ),
+        (
+            options.selector.is_some() && resources.is_empty(),
+            "`selector` needs a kind to select from, such as `resource=pods`",
+        ),
+        (
+            named > 0 && selects,
+            "`selector` and `all` go with a kind (`resource=pods`), not with a name",
+        ),
+        (
+            named < resources.len() && !selects,
+            "a `resource` with no name needs `selector`, or `all=true` for every object of the kind",
+        ),
+        (
+            options.selects_all()
+                && resources.is_empty()
+                && (action == Action::Wait || options.release.is_none()),
+            "`all=true` needs a kind (`resource=pods`), or action=delete with `release`",
+        ),
+        (
+            conditions.iter().any(deletion) && !conditions.iter().all(deletion),
+            "`for=delete` cannot hold together with another condition",
+        ),
+        (
+            options.labels().len() < options.label.iter().flatten().count(),
+            "a `label` key is given twice",
+        ),
+    ];
+    rules.iter().find(|(broken, _)| *broken).map(|(_, problem)| (*problem).to_owned())
+}

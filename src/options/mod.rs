@@ -1,0 +1,168 @@
+//! What a caller can ask of a job. Pure.
+//!
+//! [`RawOptions`] checks what was typed, [`Options`] is what is stored and shown, and [`Spec`] is
+//! what a job runs by. A new option is one entry in `table.rs`, which gives it its query
+//! parameter, its JSON member, its place in the OpenAPI document and its flag in the client.
+
+mod checks;
+mod conflicts;
+mod raw;
+mod spec;
+mod table;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use strum::{Display, IntoStaticStr, VariantNames};
+use utoipa::ToSchema;
+
+use crate::object::Object;
+
+pub use conflicts::Manifests;
+pub use raw::{BadOption, RawOptions, unknown_choice, unknown_option};
+pub use spec::{
+    ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, RolloutSpec, Spec, StartSpec,
+    TargetSpec, WaitSpec,
+};
+pub use table::{DECLARATIONS, Declaration, Options, Shape};
+
+/// What a job does.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    Display,
+    IntoStaticStr,
+    VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Action {
+    #[default]
+    Deploy,
+    Diff,
+    Apply,
+    Wait,
+    Delete,
+    Rollback,
+}
+
+impl Action {
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::Diff | Self::Wait)
+    }
+}
+
+/// What may be deleted and created again on an immutable change. `jobs` covers Jobs and Pods.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Replace {
+    Never,
+    #[default]
+    Jobs,
+    Any,
+}
+
+/// Which workloads get new pods though their templates do not change.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Restart {
+    #[default]
+    Never,
+    Changed,
+    All,
+}
+
+/// How long a container must have run without a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settle {
+    /// By the job, for every container.
+    Explicit(Duration),
+    /// By the server, for those with no readiness probe.
+    Default(Duration),
+}
+
+impl Settle {
+    pub fn of(self, container: &Value) -> Duration {
+        match self {
+            Self::Default(_) if container.has("readinessProbe") => Duration::ZERO,
+            Self::Explicit(time) | Self::Default(time) => time,
+        }
+    }
+
+    pub fn is_off(self) -> bool {
+        matches!(self, Self::Explicit(Duration::ZERO) | Self::Default(Duration::ZERO))
+    }
+}
+
+impl Options {
+    pub fn action(&self) -> Action {
+        self.action.unwrap_or_default()
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let pairs = self.label.iter().flatten().filter_map(|label| label.split_once('='));
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    pub fn resources(&self) -> &[String] {
+        self.resource.as_deref().unwrap_or_default()
+    }
+
+    pub fn callbacks(&self) -> &[String] {
+        self.callback.as_deref().unwrap_or_default()
+    }
+
+    pub fn prunes(&self) -> bool {
+        self.prune == Some(true)
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.all == Some(true)
+    }
+
+    /// The declarations of the options that are given with something other than their default.
+    pub fn in_use(&self) -> impl Iterator<Item = &'static Declaration> {
+        let given = json!(self);
+        DECLARATIONS.iter().filter(move |option| match (&given[option.name], option.shape) {
+            (Value::Null, _) => false,
+            (value, Shape::Flag) => *value == true,
+            (value, Shape::Choice { default, .. }) => value != default,
+            _ => true,
+        })
+    }
+
+    /// The first version of landfall that knows all of these.
+    pub fn min_version(&self) -> u32 {
+        self.in_use().map(|option| option.since).max().unwrap_or(1)
+    }
+
+    /// The options of the rollback that follows a failed deploy with these options.
+    pub fn for_automatic_rollback(&self) -> Self {
+        let mut inherited = self.inherited();
+        inherited.action = Some(Action::Rollback);
+        // Pods that were rolled onto the failed settings must be rolled off them, and no others.
+        inherited.restart = match self.restart {
+            Some(Restart::Changed | Restart::All) => Some(Restart::Changed),
+            Some(Restart::Never) | None => None,
+        };
+        inherited
+    }
+}
+
+#[cfg(test)]
+mod tests;

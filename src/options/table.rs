@@ -1,0 +1,201 @@
+//! Every option of a job, declared once.
+
+use serde::{Deserialize, Serialize};
+use strum::VariantNames;
+use utoipa::{IntoParams, ToSchema};
+
+use super::Action::{Apply, Delete, Deploy, Diff, Rollback, Wait};
+use super::{Action, Replace, Restart, checks};
+use crate::duration::GoDuration;
+
+/// What an option takes, and where it may be used.
+pub struct Declaration {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub actions: &'static [Action],
+    /// The `min_version` of a job that uses it.
+    pub since: u32,
+    pub needs_release: bool,
+    /// Whether an automatic rollback gets it from the failed deploy.
+    is_inherited: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Flag,
+    FlagOnByDefault,
+    Number,
+    Choice {
+        choices: &'static [&'static str],
+        default: &'static str,
+    },
+    /// With the word that stands for its value in the client's help.
+    Text(&'static str, Check),
+    /// Text that may be given several times.
+    List(&'static str, Check),
+}
+
+type Check = fn(&str) -> Result<(), String>;
+
+const fn option(shape: Shape, actions: &'static [Action]) -> Declaration {
+    Declaration { name: "", shape, actions, since: 1, needs_release: false, is_inherited: false }
+}
+
+const fn choice<T: VariantNames>(default: &'static str) -> Shape {
+    Shape::Choice { choices: T::VARIANTS, default }
+}
+
+impl Declaration {
+    const fn since(self, version: u32) -> Self {
+        Self { since: version, ..self }
+    }
+
+    const fn needs_release(self) -> Self {
+        Self { needs_release: true, ..self }
+    }
+
+    const fn inherited_by_rollback(self) -> Self {
+        Self { is_inherited: true, ..self }
+    }
+}
+
+const ANY: &[Action] = &[Deploy, Diff, Apply, Wait, Delete, Rollback];
+const WITH_BUNDLE: &[Action] = &[Deploy, Diff, Apply, Wait, Delete];
+const APPLYING: &[Action] = &[Deploy, Diff, Apply];
+const PLANNING: &[Action] = &[Deploy, Diff, Apply, Rollback];
+const CHANGING: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback];
+const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback];
+const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback];
+const SELECTING: &[Action] = &[Wait, Delete];
+
+/// Makes [`Options`] and [`DECLARATIONS`] from entries of the form `"name" field: Type = declaration;`.
+macro_rules! options {
+    ($($(#[$($attribute:tt)*])* $name:literal $field:ident: $outer:ident $(<$inner:ident>)? = $declaration:expr;)*) => {
+        /// A job's options. Durations are Go style (`90s`, `1m30s`) or bare seconds.
+        #[serde_with::skip_serializing_none]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, IntoParams)]
+        #[into_params(parameter_in = Query)]
+        pub struct Options {
+            $(
+                $(#[$($attribute)*])*
+                #[serde(rename = $name)]
+                pub $field: Option<$outer $(<$inner>)?>,
+            )*
+        }
+
+        pub const DECLARATIONS: &[Declaration] = &[$(Declaration { name: $name, ..$declaration }),*];
+
+        impl Options {
+            pub(super) fn inherited(&self) -> Self {
+                Self { $($field: if $declaration.is_inherited { self.$field.clone() } else { None }),* }
+            }
+        }
+    };
+}
+
+options! {
+    /// `deploy` (the default) is diff, apply and wait; `apply` leaves out the final wait.
+    "action" action: Action = option(choice::<Action>("deploy"), ANY);
+
+    /// A cluster that the server has configured; `default` by default.
+    "cluster" cluster: String =
+        option(Shape::Text("NAME", checks::anything), ANY).inherited_by_rollback();
+
+    /// The namespace of objects that name none; the context's by default.
+    #[param(example = "shop")]
+    "namespace" namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
+
+    /// Create the namespace if it is absent. It is never changed.
+    "create_namespace" create_namespace: bool = option(Shape::Flag, APPLYING);
+
+    /// The name that groups deploys, for their queue, revisions, prune and rollback.
+    #[param(example = "shop")]
+    "release" release: String =
+        option(Shape::Text("NAME", checks::release), ANY).inherited_by_rollback();
+
+    /// The job's running time. By default `5m`, or `30s` for `wait`, plus `settle` if that is
+    /// given. For `wait`, `0` checks once and a negative value is a week.
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>, example = "10m")]
+    "timeout" timeout: GoDuration =
+        option(Shape::Text("DURATION", checks::duration), ANY).inherited_by_rollback();
+
+    /// How long a definite fault must last before it fails the job (`20s` by default), or `off`.
+    "fail_fast" fail_fast: String =
+        option(Shape::Text("DURATION", checks::duration_or_off), WAITING).inherited_by_rollback();
+
+    /// How long every container must have run without a restart; `0` turns that off. By default
+    /// `10s`, and only for containers with no readiness probe.
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>, example = "1m")]
+    "settle" settle: GoDuration = option(Shape::Text("DURATION", checks::length_of_time), WAITING)
+        .since(2)
+        .inherited_by_rollback();
+
+    /// `Kind` or `Kind/name` to leave out of the wait.
+    "no_wait" no_wait: Vec<String> =
+        option(Shape::List("KIND[/NAME]", checks::kind_or_object), WAITING).inherited_by_rollback();
+
+    /// Take fields from other managers (the default). `false` fails with `conflict`.
+    "force_conflicts" force_conflicts: bool =
+        option(Shape::FlagOnByDefault, PLANNING).inherited_by_rollback();
+
+    /// What may be deleted and created again on an immutable change; `jobs` by default.
+    "replace" replace: Replace =
+        option(choice::<Replace>("jobs"), PLANNING).inherited_by_rollback();
+
+    /// Create Jobs and Pods again even when they are unchanged.
+    "rerun" rerun: bool = option(Shape::Flag, APPLYING);
+
+    /// `changed` rolls the workloads whose ConfigMap or Secret the job changes, and `all` rolls
+    /// every one; `never` by default.
+    "restart" restart: Restart = option(choice::<Restart>("never"), PLANNING).since(2);
+
+    /// Delete what the release has dropped. A diff shows what would be deleted.
+    "prune" prune: bool = option(Shape::Flag, &[Deploy, Diff]).needs_release();
+
+    /// Select every object of a kind, or delete a whole release.
+    "all" all: bool = option(Shape::Flag, SELECTING);
+
+    /// Take objects from another release, or move a release to its cluster's new address.
+    "adopt" adopt: bool = option(Shape::Flag, CHANGING);
+
+    /// Let prune, replace and delete remove Namespaces, CRDs, PersistentVolumeClaims and
+    /// PersistentVolumes.
+    "allow_data_loss" allow_data_loss: bool = option(Shape::Flag, CHANGING);
+
+    /// Stop after the diff until someone approves.
+    "approval" approval: bool = option(Shape::Flag, WRITING);
+
+    /// If the deploy fails, restore the revision that was serving.
+    "rollback_on_failure" rollback_on_failure: bool =
+        option(Shape::Flag, &[Deploy]).needs_release();
+
+    /// Cancel the release's older unfinished jobs, and do not queue behind them.
+    "supersede" supersede: bool = option(Shape::Flag, WRITING).needs_release();
+
+    /// The revision that a rollback restores; by default the last succeeded one that differs from
+    /// the present.
+    "revision" revision: u32 = option(Shape::Number, &[Rollback]);
+
+    /// For `wait` and `delete` without a bundle: `deploy/web`, or `pods` with `selector` or `all`.
+    "resource" resource: Vec<String> =
+        option(Shape::List("KIND[/NAME]", checks::kind_or_object), SELECTING);
+
+    /// A label selector, for a kind that is given with no name.
+    "selector" selector: String = option(Shape::Text("SELECTOR", checks::anything), SELECTING);
+
+    /// What to wait for; all must hold: `ready` (the default), `create`, `delete`,
+    /// `condition=TYPE[=VALUE]`, `jsonpath={.path}[=VALUE]`.
+    "for" conditions: Vec<String> = option(Shape::List("CONDITION", checks::condition), &[Wait]);
+
+    /// A folder inside the archive.
+    "path" path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);
+
+    /// A label for the job, such as `commit=9f2c1e7` or the pipeline's URL.
+    "label" label: Vec<String> = option(Shape::List("KEY=VALUE", checks::label), ANY);
+
+    /// A receiver that the server has configured, to tell when the job awaits approval and when
+    /// it ends.
+    "callback" callback: Vec<String> = option(Shape::List("NAME", checks::anything), ANY);
+}

@@ -1,0 +1,252 @@
+//! One method for each thing that a caller may want to do.
+
+use super::{Forbidden, Grant, Right};
+use crate::object::{self, ObjectRef};
+use crate::options::{Action, Options, Replace};
+
+type Decision<T = ()> = Result<T, Forbidden>;
+
+/// How a caller may stop a job.
+#[derive(Debug, PartialEq)]
+pub enum Stop {
+    /// Whatever it is doing.
+    Cancel,
+    /// Only while it awaits approval.
+    Reject,
+}
+
+impl Grant {
+    fn has(&self, right: Right) -> bool {
+        self.rights.contains(&right)
+    }
+
+    fn require(&self, right: Right, purpose: &str) -> Decision {
+        if self.has(right) {
+            return Ok(());
+        }
+        Err(Forbidden(format!(
+            "{purpose} takes the right `{right}`, which the caller {} has not",
+            self.caller
+        )))
+    }
+
+    /// `purpose` is such as `listing jobs`.
+    pub fn check_read(&self, purpose: &str) -> Decision {
+        self.require(Right::Read, purpose)
+    }
+
+    pub fn may_see_logs(&self) -> bool {
+        self.has(Right::Logs)
+    }
+
+    /// Whether its jobs may delete an object on the way to something else, as a replace does.
+    pub fn may_delete_objects(&self) -> bool {
+        self.has(Right::Delete)
+    }
+
+    /// Whether it may submit any job at all, which is known before the body is read.
+    pub fn check_submit(&self) -> Decision {
+        if [Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| self.has(right)) {
+            return Ok(());
+        }
+        Err(Forbidden(format!(
+            "submitting a job takes the right `diff`, `deploy` or `delete`, which the caller {} has not",
+            self.caller
+        )))
+    }
+
+    /// Checks all that can be known of a job without its objects.
+    pub fn check_job(&self, options: &Options, cluster: &str, namespace: &str) -> Decision {
+        let action = options.action();
+        let right = match action {
+            Action::Wait if self.has(Right::Deploy) => Right::Deploy,
+            Action::Diff | Action::Wait => Right::Diff,
+            Action::Deploy | Action::Apply | Action::Rollback => Right::Deploy,
+            Action::Delete => Right::Delete,
+        };
+        self.require(right, &format!("action={action}"))?;
+        let further = [
+            (options.prunes(), Right::Delete, "prune"),
+            (options.replace == Some(Replace::Any), Right::Delete, "replace=any"),
+            (options.allow_data_loss == Some(true), Right::Delete, "allow_data_loss"),
+            (options.adopt == Some(true), Right::Deploy, "adopt"),
+            (options.supersede == Some(true), Right::Deploy, "supersede"),
+        ];
+        for (is_used, right, purpose) in further {
+            if is_used && action.writes() {
+                self.require(right, purpose)?;
+            }
+        }
+        if !self.scope.has_cluster(cluster) {
+            return Err(Forbidden(format!(
+                "the caller {} may not use the cluster {cluster}",
+                self.caller
+            )));
+        }
+        self.check_namespace(Some(namespace))
+    }
+
+    /// `usable` are the configured clusters that it may use.
+    pub fn check_cluster(&self, cluster: &str, usable: &[&str]) -> Decision {
+        if self.scope.has_cluster(cluster) {
+            return Ok(());
+        }
+        Err(Forbidden(format!(
+            "the caller {} may not use the cluster {cluster}; it may use [{}]",
+            self.caller,
+            usable.join(", ")
+        )))
+    }
+
+    /// `None` stands for the cluster scope.
+    pub fn check_namespace(&self, namespace: Option<&str>) -> Decision {
+        if self.scope.has_namespace(namespace) {
+            return Ok(());
+        }
+        let what = match namespace {
+            Some(namespace) => format!("the namespace {namespace}"),
+            None => "cluster-scoped objects".to_owned(),
+        };
+        let patterns = self.scope.namespaces.as_deref().unwrap_or_default().join(", ");
+        Err(Forbidden(format!("the caller may not use {what}; its namespaces are [{patterns}]")))
+    }
+
+    /// A delete may name one of the caller's own Namespaces, though that is cluster-scoped.
+    pub fn check_object(&self, action: Action, object: &ObjectRef) -> Decision {
+        if action == Action::Delete && object.group_kind() == object::NAMESPACE {
+            return self.check_namespace(Some(&object.name));
+        }
+        self.check_namespace(object.namespace.as_deref())
+    }
+
+    /// Deleting a Namespace that an operator has labelled could be a way to shed a Pod Security level.
+    pub fn check_delete_of_configured_namespace(&self) -> Decision {
+        if !self.scope.is_limited_to_namespaces() {
+            return Ok(());
+        }
+        let why = "a caller that is limited to namespaces may delete only one that create_namespace made, and that has got no label or annotation since";
+        Err(Forbidden(why.to_owned()))
+    }
+
+    /// A job on a release needs all of the release's objects to be in the caller's scope.
+    pub fn check_release<'a>(
+        &self,
+        release: &str,
+        mut objects: impl Iterator<Item = &'a ObjectRef>,
+    ) -> Decision {
+        if objects.all(|object| self.scope.has_namespace(object.namespace.as_deref())) {
+            return Ok(());
+        }
+        Err(Forbidden(format!("the release {release} has objects outside the caller's namespaces")))
+    }
+
+    pub fn must_await_approval(&self, action: Action) -> bool {
+        self.require_approval && action.writes()
+    }
+
+    /// For someone else's job. A caller may always cancel its own.
+    pub fn check_cancel_of_other(&self) -> Decision<Stop> {
+        self.require(Right::Deploy, "cancelling another caller's job").map(|()| Stop::Cancel)
+    }
+
+    /// For someone else's job that awaits approval.
+    pub fn check_stop_of_others_plan(&self) -> Decision<Stop> {
+        if self.has(Right::Approve) && !self.has(Right::Deploy) {
+            return Ok(Stop::Reject);
+        }
+        self.check_cancel_of_other()
+    }
+
+    /// For someone else's plan. A caller may always reject its own.
+    pub fn check_reject_of_other(&self) -> Decision {
+        if self.has(Right::Deploy) {
+            return Ok(());
+        }
+        self.require(Right::Approve, "rejecting another caller's plan")
+    }
+
+    /// Whether it may approve any plan at all, which is known before the job is read.
+    pub fn check_approve(&self) -> Decision {
+        self.require(Right::Approve, "approving a plan")
+    }
+
+    pub fn check_approve_job_of(&self, created_by: &str) -> Decision {
+        if self.require_approval && created_by == self.caller {
+            return Err(Forbidden(
+                "this caller's jobs must be approved by another caller".to_owned(),
+            ));
+        }
+        self.check_approve()
+    }
+}
+
+impl Forbidden {
+    pub fn caller_is_gone(caller: &str) -> Self {
+        Self(format!("the caller {caller} is not configured any more"))
+    }
+
+    pub fn supersedes_outside_scope() -> Self {
+        Self("supersede would cancel a job that is outside the caller's namespaces".to_owned())
+    }
+
+    pub fn adopts_outside_scope() -> Self {
+        Self(
+            "adopt would take from a release that has objects outside the caller's namespaces"
+                .to_owned(),
+        )
+    }
+
+    /// Says where in the upload the forbidden thing is.
+    pub fn at(self, location: impl std::fmt::Display) -> Self {
+        Self(format!("{location}: {self}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Scope;
+    use super::*;
+
+    fn grant(rights: &[Right]) -> Grant {
+        let scope = Scope { clusters: None, namespaces: Some(vec!["shop-*".into()]) };
+        Grant { rights: rights.to_vec(), scope, ..Grant::local() }
+    }
+
+    #[test]
+    fn an_option_that_deletes_takes_the_right_to_delete_but_not_in_a_diff() {
+        let check = |action, rights: &[Right]| {
+            let options = Options { action: Some(action), prune: Some(true), ..Options::default() };
+            grant(rights).check_job(&options, "default", "shop-eu").map_err(|why| why.to_string())
+        };
+        assert!(
+            check(Action::Deploy, &[Right::Deploy])
+                .unwrap_err()
+                .starts_with("prune takes the right `delete`")
+        );
+        assert_eq!(check(Action::Deploy, &[Right::Deploy, Right::Delete]), Ok(()));
+        assert_eq!(check(Action::Diff, &[Right::Diff]), Ok(()));
+    }
+
+    #[test]
+    fn a_limited_caller_may_name_its_own_namespace_only_to_delete_it() {
+        let allows = |action, name: &str| {
+            let namespace = ObjectRef {
+                api_version: "v1".into(),
+                kind: "Namespace".into(),
+                namespace: None,
+                name: name.into(),
+            };
+            grant(&[]).check_object(action, &namespace).is_ok()
+        };
+        assert!(allows(Action::Delete, "shop-eu"));
+        assert!(!allows(Action::Delete, "kube-system"));
+        assert!(!allows(Action::Deploy, "shop-eu"));
+    }
+
+    #[test]
+    fn an_approver_may_stop_a_plan_but_no_running_job() {
+        let approver = grant(&[Right::Approve]);
+        assert_eq!(approver.check_stop_of_others_plan().unwrap(), Stop::Reject);
+        assert!(approver.check_cancel_of_other().is_err());
+    }
+}

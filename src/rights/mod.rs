@@ -1,0 +1,90 @@
+//! What a caller may do, and where. Every question of rights is decided here. Pure.
+//!
+//! The store applies a [`Scope`] to what it lists, so that a job or release outside it does not exist
+//! for the caller.
+
+mod decisions;
+
+use serde::{Deserialize, Serialize};
+
+use crate::matching::glob_matches;
+
+pub use decisions::Stop;
+
+/// Why a caller may not do something.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Forbidden(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Right {
+    Read,
+    Diff,
+    Deploy,
+    Delete,
+    Approve,
+    Logs,
+}
+
+/// The Kubernetes user as whom a caller's requests are made.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Identity {
+    pub user: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+/// `None` is everything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub clusters: Option<Vec<String>>,
+    /// Names in which `*` stands for any text. Any list at all excludes cluster-scoped objects.
+    pub namespaces: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub caller: String,
+    pub rights: Vec<Right>,
+    pub scope: Scope,
+    pub impersonate: Option<Identity>,
+    pub require_approval: bool,
+}
+
+impl Scope {
+    pub fn has_cluster(&self, cluster: &str) -> bool {
+        self.clusters
+            .as_ref()
+            .is_none_or(|clusters| clusters.iter().any(|allowed| allowed == cluster))
+    }
+
+    pub fn is_limited_to_namespaces(&self) -> bool {
+        self.namespaces.is_some()
+    }
+
+    /// `None` stands for the cluster scope.
+    pub fn has_namespace(&self, namespace: Option<&str>) -> bool {
+        let Some(patterns) = &self.namespaces else { return true };
+        namespace.is_some_and(|namespace| {
+            patterns.iter().any(|pattern| glob_matches(pattern, namespace))
+        })
+    }
+}
+
+impl Grant {
+    /// The grant of whoever reaches a server that has no callers.
+    pub fn local() -> Self {
+        use Right::{Approve, Delete, Deploy, Diff, Logs, Read};
+        let rights = vec![Read, Diff, Deploy, Delete, Approve, Logs];
+        Self {
+            caller: "local".to_owned(),
+            rights,
+            scope: Scope::default(),
+            impersonate: None,
+            require_approval: false,
+        }
+    }
+}

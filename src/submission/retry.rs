@@ -1,0 +1,53 @@
+//! A job that repeats a finished one.
+
+use tokio::task::block_in_place;
+
+use super::{Error, Result, Submitter, describe};
+use crate::job::Job;
+use crate::options::{Action, Options};
+use crate::rights::Grant;
+use crate::store::{self, Idempotency, NewJob};
+
+impl Submitter {
+    /// It has the earlier job's bundle and options, and the rights of whoever asks.
+    pub async fn retry_of(
+        &self,
+        grant: &Grant,
+        earlier: Job,
+        idempotency_key: Option<String>,
+    ) -> Result<NewJob> {
+        // The default namespace may have changed since.
+        let options =
+            Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
+        let mut new = self.new_job(grant, options)?;
+        if !earlier.state().is_finished() {
+            return Err(Error::Unfinished(Box::new(earlier)));
+        }
+        if let Some(server) = self.store.server_of(&earlier.id).await? {
+            new.server = server;
+        }
+        // A rollback reads its revision again.
+        if earlier.action != Action::Rollback {
+            self.copy_bundle(&earlier, &mut new).await?;
+        }
+        if let Some(key) = idempotency_key {
+            let digest = self.keyring.digest([b"retry", earlier.id.as_str().as_bytes()]);
+            new.idempotency = Some(Idempotency { key, digest });
+        }
+        new.job.restores_revision = earlier.restores_revision;
+        new.job.retry_of = Some(earlier.id);
+        Ok(new)
+    }
+
+    async fn copy_bundle(&self, earlier: &Job, new: &mut NewJob) -> Result<()> {
+        let _turn = self.memory.turn_for_large_work().await;
+        let Some(sealed) = self.store.bundle(&earlier.id).await? else {
+            return if earlier.needs_bundle() { Err(Error::BundleGone) } else { Ok(()) };
+        };
+        new.bundle = Some(sealed.clone());
+        let described = block_in_place(|| {
+            self.keyring.unseal_bundle(sealed).map(|bundle| describe(new, &bundle))
+        });
+        Ok(described.map_err(store::Error::from)?)
+    }
+}

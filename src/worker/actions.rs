@@ -1,0 +1,218 @@
+//! What each action does, in terms of the engine's parts. A new action is one more function here.
+
+use std::ops::ControlFlow;
+
+use super::Result;
+use super::admission::Admitted;
+use super::end::End;
+use super::history::{Contents, History};
+use super::runner::JobRunner;
+use crate::engine::{
+    self, Applier, Client, Control, Error, Observer, Plan, Planner, Pruner, RemovalPlanner,
+    Resolver, Waiter,
+};
+use crate::job::{ErrorCode, Failure, Inventory, Job, ReleaseId, Transition, WritePhase};
+use crate::manifest::Manifest;
+use crate::object::Key;
+use crate::options::{
+    Action, ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RolloutSpec,
+    Spec, StartSpec, WaitSpec,
+};
+use crate::plan::guards::Permissions;
+use crate::rights::Grant;
+
+/// What every action has, once its job is admitted.
+struct Actions<'a> {
+    runner: &'a JobRunner<'a>,
+    client: &'a Client,
+    resolver: Resolver<'a>,
+    job: &'a Job,
+    grant: &'a Grant,
+    keys: &'a [Key],
+    supersedes: bool,
+}
+
+/// The revision that a job makes when it begins to write.
+struct NewRevision {
+    release: ReleaseId,
+    contents: Contents,
+}
+
+impl JobRunner<'_> {
+    pub(super) async fn run_action(&self) -> Result<End> {
+        let spec = Spec::of(&self.job.options)
+            .map_err(|why| Error::new(ErrorCode::Internal, why.to_string()))?;
+        let grant = &*self.grant()?;
+        let control = Control::new(self.interrupt.clone(), spec.timeout, self.spent);
+        let client = &Client::new(self.cluster(grant)?, control, self.report.clone());
+        let resolver = Resolver { client: client.clone(), job: &self.job, grant };
+        let Admitted { bundle, keys, supersedes } =
+            match self.admit(&spec.action, &resolver).await? {
+                ControlFlow::Continue(admitted) => admitted,
+                ControlFlow::Break(end) => return Ok(end),
+            };
+        for warning in &bundle.warnings {
+            self.report.warn(None, warning);
+        }
+
+        // A rollback knows by now which revision it restores.
+        let job = &self.report.job();
+        let resolver = Resolver { job, ..resolver };
+        let actions =
+            Actions { runner: self, client, resolver, job, grant, keys: &keys, supersedes };
+        match &spec.action {
+            ActionSpec::Diff(spec) => actions.diff(spec, bundle.manifests).await,
+            ActionSpec::Rollout(spec) => actions.roll_out(spec, bundle.manifests).await,
+            ActionSpec::Wait(spec) => actions.wait(spec, bundle.manifests).await,
+            ActionSpec::Delete(spec) => actions.delete(spec, bundle.manifests).await,
+        }
+    }
+}
+
+impl Actions<'_> {
+    async fn diff(&self, spec: &PlanSpec, manifests: Vec<Manifest>) -> Result<End> {
+        let inventory = self.inventory(spec.removal).await?;
+        let draft = Planner::new(&self.resolver, spec).plan(manifests, inventory).await?;
+        draft.publish(&self.runner.report, StartSpec::default())?;
+        Ok(End::Succeeded)
+    }
+
+    async fn roll_out(&self, spec: &RolloutSpec, manifests: Vec<Manifest>) -> Result<End> {
+        let Self { runner, client, job, grant, .. } = *self;
+        let revision = self.new_revision(&manifests).await?;
+        if spec.rollback_on_failure && !job.has_started_writing() {
+            runner.warn_if_no_rollback_target().await?;
+        }
+        let inventory = self.inventory(spec.plan.removal).await?;
+        let planner = Planner::new(&self.resolver, &spec.plan);
+        let plan = if job.has_started_writing() {
+            planner.resume(manifests, inventory).await?
+        } else {
+            planner.plan(manifests, inventory).await?.publish(&runner.report, spec.start)?
+        };
+        let waiter = self.waiter(&spec.readiness, spec.plan.replace);
+        waiter.warn_of_unmatched_no_wait(&plan);
+        if let Some(end) = self.end_before_writing(spec.start).await? {
+            return Ok(end);
+        }
+
+        self.begin_revision(revision, &plan).await?;
+        Applier { client, waiter: &waiter, job, grant, spec, plan: &plan }.apply().await?;
+        if job.may_remove() {
+            let inventory = runner.read_inventory(self.keys).await?;
+            self.pruner(&plan, spec.plan.removal, &inventory).prune().await?;
+        }
+        if job.action != Action::Apply {
+            engine::note_verified(&runner.report);
+        }
+        Ok(End::Succeeded)
+    }
+
+    async fn wait(&self, spec: &WaitSpec, manifests: Vec<Manifest>) -> Result<End> {
+        let waiter = self.waiter(&spec.readiness, Replace::Never);
+        let observer = Observer {
+            client: self.client,
+            resolver: &self.resolver,
+            waiter: &waiter,
+            job: self.job,
+            spec,
+        };
+        let targets = observer.find_awaited(manifests).await?;
+        self.runner.allowance.settle_for(targets.size);
+        observer.wait(targets).await?;
+        Ok(End::Succeeded)
+    }
+
+    async fn delete(&self, spec: &DeleteSpec, manifests: Vec<Manifest>) -> Result<End> {
+        let report = &self.runner.report;
+        let revision = self.new_revision(&manifests).await?;
+        let inventory = self.inventory(spec.removal).await?;
+        let planner = RemovalPlanner::new(&self.resolver, spec.removal);
+        let plan = if self.job.has_started_writing() {
+            planner.resume_delete(&manifests, inventory)
+        } else {
+            planner
+                .plan_delete(&manifests, &spec.targets, inventory)
+                .await?
+                .publish(report, spec.start)?
+        };
+        drop(manifests);
+        if let Some(end) = self.end_before_writing(spec.start).await? {
+            return Ok(end);
+        }
+
+        self.begin_revision(revision, &plan).await?;
+        report.enter(Transition::Write(WritePhase::Delete), "deleting")?;
+        report.stored().await;
+        let inventory = self.runner.read_inventory(self.keys).await?;
+        self.pruner(&plan, spec.removal, &inventory).delete().await?;
+        Ok(End::Succeeded)
+    }
+
+    /// What a job with a plan must wait for before it writes, if anything.
+    async fn end_before_writing(&self, spec: StartSpec) -> Result<Option<End>> {
+        let Self { runner: JobRunner { worker, .. }, job, .. } = *self;
+        // An automatic rollback was approved along with the deploy that asked for it.
+        let is_required = self.grant.must_await_approval(job.action) && job.rolls_back.is_none();
+        if (spec.approval || is_required) && !job.is_approved() && !job.has_started_writing() {
+            return Ok(Some(End::AwaitsApproval));
+        }
+        if !self.supersedes {
+            return Ok(None);
+        }
+        let why =
+            Failure::new(ErrorCode::Superseded, format!("cancelled: superseded by job {}", job.id));
+        worker.retry_store(|| worker.store.cancel_older_jobs(&job.id, &why)).await?;
+        // They may write once more as they stop, so the plan is made again after them.
+        Ok(Some(End::Requeued("superseding the release's older jobs")))
+    }
+
+    async fn new_revision(&self, manifests: &[Manifest]) -> Result<Option<NewRevision>> {
+        let release = self.runner.release_to_revise(self.grant).await?;
+        Ok(release.map(|release| NewRevision { release, contents: Contents::of(manifests) }))
+    }
+
+    async fn begin_revision(&self, revision: Option<NewRevision>, plan: &Plan) -> Result<()> {
+        let Some(NewRevision { release, contents }) = revision else { return Ok(()) };
+        let JobRunner { worker, report, server, .. } = self.runner;
+        let snapshot =
+            History { worker, job: self.job, release: &release }.snapshot(plan, contents).await?;
+        let number = worker
+            .retry_store(|| worker.store.begin_revision(self.job, &release, server, &snapshot))
+            .await?;
+        report.update_job(|job| job.revision = Some(number));
+        Ok(())
+    }
+
+    async fn inventory(&self, spec: RemovalSpec) -> Result<Inventory> {
+        self.runner.checked_inventory(self.keys, spec, self.grant).await
+    }
+
+    fn waiter<'a>(&'a self, spec: &'a ReadinessSpec, replace: Replace) -> Waiter<'a> {
+        let worker = self.runner.worker;
+        Waiter::new(
+            self.client,
+            &worker.rules,
+            self.job,
+            spec,
+            worker.settings.settle.duration(),
+            replace,
+        )
+    }
+
+    fn pruner<'a>(
+        &'a self,
+        plan: &'a Plan,
+        spec: RemovalSpec,
+        inventory: &'a Inventory,
+    ) -> Pruner<'a> {
+        let permissions = Permissions::new(self.job.action, spec, self.grant);
+        Pruner {
+            client: self.client,
+            resolver: &self.resolver,
+            permissions,
+            removals: &plan.removals,
+            inventory,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A job's release: the inventory that it plans against, and whether it makes a revision.
+
+use std::collections::HashSet;
+
+use super::Result;
+use super::runner::JobRunner;
+use crate::engine::Error;
+use crate::job::{ErrorCode, Inventory, ReleaseId};
+use crate::object::Key;
+use crate::options::{Action, RemovalSpec};
+use crate::rights::{Forbidden, Grant, Scope};
+use crate::text::nearest;
+
+impl JobRunner<'_> {
+    /// The release of which the job has yet to make a revision. Deleting from none makes none.
+    pub(super) async fn release_to_revise(&self, grant: &Grant) -> Result<Option<ReleaseId>> {
+        let (job, store) = (&self.job, &self.worker.store);
+        let Some(id) = job.release_id() else { return Ok(None) };
+        if !job.action.writes() || job.revision.is_some() {
+            return Ok(None);
+        }
+        if job.action != Action::Delete {
+            return Ok(Some(id));
+        }
+        let names = || store.release_names(&id.cluster, &id.namespace, &grant.scope);
+        let names = self.worker.retry_store(names).await?;
+        if names.contains(&id.name) {
+            return Ok(Some(id));
+        }
+        let meant = nearest(&id.name, names.iter().map(String::as_str));
+        let hint = meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+        self.report
+            .warn(None, &format!("there is no release {id} in the cluster {}{hint}", id.cluster));
+        Ok(None)
+    }
+
+    /// It fails if the release is on another server, or if the caller may not see a release that
+    /// the job would adopt from.
+    pub(super) async fn checked_inventory(
+        &self,
+        keys: &[Key],
+        spec: RemovalSpec,
+        grant: &Grant,
+    ) -> Result<Inventory> {
+        let (job, store, everything) = (&self.job, &self.worker.store, Scope::default());
+        let release = match job.release_id() {
+            Some(id) => self.worker.retry_store(|| store.release(&id, &everything)).await?,
+            None => None,
+        };
+        if let Some(release) = release.as_ref().filter(|release| release.server != self.server) {
+            let moved = format!(
+                "the release {} is on {}, but the cluster {} is now {}",
+                release.id(),
+                release.server,
+                job.cluster,
+                self.server
+            );
+            if !spec.adopt {
+                let message = format!("{moved}; if only its address has changed, pass adopt=true");
+                return Err(Error::new(ErrorCode::ClusterChanged, message));
+            }
+            self.report.warn(None, &format!("{moved}; adopt=true moves it there"));
+        }
+        let inventory = self.read_inventory(keys).await?;
+        let touched: HashSet<&Key> = keys.iter().collect();
+        let is_touched = |key: &Key| {
+            touched.contains(key)
+                || touched.contains(&Key { name: Key::ANY.to_owned(), ..key.clone() })
+        };
+        let adopted = inventory.others.iter().filter(|(key, _)| spec.adopt && is_touched(key));
+        let owners: HashSet<_> = adopted.map(|(_, owner)| owner).collect();
+        for owner in owners {
+            let visible = self.worker.retry_store(|| store.release(owner, &grant.scope)).await?;
+            visible.ok_or_else(Forbidden::adopts_outside_scope)?;
+        }
+        Ok(inventory)
+    }
+
+    pub(super) async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
+        let store = &self.worker.store;
+        let mut inventory = self.worker.retry_store(|| store.inventory(&self.job, keys)).await?;
+        if self.job.may_remove() {
+            let read = || store.collections_of_other_releases(&self.job);
+            inventory.used_by_other_releases = self.worker.retry_store(read).await?;
+        }
+        Ok(inventory)
+    }
+}
