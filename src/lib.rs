@@ -35,6 +35,7 @@ mod server;
 mod source;
 mod store;
 mod submission;
+mod task;
 #[cfg(test)]
 mod testing;
 mod text;

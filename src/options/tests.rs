@@ -1,4 +1,3 @@
-
 use std::time::Duration;
 
 use super::Manifests::{Absent, Given};

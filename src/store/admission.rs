@@ -1,41 +1,39 @@
-//! Whose turn it is.
+//! Applies the queue's rule to the stored queue.
 //!
-//! A writing job goes after every earlier writer that shares its release or one of its objects,
-//! and after any such writer that has already been admitted. An admitted job waits for nobody, and
-//! the others only for admitted or earlier ones, so the line cannot deadlock.
-//!
-//! A job waits for the last of those ahead of it, and asks again when that one has moved on. Each
-//! question reads the end of an index, so it costs the same however long the line is.
+//! The rule needs only the last job of each kind that can be in the way. Each of those is found at
+//! the end of an index, so a question costs the same however long the queue is.
 
-use super::journal::wake_followers;
+use super::queue_rule::QueueState::{Locked, NeedsKeys, Parked, Unrendered, Waiting};
+use super::queue_rule::{Admission, QueueEntry, QueueState, admission};
 use super::sql::{insert, sql, values};
 use super::writer::Tx;
 use crate::job::JobId;
 use crate::object::Key;
 
-#[derive(Debug, PartialEq)]
-pub enum Admission {
-    Admitted,
-    Behind(JobId),
-    /// An earlier job is about to list its objects, and may turn out to be in the way.
-    Undecided(JobId),
+#[derive(sqlx::FromRow)]
+struct Listing {
+    #[sqlx(try_from = "String")]
+    state: QueueState,
+    blocks_after: Option<i64>,
 }
 
-/// Whether the job `q` goes before the job `me`, should they share something.
-const AHEAD: &str = "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND q.standing <> 'aside' \
-    AND (q.ticket < me.ticket OR q.standing = 'admitted' AND me.writes)";
-
-/// Lists the job's objects, and admits it if it is its turn.
-pub(super) async fn take(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Admission> {
-    if !list(tx, job, keys).await? {
+/// Lists the job's objects, and locks them all if it is its turn.
+pub(super) async fn try_lock(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Admission> {
+    if list(tx, job, keys).await? == Locked {
         return Ok(Admission::Admitted);
     }
-    let admission = find(tx, job).await?;
+    let candidates = [
+        last_in_release(),
+        locked_in_release(),
+        last_earlier(&format!(
+            "NOT me.writes AND q.standing = {Unrendered} \
+             AND (q.namespace = me.namespace OR q.behind IS NULL)"
+        )),
+        last_earlier(&format!("q.standing = {NeedsKeys}")),
+    ];
+    let admission = decide(tx, job, &candidates, &last_sharing_an_object()).await?;
     if admission == Admission::Admitted {
-        sql("UPDATE queue SET standing = 'admitted' WHERE job = $1")
-            .bind(job)
-            .run(&mut *tx)
-            .await?;
+        set_state(tx, job, Locked).await?;
         let block_all =
             sql("UPDATE queue_objects SET blocks_after = 0 WHERE job = $1 AND blocks_after > 0");
         block_all.bind(job).run(&mut *tx).await?;
@@ -43,88 +41,51 @@ pub(super) async fn take(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
     set_blocked_by(tx, job, admission).await
 }
 
-/// Lets the jobs that come later see whether this one is in their way. False if it is admitted.
-pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<bool> {
-    let query = sql("SELECT standing, CASE WHEN writes THEN ticket END FROM queue WHERE job = $1");
-    let (queue_state, blocks_after): (String, Option<i64>) = query.bind(job).one(&mut *tx).await?;
-    if queue_state == "admitted" {
-        return Ok(false);
+/// For a job whose objects are not known yet.
+pub(super) async fn check_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission> {
+    let nobody = "SELECT job FROM queue WHERE FALSE";
+    let admission = decide(tx, job, &[last_in_release(), locked_in_release()], nobody).await?;
+    set_blocked_by(tx, job, admission).await
+}
+
+/// Lets the jobs that come later see whether this one is in their way. Returns its state then.
+pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<QueueState> {
+    let query = sql("SELECT standing AS state, CASE WHEN writes THEN ticket END AS blocks_after \
+         FROM queue WHERE job = $1");
+    let Listing { state, blocks_after } = query.bind(job).one(&mut *tx).await?;
+    if state == Locked {
+        return Ok(Locked);
     }
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
     let keys = keys.iter().filter(|key| !key.is_namespace());
     let rows = keys.map(|key| values![job, &key.collection, &key.name, blocks_after]).collect();
-    insert(&mut tx.db, "queue_objects", rows, "ON CONFLICT DO NOTHING").await?;
-    if queue_state != "listed" {
-        sql("UPDATE queue SET standing = 'listed' WHERE job = $1").bind(job).run(&mut *tx).await?;
+    insert(
+        &mut tx.db,
+        "queue_objects (job, collection, name, blocks_after)",
+        rows,
+        "ON CONFLICT DO NOTHING",
+    )
+    .await?;
+    if state != Waiting {
+        set_state(tx, job, Waiting).await?;
         wake_followers(tx, job).await?;
     }
-    Ok(true)
+    Ok(Waiting)
 }
 
-async fn find(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission> {
-    // A wait must not pass on the old version of what an earlier chart is about to render. One of
-    // another namespace that is itself stuck in line is not worth waiting for.
-    const MAY_SHARE: &str = "NOT me.writes AND q.standing = 'unrendered' \
-        AND (q.namespace = me.namespace OR q.behind IS NULL)";
-    let sharing = [
-        last_in_release(),
-        admitted_in_release(),
-        // An empty name stands for every object of its collection.
-        last_for_each_object("b.name = a.name"),
-        last_for_each_object("b.name = ''"),
-        last_for_each_object("a.name = ''"),
-        last_earlier(MAY_SHARE),
-    ];
-    Ok(match last_of(tx, job, &sharing).await? {
-        Some(other) => Admission::Behind(other),
-        None => {
-            let unlisted = [last_earlier("q.standing = 'unlisted'")];
-            last_of(tx, job, &unlisted).await?.map_or(Admission::Admitted, Admission::Undecided)
-        }
-    })
+/// Takes a job out of everyone's way.
+pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
+    set_state(tx, job, Parked).await?;
+    sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
+    wake_followers(tx, job).await
 }
 
-pub(super) async fn ahead_in_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Option<JobId>> {
-    last_of(tx, job, &[last_in_release(), admitted_in_release()]).await
-}
-
-const SAME_RELEASE: &str = "q.namespace = me.namespace AND q.release_name = me.release_name AND q.release_name IS NOT NULL";
-
-fn last_in_release() -> String {
-    last_earlier(&format!("{SAME_RELEASE} AND q.standing <> 'aside'"))
-}
-
-fn admitted_in_release() -> String {
-    format!(
-        "SELECT (SELECT q.job FROM queue q WHERE q.standing = 'admitted' AND {SAME_RELEASE} AND {AHEAD} LIMIT 1) \
-        FROM queue me WHERE me.job = $1"
-    )
-}
-
-fn last_earlier(condition: &str) -> String {
-    format!(
-        "SELECT (SELECT q.job FROM queue q WHERE q.cluster = me.cluster AND q.writes AND q.ticket < me.ticket \
-        AND {condition} ORDER BY q.ticket DESC LIMIT 1) FROM queue me WHERE me.job = $1"
-    )
-}
-
-/// `a` is one of the job's objects, and `b` another job's of the same collection.
-fn last_for_each_object(overlap: &str) -> String {
-    format!(
-        "SELECT (SELECT q.job FROM queue_objects b CROSS JOIN queue q \
-        WHERE b.collection = a.collection AND {overlap} AND b.blocks_after < me.ticket AND q.job = b.job AND {AHEAD} \
-        ORDER BY b.blocks_after DESC LIMIT 1) FROM queue me CROSS JOIN queue_objects a WHERE me.job = $1 AND a.job = me.job"
-    )
-}
-
-/// The job with the highest ticket among those that the queries give.
-async fn last_of(tx: &mut Tx, job: &JobId, queries: &[String]) -> sqlx::Result<Option<JobId>> {
-    let found = queries.join(" UNION ALL ");
-    let query = sql(format!(
-        "WITH found (job) AS MATERIALIZED ({found}) \
-         SELECT job FROM found WHERE job IS NOT NULL ORDER BY (SELECT ticket FROM queue WHERE queue.job = found.job) DESC LIMIT 1"
-    ));
-    Ok(query.bind(job).column::<String>(tx).await?.pop().map(JobId::from))
+pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
+    let wake =
+        sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1 RETURNING 1").bind(job);
+    let has_woken = wake.gives_a_row(&mut *tx).await?;
+    tx.notifications.work |= has_woken;
+    Ok(())
 }
 
 /// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.
@@ -137,4 +98,176 @@ pub(super) async fn set_blocked_by(
         sql("UPDATE queue SET behind = $2 WHERE job = $1").bind(job).bind(other).run(tx).await?;
     }
     Ok(admission)
+}
+
+async fn set_state(tx: &mut Tx, job: &JobId, state: QueueState) -> sqlx::Result<()> {
+    sql("UPDATE queue SET standing = $2 WHERE job = $1")
+        .bind(job)
+        .bind(state.stored())
+        .run(tx)
+        .await
+}
+
+/// Each of `candidates`, and `sharer`, is a query for at most one job, where `$1` is the one that asks.
+async fn decide(
+    tx: &mut Tx,
+    job: &JobId,
+    candidates: &[String],
+    sharer: &str,
+) -> sqlx::Result<Admission> {
+    let candidates = candidates.join("), (");
+    let query = sql(format!(
+        "WITH sharer AS MATERIALIZED ({sharer}) \
+         SELECT job, ticket AS position, namespace, release_name, writes, standing AS state, \
+         behind IS NOT NULL AS is_blocked, job IN (SELECT job FROM sharer) AS shares_object \
+         FROM queue WHERE job IN ($1, (SELECT job FROM sharer), ({candidates}))"
+    ));
+    let mut entries: Vec<QueueEntry> = query.bind(job).all(tx).await?;
+    let own = entries.iter().position(|entry| entry.job == *job).ok_or(sqlx::Error::RowNotFound)?;
+    let own = entries.swap_remove(own);
+    Ok(admission(&own, &entries))
+}
+
+const SAME_RELEASE: &str = "q.namespace = me.namespace AND q.release_name = me.release_name \
+    AND q.release_name IS NOT NULL";
+
+/// Whether the job `q` goes before the job `me`, should they share something.
+fn goes_before() -> String {
+    format!(
+        "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND q.standing <> {Parked} \
+         AND (q.ticket < me.ticket OR q.standing = {Locked} AND me.writes)"
+    )
+}
+
+fn last_in_release() -> String {
+    last_earlier(&format!("{SAME_RELEASE} AND q.standing <> {Parked}"))
+}
+
+fn locked_in_release() -> String {
+    format!(
+        "SELECT (SELECT q.job FROM queue q WHERE q.standing = {Locked} AND {SAME_RELEASE} \
+         AND {} LIMIT 1) FROM queue me WHERE me.job = $1",
+        goes_before()
+    )
+}
+
+fn last_earlier(condition: &str) -> String {
+    format!(
+        "SELECT (SELECT q.job FROM queue q WHERE q.cluster = me.cluster AND q.writes AND q.ticket < me.ticket \
+        AND {condition} ORDER BY q.ticket DESC LIMIT 1) FROM queue me WHERE me.job = $1"
+    )
+}
+
+fn last_sharing_an_object() -> String {
+    // `a` is one of the job's objects, and `b` another job's of the same collection.
+    let last_for_each_object = |overlap: &str| {
+        format!(
+            "SELECT (SELECT q.job FROM queue_objects b CROSS JOIN queue q \
+         WHERE b.collection = a.collection AND {overlap} AND b.blocks_after < me.ticket \
+         AND q.job = b.job AND {} ORDER BY b.blocks_after DESC LIMIT 1) \
+         FROM queue me CROSS JOIN queue_objects a WHERE me.job = $1 AND a.job = me.job",
+            goes_before()
+        )
+    };
+    // An empty name stands for every object of its collection.
+    let found = ["b.name = a.name", "b.name = ''", "a.name = ''"].map(last_for_each_object);
+    format!(
+        "WITH found (job) AS MATERIALIZED ({}) SELECT job FROM found WHERE job IS NOT NULL \
+         ORDER BY (SELECT ticket FROM queue WHERE queue.job = found.job) DESC LIMIT 1",
+        found.join(" UNION ALL ")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::{Connection, SqliteConnection};
+
+    use super::*;
+    use crate::object;
+    use crate::store::migrations::migrate;
+    use crate::store::sql::DbConnection;
+
+    /// Stores a random job, and returns it with the name of the object that it has listed.
+    async fn enqueue(
+        tx: &mut Tx,
+        position: i64,
+        state: QueueState,
+        random: &mut fastrand::Rng,
+    ) -> (QueueEntry, Option<&'static str>) {
+        let entry = QueueEntry {
+            job: position.to_string().into(),
+            position,
+            namespace: random.choice(["shop", "blog"]).unwrap().into(),
+            release_name: random
+                .choice([None, Some("web"), Some("db"), Some("queue")])
+                .unwrap()
+                .map(Into::into),
+            writes: random.u8(..4) > 0,
+            state,
+            is_blocked: random.bool(),
+            shares_object: false,
+        };
+        let row = values![
+            &entry.job,
+            position,
+            position,
+            "default",
+            &entry.namespace,
+            entry.release_name.as_deref(),
+            entry.writes,
+            NeedsKeys.stored(),
+            entry.is_blocked.then_some("other")
+        ];
+        let table = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, behind)";
+        insert(&mut tx.db, table, vec![row], "").await.unwrap();
+        let name = matches!(state, Waiting | Locked)
+            .then(|| random.choice(["a", "b", "c", "d", Key::ANY]).unwrap());
+        if let Some(name) = name {
+            list(tx, &entry.job, &[Key::new(object::SECRET, "shop", name)]).await.unwrap();
+        }
+        if state == Locked && entry.writes {
+            sql("UPDATE queue_objects SET blocks_after = 0 WHERE job = $1")
+                .bind(&entry.job)
+                .run(&mut *tx)
+                .await
+                .unwrap();
+        }
+        set_state(tx, &entry.job, state).await.unwrap();
+        (entry, name)
+    }
+
+    #[tokio::test]
+    async fn the_few_jobs_that_the_indexes_find_give_the_answer_of_the_whole_queue() {
+        let mut db =
+            DbConnection::Sqlite(SqliteConnection::connect("sqlite::memory:").await.unwrap());
+        migrate(&mut db).await.unwrap();
+        sql("PRAGMA foreign_keys = OFF").run(&mut db).await.unwrap();
+        let tx = &mut Tx::new(db);
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..300 {
+            sql("DELETE FROM queue; DELETE FROM queue_objects").run(&mut *tx).await.unwrap();
+            let (job, name) = enqueue(tx, 4, Waiting, &mut random).await;
+            let name = name.unwrap();
+            let mut others = Vec::new();
+            for position in [1, 2, 3, 5, 6] {
+                let state =
+                    random.choice([Unrendered, NeedsKeys, Waiting, Locked, Parked]).unwrap();
+                let (other, listed) = enqueue(tx, position, state, &mut random).await;
+                let shares_object = listed
+                    .is_some_and(|listed| listed == name || [listed, name].contains(&Key::ANY));
+                others.push(QueueEntry { shares_object, ..other });
+            }
+
+            let found =
+                try_lock(tx, &job.job, &[Key::new(object::SECRET, "shop", name)]).await.unwrap();
+            // Any job that is in the way will do, since the job asks again after it.
+            match &found {
+                Admission::Behind(id) => assert!(
+                    others.iter().any(|other| other.job == *id && other.blocks(&job)),
+                    "{job:?} {others:#?}"
+                ),
+                _ => assert_eq!(found, admission(&job, &others), "{job:?} {others:#?}"),
+            }
+        }
+    }
 }

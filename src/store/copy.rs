@@ -4,7 +4,8 @@ use futures::{StreamExt, TryStreamExt};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
-use super::open::migrate;
+use super::migrations::migrate;
+use super::sql::Locking;
 use super::sql::{DbConnection, Value, insert, sql};
 use super::{OpenError, Postgres, Sqlite};
 
@@ -28,14 +29,16 @@ impl Sqlite {
 
         // Nobody else is waiting, and the link may be slow.
         sql("SET idle_in_transaction_session_timeout = 0").run(&mut to).await?;
-        to.begin(true).await?;
-        if sql("SELECT 1 FROM data_keys").run(&mut to).await? {
+        to.begin(Locking::Exclusive).await?;
+        if sql("SELECT 1 FROM data_keys").gives_a_row(&mut to).await? {
             return Err(OpenError::NotEmpty);
         }
         let mut reader = self.connect().await?;
         for table in tables {
-            let types = sql("SELECT type FROM pragma_table_info($1) ORDER BY cid").bind(&table);
-            copy_table(&mut reader, &mut to, &table, &types.column(&mut from).await?).await?;
+            let columns = sql("SELECT name, type FROM pragma_table_info($1)").bind(&table);
+            let columns: Vec<(String, String)> = columns.all(&mut from).await?;
+            let (names, types): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+            copy_table(&mut reader, &mut to, &table, &names.join(", "), &types).await?;
         }
         let counts = sql("SELECT (SELECT count(*) FROM jobs), (SELECT count(*) FROM queue)")
             .one(&mut to)
@@ -49,14 +52,15 @@ async fn copy_table(
     from: &mut SqliteConnection,
     to: &mut DbConnection,
     table: &str,
+    columns: &str,
     types: &[String],
 ) -> sqlx::Result<()> {
     // A bundle can be tens of megabytes.
     let rows_at_once = if table == "bundles" { 4 } else { 256 };
-    let rows = sqlx::query(AssertSqlSafe(format!("SELECT * FROM {table}"))).fetch(from);
+    let rows = sqlx::query(AssertSqlSafe(format!("SELECT {columns} FROM {table}"))).fetch(from);
     let mut pages = rows.map(|row| values(&row?, types)).try_chunks(rows_at_once);
     while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {
-        insert(to, table, page, "").await?;
+        insert(to, &format!("{table} ({columns})"), page, "").await?;
     }
     Ok(())
 }

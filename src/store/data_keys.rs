@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sql::{DbConnection, sql};
-use super::{OpenError, lease};
+use super::{OpenError, replicas};
 use crate::keyring::{Keyring, SealingKey};
 
 /// The sealing key in a file, which is made if the database is new.
@@ -13,7 +13,7 @@ pub(super) async fn key_in_file(
 ) -> Result<SealingKey, OpenError> {
     if path.exists() {
         Ok(SealingKey::read(path)?)
-    } else if sql("SELECT 1 FROM data_keys").run(db).await? {
+    } else if sql("SELECT 1 FROM data_keys").gives_a_row(db).await? {
         Err(OpenError::MissingKey(path.to_owned()))
     } else {
         SealingKey::create(path).map_err(|error| OpenError::File(path.to_owned(), error))
@@ -38,8 +38,8 @@ pub(super) async fn load(
         old.ok_or(OpenError::WrongKey)?.with_new_key()
     };
     // A replica that only seems dead then has to rejoin, and so learns of the new key.
-    lease::end(db, lease::LeaseFilter::Expired).await?;
-    if sql("SELECT 1 FROM replicas").run(&mut *db).await? {
+    replicas::end_leases(db, replicas::LeaseFilter::Expired).await?;
+    if sql("SELECT 1 FROM replicas").gives_a_row(&mut *db).await? {
         return Err(OpenError::KeyInUse);
     }
     for (id, data_key) in (0_i64..).zip(keyring.wrapped(key)) {

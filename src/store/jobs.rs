@@ -13,6 +13,8 @@ pub struct StoredJob {
     /// Rises with every submission.
     pub number: i64,
     pub document: String,
+    /// Stored apart, since they change after the job has ended. Reading moves them into the document.
+    callbacks: Option<String>,
     pub is_finished: bool,
     pub awaits_approval: bool,
     pub last_event: i64,
@@ -41,15 +43,15 @@ impl Filter {
     /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
         // SQLite takes any index that fits, so all but the most telling are hidden from it.
+        const HIDDEN: &str = " || ''";
         let Filter { states, action, cluster, namespace, release, labels } = self;
         let is_rare = !states.is_empty()
             && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
         let mut has_index = !labels.is_empty() && !is_rare;
-        let mut unless_first = |may_lead: bool| {
-            if may_lead && !std::mem::replace(&mut has_index, true) { "" } else { " || ''" }
-        };
+        let mut hidden_unless_first =
+            || if std::mem::replace(&mut has_index, true) { HIDDEN } else { "" };
         if !states.is_empty() {
-            let hidden = unless_first(is_rare && release.is_none());
+            let hidden = if is_rare && release.is_none() { hidden_unless_first() } else { HIDDEN };
             sql.push(format_args!(" AND {states_of}.state{hidden} IN ")).push_list(states);
         }
         for (column, value) in [
@@ -59,7 +61,8 @@ impl Filter {
             ("cluster", cluster),
         ] {
             if let Some(value) = value {
-                sql.push(format_args!(" AND {column}{} = ", unless_first(true))).push_bind(value);
+                sql.push(format_args!(" AND {column}{} = ", hidden_unless_first()))
+                    .push_bind(value);
             }
         }
         for label in labels {
@@ -75,10 +78,9 @@ pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
 }
 
 fn select(scope: &Scope) -> Sql {
-    let mut query = sql("SELECT number, \
-         coalesce(substr(document, 1, length(document) - 1) || ',\"callbacks\":' || callbacks || '}', document) AS document, \
-         finished_at IS NOT NULL AS is_finished, state = 'awaiting_approval' AS awaits_approval, last_event \
-         FROM jobs j WHERE TRUE");
+    let mut query =
+        sql("SELECT number, document, callbacks, finished_at IS NOT NULL AS is_finished, \
+         state = 'awaiting_approval' AS awaits_approval, last_event FROM jobs j WHERE TRUE");
     push_job_scope(&mut query, scope);
     query
 }
@@ -87,6 +89,11 @@ impl Store {
     async fn read_jobs(&self, query: Sql) -> Result<Vec<StoredJob>> {
         let mut jobs: Vec<StoredJob> = query.all(&self.readers).await?;
         for job in &mut jobs {
+            if let Some(callbacks) = job.callbacks.take()
+                && let Some(members) = job.document.strip_suffix('}')
+            {
+                job.document = format!(r#"{members},"callbacks":{callbacks}}}"#);
+            }
             self.make_readable(job.number, &mut job.document).await?;
         }
         Ok(jobs)

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::admission::{park, wake_followers};
 use super::log::EventRow;
 use super::sql::{insert, sql, values};
 use super::writer::{Tx, TxMode};
-use super::{NewJob, Result, Store, ms_until, outbox, pending_inserts, releases};
+use super::{NewJob, Result, Store, ms_until, outbox, releases};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::json;
@@ -19,7 +20,7 @@ pub enum Next {
     /// It is to be taken up again at once, by this process or the next.
     Again,
     Behind(JobId),
-    /// It leaves the line until it is approved, or until this time.
+    /// It leaves the queue until it is approved, or until this time.
     ForApproval(Timestamp),
     /// New jobs take its place in the queue, and it waits for their end.
     ForChildren(Vec<NewJob>),
@@ -41,7 +42,7 @@ impl Entry {
         self.job.last_event
     }
 
-    /// The feed, the queue and other releases' records are everyone's.
+    /// The feed, the queue and other releases' inventories are everyone's.
     fn tx_mode(&self) -> TxMode {
         let adopts =
             self.inventory.iter().any(|change| matches!(change, InventoryChange::Adopt(_)));
@@ -115,15 +116,14 @@ impl Store {
         bundle: &SealedBundle,
         size: usize,
     ) -> Result<()> {
-        let upsert = sql(
-            "INSERT INTO bundles VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
-        );
+        let upsert = sql("INSERT INTO bundles (job, sealed) VALUES ($1, $2) \
+             ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed");
         let upsert = upsert.bind(&job.id).bind(&bundle.0[..]);
         let resize = sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1").bind(&job.id).bind(size);
         let replace = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 upsert.run(&mut *tx).await?;
-                resize.run(tx).await.map(drop)
+                resize.run(tx).await
             })
         });
         replace.await
@@ -132,7 +132,12 @@ impl Store {
 
 pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx::Result<()> {
     let job = &row.job;
-    sql("UPDATE jobs SET state = $2, verified = $3, finished_at = CASE WHEN $4 THEN now_ms() END, last_event = $5, document = $6 WHERE id = $1")
+    let now = tx.db.now_ms();
+    let update = sql(format!(
+        "UPDATE jobs SET state = $2, verified = $3, finished_at = CASE WHEN $4 THEN {now} END, \
+         last_event = $5, document = $6 WHERE id = $1"
+    ));
+    update
         .bind(&job.id)
         .bind(<&str>::from(job.state()))
         .bind(job.verified)
@@ -160,12 +165,14 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
     let resources = resources
         .map(|(position, document, checkpoint)| values![job, *position, document, &checkpoint[..]])
         .collect();
-    insert(&mut tx.db, "resources", resources, REPLACE).await?;
+    insert(&mut tx.db, "resources (job, position, document, checkpoint)", resources, REPLACE)
+        .await?;
     // A few at a time, since binding copies them.
     for diffs in entry.diffs.chunks(32) {
         let rows =
             diffs.iter().map(|(position, document)| values![job, *position, document]).collect();
-        insert(&mut tx.db, "diffs", rows, "ON CONFLICT DO NOTHING").await?;
+        insert(&mut tx.db, "diffs (job, position, document)", rows, "ON CONFLICT DO NOTHING")
+            .await?;
     }
     Ok(())
 }
@@ -180,7 +187,7 @@ async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> 
         Next::Behind(other) => {
             // The job ahead may have moved on since it was found to be in the way.
             let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
-            if still.run(&mut *tx).await? { (Some(other), None) } else { (None, Some(0)) }
+            if still.gives_a_row(&mut *tx).await? { (Some(other), None) } else { (None, Some(0)) }
         }
         Next::ForApproval(expiry) => {
             park(tx, job).await?;
@@ -188,7 +195,7 @@ async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> 
         }
         Next::ForChildren(children) => {
             tx.pending_inserts.jobs.extend(children.iter().cloned());
-            pending_inserts::flush(tx).await?;
+            tx.insert_new_jobs().await?;
             // They inherit a cancellation too: a job that has been superseded meanwhile must not be
             // rolled back over its successor.
             let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
@@ -203,25 +210,13 @@ async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> 
         }
     };
     tx.notifications.work = true;
-    let update = sql(
-        "UPDATE queue SET behind = $2, due_at = CASE WHEN cancellation IS NOT NULL OR $3 = 0 THEN 0 ELSE now_ms() + $3 END, \
-         ran_ms = ran_ms + coalesce(now_ms() - leased_at, 0), holder = NULL, leased_at = NULL WHERE job = $1",
-    );
-    update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await.map(drop)
-}
-
-async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    sql("UPDATE queue SET standing = 'aside' WHERE job = $1").bind(job).run(&mut *tx).await?;
-    sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    wake_followers(tx, job).await
-}
-
-pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    let wake =
-        sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1 RETURNING 1").bind(job);
-    let has_woken = wake.run(&mut *tx).await?;
-    tx.notifications.work |= has_woken;
-    Ok(())
+    let now = tx.db.now_ms();
+    let update = sql(format!(
+        "UPDATE queue SET behind = $2, holder = NULL, leased_at = NULL, \
+         due_at = CASE WHEN cancellation IS NOT NULL OR $3 = 0 THEN 0 ELSE {now} + $3 END, \
+         ran_ms = ran_ms + coalesce({now} - leased_at, 0) WHERE job = $1"
+    ));
+    update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await
 }
 
 fn state_changes(events: &[EventRow]) -> impl Iterator<Item = (i64, State)> {

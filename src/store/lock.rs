@@ -19,7 +19,7 @@ impl Lock {
         }
     }
 
-    /// Empty if nobody has signed it.
+    /// Empty if no process has left its name.
     pub fn predecessor(&self) -> String {
         std::io::read_to_string(&self.0).unwrap_or_default()
     }

@@ -16,7 +16,10 @@ pub(super) struct EventRow {
 impl EventRow {
     pub fn new(Event { kind, mut body }: Event, seq: i64) -> Self {
         body.seq = seq;
-        let state = body.job.as_ref().filter(|_| kind != EventKind::Warning).map(|job| job.state());
+        let state = match &body.job {
+            Some(job) if kind != EventKind::Warning => Some(job.state()),
+            _ => None,
+        };
         Self { seq, state, kind: kind.into(), data: json::text(&body) }
     }
 }
@@ -36,7 +39,7 @@ impl Log {
             .iter()
             .map(|(job, event)| values![job, event.seq, event.kind, &event.data])
             .collect();
-        insert(db, "events", rows, "").await?;
+        insert(db, "events (job, seq, kind, data)", rows, "").await?;
 
         let changes: Vec<_> = events
             .into_iter()
@@ -46,12 +49,12 @@ impl Log {
             return Ok(());
         }
         // No sequence, which would give out numbers that commit in another order, or never.
-        let last = sql("SELECT coalesce(max(id), 0), now_ms() FROM state_changes");
+        let last = sql(format!("SELECT coalesce(max(id), 0), {} FROM state_changes", db.now_ms()));
         let (last, now): (i64, i64) = last.one(&mut *db).await?;
         let numbered = changes.into_iter().zip(last + 1..);
         let rows = numbered
             .map(|((job, seq, state), id)| values![id, &job, seq, <&str>::from(state), now])
             .collect();
-        insert(db, "state_changes", rows, "").await
+        insert(db, "state_changes (id, job, seq, state, time)", rows, "").await
     }
 }

@@ -19,10 +19,14 @@ impl Store {
             AND (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name)";
         const HAS_OBJECTS: &str = "EXISTS (SELECT 1 FROM inventory i \
             WHERE (i.cluster, i.release_namespace, i.release_name) = (j.cluster, j.namespace, j.release_name))";
-        const FORGET: &str = "DELETE FROM state_changes WHERE id < (SELECT coalesce(\
-            (SELECT id FROM state_changes WHERE time >= now_ms() - $1 ORDER BY id LIMIT 1), max(id)) FROM state_changes)";
         const FORGET_RELEASE: &str = "DELETE FROM releases WHERE (cluster, namespace, name) = ($1, $2, $3) \
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE (cluster, namespace, release_name) = ($1, $2, $3) AND revision IS NOT NULL)";
+        let now = self.now_ms();
+        let forget_changes = format!(
+            "DELETE FROM state_changes WHERE id < (SELECT coalesce(\
+            (SELECT id FROM state_changes WHERE time >= {now} - $1 ORDER BY id LIMIT 1), max(id)) FROM state_changes)"
+        );
+
         let is_current =
             format!("NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR {HAS_OBJECTS})");
         let is_target = format!(
@@ -31,8 +35,8 @@ impl Store {
              AND (SELECT count(DISTINCT coalesce(later.content, later.id)) {LATER} AND later.state = 'succeeded') < 2"
         );
         let sweep = sql(format!(
-            "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < now_ms() - $1 \
-             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= now_ms() - $1) \
+            "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < {now} - $1 \
+             AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= {now} - $1) \
              AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) \
              AND (revision IS NULL OR NOT ({is_current}) AND NOT ({is_target})) LIMIT 50) \
              RETURNING id, cluster, namespace, release_name"
@@ -43,7 +47,7 @@ impl Store {
             Box::pin(async move {
                 // A job that has ended in this very group may be old enough.
                 tx.log.flush(&mut tx.db).await?;
-                sql(FORGET).bind(resumable).run(&mut *tx).await?;
+                sql(forget_changes).bind(resumable).run(&mut *tx).await?;
                 let swept: Vec<(String, String, String, Option<String>)> =
                     sweep.bind(kept).all(&mut *tx).await?;
                 let releases: BTreeSet<[&String; 3]> = (swept.iter())
@@ -63,9 +67,11 @@ impl Store {
 
     /// How many unfinished jobs are in each state, and the age in seconds of the oldest queued one.
     pub async fn backlog(&self) -> Result<(Vec<(String, i64)>, i64)> {
-        let query = sql(
-            "SELECT state, count(*), (now_ms() - min(created_at)) / 1000 FROM queue q CROSS JOIN jobs j WHERE j.id = q.job GROUP BY state",
-        );
+        let now = self.now_ms();
+        let query = sql(format!(
+            "SELECT state, count(*), ({now} - min(created_at)) / 1000 \
+             FROM queue q CROSS JOIN jobs j WHERE j.id = q.job GROUP BY state"
+        ));
         let rows: Vec<(String, i64, i64)> = query.all(&self.readers).await?;
         let age = rows.iter().find(|(state, ..)| state == "queued").map_or(0, |(.., age)| *age);
         Ok((rows.into_iter().map(|(state, count, _)| (state, count)).collect(), age))

@@ -1,13 +1,15 @@
 //! The only user of sqlx: jobs and their leases, events, bundles, and releases.
 //!
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
-//! SQLite and PostgreSQL share every statement but those in their own two files.
+//! SQLite and PostgreSQL share every statement but those in their own two files, and each has its
+//! own migrations.
 
 mod admission;
 mod cache;
 mod copy;
 mod damage;
 mod data_keys;
+mod database;
 mod feed;
 mod heads;
 mod jobs;
@@ -16,13 +18,17 @@ mod lease;
 mod lock;
 mod log;
 mod maintenance;
+mod migrations;
 mod open;
+mod open_error;
 mod outbox;
 mod pending_inserts;
 mod postgres;
 mod queue;
+mod queue_rule;
 mod records;
 mod releases;
+mod replicas;
 mod revisions;
 mod signals;
 mod sql;
@@ -39,20 +45,23 @@ use crate::keyring::Damaged;
 use crate::rights::Scope;
 use sql::Sql;
 
-pub use admission::Admission;
+pub use database::Database;
 pub use jobs::{Filter, StoredJob};
 pub use journal::Next;
 pub use lease::Lease;
-pub use open::{Database, OpenError, Opened};
+pub use open::Opened;
+pub use open_error::OpenError;
 pub use outbox::PendingDelivery;
+pub use pending_inserts::{Idempotency, NewJob};
 pub use postgres::Postgres;
 pub use queue::LeasedJob;
+pub use queue_rule::Admission;
 pub use records::StoredEvent;
 pub use releases::ReleaseRecord;
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
-pub use submit::{Approved, Idempotency, NewJob, Submitted};
+pub use submit::{Approved, Submitted};
 
 #[derive(Clone)]
 pub struct Store {
@@ -83,9 +92,16 @@ impl From<Damaged> for Error {
     }
 }
 
+impl Store {
+    /// See [`sql::Dialect::now_ms`].
+    fn now_ms(&self) -> &'static str {
+        self.readers.dialect().now_ms()
+    }
+}
+
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A deadline is stored as `now_ms()` plus this, so that only the database's clock decides it.
+/// A deadline is stored as the database's time plus this, so that no other clock decides it.
 fn ms_until(deadline: Timestamp) -> i64 {
     deadline.as_millisecond() - Timestamp::now().as_millisecond()
 }

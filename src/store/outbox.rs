@@ -1,4 +1,4 @@
-//! Callbacks that are owed. Each is stored in the transaction that stores its event.
+//! Callbacks that have yet to be delivered. Each is stored in the transaction that stores its event.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ pub struct PendingDelivery {
     pub event: EventBody,
 }
 
-/// Owes the job's callbacks the event `seq`, if `state` is one that they hear of.
+/// Queues the event `seq` for the job's callbacks, if `state` is one that they hear of.
 pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx::Result<()> {
     if job.options.callbacks().is_empty()
         || !(state.is_finished() || state == State::AwaitingApproval)
@@ -36,7 +36,8 @@ pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> s
             next_attempt_at,
         };
         let id = format!("msg_{}_{seq}_{index}", job.id);
-        let insert = sql("INSERT INTO deliveries VALUES ($1, $2, $3, $4, 0, NULL, $5)");
+        let insert = sql("INSERT INTO deliveries (id, job, seq, receiver, due_at, document) \
+             VALUES ($1, $2, $3, $4, 0, $5)");
         insert
             .bind(&id)
             .bind(&job.id)
@@ -59,19 +60,23 @@ async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
 }
 
 impl Store {
-    /// Claims the deliveries to one receiver that are due, oldest first.
+    /// Leases the deliveries to one receiver that are due, oldest first.
     pub async fn lease_due_deliveries(
         &self,
         receiver: &str,
         most: u32,
     ) -> Result<Vec<PendingDelivery>> {
-        const DUE: &str = "SELECT id FROM deliveries WHERE receiver = $1 AND due_at <= now_ms() AND holder IS NULL \
-            ORDER BY due_at, job, seq LIMIT $2";
-        if !sql(DUE).bind(receiver).bind(most).run(&self.readers).await? {
+        let now = self.now_ms();
+        let skip_locked = self.readers.dialect().skip_locked();
+        let due = format!(
+            "SELECT id FROM deliveries WHERE receiver = $1 AND due_at <= {now} AND holder IS NULL \
+            ORDER BY due_at, job, seq LIMIT $2"
+        );
+        if !sql(due.clone()).bind(receiver).bind(most).gives_a_row(&self.readers).await? {
             return Ok(Vec::new());
         }
         let leased = sql(format!(
-            "UPDATE deliveries SET holder = $3 WHERE id IN ({DUE} SKIP LOCKED) RETURNING id, job, document, \
+            "UPDATE deliveries SET holder = $3 WHERE id IN ({due} {skip_locked}) RETURNING id, job, document, \
              (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))"
         ));
         let leased = leased.bind(receiver).bind(most).bind(&*self.replica);
@@ -105,10 +110,13 @@ impl Store {
 
     /// Lets go of the delivery too.
     pub async fn note_attempt(&self, pending: &PendingDelivery) -> Result<()> {
-        let update = sql("UPDATE deliveries SET holder = NULL, due_at = now_ms() + $2, document = $3 WHERE id = $1")
-            .bind(&pending.id)
-            .bind(pending.delivery.next_attempt_at.map(ms_until))
-            .bind(&json::text(&pending.delivery));
+        let now = self.now_ms();
+        let update = sql(format!(
+            "UPDATE deliveries SET holder = NULL, due_at = {now} + $2, document = $3 WHERE id = $1"
+        ))
+        .bind(&pending.id)
+        .bind(pending.delivery.next_attempt_at.map(ms_until))
+        .bind(&json::text(&pending.delivery));
         let job = pending.job.clone();
         let note = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {

@@ -1,12 +1,55 @@
 //! Stores new jobs. Those of a whole group of writes go in together, as if they had come last.
 
+use std::collections::BTreeSet;
+
 use super::log::EventRow;
 use super::sql::{Value, insert, sql, values};
-use super::writer::Tx;
-use super::{Idempotency, NewJob};
+use crate::job::Job;
+use crate::keyring::SealedBundle;
+
+use super::log::Log;
+use super::queue_rule::QueueState;
+use super::signals::Notifications;
+use super::sql::DbConnection;
+
 use crate::job::{Event, EventKind, JobId};
 use crate::object::json;
 use crate::options::Action;
+
+#[derive(Clone)]
+pub struct NewJob {
+    pub job: Job,
+    pub server: String,
+    pub bundle: Option<SealedBundle>,
+    /// The memory that it takes once it is opened.
+    pub bundle_size: usize,
+    /// Whether the bundle has yet to be rendered.
+    pub is_template: bool,
+    pub idempotency: Option<Idempotency>,
+    /// The namespaces that it is already known to touch; the empty name is the cluster scope.
+    pub namespaces: BTreeSet<String>,
+}
+
+impl NewJob {
+    pub fn new(job: Job, server: String) -> Self {
+        Self {
+            job,
+            server,
+            bundle: None,
+            bundle_size: 0,
+            is_template: false,
+            idempotency: None,
+            namespaces: BTreeSet::new(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Idempotency {
+    pub key: String,
+    /// [`crate::keyring::Keyring::digest`].
+    pub digest: String,
+}
 
 /// The jobs that a transaction has accepted, and has yet to insert.
 #[derive(Default)]
@@ -16,88 +59,99 @@ pub(super) struct PendingInserts {
     queued: Option<i64>,
 }
 
-/// The job that a caller has made with this key, and the digest of that request.
-pub(super) async fn made_with(
-    tx: &mut Tx,
-    caller: &str,
-    key: &str,
-) -> sqlx::Result<Option<(JobId, String)>> {
-    for NewJob { job, idempotency, .. } in &tx.pending_inserts.jobs {
-        if let Some(earlier) =
-            idempotency.as_ref().filter(|earlier| earlier.key == key && job.created_by == caller)
-        {
-            return Ok(Some((job.id.clone(), earlier.digest.clone())));
+impl PendingInserts {
+    /// The job that a caller has made with this key, and the digest of that request.
+    pub async fn made_with(
+        &self,
+        db: &mut DbConnection,
+        caller: &str,
+        key: &str,
+    ) -> sqlx::Result<Option<(JobId, String)>> {
+        for NewJob { job, idempotency, .. } in &self.jobs {
+            if let Some(earlier) = idempotency
+                .as_ref()
+                .filter(|earlier| earlier.key == key && job.created_by == caller)
+            {
+                return Ok(Some((job.id.clone(), earlier.digest.clone())));
+            }
         }
+        let query =
+            sql("SELECT id, request_digest FROM jobs WHERE caller = $1 AND idempotency_key = $2");
+        let found: Option<(String, String)> = query.bind(caller).bind(key).optional(db).await?;
+        Ok(found.map(|(id, digest)| (id.into(), digest)))
     }
-    let query =
-        sql("SELECT id, request_digest FROM jobs WHERE caller = $1 AND idempotency_key = $2");
-    let found: Option<(String, String)> = query.bind(caller).bind(key).optional(tx).await?;
-    Ok(found.map(|(id, digest)| (id.into(), digest)))
-}
 
-pub(super) async fn is_full(
-    tx: &mut Tx,
-    caller: &str,
-    most: u32,
-    most_of_one: u32,
-) -> sqlx::Result<bool> {
-    let (queued,) = match tx.pending_inserts.queued {
-        Some(queued) => (queued,),
-        None => sql("SELECT count(*) FROM queue").one(&mut *tx).await?,
-    };
-    tx.pending_inserts.queued = Some(queued);
-    let unfinished = queued + tx.pending_inserts.jobs.len() as i64;
-    if unfinished >= most.into() || unfinished < most_of_one.into() {
-        return Ok(unfinished >= most.into());
-    }
-    let query =
-        sql("SELECT count(*) FROM queue q CROSS JOIN jobs j WHERE j.id = q.job AND caller = $1");
-    let (own,): (i64,) = query.bind(caller).one(&mut *tx).await?;
-    let accepted =
-        tx.pending_inserts.jobs.iter().filter(|new| new.job.created_by == caller).count();
-    Ok(own + accepted as i64 >= most_of_one.into())
-}
-
-pub(super) async fn flush(tx: &mut Tx) -> sqlx::Result<()> {
-    const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
-        idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size)";
-    const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, standing, due_at, min_version)";
-    let PendingInserts { jobs, .. } = std::mem::take(&mut tx.pending_inserts);
-    if jobs.is_empty() {
-        return Ok(());
-    }
-    let last = sql(
-        "SELECT coalesce(max(number), 0), (SELECT coalesce(max(ticket), 0) FROM queue), now_ms() FROM jobs",
-    );
-    let (last_number, last_position, now): (i64, i64, i64) = last.one(&mut *tx).await?;
-
-    let mut tables: [(&str, Vec<Vec<Value>>); 5] =
-        [JOBS, QUEUE, "job_labels", "job_namespaces", "bundles"].map(|table| (table, Vec::new()));
-    let [(_, job_rows), (_, queue), (_, labels), (_, namespaces), (_, bundles)] = &mut tables;
-    for (new, place) in jobs.into_iter().zip(1..) {
-        let (job, number) = (&new.job, last_number + place);
-        job_rows.push(job_row(&new, number, now));
-        queue.push(queue_row(&new, last_position + place, number));
-        labels.extend(
-            job.labels.iter().map(|(key, value)| values![&format!("{key}={value}"), number]),
+    pub async fn is_full(
+        &mut self,
+        db: &mut DbConnection,
+        caller: &str,
+        most: u32,
+        most_of_one: u32,
+    ) -> sqlx::Result<bool> {
+        let (queued,) = match self.queued {
+            Some(queued) => (queued,),
+            None => sql("SELECT count(*) FROM queue").one(&mut *db).await?,
+        };
+        self.queued = Some(queued);
+        let unfinished = queued + self.jobs.len() as i64;
+        if unfinished >= most.into() || unfinished < most_of_one.into() {
+            return Ok(unfinished >= most.into());
+        }
+        let query = sql(
+            "SELECT count(*) FROM queue q CROSS JOIN jobs j WHERE j.id = q.job AND caller = $1",
         );
-        namespaces.extend(new.namespaces.iter().map(|name| values![&job.id, name]));
-        bundles.extend(new.bundle.map(|bundle| values![&job.id, Value::Bytes(bundle.0)]));
-        let queued = Event::about_job(
-            EventKind::State,
-            job,
-            format!("queued as job {}", job.id),
-            job.created_at,
-        );
-        tx.log.append(&job.id, &[EventRow::new(queued, 1)]);
-        tx.notifications.jobs.push(job.id.clone());
+        let (own,): (i64,) = query.bind(caller).one(&mut *db).await?;
+        let accepted = self.jobs.iter().filter(|new| new.job.created_by == caller).count();
+        Ok(own + accepted as i64 >= most_of_one.into())
     }
-    for (table, rows) in tables {
-        insert(&mut tx.db, table, rows, "").await?;
+
+    pub async fn insert(
+        self,
+        db: &mut DbConnection,
+        log: &mut Log,
+        notifications: &mut Notifications,
+    ) -> sqlx::Result<()> {
+        if self.jobs.is_empty() {
+            return Ok(());
+        }
+        let last = sql(format!(
+            "SELECT coalesce(max(number), 0), (SELECT coalesce(max(ticket), 0) FROM queue), {} FROM jobs",
+            db.now_ms()
+        ));
+        let (last_number, last_position, now): (i64, i64, i64) = last.one(&mut *db).await?;
+        let [mut jobs, mut queue, mut labels, mut namespaces, mut bundles]: [Vec<Vec<Value>>; 5] =
+            Default::default();
+        for (new, place) in self.jobs.into_iter().zip(1..) {
+            let job = &new.job;
+            let number = last_number + place;
+            jobs.push(job_row(&new, number, now));
+            queue.push(queue_row(&new, last_position + place, number));
+            labels.extend(
+                job.labels.iter().map(|(key, value)| values![&format!("{key}={value}"), number]),
+            );
+            namespaces.extend(new.namespaces.iter().map(|name| values![&job.id, name]));
+            bundles.extend(new.bundle.map(|bundle| values![&job.id, Value::Bytes(bundle.0)]));
+            let queued = Event::about_job(
+                EventKind::State,
+                job,
+                format!("queued as job {}", job.id),
+                job.created_at,
+            );
+            log.append(&job.id, &[EventRow::new(queued, 1)]);
+            notifications.jobs.push(job.id.clone());
+        }
+        insert(db, JOBS, jobs, "").await?;
+        insert(db, QUEUE, queue, "").await?;
+        insert(db, "job_labels (label, number)", labels, "").await?;
+        insert(db, "job_namespaces (job, namespace)", namespaces, "").await?;
+        insert(db, "bundles (job, sealed)", bundles, "").await?;
+        notifications.work = true;
+        Ok(())
     }
-    tx.notifications.work = true;
-    Ok(())
 }
+
+const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
+    idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size)";
 
 fn job_row(
     NewJob { job, server, idempotency, bundle_size, .. }: &NewJob,
@@ -128,13 +182,19 @@ fn job_row(
     ]
 }
 
+const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, \
+    standing, due_at, min_version)";
+
 fn queue_row(
     NewJob { job, is_template, .. }: &NewJob,
     position: i64,
     submit_order: i64,
 ) -> Vec<Value> {
-    let queue_state =
-        if *is_template || job.action == Action::Rollback { "unrendered" } else { "unlisted" };
+    let queue_state = if *is_template || job.action == Action::Rollback {
+        QueueState::Unrendered
+    } else {
+        QueueState::NeedsKeys
+    };
     let release = job.release.as_deref();
     values![
         &job.id,
@@ -144,7 +204,7 @@ fn queue_row(
         &job.namespace,
         release,
         job.action.writes(),
-        queue_state,
+        queue_state.stored(),
         0_i64,
         job.min_version,
     ]

@@ -1,18 +1,17 @@
 //! What is particular to PostgreSQL: replicas share it, and a network lies in between.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Url;
-use sqlx::migrate::{Migration, Migrator};
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row, SqlSafeStr};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row};
 use tokio::time::{interval, sleep};
 
 use super::OpenError;
+use super::open_error::PARAMETERS;
 use super::signals::{Notifications, Signals};
-use super::sql::within;
+use super::sql::{Locking, within};
 use crate::job::JobId;
 
 /// For anything small to be answered.
@@ -22,18 +21,6 @@ const SLOW_POLL: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "landfall";
 /// A notification holds 8,000 bytes.
 const JOBS_PER_NOTIFICATION: usize = 250;
-pub(super) const PARAMETERS: &[&str] = &[
-    "sslmode",
-    "sslrootcert",
-    "sslcert",
-    "sslkey",
-    "host",
-    "port",
-    "dbname",
-    "user",
-    "password",
-    "options",
-];
 
 #[derive(Clone)]
 pub struct Postgres(Box<PgConnectOptions>);
@@ -50,7 +37,7 @@ impl Postgres {
     pub fn from_url(url: &str) -> Result<Self, OpenError> {
         let is_postgres = |url: &Url| ["postgres", "postgresql"].contains(&url.scheme());
         let url = Url::parse(url).ok().filter(is_postgres).ok_or(OpenError::Unsupported)?;
-        // sqlx passes over the others, so a slip in `sslmode` would leave the server unchecked.
+        // sqlx passes over the others, so a typo in `sslmode` would leave the server unchecked.
         if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
             return Err(OpenError::Parameter);
         }
@@ -82,10 +69,10 @@ impl Postgres {
     }
 
     /// Passes on what other replicas commit, for as long as the process lives.
-    pub(super) async fn relay_notifications(self, replica: Arc<str>, signals: Arc<Signals>) {
+    pub(super) async fn relay_notifications(&self, replica: &str, signals: &Signals) {
         let listen = async {
             loop {
-                if let Err(error) = self.listen(&replica, &signals).await {
+                if let Err(error) = self.listen(replica, signals).await {
                     tracing::warn!(%error, "cannot listen to the other replicas");
                 }
                 sleep(Duration::from_secs(1)).await;
@@ -126,25 +113,15 @@ pub(super) async fn is_utf8(db: &mut PgConnection) -> sqlx::Result<bool> {
     sqlx::query_scalar("SELECT current_setting('server_encoding') = 'UTF8'").fetch_one(db).await
 }
 
-/// The migrations with PostgreSQL's names for their types. Text sorts by bytes, as in SQLite.
-pub(super) fn translate(migrator: &Migrator) -> Migrator {
-    let translate = |migration: &Migration| {
-        let text = migration.sql.as_str().replace(" INTEGER", " BIGINT").replace(" BLOB", " BYTEA");
-        let sql = AssertSqlSafe(text.replace(" TEXT", r#" TEXT COLLATE "C""#)).into_sql_str();
-        Migration { sql, ..migration.clone() }
-    };
-    Migrator::with_migrations(migrator.iter().map(translate).collect())
-}
-
 /// Begins a transaction, and says whether this replica has its lease.
-///
-/// One that is `exclusive` runs alone, as all do in SQLite. So it sees all that came before it, and
-/// the numbers that it gives out are in the order of the commits.
-pub(super) async fn begin(db: &mut PgConnection, exclusive: bool) -> sqlx::Result<bool> {
+pub(super) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
+    let lock = match locking {
+        Locking::Exclusive => "pg_advisory_xact_lock",
+        Locking::Shared => "pg_advisory_xact_lock_shared",
+    };
     let begin = format!(
-        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock{}('queue'::regclass::oid::bigint); \
-         SELECT EXISTS (SELECT 1 FROM replicas WHERE id = current_setting('application_name'))",
-        if exclusive { "" } else { "_shared" }
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {lock}('queue'::regclass::oid::bigint); \
+         SELECT EXISTS (SELECT 1 FROM replicas WHERE id = current_setting('application_name'))"
     );
     db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }
@@ -178,7 +155,7 @@ pub(super) async fn was_committed(
     let mut db = database.connect().await?;
     let ask = async {
         // The lock is had only once that transaction is over, one way or the other.
-        begin(&mut db, true).await?;
+        begin(&mut db, Locking::Exclusive).await?;
         let query = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 AND last_commit = $2");
         Ok(query.bind(replica).bind(number).fetch_optional(&mut db).await?.is_some())
     };

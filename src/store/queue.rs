@@ -1,4 +1,4 @@
-//! What a worker does with the queue: claims jobs, asks for their turn, and passes cancels on.
+//! What a worker does with the queue: leases jobs, asks for their turn, and passes cancels on.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::admission::{self, Admission};
+use super::admission;
+use super::queue_rule::Admission;
 use super::sql::{insert, sql, values};
 use super::writer::TxMode;
 use super::{Result, Store, decode};
@@ -92,13 +93,17 @@ impl Store {
 
     /// Takes the jobs that are due under this process's lease, in order.
     pub async fn lease_due_jobs(&self, most: u32) -> Result<Vec<LeasedJob>> {
-        const DUE: &str = "SELECT job FROM queue WHERE holder IS NULL AND due_at <= now_ms() \
-                           AND min_version <= $2 ORDER BY due_at, ticket LIMIT $1";
-        if !sql(DUE).bind(1_i64).bind(VERSION).run(&self.readers).await? {
+        let now = self.now_ms();
+        let due = format!(
+            "SELECT job FROM queue WHERE holder IS NULL AND due_at <= {now} \
+             AND min_version <= $2 ORDER BY due_at, ticket LIMIT $1"
+        );
+        if !sql(due.clone()).bind(1_i64).bind(VERSION).gives_a_row(&self.readers).await? {
             return Ok(Vec::new());
         }
         let take = sql(format!(
-            "UPDATE queue SET holder = $3, leased_at = now_ms() WHERE job IN ({DUE} SKIP LOCKED) RETURNING job"
+            "UPDATE queue SET holder = $3, leased_at = {now} WHERE job IN ({due} {}) RETURNING job",
+            self.readers.dialect().skip_locked()
         ));
         let take = take.bind(most).bind(VERSION).bind(&*self.replica);
         let leased = self.writer.write(TxMode::SharedLeased, |tx| {
@@ -122,13 +127,12 @@ impl Store {
 
     /// Lets go of a job that this process cannot run, for a minute.
     pub async fn requeue_after_a_minute(&self, job: &JobId) -> Result<()> {
-        let free = sql(
-            "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = now_ms() + 60000 WHERE job = $1 AND holder = $2",
-        );
-        self.writer
-            .run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.replica))
-            .await
-            .map(drop)
+        let now = self.now_ms();
+        let free = sql(format!(
+            "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = {now} + 60000 \
+             WHERE job = $1 AND holder = $2"
+        ));
+        self.writer.run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.replica)).await
     }
 
     /// Until [`Self::start_clock`], neither time nor a crash counts against the job.
@@ -137,16 +141,16 @@ impl Store {
     }
 
     pub async fn start_clock(&self, job: &JobId) -> Result<()> {
-        self.update_own(job, "leased_at = now_ms()").await
+        self.update_own(job, &format!("leased_at = {}", self.now_ms())).await
     }
 
     pub async fn forget_crashes(&self, job: &JobId) -> Result<()> {
         self.update_own(job, "crashes = 0").await
     }
 
-    async fn update_own(&self, job: &JobId, assignments: &'static str) -> Result<()> {
+    async fn update_own(&self, job: &JobId, assignments: &str) -> Result<()> {
         let update = sql(format!("UPDATE queue SET {assignments} WHERE job = $1 AND holder = $2"));
-        self.writer.run(TxMode::SharedLeased, update.bind(job).bind(&*self.replica)).await.map(drop)
+        self.writer.run(TxMode::SharedLeased, update.bind(job).bind(&*self.replica)).await
     }
 
     /// This process's jobs that have been cancelled.
@@ -162,15 +166,7 @@ impl Store {
     pub async fn check_release_is_free(&self, job: &JobId) -> Result<Admission> {
         let job = job.clone();
         let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
-            Box::pin(async move {
-                let ahead = admission::ahead_in_release(tx, &job).await?;
-                admission::set_blocked_by(
-                    tx,
-                    &job,
-                    ahead.map_or(Admission::Admitted, Admission::Behind),
-                )
-                .await
-            })
+            Box::pin(async move { admission::check_release(tx, &job).await })
         });
         ask.await
     }
@@ -180,8 +176,10 @@ impl Store {
         let (job, other) = (job.clone(), other.clone());
         let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
-                let is_unfinished =
-                    sql("SELECT 1 FROM queue WHERE job = $1").bind(&other).run(&mut *tx).await?;
+                let is_unfinished = sql("SELECT 1 FROM queue WHERE job = $1")
+                    .bind(&other)
+                    .gives_a_row(&mut *tx)
+                    .await?;
                 admission::set_blocked_by(
                     tx,
                     &job,
@@ -203,7 +201,12 @@ impl Store {
         }
         let note = self.writer.write(TxMode::SharedLeased, |tx| {
             tx.notifications.jobs.push(id);
-            Box::pin(insert(&mut tx.db, "job_namespaces", rows, "ON CONFLICT DO NOTHING"))
+            Box::pin(insert(
+                &mut tx.db,
+                "job_namespaces (job, namespace)",
+                rows,
+                "ON CONFLICT DO NOTHING",
+            ))
         });
         note.await
     }
@@ -213,7 +216,7 @@ impl Store {
         let job = job.clone();
         self.writer
             .write(TxMode::ExclusiveLeased, |tx| {
-                Box::pin(async move { admission::take(tx, &job, &keys).await })
+                Box::pin(async move { admission::try_lock(tx, &job, &keys).await })
             })
             .await
     }
@@ -243,6 +246,6 @@ impl Store {
             tx.notifications.work = true;
             Box::pin(cancel.run(tx))
         });
-        write.await.map(drop)
+        write.await
     }
 }

@@ -1,4 +1,4 @@
-//! Releases, and the record of what each has applied.
+//! Releases, and the inventory of what each has applied.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -80,10 +80,9 @@ impl From<InventoryRow> for InventoryEntry {
 }
 
 fn select(scope: &Scope) -> Sql {
-    let mut query = sql(
-        "SELECT r.*, j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
-         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE",
-    );
+    let mut query = sql("SELECT r.cluster, r.namespace, r.name, r.server, r.revision, \
+         j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
+         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE");
     push_release_scope(&mut query, scope);
     query
 }
@@ -246,6 +245,8 @@ pub(super) async fn change_inventory(
 }
 
 async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Result<()> {
+    const TABLE: &str = "inventory (cluster, release_namespace, release_name, collection, name, \
+        api_version, namespace, uid, since_revision, created, rank)";
     const UPDATE: &str = "ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
         DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank";
     // One statement may touch a row only once, so two records of an object are merged as it would.
@@ -273,5 +274,5 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
             entry.rank,
         ]
     };
-    insert(&mut tx.db, "inventory", inventory_entries.into_iter().map(row).collect(), UPDATE).await
+    insert(&mut tx.db, TABLE, inventory_entries.into_iter().map(row).collect(), UPDATE).await
 }

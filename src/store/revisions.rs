@@ -59,10 +59,9 @@ impl Store {
         server: &str,
         snapshot: &Snapshot,
     ) -> Result<u32> {
-        let next = sql(
-            "INSERT INTO releases VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
-             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision",
-        );
+        let next = sql("INSERT INTO releases (cluster, namespace, name, server, revision) \
+             VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
+             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision");
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
         let (id, Snapshot { content, leftovers, leftovers_size }) =
             (job.id.clone(), snapshot.clone());

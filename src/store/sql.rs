@@ -1,8 +1,8 @@
 //! Statements that are written once, and run on either database.
 //!
-//! A statement has either `$1` placeholders with [`Sql::bind`], or is put together with
-//! [`Sql::push_bind`]. In its text, `now_ms()` is the database's clock, and `SKIP LOCKED` passes
-//! over the rows that another replica is taking.
+//! A fixed statement has `$1` placeholders, filled with [`Sql::bind`]. One whose shape varies is put
+//! together with [`Sql::push`] and [`Sql::push_bind`]. The few words in which the two databases
+//! differ come from a [`Dialect`].
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
@@ -33,6 +33,57 @@ pub(super) enum DbConnection {
 pub(super) enum Pool {
     Sqlite(SqlitePool),
     Postgres(PgPool),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// An expression for the database's clock, in milliseconds since the Unix epoch.
+    pub fn now_ms(self) -> &'static str {
+        match self {
+            Self::Sqlite => "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+            Self::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+        }
+    }
+
+    /// Makes a `SELECT` pass over the rows that another replica is taking.
+    pub fn skip_locked(self) -> &'static str {
+        match self {
+            Self::Sqlite => "",
+            Self::Postgres => "FOR UPDATE SKIP LOCKED",
+        }
+    }
+}
+
+impl Pool {
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            Self::Sqlite(_) => Dialect::Sqlite,
+            Self::Postgres(_) => Dialect::Postgres,
+        }
+    }
+}
+
+impl DbConnection {
+    /// See [`Dialect::now_ms`].
+    pub fn now_ms(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => Dialect::Sqlite.now_ms(),
+            Self::Postgres(_) => Dialect::Postgres.now_ms(),
+        }
+    }
+}
+
+/// Whether other replicas may write during a transaction. In SQLite there are none.
+#[derive(Clone, Copy)]
+pub(super) enum Locking {
+    /// It sees all that came before it, and the numbers that it gives out are in the order of the commits.
+    Exclusive,
+    Shared,
 }
 
 /// Where a statement runs.
@@ -103,10 +154,12 @@ pub(super) use values;
 pub(super) struct Sql {
     text: Cow<'static, str>,
     values: Vec<Value>,
+    /// Where in the text the values that were pushed belong.
+    placeholders: Vec<usize>,
 }
 
 pub(super) fn sql(text: impl Into<Cow<'static, str>>) -> Sql {
-    Sql { text: text.into(), values: Vec::new() }
+    Sql { text: text.into(), values: Vec::new(), placeholders: Vec::new() }
 }
 
 enum Rows {
@@ -127,7 +180,8 @@ impl Sql {
 
     pub fn push_bind(&mut self, value: impl Into<Value>) -> &mut Self {
         self.values.push(value.into());
-        self.push('?')
+        self.placeholders.push(self.text.len());
+        self
     }
 
     /// `(a, b, c)`, of at least one value.
@@ -138,8 +192,11 @@ impl Sql {
         self.push(')')
     }
 
-    /// Whether it gave any row.
-    pub async fn run(self, on: impl Into<On<'_>>) -> sqlx::Result<bool> {
+    pub async fn run(self, on: impl Into<On<'_>>) -> sqlx::Result<()> {
+        self.fetch(on.into()).await.map(drop)
+    }
+
+    pub async fn gives_a_row(self, on: impl Into<On<'_>>) -> sqlx::Result<bool> {
         Ok(match self.fetch(on.into()).await? {
             Rows::Sqlite(rows) => !rows.is_empty(),
             Rows::Postgres(rows) => !rows.is_empty(),
@@ -189,19 +246,26 @@ impl Sql {
     }
 
     fn for_sqlite(self) -> Query<'static, sqlx::Sqlite, sqlx::sqlite::SqliteArguments> {
-        let text =
-            self.text.replace("now_ms()", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)");
-        bound(text.replace("SKIP LOCKED", ""), self.values)
+        bound(self.text_for(Dialect::Sqlite), self.values)
     }
 
     fn for_postgres(self) -> Query<'static, sqlx::Postgres, sqlx::postgres::PgArguments> {
+        bound(self.text_for(Dialect::Postgres), self.values)
+    }
+
+    fn text_for(&self, dialect: Dialect) -> String {
         let mut text = String::new();
-        for (number, piece) in self.text.split('?').enumerate() {
-            _ = if number == 0 { text.write_str(piece) } else { write!(text, "${number}{piece}") };
+        let mut copied = 0;
+        for (&place, number) in self.placeholders.iter().zip(1..) {
+            text.push_str(&self.text[copied..place]);
+            copied = place;
+            match dialect {
+                // SQLite looks up a numbered one by name, which is slow for thousands.
+                Dialect::Sqlite => text.push('?'),
+                Dialect::Postgres => _ = write!(text, "${number}"),
+            }
         }
-        let text =
-            text.replace("now_ms()", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint");
-        bound(text.replace("SKIP LOCKED", "FOR UPDATE SKIP LOCKED"), self.values)
+        text + &self.text[copied..]
     }
 }
 
@@ -245,7 +309,7 @@ fn next_run(rows: &[Vec<Value>]) -> usize {
     1 << fitting.count().max(1).ilog2()
 }
 
-/// `conflict` says what to do about a row that is there.
+/// `table` names the columns too, as in `events (job, seq)`. `conflict` says what to do about a row that is there.
 pub(super) async fn insert(
     db: &mut DbConnection,
     table: &str,
@@ -268,6 +332,14 @@ pub(super) async fn insert(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_question_mark_in_the_text_is_no_placeholder() {
+        let mut query = sql("SELECT '?' WHERE a IN ");
+        query.push_list(["x", "y"]).push(" LIMIT ").push_bind(1_i64);
+        assert_eq!(query.text_for(Dialect::Sqlite), "SELECT '?' WHERE a IN (?,?) LIMIT ?");
+        assert_eq!(query.text_for(Dialect::Postgres), "SELECT '?' WHERE a IN ($1,$2) LIMIT $3");
+    }
 
     #[test]
     fn a_statement_takes_a_power_of_two_of_rows_that_fit() {

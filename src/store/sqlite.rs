@@ -17,7 +17,10 @@ pub struct Sqlite(pub(super) PathBuf);
 
 impl Sqlite {
     pub(super) fn from_url(url: &str) -> Option<Self> {
-        let options: SqliteConnectOptions = url.parse().ok().filter(|_| !url.contains("memory"))?;
+        if url.contains("memory") {
+            return None;
+        }
+        let options: SqliteConnectOptions = url.parse().ok()?;
         Some(Self(options.get_filename().to_owned()))
     }
 

@@ -1,52 +1,17 @@
 //! What callers do to jobs: submit, approve and cancel.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
 use super::journal::{self, JobRow};
 use super::log::EventRow;
 use super::sql::sql;
 use super::writer::{Tx, TxMode};
-use super::{Result, Store, lease, pending_inserts};
+
+use super::pending_inserts::{Idempotency, NewJob};
+use super::queue_rule::QueueState::NeedsKeys;
+use super::{Result, Store, replicas};
 use crate::job::{Failure, Job, JobId};
-use crate::keyring::SealedBundle;
 use crate::object::json;
-
-#[derive(Clone)]
-pub struct NewJob {
-    pub job: Job,
-    pub server: String,
-    pub bundle: Option<SealedBundle>,
-    /// The memory that it takes once it is opened.
-    pub bundle_size: usize,
-    /// Whether the bundle has yet to be rendered.
-    pub is_template: bool,
-    pub idempotency: Option<Idempotency>,
-    /// The namespaces that it is already known to touch; the empty name is the cluster scope.
-    pub namespaces: BTreeSet<String>,
-}
-
-impl NewJob {
-    pub fn new(job: Job, server: String) -> Self {
-        Self {
-            job,
-            server,
-            bundle: None,
-            bundle_size: 0,
-            is_template: false,
-            idempotency: None,
-            namespaces: BTreeSet::new(),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Idempotency {
-    pub key: String,
-    /// [`crate::keyring::Keyring::digest`].
-    pub digest: String,
-}
 
 pub enum Submitted {
     Created,
@@ -71,7 +36,8 @@ impl Store {
             Box::pin(async move {
                 let caller = &new.job.created_by;
                 if let Some(Idempotency { key, digest }) = &new.idempotency
-                    && let Some((id, earlier)) = pending_inserts::made_with(tx, caller, key).await?
+                    && let Some((id, earlier)) =
+                        tx.pending_inserts.made_with(&mut tx.db, caller, key).await?
                 {
                     return Ok(if earlier == *digest {
                         Submitted::Repeated(id)
@@ -79,11 +45,11 @@ impl Store {
                         Submitted::KeyReused
                     });
                 }
-                if pending_inserts::is_full(tx, caller, most, most_of_one).await? {
+                if tx.pending_inserts.is_full(&mut tx.db, caller, most, most_of_one).await? {
                     return Ok(Submitted::QueueFull);
                 }
                 let version = new.job.min_version;
-                if version > 1 && lease::has_older_replica(&mut tx.db, version).await? {
+                if version > 1 && replicas::has_older_replica(&mut tx.db, version).await? {
                     return Ok(Submitted::OlderReplica);
                 }
                 tx.pending_inserts.jobs.push(new);
@@ -118,24 +84,29 @@ impl Store {
         let cancel = cancel.bind(id).bind(&json::text(why));
         let write = self.writer.write(TxMode::Exclusive, |tx| {
             tx.notifications.work = true;
-            Box::pin(cancel.run(tx))
+            Box::pin(cancel.gives_a_row(tx))
         });
         write.await
     }
 }
 
 async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Approved> {
-    let query = sql(
-        "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id WHERE id = $1 \
-         AND state = 'awaiting_approval' AND holder IS NULL AND cancellation IS NULL AND due_at > now_ms()",
-    );
+    let now = tx.db.now_ms();
+    let query = sql(format!(
+        "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id \
+         WHERE id = $1 AND state = 'awaiting_approval' AND holder IS NULL \
+         AND cancellation IS NULL AND due_at > {now}"
+    ));
     let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
     let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
     let Ok(event) = job.approve(&approver, Timestamp::now()) else { return Ok(Approved::TooLate) };
     let event = EventRow::new(event, last_event + 1);
     journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
-    let requeue = "UPDATE queue SET standing = 'unlisted', due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1";
+    let requeue = format!(
+        "UPDATE queue SET standing = {NeedsKeys}, due_at = 0, \
+         ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1"
+    );
     sql(requeue).bind(&id).run(&mut *tx).await?;
     tx.notifications.work = true;
     Ok(Approved::Now(Box::new(job)))

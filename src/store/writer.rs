@@ -1,19 +1,21 @@
 //! Group commit: the writes that arrive during one commit share the next, and so its fsync.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::log::Log;
-use super::pending_inserts::{self, PendingInserts};
+use super::pending_inserts::PendingInserts;
 use super::postgres::{self, TIMEOUT};
 use super::signals::{Notifications, Signals};
-use super::sql::{DbConnection, On, Sql, sql, within};
+use super::sql::{DbConnection, Locking, On, Sql, sql, within};
 use super::{Database, Error, Result};
 
 const LARGEST_GROUP: usize = 256;
@@ -27,8 +29,8 @@ pub(super) enum TxMode {
     Exclusive,
     /// The same, and it is dropped if this replica has lost its lease.
     ExclusiveLeased,
-    /// It needs the lease too. It touches only what this replica holds or is claiming, and so runs
-    /// beside other replicas' writes of this lane.
+    /// It needs the lease too. It touches only what this replica holds or is leasing, and so runs
+    /// beside other replicas' writes of this mode.
     SharedLeased,
 }
 
@@ -39,6 +41,23 @@ pub(super) struct Tx {
     pub log: Log,
     /// Whom to wake once it is committed.
     pub notifications: Notifications,
+}
+
+impl Tx {
+    pub fn new(db: DbConnection) -> Self {
+        Self {
+            db,
+            pending_inserts: PendingInserts::default(),
+            log: Log::default(),
+            notifications: Notifications::default(),
+        }
+    }
+
+    pub async fn insert_new_jobs(&mut self) -> sqlx::Result<()> {
+        std::mem::take(&mut self.pending_inserts)
+            .insert(&mut self.db, &mut self.log, &mut self.notifications)
+            .await
+    }
 }
 
 impl<'a> From<&'a mut Tx> for On<'a> {
@@ -100,18 +119,18 @@ impl Writer {
         })
     }
 
-    /// Writes with one statement, and says whether it gave any row.
-    pub async fn run(&self, tx_mode: TxMode, statement: Sql) -> Result<bool> {
+    /// Writes with one statement.
+    pub async fn run(&self, tx_mode: TxMode, statement: Sql) -> Result<()> {
         self.write(tx_mode, |tx| Box::pin(statement.run(tx))).await
     }
 }
 
 impl DbConnection {
     /// Says whether this replica has its lease.
-    pub async fn begin(&mut self, exclusive: bool) -> sqlx::Result<bool> {
+    pub async fn begin(&mut self, locking: Locking) -> sqlx::Result<bool> {
         match self {
             Self::Sqlite(db) => db.execute("BEGIN IMMEDIATE").await.map(|_| true),
-            Self::Postgres(db) => within(SILENCE, postgres::begin(db, exclusive)).await,
+            Self::Postgres(db) => within(SILENCE, postgres::begin(db, locking)).await,
         }
     }
 
@@ -138,41 +157,39 @@ impl Committer {
     async fn run(mut self) {
         let mut group = Vec::new();
         while self.writes.recv_many(&mut group, LARGEST_GROUP).await > 0 {
-            match self.commit(std::mem::take(&mut group)).await {
-                Ok(replies) => replies.into_iter().for_each(|reply| reply()),
-                Err(error) => tracing::error!(%error, "cannot write to the database"),
+            // A panic drops the connection and the replies, so it fails this group alone.
+            match AssertUnwindSafe(self.commit(std::mem::take(&mut group))).catch_unwind().await {
+                Ok(Ok(replies)) => replies.into_iter().for_each(|reply| reply()),
+                Ok(Err(error)) => tracing::error!(%error, "cannot write to the database"),
+                Err(_) => tracing::error!("a write to the database has panicked"),
             }
         }
     }
 
-    async fn begin(&mut self, exclusive: bool) -> sqlx::Result<(DbConnection, bool)> {
+    async fn begin(&mut self, locking: Locking) -> sqlx::Result<(DbConnection, bool)> {
         // Since its last use the database may have restarted, or a firewall forgotten the connection.
         if let Some((mut db, used)) = self.idle.take()
             && (used.elapsed().as_secs() == 0
                 || within(TIMEOUT, sql("SELECT 1").run(&mut db)).await.is_ok())
-            && let Ok(has_lease) = db.begin(exclusive).await
+            && let Ok(has_lease) = db.begin(locking).await
         {
             return Ok((db, has_lease));
         }
         let mut db = self.database.connect().await?;
-        db.begin(exclusive).await.map(|has_lease| (db, has_lease))
+        db.begin(locking).await.map(|has_lease| (db, has_lease))
     }
 
     async fn commit(&mut self, mut group: Vec<(TxMode, Write)>) -> sqlx::Result<Vec<Reply>> {
-        let exclusive = group.iter().any(|(tx_mode, _)| *tx_mode != TxMode::SharedLeased);
-        let (db, has_lease) = self.begin(exclusive).await?;
-        let mut tx = Tx {
-            db,
-            pending_inserts: PendingInserts::default(),
-            log: Log::default(),
-            notifications: Notifications::default(),
-        };
+        let is_shared = group.iter().all(|(tx_mode, _)| *tx_mode == TxMode::SharedLeased);
+        let locking = if is_shared { Locking::Shared } else { Locking::Exclusive };
+        let (db, has_lease) = self.begin(locking).await?;
+        let mut tx = Tx::new(db);
         let mut replies = Vec::new();
         group.retain(|(tx_mode, _)| has_lease || *tx_mode == TxMode::Exclusive);
         for (_, write) in group {
             replies.push(within(SILENCE, write(&mut tx)).await?);
         }
-        within(SILENCE, pending_inserts::flush(&mut tx)).await?;
+        within(SILENCE, tx.insert_new_jobs()).await?;
         let Tx { mut db, mut log, notifications, .. } = tx;
         within(SILENCE, log.flush(&mut db)).await?;
         self.commits += 1;
@@ -199,7 +216,7 @@ impl Committer {
     }
 
     /// Over a network, a commit can fail only in its answer. Guessing would store a job's events
-    /// twice, or leave a claimed job with nobody to run it.
+    /// twice, or leave a leased job with nobody to run it.
     async fn was_committed(&mut self) -> bool {
         let Database::Postgres(database, _) = &self.database else { return false };
         loop {
@@ -211,5 +228,31 @@ impl Committer {
             while self.writes.try_recv().is_ok() {}
             sleep(Duration::from_millis(200)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_panics_is_rolled_back_and_the_next_one_works() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::new(None, folder.path()).unwrap();
+        let (_, _lock) = database.take_scratch().unwrap();
+        let db = database.connect().await.unwrap();
+        let writer = Writer::spawn(database, db, "test".into(), Arc::default());
+        let create = || sql("CREATE TABLE made (id INTEGER)");
+
+        let panicked: Result<()> = writer
+            .write(TxMode::Exclusive, move |tx| {
+                Box::pin(async move {
+                    create().run(tx).await?;
+                    panic!("a bug")
+                })
+            })
+            .await;
+        assert!(matches!(panicked, Err(Error::Write)));
+        writer.run(TxMode::Exclusive, create()).await.unwrap();
     }
 }
