@@ -6,6 +6,8 @@ pub mod quota;
 
 use std::time::Duration;
 
+use kube::core::Status;
+use kube::core::response::StatusCause;
 use serde_json::Value;
 
 use crate::job::ErrorCode;
@@ -17,14 +19,8 @@ pub struct ApiError {
     pub code: u16,
     pub reason: String,
     pub message: String,
-    causes: Vec<Cause>,
+    causes: Vec<StatusCause>,
     pub retry_after: Option<Duration>,
-}
-
-#[derive(Clone, Debug)]
-struct Cause {
-    field: String,
-    message: String,
 }
 
 /// A refusal that may pass with time.
@@ -54,16 +50,13 @@ const MANIFEST_MISTAKES: [&str; 7] = [
 impl ApiError {
     /// From a reply's code and body, which need not be a `Status`, or JSON at all.
     pub fn new(code: u16, body: &[u8]) -> Self {
-        let status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = status["message"]
-            .as_str()
-            .map_or_else(|| String::from_utf8_lossy(body).trim().to_owned(), str::to_owned);
-        let cause = |cause: &Value| Cause {
-            field: cause.text("field").to_owned(),
-            message: cause.text("message").to_owned(),
-        };
-        let causes = status.items("details.causes").iter().map(cause).collect();
-        Self { code, reason: status.text("reason").to_owned(), message, causes, retry_after: None }
+        let Status { mut message, reason, details, .. } =
+            serde_json::from_slice(body).unwrap_or_default();
+        if message.is_empty() {
+            message = String::from_utf8_lossy(body).trim().to_owned();
+        }
+        let causes = details.map(|details| details.causes).unwrap_or_default();
+        Self { code, reason, message, causes, retry_after: None }
     }
 
     /// Tells the aggregator's 503 for one group from that of the whole server, by the request's path.
@@ -173,9 +166,13 @@ impl ApiError {
         Some(rest.strip_prefix('"')?.split_once('"')?.0)
     }
 
+    fn validation_errors(&self) -> &[StatusCause] {
+        if self.code == 422 && !self.is_denial() { &self.causes } else { &[] }
+    }
+
     /// The fields that the server finds invalid, one for each complaint.
     pub fn invalid_fields(&self) -> Vec<&str> {
-        let causes = self.causes.iter().filter(|_| self.code == 422 && !self.is_denial());
+        let causes = self.validation_errors().iter();
         causes.map(|cause| cause.field.as_str()).collect()
     }
 
@@ -191,18 +188,18 @@ impl ApiError {
             "self == oldSelf",
             "can not be less than",
         ];
-        let immutable = |cause: &&Cause| {
+        let immutable = |cause: &&StatusCause| {
             let complaint = without_dump(&cause.message);
             !cause.field.starts_with("metadata")
                 && PHRASES.iter().any(|phrase| complaint.contains(phrase))
         };
-        let causes = self.causes.iter().filter(|_| self.code == 422 && !self.is_denial());
+        let causes = self.validation_errors().iter();
         causes.filter(immutable).map(|cause| cause.field.as_str()).collect()
     }
 
-    /// Whether, for a dry run of creating an object anew, all that is in the way is `live` itself.
+    /// Whether, for a dry run of creating an object again, all that is in the way is `live` itself.
     pub fn is_only_clash_with(&self, live: &Value) -> bool {
-        let own_address = |cause: &Cause| {
+        let own_address = |cause: &StatusCause| {
             let holds =
                 |value: &Value| !value.is_null() && cause.message.contains(&value.to_string());
             let mut ports = live.items("spec.ports").iter().map(|port| &port["nodePort"]);
@@ -255,7 +252,10 @@ impl ApiError {
 fn without_dump(message: &str) -> &str {
     let line = message.lines().next().unwrap_or_default();
     let dump_end = line.strip_prefix("Invalid value: ").and_then(|rest| {
-        rest.rfind("}: ").filter(|_| !rest.starts_with('"')).map(|end| &rest[end + 3..])
+        if rest.starts_with('"') {
+            return None;
+        }
+        rest.rfind("}: ").map(|end| &rest[end + 3..])
     });
     dump_end.unwrap_or(line)
 }

@@ -1,4 +1,4 @@
-//! A client that is built anew whenever its credential or its sockets have gone bad.
+//! A client that is built again whenever its credential or its sockets have gone bad.
 
 use std::time::Duration;
 

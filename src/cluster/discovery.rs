@@ -3,20 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, Method, header};
-use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
-use serde_json::Value;
+use http::{HeaderValue, header};
+use kube::core::discovery::v2::{
+    ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery, APIGroupDiscoveryList,
+};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::requests::{build, decode};
+use super::requests::{decode, get_path};
 use super::{Cluster, Error};
 use crate::kinds::{ApiResource, Discovery, Served, join_api_version};
 use crate::object::Object;
 
 const LIFETIME: Duration = Duration::from_mins(5);
 
-/// The catalog, and when it was asked for.
+/// The served kinds, and when they were asked for.
 #[derive(Default)]
 pub(super) struct Cache(Mutex<Option<(Instant, Arc<Discovery>)>>);
 
@@ -33,15 +34,14 @@ impl Cluster {
         let asked = Instant::now();
         let (core, named) = tokio::try_join!(self.groups("/api"), self.groups("/apis"))?;
         let mut discovery = Discovery::default();
-        core.items("items")
-            .iter()
-            .chain(named.items("items"))
-            .for_each(|group| add(&mut discovery, group));
+        for group in core.into_iter().chain(named) {
+            add(&mut discovery, group);
+        }
         Ok(Arc::clone(&cached.insert((asked, Arc::new(discovery))).1))
     }
 
-    async fn groups(&self, path: &str) -> Result<Value, Error> {
-        let mut request = build(Method::GET, path, &vec![], None)?;
+    async fn groups(&self, path: &str) -> Result<Vec<APIGroupDiscovery>, Error> {
+        let mut request = get_path(path)?;
         request
             .headers_mut()
             .insert(header::ACCEPT, HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2));
@@ -51,36 +51,37 @@ impl Cluster {
                 "it has no aggregated discovery, which came with Kubernetes 1.27".into(),
             ));
         }
-        Ok(list)
+        let list: APIGroupDiscoveryList = serde_json::from_value(list)
+            .map_err(|error| Error::Unusable(format!("its discovery cannot be read: {error}")))?;
+        Ok(list.items)
     }
 }
 
-fn add(discovery: &mut Discovery, group: &Value) {
-    for version in group.items("versions") {
-        let api_version = join_api_version(group.name(), version.text("version"));
-        if version.text("freshness") == "Stale" {
+fn add(discovery: &mut Discovery, group: APIGroupDiscovery) {
+    let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+    for version in group.versions {
+        let api_version = join_api_version(&name, &version.version.unwrap_or_default());
+        if version.freshness.as_deref() == Some("Stale") {
             discovery.unavailable.insert(api_version);
             continue;
         }
-        for resource in
-            version.items("resources").iter().filter(|resource| resource.has("responseKind.kind"))
-        {
+        for resource in version.resources {
+            let Some(kind) = resource.response_kind.and_then(|response| response.kind) else {
+                continue;
+            };
             let api = ApiResource {
                 api_version: api_version.clone(),
-                kind: resource.text("responseKind.kind").to_owned(),
-                plural: resource.text("resource").to_owned(),
-                namespaced: resource.text("scope") == "Namespaced",
+                kind,
+                plural: resource.resource.unwrap_or_default(),
+                namespaced: resource.scope.as_deref() == Some("Namespaced"),
                 has_status: resource
-                    .items("subresources")
+                    .subresources
                     .iter()
-                    .any(|sub| sub.text("subresource") == "status"),
+                    .any(|sub| sub.subresource.as_deref() == Some("status")),
             };
             let aliases =
-                resource.items("shortNames").iter().chain([resource.at("singularResource")]);
-            discovery.served.push(Served {
-                api,
-                aliases: aliases.filter_map(Value::as_str).map(str::to_owned).collect(),
-            });
+                resource.short_names.into_iter().chain(resource.singular_resource).collect();
+            discovery.served.push(Served { api, aliases });
         }
     }
 }

@@ -4,9 +4,11 @@
 //! which would lose the end of a Job that deleted itself in between.
 
 use std::collections::{BTreeSet, HashMap};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -20,7 +22,7 @@ use crate::kinds::ApiResource;
 use crate::object::{self, Object, json};
 
 /// The server ends each watch after this many seconds, so a longer silence is a dead connection.
-const ROUND_SECONDS: &str = "10";
+const ROUND_SECONDS: u32 = 10;
 const SILENCE: Duration = Duration::from_secs(15);
 /// A restarting API server refuses everyone until it has loaded its roles.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
@@ -62,9 +64,9 @@ pub enum WatchEvent {
     Present(Arc<Value>),
     /// With its last state.
     Deleted(Arc<Value>),
-    /// It is not in the feed, which may lag behind a write.
+    /// It is not in the informer, which may lag behind a write.
     Absent,
-    /// The watch runs again after trouble.
+    /// The watch runs again after an error.
     Recovered,
     /// The watch is broken, and being retried.
     WatchError {
@@ -85,7 +87,7 @@ pub enum InformerStatus {
 #[derive(Default)]
 pub(super) struct Registry(Mutex<HashMap<Selection, Arc<Informer>>>);
 
-/// The objects of a selection, kept current for as long as anyone holds the feed.
+/// The objects of a selection, kept current for as long as anyone holds this.
 pub struct Informer {
     state: Mutex<InformerCache>,
     /// Whether the first list has been answered, well or badly.
@@ -113,7 +115,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// The first sighting is the state at the time of subscribing. Cancel safe.
+    /// The first event is the state at the time of subscribing. Cancel safe.
     pub async fn next(&mut self) -> WatchEvent {
         match self.events.recv().await {
             Some(event) => event,
@@ -157,7 +159,7 @@ impl Cluster {
                 informer: Arc::clone(&informer),
                 version: None,
                 has_watched: false,
-                troubled_since: None,
+                failing_since: None,
             };
             tokio::spawn(watcher.run());
             informer
@@ -285,7 +287,7 @@ impl InformerCache {
     }
 }
 
-/// The task behind a feed.
+/// The task behind an informer.
 struct Watcher {
     connection: Arc<Connection>,
     registry: Arc<Registry>,
@@ -294,14 +296,14 @@ struct Watcher {
     /// From where to watch on. With none, the next round lists first.
     version: Option<String>,
     has_watched: bool,
-    troubled_since: Option<Instant>,
+    failing_since: Option<Instant>,
 }
 
 impl Watcher {
     async fn run(mut self) {
         while !self.retire_if_unused() {
             let began = Instant::now();
-            match self.round().await {
+            match self.supervised_round().await {
                 Ok(()) => {}
                 // The version is too old, or too new for a server that has just restarted.
                 Err(error) if error.has_code(410) || error.has_code(504) => self.version = None,
@@ -309,7 +311,7 @@ impl Watcher {
             }
             self.informer.started.send_replace(true);
             self.informer.state.lock().forget_closed_listeners();
-            let pause = self.troubled_since.map_or(Duration::ZERO, |since| since.elapsed() / 4);
+            let pause = self.failing_since.map_or(Duration::ZERO, |since| since.elapsed() / 4);
             sleep(
                 pause
                     .clamp(Duration::from_millis(100), Duration::from_secs(2))
@@ -317,6 +319,15 @@ impl Watcher {
             )
             .await;
         }
+    }
+
+    /// A task that died would leave its waits with objects that never change again.
+    async fn supervised_round(&mut self) -> Result<(), Error> {
+        AssertUnwindSafe(self.round()).catch_unwind().await.unwrap_or_else(|_| {
+            self.version = None;
+            let cause = "its watch has met a bug in landfall, which the log describes".to_owned();
+            Err(Error::Unreachable { cause, may_have_applied: false })
+        })
     }
 
     /// Decided under the registry's lock, which every new holder must take.
@@ -327,7 +338,7 @@ impl Watcher {
     }
 
     fn report(&mut self, error: Error) {
-        let lasted = self.troubled_since.get_or_insert_with(Instant::now).elapsed();
+        let lasted = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let fatal = match &error {
             Error::Unreachable { .. } => false,
             Error::Unusable(_) | Error::MissingPlugin(_) => true,
@@ -339,9 +350,9 @@ impl Watcher {
                 !self.has_watched && !api_error.is_not_found() || lasted > RESTART_GRACE
             }
         };
-        // An outage must not use up the patience for the refusals that follow it.
+        // An outage must not use up the time allowed for the refusals that follow it.
         if matches!(error, Error::Unreachable { .. }) {
-            self.troubled_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
+            self.failing_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
         }
         let mut state = self.informer.state.lock();
         state.status =
@@ -359,20 +370,14 @@ impl Watcher {
                 self.version.insert(listing.version.unwrap_or_default()).clone()
             }
         };
-        let query = vec![
-            ("watch", "true"),
-            ("resourceVersion", &*version),
-            ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", ROUND_SECONDS),
-        ];
-        let request = requests::select(&self.selection, query)?;
+        let request = requests::watch(&self.selection, &version, ROUND_SECONDS)?;
         let mut body = self
             .connection
             .within(SILENCE, self.connection.open_stream(request))
             .await??
             .into_body();
         self.has_watched = true;
-        if self.troubled_since.take().is_some() {
+        if self.failing_since.take().is_some() {
             let mut state = self.informer.state.lock();
             state.status = InformerStatus::Current;
             state.tell_all(|_| WatchEvent::Recovered);

@@ -16,10 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
+pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
 pub use no_op_cache::NoOp;
 pub use registry::Clusters;
-pub use requests::{Propagation, Reply, Write};
+pub use requests::{Reply, Write};
 
 use crate::api_error::{ApiError, Transient};
 use crate::job::{Destination, ErrorCode, Failure};

@@ -1,8 +1,14 @@
-//! Requests about objects, made by hand: kube's `Api` drops unknown fields and warnings.
+//! Requests about objects. kube builds them, and they are sent raw, since its `Api` drops unknown
+//! fields and warnings.
 
-use http::{Method, Request, Response, header};
+use http::{Request, Response, header};
+use kube::core::params::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    PropagationPolicy, WatchParams,
+};
+use kube::core::subresource::LogParams;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::connection::Connection;
 use super::{Cluster, Error, ObjectPath, Selection};
@@ -10,7 +16,7 @@ use crate::kinds::ApiResource;
 use crate::object::{self, Object, json};
 
 const PAGE: usize = 500;
-const LOG_LINES: &str = "25";
+const LOG_LINES: i64 = 25;
 const LOG_BYTES: usize = 64 << 10;
 
 pub struct Reply {
@@ -25,49 +31,36 @@ pub enum Write {
     MergePatch,
 }
 
-/// What becomes of a deleted object's dependants.
-#[derive(Clone, Copy, strum::IntoStaticStr)]
-pub enum Propagation {
-    Foreground,
-    Background,
-    Orphan,
-}
-
-type Query<'a> = Vec<(&'a str, &'a str)>;
-
 fn segment(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-fn collection_path(api: &ApiResource, namespace: Option<&str>) -> String {
+/// The builder of requests about a collection, and about the objects in it.
+fn collection(api: &ApiResource, namespace: Option<&str>) -> kube::core::Request {
     let root = match object::split_api_version(&api.api_version) {
         ("", version) => format!("/api/{}", segment(version)),
         (group, version) => format!("/apis/{}/{}", segment(group), segment(version)),
     };
     let namespace = namespace.map(|namespace| format!("/namespaces/{}", segment(namespace)));
-    format!("{root}{}/{}", namespace.unwrap_or_default(), segment(&api.plural))
+    kube::core::Request::new(format!(
+        "{root}{}/{}",
+        namespace.unwrap_or_default(),
+        segment(&api.plural)
+    ))
 }
 
-fn object_path(path: &ObjectPath) -> String {
-    format!("{}/{}", collection_path(&path.api, path.namespace.as_deref()), segment(&path.name))
+fn collection_of(path: &ObjectPath) -> kube::core::Request {
+    collection(&path.api, path.namespace.as_deref())
 }
 
-pub(super) fn build(
-    method: Method,
-    path: &str,
-    query: &Query<'_>,
-    body: Option<(&str, String)>,
-) -> Result<Request<Vec<u8>>, Error> {
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-    let builder = Request::builder().method(method).uri(format!("{path}?{query}"));
-    match body {
-        Some((media_type, body)) => {
-            builder.header(header::CONTENT_TYPE, media_type).body(body.into_bytes())
-        }
-        None => builder.body(Vec::new()),
-    }
-    .map_err(|error| Error::Unusable(format!("the request cannot be written: {error}")))
+fn unwritable(error: impl std::fmt::Display) -> Error {
+    Error::Unusable(format!("the request cannot be written: {error}"))
+}
+
+/// A request for a path that is no object's.
+pub(super) fn get_path(path: &str) -> Result<Request<Vec<u8>>, Error> {
+    Request::get(path).body(Vec::new()).map_err(unwritable)
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
@@ -77,22 +70,27 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
     })
 }
 
-/// A request for the objects of a selection.
-pub(super) fn select<'a>(
-    selection: &'a Selection,
-    mut query: Query<'a>,
+fn field_selector(selection: &Selection) -> Option<String> {
+    let name = selection.name.as_ref()?;
+    let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    Some(format!("metadata.name={escaped}"))
+}
+
+/// A watch from `version` on, which the server ends after `seconds`.
+pub(super) fn watch(
+    selection: &Selection,
+    version: &str,
+    seconds: u32,
 ) -> Result<Request<Vec<u8>>, Error> {
-    let escape = |name: &String| name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-    let by_name = selection.name.as_ref().map(|name| format!("metadata.name={}", escape(name)));
-    query.extend(selection.labels.as_deref().map(|labels| ("labelSelector", labels)));
-    let mut query: Query<'_> = query;
-    query.extend(by_name.as_deref().map(|selector| ("fieldSelector", selector)));
-    build(
-        Method::GET,
-        &collection_path(&selection.api, selection.namespace.as_deref()),
-        &query,
-        None,
-    )
+    let params = WatchParams {
+        label_selector: selection.labels.clone(),
+        field_selector: field_selector(selection),
+        timeout: Some(seconds),
+        ..WatchParams::default()
+    };
+    collection(&selection.api, selection.namespace.as_deref())
+        .watch(&params, version)
+        .map_err(unwritable)
 }
 
 pub struct Listing {
@@ -107,10 +105,16 @@ pub(super) async fn list(
     selection: &Selection,
     most: usize,
 ) -> Result<Listing, Error> {
-    let (mut objects, mut token) = (Vec::new(), String::new());
+    let collection = collection(&selection.api, selection.namespace.as_deref());
+    let mut params = ListParams {
+        label_selector: selection.labels.clone(),
+        field_selector: field_selector(selection),
+        ..ListParams::default()
+    };
+    let mut objects = Vec::new();
     while objects.len() < most {
-        let limit = PAGE.min(most - objects.len()).to_string();
-        let request = select(selection, vec![("limit", &limit), ("continue", &token)])?;
+        params.limit = PAGE.min(most - objects.len()).try_into().ok();
+        let request = collection.list(&params).map_err(unwritable)?;
         let mut page = decode(connection.send(request).await?.body())?;
         if let Value::Array(items) = page["items"].take() {
             objects.extend(items.into_iter().map(|mut item| {
@@ -119,7 +123,8 @@ pub(super) async fn list(
                 item
             }));
         }
-        page.text("metadata.continue").clone_into(&mut token);
+        let token = page.text("metadata.continue");
+        params.continue_token = Some(token.to_owned());
         if token.is_empty() {
             return Ok(Listing {
                 objects,
@@ -143,7 +148,8 @@ fn warnings<T>(response: &Response<T>) -> Vec<String> {
 
 impl Cluster {
     pub async fn get(&self, path: &ObjectPath) -> Result<Option<Value>, Error> {
-        match self.connection.send(build(Method::GET, &object_path(path), &vec![], None)?).await {
+        let request = collection_of(path).get(&path.name, &GetParams::default());
+        match self.connection.send(request.map_err(unwritable)?).await {
             Ok(response) => decode(response.body()).map(Some),
             Err(error) if error.has_code(404) => Ok(None),
             Err(error) => Err(error),
@@ -161,7 +167,13 @@ impl Cluster {
         body: &Value,
         manager: &str,
     ) -> Result<Reply, Error> {
-        self.send(path, write, body, manager, None).await
+        self.send_write(
+            path,
+            write,
+            body,
+            PostParams { dry_run: false, field_manager: Some(manager.to_owned()) },
+        )
+        .await
     }
 
     /// What the server would make of a write. Nothing is stored.
@@ -172,37 +184,49 @@ impl Cluster {
         body: &Value,
         manager: &str,
     ) -> Result<Reply, Error> {
-        self.send(path, write, body, manager, Some(("dryRun", "All"))).await
+        self.send_write(
+            path,
+            write,
+            body,
+            PostParams { dry_run: true, field_manager: Some(manager.to_owned()) },
+        )
+        .await
     }
 
-    async fn send(
+    async fn send_write(
         &self,
         path: &ObjectPath,
         write: Write,
         body: &Value,
-        manager: &str,
-        dry_run: Option<(&str, &str)>,
+        params: PostParams,
     ) -> Result<Reply, Error> {
-        // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
-        let validation = if matches!(write, Write::Apply { .. }) { "Ignore" } else { "Strict" };
-        let mut query = vec![("fieldManager", manager), ("fieldValidation", validation)];
-        query.extend(dry_run);
-        let (method, path, media_type) = match write {
-            Write::Apply { force } => {
-                query.extend(force.then_some(("force", "true")));
-                (Method::PATCH, object_path(path), "application/apply-patch+yaml")
-            }
-            Write::MergePatch => (Method::PATCH, object_path(path), "application/merge-patch+json"),
-            Write::Create => (
-                Method::POST,
-                collection_path(&path.api, path.namespace.as_deref()),
-                "application/json",
-            ),
+        let collection = collection_of(path);
+        let patch = PatchParams {
+            dry_run: params.dry_run,
+            field_manager: params.field_manager.clone(),
+            ..PatchParams::default()
         };
-        let response = self
-            .connection
-            .send(build(method, &path, &query, Some((media_type, json::yaml_safe(body))))?)
-            .await?;
+        let mut request = match write {
+            // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
+            Write::Apply { force } => collection.patch(
+                &path.name,
+                &PatchParams { force, ..patch.validation_ignore() },
+                &Patch::Apply(()),
+            ),
+            Write::MergePatch => {
+                collection.patch(&path.name, &patch.validation_strict(), &Patch::Merge(()))
+            }
+            Write::Create => collection.create(&params, Vec::new()),
+        }
+        .map_err(unwritable)?;
+        if matches!(write, Write::Create) {
+            // kube has no parameter for this.
+            *request.uri_mut() =
+                format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(unwritable)?;
+        }
+        // The server reads an apply as YAML, which refuses some characters that JSON need not escape.
+        *request.body_mut() = json::yaml_safe(body).into_bytes();
+        let response = self.connection.send(request).await?;
         Ok(Reply { object: decode(response.body())?, warnings: warnings(&response) })
     }
 
@@ -211,16 +235,17 @@ impl Cluster {
         &self,
         path: &ObjectPath,
         uid: &str,
-        propagation: Propagation,
+        propagation: PropagationPolicy,
     ) -> Result<(), Error> {
-        let options =
-            json!({"preconditions": {"uid": uid}, "propagationPolicy": <&str>::from(propagation)});
-        let request = build(
-            Method::DELETE,
-            &object_path(path),
-            &vec![],
-            Some(("application/json", options.to_string())),
-        )?;
+        let params = DeleteParams {
+            preconditions: Some(Preconditions {
+                uid: Some(uid.to_owned()),
+                resource_version: None,
+            }),
+            propagation_policy: Some(propagation),
+            ..DeleteParams::default()
+        };
+        let request = collection_of(path).delete(&path.name, &params).map_err(unwritable)?;
         match self.connection.send(request).await {
             Err(Error::Api(api_error))
                 if api_error.is_not_found()
@@ -239,15 +264,15 @@ impl Cluster {
         container: &str,
         previous: bool,
     ) -> Result<String, Error> {
-        let limit = LOG_BYTES.to_string();
-        let mut query =
-            vec![("container", container), ("tailLines", LOG_LINES), ("limitBytes", &limit)];
-        query.extend(previous.then_some(("previous", "true")));
-        let body = self
-            .connection
-            .send(build(Method::GET, &format!("{}/log", object_path(pod)), &query, None)?)
-            .await?
-            .into_body();
+        let params = LogParams {
+            container: Some(container.to_owned()),
+            tail_lines: Some(LOG_LINES),
+            limit_bytes: LOG_BYTES.try_into().ok(),
+            previous,
+            ..LogParams::default()
+        };
+        let request = collection_of(pod).logs(&pod.name, &params).map_err(unwritable)?;
+        let body = self.connection.send(request).await?.into_body();
         // A line cut by the limit could end in half a secret, which nothing would recognise.
         let end = if body.len() < LOG_BYTES {
             body.len()
@@ -259,7 +284,7 @@ impl Cluster {
 
     /// Such as `v1.34.3`.
     pub async fn version(&self) -> Result<String, Error> {
-        let response = self.connection.send(build(Method::GET, "/version", &vec![], None)?).await?;
+        let response = self.connection.send(get_path("/version")?).await?;
         Ok(decode(response.body())?.text("gitVersion").to_owned())
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Control, Error, Report, Result};
 use crate::api_error::{ApiError, Transient};
-use crate::cluster::{self, Cluster, ObjectPath, Propagation, Selection};
+use crate::cluster::{self, Cluster, ObjectPath, PropagationPolicy, Selection};
 use crate::job::{ErrorCode, Intent, Row};
 use crate::kinds::Discovery;
 use crate::object::Object;
@@ -174,9 +174,9 @@ impl Client {
         index: usize,
         path: &ObjectPath,
         live: &Value,
-        propagation: Propagation,
+        propagation: PropagationPolicy,
     ) -> Result<()> {
-        let send = || self.cluster.delete(path, live.uid(), propagation);
+        let send = || self.cluster.delete(path, live.uid(), propagation.clone());
         self.send_write(Effect::Writes, index, default_retry_for, send).await
     }
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Client, Result};
-use crate::cluster::{Propagation, Selection};
+use crate::cluster::{PropagationPolicy, Selection};
 use crate::kinds::ApiResource;
 use crate::object::{self, Object};
 use crate::plan::guards::{Deletion, Permissions, Purpose};
@@ -47,9 +47,9 @@ async fn loss(client: &Client, live: &Value) -> Result<Option<String>> {
 }
 
 /// A workload is gone only once its pods are.
-pub(super) fn usual_propagation(live: &Value) -> Propagation {
+pub(super) fn usual_propagation(live: &Value) -> PropagationPolicy {
     match live.group_kind() {
-        kind if kind != object::POD && object::is_workload(kind) => Propagation::Foreground,
-        _ => Propagation::Background,
+        kind if kind != object::POD && object::is_workload(kind) => PropagationPolicy::Foreground,
+        _ => PropagationPolicy::Background,
     }
 }

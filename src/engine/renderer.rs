@@ -27,7 +27,7 @@ impl Renderer<'_> {
             Transition::Prepare(Preparation::Fetch),
             &format!("fetching commit {}", checkout.commit),
         )?;
-        let fetch = self.sources.fetch(
+        let fetch = self.sources.fetch_push(
             checkout,
             last,
             self.job.options.path.as_deref(),

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::once::watch_from_now;
 use super::{AppliedObject, PLAN_FRESHNESS, Rollout};
 use crate::api_error::{ApiError, Transient, quota};
-use crate::cluster::{NoOp, ObjectPath, Propagation, Reply, Subscription, Write};
+use crate::cluster::{NoOp, ObjectPath, PropagationPolicy, Reply, Subscription, Write};
 use crate::engine::client::{Effect, UNTIL_TIMEOUT, default_retry_for};
 use crate::engine::deletion::usual_propagation;
 use crate::engine::planner::Step;
@@ -171,7 +171,7 @@ impl Rollout<'_> {
             report.stored().await;
             // The new StatefulSet adopts the old one's pods and claims.
             let propagation = if old.group_kind() == object::STATEFUL_SET {
-                Propagation::Orphan
+                PropagationPolicy::Orphan
             } else {
                 usual_propagation(old)
             };

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Wait;
-use crate::cluster::{ObjectPath, Propagation};
+use crate::cluster::{ObjectPath, PropagationPolicy};
 use crate::engine::Result;
 use crate::kinds::ApiResource;
 use crate::manifest::keep_mark;
@@ -30,7 +30,8 @@ impl Wait<'_> {
         }
         let path =
             ObjectPath::new(&ApiResource::pods(), pod.text("metadata.namespace"), pod.name());
-        let outcome = client.delete(self.awaited.index, &path, pod, Propagation::Background).await;
+        let outcome =
+            client.delete(self.awaited.index, &path, pod, PropagationPolicy::Background).await;
         let warning = match &outcome {
             Ok(()) => {
                 earlier.push(pod.uid().to_owned());
