@@ -1,13 +1,24 @@
-//! What every request passes through: its id, its log line, and the checks against other web pages.
+//! What every request passes through: its id, its log line, compression, and the checks against
+//! other web pages.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use axum::Router;
+use axum::body::HttpBody;
 use axum::extract::Request;
-use axum::http::{HeaderName, HeaderValue, Method, header};
-use axum::middleware::Next;
+use axum::http::{HeaderName, HeaderValue, Method, Uri, header};
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
+use tower::ServiceBuilder;
+use tower_http::CompressionLevel;
+use tower_http::compression::{CompressionLayer, Predicate};
 use tower_http::cors::CorsLayer;
-use tracing::Instrument;
+use tower_http::request_id::{
+    MakeRequestId, PropagateRequestIdLayer, RequestId, SetRequestIdLayer,
+};
+use tower_http::set_header::SetResponseHeaderLayer;
+use tower_http::trace::TraceLayer;
+use tracing::Span;
 
 use super::problem::{self, Problem};
 use super::{AppState, Code, Result};
@@ -16,31 +27,104 @@ use crate::matching::is_loopback_host;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-pub(super) async fn observe(request: Request, next: Next) -> Response {
-    let is_plain = |id: &&str| {
+/// Below this, gzip saves no packet.
+const WORTH_COMPRESSING: u64 = 1400;
+
+/// The layers around all others, outermost first.
+pub(super) fn wrap<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
+    let trace = TraceLayer::new_for_http()
+        .make_span_with(span)
+        .on_request(())
+        .on_response(log)
+        .on_eos(())
+        .on_failure(());
+    let value = HeaderValue::from_static;
+    router.layer(
+        ServiceBuilder::new()
+            .map_request(drop_unsafe_id)
+            .layer(SetRequestIdLayer::new(REQUEST_ID, MakeUlid))
+            .layer(trace)
+            .layer(PropagateRequestIdLayer::new(REQUEST_ID))
+            .layer(SetResponseHeaderLayer::overriding(
+                header::X_CONTENT_TYPE_OPTIONS,
+                value("nosniff"),
+            ))
+            .layer(SetResponseHeaderLayer::overriding(
+                header::REFERRER_POLICY,
+                value("no-referrer"),
+            ))
+            .layer(SetResponseHeaderLayer::if_not_present(
+                header::CACHE_CONTROL,
+                value("private, no-cache"),
+            ))
+            .layer(
+                CompressionLayer::new()
+                    .quality(CompressionLevel::Fastest)
+                    .compress_when(LargeAndComplete),
+            )
+            .layer(from_fn(finish_response)),
+    )
+}
+
+/// A caller's own id goes into the log, so it must be short and plain.
+fn drop_unsafe_id(mut request: Request) -> Request {
+    let is_plain = |id: &HeaderValue| {
         (1..=64).contains(&id.len())
-            && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            && id.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
     };
-    let given = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(is_plain);
-    let id = given.map_or_else(|| ulid::Ulid::generate().to_string(), str::to_owned);
-    let span = tracing::info_span!("request", request_id = id);
-    let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
-
-    let mut response = as_problem(next.run(request).instrument(span.clone()).await);
-    let headers = response.headers_mut();
-    headers.extend(HeaderValue::from_str(&id).ok().map(|id| (REQUEST_ID, id)));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    headers.insert(header::REFERRER_POLICY, HeaderValue::from_static("no-referrer"));
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("private, no-cache"));
-
-    // Never the query, which may hold a token.
-    let (path, status, ms) =
-        (uri.path(), response.status().as_u16(), began.elapsed().as_millis() as u64);
-    if matches!(path, "/healthz" | "/readyz" | "/metrics") {
-        tracing::debug!(parent: &span, %method, path, status, ms, "answered");
-    } else {
-        tracing::info!(parent: &span, %method, path, status, ms, "answered");
+    if !request.headers().get(REQUEST_ID).is_none_or(is_plain) {
+        request.headers_mut().remove(REQUEST_ID);
     }
+    request
+}
+
+#[derive(Clone)]
+struct MakeUlid;
+
+impl MakeRequestId for MakeUlid {
+    fn make_request_id<B>(&mut self, _: &Request<B>) -> Option<RequestId> {
+        ulid::Ulid::generate().to_string().parse().ok().map(RequestId::new)
+    }
+}
+
+/// A stream has no known size. Compressing it would hold its events back.
+#[derive(Clone)]
+struct LargeAndComplete;
+
+impl Predicate for LargeAndComplete {
+    fn should_compress<B: HttpBody>(&self, response: &Response<B>) -> bool {
+        response.body().size_hint().exact().is_some_and(|size| size >= WORTH_COMPRESSING)
+    }
+}
+
+fn span(request: &Request) -> Span {
+    let request_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
+    tracing::info_span!("request", request_id)
+}
+
+/// What a response answers, for its log line.
+#[derive(Clone)]
+struct Asked {
+    method: Method,
+    uri: Uri,
+}
+
+fn log<B>(response: &Response<B>, latency: Duration, _: &Span) {
+    let Some(Asked { method, uri }) = response.extensions().get() else { return };
+    // Never the query, which may hold a token.
+    let path = uri.path();
+    let status = response.status().as_u16();
+    let ms = latency.as_millis() as u64;
+    if matches!(path, "/healthz" | "/readyz" | "/metrics") {
+        tracing::debug!(%method, path, status, ms, "answered");
+    } else {
+        tracing::info!(%method, path, status, ms, "answered");
+    }
+}
+
+async fn finish_response(method: Method, uri: Uri, request: Request, next: Next) -> Response {
+    let mut response = as_problem(next.run(request).await);
+    response.extensions_mut().insert(Asked { method, uri });
     response
 }
 
@@ -67,7 +151,7 @@ pub(super) async fn refuse_foreign_pages(
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    // A hook has its signature, and may come through a tunnel under any name.
+    // A Git webhook has its signature, and may come through a tunnel under any name.
     if app.callers.is_open() && !request.uri().path().starts_with("/v1/hooks/") {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
         let (host, origin) = (text("host"), text("origin"));

@@ -96,15 +96,14 @@ impl App {
         let app = Arc::new(self);
 
         let (router, _) = routes().split_for_parts();
-        router
+        let router = router
             .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
             .merge(openapi::viewer())
             .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
             .layer(from_fn_with_state(Arc::clone(&app), middleware::refuse_foreign_pages))
-            .layer(middleware::cors(&app.origins))
-            .layer(axum::middleware::from_fn(middleware::observe))
-            .with_state(app)
+            .layer(middleware::cors(&app.origins));
+        middleware::wrap(router).with_state(app)
     }
 
     /// Runs work that would block the async runtime.

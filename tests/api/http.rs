@@ -343,3 +343,25 @@ async fn submits_that_share_a_commit_keep_their_keys_and_the_limit() {
     assert_eq!((jobs.len(), accepted.len()), (5, 30));
     refused.into_iter().for_each(|answer| _ = answer.is_problem(429, "queue_full", ""));
 }
+
+#[tokio::test]
+async fn a_large_answer_is_gzipped_for_those_who_ask_but_a_stream_never_is() {
+    let w = World::new().await;
+    let job = w.post("wait=1m", deployment("web", "web:1")).await.is(200).json;
+    let job = w.job(job);
+    let get = async |path: &str, encoding| {
+        w.request(Method::GET, path).header("accept-encoding", encoding).send().await.unwrap()
+    };
+
+    let zipped = get("/openapi.json", "gzip").await;
+    assert_eq!(zipped.headers()["content-encoding"], "gzip");
+    let unzipped =
+        std::io::read_to_string(flate2::read::GzDecoder::new(&zipped.bytes().await.unwrap()[..]))
+            .unwrap();
+    assert_eq!(unzipped, get("/openapi.json", "identity").await.text().await.unwrap());
+    for stream in ["/events", "/log"] {
+        let answer = get(&job.path(stream), "gzip").await;
+        assert_eq!(answer.headers().get("content-encoding"), None);
+        assert_has(&answer.text().await.unwrap(), "succeeded");
+    }
+}
