@@ -5,51 +5,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::encoding::line_at;
-use super::{LineMessage, MOST_WARNINGS, UnpackLimit, yaml};
+use super::parsing::{Context, Document, Unreadable};
+use super::{LineMessage, UnpackLimit, yaml};
 use crate::object::{json, size};
 
 /// Charged for each document, so that a flood of empty ones is bounded too.
 const DOCUMENT_COST: usize = 256;
-
-pub(super) struct Document {
-    pub value: Value,
-    pub line: usize,
-    /// The lines of the items, if the document is a list or has `items`.
-    pub item_lines: Vec<usize>,
-}
-
-pub(super) enum Unreadable {
-    Syntax(LineMessage),
-    OverBudget,
-}
-
-impl From<LineMessage> for Unreadable {
-    fn from(remark: LineMessage) -> Self {
-        Self::Syntax(remark)
-    }
-}
-
-pub(super) struct Context<'a> {
-    pub budget: &'a mut UnpackLimit,
-    pub max_depth: usize,
-    pub warnings: Vec<LineMessage>,
-}
-
-impl Context<'_> {
-    pub fn warn(&mut self, line: usize, message: String) {
-        if self.warnings.len() < MOST_WARNINGS {
-            self.warnings.push(LineMessage::new(line, message));
-        }
-    }
-
-    pub fn too_deep(&self, line: usize) -> LineMessage {
-        let depth = self.max_depth;
-        LineMessage::new(
-            line,
-            format!("values nest more than {depth} deep; flatten them, or raise `limits.depth`"),
-        )
-    }
-}
 
 /// The text between two `---` lines.
 pub(super) struct Chunk<'a> {

@@ -1,48 +1,14 @@
 //! Decides what an unpacked folder is: plain manifests, a kustomization or a chart.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_with::base64::Base64;
+use std::collections::BTreeSet;
 
 use super::archive::{Files, join, under};
+use super::template::{Template, Tool};
 use super::{ManifestReader, Rejection};
 use crate::text::some_of;
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
     ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tool {
-    Kustomize,
-    Helm,
-}
-
-/// A folder that a program must render.
-#[serde_with::serde_as]
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Template {
-    pub tool: Tool,
-    /// The whole archive, since an overlay reaches into its bases.
-    #[serde_as(as = "BTreeMap<_, Base64>")]
-    pub files: Files,
-    pub folder: String,
-    /// Helm values; later ones win.
-    pub values: Vec<Value>,
-}
-
-impl Template {
-    /// The files of the folder to render, with their paths inside it.
-    pub fn own_files(&self) -> impl Iterator<Item = (&str, &Vec<u8>)> {
-        under(&self.files, &self.folder)
-    }
-
-    pub fn has_folder(&self, path: &str) -> bool {
-        under(&self.files, path).next().is_some()
-    }
-}
 
 pub fn is_manifest(path: &str) -> bool {
     let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
@@ -92,7 +58,10 @@ pub(super) fn read(
 fn locate(archive: &str, files: &Files, path: &str) -> Result<String, Rejection> {
     let top: BTreeSet<&str> =
         files.keys().map(|path| path.split_once('/').map_or("", |(top, _)| top)).collect();
-    let wrapper = top.first().filter(|_| top.len() == 1).copied().unwrap_or_default();
+    let wrapper = match top.first() {
+        Some(only) if top.len() == 1 => only,
+        _ => "",
+    };
     let direct = join("", path).ok_or_else(|| {
         Rejection::of_file(archive, "`path` must be a relative folder inside the archive")
     })?;

@@ -10,7 +10,9 @@ mod encoding;
 mod folder;
 mod hints;
 mod normalise;
+mod parsing;
 mod reader;
+mod template;
 mod upload;
 mod yaml;
 
@@ -23,9 +25,10 @@ use utoipa::ToSchema;
 pub use annotations::{Annotations, ApplyPolicy, HookPhase, Recreate, exclusion_mark, keep_mark};
 pub use archive::{Files, join, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
-pub use folder::{KUSTOMIZATION_NAMES, Template, Tool, is_manifest};
+pub use folder::{KUSTOMIZATION_NAMES, is_manifest};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
+pub use template::{Template, Tool};
 pub use upload::{Part, Upload, gunzip};
 
 use crate::job::Location;

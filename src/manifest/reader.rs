@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::documents::{self, Context, Document, Unreadable};
+use super::documents;
+use super::parsing::{Context, Document, Unreadable};
 use super::{
     Annotations, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Objects, Rejection,
     UnpackLimit,

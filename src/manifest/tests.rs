@@ -152,7 +152,7 @@ fn objects_and_mistakes_carry_their_line_in_the_file() {
 }
 
 #[test]
-fn the_usual_slips_are_named() {
+fn the_usual_mistakes_are_named() {
     for (input, remedy) in [
         (MAP.replace('\n', ""), "--data-binary"),
         (format!("# comment\n{MAP}").replace('\n', ""), "--data-binary"),
@@ -331,7 +331,11 @@ proptest! {
         let entries: Vec<(&str, &str)> = entries.iter().map(|(path, content)| (path.as_str(), content.as_str())).collect();
         for archive in [tar(&entries), zip(&entries)] {
             let files = archive::unpack("body", &mutate(archive, &edits), &mut UnpackLimit::new(&Limits::default()));
-            for path in files.unwrap_or_default().keys() {
+            let is_plain = |(path, content): &(&str, &str)| path.len() == 1 && *content == "x";
+            if edits.is_empty() && entries.iter().all(is_plain) {
+                prop_assert_eq!(files.as_ref().ok().map(Files::len), Some(entries.len()));
+            }
+            for path in files.iter().flat_map(Files::keys) {
                 prop_assert!(path.split('/').all(|part| !matches!(part, "" | "." | "..")), "{}", path);
             }
         }
@@ -359,4 +363,13 @@ fn a_value_counts_as_what_it_takes_once_parsed() {
         assert!(matches!(outcome, Err(Rejection::TooLarge(_))), "{}", &body[..100]);
     }
     bundle_within(secret.replace("Secret", "ConfigMap"), None, limits).unwrap();
+}
+
+#[test]
+fn bytes_that_are_no_text_are_refused_with_the_remedy() {
+    let latin_1 = b"kind: ConfigMap\n# caf\xe9\n";
+    assert!(refusal(latin_1).ends_with(":2: the text is not valid UTF-8; save the file as UTF-8"));
+    let utf_16_with_no_mark: Vec<u8> =
+        "kind: ConfigMap\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(refusal(utf_16_with_no_mark).ends_with("save the file as UTF-8"));
 }

@@ -14,9 +14,10 @@ use std::rc::Rc;
 use libyaml_safer::{Event, EventData, Parser, ScalarStyle};
 
 use super::LineMessage;
-use super::documents::{Context, Document, Unreadable};
+use super::parsing::{Context, Document, Unreadable};
 use node::{Content, Entry, Node};
 use scalar::Scalar;
+
 pub(super) use scalar::number;
 
 /// Parses one document, which may be empty.
@@ -94,14 +95,13 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
     fn syntax(&self, error: &libyaml_safer::Error) -> LineMessage {
         let context = error.context().map(|context| format!(" {context}")).unwrap_or_default();
         let problem = format!("{}{}", error.problem(), context.trim_end());
-        let Some(mark) =
-            error.problem_mark().filter(|_| error.kind() != libyaml_safer::ErrorKind::Reader)
-        else {
+        let is_bad_character = error.kind() == libyaml_safer::ErrorKind::Reader;
+        let (Some(mark), false) = (error.problem_mark(), is_bad_character) else {
             let forbidden = |c: char| c.is_control() && !"\t\u{85}".contains(c);
             let line = self.text.lines().position(|line| line.contains(forbidden));
             return LineMessage::new(
                 line.map_or(self.line, |line| self.first_line + line),
-                format!("invalid YAML: {problem}"),
+                format!("invalid YAML: {problem}; remove it, or save the file as UTF-8"),
             );
         };
         let line = self.first_line + usize::try_from(mark.line).unwrap_or_default();
