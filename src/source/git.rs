@@ -1,13 +1,14 @@
 //! Fetches one commit of a configured repository into scratch space, and reads its manifests.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base64::Engine;
+use tempfile::TempDir;
 use tokio::task::block_in_place;
 
 use super::program::Program;
-use super::{Error, Sources};
-use crate::manifest::{Bundle, Checkout, Commit, KUSTOMIZATION_NAMES, Upload, join};
+use super::{Error, Files, Sources};
+use crate::manifest::{Bundle, Commit, KUSTOMIZATION_NAMES, Upload, join};
 use crate::redact::SecretValues;
 
 pub struct Repository {
@@ -18,50 +19,18 @@ pub struct Repository {
     pub known_hosts: Option<PathBuf>,
 }
 
-pub enum Fetched {
-    Bundle(Box<Bundle>, Commit),
-    /// Deploying it would put an older commit over a newer one.
-    Outdated(String),
-}
-
-struct Git<'a> {
+/// A bare repository in scratch space, which is deleted with this.
+pub(super) struct Git<'a> {
     sources: &'a Sources,
+    repository: &'a Repository,
     program: Program,
-    folder: &'a Path,
-    url: &'a str,
+    scratch: TempDir,
 }
 
-impl Sources {
-    /// `last` is the newest commit that the hook has taken up.
-    pub async fn fetch(
-        &self,
-        checkout: &Checkout,
-        last: Option<&Commit>,
-        path: Option<&str>,
-        namespace: &str,
-    ) -> Result<Fetched, Error> {
-        let repository = (self.repositories.get(&checkout.repository))
-            .ok_or_else(|| Error::UnknownRepository(checkout.repository.clone()))?;
-        let program = Program::find("git", None)
-            .ok_or(Error::MissingGit)?
-            .with_network(repository.environment());
-        let scratch = block_in_place(|| self.unpack(&Default::default()))?;
-        let git = Git { sources: self, program, folder: scratch.path(), url: &repository.url };
-        git.fetch(checkout, last, path, namespace).await.map_err(|error| match error {
-            // After a 401, git looks for a login of its own.
-            Error::Failed { program, output } if output.contains("could not read Username") => {
-                let output = match repository.token {
-                    Some(_) => "the repository refuses the hook's token; check that it has not expired or been revoked",
-                    None => "the repository asks for a login; give the hook a `token_env` or `token_file`",
-                };
-                Error::Failed { program, output: output.to_owned() }
-            }
-            Error::Failed { program, output } => {
-                Error::Failed { program, output: repository.scrub(&output) }
-            }
-            other => other,
-        })
-    }
+/// How much of a ref is fetched.
+pub(super) enum Depth {
+    Tip,
+    All,
 }
 
 impl Repository {
@@ -120,96 +89,101 @@ impl Repository {
     }
 }
 
-impl Git<'_> {
+impl<'a> Git<'a> {
+    /// An empty one for a configured repository. `commit` is any id of that, which shows its hash.
+    pub async fn init(sources: &'a Sources, name: &str, commit: &str) -> Result<Self, Error> {
+        let repository = sources
+            .repositories
+            .get(name)
+            .ok_or_else(|| Error::UnknownRepository(name.to_owned()))?;
+        let program = Program::find("git", None)
+            .ok_or(Error::MissingGit)?
+            .with_network(repository.environment());
+        let scratch = block_in_place(|| sources.unpack(&Files::default()))?;
+        let git = Self { sources, repository, program, scratch };
+        let format =
+            if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
+        git.text(&["init", "--quiet", "--bare", format]).await?;
+        Ok(git)
+    }
+
     async fn run(&self, sources: &Sources, arguments: &[&str]) -> Result<Vec<u8>, Error> {
         let arguments: Vec<String> = ["--git-dir=repository"]
             .iter()
             .chain(arguments)
             .map(|argument| (*argument).to_owned())
             .collect();
-        self.program.run(sources, self.folder, &arguments).await
+        self.program.run(sources, self.scratch.path(), &arguments).await.map_err(
+            |error| match error {
+                // After a 401, git looks for a login of its own.
+                Error::Failed { output, .. } if output.contains("could not read Username") => {
+                    match self.repository.token {
+                        Some(_) => Error::TokenRefused,
+                        None => Error::LoginNeeded,
+                    }
+                }
+                Error::Failed { program, output } => {
+                    Error::Failed { program, output: self.repository.scrub(&output) }
+                }
+                other => other,
+            },
+        )
     }
 
     async fn text(&self, arguments: &[&str]) -> Result<String, Error> {
         Ok(String::from_utf8_lossy(&self.run(self.sources, arguments).await?).trim().to_owned())
     }
 
-    async fn fetch(
-        &self,
-        checkout: &Checkout,
-        last: Option<&Commit>,
-        path: Option<&str>,
-        namespace: &str,
-    ) -> Result<Fetched, Error> {
-        let Checkout { reference, commit: asked, .. } = checkout;
-        let format =
-            if asked.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        self.text(&["init", "--quiet", "--bare", format]).await?;
-        let fetch = async |depth: &str| {
-            self.text(&[
-                "fetch",
-                "--quiet",
-                "--no-tags",
-                "--no-auto-gc",
-                depth,
-                "--",
-                self.url,
-                &format!("+{reference}:refs/tip"),
-            ])
-            .await
+    pub async fn fetch(&self, reference: &str, depth: Depth) -> Result<(), Error> {
+        let depth = match depth {
+            Depth::Tip => "--depth=1",
+            Depth::All => "--depth=2147483647",
         };
-        fetch("--depth=1").await?;
+        let refspec = format!("+{reference}:refs/tip");
+        let url = &self.repository.url;
+        self.text(&["fetch", "--quiet", "--no-tags", "--no-auto-gc", depth, "--", url, &refspec])
+            .await
+            .map(drop)
+    }
 
-        // The tip of the hook's branch is right by definition, even after a forced push.
-        let is_branch = reference.starts_with("refs/heads/");
-        let is_tip = self
+    /// Whether the fetched ref points to this commit or annotated tag.
+    pub async fn is_tip(&self, id: &str) -> Result<bool, Error> {
+        Ok(self
             .text(&["rev-parse", "refs/tip^{commit}", "refs/tip"])
             .await?
             .lines()
-            .any(|id| id == asked);
-        let mut history = String::new();
-        if !is_tip || !is_branch && last.is_some() {
-            fetch("--depth=2147483647").await?;
-            history = self.text(&["rev-list", "--topo-order", "refs/tip"]).await?;
-        }
-        // Children come before their parents.
-        let age = |id: &str| history.lines().position(|line| line == id);
-        if !is_tip && (!is_branch || age(asked).is_none()) {
-            return Ok(Fetched::Outdated(format!(
-                "{reference} does not lead to commit {asked} any more"
-            )));
-        }
-        let described = self
-            .text(&["log", "-1", "--format=%H %ct", &format!("{asked}^{{commit}}"), "--"])
-            .await?;
-        let (id, time) = described.split_once(' ').unwrap_or_default();
-        let commit = Commit { id: id.to_owned(), time: time.parse().unwrap_or_default() };
-        if let Some(last) = last.filter(|last| last.id != commit.id && !(is_tip && is_branch)) {
-            let is_newer = match age(&last.id) {
-                Some(last_age) => age(&commit.id).is_some_and(|age| age < last_age),
-                // Neither leads to the other, or this tag is the older one.
-                None => commit.time > last.time,
-            };
-            if !is_newer {
-                return Ok(Fetched::Outdated(format!(
-                    "commit {} is older than {}, which was taken up before it",
-                    commit.id, last.id
-                )));
-            }
-        }
-        Ok(Fetched::Bundle(self.read(&commit.id, path, namespace).await?.into(), commit))
+            .any(|tip| tip == id))
     }
 
-    async fn read(
+    /// The fetched commits, children before their parents.
+    pub async fn history(&self) -> Result<Vec<String>, Error> {
+        Ok(self
+            .text(&["rev-list", "--topo-order", "refs/tip"])
+            .await?
+            .lines()
+            .map(str::to_owned)
+            .collect())
+    }
+
+    /// The commit that this is, or that this annotated tag points to.
+    pub async fn commit(&self, id: &str) -> Result<Commit, Error> {
+        let described =
+            self.text(&["log", "-1", "--format=%H %ct", &format!("{id}^{{commit}}"), "--"]).await?;
+        let (id, time) = described.split_once(' ').unwrap_or_default();
+        Ok(Commit { id: id.to_owned(), time: time.parse().unwrap_or_default() })
+    }
+
+    /// The manifests, chart or kustomization in a commit's folder `path`.
+    pub async fn read(
         &self,
         commit: &str,
         path: Option<&str>,
         namespace: &str,
     ) -> Result<Bundle, Error> {
         // A file that the repository keeps out of its archives would be pruned.
-        tokio::fs::create_dir_all(self.folder.join("repository/info")).await?;
+        tokio::fs::create_dir_all(self.scratch.path().join("repository/info")).await?;
         tokio::fs::write(
-            self.folder.join("repository/info/attributes"),
+            self.scratch.path().join("repository/info/attributes"),
             "* -export-ignore -export-subst\n",
         )
         .await?;

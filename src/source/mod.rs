@@ -2,11 +2,15 @@
 //!
 //! An upload is not trusted. Its references are checked first, and a renderer then runs in a
 //! scratch folder with a clean environment, bounded time, memory and output, and no sockets.
+//!
+//! A new source is a file here, a variant of [`crate::manifest::Bundle`] that names what to fetch,
+//! and an arm in the worker's `prepare`.
 
 mod git;
 mod helm;
 mod kustomize;
 mod program;
+mod push;
 mod sensitive;
 
 use std::collections::BTreeMap;
@@ -23,8 +27,9 @@ use crate::duration::GoDuration;
 use crate::manifest::{Files, Limits, Objects, Rejection, Template, Tool};
 use crate::memory::Memory;
 
-pub use git::{Fetched, Repository};
+pub use git::Repository;
 pub use helm::Release;
+pub use push::Fetched;
 
 /// The `[render]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -46,6 +51,14 @@ pub enum Error {
     MissingGit,
     #[error("the hook {0} is not configured any more")]
     UnknownRepository(String),
+    #[error(
+        "git failed: the repository refuses the hook's token; check that it has not expired or been revoked"
+    )]
+    TokenRefused,
+    #[error(
+        "git failed: the repository asks for a login; give the hook a `token_env` or `token_file`"
+    )]
+    LoginNeeded,
     #[error(
         "{0}; the server reads nothing outside the upload, so render this on the client and send the result"
     )]
