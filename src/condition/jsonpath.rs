@@ -1,6 +1,7 @@
 //! kubectl's JSONPath, as far as it selects values.
 //!
 //! The libraries implement RFC 9535, which refuses `app\.kubernetes\.io/name` and `.pod-hash`.
+//! This dialect is defined by <https://github.com/kubernetes/client-go/blob/master/util/jsonpath/parser.go>.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -23,7 +24,14 @@ enum PathStep {
     Index(i64),
     Slice(Option<i64>, Option<i64>),
     /// Items in which a path exists, or compares as asked.
-    Filter(Vec<PathStep>, Option<(&'static [Ordering], Value)>),
+    Filter(Vec<PathStep>, Option<Comparison>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Comparison {
+    /// The orders that its operator accepts: `Less` and `Equal` for `<=`.
+    accepted: &'static [Ordering],
+    literal: Value,
 }
 
 impl JsonPath {
@@ -73,7 +81,8 @@ fn select<'a>(steps: &[PathStep], root: &'a Value) -> Vec<&'a Value> {
 
 /// Each value is visited once, so that repeating `..` cannot multiply the work.
 fn descendants(mut pending: Vec<&Value>) -> Vec<&Value> {
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
     while let Some(value) = pending.pop() {
         if seen.insert(std::ptr::from_ref(value)) {
             found.push(value);
@@ -108,7 +117,7 @@ impl PathStep {
                 let passes = |item: &&Value| match (select(path, item).first(), test) {
                     (None, _) => false,
                     (Some(_), None) => true,
-                    (Some(found), Some((accepted, literal))) => {
+                    (Some(found), Some(Comparison { accepted, literal })) => {
                         compare(found, literal).is_some_and(|order| accepted.contains(&order))
                     }
                 };
@@ -132,8 +141,11 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    /// Consumes `token` if it comes next.
     fn eat(&mut self, token: &str) -> bool {
-        self.rest.strip_prefix(token).inspect(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, token: &str) -> Result<(), String> {
@@ -155,6 +167,10 @@ impl<'a> Parser<'a> {
         let (taken, rest) = self.rest.split_at(end);
         self.rest = rest;
         taken
+    }
+
+    fn skip_spaces(&mut self) {
+        self.rest = self.rest.trim_start_matches(' ');
     }
 
     fn steps(&mut self) -> Result<Vec<PathStep>, String> {
@@ -225,7 +241,8 @@ impl<'a> Parser<'a> {
             return Ok(None);
         };
         let text = self.take_while(|c| !quote.contains(c));
-        self.expect(quote).map(|()| Some(text))
+        self.expect(quote)?;
+        Ok(Some(text))
     }
 
     fn filter(&mut self) -> Result<PathStep, String> {
@@ -238,22 +255,23 @@ impl<'a> Parser<'a> {
             ("<", &[Less]),
             (">", &[Greater]),
         ];
-        self.take_while(|c| c == ' ');
+        self.skip_spaces();
         self.expect("@")?;
         self.in_filter = true;
         let path = self.steps()?;
         self.in_filter = false;
-        self.take_while(|c| c == ' ');
+        self.skip_spaces();
         let test = match OPERATORS.into_iter().find(|(operator, _)| self.eat(operator)) {
-            Some((_, accepted)) => Some((accepted, self.literal()?)),
+            Some((_, accepted)) => Some(Comparison { accepted, literal: self.literal()? }),
             None => None,
         };
-        self.take_while(|c| c == ' ');
-        self.expect(")").map(|()| PathStep::Filter(path, test))
+        self.skip_spaces();
+        self.expect(")")?;
+        Ok(PathStep::Filter(path, test))
     }
 
     fn literal(&mut self) -> Result<Value, String> {
-        self.take_while(|c| c == ' ');
+        self.skip_spaces();
         if let Some(text) = self.quoted()? {
             return Ok(text.into());
         }

@@ -1,4 +1,6 @@
 //! What `action=wait` waits for, in the dialect of `kubectl wait --for`. Pure.
+//!
+//! <https://github.com/kubernetes/kubectl/blob/master/pkg/cmd/wait/wait.go>
 
 mod jsonpath;
 
@@ -8,7 +10,6 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use crate::object::Object;
-
 use jsonpath::JsonPath;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +40,7 @@ pub enum Check {
 
 impl Condition {
     /// Checks a condition on the object's fields. `ready`, `create` and `delete` are about more
-    /// than its fields and are judged by the caller, so they count as met here.
+    /// than its fields and are checked by the caller, so they count as met here.
     pub fn check(&self, object: &Value) -> Check {
         match self {
             Self::Ready | Self::Create | Self::Delete => Check::Met,
@@ -57,7 +58,8 @@ impl Condition {
 
 /// How far the status lags, if it describes an earlier generation.
 fn lag(object: &Value, observed: &Value) -> Option<String> {
-    let (observed, generation) = (observed.as_i64()?, object.generation());
+    let observed = observed.as_i64()?;
+    let generation = object.generation();
     (observed < generation)
         .then(|| format!("the status describes generation {observed}, not {generation}"))
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
+use super::view::{ContainerStatus, PodStatus, Terminated};
 use crate::object::Object;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,7 +19,7 @@ pub(super) enum Role {
 pub(super) struct Container<'a> {
     pub pod: &'a Value,
     pub spec: &'a Value,
-    pub status: &'a Value,
+    pub status: ContainerStatus<'a>,
     pub role: Role,
 }
 
@@ -33,12 +34,13 @@ pub(super) fn specs(pod_spec: &Value) -> impl Iterator<Item = (&Value, Role)> {
 impl<'a> Container<'a> {
     /// The containers that the kubelet has reported on.
     pub fn all(pod: &'a Value) -> impl Iterator<Item = Self> {
+        let pod_status = PodStatus::of(pod);
         specs(pod.at("spec")).filter_map(move |(spec, role)| {
-            let statuses = pod.items(match role {
-                Role::Main => "status.containerStatuses",
-                Role::Init | Role::Sidecar => "status.initContainerStatuses",
-            });
-            let status = statuses.iter().find(|status| status["name"] == spec["name"])?;
+            let statuses = match role {
+                Role::Main => &pod_status.container_statuses,
+                Role::Init | Role::Sidecar => &pod_status.init_container_statuses,
+            };
+            let status = *statuses.iter().find(|status| status.name == spec.text("name"))?;
             Some(Self { pod, spec, status, role })
         })
     }
@@ -48,7 +50,11 @@ impl<'a> Container<'a> {
     }
 
     pub fn is_running(self) -> bool {
-        self.status.has("state.running")
+        self.status.state.running.is_some()
+    }
+
+    pub fn is_terminated(self) -> bool {
+        self.status.state.terminated.is_some()
     }
 
     /// Whether the kubelet starts it again even after an exit with code 0.
@@ -62,35 +68,35 @@ impl<'a> Container<'a> {
 
     /// Whether it has done its work, and is not meant to run again.
     pub fn has_completed(self) -> bool {
-        !self.must_keep_running() && self.status.at("state.terminated.exitCode") == 0
+        let exit = self.status.state.terminated;
+        !self.must_keep_running() && exit.is_some_and(|exit| exit.exit_code == Some(0))
     }
 
     /// How its last run ended.
-    pub fn last_exit(self) -> Option<&'a Value> {
-        let exits = ["state.terminated", "lastState.terminated"].map(|path| self.status.at(path));
-        exits.into_iter().find(|exit| !exit.is_null())
+    pub fn last_exit(self) -> Option<Terminated<'a>> {
+        self.status.state.terminated.or(self.status.last_state.terminated)
     }
 
     pub fn restarts(self) -> i64 {
-        self.status.int("restartCount")
+        self.status.restart_count.into()
     }
 
     pub fn runs_ended(self) -> i64 {
         let is_down = self.last_exit().is_some() || self.waiting_reason() == "CrashLoopBackOff";
-        self.restarts().saturating_add((is_down && !self.is_running()).into())
+        self.restarts() + i64::from(is_down && !self.is_running())
     }
 
     pub fn runs_started(self) -> i64 {
-        self.runs_ended().saturating_add(self.is_running().into())
+        self.runs_ended() + i64::from(self.is_running())
     }
 
     /// Empty unless it is waiting.
     pub fn waiting_reason(self) -> &'a str {
-        self.status.text("state.waiting.reason")
+        self.status.state.waiting.unwrap_or_default().reason
     }
 
     pub fn waiting_message(self) -> &'a str {
-        self.status.text("state.waiting.message")
+        self.status.state.waiting.unwrap_or_default().message
     }
 }
 

@@ -1,4 +1,4 @@
-//! Plays back what a real kubelet reported, with the default options, and checks each verdict.
+//! Plays back what a real kubelet reported, with the default options, and checks each outcome.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,8 +84,9 @@ impl Recording {
             (1..).map(|tenth| f64::from(tenth) / 10.0).take_while(|elapsed| *elapsed < length)
         {
             let seconds = began + elapsed + 0.01;
-            let (now, related, job) =
-                (self.time(seconds), self.related(seconds), self.job(seconds));
+            let now = self.time(seconds);
+            let related = self.related(seconds);
+            let job = self.job(seconds);
             let pod = related.pods[0].as_ref();
             if job.is_none()
                 && is_ready(pod)
@@ -106,8 +107,8 @@ impl Recording {
 }
 
 #[test]
-fn every_recorded_pod_gets_a_true_verdict_in_time() {
-    // The recording, the verdict, the second in which it comes, and what is said.
+fn every_recorded_pod_reaches_the_right_outcome_in_time() {
+    // The recording, the outcome, the second in which it comes, and what is said.
     let table = "
         config-fixed-late     | ready     | 87 | is not ready
         config-fixed-late-2   | ready     | 41 | is not ready
@@ -153,14 +154,14 @@ fn every_recorded_pod_gets_a_true_verdict_in_time() {
         startup-sigkill       | failed    | 41 | container app fails its startup probe (Startup probe failed: HTTP
         termination-message   | failed    | 26 | keeps crashing in container app (exit code 9)";
     for row in table.trim().lines() {
-        let [name, health, second, words] = row.split('|').map(str::trim).collect::<Vec<_>>()[..]
+        let [name, outcome, second, words] = row.split('|').map(str::trim).collect::<Vec<_>>()[..]
         else {
             panic!("{row}")
         };
         let (got, seconds, finding) = Recording::read(name).play();
         let message = finding.map(|finding| finding.diagnosis.message).unwrap_or_default();
         let got_second = if got == "undecided" { "-".to_owned() } else { format!("{seconds:.0}") };
-        assert_eq!((got, got_second.as_str()), (health, second), "{name}: {message}");
+        assert_eq!((got, got_second.as_str()), (outcome, second), "{name}: {message}");
         assert!(message.contains(words), "{name}: {message}");
     }
 }

@@ -1,7 +1,8 @@
-//! Whether the containers of a finished rollout have run long enough to be believed.
+//! Whether the containers of a finished rollout have run long enough to count as stable.
 //!
 //! The kubelet calls a container with no readiness probe Ready whenever it is running, even if it
-//! exits a moment later. Its controller then reports a finished rollout.
+//! exits a moment later. Its controller then reports a finished rollout. See `UpdatePodStatus` in
+//! <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/prober/prober_manager.go>.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,13 +10,14 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::completion::has_ended;
 use super::container::{self, Container, Role};
 use super::related_objects::is_ready;
 use crate::duration::GoDuration;
 use crate::object::{self, Object};
 use crate::options::Settle;
 
-/// After a run this long the kubelet forgets its back-off, so the next crash is no loop.
+/// After a run this long the kubelet resets its back-off, so the next crash is not part of a loop.
 const LONGEST_LOOP: Duration = Duration::from_mins(10);
 /// Runs of a crashing container differ a little, and their ends are reported late.
 const LEAST_MARGIN: Duration = Duration::from_secs(3);
@@ -26,7 +28,7 @@ pub enum Stability {
     Settled,
     /// Fewer pods are ready than are needed, and none of them has crashed.
     Incomplete,
-    /// Nothing has gone wrong, and only time is lacking.
+    /// Nothing has gone wrong, but the containers have not run long enough yet.
     Settling {
         message: String,
         left: Duration,
@@ -53,7 +55,14 @@ struct SeenRun {
     follows_new_crash: bool,
 }
 
-/// Whether a workload's template has a container that `settle` holds up.
+/// How long a container or a pod must still run, out of how long in all.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Countdown {
+    left: Duration,
+    total: Duration,
+}
+
+/// Whether a workload's template has a container that must run for some time under `settle`.
 pub fn takes_time(settle: Settle, workload: &Value) -> bool {
     let pod_spec = workload.at(object::pod_spec_path(workload.group_kind()).unwrap_or_default());
     let mut specs = container::specs(pod_spec).filter(|(_, role)| *role != Role::Init);
@@ -66,16 +75,15 @@ impl Settling {
     }
 
     /// `needed` of the pods must have settled, and none may be crashing. So a pod that scaling adds
-    /// holds nothing up, and one that is evicted only has to be made good.
+    /// delays nothing, and one that is evicted only has to be replaced.
     pub fn assess(&mut self, pods: &[&Value], needed: usize, now: Timestamp) -> Stability {
-        let mut ready_pods: Vec<(Duration, Duration)> = Vec::new();
+        let mut ready_pods = Vec::new();
         let mut worst = Stability::Settled;
         for pod in pods.iter().filter(|pod| !is_leaving(pod)) {
-            // How long its slowest container has still to run, and how long in all.
-            let mut slowest = (Duration::ZERO, Duration::ZERO);
+            let mut slowest = Countdown::default();
             for container in Container::all(pod).filter(|container| container.role != Role::Init) {
                 let (left, stability) = self.assess_container(container, now);
-                slowest = slowest.max((left, self.settle.of(container.spec)));
+                slowest = slowest.max(Countdown { left, total: self.settle.of(container.spec) });
                 worst = worse(worst, stability);
             }
             if is_ready(pod) {
@@ -86,19 +94,7 @@ impl Settling {
                 worst = worse(worst, Stability::Troubled(message));
             }
         }
-        ready_pods.sort_unstable();
-        let by_count = match needed.checked_sub(1).map(|last| ready_pods.get(last)) {
-            None | Some(Some((Duration::ZERO, _))) => Stability::Settled,
-            Some(None) => Stability::Incomplete,
-            Some(Some(&(left, whole))) => Stability::Settling {
-                message: format!(
-                    "its containers must run for {} without a restart",
-                    GoDuration::from(whole)
-                ),
-                left,
-            },
-        };
-        worse(worst, by_count)
+        worse(worst, stability_of_count(ready_pods, needed))
     }
 
     /// How long it has still to run, and what its restarts mean for the whole workload.
@@ -131,31 +127,49 @@ impl Settling {
         }
     }
 
+    /// How long a container must run. After a restart, it must also outlive its last run.
     fn required(&self, container: Container<'_>) -> Duration {
         if self.settle.is_off() {
             return Duration::ZERO;
         }
         let usual = self.settle.of(container.spec);
         let Some(exit) = container.last_exit() else { return usual };
-        let times = exit.time("finishedAt").zip(exit.time("startedAt"));
+        let times = exit.finished_at.zip(exit.started_at);
         let last_run = times.map(|(end, start)| end.duration_since(start).unsigned_abs());
         let last_run = last_run.filter(|run| *run < LONGEST_LOOP).unwrap_or_default();
         usual.max(last_run + Duration::from_secs(last_run.as_secs() / 4).max(LEAST_MARGIN))
     }
 
     fn note_run(&mut self, container: Container<'_>, now: Timestamp) -> &SeenRun {
-        let first_sight = SeenRun {
+        let first_seen = SeenRun {
             restarts: container.restarts(),
             started_by: started_by(container).unwrap_or(now).min(now + SECOND),
             follows_new_crash: container.pod.is_created_since(self.writes_from),
         };
-        let started_by = first_sight.started_by;
+        let started_by = first_seen.started_by;
         let key = (container.pod.uid().to_owned(), container.name().to_owned());
-        let run = self.runs.entry(key).or_insert(first_sight);
+        let run = self.runs.entry(key).or_insert(first_seen);
         if run.restarts != container.restarts() {
             *run = SeenRun { restarts: container.restarts(), started_by, follows_new_crash: true };
         }
         run
+    }
+}
+
+/// Whether `needed` of the ready pods have run long enough.
+fn stability_of_count(mut ready_pods: Vec<Countdown>, needed: usize) -> Stability {
+    let Some(last_needed) = needed.checked_sub(1) else { return Stability::Settled };
+    ready_pods.sort_unstable();
+    match ready_pods.get(last_needed) {
+        None => Stability::Incomplete,
+        Some(Countdown { left: Duration::ZERO, .. }) => Stability::Settled,
+        Some(&Countdown { left, total }) => Stability::Settling {
+            message: format!(
+                "its containers must run for {} without a restart",
+                GoDuration::from(total)
+            ),
+            left,
+        },
     }
 }
 
@@ -170,7 +184,7 @@ fn started_by(container: Container<'_>) -> Option<Timestamp> {
     let readiness = container.pod.condition("ContainersReady");
     let head_start = readiness
         .and_then(|condition| condition.time("lastTransitionTime"))
-        .zip(container.status.time("state.running.startedAt"))
+        .zip(container.status.state.running.and_then(|running| running.started_at))
         .map_or(SignedDuration::ZERO, |(changed, started)| changed.duration_since(started));
     // Each of these times is cut to whole seconds.
     reported.checked_add(SECOND - (head_start - SECOND).max(SignedDuration::ZERO)).ok()
@@ -178,12 +192,10 @@ fn started_by(container: Container<'_>) -> Option<Timestamp> {
 
 /// Scaling down and eviction stop containers that have done nothing wrong.
 fn is_leaving(pod: &Value) -> bool {
-    pod.is_terminating()
-        || super::has_ended(pod)
-        || pod.true_condition("DisruptionTarget").is_some()
+    pod.is_terminating() || has_ended(pod) || pod.true_condition("DisruptionTarget").is_some()
 }
 
-/// Of two alike, the first, or the one that takes longer.
+/// The less stable of the two, or the first in a tie.
 fn worse(first: Stability, second: Stability) -> Stability {
     let rank = |stability: &Stability| match stability {
         Stability::Settled => (0, Duration::ZERO),
@@ -252,9 +264,10 @@ mod tests {
     }
 
     #[test]
-    fn a_probe_spares_the_default_but_not_a_given_time() {
-        let (young, bake) = (probed(pod("a", 1, 0)), Settle::Explicit(Duration::from_mins(5)));
-        assert_eq!([DEFAULT, bake].map(|settle| seconds_left(settle, &[&young], 1)), [0, 300]);
+    fn a_readiness_probe_waives_the_default_time_but_not_an_explicit_one() {
+        let young = probed(pod("a", 1, 0));
+        let explicit = Settle::Explicit(Duration::from_mins(5));
+        assert_eq!([DEFAULT, explicit].map(|settle| seconds_left(settle, &[&young], 1)), [0, 300]);
     }
 
     #[test]
@@ -275,7 +288,9 @@ mod tests {
 
     #[test]
     fn an_added_or_evicted_pod_is_no_fault() {
-        let (old, added, mut evicted) = (pod("a", 60, 0), pod("b", 1, 0), pod("c", 60, 0));
+        let old = pod("a", 60, 0);
+        let added = pod("b", 1, 0);
+        let mut evicted = pod("c", 60, 0);
         evicted["status"]["conditions"] = json!([{"type": "DisruptionTarget", "status": "True"}]);
         evicted["status"]["containerStatuses"][0]["state"] =
             json!({"terminated": {"exitCode": 137}});

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::diagnosis::{FaultTracker, Severity, Writes};
 use super::*;
+use crate::object::json::fingerprint;
 use crate::testing::yaml;
 
 pub(super) fn object(kind: &str, fields: &str) -> Value {
@@ -29,7 +30,7 @@ pub(super) fn health(object: &Value, rules: &Rules, stale: &[String]) -> String 
     )
 }
 
-/// A line of a table: `group/version Kind | fields | verdict | words in its message`. The object is at
+/// A line of a table: `group/version Kind | fields | health | words in its message`. The object is at
 /// generation 2, and `hook` after its kind makes it one.
 pub(super) struct Row<'a> {
     line: &'a str,
@@ -60,8 +61,8 @@ impl Row<'_> {
     pub fn mistake(&self) -> Option<String> {
         let rules = Rules::default();
         let context = HealthContext { must_complete: self.is_hook, ..context(&rules, &[]) };
-        let found =
-            futures::executor::block_on(compute_status(&Arc::new(self.object.clone()), &context));
+        let object = Arc::new(self.object.clone());
+        let found = futures::executor::block_on(compute_status(&object, &context));
         let is_right = format!("{found:?}").starts_with(&format!("{}(", self.health))
             && found.message().contains(self.words);
         (!is_right).then(|| format!("{}\n    gives {found:?}", self.line))
@@ -75,7 +76,7 @@ pub(super) fn check(table: &str) {
 }
 
 #[test]
-fn every_kind_is_judged_by_its_own_rule() {
+fn every_built_in_kind_has_its_own_rule() {
     let table = "
         apps/v1 Deployment | spec: {replicas: 2}, status: {observedGeneration: 1, replicas: 2, updatedReplicas: 2, availableReplicas: 2} | Progressing | generation 2
         apps/v1 Deployment | spec: {replicas: 2}, status: {observedGeneration: 2, replicas: 3, updatedReplicas: 2, availableReplicas: 2} | Progressing | 1 old pod left
@@ -101,6 +102,8 @@ fn every_kind_is_judged_by_its_own_rule() {
         v1 Service | spec: {type: LoadBalancer}, status: {loadBalancer: {}} | Progressing | address
         v1 Service | spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [{hostname: lb}]}} | Ready | at lb
         v1 Namespace | metadata: {deletionTimestamp: x}, spec: {finalizers: [kubernetes]} | Progressing | finalizer kubernetes
+        v1 Service | spec: {type: ClusterIP} | Ready | nothing
+        v1 ConfigMap | metadata: {deletionTimestamp: x} | Progressing | being deleted
         v1 ConfigMap | data: {} | Ready | nothing
         apiextensions.k8s.io/v1 CustomResourceDefinition | status: {conditions: [{type: NamesAccepted, status: 'False', reason: KindConflict}]} | Failed | KindConflict
         apiregistration.k8s.io/v1 APIService | status: {conditions: [{type: Available, status: 'False', reason: MissingEndpoints}]} | Progressing | MissingEndpoints
@@ -108,6 +111,77 @@ fn every_kind_is_judged_by_its_own_rule() {
         storage.k8s.io/v1 VolumeAttachment | status: {attached: true, attachError: {message: busy}} | Ready | attached
         storage.k8s.io/v1 VolumeAttachment | metadata: {deletionTimestamp: x}, status: {attached: true, detachError: {message: stuck, time: null}} | Progressing | detachError: stuck";
     check(table);
+}
+
+#[test]
+fn a_status_that_does_not_fit_its_type_is_never_ready() {
+    let table = "
+        apps/v1 Deployment | spec: {replicas: 1}, status: {observedGeneration: 2, replicas: '2', updatedReplicas: 1, availableReplicas: 1} | Progressing | cannot be read
+        apps/v1 Deployment | spec: {replicas: 0}, status: {observedGeneration: 2, replicas: -9223372036854775808, updatedReplicas: 1} | Progressing | cannot be read
+        apps/v1 StatefulSet | spec: {replicas: 0}, status: {observedGeneration: 2, replicas: 1.5} | Progressing | cannot be read
+        apps/v1 DaemonSet | status: {observedGeneration: 2, desiredNumberScheduled: '3'} | Progressing | cannot be read
+        apps/v1 ReplicaSet | spec: {replicas: '3'}, status: {observedGeneration: 2, availableReplicas: 1} | Progressing | cannot be read
+        batch/v1 Job | status: {active: [], conditions: [{type: Complete, status: 'True'}]} | Progressing | cannot be read
+        v1 Pod | status: {phase: Running, containerStatuses: 1, conditions: [{type: Ready, status: 'True'}]} | Progressing | cannot be read
+        apps/v1 DaemonSet | status: [2] | Progressing | cannot be read
+        v1 Service | spec: {type: [LoadBalancer]} | Progressing | cannot be read
+        v1 Service | spec: {type: LoadBalancer}, status: {loadBalancer: {ingress: [1]}} | Progressing | cannot be read
+        v1 PersistentVolumeClaim | status: Bound | Progressing | cannot be read
+        storage.k8s.io/v1 VolumeAttachment | status: {attached: 'true'} | Progressing | cannot be read
+        argoproj.io/v1alpha1 Rollout | status: {observedGeneration: '2', phase: Healthy, updatedReplicas: one} | Progressing | cannot be read";
+    check(table);
+    let pod = "status: {containerStatuses: 1, conditions: [{type: Ready, status: 'True'}]}";
+    assert!(!is_ready(&object("v1 Pod", pod)));
+}
+
+#[tokio::test]
+async fn only_an_object_with_nothing_to_report_is_ready_once_applied() {
+    let rules = Rules::default();
+    for (kind, fields, expected) in [
+        ("v1 ConfigMap", "", true),
+        ("v1 ConfigMap", "metadata: {deletionTimestamp: x}", false),
+        ("v1 Service", "spec: {type: ClusterIP}", true),
+        ("v1 Namespace", "status: {phase: Active}", false),
+        ("flagger.app/v1beta1 MetricTemplate", "", true),
+    ] {
+        let health = compute_status(&Arc::new(object(kind, fields)), &context(&rules, &[])).await;
+        assert_eq!(health.is_ready_once_applied(), expected, "{kind}: {health:?}");
+    }
+}
+
+#[test]
+fn a_stateful_set_has_unready_replicas_until_its_status_counts_them_all() {
+    for (status, expected) in [
+        ("{readyReplicas: 2}", false),
+        ("{readyReplicas: 1}", true),
+        ("{}", true),
+        ("{readyReplicas: '2'}", true),
+    ] {
+        let set =
+            object("apps/v1 StatefulSet", &format!("spec: {{replicas: 2}}, status: {status}"));
+        assert_eq!(has_unready_replicas(&set), expected, "{status}");
+    }
+}
+
+#[test]
+fn a_pod_with_a_new_image_is_not_ready_until_its_container_restarts() {
+    let status = "phase: Running, conditions: [{type: Ready, status: 'True'}], \
+        containerStatuses: [{name: c, image: old, restartCount: 0}]";
+    let pod = |image: &str| {
+        object(
+            "v1 Pod",
+            &format!("spec: {{containers: [{{name: c, image: {image}}}]}}, status: {{{status}}}"),
+        )
+    };
+    let mut before = pod("old");
+    before["metadata"]["generation"] = 1.into();
+    let mut current = pod("new");
+    let stale = version::applied(&current, Some(&before), &current).stale;
+    // Jobs that are stored hold this very fingerprint.
+    assert_eq!(stale, [fingerprint(&json!(["c", "old", null, 0]))]);
+    assert!(health(&current, &Rules::default(), &stale).contains("new image"));
+    current["status"]["containerStatuses"][0]["restartCount"] = 1.into();
+    assert!(health(&current, &Rules::default(), &stale).starts_with("Ready"));
 }
 
 #[test]
@@ -126,7 +200,8 @@ fn a_status_from_before_the_write_proves_nothing() {
 #[test]
 fn only_a_change_to_what_was_applied_supersedes_it() {
     let with = |generation: i64, replicas: i64, env: Value| json!({"metadata": {"generation": generation}, "spec": {"replicas": replicas, "containers": [{"name": "c", "image": "a", "env": env}]}});
-    let (kept, dropped) = (json!({"name": "A", "value": "1"}), json!({"name": "B", "value": "2"}));
+    let kept = json!({"name": "A", "value": "1"});
+    let dropped = json!({"name": "B", "value": "2"});
     let ours = with(2, 2, json!([kept]));
     let applied = version::applied(&ours, Some(&with(1, 2, json!([kept, dropped]))), &ours);
     for (later, superseded) in [
@@ -183,7 +258,7 @@ fn a_kind_with_no_rule_is_ready_only_if_nothing_says_otherwise() {
 }
 
 #[test]
-fn rollouts_canaries_and_routes_are_judged_in_code() {
+fn rollouts_canaries_and_routes_have_rules_in_code() {
     check(include_str!("../../tests/cases/health/delivery.txt"));
 }
 
@@ -200,13 +275,13 @@ fn the_deepest_rules_that_fit_do_not_overflow_the_stack() {
 /// The worst severity that a bare pod has after showing each container state for 15 seconds.
 fn severity_after(states: &[&str]) -> Severity {
     let mut fault_tracker = FaultTracker::new(Some(Duration::from_secs(20)), Writes::default());
-    let looks = states.iter().zip(0..).map(|(state, step)| {
+    let severities = states.iter().zip(0..).map(|(state, step)| {
         let status = format!("{{name: c, {state}}}");
         let pod = object("v1 Pod", &format!("spec: {{containers: [{{name: c, image: 'r/denied:1'}}]}}, status: {{containerStatuses: [{status}]}}"));
         let related = RelatedObjects { pods: vec![Arc::new(pod.clone())], ..RelatedObjects::default() };
         fault_tracker.examine(&pod, &related, Timestamp::from_second(step * 15).unwrap())[0].severity
     });
-    looks.collect::<Vec<_>>().pop().unwrap()
+    severities.collect::<Vec<_>>().pop().unwrap()
 }
 
 #[test]

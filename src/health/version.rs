@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
+use super::completion::has_ended;
+use super::delivery::failure_marks;
+use super::view::{ContainerStatus, PodStatus};
 use super::workloads::{container_run, exceeded_deadline};
 use crate::job::Applied;
 use crate::object::json::fingerprint;
@@ -11,7 +14,7 @@ use crate::product::FIELD_MANAGER;
 
 pub const DELETED: &str = "deleted by someone else during the wait";
 
-/// Notes what a job answers for: `current` is the object as `desired` made it, from `before`.
+/// Records the version that a job has applied. Applying `desired` turned `before` into `current`.
 pub fn applied(desired: &Value, before: Option<&Value>, current: &Value) -> Applied {
     let before = before.filter(|before| {
         before.uid() == current.uid() && before.generation() != current.generation()
@@ -27,47 +30,51 @@ pub fn applied(desired: &Value, before: Option<&Value>, current: &Value) -> Appl
     }
 }
 
+/// Fingerprints of the parts of the status that still describe the version before.
 fn stale_marks(before: &Value, current: &Value) -> Vec<String> {
     match current.group_kind() {
-        // The controller acknowledges a new generation before it lifts the old deadline.
+        // The controller observes a new generation before it clears ProgressDeadlineExceeded.
         object::DEPLOYMENT => exceeded_deadline(current).map(fingerprint).into_iter().collect(),
         object::ROLLOUT if before.at("spec.template") != current.at("spec.template") => {
-            super::delivery::failure_marks(current)
+            failure_marks(current)
         }
         object::POD => {
-            let changed = |status: &&Value| {
-                let image = |pod: &Value| {
-                    let mut containers = pod.items("spec.containers").iter();
-                    containers
-                        .find(|container| container["name"] == status["name"])
-                        .map(|container| container["image"].clone())
-                };
-                image(before) != image(current)
+            let has_new_image = |status: &&ContainerStatus<'_>| {
+                image_of(before, status.name) != image_of(current, status.name)
             };
-            let statuses = current.items("status.containerStatuses").iter();
-            statuses.filter(changed).map(|status| fingerprint(&container_run(status))).collect()
+            let statuses = PodStatus::of(current).container_statuses;
+            statuses
+                .iter()
+                .filter(has_new_image)
+                .map(|status| fingerprint(&container_run(status)))
+                .collect()
         }
         (group, _) if object::is_built_in(group) => Vec::new(),
         _ => vec![fingerprint(current.at("status"))],
     }
 }
 
-/// The marks of a progress deadline that passed before something was written that may be the fix.
+fn image_of<'a>(pod: &'a Value, container: &str) -> Option<&'a Value> {
+    let spec = pod.items("spec.containers").iter().find(|spec| spec["name"] == container)?;
+    Some(&spec["image"])
+}
+
+/// Marks a progress deadline as stale if it passed before the job's writes, which may have fixed it.
 pub fn failure_before(live: &Value, written: Option<Timestamp>) -> Vec<String> {
     let is_earlier =
         |failure: &&Value| written.is_some() && failure.time("lastUpdateTime") <= written;
     match exceeded_deadline(live).filter(is_earlier) {
-        Some(_) if live.group_kind() == object::ROLLOUT => super::delivery::failure_marks(live),
+        Some(_) if live.group_kind() == object::ROLLOUT => failure_marks(live),
         failure => failure.map(fingerprint).into_iter().collect(),
     }
 }
 
-/// Says how the applied version has been lost, if `current` is not that version any more.
+/// Says how the applied version was deleted or overwritten, if `current` is not that version any more.
 pub fn lost(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
-    let has_ended = object::runs_once(current.group_kind()) && super::has_ended(current);
+    let is_finished_run = object::runs_once(current.group_kind()) && has_ended(current);
     if current.uid() != applied.uid {
         Some(format!("deleted, and made anew by {}, during the wait", last_writer(current)))
-    } else if current.is_terminating() && !has_ended {
+    } else if current.is_terminating() && !is_finished_run {
         Some(DELETED.to_owned())
     } else {
         overwritten(applied, desired, current)
@@ -90,18 +97,18 @@ pub fn content(desired: &Value, current: &Value) -> String {
     fields_digest(&without_blanks(desired), current)
 }
 
-/// The same as [`overwritten`] for an object with no generation, whose [`content`] was noted.
+/// The same as [`overwritten`] for an object with no generation, whose [`content`] was recorded.
 pub fn content_changed(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
-    let is_noted = applied.generation == 0 && !applied.fields.is_empty();
-    (is_noted && content(desired, current) != applied.fields)
+    let is_recorded = applied.generation == 0 && !applied.fields.is_empty();
+    (is_recorded && content(desired, current) != applied.fields)
         .then(|| format!("overwritten by {} during the wait", last_writer(current)))
 }
 
 /// Says how someone else has overwritten the applied version, if they have.
 ///
-/// A later generation alone is not that: autoscalers, queues and injectors raise it too.
+/// A later generation alone does not show it: autoscalers, queues and injectors raise it too.
 pub(super) fn overwritten(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
-    // The operator of a Workflow writes all of it back, in its own spelling.
+    // Argo Workflows writes the whole object back, with its own defaults and formats.
     let is_rewritten = current.group_kind() == object::WORKFLOW;
     if current.generation() == applied.generation || is_rewritten {
         return None;
@@ -124,7 +131,7 @@ fn last_writer(object: &Value) -> String {
         entry.text("subresource").is_empty()
             && fields.any(|(field, _)| !matches!(field.as_str(), "f:status" | "f:metadata"))
     };
-    // Times are in whole seconds. In a tie, the writer is not the one who was overwritten.
+    // Times are in whole seconds. In a tie, landfall is taken to have written first.
     let entries = object.items("metadata.managedFields").iter().filter(writes_spec);
     match entries.max_by_key(|entry| (entry.text("time"), entry.text("manager") != FIELD_MANAGER)) {
         Some(entry) => format!("{:?}", entry.text("manager")),
@@ -152,7 +159,7 @@ fn project(value: &Value, shape: &Value) -> Value {
     match (value, shape) {
         (_, Value::Null) => Value::Null,
         (_, Value::Object(shape)) => {
-            // Manifests ship a placeholder there, for an injector to fill in.
+            // Manifests ship a placeholder as `caBundle`, for an injector to fill in.
             let fields = shape.iter().filter(|(key, _)| *key != "caBundle");
             fields
                 .map(|(key, shape)| (key.clone(), project(&value[key], shape)))

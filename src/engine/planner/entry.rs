@@ -87,7 +87,7 @@ impl Planner<'_> {
         }
         let live = step.decision.live.as_ref()?;
         let may_be_blocked = live.group_kind() == object::STATEFUL_SET
-            && (step.renews_pods || live.int("status.readyReplicas") < live.int("spec.replicas"));
+            && (step.renews_pods || health::has_unready_replicas(live));
         (may_be_blocked && self.spec.replace != Replace::Never).then(|| {
             "a pod of an earlier revision is deleted if it is broken and blocks the rollout"
                 .to_owned()

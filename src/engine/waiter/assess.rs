@@ -53,7 +53,8 @@ impl Wait<'_> {
     /// All conditions are judged on one state of the object.
     async fn meets_conditions(&mut self, object: &Arc<Value>) -> Result<Health> {
         let conditions = self.awaited.conditions;
-        let mut health = Health::Ready(crate::text::some_of(conditions, 5) + " holds");
+        let mut health =
+            Health::Ready(format!("{} holds", crate::text::some_of(conditions, 5)).into());
         if conditions.contains(&Condition::Ready) {
             health = self.readiness(object).await;
         }

@@ -259,6 +259,12 @@ impl Wait<'_> {
 
     /// The status that a verdict ends the wait with, if it does.
     async fn conclude(&mut self, health: &Health) -> Result<Option<(Status, String)>> {
+        // "created" says all that there is to say about a ConfigMap.
+        if health.is_ready_once_applied()
+            && let Some(verb) = self.awaited.verb.take()
+        {
+            return Ok(Some((Status::Ready, verb.to_owned())));
+        }
         let status = match health {
             Health::Ready(_) => Status::Ready,
             Health::Held(_) => Status::Held,
@@ -371,7 +377,6 @@ impl Wait<'_> {
         }
         self.told = news;
         let message = match self.awaited.verb.take() {
-            Some(verb) if message == health::NOTHING_TO_WAIT_FOR => verb.to_owned(),
             Some(verb) => format!("{verb}; {message}"),
             None => message.to_owned(),
         };

@@ -72,7 +72,8 @@ impl Wait<'_> {
         let is_driver = own.group_kind() == pair.driver.group_kind();
         let other = if is_driver { &pair.target } else { &pair.driver };
         if is_driver && self.awaited.comes_before_partner {
-            return Health::Ready(format!("it is judged with {other}, in a later wave")).into();
+            let later = format!("it is judged with {other}, in a later wave");
+            return Joint::from(Health::Ready(later.into()));
         }
         let found = match self.partner(other).await {
             Ok(found) => found,

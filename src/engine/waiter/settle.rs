@@ -175,7 +175,7 @@ fn with_stopping_pods(health: Health, object: &Value, related: &RelatedObjects) 
         related.old_pods(object).filter(|pod| pod.is_terminating() && !health::has_ended(pod));
     match (health, stopping.count()) {
         (Health::Ready(state), stopping @ 1..) => {
-            Health::Ready(format!("{state}; {} still stopping", count(stopping, "old pod")))
+            Health::Ready(format!("{state}; {} still stopping", count(stopping, "old pod")).into())
         }
         (health, _) => health,
     }

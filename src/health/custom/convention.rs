@@ -1,45 +1,51 @@
-//! Judges a kind that has no rule. It is ready if something says so, and nothing says otherwise.
+//! Readiness of a kind that has no rule. It is ready if something says so, and nothing says otherwise.
+//!
+//! This extends the `Reconciling` and `Stalled` conditions of kstatus:
+//! <https://github.com/kubernetes-sigs/cli-utils/blob/master/pkg/kstatus/status/generic.go>.
 
 use serde_json::Value;
 
-use super::clues::{self, Clue, Sign};
-use super::{Assessment, SILENT, has_reported};
-use crate::health::Health::{Failed, Held, Progressing, Ready, Unreported};
-use crate::health::{HealthContext, NOTHING_TO_WAIT_FOR};
+use crate::health::clues::{self, Clue, Sign};
+use crate::health::context::HealthContext;
+use crate::health::generation::{NO_REPORT, has_reported};
+use crate::health::status::Health::{Failed, Held, Progressing, Ready, Unreported};
+use crate::health::status::{Assessment, Readiness};
 
-pub(in crate::health) fn compute_status(object: &Value, context: &HealthContext<'_>) -> Assessment {
+const SUGGEST_A_RULE: &str = "a [[health]] rule can say whether it is ready";
+
+pub(in crate::health) fn assess(object: &Value, context: &HealthContext<'_>) -> Assessment {
     if !has_reported(object) && !context.has_status {
-        return Ready(NOTHING_TO_WAIT_FOR.into()).into();
+        return Assessment::new(Ready(Readiness::OnceApplied));
     }
-    let held = clues::pause_in_spec(object).map(Held);
+    let pause = clues::pause_in_spec(object);
     let clues = clues::of_status(object);
     let said = |sign: Sign| {
         let found = clues.iter().find(|clue| clue.sign == sign);
         found.map(|Clue { text, .. }| clues::with_explanation(text.clone(), object))
     };
-    let in_hook = |sign: Sign| said(sign).filter(|_| context.must_complete);
+    let in_hook = |sign: Sign| if context.must_complete { said(sign) } else { None };
     let ready = said(Sign::Ready).or_else(|| said(Sign::Running));
     // A database that is a hook is meant to keep running, and says that it is ready.
-    let unended = in_hook(Sign::Running).filter(|_| said(Sign::Ready).is_none());
+    let still_running = if said(Sign::Ready).is_some() { None } else { in_hook(Sign::Running) };
     let health = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
         Failed(failure)
-    } else if let Some(held) = held.clone().or_else(|| said(Sign::Paused).map(Held)) {
-        held
-    // Many controllers pass through errors on their way up, so those do not end the wait.
+    } else if let Some(pause) = pause.clone().or_else(|| said(Sign::Paused)) {
+        Held(pause)
     } else if let Some(state) = said(Sign::Error).or_else(|| said(Sign::Unready)) {
+        // Many controllers report errors while they start, so those do not end the wait.
         Progressing(state)
-    } else if let Some(state) = unended.or_else(|| in_hook(Sign::MaybeBusy)) {
+    } else if let Some(state) = still_running.or_else(|| in_hook(Sign::MaybeBusy)) {
         Progressing(format!("{state}, and a hook must end"))
     } else {
         Unreported(match (ready, said(Sign::Doubt).or_else(|| said(Sign::MaybeBusy))) {
-            (Some(ready), None) => return Ready(ready).into(),
-            (Some(ready), Some(doubt)) => format!("{ready}, but {doubt}; {ASK_A_RULE}"),
-            (None, Some(doubt)) => format!("{doubt}; {ASK_A_RULE}"),
-            (None, None) if has_reported(object) => format!("its status is unclear; {ASK_A_RULE}"),
-            (None, None) => SILENT.into(),
+            (Some(ready), None) => return Assessment::new(Ready(ready.into())),
+            (Some(ready), Some(doubt)) => format!("{ready}, but {doubt}; {SUGGEST_A_RULE}"),
+            (None, Some(doubt)) => format!("{doubt}; {SUGGEST_A_RULE}"),
+            (None, None) if has_reported(object) => {
+                format!("its status is unclear; {SUGGEST_A_RULE}")
+            }
+            (None, None) => NO_REPORT.into(),
         })
     };
-    Assessment { without_status: held, ..health.into() }
+    Assessment { without_status: pause.map(Held), ..Assessment::new(health) }
 }
-
-const ASK_A_RULE: &str = "a [[health]] rule can say whether it is ready";

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::is_current;
 use crate::condition::describe;
-use crate::health::Health::{self, Expected, Failing, Progressing, Ready};
+use crate::health::generation::is_current;
+use crate::health::status::Health;
+use crate::health::status::Health::{Expected, Failing, Progressing, Ready};
 use crate::object::{GroupKind, Object};
 use crate::text::some_of;
 
@@ -19,13 +20,14 @@ pub(in crate::health) fn compute_status(route: &Value) -> Health {
     let mut waiting = Vec::new();
     let mut silent = Vec::new();
     for parent in parents {
-        let mut reports = route.items("status.parents").to_vec();
-        reports.retain(|report| is_same(&report["parentRef"], parent, route));
+        let is_about_parent = |report: &&Value| is_same(&report["parentRef"], parent, route);
+        let reports: Vec<&Value> =
+            route.items("status.parents").iter().filter(is_about_parent).collect();
         if reports.is_empty() {
             silent.push(name(parent));
         }
         for report in reports {
-            match objection(&report, route) {
+            match obstacle(report, route) {
                 Some(Failing(why)) => return Failing(format!("{}: {why}", name(parent))),
                 Some(other) => waiting.push(format!("{}: {}", name(parent), other.message())),
                 None => {}
@@ -39,14 +41,14 @@ pub(in crate::health) fn compute_status(route: &Value) -> Health {
     match (waiting.into_iter().next(), silent.len()) {
         (Some(why), _) => Progressing(why),
         (None, 0) if parents.is_empty() => Ready("it names no parent, so it routes nothing".into()),
-        (None, 0) => Ready(format!("accepted by {}", some_of(parents.iter().map(name), 3))),
+        (None, 0) => Ready(format!("accepted by {}", some_of(parents.iter().map(name), 3)).into()),
         (None, silent) if silent == parents.len() => Expected(silence),
         (None, _) => Progressing(silence),
     }
 }
 
-/// Why one controller's report on one parent is not yet a yes.
-fn objection(report: &Value, route: &Value) -> Option<Health> {
+/// What keeps the route from being ready, by one controller's report on one parent.
+fn obstacle(report: &Value, route: &Value) -> Option<Health> {
     let find = |name: &str| report.items("conditions").iter().find(|c| c.text("type") == name);
     if !find("Accepted").is_some_and(|accepted| is_current(accepted, route)) {
         return Some(Progressing(format!(
@@ -56,11 +58,11 @@ fn objection(report: &Value, route: &Value) -> Option<Health> {
     }
     let current = |name| find(name).filter(|condition| is_current(condition, route));
     let unmet = |name| current(name).filter(|condition| condition.text("status") != "True");
-    let is_api_error = |c: &&Value| c.text("status") == "False" && c.text("reason") != "Pending";
-    let refusal = ["Accepted", "ResolvedRefs"].into_iter().filter_map(unmet).find(is_api_error);
+    let is_rejection = |c: &&Value| c.text("status") == "False" && c.text("reason") != "Pending";
+    let rejection = ["Accepted", "ResolvedRefs"].into_iter().filter_map(unmet).find(is_rejection);
     // It serves some of its rules, and has dropped the others.
     let partial = current("PartiallyInvalid").filter(|c| c.text("status") == "True");
-    match refusal.or(partial) {
+    match rejection.or(partial) {
         Some(condition) => Some(Failing(describe(condition))),
         None => {
             let condition = ["Accepted", "ResolvedRefs", "Programmed"].into_iter().find_map(unmet);

@@ -1,22 +1,25 @@
 //! A Flagger Canary. It does not change in a release: its target does, and Flagger then starts a run.
 //!
-//! Its status names no generation, and its hashes cannot be worked out from outside. So a run is known
-//! to be this job's by their having moved since the plan.
+//! Its status names no generation, and its hashes cannot be computed from outside. So a run counts as
+//! this job's if the hashes have changed since the plan. Flagger writes them in
+//! <https://github.com/fluxcd/flagger/blob/main/pkg/canary/status.go>.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::duration::GoDuration;
-use crate::health::Health::{Expected, Failed, Held, Progressing, Ready, Unverified};
-use crate::health::{Health, HealthContext, workloads};
+use crate::health::context::HealthContext;
+use crate::health::status::Health;
+use crate::health::status::Health::{Expected, Failed, Held, Progressing, Ready, Unverified};
+use crate::health::workloads;
 use crate::job::CanaryRun;
 use crate::object::uses::{ConfigKind, Reference};
 use crate::object::{self, Object, json};
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
 
-/// What is known beyond the Canary.
+/// What the Canary's own status does not tell.
 pub struct Evidence<'a> {
     pub target: &'a Value,
     /// The copy of the target that serves, if it can be read.
@@ -55,9 +58,10 @@ pub fn primary_name(target: &Value) -> String {
     format!("{}-primary", target.name())
 }
 
-/// The verdict on whichever run was last.
-pub(in crate::health) fn compute_status(canary: &Value, _: &HealthContext<'_>) -> Health {
-    let (name, phase) = (canary.name(), canary.text("status.phase"));
+/// The health of the last run, whichever version it deployed.
+pub(in crate::health) fn compute_status(canary: &Value) -> Health {
+    let name = canary.name();
+    let phase = canary.text("status.phase");
     let message = canary.condition("Promoted").map(|promoted| promoted.text("message"));
     let message = message.filter(|text| !text.is_empty()).map(|text| format!(" ({text})"));
     let state = format!("Canary {name} is {phase}{}", message.unwrap_or_default());
@@ -66,7 +70,7 @@ pub(in crate::health) fn compute_status(canary: &Value, _: &HealthContext<'_>) -
     match phase {
         "" => Expected(format!("Flagger has not reported on Canary {name}")),
         _ if canary.flag("spec.suspend") => Held(format!("Canary {name} is suspended")),
-        "Succeeded" | "Initialized" if is_promoted => Ready(state),
+        "Succeeded" | "Initialized" if is_promoted => Ready(state.into()),
         "Failed" => Failed(state),
         "Waiting" | "WaitingPromotion" => Held(state),
         "Progressing" => Progressing(format!(
@@ -78,23 +82,26 @@ pub(in crate::health) fn compute_status(canary: &Value, _: &HealthContext<'_>) -
     }
 }
 
-/// The verdict on the run that deploys the target as it is now.
-pub(super) fn judge_target(
+/// The health of the run that deploys the target as it is now.
+pub(super) fn compute_target_status(
     canary: &Value,
     evidence: &Evidence<'_>,
     context: &HealthContext<'_>,
 ) -> Health {
-    let (health, run, name) = (compute_status(canary, context), last_run(canary), canary.name());
+    let health = compute_status(canary);
+    let run = last_run(canary);
+    let name = canary.name();
     let interval = canary
         .text("spec.analysis.interval")
         .parse()
         .map_or(DEFAULT_INTERVAL, GoDuration::duration);
     let may_yet_start = evidence.waited < interval.saturating_mul(2);
     let waiting = || Progressing(format!("waiting for Flagger to start a run of Canary {name}"));
-    // Flagger moves the hashes of a failed Canary too, before it decides whether to start a run.
+    // Flagger updates the hashes of a failed Canary too, before it decides whether to start a run.
     let is_last_failure = |replaced: &CanaryRun| {
         run.phase == "Failed"
-            && (&replaced.phase, &replaced.concluded) == (&run.phase, &run.concluded)
+            && replaced.phase == run.phase
+            && replaced.concluded == run.concluded
             && !evidence.has_seen_run
     };
     match (evidence.replaced_run, &health) {
@@ -102,7 +109,7 @@ pub(super) fn judge_target(
             return health;
         }
         (_, Expected(_) | Progressing(_)) => return health,
-        // A gate that holds a run back does so before the hashes move.
+        // A gate that holds a run back does so before the hashes change.
         (Some(replaced), Held(_)) if replaced.phase != run.phase || canary.flag("spec.suspend") => {
             return health;
         }
@@ -110,7 +117,7 @@ pub(super) fn judge_target(
         (_, Held(_)) => return health,
         _ => {}
     }
-    // No run has started. None does for the template that was promoted last, or failed last.
+    // No run has started. Flagger starts none for the template that it last promoted or failed.
     let may_have_failed_on_settings = matches!(health, Failed(_))
         && evidence.replaced_run.is_none()
         && canary.at("status.trackedConfigs").as_object().is_some_and(|all| !all.is_empty());
@@ -121,7 +128,9 @@ pub(super) fn judge_target(
             primary.name()
         )),
         (Some(primary), _) => match workloads::compute_status(primary, context) {
-            Ready(state) => Ready(format!("{} already runs this version, {state}", primary.name())),
+            Ready(state) => {
+                Ready(format!("{} already runs this version, {state}", primary.name()).into())
+            }
             other => Progressing(format!("{}: {}", primary.name(), other.message())),
         },
         (_, Failed(why)) => {
@@ -139,6 +148,7 @@ pub(super) fn judge_target(
 
 /// Flagger copies the template, with `-primary` after its selector's label and the names of its
 /// ConfigMaps and Secrets, and an annotation of its own. It stops a DaemonSet by a node selector.
+/// See `Promote` in <https://github.com/fluxcd/flagger/blob/main/pkg/canary/deployment_controller.go>.
 fn runs_template_of(primary: &Value, target: &Value) -> bool {
     let copied = |workload: &Value| {
         let mut template = workload.at("spec.template").clone();
@@ -163,19 +173,20 @@ mod tests {
 
     #[test]
     fn a_new_template_under_the_last_failure_has_not_failed() {
-        let (rules, replaced) = (Rules::default(), last_run(&failed("two", "noon")));
-        let health = |canary: Value, has_seen_run: bool| {
-            let evidence = Evidence {
-                target: &Value::Null,
-                primary: None,
-                replaced_run: Some(&replaced),
-                waited: Duration::ZERO,
-                has_seen_run,
-            };
-            judge_target(&canary, &evidence, &context(&rules, &[]))
+        let rules = Rules::default();
+        let replaced = last_run(&failed("two", "noon"));
+        let no_run_seen = Evidence {
+            target: &Value::Null,
+            primary: None,
+            replaced_run: Some(&replaced),
+            waited: Duration::ZERO,
+            has_seen_run: false,
         };
-        assert!(matches!(health(failed("three", "noon"), false), Progressing(_)));
-        assert!(matches!(health(failed("three", "noon"), true), Failed(_)));
-        assert!(matches!(health(failed("three", "dusk"), false), Failed(_)));
+        let run_seen = Evidence { has_seen_run: true, ..no_run_seen };
+        let health =
+            |canary, evidence| compute_target_status(&canary, evidence, &context(&rules, &[]));
+        assert!(matches!(health(failed("three", "noon"), &no_run_seen), Progressing(_)));
+        assert!(matches!(health(failed("three", "noon"), &run_seen), Failed(_)));
+        assert!(matches!(health(failed("three", "dusk"), &no_run_seen), Failed(_)));
     }
 }

@@ -1,12 +1,15 @@
 //! Progressive delivery: Argo Rollouts and Flagger, which roll out a workload in its controller's place.
+//!
+//! The Rollout or Canary is called the driver, and the workload its target.
 
 pub mod canary;
 pub(super) mod rollout;
 
 use serde_json::Value;
 
-use super::Health::{self, Progressing};
-use super::{HealthContext, from_before};
+use super::context::HealthContext;
+use super::status::Health::Progressing;
+use super::status::{Health, from_before};
 use crate::object::json::fingerprint;
 use crate::object::{self, GroupKind, Object, ObjectRef};
 
@@ -36,28 +39,33 @@ pub fn scales_target(driver: &Value) -> bool {
         || !matches!(driver.text("spec.workloadRef.scaleDown"), "" | "never")
 }
 
-/// A Rollout with the pod template that its `workloadRef` stands for, once it has seen that.
+/// A copy of a Rollout with the pod template of its `workloadRef`, once it has observed that template.
 pub fn with_template(rollout: &Value, target: &Value) -> Option<Value> {
-    let is_seen = rollout::unobserved_workload(rollout, target.generation()).is_none();
-    let mut rollout = is_seen.then(|| rollout.clone())?;
+    if rollout::unobserved_workload(rollout, target.generation()).is_some() {
+        return None;
+    }
+    let mut rollout = rollout.clone();
     object::set(&mut rollout, "spec", "template", target.at("spec.template").clone());
     Some(rollout)
 }
 
-/// The verdict on a workload and its driver together.
+/// The health of a driver and its target together.
 pub fn compute_status(
     driver: &Value,
     evidence: &canary::Evidence<'_>,
     context: &HealthContext<'_>,
 ) -> Health {
     if driver.group_kind() == object::CANARY {
-        return canary::judge_target(driver, evidence, context);
+        return canary::compute_target_status(driver, evidence, context);
     }
     let health = rollout::compute_status(driver, context);
-    match (rollout::unobserved_workload(driver, evidence.target.generation()), health) {
-        (_, silent @ Health::Expected(_)) => silent,
-        (Some(Progressing(_)), Health::Failed(why)) => Progressing(from_before(&why)),
-        (waiting, health) => waiting.unwrap_or(health),
+    let Some(waiting) = rollout::unobserved_workload(driver, evidence.target.generation()) else {
+        return health;
+    };
+    match health {
+        Health::Expected(_) => health,
+        Health::Failed(why) => Progressing(from_before(&why)),
+        _ => waiting,
     }
 }
 

@@ -1,12 +1,16 @@
 //! An Argo Rollout, through its steps and pauses.
+//!
+//! This follows `GetRolloutPhase` and `CalculateRolloutPhase` in
+//! <https://github.com/argoproj/argo-rollouts/blob/master/utils/rollout/rolloututil.go>.
 
 use serde_json::{Value, json};
 
 use crate::condition::explanation;
-use crate::health::Health::{self, Expected, Failed, Failing, Held, Progressing, Ready};
-use crate::health::custom::has_reported;
-use crate::health::workloads::wanted_replicas;
-use crate::health::{HealthContext, observed_generation, unobserved};
+use crate::health::context::HealthContext;
+use crate::health::generation::{has_reported, observed_generation, unobserved};
+use crate::health::status::Health::{Expected, Failed, Failing, Held, Progressing, Ready};
+use crate::health::status::{Health, from_before, unreadable};
+use crate::health::view::{self, RolloutCounts, wanted_replicas};
 use crate::object::Object;
 use crate::text::count;
 
@@ -17,39 +21,52 @@ pub(in crate::health) fn compute_status(rollout: &Value, context: &HealthContext
     if observed_generation(rollout).is_some_and(|observed| observed < rollout.generation()) {
         return unobserved(rollout);
     }
-    let noted = rollout.annotation("rollout.argoproj.io/workload-generation");
-    if let Some(waiting) = noted.and_then(|noted| unobserved_workload(rollout, noted.parse().ok()?))
+    if let Some(generation) = rollout.annotation("rollout.argoproj.io/workload-generation")
+        && let Ok(generation) = generation.parse()
+        && let Some(waiting) = unobserved_workload(rollout, generation)
     {
         return waiting;
     }
-    if let Some(why) = failure(rollout) {
-        return if context.is_stale(&failure_mark(rollout)) {
-            Progressing(crate::health::from_before(&why))
-        // A Service or template that it names may be on its way.
-        } else if why.contains("InvalidSpec") && why.contains("not found") {
-            Failing(why)
-        } else {
-            Failed(why)
-        };
-    }
-    let (wanted, updated) = (wanted_replicas(rollout), rollout.int("status.updatedReplicas"));
-    let place = format!("{}{updated} of {wanted} updated", step(rollout).unwrap_or_default());
-    if let Some(pause) = pause(rollout, &place) {
-        return pause;
-    }
-    let lack = lack(rollout);
-    match (rollout.text("status.phase"), lack) {
-        // Between a promotion and the next step, the phase is out of date.
-        _ if rollout.flag("status.controllerPause") => Progressing(format!("{place}; resuming")),
-        ("Healthy", _) | ("", None) => Ready(format!("{wanted} of {wanted} updated and available")),
-        (_, lack) => match rollout.at("status.message").as_str().or(lack.as_deref()) {
-            Some(message) => Progressing(format!("{place}; {message}")),
-            None => Progressing(place),
-        },
+    let Some(cause) = degradation(rollout) else {
+        return progress(rollout).unwrap_or_else(unreadable);
+    };
+    let message = format!("it is degraded ({cause})");
+    if context.is_stale(&failure_mark(rollout)) {
+        Progressing(from_before(&message))
+    } else if names_a_missing_object(&cause) {
+        Failing(message)
+    } else {
+        Failed(message)
     }
 }
 
-/// For a Rollout with a `workloadRef`, whose Deployment is at `generation`.
+/// A Service or template that the Rollout names may be on its way. Argo Rollouts says so only in text.
+fn names_a_missing_object(cause: &str) -> bool {
+    cause.contains("InvalidSpec") && cause.contains("not found")
+}
+
+fn progress(rollout: &Value) -> serde_json::Result<Health> {
+    let wanted = wanted_replicas(rollout)?;
+    let counts: RolloutCounts = view::status(rollout)?;
+    let step = step(rollout).unwrap_or_default();
+    let position = format!("{step}{} of {wanted} updated", counts.updated_replicas);
+    if let Some(pause) = pause(rollout, &position) {
+        return Ok(pause);
+    }
+    Ok(match (rollout.text("status.phase"), remaining_work(rollout, &counts, wanted)) {
+        // Between a promotion and the next step, the phase is out of date.
+        _ if rollout.flag("status.controllerPause") => Progressing(format!("{position}; resuming")),
+        ("Healthy", _) | ("", None) => {
+            Ready(format!("{wanted} of {wanted} updated and available").into())
+        }
+        (_, remaining) => match rollout.at("status.message").as_str().or(remaining.as_deref()) {
+            Some(message) => Progressing(format!("{position}; {message}")),
+            None => Progressing(position),
+        },
+    })
+}
+
+/// `Some` while a Rollout has not observed this generation of the Deployment in its `workloadRef`.
 pub(super) fn unobserved_workload(rollout: &Value, generation: i64) -> Option<Health> {
     let observed: i64 =
         rollout.text("status.workloadObservedGeneration").parse().unwrap_or_default();
@@ -63,16 +80,17 @@ pub(super) fn unobserved_workload(rollout: &Value, generation: i64) -> Option<He
 /// The hash of its template, once its controller has seen that.
 pub(in crate::health) fn current_pod_hash(rollout: &Value) -> Option<&str> {
     let is_observed = observed_generation(rollout) >= Some(rollout.generation());
-    rollout.at("status.currentPodHash").as_str().filter(|_| is_observed)
+    if is_observed { rollout.at("status.currentPodHash").as_str() } else { None }
 }
 
-/// What tells one failure from the next.
+/// What tells one failure from the next. Its fingerprint is stored, so its shape is fixed.
 pub(in crate::health) fn failure_mark(rollout: &Value) -> Value {
     let fields = ["currentPodHash", "abortedAt", "message"].map(|field| &rollout["status"][field]);
     json!([fields, rollout.condition("Progressing")])
 }
 
-fn failure(rollout: &Value) -> Option<String> {
+/// Why it is degraded, in Argo Rollouts' words.
+fn degradation(rollout: &Value) -> Option<String> {
     let is_final =
         |c: &&Value| matches!(c.text("reason"), "RolloutAborted" | "ProgressDeadlineExceeded");
     let condition = rollout.true_condition("InvalidSpec");
@@ -80,11 +98,9 @@ fn failure(rollout: &Value) -> Option<String> {
         condition.or(rollout.condition("Progressing").filter(is_final)).map(explanation);
     let message = Some(rollout.text("status.message").to_owned()).filter(|text| !text.is_empty());
     match rollout.text("status.phase") {
-        "Degraded" => {
-            Some(format!("it is degraded ({})", message.or(condition).unwrap_or_default()))
-        }
+        "Degraded" => Some(message.or(condition).unwrap_or_default()),
         // Versions before 1.0 have no phase.
-        "" => condition.map(|why| format!("it is degraded ({why})")),
+        "" => condition,
         _ => None,
     }
 }
@@ -101,44 +117,42 @@ fn step_index(rollout: &Value) -> Option<usize> {
 }
 
 /// A pause that ends by itself is waited through. One that needs a person is held.
-fn pause(rollout: &Value, place: &str) -> Option<Health> {
+fn pause(rollout: &Value, position: &str) -> Option<Health> {
     if rollout.flag("spec.paused") {
-        return Some(Held(format!("{place}; it is paused by spec.paused")));
+        return Some(Held(format!("{position}; it is paused by spec.paused")));
     }
     let step =
         step_index(rollout).and_then(|at| rollout.items("spec.strategy.canary.steps").get(at));
     let duration = step.map_or(&Value::Null, |step| step.at("pause.duration"));
     let reasons = rollout.items("status.pauseConditions").iter().map(|pause| pause.text("reason"));
-    let mut pauses: Vec<Health> = (reasons.map(|reason| match reason {
+    let pauses = reasons.map(|reason| match reason {
         "CanaryPauseStep" if !duration.is_null() => {
             let duration = duration.as_str().map_or_else(|| format!("{duration}s"), str::to_owned);
-            Progressing(format!("{place}; pausing for {duration}"))
+            Progressing(format!("{position}; pausing for {duration}"))
         }
         "BlueGreenPause" if rollout.at("spec.strategy.blueGreen.autoPromotionEnabled") != false => {
-            Progressing(format!("{place}; waiting for its automatic promotion"))
+            Progressing(format!("{position}; waiting for its automatic promotion"))
         }
-        reason => Held(format!("{place}; it is paused until someone promotes it ({reason})")),
-    }))
-    .collect();
-    pauses.sort_by_key(|pause| matches!(pause, Held(_)));
-    pauses.pop()
+        reason => Held(format!("{position}; it is paused until someone promotes it ({reason})")),
+    });
+    pauses.max_by_key(|pause| matches!(pause, Held(_)))
 }
 
-/// What its counts lack, as Argo Rollouts works out a phase.
-fn lack(rollout: &Value) -> Option<String> {
+/// What keeps it from being healthy, by its counts and hashes.
+fn remaining_work(rollout: &Value, counts: &RolloutCounts, wanted: u32) -> Option<String> {
     let status = rollout.at("status");
-    let (updated, hash) = (status.int("updatedReplicas"), status.text("currentPodHash"));
-    let old = status.int("replicas").saturating_sub(updated);
+    let hash = status.text("currentPodHash");
+    let old = counts.replicas.saturating_sub(counts.updated_replicas);
     let is_blue_green = rollout.has("spec.strategy.blueGreen");
-    let serving = if is_blue_green {
-        ["blueGreen.activeSelector"; 2]
+    let serving: &[&str] = if is_blue_green {
+        &["blueGreen.activeSelector"]
     } else {
-        ["stableRS", "canary.stableRS"]
+        &["stableRS", "canary.stableRS"]
     };
-    if updated < wanted_replicas(rollout) {
+    if counts.updated_replicas < wanted {
         Some("more replicas must be updated".into())
-    } else if status.int("availableReplicas") < updated {
-        Some(format!("{} available", status.int("availableReplicas")))
+    } else if counts.available_replicas < counts.updated_replicas {
+        Some(format!("{} available", counts.available_replicas))
     } else if old > 0 && !is_blue_green && !rollout.has("spec.strategy.canary.trafficRouting") {
         Some(format!("{} left", count(old, "old pod")))
     } else {

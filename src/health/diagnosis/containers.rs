@@ -2,37 +2,42 @@
 
 use std::collections::HashMap;
 
-use super::Severity::{Fatal, Notable, Ordinary};
-use super::exits::{self, StartStage};
-use super::fail_fast::Look;
-use super::{ContainerRun, Fault, Finding, events, pulls};
+use super::exits::{self, AfterExit};
+use super::fail_fast::Observation;
+use super::finding::Severity::{Fatal, Notable, Ordinary};
+use super::finding::{ContainerRun, Fault, Finding};
+use super::{events, pulls};
 use crate::health::container::Container;
+use crate::health::view::{PodPhase, pod_phase};
 use crate::object::Object;
 
-/// What the kubelet says once, and leaves out of the back-off that follows.
+/// The errors that the kubelet reports once, and leaves out of the status while it backs off.
 #[derive(Default)]
 pub(super) struct Causes {
     /// By image.
     pulls: HashMap<String, String>,
     /// By container.
-    post_start_hooks: HashMap<String, String>,
+    post_start_errors: HashMap<String, String>,
 }
 
 pub(super) fn examine(
     container: Container<'_>,
     causes: &mut Causes,
-    look: &mut Look<'_>,
+    observation: &mut Observation<'_>,
 ) -> Option<Finding> {
-    let has_crashed = look.has_crashed(container);
-    let has_just_crashed = look.has_just_crashed(container);
-    let (reason, message) = (container.waiting_reason(), container.waiting_message());
+    let has_crashed = observation.has_crashed(container);
+    let has_just_crashed = observation.has_just_crashed(container);
+    let reason = container.waiting_reason();
+    let message = container.waiting_message();
     let image = container.spec.text("image");
     if reason == "PostStartHookError" {
-        causes.post_start_hooks.insert(container.name().to_owned(), message.to_owned());
+        causes.post_start_errors.insert(container.name().to_owned(), message.to_owned());
     }
-    let hook_error = causes.post_start_hooks.get(container.name()).map(String::as_str);
-    let exited = |stage| exits::finding(container, stage, hook_error, look.related);
+    let post_start_error = causes.post_start_errors.get(container.name()).map(String::as_str);
+    let exited =
+        |after_exit| exits::finding(container, after_exit, post_start_error, observation.related);
     let cannot_start = || format!("cannot start {container}: {message} ({reason})");
+    // The reasons about images: <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/images/types.go>.
     Some(match reason {
         "InvalidImageName" => {
             Finding::new(Fatal, reason, format!("has an invalid image name, {image:?} ({reason})"))
@@ -41,7 +46,7 @@ pub(super) fn examine(
             pulls::finding(
                 container,
                 causes.pulls.entry(image.to_owned()).or_default(),
-                look.related,
+                observation.related,
             )
         }
         // The kubelet's own cache can lag behind a ConfigMap that exists.
@@ -51,38 +56,38 @@ pub(super) fn examine(
         "CreateContainerError" if lacks_command(message) => {
             Finding::definite(Fault::Configuration, reason, cannot_start())
         }
-        "CrashLoopBackOff" => exited(StartStage::Looping),
+        "CrashLoopBackOff" => exited(AfterExit::Looping),
         "RunContainerError" | "PostStartHookError" if container.last_exit().is_some() => {
-            exited(StartStage::Looping)
+            exited(AfterExit::Looping)
         }
-        "ContainerCreating" | "PodInitializing" if has_crashed => exited(StartStage::Restarted),
+        "ContainerCreating" | "PodInitializing" if has_crashed => exited(AfterExit::Restarted),
         "ContainerCreating" | "PodInitializing" => return None,
         "" if container.has_completed() => return None,
-        "" if container.status.has("state.terminated") => {
-            let loops = container.restarts() > 0 && container.pod.text("status.phase") != "Failed";
-            exited(if loops { StartStage::Looping } else { StartStage::Ended })
+        "" if container.is_terminated() => {
+            let loops = container.restarts() > 0 && pod_phase(container.pod) != PodPhase::Failed;
+            exited(if loops { AfterExit::Looping } else { AfterExit::Ended })
         }
         "" if !container.is_running() => return None,
         "" if has_crashed && has_just_crashed && container.restarts() > 1 => {
-            exited(StartStage::Looping)
+            exited(AfterExit::Looping)
         }
-        "" if has_crashed => exited(StartStage::Restarted),
-        "" if container.status.flag("ready") => return None,
-        "" => not_ready(container, look),
+        "" if has_crashed => exited(AfterExit::Restarted),
+        "" if container.status.ready => return None,
+        "" => not_ready(container, observation),
         _ => Finding::new(Notable, reason, cannot_start()),
     })
 }
 
-/// CRI-O finds that out when it creates the container, and containerd when it starts it.
+/// CRI-O notices a missing command when it creates the container, and containerd when it starts it.
 fn lacks_command(message: &str) -> bool {
     ["executable file", "exec: ", "no command specified"]
         .iter()
         .any(|words| message.contains(words))
 }
 
-fn not_ready(container: Container<'_>, look: &Look<'_>) -> Finding {
+fn not_ready(container: Container<'_>, observation: &Observation<'_>) -> Finding {
     let state = format!("is running, but {container} is not ready");
-    let mut events = events::of_container(container, look.related);
+    let mut events = events::of_container(container, observation.related);
     let mut finding = match events.find(|event| event.text("reason") == "Unhealthy") {
         Some(probe) => Finding::new(
             Notable,

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Fault, Finding, Severity, events};
+use super::events;
+use super::finding::{Fault, Finding, Severity};
+use crate::health::completion::has_ended;
 use crate::health::container::Container;
-use crate::health::related_objects::{is_of_last_full_rollout, is_ready};
-use crate::health::workloads::{is_observed, wanted_replicas};
-use crate::health::{RelatedObjects, has_ended};
+use crate::health::generation::is_observed;
+use crate::health::related_objects::{RelatedObjects, is_ready, revision_of};
+use crate::health::view::{
+    self, DaemonSetStatus, JobStatus, StatefulSetSpec, StatefulSetStatus, wanted_replicas,
+};
 use crate::object::{self, Object};
 
-/// Pods that a quota or an admission rule keeps from being created, and the object that tries.
-pub(super) fn refused_pods<'a>(
+/// The object that fails to create pods, as when a quota or an admission rule rejects them, and why.
+pub(super) fn failed_create<'a>(
     object: &'a Value,
     related: &'a RelatedObjects,
 ) -> Option<(&'a Value, Finding)> {
@@ -22,35 +26,43 @@ pub(super) fn refused_pods<'a>(
         }
         _ => object,
     };
-    let lacks_pods = match object.group_kind() {
-        object::STATEFUL_SET => object.int("status.replicas") < wanted_replicas(object),
-        object::DAEMON_SET => {
-            object.int("status.currentNumberScheduled")
-                < object.int("status.desiredNumberScheduled")
-        }
-        object::JOB => object.int("status.active") == 0 && !has_ended(object),
-        _ => false,
-    };
-    let refusal = match object.group_kind() {
+    let attempt = match object.group_kind() {
         object::DEPLOYMENT
         | object::ROLLOUT
         | object::REPLICA_SET
         | object::REPLICATION_CONTROLLER => controller.true_condition("ReplicaFailure"),
-        _ if lacks_pods => events::latest(object, related, &["FailedCreate", "SuccessfulCreate"]),
+        _ if lacks_pods(object).unwrap_or_default() => {
+            events::latest(object, related, &["FailedCreate", "SuccessfulCreate"])
+        }
         _ => None,
     };
     let message =
-        refusal.filter(|refusal| refusal.text("reason") == "FailedCreate")?.text("message");
+        attempt.filter(|attempt| attempt.text("reason") == "FailedCreate")?.text("message");
     // What comes before is a pod name that differs with every attempt.
     let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
-    let refused = format!("its pods are refused: {cause}");
+    let summary = format!("its pods are refused: {cause}");
     let finding = if ["forbidden", "denied", "is invalid"].iter().any(|word| message.contains(word))
     {
-        Finding::definite(Fault::PodsRefused, "FailedCreate", refused)
+        Finding::definite(Fault::FailedCreate, "FailedCreate", summary)
     } else {
-        Finding::new(Severity::Notable, "FailedCreate", refused)
+        Finding::new(Severity::Notable, "FailedCreate", summary)
     };
     Some((controller, finding))
+}
+
+/// For the kinds that report a failure to create pods only in events, which outlive the failure.
+fn lacks_pods(object: &Value) -> serde_json::Result<bool> {
+    Ok(match object.group_kind() {
+        object::STATEFUL_SET => {
+            view::status::<StatefulSetStatus>(object)?.replicas < wanted_replicas(object)?
+        }
+        object::DAEMON_SET => {
+            let status: DaemonSetStatus = view::status(object)?;
+            status.current_number_scheduled < status.desired_number_scheduled
+        }
+        object::JOB => view::status::<JobStatus>(object)?.active == 0 && !has_ended(object),
+        _ => false,
+    })
 }
 
 /// An ordered StatefulSet replaces no pod while one is not ready, not even that one:
@@ -59,17 +71,19 @@ pub(super) fn blocking_pod<'a>(
     set: &Value,
     related: &'a RelatedObjects,
 ) -> Option<(&'a Value, Finding)> {
-    if set.group_kind() != object::STATEFUL_SET
-        || set.text("spec.podManagementPolicy") == "Parallel"
-        || !is_observed(set)
-    {
+    if set.group_kind() != object::STATEFUL_SET {
+        return None;
+    }
+    let spec: StatefulSetSpec = view::spec(set).ok()?;
+    let status: StatefulSetStatus = view::status(set).ok()?;
+    if spec.pod_management_policy == "Parallel" || !is_observed(set, status.observed_generation) {
         return None;
     }
     let pods = related.pods.iter().map(Arc::as_ref);
     let pod =
         pods.filter(|pod| pod.is_terminating() || !is_ready(pod)).min_by_key(|pod| ordinal(pod))?;
-    let is_held_back = ordinal(pod).saturating_sub(set.int("spec.ordinals.start"))
-        < set.int("spec.updateStrategy.rollingUpdate.partition");
+    let is_held_back = ordinal(pod).saturating_sub(spec.ordinals.start.into())
+        < i64::from(spec.update_strategy.rolling_update.partition);
     if pod.is_terminating()
         || is_held_back
         || !related.old_pods(set).any(|old| old.uid() == pod.uid())
@@ -81,7 +95,8 @@ pub(super) fn blocking_pod<'a>(
         "pod {name} of an earlier revision is not ready, and blocks the rollout until it is deleted \
          (action=delete&resource=pod/{name})"
     );
-    let mut finding = if is_broken(pod) || !is_of_last_full_rollout(pod, set) {
+    let is_of_last_full_rollout = revision_of(pod) == Some(status.current_revision);
+    let mut finding = if is_broken(pod) || !is_of_last_full_rollout {
         Finding::definite(Fault::BrokenOldPod, "BlockedByOldPod", message)
     } else if !related.live_pods().any(is_ready) {
         Finding::definite(Fault::UnreadyOldPod, "BlockedByOldPod", message)

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Finding, Severity};
+use super::finding::{Finding, Severity};
 use crate::condition::explanation;
-use crate::health::RelatedObjects;
 use crate::health::container::Container;
+use crate::health::related_objects::RelatedObjects;
 use crate::object::Object;
 
 const MOST_EVENTS: usize = 5;
@@ -23,7 +23,7 @@ pub(super) fn about<'a>(
     events.into_iter()
 }
 
-/// The events about a pod, but for those about its other containers.
+/// The events about a pod, except those about its other containers.
 pub(super) fn of_container<'a>(
     container: Container<'_>,
     related: &'a RelatedObjects,
@@ -50,7 +50,7 @@ pub(super) fn latest<'a>(
     about(object, related).find(|event| reasons.contains(&event.text("reason")))
 }
 
-/// Warnings, and the Normal events that are the only word on why a claim is pending.
+/// Warnings, and the Normal events that alone explain a pending pod or PersistentVolumeClaim.
 fn is_trouble(event: &Value) -> bool {
     event.text("type") == "Warning"
         || matches!(
@@ -75,12 +75,13 @@ pub(super) fn latest_trouble(object: &Value, related: &RelatedObjects) -> Option
     Some(finding)
 }
 
-/// Whether a claim waits for a pod to use it: its class `binds_late`, or its controller says so.
-pub fn awaits_consumer(claim: &Value, binds_late: bool, related: &RelatedObjects) -> bool {
-    claim.annotation("volume.kubernetes.io/selected-node").is_none()
-        && claim.text("spec.volumeName").is_empty()
+/// Whether a PersistentVolumeClaim waits for a pod to use it. Either its StorageClass `binds_late`
+/// (`WaitForFirstConsumer`), or its latest event says so.
+pub fn awaits_consumer(pvc: &Value, binds_late: bool, related: &RelatedObjects) -> bool {
+    pvc.annotation("volume.kubernetes.io/selected-node").is_none()
+        && pvc.text("spec.volumeName").is_empty()
         && (binds_late
-            || about(claim, related)
+            || about(pvc, related)
                 .next()
                 .is_some_and(|event| event.text("reason") == "WaitForFirstConsumer"))
 }

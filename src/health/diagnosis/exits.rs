@@ -2,19 +2,21 @@
 
 use serde_json::Value;
 
-use super::{ContainerRun, Fault, Finding, Severity, events};
-use crate::health::RelatedObjects;
+use super::events;
+use super::finding::{ContainerRun, Fault, Finding, Severity};
 use crate::health::container::Container;
+use crate::health::related_objects::RelatedObjects;
+use crate::health::view::Terminated;
 use crate::object::Object;
 
-/// What a process gives when it is told to stop: it obeys, is killed, or dies of SIGTERM.
+/// The exit codes of a process that is told to stop: it obeys, is killed, or dies of SIGTERM.
 const STOPPED_CODES: [i64; 3] = [0, 137, 143];
 /// The kubelet keeps only the end of a termination message, and at least this much.
 const LONGEST_WHOLE_MESSAGE: usize = 2047;
 
-/// What has come of the exit.
+/// What has become of the container since its exit.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum StartStage {
+pub(super) enum AfterExit {
     Ended,
     Restarted,
     Looping,
@@ -24,34 +26,34 @@ enum Cause<'a> {
     /// The runtime's message.
     NotStarted(&'a str),
     /// With the kubelet's message, if it was seen.
-    PostStartHook(Option<&'a str>),
+    PostStart(Option<&'a str>),
     /// `liveness` or `startup`, and its last failure.
     Probe(&'static str, Option<&'a str>),
     Completed,
     Crashed,
 }
 
-/// `hook_error` is the last message of a `PostStartHookError`.
+/// `post_start_error` is the last message of a `PostStartHookError`.
 pub(super) fn finding(
     container: Container<'_>,
-    stage: StartStage,
-    hook_error: Option<&str>,
+    after_exit: AfterExit,
+    post_start_error: Option<&str>,
     related: &RelatedObjects,
 ) -> Finding {
-    let exit = container.last_exit().unwrap_or(&Value::Null);
-    let restarted = match stage {
-        StartStage::Ended => "was stopped",
-        StartStage::Restarted => "was restarted",
-        StartStage::Looping => "keeps being restarted",
+    let exit = container.last_exit().unwrap_or_default();
+    let restarted = match after_exit {
+        AfterExit::Ended => "was stopped",
+        AfterExit::Restarted => "was restarted",
+        AfterExit::Looping => "keeps being restarted",
     };
-    let cause = cause(container, exit, hook_error, related);
+    let cause = cause(container, exit, post_start_error, related);
     let (reason, message) = match cause {
         Cause::NotStarted(why) => {
             ("StartError", format!("cannot start {container}: {} (StartError)", runtime_error(why)))
         }
-        Cause::PostStartHook(error) => {
+        Cause::PostStart(error) => {
             let error =
-                error.map(|error| format!(" ({})", hook_failure(error))).unwrap_or_default();
+                error.map(|error| format!(" ({})", post_start_failure(error))).unwrap_or_default();
             let message =
                 format!("{restarted} because the postStart hook of {container} fails{error}");
             ("PostStartHookError", message)
@@ -65,23 +67,27 @@ pub(super) fn finding(
             )
         }
         Cause::Completed => {
-            let exits = if stage == StartStage::Looping { "keeps exiting" } else { "has exited" };
+            let exits =
+                if after_exit == AfterExit::Looping { "keeps exiting" } else { "has exited" };
             let remedy = "run its process in the foreground, or make it a Job";
             (
                 "Completed",
                 format!("{exits} with code 0 in {container}, which must stay running: {remedy}"),
             )
         }
-        Cause::Crashed => crash(container, exit, stage),
+        Cause::Crashed => crash(container, exit, after_exit),
     };
     let mut finding = Finding::definite(Fault::Crash, reason, message);
-    if stage != StartStage::Looping {
+    if after_exit != AfterExit::Looping {
         finding.severity = Severity::Notable;
     }
-    finding.diagnosis.exit_code = exit["exitCode"].as_i64();
+    finding.diagnosis.exit_code = exit.exit_code;
     if !matches!(cause, Cause::NotStarted(_)) {
-        let has_ended = container.status.has("state.terminated");
-        finding.log = Some(if has_ended { ContainerRun::Current } else { ContainerRun::Previous });
+        finding.log = Some(if container.is_terminated() {
+            ContainerRun::Current
+        } else {
+            ContainerRun::Previous
+        });
         finding.termination_message = termination_message(exit);
     }
     finding
@@ -89,20 +95,20 @@ pub(super) fn finding(
 
 fn cause<'a>(
     container: Container<'a>,
-    exit: &'a Value,
-    hook_error: Option<&'a str>,
+    exit: Terminated<'a>,
+    post_start_error: Option<&'a str>,
     related: &'a RelatedObjects,
 ) -> Cause<'a> {
-    match exit.text("reason") {
-        "StartError" | "ContainerCannotRun" => return Cause::NotStarted(exit.text("message")),
+    match exit.reason.unwrap_or_default() {
+        "StartError" | "ContainerCannotRun" => return Cause::NotStarted(exit.message),
         "OOMKilled" => return Cause::Crashed,
         _ => {}
     }
-    let was_stopped = exit["exitCode"].as_i64().is_some_and(|code| STOPPED_CODES.contains(&code));
+    let was_stopped = exit.exit_code.is_some_and(|code| STOPPED_CODES.contains(&code));
     let events: Vec<&Value> = events::of_container(container, related).collect();
     // Both times are the node's. The event of a later kill may have been dropped as a repeat.
     let is_of_this_run = |event: &&&Value| {
-        let times = event.time("lastTimestamp").zip(exit.time("startedAt"));
+        let times = event.time("lastTimestamp").zip(exit.started_at);
         was_stopped || times.is_some_and(|(killed, started)| killed >= started)
     };
     let mut kills = events.iter().filter(|event| event.text("reason") == "Killing");
@@ -115,42 +121,46 @@ fn cause<'a>(
     }
     if kill == "FailedPostStartHook"
         || container.waiting_reason() == "PostStartHookError"
-        || hook_error.is_some() && was_stopped
+        || post_start_error.is_some() && was_stopped
     {
-        Cause::PostStartHook(hook_error)
-    } else if exit["exitCode"] == 0 && !may_be_killed_unseen(container, related) {
+        Cause::PostStart(post_start_error)
+    } else if exit.exit_code == Some(0) && !may_be_killed_unseen(container, related) {
         Cause::Completed
     } else {
         Cause::Crashed
     }
 }
 
-/// Only events tell a probe's kill from an exit.
+/// Without events, a container that a probe has killed looks like one that exited by itself.
 fn may_be_killed_unseen(container: Container<'_>, related: &RelatedObjects) -> bool {
     related.events.is_none()
         && (container.spec.has("livenessProbe") || container.spec.has("startupProbe"))
 }
 
-fn crash<'a>(container: Container<'_>, exit: &'a Value, stage: StartStage) -> (&'a str, String) {
-    let reason = exit["reason"].as_str().unwrap_or("Error");
-    let how = match (reason, exit["exitCode"].as_i64()) {
+fn crash<'a>(
+    container: Container<'_>,
+    exit: Terminated<'a>,
+    after_exit: AfterExit,
+) -> (&'a str, String) {
+    let reason = exit.reason.unwrap_or("Error");
+    let how = match (reason, exit.exit_code) {
         (_, None) => String::new(),
         ("OOMKilled", Some(code)) => format!(" (OOMKilled: out of memory, exit code {code})"),
         (_, Some(0)) => " (exit code 0: it exits, or fails a liveness or startup probe)".to_owned(),
         (_, Some(code)) => format!(" (exit code {code})"),
     };
-    match stage {
-        StartStage::Ended => (reason, format!("failed in {container}{how}")),
-        StartStage::Restarted => {
+    match after_exit {
+        AfterExit::Ended => (reason, format!("failed in {container}{how}")),
+        AfterExit::Restarted => {
             (reason, format!("was restarted after a crash in {container}{how}"))
         }
-        StartStage::Looping => {
+        AfterExit::Looping => {
             ("CrashLoopBackOff", format!("keeps crashing in {container}{how}: CrashLoopBackOff"))
         }
     }
 }
 
-/// Without the layers that containerd and runc pass it through.
+/// The error without the prefixes that containerd and runc add.
 fn runtime_error(message: &str) -> &str {
     let layers = ["OCI runtime create failed: ", "unable to start container process: "];
     let cause = layers.iter().fold(message, |message, layer| {
@@ -160,14 +170,14 @@ fn runtime_error(message: &str) -> &str {
 }
 
 /// The kubelet's message gives the command and its output twice, and the pod's name and uid.
-fn hook_failure(message: &str) -> &str {
+fn post_start_failure(message: &str) -> &str {
     let error = message.split_once("failed - error: ").map_or(message, |(_, error)| error);
     error.rsplit_once(", message: \"").map_or(error, |(error, _)| error).trim()
 }
 
-fn termination_message(exit: &Value) -> Option<String> {
-    let mut message = exit.text("message");
-    // Its first line could begin with half a secret, which nothing would recognise.
+fn termination_message(exit: Terminated<'_>) -> Option<String> {
+    let mut message = exit.message;
+    // A cut message could begin with half a secret, which masking would not recognise.
     if message.len() > LONGEST_WHOLE_MESSAGE {
         message = message.split_once('\n').map_or("", |(_, whole_lines)| whole_lines);
     }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Fault, Finding, Severity, events};
-use crate::health::RelatedObjects;
+use super::events;
+use super::finding::{Fault, Finding, Severity};
 use crate::health::container::Container;
+use crate::health::related_objects::RelatedObjects;
 use crate::object::Object;
 
 /// From when the kubelet reads a container's settings until its start shows, on a slow node.
@@ -27,39 +28,52 @@ pub struct Writes {
 }
 
 impl Writes {
+    /// Whether the object is older than the writes, so that its faults may be too.
     pub fn came_after(self, object: &Value) -> bool {
         self.from.is_some() && !object.is_created_since(self.from)
     }
 }
 
-/// A fault of one container, or with an empty name, of a whole pod or controller.
+/// A fault of a pod or a controller, or of one part of it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ClockKey {
     uid: String,
-    part: String,
+    part: Part,
     fault: Fault,
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Part {
+    Whole,
+    Container(String),
+    /// A controller's next pod, after this many.
+    NextPod(usize),
+}
+
 impl ClockKey {
-    fn new(object: &Value, part: &str, fault: Fault) -> Self {
-        Self { uid: object.uid().to_owned(), part: part.to_owned(), fault }
+    fn new(object: &Value, part: Part, fault: Fault) -> Self {
+        Self { uid: object.uid().to_owned(), part, fault }
+    }
+
+    fn of_container(container: Container<'_>, fault: Fault) -> Self {
+        Self::new(container.pod, Part::Container(container.name().to_owned()), fault)
     }
 }
 
 pub(super) struct Clocks {
     fail_fast: Option<Duration>,
     writes: Writes,
-    first_look: Option<Timestamp>,
-    /// When each fault was first seen. One that a look does not find again is over.
+    first_observation: Option<Timestamp>,
+    /// When each fault was first seen. One that an observation does not find again is over.
     since: HashMap<ClockKey, Timestamp>,
     /// How many attempts had been made when each was first counted.
     earlier_attempts: HashMap<ClockKey, i64>,
-    /// How many runs of each container had ended at the last look.
+    /// How many runs of each container had ended at the last observation.
     runs_ended: HashMap<ClockKey, i64>,
 }
 
-/// One look at an object's pods.
-pub(super) struct Look<'a> {
+/// One observation of an object's pods.
+pub(super) struct Observation<'a> {
     pub related: &'a RelatedObjects,
     pub now: Timestamp,
     clocks: &'a mut Clocks,
@@ -71,7 +85,7 @@ impl Clocks {
         Self {
             fail_fast,
             writes,
-            first_look: None,
+            first_observation: None,
             since: HashMap::new(),
             earlier_attempts: HashMap::new(),
             runs_ended: HashMap::new(),
@@ -83,17 +97,21 @@ impl Clocks {
         *self = Self::new(self.fail_fast, Writes::default());
     }
 
-    pub fn look<'a>(&'a mut self, related: &'a RelatedObjects, now: Timestamp) -> Look<'a> {
-        self.first_look.get_or_insert(now);
+    pub fn observe<'a>(
+        &'a mut self,
+        related: &'a RelatedObjects,
+        now: Timestamp,
+    ) -> Observation<'a> {
+        self.first_observation.get_or_insert(now);
         let earlier = std::mem::take(&mut self.since);
-        Look { related, now, clocks: self, earlier }
+        Observation { related, now, clocks: self, earlier }
     }
 }
 
-impl Look<'_> {
-    /// Whether a run of this container has ended that this job answers for.
+impl Observation<'_> {
+    /// Whether a run of this container has ended, not counting those from before this job's writes.
     pub fn has_crashed(&mut self, container: Container<'_>) -> bool {
-        let key = ClockKey::new(container.pod, container.name(), Fault::Crash);
+        let key = ClockKey::of_container(container, Fault::Crash);
         let earlier_runs = match self.clocks.writes {
             writes if writes.came_after(container.pod) => {
                 self.earlier_attempts(key, container.runs_started())
@@ -108,8 +126,8 @@ impl Look<'_> {
         container.runs_ended() > earlier_runs
     }
 
-    fn since_first_look(&self) -> Duration {
-        self.now.duration_since(self.clocks.first_look.unwrap_or(self.now)).unsigned_abs()
+    fn since_first_observation(&self) -> Duration {
+        self.now.duration_since(self.clocks.first_observation.unwrap_or(self.now)).unsigned_abs()
     }
 
     /// How many of the `attempts` so far are taken to be from before the job's writes. One that
@@ -117,7 +135,7 @@ impl Look<'_> {
     fn earlier_attempts(&mut self, key: ClockKey, attempts: i64) -> i64 {
         let lag =
             self.clocks.fail_fast.map_or(REPORT_LAG, |fail_fast| REPORT_LAG.min(fail_fast / 4));
-        let is_just_after = self.since_first_look() < lag;
+        let is_just_after = self.since_first_observation() < lag;
         let earlier = self.clocks.earlier_attempts.entry(key).or_insert(attempts);
         if is_just_after {
             *earlier = attempts;
@@ -125,16 +143,16 @@ impl Look<'_> {
         *earlier
     }
 
-    /// Whether it has restarted since the last look. One that a probe kills is never seen stopped.
+    /// Whether it has restarted since the last observation. One that a probe kills is never seen stopped.
     pub fn has_just_crashed(&mut self, container: Container<'_>) -> bool {
-        let key = ClockKey::new(container.pod, container.name(), Fault::Crash);
+        let key = ClockKey::of_container(container, Fault::Crash);
         let before = self.clocks.runs_ended.insert(key, container.runs_ended());
         before.is_some_and(|before| before < container.runs_ended())
     }
 
     pub fn time_container(&mut self, finding: Finding, container: Container<'_>) -> Finding {
         let Some(fault) = finding.fault else { return finding };
-        let key = ClockKey::new(container.pod, container.name(), fault);
+        let key = ClockKey::of_container(container, fault);
         let is_from_before = if fault == Fault::Crash {
             !self.has_crashed(container)
         } else {
@@ -158,37 +176,44 @@ impl Look<'_> {
 
     pub fn time_pod(&mut self, finding: Finding, pod: &Value) -> Finding {
         let Some(fault) = finding.fault else { return finding };
-        self.run_clock(finding, ClockKey::new(pod, "", fault), self.clocks.fail_fast)
+        self.run_clock(finding, ClockKey::new(pod, Part::Whole, fault), self.clocks.fail_fast)
     }
 
     /// `controller` has made `pods` pods so far.
-    pub fn time_refusal(&mut self, finding: Finding, controller: &Value, pods: usize) -> Finding {
+    pub fn time_failed_create(
+        &mut self,
+        finding: Finding,
+        controller: &Value,
+        pods: usize,
+    ) -> Finding {
         let Some(fault) = finding.fault else { return finding };
         let writes = self.clocks.writes;
         let tries = events::count(events::about(controller, self.related), &["FailedCreate"]);
         if writes.came_after(controller)
             && !writes.include_workload
-            && !self.was_tried_again(ClockKey::new(controller, "", fault), tries)
+            && !self.was_tried_again(ClockKey::new(controller, Part::Whole, fault), tries)
         {
             return backing_off(finding, "its controller");
         }
-        // Progress restarts this clock: a rolling update may brush a quota at every step.
+        // Progress restarts this clock: a rolling update may briefly hit a quota at every step.
         self.run_clock(
             finding,
-            ClockKey::new(controller, &pods.to_string(), fault),
+            ClockKey::new(controller, Part::NextPod(pods), fault),
             self.clocks.fail_fast,
         )
     }
 
-    /// `attempts` is the count by the events. They can be dropped, or forbidden to this account, so
-    /// the longest back-off is proof too.
+    /// `attempts` is the count by the events. They can be dropped, or landfall may not read them, so
+    /// outlasting the longest back-off counts too.
     fn was_tried_again(&mut self, key: ClockKey, attempts: i64) -> bool {
         let longest_back_off = Duration::from_secs(match key.fault {
             Fault::Configuration => 20,
-            Fault::PodsRefused => 1020,
+            Fault::FailedCreate => 1020,
+            // `MaxImageBackOff` and a margin:
+            // <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/kubelet.go>.
             _ => 320,
         });
-        self.since_first_look() > longest_back_off
+        self.since_first_observation() > longest_back_off
             || self.related.events.is_some() && attempts > self.earlier_attempts(key, attempts)
     }
 

@@ -5,6 +5,7 @@ mod controllers;
 mod events;
 mod exits;
 mod fail_fast;
+mod finding;
 mod pods;
 mod pulls;
 
@@ -13,77 +14,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::RelatedObjects;
-use super::related_objects::is_ready;
+use super::related_objects::{RelatedObjects, is_ready};
 use crate::job::Diagnosis;
 use crate::object::{self, Object};
 use crate::text::count;
+
 pub use events::awaits_consumer;
 pub use fail_fast::Writes;
+pub use finding::{ContainerRun, Fault, Finding, Severity};
 pub use pods::claim_names;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    /// Every rollout passes through this. It is worth saying only if the wait ends there.
-    Ordinary,
-    /// Often heals, so it is reported and never ends the wait.
-    Notable,
-    /// Ends the wait if it lasts.
-    Definite,
-    Fatal,
-}
-
-/// A kind of fault that can end a wait. Each has one clock, however its wording changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Fault {
-    Pull,
-    /// A container cannot be created as it is configured.
-    Configuration,
-    /// A volume lacks its ConfigMap or Secret.
-    Mount,
-    Crash,
-    /// A quota or an admission rule keeps pods from being created.
-    PodsRefused,
-    /// A StatefulSet waits for a pod of an earlier revision that is broken.
-    BrokenOldPod,
-    /// The same, but the pod may only be slow.
-    UnreadyOldPod,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub severity: Severity,
-    pub fault: Option<Fault>,
-    pub diagnosis: Diagnosis,
-    /// Which run of the container has the log worth reading.
-    pub log: Option<ContainerRun>,
-    /// The container's own last words, which are as private as its log.
-    pub termination_message: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ContainerRun {
-    Current,
-    Previous,
-}
-
-impl Finding {
-    fn new(severity: Severity, reason: &str, message: String) -> Self {
-        Self {
-            severity,
-            fault: None,
-            diagnosis: Diagnosis { reason: reason.to_owned(), message, ..Diagnosis::default() },
-            log: None,
-            termination_message: None,
-        }
-    }
-
-    fn definite(fault: Fault, reason: &str, message: String) -> Self {
-        Self { fault: Some(fault), ..Self::new(Severity::Definite, reason, message) }
-    }
-}
-
-/// Diagnoses one object over time, remembering what a single look would miss.
+/// Diagnoses one object over time, and remembers what a single observation would miss.
 pub struct FaultTracker {
     clocks: fail_fast::Clocks,
     causes: containers::Causes,
@@ -112,21 +53,21 @@ impl FaultTracker {
         related: &RelatedObjects,
         now: Timestamp,
     ) -> Vec<Finding> {
-        let mut look = self.clocks.look(related, now);
+        let mut observation = self.clocks.observe(related, now);
         let current = related.current_pods(object);
         let mut findings = Vec::new();
-        if let Some((controller, finding)) = controllers::refused_pods(object, related) {
-            findings.push(look.time_refusal(finding, controller, current.len()));
+        if let Some((controller, finding)) = controllers::failed_create(object, related) {
+            findings.push(observation.time_failed_create(finding, controller, current.len()));
         }
-        let mut groups: Vec<(Finding, usize)> = Vec::new();
+        let mut groups = Vec::new();
         for pod in current {
-            for finding in pods::examine(object, pod, &mut self.causes, &mut look) {
-                group(&mut groups, finding, pod.name());
+            for finding in pods::examine(object, pod, &mut self.causes, &mut observation) {
+                add_to_group(&mut groups, finding, pod.name());
             }
         }
-        findings.extend(groups.into_iter().map(name_pods));
+        findings.extend(groups.into_iter().map(Group::into_finding));
         if let Some((pod, finding)) = controllers::blocking_pod(object, related) {
-            findings.push(look.time_pod(finding, pod));
+            findings.push(observation.time_pod(finding, pod));
         }
         if !object::is_workload(object.group_kind()) {
             findings.extend(events::latest_trouble(object, related));
@@ -137,28 +78,42 @@ impl FaultTracker {
     }
 }
 
-fn group(groups: &mut Vec<(Finding, usize)>, mut finding: Finding, pod: &str) {
-    match groups.iter_mut().find(|(first, _)| first.diagnosis.message == finding.diagnosis.message)
-    {
-        Some((first, others)) => {
-            first.severity = first.severity.max(finding.severity);
-            *others += 1;
-            if *others <= MOST_OTHER_PODS {
-                first.diagnosis.other_pods.push(pod.to_owned());
+/// The pods that are in the same trouble.
+struct Group {
+    /// That of the first pod.
+    finding: Finding,
+    other_pods: usize,
+}
+
+fn add_to_group(groups: &mut Vec<Group>, mut finding: Finding, pod: &str) {
+    let reads_the_same =
+        |group: &&mut Group| group.finding.diagnosis.message == finding.diagnosis.message;
+    match groups.iter_mut().find(reads_the_same) {
+        Some(group) => {
+            group.finding.severity = group.finding.severity.max(finding.severity);
+            group.other_pods += 1;
+            if group.other_pods <= MOST_OTHER_PODS {
+                group.finding.diagnosis.other_pods.push(pod.to_owned());
             }
         }
         None => {
             finding.diagnosis.pod = Some(pod.to_owned());
-            groups.push((finding, 0));
+            groups.push(Group { finding, other_pods: 0 });
         }
     }
 }
 
-fn name_pods((mut finding, others): (Finding, usize)) -> Finding {
-    let Diagnosis { pod, message, .. } = &mut finding.diagnosis;
-    let others = if others == 0 { String::new() } else { format!(" (and {others} more)") };
-    *message = format!("pod {}{others} {message}", pod.as_deref().unwrap_or_default());
-    finding
+impl Group {
+    /// Puts the pods in front of the message.
+    fn into_finding(mut self) -> Finding {
+        let Diagnosis { pod, message, .. } = &mut self.finding.diagnosis;
+        let others = match self.other_pods {
+            0 => String::new(),
+            others => format!(" (and {others} more)"),
+        };
+        *message = format!("pod {}{others} {message}", pod.as_deref().unwrap_or_default());
+        self.finding
+    }
 }
 
 /// `2 old pods still serve`, which tells a developer that the failure is no outage.

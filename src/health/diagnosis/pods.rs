@@ -3,15 +3,19 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Severity::{Notable, Ordinary};
 use super::containers::{self, Causes};
-use super::fail_fast::Look;
-use super::{ContainerRun, Fault, Finding, events};
+use super::events;
+use super::fail_fast::Observation;
+use super::finding::Severity::{Notable, Ordinary};
+use super::finding::{ContainerRun, Fault, Finding};
 use crate::condition::explanation;
+use crate::health::built_in::volume_error;
+use crate::health::completion::{has_ended, job_failure};
 use crate::health::container::{Container, Role};
-use crate::health::related_objects::is_ready;
-use crate::health::workloads::job_failure;
-use crate::health::{RelatedObjects, has_ended, volume_error};
+use crate::health::related_objects::{RelatedObjects, is_ready};
+use crate::health::view::{
+    self, JobSpec, JobStatus, PhaseStatus, PodPhase, PodStatus, VolumeAttachmentStatus, pod_phase,
+};
 use crate::object::{self, Object};
 
 /// How long before a Job's deadline its pods' logs are read. At the deadline they are deleted.
@@ -21,28 +25,29 @@ pub(super) fn examine(
     workload: &Value,
     pod: &Value,
     causes: &mut Causes,
-    look: &mut Look<'_>,
+    observation: &mut Observation<'_>,
 ) -> Vec<Finding> {
-    if pod.text("status.phase") == "Succeeded" && !pod.is_terminating() {
+    let phase = pod_phase(pod);
+    if phase == PodPhase::Succeeded && !pod.is_terminating() {
         return Vec::new();
     }
-    let related = look.related;
+    let related = observation.related;
     let mut findings = Vec::new();
     // A sidecar is stopped when its pod ends.
     for container in Container::all(pod).filter(|c| c.role != Role::Sidecar || !has_ended(pod)) {
-        let finding = containers::examine(container, causes, look);
+        let finding = containers::examine(container, causes, observation);
         let finding = match workload.group_kind() {
-            object::JOB => within_job(finding, workload, container, look.now),
+            object::JOB => within_job(finding, workload, container, observation.now),
             _ => finding,
         };
         if let Some(mut finding) = finding {
             finding.diagnosis.container = Some(container.name().to_owned());
-            findings.push(look.time_container(finding, container));
+            findings.push(observation.time_container(finding, container));
         }
     }
-    if findings.is_empty() && !is_ready(pod) && pod.text("status.phase") != "Succeeded" {
+    if findings.is_empty() && !is_ready(pod) && phase != PodPhase::Succeeded {
         let finding = storage(pod, related).or_else(|| of_whole_pod(pod, related));
-        findings.push(look.time_pod(finding.unwrap_or_else(|| not_ready(pod)), pod));
+        findings.push(observation.time_pod(finding.unwrap_or_else(|| not_ready(phase)), pod));
     }
     for finding in &mut findings {
         finding.diagnosis.events.extend(events::troubles(pod, related));
@@ -57,8 +62,8 @@ fn within_job(
     container: Container<'_>,
     now: Timestamp,
 ) -> Option<Finding> {
-    let was_running = container.is_running()
-        || container.pod.is_terminating() && container.status.has("state.terminated");
+    let was_running =
+        container.is_running() || container.pod.is_terminating() && container.is_terminated();
     if was_running
         && container.restarts() == 0
         && container.role != Role::Sidecar
@@ -80,36 +85,40 @@ fn is_at_deadline(job: &Value, now: Timestamp) -> bool {
     if let Some(failure) = job_failure(job) {
         return failure.text("reason") == "DeadlineExceeded";
     }
-    let times = job.time("status.startTime").zip(job.at("spec.activeDeadlineSeconds").as_i64());
+    let spec: JobSpec = view::spec(job).unwrap_or_default();
+    let status: JobStatus = view::status(job).unwrap_or_default();
+    let times = status.start_time.zip(spec.active_deadline_seconds);
     times.is_some_and(|(started, seconds)| {
         now.duration_since(started).as_secs() >= seconds.saturating_sub(DEADLINE_NOTICE_SECONDS)
     })
 }
 
-fn not_ready(pod: &Value) -> Finding {
-    let state = match pod.text("status.phase") {
-        "Running" => "is running but not ready",
+fn not_ready(phase: PodPhase) -> Finding {
+    let state = match phase {
+        PodPhase::Running => "is running but not ready",
         _ => "has not started",
     };
     Finding::new(Ordinary, "NotReady", state.to_owned())
 }
 
 fn of_whole_pod(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
+    // <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/events/event.go>
     const OBSTACLES: [&str; 4] =
         ["FailedMount", "FailedAttachVolume", "FailedMapVolume", "FailedCreatePodSandBox"];
-    if pod.text("status.phase") == "Failed" {
-        let reason = pod.at("status.reason").as_str().unwrap_or("Failed");
+    let status = PodStatus::of(pod);
+    if status.phase == PodPhase::Failed {
+        let reason = status.reason.unwrap_or("Failed");
         return Some(Finding::new(
             Notable,
             reason,
             format!("has failed ({})", explanation(pod.at("status"))),
         ));
     }
-    if let Some(refusal) = pod.condition("PodScheduled").filter(|c| c.text("status") == "False") {
-        let message = format!("cannot be scheduled: {}", refusal.text("message"));
-        return Some(Finding::new(Notable, refusal.text("reason"), message));
+    if let Some(condition) = pod.condition("PodScheduled").filter(|c| c.text("status") == "False") {
+        let message = format!("cannot be scheduled: {}", condition.text("message"));
+        return Some(Finding::new(Notable, condition.text("reason"), message));
     }
-    if pod.text("status.phase") != "Pending" {
+    if status.phase != PodPhase::Pending {
         return None;
     }
     // Images are pulled only once the volumes and the sandbox are there.
@@ -119,7 +128,7 @@ fn of_whole_pod(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
         since_pull.filter(|event| OBSTACLES.contains(&event.text("reason"))).collect();
     let cannot_start =
         |event| format!("cannot start ({})", events::without_credentials(&explanation(event)));
-    Some(match obstacles.iter().find(|event| lacks_volume_source(event.text("message"))) {
+    Some(match obstacles.iter().find(|event| lacks_config_map_or_secret(event.text("message"))) {
         Some(event) => Finding::definite(Fault::Mount, event.text("reason"), cannot_start(event)),
         None => {
             let event = obstacles.first()?;
@@ -128,42 +137,60 @@ fn of_whole_pod(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
     })
 }
 
-fn lacks_volume_source(message: &str) -> bool {
+fn lacks_config_map_or_secret(message: &str) -> bool {
     let names_one = message.contains("configmap \"") || message.contains("secret \"");
     names_one && message.contains("\" not found") || message.contains("references non-existent")
 }
 
-/// The claims of a pod that has not started, and so may be waiting for them.
+/// The PersistentVolumeClaims of a pod that has not started, and so may be waiting for them.
 pub fn claim_names(pod: &Value) -> impl Iterator<Item = String> {
-    let volumes =
-        pod.items("spec.volumes").iter().filter(|_| pod.text("status.phase") == "Pending");
-    volumes.filter_map(|volume| match volume.at("persistentVolumeClaim.claimName").as_str() {
-        Some(name) => Some(name.to_owned()),
-        None => volume.has("ephemeral").then(|| format!("{}-{}", pod.name(), volume.text("name"))),
+    let is_pending = pod_phase(pod) == PodPhase::Pending;
+    let volumes = if is_pending { pod.items("spec.volumes") } else { &[] };
+    volumes.iter().filter_map(|volume| {
+        match volume.at("persistentVolumeClaim.claimName").as_str() {
+            Some(name) => Some(name.to_owned()),
+            None => {
+                volume.has("ephemeral").then(|| format!("{}-{}", pod.name(), volume.text("name")))
+            }
+        }
     })
 }
 
-/// Follows a pod through its claim and volume to the attachment.
+/// Follows a pod through its PersistentVolumeClaims and their volumes to the VolumeAttachments.
 fn storage(pod: &Value, related: &RelatedObjects) -> Option<Finding> {
     claim_names(pod).find_map(|name| {
-        let claim = related.claims.iter().find(|claim| claim.name() == name)?;
-        if claim.text("status.phase") != "Bound" {
-            let mut finding = events::latest_trouble(claim, related)?;
-            finding.diagnosis.message = format!("waits for claim {name}, which is not bound ({})", finding.diagnosis.message);
-            return Some(finding);
+        let pvc = related.claims.iter().find(|pvc| pvc.name() == name)?;
+        if view::status::<PhaseStatus>(pvc).ok()?.phase == "Bound" {
+            return related
+                .attachments
+                .iter()
+                .find_map(|attachment| attachment_error(pvc, attachment));
         }
-        let volume = claim.text("spec.volumeName");
-        let mut attachments = related.attachments.iter().filter(|found| found.text("spec.source.persistentVolumeName") == volume);
-        attachments.find_map(|attachment| {
-            // An attachment that cannot leave another node is in the way too.
-            let (reason, error) = if attachment.is_terminating() {
-                ("DetachError", volume_error(attachment, "detachError")?)
-            } else {
-                ("AttachError", volume_error(attachment, "attachError").filter(|_| !attachment.flag("status.attached"))?)
-            };
-            let (attachment, node) = (attachment.name(), attachment.text("spec.nodeName"));
-            let message = format!("waits for claim {name}: volume {volume} on node {node} (VolumeAttachment {attachment}) has {error}");
-            Some(Finding::new(Notable, reason, message))
-        })
+        let mut finding = events::latest_trouble(pvc, related)?;
+        let cause = &finding.diagnosis.message;
+        finding.diagnosis.message = format!("waits for claim {name}, which is not bound ({cause})");
+        Some(finding)
     })
+}
+
+fn attachment_error(pvc: &Value, attachment: &Value) -> Option<Finding> {
+    let volume = pvc.text("spec.volumeName");
+    if attachment.text("spec.source.persistentVolumeName") != volume {
+        return None;
+    }
+    let (reason, error) = if attachment.is_terminating() {
+        // A volume that cannot be detached from another node is in the way too.
+        ("DetachError", volume_error(attachment, "detachError")?)
+    } else if view::status::<VolumeAttachmentStatus>(attachment).ok()?.attached {
+        return None;
+    } else {
+        ("AttachError", volume_error(attachment, "attachError")?)
+    };
+    let message = format!(
+        "waits for claim {}: volume {volume} on node {} (VolumeAttachment {}) has {error}",
+        pvc.name(),
+        attachment.text("spec.nodeName"),
+        attachment.name()
+    );
+    Some(Finding::new(Notable, reason, message))
 }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Fault, Finding, Severity, events};
-use crate::health::RelatedObjects;
+use super::events;
+use super::finding::{Fault, Finding, Severity};
 use crate::health::container::Container;
+use crate::health::related_objects::RelatedObjects;
 use crate::object::Object;
 use crate::text::some_of;
 
@@ -35,7 +36,8 @@ pub(super) fn finding(
     known: &mut String,
     related: &RelatedObjects,
 ) -> Finding {
-    let (image, reason) = (container.spec.text("image"), container.waiting_reason());
+    let image = container.spec.text("image");
+    let reason = container.waiting_reason();
     let events: Vec<&Value> = events::of_container(container, related).collect();
     let failure =
         events.iter().find(|event| event.text("message").starts_with("Failed to pull image"));
@@ -93,7 +95,7 @@ fn without_preambles(mut cause: &str) -> &str {
     }
 }
 
-/// The image's own name must not decide.
+/// The cause without the image's name, which may itself contain a word such as `denied`.
 fn words_besides(image: &str, cause: &str) -> String {
     let name = image.rsplit('/').next().unwrap_or_default();
     let repository = name.split([':', '@']).next().unwrap_or_default();
@@ -102,7 +104,7 @@ fn words_besides(image: &str, cause: &str) -> String {
     cause.split(' ').filter(|word| !is_name(word)).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-/// A registry answers alike to no password, a wrong one, and a Secret that is not there.
+/// Advice on credentials. A registry answers alike to no password, a wrong one and a missing Secret.
 fn credentials(pod: &Value, related: &RelatedObjects) -> String {
     let names = pod.items("spec.imagePullSecrets").iter().map(|secret| secret.text("name"));
     let names = some_of(names, 3);
@@ -115,7 +117,8 @@ fn credentials(pod: &Value, related: &RelatedObjects) -> String {
     }
 }
 
-/// The kubelet says so before each pull, so an event from before the last one is out of date.
+/// The imagePullSecrets that do not exist. The kubelet reports them before each pull, so an event
+/// from long before the last pull is out of date.
 fn missing_secrets<'a>(pod: &Value, related: &'a RelatedObjects) -> Option<&'a str> {
     const SANDBOX_SECONDS: i64 = 15;
     let event = events::latest(pod, related, &["FailedToRetrieveImagePullSecret"])?;

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
-use super::Rule;
+use super::rule::Rule;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/health/catalog");
 
@@ -53,12 +53,14 @@ mod tests {
                 let parsed = cel::on_large_stack(|| expression.parse().map(drop)).await;
                 assert_eq!(parsed, Some(Ok(())), "{:?}", rule.kind);
             }
-            rule.kind.iter().for_each(|kind| assert!(patterns.insert(&kind.0), "{kind:?}"));
+            for kind in &rule.kind {
+                assert!(patterns.insert(&kind.0), "{kind:?}");
+            }
         }
     }
 
     #[test]
-    fn every_rule_has_a_table_that_reaches_each_of_its_verdicts() {
+    fn every_rule_has_a_table_that_reaches_each_of_its_results() {
         let mut mistakes = Vec::new();
         for (operator, rules) in operators() {
             let table = read(&format!("tests/cases/catalog/{operator}.txt"));
@@ -71,7 +73,7 @@ mod tests {
                 };
                 let results = [
                     ("Ready", true),
-                    ("Progressing", rule.ready.source != "true"),
+                    ("Progressing", rule.ready.text != "true"),
                     ("Failed", rule.failed.is_some()),
                     ("Failing", rule.failing.is_some()),
                     ("Held", rule.held.is_some()),

@@ -34,17 +34,17 @@ pub(super) async fn on_large_stack<T: Send + 'static>(
     THREADS.as_ref()?.spawn_blocking(work).await.ok()
 }
 
-/// It is parsed at its first use, since a server uses few of the catalog's.
+/// An expression that is parsed at its first use, since a server uses little of the catalog.
 #[derive(Debug, Deserialize)]
 #[serde(from = "String")]
 pub(super) struct Expression {
-    pub source: String,
+    pub text: String,
     parsed: OnceLock<Result<Program, String>>,
 }
 
 impl From<String> for Expression {
-    fn from(source: String) -> Self {
-        Self { source, parsed: OnceLock::new() }
+    fn from(text: String) -> Self {
+        Self { text, parsed: OnceLock::new() }
     }
 }
 
@@ -56,22 +56,22 @@ pub(super) struct Parsed(pub Expression);
 impl TryFrom<String> for Parsed {
     type Error = String;
 
-    fn try_from(source: String) -> Result<Self, String> {
-        let expression = Expression::from(source);
+    fn try_from(text: String) -> Result<Self, String> {
+        let expression = Expression::from(text);
         let parsed = on_large_stack(|| expression.parse().map(drop).map(|()| Self(expression)));
         futures::executor::block_on(tokio::task::coop::unconstrained(parsed))
             .unwrap_or_else(|| Err("invalid CEL".into()))
     }
 }
 
-/// All of these need a large stack.
+/// These need a large stack: see [`on_large_stack`].
 impl Expression {
     pub fn parse(&self) -> Result<&Program, String> {
         let parsed = self.parsed.get_or_init(|| {
-            if self.source.len() > LONGEST_EXPRESSION {
+            if self.text.len() > LONGEST_EXPRESSION {
                 return Err(format!("a health rule may have {LONGEST_EXPRESSION} bytes at most"));
             }
-            Program::compile(&self.source).map_err(|error| format!("invalid CEL: {error}"))
+            Program::compile(&self.text).map_err(|error| format!("invalid CEL: {error}"))
         });
         parsed.as_ref().map_err(String::clone)
     }
@@ -89,7 +89,8 @@ impl Expression {
         }
     }
 
-    pub fn text(&self, context: &Context<'_>) -> Option<String> {
+    /// What it evaluates to, if that is a string and not empty.
+    pub fn string(&self, context: &Context<'_>) -> Option<String> {
         match self.evaluate(context) {
             Ok(cel::Value::String(text)) if !text.is_empty() => Some(text.to_string()),
             _ => None,
@@ -132,18 +133,15 @@ pub(super) fn context(object: &Value, is_hook: bool) -> Context<'static> {
     }
     // In place of `.?`, which cel gets wrong for a field that is absent.
     context.add_function("fieldOr", field_or);
-    context.add_function("annotation", |This(object): This<cel::Value>, key: Arc<String>| match [
-        "metadata",
-        "annotations",
-        &key,
-    ]
-    .into_iter()
-    .try_fold(&object, field)
-    {
+    context.add_function("annotation", annotation);
+    context
+}
+
+fn annotation(This(object): This<cel::Value>, key: Arc<String>) -> Arc<String> {
+    match ["metadata", "annotations", &key].into_iter().try_fold(&object, field) {
         Some(cel::Value::String(text)) => Arc::clone(text),
         _ => Arc::default(),
-    });
-    context
+    }
 }
 
 fn field_or(
@@ -155,7 +153,7 @@ fn field_or(
     Ok(found.filter(|found| **found != cel::Value::Null).cloned().unwrap_or(default))
 }
 
-/// A text of one of `holder.conditions`. It is empty if that is absent or of an earlier generation.
+/// One field of a condition in `holder.conditions`. Empty if the condition is absent or out of date.
 fn of_condition(holder: &cel::Value, name: &str, generation: i64, key: &str) -> Arc<String> {
     let Some(cel::Value::List(conditions)) = field(holder, "conditions") else {
         return Arc::default();
@@ -164,7 +162,7 @@ fn of_condition(holder: &cel::Value, name: &str, generation: i64, key: &str) -> 
         Some(cel::Value::String(text)) => Arc::clone(text),
         _ => Arc::default(),
     };
-    // Some operators append to the list, and never take from it.
+    // Some operators only ever append conditions, so the last of a type counts.
     let condition = conditions.iter().rfind(|condition| *text(condition, "type") == name);
     let is_current = |condition: &&cel::Value| match field(condition, "observedGeneration") {
         Some(cel::Value::Int(observed)) => *observed >= generation,

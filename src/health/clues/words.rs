@@ -1,6 +1,21 @@
 //! What the names of conditions, and the words in phases, usually mean.
 
-use super::clues::Sign;
+/// What a part of a status suggests about its object, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::health) enum Sign {
+    Failed,
+    Paused,
+    /// Its controller may try again.
+    Error,
+    Unready,
+    /// It looks like trouble, but may be normal for this kind.
+    Doubt,
+    /// It looks like work under way, but may be normal for this kind.
+    MaybeBusy,
+    Ready,
+    /// Counts as ready, unless the object is meant to end.
+    Running,
+}
 
 /// The first of these that an object has says whether it is ready.
 pub(super) const MAIN_CONDITIONS: [&str; 11] = [
@@ -17,8 +32,10 @@ pub(super) const MAIN_CONDITIONS: [&str; 11] = [
     "Valid",
 ];
 
+/// Conditions that must not be false.
 const NEEDED: &str = "Ready Available Healthy Programmed Synced Reconciled Accepted ResolvedRefs \
     Installed Valid";
+/// Conditions that must not be true.
 const TROUBLE: &str =
     "NotReady Degraded HasErrors Error ErrorOccurred Invalid InvalidSpec Reconciling";
 
@@ -57,7 +74,7 @@ pub(super) fn is_needed(condition: &str) -> bool {
 
 /// What a condition other than the main one means. `status` is `None` for Unknown.
 pub(super) fn of_condition(name: &str, status: Option<bool>, reason: &str) -> Option<Sign> {
-    // `NoWarnings` turns a meaning round, and `NotReady` is in the lists as it is.
+    // `NoWarnings` is read as `Warnings` with the opposite status. `NotReady` is in the lists itself.
     let (name, status) =
         match name.strip_prefix("No").filter(|rest| rest.starts_with(char::is_uppercase)) {
             Some(rest) if has_one_of(LIKE_TROUBLE, rest) => (rest, status.map(|status| !status)),
@@ -71,7 +88,7 @@ pub(super) fn of_condition(name: &str, status: Option<bool>, reason: &str) -> Op
         Some(true) if has_one_of(PAUSE, name) => Some(Sign::Paused),
         Some(true) if is_one_of(TROUBLE, name) => Some(Sign::Unready),
         Some(true) if has_one_of(LIKE_TROUBLE, name) => Some(Sign::Doubt),
-        // A Deployment's stays true once it has rolled out, and many copy that.
+        // A Deployment's `Progressing` stays true after its rollout, and many operators copy that.
         Some(true) if name == "Progressing" && has_one_of("Available Complete Succe", reason) => {
             None
         }
@@ -86,7 +103,7 @@ pub(super) fn of_condition(name: &str, status: Option<bool>, reason: &str) -> Op
     }
 }
 
-/// The same as [`of_word`] where the word speaks for the whole object, so that a strange one is a doubt.
+/// [`of_word`] for a field that describes the whole object, where an unknown word casts doubt.
 pub(super) fn of_main_word(text: &str) -> Option<Sign> {
     let word = text.to_lowercase();
     let is_harmless = word.ends_with("ed") || word.ends_with("ok") || has_one_of(GOOD_WORDS, &word);

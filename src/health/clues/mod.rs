@@ -1,28 +1,14 @@
-//! Reads any status for what it may say: in conditions, phases, flags and counts of replicas.
+//! Looks for signs of health in a status of unknown shape: in conditions, phases, flags and replica counts.
+
+mod words;
 
 use serde_json::Value;
 
-use super::{is_current, words};
-use crate::condition::describe;
-use crate::health::{observed_generation, unobserved};
-use crate::object::Object;
+pub(super) use words::Sign;
 
-/// Worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Sign {
-    Failed,
-    Paused,
-    /// Its controller may try again.
-    Error,
-    Unready,
-    /// It looks like trouble, but may be normal for this kind.
-    Doubt,
-    /// It looks like work under way, but may be normal for this kind.
-    MaybeBusy,
-    Ready,
-    /// Ready for what is meant to keep running.
-    Running,
-}
+use super::generation::{is_current, observed_generation, unobserved_message};
+use crate::condition::describe;
+use crate::object::Object;
 
 pub(super) struct Clue {
     pub sign: Sign,
@@ -40,11 +26,12 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
     let mut clues = of_conditions(object);
     clues.extend(of_fields(status, ""));
     if is_a_run(object) {
-        let running = clues.iter_mut().filter(|clue| clue.sign == Sign::Running);
-        running.for_each(|clue| clue.sign = Sign::MaybeBusy);
+        for clue in clues.iter_mut().filter(|clue| clue.sign == Sign::Running) {
+            clue.sign = Sign::MaybeBusy;
+        }
     }
     clues.extend(of_replicas(object));
-    // What a part says cannot make the whole ready, and its trouble may not be the whole's.
+    // A nested part cannot make the object ready, and its trouble only casts doubt on the object.
     let is_part = |(key, _): &(&String, &Value)| !key.starts_with("last") && *key != "atProvider";
     let maps = status.as_object().into_iter().flatten().filter(is_part);
     let of_maps = maps.flat_map(|(key, part)| of_fields(part, &format!("{key}.")));
@@ -56,7 +43,7 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
 }
 
 /// Whether it looks meant to end, so that running is not yet success.
-pub(in crate::health) fn is_a_run(object: &Value) -> bool {
+pub(super) fn is_a_run(object: &Value) -> bool {
     let kinds = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
     let starts = ["startedAt", "startTime", "startTimestamp"];
     kinds.iter().any(|kind| object.text("kind").ends_with(kind))
@@ -78,8 +65,8 @@ pub(super) fn pause_in_spec(object: &Value) -> Option<String> {
     field.or(annotation.map(|(key, _)| key.as_str())).map(|by| format!("it is paused by {by}"))
 }
 
-/// The operator's own account of an object: its worst news, or else whatever it says.
-pub(in crate::health) fn own_words(object: &Value) -> Option<String> {
+/// Sums an object up in its operator's words: the worst clues, or else its phase or last condition.
+pub(super) fn own_words(object: &Value) -> Option<String> {
     let mut clues = of_status(object);
     clues.sort_by_key(|clue| clue.sign);
     let is_trouble = |clue: &&Clue| clue.sign < Sign::MaybeBusy;
@@ -118,7 +105,7 @@ fn of_conditions(object: &Value) -> Vec<Clue> {
 
 fn of_main_condition(condition: &Value, object: &Value) -> Clue {
     if !is_current(condition, object) {
-        return Clue { sign: Sign::Unready, text: unobserved(object).message().to_owned() };
+        return Clue { sign: Sign::Unready, text: unobserved_message(object) };
     }
     let sign = match (condition.text("type"), truth(condition), condition.text("reason")) {
         (.., "ReconcilePaused") => Sign::Paused,
@@ -168,6 +155,7 @@ fn of_fields(map: &Value, prefix: &str) -> Vec<Clue> {
     map.as_object().into_iter().flatten().filter_map(clue).collect()
 }
 
+/// Compares the counts of ready and updated replicas with the count that is wanted.
 fn of_replicas(object: &Value) -> Option<Clue> {
     const WANTED: &str = "spec.replicas spec.instances status.desiredReplicas \
         status.desiredNumberScheduled status.expectedNodes status.size status.replicas";
@@ -180,16 +168,22 @@ fn of_replicas(object: &Value) -> Option<Clue> {
         fields.split_whitespace().filter_map(|field| Some((status[field].as_i64()?, field))).min()
     };
     let unavailable = status.int("unavailableReplicas").max(status.int("numberUnavailable"));
-    let (sign, (count, field)) = match least(READY).into_iter().chain(least(UPDATED)).min() {
-        Some(short) if short.0 < wanted => (Sign::Unready, short),
-        _ if unavailable > 0 => (Sign::Unready, (unavailable, "unavailable")),
-        Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < status.int("replicas")) => {
-            (Sign::MaybeBusy, (status.int("replicas"), "replicas"))
+    let existing = status.int("replicas");
+    let clue = |sign, count: i64, field: &str| {
+        Some(Clue { sign, text: format!("it has {count} {field} of {wanted}") })
+    };
+    match least(READY).into_iter().chain(least(UPDATED)).min() {
+        Some((count, field)) if count < wanted => clue(Sign::Unready, count, field),
+        _ if unavailable > 0 => clue(Sign::Unready, unavailable, "unavailable"),
+        Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < existing) => {
+            clue(Sign::MaybeBusy, existing, "replicas")
         }
         // Go leaves a count of zero out.
-        Some(_) if wanted > 0 && least(READY).is_none() => (Sign::Doubt, (0, "ready replicas")),
-        _ if wanted > 0 && observed_generation(object).is_some() => (Sign::Ready, least(READY)?),
-        _ => return None,
-    };
-    Some(Clue { sign, text: format!("it has {count} {field} of {wanted}") })
+        Some(_) if wanted > 0 && least(READY).is_none() => clue(Sign::Doubt, 0, "ready replicas"),
+        _ if wanted > 0 && observed_generation(object).is_some() => {
+            let (count, field) = least(READY)?;
+            clue(Sign::Ready, count, field)
+        }
+        _ => None,
+    }
 }

@@ -1,0 +1,64 @@
+//! One thing that is wrong with an object, and how serious it is.
+
+use crate::job::Diagnosis;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// A state that every rollout passes through. It is reported only if the wait ends in it.
+    Ordinary,
+    /// Often heals, so it is reported and never ends the wait.
+    Notable,
+    /// Ends the wait if it lasts.
+    Definite,
+    Fatal,
+}
+
+/// A kind of fault that can end a wait. It is timed by kind, since its message may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    Pull,
+    /// A container cannot be created as it is configured.
+    Configuration,
+    /// A volume lacks its ConfigMap or Secret.
+    Mount,
+    Crash,
+    /// A quota or an admission rule keeps pods from being created.
+    FailedCreate,
+    /// A StatefulSet waits for a pod of an earlier revision that is broken.
+    BrokenOldPod,
+    /// The same, but the pod may only be slow.
+    UnreadyOldPod,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub severity: Severity,
+    pub fault: Option<Fault>,
+    pub diagnosis: Diagnosis,
+    /// Which run of the container has the log worth reading.
+    pub log: Option<ContainerRun>,
+    /// What the container wrote as it ended. It is as private as its log.
+    pub termination_message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContainerRun {
+    Current,
+    Previous,
+}
+
+impl Finding {
+    pub(super) fn new(severity: Severity, reason: &str, message: String) -> Self {
+        Self {
+            severity,
+            fault: None,
+            diagnosis: Diagnosis { reason: reason.to_owned(), message, ..Diagnosis::default() },
+            log: None,
+            termination_message: None,
+        }
+    }
+
+    pub(super) fn definite(fault: Fault, reason: &str, message: String) -> Self {
+        Self { fault: Some(fault), ..Self::new(Severity::Definite, reason, message) }
+    }
+}
