@@ -89,13 +89,15 @@ impl Budget {
 
     /// `None` if there is no room, or others are waiting for it.
     pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
-        let (_first, mut reservation) = (self.line(bytes).try_lock().ok()?, self.nothing());
+        let _first = self.line(bytes).try_lock().ok()?;
+        let mut reservation = self.nothing();
         reservation.try_grow(bytes).then_some(reservation)
     }
 
     /// Waits for room, in the order of asking.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
-        let (_first, mut reservation) = (self.line(bytes).lock().await, self.nothing());
+        let _first = self.line(bytes).lock().await;
+        let mut reservation = self.nothing();
         let mut changes = self.0.used.subscribe();
         while !reservation.try_grow(bytes) {
             _ = changes.changed().await;
@@ -107,7 +109,8 @@ impl Budget {
 impl Reservation {
     /// Says whether it now covers this many bytes.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
-        let (limit, large_share) = (self.budget.0.limit, self.budget.large_share());
+        let limit = self.budget.0.limit;
+        let large_share = self.budget.large_share();
         self.budget.amount(bytes).all <= self.amount.all
             || self.resize_if(bytes, |used, new| {
                 used.all <= limit && (new.large == 0 || used.large <= large_share)
@@ -121,7 +124,8 @@ impl Reservation {
 
     /// `fits` is given what would then be used in all, and by this reservation.
     fn resize_if(&mut self, bytes: usize, fits: impl Fn(Amount, Amount) -> bool) -> bool {
-        let (old, new) = (self.amount, self.budget.amount(bytes));
+        let old = self.amount;
+        let new = self.budget.amount(bytes);
         self.budget.0.used.send_if_modified(|used| {
             let then = Amount {
                 all: used.all - old.all + new.all,
@@ -129,7 +133,8 @@ impl Reservation {
             };
             let fits = fits(then, new);
             if fits {
-                (*used, self.amount) = (then, new);
+                *used = then;
+                self.amount = new;
             }
             fits
         })

@@ -122,7 +122,8 @@ pub async fn read_bytes(app: &App, budget: &Budget, mut body: Body) -> Result<By
             return Err(too_large().into());
         }
         if bytes.len() > room {
-            (room, reservation) = (limit, app.reserve(budget, limit).await?);
+            room = limit;
+            reservation = app.reserve(budget, limit).await?;
         }
     }
     reservation.resize(bytes.len());

@@ -95,7 +95,8 @@ async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
 
 /// The job once its worker has ended it, or as it is if that takes long.
 async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response> {
-    let (mut reader, timeout) = (JobReader::acting(caller), Duration::from_secs(2));
+    let mut reader = JobReader::acting(caller);
+    let timeout = Duration::from_secs(2);
     let job = hold_until(app, &mut reader, id, timeout, |job| Ok(job.is_finished)).await?;
     Ok(document(job.document))
 }

@@ -55,8 +55,8 @@ pub async fn get_diff(
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Response> {
-    let (format, wait) =
-        (params.choice("format", &["unified", "json", "markdown"])?, params.duration("wait")?);
+    let format = params.choice("format", &["unified", "json", "markdown"])?;
+    let wait = params.duration("wait")?;
     params.finish()?;
     let job =
         poll(&app, &mut reader, &id, wait, |job| Ok(has_outcome(&job.parse()?))).await?.parse()?;

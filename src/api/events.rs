@@ -55,8 +55,9 @@ impl Tail {
         id: JobId,
         after: i64,
     ) -> Result<impl Stream<Item = Item> + use<>> {
-        let (changes, page, permit) =
-            (app.store.changes(&id), VecDeque::new(), reader.acquire_stream(app)?);
+        let changes = app.store.changes(&id);
+        let page = VecDeque::new();
+        let permit = reader.acquire_stream(app)?;
         let tail = Self {
             app: Arc::clone(app),
             validity: reader.validity(app),

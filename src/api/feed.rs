@@ -104,9 +104,11 @@ async fn send_feed(
     headers: &HeaderMap,
 ) -> Result<Response> {
     caller.0.check_read("following jobs")?;
-    let (filter, after) = (filter(&mut params)?, params.one("after")?);
+    let filter = filter(&mut params)?;
+    let after = params.one("after")?;
     params.finish()?;
-    let (changes, positions) = (app.store.changes_of_any_job(), app.store.feed_positions().await?);
+    let changes = app.store.changes_of_any_job();
+    let positions = app.store.feed_positions().await?;
     let position = match last_event_id(headers).or(after.as_deref()) {
         None => *positions.end(),
         Some(id) => id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {

@@ -73,7 +73,9 @@ pub struct JobList {
 )]
 pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
     caller.0.check_read("listing jobs")?;
-    let (filter, limit, cursor) = (filter(&mut params)?, params.limit(50)?, params.cursor()?);
+    let filter = filter(&mut params)?;
+    let limit = params.limit(50)?;
+    let cursor = params.cursor()?;
     params.finish()?;
     let mut jobs = app.store.jobs(&filter, &caller.0.scope, cursor, limit + 1).await?;
     let next = cut_page(&mut jobs, limit, |last| last.number.to_string());
@@ -168,7 +170,8 @@ pub async fn list_resources(
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Json<ResourceList>> {
-    let (limit, from) = (params.limit(1000)?, params.cursor()?.unwrap_or(0));
+    let limit = params.limit(1000)?;
+    let from = params.cursor()?.unwrap_or(0);
     params.finish()?;
     let mut items = app.store.resources(&id, from, limit + 1).await?;
     // Checked second: a job's scope is stored before its objects are.
@@ -218,7 +221,8 @@ pub(super) async fn hold_until(
     wait: Duration,
     enough: fn(&StoredJob) -> Result<bool>,
 ) -> Result<StoredJob> {
-    let (deadline, mut changes) = (Instant::now() + wait, app.store.changes(id));
+    let deadline = Instant::now() + wait;
+    let mut changes = app.store.changes(id);
     loop {
         let job = reader.job(app, id).await?;
         if enough(&job)? || Instant::now() >= deadline {

@@ -154,7 +154,8 @@ pub(super) async fn refuse_foreign_pages(
     // A Git webhook has its signature, and may come through a tunnel under any name.
     if app.callers.is_open() && !request.uri().path().starts_with("/v1/hooks/") {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
-        let (host, origin) = (text("host"), text("origin"));
+        let host = text("host");
+        let origin = text("origin");
         let is_local = |host: &str| {
             host.parse::<axum::http::uri::Authority>()
                 .is_ok_and(|authority| is_loopback_host(authority.host()))

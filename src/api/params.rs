@@ -112,7 +112,7 @@ pub fn cut_page<T>(
 ) -> Option<String> {
     let has_more = items.len() > limit as usize;
     items.truncate(limit as usize);
-    items.last().filter(|_| has_more).map(cursor)
+    if has_more { items.last().map(cursor) } else { None }
 }
 
 pub fn chosen(name: &str, value: String, choices: &[&str]) -> Result<String> {

@@ -133,8 +133,9 @@ pub async fn list_releases(
     mut params: Params,
 ) -> Result<Json<ReleaseList>> {
     caller.0.check_read("listing releases")?;
-    let (cluster, namespace, limit) =
-        (params.one("cluster")?, params.one("namespace")?, params.limit(100)?);
+    let cluster = params.one("cluster")?;
+    let namespace = params.one("namespace")?;
+    let limit = params.limit(100)?;
     let after =
         params.one("cursor")?.map(|cursor| match cursor.split('/').collect::<Vec<_>>()[..] {
             [cluster, namespace, name] => Ok(ReleaseId {

@@ -81,7 +81,8 @@ impl Submission {
     /// Only parsing tells how much a body unpacks to. Most are small, and need not take turns.
     async fn into_job(self) -> Result<NewJob> {
         const SMALL_BYTES: usize = 8 << 20;
-        let (app, limits) = (Arc::clone(&self.app), self.app.limits.of_uploads());
+        let app = Arc::clone(&self.app);
+        let limits = self.app.limits.of_uploads();
         if self.body.bytes.len() < SMALL_BYTES / 4 {
             let attempt = self.clone();
             match app.run_blocking(move || attempt.parse(limits.within(SMALL_BYTES))).await? {

@@ -18,7 +18,8 @@ pub fn fits_without(api_error: &str, old: &Value) -> bool {
     };
     let [requested, used, limited] = [", requested: ", ", used: ", ", limited: "].map(amounts);
     let fits = |(resource, requested): (&&str, &f64)| {
-        let (used, limit) = (used.get(resource)?, limited.get(resource)?);
+        let used = used.get(resource)?;
+        let limit = limited.get(resource)?;
         let needed = (used - usage(old, resource)).max(0.0) + requested;
         // Thousandths of a CPU do not add up exactly.
         Some(needed <= limit * (1.0 + 1e-12))

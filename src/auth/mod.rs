@@ -147,7 +147,8 @@ impl Callers {
     pub fn grant_for(&self, proof: &Proof) -> Option<Arc<Grant>> {
         let directory = self.directory.borrow();
         let grant = match proof {
-            Proof::Unneeded => directory.grants.values().next().filter(|_| directory.is_open),
+            Proof::Unneeded if directory.is_open => directory.grants.values().next(),
+            Proof::Unneeded => None,
             Proof::Token(hash) => directory.by_token.get(hash),
             Proof::Oidc(claims) => {
                 let trusting =
@@ -157,7 +158,8 @@ impl Callers {
                     trusting.rev().filter_map(|(oidc, grant)| Some((oidc.fit(claims)?, grant)));
                 fitting.max_by_key(|(claims, _)| *claims).map(|(_, grant)| grant)
             }
-            Proof::Share(share) => directory.grants.get(&share.by).filter(|_| !share.has_expired()),
+            Proof::Share(share) if share.has_expired() => None,
+            Proof::Share(share) => directory.grants.get(&share.by),
         };
         grant.cloned()
     }

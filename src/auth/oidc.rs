@@ -62,8 +62,9 @@ impl Issuers {
         validation.set_issuer(&[issuer]);
         validation.set_required_spec_claims(&["exp", "iss"]);
         // Each caller has an audience of its own, which `Oidc::fit` checks.
-        (validation.validate_nbf, validation.validate_aud, validation.leeway) =
-            (true, false, LEEWAY_SECONDS.into());
+        validation.validate_nbf = true;
+        validation.validate_aud = false;
+        validation.leeway = LEEWAY_SECONDS.into();
         let verified =
             jsonwebtoken::decode(token, &key, &validation).map_err(|error| match error.kind() {
                 ErrorKind::ExpiredSignature => Denial::Refused("it has expired"),
@@ -94,7 +95,8 @@ impl Keys {
             self.tried = Some((Instant::now(), fetched.is_err()));
             // An issuer's outage should not stop deploys, so the keys in hand stay in use.
             if let Ok(keys) = fetched {
-                (self.keys, self.fetched) = (keys, Some(Instant::now()));
+                self.keys = keys;
+                self.fetched = Some(Instant::now());
             }
         }
         self.get(id).ok_or(match self.tried {
@@ -120,8 +122,10 @@ async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, 
     }
     // Anyone who can read a published HMAC key could sign with it.
     let usable = |key: &Value| {
-        let jwk: Jwk =
-            serde_json::from_value(key.clone()).ok().filter(|_| key.text("use") != "enc")?;
+        if key.text("use") == "enc" {
+            return None;
+        }
+        let jwk: Jwk = serde_json::from_value(key.clone()).ok()?;
         let key =
             DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
         Some((jwk.common.key_id, key))
@@ -143,8 +147,8 @@ async fn fetch(client: &reqwest::Client, url: &str) -> Result<Value, String> {
         .and_then(reqwest::Response::error_for_status)
         .map_err(failed)?;
     let mut body = Vec::new();
-    while let Some(chunk) =
-        response.chunk().await.map_err(failed)?.filter(|_| body.len() < LARGEST_DOCUMENT)
+    while body.len() < LARGEST_DOCUMENT
+        && let Some(chunk) = response.chunk().await.map_err(failed)?
     {
         body.extend_from_slice(&chunk);
     }

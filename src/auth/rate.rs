@@ -15,7 +15,8 @@ pub struct RateLimiter(Mutex<HashMap<String, Instant>>);
 
 impl RateLimiter {
     pub fn admits(&self, caller: &str, per_second: NonZeroU32) -> bool {
-        let (now, mut callers) = (Instant::now(), self.0.lock());
+        let now = Instant::now();
+        let mut callers = self.0.lock();
         let used = callers.entry(caller.to_owned()).or_insert(now);
         let next = (*used).max(now) + Duration::from_secs(1) / per_second.get();
         let admitted = next <= now + BURST;

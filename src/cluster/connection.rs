@@ -101,8 +101,10 @@ impl Connection {
         }
         if let Some(Identity { user, groups }) = self.identity.clone() {
             let auth = &mut config.auth_info;
-            (auth.impersonate, auth.impersonate_groups) = (Some(user), Some(groups));
-            (auth.impersonate_uid, auth.impersonate_user_extra) = (None, None);
+            auth.impersonate = Some(user);
+            auth.impersonate_groups = Some(groups);
+            auth.impersonate_uid = None;
+            auth.impersonate_user_extra = None;
         }
         // kube keeps the pod's own token current without a new client.
         let expiry = match self.access {
@@ -134,7 +136,8 @@ impl Connection {
             .insert(header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT));
         // Boxed, or every job would keep room for loading a kubeconfig.
         let client = Box::pin(self.client()).await?;
-        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let method = request.method().clone();
+        let uri = request.uri().clone();
         let sent = Timestamp::now();
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(

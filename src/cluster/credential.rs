@@ -23,7 +23,8 @@ const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Puts the credential itself into `user`, and says until when it holds.
 pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Error> {
-    let (file, plugin) = (user.token_file.take(), user.exec.take());
+    let file = user.token_file.take();
+    let plugin = user.exec.take();
     if user.token.is_some() || user.password.is_some() || user.auth_provider.is_some() {
         return Ok(None);
     }

@@ -131,8 +131,8 @@ fn of_context(file: &Kubeconfig, name: Option<&str>) -> Result<Config, String> {
     }
     let proxy = cluster.proxy_url.clone().filter(|url| !url.is_empty());
     let proxy = proxy.or_else(|| {
-        variable("HTTPS_PROXY")
-            .filter(|_| !is_exempt(&config.cluster_url, &variable("NO_PROXY").unwrap_or_default()))
+        let no_proxy = variable("NO_PROXY").unwrap_or_default();
+        if is_exempt(&config.cluster_url, &no_proxy) { None } else { variable("HTTPS_PROXY") }
     });
     let proxy = proxy.map(|url| if url.contains("://") { url } else { format!("http://{url}") });
     config.proxy_url = proxy

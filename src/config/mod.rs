@@ -224,7 +224,7 @@ impl TryFrom<String> for Origin {
         let is_exact = reqwest::Url::parse(&text)
             .is_ok_and(|url| url.origin().ascii_serialization() == text)
             && !text.contains('*');
-        let value = text.parse().ok().filter(|_| is_exact);
+        let value = if is_exact { text.parse().ok() } else { None };
         value.map(Self).ok_or("an origin is a scheme and a host, such as https://portal.example.com, with no path or wildcard")
     }
 }

@@ -98,7 +98,9 @@ impl ReportState {
 
 impl Report {
     pub fn new(job: Job, mut rows: Vec<Row>) -> Self {
-        if let Some(phase) = job.phase().filter(|_| job.has_started_writing()) {
+        if job.has_started_writing()
+            && let Some(phase) = job.phase()
+        {
             rows.iter_mut().for_each(|row| row.checkpoint.in_doubt = row.may_be_written_in(phase));
         }
         let state = ReportState {
@@ -203,7 +205,8 @@ impl Report {
             }
             let mut index = state.rows.iter().position(|row| Some(&row.resource.object) == object);
             if state.job.warnings.len() == MOST_WARNINGS {
-                (warning, index) = ("further warnings are left out".to_owned(), None);
+                warning = "further warnings are left out".to_owned();
+                index = None;
             }
             state.job.warnings.push(warning.clone());
             match index {
@@ -265,7 +268,8 @@ impl Report {
                 return;
             }
             let resource = &mut state.row(index).resource;
-            (resource.status, resource.message) = (status, message.clone());
+            resource.status = status;
+            resource.message = message.clone();
             if matches!(status, Status::Ready | Status::Deleted) {
                 resource.diagnosis.clear();
             }

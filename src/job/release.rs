@@ -26,6 +26,7 @@ impl fmt::Display for ReleaseId {
 
 /// An object on a release's record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = Holding)]
 pub struct InventoryEntry {
     #[serde(flatten)]
     pub object: ObjectRef,

@@ -217,14 +217,17 @@ fn argo_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
             other => warnings.push(format!("{KEY}: {other} is not known, so it never runs")),
         }
     }
-    Some(hook(object, hook_phases.clone(), hook_phases, false))
+    Some(hook(object, hook_phases.clone(), hook_phases))
 }
 
 fn helm_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
     const KEY: &str = "helm.sh/hook";
     // Helm 2's way to ship a CRD, which is an ordinary object here.
-    object.annotation(KEY).filter(|_| !says(object, KEY, "crd-install"))?;
-    let (mut on_install, mut on_upgrade) = (Vec::new(), Vec::new());
+    if object.annotation(KEY).is_none() || says(object, KEY, "crd-install") {
+        return None;
+    }
+    let mut on_install = Vec::new();
+    let mut on_upgrade = Vec::new();
     for name in list(object, KEY) {
         match name.to_ascii_lowercase().as_str() {
             "pre-install" => on_install.push(HookPhase::Before),
@@ -236,15 +239,10 @@ fn helm_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
             other => warnings.push(format!("{KEY}: {other} is not known, so it never runs")),
         }
     }
-    Some(hook(object, on_install, on_upgrade, true))
+    Some(Hook { serial: true, ..hook(object, on_install, on_upgrade) })
 }
 
-fn hook(
-    object: &Value,
-    mut on_install: Vec<HookPhase>,
-    mut on_upgrade: Vec<HookPhase>,
-    serial: bool,
-) -> Hook {
+fn hook(object: &Value, mut on_install: Vec<HookPhase>, mut on_upgrade: Vec<HookPhase>) -> Hook {
     for hook_phases in [&mut on_install, &mut on_upgrade] {
         hook_phases.sort();
         hook_phases.dedup();
@@ -258,6 +256,6 @@ fn hook(
         on_upgrade,
         delete_on_success: deletes("HookSucceeded", "hook-succeeded"),
         delete_on_failure: deletes("HookFailed", "hook-failed"),
-        serial,
+        serial: false,
     }
 }

@@ -24,7 +24,9 @@ pub(super) fn split<'a>(
     budget: &mut UnpackLimit,
 ) -> Result<Vec<Chunk<'a>>, Unreadable> {
     let mut chunks = Vec::new();
-    let (mut start, mut first_line, mut offset) = (0, 1, 0);
+    let mut start = 0;
+    let mut first_line = 1;
+    let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
         // Files joined with `cat` keep their byte order marks.
         if let Some(rest) = line.trim_start_matches('\u{feff}').strip_prefix("---") {
@@ -39,7 +41,8 @@ pub(super) fn split<'a>(
                 budget.spend(DOCUMENT_COST).map_err(|_| Unreadable::OverBudget)?;
                 chunks.push(Chunk { text: &text[start..offset], line: first_line });
             }
-            (start, first_line) = (offset + line.len(), index + 2);
+            start = offset + line.len();
+            first_line = index + 2;
         }
         offset += line.len();
     }

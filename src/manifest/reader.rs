@@ -4,13 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::documents;
 use super::parsing::{Context, Document, Unreadable};
 use super::{
     Annotations, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Objects, Rejection,
-    UnpackLimit,
+    UnpackLimit, documents, encoding, hints, normalise,
 };
-use super::{encoding, hints, normalise};
 use crate::job::Location;
 use crate::object::{Key, Object, ObjectRef};
 
@@ -35,7 +33,8 @@ impl ManifestReader {
 
     /// Adds a file's objects. Its mistakes are reported by [`Self::finish`].
     pub fn read(&mut self, file: &str, bytes: &[u8]) -> Result<(), Rejection> {
-        let (objects, mistakes) = (self.bundle.manifests.len(), self.mistakes.len());
+        let objects = self.bundle.manifests.len();
+        let mistakes = self.mistakes.len();
         self.each_document(file, bytes, |reader, document| reader.add(file, document))?;
         if self.bundle.manifests.len() == objects
             && let Some(slip) = str::from_utf8(bytes).ok().and_then(hints::of_file)
@@ -176,17 +175,21 @@ fn into_items(value: Value) -> Result<Vec<Value>, Value> {
     // A custom kind may end in "List" too, but then it has a name.
     let is_list = list.has("items") && list["items"].is_array()
         || !list.has("items") && list.name().is_empty();
-    let Some(kind) = list.text("kind").strip_suffix("List").filter(|_| is_list).map(str::to_owned)
-    else {
+    if !is_list {
+        return Err(list);
+    }
+    let Some(kind) = list.text("kind").strip_suffix("List").map(str::to_owned) else {
         return Err(list);
     };
     let Some(Value::Array(mut items)) = list.get_mut("items").map(Value::take) else {
         return Ok(Vec::new());
     };
     // The API server's own lists leave the kind out of their items.
-    for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
-        item.entry("kind").or_insert_with(|| kind.as_str().into());
-        item.entry("apiVersion").or_insert_with(|| list["apiVersion"].clone());
+    if !kind.is_empty() {
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            item.entry("kind").or_insert_with(|| kind.as_str().into());
+            item.entry("apiVersion").or_insert_with(|| list["apiVersion"].clone());
+        }
     }
     Ok(items)
 }

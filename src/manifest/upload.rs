@@ -116,8 +116,10 @@ impl Upload {
         let mut reader = ManifestReader::new(limits);
         let values = read_values(&self.values, &mut reader)?;
         // Compressed bytes and what an archive holds each get the whole budget.
-        let (mut inflating, mut unpacking) = (UnpackLimit::new(&limits), UnpackLimit::new(&limits));
-        let (mut template, mut saw_archive) = (None::<Template>, false);
+        let mut inflating = UnpackLimit::new(&limits);
+        let mut unpacking = UnpackLimit::new(&limits);
+        let mut template = None::<Template>;
+        let mut saw_archive = false;
         let first = self.parts.first().map_or("body", |part| &part.name).to_owned();
         for Part { name, bytes } in self.parts {
             if bytes.is_empty() {

@@ -28,7 +28,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
 
 /// How deep the brackets of a JSON text nest.
 pub fn depth(bytes: &[u8]) -> usize {
-    let (mut depth, mut deepest) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut deepest = 0;
     for byte in outside_strings(bytes) {
         match byte {
             b'{' | b'[' => depth += 1,
@@ -42,7 +43,8 @@ pub fn depth(bytes: &[u8]) -> usize {
 
 /// The bytes of a JSON text that are no part of a string.
 pub(super) fn outside_strings(bytes: &[u8]) -> impl Iterator<Item = u8> {
-    let (mut in_string, mut is_escaped) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     bytes.iter().copied().filter(move |byte| {
         let was_in_string = in_string;
         in_string ^= *byte == b'"' && !is_escaped;

@@ -125,8 +125,10 @@ pub fn workload_of(pod: &Value) -> (&str, &str) {
     let parent = parents.into_iter().find_map(|(kind, label)| {
         Some((kind, owner.text("name").strip_suffix(pod.label(label)?)?.strip_suffix('-')?))
     });
-    let is_replica_set = owner.text("kind") == "ReplicaSet";
-    parent.filter(|_| is_replica_set).unwrap_or((owner.text("kind"), owner.text("name")))
+    match (owner.text("kind"), parent) {
+        ("ReplicaSet", Some(parent)) => parent,
+        (kind, _) => (kind, owner.text("name")),
+    }
 }
 
 #[cfg(test)]

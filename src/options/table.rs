@@ -68,9 +68,10 @@ const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback];
 const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback];
 const SELECTING: &[Action] = &[Wait, Delete];
 
-/// Makes [`Options`] and [`DECLARATIONS`] from entries of the form `"name" field: Type = declaration;`.
+/// Makes [`Options`] and [`DECLARATIONS`] from entries of the form `name: Type = declaration;`.
+/// A name that Rust reserves is written `field as "name"`.
 macro_rules! options {
-    ($($(#[$($attribute:tt)*])* $name:literal $field:ident: $outer:ident $(<$inner:ident>)? = $declaration:expr;)*) => {
+    ($($(#[$($attribute:tt)*])* $field:ident $(as $name:tt)?: $outer:ident $(<$inner:ident>)? = $declaration:expr;)*) => {
         /// A job's options. Durations are Go style (`90s`, `1m30s`) or bare seconds.
         #[serde_with::skip_serializing_none]
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, IntoParams)]
@@ -78,12 +79,12 @@ macro_rules! options {
         pub struct Options {
             $(
                 $(#[$($attribute)*])*
-                #[serde(rename = $name)]
+                $(#[serde(rename = $name)])?
                 pub $field: Option<$outer $(<$inner>)?>,
             )*
         }
 
-        pub const DECLARATIONS: &[Declaration] = &[$(Declaration { name: $name, ..$declaration }),*];
+        pub const DECLARATIONS: &[Declaration] = &[$(Declaration { name: [stringify!($field), $($name)?].last().unwrap(), ..$declaration }),*];
 
         impl Options {
             pub(super) fn inherited(&self) -> Self {
@@ -95,107 +96,107 @@ macro_rules! options {
 
 options! {
     /// `deploy` (the default) is diff, apply and wait; `apply` leaves out the final wait.
-    "action" action: Action = option(choice::<Action>("deploy"), ANY);
+    action: Action = option(choice::<Action>("deploy"), ANY);
 
     /// A cluster that the server has configured; `default` by default.
-    "cluster" cluster: String =
+    cluster: String =
         option(Shape::Text("NAME", checks::anything), ANY).inherited_by_rollback();
 
     /// The namespace of objects that name none; the context's by default.
     #[param(example = "shop")]
-    "namespace" namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
+    namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
 
     /// Create the namespace if it is absent. It is never changed.
-    "create_namespace" create_namespace: bool = option(Shape::Flag, APPLYING);
+    create_namespace: bool = option(Shape::Flag, APPLYING);
 
     /// The name that groups deploys, for their queue, revisions, prune and rollback.
     #[param(example = "shop")]
-    "release" release: String =
+    release: String =
         option(Shape::Text("NAME", checks::release), ANY).inherited_by_rollback();
 
     /// The job's running time. By default `5m`, or `30s` for `wait`, plus `settle` if that is
     /// given. For `wait`, `0` checks once and a negative value is a week.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>, example = "10m")]
-    "timeout" timeout: GoDuration =
+    timeout: GoDuration =
         option(Shape::Text("DURATION", checks::duration), ANY).inherited_by_rollback();
 
     /// How long a definite fault must last before it fails the job (`20s` by default), or `off`.
-    "fail_fast" fail_fast: String =
+    fail_fast: String =
         option(Shape::Text("DURATION", checks::duration_or_off), WAITING).inherited_by_rollback();
 
     /// How long every container must have run without a restart; `0` turns that off. By default
     /// `10s`, and only for containers with no readiness probe.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>, example = "1m")]
-    "settle" settle: GoDuration = option(Shape::Text("DURATION", checks::length_of_time), WAITING)
+    settle: GoDuration = option(Shape::Text("DURATION", checks::length_of_time), WAITING)
         .since(2)
         .inherited_by_rollback();
 
     /// `Kind` or `Kind/name` to leave out of the wait.
-    "no_wait" no_wait: Vec<String> =
+    no_wait: Vec<String> =
         option(Shape::List("KIND[/NAME]", checks::kind_or_object), WAITING).inherited_by_rollback();
 
     /// Take fields from other managers (the default). `false` fails with `conflict`.
-    "force_conflicts" force_conflicts: bool =
+    force_conflicts: bool =
         option(Shape::FlagOnByDefault, PLANNING).inherited_by_rollback();
 
     /// What may be deleted and created again on an immutable change; `jobs` by default.
-    "replace" replace: Replace =
+    replace: Replace =
         option(choice::<Replace>("jobs"), PLANNING).inherited_by_rollback();
 
     /// Create Jobs and Pods again even when they are unchanged.
-    "rerun" rerun: bool = option(Shape::Flag, APPLYING);
+    rerun: bool = option(Shape::Flag, APPLYING);
 
     /// `changed` rolls the workloads whose ConfigMap or Secret the job changes, and `all` rolls
     /// every one; `never` by default.
-    "restart" restart: Restart = option(choice::<Restart>("never"), PLANNING).since(2);
+    restart: Restart = option(choice::<Restart>("never"), PLANNING).since(2);
 
     /// Delete what the release has dropped. A diff shows what would be deleted.
-    "prune" prune: bool = option(Shape::Flag, &[Deploy, Diff]).needs_release();
+    prune: bool = option(Shape::Flag, &[Deploy, Diff]).needs_release();
 
     /// Select every object of a kind, or delete a whole release.
-    "all" all: bool = option(Shape::Flag, SELECTING);
+    all: bool = option(Shape::Flag, SELECTING);
 
     /// Take objects from another release, or move a release to its cluster's new address.
-    "adopt" adopt: bool = option(Shape::Flag, CHANGING);
+    adopt: bool = option(Shape::Flag, CHANGING);
 
     /// Let prune, replace and delete remove Namespaces, CRDs, PersistentVolumeClaims and
     /// PersistentVolumes.
-    "allow_data_loss" allow_data_loss: bool = option(Shape::Flag, CHANGING);
+    allow_data_loss: bool = option(Shape::Flag, CHANGING);
 
     /// Stop after the diff until someone approves.
-    "approval" approval: bool = option(Shape::Flag, WRITING);
+    approval: bool = option(Shape::Flag, WRITING);
 
     /// If the deploy fails, restore the revision that was serving.
-    "rollback_on_failure" rollback_on_failure: bool =
+    rollback_on_failure: bool =
         option(Shape::Flag, &[Deploy]).needs_release();
 
     /// Cancel the release's older unfinished jobs, and do not queue behind them.
-    "supersede" supersede: bool = option(Shape::Flag, WRITING).needs_release();
+    supersede: bool = option(Shape::Flag, WRITING).needs_release();
 
     /// The revision that a rollback restores; by default the last succeeded one that differs from
     /// the present.
-    "revision" revision: u32 = option(Shape::Number, &[Rollback]);
+    revision: u32 = option(Shape::Number, &[Rollback]);
 
     /// For `wait` and `delete` without a bundle: `deploy/web`, or `pods` with `selector` or `all`.
-    "resource" resource: Vec<String> =
+    resource: Vec<String> =
         option(Shape::List("KIND[/NAME]", checks::kind_or_object), SELECTING);
 
     /// A label selector, for a kind that is given with no name.
-    "selector" selector: String = option(Shape::Text("SELECTOR", checks::anything), SELECTING);
+    selector: String = option(Shape::Text("SELECTOR", checks::anything), SELECTING);
 
     /// What to wait for; all must hold: `ready` (the default), `create`, `delete`,
     /// `condition=TYPE[=VALUE]`, `jsonpath={.path}[=VALUE]`.
-    "for" conditions: Vec<String> = option(Shape::List("CONDITION", checks::condition), &[Wait]);
+    conditions as "for": Vec<String> = option(Shape::List("CONDITION", checks::condition), &[Wait]);
 
     /// A folder inside the archive.
-    "path" path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);
+    path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);
 
     /// A label for the job, such as `commit=9f2c1e7` or the pipeline's URL.
-    "label" label: Vec<String> = option(Shape::List("KEY=VALUE", checks::label), ANY);
+    label: Vec<String> = option(Shape::List("KEY=VALUE", checks::label), ANY);
 
     /// A receiver that the server has configured, to tell when the job awaits approval and when
     /// it ends.
-    "callback" callback: Vec<String> = option(Shape::List("NAME", checks::anything), ANY);
+    callback: Vec<String> = option(Shape::List("NAME", checks::anything), ANY);
 }

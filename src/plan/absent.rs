@@ -88,9 +88,10 @@ pub fn without_filled_placeholders(
             && !is_blank(&live["data"][key])
             && Field::at("data").child(key).is_in(&owners().theirs)
     };
-    let data = desired["data"]
-        .as_object()
-        .filter(|_| matches!(kind, object::SECRET | object::CONFIG_MAP))?;
+    if !matches!(kind, object::SECRET | object::CONFIG_MAP) {
+        return None;
+    }
+    let data = desired["data"].as_object()?;
     let filled: Vec<&String> = data.keys().filter(|key| is_filled(key)).collect();
     let mut without = (!filled.is_empty()).then(|| desired.clone())?;
     filled.into_iter().for_each(|key| _ = object::remove(&mut without, "data", key));

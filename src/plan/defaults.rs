@@ -26,7 +26,8 @@ fn rolling_update(live: &Value, desired: &Value) -> Option<Field> {
         object::STATEFUL_SET | object::DAEMON_SET => "spec.updateStrategy",
         _ => return None,
     };
-    let (old, new) = (live.at(strategy), desired.at(strategy));
+    let old = live.at(strategy);
+    let new = desired.at(strategy);
     let leaves_rolling =
         matches!(new.text("type"), "Recreate" | "OnDelete") && !new.has("rollingUpdate");
     let changes = old["type"] != new["type"];
@@ -37,7 +38,8 @@ fn rolling_update(live: &Value, desired: &Value) -> Option<Field> {
 /// The server copies each of `serviceAccountName` and its deprecated twin into the other.
 fn service_account(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field> {
     let Some(path) = built_in_pod_spec(desired) else { return Vec::new() };
-    let (old, new) = (live.at(path), desired.at(path));
+    let old = live.at(path);
+    let new = desired.at(path);
     let twins = ["serviceAccountName", "serviceAccount"];
     let [name, deprecated] = twins.map(|key| Field::at(path).child(key));
     let is_ours = name.is_in(&owners.ours) || deprecated.is_in(&owners.ours);
@@ -54,8 +56,10 @@ fn service_account(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field>
 
 /// The default depends on the image's tag. A Pod's cannot change.
 fn image_pull_policies(live: &Value, desired: &Value) -> Vec<Field> {
-    let Some(path) = built_in_pod_spec(desired).filter(|_| desired.group_kind() != object::POD)
-    else {
+    if desired.group_kind() == object::POD {
+        return Vec::new();
+    }
+    let Some(path) = built_in_pod_spec(desired) else {
         return Vec::new();
     };
     let mut stale = Vec::new();
@@ -126,7 +130,7 @@ fn node_ports(live: &Value, desired: &Value) -> Vec<Field> {
 
 fn built_in_pod_spec(object: &Value) -> Option<&'static str> {
     let kind = object.group_kind();
-    object::pod_spec_path(kind).filter(|_| object::is_built_in(kind.0))
+    if object::is_built_in(kind.0) { object::pod_spec_path(kind) } else { None }
 }
 
 /// Whether the manifest drops a Service's `clusterIP: None`, which the server would keep.

@@ -122,3 +122,40 @@ impl BundleDependencies {
         brings(("rbac.authorization.k8s.io", role.text("kind")), scope, role.text("name"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::yaml;
+
+    fn missing(dependencies: &BundleDependencies, code: u16, message: &str) -> Option<String> {
+        let pod = yaml("{apiVersion: v1, kind: Pod, metadata: {name: web, namespace: shop}}");
+        let api_error = ApiError::new(code, json!({"message": message}).to_string().as_bytes());
+        dependencies.missing_dependency(&pod, &ApiResource::pods(), &api_error)
+    }
+
+    #[test]
+    fn a_missing_service_account_is_excused_only_if_the_bundle_has_it_in_that_namespace() {
+        let with_account_in = |namespace: &str| {
+            let account = yaml(&format!(
+                "{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: web, namespace: {namespace}}}}}"
+            ));
+            missing(&BundleDependencies::of([&account]), 403, r#"serviceaccount "web" not found"#)
+        };
+        assert_eq!(with_account_in("shop").unwrap(), "ServiceAccount web");
+        assert_eq!(with_account_in("blog"), None);
+    }
+
+    #[test]
+    fn a_missing_namespace_is_excused_only_until_the_job_has_made_it() {
+        let refusal = r#"namespaces "shop" not found"#;
+        let namespace = Key::new(NAMESPACE, "", "shop");
+        let mut dependencies = BundleDependencies::default();
+        dependencies.will_change(namespace.clone());
+        assert_eq!(missing(&dependencies, 404, refusal).unwrap(), "Namespace shop");
+        dependencies.has_changed(&namespace);
+        assert_eq!(missing(&dependencies, 404, refusal), None);
+    }
+}

@@ -140,11 +140,13 @@ fn children<'a>(old: Option<&'a Value>, new: Option<&'a Value>) -> Option<Vec<Pa
 }
 
 fn by_name<'a>(old: &'a [Value], new: &'a [Value]) -> Option<Vec<Pair<'a>>> {
-    let (old_names, new_names) = (item_names(old)?, item_names(new)?);
+    let old_names = item_names(old)?;
+    let new_names = item_names(new)?;
     let index = |names: &[&'a str], items: &'a [Value]| {
         names.iter().copied().zip(items).collect::<HashMap<_, _>>()
     };
-    let (old_items, new_items) = (index(&old_names, old), index(&new_names, new));
+    let old_items = index(&old_names, old);
+    let new_items = index(&new_names, new);
     // Matching by name would hide a change of order.
     let kept_in_old = old_names.iter().filter(|name| new_items.contains_key(*name));
     if !kept_in_old.eq(new_names.iter().filter(|name| old_items.contains_key(*name))) {

@@ -133,3 +133,33 @@ fn subtract(set: &Value, other: &Value, path: &mut Vec<Segment>, lost: &mut Vec<
         path.pop();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn taking_the_last_field_of_a_map_takes_the_map_too() {
+        let mut set =
+            json!({"f:spec": {".": {}, "f:replicas": {}}, "f:data": {"f:a": {}, "f:b": {}}});
+        assert!(Field::at("spec.replicas").take_from(&mut set));
+        assert!(Field::at("data.a").take_from(&mut set));
+        assert!(!Field::at("data.a").take_from(&mut set));
+        assert_eq!(set, json!({"f:data": {"f:b": {}}}));
+    }
+
+    #[test]
+    fn only_what_another_manager_loses_is_a_takeover() {
+        let entry = |manager, operation, data| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": data}});
+        let before = [
+            entry("kubectl-edit", "Update", json!({"f:a": {}, "f:b": {}})),
+            entry("landfall", "Apply", json!({"f:c": {}})),
+        ];
+        let after = [
+            entry("kubectl-edit", "Update", json!({"f:b": {}})),
+            entry("landfall", "Apply", json!({"f:a": {}})),
+        ];
+        let taken = takeovers(&before, &after, "landfall");
+        assert_eq!(taken, [Takeover { path: ".data.a".into(), manager: "kubectl-edit".into() }]);
+    }
+}

@@ -61,7 +61,8 @@ pub fn upgrade(
     let mut to_remove = defaults::stale(live, desired, &owners);
     to_remove.extend_from_slice(&field_owner.leftovers);
 
-    let (mut fields, before) = (owners.ours, (!to_remove.is_empty()).then(|| others.clone()));
+    let mut fields = owners.ours;
+    let before = (!to_remove.is_empty()).then(|| others.clone());
     for field in to_remove {
         changed |= !field.is_in(&fields);
         field.add_to(&mut fields);
@@ -113,7 +114,8 @@ fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited
         if *api_version.get_or_insert_with(|| entry["apiVersion"].clone()) != entry["apiVersion"] {
             return true;
         }
-        let (mut inherited, mut left) = (entry["fieldsV1"].clone(), json!({}));
+        let mut inherited = entry["fieldsV1"].clone();
+        let mut left = json!({});
         let marks = HELM_MARKS.iter().map(|(map, key)| Field::at(map).child(key));
         for mark in marks.filter(|mark| is_helm && mark.take_from(&mut inherited)) {
             mark.add_to(&mut left);
@@ -181,4 +183,65 @@ pub fn foreign_owner(live: &Value, release: Option<&str>) -> Option<String> {
             _ => Some(format!("{tool} manages it too ({key}: {value}), and may undo this change")),
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAUSED: &str = "spec.paused";
+    const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+    fn manifest() -> Value {
+        json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "web"}, "spec": {}})
+    }
+
+    /// Helm's release `shop` has made it, and one manager owns its replicas, `paused` and a label.
+    fn live(manager: &str, operation: &str) -> Value {
+        let fields = json!({"f:spec": {"f:replicas": {}, "f:paused": {}}, "f:metadata": {"f:labels": {format!("f:{MANAGED_BY}"): {}}}});
+        let mut live = manifest();
+        live["metadata"]["annotations"] = json!({"meta.helm.sh/release-name": "shop"});
+        live["metadata"]["managedFields"] = json!([{"manager": manager, "operation": operation, "apiVersion": "example.com/v1", "fieldsV1": fields}]);
+        live
+    }
+
+    fn landfall(release: &str) -> FieldOwner {
+        FieldOwner {
+            manager: FIELD_MANAGER.into(),
+            release: Some(release.into()),
+            autoscaled: false,
+            leftovers: Vec::new(),
+        }
+    }
+
+    fn owners_after(live: &Value, field_owner: &FieldOwner) -> Option<Owners> {
+        Some(Owners::of(&upgrade(live, &manifest(), field_owner)?.managed_fields, FIELD_MANAGER))
+    }
+
+    #[test]
+    fn what_kubectl_applied_becomes_ours_but_what_someone_edited_does_not() {
+        let owners =
+            owners_after(&live("kubectl-client-side-apply", "Update"), &landfall("shop")).unwrap();
+        assert!(Field::at(PAUSED).is_in(&owners.ours) && !Field::at(PAUSED).is_in(&owners.theirs));
+        assert!(owners_after(&live("kubectl-edit", "Update"), &landfall("shop")).is_none());
+    }
+
+    #[test]
+    fn only_a_release_of_the_same_name_succeeds_helm_and_it_leaves_helm_its_marks() {
+        let live = live("helm", "Update");
+        assert!(owners_after(&live, &landfall("other")).is_none());
+        let owners = owners_after(&live, &landfall("shop")).unwrap();
+        let mark = Field::at("metadata.labels").child(MANAGED_BY);
+        assert!(Field::at(PAUSED).is_in(&owners.ours));
+        assert!(mark.is_in(&owners.theirs) && !mark.is_in(&owners.ours));
+    }
+
+    #[test]
+    fn replicas_are_given_up_to_an_autoscaler_so_that_the_apply_does_not_reset_them() {
+        let live = live(FIELD_MANAGER, "Apply");
+        assert!(owners_after(&live, &landfall("shop")).is_none());
+        let owners =
+            owners_after(&live, &FieldOwner { autoscaled: true, ..landfall("shop") }).unwrap();
+        assert!(Field::at(PAUSED).is_in(&owners.ours) && !Field::at(REPLICAS).is_in(&owners.ours));
+    }
 }

@@ -149,7 +149,8 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
         batch.on_failure = waves[at].0 == HookPhase::OnFailure;
     }
-    let (mut batches, mut previous_wave) = (Vec::new(), Vec::new());
+    let mut batches = Vec::new();
+    let mut previous_wave = Vec::new();
     for wave in grouped.into_values() {
         let members = wave.values().flat_map(|batch| batch.members.clone()).collect();
         let mut earlier = std::mem::replace(&mut previous_wave, members);
@@ -180,7 +181,8 @@ fn depths(
     nodes: usize,
     edges: impl Iterator<Item = (usize, usize, usize)>,
 ) -> Result<Vec<usize>, usize> {
-    let (mut outgoing, mut waiting) = (vec![Vec::new(); nodes], vec![0_usize; nodes]);
+    let mut outgoing = vec![Vec::new(); nodes];
+    let mut waiting = vec![0_usize; nodes];
     for (from, to, length) in edges {
         outgoing[from].push((to, length));
         waiting[to] += 1;

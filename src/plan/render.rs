@@ -93,7 +93,8 @@ pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     let header = |side: &Option<Value>, prefix| {
         side.as_ref().map_or("/dev/null".to_owned(), |_| format!("{prefix}/{path}"))
     };
-    let (before, after) = (yaml(diff.before.as_ref()), yaml(diff.after.as_ref()));
+    let before = yaml(diff.before.as_ref());
+    let after = yaml(diff.after.as_ref());
     // Past the timeout the diff is still right, only not the shortest.
     let hunks = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
     _ = write!(

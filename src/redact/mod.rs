@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::manifest::decode_base64;
 use crate::object::{self, Object, SECRET, item_names, json};
+
 pub use secret_values::SecretValues;
 
 use crate::job::Diff;
@@ -83,7 +84,8 @@ impl Redactor {
             return diff;
         }
         let masked = |side: Side, shown: &Option<Value>, other: &Option<Value>| {
-            let (mut shown, other) = (shown.clone()?, other.as_ref().unwrap_or(&Value::Null));
+            let mut shown = shown.clone()?;
+            let other = other.as_ref().unwrap_or(&Value::Null);
             if shown.group_kind() == SECRET {
                 mask_secret(&mut shown, other, side);
             }

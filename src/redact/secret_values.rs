@@ -29,7 +29,8 @@ struct Piece([u8; PIECE], u8);
 
 impl Piece {
     fn starting(text: &[u8]) -> Self {
-        let (mut bytes, length) = ([0; PIECE], text.len().min(PIECE));
+        let mut bytes = [0; PIECE];
+        let length = text.len().min(PIECE);
         bytes[..length].copy_from_slice(&text[..length]);
         Self(bytes, length as u8)
     }
@@ -110,7 +111,8 @@ impl SecretValues {
     }
 
     pub(super) fn mask(&self, text: &str, short_words: ShortWords) -> String {
-        let (mut masked, mut end) = (String::new(), None);
+        let mut masked = String::new();
+        let mut end = None;
         for found in self.matches(text, short_words) {
             if end.is_none_or(|end| end < found.start) {
                 masked.extend([&text[end.unwrap_or(0)..found.start], MASK]);
@@ -185,8 +187,8 @@ fn spellings(bytes: &[u8], word: &str) -> Vec<String> {
 /// The last piece overlaps the one before, so that none is short enough to match other text.
 fn cut(text: &str) -> impl Iterator<Item = Piece> {
     let last = text.len().saturating_sub(PIECE);
-    let starts = (0..last).step_by(PIECE).chain([last]).filter(|_| text.len() >= SHORTEST);
-    starts.map(|start| Piece::starting(&text.as_bytes()[start..]))
+    let starts = (text.len() >= SHORTEST).then(|| (0..last).step_by(PIECE).chain([last]));
+    starts.into_iter().flatten().map(|start| Piece::starting(&text.as_bytes()[start..]))
 }
 
 #[cfg(test)]

@@ -49,8 +49,8 @@ impl Listener {
             socket.listen(4096)
         };
         let socket = listen().with_context(|| format!("cannot listen on {address}"))?;
-        let (read_timeout, places) =
-            (limits.read_timeout.duration(), Arc::new(Semaphore::new(limits.connections())));
+        let read_timeout = limits.read_timeout.duration();
+        let places = Arc::new(Semaphore::new(limits.connections()));
         Ok(Self { socket, tls: tls.map(acceptor).transpose()?, read_timeout, places })
     }
 
@@ -78,7 +78,9 @@ impl Listener {
                 }
             };
             _ = stream.set_nodelay(true);
-            let (tls, router, watcher) = (tls.clone(), router.clone(), connections.watcher());
+            let tls = tls.clone();
+            let router = router.clone();
+            let watcher = connections.watcher();
             tokio::spawn(async move {
                 let _place = place;
                 match tls {

@@ -40,8 +40,8 @@ pub struct Settings {
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let reloader = settings.config.clone().map(reload::Reloader::new).transpose()?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let callers = Arc::new(Callers::new(&config.callers));
     if callers.is_open() && !settings.listen.ip().is_loopback() {
@@ -66,7 +66,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     .with_context(|| format!("cannot use {}", scratch.display()))?;
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
-    let (shutdown, webhooks) = (CancellationToken::new(), Arc::new(config.webhooks));
+    let shutdown = CancellationToken::new();
+    let webhooks = Arc::new(config.webhooks);
     let submitter = Submitter {
         most_unfinished_jobs: config.limits.unfinished_jobs,
         store: store.clone(),

@@ -54,10 +54,8 @@ impl Repository {
                 })
                 .unwrap_or_default()
         };
-        let (key, hosts) = (
-            quoted("-o IdentitiesOnly=yes -i ", &self.ssh_key),
-            quoted("-o UserKnownHostsFile=", &self.known_hosts),
-        );
+        let key = quoted("-o IdentitiesOnly=yes -i ", &self.ssh_key);
+        let hosts = quoted("-o UserKnownHostsFile=", &self.known_hosts);
         variables.push((
             "GIT_SSH_COMMAND",
             format!("ssh -o BatchMode=yes -o StrictHostKeyChecking=yes{key}{hosts}"),

@@ -131,10 +131,10 @@ impl Walk<'_> {
                 "path" | "paths" | "env" | "envs" | "files" | "targetfilepath" => {
                     for entry in texts(value).filter(|entry| field != "paths" || !is_inline(entry))
                     {
-                        let path = entry
-                            .split_once('=')
-                            .filter(|_| field == "files")
-                            .map_or(entry, |(_, path)| path);
+                        let path = match entry.split_once('=') {
+                            Some((_, path)) if field == "files" => path,
+                            _ => entry,
+                        };
                         self.reference(file, folder, path)?;
                     }
                 }
@@ -169,7 +169,8 @@ impl Walk<'_> {
     fn reference(&mut self, file: &str, folder: &str, entry: &str) -> Result<String, Error> {
         let looks_remote =
             entry.contains([':', '?']) || entry.to_lowercase().starts_with("github.com");
-        match join(folder, entry).filter(|_| !entry.contains('\\')) {
+        let path = if entry.contains('\\') { None } else { join(folder, entry) };
+        match path {
             Some(path)
                 if self.template.files.contains_key(&path)
                     && (!looks_remote || is_plain_name(entry)) =>

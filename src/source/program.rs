@@ -60,7 +60,8 @@ impl Program {
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
 
         let mut group = Group(child.id());
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let finish = async {
             let limit = sources.limits.unpacked_bytes;
             let (output, errors) =

@@ -25,7 +25,8 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
         }
     }
     for (path, bytes) in &template.files {
-        let (name, text) = (file_name(path), String::from_utf8_lossy(bytes));
+        let name = file_name(path);
+        let text = String::from_utf8_lossy(bytes);
         let holds_secret =
             text.contains("Secret") && (text.contains("data") || text.contains("Data"));
         if holds_secret
@@ -71,5 +72,35 @@ fn leaves(value: &Value, found: &mut Vec<String>) {
         Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
         Value::Object(map) => map.values().for_each(|item| leaves(item, found)),
         Value::Bool(_) | Value::Null => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::manifest::Tool;
+
+    #[test]
+    fn an_error_keeps_its_file_names_and_loses_whatever_might_be_a_secret() {
+        let files = [
+            (
+                "kustomization.yaml",
+                "secretGenerator: [{name: db, literals: [user=from-a-literal], envs: [db.env]}]",
+            ),
+            ("db.env", "PASSWORD=from-an-env-file"),
+            ("token.yaml", "kind: Secret\nstringData: {token: from-a-manifest}"),
+            ("web.yaml", "kind: Service\nspec: {type: plain-setting}"),
+        ];
+        let files = files.map(|(path, text)| (path.to_owned(), Vec::from(text))).into();
+        let template = Template {
+            tool: Tool::Kustomize,
+            files,
+            folder: String::new(),
+            values: vec![json!({"db": {"key": "from-the-values"}})],
+        };
+        let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, from-the-values, plain-setting, `hunt...`";
+        assert_eq!(scrub(error, &template), "token.yaml: ***, ***, ***, ***, plain-setting, `***`");
     }
 }

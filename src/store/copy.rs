@@ -5,8 +5,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
 use super::migrations::migrate;
-use super::sql::Locking;
-use super::sql::{DbConnection, Value, insert, sql};
+use super::sql::{DbConnection, Locking, Value, insert, sql};
 use super::{OpenError, Postgres, Sqlite};
 
 impl Sqlite {
@@ -14,10 +13,9 @@ impl Sqlite {
     pub async fn copy_to(&self, target: &Postgres) -> Result<(i64, i64), OpenError> {
         self.require_file()?;
         let _lock = self.lock()?;
-        let (mut from, mut to) = (
-            DbConnection::Sqlite(self.connect().await?),
-            DbConnection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?),
-        );
+        let mut from = DbConnection::Sqlite(self.connect().await?);
+        let mut to =
+            DbConnection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?);
         migrate(&mut from).await?;
         migrate(&mut to).await?;
         // In the order of their making, so that each follows those that it refers to.

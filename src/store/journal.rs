@@ -79,7 +79,8 @@ impl Store {
             .zip(last_event + 1..)
             .map(|(event, seq)| EventRow::new(event, seq))
             .collect();
-        let (mut resources, mut diffs) = (Vec::new(), Vec::new());
+        let mut resources = Vec::new();
+        let mut diffs = Vec::new();
         for (position, row, diff) in rows {
             let position = i64::try_from(position).unwrap_or(i64::MAX);
             resources.push((

@@ -33,7 +33,8 @@ impl Lease {
     /// `paused` is told the length of each pause, before the work goes on.
     pub async fn guard<T>(&self, work: impl Future<Output = T>, paused: impl Fn(Duration)) -> T {
         let lapse = |until: &Option<Instant>| until.filter(|until| *until <= Instant::now());
-        let (mut work, mut renewals) = (pin!(work), self.0.subscribe());
+        let mut work = pin!(work);
+        let mut renewals = self.0.subscribe();
         loop {
             let steps = poll_fn(|context| {
                 let lapse = lapse(&renewals.borrow());

@@ -42,7 +42,8 @@ impl Store {
              RETURNING id, cluster, namespace, release_name"
         ));
         let ms = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);
-        let (kept, resumable) = (ms(retention), ms(retention.min(Duration::from_hours(24))));
+        let kept = ms(retention);
+        let resumable = ms(retention.min(Duration::from_hours(24)));
         let sweep = self.writer.write(TxMode::Exclusive, move |tx| {
             Box::pin(async move {
                 // A job that has ended in this very group may be old enough.

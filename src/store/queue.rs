@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::admission;
 use super::queue_rule::Admission;
 use super::sql::{insert, sql, values};
 use super::writer::TxMode;
-use super::{Result, Store, decode};
+use super::{Result, Store, admission, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
 
@@ -173,7 +172,8 @@ impl Store {
 
     /// Whether `other` has finished, which `job` must wait for.
     pub async fn check_has_finished(&self, job: &JobId, other: &JobId) -> Result<Admission> {
-        let (job, other) = (job.clone(), other.clone());
+        let job = job.clone();
+        let other = other.clone();
         let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
                 let is_unfinished = sql("SELECT 1 FROM queue WHERE job = $1")
@@ -194,8 +194,8 @@ impl Store {
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
     pub async fn note_namespaces(&self, job: &Job, namespaces: &BTreeSet<&str>) -> Result<()> {
         let others = namespaces.iter().copied().filter(|name| *name != job.namespace);
-        let (id, rows) =
-            (job.id.clone(), Vec::from_iter(others.map(|name| values![&job.id, name])));
+        let id = job.id.clone();
+        let rows = Vec::from_iter(others.map(|name| values![&job.id, name]));
         if rows.is_empty() {
             return Ok(());
         }

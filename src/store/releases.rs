@@ -253,7 +253,8 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
     let mut inventory_entries: BTreeMap<Key, InventoryEntry> = BTreeMap::new();
     for change in changes {
         if let InventoryChange::Record { object, uid, created, rank } = change.clone() {
-            let (key, since_revision) = (object.key(), job.revision.unwrap_or_default());
+            let key = object.key();
+            let since_revision = job.revision.unwrap_or_default();
             let created = inventory_entries.get(&key).map_or(created, |first| first.created);
             inventory_entries
                 .insert(key, InventoryEntry { object, uid, since_revision, created, rank });

@@ -318,8 +318,8 @@ pub(super) async fn insert(
 ) -> sqlx::Result<()> {
     let mut rows = rows.into_iter();
     while rows.len() > 0 {
-        let (mut insert, run) =
-            (sql(format!("INSERT INTO {table} VALUES ")), next_run(rows.as_slice()));
+        let mut insert = sql(format!("INSERT INTO {table} VALUES "));
+        let run = next_run(rows.as_slice());
         for (at, row) in rows.by_ref().take(run).enumerate() {
             insert.push(if at == 0 { "" } else { "," }).push_list(row);
         }

@@ -4,11 +4,10 @@ use jiff::Timestamp;
 
 use super::journal::{self, JobRow};
 use super::log::EventRow;
-use super::sql::sql;
-use super::writer::{Tx, TxMode};
-
 use super::pending_inserts::{Idempotency, NewJob};
 use super::queue_rule::QueueState::NeedsKeys;
+use super::sql::sql;
+use super::writer::{Tx, TxMode};
 use super::{Result, Store, replicas};
 use crate::job::{Failure, Job, JobId};
 use crate::object::json;
@@ -61,7 +60,8 @@ impl Store {
 
     /// Sends a job that awaits approval to the back of the line.
     pub async fn approve(&self, id: &JobId, approver: &str) -> Result<Approved> {
-        let (id, approver) = (id.clone(), approver.to_owned());
+        let id = id.clone();
+        let approver = approver.to_owned();
         self.writer.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
     }
 

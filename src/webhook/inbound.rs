@@ -128,7 +128,8 @@ impl Trigger {
 }
 
 fn pushed(payload: &Value) -> Result<Push, String> {
-    let (reference, after) = (payload.text("ref"), payload.text("after"));
+    let reference = payload.text("ref");
+    let after = payload.text("after");
     if payload.flag("deleted") || !after.is_empty() && after.bytes().all(|digit| digit == b'0') {
         return Err(format!(
             "{} was deleted, and a deletion deploys nothing",
@@ -139,7 +140,7 @@ fn pushed(payload: &Value) -> Result<Push, String> {
     let peeled = [payload.text("checkout_sha"), payload.text("head_commit.id")]
         .into_iter()
         .find(|commit| !commit.is_empty());
-    let commit = peeled.filter(|_| reference.starts_with("refs/tags/")).unwrap_or(after);
+    let commit = if reference.starts_with("refs/tags/") { peeled.unwrap_or(after) } else { after };
     Ok(Push { reference: reference.to_owned(), commit: commit.to_owned() })
 }
 

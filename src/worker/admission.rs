@@ -47,7 +47,8 @@ impl JobRunner<'_> {
     }
 
     pub(super) fn cluster(&self, grant: &Grant) -> Result<Arc<Cluster>> {
-        let (name, then) = (&self.job.cluster, &self.server);
+        let name = &self.job.cluster;
+        let then = &self.server;
         let changed = |now: &str| {
             Error::new(
                 ErrorCode::ClusterChanged,

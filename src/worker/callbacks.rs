@@ -62,8 +62,8 @@ impl Worker {
         mut pending: PendingDelivery,
         client: &OnceCell<reqwest::Client>,
     ) {
-        let (body, time) =
-            (receiver.body(&pending.delivery.event, &pending.event), Timestamp::now());
+        let body = receiver.body(&pending.delivery.event, &pending.event);
+        let time = Timestamp::now();
         let send = async {
             let build = || async {
                 reqwest::Client::builder()

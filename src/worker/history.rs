@@ -179,7 +179,8 @@ impl History<'_> {
         // No rollback would run these again.
         wanted
             .retain(|key| !object::runs_once(key.group_kind()) || key.group_kind() == object::POD);
-        let (mut walk, mut found) = (self.walk(newest), Vec::new());
+        let mut walk = self.walk(newest);
+        let mut found = Vec::new();
         while !wanted.is_empty()
             && let Some(revision) = walk.next().await?
         {

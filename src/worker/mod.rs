@@ -73,7 +73,8 @@ impl Worker {
     pub async fn run(self) -> Result<(), KeyRotated> {
         let worker = Arc::new(self);
         loop {
-            let (lease, mut running) = (worker.store.lease(), Running::default());
+            let lease = worker.store.lease();
+            let mut running = Running::default();
             tokio::select! {
                 () = lease.guard(worker.work(&lease, &mut running), drop) => {
                     // If this fails, the lease runs out by itself.
@@ -137,7 +138,8 @@ impl Worker {
         let leased_jobs = self.store.lease_due_jobs(LEASES_AT_ONCE).await?;
         let has_more = leased_jobs.len() == LEASES_AT_ONCE as usize;
         for leased in leased_jobs {
-            let (id, interrupt) = (leased.id.clone(), Interrupt::new(self.shutdown.clone()));
+            let id = leased.id.clone();
+            let interrupt = Interrupt::new(self.shutdown.clone());
             let run = Arc::clone(self).run_job(leased, interrupt.clone(), lease.clone());
             let task =
                 running.tasks.spawn(run.instrument(tracing::info_span!("job", job_id = %id)));

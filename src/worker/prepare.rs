@@ -61,7 +61,8 @@ impl JobRunner<'_> {
     }
 
     async fn fetch(&self, checkout: &Checkout, renderer: &Renderer<'_>) -> Result<Bundle> {
-        let (name, store) = (&checkout.repository, &self.worker.store);
+        let name = &checkout.repository;
+        let store = &self.worker.store;
         // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
         loop {
             let last = self.worker.retry_store(|| store.webhook_head(name)).await?;

@@ -14,7 +14,8 @@ use crate::text::nearest;
 impl JobRunner<'_> {
     /// The release of which the job has yet to make a revision. Deleting from none makes none.
     pub(super) async fn release_to_revise(&self, grant: &Grant) -> Result<Option<ReleaseId>> {
-        let (job, store) = (&self.job, &self.worker.store);
+        let job = &self.job;
+        let store = &self.worker.store;
         let Some(id) = job.release_id() else { return Ok(None) };
         if !job.action.writes() || job.revision.is_some() {
             return Ok(None);
@@ -42,7 +43,9 @@ impl JobRunner<'_> {
         spec: RemovalSpec,
         grant: &Grant,
     ) -> Result<Inventory> {
-        let (job, store, everything) = (&self.job, &self.worker.store, Scope::default());
+        let job = &self.job;
+        let store = &self.worker.store;
+        let everything = Scope::default();
         let release = match job.release_id() {
             Some(id) => self.worker.retry_store(|| store.release(&id, &everything)).await?,
             None => None,

@@ -52,8 +52,8 @@ impl JobRunner<'_> {
 
     /// The bundle that this rollback deploys: the whole release, as it stood at a revision.
     pub(super) async fn bundle_to_restore(&self, resolver: &Resolver<'_>) -> Result<Bundle> {
-        let (store, asked) =
-            (&self.worker.store, self.job.restores_revision.or(self.job.options.revision));
+        let store = &self.worker.store;
+        let asked = self.job.restores_revision.or(self.job.options.revision);
         let missing =
             |why: &str| Error::new(ErrorCode::NotFound, format!("{why}, so nothing was changed"));
         let absent = || match asked {

@@ -88,7 +88,8 @@ async fn the_exit_codes_are_kubectls() {
     )
     .unwrap();
     assert_eq!(rolled_back["summary"]["create"], 2);
-    assert_eq!(exits(&w, 0, "landfall jobs -l commit=1").await.0.lines().count(), 2);
+    // The heading, the deploy, and the rollback that has taken its label.
+    assert_eq!(exits(&w, 0, "landfall jobs -l commit=1").await.0.lines().count(), 3);
     assert_has(&exits(&w, 0, "landfall completions bash").await.0, "--rollback-on-failure");
 }
 

@@ -93,7 +93,9 @@ impl ApiClient {
         request: impl Fn() -> RequestBuilder,
         read: impl AsyncFn(Response) -> reqwest::Result<T>,
     ) -> anyhow::Result<T> {
-        let (began, mut pause, mut told) = (Instant::now(), Duration::from_millis(100), false);
+        let began = Instant::now();
+        let mut pause = Duration::from_millis(100);
+        let mut told = false;
         loop {
             let trouble = match request().send().await {
                 Ok(response) if response.status().is_success() => match read(response).await {
@@ -145,7 +147,8 @@ impl ApiClient {
 }
 
 async fn problem(response: Response) -> String {
-    let (status, text) = (response.status(), response.text().await.unwrap_or_default());
+    let status = response.status();
+    let text = response.text().await.unwrap_or_default();
     let problem: Value = serde_json::from_str(&text).unwrap_or_default();
     let mistake = |mistake: &Value| {
         let line = mistake["line"].as_u64().map(|line| format!(":{line}")).unwrap_or_default();

@@ -43,8 +43,8 @@ impl Display {
     }
 
     pub fn event(&mut self, kind: EventKind, event: &EventBody) {
-        let (resource, state) =
-            (event.resource.as_ref(), event.job.as_ref().map(|job| job.state()));
+        let resource = event.resource.as_ref();
+        let state = event.job.as_ref().map(|job| job.state());
         let is_trouble = kind == EventKind::Warning
             || resource.is_some_and(|resource| resource.status == Status::Failed);
         // As with kubectl, a diff says nothing but the diff, unless something is wrong.
@@ -53,7 +53,9 @@ impl Display {
         }
         let lines = event.log_lines(kind);
         let Some(live) = &self.live else { return eprint!("{lines}") };
-        if let Some(resource) = resource.filter(|_| kind == EventKind::Resource) {
+        if kind == EventKind::Resource
+            && let Some(resource) = resource
+        {
             let key = resource.object.key();
             if resource.status == Status::Progressing {
                 if self.spinners.len() < MOST_SPINNERS || self.spinners.contains_key(&key) {
@@ -131,8 +133,8 @@ pub fn table(jobs: &[Job]) -> String {
             .map(str::to_owned),
     ];
     rows.extend(jobs.iter().map(|job| {
-        let (release, created) =
-            (job.release.as_deref().unwrap_or("-"), format!("{:.0}", job.created_at));
+        let release = job.release.as_deref().unwrap_or("-");
+        let created = format!("{:.0}", job.created_at);
         [
             job.id.as_str(),
             job.action.into(),

@@ -43,7 +43,7 @@ impl Upload {
                 bail!("{} is a kustomization; deploy it with -k", folder.display());
             } else if path.is_dir() && name != ".git" && !path.is_symlink() {
                 if recursive {
-                    self.add_folder(&path, true)?;
+                    self.add_folder(&path, recursive)?;
                 } else {
                     eprintln!("warning: {} is left out; -R reads it too", path.display());
                 }

@@ -78,7 +78,8 @@ impl Follower<'_> {
             let path = job_path(self.id, &format!("/events?after={}", self.last_event));
             let mut response =
                 self.connection.open(|| self.connection.request(Method::GET, &path)).await?;
-            let (mut line, mut kind) = (Vec::new(), EventKind::State);
+            let mut line = Vec::new();
+            let mut kind = EventKind::State;
             while let Some(chunk) = ApiClient::chunk(&mut response).await {
                 for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                     line.extend_from_slice(piece);
@@ -130,7 +131,7 @@ impl Follower<'_> {
                 self.id, self.connection.url
             ));
         }
-        let Some(job) = job.filter(|_| kind == EventKind::Done) else { return Ok(None) };
+        let (Some(job), EventKind::Done) = (job, kind) else { return Ok(None) };
         if self.output == Some(Output::Json) {
             self.display.clear();
             let mut document: serde_json::Value = serde_json::from_str(&self.get("").await?)?;

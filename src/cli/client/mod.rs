@@ -183,8 +183,8 @@ async fn list(filters: &Filters) -> anyhow::Result<u8> {
         items: Vec<Job>,
     }
 
-    let (connection, path) =
-        (ApiClient::new(&filters.server)?, format!("/v1/jobs?{}", Query::default().add(filters)));
+    let connection = ApiClient::new(&filters.server)?;
+    let path = format!("/v1/jobs?{}", Query::default().add(filters));
     let document = connection.text(|| connection.request(Method::GET, &path)).await?;
     let page: Page =
         serde_json::from_str(&document).context("the server's answer is not a list of jobs")?;

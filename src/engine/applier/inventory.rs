@@ -38,7 +38,8 @@ impl Applier<'_> {
 
     pub(super) fn record_in_inventory(&self, index: usize, uid: &str) {
         let step = &self.plan.steps[index];
-        let (object, key) = (step.path.reference(), step.path.key());
+        let object = step.path.reference();
+        let key = step.path.key();
         if self.plan.inventory.others.contains_key(&key) {
             self.client.report.record(InventoryChange::Adopt(key.clone()));
         }

@@ -22,7 +22,8 @@ const WATCH_LAG: Duration = Duration::from_secs(2);
 
 /// A subscription whose watch is running, so that it misses nothing that follows.
 pub(super) async fn watch_from_now(client: &Client, path: &ObjectPath) -> Result<Subscription> {
-    let (mut subscription, mut last_error) = (client.cluster.subscribe(path), None);
+    let mut subscription = client.cluster.subscribe(path);
+    let mut last_error = None;
     loop {
         match client
             .control

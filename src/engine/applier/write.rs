@@ -84,8 +84,9 @@ impl Rollout<'_> {
         }
         self.applier.record_in_inventory(index, &applied.uid);
         self.client.report.update_row(index, |row| {
-            (row.checkpoint.applied, row.checkpoint.intent, row.checkpoint.written) =
-                (Some(applied.clone()), None, true);
+            row.checkpoint.applied = Some(applied.clone());
+            row.checkpoint.intent = None;
+            row.checkpoint.written = true;
             row.checkpoint.replaced_under = None;
             // A hook for failures is planned as skipped.
             row.resource.change = row
@@ -135,7 +136,8 @@ impl Rollout<'_> {
     }
 
     async fn replace(&self, index: usize, path: ObjectPath) -> Result<AppliedObject> {
-        let (step, report) = (&self.plan.steps[index], &self.client.report);
+        let step = &self.plan.steps[index];
+        let report = &self.client.report;
         let was_begun = report.checkpoint(index).intent == Some(Intent::Replace);
         let uncancellable = self.client.with_control(self.client.control.uncancellable());
         let preparing = if was_begun { &uncancellable } else { self.client };

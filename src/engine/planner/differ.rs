@@ -176,8 +176,8 @@ impl<'a> Differ<'a> {
                 },
             };
             if step.previous_run.is_some() && decision.change == Change::Create {
-                (decision.change, decision.note) =
-                    (Change::Replace, Some("this hook runs a second time".to_owned()));
+                decision.change = Change::Replace;
+                decision.note = Some("this hook runs a second time".to_owned());
             }
             self.warn_of_autoscaler(step, &decision).await?;
             decision.gets_ttl |= decision.live.as_ref().is_some_and(object::has_ttl);
@@ -327,7 +327,8 @@ impl<'a> Differ<'a> {
             _ => update.predicted(),
         };
         drop_invented(&mut result, &live, desired);
-        let (after, has_moved) = (step.shown(&result), result.version() != live.version());
+        let after = step.shown(&result);
+        let has_moved = result.version() != live.version();
         if before != after && has_moved && !last {
             return Ok(None);
         }
@@ -357,7 +358,8 @@ impl<'a> Differ<'a> {
         } else if before != after {
             decision.change = Change::Update;
             if let DryRunResult::Deferred(missing) = &dry_run {
-                (decision.validated, decision.note) = (false, Some(unchecked(missing)));
+                decision.validated = false;
+                decision.note = Some(unchecked(missing));
             }
             if step.restarts {
                 decision
@@ -396,7 +398,7 @@ impl<'a> Differ<'a> {
         let rules: [Rule; 5] = [
             &|desired| absent::without_filled_placeholders(desired, live, owners),
             &|desired| defaults::with_single_stack(desired, live, owners),
-            &|desired| restart::keep_mark(desired, live),
+            &|desired| restart::with_earlier_restart(desired, live),
             &|desired| self.leave_replicas(step, desired, live, driver),
             &|desired| self.planner.keep_grown_claim(step, desired, live),
         ];

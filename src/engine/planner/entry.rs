@@ -35,13 +35,13 @@ impl Planner<'_> {
             ..Checkpoint::default()
         };
         if let Some(why) = &step.skip {
-            (resource.change, resource.message) =
-                (Some(Change::Skip), describe(Change::Skip, Some(why)));
+            resource.change = Some(Change::Skip);
+            resource.message = describe(Change::Skip, Some(why));
             return (Row { resource, checkpoint }, None);
         }
 
-        let (change, is_for_failure) =
-            (step.decision.change, step.hook_phase == HookPhase::OnFailure);
+        let change = step.decision.change;
+        let is_for_failure = step.hook_phase == HookPhase::OnFailure;
         let deletes = self.further_deletes(step);
         let is_shown = deletes.is_some() && self.job.action.writes();
         let condition = is_for_failure
@@ -50,7 +50,8 @@ impl Planner<'_> {
             [condition, step.decision.note.clone(), deletes].into_iter().flatten().collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
         let planned = if is_for_failure { Change::Skip } else { change };
-        (resource.change, resource.validated) = (Some(planned), step.decision.validated);
+        resource.change = Some(planned);
+        resource.validated = step.decision.validated;
         resource.message = describe(planned, note.as_deref());
         checkpoint.plan = std::mem::take(&mut step.decision.digest);
 
@@ -63,8 +64,8 @@ impl Planner<'_> {
             applied.stale = health::version::failure_before(live, writes_from);
             checkpoint.applied = Some(applied);
             if step.runs_once() && health::has_ended(live) && !health::has_failed(live) {
-                (resource.status, resource.message) =
-                    (Status::Ready, "unchanged; it has already run".to_owned());
+                resource.status = Status::Ready;
+                resource.message = "unchanged; it has already run".to_owned();
             }
         }
         let diff = step.decision.diff.take().or_else(|| is_shown.then(Diff::default));

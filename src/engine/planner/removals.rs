@@ -177,7 +177,8 @@ impl<'a> RemovalPlanner<'a> {
 
     async fn bundled_candidates(&self, manifests: &[Manifest]) -> Result<Vec<Candidate<'static>>> {
         let mappings = self.resolver.resolve(manifests).await?;
-        let (mut candidates, mut details) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut details = Vec::new();
         for (manifest, mapping) in manifests
             .iter()
             .zip(mappings)
@@ -265,8 +266,8 @@ impl<'a> RemovalPlanner<'a> {
                     match deletion.reason_to_keep() {
                         Some(why) => (Change::Keep, Some(why), None),
                         None => {
-                            (checkpoint.plan, checkpoint.planned_uid) =
-                                (live.uid().to_owned(), Some(live.uid().to_owned()));
+                            checkpoint.plan = live.uid().to_owned();
+                            checkpoint.planned_uid = Some(live.uid().to_owned());
                             (Change::Delete, None, Some(diff::visible(&live)))
                         }
                     }
@@ -281,7 +282,8 @@ impl<'a> RemovalPlanner<'a> {
                     )
                 }
                 Ok(PruneDecision::Gone) => {
-                    (checkpoint.forget, resource.status) = (true, Status::Deleted);
+                    checkpoint.forget = true;
+                    resource.status = Status::Deleted;
                     (Change::Skip, Some("it is already gone".to_owned()), None)
                 }
                 Err(error) => {
@@ -289,8 +291,9 @@ impl<'a> RemovalPlanner<'a> {
                     continue;
                 }
             };
-            (resource.change, resource.validated, resource.message) =
-                (Some(change), true, describe(change, note.as_deref()));
+            resource.change = Some(change);
+            resource.validated = true;
+            resource.message = describe(change, note.as_deref());
             if change == Change::Keep {
                 self.client.report.warn(Some(&resource.object), &resource.message);
             }

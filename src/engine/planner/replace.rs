@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Step;
 use super::differ::Differ;
 use super::update::DryRunResult;
-use crate::cluster::{Reply, Selection, Write};
+use crate::cluster::{Selection, Write};
 use crate::engine::deletion::reason_to_keep;
 use crate::engine::{Error, Result};
 use crate::health;
@@ -157,6 +157,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::cluster::Reply;
     use crate::options::Options;
 
     fn job(annotations: Value, condition: &str) -> Value {

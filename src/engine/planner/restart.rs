@@ -62,9 +62,12 @@ impl<'a> Changes<'a> {
 }
 
 /// The manifest with the mark of an earlier restart. Dropping that would roll the pods again.
-pub(super) fn keep_mark(desired: &Value, live: &Value) -> Option<Value> {
+pub(super) fn with_earlier_restart(desired: &Value, live: &Value) -> Option<Value> {
     let mark = |object: &Value| object.at("spec.template.metadata.annotations").get(MARK).cloned();
-    let earlier = mark(live).filter(|_| is_rollable(live) && mark(desired).is_none())?;
+    if !is_rollable(live) || mark(desired).is_some() {
+        return None;
+    }
+    let earlier = mark(live)?;
     let mut desired = desired.clone();
     set_mark(&mut desired, earlier).then_some(desired)
 }
@@ -88,7 +91,8 @@ fn is_rollable(object: &Value) -> bool {
 
 /// The workloads whose pods the driver of this step's object replaces after a change of settings.
 fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
-    let (kind, name) = (step.path.api.kind.as_str(), &step.path.name);
+    let kind = step.path.api.kind.as_str();
+    let name = &step.path.name;
     match step.decision.driver.as_ref().map(|driver| &driver.wanted) {
         Some(driver) if driver.group_kind() == object::CANARY => {
             vec![(kind, name.clone()), (kind, canary::primary_name(&step.desired))]

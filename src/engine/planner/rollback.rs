@@ -97,7 +97,8 @@ pub async fn without_removed_by_others(
 ) -> Result<Vec<Manifest>> {
     let held: HashMap<Key, &InventoryEntry> =
         inventory_entries.iter().map(|entry| (entry.object.key(), entry)).collect();
-    let (held, manifests) = (&held, &leftovers);
+    let held = &held;
+    let manifests = &leftovers;
     let results = for_each(0..leftovers.len(), |index| async move {
         let keys = manifests[index].possible_keys(&resolver.job.namespace);
         let Some(InventoryEntry { object, uid, .. }) = keys.iter().find_map(|key| held.get(key))

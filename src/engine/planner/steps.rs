@@ -270,7 +270,8 @@ impl Planner<'_> {
             RestMapping { path, unknown: None },
             self.job.release_id().as_ref(),
         )?;
-        (step.source, step.annotations.apply_policy) = (None, ApplyPolicy::CreateOnly);
+        step.source = None;
+        step.annotations.apply_policy = ApplyPolicy::CreateOnly;
         Ok(Some(step))
     }
 }
@@ -292,7 +293,8 @@ fn refuse_duplicates(steps: &[Step]) -> Result<()> {
 
 pub(super) fn schedule(steps: &mut [Step]) -> Result<Vec<Batch>> {
     let objects: Vec<_> = steps.iter().map(|step| step.path.reference()).collect();
-    let (mut items, mut inert) = (Vec::new(), Vec::new());
+    let mut items = Vec::new();
+    let mut inert = Vec::new();
     for (index, (step, object)) in steps.iter().zip(&objects).enumerate() {
         match step.skip {
             Some(_) => inert.push(object.key()),

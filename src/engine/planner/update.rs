@@ -75,7 +75,8 @@ impl<'a> Update<'a> {
     fn immutable(&self, api_error: &ApiError, fields: Vec<&str>) -> DryRunResult {
         // For a StatefulSet the server lists the fields that may change, and not the one that did.
         if self.live.group_kind() == object::STATEFUL_SET && fields == ["spec"] {
-            let (old, new) = (&self.live["spec"], &self.predicted()["spec"]);
+            let old = &self.live["spec"];
+            let new = &self.predicted()["spec"];
             let keys = ["selector", "serviceName", "podManagementPolicy", "volumeClaimTemplates"];
             let has_changed =
                 |key: &&str| !is_within(&new[key], &old[key]) || new.has(key) != old.has(key);
@@ -100,7 +101,8 @@ impl Differ<'_> {
         step: &Step,
         update: &mut Update<'_>,
     ) -> Result<DryRunResult> {
-        let (live, desired) = (update.live, update.desired);
+        let live = update.live;
+        let desired = update.desired;
         if defaults::stops_being_headless(live, desired, || update.owners()) {
             let explanation =
                 "spec.clusterIP is None, and a headless Service cannot get an address".to_owned();
@@ -168,7 +170,8 @@ impl Differ<'_> {
                     Err(Error::Api(fewer))
                         if (1..blamed.len()).contains(&fewer.invalid_fields().len()) =>
                     {
-                        (*update, api_error) = (without, fewer);
+                        *update = without;
+                        api_error = fewer;
                         continue 'complaints;
                     }
                     Err(Error::Api(_)) => {}

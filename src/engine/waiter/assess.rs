@@ -58,7 +58,10 @@ impl Wait<'_> {
         if conditions.contains(&Condition::Ready) {
             health = self.readiness(object).await;
         }
-        for condition in conditions.iter().filter(|_| !matches!(health, Health::Failed(_))) {
+        if matches!(health, Health::Failed(_)) {
+            return Ok(health);
+        }
+        for condition in conditions {
             match condition.check(object) {
                 Check::Met => {}
                 Check::Misfit(why) => return Err(Error::new(ErrorCode::InvalidManifest, why)),

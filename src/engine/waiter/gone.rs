@@ -24,7 +24,8 @@ pub(in crate::engine) async fn follow_until_gone(
     mut watch: ObjectWatch,
     uid: &str,
 ) -> Result<()> {
-    let (mut state, mut observed) = ("not yet seen to go".to_owned(), watch.known());
+    let mut state = "not yet seen to go".to_owned();
+    let mut observed = watch.known();
     loop {
         match observed {
             Some(Observed::Present(object)) if object.uid() == uid => {

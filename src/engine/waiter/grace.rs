@@ -77,7 +77,7 @@ impl Wait<'_> {
         &mut self,
         health: &Health,
     ) -> Result<Option<(Status, String)>> {
-        self.set_stalled(true);
+        self.note_stalled();
         let in_flight = self.awaited.in_flight;
         // What it lacks may be on its way: its operator's pods, or another custom resource.
         if in_flight.may_create() && !matches!(health, Health::Unreported(_)) {

@@ -41,6 +41,13 @@ pub(in crate::engine) struct Pending {
     runs_code: bool,
 }
 
+impl Pending {
+    /// An object that is stalled creates nothing, however long it is waited for.
+    pub(super) fn note_stalled(&mut self) {
+        self.creating = None;
+    }
+}
+
 impl Default for InFlight {
     fn default() -> Self {
         Self(watch::Sender::new(Counts {
@@ -87,9 +94,9 @@ impl InFlight {
         }
     }
 
-    /// An object that is `stalled` creates nothing, however long it is waited for.
-    pub(super) fn set_stalled(&self, pending: &mut Pending, stalled: bool) {
-        pending.creating = (pending.runs_code && !stalled).then(|| self.begin(Work::Creating));
+    /// Undoes [`Pending::note_stalled`].
+    pub(super) fn note_active(&self, pending: &mut Pending) {
+        pending.creating = pending.runs_code.then(|| self.begin(Work::Creating));
     }
 
     /// A workload that no controller reports on is not one that is still starting.

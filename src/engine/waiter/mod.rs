@@ -137,7 +137,8 @@ impl<'a> Waiter<'a> {
         watch: ObjectWatch,
         pending: Pending,
     ) -> Result<()> {
-        let (index, object) = (awaited.index, watch.path().reference());
+        let index = awaited.index;
+        let object = watch.path().reference();
         let from = self.client.report.rows(|rows| rows[index].checkpoint.writes_from);
         let writes = Writes { from, include_workload: awaited.is_new };
         let is_paired = self.is_paired(&awaited, &object);
@@ -221,7 +222,8 @@ impl Wait<'_> {
                     next_look = Instant::now();
                 }
             }
-            let (is_idle, settles_at) = (!self.watch.is_reading(), self.settles_at());
+            let is_idle = !self.watch.is_reading();
+            let settles_at = self.settles_at();
             tokio::select! {
                 biased;
                 next = self.watch.next(self.client) => match next {
@@ -299,7 +301,11 @@ impl Wait<'_> {
         let Some(object) = self.subject() else { return Ok(None) };
         let diagnosed =
             self.client.control.guard(self.diagnoser.diagnose(&object, Occasion::Waiting)).await?;
-        self.set_stalled(diagnosed.lacks_volume_source);
+        if diagnosed.lacks_volume_source {
+            self.note_stalled()
+        } else {
+            self.note_active()
+        }
         // A wait for a mere condition has no use for healthy pods.
         if !self.awaited.conditions.contains(&Condition::Ready) {
             return Ok(None);
@@ -327,9 +333,15 @@ impl Wait<'_> {
         Ok(None)
     }
 
-    fn set_stalled(&mut self, stalled: bool) {
+    fn note_stalled(&mut self) {
         if let Some(pending) = &mut self.pending {
-            self.awaited.in_flight.set_stalled(pending, stalled);
+            pending.note_stalled();
+        }
+    }
+
+    fn note_active(&mut self) {
+        if let Some(pending) = &mut self.pending {
+            self.awaited.in_flight.note_active(pending);
         }
     }
 

@@ -74,7 +74,8 @@ impl Waiter<'_> {
         in_flight: &InFlight,
     ) -> Result<()> {
         let Checked { index, path, applied } = checked;
-        let (object, kind) = (path.reference(), path.api.group_kind());
+        let object = path.reference();
+        let kind = path.api.group_kind();
         let applied = applied.as_ref().map(|(applied, desired)| (applied, *desired));
         let live = self.client.fail_object(*index, &object, live)?;
         let loss = match (&live, applied) {

@@ -154,7 +154,8 @@ impl Wait<'_> {
                 return Some("it has failed since it was ready".to_owned());
             }
             if matches!(informers.has_current_pods(), Ok(true)) {
-                let (finished, pods) = (self.finished.as_mut()?, related.current_pods(&object));
+                let finished = self.finished.as_mut()?;
+                let pods = related.current_pods(&object);
                 finished.stability = finished.settling.assess(&pods, 0, self.client.cluster.now());
                 if let Stability::Troubled(how) | Stability::Settling { message: how, .. } =
                     &finished.stability

@@ -177,7 +177,8 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
 
     fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Unreadable> {
         self.in_items = false;
-        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut seen = HashSet::new();
         loop {
             let event = self.next()?;
             let line = self.line;

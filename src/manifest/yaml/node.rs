@@ -44,7 +44,8 @@ impl Content {
 
 impl Node {
     pub fn new(content: Content) -> Self {
-        let (mut cost, mut below) = (content.own_cost(), 0);
+        let mut cost = content.own_cost();
+        let mut below = 0;
         let mut add = |key_cost: usize, child: &Self| {
             cost = cost.saturating_add(key_cost).saturating_add(child.cost);
             below = below.max(child.height);
@@ -79,7 +80,8 @@ impl Node {
             }
             Content::Map(entries) => entries,
         };
-        let (mut map, mut written) = (Map::new(), HashSet::new());
+        let mut map = Map::new();
+        let mut written = HashSet::new();
         let merges = entries.iter().any(|entry| matches!(entry, Entry::Merge { .. }));
         for entry in entries {
             match entry {

@@ -100,7 +100,10 @@ fn integer(text: &str) -> Option<Scalar> {
         [b'0', ..] => (8, unsigned),
         _ => (10, unsigned),
     };
-    let magnitude = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = u64::from_str_radix(digits, radix).ok()?;
     let sign = if text.starts_with('-') { -1 } else { 1 };
     match i64::try_from(sign * i128::from(magnitude)) {
         Ok(int) => Some(Scalar::Int(int)),
