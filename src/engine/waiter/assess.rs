@@ -139,7 +139,7 @@ impl Waiter<'_> {
         applied: Option<(&'a Applied, &'a Value)>,
     ) -> HealthContext<'a> {
         HealthContext {
-            rules: &self.rules,
+            rules: self.rules,
             stale: applied.map_or(&[], |(applied, _)| &applied.stale),
             has_status: path.api.has_status,
             must_complete: false,
