@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderValue, header};
-use kube::core::discovery::v2::{
-    ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery, APIGroupDiscoveryList,
-};
+use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -34,13 +33,14 @@ impl Cluster {
         let asked = Instant::now();
         let (core, named) = tokio::try_join!(self.groups("/api"), self.groups("/apis"))?;
         let mut discovery = Discovery::default();
-        for group in core.into_iter().chain(named) {
-            add(&mut discovery, group);
-        }
+        core.items("items")
+            .iter()
+            .chain(named.items("items"))
+            .for_each(|group| add(&mut discovery, group));
         Ok(Arc::clone(&cached.insert((asked, Arc::new(discovery))).1))
     }
 
-    async fn groups(&self, path: &str) -> Result<Vec<APIGroupDiscovery>, Error> {
+    async fn groups(&self, path: &str) -> Result<Value, Error> {
         let mut request = get_path(path)?;
         request
             .headers_mut()
@@ -51,37 +51,56 @@ impl Cluster {
                 "it has no aggregated discovery, which came with Kubernetes 1.27".into(),
             ));
         }
-        let list: APIGroupDiscoveryList = serde_json::from_value(list)
-            .map_err(|error| Error::Unusable(format!("its discovery cannot be read: {error}")))?;
-        Ok(list.items)
+        Ok(list)
     }
 }
 
-fn add(discovery: &mut Discovery, group: APIGroupDiscovery) {
-    let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-    for version in group.versions {
-        let api_version = join_api_version(&name, &version.version.unwrap_or_default());
-        if version.freshness.as_deref() == Some("Stale") {
+/// kube's types for this refuse a null list, which an aggregated API can bring. That would make the
+/// whole cluster unusable.
+fn add(discovery: &mut Discovery, group: &Value) {
+    for version in group.items("versions") {
+        let api_version = join_api_version(group.name(), version.text("version"));
+        if version.text("freshness") == "Stale" {
             discovery.unavailable.insert(api_version);
             continue;
         }
-        for resource in version.resources {
-            let Some(kind) = resource.response_kind.and_then(|response| response.kind) else {
-                continue;
-            };
+        for resource in
+            version.items("resources").iter().filter(|resource| resource.has("responseKind.kind"))
+        {
             let api = ApiResource {
                 api_version: api_version.clone(),
-                kind,
-                plural: resource.resource.unwrap_or_default(),
-                namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                kind: resource.text("responseKind.kind").to_owned(),
+                plural: resource.text("resource").to_owned(),
+                namespaced: resource.text("scope") == "Namespaced",
                 has_status: resource
-                    .subresources
+                    .items("subresources")
                     .iter()
-                    .any(|sub| sub.subresource.as_deref() == Some("status")),
+                    .any(|sub| sub.text("subresource") == "status"),
             };
             let aliases =
-                resource.short_names.into_iter().chain(resource.singular_resource).collect();
-            discovery.served.push(Served { api, aliases });
+                resource.items("shortNames").iter().chain([resource.at("singularResource")]);
+            discovery.served.push(Served {
+                api,
+                aliases: aliases.filter_map(Value::as_str).map(str::to_owned).collect(),
+            });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn the_placeholder_parent_of_a_subresource_hides_no_other_kind() {
+        let group = yaml(
+            "{metadata: {name: metrics.example.com}, versions: [{version: v1, resources: [
+            {resource: pods, verbs: null, subresources: [{subresource: load, verbs: [get]}]},
+            {resource: gauges, responseKind: {kind: Gauge}, scope: Namespaced, verbs: null}]}]}",
+        );
+        let mut discovery = Discovery::default();
+        add(&mut discovery, &group);
+        assert_eq!(discovery.apis().map(|api| &api.plural).collect::<Vec<_>>(), ["gauges"]);
     }
 }

@@ -58,9 +58,19 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::Unusable(format!("the request cannot be written: {error}"))
 }
 
+/// kube begins each query with a stray `&`, which would show in the cluster's audit log.
+fn finished(
+    built: Result<Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<Request<Vec<u8>>, Error> {
+    let mut request = built.map_err(unwritable)?;
+    *request.uri_mut() =
+        request.uri().to_string().replacen("?&", "?", 1).parse().map_err(unwritable)?;
+    Ok(request)
+}
+
 /// A request for a path that is no object's.
 pub(super) fn get_path(path: &str) -> Result<Request<Vec<u8>>, Error> {
-    Request::get(path).body(Vec::new()).map_err(unwritable)
+    finished(kube::core::Request::new(path).list(&ListParams::default()))
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
@@ -88,9 +98,7 @@ pub(super) fn watch(
         timeout: Some(seconds),
         ..WatchParams::default()
     };
-    collection(&selection.api, selection.namespace.as_deref())
-        .watch(&params, version)
-        .map_err(unwritable)
+    finished(collection(&selection.api, selection.namespace.as_deref()).watch(&params, version))
 }
 
 pub struct Listing {
@@ -114,7 +122,7 @@ pub(super) async fn list(
     let mut objects = Vec::new();
     while objects.len() < most {
         params.limit = PAGE.min(most - objects.len()).try_into().ok();
-        let request = collection.list(&params).map_err(unwritable)?;
+        let request = finished(collection.list(&params))?;
         let mut page = decode(connection.send(request).await?.body())?;
         if let Value::Array(items) = page["items"].take() {
             objects.extend(items.into_iter().map(|mut item| {
@@ -149,7 +157,7 @@ fn warnings<T>(response: &Response<T>) -> Vec<String> {
 impl Cluster {
     pub async fn get(&self, path: &ObjectPath) -> Result<Option<Value>, Error> {
         let request = collection_of(path).get(&path.name, &GetParams::default());
-        match self.connection.send(request.map_err(unwritable)?).await {
+        match self.connection.send(finished(request)?).await {
             Ok(response) => decode(response.body()).map(Some),
             Err(error) if error.has_code(404) => Ok(None),
             Err(error) => Err(error),
@@ -206,7 +214,7 @@ impl Cluster {
             field_manager: params.field_manager.clone(),
             ..PatchParams::default()
         };
-        let mut request = match write {
+        let built = match write {
             // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
             Write::Apply { force } => collection.patch(
                 &path.name,
@@ -217,8 +225,8 @@ impl Cluster {
                 collection.patch(&path.name, &patch.validation_strict(), &Patch::Merge(()))
             }
             Write::Create => collection.create(&params, Vec::new()),
-        }
-        .map_err(unwritable)?;
+        };
+        let mut request = finished(built)?;
         if matches!(write, Write::Create) {
             // kube has no parameter for this.
             *request.uri_mut() =
@@ -245,7 +253,7 @@ impl Cluster {
             propagation_policy: Some(propagation),
             ..DeleteParams::default()
         };
-        let request = collection_of(path).delete(&path.name, &params).map_err(unwritable)?;
+        let request = finished(collection_of(path).delete(&path.name, &params))?;
         match self.connection.send(request).await {
             Err(Error::Api(api_error))
                 if api_error.is_not_found()
@@ -271,7 +279,7 @@ impl Cluster {
             previous,
             ..LogParams::default()
         };
-        let request = collection_of(pod).logs(&pod.name, &params).map_err(unwritable)?;
+        let request = finished(collection_of(pod).logs(&pod.name, &params))?;
         let body = self.connection.send(request).await?.into_body();
         // A line cut by the limit could end in half a secret, which nothing would recognise.
         let end = if body.len() < LOG_BYTES {

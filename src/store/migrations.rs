@@ -9,11 +9,11 @@ use super::sql::DbConnection;
 static SQLITE: Migrator = sqlx::migrate!("./migrations");
 static POSTGRES: Migrator = sqlx::migrate!("./migrations/postgres");
 
-/// The first release recorded the checksum of SQLite's file in PostgreSQL too.
+/// For the first three, databases in use hold the checksums of SQLite's files.
 fn for_postgres() -> Migrator {
     let mut migrations: Vec<Migration> = POSTGRES.iter().cloned().collect();
-    if let (Some(first), Some(released)) = (migrations.first_mut(), SQLITE.iter().next()) {
-        first.checksum.clone_from(&released.checksum);
+    for (migration, for_sqlite) in migrations.iter_mut().zip(SQLITE.iter()).take(3) {
+        migration.checksum.clone_from(&for_sqlite.checksum);
     }
     Migrator::with_migrations(migrations)
 }

@@ -40,9 +40,11 @@ pub(super) async fn run(
     else {
         return false;
     };
-    let rows = match job.phase() {
-        Some(_) => worker.retry_store(|| worker.store.rows(&id, &worker.keyring)).await,
-        None => Ok(Vec::new()),
+    let may_have_rows = job.phase().is_some() || job.has_started_writing();
+    let rows = if may_have_rows {
+        worker.retry_store(|| worker.store.rows(&id, &worker.keyring)).await
+    } else {
+        Ok(Vec::new())
     };
     let unreadable = rows.as_ref().err().cloned();
     let report = Report::new(job.clone(), rows.unwrap_or_default());
