@@ -78,7 +78,7 @@ impl Drivers {
         if let Some(drivers) = known.get(&slot) {
             return Ok(Arc::clone(drivers));
         }
-        // The cached catalog may be older than the driver's CRD.
+        // The cached discovery may be older than the driver's CRD.
         let serves_all =
             |discovery: &Discovery| DRIVERS.iter().all(|kind| discovery.preferred(*kind).is_some());
         let discovery = client.discovery(|discovery| !afresh || serves_all(discovery)).await?;

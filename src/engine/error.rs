@@ -7,7 +7,7 @@ use crate::rights::Forbidden;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The server's answer, which the caller may yet make sense of.
+    /// An error from the API server, which the calling code may still handle.
     #[error("{}", .0.explain())]
     Api(Box<ApiError>),
     #[error("{}", .0.message)]

@@ -6,20 +6,17 @@ use std::collections::HashMap;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::{Client, Resolver, Waiter};
-use crate::job::Job;
-use crate::options::WaitSpec;
-
 use super::client::timeout_cause;
 use super::drivers::{Drivers, pair_of};
 use super::outcome::{note_verified, warn_of_unverified};
 use super::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending, follow_until_gone};
-use super::{Error, Result, for_each};
+use super::{Client, Error, Resolver, Result, Waiter, for_each};
 use crate::cluster::{ObjectPath, Selection, WatchEvent};
 use crate::condition::Condition;
-use crate::job::{Checkpoint, ErrorCode, Location, Pair, Resource, Row, Status, Transition};
+use crate::job::{Checkpoint, ErrorCode, Job, Location, Pair, Resource, Row, Status, Transition};
 use crate::manifest::{Annotations, ApplyPolicy, Manifest};
 use crate::object::{self, Key, Object, ObjectRef, size};
+use crate::options::WaitSpec;
 
 struct Target {
     path: ObjectPath,
@@ -257,7 +254,7 @@ impl Observer<'_> {
     ) -> Result<()> {
         let Target { path, current, .. } = target;
         let object = path.reference();
-        if self.client.report.rows(|rows| rows[index].resource.status.is_settled()) {
+        if self.client.report.rows(|rows| rows[index].resource.status.is_final()) {
             return Ok(());
         }
         if let Some(entry) = self.spec.readiness.no_wait_for(&object) {
@@ -309,7 +306,7 @@ impl Observer<'_> {
                     conditions,
                     applied: None,
                     must_complete: false,
-                    is_new: false,
+                    was_written: false,
                     comes_before_partner: false,
                     verb: None,
                     in_flight,

@@ -14,7 +14,7 @@ use crate::object::{self, Key, Object};
 /// Fewer objects of one kind and namespace are read one by one.
 const WORTH_A_LIST: usize = 8;
 
-/// By name, since a hook that runs at two moments is asked for twice.
+/// By name, since a hook that runs in two phases is asked for twice.
 type Wanted<'a> = HashMap<&'a str, &'a ObjectPath>;
 
 /// The objects that were found, and those known not to exist.

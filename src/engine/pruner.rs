@@ -160,6 +160,7 @@ impl Pruner<'_> {
         self.client.fail_object(delete.row, &delete.object, gone)?;
         let report = &self.client.report;
         report.record(InventoryChange::Forget(delete.object.key()));
+        // That takes it out of the other releases' inventories too.
         report.record(InventoryChange::Adopt(delete.object.key()));
         report.status(delete.row, Status::Deleted, "deleted");
         Ok(())

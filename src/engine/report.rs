@@ -325,10 +325,10 @@ impl Report {
     }
 
     /// Waits until the job has no more to do about these objects.
-    pub(super) async fn settled(&self, indices: &[usize]) {
+    pub(super) async fn until_final(&self, indices: &[usize]) {
         let mut changes = self.0.changed.subscribe();
         for &index in indices {
-            while !self.rows(|rows| rows[index].resource.status.is_settled()) {
+            while !self.rows(|rows| rows[index].resource.status.is_final()) {
                 _ = changes.changed().await;
             }
         }

@@ -18,7 +18,7 @@ use crate::rights::Grant;
 /// Where one manifest goes.
 pub(super) struct RestMapping {
     pub path: ObjectPath,
-    /// Why the cluster cannot take its kind. The address is then a guess.
+    /// Why the cluster cannot take its kind. `path` is then a guess.
     pub unknown: Option<Failure>,
 }
 
@@ -110,7 +110,7 @@ impl Resolver<'_> {
         Ok(selections)
     }
 
-    /// Reads an object on record, in whichever version its kind is served today.
+    /// Reads an object by reference, in whichever API version its kind is served now.
     pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<(ObjectPath, Value)>> {
         self.authorize(object)?;
         let kind = object.group_kind();

@@ -8,7 +8,8 @@
 //!    └─► Observing ◄┘        Writing(Apply, Wait, Prune, Delete) ─► AwaitingChildren
 //! ```
 //!
-//! A job can fail or be cancelled in any of these, which leads to `Finished`. Callers see a
+//! This shows the usual paths; [`Lifecycle::next`] has them all.
+//! A job can fail or be cancelled in any state, which leads to `Finished`. Callers see a
 //! [`Lifecycle`] as a [`State`] and a [`Phase`], and it is stored as those two.
 
 use serde::{Deserialize, Serialize};

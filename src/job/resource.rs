@@ -109,7 +109,7 @@ pub enum Status {
 
 impl Status {
     /// Whether the job has no more to do about the object.
-    pub fn is_settled(self) -> bool {
+    pub fn is_final(self) -> bool {
         !matches!(self, Self::Pending | Self::Progressing)
     }
 }

@@ -17,6 +17,11 @@ const ENTRY_COST: usize = 1024;
 /// How many links may lead to one another.
 const LINK_ROUNDS: usize = 8;
 
+pub fn is_manifest(path: &str) -> bool {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 pub(super) fn is_gzip(bytes: &[u8]) -> bool {
     bytes.starts_with(&[0x1f, 0x8b])
 }
@@ -256,9 +261,7 @@ impl Unpacker<'_> {
             }
             if copies.is_empty() {
                 // Skipping a manifest would prune its objects.
-                let dangles = |link: &&String| {
-                    super::folder::is_manifest(link) && !self.files.contains_key(*link)
-                };
+                let dangles = |link: &&String| is_manifest(link) && !self.files.contains_key(*link);
                 return match self.links.iter().map(|(link, _)| link).find(dangles) {
                     Some(link) => {
                         Err(Rejection::of_file(link, "this link leads to no file in the archive"))

@@ -2,18 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::archive::{Files, join, under};
+use super::archive::{Files, is_manifest, join, under};
 use super::template::{Template, Tool};
 use super::{ManifestReader, Rejection};
 use crate::text::some_of;
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
     ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-
-pub fn is_manifest(path: &str) -> bool {
-    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-}
 
 fn tool_of(file_name: &str) -> Option<Tool> {
     match file_name {

@@ -23,9 +23,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use annotations::{Annotations, ApplyPolicy, HookPhase, Recreate, exclusion_mark, keep_mark};
-pub use archive::{Files, join, unpack_nested};
+pub use archive::{Files, is_manifest, join, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
-pub use folder::{KUSTOMIZATION_NAMES, is_manifest};
+pub use folder::KUSTOMIZATION_NAMES;
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
 pub use template::{Template, Tool};

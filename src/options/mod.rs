@@ -2,7 +2,8 @@
 //!
 //! [`RawOptions`] checks what was typed, [`Options`] is what is stored and shown, and [`Spec`] is
 //! what a job runs by. A new option is one entry in `table.rs`, which gives it its query
-//! parameter, its JSON member, its place in the OpenAPI document and its flag in the client.
+//! parameter, its JSON member, its place in the OpenAPI document and its flag in the client; and a
+//! field in its action's spec.
 
 mod checks;
 mod conflicts;

@@ -1,10 +1,10 @@
-//! The only place where the server runs other programs: `git`, `kustomize` and `helm`.
+//! Runs `git`, `kustomize` and `helm`.
 //!
 //! An upload is not trusted. Its references are checked first, and a renderer then runs in a
 //! scratch folder with a clean environment, bounded time, memory and output, and no sockets.
 //!
 //! A new source is a file here, a variant of [`crate::manifest::Bundle`] that names what to fetch,
-//! and an arm in the worker's `prepare`.
+//! and a step in the worker's `prepare`.
 
 mod git;
 mod helm;

@@ -1,4 +1,4 @@
-//! Applies the queue's rule to the stored queue.
+//! Decides whose turn it is, by applying the queue's rule to the stored queue.
 //!
 //! The rule needs only the last job of each kind that can be in the way. Each of those is found at
 //! the end of an index, so a question costs the same however long the queue is.

@@ -14,7 +14,7 @@ use crate::rights::Scope;
 
 const MOST_JOBS: usize = 1024;
 
-/// Whoever fills one that has been dropped from the cache harms nobody.
+/// A read that ends after its slot was evicted fills only that slot, so the cache cannot go stale.
 type Slot = Arc<OnceCell<Option<StoredJob>>>;
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl JobCache {
         read: impl Future<Output = Result<Option<StoredJob>, E>>,
     ) -> Result<Option<StoredJob>, E> {
         let job = self.slot(id, scope).get_or_try_init(|| read).await?.clone();
-        // An id that is no job's can be of any length.
+        // Misses are not cached, since a caller can send an id of any length.
         if job.is_none() {
             self.0.lock().slots.remove(id);
         }

@@ -48,7 +48,7 @@ impl Log {
         if changes.is_empty() {
             return Ok(());
         }
-        // No sequence, which would give out numbers that commit in another order, or never.
+        // A database sequence would leave gaps in the ids, and commit them out of order.
         let last = sql(format!("SELECT coalesce(max(id), 0), {} FROM state_changes", db.now_ms()));
         let (last, now): (i64, i64) = last.one(&mut *db).await?;
         let numbered = changes.into_iter().zip(last + 1..);

@@ -1,8 +1,8 @@
 //! The only user of sqlx: jobs and their leases, events, bundles, and releases.
 //!
 //! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
-//! SQLite and PostgreSQL share every statement but those in their own two files, and each has its
-//! own migrations.
+//! SQLite and PostgreSQL share most statements, with the differing words in `sql::Dialect`. Each
+//! has its own migrations.
 
 mod admission;
 mod cache;

@@ -2,17 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::log::EventRow;
-use super::sql::{Value, insert, sql, values};
-use crate::job::Job;
-use crate::keyring::SealedBundle;
-
-use super::log::Log;
+use super::log::{EventRow, Log};
 use super::queue_rule::QueueState;
 use super::signals::Notifications;
-use super::sql::DbConnection;
-
-use crate::job::{Event, EventKind, JobId};
+use super::sql::{DbConnection, Value, insert, sql, values};
+use crate::job::{Event, EventKind, Job, JobId};
+use crate::keyring::SealedBundle;
 use crate::object::json;
 use crate::options::Action;
 
@@ -23,8 +18,8 @@ pub struct NewJob {
     pub bundle: Option<SealedBundle>,
     /// The memory that it takes once it is opened.
     pub bundle_size: usize,
-    /// Whether the bundle has yet to be rendered.
-    pub is_template: bool,
+    /// Whether the bundle has yet to be fetched or rendered.
+    pub is_unrendered: bool,
     pub idempotency: Option<Idempotency>,
     /// The namespaces that it is already known to touch; the empty name is the cluster scope.
     pub namespaces: BTreeSet<String>,
@@ -37,7 +32,7 @@ impl NewJob {
             server,
             bundle: None,
             bundle_size: 0,
-            is_template: false,
+            is_unrendered: false,
             idempotency: None,
             namespaces: BTreeSet::new(),
         }
@@ -186,11 +181,11 @@ const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_
     standing, due_at, min_version)";
 
 fn queue_row(
-    NewJob { job, is_template, .. }: &NewJob,
+    NewJob { job, is_unrendered, .. }: &NewJob,
     position: i64,
     submit_order: i64,
 ) -> Vec<Value> {
-    let queue_state = if *is_template || job.action == Action::Rollback {
+    let queue_state = if *is_unrendered || job.action == Action::Rollback {
         QueueState::Unrendered
     } else {
         QueueState::NeedsKeys

@@ -17,7 +17,8 @@ pub enum Admission {
     Undecided(JobId),
 }
 
-/// Where an unfinished job stands. The stored names are those of the first release.
+/// An unfinished job's state in the queue. It is stored in the column `standing`, under other
+/// names.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 pub(super) enum QueueState {
     /// Its objects are not known until it has been rendered or restored, which may take long.

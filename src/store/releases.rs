@@ -170,7 +170,8 @@ impl Store {
             .collect())
     }
 
-    /// What is on record about `keys`, the objects that `job` touches.
+    /// The inventory of the job's release, and other releases' entries in the collections of
+    /// `keys`.
     pub async fn inventory(&self, job: &Job, keys: &[Key]) -> Result<Inventory> {
         let own = job.release_id();
         let mut inventory = Inventory::default();

@@ -16,7 +16,7 @@ fn expired(db: &DbConnection) -> String {
 pub(super) enum LeaseFilter {
     Everyones,
     Expired,
-    /// The process that had this one's name before.
+    /// The replica that last held this process's lock file.
     Predecessors(String),
     /// This process's, as it shuts down.
     Own(String),
@@ -63,8 +63,8 @@ pub(super) async fn end_leases(db: &mut DbConnection, filter: LeaseFilter) -> sq
     Ok(())
 }
 
-/// Any of the jobs that were running may be what killed the server. After three crashes in a row, the
-/// likeliest one gets a head start, so that it can run out of tries alone.
+/// Any of the jobs that were running may be what killed the server. After three crashes in a row,
+/// all but the likeliest one are delayed, so that it alone runs out of tries.
 async fn count_crash(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
     const RUNNING: &str = "holder = $1 AND leased_at IS NOT NULL";
     sql(format!("UPDATE queue SET crashes = crashes + 1 WHERE {RUNNING}"))

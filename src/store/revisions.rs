@@ -29,7 +29,7 @@ pub struct Revision {
 pub struct Snapshot {
     /// A keyed digest, equal for revisions whose releases consist of the same manifests.
     pub content: String,
-    /// The manifests of the objects on record that the revision's own bundle lacks.
+    /// The manifests of the objects in the inventory that the revision's own bundle lacks.
     pub leftovers: Option<SealedBundle>,
     pub leftovers_size: usize,
 }

@@ -137,7 +137,7 @@ conversions! {
     &String: text => text.as_str().into();
     &JobId: id => id.as_str().into();
     &Collection: collection => collection.to_string().as_str().into();
-    // PostgreSQL refuses NUL. Documents hold it escaped, so it is only ever in what is looked up by.
+    // PostgreSQL refuses NUL. JSON documents escape it, so only a lookup value can contain one.
     Option<&str>: text => Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")));
     &[u8]: bytes => Self::Bytes(bytes.to_vec());
 }

@@ -18,7 +18,7 @@ pub enum Submitted {
     Repeated(JobId),
     KeyReused,
     QueueFull,
-    /// A replica has a lease that is older than the job allows.
+    /// A replica whose version is below the job's `min_version` has a lease.
     OlderReplica,
 }
 
@@ -58,7 +58,7 @@ impl Store {
         submit.await
     }
 
-    /// Sends a job that awaits approval to the back of the line.
+    /// Sends a job that awaits approval to the back of the queue.
     pub async fn approve(&self, id: &JobId, approver: &str) -> Result<Approved> {
         let id = id.clone();
         let approver = approver.to_owned();

@@ -22,7 +22,7 @@ const LARGEST_GROUP: usize = 256;
 /// Only a connection that has gone silent takes this long over one step.
 const SILENCE: Duration = Duration::from_secs(30);
 
-/// On whose behalf a write is made, which decides what it needs.
+/// Which lock a write takes, and whether it needs this replica's lease.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TxMode {
     /// It runs alone among all replicas' writes.

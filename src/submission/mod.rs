@@ -109,7 +109,7 @@ impl Submitter {
 
     fn attach(&self, new: &mut NewJob, bundle: &Bundle) {
         describe(new, bundle);
-        if new.is_template || !bundle.known_manifests().is_empty() {
+        if new.is_unrendered || !bundle.known_manifests().is_empty() {
             new.bundle = Some(self.keyring.seal_bundle(bundle));
         }
     }
@@ -148,6 +148,6 @@ impl Submitter {
 
 /// Notes what the queue must know of a bundle without opening it.
 fn describe(new: &mut NewJob, bundle: &Bundle) {
-    new.is_template = !matches!(bundle, Bundle::Objects(_));
+    new.is_unrendered = !matches!(bundle, Bundle::Objects(_));
     new.bundle_size = bundle.size();
 }

@@ -1,4 +1,4 @@
-//! What each action does, in terms of the engine's parts. A new action is one more function here.
+//! What each action does, in terms of the engine's parts.
 
 use std::ops::ControlFlow;
 
@@ -118,7 +118,7 @@ impl Actions<'_> {
             spec,
         };
         let targets = observer.find_awaited(manifests).await?;
-        self.runner.allowance.settle_for(targets.size);
+        self.runner.allowance.resize_to(targets.size);
         observer.wait(targets).await?;
         Ok(End::Succeeded)
     }

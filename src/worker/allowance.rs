@@ -51,7 +51,7 @@ impl Allowance {
     }
 
     /// For a job that from now on holds only this many bytes.
-    pub fn settle_for(&self, bytes: usize) {
+    pub fn resize_to(&self, bytes: usize) {
         self.reservation.lock().resize(JOB_BYTES + bytes);
     }
 

@@ -15,9 +15,9 @@ pub(super) enum End {
     Interrupted,
     /// It starts again from its bundle, for this reason.
     Requeued(&'static str),
-    /// It is queued until this job has finished.
+    /// It moves to `queued` behind the given job, and callers are told.
     QueuedBehind(JobId),
-    /// It stays as it is until there is news of this job.
+    /// It waits for the given job, with no change of state and no event.
     Behind(JobId),
     AwaitsApproval,
     Starts(ChildJobs),

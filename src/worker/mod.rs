@@ -1,6 +1,7 @@
 //! Leases jobs, runs each as a task, stores what it reports, delivers callbacks, and sweeps.
 //!
-//! Jobs run as far as there is memory for them. One that is queued or awaits approval is only a row.
+//! Jobs run as far as there is memory for them. One that waits for another job or for approval is
+//! only a row.
 //! Recovery is no special path: a job that was running is leased like any other, and goes on from
 //! what it had stored.
 

@@ -1,5 +1,5 @@
 //! Rollbacks. One that follows a failure is a job of its own, with its own diff, revision and
-//! timeout. It takes the failed job's place in line, and the failed job ends after it.
+//! timeout. It takes the failed job's place in the queue, and the failed job ends after it.
 
 use super::Result;
 use super::children::ChildJobs;

@@ -54,7 +54,7 @@ enum Batches {
 }
 
 /// One pass over some batches.
-struct Rollout<'a> {
+struct ApplyPass<'a> {
     applier: &'a Applier<'a>,
     client: &'a Client,
     plan: &'a Plan,
@@ -95,7 +95,7 @@ impl Applier<'_> {
     async fn roll_out(&self, batches: Batches) -> Result<()> {
         let gating =
             self.plan.batches.iter().flat_map(|batch| batch.gate.iter().copied()).collect();
-        let rollout = Rollout {
+        let pass = ApplyPass {
             applier: self,
             client: self.client,
             plan: self.plan,
@@ -104,20 +104,20 @@ impl Applier<'_> {
         };
         let (applied_object, to_await) = unbounded();
         let waits = to_await
-            .map(|(applied_object, pending)| rollout.wait(applied_object, pending))
+            .map(|(applied_object, pending)| pass.wait(applied_object, pending))
             .buffer_unordered(usize::MAX)
             .collect::<Vec<_>>();
-        let (written, awaited) = tokio::join!(rollout.write_all(batches, applied_object), waits);
+        let (written, awaited) = tokio::join!(pass.write_all(batches, applied_object), waits);
         self.client.primary_error(written.into_iter().chain(awaited))?;
         if batches == Batches::OnFailure || self.job.action == Action::Apply {
             return Ok(());
         }
-        let ready = self.waiter.ready_before_the_end(&rollout.in_flight).into_iter();
-        self.waiter.recheck(ready.filter_map(|index| rollout.checked(index)).collect()).await
+        let ready = self.waiter.ready_before_the_end(&pass.in_flight).into_iter();
+        self.waiter.recheck(ready.filter_map(|index| pass.checked(index)).collect()).await
     }
 }
 
-impl Rollout<'_> {
+impl ApplyPass<'_> {
     async fn write_all(
         &self,
         which: Batches,
@@ -138,7 +138,8 @@ impl Rollout<'_> {
         let mut started = HashSet::new();
         for (position, batch) in batches.iter().enumerate() {
             if !batch.gate.is_empty()
-                && let Err(stop) = client.control.guard(client.report.settled(&batch.gate)).await
+                && let Err(stop) =
+                    client.control.guard(client.report.until_final(&batch.gate)).await
             {
                 return vec![Err(stop)];
             }
@@ -193,7 +194,7 @@ impl Rollout<'_> {
                     && object::keeps_running(&step.desired)
                     && !step.is_hook()
                     && self.applier.job.phase() != Some(Phase::Prune);
-                if status.is_settled() && !may_relapse {
+                if status.is_final() && !may_relapse {
                     return Ok(());
                 }
                 let is_fresh = self.plan.made.elapsed() < PLAN_FRESHNESS;
@@ -237,7 +238,7 @@ impl Rollout<'_> {
             conditions: &[Condition::Ready],
             applied: Some((&applied, &step.desired)),
             must_complete: step.is_hook() && step.desired.text("spec.restartPolicy") != "Always",
-            is_new: self.client.report.checkpoint(index).written,
+            was_written: self.client.report.checkpoint(index).written,
             comes_before_partner: self.comes_before_partner(index),
             verb,
             in_flight: &self.in_flight,
@@ -252,7 +253,8 @@ impl Rollout<'_> {
         later.any(|batch| batch.members.contains(&partner))
     }
 
-    /// What the last look compares an object with. A hook need not last.
+    /// What [`Waiter::recheck`] compares an object with. `None` for a hook, which may be gone by
+    /// then.
     fn checked(&self, index: usize) -> Option<Checked<'_>> {
         let step =
             self.plan.steps.get(index).filter(|step| !step.is_hook() && step.unknown.is_none())?;
@@ -260,7 +262,7 @@ impl Rollout<'_> {
         if step.annotations.apply_policy == ApplyPolicy::CreateOnly {
             return Some(Checked { index, path: &step.path, applied: None });
         }
-        // Only now for an unchanged object, since most jobs that have many never get here.
+        // An unchanged object's digest is computed only here, since most jobs need no recheck.
         if applied.fields.is_empty()
             && let Some(live) = &step.decision.live
         {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::Rollout;
+use super::ApplyPass;
 use crate::cluster::{self, Cluster, ObjectPath, Reply, Subscription, WatchEvent, Write};
 use crate::engine::client::{Effect, timeout_cause};
 use crate::engine::{Client, Error, Result};
@@ -42,7 +42,7 @@ pub(super) async fn watch_from_now(client: &Client, path: &ObjectPath) -> Result
 /// The answer to the write that starts an object, and the watch that was open for it.
 type Started = (Result<Reply>, Option<Subscription>);
 
-impl Rollout<'_> {
+impl ApplyPass<'_> {
     pub(super) async fn create_once(
         &self,
         client: &Client,

@@ -1,4 +1,4 @@
-//! Writes one object: clears the way, hands over ownership, and applies.
+//! Writes one object: deletes it if it is replaced, patches `managedFields` if needed, and applies.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::once::watch_from_now;
-use super::{AppliedObject, PLAN_FRESHNESS, Rollout};
+use super::{AppliedObject, ApplyPass, PLAN_FRESHNESS};
 use crate::api_error::{ApiError, Transient, quota};
 use crate::cluster::{NoOp, ObjectPath, PropagationPolicy, Reply, Subscription, Write};
 use crate::engine::client::{Effect, UNTIL_TIMEOUT, default_retry_for};
@@ -25,7 +25,7 @@ const CATCHING_UP: Duration = Duration::from_secs(5);
 /// How long a quota may go on counting an object that has been deleted.
 const QUOTA_CATCHING_UP: Duration = Duration::from_mins(1);
 
-impl Rollout<'_> {
+impl ApplyPass<'_> {
     pub(super) async fn write(&self, index: usize) -> Result<AppliedObject> {
         let step = &self.plan.steps[index];
         let path = self.resolve(step).await?;
@@ -320,7 +320,7 @@ impl Rollout<'_> {
         if deferred.is_empty() {
             return Vec::new();
         }
-        if let Err(stop) = client.control.guard(client.report.settled(definitions)).await {
+        if let Err(stop) = client.control.guard(client.report.until_final(definitions)).await {
             return vec![Err(stop)];
         }
         let mut outstanding = self.plan.dependencies.clone();

@@ -36,7 +36,7 @@ pub(in crate::engine) struct Decision {
     pub change: Change,
     pub validated: bool,
     pub live: Option<Value>,
-    /// Present if ownership has to be handed over before the apply.
+    /// Present if `managedFields` must be patched before the apply.
     pub field_owner: Option<FieldOwner>,
     /// Whether the cluster gives it a TTL, as a policy may do to every Job.
     pub gets_ttl: bool,

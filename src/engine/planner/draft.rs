@@ -135,7 +135,7 @@ impl Draft {
         let is_for_review = !job.is_approved() && (job.action == Action::Diff || start.approval);
         report.publish(entries, |row| match row.resource.change {
             Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
-                row.resource.status.is_settled()
+                row.resource.status.is_final()
             }
             Some(Change::Keep | Change::Skip) => true,
             _ => is_for_review,

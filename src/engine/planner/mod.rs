@@ -133,8 +133,8 @@ impl<'a> Planner<'a> {
         entries
     }
 
-    /// [`crate::job::Checkpoint::writes_from`]. If this job writes nothing, an earlier one may have left a fix
-    /// that the kubelet has yet to try.
+    /// The time before which a pod's failure may be out of date: now if the plan writes, or else
+    /// the last write to its ConfigMaps and Secrets, which the kubelet may not have tried yet.
     fn writes_from(&self, steps: &[Step]) -> Option<Timestamp> {
         if steps.iter().any(|step| step.decision.change.writes()) {
             return Some(self.client.cluster.now());

@@ -1,4 +1,4 @@
-//! Who else has a claim on an object or its fields: releases, managers and autoscalers.
+//! Who else owns an object or its fields: releases, field managers and autoscalers.
 
 use std::sync::Arc;
 

@@ -142,7 +142,8 @@ impl Differ<'_> {
     }
 }
 
-/// Whether an apply changes what an object has already run, which the server allows but for a Job.
+/// Whether an apply changes the spec of an object that has ended, so that the change would never
+/// run. False for a Job, whose template is immutable.
 fn would_not_run(desired: &Value, live: &Value, result: &Value) -> bool {
     match live.group_kind() {
         object::JOB => false,

@@ -1,4 +1,4 @@
-//! Settings that pods read only at start: warns of them, or rolls the workloads as `restart` asks.
+//! ConfigMaps and Secrets that pods read only at start: warns of them, or rolls the workloads.
 //!
 //! A workload is rolled by the job's id in an annotation of its pod template. A checksum of the
 //! settings would let whoever reads it test guesses at a Secret.

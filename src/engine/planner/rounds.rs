@@ -29,7 +29,7 @@ impl Planner<'_> {
         let Plan { steps, dependencies, inventory, .. } = plan;
         let is_open = |index: &usize| {
             let done = earlier.get(*index).is_some_and(|row| {
-                row.checkpoint.applied.is_some() || row.resource.status.is_settled()
+                row.checkpoint.applied.is_some() || row.resource.status.is_final()
             });
             steps[*index].skip.is_none() && !done
         };
@@ -73,7 +73,7 @@ impl Planner<'_> {
                 match decision.map_err(|error| error.about(&step.path.reference())) {
                     Ok(decision) => {
                         step.decide(decision);
-                        self.settle_doubt(index, step, earlier);
+                        self.resolve_in_doubt(index, step, earlier);
                     }
                     Err(error) => failures.push((index, error.failure().ok_or(error)?)),
                 }
@@ -89,7 +89,7 @@ impl Planner<'_> {
     }
 
     /// On resuming: a write has landed if it is no longer what has to be done.
-    fn settle_doubt(&self, index: usize, step: &Step, earlier: &[Row]) {
+    fn resolve_in_doubt(&self, index: usize, step: &Step, earlier: &[Row]) {
         let Some(row) = earlier.get(index).filter(|row| row.checkpoint.in_doubt) else { return };
         let is_still_due = match row.resource.change {
             // A hook for failures is planned as skipped.

@@ -109,7 +109,8 @@ impl Step {
         object::has_ttl(&self.desired) || self.decision.gets_ttl
     }
 
-    /// Whether it is a Job that is made suspended, and then resumed. Not one that a queue resumes.
+    /// Whether it is a Job that is made suspended, and then resumed. Not one that Kueue or its
+    /// `spec.managedBy` resumes.
     pub fn starts_suspended(&self) -> bool {
         let job = &self.desired;
         let is_managed =
@@ -241,7 +242,7 @@ impl Planner<'_> {
                 if upgrade { "upgrade" } else { "install" }
             ));
         }
-        // What does not run need only be there from its first phase on.
+        // A hook that does not run, such as a ConfigMap, is applied only in its first phase.
         hook_phases.iter().copied().take(if step.runs_once() { usize::MAX } else { 1 }).collect()
     }
 

@@ -14,7 +14,7 @@ use crate::plan::managed_fields::{self, FieldOwner, ManagedFieldsUpgrade};
 use crate::plan::{Owners, defaults, leftovers, preview};
 use crate::text::some_of;
 
-/// How many leftovers are tried for one of the server's complaints, and for one object.
+/// How many clashing live fields are tried for one validation error, and for one object.
 const SUSPECTS_PER_COMPLAINT: usize = 12;
 const SUSPECTS_PER_OBJECT: usize = 100;
 
@@ -130,7 +130,7 @@ impl Differ<'_> {
         let outcome = if step.runs_once() {
             Err(Error::Api(api_error))
         } else {
-            self.remove_leftovers(step, update, api_error).await
+            self.remove_clashing_fields(step, update, api_error).await
         };
         let is_about_spec =
             |field: &&str| !field.starts_with("metadata") && !field.starts_with("status");
@@ -142,8 +142,8 @@ impl Differ<'_> {
         }
     }
 
-    /// Takes one leftover after another out of the object, as long as each ends a complaint.
-    async fn remove_leftovers(
+    /// Removes clashing live fields one by one, as long as each removal ends a validation error.
+    async fn remove_clashing_fields(
         &self,
         step: &Step,
         update: &mut Update<'_>,
@@ -184,7 +184,8 @@ impl Differ<'_> {
 
     async fn dry_run_update(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
         let answer = self.dry_run(step, Write::Apply { force: true }, update.desired).await;
-        // What the server says of the apply may hang on fields that the handover will remove.
+        // What the server says of the apply may hang on fields that the `managedFields` patch will
+        // remove.
         let may_differ = match &answer {
             Ok(answer) => matches!(answer, DryRunResult::Accepted(_)),
             Err(error) => matches!(error, Error::Api(api_error) if api_error.code == 422),
@@ -195,7 +196,8 @@ impl Differ<'_> {
         answer
     }
 
-    /// An apply cannot be dry-run as it will be after a handover, but its result can be.
+    /// A dry run cannot include the `managedFields` patch that precedes the apply, so this dry-runs
+    /// the predicted result as a merge patch.
     async fn dry_run_result(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
         let mut patch = preview::merge_patch(update.live, &update.predicted());
         object::remove(&mut patch, "", "status");

@@ -69,7 +69,7 @@ impl Wait<'_> {
         let is_old = age
             .zip(grace(health))
             .is_some_and(|(age, grace)| age.is_positive() && age.unsigned_abs() > grace);
-        is_old && !self.awaited.is_new && !self.is_paired
+        is_old && !self.awaited.was_written && !self.is_paired
     }
 
     /// Ends the wait if a silence or a failure has lasted long enough.

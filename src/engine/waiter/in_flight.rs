@@ -64,7 +64,7 @@ impl Counts {
         self.counts[work as usize] > 0
     }
 
-    fn is_all_settled(&self) -> bool {
+    fn is_all_final(&self) -> bool {
         self.all_written && !self.has(Work::Waiting)
     }
 }
@@ -139,8 +139,8 @@ impl InFlight {
     }
 
     /// Returns once all is written, and nothing is waited for.
-    pub(super) async fn all_settled(&self) {
-        _ = self.0.subscribe().wait_for(Counts::is_all_settled).await;
+    pub(super) async fn all_final(&self) {
+        _ = self.0.subscribe().wait_for(Counts::is_all_final).await;
     }
 }
 
@@ -151,7 +151,7 @@ impl Drop for InFlightGuard {
             if self.1 == Work::Busy {
                 state.last_busy = Instant::now();
             }
-            state.is_all_settled()
+            state.is_all_final()
         });
     }
 }

@@ -44,8 +44,8 @@ use diagnoser::{Diagnoser, Occasion};
 use grace::GraceTimer;
 use watch::Observed;
 
-/// A look is at the shared watches' memory. The first opens that of events, which a quick rollout
-/// is spared.
+/// How often a wait diagnoses its object from the informers' caches. The first diagnosis starts the
+/// Event informer, which a quicker rollout never needs.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 /// A pod's change brings the next look forward, since some of its states last only a moment.
 const BETWEEN_EARLY_LOOKS: Duration = Duration::from_millis(100);
@@ -68,7 +68,7 @@ pub(super) struct Awaited<'a> {
     pub applied: Option<(&'a Applied, &'a Value)>,
     pub must_complete: bool,
     /// Whether this job has written it.
-    pub is_new: bool,
+    pub was_written: bool,
     /// Whether the other of its [`crate::job::Pair`] is written only once this wait has ended.
     pub comes_before_partner: bool,
     /// What was done to it, to be said along with the first news of it.
@@ -140,7 +140,7 @@ impl<'a> Waiter<'a> {
         let index = awaited.index;
         let object = watch.path().reference();
         let from = self.client.report.rows(|rows| rows[index].checkpoint.writes_from);
-        let writes = Writes { from, include_workload: awaited.is_new };
+        let writes = Writes { from, include_workload: awaited.was_written };
         let is_paired = self.is_paired(&awaited, &object);
         if awaited.conditions.contains(&Condition::Ready) {
             let rule = self.rules.name_for(object.group_kind());
@@ -171,7 +171,8 @@ impl<'a> Waiter<'a> {
             may_not_delete_pods: false,
             told: None,
         };
-        // Pinned on the object before `pending` is dropped, so that the job does not seem settled.
+        // A failure is recorded before `pending` is dropped, or the other waits would take the job
+        // for finished.
         self.client.fail_object(index, &object, wait.until_the_job_ends().await)
     }
 }
@@ -180,11 +181,11 @@ impl Wait<'_> {
     /// Waits for the object, and once more whenever its pods break while the job waits for others.
     async fn until_the_job_ends(&mut self) -> Result<()> {
         loop {
-            let (status, message) = self.until_settled().await?;
+            let (status, message) = self.until_final().await?;
             if matches!(self.told, Some((Status::Progressing, _))) {
                 self.awaited.in_flight.note_slow(self.awaited.index);
             }
-            self.settle(status, &message);
+            self.report_final(status, &message);
             self.pending = None;
             let is_running = status == Status::Ready && self.finished.is_some();
             if !is_running {
@@ -200,7 +201,7 @@ impl Wait<'_> {
     }
 
     /// Returns the status in which the object ends, unless that is a failure.
-    async fn until_settled(&mut self) -> Result<(Status, String)> {
+    async fn until_final(&mut self) -> Result<(Status, String)> {
         let mut observed = self.watch.known();
         let last_news = self.told.as_ref().map_or("it has not been seen yet", |(_, news)| news);
         let mut health = Health::Progressing(last_news.to_owned());
@@ -247,7 +248,7 @@ impl Wait<'_> {
                 }
                 () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
             }
-            // Then the verdict changes with its pods or its partner, and with time.
+            // A settling or paired object's health can change while the object does not.
             if self.finished.is_some() || self.is_paired {
                 observed = self.seen.clone().map(Observed::Present);
             }
@@ -278,7 +279,8 @@ impl Wait<'_> {
         Ok(Some((status, health.message().to_owned())))
     }
 
-    /// Their attempts so far are counted at once, so that the very next one is known to be new.
+    /// Whether it has unready pods from before this job's writes. They are diagnosed at once, so
+    /// that their next failure is known to be new.
     async fn has_old_unready_pods(&mut self) -> bool {
         let Some(object) = &self.subject() else { return false };
         if self.writes.from.is_none() {
@@ -395,7 +397,7 @@ impl Wait<'_> {
         self.client.report.status(self.awaited.index, status, &message);
     }
 
-    fn settle(&mut self, status: Status, message: &str) {
+    fn report_final(&mut self, status: Status, message: &str) {
         self.tell(status, message);
         if status == Status::Held {
             self.client

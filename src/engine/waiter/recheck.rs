@@ -113,7 +113,7 @@ impl Waiter<'_> {
                     conditions: &[Condition::Ready],
                     applied,
                     must_complete: false,
-                    is_new: false,
+                    was_written: false,
                     comes_before_partner: false,
                     verb: None,
                     in_flight,

@@ -140,7 +140,7 @@ impl Wait<'_> {
         loop {
             let is_last_look = tokio::select! {
                 biased;
-                () = self.awaited.in_flight.all_settled() => true,
+                () = self.awaited.in_flight.all_final() => true,
                 _ = self.client.control.halted() => true,
                 () = sleep(BETWEEN_LOOKS) => false,
             };
