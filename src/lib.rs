@@ -10,6 +10,7 @@ mod api;
 mod api_error;
 mod audit;
 mod auth;
+mod chart;
 mod cli;
 mod cluster;
 mod condition;

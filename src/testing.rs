@@ -25,3 +25,7 @@ pub fn row(api_version: &str, kind: &str, name: &str) -> crate::job::Row {
         checkpoint: Default::default(),
     }
 }
+
+pub fn manifest(object: Value) -> crate::manifest::Manifest {
+    crate::manifest::Manifest::new(object, crate::job::Location { file: String::new(), line: 0 })
+}

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::job::HookPhase;
 use crate::object::{Key, Object};
 
 const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
@@ -42,20 +43,13 @@ pub enum Recreate {
     IfChanged,
 }
 
-/// When, within a deploy, an object is applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum HookPhase {
-    Before,
-    During,
-    After,
-    OnFailure,
-}
-
-/// A hook with no moments, such as a test or a delete hook, never runs.
+/// The phases in which a hook runs, in order, for each thing that can be done to a release.
 #[derive(Clone, Debug, Default)]
 pub struct Hook {
     pub on_install: Vec<HookPhase>,
     pub on_upgrade: Vec<HookPhase>,
+    pub on_rollback: Vec<HookPhase>,
+    pub on_delete: Vec<HookPhase>,
     pub delete_on_success: bool,
     pub delete_on_failure: bool,
     /// Helm runs hooks of equal weight one at a time, by name.
@@ -206,18 +200,21 @@ fn recreate(object: &Value) -> Recreate {
 fn argo_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
     const KEY: &str = "argocd.argoproj.io/hook";
     object.annotation(KEY)?;
-    let mut hook_phases = Vec::new();
+    let mut hook = Hook::default();
     for name in list(object, KEY) {
         match name {
-            "PreSync" => hook_phases.push(HookPhase::Before),
-            "Sync" => hook_phases.push(HookPhase::During),
-            "PostSync" => hook_phases.push(HookPhase::After),
-            "SyncFail" => hook_phases.push(HookPhase::OnFailure),
-            "Skip" | "PreDelete" | "PostDelete" => {}
+            "PreSync" => hook.on_install.push(HookPhase::Before),
+            "Sync" => hook.on_install.push(HookPhase::During),
+            "PostSync" => hook.on_install.push(HookPhase::After),
+            "SyncFail" => hook.on_install.push(HookPhase::OnFailure),
+            "PreDelete" => hook.on_delete.push(HookPhase::Before),
+            "PostDelete" => hook.on_delete.push(HookPhase::After),
+            "Skip" => {}
             other => warnings.push(format!("{KEY}: {other} is not known, so it never runs")),
         }
     }
-    Some(hook(object, hook_phases.clone(), hook_phases))
+    hook.on_upgrade = hook.on_install.clone();
+    Some(with_delete_policy(object, hook))
 }
 
 fn helm_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
@@ -226,36 +223,43 @@ fn helm_hook(object: &Value, warnings: &mut Vec<String>) -> Option<Hook> {
     if object.annotation(KEY).is_none() || says(object, KEY, "crd-install") {
         return None;
     }
-    let mut on_install = Vec::new();
-    let mut on_upgrade = Vec::new();
+    let mut hook = Hook { serial: true, ..Hook::default() };
     for name in list(object, KEY) {
         match name.to_ascii_lowercase().as_str() {
-            "pre-install" => on_install.push(HookPhase::Before),
-            "post-install" => on_install.push(HookPhase::After),
-            "pre-upgrade" => on_upgrade.push(HookPhase::Before),
-            "post-upgrade" => on_upgrade.push(HookPhase::After),
-            "pre-delete" | "post-delete" | "pre-rollback" | "post-rollback" => {}
-            "test" | "test-success" | "test-failure" => {}
+            "pre-install" => hook.on_install.push(HookPhase::Before),
+            "post-install" => hook.on_install.push(HookPhase::After),
+            "pre-upgrade" => hook.on_upgrade.push(HookPhase::Before),
+            "post-upgrade" => hook.on_upgrade.push(HookPhase::After),
+            "pre-rollback" => hook.on_rollback.push(HookPhase::Before),
+            "post-rollback" => hook.on_rollback.push(HookPhase::After),
+            "pre-delete" => hook.on_delete.push(HookPhase::Before),
+            "post-delete" => hook.on_delete.push(HookPhase::After),
+            "test" | "test-success" => {
+                hook.on_install.push(HookPhase::Test);
+                hook.on_upgrade.push(HookPhase::Test);
+            }
+            // Helm has not run these since version 2.
+            "test-failure" => {}
             other => warnings.push(format!("{KEY}: {other} is not known, so it never runs")),
         }
     }
-    Some(Hook { serial: true, ..hook(object, on_install, on_upgrade) })
+    Some(with_delete_policy(object, hook))
 }
 
-fn hook(object: &Value, mut on_install: Vec<HookPhase>, mut on_upgrade: Vec<HookPhase>) -> Hook {
-    for hook_phases in [&mut on_install, &mut on_upgrade] {
-        hook_phases.sort();
-        hook_phases.dedup();
+fn with_delete_policy(object: &Value, mut hook: Hook) -> Hook {
+    for phases in
+        [&mut hook.on_install, &mut hook.on_upgrade, &mut hook.on_rollback, &mut hook.on_delete]
+    {
+        phases.sort();
+        phases.dedup();
     }
     let deletes = |argo, helm| {
         says(object, "argocd.argoproj.io/hook-delete-policy", argo)
             || says(object, "helm.sh/hook-delete-policy", helm)
     };
     Hook {
-        on_install,
-        on_upgrade,
         delete_on_success: deletes("HookSucceeded", "hook-succeeded"),
         delete_on_failure: deletes("HookFailed", "hook-failed"),
-        serial: false,
+        ..hook
     }
 }

@@ -22,6 +22,8 @@ pub enum Bundle {
 pub struct Objects {
     pub manifests: Vec<Manifest>,
     pub warnings: Vec<String>,
+    /// A chart's NOTES.txt.
+    pub notes: Option<String>,
 }
 
 /// A commit to fetch.
@@ -43,6 +45,12 @@ pub struct Commit {
 }
 
 impl Objects {
+    pub fn append(&mut self, other: Self) {
+        self.manifests.extend(other.manifests);
+        self.warnings.extend(other.warnings);
+        self.notes = other.notes.or(self.notes.take());
+    }
+
     /// The memory that they take.
     pub fn size(&self) -> usize {
         let size = |manifest: &Manifest| size::of(&manifest.object) + manifest.size_of_masks();
@@ -52,7 +60,7 @@ impl Objects {
 
 impl From<Vec<Manifest>> for Bundle {
     fn from(manifests: Vec<Manifest>) -> Self {
-        Self::Objects(Objects { manifests, warnings: Vec::new() })
+        Self::Objects(Objects { manifests, ..Objects::default() })
     }
 }
 
@@ -94,24 +102,27 @@ struct Stored<M, T, C, W> {
     template: Option<T>,
     checkout: Option<C>,
     warnings: W,
+    notes: Option<String>,
 }
 
 impl Serialize for Bundle {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let none = Objects::default();
-        let (Objects { manifests, warnings }, template, checkout) = match self {
+        let (Objects { manifests, warnings, notes }, template, checkout) = match self {
             Self::Objects(objects) => (objects, None, None),
             Self::Template { template, beside } => (beside, Some(template), None),
             Self::Checkout(checkout) => (&none, None, Some(checkout)),
         };
-        Stored { manifests, template, checkout, warnings }.serialize(serializer)
+        Stored { manifests, template, checkout, warnings, notes: notes.clone() }
+            .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Bundle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored { manifests, template, checkout, warnings } = Stored::deserialize(deserializer)?;
-        let objects = Objects { manifests, warnings };
+        let Stored { manifests, template, checkout, warnings, notes } =
+            Stored::deserialize(deserializer)?;
+        let objects = Objects { manifests, warnings, notes };
         Ok(match (checkout, template) {
             (Some(checkout), _) => Self::Checkout(checkout),
             (None, Some(template)) => Self::Template { template, beside: objects },

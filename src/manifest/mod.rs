@@ -8,10 +8,12 @@ mod bundle;
 mod documents;
 mod encoding;
 mod folder;
+mod helm_release;
 mod hints;
 mod normalise;
 mod parsing;
 mod reader;
+mod rendered;
 mod template;
 mod upload;
 mod yaml;
@@ -22,12 +24,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-pub use annotations::{Annotations, ApplyPolicy, HookPhase, Recreate, exclusion_mark, keep_mark};
+pub use annotations::{Annotations, ApplyPolicy, Hook, Recreate, exclusion_mark, keep_mark};
 pub use archive::{Files, is_manifest, join, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
 pub use folder::KUSTOMIZATION_NAMES;
+pub use helm_release::{read_helm_output, read_helm_release};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
+pub use rendered::{HeldValue, Rendered};
 pub use template::{Template, Tool};
 pub use upload::{Part, Upload, gunzip};
 
@@ -44,9 +48,23 @@ pub struct Manifest {
     /// Fields that a chart renders differently every time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volatile: Vec<FieldPath>,
+    #[serde(default, skip_serializing_if = "Rendered::is_empty")]
+    pub rendered: Rendered,
 }
 
 impl Manifest {
+    pub fn new(object: Value, source: Location) -> Self {
+        Self { object, source, volatile: Vec::new(), rendered: Rendered::default() }
+    }
+
+    pub fn hook(&self) -> Option<Hook> {
+        Annotations::of(&self.object).ok()?.hook
+    }
+
+    pub fn is_delete_hook(&self) -> bool {
+        self.hook().is_some_and(|hook| !hook.on_delete.is_empty())
+    }
+
     /// Its key if its kind is namespaced, and if it is not, which only a cluster can tell.
     pub fn possible_keys(&self, default_namespace: &str) -> [Key; 2] {
         let named = Some(self.object.text("metadata.namespace")).filter(|name| !name.is_empty());

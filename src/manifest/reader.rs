@@ -1,6 +1,6 @@
 //! Collects the objects of several files, with every mistake in them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::{
     UnpackLimit, documents, encoding, hints, normalise,
 };
 use crate::job::Location;
-use crate::object::{Key, Object, ObjectRef};
+use crate::object::{Key, Object, ObjectRef, json};
 
 const MOST_MISTAKES: usize = 50;
 
@@ -61,6 +61,11 @@ impl ManifestReader {
             self.mistake(&source.file, LineMessage::new(source.line, message))?;
         }
         self.refuse_mistakes().map(|()| self.bundle)
+    }
+
+    pub(super) fn drop_identical_copies(&mut self) {
+        let mut seen = HashSet::new();
+        self.bundle.manifests.retain(|manifest| seen.insert(json::digest(&manifest.object)));
     }
 
     fn refuse_mistakes(&mut self) -> Result<(), Rejection> {
@@ -159,7 +164,7 @@ impl ManifestReader {
             )));
         }
         let source = Location { file: file.to_owned(), line };
-        let manifest = Manifest { object, source, volatile: Vec::new() };
+        let manifest = Manifest::new(object, source);
         self.budget.spend(manifest.size_of_masks())?;
         self.bundle.manifests.push(manifest);
         Ok(())

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Segment {
     Key(String),
@@ -16,10 +16,21 @@ pub enum Segment {
 }
 
 /// Shown as the API server shows fields: `.spec.containers[name="web"].image`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FieldPath(pub Vec<Segment>);
 
 impl FieldPath {
+    pub fn of_keys(keys: &[&str]) -> Self {
+        Self(keys.iter().map(|key| Segment::Key((*key).to_owned())).collect())
+    }
+
+    /// Whether it is the field that these keys lead to, or one inside that.
+    pub fn starts_with(&self, keys: &[&str]) -> bool {
+        let is_key =
+            |(segment, key): (&Segment, &&str)| matches!(segment, Segment::Key(own) if own == key);
+        self.0.len() >= keys.len() && self.0.iter().zip(keys).all(is_key)
+    }
+
     pub fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(object, |value, segment| match segment {
             Segment::Key(key) => value.get(key),

@@ -5,19 +5,21 @@
 //! are masked only in what the caller did not write.
 
 mod secret_values;
+mod stand_in;
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use crate::manifest::decode_base64;
-use crate::object::{self, Object, SECRET, item_names, json};
+use crate::manifest::{Manifest, decode_base64};
+use crate::object::{self, FieldPath, Object, SECRET, item_names, json};
 
-pub use secret_values::SecretValues;
+pub use secret_values::{MASK, SecretValues};
+pub use stand_in::StandIns;
 
 use crate::job::Diff;
-use secret_values::{MASK, ShortWords};
+use secret_values::ShortWords;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -27,24 +29,40 @@ pub struct Redactor {
     live: SecretValues,
     /// The live values that are nowhere in what the caller sent.
     unsent: SecretValues,
+    /// The values that a chart has as its defaults, and that are no secret.
+    public: HashSet<String>,
 }
 
-/// The values of the Secrets among `objects`.
-fn values_of(objects: &[&Value]) -> SecretValues {
+/// The values of the Secrets among `objects`, but for the `public` ones.
+pub fn values_of(objects: &[&Value], public: &HashSet<String>) -> SecretValues {
+    values_with(objects, std::iter::empty(), public)
+}
+
+fn values_with<'a>(
+    objects: &[&Value],
+    further: impl Iterator<Item = &'a String>,
+    public: &HashSet<String>,
+) -> SecretValues {
     let names: HashSet<&str> = objects
         .iter()
         .flat_map(|object| [object.name(), object.text("metadata.namespace")])
         .collect();
     let secrets = objects.iter().filter(|object| object.group_kind() == SECRET);
     let data = secrets.filter_map(|secret| secret["data"].as_object()).flat_map(Map::values);
-    SecretValues::of(data.filter_map(|value| decode_base64(value.as_str()?)), |word| {
-        names.contains(word)
+    let values = data.filter_map(|value| decode_base64(value.as_str()?));
+    SecretValues::of(values.chain(further.map(|text| text.clone().into_bytes())), |word| {
+        names.contains(word) || public.contains(word)
     })
 }
 
 impl Redactor {
-    pub fn of_bundle(objects: &[&Value]) -> Self {
-        Self { bundled: values_of(objects), ..Self::default() }
+    pub fn of_bundle(manifests: &[&Manifest]) -> Self {
+        let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
+        let rendered = || manifests.iter().map(|manifest| &manifest.rendered);
+        let public = rendered().flat_map(|rendered| rendered.public.clone()).collect();
+        let bundled =
+            values_with(&objects, rendered().flat_map(|rendered| &rendered.secrets), &public);
+        Self { bundled, public, ..Self::default() }
     }
 
     /// Takes the values of the Secrets among these live objects. `sent` is all that the caller wrote.
@@ -53,7 +71,7 @@ impl Redactor {
         objects: &[&Value],
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        self.live = values_of(objects);
+        self.live = values_of(objects, &self.public);
         let texts = sent.flat_map(|value| {
             let mut plain = String::new();
             write_texts(&value, &mut plain);
@@ -167,15 +185,30 @@ fn write_texts(value: &Value, texts: &mut String) {
     }
 }
 
+/// Masks these fields whole, on both sides of a diff.
+pub fn hide(diff: &mut Diff, paths: &[FieldPath]) {
+    for path in paths {
+        let before = diff.before.as_mut().and_then(|before| path.get_mut(before));
+        let after = diff.after.as_mut().and_then(|after| path.get_mut(after));
+        let has_changed = before.is_some() && after.is_some() && before != after;
+        for (side, value) in [(Side::Before, before), (Side::After, after)] {
+            if let Some(value) = value {
+                *value = side.label(MASK.to_owned(), has_changed).into();
+            }
+        }
+    }
+}
+
+/// An annotation with a manifest in it may hold values that the Secret has since lost.
+fn embeds_data(annotation: &str) -> bool {
+    ["\"data\"", "stringData", "data:"].iter().any(|field| annotation.contains(field))
+}
+
 fn mask_secret(secret: &mut Value, other: &Value, side: Side) {
     for path in ["data", "stringData", "metadata.annotations"] {
         for (key, value) in
             object::at_mut(secret, path).and_then(Value::as_object_mut).into_iter().flatten()
         {
-            // An annotation with a manifest in it may hold values that the Secret has since lost.
-            let embeds_data = |text: &str| {
-                ["\"data\"", "stringData", "data:"].iter().any(|field| text.contains(field))
-            };
             if path != "metadata.annotations" || value.as_str().is_some_and(embeds_data) {
                 let has_changed = other.at(path).get(key).is_some_and(|other| other != value);
                 *value = side.label(MASK.to_owned(), has_changed).into();
@@ -190,11 +223,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::testing::manifest;
 
     fn secret(values: &[(&str, &str)]) -> Value {
         let encode = |text| base64::engine::general_purpose::STANDARD.encode(text);
         let data: Value = values.iter().map(|(key, value)| (*key, encode(value))).collect();
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "postgres"}, "data": data})
+    }
+
+    fn redactor_of(objects: &[&Value]) -> Redactor {
+        let manifests: Vec<Manifest> =
+            objects.iter().map(|object| manifest((*object).clone())).collect();
+        Redactor::of_bundle(&Vec::from_iter(&manifests))
     }
 
     fn masked(redactor: &Redactor, before: Value, after: Value) -> (Value, Value) {
@@ -209,7 +249,7 @@ mod tests {
         before["metadata"]["annotations"] =
             json!({"copy": "it is old-value", "original": r#"{"data":{"x":"bG9zdA=="}}"#});
         let after = secret(&[("same", "1"), ("changed", "2"), ("new", "4")]);
-        let mut redactor = Redactor::of_bundle(&[&after]);
+        let mut redactor = redactor_of(&[&after]);
         redactor.learn_live(&[&before], std::iter::empty());
         let (before, after) = masked(&redactor, before, after);
         assert_eq!(
@@ -232,8 +272,7 @@ mod tests {
                 secret(&[("word", &format!("u:{}", &guess[..6]))]),
                 json!({"name": guess, guess: guess}),
             );
-            let mut redactor =
-                Redactor::of_bundle(&[&bundled, &json!({"metadata": {"name": guess}})]);
+            let mut redactor = redactor_of(&[&bundled, &json!({"metadata": {"name": guess}})]);
             redactor.learn_live(&[&live], [Cow::Borrowed(&sent)].into_iter());
             let sides = masked(
                 &redactor,

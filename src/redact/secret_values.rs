@@ -12,7 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use crate::object::json;
 use crate::text::one_line;
 
-pub(super) const MASK: &str = "***";
+pub const MASK: &str = "***";
 /// A value shorter than this is masked only as a whole word, and not in other objects' diffs.
 const DISTINCTIVE: usize = 8;
 /// A value shorter than this cannot be told from ordinary text at all.
@@ -110,16 +110,36 @@ impl SecretValues {
         self.mask(text, ShortWords::Mask)
     }
 
+    /// Text as the diff of an object other than a Secret shows it.
+    pub fn as_in_diff(&self, text: &str) -> String {
+        self.mask(text, ShortWords::Leave)
+    }
+
+    /// The parts of `text` that [`Self::scrub`] would mask.
+    pub fn found_in<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.spans(text, ShortWords::Mask).into_iter().map(|span| &text[span])
+    }
+
     pub(super) fn mask(&self, text: &str, short_words: ShortWords) -> String {
         let mut masked = String::new();
-        let mut end = None;
-        for found in self.matches(text, short_words) {
-            if end.is_none_or(|end| end < found.start) {
-                masked.extend([&text[end.unwrap_or(0)..found.start], MASK]);
-            }
-            end = end.max(Some(found.end));
+        let mut end = 0;
+        for span in self.spans(text, short_words) {
+            masked.extend([&text[end..span.start], MASK]);
+            end = span.end;
         }
-        masked + &text[end.unwrap_or(0)..]
+        masked + &text[end..]
+    }
+
+    /// The matches, joined where they touch.
+    fn spans(&self, text: &str, short_words: ShortWords) -> Vec<Range<usize>> {
+        let mut spans: Vec<Range<usize>> = Vec::new();
+        for found in self.matches(text, short_words) {
+            match spans.last_mut() {
+                Some(last) if found.start <= last.end => last.end = last.end.max(found.end),
+                _ => spans.push(found),
+            }
+        }
+        spans
     }
 
     /// In the order of their starts. They may overlap.

@@ -1,0 +1,139 @@
+//! Makes one stable, safe result of what Helm renders. Pure.
+//!
+//! A chart is rendered twice. What differs between the two is generated: passwords, certificates,
+//! times, and checksums of those. Such values are taken from the live objects, so that the same
+//! chart deploys the same objects. A chart that has looked up a Secret is rendered once more with
+//! stand-ins for the Secret's values, which shows the fields that must be hidden.
+
+mod certificate;
+mod generated;
+mod held;
+mod locate;
+mod lookups;
+mod pattern;
+pub mod probe;
+mod words;
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::manifest::{Manifest, Objects};
+use crate::object::{Key, Object, ObjectRef};
+use generated::Generated;
+use held::Held;
+
+pub use lookups::{Lookups, mask_differences};
+pub use words::Words;
+
+/// Whether a chart gets the values of the Secrets that it looks up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SecretAccess {
+    Values,
+    StandIns,
+}
+
+/// The live objects, by the positions of their manifests.
+pub type LiveObjects = HashMap<usize, Value>;
+
+/// What the job brings to a render.
+pub struct Context<'a> {
+    pub namespace: &'a str,
+    /// The manifests of the release's last revision.
+    pub previous: &'a [Manifest],
+    pub words: &'a Words,
+    pub access: SecretAccess,
+    /// Whether every workload is to get new pods.
+    pub restarts_all: bool,
+}
+
+/// A chart's objects, before the live values are put into them.
+pub struct Rendering<'a> {
+    context: Context<'a>,
+    objects: Objects,
+    generated: Generated,
+    held: Held<'a>,
+    has_looked_up_secrets: bool,
+}
+
+impl<'a> Rendering<'a> {
+    /// `second` is the same chart, rendered as a [`probe`].
+    pub fn new(
+        mut objects: Objects,
+        second: &Objects,
+        lookups: &Lookups,
+        context: Context<'a>,
+    ) -> Self {
+        let mut generated = Generated::find(&objects.manifests, &second.manifests);
+        if let (Some(notes), Some(other)) = (&mut objects.notes, &second.notes) {
+            *notes = mask_differences(notes, other);
+        }
+        lookups.hide_in(&mut objects, context.words);
+
+        let keys: BTreeSet<Key> =
+            objects.manifests.iter().map(|manifest| key(manifest, context.namespace)).collect();
+        let is_self_contained =
+            lookups.secrets.iter().all(|secret| keys.contains(&ObjectRef::of(secret).key()));
+        let mut held = Held::find(
+            &objects.manifests,
+            generated.take_roll_triggers(&objects.manifests),
+            &context,
+        );
+        if is_self_contained {
+            held.add_hidden_checksums(&objects.manifests);
+        }
+        Self {
+            context,
+            objects,
+            generated,
+            held,
+            has_looked_up_secrets: !lookups.secrets.is_empty(),
+        }
+    }
+
+    pub fn manifests(&self) -> &[Manifest] {
+        &self.objects.manifests
+    }
+
+    /// The positions of the manifests whose live objects [`Self::finish`] needs.
+    pub fn needs(&self) -> BTreeSet<usize> {
+        self.generated.positions().chain(self.held.needs(&self.objects.manifests)).collect()
+    }
+
+    pub fn finish(self, live: &LiveObjects, now: Timestamp) -> Objects {
+        let Self { context, mut objects, generated, held, has_looked_up_secrets } = self;
+        let with_generated_values = generated.positions().collect();
+        match context.access {
+            SecretAccess::Values => generated.keep_live_values(&mut objects, live, now),
+            SecretAccess::StandIns if has_looked_up_secrets => {
+                generated.leave_uncompared(&mut objects.manifests)
+            }
+            SecretAccess::StandIns => generated.leave_to_the_plan(&mut objects.manifests),
+        }
+        held.settle(&mut objects, live, &with_generated_values, &context);
+        objects.manifests.iter_mut().for_each(|manifest| context.words.mark_public(manifest));
+        objects
+    }
+}
+
+fn key(manifest: &Manifest, namespace: &str) -> Key {
+    let [namespaced, _] = manifest.possible_keys(namespace);
+    namespaced
+}
+
+/// Each manifest's position, with the same object in another render. Names can be generated, so
+/// they are matched by their file and kind, in order.
+fn pairs<'a>(first: &[Manifest], other: &'a [Manifest]) -> Vec<(usize, &'a Value)> {
+    let mut remaining: HashMap<(&str, &str), Vec<&Value>> = HashMap::new();
+    for Manifest { object, source, .. } in other.iter().rev() {
+        remaining.entry((&source.file, object.text("kind"))).or_default().push(object);
+    }
+    let mut pairs = Vec::new();
+    for (position, Manifest { object, source, .. }) in first.iter().enumerate() {
+        let same =
+            remaining.get_mut(&(source.file.as_str(), object.text("kind"))).and_then(Vec::pop);
+        pairs.extend(same.map(|same| (position, same)));
+    }
+    pairs
+}

@@ -1,0 +1,72 @@
+//! Reads what Helm writes: rendered templates, and a release, which is both the output of a dry run
+//! and the record that Helm keeps in the cluster.
+
+use serde::Deserialize;
+
+use super::{Limits, ManifestReader, Objects, Rejection};
+
+#[derive(Deserialize)]
+struct Release {
+    #[serde(default)]
+    manifest: String,
+    #[serde(default)]
+    hooks: Vec<Hook>,
+    info: Info,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    path: String,
+    manifest: String,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    notes: Option<String>,
+}
+
+/// A release's objects, hooks and notes, from its JSON.
+pub fn read_helm_release(
+    json: &[u8],
+    namespace: &str,
+    limits: Limits,
+) -> Result<Objects, Rejection> {
+    if json.is_empty() {
+        return Ok(Objects::default());
+    }
+    let release: Release = serde_json::from_slice(json).map_err(|_| {
+        Rejection::of_file("chart", "this is not a release as Helm 3 and 4 write it")
+    })?;
+    let mut reader = ManifestReader::new(limits);
+    for (file, text) in sections(&release.manifest) {
+        reader.read(file, text.as_bytes())?;
+    }
+    for Hook { path, manifest } in &release.hooks {
+        reader.read(path, manifest.as_bytes())?;
+    }
+    let notes = release.info.notes.filter(|notes| !notes.trim().is_empty());
+    Ok(Objects { notes, ..reader.finish(namespace)? })
+}
+
+/// The objects in the output of `helm template`. Identical copies count as one, since a subchart can be
+/// used twice.
+pub fn read_helm_output(
+    output: &str,
+    namespace: &str,
+    limits: Limits,
+) -> Result<Objects, Rejection> {
+    let mut reader = ManifestReader::new(limits);
+    for (file, text) in sections(output) {
+        reader.read(file, text.as_bytes())?;
+    }
+    reader.drop_identical_copies();
+    reader.finish(namespace)
+}
+
+/// Helm heads each document with the file that it came from.
+fn sections(output: &str) -> impl Iterator<Item = (&str, &str)> {
+    const HEAD: &str = "\n---\n# Source: ";
+    let sections = output.strip_prefix(&HEAD[1..]).into_iter().flat_map(|rest| rest.split(HEAD));
+    let headless = (!output.starts_with(&HEAD[1..])).then_some(("chart", output));
+    sections.map(|section| section.split_once('\n').unwrap_or((section, ""))).chain(headless)
+}

@@ -1,0 +1,35 @@
+//! What rendering a chart has found out about one of its objects. It is stored with the object.
+
+use serde::{Deserialize, Serialize};
+
+use crate::object::FieldPath;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rendered {
+    /// Whether it is a CRD from a `crds/` folder, which several releases may bring.
+    pub is_shared: bool,
+    /// Text in it that comes from a Secret.
+    pub secrets: Vec<String>,
+    /// The values of a Secret that are the chart's defaults or ordinary words.
+    pub public: Vec<String>,
+    /// Fields that the chart computes from a Secret which it has looked up. No diff shows them.
+    pub hidden: Vec<FieldPath>,
+    /// The volatile fields whose true values are not known, since the caller may not read Secrets.
+    pub uncompared: Vec<FieldPath>,
+    pub held: Vec<HeldValue>,
+}
+
+/// A field of a pod template that takes a new value only when the pods have a reason to roll.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldValue {
+    pub path: FieldPath,
+    /// What the chart rendered there. `None` if that is different every time.
+    pub in_place_of: Option<String>,
+}
+
+impl Rendered {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

@@ -1,0 +1,64 @@
+//! Secrets with made-up values, for a chart that may not see the real ones.
+
+use std::collections::HashSet;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
+
+use super::{embeds_data, values_of};
+use crate::object::{self, Object, json};
+use crate::random;
+
+/// One set of made-up values. They say nothing of the real ones, not even their length.
+#[derive(Clone, Copy)]
+pub struct StandIns {
+    seed: [u8; 16],
+}
+
+impl StandIns {
+    pub fn new() -> Self {
+        Self { seed: random::secure_bytes() }
+    }
+
+    /// The Secret with the same keys, and without the annotations that repeat its values.
+    pub fn of(&self, secret: &Value) -> Value {
+        let values = values_of(&[secret], &HashSet::new());
+        let mut stand_in = secret.clone();
+        for (key, value) in object::at_mut(&mut stand_in, "data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            *value = STANDARD.encode(json::fingerprint(&(self.seed, secret.uid(), key))).into();
+        }
+        if let Some(annotations) =
+            object::at_mut(&mut stand_in, "metadata.annotations").and_then(Value::as_object_mut)
+        {
+            annotations.retain(|_, text| {
+                text.as_str()
+                    .is_some_and(|text| !embeds_data(text) && values.as_in_diff(text) == text)
+            });
+        }
+        stand_in
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn a_stand_in_has_the_keys_and_no_copy_of_a_value() {
+        let secret = yaml(
+            r#"{apiVersion: v1, kind: Secret, data: {word: aHVudGVyMmh1bnRlcjI=}, metadata: {annotations:
+                {plain: text, copy: it is hunter2hunter2, applied: '{"data":{"old":"bG9zdA=="}}'}}}"#,
+        );
+        let stand_ins = StandIns::new();
+        let stand_in = stand_ins.of(&secret);
+        assert_eq!(stand_in["metadata"]["annotations"], yaml("{plain: text}"));
+        assert_eq!(stand_in, stand_ins.of(&secret));
+        assert_ne!(stand_in["data"]["word"], StandIns::new().of(&secret)["data"]["word"]);
+    }
+}
