@@ -10,7 +10,8 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
-use crate::cluster::Cluster;
+use crate::cluster::{self, Cluster};
+use crate::object::Object;
 use crate::text::abridge;
 
 #[derive(Serialize, ToSchema)]
@@ -57,7 +58,7 @@ pub async fn list_clusters(
 }
 
 async fn probe(cluster: &Cluster) -> ClusterStatus {
-    let version = match tokio::time::timeout(Duration::from_secs(2), cluster.version()).await {
+    let version = match tokio::time::timeout(Duration::from_secs(2), git_version(cluster)).await {
         Ok(answer) => answer.map_err(|error| abridge(&error.to_string(), 500)),
         Err(_) => Err("no answer within 2 seconds".to_owned()),
     };
@@ -68,4 +69,8 @@ async fn probe(cluster: &Cluster) -> ClusterStatus {
         error: version.as_ref().err().cloned(),
         version: version.ok(),
     }
+}
+
+async fn git_version(cluster: &Cluster) -> Result<String, cluster::Error> {
+    Ok(cluster.version().await?.text("gitVersion").to_owned())
 }

@@ -290,9 +290,8 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&body[..end]).into_owned())
     }
 
-    /// Such as `v1.34.3`.
-    pub async fn version(&self) -> Result<String, Error> {
-        let response = self.connection.send(get_path("/version")?).await?;
-        Ok(decode(response.body())?.text("gitVersion").to_owned())
+    /// What `/version` says. Its `gitVersion` is such as `v1.34.3`.
+    pub async fn version(&self) -> Result<Value, Error> {
+        decode(self.connection.send(get_path("/version")?).await?.body())
     }
 }

@@ -267,8 +267,11 @@ impl Config {
             Access::InCluster => &mut [],
         });
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
-        for path in
-            kubeconfigs.chain(tls).chain(&mut self.render.helm).chain(&mut self.render.kustomize)
+        for path in kubeconfigs
+            .chain(tls)
+            .chain(&mut self.render.helm)
+            .chain(&mut self.render.kustomize)
+            .chain(&mut self.render.readable)
         {
             *path = folder.join(&*path);
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::{CONCURRENCY, Client, Error, Result};
+use super::{CONCURRENCY, Client, Error, Past, Result};
 use crate::cluster::{ObjectPath, Selection};
 use crate::job::{ErrorCode, Failure, Job};
 use crate::kinds::{ApiResource, Discovery};
@@ -180,18 +180,20 @@ impl Resolver<'_> {
     }
 
     /// Whether the bundle has been installed before, by any tool: one of its own objects exists.
-    pub(super) async fn is_upgrade(&self, manifests: &[Manifest]) -> Result<bool> {
+    pub(super) async fn is_installed(&self, manifests: &[Manifest], past: &Past) -> Result<bool> {
         let telling = |object: &Value| {
             let is_hook =
                 Annotations::of(object).is_ok_and(|annotations| annotations.hook.is_some());
             // These outlive an uninstall, or are made ahead of an install.
             let lingers = Stage::of(object.group_kind()) == Stage::Definitions
-                || crate::manifest::keep_mark(object).is_some();
+                || crate::manifest::keep_mark(object).is_some()
+                || object.group_kind() == object::PVC && past.last_revision > 0;
             !is_hook && !lingers && !object.name().is_empty()
         };
         let mappings = self.resolve(manifests).await?;
         let candidates: Vec<usize> = (0..manifests.len())
             .filter(|&at| mappings[at].unknown.is_none() && telling(&manifests[at].object))
+            .filter(|&at| !past.made_by_failed_installs.contains(&mappings[at].path.key()))
             .collect();
         let mut lookups = futures::stream::iter(candidates)
             .map(|at| self.client.get(&mappings[at].path))

@@ -44,6 +44,12 @@ impl Grant {
         self.has(Right::Delete)
     }
 
+    /// Whether a chart that it sends gets the values of the Secrets that it looks up. Whoever may
+    /// deploy a pod can read those anyway, but not by a diff, which nobody has to approve.
+    pub fn may_look_up_secrets(&self, action: Action) -> bool {
+        self.has(Right::Deploy) && (action.writes() || !self.require_approval)
+    }
+
     /// Whether it may submit any job at all, which is known before the body is read.
     pub fn check_submit(&self) -> Decision {
         if [Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| self.has(right)) {

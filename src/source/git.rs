@@ -6,7 +6,7 @@ use base64::Engine;
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 
-use super::program::Program;
+use super::program::{Network, Program};
 use super::{Error, Files, Sources};
 use crate::manifest::{Bundle, Commit, KUSTOMIZATION_NAMES, Upload, join};
 use crate::redact::SecretValues;
@@ -96,7 +96,7 @@ impl<'a> Git<'a> {
             .ok_or_else(|| Error::UnknownRepository(name.to_owned()))?;
         let program = Program::find("git", None)
             .ok_or(Error::MissingGit)?
-            .with_network(repository.environment());
+            .with_network(Network::Any, repository.environment());
         let scratch = block_in_place(|| sources.unpack(&Files::default()))?;
         let git = Self { sources, repository, program, scratch };
         let format =

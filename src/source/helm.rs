@@ -1,161 +1,208 @@
-//! Renders a chart with `helm template`, which gets no access to the cluster.
+//! Renders a chart with a dry run of `helm install`, against a read-only view of the cluster.
 
-use serde_json::Value;
+use serde_json::json;
+use tempfile::TempDir;
 use tokio::task::block_in_place;
 
-use super::program::Program;
-use super::{Error, Sources};
+use super::chart_files::{self, Edit};
+use super::program::{Network, Program};
+use super::{Error, Sources, sensitive};
+use crate::chart::{Words, probe};
 use crate::manifest::{
-    Limits, ManifestReader, Objects, Rejection, Template, plain_value, unpack_nested,
+    Files, Objects, Template, plain_value, read_helm_output, read_helm_release, unpack_nested,
 };
-use crate::object::{Object, Segment, json, size};
-use crate::plan::diff::differences;
+use crate::object::{self, Object, json};
+
+/// A chart that has been checked, and can be rendered any number of times.
+pub struct Chart<'a> {
+    sources: &'a Sources,
+    template: &'a Template,
+    program: Program,
+    files: Files,
+    has_crds: bool,
+    pub words: Words,
+}
 
 /// What a chart is told about where it goes.
-#[derive(Debug, Default)]
-pub struct Release {
+pub struct Release<'a> {
     /// The chart's own name by default.
-    pub name: Option<String>,
-    pub namespace: String,
+    pub name: Option<&'a str>,
+    pub namespace: &'a str,
+    pub revision: u32,
     pub is_upgrade: bool,
-    pub kube_version: String,
-    /// Both `apps/v1` and `apps/v1/Deployment`.
-    pub api_versions: Vec<String>,
 }
 
-pub(super) async fn render(
-    sources: &Sources,
-    template: &Template,
-    release: &Release,
-) -> Result<Objects, Error> {
-    let warnings = block_in_place(|| check(template, &sources.limits))?;
-    let program =
-        Program::find("helm", sources.settings.helm.as_ref()).ok_or(Error::Missing("helm"))?;
-    let scratch = block_in_place(|| sources.unpack(&template.files))?;
-
-    let mut arguments = vec![
-        "template".to_owned(),
-        "--include-crds".to_owned(),
-        format!("--namespace={}", release.namespace),
-        format!("--kube-version={}", release.kube_version),
-        format!("--is-upgrade={}", release.is_upgrade),
-    ];
-    arguments
-        .extend(release.api_versions.iter().map(|version| format!("--api-versions={version}")));
-    for (index, values) in template.values.iter().enumerate() {
-        tokio::fs::write(
-            scratch.path().join(format!("values-{index}.json")),
-            json::yaml_safe(values),
-        )
-        .await?;
-        arguments.push(format!("--values=values-{index}.json"));
-    }
-    let name = release.name.clone().unwrap_or_else(|| chart_name(template));
-    arguments.extend(["--".to_owned(), name, format!("./upload/{}", template.folder)]);
-
-    let run = || program.run(sources, scratch.path(), &arguments);
-    let (first, second) = tokio::try_join!(run(), run())?;
-    block_in_place(|| {
-        let mut bundle = read(&first, &release.namespace, sources.limits)?;
-        if first != second {
-            mark_volatile(&mut bundle, &read(&second, &release.namespace, sources.limits)?);
-        }
-        bundle.warnings.extend(warnings);
-        Ok(bundle)
-    })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    AsWritten,
+    /// See [`probe`].
+    Probe,
 }
 
-fn chart_name(template: &Template) -> String {
-    let chart = template.own_files().find(|(path, _)| *path == "Chart.yaml");
-    chart
-        .and_then(|(_, bytes)| plain_value(bytes).ok())
-        .unwrap_or_default()
-        .text("name")
-        .to_lowercase()
+/// Where on loopback Helm finds its view of the cluster.
+pub struct ViewAddress {
+    pub port: u16,
+    /// What the path of every request must start with.
+    pub prefix: String,
 }
 
-/// Helm heads each document with the template that it came from.
-fn read(output: &[u8], namespace: &str, limits: Limits) -> Result<Objects, Error> {
-    let mut reader = ManifestReader::new(limits);
-    let text = format!("\n{}", String::from_utf8_lossy(output));
-    let mut sections = text.split("\n---\n# Source: ");
-    reader.read("chart", sections.next().unwrap_or_default().as_bytes())?;
-    for section in sections {
-        let (file, body) = section.split_once('\n').unwrap_or((section, ""));
-        reader.read(file, body.as_bytes())?;
-    }
-    Ok(reader.finish(namespace)?)
-}
-
-/// Notes the fields that came out differently the second time: generated passwords and the like.
-fn mark_volatile(bundle: &mut Objects, again: &Objects) {
-    for (manifest, other) in bundle.manifests.iter_mut().zip(&again.manifests) {
-        let paths = differences(&manifest.object, &other.object)
-            .into_iter()
-            .map(|difference| difference.path);
-        let is_name = |path: &[Segment]| matches!(path, [Segment::Key(a), Segment::Key(b)] if a == "metadata" && b == "name");
-        manifest.volatile = paths
-            .filter(|path| manifest.source.file == other.source.file && !is_name(&path.0))
-            .collect();
-    }
-}
-
-/// Refuses schemas that Helm would complete from a URL or a file, and returns warnings.
-fn check(template: &Template, limits: &Limits) -> Result<Vec<String>, Error> {
-    let own = template.own_files().map(|(path, bytes)| (path.to_owned(), bytes.clone())).collect();
-    let packaged = unpack_nested(&own, limits)?;
-    let mut looking_up = Vec::new();
-    for (path, bytes) in own.iter().chain(&packaged) {
-        let text = String::from_utf8_lossy(bytes);
-        let text = text.trim_start_matches('\u{feff}');
-        if path.ends_with("values.schema.json") && !text.trim().is_empty() {
-            if size::of_json(text) > limits.unpacked_bytes {
-                return Err(Rejection::TooLarge(format!(
-                    "{path} is too large to check; raise `limits.unpacked_bytes`"
-                ))
-                .into());
+impl<'a> Chart<'a> {
+    pub fn open(sources: &'a Sources, template: &'a Template) -> Result<Self, Error> {
+        block_in_place(|| {
+            let files: Files = template
+                .own_files()
+                .map(|(path, bytes)| (path.to_owned(), bytes.clone()))
+                .collect();
+            let packaged = unpack_nested(&files, &sources.limits)?;
+            let all = || files.iter().chain(&packaged).map(|(path, bytes)| (path.as_str(), bytes));
+            for (path, bytes) in all().filter(|(path, _)| path.ends_with("values.schema.json")) {
+                chart_files::check_schema(path, bytes, &sources.limits)?;
             }
-            let schema = json::parse(text.as_bytes())
-                .map_err(|_| Rejection::of_file(path, "the schema is not valid JSON"))?;
-            if let Some(reference) = outside_reference(&schema) {
-                return Err(Error::Outside(format!(
-                    "{path} refers to the schema {}",
-                    crate::text::shorten(reference, 200)
-                )));
-            }
-        }
-        if path.contains("templates/")
-            && ["lookup \"", "(lookup "].iter().any(|call| text.contains(call))
-        {
-            looking_up.push(path);
-        }
+            let has_crds = all().any(|(path, _)| path.split('/').any(|folder| folder == "crds"));
+            let words = Words::of(all(), &template.values);
+            let program = Program::find("helm", sources.settings.helm.as_ref())
+                .ok_or(Error::Missing("helm"))?;
+            Ok(Self { sources, template, program, files, has_crds, words })
+        })
     }
-    let warning = format!(
-        "`lookup` finds nothing, since charts get no access to the cluster: {}",
-        crate::text::some_of(&looking_up, 3)
-    );
-    Ok(if looking_up.is_empty() { Vec::new() } else { vec![warning] })
-}
 
-fn outside_reference(schema: &Value) -> Option<&str> {
-    let is_standard = |uri: &str| {
-        let draft = uri
-            .trim_end_matches('#')
-            .split_once("://json-schema.org/")
-            .filter(|(scheme, _)| matches!(*scheme, "http" | "https"));
-        draft.is_some_and(|(_, draft)| draft.ends_with("schema"))
-    };
-    match schema {
-        Value::Array(items) => items.iter().find_map(outside_reference),
-        Value::Object(map) => {
-            map.iter().find_map(|(key, value)| match (key.as_str(), value.as_str()) {
-                ("$ref" | "$dynamicRef" | "$recursiveRef", Some(uri)) => {
-                    (!uri.starts_with('#')).then_some(uri)
+    /// What the `crds/` folders of the chart and its enabled subcharts hold. Helm installs that before
+    /// it renders, so the templates are left out here.
+    pub async fn crds(&self, release: &Release<'_>, kube_version: &str) -> Result<Objects, Error> {
+        if !self.has_crds {
+            return Ok(Objects::default());
+        }
+        let without_templates: Edit = |path, _| path.starts_with("templates/").then(Vec::new);
+        let flags = ["template", "--include-crds", &format!("--kube-version={kube_version}")];
+        let arguments = &self.arguments(&flags, release);
+        let rendered = self.sources.bounded(|sources| async move {
+            let scratch = block_in_place(|| self.unpack(without_templates))?;
+            let output = self.program.run(&sources, scratch.path(), arguments).await?;
+            Ok(block_in_place(|| {
+                read_helm_output(
+                    &String::from_utf8_lossy(&output),
+                    release.namespace,
+                    sources.limits,
+                )
+            })?)
+        });
+        let mut crds = rendered.await.map_err(|error| self.scrubbed(error))?;
+        for manifest in &mut crds.manifests {
+            manifest.rendered.is_shared = manifest.object.group_kind() == object::CRD;
+        }
+        Ok(crds)
+    }
+
+    /// The objects of the templates, hooks included, and the notes.
+    pub async fn render(
+        &self,
+        release: &Release<'_>,
+        variant: Variant,
+        view: &ViewAddress,
+    ) -> Result<Objects, Error> {
+        // With releases in memory, Helm asks the cluster only for its APIs and for what is looked up.
+        let variables = [
+            ("HELM_DRIVER", "memory"),
+            ("HELM_MEMORY_DRIVER_DATA", "releases.json"),
+            ("KUBECACHEDIR", "/dev/null"),
+        ];
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let program =
+            &self.program.clone().with_network(Network::Port(view.port), variables.into());
+        let flags = [
+            "install",
+            "--dry-run=server",
+            "--output=json",
+            "--kubeconfig=kubeconfig.json",
+            "--skip-crds",
+            "--qps=10000",
+            "--burst-limit=10000",
+        ];
+        let arguments = &self.arguments(&flags, release);
+        let rendered = self.sources.bounded(|sources| async move {
+            let scratch = block_in_place(|| self.unpack_for_render(release, variant, view))?;
+            let mut output = program.run(&sources, scratch.path(), arguments).await?;
+            block_in_place(|| {
+                if variant == Variant::Probe {
+                    output = probe::undo(&String::from_utf8_lossy(&output)).into_bytes();
                 }
-                ("$schema", Some(uri)) => (!is_standard(uri)).then_some(uri),
-                _ => outside_reference(value),
+                Ok(read_helm_release(&output, release.namespace, sources.limits)?)
             })
-        }
-        _ => None,
+        });
+        rendered.await.map_err(|error| self.scrubbed(error))
     }
+
+    fn scrubbed(&self, error: Error) -> Error {
+        error.scrubbed(|output| sensitive::scrub_for_helm(output, &self.words))
+    }
+
+    fn arguments(&self, flags: &[&str], release: &Release<'_>) -> Vec<String> {
+        let own_name = || {
+            let chart = self.files.get("Chart.yaml").and_then(|bytes| plain_value(bytes).ok());
+            chart.unwrap_or_default().text("name").to_lowercase()
+        };
+        let mut arguments: Vec<String> = flags.iter().map(|flag| (*flag).to_owned()).collect();
+        arguments.push(format!("--namespace={}", release.namespace));
+        arguments.extend(
+            (0..self.template.values.len()).map(|index| format!("--values={}", values_file(index))),
+        );
+        arguments.extend([
+            "--".to_owned(),
+            release.name.map_or_else(own_name, str::to_owned),
+            "./upload".to_owned(),
+        ]);
+        arguments
+    }
+
+    /// A scratch folder with the chart and the values, both edited.
+    fn unpack(&self, edit: Edit) -> std::io::Result<TempDir> {
+        let scratch = self.sources.unpack(&chart_files::edited(&self.files, edit)?)?;
+        for (index, values) in self.template.values.iter().enumerate() {
+            let text = json::yaml_safe(values).into_bytes();
+            std::fs::write(
+                scratch.path().join(values_file(index)),
+                edit("values.yaml", &text).unwrap_or(text),
+            )?;
+        }
+        Ok(scratch)
+    }
+
+    fn unpack_for_render(
+        &self,
+        release: &Release<'_>,
+        variant: Variant,
+        view: &ViewAddress,
+    ) -> std::io::Result<TempDir> {
+        let scratch = self.unpack(match variant {
+            Variant::AsWritten => |_, _| None,
+            Variant::Probe => {
+                |_, bytes| Some(probe::apply(str::from_utf8(bytes).ok()?)?.into_bytes())
+            }
+        })?;
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "view", "cluster": {"server": format!("http://127.0.0.1:{}{}", view.port, view.prefix)}}],
+            "contexts": [{"name": "view", "context": {"cluster": "view"}}],
+            "current-context": "view",
+        });
+        std::fs::write(scratch.path().join("kubeconfig.json"), kubeconfig.to_string())?;
+        std::fs::write(scratch.path().join("releases.json"), "[]")?;
+
+        // Helm has no flag for the revision. But all templates share `.Release`, and the one in the
+        // deepest folder runs first.
+        let deepest = scratch.path().join("upload/templates").join("0/".repeat(64));
+        let Release { revision, is_upgrade, .. } = release;
+        let template = format!(
+            r#"{{{{ $_ := set (set (set .Release "Revision" {revision}) "IsUpgrade" {is_upgrade}) "IsInstall" {} }}}}"#,
+            !is_upgrade
+        );
+        std::fs::create_dir_all(&deepest)?;
+        std::fs::write(deepest.join("release.yaml"), template)?;
+        Ok(scratch)
+    }
+}
+
+fn values_file(index: usize) -> String {
+    format!("values-{index}.json")
 }

@@ -1,11 +1,14 @@
 //! Runs `git`, `kustomize` and `helm`.
 //!
 //! An upload is not trusted. Its references are checked first, and a renderer then runs in a
-//! scratch folder with a clean environment, bounded time, memory and output, and no sockets.
+//! scratch folder with a clean environment and bounded time, memory and output. It can reach no other
+//! file, and no socket but that of the cluster view which a chart is given.
 //!
 //! A new source is a file here, a variant of [`crate::manifest::Bundle`] that names what to fetch,
 //! and a step in the worker's `prepare`.
 
+mod chart_files;
+mod confinement;
 mod git;
 mod helm;
 mod kustomize;
@@ -24,11 +27,11 @@ use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
 use crate::duration::GoDuration;
-use crate::manifest::{Files, Limits, Objects, Rejection, Template, Tool};
+use crate::manifest::{Files, Limits, Objects, Rejection, Template};
 use crate::memory::Memory;
 
 pub use git::Repository;
-pub use helm::Release;
+pub use helm::{Chart, Release, Variant, ViewAddress};
 pub use push::Fetched;
 
 /// The `[render]` table.
@@ -39,6 +42,8 @@ pub struct Settings {
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
     pub timeout: Option<GoDuration>,
+    /// Further files and folders that a renderer may read and run, such as those of a wrapper script.
+    pub readable: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -73,12 +78,21 @@ pub enum Error {
         "{program} wrote more than {limit} bytes; split the bundle, or raise `limits.unpacked_bytes`"
     )]
     TooLarge { program: &'static str, limit: usize },
-    #[error("it renders no objects")]
-    Empty,
+
     #[error(transparent)]
     Rejected(#[from] Rejection),
     #[error("cannot prepare the files: {0}")]
     Scratch(#[from] std::io::Error),
+}
+
+impl Error {
+    /// The same, with `scrub` applied to what the program has said.
+    pub fn scrubbed(self, scrub: impl FnOnce(&str) -> String) -> Self {
+        match self {
+            Self::Failed { program, output } => Self::Failed { program, output: scrub(&output) },
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -137,21 +151,17 @@ impl Sources {
         work(self.clone()).await
     }
 
-    /// The objects that a template renders. Only a chart uses `release`.
-    pub async fn render(&self, template: &Template, release: &Release) -> Result<Objects, Error> {
+    pub async fn kustomize(&self, template: &Template, namespace: &str) -> Result<Objects, Error> {
         let rendered = self.bounded(|sources| async move {
-            match template.tool {
-                Tool::Kustomize => kustomize::render(&sources, template, &release.namespace).await,
-                Tool::Helm => helm::render(&sources, template, release).await,
-            }
+            kustomize::render(&sources, template, namespace).await
         });
-        match rendered.await {
-            Ok(bundle) if bundle.manifests.is_empty() => Err(Error::Empty),
-            Err(Error::Failed { program, output }) => {
-                Err(Error::Failed { program, output: sensitive::scrub(&output, template) })
-            }
-            other => other,
-        }
+        rendered.await.map_err(|error| {
+            error.scrubbed(|output| sensitive::scrub_for_kustomize(output, template))
+        })
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
     }
 
     fn timeout(&self) -> Duration {

@@ -5,17 +5,29 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
+use super::confinement::Confinement;
 use super::{Error, Sources};
 
 const ERROR_BYTES: usize = 256 << 10;
 
+/// What a program may connect to.
+#[derive(Clone, Copy)]
+pub(super) enum Network {
+    None,
+    /// One TCP port.
+    Port(u16),
+    /// Such a program is not confined at all.
+    Any,
+}
+
+#[derive(Clone)]
 pub(super) struct Program {
     pub name: &'static str,
     path: PathBuf,
-    /// Further variables, for a program that may use the network.
-    networked: Option<Vec<(String, String)>>,
+    variables: Vec<(String, String)>,
+    network: Network,
 }
 
 impl Program {
@@ -27,11 +39,16 @@ impl Program {
                 .find(|path| path.is_file())
         };
         let path = configured.cloned().or_else(on_path).filter(|path| path.is_file())?;
-        Some(Self { name, path: std::path::absolute(path).ok()?, networked: None })
+        Some(Self {
+            name,
+            path: std::path::absolute(path).ok()?,
+            variables: Vec::new(),
+            network: Network::None,
+        })
     }
 
-    pub fn with_network(self, variables: Vec<(String, String)>) -> Self {
-        Self { networked: Some(variables), ..self }
+    pub fn with_network(self, network: Network, variables: Vec<(String, String)>) -> Self {
+        Self { variables, network, ..self }
     }
 
     /// Its standard output. `scratch` is its home and working folder.
@@ -45,16 +62,23 @@ impl Program {
         let mut command = Command::new(&self.path);
         command.args(arguments).current_dir(scratch).env_clear();
         command.env("PATH", "/usr/bin:/bin").env("HOME", scratch).env("TMPDIR", scratch);
-        command.envs(self.networked.iter().flatten().cloned()).process_group(0);
+        command.envs(self.variables.iter().cloned()).process_group(0);
         command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let child = if self.networked.is_some() {
-            command.spawn()
-        } else {
-            spawn(command, sources.timeout())
+        let confinement = |port| Confinement {
+            program: &self.path,
+            scratch,
+            readable: &sources.settings.readable,
+            port,
+            timeout: sources.timeout(),
+        };
+        let child = match self.network {
+            Network::None => confinement(None).spawn(command),
+            Network::Port(port) => confinement(Some(port)).spawn(command),
+            Network::Any => command.spawn(),
         };
         let mut child =
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
@@ -108,56 +132,4 @@ async fn read(
         pipe.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes).await?;
     }
     if bytes.len() > limit { Err(Error::TooLarge { program, limit }) } else { Ok(bytes) }
-}
-
-/// A seccomp filter binds only the thread that sets it and that thread's children, so the child
-/// is started from a thread of its own.
-#[cfg(target_os = "linux")]
-fn spawn(mut command: Command, timeout: std::time::Duration) -> std::io::Result<Child> {
-    use rustix::process::{Resource, Rlimit, prlimit};
-    const MEMORY_BYTES: u64 = 2 << 30;
-
-    let runtime = tokio::runtime::Handle::current();
-    let confined = move || {
-        let _context = runtime.enter();
-        if let Err(error) = forbid_sockets() {
-            tracing::warn!(%error, "seccomp is not available, so only the upload's own references keep a renderer off the network");
-        }
-        command.spawn()
-    };
-    let child = std::thread::Builder::new()
-        .spawn(confined)?
-        .join()
-        .map_err(|_| std::io::Error::other("cannot start it"))??;
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)) {
-        // The bound on processor time holds even if this server is killed first.
-        for (resource, limit) in [
-            (Resource::Data, MEMORY_BYTES),
-            (Resource::Cpu, timeout.as_secs() * 4 + 1),
-            (Resource::Core, 0),
-        ] {
-            _ = prlimit(Some(pid), resource, Rlimit { current: Some(limit), maximum: Some(limit) });
-        }
-    }
-    Ok(child)
-}
-
-#[cfg(target_os = "linux")]
-fn forbid_sockets() -> Result<(), seccompiler::Error> {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
-    let refusal = SeccompAction::Errno(libc::EACCES.unsigned_abs());
-    let rules = [(libc::SYS_socket, Vec::new())].into();
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        refusal,
-        std::env::consts::ARCH.try_into()?,
-    )?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn spawn(mut command: Command, _: std::time::Duration) -> std::io::Result<Child> {
-    command.spawn()
 }

@@ -6,13 +6,24 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use crate::chart::Words;
 use crate::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
 use crate::object::Object;
 use crate::redact::SecretValues;
 
-pub(super) fn scrub(output: &str, template: &Template) -> String {
+pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
+    // Its log comes before its error.
+    let error = output.find("Error: ").map_or(output, |start| &output[start..]);
+    let private =
+        SecretValues::of(words.private.iter().map(|text| text.clone().into_bytes()), |_| false);
+    let error = error
+        .replace("INSTALLATION FAILED: ", "")
+        .replace("Use --debug flag to render out invalid YAML", "");
+    tidy(&private.scrub(&error))
+}
+
+pub(super) fn scrub_for_kustomize(output: &str, template: &Template) -> String {
     let mut values = Vec::new();
-    template.values.iter().for_each(|given| leaves(given, &mut values));
     let mut generated_from = Vec::new();
     for (_, bytes) in
         template.files.iter().filter(|(path, _)| KUSTOMIZATION_NAMES.contains(&file_name(path)))
@@ -29,10 +40,7 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
         let text = String::from_utf8_lossy(bytes);
         let holds_secret =
             text.contains("Secret") && (text.contains("data") || text.contains("Data"));
-        if holds_secret
-            || name.starts_with("values") && name.ends_with(".yaml")
-            || generated_from.iter().any(|source| source.ends_with(name))
-        {
+        if holds_secret || generated_from.iter().any(|source| source.ends_with(name)) {
             values.extend(text.lines().map(str::to_owned));
         }
     }
@@ -47,17 +55,16 @@ pub(super) fn scrub(output: &str, template: &Template) -> String {
     });
     let public: HashSet<&str> =
         template.files.keys().flat_map(|path| path.split(['/', '.'])).chain(["Secret"]).collect();
-    let scrubbed =
-        SecretValues::of(pieces.map(Vec::from), |word| public.contains(word)).scrub(output);
+    tidy(&SecretValues::of(pieces.map(Vec::from), |word| public.contains(word)).scrub(output))
+}
+
+fn tidy(scrubbed: &str) -> String {
     // Go's YAML parser quotes the start of a value between backticks.
     let parts = scrubbed
         .split('`')
         .enumerate()
         .map(|(index, part)| if index % 2 == 1 && part.ends_with("...") { "***" } else { part });
-    let text = parts
-        .collect::<Vec<_>>()
-        .join("`")
-        .replace("Use --debug flag to render out invalid YAML", "");
+    let text = parts.collect::<Vec<_>>().join("`");
     text.trim().trim_start_matches("Error: ").to_owned()
 }
 
@@ -77,7 +84,6 @@ fn leaves(value: &Value, found: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
     use crate::manifest::Tool;
@@ -94,13 +100,12 @@ mod tests {
             ("web.yaml", "kind: Service\nspec: {type: plain-setting}"),
         ];
         let files = files.map(|(path, text)| (path.to_owned(), Vec::from(text))).into();
-        let template = Template {
-            tool: Tool::Kustomize,
-            files,
-            folder: String::new(),
-            values: vec![json!({"db": {"key": "from-the-values"}})],
-        };
-        let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, from-the-values, plain-setting, `hunt...`";
-        assert_eq!(scrub(error, &template), "token.yaml: ***, ***, ***, ***, plain-setting, `***`");
+        let template =
+            Template { tool: Tool::Kustomize, files, folder: String::new(), values: Vec::new() };
+        let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, plain-setting, `hunt...`";
+        assert_eq!(
+            scrub_for_kustomize(error, &template),
+            "token.yaml: ***, ***, ***, plain-setting, `***`"
+        );
     }
 }

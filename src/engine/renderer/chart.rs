@@ -1,0 +1,160 @@
+//! Renders a chart as often as [`crate::chart`] needs, and reads the live objects for it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::task::block_in_place;
+
+use super::listener::Listener;
+use super::view::View;
+use super::{Renderer, render_failed};
+use crate::chart::{Context, LiveObjects, Lookups, Rendering, SecretAccess, mask_differences};
+use crate::engine::{Error, Past, Resolver, Result, for_each};
+use crate::job::ErrorCode;
+use crate::manifest::{Objects, Template};
+use crate::object::{Object, ObjectRef};
+use crate::options::{Action, Restart};
+use crate::redact::StandIns;
+use crate::source::{self, Chart, Release, Variant};
+use crate::text::some_of;
+
+/// One chart, and the cluster as it sees it.
+struct Renders<'a> {
+    resolver: &'a Resolver<'a>,
+    chart: &'a Chart<'a>,
+    view: Arc<View>,
+    access: SecretAccess,
+}
+
+/// One run of Helm, and the Secrets as it got them.
+struct Run {
+    outcome: Result<Objects, source::Error>,
+    secrets: Vec<Value>,
+}
+
+pub(super) async fn render(
+    renderer: &Renderer<'_>,
+    template: &Template,
+    past: &Past,
+) -> Result<Objects> {
+    let job = renderer.job;
+    let resolver = &renderer.resolver.for_reads();
+    let chart = &Chart::open(renderer.sources, template).map_err(render_failed)?;
+    let mut release = Release {
+        name: job.release.as_deref(),
+        namespace: &job.namespace,
+        revision: past.last_revision.saturating_add(1),
+        is_upgrade: past.has_served,
+    };
+    let mut view = View::open(resolver).await?;
+    let crds = chart.crds(&release, view.kube_version());
+    let mut objects = resolver.client.control.guard(crds).await?.map_err(render_failed)?;
+    view.add_kinds_of(&objects.manifests);
+
+    let access = if resolver.grant.may_look_up_secrets(job.action) {
+        SecretAccess::Values
+    } else {
+        SecretAccess::StandIns
+    };
+    let renders = Renders { resolver, chart, view: Arc::new(view), access };
+    let (mut first, mut second, mut lookups) = renders.all(&release).await?;
+    // Without a record, only the objects can tell an upgrade from an install.
+    if !release.is_upgrade && resolver.is_installed(&first.manifests, past).await? {
+        release.is_upgrade = true;
+        (first, second, lookups) = renders.all(&release).await?;
+    }
+    let context = Context {
+        namespace: &job.namespace,
+        previous: &past.manifests,
+        words: &chart.words,
+        access,
+        restarts_all: job.options.restart == Some(Restart::All),
+    };
+    let rendering = block_in_place(|| Rendering::new(first, &second, &lookups, context));
+    let live = match job.action {
+        Action::Wait | Action::Delete => LiveObjects::new(),
+        _ => read_live(resolver, &rendering).await?,
+    };
+    objects.append(block_in_place(|| rendering.finish(&live, resolver.client.cluster.now())));
+    Ok(objects)
+}
+
+impl Renders<'_> {
+    /// The chart as it is written and as a probe, and what it has looked up.
+    async fn all(&self, release: &Release<'_>) -> Result<(Objects, Objects, Lookups)> {
+        let stand_ins = || (self.access == SecretAccess::StandIns).then(StandIns::new);
+        let (first, second) = tokio::try_join!(
+            self.run(release, Variant::AsWritten, stand_ins()),
+            self.run(release, Variant::Probe, stand_ins())
+        )?;
+        let mut blind = None;
+        if self.access == SecretAccess::Values && !first.secrets.is_empty() {
+            blind = Some(self.run(release, Variant::AsWritten, Some(StandIns::new())).await?);
+        }
+        let objects =
+            first.outcome.map_err(|error| self.explain(error, &first.secrets, blind.as_ref()))?;
+        let probed =
+            second.outcome.map_err(|error| self.explain(error, &second.secrets, blind.as_ref()))?;
+        // A chart that checks what it looks up can fail on a stand-in.
+        let from_stand_ins = blind.and_then(|run| Some((run.outcome.ok()?, run.secrets)));
+        Ok((objects, probed, Lookups { secrets: first.secrets, from_stand_ins }))
+    }
+
+    async fn run(
+        &self,
+        release: &Release<'_>,
+        variant: Variant,
+        stand_ins: Option<StandIns>,
+    ) -> Result<Run> {
+        let listener = Listener::bind(Arc::clone(&self.view), stand_ins)
+            .await
+            .map_err(|error| render_failed(format!("cannot listen on loopback: {error}")))?;
+        let outcome = self
+            .resolver
+            .client
+            .control
+            .guard(self.chart.render(release, variant, &listener.address))
+            .await?;
+        drop(listener);
+        Ok(Run { outcome, secrets: self.view.secrets_found(stand_ins)? })
+    }
+
+    /// Helm's error without what it quotes of `secrets`. `blind` is a run with stand-ins for those.
+    fn explain(&self, error: source::Error, secrets: &[Value], blind: Option<&Run>) -> Error {
+        let scrub = |text: &str, secrets: &[Value]| self.chart.words.values_of(secrets).scrub(text);
+        let mut message = scrub(&error.to_string(), secrets);
+        if let Some(Run { outcome: Err(other), secrets }) = blind {
+            message = mask_differences(&message, &scrub(&other.to_string(), secrets));
+        }
+        if self.access == SecretAccess::StandIns && !secrets.is_empty() {
+            let names = some_of(secrets.iter().map(ObjectRef::of), 3);
+            message += &format!(
+                "; the chart got stand-ins for the values of {names}, since only a job with the right `deploy` gets the real ones"
+            );
+        }
+        render_failed(message)
+    }
+}
+
+async fn read_live(resolver: &Resolver<'_>, rendering: &Rendering<'_>) -> Result<LiveObjects> {
+    let mappings = resolver.resolve(rendering.manifests()).await?;
+    let mut needed = Vec::from_iter(rendering.needs());
+    needed.retain(|&position| {
+        mappings[position].unknown.is_none() && !mappings[position].path.name.is_empty()
+    });
+    let outcomes =
+        for_each(needed.clone(), |position| resolver.client.get(&mappings[position].path)).await;
+    let mut live = LiveObjects::new();
+    for (position, outcome) in needed.into_iter().zip(outcomes) {
+        match outcome {
+            Ok(found) => live.extend(
+                found.filter(|object| !object.is_terminating()).map(|object| (position, object)),
+            ),
+            // The kind may be one that the chart has yet to define.
+            Err(error) if error.is(ErrorCode::NotFound) => {}
+            // To go on would be to replace a password that could not be read.
+            Err(error) => return Err(error.about(&mappings[position].path.reference())),
+        }
+    }
+    Ok(live)
+}
