@@ -62,6 +62,9 @@ pub struct Checkpoint {
     /// fix it. The failures of a pod from before then may be out of date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writes_from: Option<Timestamp>,
+    /// Whether it is a hook that is skipped because it succeeded in an earlier attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_run: bool,
     /// Whether the `restart` option rolls it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{
     Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Outcome,
-    Phase, ReleaseId, State, Summary, Transition, summary,
+    Phase, Preparation, ReleaseId, State, Summary, Transition, summary,
 };
 use crate::options::{Action, Options};
 
@@ -43,6 +43,9 @@ pub struct Job {
     pub summary: Summary,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
+    /// The chart's NOTES.txt with Secrets masked, once the job has succeeded.
+    #[serde(default)]
+    pub notes: Option<String>,
     #[schema(example = json!({"commit": "9f2c1e7"}))]
     pub labels: BTreeMap<String, String>,
     /// The options as they were given.
@@ -157,6 +160,7 @@ impl Job {
             summary: Summary::default(),
             error: None,
             warnings: Vec::new(),
+            notes: None,
             labels: options.labels(),
             min_version: options.min_version(),
             options,
@@ -262,6 +266,21 @@ impl Job {
             approval.approved_at = Some(now);
         }
         Ok(Event::about_job(EventKind::State, self, format!("approved by {approver}"), now))
+    }
+
+    /// Ends a new job that only stands for a revision which Helm has deployed.
+    pub fn finish_as_imported(
+        &mut self,
+        revision: u32,
+        now: Timestamp,
+    ) -> Result<Event, IllegalTransition> {
+        self.revision = Some(revision);
+        self.transition(Transition::Prepare(Preparation::Diff), now)?;
+        self.finish(Ok(()), now)?;
+        let message = format!(
+            "succeeded, but not verified: read from Helm's record of its revision {revision}"
+        );
+        Ok(Event::about_job(EventKind::Done, self, message, now))
     }
 
     /// Ends the job, and returns its `done` event.

@@ -20,6 +20,7 @@ pub enum ErrorCode {
     Immutable,
     OwnedElsewhere,
     RolloutFailed,
+    TestFailed,
     Timeout,
     Superseded,
     StalePlan,

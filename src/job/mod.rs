@@ -25,7 +25,7 @@ pub use lifecycle::{
     WritePhase,
 };
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
-pub use resource::{Change, Diagnosis, Diff, Location, Resource, Status, Takeover};
+pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
 pub use summary::Summary;
 
 /// What this program can run. Raise it, with a migration, for each release that adds something to a

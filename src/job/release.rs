@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::object::{Collection, Key, ObjectRef};
+use crate::object::{CRD, Collection, Key, ObjectRef};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct ReleaseId {
@@ -39,6 +39,12 @@ pub struct InventoryEntry {
     /// Where the object stood in the order of applying. Deletes go the other way.
     #[serde(skip)]
     pub rank: i64,
+    /// Whether a hook has made it.
+    #[serde(skip)]
+    pub is_hook: bool,
+    /// False for what the release's delete has spared. Any other release may take that.
+    #[serde(skip)]
+    pub is_owned: bool,
 }
 
 /// What the store knows about the objects that a job touches.
@@ -48,6 +54,8 @@ pub struct Inventory {
     pub own: HashMap<Key, InventoryEntry>,
     /// The objects of other releases, among the job's kinds and namespaces.
     pub others: HashMap<Key, ReleaseId>,
+    /// Those of them that a deleted release has left behind, and does not own.
+    pub disowned: HashSet<Key>,
     /// Every collection in which other releases have objects.
     pub used_by_other_releases: HashSet<Collection>,
 }
@@ -55,18 +63,31 @@ pub struct Inventory {
 #[derive(Clone, Debug)]
 pub enum InventoryChange {
     /// Puts an object on record: with no uid before a write, with one after it.
-    Record { object: ObjectRef, uid: Option<String>, created: bool, rank: i64 },
+    Record { object: ObjectRef, uid: Option<String>, created: bool, rank: i64, is_hook: bool },
     /// Takes back this job's record of a write that was never made.
     Withdraw(Key),
     /// Takes an object off the record of this job's release.
     Forget(Key),
     /// Takes an object off the record of every other release, unless it is a Namespace.
     Adopt(Key),
+    /// Takes an object off the record of every deleted release.
+    TakeDisowned(Key),
+    /// Gives up all that is still on the record of this job's release.
+    DisownAll,
+}
+
+impl From<InventoryEntry> for InventoryChange {
+    fn from(InventoryEntry { object, uid, created, rank, is_hook, .. }: InventoryEntry) -> Self {
+        Self::Record { object, uid, created, rank, is_hook }
+    }
 }
 
 impl Inventory {
-    /// The other release that an object belongs to. Namespaces are shared, and belong to none.
+    /// The other release that an object belongs to. Namespaces are shared, and so is a CRD that is
+    /// on two records.
     pub fn other_owner(&self, key: &Key) -> Option<&ReleaseId> {
-        if key.is_namespace() { None } else { self.others.get(key) }
+        let is_shared = key.is_namespace()
+            || key.group_kind() == CRD && self.own.get(key).is_some_and(|entry| entry.is_owned);
+        if is_shared { None } else { self.others.get(key) }
     }
 }

@@ -24,6 +24,9 @@ pub struct Resource {
     #[serde(default)]
     #[schema(example = "shop/old")]
     pub adopted_from: Option<String>,
+    /// For a hook that the job runs or would run: when.
+    #[serde(default)]
+    pub hook: Option<HookPhase>,
     pub status: Status,
     #[schema(example = "2 of 2 replicas updated and available")]
     pub message: String,
@@ -43,6 +46,7 @@ impl Resource {
             change: None,
             validated: false,
             adopted_from: None,
+            hook: None,
             status: Status::Pending,
             message: String::new(),
             rule: None,
@@ -92,6 +96,20 @@ impl Change {
     }
 }
 
+/// When an object is applied, relative to the job's other writes or its deletes.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum HookPhase {
+    Before,
+    #[default]
+    During,
+    After,
+    Test,
+    OnFailure,
+}
+
 /// `held` is paused, suspended or held back on purpose. `unverified` is applied, but not waited
 /// for, or nothing reports on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
@@ -114,7 +132,7 @@ impl Status {
     }
 }
 
-/// One reason why an object is not ready.
+/// One reason why an object is not ready, or the log of a test that has passed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
     #[schema(example = "CrashLoopBackOff")]
@@ -139,6 +157,12 @@ pub struct Diff {
     pub taken: Vec<Takeover>,
     /// Why the object is replaced or kept, and what else may become of it.
     pub note: Option<String>,
+    /// Whether it is a hook that is as it was in the last revision. That is listed apart.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unchanged_hook: bool,
+    /// The fields that were not compared, since the caller may not read Secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncompared: Vec<String>,
 }
 
 /// A field that an apply takes from another field manager.

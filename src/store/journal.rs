@@ -44,8 +44,9 @@ impl Entry {
 
     /// The feed, the queue and other releases' inventories are everyone's.
     fn tx_mode(&self) -> TxMode {
-        let adopts =
-            self.inventory.iter().any(|change| matches!(change, InventoryChange::Adopt(_)));
+        let adopts = self.inventory.iter().any(|change| {
+            matches!(change, InventoryChange::Adopt(_) | InventoryChange::TakeDisowned(_))
+        });
         let is_private =
             !adopts && self.next.is_none() && state_changes(&self.events).next().is_none();
         if is_private { TxMode::SharedLeased } else { TxMode::ExclusiveLeased }

@@ -13,12 +13,13 @@ impl Store {
     /// Deletes some of the jobs that ended more than `retention` ago, and says how many.
     ///
     /// What a rollback may go to stays: the last succeeded revision, and the last that differs from
-    /// it, unless a delete has followed. So does the current revision, unless it left nothing.
+    /// it, unless a delete has followed. So does the current revision, unless it left nothing, and
+    /// the revision whose delete hooks may yet run.
     pub async fn sweep(&self, retention: Duration) -> Result<usize> {
         const LATER: &str = "FROM jobs later WHERE later.revision > j.revision \
             AND (later.cluster, later.namespace, later.release_name) = (j.cluster, j.namespace, j.release_name)";
-        const HAS_OBJECTS: &str = "EXISTS (SELECT 1 FROM inventory i \
-            WHERE (i.cluster, i.release_namespace, i.release_name) = (j.cluster, j.namespace, j.release_name))";
+        const OBJECTS: &str = "FROM inventory i \
+            WHERE (i.cluster, i.release_namespace, i.release_name) = (j.cluster, j.namespace, j.release_name)";
         const FORGET_RELEASE: &str = "DELETE FROM releases WHERE (cluster, namespace, name) = ($1, $2, $3) \
             AND NOT EXISTS (SELECT 1 FROM jobs WHERE (cluster, namespace, release_name) = ($1, $2, $3) AND revision IS NOT NULL)";
         let now = self.now_ms();
@@ -27,18 +28,25 @@ impl Store {
             (SELECT id FROM state_changes WHERE time >= {now} - $1 ORDER BY id LIMIT 1), max(id)) FROM state_changes)"
         );
 
-        let is_current =
-            format!("NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR {HAS_OBJECTS})");
+        let is_current = format!(
+            "NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR EXISTS (SELECT 1 {OBJECTS}))"
+        );
         let is_target = format!(
             "state = 'succeeded' AND action <> 'delete' AND NOT EXISTS (SELECT 1 {LATER} \
              AND (later.action = 'delete' OR later.state = 'succeeded' AND later.content = j.content)) \
              AND (SELECT count(DISTINCT coalesce(later.content, later.id)) {LATER} AND later.state = 'succeeded') < 2"
         );
+        let has_delete_hooks = format!(
+            "action <> 'delete' AND NOT EXISTS (SELECT 1 {LATER} \
+            AND later.action <> 'delete' AND (later.state = 'succeeded' OR j.state <> 'succeeded')) \
+            AND (EXISTS (SELECT 1 {OBJECTS} AND i.owned) \
+            OR NOT EXISTS (SELECT 1 {LATER} AND later.action = 'delete' AND later.state = 'succeeded'))"
+        );
         let sweep = sql(format!(
             "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < {now} - $1 \
              AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= {now} - $1) \
              AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) \
-             AND (revision IS NULL OR NOT ({is_current}) AND NOT ({is_target})) LIMIT 50) \
+             AND (revision IS NULL OR NOT ({is_current}) AND NOT ({is_target}) AND NOT ({has_delete_hooks})) LIMIT 50) \
              RETURNING id, cluster, namespace, release_name"
         ));
         let ms = |span: Duration| i64::try_from(span.as_millis()).unwrap_or(i64::MAX);

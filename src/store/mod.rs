@@ -12,6 +12,7 @@ mod data_keys;
 mod database;
 mod feed;
 mod heads;
+mod import;
 mod jobs;
 mod journal;
 mod lease;
@@ -46,6 +47,7 @@ use crate::rights::Scope;
 use sql::Sql;
 
 pub use database::Database;
+pub use import::ImportedRevision;
 pub use jobs::{Filter, StoredJob};
 pub use journal::Next;
 pub use lease::Lease;

@@ -49,6 +49,8 @@ struct InventoryRow {
     since_revision: u32,
     created: bool,
     rank: i64,
+    hook: bool,
+    owned: bool,
 }
 
 /// An object in another release's inventory.
@@ -59,6 +61,7 @@ struct OtherRow {
     name: String,
     release_namespace: String,
     release_name: String,
+    owned: bool,
 }
 
 #[derive(FromRow)]
@@ -69,13 +72,22 @@ struct CollectionRow {
 
 impl From<InventoryRow> for InventoryEntry {
     fn from(row: InventoryRow) -> Self {
-        let InventoryRow { collection, name, api_version, uid, since_revision, created, rank } =
-            row;
+        let InventoryRow {
+            collection,
+            name,
+            api_version,
+            uid,
+            since_revision,
+            created,
+            rank,
+            hook,
+            owned,
+        } = row;
         let key = Key { collection, name };
         let namespace = Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
         let object =
             ObjectRef { api_version, kind: key.kind().to_owned(), namespace, name: key.name };
-        Self { object, uid, since_revision, created, rank }
+        Self { object, uid, since_revision, created, rank, is_hook: hook, is_owned: owned }
     }
 }
 
@@ -158,7 +170,7 @@ impl Store {
 
     pub async fn inventory_entries(&self, release: &ReleaseId) -> Result<Vec<InventoryEntry>> {
         let mut query = select_inventory(
-            "collection, name, api_version, uid, since_revision, created, rank",
+            "collection, name, api_version, uid, since_revision, created, rank, hook, owned",
             release,
         );
         query.push(" ORDER BY rank, collection, name");
@@ -182,10 +194,15 @@ impl Store {
 
         let collections: BTreeSet<&Collection> = keys.iter().map(|key| &key.collection).collect();
         for collections in Vec::from_iter(collections).chunks(256) {
-            let mut query = select_others("collection, name, release_namespace, release_name", job);
+            let mut query =
+                select_others("collection, name, release_namespace, release_name, owned", job);
             query.push(" AND collection IN ").push_list(collections.iter().copied());
             for row in query.all::<OtherRow>(&self.readers).await? {
                 let key = Key { collection: row.collection, name: row.name };
+                if !row.owned {
+                    inventory.disowned.insert(key);
+                    continue;
+                }
                 let release = ReleaseId {
                     cluster: job.cluster.clone(),
                     namespace: row.release_namespace,
@@ -199,7 +216,9 @@ impl Store {
 
     /// For [`Inventory::used_by_other_releases`], which only a job that deletes needs.
     pub async fn collections_of_other_releases(&self, job: &Job) -> Result<HashSet<Collection>> {
-        let rows: Vec<CollectionRow> = select_others("collection", job).all(&self.readers).await?;
+        let mut query = select_others("collection", job);
+        query.push(" AND owned");
+        let rows: Vec<CollectionRow> = query.all(&self.readers).await?;
         Ok(rows.into_iter().map(|row| row.collection).collect())
     }
 
@@ -230,7 +249,15 @@ pub(super) async fn change_inventory(
                 continue;
             }
             InventoryChange::Adopt(key) if key.is_namespace() => continue,
-            InventoryChange::Adopt(key) => (key, "<>"),
+            InventoryChange::DisownAll => {
+                let mut update = sql(
+                    "UPDATE inventory SET owned = FALSE WHERE (cluster, release_namespace, release_name) = ",
+                );
+                update.push_list([job.cluster.as_str(), &job.namespace, release]);
+                update.run(&mut *tx).await?;
+                continue;
+            }
+            InventoryChange::Adopt(key) | InventoryChange::TakeDisowned(key) => (key, "<>"),
             InventoryChange::Forget(key) | InventoryChange::Withdraw(key) => (key, "="),
         };
         let mut delete = sql("DELETE FROM inventory WHERE (cluster, collection, name) = ");
@@ -240,6 +267,9 @@ pub(super) async fn change_inventory(
         if matches!(run[0], InventoryChange::Withdraw(_)) {
             delete.push(" AND uid IS NULL AND since_revision = ").push_bind(job.revision);
         }
+        if matches!(run[0], InventoryChange::TakeDisowned(_)) {
+            delete.push(" AND NOT owned");
+        }
         delete.run(&mut *tx).await?;
     }
     Ok(())
@@ -247,18 +277,30 @@ pub(super) async fn change_inventory(
 
 async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Result<()> {
     const TABLE: &str = "inventory (cluster, release_namespace, release_name, collection, name, \
-        api_version, namespace, uid, since_revision, created, rank)";
+        api_version, namespace, uid, since_revision, created, rank, hook)";
     const UPDATE: &str = "ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
-        DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank";
+        DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank, \
+        hook = excluded.hook, owned = TRUE, \
+        since_revision = CASE WHEN inventory.owned THEN inventory.since_revision ELSE excluded.since_revision END";
     // One statement may touch a row only once, so two records of an object are merged as it would.
     let mut inventory_entries: BTreeMap<Key, InventoryEntry> = BTreeMap::new();
     for change in changes {
-        if let InventoryChange::Record { object, uid, created, rank } = change.clone() {
+        if let InventoryChange::Record { object, uid, created, rank, is_hook } = change.clone() {
             let key = object.key();
             let since_revision = job.revision.unwrap_or_default();
             let created = inventory_entries.get(&key).map_or(created, |first| first.created);
-            inventory_entries
-                .insert(key, InventoryEntry { object, uid, since_revision, created, rank });
+            inventory_entries.insert(
+                key,
+                InventoryEntry {
+                    object,
+                    uid,
+                    since_revision,
+                    created,
+                    rank,
+                    is_hook,
+                    is_owned: true,
+                },
+            );
         }
     }
     let row = |(key, entry): (Key, InventoryEntry)| {
@@ -274,6 +316,7 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
             entry.since_revision,
             entry.created,
             entry.rank,
+            entry.is_hook
         ]
     };
     insert(&mut tx.db, TABLE, inventory_entries.into_iter().map(row).collect(), UPDATE).await
