@@ -26,6 +26,9 @@ struct PlanDiff {
     /// The objects that change, and those that are spared. Unchanged ones are left out.
     #[schema(value_type = Vec<ObjectChange>)]
     items: Vec<Box<RawValue>>,
+    /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
+    #[schema(value_type = Vec<ObjectChange>)]
+    hooks: Vec<Box<RawValue>>,
 }
 
 fn has_outcome(job: &Job) -> bool {
@@ -98,12 +101,22 @@ fn write(
     let changes = changes.map_while(|change| change.map_err(|error| damage = Err(error)).ok());
     let written = match format {
         Some("json") => {
-            let items = changes.map(|change| json::raw(&render::paths(&change))).collect();
-            let diff = PlanDiff { changed: job.changed == Some(true), summary: job.summary, items };
+            let mut diff = PlanDiff {
+                changed: job.changed == Some(true),
+                summary: job.summary,
+                items: Vec::new(),
+                hooks: Vec::new(),
+            };
+            for change in changes {
+                let list =
+                    if change.1.is_unchanged_hook { &mut diff.hooks } else { &mut diff.items };
+                list.push(json::raw(&render::paths(&change)));
+            }
             ("application/json", json::text(&diff) + "\n")
         }
         Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(job, changes)),
         _ => {
+            let changes = changes.filter(|(_, diff)| !diff.is_unchanged_hook);
             ("text/plain; charset=utf-8", changes.map(|change| render::unified(&change)).collect())
         }
     };

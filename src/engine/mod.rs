@@ -3,7 +3,7 @@
 //! ```text
 //! diff                      Planner
 //! deploy, apply, rollback   Planner ─► Applier ⇄ Waiter ─► Pruner
-//! delete                    RemovalPlanner ─► Pruner
+//! delete                    Planner ─► Pruner, between the Applier's hooks
 //! wait                      Observer ─► Waiter
 //! ```
 //!
@@ -17,8 +17,10 @@ mod control;
 mod deletion;
 mod drivers;
 mod error;
+mod helm_record;
 mod observer;
 mod outcome;
+mod past;
 mod planner;
 mod prefetch;
 mod pruner;
@@ -33,9 +35,11 @@ pub use applier::Applier;
 pub use client::Client;
 pub use control::{Control, Interrupt};
 pub use error::Error;
+pub use helm_record::HelmRecord;
 pub use observer::Observer;
 pub use outcome::{note_verified, written};
-pub use planner::{Plan, Planner, RemovalPlanner, without_removed_by_others};
+pub use past::Past;
+pub use planner::{Plan, Planner, without_removed_by_others};
 pub use pruner::Pruner;
 pub use renderer::Renderer;
 pub use report::Report;

@@ -306,6 +306,7 @@ impl Observer<'_> {
                     conditions,
                     applied: None,
                     must_complete: false,
+                    is_test: false,
                     was_written: false,
                     comes_before_partner: false,
                     verb: None,

@@ -26,6 +26,7 @@ use crate::text::{abridge, one_line};
 const MOST_WARNINGS: usize = 100;
 const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;
+const NOTES_CHARACTERS: usize = 16_000;
 
 #[derive(Clone)]
 pub struct Report(Arc<Shared>);
@@ -66,7 +67,10 @@ impl ReportState {
 
     fn clean_diff(&self, mut diff: Diff) -> Diff {
         let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
-        paths.chain(&mut diff.note).for_each(|text| *text = self.clean(text));
+        paths
+            .chain(&mut diff.note)
+            .chain(&mut diff.uncompared)
+            .for_each(|text| *text = self.clean(text));
         self.redactor.mask(diff)
     }
 
@@ -138,9 +142,8 @@ impl Report {
     }
 
     /// From now on, masks the values of the bundle's Secrets.
-    pub(super) fn mask_bundle(&self, manifests: &[Manifest]) {
-        let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
-        self.0.state.lock().redactor = Redactor::of_bundle(&objects);
+    pub(super) fn mask_bundle<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) {
+        self.0.state.lock().redactor = Redactor::of_bundle(&Vec::from_iter(manifests));
     }
 
     /// And of the Secrets among these live objects. `sent` are the bundle's objects.
@@ -152,6 +155,17 @@ impl Report {
         let mut state = self.0.state.lock();
         let options = Cow::Owned(serde_json::json!(state.job.options));
         state.redactor.learn_live(objects, sent.chain([options]));
+    }
+
+    /// Gives the job a chart's NOTES.txt, with its lines as they are and no other control character.
+    pub fn set_notes(&self, notes: &str) {
+        self.edit(|state| {
+            let notes = state
+                .redactor
+                .scrub(notes)
+                .replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
+            state.job.notes = Some(abridge(notes.trim(), NOTES_CHARACTERS));
+        });
     }
 
     /// Changes the job without an event.
@@ -306,7 +320,7 @@ impl Report {
         });
     }
 
-    pub(super) fn record(&self, change: InventoryChange) {
+    pub fn record(&self, change: InventoryChange) {
         self.edit(|state| state.inventory.push(change));
     }
 

@@ -30,6 +30,13 @@ pub(super) fn release(text: &str) -> Result<(), String> {
     )
 }
 
+pub(super) fn field_manager(text: &str) -> Result<(), String> {
+    ensure(
+        (1..=128).contains(&text.len()) && !text.contains(','),
+        "helm, argocd, flux, kubectl or a field manager's name; repeat the option to give several",
+    )
+}
+
 pub(super) fn duration(text: &str) -> Result<(), String> {
     text.parse::<GoDuration>().map(drop).map_err(str::to_owned)
 }

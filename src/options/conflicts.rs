@@ -28,6 +28,10 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
     let deletion = |condition: &String| condition.eq_ignore_ascii_case("delete");
     let rules = [
         (
+            options.takes_over_from_helm() && options.release.is_none(),
+            "`take_over=helm` needs `release`, with the name that Helm has for it",
+        ),
+        (
             options.rerun == Some(true) && options.replace == Some(Replace::Never),
             "`rerun=true` replaces Jobs and Pods, which `replace=never` forbids",
         ),

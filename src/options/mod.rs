@@ -132,6 +132,10 @@ impl Options {
         self.prune == Some(true)
     }
 
+    pub fn takes_over_from_helm(&self) -> bool {
+        self.take_over.iter().flatten().any(|tool| tool == "helm")
+    }
+
     pub fn selects_all(&self) -> bool {
         self.all == Some(true)
     }
@@ -142,6 +146,7 @@ impl Options {
         DECLARATIONS.iter().filter(move |option| match (&given[option.name], option.shape) {
             (Value::Null, _) => false,
             (value, Shape::Flag) => *value == true,
+            (value, Shape::FlagOnByDefault) => *value == false,
             (value, Shape::Choice { default, .. }) => value != default,
             _ => true,
         })

@@ -39,6 +39,8 @@ pub struct DeleteSpec {
     pub targets: TargetSpec,
     pub removal: RemovalSpec,
     pub start: StartSpec,
+    /// How its hooks are planned and waited for.
+    pub hooks: RolloutSpec,
 }
 
 /// What a plan may do to reach the manifests.
@@ -48,6 +50,9 @@ pub struct PlanSpec {
     pub replace: Replace,
     pub rerun: bool,
     pub restart: Restart,
+    pub hooks: bool,
+    pub test: bool,
+    pub take_over: Vec<String>,
     pub prune: bool,
     pub removal: RemovalSpec,
 }
@@ -93,12 +98,9 @@ impl Spec {
     pub fn of(options: &Options) -> Result<Self, BadOption> {
         let action = match options.action() {
             Action::Diff => ActionSpec::Diff(PlanSpec::of(options)),
-            Action::Deploy | Action::Apply | Action::Rollback => ActionSpec::Rollout(RolloutSpec {
-                plan: PlanSpec::of(options),
-                readiness: ReadinessSpec::of(options)?,
-                start: StartSpec::of(options),
-                rollback_on_failure: options.rollback_on_failure.unwrap_or_default(),
-            }),
+            Action::Deploy | Action::Apply | Action::Rollback => {
+                ActionSpec::Rollout(RolloutSpec::of(options)?)
+            }
             Action::Wait => ActionSpec::Wait(WaitSpec {
                 targets: TargetSpec::of(options),
                 conditions: conditions(options)?,
@@ -108,6 +110,7 @@ impl Spec {
                 targets: TargetSpec::of(options),
                 removal: RemovalSpec::of(options),
                 start: StartSpec::of(options),
+                hooks: RolloutSpec::of(options)?,
             }),
         };
         Ok(Self { timeout: timeout(options), action })
@@ -158,6 +161,17 @@ fn unreadable(name: &str, why: impl fmt::Display) -> BadOption {
     BadOption(format!("the stored option `{name}` cannot be read: {why}"))
 }
 
+impl RolloutSpec {
+    fn of(options: &Options) -> Result<Self, BadOption> {
+        Ok(Self {
+            plan: PlanSpec::of(options),
+            readiness: ReadinessSpec::of(options)?,
+            start: StartSpec::of(options),
+            rollback_on_failure: options.rollback_on_failure.unwrap_or_default(),
+        })
+    }
+}
+
 impl PlanSpec {
     pub fn of(options: &Options) -> Self {
         Self {
@@ -166,6 +180,9 @@ impl PlanSpec {
             replace: options.replace.unwrap_or_default(),
             rerun: options.rerun.unwrap_or_default(),
             restart: options.restart.unwrap_or_default(),
+            hooks: options.hooks.unwrap_or(true),
+            test: options.test.unwrap_or_default(),
+            take_over: options.take_over.clone().unwrap_or_default(),
             prune: options.prunes(),
             removal: RemovalSpec::of(options),
         }

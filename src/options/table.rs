@@ -152,6 +152,16 @@ options! {
     /// every one; `never` by default.
     restart: Restart = option(choice::<Restart>("never"), PLANNING).since(2);
 
+    /// Run the chart's tests after the rollout, and before a prune.
+    test: bool = option(Shape::Flag, &[Deploy, Diff]).since(2);
+
+    /// Run hooks (the default). `false` skips them all.
+    hooks: bool = option(Shape::FlagOnByDefault, CHANGING).since(2).inherited_by_rollback();
+
+    /// The tool whose fields become landfall's: `helm`, `argocd`, `flux`, `kubectl`, or a field
+    /// manager's name. `helm` also continues from Helm's record of the release.
+    take_over: Vec<String> = option(Shape::List("TOOL", checks::field_manager), APPLYING).since(2);
+
     /// Delete what the release has dropped. A diff shows what would be deleted.
     prune: bool = option(Shape::Flag, &[Deploy, Diff]).needs_release();
 

@@ -207,7 +207,7 @@ fn holds_what_stays(deletion: &Deletion<'_>) -> Option<String> {
         return Some(format!("{} {} stays, and would go with it", key.kind(), key.name));
     }
     let key = ObjectRef::of(live).key();
-    let is_shared = key.is_namespace() && inventory.others.contains_key(&key)
+    let is_shared = inventory.others.contains_key(&key) && inventory.other_owner(&key).is_none()
         || inventory.used_by_other_releases.iter().any(holds);
     is_shared.then(|| "another release still uses it; delete that release first".to_owned())
 }

@@ -31,11 +31,25 @@ pub fn field_manager(kind: GroupKind<'_>, release: Option<&ReleaseId>) -> String
     }
 }
 
+/// The field managers that a `take_over` option stands for.
+pub fn managers_of(tool: &str) -> Vec<&str> {
+    match tool {
+        "argocd" => vec!["argocd-controller", "argocd-application-controller"],
+        "flux" => vec!["kustomize-controller", "helm-controller"],
+        "kubectl" => {
+            vec!["kubectl", "kubectl-client-side-apply", "kubectl-last-applied", "kubectl-create"]
+        }
+        manager => vec![manager],
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct FieldOwner {
     pub manager: String,
     /// A Helm release of this name is continued, not shared with.
     pub release: Option<String>,
+    /// The field managers whose fields become its own, as `take_over` asks.
+    pub predecessors: Vec<String>,
     /// Whether an autoscaler targets the object.
     pub autoscaled: bool,
     /// Live fields that would make the manifest invalid if they stayed.
@@ -55,7 +69,8 @@ pub fn upgrade(
     desired: &Value,
     field_owner: &FieldOwner,
 ) -> Option<ManagedFieldsUpgrade> {
-    let Inherited { mut own, mut others, mut changed } = inherit(live, desired, field_owner);
+    let Inherited { mut own, mut others, from } = inherit(live, desired, field_owner);
+    let mut changed = !from.is_empty();
     let mut owners = Owners { ours: own["fieldsV1"].take(), theirs: Value::Null };
     others.iter().for_each(|entry| unite(&mut owners.theirs, &entry["fieldsV1"]));
     let mut to_remove = defaults::stale(live, desired, &owners);
@@ -86,11 +101,23 @@ pub fn owners(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Owners
     Owners::of(&others, &field_owner.manager)
 }
 
+/// Those of the managers that `take_over` names which still have fields in `live`.
+pub fn taken_over(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Vec<String> {
+    if field_owner.predecessors.is_empty() {
+        return Vec::new();
+    }
+    let mut from = inherit(live, desired, field_owner).from;
+    from.retain(|manager| field_owner.predecessors.contains(manager));
+    from.dedup();
+    from
+}
+
 /// Entries of `managedFields`.
 struct Inherited {
     own: Value,
     others: Vec<Value>,
-    changed: bool,
+    /// The managers that have had fields to leave to landfall.
+    from: Vec<String>,
 }
 
 fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited {
@@ -99,15 +126,17 @@ fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited
         entries.cloned().partition(|entry| is_apply_of(entry, &field_owner.manager));
     let mut api_version = own.first().map(|own| own["apiVersion"].clone());
     let mut fields = own.first().map_or(json!({}), |own| own["fieldsV1"].clone());
-    let mut changed = false;
+    let mut from = Vec::new();
 
-    let continues_helm = field_owner.release.is_some()
-        && live.annotation("meta.helm.sh/release-name") == field_owner.release.as_deref();
+    let continues_helm =
+        field_owner.release.is_some() && helm_release(live) == field_owner.release.as_deref();
     others.retain_mut(|entry| {
-        let is_helm = continues_helm
-            && entry.text("manager") == "helm"
-            && entry.text("subresource").is_empty();
-        if !is_helm && !is_kubectl_apply(entry) {
+        let is_named =
+            field_owner.predecessors.iter().any(|manager| manager == entry.text("manager"));
+        let is_helm = (continues_helm || is_named) && entry.text("manager") == "helm";
+        if !entry.text("subresource").is_empty()
+            || !is_named && !is_helm && !is_kubectl_apply(entry)
+        {
             return true;
         }
         // Paths of two versions cannot be joined.
@@ -120,7 +149,7 @@ fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited
         for mark in marks.filter(|mark| is_helm && mark.take_from(&mut inherited)) {
             mark.add_to(&mut left);
         }
-        changed |= inherited != json!({});
+        from.extend((inherited != json!({})).then(|| entry.text("manager").to_owned()));
         unite(&mut fields, &inherited);
         let stays = left != json!({});
         object::set(entry, "", "fieldsV1", left);
@@ -133,7 +162,7 @@ fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited
         "fieldsType": "FieldsV1",
         "fieldsV1": fields,
     });
-    Inherited { own, others, changed }
+    Inherited { own, others, from }
 }
 
 pub fn owns_replicas(live: &Value, manager: &str) -> bool {
@@ -145,13 +174,13 @@ pub fn owns_replicas(live: &Value, manager: &str) -> bool {
 /// Client-side, it is whoever wrote the last-applied annotation, as in kubectl's own rule.
 fn is_kubectl_apply(entry: &Value) -> bool {
     let last_applied = || Field::at("metadata.annotations").child(LAST_APPLIED);
-    entry.text("subresource").is_empty()
-        && match (entry.text("operation"), entry.text("manager")) {
-            ("Apply", "kubectl" | "kubectl-last-applied")
-            | ("Update", "kubectl-client-side-apply") => true,
-            ("Update", _) => last_applied().is_in(&entry["fieldsV1"]),
-            _ => false,
+    match (entry.text("operation"), entry.text("manager")) {
+        ("Apply", "kubectl" | "kubectl-last-applied") | ("Update", "kubectl-client-side-apply") => {
+            true
         }
+        ("Update", _) => last_applied().is_in(&entry["fieldsV1"]),
+        _ => false,
+    }
 }
 
 /// Whether `scaler`, a HorizontalPodAutoscaler or a KEDA ScaledObject, targets `workload`.
@@ -165,22 +194,37 @@ pub fn scales(scaler: &Value, workload: &Value) -> bool {
         && target["kind"].as_str().unwrap_or("Deployment") == workload.text("kind")
 }
 
-/// Another deploy tool's claim to an object.
-pub fn foreign_owner(live: &Value, release: Option<&str>) -> Option<String> {
-    const MARKS: [(&str, &str); 6] = [
-        ("meta.helm.sh/release-name", "Helm"),
-        ("argocd.argoproj.io/tracking-id", "Argo CD"),
-        ("kustomize.toolkit.fluxcd.io/name", "Flux"),
-        ("kapp.k14s.io/app", "kapp"),
-        ("kluctl.io/discriminator", "kluctl"),
-        ("applyset.kubernetes.io/part-of", "a kubectl ApplySet"),
+/// The name of the Helm release that an object is marked with.
+pub fn helm_release(live: &Value) -> Option<&str> {
+    live.annotation("meta.helm.sh/release-name")
+}
+
+/// Another deploy tool's claim to an object, unless `take_over` names that tool.
+pub fn foreign_owner(live: &Value, release: Option<&str>, take_over: &[String]) -> Option<String> {
+    const MARKS: [(&str, &str, Option<&str>); 5] = [
+        ("argocd.argoproj.io/tracking-id", "Argo CD", Some("argocd")),
+        ("kustomize.toolkit.fluxcd.io/name", "Flux", Some("flux")),
+        ("kapp.k14s.io/app", "kapp", None),
+        ("kluctl.io/discriminator", "kluctl", None),
+        ("applyset.kubernetes.io/part-of", "a kubectl ApplySet", None),
     ];
-    MARKS.iter().find_map(|(key, tool)| {
+    let is_named = |option: &str| take_over.iter().any(|tool| tool == option);
+    if let Some(other) =
+        helm_release(live).filter(|name| Some(*name) != release && !is_named("helm"))
+    {
+        return Some(format!(
+            "Helm manages it too, so fields that only Helm set stay; use release={other} and take_over=helm to take them over"
+        ));
+    }
+    MARKS.iter().find_map(|(key, tool, option)| {
         let value = live.annotation(key).or_else(|| live.label(key))?;
-        match *tool {
-            "Helm" if Some(value) == release => None,
-            "Helm" => Some(format!("Helm manages it too, so fields that only Helm set stay; use release={value} to take them over")),
-            _ => Some(format!("{tool} manages it too ({key}: {value}), and may undo this change")),
+        let warning = format!("{tool} manages it too ({key}: {value}), and may undo this change");
+        match option {
+            Some(option) if is_named(option) => None,
+            Some(option) => Some(format!(
+                "{warning}; once that has stopped, take_over={option} takes its fields"
+            )),
+            None => Some(warning),
         }
     })
 }
@@ -209,6 +253,7 @@ mod tests {
         FieldOwner {
             manager: FIELD_MANAGER.into(),
             release: Some(release.into()),
+            predecessors: Vec::new(),
             autoscaled: false,
             leftovers: Vec::new(),
         }
@@ -234,6 +279,17 @@ mod tests {
         let mark = Field::at("metadata.labels").child(MANAGED_BY);
         assert!(Field::at(PAUSED).is_in(&owners.ours));
         assert!(mark.is_in(&owners.theirs) && !mark.is_in(&owners.ours));
+    }
+
+    #[test]
+    fn a_named_tool_is_succeeded_once() {
+        let predecessors = managers_of("argocd").into_iter().map(str::to_owned).collect();
+        let field_owner = FieldOwner { predecessors, ..landfall("other") };
+        let mut live = live("argocd-controller", "Apply");
+        assert_eq!(taken_over(&live, &manifest(), &field_owner), ["argocd-controller"]);
+        live["metadata"]["managedFields"] =
+            upgrade(&live, &manifest(), &field_owner).unwrap().managed_fields.into();
+        assert!(taken_over(&live, &manifest(), &field_owner).is_empty());
     }
 
     #[test]

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::job::{ErrorCode, Failure};
-use crate::manifest::{Annotations, HookPhase};
+use crate::job::{ErrorCode, Failure, HookPhase};
+use crate::manifest::Annotations;
 use crate::object::{self, GroupKind, Key, ObjectRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,8 +65,7 @@ pub struct Batch {
     pub members: Vec<usize>,
     /// What must be ready first.
     pub gate: Vec<usize>,
-    /// Whether these run only after a failure.
-    pub on_failure: bool,
+    pub hook_phase: HookPhase,
     /// Its place in the order, comparable between bundles.
     pub rank: i64,
 }
@@ -147,7 +146,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         batch.members.push(at);
         batch.rank = rank(waves[at], depths[at], stage);
         batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
-        batch.on_failure = waves[at].0 == HookPhase::OnFailure;
+        batch.hook_phase = waves[at].0;
     }
     let mut batches = Vec::new();
     let mut previous_wave = Vec::new();
@@ -161,7 +160,8 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
             // A claim may bind only once a pod uses it. After a failure, little else will be ready.
             batch.gate.retain(|&at| {
                 items[at].object.group_kind() != object::PVC
-                    && batch.on_failure == (waves[at].0 == HookPhase::OnFailure)
+                    && (batch.hook_phase == HookPhase::OnFailure)
+                        == (waves[at].0 == HookPhase::OnFailure)
             });
             batch.members.iter_mut().chain(&mut batch.gate).for_each(|at| *at = items[*at].index);
             batches.push(batch);

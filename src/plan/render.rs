@@ -9,9 +9,9 @@ use similar::TextDiff;
 use utoipa::ToSchema;
 
 use super::diff::differences;
-use crate::job::{Change, Diff, Job, Resource, Takeover};
+use crate::job::{Change, Diff, HookPhase, Job, Resource, Takeover};
 use crate::object::{ObjectRef, json};
-use crate::text::{count, one_line};
+use crate::text::{count, one_line, some_of};
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const COMMENT_BYTES: usize = 60_000;
@@ -25,8 +25,12 @@ pub struct ObjectChange {
     validated: bool,
     /// The release that the object is taken from.
     adopted_from: Option<String>,
+    /// For a hook: when it runs.
+    hook: Option<HookPhase>,
     /// The changed fields; for a creation or deletion, all of them.
     changes: Vec<FieldChange>,
+    /// Fields that were not compared, since a caller without `deploy` may not read Secrets.
+    uncompared: Vec<String>,
     /// Fields that the apply takes from other managers.
     taken: Vec<Takeover>,
     /// Why the object is replaced or kept, and what else may become of it.
@@ -61,7 +65,9 @@ pub fn paths((resource, diff): &(Resource, Diff)) -> ObjectChange {
         change: resource.change,
         validated: resource.validated,
         adopted_from: resource.adopted_from.clone(),
+        hook: resource.hook,
         changes: changes.collect(),
+        uncompared: diff.uncompared.clone(),
         taken: diff.taken.clone(),
         note: diff.note.clone(),
     }
@@ -76,6 +82,9 @@ pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     }
     if let Some(note) = &diff.note {
         _ = writeln!(text, "# {}", one_line(note));
+    }
+    for path in &diff.uncompared {
+        _ = writeln!(text, "# could not compare {}", one_line(path));
     }
     if let Some(release) = &resource.adopted_from {
         _ = writeln!(text, "# adopted from the release {release}");
@@ -123,7 +132,12 @@ pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> S
         _ = write!(comment, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
     }
     let mut left_out = 0_usize;
+    let mut hooks = Vec::new();
     for change in changes {
+        if change.1.is_unchanged_hook {
+            hooks.push(code(&change.0.object.to_string()));
+            continue;
+        }
         let body = unified(&change);
         let title = format!(
             "{} {}",
@@ -145,6 +159,14 @@ pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> S
             Some(section) => comment.push_str(&section),
             None => left_out += 1,
         }
+    }
+    if !hooks.is_empty() {
+        hooks.dedup();
+        _ = write!(
+            comment,
+            "\nHooks that are unchanged, and run with each deploy: {}\n",
+            some_of(hooks, 5)
+        );
     }
     if left_out > 0 {
         _ = write!(

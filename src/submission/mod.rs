@@ -21,7 +21,7 @@ use crate::options::{Action, BadOption, Options, unknown_choice};
 use crate::rights::{Forbidden, Grant};
 use crate::store::{self, NewJob, Store, Submitted};
 
-pub use child::automatic_rollback;
+pub use child::{automatic_rollback, imported_revision};
 
 /// Why no job was made.
 #[derive(Debug, thiserror::Error)]

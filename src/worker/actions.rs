@@ -7,11 +7,11 @@ use super::admission::Admitted;
 use super::end::End;
 use super::history::{Contents, History};
 use super::runner::JobRunner;
+use super::take_over::add_helm_objects;
 use crate::engine::{
-    self, Applier, Client, Control, Error, Observer, Plan, Planner, Pruner, RemovalPlanner,
-    Resolver, Waiter,
+    self, Applier, Client, Control, Error, Observer, Past, Plan, Planner, Pruner, Resolver, Waiter,
 };
-use crate::job::{ErrorCode, Failure, Inventory, Job, ReleaseId, Transition, WritePhase};
+use crate::job::{ErrorCode, Failure, Inventory, Job, ReleaseId};
 use crate::manifest::Manifest;
 use crate::object::Key;
 use crate::options::{
@@ -30,6 +30,7 @@ struct Actions<'a> {
     grant: &'a Grant,
     keys: &'a [Key],
     supersedes: bool,
+    past: Past,
 }
 
 /// The revision that a job makes when it begins to write.
@@ -58,21 +59,30 @@ impl JobRunner<'_> {
         // A rollback knows by now which revision it restores.
         let job = &self.report.job();
         let resolver = Resolver { job, ..resolver };
+        let past = self.past_if_needed(&spec.action, &bundle.manifests, &resolver).await?;
         let actions =
-            Actions { runner: self, client, resolver, job, grant, keys: &keys, supersedes };
-        match &spec.action {
+            Actions { runner: self, client, resolver, job, grant, keys: &keys, supersedes, past };
+        let end = match &spec.action {
             ActionSpec::Diff(spec) => actions.diff(spec, bundle.manifests).await,
             ActionSpec::Rollout(spec) => actions.roll_out(spec, bundle.manifests).await,
             ActionSpec::Wait(spec) => actions.wait(spec, bundle.manifests).await,
             ActionSpec::Delete(spec) => actions.delete(spec, bundle.manifests).await,
+        }?;
+        if let (End::Succeeded, Some(notes), ActionSpec::Diff(_) | ActionSpec::Rollout(_)) =
+            (&end, &bundle.notes, &spec.action)
+        {
+            self.report.set_notes(notes);
         }
+        Ok(end)
     }
 }
 
 impl Actions<'_> {
     async fn diff(&self, spec: &PlanSpec, manifests: Vec<Manifest>) -> Result<End> {
-        let inventory = self.inventory(spec.removal).await?;
-        let draft = Planner::new(&self.resolver, spec).plan(manifests, inventory).await?;
+        let mut inventory = self.inventory(spec.removal).await?;
+        add_helm_objects(&mut inventory, &self.past);
+        let draft =
+            Planner::new(&self.resolver, spec, &self.past).plan(manifests, inventory).await?;
         draft.publish(&self.runner.report, StartSpec::default())?;
         Ok(End::Succeeded)
     }
@@ -80,11 +90,12 @@ impl Actions<'_> {
     async fn roll_out(&self, spec: &RolloutSpec, manifests: Vec<Manifest>) -> Result<End> {
         let Self { runner, client, job, grant, .. } = *self;
         let revision = self.new_revision(&manifests).await?;
-        if spec.rollback_on_failure && !job.has_started_writing() {
+        if spec.rollback_on_failure && !job.has_started_writing() && !self.imports_revision() {
             runner.warn_if_no_rollback_target().await?;
         }
-        let inventory = self.inventory(spec.plan.removal).await?;
-        let planner = Planner::new(&self.resolver, &spec.plan);
+        let mut inventory = self.inventory(spec.plan.removal).await?;
+        let from_helm = add_helm_objects(&mut inventory, &self.past);
+        let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
         let plan = if job.has_started_writing() {
             planner.resume(manifests, inventory).await?
         } else {
@@ -97,6 +108,7 @@ impl Actions<'_> {
         }
 
         self.begin_revision(revision, &plan).await?;
+        from_helm.into_iter().for_each(|entry| runner.report.record(entry.into()));
         Applier { client, waiter: &waiter, job, grant, spec, plan: &plan }.apply().await?;
         if job.may_remove() {
             let inventory = runner.read_inventory(self.keys).await?;
@@ -124,17 +136,17 @@ impl Actions<'_> {
     }
 
     async fn delete(&self, spec: &DeleteSpec, manifests: Vec<Manifest>) -> Result<End> {
-        let report = &self.runner.report;
+        let Self { runner, client, job, grant, .. } = *self;
         let revision = self.new_revision(&manifests).await?;
         let inventory = self.inventory(spec.removal).await?;
-        let planner = RemovalPlanner::new(&self.resolver, spec.removal);
+        let planner = Planner::new(&self.resolver, &spec.hooks.plan, &self.past);
         let plan = if self.job.has_started_writing() {
-            planner.resume_delete(&manifests, inventory)
+            planner.resume_delete(&manifests, inventory).await?
         } else {
             planner
                 .plan_delete(&manifests, &spec.targets, inventory)
                 .await?
-                .publish(report, spec.start)?
+                .publish(&runner.report, spec.start)?
         };
         drop(manifests);
         if let Some(end) = self.end_before_writing(spec.start).await? {
@@ -142,10 +154,14 @@ impl Actions<'_> {
         }
 
         self.begin_revision(revision, &plan).await?;
-        report.enter(Transition::Write(WritePhase::Delete), "deleting")?;
-        report.stored().await;
-        let inventory = self.runner.read_inventory(self.keys).await?;
-        self.pruner(&plan, spec.removal, &inventory).delete().await?;
+        let waiter = self.waiter(&spec.hooks.readiness, Replace::Never);
+        let deletes = async {
+            let inventory = runner.read_inventory(self.keys).await?;
+            self.pruner(&plan, spec.removal, &inventory).delete().await
+        };
+        Applier { client, waiter: &waiter, job, grant, spec: &spec.hooks, plan: &plan }
+            .delete(deletes)
+            .await?;
         Ok(End::Succeeded)
     }
 
@@ -167,6 +183,10 @@ impl Actions<'_> {
         Ok(Some(End::Requeued("superseding the release's older jobs")))
     }
 
+    fn imports_revision(&self) -> bool {
+        self.past.helm.as_ref().is_some_and(|record| record.deployed.is_some())
+    }
+
     async fn new_revision(&self, manifests: &[Manifest]) -> Result<Option<NewRevision>> {
         let release = self.runner.release_to_revise(self.grant).await?;
         Ok(release.map(|release| NewRevision { release, contents: Contents::of(manifests) }))
@@ -175,6 +195,7 @@ impl Actions<'_> {
     async fn begin_revision(&self, revision: Option<NewRevision>, plan: &Plan) -> Result<()> {
         let Some(NewRevision { release, contents }) = revision else { return Ok(()) };
         let JobRunner { worker, report, server, .. } = self.runner;
+        self.runner.import_helm_revision(&release, &self.past).await?;
         let snapshot =
             History { worker, job: self.job, release: &release }.snapshot(plan, contents).await?;
         let number = worker

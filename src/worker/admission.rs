@@ -97,7 +97,8 @@ impl JobRunner<'_> {
             .into_objects()
             .ok_or_else(|| Error::new(ErrorCode::Internal, "the bundle is not rendered"))?;
 
-        let named = resolver.object_keys(&bundle.manifests, spec.targets()).await?;
+        let mut named = resolver.object_keys(&bundle.manifests, spec.targets()).await?;
+        named.extend(self.keys_from_the_past(spec, &bundle, resolver).await?);
         let keys = Arc::new(self.with_inventory_keys(named, resolver.grant).await?);
         if job.action != Action::Diff {
             let admission = worker
@@ -108,6 +109,26 @@ impl JobRunner<'_> {
             }
         }
         Ok(ControlFlow::Continue(Admitted { bundle, keys, supersedes }))
+    }
+
+    /// The objects that a job touches though it names none of them: delete hooks, and Helm's objects.
+    async fn keys_from_the_past(
+        &self,
+        spec: &ActionSpec,
+        bundle: &Objects,
+        resolver: &Resolver<'_>,
+    ) -> Result<Vec<Key>> {
+        if self.job.action != Action::Delete && !self.job.options.takes_over_from_helm() {
+            return Ok(Vec::new());
+        }
+        let past = self.past_if_needed(spec, &bundle.manifests, resolver).await?;
+        match &past.helm {
+            Some(record) => Ok(record.objects.iter().map(|entry| entry.object.key()).collect()),
+            None if self.job.action == Action::Delete => {
+                resolver.object_keys(&past.delete_hooks(), None).await
+            }
+            None => Ok(Vec::new()),
+        }
     }
 
     fn end_unless_admitted(&self, admission: Admission) -> Option<End> {

@@ -90,7 +90,10 @@ impl JobRunner<'_> {
         let mut failure = self.report.clean(&failure);
         let is_of_rollout = matches!(
             failure.code,
-            ErrorCode::RolloutFailed | ErrorCode::Timeout | ErrorCode::Superseded
+            ErrorCode::RolloutFailed
+                | ErrorCode::TestFailed
+                | ErrorCode::Timeout
+                | ErrorCode::Superseded
         );
         if self.report.lifecycle().has_started_writing() && !is_of_rollout {
             failure = failure.and(written());

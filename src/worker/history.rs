@@ -11,7 +11,7 @@ use crate::options::Action;
 use crate::store::{Revision, Snapshot};
 
 /// Reads a release's revisions, newest first.
-struct Walk<'a> {
+pub(super) struct Walk<'a> {
     worker: &'a Worker,
     release: &'a ReleaseId,
     newest: u32,
@@ -19,7 +19,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    async fn next(&mut self) -> Result<Option<Revision>> {
+    pub async fn next(&mut self) -> Result<Option<Revision>> {
         if self.page.is_empty() && self.newest > 0 {
             let read = || self.worker.store.revisions_from(self.release, self.newest);
             self.page = self.worker.retry_store(read).await?.into();
@@ -87,7 +87,7 @@ pub(super) struct History<'a> {
 }
 
 impl History<'_> {
-    fn walk(&self, newest: u32) -> Walk<'_> {
+    pub(super) fn walk(&self, newest: u32) -> Walk<'_> {
         Walk { worker: self.worker, release: self.release, newest, page: VecDeque::new() }
     }
 
@@ -127,7 +127,7 @@ impl History<'_> {
             .map_or_else(|| revision.job.to_string(), |bundle| self.digest(Contents::of(&bundle))))
     }
 
-    fn digest(&self, Contents(mut digests): Contents) -> String {
+    pub(super) fn digest(&self, Contents(mut digests): Contents) -> String {
         digests.sort_unstable();
         self.worker.keyring.digest(digests.iter().map(|digest| &digest[..]))
     }
@@ -222,7 +222,7 @@ fn take_key(keys: &mut HashSet<Key>, manifest: &Manifest, job: &Job) -> bool {
 }
 
 /// A damaged revision must not fail the jobs that come after it.
-fn if_readable<T: Default>(read: Result<T>) -> Result<T> {
+pub(super) fn if_readable<T: Default>(read: Result<T>) -> Result<T> {
     match read {
         Err(Error::Failed(_)) => Ok(T::default()),
         other => other,

@@ -13,11 +13,13 @@ mod children;
 mod end;
 mod history;
 mod journal;
+mod past;
 mod prepare;
 mod release;
 mod rollback;
 mod runner;
 mod stored;
+mod take_over;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;

@@ -4,9 +4,9 @@ use tokio::task::block_in_place;
 
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::{Error, Renderer, Resolver};
+use crate::engine::{Error, Past, Renderer, Resolver};
 use crate::job::ErrorCode;
-use crate::manifest::{Bundle, Checkout};
+use crate::manifest::{Bundle, Checkout, Tool};
 use crate::options::Action;
 
 impl JobRunner<'_> {
@@ -48,7 +48,12 @@ impl JobRunner<'_> {
             bundle = self.fetch(checkout, &renderer).await?;
         }
         if let Bundle::Template { template, mut beside } = bundle {
-            renderer.render(&template, &mut beside).await?;
+            let past = if template.tool == Tool::Helm {
+                self.past(resolver).await?
+            } else {
+                Past::default()
+            };
+            beside.append(renderer.render(&template, &past).await?);
             bundle = Bundle::Objects(beside);
         }
         let sealed = self.worker.seal(&bundle);

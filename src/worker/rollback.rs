@@ -46,7 +46,7 @@ impl AutomaticRollback {
 }
 
 impl JobRunner<'_> {
-    fn history<'a>(&'a self, release: &'a ReleaseId) -> History<'a> {
+    pub(super) fn history<'a>(&'a self, release: &'a ReleaseId) -> History<'a> {
         History { worker: self.worker, job: &self.job, release }
     }
 

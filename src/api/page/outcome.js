@@ -73,6 +73,7 @@ export function outcomeNotices() {
       update(element, [job, lastLine], () => [
         result(job, lastLine, isShared),
         job.warnings.length > 0 && notice("warn", "Warnings", warnings()),
+        !!job.notes && notice("busy", "Notes", h("pre", { tabindex: "0" }, job.notes)),
       ]);
     },
   };

@@ -68,6 +68,7 @@ interface Job extends Omit<Revision, "job" | "revision"> {
   exit_code: number | null;
   summary: Record<string, number>;
   warnings: string[];
+  notes?: string | null;
   options: Record<string, unknown>;
   queued_behind: string | null;
   approval: { expires_at: string; approved_by: string | null } | null;

@@ -17,7 +17,7 @@ impl Applier<'_> {
         let control = &self.client.control;
         let mut outcomes = Vec::new();
         let has_failed = rollout.as_ref().is_err_and(|error| error.failure().is_some());
-        if has_failed && self.plan.batches.iter().any(|batch| batch.on_failure) {
+        if has_failed && self.plan.batches.iter().any(|batch| Batches::OnFailure.includes(batch)) {
             let client = self.client.with_control(control.renewed(control.timeout()));
             let waiter = self.waiter.with_client(client.clone());
             let applier = Applier { client: &client, waiter: &waiter, ..*self };
@@ -27,8 +27,7 @@ impl Applier<'_> {
         let client = self.client.with_control(control.renewed(TIME_TO_CLEAN_UP));
         let hooks: Vec<usize> =
             (0..self.plan.steps.len()).filter(|&index| self.plan.steps[index].is_hook()).collect();
-        outcomes
-            .extend(for_each(hooks, |index| self.clean_up(&client, index, rollout.is_ok())).await);
+        outcomes.extend(for_each(hooks, |index| self.clean_up(&client, index, rollout)).await);
         for error in outcomes.into_iter().filter_map(Result::err) {
             if matches!(error, Error::Shutdown) {
                 return Err(error);
@@ -40,7 +39,13 @@ impl Applier<'_> {
         Ok(())
     }
 
-    async fn clean_up(&self, client: &Client, index: usize, succeeded: bool) -> Result<()> {
+    /// Deletes a hook if its policy asks for that, now that the rollout has ended so.
+    pub(super) async fn clean_up(
+        &self,
+        client: &Client,
+        index: usize,
+        rollout: &Result<()>,
+    ) -> Result<()> {
         let step = &self.plan.steps[index];
         let (status, applied) = client
             .report
@@ -48,7 +53,7 @@ impl Applier<'_> {
         let (Some(hook), Some(applied)) = (&step.annotations.hook, applied) else { return Ok(()) };
         let is_due = match status {
             // After a failure, what the failed hook used is left for a look.
-            Status::Ready => hook.delete_on_success && (succeeded || step.runs_once()),
+            Status::Ready => hook.delete_on_success && (rollout.is_ok() || step.runs_once()),
             Status::Failed => hook.delete_on_failure,
             _ => false,
         };
@@ -56,7 +61,11 @@ impl Applier<'_> {
             return Ok(());
         }
         let object = step.path.reference();
-        if let Some(live) = client.get(&step.path).await?.filter(|live| live.uid() == applied.uid) {
+        if let Some(live) = client
+            .get(&step.path)
+            .await?
+            .filter(|live| live.uid() == applied.uid && !live.is_terminating())
+        {
             let is_new =
                 client.report.rows(|rows| rows[index].resource.change == Some(Change::Create));
             let permissions = Permissions::new(self.job.action, self.spec.plan.removal, self.grant);

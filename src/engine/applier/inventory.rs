@@ -2,7 +2,7 @@
 
 use crate::engine::Applier;
 use crate::engine::planner::Step;
-use crate::job::{Change, InventoryChange, InventoryEntry};
+use crate::job::{Change, InventoryChange};
 use crate::object::Object;
 
 impl Applier<'_> {
@@ -31,6 +31,7 @@ impl Applier<'_> {
                     uid: None,
                     created: step.decision.change == Change::Create,
                     rank: step.rank,
+                    is_hook: step.is_hook(),
                 });
             }
         }
@@ -40,11 +41,18 @@ impl Applier<'_> {
         let step = &self.plan.steps[index];
         let object = step.path.reference();
         let key = step.path.key();
-        if self.plan.inventory.others.contains_key(&key) {
+        if self.plan.inventory.disowned.contains(&key) {
+            self.client.report.record(InventoryChange::TakeDisowned(key.clone()));
+        }
+        if self.plan.inventory.other_owner(&key).is_some() {
             self.client.report.record(InventoryChange::Adopt(key.clone()));
         }
         let known = self.plan.inventory.own.get(&key).is_some_and(|entry| {
-            entry.uid.as_deref() == Some(uid) && entry.rank == step.rank && entry.object == object
+            entry.uid.as_deref() == Some(uid)
+                && entry.rank == step.rank
+                && entry.object == object
+                && entry.is_hook == step.is_hook()
+                && entry.is_owned
         });
         if self.job.release.is_some() && step.source.is_some() && !known {
             self.client.report.record(InventoryChange::Record {
@@ -55,6 +63,7 @@ impl Applier<'_> {
                     .report
                     .rows(|rows| rows[index].resource.change == Some(Change::Create)),
                 rank: step.rank,
+                is_hook: step.is_hook(),
             });
         }
     }
@@ -79,9 +88,7 @@ impl Applier<'_> {
             self.client.report.record(
                 match self.plan.inventory.own.get(&key).filter(|entry| entry.uid.is_some()).cloned()
                 {
-                    Some(InventoryEntry { object, uid, created, rank, .. }) => {
-                        InventoryChange::Record { object, uid, created, rank }
-                    }
+                    Some(entry) => entry.into(),
                     None => InventoryChange::Withdraw(key),
                 },
             );

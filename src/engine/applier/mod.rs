@@ -1,8 +1,11 @@
 //! The apply phase: writes batch after batch, while waiting for what has been written.
 
+mod delete;
+mod gate;
 mod hooks;
 mod inventory;
 mod once;
+mod test_logs;
 mod write;
 
 use std::collections::HashSet;
@@ -17,7 +20,7 @@ use super::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending};
 use super::{Client, Error, Result, Waiter, for_each};
 use crate::condition::Condition;
 use crate::health::version;
-use crate::job::{Applied, Failure, Intent, Job, Phase, Status, Transition, WritePhase};
+use crate::job::{Applied, Failure, HookPhase, Intent, Job, Phase, Status, Transition, WritePhase};
 use crate::manifest::ApplyPolicy;
 use crate::object::{self, Object};
 use crate::options::{Action, RolloutSpec};
@@ -51,6 +54,19 @@ pub struct Applier<'a> {
 enum Batches {
     Ordinary,
     OnFailure,
+    BeforeDeletes,
+    AfterDeletes,
+}
+
+impl Batches {
+    fn includes(self, batch: &Batch) -> bool {
+        match self {
+            Self::Ordinary => batch.hook_phase != HookPhase::OnFailure,
+            Self::OnFailure => batch.hook_phase == HookPhase::OnFailure,
+            Self::BeforeDeletes => batch.hook_phase == HookPhase::Before,
+            Self::AfterDeletes => batch.hook_phase == HookPhase::After,
+        }
+    }
 }
 
 /// One pass over some batches.
@@ -108,8 +124,9 @@ impl Applier<'_> {
             .buffer_unordered(usize::MAX)
             .collect::<Vec<_>>();
         let (written, awaited) = tokio::join!(pass.write_all(batches, applied_object), waits);
-        self.client.primary_error(written.into_iter().chain(awaited))?;
-        if batches == Batches::OnFailure || self.job.action == Action::Apply {
+        let outcome = self.client.primary_error(written.into_iter().chain(awaited));
+        outcome.map_err(|error| self.with_hook_advice(error))?;
+        if batches != Batches::Ordinary || self.job.action == Action::Apply {
             return Ok(());
         }
         let ready = self.waiter.ready_before_the_end(&pass.in_flight).into_iter();
@@ -124,22 +141,21 @@ impl ApplyPass<'_> {
         applied_object: UnboundedSender<(AppliedObject, Pending)>,
     ) -> Vec<Result<()>> {
         let Self { client, plan, .. } = self;
-        let on_failure = which == Batches::OnFailure;
+
         // What an earlier process has deleted to replace it is created before all else.
         let mut half_replaced = Batch::default();
-        if !on_failure {
+        if which != Batches::OnFailure {
             let is_replacing =
                 |index: &usize| client.report.checkpoint(*index).intent == Some(Intent::Replace);
             half_replaced.members = (0..plan.steps.len()).filter(is_replacing).collect();
         }
         let mut batches = vec![&half_replaced];
-        batches.extend(plan.batches.iter().filter(|batch| batch.on_failure == on_failure));
+        batches.extend(plan.batches.iter().filter(|batch| which.includes(batch)));
 
         let mut started = HashSet::new();
         for (position, batch) in batches.iter().enumerate() {
             if !batch.gate.is_empty()
-                && let Err(stop) =
-                    client.control.guard(client.report.until_final(&batch.gate)).await
+                && let Err(stop) = client.control.guard(self.pass_gate(batch)).await
             {
                 return vec![Err(stop)];
             }
@@ -233,17 +249,24 @@ impl ApplyPass<'_> {
             );
             return Ok(());
         }
+        let is_test = step.hook_phase == HookPhase::Test;
+
         let awaited = Awaited {
             index,
             conditions: &[Condition::Ready],
             applied: Some((&applied, &step.desired)),
             must_complete: step.is_hook() && step.desired.text("spec.restartPolicy") != "Always",
+            is_test,
             was_written: self.client.report.checkpoint(index).written,
             comes_before_partner: self.comes_before_partner(index),
             verb,
             in_flight: &self.in_flight,
         };
-        self.applier.waiter.wait_for(awaited, watch, pending).await
+        self.applier.waiter.wait_for(awaited, watch, pending).await?;
+        if is_test {
+            test_logs::keep(self.client, index, &step.path, &applied.uid).await;
+        }
+        Ok(())
     }
 
     /// [`Awaited::comes_before_partner`].

@@ -341,6 +341,7 @@ impl<'a> Differ<'a> {
             self.client.cluster.no_ops.insert(no_op);
         }
 
+        let predecessors = managed_fields::taken_over(&live, desired, &update.field_owner);
         let mut decision = Decision {
             field_owner: update.fields_upgrade.is_some().then_some(update.field_owner),
             ..Decision::default()
@@ -355,8 +356,12 @@ impl<'a> Differ<'a> {
                 ..Decision::default()
             };
             self.warn_of_unlike_claims(step).await?;
-        } else if before != after {
+        } else if before != after || !predecessors.is_empty() {
             decision.change = Change::Update;
+            if !predecessors.is_empty() {
+                decision.note =
+                    Some(format!("it takes over the fields of {}", some_of(&predecessors, 5)));
+            }
             if let DryRunResult::Deferred(missing) = &dry_run {
                 decision.validated = false;
                 decision.note = Some(unchecked(missing));
@@ -371,7 +376,7 @@ impl<'a> Differ<'a> {
         if decision.change.writes() {
             decision.digest = digest(decision.change, Some(&before), Some(&after));
             decision.diff =
-                Some(Diff { before: Some(before), after: Some(after), taken, note: None });
+                Some(Diff { before: Some(before), after: Some(after), taken, ..Diff::default() });
         }
         Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
     }
@@ -402,28 +407,21 @@ impl<'a> Differ<'a> {
             &|desired| self.leave_replicas(step, desired, live, driver),
             &|desired| self.planner.keep_grown_claim(step, desired, live),
         ];
-        rules.iter().fold(self.keep_generated_values(step, live), |changed, rule| {
+        rules.iter().fold(keep_generated_values(step, live), |changed, rule| {
             rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)
         })
     }
+}
 
-    /// The manifest with live values wherever a chart generates a new one each time.
-    fn keep_generated_values(&self, step: &Step, live: &Value) -> Option<Value> {
-        let kept: Vec<_> =
-            step.volatile.iter().filter_map(|path| Some((path, path.get(live)?))).collect();
-        let mut desired = (!kept.is_empty()).then(|| step.desired.clone())?;
-        for (path, value) in &kept {
-            if let Some(field) = path.get_mut(&mut desired) {
-                field.clone_from(value);
-            }
+/// The manifest with live values wherever a chart generates a new one each time.
+fn keep_generated_values(step: &Step, live: &Value) -> Option<Value> {
+    let mut desired = (!step.kept_fields().is_empty()).then(|| step.desired.clone())?;
+    for path in step.kept_fields() {
+        if let (Some(field), Some(value)) = (path.get_mut(&mut desired), path.get(live)) {
+            field.clone_from(value);
         }
-        let paths = some_of(kept.iter().map(|(path, _)| path), 5);
-        self.client.report.warn(
-            Some(&step.path.reference()),
-            &format!("the chart renders {paths} differently each time, so the live value is kept"),
-        );
-        Some(desired)
     }
+    Some(desired)
 }
 
 /// Whether a Job or Pod was, or may have been, started by this job before it was interrupted.

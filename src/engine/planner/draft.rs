@@ -73,13 +73,21 @@ impl Plan {
 
     /// The objects that stay in the release's inventory, though the job's bundle has not got them.
     pub fn leftovers(&self) -> HashSet<Key> {
-        let mut keys: HashSet<Key> = self.inventory.own.keys().cloned().collect();
+        let lasting = self.inventory.own.iter().filter(|(_, entry)| !entry.is_hook);
+        let mut keys: HashSet<Key> = lasting.map(|(key, _)| key.clone()).collect();
         let applied = self.steps.iter().map(|step| step.path.key());
         let deleted = self.removals.deletes.iter().map(|delete| delete.object.key());
         for key in applied.chain(deleted).chain(self.removals.forgotten.iter().cloned()) {
             keys.remove(&key);
         }
         keys
+    }
+
+    /// Whether a delete leaves its release nothing but what it spares, and what hooks have made.
+    pub fn ends_release(&self) -> bool {
+        let mut leftovers = self.leftovers();
+        self.removals.kept.iter().for_each(|key| _ = leftovers.remove(key));
+        leftovers.is_empty()
     }
 
     /// Whether it leaves objects that cannot go back.
@@ -136,6 +144,7 @@ impl Draft {
         report.publish(entries, |row| match row.resource.change {
             Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
                 row.resource.status.is_final()
+                    || job.action == Action::Diff && row.resource.hook.is_some()
             }
             Some(Change::Keep | Change::Skip) => true,
             _ => is_for_review,

@@ -9,12 +9,14 @@ use serde_json::Value;
 
 use super::Step;
 use crate::engine::{Error, Planner, Result};
-use crate::health;
-use crate::job::{Change, Checkpoint, Diff, ErrorCode, Failure, Inventory, Resource, Row, Status};
-use crate::manifest::HookPhase;
+use crate::job::{
+    Change, Checkpoint, Diff, ErrorCode, Failure, HookPhase, Inventory, Resource, Row, Status,
+};
 use crate::object::{self, Object};
-use crate::options::Replace;
+use crate::options::{Action, Replace};
 use crate::plan::diff::differences;
+use crate::text::some_of;
+use crate::{health, redact};
 
 pub(super) type Entry = (Row, Option<Diff>);
 
@@ -23,7 +25,6 @@ impl Planner<'_> {
         &self,
         step: &mut Step,
         inventory: &Inventory,
-
         writes_from: Option<Timestamp>,
     ) -> Entry {
         let writes_from = if step.is_workload() { writes_from } else { None };
@@ -31,6 +32,7 @@ impl Planner<'_> {
         let mut checkpoint = Checkpoint {
             writes_from,
             restarts: step.restarts,
+            has_run: step.has_run,
             cannot_go_back: step.cannot_go_back,
             ..Checkpoint::default()
         };
@@ -41,13 +43,28 @@ impl Planner<'_> {
         }
 
         let change = step.decision.change;
+        resource.hook = step.is_hook().then_some(step.hook_phase);
+        if self.is_listed_apart(step) {
+            resource.change = Some(Change::Unchanged);
+            resource.validated = step.decision.validated;
+            let note = when_it_runs(step.hook_phase);
+            resource.message = describe(Change::Unchanged, Some(note));
+            let diff =
+                Diff { note: Some(note.to_owned()), is_unchanged_hook: true, ..Diff::default() };
+            return (Row { resource, checkpoint }, Some(diff));
+        }
         let is_for_failure = step.hook_phase == HookPhase::OnFailure;
         let deletes = self.further_deletes(step);
         let is_shown = deletes.is_some() && self.job.action.writes();
         let condition = is_for_failure
             .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
-        let notes: Vec<String> =
-            [condition, step.decision.note.clone(), deletes].into_iter().flatten().collect();
+        let sharing = step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {
+            format!("it is shared with the release {other}, and stays as it is; adopt=true would apply this chart's copy")
+        });
+        let notes: Vec<String> = [condition, step.decision.note.clone(), sharing, deletes]
+            .into_iter()
+            .flatten()
+            .collect();
         let note = (!notes.is_empty()).then(|| notes.join("; "));
         let planned = if is_for_failure { Change::Skip } else { change };
         resource.change = Some(planned);
@@ -68,11 +85,33 @@ impl Planner<'_> {
                 resource.message = "unchanged; it has already run".to_owned();
             }
         }
-        let diff = step.decision.diff.take().or_else(|| is_shown.then(Diff::default));
-        with_adoption(
-            (Row { resource, checkpoint }, diff.map(|diff| Diff { note, ..diff })),
-            inventory,
-        )
+        let uncompared: Vec<String> = step.uncompared().map(ToString::to_string).collect();
+        let diff = step
+            .decision
+            .diff
+            .take()
+            .or_else(|| (is_shown || !uncompared.is_empty()).then(Diff::default));
+        let mut diff = diff.map(|diff| Diff { note, uncompared, ..diff });
+        diff.iter_mut().for_each(|diff| redact::hide(diff, &step.rendered.hidden));
+        with_adoption((Row { resource, checkpoint }, diff), inventory)
+    }
+
+    /// Whether it is a hook that a diff leaves out of its differences. One that stays in the cluster,
+    /// and that someone has changed there, is a difference like any other.
+    fn is_listed_apart(&self, step: &Step) -> bool {
+        let is_made_anew = step.runs_once() || step.decision.change == Change::Create;
+        self.job.action == Action::Diff && step.is_unchanged_hook && is_made_anew
+    }
+
+    pub(super) fn warn_of_uncompared(&self, steps: &[Step]) {
+        let fields = steps.iter().flat_map(|step| {
+            step.uncompared().map(|path| format!("{} {path}", step.path.reference()))
+        });
+        let fields = some_of(fields, 5);
+        if !fields.is_empty() {
+            let why = "the chart may compute them from a Secret, which only a job with the right `deploy` gets to read";
+            self.client.report.warn(None, &format!("the diff could not compare {fields}: {why}"));
+        }
     }
 
     /// What may be deleted on account of a step, besides an object that it replaces.
@@ -93,6 +132,16 @@ impl Planner<'_> {
             "a pod of an earlier revision is deleted if it is broken and blocks the rollout"
                 .to_owned()
         })
+    }
+}
+
+fn when_it_runs(phase: HookPhase) -> &'static str {
+    match phase {
+        HookPhase::Before => "this hook will run before the rollout",
+        HookPhase::During => "this hook will run with the rollout",
+        HookPhase::After => "this hook will run after the rollout",
+        HookPhase::Test => "this test will run after the rollout",
+        HookPhase::OnFailure => "this hook will run if the deploy fails",
     }
 }
 

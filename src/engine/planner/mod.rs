@@ -2,9 +2,11 @@
 //!
 //! A planner returns a [`Draft`], which becomes a [`Plan`] when it is published to the job's report.
 
+mod delete;
 mod differ;
 mod draft;
 mod entry;
+mod hooks;
 mod owner_references;
 mod ownership;
 mod pairs;
@@ -19,7 +21,8 @@ mod update;
 
 use jiff::Timestamp;
 
-use super::{Client, Resolver, Result, waiter};
+use super::helm_record::warn_of_helm_record;
+use super::{Client, Past, Resolver, Result, waiter};
 use crate::job::{Inventory, Job, Preparation, Row, Transition};
 use crate::manifest::Manifest;
 use crate::object::{Object, uses};
@@ -27,32 +30,35 @@ use crate::options::{Action, PlanSpec};
 use crate::plan::BundleDependencies;
 use differ::Decision;
 use entry::{Entry, refused};
+use removals::RemovalPlanner;
 use secrets::mask_live_secrets;
 
 pub(super) use draft::Delete;
 pub use draft::{Draft, Plan, Removals};
-pub use removals::RemovalPlanner;
+
 pub use rollback::without_removed_by_others;
 pub(super) use steps::Step;
 
-/// Plans a diff, deploy, apply or rollback.
+/// Plans any job but a wait.
 pub struct Planner<'a> {
     client: Client,
     resolver: Resolver<'a>,
     removals: RemovalPlanner<'a>,
     job: &'a Job,
     spec: &'a PlanSpec,
+    past: &'a Past,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(resolver: &Resolver<'a>, spec: &'a PlanSpec) -> Self {
+    pub fn new(resolver: &Resolver<'a>, spec: &'a PlanSpec, past: &'a Past) -> Self {
         let removals = RemovalPlanner::new(resolver, spec.removal);
         let resolver = resolver.for_reads();
-        Self { client: resolver.client.clone(), job: resolver.job, resolver, removals, spec }
+        Self { client: resolver.client.clone(), job: resolver.job, resolver, removals, spec, past }
     }
 
     pub async fn plan(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Draft> {
         begin_diff(&self.client)?;
+        self.client.report.mask_bundle(&manifests);
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         let mut failures = self.diff_all(&mut plan, &[]).await?;
@@ -72,11 +78,19 @@ impl<'a> Planner<'a> {
         entries.extend(removals);
         mask_live_secrets(&self.client, &plan, &entries).await?;
         self.warn_of_what_stays(&plan.steps);
+        self.warn_of_missing_tests(&plan.steps);
+        self.warn_of_uncompared(&plan.steps);
+        warn_of_helm_record(&self.resolver, &plan, self.past.helm.as_ref()).await?;
         Ok(Draft { plan, entries })
     }
 
     /// The plan that an earlier process was carrying out, with what remains to be done.
     pub async fn resume(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
+        self.client.report.mask_bundle(&manifests);
+        self.resume_steps(manifests, inventory).await
+    }
+
+    async fn resume_steps(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         plan.removals = Removals::of(&earlier);
@@ -95,10 +109,10 @@ impl<'a> Planner<'a> {
         inventory: Inventory,
         earlier: &[Row],
     ) -> Result<Plan> {
-        self.client.report.mask_bundle(&manifests);
         let mut plan = Plan::new(inventory);
         plan.is_upgrade = self.is_for_upgrade(&manifests, earlier).await?;
         plan.steps = self.steps(manifests, earlier, plan.is_upgrade).await?;
+        self.share_definitions(&mut plan);
         plan.batches = steps::schedule(&mut plan.steps)?;
         for (step, row) in plan.steps.iter_mut().zip(earlier) {
             if self.job.has_started_writing() && row.checkpoint.cannot_go_back {

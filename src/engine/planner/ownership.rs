@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::differ::Differ;
-use super::{Decision, Step};
+use super::{Decision, Plan, Planner, Step};
 use crate::cluster::Selection;
 use crate::engine::{Error, Result};
 use crate::job::{ErrorCode, Inventory, Takeover};
 use crate::kinds::ApiResource;
-use crate::object::{Key, Object};
-use crate::options::RemovalSpec;
+use crate::manifest::{ApplyPolicy, Manifest};
+use crate::object::{CRD, Key, Object};
+use crate::options::{Action, RemovalSpec};
+use crate::plan::absent;
 use crate::plan::managed_fields::{self, FieldOwner};
 use crate::text::some_of;
 
@@ -25,6 +27,29 @@ pub(super) fn check_owner(key: &Key, inventory: &Inventory, spec: RemovalSpec) -
             ),
         )),
         _ => Ok(()),
+    }
+}
+
+impl Planner<'_> {
+    /// Lets a chart's CRD be on another release's record too. The two may have different versions of
+    /// it, so it is written only by a deploy in which the chart's own copy has changed.
+    pub(super) fn share_definitions(&self, Plan { steps, inventory, .. }: &mut Plan) {
+        for step in steps.iter_mut().filter(|step| step.rendered.is_shared) {
+            let Some(other) = inventory.others.remove(&step.path.key()) else { continue };
+            let is_own = |last: &&Manifest| {
+                last.object.group_kind() == CRD && last.object.name() == step.path.name
+            };
+            let has_changed = self.past.manifests.iter().find(is_own).is_some_and(|last| {
+                let mut last = last.object.clone();
+                absent::leave_out(&mut last);
+                last["spec"] != step.desired["spec"]
+            });
+            let is_upgraded = has_changed && self.job.action != Action::Rollback;
+            if !is_upgraded && !self.spec.removal.adopt {
+                step.annotations.apply_policy = ApplyPolicy::CreateOnly;
+                step.shared_with = Some(other);
+            }
+        }
     }
 }
 
@@ -48,16 +73,21 @@ impl Differ<'_> {
             }
             self.client.report.warn(Some(&object), &format!("takes {}", some_of(taken, 5)));
         }
-        if let Some(warning) =
-            managed_fields::foreign_owner(live, self.planner.job.release.as_deref())
-        {
+        if let Some(warning) = managed_fields::foreign_owner(
+            live,
+            self.planner.job.release.as_deref(),
+            &self.planner.spec.take_over,
+        ) {
             self.client.report.warn(Some(&object), &warning);
         }
         Ok(())
     }
 
     pub(super) async fn field_owner(&self, step: &Step, live: &Value) -> Result<FieldOwner> {
+        let predecessors =
+            self.planner.spec.take_over.iter().flat_map(|tool| managed_fields::managers_of(tool));
         let plain = FieldOwner {
+            predecessors: predecessors.map(str::to_owned).collect(),
             manager: step.manager.clone(),
             release: self.planner.job.release.clone(),
             autoscaled: false,

@@ -4,17 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::Step;
 use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
-use super::secrets::mask_live_secrets;
-use super::{Draft, Removals, Step, begin_diff};
 use crate::engine::deletion::reason_to_keep;
 use crate::engine::{Client, Plan, Planner, Resolver, Result, for_each};
 use crate::job::{
-    Change, Checkpoint, Diff, ErrorCode, Inventory, InventoryEntry, Job, Location, Resource, Row,
-    Status,
+    Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
+    Resource, Row, Status,
 };
-use crate::manifest::{Annotations, HookPhase, Manifest};
+use crate::manifest::{Annotations, Manifest};
 use crate::object::{self, Key, Object, ObjectRef, uses};
 use crate::options::{Action, RemovalSpec, TargetSpec};
 use crate::plan::guards::{Deletion, Permissions, Purpose, Staying, Users};
@@ -64,7 +63,7 @@ enum PruneDecision {
 }
 
 /// Plans a delete, and the prune of any other job.
-pub struct RemovalPlanner<'a> {
+pub(super) struct RemovalPlanner<'a> {
     client: Client,
     resolver: Resolver<'a>,
     job: &'a Job,
@@ -84,8 +83,21 @@ impl Planner<'_> {
             .iter()
             .filter(|(key, _)| !is_wanted.contains(key))
             .map(|(_, entry)| entry);
-        let (pruned, mut left): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
-            dropped.partition(|entry| self.is_pruned(entry));
+        let (hooks, others): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
+            dropped.partition(|entry| entry.is_hook);
+        let (mut pruned, mut left): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
+            others.into_iter().partition(|entry| self.is_pruned(entry));
+        // What a hook has made is never pruned. Once it is gone, it only comes off the record.
+        if self.spec.prune {
+            let found = for_each(0..hooks.len(), |at| self.resolver.find(&hooks[at].object)).await;
+            pruned.extend(
+                hooks
+                    .iter()
+                    .zip(found)
+                    .filter(|(_, found)| matches!(found, Ok(None)))
+                    .map(|(entry, _)| *entry),
+            );
+        }
         if !left.is_empty() {
             left.sort_by_key(|entry| entry.object.key());
             let names = some_of(left.iter().map(|entry| &entry.object), 5);
@@ -114,6 +126,7 @@ impl Planner<'_> {
     /// A rollback removes what came after its revision, not what an earlier deploy left unpruned.
     pub(super) fn is_pruned(&self, entry: &InventoryEntry) -> bool {
         match self.job.action {
+            _ if entry.is_hook => false,
             Action::Rollback => {
                 self.job.restores_revision.is_some_and(|restored| entry.since_revision > restored)
             }
@@ -129,21 +142,13 @@ impl<'a> RemovalPlanner<'a> {
         Self { client: resolver.client.clone(), job: resolver.job, resolver, spec, permissions }
     }
 
-    /// The plan that an earlier process was carrying out, with the deletes that remain.
-    pub fn resume_delete(&self, manifests: &[Manifest], inventory: Inventory) -> Plan {
-        self.client.report.mask_bundle(manifests);
-        Plan { removals: self.client.report.rows(Removals::of), ..Plan::new(inventory) }
-    }
-
+    /// `plan` has the hooks that run around these deletes.
     pub async fn plan_delete(
         &self,
         manifests: &[Manifest],
         targets: &TargetSpec,
-        inventory: Inventory,
-    ) -> Result<Draft> {
-        begin_diff(&self.client)?;
-        self.client.report.mask_bundle(manifests);
-        let plan = Plan::new(inventory);
+        plan: &Plan,
+    ) -> Result<Vec<Entry>> {
         let inventory = &plan.inventory;
         let mut candidates = self.bundled_candidates(manifests).await?;
         for selection in self.resolver.selections(targets).await? {
@@ -165,14 +170,13 @@ impl<'a> RemovalPlanner<'a> {
         if targets.is_whole_release {
             candidates.extend(inventory.own.values().map(Candidate::of_inventory));
         }
-        let mut seen = HashSet::new();
+        let hooks = plan.steps.iter().filter(|step| step.skip.is_none());
+        let mut seen: HashSet<Key> = hooks.map(|step| step.path.key()).collect();
         candidates.retain(|candidate| seen.insert(candidate.object.key()));
-        if candidates.is_empty() {
+        if seen.is_empty() {
             self.client.report.warn(None, "nothing matches, so there is nothing to delete");
         }
-        let entries = self.plan_removals(candidates, Vec::new(), inventory).await?;
-        mask_live_secrets(&self.client, &plan, &entries).await?;
-        Ok(Draft { plan, entries })
+        self.plan_removals(candidates, Vec::new(), inventory).await
     }
 
     async fn bundled_candidates(&self, manifests: &[Manifest]) -> Result<Vec<Candidate<'static>>> {
@@ -313,7 +317,15 @@ impl<'a> RemovalPlanner<'a> {
         candidate: &Candidate<'_>,
         inventory: &Inventory,
     ) -> Result<PruneDecision> {
-        check_owner(&candidate.object.key(), inventory, self.spec)?;
+        // A deleted release may still list what another has since come to share.
+        let key = candidate.object.key();
+        if let Some(owner) = inventory
+            .other_owner(&key)
+            .filter(|_| candidate.entry.is_some_and(|entry| !entry.is_owned))
+        {
+            return Ok(PruneDecision::Keep(format!("it belongs to the release {owner}")));
+        }
+        check_owner(&key, inventory, self.spec)?;
         let (path, live) = match self.resolver.find(&candidate.object).await {
             Ok(Some(found)) => found,
             Ok(None) => return Ok(PruneDecision::Gone),

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::Step;
 use super::entry::Entry;
 use crate::engine::{Planner, Resolver, Result, for_each};
-use crate::job::{Change, ErrorCode, Failure, InventoryEntry};
-use crate::manifest::{HookPhase, Manifest};
+use crate::job::{Change, ErrorCode, Failure, HookPhase, InventoryEntry};
+use crate::manifest::Manifest;
 use crate::object::{self, Key, Object, quantity};
 use crate::options::Action;
 
@@ -23,8 +23,9 @@ impl Planner<'_> {
             return runs.then_some("a rollback runs no Job again");
         };
         let is_for_failure = hook.on_upgrade == [HookPhase::OnFailure];
-        (step.runs_once() || hook.delete_on_success || is_for_failure)
-            .then_some("a rollback runs no hook again")
+        let runs = step.runs_once() || hook.delete_on_success || is_for_failure;
+        (runs && hook.on_rollback.is_empty())
+            .then_some("a rollback runs no hook again, other than rollback hooks")
     }
 
     /// The manifest of a claim with the size that it has grown to, since no claim can shrink.

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use super::Decision;
+use super::hooks::LastHooks;
 use crate::cluster::ObjectPath;
 use crate::engine::resolver::RestMapping;
 use crate::engine::{Error, Planner, Result};
-use crate::job::{Change, ErrorCode, Failure, Location, ReleaseId, Row};
+use crate::job::{Change, ErrorCode, Failure, HookPhase, Location, ReleaseId, Row};
 use crate::kinds::ApiResource;
-use crate::manifest::{Annotations, ApplyPolicy, HookPhase, Manifest};
+use crate::manifest::{Annotations, ApplyPolicy, Manifest, Rendered};
 use crate::object::{self, FieldPath, Object};
 use crate::plan::absent;
 use crate::plan::diff::{visible, visible_with_status};
@@ -29,8 +30,15 @@ pub(in crate::engine) struct Step {
     /// `None` for the Namespace of `create_namespace`, which no release owns.
     pub source: Option<Location>,
     pub volatile: Vec<FieldPath>,
+    pub rendered: Rendered,
     pub annotations: Annotations,
     pub hook_phase: HookPhase,
+    /// Whether it is a hook that is as it was in the revision that serves.
+    pub is_unchanged_hook: bool,
+    /// [`crate::job::Checkpoint::has_run`].
+    pub has_run: bool,
+    /// For a CRD that is left as it is: the other release that has brought it.
+    pub shared_with: Option<ReleaseId>,
     /// The step in which the same hook runs before this one.
     pub previous_run: Option<usize>,
     /// Why it is not applied.
@@ -52,7 +60,7 @@ impl Step {
         RestMapping { path, unknown }: RestMapping,
         release: Option<&ReleaseId>,
     ) -> Result<Self> {
-        let Manifest { object: mut desired, source, volatile } = manifest;
+        let Manifest { object: mut desired, source, volatile, rendered } = manifest;
         absent::leave_out(&mut desired);
         match &path.namespace {
             Some(namespace) => {
@@ -73,8 +81,12 @@ impl Step {
             desired,
             source: Some(source),
             volatile,
+            rendered,
             annotations,
             hook_phase: HookPhase::During,
+            is_unchanged_hook: false,
+            has_run: false,
+            shared_with: None,
             previous_run: None,
             skip,
             cannot_go_back: false,
@@ -92,11 +104,7 @@ impl Step {
             "shop",
             object.name(),
         );
-        let manifest = Manifest {
-            object: object.clone(),
-            source: Location { file: String::new(), line: 0 },
-            volatile: Vec::new(),
-        };
+        let manifest = crate::testing::manifest(object.clone());
         Self::new(manifest, RestMapping { path, unknown: None }, None).unwrap()
     }
 
@@ -132,6 +140,20 @@ impl Step {
 
     pub fn is_hook(&self) -> bool {
         self.annotations.hook.is_some()
+    }
+
+    /// The volatile fields that keep their live values. A hook that runs gets new ones each time.
+    pub(super) fn kept_fields(&self) -> &[FieldPath] {
+        if self.is_hook() && self.runs_once() { &[] } else { &self.volatile }
+    }
+
+    /// The fields that are taken to be unchanged, though the chart may have changed them.
+    pub(super) fn uncompared(&self) -> impl Iterator<Item = &FieldPath> {
+        let live = self.decision.live.as_ref().filter(|_| !self.kept_fields().is_empty());
+        self.rendered
+            .uncompared
+            .iter()
+            .filter(move |path| live.is_some_and(|live| path.get(live).is_some()))
     }
 
     /// What a diff shows of a version of the object.
@@ -176,25 +198,6 @@ impl Step {
 }
 
 impl Planner<'_> {
-    /// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
-    pub(super) async fn is_for_upgrade(
-        &self,
-        manifests: &[Manifest],
-        earlier: &[Row],
-    ) -> Result<bool> {
-        if self.job.has_started_writing()
-            && let Some(row) = earlier.first()
-        {
-            return Ok(row.checkpoint.upgrade);
-        }
-        let depends_on_it = |manifest: &Manifest| {
-            let hook =
-                Annotations::of(&manifest.object).ok().and_then(|annotations| annotations.hook);
-            hook.is_some_and(|hook| hook.on_install != hook.on_upgrade)
-        };
-        Ok(manifests.iter().any(depends_on_it) && self.resolver.is_upgrade(manifests).await?)
-    }
-
     /// `earlier` are the rows of this job's last plan, whose generated names are kept.
     pub(super) async fn steps(
         &self,
@@ -204,10 +207,14 @@ impl Planner<'_> {
     ) -> Result<Vec<Step>> {
         let release = self.job.release_id();
         let mappings = self.resolver.resolve(&manifests).await?;
+        let last_hooks = LastHooks::of(self.past);
         let mut steps = Vec::new();
         for (manifest, mapping) in manifests.into_iter().zip(mappings) {
-            let mut step = Step::new(manifest, mapping, release.as_ref())?;
-            let mut hook_phases = self.hook_phases(&mut step, upgrade).into_iter();
+            let is_unchanged_hook = last_hooks.contains(&manifest);
+            let mut step =
+                Step { is_unchanged_hook, ..Step::new(manifest, mapping, release.as_ref())? };
+            let mut hook_phases =
+                self.hook_phases(&mut step, upgrade, earlier.get(steps.len())).into_iter();
             step.hook_phase = hook_phases.next().unwrap_or(HookPhase::During);
             let again: Vec<Step> =
                 hook_phases.map(|hook_phase| Step { hook_phase, ..step.clone() }).collect();
@@ -227,25 +234,6 @@ impl Planner<'_> {
         refuse_duplicates(&steps).map(|()| steps)
     }
 
-    /// When a step runs. With no phase, it is marked as skipped.
-    fn hook_phases(&self, step: &mut Step, upgrade: bool) -> Vec<HookPhase> {
-        if let Some(why) = self.reason_not_to_restore(step) {
-            step.skip = Some(why.to_owned());
-        }
-        let (Some(hook), None) = (&step.annotations.hook, &step.skip) else {
-            return Vec::new();
-        };
-        let hook_phases = if upgrade { &hook.on_upgrade } else { &hook.on_install };
-        if hook_phases.is_empty() {
-            step.skip = Some(format!(
-                "this hook does not run in an {}",
-                if upgrade { "upgrade" } else { "install" }
-            ));
-        }
-        // A hook that does not run, such as a ConfigMap, is applied only in its first phase.
-        hook_phases.iter().copied().take(if step.runs_once() { usize::MAX } else { 1 }).collect()
-    }
-
     fn namespace_step(&self, steps: &[Step]) -> Result<Option<Step>> {
         let path = ObjectPath::new(
             &ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces"),
@@ -261,11 +249,7 @@ impl Planner<'_> {
         }
         let object =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": path.name}});
-        let manifest = Manifest {
-            object,
-            source: Location { file: String::new(), line: 0 },
-            volatile: Vec::new(),
-        };
+        let manifest = Manifest::new(object, Location { file: String::new(), line: 0 });
         let mut step = Step::new(
             manifest,
             RestMapping { path, unknown: None },

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Client, Plan};
 use crate::health::Rules;
 use crate::health::diagnosis::FaultTracker;
-use crate::job::Job;
+use crate::job::{Failure, Job};
 use crate::options::{ReadinessSpec, Replace, Settle};
 
 pub(super) use gone::{follow_until_gone, wait_until_gone};
@@ -67,6 +67,8 @@ pub(super) struct Awaited<'a> {
     /// The version to hold out for, and the manifest that made it.
     pub applied: Option<(&'a Applied, &'a Value)>,
     pub must_complete: bool,
+    /// Whether its failure is that of a chart's test.
+    pub is_test: bool,
     /// Whether this job has written it.
     pub was_written: bool,
     /// Whether the other of its [`crate::job::Pair`] is written only once this wait has ended.
@@ -173,7 +175,13 @@ impl<'a> Waiter<'a> {
         };
         // A failure is recorded before `pending` is dropped, or the other waits would take the job
         // for finished.
-        self.client.fail_object(index, &object, wait.until_the_job_ends().await)
+        let outcome = wait.until_the_job_ends().await.map_err(|error| match error.failure() {
+            Some(failure) if wait.awaited.is_test && failure.code == ErrorCode::RolloutFailed => {
+                Failure { code: ErrorCode::TestFailed, ..failure }.into()
+            }
+            _ => error,
+        });
+        self.client.fail_object(index, &object, outcome)
     }
 }
 

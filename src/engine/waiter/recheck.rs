@@ -113,6 +113,7 @@ impl Waiter<'_> {
                     conditions: &[Condition::Ready],
                     applied,
                     must_complete: false,
+                    is_test: false,
                     was_written: false,
                     comes_before_partner: false,
                     verb: None,

@@ -1,0 +1,114 @@
+//! Gathers what a job must know of its release's earlier revisions.
+
+use std::collections::HashSet;
+
+use super::Result;
+use super::history::{History, if_readable};
+use super::runner::JobRunner;
+use crate::engine::{Past, Resolver};
+use crate::job::{Change, Row, Status};
+use crate::manifest::Manifest;
+use crate::object::Key;
+use crate::options::{Action, ActionSpec};
+use crate::store::Revision;
+
+impl JobRunner<'_> {
+    /// It is empty unless a plan for these manifests depends on it.
+    pub(super) async fn past_if_needed(
+        &self,
+        spec: &ActionSpec,
+        manifests: &[Manifest],
+        resolver: &Resolver<'_>,
+    ) -> Result<Past> {
+        let is_needed = match spec {
+            ActionSpec::Wait(_) => false,
+            ActionSpec::Delete(spec) => {
+                spec.targets.is_whole_release || manifests.iter().any(Manifest::is_delete_hook)
+            }
+            ActionSpec::Diff(_) | ActionSpec::Rollout(_) => {
+                self.job.options.takes_over_from_helm()
+                    || manifests
+                        .iter()
+                        .any(|manifest| manifest.rendered.is_shared || manifest.hook().is_some())
+            }
+        };
+        if is_needed { self.past(resolver).await } else { Ok(Past::default()) }
+    }
+
+    pub(super) async fn past(&self, resolver: &Resolver<'_>) -> Result<Past> {
+        let Some(release) = self.job.release_id() else { return Ok(Past::default()) };
+        let mut past = self.history(&release).past().await?;
+        self.add_helm_record(&mut past, resolver).await?;
+        Ok(past)
+    }
+}
+
+impl History<'_> {
+    async fn past(&self) -> Result<Past> {
+        let Self { worker, job, release } = *self;
+        let inventory = worker.retry_store(|| worker.store.inventory_entries(release)).await?;
+        let owned = || inventory.iter().filter(|entry| entry.is_owned);
+        // A delete has ended the release unless an object from before it is still owned. But a delete
+        // that has begun has itself changed the inventory.
+        let is_deleting = job.action == Action::Delete && job.has_started_writing();
+        let has_ended_it = |revision: &Revision| {
+            revision.is_delete
+                && revision.has_succeeded
+                && !is_deleting
+                && owned().all(|entry| entry.since_revision > revision.number)
+        };
+
+        let mut walk = self.walk(job.revision.map_or(u32::MAX, |own| own.saturating_sub(1)));
+        let mut past = Past::default();
+        let mut newest = None;
+        let mut deployed = None;
+        while let Some(revision) = walk.next().await? {
+            past.last_revision = past.last_revision.max(revision.number);
+            if has_ended_it(&revision) {
+                break;
+            }
+            newest.get_or_insert_with(|| revision.clone());
+            if !revision.is_delete && revision.has_succeeded {
+                past.has_served = true;
+                deployed = Some(revision);
+                break;
+            }
+            if !revision.is_delete {
+                deployed.get_or_insert(revision);
+            }
+        }
+        if let Some(Revision { job, .. }) = &deployed {
+            past.manifests = if_readable(worker.manifests_of(job).await)?.unwrap_or_default();
+        }
+        if !past.has_served && deployed.is_some() {
+            past.made_by_failed_installs =
+                owned().filter(|entry| entry.created).map(|entry| entry.object.key()).collect();
+        }
+        let is_same_attempt = |revision: &Revision| match job.action {
+            Action::Delete => revision.is_delete && !revision.has_succeeded,
+            _ => !revision.is_delete && !past.has_served,
+        };
+        if let Some(attempt) = newest.filter(is_same_attempt) {
+            let rows = if_readable(
+                worker.retry_store(|| worker.store.rows(&attempt.job, &worker.keyring)).await,
+            )?;
+            // Unless a delete had begun to delete, what its hooks saved or checked may be out of date.
+            if !attempt.is_delete || rows.iter().any(has_begun_deleting) {
+                past.finished_hooks = finished(&rows);
+            }
+        }
+        Ok(past)
+    }
+}
+
+fn has_begun_deleting(Row { resource, checkpoint }: &Row) -> bool {
+    checkpoint.has_run || resource.change == Some(Change::Delete) && checkpoint.written
+}
+
+/// The objects that were ready in all of their rows. A hook has a row for each phase that it runs in.
+fn finished(rows: &[Row]) -> HashSet<Key> {
+    let key = |row: &Row| row.resource.object.key();
+    let is_finished = |row: &&Row| row.checkpoint.has_run || row.resource.status == Status::Ready;
+    let unfinished: HashSet<Key> = rows.iter().filter(|row| !is_finished(row)).map(key).collect();
+    rows.iter().map(key).filter(|key| !unfinished.contains(key)).collect()
+}
