@@ -1,14 +1,27 @@
-//! Packs a chart's folder, without what its `.helmignore` leaves out.
+//! Packs a chart's folder, with its `file://` dependencies and without what `.helmignore` leaves out.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, ensure};
 use glob::{MatchOptions, Pattern};
+use serde_json::Value;
+
+use crate::manifest::plain_value;
+use crate::object::Object;
 
 const IGNORE_FILE: &str = ".helmignore";
 
 /// With no times in it, so that the same chart is the same request.
-pub fn pack(chart: &Path) -> std::io::Result<Vec<u8>> {
+pub fn pack(chart: &Path) -> anyhow::Result<Vec<u8>> {
+    pack_within(chart, &[])
+}
+
+/// `dependents` are the charts that lead to this one.
+fn pack_within(chart: &Path, dependents: &[PathBuf]) -> anyhow::Result<Vec<u8>> {
+    let chart = &chart.canonicalize()?;
+    ensure!(!dependents.contains(chart), "it depends on itself");
     let mut archive =
         tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     archive.mode(tar::HeaderMode::Deterministic);
@@ -16,7 +29,51 @@ pub fn pack(chart: &Path) -> std::io::Result<Vec<u8>> {
     let rules: Vec<Rule> =
         rules.trim_start_matches('\u{feff}').lines().filter_map(Rule::parse).collect();
     add_folder(&mut archive, chart, Path::new(""), &rules)?;
-    archive.into_inner()?.finish()
+    for (index, (name, folder)) in local_dependencies(chart)?.iter().enumerate() {
+        let packed = pack_within(folder, &[dependents, std::slice::from_ref(chart)].concat())
+            .with_context(|| {
+                format!("cannot read the dependency {name} at {}", folder.display())
+            })?;
+        let mut header = tar::Header::new_gnu();
+        header.set_size(packed.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, format!("chart/charts/local-{index}.tgz"), &packed[..])?;
+    }
+    Ok(archive.into_inner()?.finish()?)
+}
+
+/// The folders of the `file://` dependencies, by name. As for Helm, a copy in `charts/` comes first.
+fn local_dependencies(chart: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>> {
+    let vendored: Vec<PathBuf> = std::fs::read_dir(chart.join("charts"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
+    let is_vendored = |name: &str| {
+        vendored.iter().any(|path| {
+            let file = path.file_name().unwrap_or_default().to_string_lossy();
+            let version = file
+                .strip_prefix(name)
+                .and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".tgz"));
+            version.is_some_and(|version| {
+                version.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+            }) || metadata(&path.join("Chart.yaml")).text("name") == name
+        })
+    };
+    ensure!(chart.join("Chart.yaml").is_file(), "it has no Chart.yaml");
+    let files = ["Chart.yaml", "requirements.yaml"].map(|file| metadata(&chart.join(file)));
+    let local = files.iter().flat_map(|file| file.items("dependencies")).filter_map(|dependency| {
+        let folder = dependency.text("repository").strip_prefix("file://")?;
+        let name = dependency.text("name");
+        (!is_vendored(name)).then(|| (name.to_owned(), chart.join(folder)))
+    });
+    Ok(local.collect())
+}
+
+/// Null if the file cannot be read, which the server's Helm then reports.
+fn metadata(file: &Path) -> Value {
+    std::fs::read(file).ok().and_then(|bytes| plain_value(&bytes).ok()).unwrap_or_default()
 }
 
 fn add_folder(

@@ -47,6 +47,14 @@ impl Display {
         let state = event.job.as_ref().map(|job| job.state());
         let is_trouble = kind == EventKind::Warning
             || resource.is_some_and(|resource| resource.status == Status::Failed);
+        if self.is_diff
+            && kind == EventKind::Resource
+            && resource.is_some_and(|resource| {
+                resource.hook.is_some() && resource.change == Some(Change::Unchanged)
+            })
+        {
+            return self.line(&format!("note: {}", event.message));
+        }
         // As with kubectl, a diff says nothing but the diff, unless something is wrong.
         if self.is_diff && !is_trouble && !matches!(state, Some(State::Failed | State::Cancelled)) {
             return;
@@ -89,6 +97,13 @@ impl Display {
         }
         let (_time, text) = lines.trim_end().split_once(' ').unwrap_or_default();
         self.line(&format!("{} {text}", colour.for_stderr().apply_to(mark)));
+    }
+
+    /// In a log no line starts with a chart's own text, which a CI runner might take for a command.
+    pub fn notes(&self, notes: &str) {
+        let margin = if self.is_live() { "" } else { "| " };
+        let lines: String = notes.lines().map(|line| format!("\n{margin}{line}")).collect();
+        self.line(&format!("NOTES:{lines}"));
     }
 
     /// A diff that is the command's result goes to standard output.

@@ -124,6 +124,13 @@ impl Follower<'_> {
                 .await?;
             self.display.diff(&diff, job.action == Action::Diff)?;
         }
+        // Before the last line, which is the result.
+        if kind == EventKind::Done
+            && let Some(notes) =
+                job.filter(|job| job.action != Action::Diff).and_then(|job| job.notes.as_ref())
+        {
+            self.display.notes(notes);
+        }
         self.display.event(kind, event);
         if job.is_some_and(|job| job.state() == State::AwaitingApproval) {
             self.display.line(&format!(
