@@ -3,19 +3,26 @@
 //! One binary, so that the tests link once and share one cluster.
 
 mod browser;
+mod chart;
 mod client;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod manifests;
 mod proxy;
+mod shell;
 mod wire;
 mod world;
 
 mod approval;
+mod beside_helm;
 mod bundles;
 mod callbacks;
 mod callers;
 mod chaos;
+mod chart_hooks;
+mod chart_lookups;
+mod chart_values;
+mod charts;
 mod command_line;
 mod credentials;
 mod damage;
@@ -32,6 +39,7 @@ mod kubectl_wait;
 mod leftovers;
 mod memory;
 mod model;
+mod moving_in;
 mod oidc;
 mod on_postgres;
 mod operations;

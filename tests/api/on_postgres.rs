@@ -24,6 +24,8 @@ mod http;
 mod memory;
 #[path = "model.rs"]
 mod model;
+#[path = "moving_in.rs"]
+mod moving_in;
 #[path = "prune.rs"]
 mod prune;
 #[path = "queue.rs"]

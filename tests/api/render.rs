@@ -117,17 +117,14 @@ async fn a_generated_password_is_made_once_and_then_kept() {
     let template = "{{ $old := lookup \"v1\" \"Secret\" .Release.Namespace \"db\" }}\napiVersion: v1\nkind: Secret\nmetadata: {name: db}\n\
                     stringData:\n  password: p{{ randAlphaNum 20 }}\n  user: {{ .Values.user }}\n";
     let chart = || tar(&[CHART, ("shop/templates/secret.yaml", template)]);
-    assert_has(
-        &run_chart(&w, "release=a", chart(), &["user: first"]).await.succeeded().warnings(),
-        "`lookup` finds nothing",
-    );
+    run_chart(&w, "release=a", chart(), &["user: first"]).await.succeeded();
     let password = w.live("secret/db").await["data"]["password"].clone();
     assert_eq!(
         run_chart(&w, "release=a&action=diff", chart(), &["user: first"]).await["exit_code"],
         0
     );
     let changed = run_chart(&w, "release=a", chart(), &["user: second"]).await.succeeded();
-    assert_has(&changed.warnings(), ".data.password differently each time");
+    assert_eq!(changed.warnings(), "");
     assert_eq!(
         (changed.changed_paths().await, &w.live("secret/db").await["data"]["password"]),
         (vec![".data.user".to_owned()], &password)

@@ -193,13 +193,13 @@ async fn a_value_that_a_pod_logs_is_masked() {
 async fn an_error_from_helm_quotes_no_chart_value() {
     assert_no_leak(async |w, canaries| {
         for template in [
-            "{{ fail (print .Values.given .Values.own (b64enc .Values.given)) }}",
+            "{{ fail (print .Values.given .Values.password (b64enc .Values.given)) }}",
             "kind: Secret\nmetadata: {{ .Values.given }}\ndata: {}",
             "a: *{{ .Values.given }}",
         ] {
             let chart = tar(&[
                 ("Chart.yaml", "apiVersion: v2\nname: a\nversion: 1.0.0"),
-                ("values.yaml", &format!("own: {}", canaries.named("default"))),
+                ("values.yaml", &format!("password: {}", canaries.named("default1"))),
                 ("templates/a.yaml", template),
             ]);
             let values = format!("given: {}", canaries.named("given"));

@@ -10,6 +10,7 @@ pub use reqwest::Method;
 pub use serde_json::{Value, json};
 use sqlx::{Connection, SqliteConnection};
 
+pub use crate::chart::Chart;
 pub use crate::client::*;
 use crate::harness::cluster::{self, Api, Cluster};
 pub use crate::harness::node::Moment;

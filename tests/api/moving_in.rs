@@ -1,0 +1,150 @@
+//! Taking a release over from Helm, Argo CD, Flux or kubectl, and giving it back.
+
+use super::world::*;
+use crate::shell::exits;
+
+const CHART: &str = "takeover-helm/chart";
+const CRON_JOB: &str = "/apis/batch/v1/namespaces/NS/cronjobs/app-legacy-billing";
+
+/// Helm has deployed the release `app` twice.
+async fn deployed_by_helm() -> World {
+    let w = World::new().await;
+    exits(
+        &w,
+        0,
+        &format!("for _ in 1 2; do helm upgrade --install app $CASES/{CHART} -n NS; done"),
+    )
+    .await;
+    w
+}
+
+/// The commands under a heading of the guide.
+fn commands_of(heading: &str) -> String {
+    let guide = include_str!("../../docs/moving-in.md");
+    let section =
+        guide.split_once(&format!("\n## {heading}\n")).unwrap().1.split("\n## ").next().unwrap();
+    let blocks = section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap());
+    format!("set -e\n{}", blocks.collect::<String>().replace("-n shop", "-n NS"))
+}
+
+#[tokio::test]
+async fn the_first_deploy_after_helm_prunes_and_can_be_rolled_back() {
+    let w = deployed_by_helm().await;
+    let chart = Chart::case(CHART);
+    let diff = chart.deploy(&w, "action=diff&take_over=helm&prune=true", "legacy: false").await;
+    assert_has(&diff.diff().await, "# delete CronJob");
+    assert_eq!(w.get("/v1/releases").await.json["items"], json!([]));
+
+    let job = chart.deploy(&w, "take_over=helm&prune=true", "legacy: false").await;
+    assert_has(
+        &job.warnings(),
+        "`helm uninstall` would delete the live service; retire the record with `kubectl delete secret",
+    );
+    assert_eq!((&job["revision"], w.find(CRON_JOB).await), (&json!(3), None));
+    assert_eq!(w.live("deploy/app").await["metadata"]["generation"], 1);
+    assert_eq!(
+        chart.deploy(&w, "take_over=helm&prune=true", "legacy: false").await["changed"],
+        false
+    );
+
+    assert_eq!(w.deploy("release=app&action=rollback&settle=0", "").await["restores_revision"], 2);
+    assert_eq!(w.live("cm/app-main").await["data"]["old"], "x");
+    w.live(CRON_JOB).await;
+}
+
+#[tokio::test]
+async fn a_first_deploy_that_fails_goes_back_to_what_helm_deployed() {
+    let w = deployed_by_helm().await;
+    let query = "take_over=helm&rollback_on_failure=true&fail_fast=0";
+    let job =
+        Chart::case(CHART).run(&w, query, "tag: missing").await.failed("rollout_failed", "missing");
+    assert_eq!(job["rollback"]["message"], "rolled back to revision 2");
+    assert!(!job.warnings().contains("no revision to go back to"));
+}
+
+#[tokio::test]
+async fn a_deploy_without_the_option_names_it_and_a_later_one_can_still_prune() {
+    let w = deployed_by_helm().await;
+    let chart = Chart::case(CHART);
+    assert_has(
+        &chart.deploy(&w, "prune=true", "legacy: false").await.warnings(),
+        "one deploy with take_over=helm reads it",
+    );
+    chart
+        .deploy(&w, "prune=true&take_over=helm", "legacy: false")
+        .await
+        .counts(json!({"delete": 1}));
+    let misnamed =
+        w.deploy("release=other&action=diff&take_over=helm", config_map("a", "low")).await;
+    assert_has(&misnamed.warnings(), "finds no record of a release other");
+    w.post("take_over=helm", config_map("a", "low")).await.is_problem(
+        400,
+        "invalid_option",
+        "needs `release`",
+    );
+}
+
+#[tokio::test]
+async fn a_record_gives_no_object_that_is_not_marked_as_its_releases() {
+    let w = deployed_by_helm().await;
+    w.patch(CRON_JOB, json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "other"}}}))
+        .await;
+    Chart::case(CHART)
+        .deploy(&w, "take_over=helm&prune=true", "legacy: false")
+        .await
+        .counts(json!({"delete": 0}));
+    w.patch("secret/sh.helm.release.v1.app.v2", json!({"stringData": {"release": "?"}})).await;
+    Chart::case(CHART)
+        .run(&w, "take_over=helm", "")
+        .await
+        .failed("invalid_manifest", "Helm's record cannot be read");
+}
+
+#[tokio::test]
+async fn the_guides_commands_move_a_release_in_from_helm_and_back_out() {
+    let w = World::new().await;
+    w.files.write("prod.yaml", "legacy: false");
+    exits(
+        &w,
+        0,
+        &format!("cp -r $CASES/{CHART} chart && helm install shop ./chart -n NS -f prod.yaml"),
+    )
+    .await;
+    exits(&w, 0, &commands_of("From Helm")).await;
+    assert!(w.names("secret").await.is_empty());
+    assert_eq!(w.live("deploy/shop").await["metadata"]["generation"], 1);
+
+    w.files.write("prod.yaml", "tag: v2");
+    let (_, said) =
+        exits(&w, 0, "landfall deploy -f chart --values prod.yaml -n NS --release shop --settle 0")
+            .await;
+    assert!(!said.contains("warning"), "{said}");
+    exits(&w, 0, &commands_of("Back to Helm")).await;
+    assert_eq!(w.live("deploy/shop").await["metadata"]["generation"], 2);
+    exits(&w, 0, "helm upgrade shop ./chart -n NS --set tag=v3 --force-conflicts && helm uninstall shop -n NS --wait").await;
+    assert!(w.names("deploy").await.is_empty() && w.names("cm").await.is_empty());
+}
+
+#[tokio::test]
+async fn the_fields_of_another_tool_become_ours_with_no_restart() {
+    for (manager, tool) in [
+        ("argocd-controller", "argocd"),
+        ("kustomize-controller", "flux"),
+        ("kubectl", "kubectl"),
+        ("terraform", "terraform"),
+    ] {
+        let w = World::new().await;
+        let before = case("takeover-argo-fields/before");
+        w.kubectl(&format!("apply --server-side --field-manager={manager} -f -"), &before).await;
+        w.files.write("k8s/web.yaml", &before);
+        let guide = commands_of("From Argo CD, Flux or kubectl")
+            .replace("argocd", tool)
+            .replace("--prune", "--prune --settle 0");
+        exits(&w, 0, &guide).await;
+        assert_eq!(w.live("deploy/web").await["metadata"]["generation"], 1);
+
+        w.deploy("release=shop&settle=0", case("takeover-argo-fields/after")).await;
+        let env = &w.live("deploy/web").await["spec"]["template"]["spec"]["containers"][0]["env"];
+        assert_eq!(*env, json!([{"name": "MODE", "value": "live"}]), "{tool}");
+    }
+}

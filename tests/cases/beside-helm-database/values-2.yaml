@@ -1,0 +1,4 @@
+tag: "2"
+buffers: 1GB
+legacy: null
+metrics: {enabled: true}
