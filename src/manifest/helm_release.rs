@@ -63,10 +63,22 @@ pub fn read_helm_output(
     reader.finish(namespace)
 }
 
-/// Helm heads each document with the file that it came from.
-fn sections(output: &str) -> impl Iterator<Item = (&str, &str)> {
-    const HEAD: &str = "\n---\n# Source: ";
-    let sections = output.strip_prefix(&HEAD[1..]).into_iter().flat_map(|rest| rest.split(HEAD));
-    let headless = (!output.starts_with(&HEAD[1..])).then_some(("chart", output));
-    sections.map(|section| section.split_once('\n').unwrap_or((section, ""))).chain(headless)
+/// Helm heads each document with the file that it came from. A document keeps its last line break,
+/// which may belong to a block of text.
+fn sections(output: &str) -> Vec<(&str, &str)> {
+    const HEAD: &str = "---\n# Source: ";
+    let heads = output.match_indices(HEAD).map(|(start, _)| start);
+    let mut starts: Vec<usize> =
+        heads.filter(|&start| start > 0 && output[..start].ends_with('\n')).collect();
+    starts.insert(0, 0);
+    starts.push(output.len());
+    let sections = starts.windows(2).map(|bounds| &output[bounds[0]..bounds[1]]);
+    sections
+        .map(|section| {
+            section
+                .strip_prefix(HEAD)
+                .and_then(|rest| rest.split_once('\n'))
+                .unwrap_or(("chart", section))
+        })
+        .collect()
 }

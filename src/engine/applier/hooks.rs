@@ -61,10 +61,11 @@ impl Applier<'_> {
             return Ok(());
         }
         let object = step.path.reference();
-        if let Some(live) = client
-            .get(&step.path)
-            .await?
-            .filter(|live| live.uid() == applied.uid && !live.is_terminating())
+        let found = client.get(&step.path).await?;
+        if found.is_none() {
+            client.report.record(InventoryChange::Forget(object.key()));
+        }
+        if let Some(live) = found.filter(|live| live.uid() == applied.uid && !live.is_terminating())
         {
             let is_new =
                 client.report.rows(|rows| rows[index].resource.change == Some(Change::Create));

@@ -1,5 +1,6 @@
 //! Decides what a prune or a delete removes, and what it spares.
 
+use std::collections::BTreeMap;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
@@ -298,9 +299,7 @@ impl<'a> RemovalPlanner<'a> {
             resource.change = Some(change);
             resource.validated = true;
             resource.message = describe(change, note.as_deref());
-            if change == Change::Keep {
-                self.client.report.warn(Some(&resource.object), &resource.message);
-            }
+
             let diff = (change != Change::Skip).then(|| Diff { before, note, ..Diff::default() });
             let entry = (Row { resource, checkpoint }, diff);
             entries.push(if change == Change::Delete {
@@ -309,7 +308,30 @@ impl<'a> RemovalPlanner<'a> {
                 entry
             });
         }
+        self.warn_of_kept(&entries);
         Ok(entries)
+    }
+
+    /// Many objects that stay for the same reason, such as a chart's CRDs, share one warning.
+    fn warn_of_kept(&self, entries: &[Entry]) {
+        const MOST_ALONE: usize = 3;
+        let mut by_reason: BTreeMap<&str, Vec<&ObjectRef>> = BTreeMap::new();
+        for (Row { resource, .. }, _) in
+            entries.iter().filter(|(row, _)| row.resource.change == Some(Change::Keep))
+        {
+            by_reason.entry(&resource.message).or_default().push(&resource.object);
+        }
+        for (message, objects) in by_reason {
+            if objects.len() > MOST_ALONE {
+                self.client
+                    .report
+                    .warn(None, &format!("{}, each {message}", some_of(objects, MOST_ALONE)));
+            } else {
+                objects
+                    .into_iter()
+                    .for_each(|object| self.client.report.warn(Some(object), message));
+            }
+        }
     }
 
     async fn decision(

@@ -8,3 +8,5 @@ data:
   {{- if .Values.legacy }}
   legacy: "true"
   {{- end }}
+  file: |+
+    its last line breaks are kept
