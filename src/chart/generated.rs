@@ -2,13 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
+use aws_lc_rs::digest;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::counterpart::counterpart;
 use super::pattern::{Pattern, Token, is_word_character, segments};
 use super::{LiveObjects, certificate, held, pairs, probe};
 use crate::manifest::{Manifest, Objects};
-use crate::object::{self, FieldPath, Object, ObjectRef};
+use crate::object::{self, FieldPath, Object, ObjectRef, Segment};
 use crate::plan::diff::{Difference, differences};
 
 /// A shorter value could be part of another by chance.
@@ -17,6 +19,11 @@ const SHORTEST_PART: usize = 8;
 const MOST_PARTS: usize = 1000;
 /// That of Helm's `bcrypt` and `htpasswd`.
 const BCRYPT_COST: u32 = 10;
+
+/// What charts often make of a generated value: `lower`, `upper` and `sha256sum`.
+const CONVERSIONS: [fn(&str) -> String; 3] = [str::to_lowercase, str::to_uppercase, |text| {
+    hex::encode(digest::digest(&digest::SHA256, text.as_bytes()))
+}];
 
 pub(super) struct Generated {
     fields: Vec<Field>,
@@ -93,10 +100,12 @@ impl Generated {
     /// For a caller who may not read Secrets. The plan keeps each field whole, and so misses a change
     /// to whatever else is in it.
     pub fn leave_to_the_plan(self, manifests: &mut [Manifest]) {
-        for Field { position, path, pattern } in self.fields {
-            let manifest = &mut manifests[position];
-            manifest.rendered.uncompared.extend((!pattern.is_whole()).then(|| path.clone()));
-            manifest.volatile.push(path);
+        for field in self.fields {
+            let manifest = &mut manifests[field.position];
+            if !field.pattern.is_whole() || field.is_in_list() {
+                manifest.rendered.uncompared.push(field.path.clone());
+            }
+            manifest.volatile.push(field.path);
         }
     }
 
@@ -111,7 +120,8 @@ impl Generated {
     pub fn keep_live_values(mut self, objects: &mut Objects, live: &LiveObjects, now: Timestamp) {
         let live_text = |field: &Field, manifests: &[Manifest]| {
             let is_lasting = !runs_anew(&manifests[field.position]) && !field.is_name();
-            scalar(field.path.get(live.get(&field.position).filter(|_| is_lasting)?)?)
+            let live = live.get(&field.position).filter(|_| is_lasting)?;
+            scalar(counterpart(&field.path, &manifests[field.position].object, live)?)
         };
         for field in &mut self.fields {
             if let Some(text) = live_text(field, &objects.manifests) {
@@ -154,22 +164,28 @@ impl Generated {
                     field.path
                 ));
             }
+            // A live value that is no text is kept too, though it cannot be copied anywhere.
+            let unread = live_text(field, &objects.manifests).filter(|text| {
+                !text.is_empty() && field.pattern.is_whole() && tokens.iter().any(is_lost)
+            });
             let manifest = &mut objects.manifests[field.position];
+            manifest.rendered.is_exact = true;
             if !is_secret_value(&manifest.object, &field.path) {
                 let copies = tokens.iter().filter(|token| {
                     secret.contains(&token.first) && !certificate::is_certificate(&token.first)
                 });
                 manifest.rendered.secrets.extend(copies.map(|token| value(token)));
             }
-            // A later retry or rollback then keeps the live value too, if that can split no value.
+            // A later retry then keeps the live value too, unless that could split a value, or the
+            // items of a list could have moved.
             let is_alone = |token: &&Token| {
                 !embedded.contains(&token.first) && !self.pinned.contains(&token.first)
             };
-            if tokens.iter().all(is_alone) || runs_anew(manifest) {
+            if tokens.iter().all(is_alone) && !field.is_in_list() || runs_anew(manifest) {
                 manifest.volatile.push(field.path.clone());
             }
             if let Some(old) = field.path.get_mut(&mut manifest.object) {
-                let text = field.pattern.fill(&value);
+                let text = unread.unwrap_or_else(|| field.pattern.fill(&value));
                 *old =
                     if old.is_number() { text.parse().unwrap_or(old.take()) } else { text.into() };
             }
@@ -186,7 +202,16 @@ impl Generated {
             )
         });
         let tokens = fields.into_iter().flat_map(|field| field.pattern.tokens());
-        tokens.filter_map(|token| Some((token.first.clone(), token.live.clone()?))).collect()
+        let mut known = Values::new();
+        for (token, live) in tokens.filter_map(|token| Some((token, token.live.as_ref()?))) {
+            if token.is_plain() {
+                known.extend(
+                    CONVERSIONS.iter().map(|convert| (convert(&token.first), convert(live))),
+                );
+            }
+            known.insert(token.first.clone(), live.clone());
+        }
+        known
     }
 
     /// Certificates sign each other and belong to their keys. So if one is missing, old or for other
@@ -264,6 +289,10 @@ impl Generated {
 }
 
 impl Field {
+    fn is_in_list(&self) -> bool {
+        self.path.0.iter().any(|segment| matches!(segment, Segment::Index(_)))
+    }
+
     fn is_name(&self) -> bool {
         self.path.starts_with(&["metadata", "name"])
     }

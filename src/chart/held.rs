@@ -15,14 +15,16 @@ pub(super) struct Held<'a> {
     /// By the position of their manifest.
     fields: BTreeMap<usize, Vec<HeldValue>>,
     previous: HashMap<Key, &'a Manifest>,
+    /// [`crate::manifest::Rendered::looked_up`].
+    looked_up: BTreeMap<String, String>,
 }
 
 /// The ConfigMaps and Secrets whose values have changed.
 #[derive(Default)]
 struct Changes {
     all: HashSet<Key>,
-    /// Whether one with generated values is used by no pod template. Some program reads it through
-    /// the API, and there is no telling which.
+    /// Whether one is used by no pod template. Some program reads it through the API, and there is
+    /// no telling which.
     has_unused: bool,
 }
 
@@ -48,11 +50,12 @@ impl<'a> Held<'a> {
     pub fn find(
         manifests: &[Manifest],
         generated: Vec<(usize, FieldPath)>,
+        looked_up: BTreeMap<String, String>,
         context: &Context<'a>,
     ) -> Self {
         let previous =
             context.previous.iter().map(|manifest| (key(manifest, context.namespace), manifest));
-        let mut held = Self { fields: BTreeMap::new(), previous: previous.collect() };
+        let mut held = Self { fields: BTreeMap::new(), previous: previous.collect(), looked_up };
         for (position, path) in generated {
             held.fields.entry(position).or_default().push(HeldValue { path, in_place_of: None });
         }
@@ -73,8 +76,8 @@ impl<'a> Held<'a> {
         held
     }
 
-    /// Adds the checksums of what the chart has looked up. They are right to hold only if that is all
-    /// in the chart itself, where a change can be seen.
+    /// Adds the checksums of what the chart has looked up. With no earlier render to go by, the live
+    /// ones may date from an install that generated it.
     pub fn add_hidden_checksums(&mut self, manifests: &[Manifest]) {
         for (position, manifest) in manifests.iter().enumerate() {
             self.add_checksums(position, manifest, manifest.rendered.hidden.iter());
@@ -106,27 +109,20 @@ impl<'a> Held<'a> {
         self.fields.keys().copied().chain(settings(searched).map(|(position, _)| position))
     }
 
-    /// `generated` are the positions of the manifests that have other generated values.
-    pub fn settle(
-        self,
-        objects: &mut Objects,
-        live: &LiveObjects,
-        generated: &HashSet<usize>,
-        context: &Context<'_>,
-    ) {
+    pub fn settle(self, objects: &mut Objects, live: &LiveObjects, context: &Context<'_>) {
         if self.fields.is_empty() {
             return;
         }
         let manifests = &objects.manifests;
         let previous =
             |manifest: &Manifest| self.previous.get(&key(manifest, context.namespace)).copied();
-        let since_live = Changes::of(manifests, generated, context, |position, manifest| {
+        let since_live = Changes::of(manifests, context, |position, manifest| {
             live.get(&position).map_or(manifest.hook().is_none(), |live| {
                 has_other_values(manifest, Some(live), live)
             })
         });
         // An earlier deploy may have written a Secret and then failed, or someone has edited it.
-        let since_previous = Changes::of(manifests, generated, context, |position, manifest| {
+        let since_previous = Changes::of(manifests, context, |position, manifest| {
             let live = live.get(&position);
             previous(manifest).is_some_and(|then| {
                 live.is_some() && differs_from_revision(manifest, live, &then.object)
@@ -136,15 +132,25 @@ impl<'a> Held<'a> {
         for (&position, fields) in &self.fields {
             let manifest = &mut objects.manifests[position];
             manifest.rendered.held.clone_from(fields);
+            manifest.rendered.looked_up.clone_from(&self.looked_up);
             let Some(live) = live.get(&position) else { continue };
             let is_unrolled = |then: &&Manifest| {
                 fields.iter().all(|field| field.path.get(&then.object) == field.path.get(live))
             };
             let has_moved_on = previous(manifest).filter(is_unrolled).is_some_and(|then| {
-                since_previous.reach(manifest, context)
+                let has_other_digest =
+                    |(name, digest)| self.looked_up.get(name).is_some_and(|now| now != digest);
+                then.rendered.looked_up.iter().any(has_other_digest)
+                    || since_previous.reach(manifest, context)
                     || has_other_template(manifest, then, fields)
             });
-            if context.restarts_all || has_moved_on || since_live.reach(manifest, context) {
+            // A checksum that renders as it did last time covers nothing that has changed.
+            let is_as_before = |field: &HeldValue| {
+                field.in_place_of.is_some()
+                    && previous(manifest).is_some_and(|then| then.rendered.held.contains(field))
+            };
+            let has_reason = has_moved_on || since_live.reach(manifest, context);
+            if context.restarts_all || has_reason && !fields.iter().all(is_as_before) {
                 continue;
             }
             for HeldValue { path, .. } in fields {
@@ -162,18 +168,17 @@ impl<'a> Held<'a> {
 impl Changes {
     fn of(
         manifests: &[Manifest],
-        generated: &HashSet<usize>,
         context: &Context<'_>,
         has_changed: impl Fn(usize, &Manifest) -> bool,
     ) -> Self {
         let used: HashSet<Key> =
             manifests.iter().filter_map(|manifest| used_by(manifest, context)).flatten().collect();
         let mut changes = Self::default();
-        for (position, manifest) in
+        for (_, manifest) in
             settings(manifests).filter(|(position, manifest)| has_changed(*position, manifest))
         {
             let key = key(manifest, context.namespace);
-            changes.has_unused |= generated.contains(&position) && !used.contains(&key);
+            changes.has_unused |= !used.contains(&key);
             changes.all.insert(key);
         }
         changes

@@ -7,7 +7,7 @@ use super::pattern::{Pattern, Piece, common_length, decode, is_word_character, w
 
 /// Each costs a search of the live text.
 const MOST_SEARCHED: usize = 100;
-/// How much of the text before a value is compared, to choose between places with the same key.
+/// How much of the text on each side of a value is compared, to choose between places with the same key.
 const CONTEXT_BYTES: usize = 400;
 
 /// A generated piece, and the fixed text on each side of it.
@@ -79,7 +79,11 @@ impl Pattern {
                     continue;
                 }
                 let context = slot.before.bytes().rev().take(CONTEXT_BYTES);
-                let fit = common_length(context, live[..place.start].bytes().rev());
+                let fit = common_length(context, live[..place.start].bytes().rev())
+                    + common_length(
+                        slot.after.bytes().take(CONTEXT_BYTES),
+                        live[place.end..].bytes(),
+                    );
                 candidates.push((fit, slot.position, place));
             }
         }
@@ -187,6 +191,11 @@ mod tests {
                 "[new]\nword=B\n[old]\nword=old1\n",
             ),
             ("word=fixed\nword=A\n", "word=fixed\n", "word=fixed\nword=A\n"),
+            (
+                "- word: B\n  name: ann\n- word: A\n  name: bob\n",
+                "- word: old1\n  name: bob\n",
+                "- word: B\n  name: ann\n- word: old1\n  name: bob\n",
+            ),
             ("word: A", "word: old1\nport: 5", "word: old1"),
         ] {
             assert_eq!(kept(template, live), expected);

@@ -1,5 +1,7 @@
 //! Keeps the values of the Secrets that a chart has looked up out of what callers see.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 use similar::{Algorithm, ChangeTag};
 
@@ -7,7 +9,7 @@ use super::generated::is_secret_value;
 use super::pattern::segments;
 use super::{Words, pairs};
 use crate::manifest::{Manifest, Objects};
-use crate::object::Object;
+use crate::object::{FieldPath, Key, Object};
 use crate::plan::diff::{Difference, differences};
 use crate::redact::{self, MASK, SecretValues};
 
@@ -18,6 +20,8 @@ const MASKED_LENGTHS: std::ops::Range<usize> = 8..1024;
 pub struct Lookups {
     /// The Secrets that the chart has found, as it got them.
     pub secrets: Vec<Value>,
+    /// A digest of the values of each ConfigMap and Secret that it has found.
+    pub settings: Vec<(Key, String)>,
     /// What the chart renders from stand-ins for those Secrets, and the stand-ins.
     pub from_stand_ins: Option<(Objects, Vec<Value>)>,
 }
@@ -50,6 +54,13 @@ impl Lookups {
             let Manifest { object, rendered, .. } = &mut objects.manifests[position];
             for Difference { path, old, new } in differences(object, other) {
                 let Some(old) = old else { continue };
+                // The value may be in the key.
+                if new.is_none()
+                    && let Some(map) = innermost_shared(&path, other)
+                {
+                    rendered.hidden.extend((!rendered.hidden.contains(&map)).then_some(map));
+                    continue;
+                }
                 let texts = old.as_str().zip(new.and_then(Value::as_str));
                 let is_masked =
                     texts.is_some_and(|(old, new)| real.as_in_diff(old) == made_up.as_in_diff(new));
@@ -72,6 +83,44 @@ impl Words {
     /// The values of these Secrets that are not the chart's own words.
     pub fn values_of(&self, secrets: &[Value]) -> SecretValues {
         redact::values_of(&Vec::from_iter(secrets), &self.public)
+    }
+}
+
+/// The longest start of `path` that `other` has, unless that is the whole object.
+fn innermost_shared(path: &FieldPath, other: &Value) -> Option<FieldPath> {
+    let mut starts = (1..path.0.len()).rev().map(|length| FieldPath(path.0[..length].to_vec()));
+    starts.find(|start| start.get(other).is_some())
+}
+
+/// Takes the place of a render from stand-ins, for a chart that fails on them: the same objects, with
+/// every word blanked that is not in `texts`. Whatever has such a word is then hidden.
+pub fn with_known_words_only<'a>(
+    objects: &Objects,
+    texts: impl Iterator<Item = &'a str>,
+) -> Objects {
+    let known: HashSet<&str> =
+        texts.flat_map(|text| text.split(|c: char| !c.is_alphanumeric())).collect();
+    let blank = |text: &str| -> String {
+        let pieces = text.split_inclusive(|c: char| !c.is_alphanumeric());
+        let is_known =
+            |piece: &str| known.contains(piece.trim_end_matches(|c: char| !c.is_alphanumeric()));
+        pieces.map(|piece| if is_known(piece) { piece } else { "? " }).collect()
+    };
+    let mut blanked = Objects { notes: objects.notes.as_deref().map(blank), ..objects.clone() };
+    for manifest in &mut blanked.manifests {
+        manifest.object = map_texts(&manifest.object, &blank);
+    }
+    blanked
+}
+
+fn map_texts(value: &Value, change: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_texts(item, change)).collect(),
+        Value::Object(map) => {
+            map.iter().map(|(key, item)| (change(key), map_texts(item, change))).collect()
+        }
+        other => other.clone(),
     }
 }
 

@@ -6,6 +6,7 @@
 //! stand-ins for the Secret's values, which shows the fields that must be hidden.
 
 mod certificate;
+mod counterpart;
 mod generated;
 mod held;
 mod locate;
@@ -14,17 +15,17 @@ mod pattern;
 pub mod probe;
 mod words;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::manifest::{Manifest, Objects};
-use crate::object::{Key, Object, ObjectRef};
+use crate::object::{Key, Object};
 use generated::Generated;
 use held::Held;
 
-pub use lookups::{Lookups, mask_differences};
+pub use lookups::{Lookups, mask_differences, with_known_words_only};
 pub use words::Words;
 
 /// Whether a chart gets the values of the Secrets that it looks up.
@@ -42,6 +43,10 @@ pub struct Context<'a> {
     pub namespace: &'a str,
     /// The manifests of the release's last revision.
     pub previous: &'a [Manifest],
+    /// Whether no revision of landfall's own comes before this one.
+    pub is_first: bool,
+    /// Whether the result is stored as a revision, for the next render to compare with.
+    pub has_release: bool,
     pub words: &'a Words,
     pub access: SecretAccess,
     /// Whether every workload is to get new pods.
@@ -73,14 +78,19 @@ impl<'a> Rendering<'a> {
 
         let keys: BTreeSet<Key> =
             objects.manifests.iter().map(|manifest| key(manifest, context.namespace)).collect();
-        let is_self_contained =
-            lookups.secrets.iter().all(|secret| keys.contains(&ObjectRef::of(secret).key()));
+        let foreign = lookups.settings.iter().filter(|(key, _)| !keys.contains(key));
+        let foreign: BTreeMap<String, String> = foreign
+            .map(|(key, digest)| (format!("{}/{}", key.collection, key.name), digest.clone()))
+            .collect();
+        // With no record, a change to someone else's object would go unnoticed for good.
+        let holds_hidden = context.is_first && (context.has_release || foreign.is_empty());
         let mut held = Held::find(
             &objects.manifests,
             generated.take_roll_triggers(&objects.manifests),
+            foreign,
             &context,
         );
-        if is_self_contained {
+        if holds_hidden {
             held.add_hidden_checksums(&objects.manifests);
         }
         Self {
@@ -103,7 +113,7 @@ impl<'a> Rendering<'a> {
 
     pub fn finish(self, live: &LiveObjects, now: Timestamp) -> Objects {
         let Self { context, mut objects, generated, held, has_looked_up_secrets } = self;
-        let with_generated_values = generated.positions().collect();
+
         match context.access {
             SecretAccess::Values => generated.keep_live_values(&mut objects, live, now),
             SecretAccess::StandIns if has_looked_up_secrets => {
@@ -111,7 +121,7 @@ impl<'a> Rendering<'a> {
             }
             SecretAccess::StandIns => generated.leave_to_the_plan(&mut objects.manifests),
         }
-        held.settle(&mut objects, live, &with_generated_values, &context);
+        held.settle(&mut objects, live, &context);
         objects.manifests.iter_mut().for_each(|manifest| context.words.mark_public(manifest));
         objects
     }

@@ -23,6 +23,11 @@ pub struct Past {
 }
 
 impl Past {
+    /// Whether `manifests` are what Helm has deployed, in a release that has no revision yet.
+    pub fn is_imported(&self) -> bool {
+        self.helm.as_ref().is_some_and(|record| record.deployed.is_some())
+    }
+
     pub fn delete_hooks(&self) -> Vec<Manifest> {
         self.manifests.iter().filter(|manifest| manifest.is_delete_hook()).cloned().collect()
     }

@@ -1,5 +1,7 @@
 //! What rendering a chart has found out about one of its objects. It is stored with the object.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::object::FieldPath;
@@ -18,6 +20,10 @@ pub struct Rendered {
     /// The volatile fields whose true values are not known, since the caller may not read Secrets.
     pub uncompared: Vec<FieldPath>,
     pub held: Vec<HeldValue>,
+    /// With `held`: a digest of each ConfigMap and Secret from outside the chart that it looked up.
+    pub looked_up: BTreeMap<String, String>,
+    /// Whether its volatile fields have the values that were deployed, so that a rollback can restore them.
+    pub is_exact: bool,
 }
 
 /// A field of a pod template that takes a new value only when the pods have a reason to roll.

@@ -132,6 +132,17 @@ impl<'a> Chart<'a> {
         rendered.await.map_err(|error| self.scrubbed(error))
     }
 
+    /// All that the chart and its values have in writing.
+    pub fn texts(&self) -> Vec<String> {
+        let packaged = unpack_nested(&self.files, &self.sources.limits).unwrap_or_default();
+        let files = self
+            .files
+            .values()
+            .chain(packaged.values())
+            .filter_map(|bytes| String::from_utf8(bytes.clone()).ok());
+        files.chain(self.template.values.iter().map(json::text)).collect()
+    }
+
     fn scrubbed(&self, error: Error) -> Error {
         error.scrubbed(|output| sensitive::scrub_for_helm(output, &self.words))
     }

@@ -90,7 +90,7 @@ impl Actions<'_> {
     async fn roll_out(&self, spec: &RolloutSpec, manifests: Vec<Manifest>) -> Result<End> {
         let Self { runner, client, job, grant, .. } = *self;
         let revision = self.new_revision(&manifests).await?;
-        if spec.rollback_on_failure && !job.has_started_writing() && !self.imports_revision() {
+        if spec.rollback_on_failure && !job.has_started_writing() && !self.past.is_imported() {
             runner.warn_if_no_rollback_target().await?;
         }
         let mut inventory = self.inventory(spec.plan.removal).await?;
@@ -181,10 +181,6 @@ impl Actions<'_> {
         worker.retry_store(|| worker.store.cancel_older_jobs(&job.id, &why)).await?;
         // They may write once more as they stop, so the plan is made again after them.
         Ok(Some(End::Requeued("superseding the release's older jobs")))
-    }
-
-    fn imports_revision(&self) -> bool {
-        self.past.helm.as_ref().is_some_and(|record| record.deployed.is_some())
     }
 
     async fn new_revision(&self, manifests: &[Manifest]) -> Result<Option<NewRevision>> {

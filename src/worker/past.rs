@@ -52,10 +52,13 @@ impl History<'_> {
         // that has begun has itself changed the inventory.
         let is_deleting = job.action == Action::Delete && job.has_started_writing();
         let has_ended_it = |revision: &Revision| {
+            // After a failed hook, only another delete has any use for the release as it was.
+            let is_over = revision.has_succeeded || job.action != Action::Delete;
+            let mut lasting = owned().filter(|entry| !entry.is_hook);
             revision.is_delete
-                && revision.has_succeeded
+                && is_over
                 && !is_deleting
-                && owned().all(|entry| entry.since_revision > revision.number)
+                && lasting.all(|entry| entry.since_revision > revision.number)
         };
 
         let mut walk = self.walk(job.revision.map_or(u32::MAX, |own| own.saturating_sub(1)));

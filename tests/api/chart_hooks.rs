@@ -251,3 +251,18 @@ async fn a_workload_that_waits_for_a_later_hook_is_named_with_the_remedy() {
     w.deploy("release=app&no_wait=Deployment/web", bundle()).await;
     assert_eq!(w.live("job/migrate").await["status"]["succeeded"], 1);
 }
+
+#[tokio::test]
+async fn a_release_is_installed_anew_after_a_delete_whose_last_hook_has_failed() {
+    let w = World::new().await;
+    let bundle = || {
+        [
+            config_map("a", "low"),
+            hook("seed", "seed:1", "pre-install"),
+            hook("after", "after-fail:1", "post-delete"),
+        ]
+    };
+    w.deploy("release=app", bundle()).await;
+    w.run(DELETE, "").await.failed("rollout_failed", "after");
+    assert_eq!(w.deploy("release=app", bundle()).await.resource("seed").await["status"], "ready");
+}

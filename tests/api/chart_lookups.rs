@@ -188,3 +188,20 @@ exit 1"#,
     std::fs::set_permissions(program, std::fs::Permissions::from_mode(0o755)).unwrap();
     Chart::of("").run(&w, "", "").await.failed("render_failed", "200 403 403 404 000 2 1 0");
 }
+
+#[tokio::test]
+async fn a_value_is_hidden_as_a_key_and_where_the_chart_fails_on_a_stand_in() {
+    let w = with_a_secret().await;
+    let checked = r#"{{ if ne (len $word) 16 }}{{ fail "no key" }}{{ end }}"#;
+    for (check, entries) in
+        [("", "{{ $reversed }}: a"), (checked, "reversed: {{ $reversed }}\nplain: text")]
+    {
+        let chart =
+            Chart::of(format!("{LOOK_UP}{check}\n{}", settings("ConfigMap", "out", entries)))
+                .with("templates/NOTES.txt", format!("{LOOK_UP}{{{{ $reversed }}}}"));
+        let told =
+            assert_tells_nothing(&chart.deploy(&as_caller(&w, "admin"), "action=diff", "").await)
+                .await;
+        assert_eq!(told.contains("plain: text"), entries.contains("plain"));
+    }
+}

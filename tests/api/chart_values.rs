@@ -214,3 +214,45 @@ async fn words_that_only_change_places_are_not_taken_for_generated_ones() {
     chart.deploy(&w, "", &names("new")).await;
     assert_has(text(&w.live("cm/list").await["data"]["names"]), "new");
 }
+
+#[tokio::test]
+async fn a_rollback_restores_a_generated_password_that_a_value_has_replaced() {
+    let w = World::new().await;
+    let chart =
+        Chart::of(settings("Secret", "db", "word: {{ .Values.word | default (randAlpha 16) }}"));
+    chart.deploy(&w, "", "").await;
+    let generated = w.live("secret/db").await["data"].clone();
+    chart.deploy(&w, "", "word: mistaken").await;
+    w.deploy("release=app&action=rollback", "").await;
+    assert_eq!(w.live("secret/db").await["data"], generated);
+}
+
+#[tokio::test]
+async fn a_new_conversion_of_a_generated_value_is_made_from_the_live_one() {
+    let w = World::new().await;
+    let entries = "word: {{ $word }}\n{{ if .Values.more }}low: {{ lower $word }}{{ end }}";
+    let chart =
+        Chart::of("{{ $word := randAlpha 16 }}\n".to_owned() + &settings("Secret", "db", entries));
+    chart.deploy(&w, "", "").await;
+    chart.deploy(&w, "", "more: true").await;
+    let live = w.live("secret/db").await;
+    assert_eq!(secret_value(&live, "low"), secret_value(&live, "word").to_lowercase());
+}
+
+#[tokio::test]
+async fn a_generated_checksum_follows_settings_that_are_looked_up_or_read_through_the_api() {
+    let w = World::new().await;
+    let looked_up = r#"{{ $_ := lookup "v1" "ConfigMap" .Release.Namespace "theirs" }}"#;
+    let chart = Chart::of(documents([
+        &settings("Secret", "db", "key: {{ randAlpha 20 }}"),
+        &settings("ConfigMap", "api", "mode: {{ .Values.mode }}"),
+    ]))
+    .with("templates/web.yaml", looked_up.to_owned() + &reader("web", "db", CHECKSUM));
+    for (theirs, mode, expected) in
+        [("low", "a", 1), ("high", "a", 2), ("high", "b", 3), ("high", "b", 3)]
+    {
+        w.deploy("", config_map("theirs", theirs)).await;
+        chart.deploy(&w, "", &format!("mode: {mode}")).await;
+        assert_eq!(generation(&w, "web").await, expected);
+    }
+}

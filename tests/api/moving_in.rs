@@ -1,6 +1,7 @@
 //! Taking a release over from Helm, Argo CD, Flux or kubectl, and giving it back.
 
 use super::world::*;
+use crate::chart::{reader, settings};
 use crate::shell::exits;
 
 const CHART: &str = "takeover-helm/chart";
@@ -147,4 +148,26 @@ async fn the_fields_of_another_tool_become_ours_with_no_restart() {
         let env = &w.live("deploy/web").await["spec"]["template"]["spec"]["containers"][0]["env"];
         assert_eq!(*env, json!([{"name": "MODE", "value": "live"}]), "{tool}");
     }
+}
+
+#[tokio::test]
+async fn a_checksum_from_helms_install_restarts_nothing_whatever_else_is_looked_up() {
+    let w = World::new().await;
+    w.deploy("", secret("pull", "low")).await;
+    let lookups = r#"{{ $old := lookup "v1" "Secret" .Release.Namespace "db" }}{{ $_ := lookup "v1" "Secret" .Release.Namespace "pull" }}"#;
+    let own = settings(
+        "Secret",
+        "db",
+        "key: {{ if $old }}{{ b64dec $old.data.key }}{{ else }}{{ randAlpha 20 }}{{ end }}",
+    );
+    w.files.write("chart/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0");
+    w.files.write("chart/templates/db.yaml", format!("{lookups}\n{own}"));
+    w.files.write(
+        "chart/templates/web.yaml",
+        reader("web", "db", r#"{{ include "shop/templates/db.yaml" . | sha256sum }}"#),
+    );
+    let deploy = "landfall deploy -f chart -n NS --release app";
+    exits(&w, 0, &format!("helm install app chart -n NS && {deploy} --take-over helm && {deploy}"))
+        .await;
+    assert_eq!(w.live("deploy/web").await["metadata"]["generation"], 1);
 }

@@ -24,9 +24,7 @@ impl Applier<'_> {
         for step in self.plan.steps.iter().filter(|step| step.skip.is_none()) {
             report.record(InventoryChange::Forget(step.path.key()));
         }
-        if self.job.release.is_some() && self.plan.ends_release() {
-            report.record(InventoryChange::DisownAll);
-        }
+
         Ok(())
     }
 
@@ -40,6 +38,9 @@ impl Applier<'_> {
             }
         }
         deletes.await?;
+        if self.job.release.is_some() && self.plan.ends_release() {
+            self.client.report.record(InventoryChange::DisownAll);
+        }
         self.roll_out(Batches::AfterDeletes).await
     }
 }

@@ -13,6 +13,7 @@ use crate::job::{Change, ErrorCode, Failure, HookPhase, Location, ReleaseId, Row
 use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, ApplyPolicy, Manifest, Rendered};
 use crate::object::{self, FieldPath, Object};
+use crate::options::Action;
 use crate::plan::absent;
 use crate::plan::diff::{visible, visible_with_status};
 use crate::plan::managed_fields::field_manager;
@@ -213,6 +214,9 @@ impl Planner<'_> {
             let is_unchanged_hook = last_hooks.contains(&manifest);
             let mut step =
                 Step { is_unchanged_hook, ..Step::new(manifest, mapping, release.as_ref())? };
+            if self.job.action == Action::Rollback && step.rendered.is_exact {
+                step.volatile.clear();
+            }
             let mut hook_phases =
                 self.hook_phases(&mut step, upgrade, earlier.get(steps.len())).into_iter();
             step.hook_phase = hook_phases.next().unwrap_or(HookPhase::During);

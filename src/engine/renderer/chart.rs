@@ -8,7 +8,9 @@ use tokio::task::block_in_place;
 use super::listener::Listener;
 use super::view::View;
 use super::{Renderer, render_failed};
-use crate::chart::{Context, LiveObjects, Lookups, Rendering, SecretAccess, mask_differences};
+use crate::chart::{
+    Context, LiveObjects, Lookups, Rendering, SecretAccess, mask_differences, with_known_words_only,
+};
 use crate::engine::{Error, Past, Resolver, Result, for_each};
 use crate::job::ErrorCode;
 use crate::manifest::{Objects, Template};
@@ -66,6 +68,8 @@ pub(super) async fn render(
     let context = Context {
         namespace: &job.namespace,
         previous: &past.manifests,
+        is_first: past.manifests.is_empty() || past.is_imported(),
+        has_release: job.release.is_some(),
         words: &chart.words,
         access,
         restarts_all: job.options.restart == Some(Restart::All),
@@ -95,9 +99,28 @@ impl Renders<'_> {
             first.outcome.map_err(|error| self.explain(error, &first.secrets, blind.as_ref()))?;
         let probed =
             second.outcome.map_err(|error| self.explain(error, &second.secrets, blind.as_ref()))?;
-        // A chart that checks what it looks up can fail on a stand-in.
-        let from_stand_ins = blind.and_then(|run| Some((run.outcome.ok()?, run.secrets)));
-        Ok((objects, probed, Lookups { secrets: first.secrets, from_stand_ins }))
+        let from_stand_ins = blind.map(|run| match run.outcome {
+            Ok(other) => (other, run.secrets),
+            // The chart parses or checks what it looks up.
+            Err(_) => {
+                let texts = self.chart.texts();
+                let known = texts
+                    .iter()
+                    .map(String::as_str)
+                    .chain(release.name)
+                    .chain([release.namespace, "Helm"]);
+                (block_in_place(|| with_known_words_only(&objects, known)), Vec::new())
+            }
+        });
+        Ok((
+            objects,
+            probed,
+            Lookups {
+                secrets: first.secrets,
+                settings: self.view.settings_found(),
+                from_stand_ins,
+            },
+        ))
     }
 
     async fn run(

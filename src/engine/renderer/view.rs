@@ -16,6 +16,7 @@ use crate::engine::{Client, Error, Resolver, Result};
 use crate::job::ErrorCode;
 use crate::kinds::{ApiResource, Discovery, join_api_version};
 use crate::manifest::Manifest;
+use crate::object::uses::ConfigKind;
 use crate::object::{self, Key, Object, ObjectRef, size};
 use crate::redact::StandIns;
 use crate::rights::Grant;
@@ -105,6 +106,19 @@ impl View {
         let distinct: BTreeMap<Key, &Value> =
             secrets.map(|secret| (ObjectRef::of(secret).key(), secret)).collect();
         Ok(distinct.into_values().map(|secret| as_shown(secret, stand_ins)).collect())
+    }
+
+    /// A digest of the values of each ConfigMap and Secret that has been looked up.
+    pub fn settings_found(&self) -> Vec<(Key, String)> {
+        let answers = self.answers.lock();
+        let settings = answers
+            .found
+            .values()
+            .flatten()
+            .filter(|found| ConfigKind::of(found.group_kind()).is_some());
+        let digest =
+            |found: &Value| object::json::fingerprint(&(&found["data"], &found["binaryData"]));
+        settings.map(|found| (ObjectRef::of(found).key(), digest(found))).collect()
     }
 
     pub async fn get(&self, path: &str, stand_ins: Option<StandIns>) -> Result<Value, Refusal> {

@@ -1,0 +1,68 @@
+//! Finds a field of a manifest in the live object, whose lists may have their items elsewhere.
+
+use serde_json::Value;
+
+use super::pattern::common_length;
+use crate::object::{FieldPath, Segment};
+
+pub(super) fn counterpart<'a>(
+    path: &FieldPath,
+    mut own: &Value,
+    mut live: &'a Value,
+) -> Option<&'a Value> {
+    for segment in &path.0 {
+        let step = FieldPath(vec![segment.clone()]);
+        live = match segment {
+            Segment::Index(index) => same_item(own.as_array()?, *index, live.as_array()?)?,
+            Segment::Key(_) | Segment::Named(_) => step.get(live)?,
+        };
+        own = step.get(own)?;
+    }
+    Some(live)
+}
+
+/// The live item that is most like this one, or that follows the same item, as a flag's value does.
+fn same_item<'a>(items: &[Value], index: usize, live: &'a [Value]) -> Option<&'a Value> {
+    let item = items.get(index)?;
+    let follows_the_same = |at: usize| index > 0 && at > 0 && items[index - 1] == live[at - 1];
+    let fit = |at: usize| (likeness(item, &live[at]), follows_the_same(at));
+    let best = (0..live.len()).max_by_key(|&at| (fit(at), at == index))?;
+    let has_same_length = item.as_str().map(str::len) == live[best].as_str().map(str::len);
+    let is_in_same_place = best == index && items.len() == live.len() && has_same_length;
+    (fit(best) != (0, false) || is_in_same_place).then(|| &live[best])
+}
+
+/// How many members two maps share, or how much of a key such as `--token=` two texts start with.
+fn likeness(item: &Value, other: &Value) -> usize {
+    match (item, other) {
+        (Value::Object(members), _) => {
+            members.iter().filter(|(key, value)| other.get(key) == Some(value)).count()
+        }
+        (Value::String(text), Value::String(other)) => {
+            let shared =
+                &text[..text.floor_char_boundary(common_length(text.bytes(), other.bytes()))];
+            shared.rfind(['=', ':', ' ']).unwrap_or_default()
+        }
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::yaml;
+
+    #[test]
+    fn an_item_is_found_by_its_neighbour_or_its_key_and_not_by_its_place() {
+        for (items, index, live, expected) in [
+            ("[--token, new]", 1, "[--port, '8080', --token, old]", Some("old")),
+            ("[--token=new]", 0, "[--port=8080, --token=old]", Some("--token=old")),
+            ("[--token, new]", 1, "[--port, '8080']", None),
+            ("[new, new]", 1, "[one, two]", Some("two")),
+        ] {
+            let live = yaml(live);
+            let found = counterpart(&FieldPath(vec![Segment::Index(index)]), &yaml(items), &live);
+            assert_eq!(found.and_then(Value::as_str), expected, "{items}");
+        }
+    }
+}
