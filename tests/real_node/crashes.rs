@@ -114,7 +114,8 @@ async fn it_runs_out_of_memory_under_a_probe(s: &Scene) {
 }
 
 async fn a_liveness_probe_kills_it(s: &Scene) {
-    s.fails("", app(SERVE).set("livenessProbe", probe("/live")), NOT_LIVE).await;
+    // On the emulated node, three probes and the report of the kill can outlast the default 10s.
+    s.fails("settle=1m", app(SERVE).set("livenessProbe", probe("/live")), NOT_LIVE).await;
 }
 
 async fn a_liveness_probe_kills_it_before_it_is_ready(s: &Scene) {
