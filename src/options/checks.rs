@@ -1,5 +1,7 @@
 //! The checks of an option's text. An error says what was expected.
 
+use super::assignment::Typing;
+use super::{Assignment, ImageOverride, Reuse};
 use crate::condition::Condition;
 use crate::duration::GoDuration;
 
@@ -71,4 +73,31 @@ pub(super) fn label(text: &str) -> Result<(), String> {
         Some((key, _)) if !key.is_empty() => Ok(()),
         _ => Err("expected key=value".into()),
     }
+}
+
+pub(super) fn source(text: &str) -> Result<(), String> {
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    ensure(
+        text.split('/').all(is_part),
+        "NAME or NAME/CHART of a source that the server has configured, and never a URL",
+    )
+}
+
+pub(super) fn reference(text: &str) -> Result<(), String> {
+    ensure(text.len() <= 255, "at most 255 bytes")
+}
+
+pub(super) fn reuse(text: &str) -> Result<(), String> {
+    text.parse::<Reuse>().map(drop).map_err(str::to_owned)
+}
+
+pub(super) fn image(text: &str) -> Result<(), String> {
+    text.parse::<ImageOverride>().map(drop).map_err(str::to_owned)
+}
+
+pub(super) fn assignments(text: &str) -> Result<(), String> {
+    Assignment::parse(text, Typing::Text).map(drop).map_err(str::to_owned)
 }

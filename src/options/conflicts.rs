@@ -6,6 +6,8 @@ use super::{Action, Options, Replace};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manifests {
     Given,
+    /// It has values for a chart, and nothing else.
+    OnlyValues,
     Absent,
 }
 
@@ -20,13 +22,32 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
         }
     }
 
-    let has_bundle = manifests == Manifests::Given;
+    let has_bundle = manifests != Manifests::Absent || options.names_its_input();
     let resources = options.resources();
     let named = resources.iter().filter(|resource| resource.contains('/')).count();
     let selects = options.selector.is_some() || options.selects_all();
     let conditions = options.conditions.as_deref().unwrap_or_default();
     let deletion = |condition: &String| condition.eq_ignore_ascii_case("delete");
+    let changes_values =
+        options.set.is_some() || options.set_string.is_some() || options.values_file.is_some();
     let rules = [
+        (
+            options.source.is_some() && options.from.is_some(),
+            "give either `source` or `from`, not both",
+        ),
+        (
+            options.names_its_input() && manifests == Manifests::Given,
+            "give either manifests, or `source` or `from`; only values can be sent beside those",
+        ),
+        (options.reference.is_some() && options.source.is_none(), "`ref` needs `source`"),
+        (
+            options.from.as_deref() == Some("current") && options.release.is_none(),
+            "`from=current` needs `release`",
+        ),
+        (
+            changes_values && !has_bundle && matches!(action, Action::Wait | Action::Delete),
+            "`set`, `set_string` and `values_file` need a chart",
+        ),
         (
             options.takes_over_from_helm() && options.release.is_none(),
             "`take_over=helm` needs `release`, with the name that Helm has for it",

@@ -5,9 +5,12 @@
 //! parameter, its JSON member, its place in the OpenAPI document and its flag in the client; and a
 //! field in its action's spec.
 
+mod assignment;
 mod checks;
 mod conflicts;
+mod image;
 mod raw;
+mod reuse;
 mod spec;
 mod table;
 
@@ -20,9 +23,13 @@ use strum::{Display, IntoStaticStr, VariantNames};
 use utoipa::ToSchema;
 
 use crate::object::Object;
+use assignment::Typing;
 
+pub use assignment::Assignment;
 pub use conflicts::Manifests;
+pub use image::{Image, ImageOverride};
 pub use raw::{BadOption, RawOptions, unknown_choice, unknown_option};
+pub use reuse::Reuse;
 pub use spec::{
     ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, RolloutSpec, Spec, StartSpec,
     TargetSpec, WaitSpec,
@@ -134,6 +141,28 @@ impl Options {
 
     pub fn takes_over_from_helm(&self) -> bool {
         self.take_over.iter().flatten().any(|tool| tool == "helm")
+    }
+
+    /// Whether its manifests are not sent with it, but fetched or reused.
+    pub fn names_its_input(&self) -> bool {
+        self.source.is_some() || self.from.is_some()
+    }
+
+    /// Takes the values out of `set` and `set_string`, since callers can read a job's options.
+    pub fn take_assignments(&mut self) -> Vec<Assignment> {
+        let mut all = Vec::new();
+        for (option, typing) in
+            [(&mut self.set, Typing::Guessed), (&mut self.set_string, Typing::Text)]
+        {
+            let Some(texts) = option else { continue };
+            let given: Vec<Assignment> = texts
+                .iter()
+                .flat_map(|text| Assignment::parse(text, typing).unwrap_or_default())
+                .collect();
+            *texts = given.iter().map(|assignment| assignment.key.to_string()).collect();
+            all.extend(given);
+        }
+        all
     }
 
     pub fn selects_all(&self) -> bool {

@@ -111,7 +111,12 @@ fn checked(name: &str, value: &Value, others: &[&'static str]) -> Result<Value, 
             Value::Bool(_) | Value::Number(_) => value.to_string(),
             _ => return Err(BadOption(format!("`{name}` must be a string, number or boolean"))),
         };
-        let bad = |why: &str| BadOption(format!("`{name}={}`: {why}", shorten(&text, 80)));
+        // A chart's value may be a secret.
+        let shown = match text.split_once('=') {
+            Some((key, _)) if name.starts_with("set") => format!("{key}=…"),
+            _ => text.clone(),
+        };
+        let bad = |why: &str| BadOption(format!("`{name}={}`: {why}", shorten(&shown, 80)));
         if text.trim().is_empty() {
             return Err(bad("the value is empty; is a shell variable unset?"));
         }

@@ -200,7 +200,30 @@ options! {
     /// `condition=TYPE[=VALUE]`, `jsonpath={.path}[=VALUE]`.
     conditions as "for": Vec<String> = option(Shape::List("CONDITION", checks::condition), &[Wait]);
 
-    /// A folder inside the archive.
+    /// A source that the server has configured: `NAME`, or `NAME/CHART` in a Helm repository or a
+    /// registry.
+    source: String = option(Shape::Text("NAME", checks::source), WITH_BUNDLE).since(2);
+
+    /// The source's branch, tag, commit, version, range or digest; by default its default branch, or
+    /// its highest version.
+    reference as "ref": String = option(Shape::Text("REF", checks::reference), WITH_BUNDLE).since(2);
+
+    /// Reuse stored inputs: `current`, a job's id, or `CLUSTER/NAMESPACE/RELEASE[@REVISION]`.
+    from: String = option(Shape::Text("WHAT", checks::reuse), WITH_BUNDLE).since(2);
+
+    /// Change an image: `NAME:TAG`, `NAME@DIGEST` or `OLD=NEW`. One that matches nothing is an error.
+    image: Vec<String> = option(Shape::List("NAME:TAG", checks::image), APPLYING).since(2);
+
+    /// A chart's value, as for Helm's `--set`. The job shows only its key.
+    set: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE).since(2);
+
+    /// The same, with the value always taken as text.
+    set_string: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE).since(2);
+
+    /// A file of values inside the archive or the source, from the chart's folder or from the top.
+    values_file: Vec<String> = option(Shape::List("FILE", checks::anything), WITH_BUNDLE).since(2);
+
+    /// A folder inside the archive or the source.
     path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);
 
     /// A label for the job, such as `commit=9f2c1e7` or the pipeline's URL.
