@@ -12,6 +12,11 @@ pub fn glob_matches(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
+/// Whether it is a whole Git commit id.
+pub fn is_commit(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// Whether a URL's host can only be this machine.
 pub fn is_loopback_host(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();

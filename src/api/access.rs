@@ -77,7 +77,7 @@ impl FromRequestParts<Arc<App>> for Caller {
             JobReader { proof: Proof::Share(_), .. } => {
                 Err(Problem::forbidden("a share token only reads its one job"))
             }
-            JobReader { grant, proof, .. } => Ok(Self(grant, proof)),
+            JobReader { grant, proof, .. } => Ok(Self(proof.with_actor(grant), proof)),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::audit;
 use crate::auth::Share;
 use crate::job::{self, ErrorCode, Failure, Job, JobId};
 use crate::object::json;
-use crate::rights::Stop;
+use crate::rights::{Grant, Stop};
 use crate::store::Approved;
 
 /// Cancel a job
@@ -57,7 +57,7 @@ pub async fn cancel_job(
             "it has already finished",
         ));
     }
-    audit::record("cancel", &caller.0.caller, &job);
+    audit::record("cancel", &caller.0, &job);
     once_stopped(&app, &caller, &id).await
 }
 
@@ -89,7 +89,7 @@ async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
         let now = caller.job(app, &job.id).await?.parse()?;
         return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
     }
-    audit::record("reject", &caller.0.caller, &job);
+    audit::record("reject", &caller.0, &job);
     once_stopped(app, caller, &job.id).await
 }
 
@@ -118,10 +118,12 @@ pub async fn approve_job(
     params.finish()?;
     caller.0.check_approve()?;
     let job = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
-    caller.0.check_approve_job_of(&job.created_by)?;
-    match app.store.approve(&id, &caller.0.caller).await? {
+    if let Some(creator) = app.callers.grant(&job.created_by) {
+        caller.0.check_approve_job_of(&Grant { actor: job.actor, ..Grant::clone(&creator) })?;
+    }
+    match app.store.approve(&id, &caller.0).await? {
         Approved::Now(job) => {
-            audit::record("approve", &caller.0.caller, &job);
+            audit::record("approve", &caller.0, &job);
             Ok(document(json::text(&job)))
         }
         Approved::TooLate => Err(Problem::wrong_state(
@@ -158,7 +160,7 @@ pub async fn share_job(
         return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
     }
     caller.0.check_read("sharing a job")?;
-    audit::record("share", &caller.0.caller, &caller.job(&app, &id).await?.parse()?);
+    audit::record("share", &caller.0, &caller.job(&app, &id).await?.parse()?);
     let share =
         Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
     Ok(Json(ShareToken {

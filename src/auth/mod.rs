@@ -1,5 +1,6 @@
 //! From a credential to a caller, and from a caller to what it may do.
 
+mod claims;
 mod oidc;
 mod rate;
 mod share;
@@ -44,6 +45,18 @@ pub enum Proof {
 }
 
 impl Proof {
+    /// The caller's grant, with whoever is behind the request if the credential says so.
+    pub fn with_actor(&self, grant: Arc<Grant>) -> Arc<Grant> {
+        match self {
+            Self::Oidc(claims) => Arc::new(Grant {
+                actor: claims::actor(claims),
+                pipeline: claims::pipeline(claims),
+                ..Grant::clone(&grant)
+            }),
+            Self::Unneeded | Self::Token(_) | Self::Share(_) => grant,
+        }
+    }
+
     /// When a stream that opens now must end.
     pub fn expiry(&self) -> Option<Timestamp> {
         match self {

@@ -67,6 +67,8 @@ impl Caller {
             scope,
             impersonate: impersonate.clone(),
             require_approval: *require_approval,
+            actor: None,
+            pipeline: None,
         }
     }
 }

@@ -28,6 +28,8 @@ pub enum DeliveryState {
     Pending,
     Delivered,
     Failed,
+    /// A commit status that had not got through when a later one was due.
+    Superseded,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -39,6 +41,13 @@ pub struct DeliveryAttempt {
 }
 
 impl Delivery {
+    /// Notes an attempt after which there is no other, whatever its status.
+    pub fn end(&mut self, attempt: DeliveryAttempt, state: DeliveryState) {
+        self.state = state;
+        self.next_attempt_at = None;
+        self.attempts.push(attempt);
+    }
+
     /// `asked` is the receiver's Retry-After, and `jitter` is from 0 to 1.
     pub fn note(&mut self, attempt: DeliveryAttempt, asked: Option<Duration>, jitter: f64) {
         let pause = BACKOFF_SECONDS

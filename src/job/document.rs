@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Outcome,
-    Phase, Preparation, ReleaseId, State, Summary, Transition, summary,
+    Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Origin,
+    Outcome, Phase, Preparation, ReleaseId, State, Summary, Transition, summary,
 };
 use crate::options::{Action, Options};
+use crate::rights::{Grant, Pipeline};
 
 /// One diff, apply, wait, delete or rollback, from submission to result.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -48,7 +49,14 @@ pub struct Job {
     pub notes: Option<String>,
     #[schema(example = json!({"commit": "9f2c1e7"}))]
     pub labels: BTreeMap<String, String>,
-    /// The options as they were given.
+    /// Null for an upload.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    /// The images in the objects that it applies, up to 200.
+    #[serde(default)]
+    #[schema(example = json!(["shop/web:1.9"]))]
+    pub images: Vec<String>,
+    /// The options as they were given, but with only the keys of `set` and `set_string`.
     pub options: Options,
     /// Only a server of at least this version may run the job. It counts additions to the options.
     #[serde(default = "first_version")]
@@ -66,10 +74,19 @@ pub struct Job {
     pub retry_of: Option<JobId>,
     #[schema(example = "ci")]
     pub created_by: String,
+    /// Who is behind it, by a verified OIDC token or a signed push.
+    #[serde(default)]
+    pub actor: Option<String>,
+    /// The commit whose pipeline has submitted it, by a verified OIDC token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Pipeline>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub links: Links,
+    /// Those of its callbacks that set a commit's status, and so hear of its start too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub status_callbacks: Vec<String>,
     /// What has been sent to the job's callbacks. Absent until there is something to send.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callbacks: Vec<Delivery>,
@@ -84,6 +101,9 @@ pub struct Approval {
     /// The job is cancelled if nobody has approved it by then.
     pub expires_at: Timestamp,
     pub approved_by: Option<String>,
+    /// Who that was, by a verified OIDC token.
+    #[serde(default)]
+    pub actor: Option<String>,
     pub approved_at: Option<Timestamp>,
 }
 
@@ -161,6 +181,11 @@ impl Job {
             error: None,
             warnings: Vec::new(),
             notes: None,
+            origin: None,
+            images: Vec::new(),
+            actor: None,
+            pipeline: None,
+            status_callbacks: Vec::new(),
             labels: options.labels(),
             min_version: options.min_version(),
             options,
@@ -221,6 +246,25 @@ impl Job {
         }
     }
 
+    /// The commit of its pipeline, or else of its manifests.
+    pub fn commit(&self) -> Option<&str> {
+        let fetched = || self.origin.as_ref()?.commit.as_deref();
+        self.pipeline.as_ref().map(|pipeline| pipeline.commit.as_str()).or_else(fetched)
+    }
+
+    /// The name of its commit status. A diff has one of its own, so that it cannot pass for a deploy.
+    pub fn status_context(&self) -> String {
+        let suffix = match self.action {
+            Action::Deploy | Action::Apply | Action::Rollback => String::new(),
+            other => format!("/{other}"),
+        };
+        format!(
+            "landfall/{}/{}{suffix}",
+            self.cluster,
+            self.release.as_ref().unwrap_or(&self.namespace)
+        )
+    }
+
     /// Whether the job's plan can hold deletes.
     pub fn may_remove(&self) -> bool {
         self.options.prunes() || matches!(self.action, Action::Delete | Action::Rollback)
@@ -254,18 +298,30 @@ impl Job {
         now: Timestamp,
     ) -> Result<(), IllegalTransition> {
         self.transition(Transition::AwaitApproval, now)?;
-        self.approval = Some(Approval { expires_at, approved_by: None, approved_at: None });
+        self.approval =
+            Some(Approval { expires_at, approved_by: None, actor: None, approved_at: None });
         Ok(())
     }
 
     /// Returns the event that says so.
-    pub fn approve(&mut self, approver: &str, now: Timestamp) -> Result<Event, IllegalTransition> {
+    pub fn approve(
+        &mut self,
+        approver: &Grant,
+        now: Timestamp,
+    ) -> Result<Event, IllegalTransition> {
         self.transition(Transition::Approve, now)?;
         if let Some(approval) = &mut self.approval {
-            approval.approved_by = Some(approver.to_owned());
+            approval.approved_by = Some(approver.caller.clone());
+            approval.actor.clone_from(&approver.actor);
             approval.approved_at = Some(now);
         }
-        Ok(Event::about_job(EventKind::State, self, format!("approved by {approver}"), now))
+        let actor = approver.actor.as_ref().map(|actor| format!(" ({actor})")).unwrap_or_default();
+        Ok(Event::about_job(
+            EventKind::State,
+            self,
+            format!("approved by {}{actor}", approver.caller),
+            now,
+        ))
     }
 
     /// Ends a new job that only stands for a revision which Helm has deployed.

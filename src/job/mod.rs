@@ -6,6 +6,7 @@ mod document;
 mod event;
 mod failure;
 mod lifecycle;
+mod origin;
 mod release;
 mod resource;
 mod summary;
@@ -24,6 +25,7 @@ pub use lifecycle::{
     Children, IllegalTransition, Lifecycle, Outcome, Phase, Preparation, State, Transition,
     WritePhase,
 };
+pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
 pub use summary::Summary;

@@ -1,6 +1,7 @@
 //! One method for each thing that a caller may want to do.
 
 use super::{Forbidden, Grant, Right};
+use crate::matching::glob_matches;
 use crate::object::{self, ObjectRef};
 use crate::options::{Action, Options, Replace};
 
@@ -50,6 +51,27 @@ impl Grant {
         self.has(Right::Deploy) && (action.writes() || !self.require_approval)
     }
 
+    /// A kustomization can copy pieces of a decrypted value to where a diff shows them.
+    pub fn check_decrypt_for_own_kustomization(&self, action: Action) -> Decision {
+        self.require_secret_access(action, "decrypting for an uploaded kustomization")
+    }
+
+    /// A chart's value can be a template that prints the other values.
+    pub fn check_add_to_stored_values(&self, action: Action) -> Decision {
+        self.require_secret_access(action, "changing the values or the path of a sealed input")
+    }
+
+    fn require_secret_access(&self, action: Action, purpose: &str) -> Decision {
+        self.require(Right::Deploy, purpose)?;
+        if self.may_look_up_secrets(action) {
+            Ok(())
+        } else {
+            Err(Forbidden(format!(
+                "{purpose} takes approval for this caller, which a diff has not; deploy, and read the plan"
+            )))
+        }
+    }
+
     /// Whether it may submit any job at all, which is known before the body is read.
     pub fn check_submit(&self) -> Decision {
         if [Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| self.has(right)) {
@@ -83,6 +105,10 @@ impl Grant {
                 self.require(right, purpose)?;
             }
         }
+        self.check_place(cluster, namespace)
+    }
+
+    pub fn check_place(&self, cluster: &str, namespace: &str) -> Decision {
         if !self.scope.has_cluster(cluster) {
             return Err(Forbidden(format!(
                 "the caller {} may not use the cluster {cluster}",
@@ -146,6 +172,18 @@ impl Grant {
         Err(Forbidden(format!("the release {release} has objects outside the caller's namespaces")))
     }
 
+    /// For a write that runs as another caller, and so would not wait for approval.
+    pub fn check_unapproved_write(&self) -> Decision {
+        if self.require_approval {
+            Err(Forbidden(format!(
+                "the caller {} needs approval, which a hook's jobs would not wait for",
+                self.caller
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn must_await_approval(&self, action: Action) -> bool {
         self.require_approval && action.writes()
     }
@@ -176,19 +214,41 @@ impl Grant {
         self.require(Right::Approve, "approving a plan")
     }
 
-    pub fn check_approve_job_of(&self, created_by: &str) -> Decision {
-        if self.require_approval && created_by == self.caller {
-            return Err(Forbidden(
-                "this caller's jobs must be approved by another caller".to_owned(),
-            ));
+    /// `creator` is the job's caller as it is now, with the job's actor. People who share a caller may
+    /// approve each other's jobs, and nobody may approve their own through a second caller.
+    pub fn check_approve_job_of(&self, creator: &Self) -> Decision {
+        let is_own = match (&self.actor, &creator.actor) {
+            (Some(approver), Some(actor)) => approver.eq_ignore_ascii_case(actor),
+            _ => self.caller == creator.caller,
+        };
+        if creator.require_approval && is_own {
+            let other =
+                if self.actor.is_some() && creator.actor.is_some() { "person" } else { "caller" };
+            return Err(Forbidden(format!(
+                "this caller's jobs must be approved by another {other}"
+            )));
         }
         self.check_approve()
+    }
+
+    /// `callers` are the patterns of those who may use the source. `None` is everyone.
+    pub fn check_source(&self, name: &str, callers: Option<&[String]>) -> Decision {
+        if callers.is_none_or(|patterns| {
+            patterns.iter().any(|pattern| glob_matches(pattern, &self.caller))
+        }) {
+            return Ok(());
+        }
+        Err(Forbidden(format!("the caller {} may not use the source {name}", self.caller)))
     }
 }
 
 impl Forbidden {
     pub fn caller_is_gone(caller: &str) -> Self {
         Self(format!("the caller {caller} is not configured any more"))
+    }
+
+    pub fn reference(reference: &str, allowed: &str) -> Self {
+        Self(format!("the source does not allow the ref {reference}; it allows {allowed}"))
     }
 
     pub fn supersedes_outside_scope() -> Self {

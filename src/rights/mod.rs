@@ -52,6 +52,21 @@ pub struct Grant {
     pub scope: Scope,
     pub impersonate: Option<Identity>,
     pub require_approval: bool,
+    /// Who is making this request, if its token says so.
+    #[serde(skip)]
+    pub actor: Option<String>,
+    #[serde(skip)]
+    pub pipeline: Option<Pipeline>,
+}
+
+/// The commit that a CI job runs for, as its OIDC token says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Pipeline {
+    #[schema(example = "example/shop")]
+    pub repository: String,
+    pub commit: String,
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
 }
 
 impl Scope {
@@ -85,6 +100,8 @@ impl Grant {
             scope: Scope::default(),
             impersonate: None,
             require_approval: false,
+            actor: None,
+            pipeline: None,
         }
     }
 }
