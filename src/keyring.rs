@@ -13,8 +13,9 @@ use aws_lc_rs::hmac;
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::manifest::Bundle;
 use crate::object::json;
 use crate::random;
 
@@ -140,8 +141,8 @@ impl Keyring {
         id.and_then(|id| self.0.get(id)?.open(context, sealed)).ok_or(Damaged(context))
     }
 
-    /// Slow for a large bundle: not for the async runtime's own threads.
-    pub fn seal_bundle(&self, bundle: &Bundle) -> SealedBundle {
+    /// For a bundle or an input. Slow for a large one: not for the async runtime's own threads.
+    pub fn seal_bundle(&self, bundle: &impl Serialize) -> SealedBundle {
         let mut encoder = BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::fast()));
         let written = serde_json::to_writer(&mut encoder, bundle).map_err(std::io::Error::from);
         let deflated = written.and_then(|()| encoder.into_inner()?.finish());
@@ -149,7 +150,7 @@ impl Keyring {
     }
 
     /// As slow as [`Self::seal_bundle`].
-    pub fn unseal_bundle(&self, sealed: SealedBundle) -> Result<Bundle, Damaged> {
+    pub fn unseal_bundle<T: DeserializeOwned>(&self, sealed: SealedBundle) -> Result<T, Damaged> {
         let mut text = Vec::new();
         let deflated = self.unseal("bundle", sealed.0)?;
         DeflateDecoder::new(&deflated[..]).read_to_end(&mut text).map_err(|_| Damaged("bundle"))?;

@@ -84,7 +84,7 @@ pub fn join(base: &str, path: &str) -> Option<String> {
 }
 
 /// The files of a folder, with their paths inside it.
-pub(super) fn under<'a>(
+pub fn under<'a>(
     files: &'a Files,
     folder: &str,
 ) -> impl Iterator<Item = (&'a str, &'a Vec<u8>)> + use<'a> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{Manifest, Template};
 use crate::object::size;
 
-/// A job turns a checkout into one of the others, and a template into objects.
+/// A job turns a checkout into an input, an input into a template, and a template into objects.
 #[derive(Clone, Debug)]
 pub enum Bundle {
     Objects(Objects),
@@ -15,6 +15,8 @@ pub enum Bundle {
         beside: Objects,
     },
     Checkout(Checkout),
+    /// It is made from the job's [`super::Input`], which is stored beside it.
+    Input,
 }
 
 /// Plain manifests, with the warnings from reading them.
@@ -34,6 +36,9 @@ pub struct Checkout {
     pub repository: String,
     pub reference: String,
     pub commit: String,
+    /// The webhook's target that it is for. Earlier versions had one, under the webhook's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
 }
 
 /// A Git commit that has been fetched.
@@ -74,7 +79,7 @@ impl Bundle {
                 let files = files.map(|(path, bytes)| size::of_text(path) + bytes.len());
                 beside.size() + files.chain(template.values.iter().map(size::of)).sum::<usize>()
             }
-            Self::Checkout(_) => 0,
+            Self::Checkout(_) | Self::Input => 0,
         }
     }
 
@@ -82,7 +87,7 @@ impl Bundle {
     pub fn known_manifests(&self) -> &[Manifest] {
         match self {
             Self::Objects(objects) | Self::Template { beside: objects, .. } => &objects.manifests,
-            Self::Checkout(_) => &[],
+            Self::Checkout(_) | Self::Input => &[],
         }
     }
 
@@ -90,7 +95,7 @@ impl Bundle {
     pub fn into_objects(self) -> Option<Objects> {
         match self {
             Self::Objects(objects) => Some(objects),
-            Self::Template { .. } | Self::Checkout(_) => None,
+            Self::Template { .. } | Self::Checkout(_) | Self::Input => None,
         }
     }
 }
@@ -103,6 +108,8 @@ struct Stored<M, T, C, W> {
     checkout: Option<C>,
     warnings: W,
     notes: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_input: bool,
 }
 
 impl Serialize for Bundle {
@@ -112,18 +119,27 @@ impl Serialize for Bundle {
             Self::Objects(objects) => (objects, None, None),
             Self::Template { template, beside } => (beside, Some(template), None),
             Self::Checkout(checkout) => (&none, None, Some(checkout)),
+            Self::Input => (&none, None, None),
         };
-        Stored { manifests, template, checkout, warnings, notes: notes.clone() }
-            .serialize(serializer)
+        Stored {
+            manifests,
+            template,
+            checkout,
+            warnings,
+            notes: notes.clone(),
+            is_input: matches!(self, Self::Input),
+        }
+        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Bundle {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored { manifests, template, checkout, warnings, notes } =
+        let Stored { manifests, template, checkout, warnings, notes, is_input } =
             Stored::deserialize(deserializer)?;
         let objects = Objects { manifests, warnings, notes };
         Ok(match (checkout, template) {
+            _ if is_input => Self::Input,
             (Some(checkout), _) => Self::Checkout(checkout),
             (None, Some(template)) => Self::Template { template, beside: objects },
             (None, None) => Self::Objects(objects),

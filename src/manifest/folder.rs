@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::archive::{Files, is_manifest, join, under};
 use super::template::{Template, Tool};
-use super::{ManifestReader, Rejection};
+use super::{Rejection, plain_value};
 use crate::text::some_of;
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
@@ -22,14 +22,20 @@ pub(super) fn read(
     archive: &str,
     files: Files,
     path: Option<&str>,
-    reader: &mut ManifestReader,
+    read_file: &mut impl FnMut(&str, &[u8]) -> Result<(), Rejection>,
 ) -> Result<Option<Template>, Rejection> {
     let folder = locate(archive, &files, path.unwrap_or_default())?;
     // A kustomization beside a chart is there to wrap it, so it decides.
     let tools: Vec<Tool> = under(&files, &folder).filter_map(|(path, _)| tool_of(path)).collect();
     if let Some(tool) = [Tool::Kustomize, Tool::Helm].into_iter().find(|tool| tools.contains(tool))
     {
-        return Ok(Some(Template { tool, files, folder, values: Vec::new() }));
+        return Ok(Some(Template {
+            tool,
+            files,
+            folder,
+            values: Vec::new(),
+            decrypted: Vec::new(),
+        }));
     }
     let full =
         |path: &str| if folder.is_empty() { path.to_owned() } else { format!("{folder}/{path}") };
@@ -46,7 +52,7 @@ pub(super) fn read(
         return Err(Rejection::of_file(archive, message));
     }
     let mut manifests = under(&files, &folder).filter(|(path, _)| is_manifest(path));
-    manifests.try_for_each(|(path, bytes)| reader.read(&full(path), bytes)).map(|()| None)
+    manifests.try_for_each(|(path, bytes)| read_file(&full(path), bytes)).map(|()| None)
 }
 
 /// Finds `path`, looking also inside the single folder that many archives wrap everything in.
@@ -75,4 +81,39 @@ fn locate(archive: &str, files: &Files, path: &str) -> Result<String, Rejection>
             )
         },
     )
+}
+
+/// The files that a kustomization and its bases name, in any of their fields.
+pub fn referenced_files(Template { files, folder, .. }: &Template) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    let mut seen = BTreeSet::from([folder.clone()]);
+    let mut pending = vec![folder.clone()];
+    while let Some(folder) = pending.pop() {
+        let kustomization =
+            KUSTOMIZATION_NAMES.iter().find_map(|name| files.get(&join(&folder, name)?));
+        let kustomization =
+            kustomization.and_then(|bytes| plain_value(bytes).ok()).unwrap_or_default();
+        let mut values = vec![&kustomization];
+        while let Some(value) = values.pop() {
+            values.extend(
+                value
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .chain(value.as_object().into_iter().flat_map(|map| map.values())),
+            );
+            // A generator writes `KEY=PATH`.
+            let Some(path) =
+                value.as_str().and_then(|text| join(&folder, text.rsplit('=').next()?))
+            else {
+                continue;
+            };
+            if files.contains_key(&path) {
+                found.insert(path);
+            } else if seen.insert(path.clone()) {
+                pending.push(path);
+            }
+        }
+    }
+    found
 }

@@ -5,11 +5,15 @@
 mod annotations;
 mod archive;
 mod bundle;
+mod dependencies;
 mod documents;
 mod encoding;
+mod encrypted;
 mod folder;
 mod helm_release;
 mod hints;
+mod images;
+mod input;
 mod normalise;
 mod parsing;
 mod reader;
@@ -25,15 +29,19 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use annotations::{Annotations, ApplyPolicy, Hook, Recreate, exclusion_mark, keep_mark};
-pub use archive::{Files, is_manifest, join, unpack_nested};
+pub use archive::{Files, is_manifest, join, under, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
-pub use folder::KUSTOMIZATION_NAMES;
+pub use dependencies::{Dependency, missing_dependencies};
+pub use encrypted::{encrypted_paths, is_encrypted, remove_encrypted_comments, texts_at};
+pub use folder::{KUSTOMIZATION_NAMES, referenced_files};
 pub use helm_release::{read_helm_output, read_helm_release};
+pub use images::{ImageOverrides, images_in};
+pub use input::{Input, Lineage};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
 pub use rendered::{HeldValue, Rendered};
 pub use template::{Template, Tool};
-pub use upload::{Part, Upload, gunzip};
+pub use upload::{Contents, Kept, Part, Upload, gunzip};
 
 use crate::job::Location;
 use crate::object::{FieldPath, Key, Object, SECRET, size};

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::parsing::{Context, Document, Unreadable};
 use super::{
     Annotations, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Objects, Rejection,
-    UnpackLimit, documents, encoding, hints, normalise,
+    UnpackLimit, documents, encoding, encrypted, hints, normalise,
 };
 use crate::job::Location;
 use crate::object::{Key, Object, ObjectRef, json};
@@ -137,6 +137,10 @@ impl ManifestReader {
 
     fn add(&mut self, file: &str, document: Document) -> Result<(), Rejection> {
         let Document { value, line, item_lines } = document;
+        if encrypted::is_encrypted_document(&value) {
+            let message = "it is encrypted with SOPS, and is not decrypted here; send it as a manifest or as values, outside a chart's templates";
+            return self.mistake(file, LineMessage::new(line, message));
+        }
         match into_items(value) {
             Ok(items) => items.into_iter().enumerate().try_for_each(|(index, value)| {
                 let line = item_lines.get(index).copied().unwrap_or(line);
@@ -197,6 +201,16 @@ fn into_items(value: Value) -> Result<Vec<Value>, Value> {
         }
     }
     Ok(items)
+}
+
+impl Objects {
+    /// For objects that were read apart.
+    pub fn check_no_duplicates(&self, namespace: &str) -> Result<(), Rejection> {
+        match duplicates(&self.manifests, namespace).into_iter().next() {
+            Some((source, message)) => Err(Rejection::of_file(&source.file, message)),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Objects given twice. Hooks are left to the plan, which knows which of them run.

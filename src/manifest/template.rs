@@ -7,6 +7,8 @@ use serde_json::Value;
 use serde_with::base64::Base64;
 
 use super::archive::{Files, under};
+use super::encrypted::texts_at;
+use crate::object::FieldPath;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,9 +28,27 @@ pub struct Template {
     pub folder: String,
     /// Helm values; later ones win.
     pub values: Vec<Value>,
+    /// The places in `values` that SOPS has decrypted. Such a template is never stored.
+    #[serde(skip)]
+    pub decrypted: Vec<FieldPath>,
 }
 
 impl Template {
+    pub fn decrypted_texts(&self) -> Vec<String> {
+        self.values.iter().flat_map(|values| texts_at(values, &self.decrypted)).collect()
+    }
+
+    /// The values, with something else in the place of each that was decrypted.
+    pub fn with_decrypted_values(&self, replacement: impl Fn(&Value) -> Value) -> Vec<Value> {
+        let mut all = self.values.clone();
+        for values in &mut all {
+            for path in &self.decrypted {
+                path.get_mut(values).into_iter().for_each(|value| *value = replacement(value));
+            }
+        }
+        all
+    }
+
     /// The files of the folder to render, with their paths inside it.
     pub fn own_files(&self) -> impl Iterator<Item = (&str, &Vec<u8>)> {
         under(&self.files, &self.folder)

@@ -15,7 +15,7 @@ fn bundle_within(
     limits: Limits,
 ) -> Result<Objects, Rejection> {
     let upload = Upload::of_body(bytes.as_ref().to_vec().into(), &limits)?;
-    Ok(upload.into_bundle(path, "default", limits)?.into_objects().unwrap())
+    Ok(upload.bundle(path, "default", limits)?.0.into_objects().unwrap())
 }
 
 fn bundle(bytes: impl AsRef<[u8]>) -> Result<Objects, Rejection> {

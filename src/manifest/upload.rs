@@ -2,23 +2,45 @@
 
 use base64::Engine;
 use bytes::Bytes;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use serde_with::base64::Base64;
 use serde_with::{As, Same};
 
+use super::encrypted::is_encrypted_document;
 use super::{
-    Bundle, Limits, ManifestReader, Rejection, Template, Tool, UnpackLimit, archive, encoding,
-    folder,
+    Bundle, Limits, ManifestReader, Objects, Rejection, Template, Tool, UnpackLimit, archive,
+    encoding, folder, is_encrypted, missing_dependencies,
 };
 use crate::object::size;
 
 /// One file of an upload.
-#[derive(Clone, Debug)]
+#[serde_with::serde_as]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub name: String,
+    #[serde_as(as = "Base64")]
     pub bytes: Bytes,
+}
+
+/// What must be stored of an upload for `from` to reuse it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    /// Its objects are all there is to it.
+    Objects,
+    Files,
+}
+
+/// What some files hold.
+pub struct Contents {
+    pub objects: Objects,
+    /// With no values yet.
+    pub template: Option<Template>,
+    /// The manifests that cannot be read until SOPS has decrypted them.
+    pub encrypted: Vec<Part>,
+    pub has_archive: bool,
 }
 
 /// A request's body, taken apart but not yet parsed.
@@ -106,69 +128,104 @@ impl Upload {
         !self.parts.is_empty() || !self.values.is_empty()
     }
 
-    /// Parses every part. `namespace` is that of objects naming none.
-    pub fn into_bundle(
-        self,
+    /// Parses every part. `namespace` is that of objects naming none. What has to be decrypted or
+    /// fetched first gives [`Bundle::Input`].
+    pub fn bundle(
+        &self,
         path: Option<&str>,
         namespace: &str,
         limits: Limits,
-    ) -> Result<Bundle, Rejection> {
+    ) -> Result<(Bundle, Kept), Rejection> {
+        let (encrypted_values, plain_values): (Vec<_>, Vec<_>) =
+            self.values.iter().cloned().partition(|part| is_encrypted(&part.bytes));
+        let values = Part::read_values(&plain_values, limits)?;
+        let Contents { objects, template, encrypted, has_archive } =
+            Contents::of(&self.parts, path, namespace, limits)?;
+        let is_chart = template.as_ref().is_some_and(|template| template.tool == Tool::Helm);
+        if !is_chart && !self.values.is_empty() {
+            return Err(Rejection::of_file(
+                "values",
+                "values are for a Helm chart, and none was sent",
+            ));
+        }
+        let needs_more = |template: &Template| {
+            template.files.values().any(|bytes| is_encrypted(bytes))
+                || is_chart && !missing_dependencies(&template.files, &template.folder).is_empty()
+        };
+        let bundle = match template {
+            _ if !encrypted.is_empty() || !encrypted_values.is_empty() => Bundle::Input,
+            Some(template) if needs_more(&template) => Bundle::Input,
+            Some(template) => {
+                Bundle::Template { template: Template { values, ..template }, beside: objects }
+            }
+            None => Bundle::Objects(objects),
+        };
+        let kept = if has_archive || matches!(bundle, Bundle::Input) {
+            Kept::Files
+        } else {
+            Kept::Objects
+        };
+        Ok((bundle, kept))
+    }
+}
+
+impl Contents {
+    pub fn of(
+        parts: &[Part],
+        path: Option<&str>,
+        namespace: &str,
+        limits: Limits,
+    ) -> Result<Self, Rejection> {
         let mut reader = ManifestReader::new(limits);
-        let values = read_values(&self.values, &mut reader)?;
+        let mut encrypted = Vec::new();
+        let mut read_file = |name: &str, bytes: &[u8]| {
+            if !is_encrypted(bytes) {
+                return reader.read(name, bytes);
+            }
+            encrypted.push(Part { name: name.to_owned(), bytes: Bytes::copy_from_slice(bytes) });
+            Ok(())
+        };
         // Compressed bytes and what an archive holds each get the whole budget.
         let mut inflating = UnpackLimit::new(&limits);
         let mut unpacking = UnpackLimit::new(&limits);
         let mut template = None::<Template>;
-        let mut saw_archive = false;
-        let first = self.parts.first().map_or("body", |part| &part.name).to_owned();
-        for Part { name, bytes } in self.parts {
+        let mut has_archive = false;
+        let first = parts.first().map_or("body", |part| &part.name);
+        for Part { name, bytes } in parts {
             if bytes.is_empty() {
-                return Err(Rejection::of_file(&name, "the file is empty"));
+                return Err(Rejection::of_file(name, "the file is empty"));
             }
-            let bytes = inflated(&name, bytes, &mut inflating)?;
+            let bytes = inflated(name, bytes.clone(), &mut inflating)?;
             if !archive::is_archive(&bytes) {
-                reader.read(&name, &bytes)?;
+                read_file(name, &bytes)?;
                 continue;
             }
-            saw_archive = true;
-            let files = archive::unpack(&name, &bytes, &mut unpacking)?;
+            has_archive = true;
+            let files = archive::unpack(name, &bytes, &mut unpacking)?;
             drop(bytes);
-            if let Some(found) = folder::read(&name, files, path, &mut reader)?
+            if let Some(found) = folder::read(name, files, path, &mut read_file)?
                 && template.replace(found).is_some()
             {
                 return Err(Rejection::of_file(
-                    &name,
+                    name,
                     "a job can render one chart or kustomization, and this is the second",
                 ));
             }
         }
-        if path.is_some() && !saw_archive {
+        if path.is_some() && !has_archive {
             return Err(Rejection::of_file(
-                &first,
+                first,
                 "`path` names a folder in a tar or zip archive, and none was sent",
             ));
         }
-        match &mut template {
-            Some(chart) if chart.tool == Tool::Helm => chart.values = values,
-            _ if self.values.is_empty() => {}
-            _ => {
-                return Err(Rejection::of_file(
-                    "values",
-                    "values are for a Helm chart, and none was sent",
-                ));
-            }
-        }
         let objects = reader.finish(namespace)?;
-        if let Some(template) = template {
-            return Ok(Bundle::Template { template, beside: objects });
-        }
-        if objects.manifests.is_empty() {
+        if template.is_none() && objects.manifests.is_empty() && encrypted.is_empty() {
             return Err(Rejection::of_file(
-                &first,
+                first,
                 "there are no objects in it; to remove a whole release, use action=delete with all=true",
             ));
         }
-        Ok(Bundle::Objects(objects))
+        Ok(Self { objects, template, encrypted, has_archive })
     }
 }
 
@@ -177,13 +234,28 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
     base64::engine::general_purpose::STANDARD.decode(text.replace(['\n', '\r'], "")).ok()
 }
 
-fn read_values(parts: &[Part], reader: &mut ManifestReader) -> Result<Vec<Value>, Rejection> {
-    let mut values = Vec::new();
-    for part in parts {
-        values.extend(reader.values(&part.name, &part.bytes)?);
-        if !values.iter().all(Value::is_object) {
-            return Err(Rejection::of_file(&part.name, "Helm values must be a map"));
+impl Part {
+    /// The documents of a chart's values files.
+    pub fn read_values(parts: &[Self], limits: Limits) -> Result<Vec<Value>, Rejection> {
+        let mut reader = ManifestReader::new(limits);
+        let mut values = Vec::new();
+        for part in parts {
+            values.extend(reader.values(&part.name, &part.bytes)?);
+            if !values.iter().all(Value::is_object) {
+                return Err(Rejection::of_file(&part.name, "Helm values must be a map"));
+            }
+            if values.iter().any(is_encrypted_document) {
+                return Err(Rejection::of_file(
+                    &part.name,
+                    "it is encrypted with SOPS, but is not laid out as sops writes a file",
+                ));
+            }
         }
+        Ok(values)
     }
-    Ok(values)
+
+    /// Its text as UTF-8 with plain line breaks, however it was saved.
+    pub fn text(&self) -> Option<String> {
+        Some(encoding::decode(&self.bytes).ok()?.replace("\r\n", "\n"))
+    }
 }

@@ -1,11 +1,44 @@
-//! The newest commit that each Git webhook has taken up.
+//! The newest commit that each target of a Git webhook has been told of, and the newest that it has fetched.
 
 use super::sql::sql;
 use super::writer::TxMode;
 use super::{Result, Store};
 use crate::manifest::Commit;
 
+#[derive(Clone, PartialEq, sqlx::FromRow)]
+pub struct SeenCommit {
+    pub commit_id: String,
+    /// 0 if the commit has not been read.
+    pub committed_at: i64,
+    /// A digest of the files in the target's paths, if it has any and the commit has been read.
+    pub content: Option<String>,
+    /// The last job that was made for the target.
+    pub job: Option<String>,
+    /// Whether landfall has found the commit by itself, so that its webhook may yet come.
+    pub is_caught_up: bool,
+}
+
 impl Store {
+    pub async fn seen_commit(&self, target: &str) -> Result<Option<SeenCommit>> {
+        let query = sql(
+            "SELECT commit_id, committed_at, content, job, is_caught_up FROM hook_targets WHERE target = $1",
+        );
+        Ok(query.bind(target).optional(&self.readers).await?)
+    }
+
+    pub async fn note_seen_commit(&self, target: &str, seen: &SeenCommit) -> Result<()> {
+        let upsert = sql(
+            "INSERT INTO hook_targets (target, commit_id, committed_at, content, job, is_caught_up) \
+            VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (target) DO UPDATE SET commit_id = excluded.commit_id, \
+            committed_at = excluded.committed_at, content = excluded.content, job = excluded.job, \
+            is_caught_up = excluded.is_caught_up",
+        );
+        let upsert = upsert.bind(target).bind(&seen.commit_id).bind(seen.committed_at);
+        let upsert =
+            upsert.bind(seen.content.as_deref()).bind(seen.job.as_deref()).bind(seen.is_caught_up);
+        self.writer.run(TxMode::Exclusive, upsert).await
+    }
+
     pub async fn webhook_head(&self, webhook: &str) -> Result<Option<Commit>> {
         let query =
             sql("SELECT commit_id, committed_at FROM hook_heads WHERE hook = $1").bind(webhook);

@@ -13,6 +13,7 @@ mod database;
 mod feed;
 mod heads;
 mod import;
+mod inputs;
 mod jobs;
 mod journal;
 mod lease;
@@ -47,6 +48,7 @@ use crate::rights::Scope;
 use sql::Sql;
 
 pub use database::Database;
+pub use heads::SeenCommit;
 pub use import::ImportedRevision;
 pub use jobs::{Filter, StoredJob};
 pub use journal::Next;

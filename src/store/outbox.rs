@@ -17,37 +17,49 @@ pub struct PendingDelivery {
     pub event: EventBody,
 }
 
-/// Queues the event `seq` for the job's callbacks, if `state` is one that they hear of.
+/// Queues the event `seq` for those of the job's callbacks that hear of `state`.
 pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx::Result<()> {
-    if job.options.callbacks().is_empty()
-        || !(state.is_finished() || state == State::AwaitingApproval)
-    {
-        return Ok(());
-    }
+    let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
+    let mut has_added = false;
     for (index, name) in
         job.options.callbacks().iter().collect::<BTreeSet<_>>().into_iter().enumerate()
     {
-        let next_attempt_at = Some(Timestamp::now());
+        let status_key = job
+            .commit()
+            .filter(|_| job.status_callbacks.contains(name))
+            .map(|commit| format!("{name} {commit} {}", job.status_context()));
+        // A commit's status is set to pending once, as soon as the commit is known.
+        let earlier = sql("SELECT 1 FROM deliveries WHERE job = $1 AND receiver = $2")
+            .bind(&job.id)
+            .bind(name);
+        if !is_news_to_all && (status_key.is_none() || earlier.gives_a_row(&mut *tx).await?) {
+            continue;
+        }
+        if let Some(key) = &status_key {
+            // An earlier one gets one more attempt, and is then superseded.
+            sql("UPDATE deliveries SET due_at = 0 WHERE status_key = $1 AND due_at IS NOT NULL")
+                .bind(key)
+                .run(&mut *tx)
+                .await?;
+        }
         let delivery = Delivery {
             name: name.clone(),
             event: format!("job.{state}"),
             state: DeliveryState::Pending,
             attempts: Vec::new(),
-            next_attempt_at,
+            next_attempt_at: Some(Timestamp::now()),
         };
         let id = format!("msg_{}_{seq}_{index}", job.id);
-        let insert = sql("INSERT INTO deliveries (id, job, seq, receiver, due_at, document) \
-             VALUES ($1, $2, $3, $4, 0, $5)");
-        insert
-            .bind(&id)
-            .bind(&job.id)
-            .bind(seq)
-            .bind(name)
-            .bind(&json::text(&delivery))
-            .run(&mut *tx)
-            .await?;
+        let insert = sql(
+            "INSERT INTO deliveries (id, job, seq, receiver, due_at, document, status_key, place) \
+            VALUES ($1, $2, $3, $4, 0, $5, $6, (SELECT coalesce(max(place), 0) + 1 FROM deliveries WHERE status_key = $6))",
+        );
+        let insert =
+            insert.bind(&id).bind(&job.id).bind(seq).bind(name).bind(&json::text(&delivery));
+        insert.bind(status_key.as_deref()).run(&mut *tx).await?;
+        has_added = true;
     }
-    show_on_job(tx, &job.id).await
+    if has_added { show_on_job(tx, &job.id).await } else { Ok(()) }
 }
 
 async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
@@ -69,7 +81,9 @@ impl Store {
         let now = self.now_ms();
         let skip_locked = self.readers.dialect().skip_locked();
         let due = format!(
-            "SELECT id FROM deliveries WHERE receiver = $1 AND due_at <= {now} AND holder IS NULL \
+            "SELECT id FROM deliveries d WHERE receiver = $1 AND due_at <= {now} AND holder IS NULL \
+            AND NOT EXISTS (SELECT 1 FROM deliveries earlier WHERE earlier.status_key = d.status_key \
+            AND earlier.place < d.place AND earlier.due_at IS NOT NULL) \
             ORDER BY due_at, job, seq LIMIT $2"
         );
         if !sql(due.clone()).bind(receiver).bind(most).gives_a_row(&self.readers).await? {
@@ -111,16 +125,18 @@ impl Store {
     /// Lets go of the delivery too.
     pub async fn note_attempt(&self, pending: &PendingDelivery) -> Result<()> {
         let now = self.now_ms();
-        let update = sql(format!(
-            "UPDATE deliveries SET holder = NULL, due_at = {now} + $2, document = $3 WHERE id = $1"
-        ))
-        .bind(&pending.id)
-        .bind(pending.delivery.next_attempt_at.map(ms_until))
-        .bind(&json::text(&pending.delivery));
-        let job = pending.job.clone();
-        let note = self.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let (id, job, mut delivery) =
+            (pending.id.clone(), pending.job.clone(), pending.delivery.clone());
+        let note = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
-                update.run(&mut *tx).await?;
+                let later = sql("SELECT 1 FROM deliveries d JOIN deliveries later \
+                    ON later.status_key = d.status_key AND later.place > d.place WHERE d.id = $1");
+                if delivery.state == DeliveryState::Pending && later.bind(&id).gives_a_row(&mut *tx).await? {
+                    delivery.state = DeliveryState::Superseded;
+                    delivery.next_attempt_at = None;
+                }
+                let update = sql(format!("UPDATE deliveries SET holder = NULL, due_at = {now} + $2, document = $3 WHERE id = $1"));
+                update.bind(&id).bind(delivery.next_attempt_at.map(ms_until)).bind(&json::text(&delivery)).run(&mut *tx).await?;
                 show_on_job(tx, &job).await
             })
         });

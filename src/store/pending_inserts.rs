@@ -16,7 +16,8 @@ pub struct NewJob {
     pub job: Job,
     pub server: String,
     pub bundle: Option<SealedBundle>,
-    /// The memory that it takes once it is opened.
+    pub input: Option<SealedBundle>,
+    /// The memory that its bundle takes once it is opened.
     pub bundle_size: usize,
     /// Whether the bundle has yet to be fetched or rendered.
     pub is_unrendered: bool,
@@ -31,6 +32,7 @@ impl NewJob {
             job,
             server,
             bundle: None,
+            input: None,
             bundle_size: 0,
             is_unrendered: false,
             idempotency: None,
@@ -114,8 +116,10 @@ impl PendingInserts {
             db.now_ms()
         ));
         let (last_number, last_position, now): (i64, i64, i64) = last.one(&mut *db).await?;
-        let [mut jobs, mut queue, mut labels, mut namespaces, mut bundles]: [Vec<Vec<Value>>; 5] =
-            Default::default();
+        let [mut jobs, mut queue, mut labels, mut namespaces, mut bundles, mut inputs]: [Vec<
+            Vec<Value>,
+        >;
+            6] = Default::default();
         for (new, place) in self.jobs.into_iter().zip(1..) {
             let job = &new.job;
             let number = last_number + place;
@@ -126,6 +130,7 @@ impl PendingInserts {
             );
             namespaces.extend(new.namespaces.iter().map(|name| values![&job.id, name]));
             bundles.extend(new.bundle.map(|bundle| values![&job.id, Value::Bytes(bundle.0)]));
+            inputs.extend(new.input.map(|input| values![&job.id, Value::Bytes(input.0)]));
             let queued = Event::about_job(
                 EventKind::State,
                 job,
@@ -140,6 +145,7 @@ impl PendingInserts {
         insert(db, "job_labels (label, number)", labels, "").await?;
         insert(db, "job_namespaces (job, namespace)", namespaces, "").await?;
         insert(db, "bundles (job, sealed)", bundles, "").await?;
+        insert(db, "inputs (job, sealed)", inputs, "").await?;
         notifications.work = true;
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::writer::{Tx, TxMode};
 use super::{Result, Store, replicas};
 use crate::job::{Failure, Job, JobId};
 use crate::object::json;
+use crate::rights::Grant;
 
 pub enum Submitted {
     Created,
@@ -59,9 +60,9 @@ impl Store {
     }
 
     /// Sends a job that awaits approval to the back of the queue.
-    pub async fn approve(&self, id: &JobId, approver: &str) -> Result<Approved> {
+    pub async fn approve(&self, id: &JobId, approver: &Grant) -> Result<Approved> {
         let id = id.clone();
-        let approver = approver.to_owned();
+        let approver = approver.clone();
         self.writer.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
     }
 
@@ -90,7 +91,7 @@ impl Store {
     }
 }
 
-async fn approve(tx: &mut Tx, id: JobId, approver: String) -> sqlx::Result<Approved> {
+async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approved> {
     let now = tx.db.now_ms();
     let query = sql(format!(
         "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id \

@@ -1,0 +1,78 @@
+//! The dependencies that a chart names and has not got in its `charts/` folder.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::archive::{Files, join, under};
+use super::{Limits, ManifestReader};
+use crate::object::Object;
+
+pub struct Dependency {
+    pub name: String,
+    pub repository: String,
+    /// A version or a range.
+    pub wanted: String,
+    /// The versions that the chart's lock has for this name and repository. `None` if there is no lock.
+    pub locked: Option<Vec<String>>,
+}
+
+/// Those with no repository are left out: Helm says that they are missing.
+pub fn missing_dependencies(files: &Files, folder: &str) -> Vec<Dependency> {
+    // Helm reports a file that cannot be read.
+    let read = |bytes: &[u8]| {
+        ManifestReader::new(Limits::default()).values("", bytes).ok()?.into_iter().next()
+    };
+    let first_of = |names: [&str; 2]| {
+        let documents = names.into_iter().filter_map(|name| read(files.get(&join(folder, name)?)?));
+        documents.into_iter().find(|document| document.has("dependencies"))
+    };
+    let Some(chart) = first_of(["Chart.yaml", "requirements.yaml"]) else { return Vec::new() };
+    let lock = first_of(["Chart.lock", "requirements.lock"]);
+
+    let mut unpacked = HashSet::new();
+    let mut packages = Vec::new();
+    for (path, bytes) in under(files, &join(folder, "charts").unwrap_or_default()) {
+        match path.split_once('/') {
+            Some((_, "Chart.yaml")) => {
+                unpacked.extend(read(bytes).map(|chart| chart.text("name").to_owned()))
+            }
+            None => packages.extend(path.strip_suffix(".tgz")),
+            Some(_) => {}
+        }
+    }
+    let is_there = |name: &str| {
+        let versions =
+            packages.iter().filter_map(|package| package.strip_prefix(name)?.strip_prefix('-'));
+        unpacked.contains(name)
+            || versions.into_iter().any(|version| {
+                version.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+            })
+    };
+    let version = |entry: &Value| {
+        entry["version"].as_str().map_or_else(
+            || entry["version"].as_f64().map(|number| number.to_string()).unwrap_or_default(),
+            str::to_owned,
+        )
+    };
+    let missing = chart
+        .items("dependencies")
+        .iter()
+        .filter(|entry| !entry.text("repository").is_empty() && !is_there(entry.text("name")));
+    let dependency = |entry: &Value| {
+        let is_same = |locked: &&Value| {
+            locked["name"] == entry["name"]
+                && (locked["repository"] == entry["repository"]
+                    || !entry.text("repository").contains("://"))
+        };
+        Dependency {
+            name: entry.text("name").to_owned(),
+            repository: entry.text("repository").to_owned(),
+            wanted: version(entry),
+            locked: lock.as_ref().map(|lock| {
+                lock.items("dependencies").iter().filter(is_same).map(version).collect()
+            }),
+        }
+    };
+    missing.map(dependency).collect()
+}

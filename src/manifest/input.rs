@@ -1,0 +1,130 @@
+//! What a job's objects are made from. It is stored for as long as the job, so that `from` can reuse it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Manifest, Part, Rejection, Template, is_manifest, join};
+use crate::job::Origin;
+use crate::options::{Assignment, ImageOverride, Options};
+use crate::text::some_of;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Input {
+    /// The files as they were sent or fetched. What SOPS has encrypted stays so.
+    pub parts: Vec<Part>,
+    /// In place of `parts`, where only a job's objects were stored.
+    pub manifests: Vec<Manifest>,
+    /// The charts that have been fetched for a chart, named by repository, name and version.
+    pub dependencies: Vec<Part>,
+    pub path: Option<String>,
+    pub values_files: Vec<String>,
+    pub values: Vec<Part>,
+    pub assignments: Vec<Assignment>,
+    pub images: Vec<String>,
+    pub origin: Option<Origin>,
+}
+
+/// Whose input a job reuses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lineage {
+    /// Further values go on top of the earlier ones.
+    SameRelease,
+    /// Its values are for another place, so further ones replace them.
+    OtherRelease,
+}
+
+impl Input {
+    /// What `options` say of the input. Their `set` and `set_string` are left with only the keys.
+    pub fn take_from(options: &mut Options) -> Self {
+        Self {
+            path: options.path.clone(),
+            values_files: options.values_file.clone().unwrap_or_default(),
+            assignments: options.take_assignments(),
+            images: options.image.clone().unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// False until a source has been fetched, or an earlier input reused.
+    pub fn is_complete(&self) -> bool {
+        !self.parts.is_empty() || !self.manifests.is_empty()
+    }
+
+    pub fn has_values(&self) -> bool {
+        !self.values_files.is_empty() || !self.values.is_empty() || !self.assignments.is_empty()
+    }
+
+    pub fn size(&self) -> usize {
+        self.parts
+            .iter()
+            .chain(&self.dependencies)
+            .chain(&self.values)
+            .map(|part| part.bytes.len())
+            .sum()
+    }
+
+    /// `earlier`, with the path, values and images of this one on top.
+    pub fn on_top_of(self, mut earlier: Self, lineage: Lineage) -> Self {
+        if lineage == Lineage::OtherRelease && !self.values_files.is_empty() {
+            earlier.values_files.clear();
+        }
+        if lineage == Lineage::OtherRelease && !self.values.is_empty() {
+            earlier.values.clear();
+        }
+        let replaces = |earlier: &String, later: &String| {
+            let both =
+                earlier.parse::<ImageOverride>().ok().zip(later.parse::<ImageOverride>().ok());
+            both.is_some_and(|(earlier, later)| later.replaces(&earlier))
+        };
+        Self {
+            path: self.path.or(earlier.path),
+            values_files: followed_by(earlier.values_files, self.values_files, |a, b| a == b),
+            values: followed_by(earlier.values, self.values, |a, b| a.bytes == b.bytes),
+            assignments: followed_by(earlier.assignments, self.assignments, |a, b| a.key == b.key),
+            images: followed_by(earlier.images, self.images, replaces),
+            ..earlier
+        }
+    }
+
+    /// The files that `values_file` names, each looked for in the chart's folder and then from the top.
+    pub fn values_files_in(&self, chart: &Template) -> Result<Vec<Part>, Rejection> {
+        // Many archives wrap everything in one folder.
+        let wrapper = chart.folder.split('/').next().unwrap_or_default();
+        let find = |name: &String| {
+            let mut places = [chart.folder.as_str(), "", wrapper]
+                .into_iter()
+                .filter_map(|folder| join(folder, name));
+            let bytes = places.find_map(|place| chart.files.get(&place)).ok_or_else(|| {
+                let beside = chart.own_files().map(|(path, _)| path).filter(|path| !path.contains('/') && is_manifest(path) && *path != "Chart.yaml");
+                Rejection::of_file(name, format!("`values_file` names no file that was sent or fetched; the chart's folder has [{}]", some_of(beside, 10)))
+            })?;
+            Ok(Part { name: name.clone(), bytes: bytes.clone().into() })
+        };
+        self.values_files.iter().map(find).collect()
+    }
+
+    /// Merges `files` as Helm merges its `--values`, and then makes the assignments.
+    pub fn merged_values(&self, files: Vec<Value>) -> Value {
+        let mut values = serde_json::Map::new().into();
+        files.into_iter().for_each(|file| merge(&mut values, file));
+        self.assignments.iter().for_each(|assignment| assignment.apply(&mut values));
+        values
+    }
+}
+
+/// Without the earlier items that a later one replaces, so that the list does not grow with each deploy.
+fn followed_by<T>(mut earlier: Vec<T>, later: Vec<T>, is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
+    earlier.retain(|old| !later.iter().any(|new| is_same(old, new)));
+    earlier.extend(later);
+    earlier
+}
+
+fn merge(values: &mut Value, later: Value) {
+    match (values, later) {
+        (Value::Object(map), Value::Object(later)) => later
+            .into_iter()
+            .for_each(|(key, value)| merge(map.entry(key).or_insert(Value::Null), value)),
+        (value, later) => *value = later,
+    }
+}
