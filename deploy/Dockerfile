@@ -5,9 +5,9 @@ WORKDIR /src
 COPY . .
 RUN cargo build --release --locked
 
-# The same builds of kustomize and helm that the tests run.
+# The same builds of kustomize, helm and sops that the tests run.
 FROM mambaorg/micromamba:2 AS renderers
-RUN micromamba create --yes --prefix /tmp/renderers --override-channels --channel conda-forge kustomize=5 kubernetes-helm=4
+RUN micromamba create --yes --prefix /tmp/renderers --override-channels --channel conda-forge kustomize=5 kubernetes-helm=4 go-sops=3
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -15,7 +15,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /data --no-create-home landfall \
     && install --directory --owner landfall --group landfall --mode 0700 /data
-COPY --from=renderers /tmp/renderers/bin/kustomize /tmp/renderers/bin/helm /usr/local/bin/
+COPY --from=renderers /tmp/renderers/bin/kustomize /tmp/renderers/bin/helm /tmp/renderers/bin/sops /usr/local/bin/
 COPY --from=build /src/target/release/landfall /usr/local/bin/
 USER 10001:10001
 ENV LANDFALL_DATA_DIR=/data

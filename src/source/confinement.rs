@@ -22,6 +22,13 @@ impl Confinement<'_> {
     }
 }
 
+/// It holds for the programs that the child starts, too.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub(super) fn limit_file_size(child: &Child, bytes: u64) {
+    #[cfg(target_os = "linux")]
+    linux::limit(child, rustix::process::Resource::Fsize, bytes);
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::sync::Once;
@@ -57,6 +64,12 @@ mod linux {
         "/dev/urandom",
     ];
 
+    pub fn limit(child: &Child, resource: Resource, most: u64) {
+        if let Some(pid) = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)) {
+            _ = prlimit(Some(pid), resource, Rlimit { current: Some(most), maximum: Some(most) });
+        }
+    }
+
     impl Confinement<'_> {
         /// Landlock and seccomp bind only the thread that sets them and that thread's children, so
         /// the child is started from a thread of its own.
@@ -69,20 +82,10 @@ mod linux {
                 });
                 confined?.join().map_err(|_| std::io::Error::other("cannot start it"))?
             })?;
-            if let Some(pid) = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)) {
-                // The bound on processor time holds even if this server is killed first.
-                for (resource, limit) in [
-                    (Resource::Data, MEMORY_BYTES),
-                    (Resource::Cpu, self.timeout.as_secs() * 4 + 1),
-                    (Resource::Core, 0),
-                ] {
-                    _ = prlimit(
-                        Some(pid),
-                        resource,
-                        Rlimit { current: Some(limit), maximum: Some(limit) },
-                    );
-                }
-            }
+            limit(&child, Resource::Data, MEMORY_BYTES);
+            limit(&child, Resource::Core, 0);
+            // This holds even if the server is killed first.
+            limit(&child, Resource::Cpu, self.timeout.as_secs() * 4 + 1);
             Ok(child)
         }
 

@@ -1,16 +1,20 @@
-//! Fetches one commit of a configured repository into scratch space, and reads its manifests.
+//! Runs git: lists the refs of a configured repository, fetches into scratch space, and reads a commit.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use base64::Engine;
+use bytes::Bytes;
 use tempfile::TempDir;
+use tokio::sync::{AcquireError, SemaphorePermit};
 use tokio::task::block_in_place;
 
 use super::program::{Network, Program};
 use super::{Error, Files, Sources};
-use crate::manifest::{Bundle, Commit, KUSTOMIZATION_NAMES, Upload, join};
+use crate::manifest::{Commit, Input, KUSTOMIZATION_NAMES, join};
+use crate::matching::http_url;
 use crate::redact::SecretValues;
 
+#[derive(Clone)]
 pub struct Repository {
     pub url: String,
     /// For HTTPS: a token, or `user:password`.
@@ -25,6 +29,26 @@ pub(super) struct Git<'a> {
     repository: &'a Repository,
     program: Program,
     scratch: TempDir,
+    _turn: Result<SemaphorePermit<'a>, AcquireError>,
+}
+
+pub(super) struct RemoteRef {
+    /// Such as `refs/tags/v1`.
+    pub name: String,
+    pub commit: String,
+}
+
+/// The files of a commit that a job needs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Selection<'a> {
+    path: Option<&'a str>,
+    values_files: &'a [String],
+}
+
+impl<'a> Selection<'a> {
+    pub fn of(input: &'a Input) -> Self {
+        Self { path: input.path.as_deref(), values_files: &input.values_files }
+    }
 }
 
 /// How much of a ref is fetched.
@@ -60,17 +84,24 @@ impl Repository {
             "GIT_SSH_COMMAND",
             format!("ssh -o BatchMode=yes -o StrictHostKeyChecking=yes{key}{hosts}"),
         ));
-        if let Some(token) = &self.token {
-            let login =
-                if token.contains(':') { token.clone() } else { format!("x-access-token:{token}") };
-            let header = format!(
-                "Authorization: Basic {}",
-                base64::engine::general_purpose::STANDARD.encode(login)
-            );
+        // Git asks this helper only for the repository's own server, wherever a redirect leads.
+        if let Some((token, url)) = self.token.as_ref().zip(http_url(&self.url)) {
+            let named = Some(url.username()).filter(|name| !name.is_empty());
+            let (user, password) =
+                token.split_once(':').unwrap_or((named.unwrap_or("x-access-token"), token));
             variables.extend([
                 ("GIT_CONFIG_COUNT", "1".into()),
-                ("GIT_CONFIG_KEY_0", "http.extraHeader".into()),
-                ("GIT_CONFIG_VALUE_0", header),
+                (
+                    "GIT_CONFIG_KEY_0",
+                    format!("credential.{}.helper", url.origin().ascii_serialization()),
+                ),
+                (
+                    "GIT_CONFIG_VALUE_0",
+                    r#"!printf 'username=%s\npassword=%s\n' "$LOGIN_USER" "$LOGIN_PASSWORD"; :"#
+                        .into(),
+                ),
+                ("LOGIN_USER", user.into()),
+                ("LOGIN_PASSWORD", password.into()),
             ]);
         }
         variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
@@ -82,27 +113,32 @@ impl Repository {
             .split_once("://")
             .and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'))
             .map(|(login, _)| login);
-        let secrets = self.token.as_deref().into_iter().chain(login).map(Vec::from);
+        let secrets = self
+            .token
+            .as_deref()
+            .into_iter()
+            .chain(login)
+            .flat_map(|login| [login, login.rsplit(':').next().unwrap_or(login)])
+            .map(Vec::from);
         SecretValues::of(secrets, |_| false).scrub(output)
     }
 }
 
 impl<'a> Git<'a> {
-    /// An empty one for a configured repository. `commit` is any id of that, which shows its hash.
-    pub async fn init(sources: &'a Sources, name: &str, commit: &str) -> Result<Self, Error> {
-        let repository = sources
-            .repositories
-            .get(name)
-            .ok_or_else(|| Error::UnknownRepository(name.to_owned()))?;
+    pub async fn new(sources: &'a Sources, repository: &'a Repository) -> Result<Self, Error> {
         let program = Program::find("git", None)
             .ok_or(Error::MissingGit)?
             .with_network(Network::Any, repository.environment());
+        let _turn = sources.downloads.acquire().await;
         let scratch = block_in_place(|| sources.unpack(&Files::default()))?;
-        let git = Self { sources, repository, program, scratch };
+        Ok(Self { sources, repository, program, scratch, _turn })
+    }
+
+    /// Makes it ready to fetch. `commit` is any id of the repository, which shows its hash.
+    pub async fn init(&self, commit: &str) -> Result<(), Error> {
         let format =
             if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        git.text(&["init", "--quiet", "--bare", format]).await?;
-        Ok(git)
+        self.text(&["init", "--quiet", "--bare", format]).await.map(drop)
     }
 
     async fn run(&self, sources: &Sources, arguments: &[&str]) -> Result<Vec<u8>, Error> {
@@ -113,13 +149,12 @@ impl<'a> Git<'a> {
             .collect();
         self.program.run(sources, self.scratch.path(), &arguments).await.map_err(
             |error| match error {
-                // After a 401, git looks for a login of its own.
-                Error::Failed { output, .. } if output.contains("could not read Username") => {
-                    match self.repository.token {
-                        Some(_) => Error::TokenRefused,
-                        None => Error::LoginNeeded,
-                    }
-                }
+                Error::Failed { output, .. } if ["could not read Username", "could not read Password", "Authentication failed"].iter().any(|text| output.contains(text)) => {
+                Error::of_refused_login(self.repository.token.as_deref())
+            }
+            Error::Failed { output, .. } if output.contains("index-pack") && !output.contains("early EOF") => {
+                Error::Fetch(format!("cannot store what git has fetched; the limit is {} bytes, which is four times `limits.unpacked_bytes`", self.sources.most_fetched_bytes()))
+            }
                 Error::Failed { program, output } => {
                     Error::Failed { program, output: self.repository.scrub(&output) }
                 }
@@ -132,16 +167,85 @@ impl<'a> Git<'a> {
         Ok(String::from_utf8_lossy(&self.run(self.sources, arguments).await?).trim().to_owned())
     }
 
+    /// The full name of the branch that a clone would start on.
+    pub async fn default_branch(&self) -> Result<String, Error> {
+        let listed =
+            self.text(&["ls-remote", "--symref", "--", &self.repository.url, "HEAD"]).await?;
+        let name =
+            listed.lines().find_map(|line| line.strip_prefix("ref: ")?.strip_suffix("\tHEAD"));
+        name.map(str::to_owned)
+            .ok_or_else(|| Error::Fetch("the repository has no default branch; give `ref`".into()))
+    }
+
+    /// The branches and tags, or every ref if `wanted` is neither.
+    pub async fn remote_refs(&self, wanted: &str) -> Result<Vec<RemoteRef>, Error> {
+        let is_other = wanted.starts_with("refs/")
+            && !wanted.starts_with("refs/heads/")
+            && !wanted.starts_with("refs/tags/");
+        let kinds: &[&str] = if is_other { &[] } else { &["--heads", "--tags"] };
+        let listed =
+            self.text(&[&["ls-remote"], kinds, &["--", &self.repository.url]].concat()).await?;
+        // An annotated tag is followed by the commit that it points to.
+        let pairs = listed
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .map(|(id, name)| (name.trim_end_matches("^{}"), id));
+        Ok(BTreeMap::from_iter(pairs)
+            .into_iter()
+            .map(|(name, id)| RemoteRef { name: name.to_owned(), commit: id.to_owned() })
+            .collect())
+    }
+
     pub async fn fetch(&self, reference: &str, depth: Depth) -> Result<(), Error> {
+        self.fetch_refspecs(&[format!("+{reference}:refs/tip")], depth).await
+    }
+
+    pub async fn fetch_histories(
+        &self,
+        refs: impl Iterator<Item = &RemoteRef>,
+    ) -> Result<(), Error> {
+        let refspecs = Vec::from_iter(
+            refs.enumerate().map(|(index, each)| format!("+{}:refs/searched/{index}", each.name)),
+        );
+        // With none, git would fetch the default branch.
+        if refspecs.is_empty() { Ok(()) } else { self.fetch_refspecs(&refspecs, Depth::All).await }
+    }
+
+    async fn fetch_refspecs(&self, refspecs: &[String], depth: Depth) -> Result<(), Error> {
         let depth = match depth {
             Depth::Tip => "--depth=1",
             Depth::All => "--depth=2147483647",
         };
-        let refspec = format!("+{reference}:refs/tip");
-        let url = &self.repository.url;
-        self.text(&["fetch", "--quiet", "--no-tags", "--no-auto-gc", depth, "--", url, &refspec])
-            .await
-            .map(drop)
+        // Kept as one pack, so that the limit on a file's size bounds it.
+        let mut arguments = vec![
+            "fetch",
+            "--quiet",
+            "--keep",
+            "--no-tags",
+            "--no-auto-gc",
+            depth,
+            "--",
+            &self.repository.url,
+        ];
+        arguments.extend(refspecs.iter().map(String::as_str));
+        self.text(&arguments).await.map(drop)
+    }
+
+    /// The commit with this id or start of one, if a fetched ref leads to it.
+    pub async fn reachable_commit(&self, id: &str) -> Result<Option<Commit>, Error> {
+        let Ok(commit) = self.commit(id).await else { return Ok(None) };
+        let holders = self.text(&["for-each-ref", "--count=1", "--contains", &commit.id]).await?;
+        Ok((!holders.is_empty()).then_some(commit))
+    }
+
+    /// Each file of a commit: its path, and its mode and id.
+    pub async fn tree(&self, commit: &str) -> Result<Vec<(String, String)>, Error> {
+        let listed = self.text(&["ls-tree", "-r", "-z", commit]).await?;
+        Ok(listed
+            .split('\0')
+            .filter_map(|entry| entry.split_once('\t'))
+            .map(|(id, path)| (path.to_owned(), id.to_owned()))
+            .collect())
     }
 
     /// Whether the fetched ref points to this commit or annotated tag.
@@ -171,36 +275,54 @@ impl<'a> Git<'a> {
         Ok(Commit { id: id.to_owned(), time: time.parse().unwrap_or_default() })
     }
 
-    /// The manifests, chart or kustomization in a commit's folder `path`.
-    pub async fn read(
+    /// A tar archive of what `selection` needs of a commit.
+    pub async fn archive(
         &self,
         commit: &str,
-        path: Option<&str>,
-        namespace: &str,
-    ) -> Result<Bundle, Error> {
+        Selection { path, values_files }: Selection<'_>,
+    ) -> Result<Bytes, Error> {
         // A file that the repository keeps out of its archives would be pruned.
-        tokio::fs::create_dir_all(self.scratch.path().join("repository/info")).await?;
-        tokio::fs::write(
-            self.scratch.path().join("repository/info/attributes"),
-            "* -export-ignore -export-subst\n",
-        )
-        .await?;
+        let info = self.scratch.path().join("repository/info");
+        tokio::fs::create_dir_all(&info).await?;
+        tokio::fs::write(info.join("attributes"), "* -export-ignore -export-subst\n").await?;
+
         let folder = path.and_then(|path| join("", path)).unwrap_or_default();
-        let names = self.text(&["ls-tree", "--name-only", &format!("{commit}:{folder}")]).await?;
-        // An overlay reaches into the rest of the repository. Anything else needs only its folder.
-        let is_whole =
+        let names = self.text(&["ls-tree", "--name-only", &format!("{commit}:{folder}")]).await;
+        let names = names.map_err(|_| {
+            Error::Fetch(format!("`path={folder}` is no folder of commit {commit}"))
+        })?;
+        // An overlay or a local dependency reaches into the rest of the repository.
+        let mut is_whole =
             folder.is_empty() || names.lines().any(|name| KUSTOMIZATION_NAMES.contains(&name));
+        for name in names.lines().filter(|name| ["Chart.yaml", "requirements.yaml"].contains(name))
+        {
+            is_whole = is_whole
+                || self
+                    .text(&["cat-file", "blob", &format!("{commit}:{folder}/{name}")])
+                    .await?
+                    .contains("file://");
+        }
         let mut arguments =
             vec!["--literal-pathspecs", "archive", "--format=tar", "--prefix=", commit, "--"];
-        arguments.extend((!is_whole).then_some(folder.as_str()));
+        let existing;
+        if !is_whole {
+            let places = Vec::from_iter(
+                values_files
+                    .iter()
+                    .flat_map(|file| [join(&folder, file), join("", file)])
+                    .flatten()
+                    .filter(|place| !place.is_empty()),
+            );
+            let mut list =
+                vec!["--literal-pathspecs", "ls-tree", "-z", "--name-only", commit, "--", &folder];
+            list.extend(places.iter().map(String::as_str));
+            existing = self.text(&list).await?;
+            arguments.push(&folder);
+            arguments.extend(existing.split_terminator('\0'));
+        }
         let arguments = &arguments;
-        let read = self.sources.bounded(|sources| async move {
-            let archive = self.run(&sources, arguments).await?;
-            let limits = sources.limits;
-            Ok(block_in_place(|| {
-                Upload::of_body(archive.into(), &limits)?.into_bundle(path, namespace, limits)
-            })?)
-        });
-        read.await
+        self.sources
+            .bounded(|sources| async move { Ok(self.run(&sources, arguments).await?.into()) })
+            .await
     }
 }

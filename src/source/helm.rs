@@ -1,6 +1,6 @@
 //! Renders a chart with a dry run of `helm install`, against a read-only view of the cluster.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 
@@ -59,7 +59,7 @@ impl<'a> Chart<'a> {
                 chart_files::check_schema(path, bytes, &sources.limits)?;
             }
             let has_crds = all().any(|(path, _)| path.split('/').any(|folder| folder == "crds"));
-            let words = Words::of(all(), &template.values);
+            let words = Words::of(all(), &template.values).with_private(template.decrypted_texts());
             let program = Program::find("helm", sources.settings.helm.as_ref())
                 .ok_or(Error::Missing("helm"))?;
             Ok(Self { sources, template, program, files, has_crds, words })
@@ -73,7 +73,12 @@ impl<'a> Chart<'a> {
             return Ok(Objects::default());
         }
         let without_templates: Edit = |path, _| path.starts_with("templates/").then(Vec::new);
-        let flags = ["template", "--include-crds", &format!("--kube-version={kube_version}")];
+        let flags = [
+            "template",
+            "--include-crds",
+            "--skip-schema-validation",
+            &format!("--kube-version={kube_version}"),
+        ];
         let arguments = &self.arguments(&flags, release);
         let rendered = self.sources.bounded(|sources| async move {
             let scratch = block_in_place(|| self.unpack(without_templates))?;
@@ -140,7 +145,9 @@ impl<'a> Chart<'a> {
             .values()
             .chain(packaged.values())
             .filter_map(|bytes| String::from_utf8(bytes.clone()).ok());
-        files.chain(self.template.values.iter().map(json::text)).collect()
+        files
+            .chain(self.template.with_decrypted_values(|_| Value::Null).iter().map(json::text))
+            .collect()
     }
 
     fn scrubbed(&self, error: Error) -> Error {

@@ -213,8 +213,13 @@ mod tests {
             ("remote/kustomization.yaml", "resources: ['http://127.0.0.1/r']"),
         ];
         let files = files.map(|(path, text)| (path.to_owned(), text.into())).into();
-        let template =
-            Template { tool: Tool::Kustomize, files, folder: "app".into(), values: vec![] };
+        let template = Template {
+            tool: Tool::Kustomize,
+            files,
+            folder: "app".into(),
+            values: vec![],
+            decrypted: vec![],
+        };
         check(&template, ManifestReader::new(Limits::default()))
     }
 

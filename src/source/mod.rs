@@ -1,38 +1,54 @@
-//! Runs `git`, `kustomize` and `helm`.
+//! Fetches from Git, Helm repositories and registries, and runs `sops`, `kustomize` and `helm`.
 //!
 //! An upload is not trusted. Its references are checked first, and a renderer then runs in a
 //! scratch folder with a clean environment and bounded time, memory and output. It can reach no other
 //! file, and no socket but that of the cluster view which a chart is given.
-//!
-//! A new source is a file here, a variant of [`crate::manifest::Bundle`] that names what to fetch,
-//! and a step in the worker's `prepare`.
 
+mod cache;
+mod catalog;
 mod chart_files;
 mod confinement;
+mod credential_helper;
+mod dependencies;
+mod download;
+mod fetch;
 mod git;
 mod helm;
+mod helm_index;
+mod helm_repository;
 mod kustomize;
 mod program;
 mod push;
+mod registry;
 mod sensitive;
+mod sops;
+mod versions;
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use serde::Deserialize;
 use tempfile::TempDir;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::block_in_place;
 
 use crate::duration::GoDuration;
-use crate::manifest::{Files, Limits, Objects, Rejection, Template};
+use crate::manifest::{Contents, Files, Input, Limits, Objects, Rejection, Template};
 use crate::memory::Memory;
+use crate::rights::Forbidden;
+use cache::Cache;
+use fetch::Artifact;
 
+pub use catalog::{AllowedRefs, Catalog, Location, Named, Source};
 pub use git::Repository;
 pub use helm::{Chart, Release, Variant, ViewAddress};
-pub use push::Fetched;
+pub use helm_repository::HelmRepository;
+pub use push::{Fetched, Tree};
+pub use registry::{Registry, RegistryLogin};
+pub use sops::{AgeKey, Decrypted, Format};
 
 /// The `[render]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -41,6 +57,7 @@ pub struct Settings {
     /// Found on `PATH` by default.
     pub kustomize: Option<PathBuf>,
     pub helm: Option<PathBuf>,
+    pub sops: Option<PathBuf>,
     pub timeout: Option<GoDuration>,
     /// Further files and folders that a renderer may read and run, such as those of a wrapper script.
     pub readable: Vec<PathBuf>,
@@ -57,13 +74,17 @@ pub enum Error {
     #[error("the hook {0} is not configured any more")]
     UnknownRepository(String),
     #[error(
-        "git failed: the repository refuses the hook's token; check that it has not expired or been revoked"
+        "the repository refuses the token; check that it has not expired or been revoked, and that it may read there"
     )]
     TokenRefused,
     #[error(
-        "git failed: the repository asks for a login; give the hook a `token_env` or `token_file`"
+        "the repository asks for a login; give its source or hook a `token_env` or `token_file`"
     )]
     LoginNeeded,
+    #[error("{0}")]
+    Fetch(String),
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
     #[error(
         "{0}; the server reads nothing outside the upload, so render this on the client and send the result"
     )]
@@ -86,6 +107,18 @@ pub enum Error {
 }
 
 impl Error {
+    fn of_refused_login(token: Option<&str>) -> Self {
+        if token.is_some() { Self::TokenRefused } else { Self::LoginNeeded }
+    }
+
+    /// Says what could not be fetched.
+    pub fn about(self, what: &str) -> Self {
+        match self {
+            Self::Forbidden(_) | Self::Rejected(_) => self,
+            other => Self::Fetch(format!("{what}: {other}")),
+        }
+    }
+
     /// The same, with `scrub` applied to what the program has said.
     pub fn scrubbed(self, scrub: impl FnOnce(&str) -> String) -> Self {
         match self {
@@ -98,18 +131,24 @@ impl Error {
 #[derive(Clone)]
 pub struct Sources {
     settings: Settings,
-    repositories: Arc<BTreeMap<String, Repository>>,
+    catalog: Arc<RwLock<Arc<Catalog>>>,
     limits: Limits,
     scratch: PathBuf,
     memory: Memory,
+    /// For the programs that render and decrypt.
     turns: Arc<Semaphore>,
+    downloads: Arc<Semaphore>,
+    cache: Arc<Cache>,
+    http_client: Arc<OnceCell<reqwest::Client>>,
 }
+
+const DOWNLOADS_AT_ONCE: usize = 8;
 
 impl Sources {
     /// Clears what an earlier process left in `scratch`.
     pub fn new(
         settings: Settings,
-        repositories: BTreeMap<String, Repository>,
+        catalog: Catalog,
         limits: Limits,
         memory: Memory,
         scratch: PathBuf,
@@ -123,12 +162,38 @@ impl Sources {
         ));
         Ok(Self {
             settings,
-            repositories: Arc::new(repositories),
+            catalog: Arc::new(RwLock::new(Arc::new(catalog))),
+            downloads: Arc::new(Semaphore::new(DOWNLOADS_AT_ONCE)),
+            cache: Arc::default(),
+            http_client: Arc::default(),
             limits,
             scratch: scratch.canonicalize()?,
             memory,
             turns,
         })
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        Arc::clone(&self.catalog.read())
+    }
+
+    pub fn replace_catalog(&self, catalog: Catalog) {
+        *self.catalog.write() = Arc::new(catalog);
+    }
+
+    /// Unpacks and parses the files of an input.
+    pub async fn contents(&self, input: &Input, namespace: &str) -> Result<Contents, Error> {
+        self.bounded(|sources| async move {
+            Ok(block_in_place(|| {
+                Contents::of(&input.parts, input.path.as_deref(), namespace, sources.limits)
+            })?)
+        })
+        .await
+    }
+
+    /// The disk that one fetch with git may take.
+    fn most_fetched_bytes(&self) -> u64 {
+        (self.limits.unpacked_bytes as u64).saturating_mul(4)
     }
 
     /// Nobody knows beforehand how much a program will write. What turns out to be large is done

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use super::confinement::Confinement;
+use super::confinement::{Confinement, limit_file_size};
 use super::{Error, Sources};
 
 const ERROR_BYTES: usize = 256 << 10;
@@ -78,7 +78,9 @@ impl Program {
         let child = match self.network {
             Network::None => confinement(None).spawn(command),
             Network::Port(port) => confinement(Some(port)).spawn(command),
-            Network::Any => command.spawn(),
+            Network::Any => command
+                .spawn()
+                .inspect(|child| limit_file_size(child, sources.most_fetched_bytes())),
         };
         let mut child =
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;

@@ -1,14 +1,24 @@
 //! Fetches the commit of a push, unless deploying it would put an older commit over a newer one.
 //! Forges send their webhooks late, twice and out of order.
 
-use super::git::{Depth, Git};
-use super::{Error, Sources};
-use crate::manifest::{Bundle, Checkout, Commit};
+use bytes::Bytes;
+
+use super::git::{Depth, Git, Selection};
+use super::{Error, Repository, Sources};
+use crate::manifest::{Checkout, Commit, Input};
 
 pub enum Fetched {
-    Bundle(Box<Bundle>, Commit),
+    Archive(Bytes, Commit),
     /// With the reason.
     Outdated(String),
+}
+
+/// The files of a commit.
+pub struct Tree {
+    pub committed_at: i64,
+    pub is_tip: bool,
+    /// Each one's path, and its mode and id.
+    pub files: Vec<(String, String)>,
 }
 
 impl Sources {
@@ -17,11 +27,12 @@ impl Sources {
         &self,
         checkout: &Checkout,
         last: Option<&Commit>,
-        path: Option<&str>,
-        namespace: &str,
+        input: &Input,
     ) -> Result<Fetched, Error> {
-        let Checkout { repository, reference, commit: pushed } = checkout;
-        let git = Git::init(self, repository, pushed).await?;
+        let Checkout { repository, reference, commit: pushed, .. } = checkout;
+        let repository = self.webhook_repository(repository)?;
+        let git = Git::new(self, &repository).await?;
+        git.init(pushed).await?;
         git.fetch(reference, Depth::Tip).await?;
         let is_branch = reference.starts_with("refs/heads/");
         let is_tip = git.is_tip(pushed).await?;
@@ -48,8 +59,43 @@ impl Sources {
             );
             return Ok(Fetched::Outdated(why));
         }
-        let bundle = git.read(&commit.id, path, namespace).await?;
-        Ok(Fetched::Bundle(Box::new(bundle), commit))
+        Ok(Fetched::Archive(git.archive(&commit.id, Selection::of(input)).await?, commit))
+    }
+
+    /// The commit that a branch of a webhook's repository is at.
+    pub async fn tip_of(&self, webhook: &str, branch: &str) -> Result<Option<String>, Error> {
+        let repository = self.webhook_repository(webhook)?;
+        let refs = Git::new(self, &repository).await?.remote_refs(branch).await?;
+        Ok(refs.into_iter().find(|each| each.name == branch).map(|each| each.commit))
+    }
+
+    pub async fn tree_of(
+        &self,
+        webhook: &str,
+        reference: &str,
+        commit: &str,
+    ) -> Result<Tree, Error> {
+        let repository = self.webhook_repository(webhook)?;
+        let git = Git::new(self, &repository).await?;
+        git.init(commit).await?;
+        git.fetch(reference, Depth::Tip).await?;
+        let is_tip = git.is_tip(commit).await?;
+        if !is_tip {
+            git.fetch(reference, Depth::All).await?;
+        }
+        Ok(Tree {
+            committed_at: git.commit(commit).await?.time,
+            is_tip,
+            files: git.tree(commit).await?,
+        })
+    }
+
+    fn webhook_repository(&self, name: &str) -> Result<Repository, Error> {
+        self.catalog()
+            .webhook_repositories
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Error::UnknownRepository(name.to_owned()))
     }
 }
 

@@ -100,8 +100,13 @@ mod tests {
             ("web.yaml", "kind: Service\nspec: {type: plain-setting}"),
         ];
         let files = files.map(|(path, text)| (path.to_owned(), Vec::from(text))).into();
-        let template =
-            Template { tool: Tool::Kustomize, files, folder: String::new(), values: Vec::new() };
+        let template = Template {
+            tool: Tool::Kustomize,
+            files,
+            folder: String::new(),
+            values: Vec::new(),
+            decrypted: Vec::new(),
+        };
         let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, plain-setting, `hunt...`";
         assert_eq!(
             scrub_for_kustomize(error, &template),

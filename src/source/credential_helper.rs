@@ -1,0 +1,45 @@
+//! Asks one of Docker's credential helpers for a registry's login.
+
+use std::process::Stdio;
+
+use oci_client::secrets::RegistryAuth;
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::Error;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Login {
+    username: String,
+    secret: String,
+}
+
+/// The helper gets the server's environment, which is where a cloud puts its own credentials.
+pub(super) async fn login(name: &str, host: &str) -> Result<RegistryAuth, Error> {
+    let program = format!("docker-credential-{name}");
+    let run = async {
+        let mut command = Command::new(&program);
+        let mut child = command
+            .arg("get")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        if let Some(mut input) = child.stdin.take() {
+            // A helper need not read it.
+            _ = input.write_all(host.as_bytes()).await;
+        }
+        child.wait_with_output().await
+    };
+    let output = run.await.map_err(|error| {
+        Error::Fetch(format!("cannot run {program} on the landfall server: {error}"))
+    })?;
+    // Its output is never quoted.
+    let Login { username, secret } = serde_json::from_slice(&output.stdout).map_err(|_| {
+        Error::Fetch(format!("{program} gives no login for {host} ({})", output.status))
+    })?;
+    Ok(RegistryAuth::Basic(username, secret))
+}
