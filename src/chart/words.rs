@@ -62,6 +62,13 @@ impl Words {
         words
     }
 
+    /// The same, with texts that are secret however ordinary they look.
+    pub fn with_private(mut self, texts: Vec<String>) -> Self {
+        texts.iter().for_each(|text| _ = self.public.remove(text));
+        self.private.extend(texts);
+        self
+    }
+
     /// Notes the values of a Secret that need no masking elsewhere, such as the user name `admin`.
     pub(super) fn mark_public(&self, Manifest { object, rendered, .. }: &mut Manifest) {
         if object.group_kind() != object::SECRET {

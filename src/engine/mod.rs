@@ -41,7 +41,7 @@ pub use outcome::{note_verified, written};
 pub use past::Past;
 pub use planner::{Plan, Planner, without_removed_by_others};
 pub use pruner::Pruner;
-pub use renderer::Renderer;
+pub use renderer::{Opened, Renderer};
 pub use report::Report;
 pub use resolver::Resolver;
 pub use waiter::Waiter;

@@ -6,7 +6,7 @@ use super::HelmRecord;
 use crate::manifest::Manifest;
 use crate::object::Key;
 
-/// Only charts, hooks and `take_over=helm` need it. For any other job it is left empty.
+/// Only charts, hooks, SOPS and `take_over=helm` need it. For any other job it is left empty.
 #[derive(Default)]
 pub struct Past {
     /// The number of the newest revision, or 0.
@@ -26,6 +26,11 @@ impl Past {
     /// Whether `manifests` are what Helm has deployed, in a release that has no revision yet.
     pub fn is_imported(&self) -> bool {
         self.helm.as_ref().is_some_and(|record| record.deployed.is_some())
+    }
+
+    /// The manifests that know of decrypted or looked-up values, which the live objects may still have.
+    pub fn with_secrets(&self) -> impl Iterator<Item = &Manifest> {
+        self.manifests.iter().filter(|manifest| !manifest.rendered.secrets.is_empty())
     }
 
     pub fn delete_hooks(&self) -> Vec<Manifest> {

@@ -4,6 +4,7 @@
 //! came back masked for being a live value, one diff could test a thousand guesses. So live values
 //! are masked only in what the caller did not write.
 
+mod images;
 mod secret_values;
 mod stand_in;
 
@@ -15,6 +16,7 @@ use serde_json::{Map, Value};
 use crate::manifest::{Manifest, decode_base64};
 use crate::object::{self, FieldPath, Object, SECRET, item_names, json};
 
+pub use images::images_of;
 pub use secret_values::{MASK, SecretValues};
 pub use stand_in::StandIns;
 

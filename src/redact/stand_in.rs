@@ -21,6 +21,19 @@ impl StandIns {
         Self { seed: random::secure_bytes() }
     }
 
+    /// For a value that SOPS has decrypted. A flag is left as it is, since it decides what a chart renders.
+    pub fn of_value(&self, value: &Value) -> Value {
+        let made_up = json::fingerprint(&(self.seed, value));
+        match value {
+            Value::String(_) => made_up.into(),
+            Value::Number(_) => {
+                (1 + made_up.bytes().map(u64::from).fold(0, |sum, byte| (sum * 31 + byte) % 60_000))
+                    .into()
+            }
+            other => other.clone(),
+        }
+    }
+
     /// The Secret with the same keys, and without the annotations that repeat its values.
     pub fn of(&self, secret: &Value) -> Value {
         let values = values_of(&[secret], &HashSet::new());

@@ -19,6 +19,7 @@ use crate::options::{
     Spec, StartSpec, WaitSpec,
 };
 use crate::plan::guards::Permissions;
+use crate::redact;
 use crate::rights::Grant;
 
 /// What every action has, once its job is admitted.
@@ -56,6 +57,10 @@ impl JobRunner<'_> {
             self.report.warn(None, warning);
         }
 
+        if matches!(spec.action, ActionSpec::Diff(_) | ActionSpec::Rollout(_)) {
+            self.report.update_job(|job| job.images = redact::images_of(&bundle.manifests));
+        }
+
         // A rollback knows by now which revision it restores.
         let job = &self.report.job();
         let resolver = Resolver { job, ..resolver };
@@ -64,9 +69,9 @@ impl JobRunner<'_> {
             Actions { runner: self, client, resolver, job, grant, keys: &keys, supersedes, past };
         let end = match &spec.action {
             ActionSpec::Diff(spec) => actions.diff(spec, bundle.manifests).await,
-            ActionSpec::Rollout(spec) => actions.roll_out(spec, bundle.manifests).await,
+            ActionSpec::Rollout(spec) => Box::pin(actions.roll_out(spec, bundle.manifests)).await,
             ActionSpec::Wait(spec) => actions.wait(spec, bundle.manifests).await,
-            ActionSpec::Delete(spec) => actions.delete(spec, bundle.manifests).await,
+            ActionSpec::Delete(spec) => Box::pin(actions.delete(spec, bundle.manifests)).await,
         }?;
         if let (End::Succeeded, Some(notes), ActionSpec::Diff(_) | ActionSpec::Rollout(_)) =
             (&end, &bundle.notes, &spec.action)

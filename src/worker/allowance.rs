@@ -12,6 +12,7 @@ use super::Worker;
 use super::journal::Journal;
 use crate::engine::{Error, Interrupt, Report};
 use crate::job::{Job, Lifecycle};
+use crate::manifest::Bundle;
 use crate::memory::Reservation;
 use crate::object::Key;
 use crate::options::Action;
@@ -122,7 +123,9 @@ impl Worker {
         let sealed = self.retry_store(|| self.store.bundle(&job.id)).await?;
         let listed = block_in_place(|| {
             let bundle = sealed
-                .map_or(Ok(Vec::new().into()), |sealed| self.keyring.unseal_bundle(sealed))
+                .map_or(Ok(Vec::new().into()), |sealed| {
+                    self.keyring.unseal_bundle::<Bundle>(sealed)
+                })
                 .ok()?
                 .into_objects()?;
             let keys =

@@ -95,6 +95,19 @@ impl History<'_> {
         Ok(self.walk(number).next().await?.filter(|found| found.number == number))
     }
 
+    /// The last revision that has succeeded, or if none has, the last of all.
+    pub(super) async fn current(&self) -> Result<Option<Revision>> {
+        let mut walk = self.walk(u32::MAX);
+        let mut last = None;
+        while let Some(revision) = walk.next_since_delete().await? {
+            if revision.has_succeeded {
+                return Ok(Some(revision));
+            }
+            last.get_or_insert(revision);
+        }
+        Ok(last)
+    }
+
     /// Whether a revision has succeeded since the release was last deleted.
     pub(super) async fn has_served(&self) -> Result<bool> {
         let mut walk = self.walk(u32::MAX);

@@ -1,12 +1,12 @@
-//! Gets a job its objects: from the store, Git, a renderer or a revision.
+//! Gets a job its objects: from the store, its input, a renderer or a revision.
 
 use tokio::task::block_in_place;
 
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::{Error, Past, Renderer, Resolver};
+use crate::engine::{Error, Opened, Past, Renderer, Resolver};
 use crate::job::ErrorCode;
-use crate::manifest::{Bundle, Checkout, Tool};
+use crate::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
 use crate::options::Action;
 
 impl JobRunner<'_> {
@@ -44,18 +44,21 @@ impl JobRunner<'_> {
         if self.job.action == Action::Rollback {
             bundle = self.bundle_to_restore(resolver).await?;
         }
-        if let Bundle::Checkout(checkout) = &bundle {
-            bundle = self.fetch(checkout, &renderer).await?;
-        }
-        if let Bundle::Template { template, mut beside } = bundle {
-            let past = if template.tool == Tool::Helm {
-                self.past(resolver).await?
-            } else {
-                Past::default()
-            };
-            beside.append(renderer.render(&template, &past).await?);
-            bundle = Bundle::Objects(beside);
-        }
+        bundle = match bundle {
+            Bundle::Objects(_) => bundle,
+            Bundle::Template { template, mut beside } => {
+                beside.append(
+                    self.render(&template, &mut ImageOverrides::new(&[]), &renderer).await?,
+                );
+                Bundle::Objects(beside)
+            }
+            Bundle::Checkout(checkout) => Bundle::Objects(
+                self.objects_of(self.input_of_push(&checkout, &renderer).await?, &renderer).await?,
+            ),
+            Bundle::Input => Bundle::Objects(
+                self.objects_of(self.complete_input(&renderer).await?, &renderer).await?,
+            ),
+        };
         let sealed = self.worker.seal(&bundle);
         let size = block_in_place(|| bundle.size());
         let admitted = self.allowance.try_grow(size).then_some(bundle);
@@ -65,20 +68,47 @@ impl JobRunner<'_> {
         Ok(admitted)
     }
 
-    async fn fetch(&self, checkout: &Checkout, renderer: &Renderer<'_>) -> Result<Bundle> {
-        let name = &checkout.repository;
-        let store = &self.worker.store;
-        // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
-        loop {
-            let last = self.worker.retry_store(|| store.webhook_head(name)).await?;
-            let (bundle, commit) = renderer.fetch(checkout, last.as_ref()).await?;
-            if self
-                .worker
-                .retry_store(|| store.move_webhook_head(name, last.as_ref(), &commit))
-                .await?
-            {
-                return Ok(bundle);
-            }
+    async fn objects_of(&self, mut input: Input, renderer: &Renderer<'_>) -> Result<Objects> {
+        self.report.update_job(|job| job.origin.clone_from(&input.origin));
+        let known_dependencies = input.dependencies.len();
+        let Opened { template, beside: mut objects, plaintext } = renderer.open(&mut input).await?;
+        if input.dependencies.len() > known_dependencies {
+            self.store_input(&input).await?;
         }
+
+        let mut images = ImageOverrides::new(&input.images);
+        images.apply(&mut objects);
+        if let Some(template) = template {
+            let mut rendered = self
+                .render(&template, &mut images, renderer)
+                .await
+                .map_err(|error| plaintext.scrub(error))?;
+            if template.tool == Tool::Kustomize {
+                plaintext.hide_in(&mut rendered);
+            }
+            objects.append(rendered);
+        }
+        let own_images = self.job.options.image.as_ref().map_or(0, Vec::len);
+        images
+            .check_matched(own_images)
+            .map_err(|why| plaintext.scrub(Error::new(ErrorCode::InvalidManifest, why)))?;
+        block_in_place(|| plaintext.confine(&mut objects, &self.job.namespace))?;
+        // The stored objects and the stored origin must agree, wherever the server stops.
+        self.report.stored().await;
+        Ok(objects)
+    }
+
+    async fn render(
+        &self,
+        template: &Template,
+        images: &mut ImageOverrides,
+        renderer: &Renderer<'_>,
+    ) -> Result<Objects> {
+        let past = if template.tool == Tool::Helm {
+            self.past(renderer.resolver).await?
+        } else {
+            Past::default()
+        };
+        renderer.render(template, &past, images).await
     }
 }

@@ -91,10 +91,12 @@ impl JobRunner<'_> {
         bundle.extend(without_removed_by_others(resolver, leftovers, &inventory_entries).await?);
         self.report.update_job(|job| {
             job.restores_revision = Some(number);
+            job.origin = target.origin;
             // The history must show the commit that runs, not the one that it replaces.
             job.labels = target.labels.into_iter().chain(job.options.labels()).collect();
         });
         let job = self.report.job();
+        self.worker.retry_store(|| store.copy_input(&revision.job, &job.id)).await?;
         self.worker.retry_store(|| store.index_labels(&job)).await?;
         self.report.stored().await;
         Ok(bundle.into())

@@ -1,11 +1,13 @@
 //! Reads jobs and bundles from the store, for as long as that takes.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::task::block_in_place;
 
 use super::{JobId, Result, Worker};
 use crate::job::Job;
 use crate::keyring::SealedBundle;
-use crate::manifest::{Bundle, Manifest};
+use crate::manifest::{Bundle, Input, Manifest};
 use crate::rights::Scope;
 use crate::store;
 
@@ -21,6 +23,10 @@ impl Worker {
         self.unsealed(|| self.store.bundle(job)).await
     }
 
+    pub(super) async fn input_of(&self, job: &JobId) -> Result<Option<Input>> {
+        self.unsealed(|| self.store.input(job)).await
+    }
+
     pub(super) async fn manifests_of(&self, job: &JobId) -> Result<Option<Vec<Manifest>>> {
         Ok(self
             .bundle_of(job)
@@ -29,7 +35,10 @@ impl Worker {
             .map(|objects| objects.manifests))
     }
 
-    pub(super) async fn unsealed<F>(&self, read: impl Fn() -> F) -> Result<Option<Bundle>>
+    pub(super) async fn unsealed<T: DeserializeOwned, F>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<Option<T>>
     where
         F: Future<Output = Result<Option<SealedBundle>, store::Error>>,
     {
@@ -44,7 +53,7 @@ impl Worker {
         self.retry_store(|| async { Ok(read().await?.map(unseal).transpose()?) }).await
     }
 
-    pub(super) fn seal(&self, bundle: &Bundle) -> SealedBundle {
+    pub(super) fn seal(&self, bundle: &impl Serialize) -> SealedBundle {
         block_in_place(|| self.keyring.seal_bundle(bundle))
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
 
     pub async fn plan(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Draft> {
         begin_diff(&self.client)?;
-        self.client.report.mask_bundle(&manifests);
+        self.client.report.mask_bundle(manifests.iter().chain(self.past.with_secrets()));
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         let mut failures = self.diff_all(&mut plan, &[]).await?;
@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
 
     /// The plan that an earlier process was carrying out, with what remains to be done.
     pub async fn resume(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
-        self.client.report.mask_bundle(&manifests);
+        self.client.report.mask_bundle(manifests.iter().chain(self.past.with_secrets()));
         self.resume_steps(manifests, inventory).await
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
@@ -13,16 +15,18 @@ use crate::chart::{
 };
 use crate::engine::{Error, Past, Resolver, Result, for_each};
 use crate::job::ErrorCode;
-use crate::manifest::{Objects, Template};
+use crate::manifest::{ImageOverrides, Objects, Template};
 use crate::object::{Object, ObjectRef};
 use crate::options::{Action, Restart};
 use crate::redact::StandIns;
-use crate::source::{self, Chart, Release, Variant};
+use crate::source::{self, Chart, Release, Sources, Variant};
 use crate::text::some_of;
 
 /// One chart, and the cluster as it sees it.
 struct Renders<'a> {
     resolver: &'a Resolver<'a>,
+    sources: &'a Sources,
+    template: &'a Template,
     chart: &'a Chart<'a>,
     view: Arc<View>,
     access: SecretAccess,
@@ -38,6 +42,7 @@ pub(super) async fn render(
     renderer: &Renderer<'_>,
     template: &Template,
     past: &Past,
+    images: &mut ImageOverrides,
 ) -> Result<Objects> {
     let job = renderer.job;
     let resolver = &renderer.resolver.for_reads();
@@ -58,13 +63,24 @@ pub(super) async fn render(
     } else {
         SecretAccess::StandIns
     };
-    let renders = Renders { resolver, chart, view: Arc::new(view), access };
+    let renders = Renders {
+        resolver,
+        sources: renderer.sources,
+        template,
+        chart,
+        view: Arc::new(view),
+        access,
+    };
     let (mut first, mut second, mut lookups) = renders.all(&release).await?;
     // Without a record, only the objects can tell an upgrade from an install.
     if !release.is_upgrade && resolver.is_installed(&first.manifests, past).await? {
         release.is_upgrade = true;
         (first, second, lookups) = renders.all(&release).await?;
     }
+    // Before anything is compared, since a new image is a reason to roll.
+    let blind = lookups.from_stand_ins.as_mut().map(|(objects, _)| objects);
+    [&mut first, &mut second].into_iter().chain(blind).for_each(|objects| images.apply(objects));
+
     let context = Context {
         namespace: &job.namespace,
         previous: &past.manifests,
@@ -132,14 +148,23 @@ impl Renders<'_> {
         let listener = Listener::bind(Arc::clone(&self.view), stand_ins)
             .await
             .map_err(|error| render_failed(format!("cannot listen on loopback: {error}")))?;
-        let outcome = self
-            .resolver
-            .client
-            .control
-            .guard(self.chart.render(release, variant, &listener.address))
-            .await?;
+        let made_up =
+            stand_ins.filter(|_| !self.template.decrypted.is_empty()).map(|stand_ins| Template {
+                values: self.template.with_decrypted_values(|value| stand_ins.of_value(value)),
+                ..self.template.clone()
+            });
+        let reopened = made_up
+            .as_ref()
+            .map(|template| Chart::open(self.sources, template))
+            .transpose()
+            .map_err(render_failed)?;
+        let render =
+            reopened.as_ref().unwrap_or(self.chart).render(release, variant, &listener.address);
+        let outcome = self.resolver.client.control.guard(render).await?;
         drop(listener);
-        Ok(Run { outcome, secrets: self.view.secrets_found(stand_ins)? })
+        let mut secrets = self.view.secrets_found(stand_ins)?;
+        secrets.extend(decrypted_as_secret(made_up.as_ref().unwrap_or(self.template)));
+        Ok(Run { outcome, secrets })
     }
 
     /// Helm's error without what it quotes of `secrets`. `blind` is a run with stand-ins for those.
@@ -150,13 +175,32 @@ impl Renders<'_> {
             message = mask_differences(&message, &scrub(&other.to_string(), secrets));
         }
         if self.access == SecretAccess::StandIns && !secrets.is_empty() {
-            let names = some_of(secrets.iter().map(ObjectRef::of), 3);
+            let names = some_of(
+                secrets.iter().map(|secret| {
+                    if secret.name().is_empty() {
+                        "its SOPS files".to_owned()
+                    } else {
+                        ObjectRef::of(secret).to_string()
+                    }
+                }),
+                3,
+            );
             message += &format!(
                 "; the chart got stand-ins for the values of {names}, since only a job with the right `deploy` gets the real ones"
             );
         }
         render_failed(message)
     }
+}
+
+/// Decrypted values are hidden just as those of a Secret that the chart has looked up. This one has no name.
+fn decrypted_as_secret(template: &Template) -> Option<Value> {
+    let texts = template.decrypted_texts().into_iter().enumerate();
+    let data: serde_json::Map<String, Value> =
+        texts.map(|(index, text)| (index.to_string(), STANDARD.encode(text).into())).collect();
+    (!data.is_empty()).then(
+        || serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": data}),
+    )
 }
 
 async fn read_live(resolver: &Resolver<'_>, rendering: &Rendering<'_>) -> Result<LiveObjects> {

@@ -1,0 +1,27 @@
+//! The images that a job shows.
+
+use std::collections::BTreeSet;
+
+use super::{MASK, SecretValues};
+use crate::manifest::{Manifest, images_in};
+use crate::text::shorten;
+
+const MOST_IMAGES: usize = 200;
+const LONGEST: usize = 512;
+
+/// Without what a chart has made of a Secret or of a decrypted value.
+pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
+    let secrets = manifests.iter().flat_map(|manifest| &manifest.rendered.secrets);
+    let secrets = SecretValues::of(secrets.map(|text| text.clone().into_bytes()), |_| false);
+    let mut shown = BTreeSet::new();
+    for Manifest { object, rendered, .. } in manifests {
+        let mut object = std::borrow::Cow::Borrowed(object);
+        for path in &rendered.hidden {
+            path.get_mut(object.to_mut()).into_iter().for_each(|value| *value = MASK.into());
+        }
+        let mut images = BTreeSet::new();
+        images_in(&object, &mut images);
+        shown.extend(images.into_iter().map(|image| shorten(&secrets.scrub(image), LONGEST)));
+    }
+    shown.into_iter().take(MOST_IMAGES).collect()
+}

@@ -1,0 +1,172 @@
+//! Completes a job's input from a source, a push or an earlier job. That is done once, and stored.
+
+use super::Result;
+use super::runner::JobRunner;
+use crate::engine::{Error, Renderer};
+use crate::job::{ErrorCode, Job, JobId, Origin, ReleaseId};
+use crate::manifest::{Checkout, Input, Lineage, Part};
+use crate::options::Reuse;
+use crate::rights::Grant;
+
+fn not_found(why: impl AsRef<str>) -> Error {
+    Error::new(ErrorCode::NotFound, why)
+}
+
+impl JobRunner<'_> {
+    pub(super) async fn complete_input(&self, renderer: &Renderer<'_>) -> Result<Input> {
+        let missing =
+            || Error::new(ErrorCode::Internal, "the stored input is missing; submit the job again");
+        let mut input = self.worker.input_of(&self.job.id).await?.ok_or_else(missing)?;
+        if input.is_complete() {
+            return Ok(input);
+        }
+        let options = &self.job.options;
+        match (&options.source, options.from.as_deref().and_then(|from| from.parse().ok())) {
+            (Some(source), _) => {
+                renderer.fetch(source, options.reference.as_deref(), &mut input).await?
+            }
+            (None, Some(reuse)) => input = self.on_top_of_earlier(input, reuse, renderer).await?,
+            (None, None) => return Err(missing()),
+        }
+        self.store_input(&input).await?;
+        Ok(input)
+    }
+
+    pub(super) async fn input_of_push(
+        &self,
+        checkout: &Checkout,
+        renderer: &Renderer<'_>,
+    ) -> Result<Input> {
+        // A push that an earlier version has queued has none.
+        let stored = self.worker.input_of(&self.job.id).await?;
+        let mut input = stored.unwrap_or_else(|| Input::take_from(&mut self.job.options.clone()));
+        let target = checkout.target.as_ref().unwrap_or(&checkout.repository);
+        let store = &self.worker.store;
+        // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
+        let (archive, commit) = loop {
+            let last = self.worker.retry_store(|| store.webhook_head(target)).await?;
+            let (archive, commit) = renderer.fetch_push(checkout, last.as_ref(), &input).await?;
+            if self
+                .worker
+                .retry_store(|| store.move_webhook_head(target, last.as_ref(), &commit))
+                .await?
+            {
+                break (archive, commit);
+            }
+        };
+        input.parts = vec![Part { name: checkout.repository.clone(), bytes: archive }];
+        input.origin =
+            Some(Origin { commit: Some(commit.id), ..self.job.origin.clone().unwrap_or_default() });
+        self.store_input(&input).await?;
+        Ok(input)
+    }
+
+    pub(super) async fn store_input(&self, input: &Input) -> Result<()> {
+        let sealed = self.worker.seal(input);
+        self.worker.retry_store(|| self.worker.store.replace_input(&self.job.id, &sealed)).await
+    }
+
+    async fn on_top_of_earlier(
+        &self,
+        own: Input,
+        reuse: Reuse,
+        renderer: &Renderer<'_>,
+    ) -> Result<Input> {
+        let grant = renderer.resolver.grant;
+        let job = self.reused_job(reuse, grant).await?;
+        let earlier = match self.worker.input_of(&job.id).await? {
+            Some(input) => input,
+            None => Input {
+                manifests: self.worker.manifests_of(&job.id).await?.unwrap_or_default(),
+                ..Input::default()
+            },
+        };
+        if !earlier.is_complete() {
+            return Err(not_found(format!("job {} has no manifests to reuse", job.id)));
+        }
+        if (own.has_values() || own.path.is_some()) && !self.is_open_to(&earlier, grant) {
+            grant.check_add_to_stored_values(self.job.action)?;
+        }
+
+        let selects_other_files = own.path.is_some() && own.path != earlier.path
+            || own.values_files.iter().any(|file| !earlier.values_files.contains(file));
+        let lineage = if job.release_id() == self.job.release_id() {
+            Lineage::SameRelease
+        } else {
+            Lineage::OtherRelease
+        };
+        let mut input = own.on_top_of(earlier, lineage);
+        let origin = Origin { from: Some(job.id), ..input.origin.take().unwrap_or_default() };
+        // Only what the earlier job needed of its commit is stored.
+        if let (Some(source), Some(commit)) = (&origin.source, &origin.commit)
+            && selects_other_files
+            && self.worker.sources.catalog().sources.contains_key(source)
+        {
+            renderer.fetch(source, Some(commit), &mut input).await?;
+        }
+        Ok(Input { origin: Some(origin), ..input })
+    }
+
+    /// Whether the caller could fetch all of an input by itself.
+    fn is_open_to(&self, input: &Input, grant: &Grant) -> bool {
+        let catalog = self.worker.sources.catalog();
+        let source = input
+            .origin
+            .as_ref()
+            .and_then(|origin| catalog.find(origin.source.as_ref()?, grant).ok());
+        input.values.is_empty()
+            && input.assignments.is_empty()
+            && source.is_some_and(|source| source.check_use(grant, None).is_ok())
+    }
+
+    /// A caller needs no right to read in order to reuse its own jobs, or those of the release that it deploys.
+    async fn reused_job(&self, reuse: Reuse, grant: &Grant) -> Result<Job> {
+        const PURPOSE: &str = "reusing the input of another release";
+        let own_release = self.job.release_id();
+        let id = match reuse {
+            Reuse::Job(id) => id.into(),
+            Reuse::Current => {
+                self.job_of_revision(
+                    own_release
+                        .as_ref()
+                        .ok_or_else(|| not_found("`from=current` needs `release`"))?,
+                    None,
+                )
+                .await?
+            }
+            Reuse::Release { cluster, namespace, name, revision } => {
+                let release = ReleaseId { cluster, namespace, name };
+                if Some(&release) != own_release.as_ref() {
+                    grant.check_read(PURPOSE)?;
+                    grant.check_place(&release.cluster, &release.namespace)?;
+                }
+                self.job_of_revision(&release, revision).await?
+            }
+        };
+        let job = self.worker.stored_job(&id, &grant.scope).await?;
+        let job = job.ok_or_else(|| not_found("`from` names no job that the caller can see"))?;
+        if job.created_by != grant.caller
+            && (own_release.is_none() || job.release_id() != own_release)
+        {
+            grant.check_read(PURPOSE)?;
+        }
+        Ok(job)
+    }
+
+    async fn job_of_revision(&self, release: &ReleaseId, number: Option<u32>) -> Result<JobId> {
+        let history = self.history(release);
+        let revision = match number {
+            Some(number) => history
+                .revision(number)
+                .await?
+                .filter(|revision| !revision.is_delete)
+                .ok_or_else(|| format!("no revision {number} with manifests on record")),
+            None => history.current().await?.ok_or_else(|| {
+                "no revision, or has been deleted; deploy its manifests first".to_owned()
+            }),
+        };
+        revision
+            .map(|revision| revision.job)
+            .map_err(|why| not_found(format!("the release {release} has {why}")))
+    }
+}
