@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::SigningKey;
-use crate::matching::glob_matches;
+use crate::matching::{glob_matches, is_commit};
 use crate::object::{Object, size};
-use crate::text::shorten;
+use crate::text::{one_line, shorten};
 
 const MOST_PARSED_BYTES: usize = 128 << 20;
 
@@ -34,10 +34,12 @@ pub struct Trigger {
     pub workflow: Option<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Push {
     pub reference: String,
     pub commit: String,
+    /// Who has pushed.
+    pub actor: Option<String>,
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
@@ -113,11 +115,10 @@ impl Trigger {
             }
         };
         // Both go to git's command line.
-        let is_commit = matches!(push.commit.len(), 40 | 64)
-            && push.commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+
         let is_ref = push.reference.len() <= 1024
             && !push.reference.contains(|c: char| c.is_control() || " :*?[\\^~".contains(c));
-        if !is_commit || !is_ref {
+        if !is_commit(&push.commit) || !is_ref {
             Err("the payload names no valid commit and ref".into())
         } else if glob_matches(&self.refs, &push.reference) {
             Ok(push)
@@ -125,6 +126,12 @@ impl Trigger {
             Err(format!("this hook acts on {}, not on {}", self.refs, push.reference))
         }
     }
+}
+
+fn actor(payload: &Value) -> Option<String> {
+    let names = ["sender.login", "pusher.login", "pusher.name", "user_username"]
+        .map(|path| payload.text(path));
+    names.into_iter().find(|name| !name.is_empty()).map(|name| shorten(&one_line(name), 255))
 }
 
 fn pushed(payload: &Value) -> Result<Push, String> {
@@ -141,7 +148,7 @@ fn pushed(payload: &Value) -> Result<Push, String> {
         .into_iter()
         .find(|commit| !commit.is_empty());
     let commit = if reference.starts_with("refs/tags/") { peeled.unwrap_or(after) } else { after };
-    Ok(Push { reference: reference.to_owned(), commit: commit.to_owned() })
+    Ok(Push { reference: reference.to_owned(), commit: commit.to_owned(), actor: actor(payload) })
 }
 
 fn built(payload: &Value, workflow: &str) -> Result<Push, String> {
@@ -162,6 +169,7 @@ fn built(payload: &Value, workflow: &str) -> Result<Push, String> {
         Ok(Push {
             reference: format!("refs/heads/{}", run.text("head_branch")),
             commit: run.text("head_sha").to_owned(),
+            actor: actor(payload),
         })
     }
 }

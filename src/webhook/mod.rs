@@ -2,13 +2,15 @@
 
 mod inbound;
 mod outbound;
+mod status;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 pub use inbound::{Provider, Push, Trigger};
-pub use outbound::{Format, Receiver};
+pub use outbound::{Format, Receiver, Request};
+pub use status::Forge;
 
 /// A Standard Webhooks secret.
 pub struct SigningKey(hmac::Key);

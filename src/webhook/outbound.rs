@@ -1,11 +1,12 @@
 //! What a callback's receiver is sent.
 
 use jiff::Timestamp;
+use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::SigningKey;
-use crate::job::{EventBody, State};
+use super::{Forge, SigningKey};
+use crate::job::{EventBody, Job, State};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,44 +14,73 @@ pub enum Format {
     #[default]
     Json,
     Slack,
+    Github,
+    Gitlab,
+    Gitea,
 }
 
-pub struct Receiver {
-    /// Never logged or shown: Slack's is a secret.
-    pub url: reqwest::Url,
-    pub key: Option<SigningKey>,
-    pub format: Format,
+/// A URL is never logged or shown: Slack's is a secret.
+pub enum Receiver {
+    Json { url: Url, key: SigningKey },
+    Slack { url: Url, key: Option<SigningKey> },
+    Status(Forge),
+}
+
+/// One POST of JSON.
+pub struct Request {
+    pub url: Url,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
 }
 
 impl Receiver {
-    pub fn body(&self, kind: &str, event: &EventBody) -> String {
-        match (self.format, &event.job) {
-            (Format::Slack, Some(job)) => {
-                let mark = match job.state() {
-                    State::Succeeded => ":white_check_mark:",
-                    State::AwaitingApproval => ":hourglass:",
-                    _ => ":x:",
-                };
-                let what = job.release.as_deref().unwrap_or("a bundle");
-                let text = format!("{mark} {} of {what} in {}/{}: {} (job {})", job.action, job.cluster, job.namespace, event.message, job.id);
-                // Escaped, so that a message from a cluster cannot mention a channel or make a link.
-                json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false})
+    /// `id` is the same for every attempt, and `kind` is such as `job.failed`. An error says why there is
+    /// nothing to send.
+    pub fn request(
+        &self,
+        id: &str,
+        kind: &str,
+        event: &EventBody,
+        public_url: Option<&str>,
+    ) -> Result<Request, String> {
+        let job = event.job.as_deref().ok_or("the event is of no job")?;
+        let link = public_url.map(|base| format!("{base}{}", job.links.page));
+        let (url, key, body) = match self {
+            Self::Status(forge) => return forge.request(job, &event.message, link),
+            Self::Json { url, key } => {
+                (url, Some(key), json!({"type": kind, "timestamp": event.time, "data": job}))
             }
-            _ => json!({"type": kind, "timestamp": event.time, "data": event.job}),
-        }
-        .to_string()
+            Self::Slack { url, key } => (
+                url,
+                key.as_ref(),
+                json!({"text": chat_message(job, &event.message, link), "mrkdwn": false}),
+            ),
+        };
+        // The Standard Webhooks headers.
+        let body = body.to_string();
+        let timestamp = Timestamp::now().as_second().to_string();
+        let mut headers = Vec::from_iter(
+            key.map(|key| ("webhook-signature", key.sign(id, &timestamp, body.as_bytes()))),
+        );
+        headers.extend([("webhook-id", id.to_owned()), ("webhook-timestamp", timestamp)]);
+        Ok(Request { url: url.clone(), headers, body })
     }
+}
 
-    /// The Standard Webhooks headers. `id` is the same for every attempt.
-    pub fn headers(&self, id: &str, body: &str, now: Timestamp) -> Vec<(&'static str, String)> {
-        let timestamp = now.as_second().to_string();
-        let signature = self
-            .key
-            .as_ref()
-            .map(|key| ("webhook-signature", key.sign(id, &timestamp, body.as_bytes())));
-        [("webhook-id", id.to_owned()), ("webhook-timestamp", timestamp)]
-            .into_iter()
-            .chain(signature)
-            .collect()
-    }
+fn chat_message(job: &Job, message: &str, link: Option<String>) -> String {
+    let mark = match job.state() {
+        State::Succeeded => ":white_check_mark:",
+        State::AwaitingApproval => ":hourglass:",
+        _ => ":x:",
+    };
+    let what = job.release.as_deref().unwrap_or("a bundle");
+    let commit = job.commit().map(|commit| format!(", commit {commit}")).unwrap_or_default();
+    let actor = job.actor.as_ref().map(|actor| format!(", by {actor}")).unwrap_or_default();
+    let link = link.map(|link| format!(" {link}")).unwrap_or_default();
+    let text = format!(
+        "{mark} {} of {what} in {}/{}: {message} (job {}{commit}{actor}){link}",
+        job.action, job.cluster, job.namespace, job.id
+    );
+    // Escaped, so that a message from a cluster cannot mention a channel or make a link.
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

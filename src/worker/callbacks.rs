@@ -1,10 +1,13 @@
 //! Delivers what the outbox owes. Each receiver has its own loop, so one that is down delays no other.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use jiff::Timestamp;
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
@@ -13,45 +16,51 @@ use crate::job::{DeliveryAttempt, DeliveryState};
 use crate::product::USER_AGENT;
 use crate::store::PendingDelivery;
 use crate::text::with_causes;
-use crate::webhook::Receiver;
+use crate::webhook::{Receiver, Request};
 
 const AT_ONCE: u32 = 8;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 
+/// Built on first use, since loading the system's certificates would slow every start.
+type Client = OnceCell<reqwest::Client>;
+
 impl Worker {
     pub(super) async fn deliver_callbacks(&self) {
-        // Built on first use, since loading the system's certificates would slow every start.
-        let client = OnceCell::new();
-        let loops: Vec<_> = self
-            .webhooks
-            .receivers
-            .iter()
-            .map(|(name, receiver)| self.deliver_to(name, receiver, &client))
-            .collect();
-        join_all(loops).await;
+        let client = Client::new();
+        let mut reloads = self.webhooks.clone();
+        let mut names = HashSet::new();
+        let mut loops = FuturesUnordered::new();
+        loop {
+            let configured = Vec::from_iter(reloads.borrow_and_update().receivers.keys().cloned());
+            let added = configured.into_iter().filter(|name| names.insert(name.clone()));
+            loops.extend(added.map(|name| self.deliver_to(name, &client)));
+            tokio::select! {
+                Ok(()) = reloads.changed() => {}
+                Some(()) = loops.next() => {}
+                else => return,
+            }
+        }
     }
 
-    async fn deliver_to(
-        &self,
-        name: &str,
-        receiver: &Receiver,
-        client: &OnceCell<reqwest::Client>,
-    ) {
+    /// What is owed to a receiver that has left the configuration waits for it to come back.
+    async fn deliver_to(&self, name: String, client: &Client) {
         let mut changes = self.store.changes_of_any_job();
         loop {
-            let pending = self.store.lease_due_deliveries(name, AT_ONCE).await.unwrap_or_default();
-            if pending.is_empty() {
+            let webhooks = self.webhooks.borrow().clone();
+            let mut attempts = Vec::new();
+            if let Some(receiver) = webhooks.receivers.get(&name) {
+                let due = self.store.lease_due_deliveries(&name, AT_ONCE).await.unwrap_or_default();
+                attempts.extend(due.into_iter().map(|pending| {
+                    self.attempt(receiver, webhooks.public_url.as_deref(), pending, client)
+                }));
+            }
+            if join_all(attempts).await.is_empty() {
                 // The pause bounds how often a busy server looks.
                 _ = tokio::join!(
                     timeout(Duration::from_secs(1), changes.changed()),
                     sleep(Duration::from_millis(50))
                 );
             }
-            let attempts: Vec<_> = pending
-                .into_iter()
-                .map(|pending| self.attempt(receiver, pending, client))
-                .collect();
-            join_all(attempts).await;
         }
     }
 
@@ -59,49 +68,70 @@ impl Worker {
     async fn attempt(
         &self,
         receiver: &Receiver,
+        public_url: Option<&str>,
         mut pending: PendingDelivery,
-        client: &OnceCell<reqwest::Client>,
+        client: &Client,
     ) {
-        let body = receiver.body(&pending.delivery.event, &pending.event);
-        let time = Timestamp::now();
-        let send = async {
-            let build = || async {
-                reqwest::Client::builder()
-                    .user_agent(USER_AGENT)
-                    .redirect(reqwest::redirect::Policy::none())
-                    .timeout(TIME_TO_ANSWER)
-                    .build()
-            };
-            let request = client
-                .get_or_try_init(build)
-                .await?
-                .post(receiver.url.clone())
-                .header(CONTENT_TYPE, "application/json");
-            let headers = receiver.headers(&pending.id, &body, time).into_iter();
-            headers
-                .fold(request, |request, (name, value)| request.header(name, value))
-                .body(body.clone())
-                .send()
-                .await
-        };
-        let (status, asked, error) = match send.await {
-            Ok(response) => {
-                let asked = response
-                    .headers()
-                    .get(RETRY_AFTER)
-                    .and_then(|value| value.to_str().ok()?.parse().ok());
-                let error = response
-                    .status()
-                    .is_redirection()
-                    .then(|| "a redirect is not followed".to_owned());
-                (Some(response.status().as_u16()), asked.map(Duration::from_secs), error)
+        let delivery = &mut pending.delivery;
+        let mut attempt = DeliveryAttempt { time: Timestamp::now(), status: None, error: None };
+        match receiver.request(&pending.id, &delivery.event, &pending.event, public_url) {
+            Err(why) => {
+                delivery.end(DeliveryAttempt { error: Some(why), ..attempt }, DeliveryState::Failed)
             }
-            Err(error) => (None, None, Some(with_causes(&error.without_url()))),
-        };
-        pending.delivery.note(DeliveryAttempt { time, status, error }, asked, fastrand::f64());
-        if pending.delivery.state != DeliveryState::Delivered {
-            tracing::warn!(job_id = %pending.job, callback = pending.delivery.name, status, "a callback was not delivered");
+            Ok(request) => match send(request, client).await {
+                Err(error) => {
+                    attempt.error = Some(with_causes(&error.without_url()));
+                    delivery.note(attempt, None, fastrand::f64());
+                }
+                Ok(mut response) => {
+                    let status = response.status().as_u16();
+                    attempt.status = Some(status);
+                    attempt.error = response
+                        .status()
+                        .is_redirection()
+                        .then(|| "a redirect is not followed".to_owned());
+                    let asked = response
+                        .headers()
+                        .get(RETRY_AFTER)
+                        .and_then(|value| value.to_str().ok()?.parse().ok());
+                    if let Receiver::Status(forge) = receiver
+                        && forge.has_it_already(
+                            status,
+                            &response.chunk().await.ok().flatten().unwrap_or_default(),
+                        )
+                    {
+                        delivery.end(attempt, DeliveryState::Delivered);
+                    } else {
+                        delivery.note(attempt, asked.map(Duration::from_secs), fastrand::f64());
+                    }
+                }
+            },
+        }
+        if delivery.state != DeliveryState::Delivered {
+            let status = delivery.attempts.last().and_then(|attempt| attempt.status);
+            tracing::warn!(job_id = %pending.job, callback = delivery.name, status, "a callback was not delivered");
         }
         _ = self.retry_store(|| self.store.note_attempt(&pending)).await;
     }
+}
+
+async fn send(
+    Request { url, headers, body }: Request,
+    client: &Client,
+) -> reqwest::Result<reqwest::Response> {
+    let build = || async {
+        reqwest::Client::builder()
+            .user_agent(USER_AGENT)
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(TIME_TO_ANSWER)
+            .build()
+    };
+    let request =
+        client.get_or_try_init(build).await?.post(url).header(CONTENT_TYPE, "application/json");
+    headers
+        .into_iter()
+        .fold(request, |request, (name, value)| request.header(name, value))
+        .body(body)
+        .send()
+        .await
 }

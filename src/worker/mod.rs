@@ -12,6 +12,7 @@ mod callbacks;
 mod children;
 mod end;
 mod history;
+mod input;
 mod journal;
 mod past;
 mod prepare;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tokio_util::sync::CancellationToken;
@@ -55,7 +57,7 @@ pub struct Worker {
     pub callers: Arc<Callers>,
     pub sources: Sources,
     pub rules: Arc<Rules>,
-    pub webhooks: Arc<Webhooks>,
+    pub webhooks: watch::Receiver<Arc<Webhooks>>,
     pub memory: Memory,
     pub settings: JobSettings,
     pub shutdown: CancellationToken,

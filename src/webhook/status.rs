@@ -1,0 +1,217 @@
+//! Commit statuses on GitHub, GitLab and Gitea.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use reqwest::Url;
+use serde_json::json;
+
+use super::{Provider, Request};
+use crate::job::{Job, State};
+use crate::matching::{http_url, is_commit};
+use crate::text::shorten;
+
+/// GitHub refuses a longer description. GitLab's limit is on its links too.
+const GITHUB_CHARACTERS: usize = 140;
+const MOST_CHARACTERS: usize = 255;
+
+/// One repository's statuses.
+pub struct Forge {
+    provider: Provider,
+    api: Url,
+    /// Such as `example/shop`.
+    project: String,
+    token: String,
+    /// The sources and webhooks that fetch from it.
+    sources: Vec<String>,
+}
+
+impl Forge {
+    /// `repository` is what git fetches from.
+    pub fn new(
+        provider: Provider,
+        repository: &str,
+        api_url: Option<&str>,
+        token: String,
+        sources: Vec<String>,
+    ) -> Result<Self, &'static str> {
+        let web = http_url(repository);
+        let (host, path) = match (Url::parse(repository), repository.split_once(':')) {
+            (Ok(url), _) if url.has_host() => {
+                (url.host_str().map(str::to_owned), url.path().to_owned())
+            }
+            (_, Some((login, path))) if !path.starts_with("//") => {
+                (login.rsplit('@').next().map(str::to_owned), path.to_owned())
+            }
+            _ => (None, repository.to_owned()),
+        };
+        let parts: Vec<&str> = path
+            .trim_end_matches('/')
+            .trim_end_matches(".git")
+            .split('/')
+            .filter(|part| !part.is_empty())
+            .collect();
+        // Only GitLab has groups within groups. Elsewhere, what comes before the owner is the server's own path.
+        let owner = if provider == Provider::Gitlab && host.is_some() {
+            0
+        } else {
+            parts.len().saturating_sub(2)
+        };
+        let (prefix, project) = parts.split_at(owner);
+
+        let api_path = match provider {
+            Provider::Github => "api/v3",
+            Provider::Gitlab => "api/v4",
+            Provider::Gitea => "api/v1",
+        };
+        let api = match (api_url.map(|url| url.trim_end_matches('/')), web, host) {
+            (Some(url), ..) if provider == Provider::Github || url.ends_with(api_path) => {
+                url.to_owned()
+            }
+            (Some(url), ..) => format!("{url}/{api_path}"),
+            (None, _, Some(host)) if host == "github.com" => "https://api.github.com".to_owned(),
+            (None, Some(web), _) => format!(
+                "{}/{}",
+                web.origin().ascii_serialization(),
+                [prefix, &[api_path]].concat().join("/")
+            ),
+            (None, None, Some(host)) => format!("https://{host}/{api_path}"),
+            (None, None, None) => {
+                return Err("it needs `api_url`, since its repository has no host");
+            }
+        };
+        let api = http_url(&api).ok_or("`api_url` must be http or https")?;
+        Ok(Self { provider, api, project: project.join("/"), token, sources })
+    }
+
+    /// The job's commit in this repository, and its ref. A label is no evidence of either.
+    fn commit_of<'a>(&self, job: &'a Job) -> Option<(&'a str, Option<&'a str>)> {
+        let pipeline = job
+            .pipeline
+            .as_ref()
+            .filter(|pipeline| pipeline.repository.eq_ignore_ascii_case(&self.project));
+        let claimed =
+            pipeline.map(|pipeline| (pipeline.commit.as_str(), pipeline.reference.as_deref()));
+        claimed.or_else(|| {
+            let origin = job.origin.as_ref().filter(|origin| {
+                origin.source.as_ref().is_some_and(|name| self.sources.contains(name))
+            })?;
+            Some((origin.commit.as_deref()?, origin.reference.as_deref()))
+        })
+    }
+
+    pub(super) fn request(
+        &self,
+        job: &Job,
+        message: &str,
+        link: Option<String>,
+    ) -> Result<Request, String> {
+        let (commit, reference) =
+            self.commit_of(job).filter(|(commit, _)| is_commit(commit)).ok_or_else(|| {
+                format!(
+                    "the job has no commit of {}, by its origin or by its caller's OIDC token",
+                    self.project
+                )
+            })?;
+        let is_gitlab = self.provider == Provider::Gitlab;
+        let state = match job.state() {
+            State::Succeeded => "success",
+            State::Failed if is_gitlab => "failed",
+            State::Failed => "failure",
+            State::Cancelled if is_gitlab => "canceled",
+            State::Cancelled => "error",
+            State::Queued | State::Running | State::AwaitingApproval => "pending",
+        };
+        let description = match (&job.error, job.state()) {
+            (Some(error), _) => error.message.clone(),
+            (None, State::Running) => format!("{} is running", job.action),
+            (None, State::AwaitingApproval) => {
+                format!("awaiting approval: {}", job.summary.planned())
+            }
+            (None, _) => message.to_owned(),
+        };
+        // GitHub refuses characters of four bytes.
+        let description = description.replace(|c: char| c.len_utf8() == 4, "?");
+        let most =
+            if self.provider == Provider::Github { GITHUB_CHARACTERS } else { MOST_CHARACTERS };
+        let mut body = json!({"state": state, "context": job.status_context(), "description": shorten(&description, most - 1)});
+        if let Some(link) = link.filter(|link| link.len() <= MOST_CHARACTERS) {
+            body["target_url"] = link.into();
+        }
+
+        let mut url = self.api.clone();
+        let mut path = url.path_segments_mut().map_err(|()| "its `api_url` has no path")?;
+        path.pop_if_empty();
+        if is_gitlab {
+            path.extend(["projects", &self.project]);
+            body["name"] = job.status_context().into();
+            // Without it, GitLab picks any branch that has the commit.
+            let name = reference.map(|name| {
+                name.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/")
+            });
+            if let Some(name) = name.filter(|name| !commit.starts_with(name)) {
+                body["ref"] = name.into();
+            }
+        } else {
+            path.push("repos").extend(self.project.split('/'));
+        }
+        path.extend(["statuses", commit]);
+        drop(path);
+        let login = match self.provider {
+            Provider::Gitlab => {
+                ("private-token", self.token.rsplit(':').next().unwrap_or_default().to_owned())
+            }
+            _ if self.token.contains(':') => {
+                ("authorization", format!("Basic {}", STANDARD.encode(&self.token)))
+            }
+            Provider::Github => ("authorization", format!("Bearer {}", self.token)),
+            Provider::Gitea => ("authorization", format!("token {}", self.token)),
+        };
+        Ok(Request { url, headers: vec![login], body: body.to_string() })
+    }
+
+    /// GitLab refuses to set the state that a status has already.
+    pub fn has_it_already(&self, status: u16, answer: &[u8]) -> bool {
+        self.provider == Provider::Gitlab
+            && status == 400
+            && String::from_utf8_lossy(answer).contains("Cannot transition status")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_api_and_the_project_follow_from_the_repository() {
+        for (provider, repository, expected) in [
+            (
+                Provider::Github,
+                "https://github.com/example/shop.git",
+                "https://api.github.com/ example/shop",
+            ),
+            (
+                Provider::Github,
+                "git@github.com:example/shop.git",
+                "https://api.github.com/ example/shop",
+            ),
+            (
+                Provider::Github,
+                "ssh://git@hub.test:22/example/shop",
+                "https://hub.test/api/v3 example/shop",
+            ),
+            (
+                Provider::Gitlab,
+                "https://user@lab.test/a/b/shop.git",
+                "https://lab.test/api/v4 a/b/shop",
+            ),
+            (
+                Provider::Gitea,
+                "http://tea.test:3000/git/example/shop/",
+                "http://tea.test:3000/git/api/v1 example/shop",
+            ),
+        ] {
+            let forge = Forge::new(provider, repository, None, String::new(), Vec::new()).unwrap();
+            assert_eq!(format!("{} {}", forge.api, forge.project), expected);
+        }
+    }
+}
