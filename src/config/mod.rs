@@ -1,6 +1,9 @@
 //! The configuration file. Every table is optional, and an unknown key is an error.
 
+mod callbacks;
 mod callers;
+mod secret;
+mod sources;
 mod webhooks;
 
 use std::collections::BTreeMap;
@@ -9,9 +12,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
+use toml::Spanned;
+
+use crate::matching::http_url;
+use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
-pub use webhooks::{GitWebhook, Webhooks};
+pub use webhooks::{GitWebhook, Target, Webhooks};
 
 use crate::cluster::Access;
 use crate::duration::GoDuration;
@@ -25,10 +32,15 @@ pub struct Config {
     pub clusters: BTreeMap<Name, Cluster>,
     pub callers: BTreeMap<Name, Caller>,
     hooks: BTreeMap<Name, webhooks::GitWebhookTable>,
-    callbacks: BTreeMap<Name, toml::Spanned<webhooks::CallbackTable>>,
-    /// What those two tables come to.
+    callbacks: BTreeMap<Name, Spanned<callbacks::CallbackTable>>,
+    sources: BTreeMap<Name, Spanned<sources::SourceTable>>,
+    sops: BTreeMap<Name, Spanned<sources::SopsTable>>,
+    public_url: Option<Spanned<String>>,
+    /// What those settings come to, with their secrets read.
     #[serde(skip)]
     pub webhooks: Webhooks,
+    #[serde(skip)]
+    pub catalog: Catalog,
     pub health: Rules,
     pub jobs: JobSettings,
     pub limits: Limits,
@@ -254,10 +266,51 @@ impl Config {
             return Err(invalid(offset, &message));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        config.webhooks = webhooks::resolve(&config, folder)
-            .map_err(|(offset, message)| invalid(offset, &message))?;
+        (config.webhooks, config.catalog) =
+            config.resolve(folder).map_err(|(offset, message)| invalid(offset, &message))?;
         config.anchor_paths(folder);
         Ok(config)
+    }
+
+    /// A mistake comes with its offset in the file.
+    fn resolve(&self, folder: &Path) -> Result<(Webhooks, Catalog), (usize, String)> {
+        let (mut webhooks, mut catalog) = (Webhooks::default(), Catalog::default());
+        for (Name(name), table) in &self.sources {
+            let source = table
+                .get_ref()
+                .resolve(folder)
+                .map_err(|why| (table.span().start, format!("source `{name}`: {why}")))?;
+            catalog.sources.insert(name.clone(), source);
+        }
+        for (Name(name), table) in &self.sops {
+            let key = table
+                .get_ref()
+                .resolve(name, folder)
+                .map_err(|why| (table.span().start, format!("sops `{name}`: {why}")))?;
+            catalog.age_keys.push(key);
+        }
+        for (Name(name), table) in &self.hooks {
+            let (webhook, repository) = table
+                .resolve(name, self, &catalog, folder)
+                .map_err(|why| (table.offset(), format!("hook `{name}`: {why}")))?;
+            webhooks.git.insert(name.clone(), webhook);
+            catalog.webhook_repositories.insert(name.clone(), repository);
+        }
+        for (Name(name), table) in &self.callbacks {
+            let receiver = table
+                .get_ref()
+                .resolve(&catalog, &webhooks, folder)
+                .map_err(|why| (table.span().start, format!("callback `{name}`: {why}")))?;
+            webhooks.receivers.insert(name.clone(), receiver);
+        }
+        if let Some(text) = &self.public_url {
+            let url = http_url(text.get_ref()).ok_or((
+                text.span().start,
+                "`public_url` must be an http or https URL".to_owned(),
+            ))?;
+            webhooks.public_url = Some(url.as_str().trim_end_matches('/').to_owned());
+        }
+        Ok((webhooks, catalog))
     }
 
     /// Paths in the file are relative to the file.
@@ -270,6 +323,7 @@ impl Config {
         for path in kubeconfigs
             .chain(tls)
             .chain(&mut self.render.helm)
+            .chain(&mut self.render.sops)
             .chain(&mut self.render.kustomize)
             .chain(&mut self.render.readable)
         {
@@ -291,7 +345,12 @@ mod tests {
             |rest: &str| format!("[callers.a]\nallow = []\noidc = {{ audience = 'l', {rest} }}");
         for (text, line, cause) in [
             ("\n[limit]".to_owned(), 2, "unknown field `limit`"),
-            ("[limits]\ndepth = 9999".to_owned(), 2, "from 2 to"),
+            ("\n[sources.a]".to_owned(), 2, "exactly one of"),
+ ("[sources.a]\nhelm = 'https://u:hunter2@a.test'".to_owned(), 1, "no login"),
+ ("[sops.a]\nnamespaces = ['a']".to_owned(), 1, "age_key_file"),
+ ("[callbacks.a]\nformat = 'github'\nsource = 'b'".to_owned(), 1, "a Git source"),
+ ("public_url = 'a.test'".to_owned(), 1, "http or https"),
+ ("[limits]\ndepth = 9999".to_owned(), 2, "from 2 to"),
             ("[limits]\nmemory_bytes = 512".to_owned(), 2, "16 MiB"),
 ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
             ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),

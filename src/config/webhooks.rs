@@ -1,26 +1,31 @@
-//! The `[hooks.NAME]` and `[callbacks.NAME]` tables.
+//! The `[hooks.NAME]` tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::secret::secret;
+use super::sources::absolute;
 use super::{Config, Name};
-use crate::matching::http_url;
+use crate::duration::GoDuration;
 use crate::options::{Action, Manifests, Options, RawOptions};
 use crate::rights::Grant;
-use crate::source::Repository;
-use crate::webhook::{Format, Provider, Receiver, SigningKey, Trigger};
+use crate::source::{Catalog, Location, Repository};
+use crate::webhook::{Provider, Receiver, Trigger};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct GitWebhookTable {
-    provider: Provider,
+    provider: Spanned<Provider>,
     secret_env: Option<String>,
     secret_file: Option<PathBuf>,
-    repository: Spanned<String>,
+    source: Option<Spanned<String>>,
+    repository: Option<Spanned<String>>,
     branch: Option<String>,
     tag: Option<String>,
     workflow: Option<String>,
@@ -29,24 +34,38 @@ pub struct GitWebhookTable {
     ssh_key_file: Option<PathBuf>,
     known_hosts_file: Option<PathBuf>,
     pub(super) caller: Option<String>,
+    poll: Option<GoDuration>,
     #[serde(default)]
     options: Map<String, Value>,
+    #[serde(default)]
+    targets: Vec<TargetTable>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CallbackTable {
-    url: Option<String>,
-    url_env: Option<String>,
-    secret_env: Option<String>,
-    secret_file: Option<PathBuf>,
-    #[serde(default)]
-    format: Format,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TargetTable {
+    paths: Vec<String>,
+    options: Map<String, Value>,
 }
 
 pub struct GitWebhook {
     pub trigger: Trigger,
     pub caller: String,
+    /// What its jobs have as their origin: its source, or its own name.
+    pub source: String,
+    pub targets: Vec<Target>,
+    pub poll: Option<Duration>,
+    /// Whether it deploys a branch that it has never been told of. One with only the settings of
+    /// earlier versions does not, so that an upgrade deploys nothing.
+    pub deploys_at_first_sight: bool,
+}
+
+/// One release that a webhook feeds.
+pub struct Target {
+    /// The name under which the store knows its commits.
+    pub key: String,
+    /// With none, every push is for it.
+    pub paths: Vec<Pattern>,
     pub options: Options,
 }
 
@@ -54,79 +73,48 @@ pub struct GitWebhook {
 #[derive(Default)]
 pub struct Webhooks {
     pub git: BTreeMap<String, GitWebhook>,
-    /// The repository of each Git webhook, under its name.
-    pub repositories: BTreeMap<String, Repository>,
     pub receivers: BTreeMap<String, Receiver>,
+    /// What links start with. It has no slash at its end.
+    pub public_url: Option<String>,
 }
 
-/// A mistake, with its offset in the file.
-type LocatedError = (usize, String);
-
-pub(super) fn resolve(config: &Config, folder: &Path) -> Result<Webhooks, LocatedError> {
-    let mut webhooks = Webhooks::default();
-    for (Name(name), table) in &config.callbacks {
-        let receiver = table
-            .get_ref()
-            .resolve(folder)
-            .map_err(|why| (table.span().start, format!("callback `{name}`: {why}")))?;
-        webhooks.receivers.insert(name.clone(), receiver);
-    }
-    for (Name(name), table) in &config.hooks {
-        let (webhook, repository) = table
-            .resolve(name, config, folder)
-            .map_err(|why| (table.repository.span().start, format!("hook `{name}`: {why}")))?;
-        webhooks.git.insert(name.clone(), webhook);
-        webhooks.repositories.insert(name.clone(), repository);
-    }
-    Ok(webhooks)
-}
-
-/// The value that `{what}_env` or `{what}_file` gives.
-fn secret(
-    what: &str,
-    variable: Option<&String>,
-    file: Option<&PathBuf>,
-    folder: &Path,
-) -> Result<Option<String>, String> {
-    let value = match (variable, file) {
-        (None, None) => return Ok(None),
-        (Some(_), Some(_)) => return Err(format!("give `{what}_env` or `{what}_file`, not both")),
-        (Some(variable), None) => std::env::var(variable)
-            .map_err(|_| format!("the variable that `{what}_env` names is not set"))?,
-        (None, Some(file)) => std::fs::read_to_string(folder.join(file))
-            .map_err(|error| format!("cannot read `{what}_file`: {error}"))?,
-    };
-    match value.trim_end_matches(['\r', '\n']) {
-        "" => Err(format!("its {what} is empty")),
-        value => Ok(Some(value.to_owned())),
+impl GitWebhook {
+    /// The one branch whose tip it deploys. A workflow's commit is not deployed before it is built.
+    pub fn followed_branch(&self) -> Option<&str> {
+        let Trigger { refs, workflow, .. } = &self.trigger;
+        (refs.starts_with("refs/heads/") && !refs.contains('*') && workflow.is_none())
+            .then_some(refs)
     }
 }
 
-impl CallbackTable {
-    fn resolve(&self, folder: &Path) -> Result<Receiver, String> {
-        let url = self
-            .url
-            .clone()
-            .xor(secret("url", self.url_env.as_ref(), None, folder)?)
-            .ok_or("it needs either `url` or `url_env`")?;
-        let url = http_url(&url).ok_or("its URL must be http or https")?;
-        let key = secret("secret", self.secret_env.as_ref(), self.secret_file.as_ref(), folder)?
-            .map(|text| SigningKey::parse(&text))
-            .transpose()?;
-        if key.is_none() && self.format != Format::Slack {
-            return Err("it needs `secret_env` or `secret_file`, to sign with".into());
-        }
-        Ok(Receiver { url, key, format: self.format })
+impl Target {
+    /// A pattern for a folder covers all that is in it.
+    pub fn has_file(&self, path: &str) -> bool {
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        Path::new(path)
+            .ancestors()
+            .any(|path| self.paths.iter().any(|pattern| pattern.matches_path_with(path, options)))
     }
 }
 
 impl GitWebhookTable {
-    fn resolve(
+    /// Where in the file a mistake is reported.
+    pub(super) fn offset(&self) -> usize {
+        self.repository
+            .as_ref()
+            .or(self.source.as_ref())
+            .map_or(self.provider.span(), Spanned::span)
+            .start
+    }
+
+    pub(super) fn resolve(
         &self,
         name: &str,
         config: &Config,
+        catalog: &Catalog,
         folder: &Path,
     ) -> Result<(GitWebhook, Repository), String> {
+        let provider = *self.provider.get_ref();
         let refs = match (&self.branch, &self.tag) {
             (Some(branch), None) => format!("refs/heads/{branch}"),
             (None, Some(tag)) if self.workflow.is_none() => format!("refs/tags/{tag}"),
@@ -136,7 +124,7 @@ impl GitWebhookTable {
                 );
             }
         };
-        if self.workflow.is_some() && self.provider != Provider::Github {
+        if self.workflow.is_some() && provider != Provider::Github {
             return Err("`workflow` is for provider = \"github\"".into());
         }
         let caller = match &self.caller {
@@ -146,29 +134,125 @@ impl GitWebhookTable {
         };
         let signing_secret =
             secret("secret", self.secret_env.as_ref(), self.secret_file.as_ref(), folder)?;
-        let secret_text = signing_secret.ok_or("it needs `secret_env` or `secret_file`")?;
-        let anchored = |file: &Option<PathBuf>| {
-            file.as_ref().and_then(|file| std::path::absolute(folder.join(file)).ok())
+        let signing_secret = signing_secret.ok_or("it needs `secret_env` or `secret_file`")?;
+        let webhook = GitWebhook {
+            trigger: Trigger {
+                provider,
+                secret: signing_secret,
+                refs,
+                workflow: self.workflow.clone(),
+            },
+            caller,
+            source: self.source.as_ref().map_or(name, |source| source.get_ref()).to_owned(),
+            targets: self.targets(name, config)?,
+            poll: self.poll.map(GoDuration::duration),
+            deploys_at_first_sight: self.source.is_some()
+                || self.poll.is_some()
+                || !self.targets.is_empty(),
         };
-        let repository = Repository {
-            url: self.repository.get_ref().clone(),
-            token: secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?,
-            ssh_key: anchored(&self.ssh_key_file),
-            known_hosts: anchored(&self.known_hosts_file),
-        };
-        let trigger = Trigger {
-            provider: self.provider,
-            secret: secret_text,
-            refs,
-            workflow: self.workflow.clone(),
-        };
-        Ok((GitWebhook { trigger, caller, options: self.options(name, config)? }, repository))
+        if webhook.poll.is_some_and(|poll| {
+            poll < Duration::from_secs(1) || webhook.followed_branch().is_none()
+        }) {
+            return Err(
+                "`poll` must be 1s or more, and goes with one `branch` and no `workflow`".into()
+            );
+        }
+        let repository = self.repository(&webhook, catalog, folder)?;
+        Ok((webhook, repository))
     }
 
-    fn options(&self, name: &str, config: &Config) -> Result<Options, String> {
-        // A release is what keeps one hook's deploys in order.
+    fn repository(
+        &self,
+        webhook: &GitWebhook,
+        catalog: &Catalog,
+        folder: &Path,
+    ) -> Result<Repository, String> {
+        let token = secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?;
+        let (ssh_key, known_hosts) = (
+            absolute(folder, self.ssh_key_file.as_ref()),
+            absolute(folder, self.known_hosts_file.as_ref()),
+        );
+        let name = &webhook.source;
+        let source = match (&self.repository, &self.source, catalog.sources.get(name)) {
+            (Some(url), None, None) => {
+                return Ok(Repository { url: url.get_ref().clone(), token, ssh_key, known_hosts });
+            }
+            (Some(_), None, Some(_)) => {
+                return Err(
+                    "a source has the same name; use that with `source`, or rename one of them"
+                        .into(),
+                );
+            }
+            (None, Some(_), _) if token.is_some() || ssh_key.is_some() || known_hosts.is_some() => {
+                return Err("with `source`, the credentials are the source's".into());
+            }
+            (None, Some(_), source) => {
+                source.ok_or_else(|| format!("there is no source `{name}`"))?
+            }
+            _ => return Err("it needs either `source` or `repository`".into()),
+        };
+        let Location::Git(repository) = &source.location else {
+            return Err(format!("the source `{name}` is no Git repository"));
+        };
+        let grant = Grant { caller: webhook.caller.clone(), ..Grant::local() };
+        grant.check_source(name, source.callers.as_deref()).map_err(|why| why.to_string())?;
+        if !source.refs.has_git_ref(&webhook.trigger.refs) {
+            return Err(format!("the source `{name}` does not allow {}", webhook.trigger.refs));
+        }
+        Ok(repository.clone())
+    }
+
+    fn targets(&self, name: &str, config: &Config) -> Result<Vec<Target>, String> {
+        let implied = [TargetTable::default()];
+        let tables = if self.targets.is_empty() { &implied[..] } else { &self.targets };
+        let mut keys = HashSet::new();
+        let target = |table: &TargetTable| {
+            let options = self.options(table, name, config)?;
+            let place = [
+                options.cluster.as_deref().or(Some("default")),
+                options.namespace.as_deref(),
+                options.release.as_deref(),
+            ]
+            .map(Option::unwrap_or_default);
+            let suffix = if options.action() == Action::Diff { "/diff" } else { "" };
+            let key = if self.targets.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{name}/{}{suffix}", place.join("/"))
+            };
+            if !keys.insert(key.clone()) {
+                return Err(format!(
+                    "two targets are for the release {}; give each its own `release`",
+                    place.join("/")
+                ));
+            }
+            let pattern = |path: &String| {
+                Pattern::new(path.trim_start_matches("./").trim_matches('/'))
+                    .map_err(|error| format!("`paths` has {path}: {}", error.msg))
+            };
+            Ok(Target {
+                key,
+                paths: table.paths.iter().map(pattern).collect::<Result<_, _>>()?,
+                options,
+            })
+        };
+        tables.iter().map(target).collect()
+    }
+
+    /// A target's options go over the hook's.
+    fn options(
+        &self,
+        target: &TargetTable,
+        name: &str,
+        config: &Config,
+    ) -> Result<Options, String> {
         let mut members = self.options.clone();
+        members.extend(target.options.clone());
+        // A release is what keeps one target's deploys in order.
         members.entry("release").or_insert_with(|| name.into());
+        if ["source", "ref", "from"].iter().any(|option| members.contains_key(*option)) {
+            return Err("its options cannot have `source`, `ref` or `from`, since the push says what to deploy".into());
+        }
         let mut given = RawOptions::default();
         let options = given
             .add_members(&Vec::from_iter(members))

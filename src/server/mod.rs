@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::App;
@@ -58,7 +59,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let memory = Memory::new(config.limits.memory_bytes);
     let sources = Sources::new(
         config.render,
-        std::mem::take(&mut config.webhooks.repositories),
+        config.catalog,
         config.limits.of_uploads(),
         memory.clone(),
         scratch.clone(),
@@ -67,21 +68,28 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
     let shutdown = CancellationToken::new();
-    let webhooks = Arc::new(config.webhooks);
+    let (reloaded_webhooks, webhooks) = watch::channel(Arc::new(config.webhooks));
     let submitter = Submitter {
         most_unfinished_jobs: config.limits.unfinished_jobs,
         store: store.clone(),
         keyring: keyring.clone(),
         clusters: Arc::clone(&clusters),
         callers: Arc::clone(&callers),
-        webhooks: Arc::clone(&webhooks),
+        webhooks: webhooks.clone(),
+        sources: sources.clone(),
+        taking_commits: Arc::default(),
         memory: memory.clone(),
     };
     submitter.warn_of_webhooks_that_cannot_run();
-    let app = App::new(submitter, config.limits, config.cors.origins, shutdown.clone());
+    let app = App::new(submitter.clone(), config.limits, config.cors.origins, shutdown.clone());
     if let Some(reloader) = reloader {
-        tokio::spawn(reloader.run(Arc::clone(&callers)));
+        tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
     }
+    tokio::spawn(
+        shutdown
+            .clone()
+            .run_until_cancelled_owned(async move { submitter.follow_branches().await }),
+    );
     let url = listener.url()?;
     let worker = Worker {
         store,

@@ -1,4 +1,4 @@
-//! Reloads the callers on SIGHUP, or when the configuration file changes.
+//! Reloads the callers, sources, keys, hooks and callbacks on SIGHUP, or when the configuration file changes.
 //!
 //! The file is compared by content, since Kubernetes updates a mounted one by swapping a link.
 
@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use crate::auth::Callers;
-use crate::config::Config;
+use crate::config::{Config, Webhooks};
+use crate::source::Sources;
 use crate::text::with_causes;
 
 pub(super) struct Reloader {
@@ -30,7 +32,12 @@ impl Reloader {
         })
     }
 
-    pub async fn run(mut self, callers: Arc<Callers>) {
+    pub async fn run(
+        mut self,
+        callers: Arc<Callers>,
+        sources: Sources,
+        webhooks: watch::Sender<Arc<Webhooks>>,
+    ) {
         let mut last_seen = self.content.clone();
         loop {
             let asked = tokio::select! {
@@ -47,13 +54,18 @@ impl Reloader {
             match block_in_place(|| Config::read(&self.path)) {
                 Ok(config) => {
                     callers.replace(&config.callers);
+                    sources.replace_catalog(config.catalog);
+                    webhooks.send_replace(Arc::new(config.webhooks));
                     tracing::info!(
                         callers = config.callers.len(),
-                        "reloaded the callers; other settings need a restart"
+                        "reloaded the callers, sources, SOPS keys, hooks and callbacks; other settings need a restart"
                     );
                 }
                 Err(error) => {
-                    tracing::error!(error = with_causes(&error), "the callers stay as they were")
+                    tracing::error!(
+                        error = with_causes(&error),
+                        "the callers stay as they were, and so does the rest"
+                    )
                 }
             }
         }

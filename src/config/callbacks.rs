@@ -1,0 +1,96 @@
+//! The `[callbacks.NAME]` tables.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Webhooks;
+use super::secret::secret;
+use crate::matching::http_url;
+use crate::source::{Catalog, Location};
+use crate::webhook::{Forge, Format, Provider, Receiver, SigningKey};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CallbackTable {
+    #[serde(default)]
+    format: Format,
+    url: Option<String>,
+    url_env: Option<String>,
+    secret_env: Option<String>,
+    secret_file: Option<PathBuf>,
+    source: Option<String>,
+    api_url: Option<String>,
+    token_env: Option<String>,
+    token_file: Option<PathBuf>,
+}
+
+impl CallbackTable {
+    pub(super) fn resolve(
+        &self,
+        catalog: &Catalog,
+        webhooks: &Webhooks,
+        folder: &Path,
+    ) -> Result<Receiver, String> {
+        let url = secret("url", self.url_env.as_ref(), None, folder)?;
+        let key = secret("secret", self.secret_env.as_ref(), self.secret_file.as_ref(), folder)?;
+        let token = secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?;
+        let provider = match self.format {
+            Format::Github => Provider::Github,
+            Format::Gitlab => Provider::Gitlab,
+            Format::Gitea => Provider::Gitea,
+            Format::Json | Format::Slack
+                if self.source.is_some() || self.api_url.is_some() || token.is_some() =>
+            {
+                return Err(
+                    "`source`, `api_url` and a token go with the formats github, gitlab and gitea"
+                        .into(),
+                );
+            }
+            Format::Json | Format::Slack => return self.receiver_at_url(url, key),
+        };
+        if self.url.is_some() || url.is_some() || key.is_some() {
+            return Err("a commit status takes `source`, a token and perhaps `api_url`, but no `url` or secret".into());
+        }
+        let of_sources = catalog.sources.iter().filter_map(|(name, source)| {
+            if let Location::Git(repository) = &source.location {
+                Some((name, &repository.url))
+            } else {
+                None
+            }
+        });
+        let of_webhooks = catalog.webhook_repositories.iter().filter_map(|(name, repository)| {
+            Some((&webhooks.git.get(name)?.source, &repository.url))
+        });
+        let repositories = Vec::from_iter(of_sources.chain(of_webhooks));
+        let named = repositories.iter().find(|(name, _)| Some(*name) == self.source.as_ref());
+        let (_, repository) = named
+            .ok_or("its `source` must be a Git source, or a hook that has its own repository")?;
+        let same = repositories
+            .iter()
+            .filter(|(_, url)| url == repository)
+            .map(|(name, _)| (*name).clone());
+        let token = token.ok_or("it needs `token_env` or `token_file`")?;
+        Ok(Receiver::Status(Forge::new(
+            provider,
+            repository,
+            self.api_url.as_deref(),
+            token,
+            same.collect(),
+        )?))
+    }
+
+    fn receiver_at_url(
+        &self,
+        url: Option<String>,
+        key: Option<String>,
+    ) -> Result<Receiver, String> {
+        let url = self.url.clone().xor(url).ok_or("it needs either `url` or `url_env`")?;
+        let url = http_url(&url).ok_or("its URL must be http or https")?;
+        match key.map(|text| SigningKey::parse(&text)).transpose()? {
+            key if self.format == Format::Slack => Ok(Receiver::Slack { url, key }),
+            Some(key) => Ok(Receiver::Json { url, key }),
+            None => Err("it needs `secret_env` or `secret_file`, to sign with".into()),
+        }
+    }
+}
