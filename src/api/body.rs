@@ -27,7 +27,8 @@ pub(super) async fn refuse_unexpected(
     next: Next,
 ) -> Result<Response> {
     let path = request.uri().path();
-    if request.method() == Method::POST && (path == "/v1/jobs" || path.starts_with("/v1/hooks/")) {
+    let is_delivery = path.strip_prefix("/v1/hooks/").is_some_and(|name| !name.contains('/'));
+    if request.method() == Method::POST && (path == "/v1/jobs" || is_delivery) {
         return Ok(next.run(request).await);
     }
     let (head, body) = request.into_parts();

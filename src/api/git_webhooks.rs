@@ -1,4 +1,4 @@
-//! Webhooks from Git hosts. Their signature is their only credential.
+//! Webhooks from Git hosts, whose signature is their only credential, and catching up without one.
 
 use axum::Json;
 use axum::body::Body;
@@ -11,12 +11,13 @@ use tokio::task::block_in_place;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use super::jobs::document;
+use super::access::Caller;
 use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
-use crate::job::Job;
+use crate::job::{Job, JobId};
 use crate::rights::Scope;
+use crate::submission::Occasion;
 
 const USUAL_BYTES: usize = 64 << 10;
 
@@ -27,10 +28,20 @@ struct Ignored {
     ignored: String,
 }
 
+/// The first target's job.
+#[derive(Serialize, ToSchema)]
+struct Accepted {
+    #[serde(flatten)]
+    job: Job,
+    /// The ids of all the jobs.
+    jobs: Vec<JobId>,
+}
+
 /// Receive a Git host's webhook
 ///
-/// Makes a job that fetches the pushed commit from the hook's configured repository and deploys it.
-/// The same delivery again gives the same job.
+/// Makes a job for each of the hook's targets whose paths the push has changed. The job fetches the
+/// commit from the configured repository and deploys it.
+/// The same delivery again gives the same jobs.
 #[utoipa::path(
     post,
     path = "/v1/hooks/{name}",
@@ -38,7 +49,7 @@ struct Ignored {
     params(("name" = String, Path, description = "A configured hook.")),
     request_body(content = Object, description = "The host's own payload, with its signature headers."),
     responses(
-        (status = 202, description = "The job is accepted.", body = Job, headers(("Location" = String))),
+        (status = 202, description = "The jobs are accepted.", body = Accepted, headers(("Location" = String))),
         (status = 200, description = "The delivery is authentic, and asks for nothing.", body = Ignored),
         (status = 408, description = "The body stopped arriving.", body = Details),
         (status = 413, description = "The body is over the limit.", body = Details),
@@ -52,7 +63,8 @@ pub async fn receive_git_webhook(
     body: Body,
 ) -> Result<Response> {
     params.finish()?;
-    let webhook = app.webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
+    let webhooks = app.submitter.webhooks();
+    let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
     // Nobody is known yet, so nobody may hold memory by sending slowly.
     let read = timeout(
         app.limits.read_timeout.duration(),
@@ -75,13 +87,57 @@ pub async fn receive_git_webhook(
         Ok(push) => push,
         Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
     };
-    let id = app.submitter.submit_push(&name, webhook, push, &body).await?;
-    let job =
-        app.store.job(&id, &Scope::default()).await?.ok_or_else(|| Problem::no_such("job"))?;
+    let jobs = app.submitter.submit_push(&name, webhook, &push, &body).await?;
+    answer(&app, jobs, "the push has changed none of the targets' paths").await
+}
+
+/// Catch up with a hook's branch
+///
+/// Deploys the tip of the branch to each target that has not had it. The jobs run as the hook's caller.
+#[utoipa::path(
+    post, path = "/v1/hooks/{name}/sync", operation_id = "sync_hook", tag = "jobs",
+    params(
+        ("name" = String, Path, description = "A configured hook."),
+        ("force" = Option<bool>, Query, description = "Deploy the tip even where it has been deployed before, which undoes a rollback."),
+    ),
+    responses(
+        (status = 202, description = "The jobs are accepted.", body = Accepted, headers(("Location" = String))),
+        (status = 200, description = "No target needs a job.", body = Ignored),
+        (status = 502, description = "The repository cannot be read.", body = Details),
+    ),
+)]
+pub async fn sync_git_webhook(
+    app: AppState,
+    caller: Caller,
+    Path(name): Path<String>,
+    mut params: Params,
+) -> Result<Response> {
+    caller.0.check_submit()?;
+    let is_forced =
+        params.choice("force", &["true", "false"])?.is_some_and(|given| given == "true");
+    params.finish()?;
+    let webhooks = app.submitter.webhooks();
+    let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
+    let occasion = if is_forced { Occasion::ForcedSync } else { Occasion::Sync };
+    let jobs = app.submitter.sync(&caller.0, &name, webhook, occasion).await?;
+    answer(&app, jobs, "every target has had the tip of the branch; force=true deploys it again")
+        .await
+}
+
+async fn answer(app: &AppState, jobs: Vec<JobId>, why_none: &str) -> Result<Response> {
+    let Some(id) = jobs.first() else {
+        return Ok(Json(Ignored { ignored: why_none.to_owned() }).into_response());
+    };
+    let job = app
+        .store
+        .job(id, &Scope::default())
+        .await?
+        .ok_or_else(|| Problem::no_such("job"))?
+        .parse()?;
     Ok((
         StatusCode::ACCEPTED,
         [(header::LOCATION, format!("/v1/jobs/{id}"))],
-        document(job.document),
+        Json(Accepted { job, jobs }),
     )
         .into_response())
 }

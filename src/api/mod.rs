@@ -31,7 +31,7 @@ use utoipa_axum::routes;
 
 use crate::auth::{Callers, RateLimiter, StreamLimiter};
 use crate::cluster::Clusters;
-use crate::config::{Limits, Origin, Webhooks};
+use crate::config::{Limits, Origin};
 use crate::keyring::Keyring;
 use crate::memory::{Budget, Memory, Reservation};
 use crate::store::Store;
@@ -51,7 +51,7 @@ pub struct App {
     keyring: Keyring,
     clusters: Arc<Clusters>,
     callers: Arc<Callers>,
-    webhooks: Arc<Webhooks>,
+
     memory: Memory,
     limits: Limits,
     origins: Vec<Origin>,
@@ -69,8 +69,7 @@ impl App {
         origins: Vec<Origin>,
         shutdown: CancellationToken,
     ) -> Self {
-        let Submitter { store, keyring, clusters, callers, webhooks, memory, .. } =
-            submitter.clone();
+        let Submitter { store, keyring, clusters, callers, memory, .. } = submitter.clone();
         let streams = StreamLimiter::default();
         let heavy_work = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8),
@@ -81,7 +80,6 @@ impl App {
             keyring,
             clusters,
             callers,
-            webhooks,
             memory,
             limits,
             origins,
@@ -164,6 +162,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
         .routes(routes!(git_webhooks::receive_git_webhook))
+        .routes(routes!(git_webhooks::sync_git_webhook))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))

@@ -78,6 +78,7 @@ pub enum Code {
     ShuttingDown,
     StorageUnavailable,
     IssuerUnavailable,
+    SourceUnavailable,
     Upgrading,
 }
 
@@ -89,6 +90,7 @@ impl Code {
             Unauthenticated | BadSignature => StatusCode::UNAUTHORIZED,
             Forbidden | ForeignHost | ForeignOrigin => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
+            SourceUnavailable => StatusCode::BAD_GATEWAY,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             NotFinished | NotPlanned | ReadTimeout => StatusCode::REQUEST_TIMEOUT,
             WrongState | NoDiff => StatusCode::CONFLICT,
@@ -260,6 +262,7 @@ impl From<submission::Error> for Problem {
             Rejected(error) => error.into(),
             Store(error) => error.into(),
             Unfinished(job) => Self::wrong_state(*job, &detail),
+            Source(_) => Self::new(Code::SourceUnavailable, detail),
             BundleGone => Self::new(Code::NotFound, detail),
             KeyReused => Self::new(Code::IdempotencyKeyReused, detail),
             OlderReplica(_) => Self::new(Code::Upgrading, detail).retry_soon(),

@@ -1,5 +1,6 @@
 //! Makes jobs, whoever asks: a request, a Git webhook, or another job. It knows nothing of HTTP.
 
+mod catch_up;
 mod child;
 mod push;
 mod retry;
@@ -8,6 +9,7 @@ mod upload;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::sync::{Mutex, watch};
 
 use crate::audit;
 use crate::auth::Callers;
@@ -15,12 +17,15 @@ use crate::cluster::Clusters;
 use crate::config::Webhooks;
 use crate::job::{Destination, Job, JobId};
 use crate::keyring::Keyring;
-use crate::manifest::{Bundle, Rejection};
+use crate::manifest::{Bundle, Input, Rejection};
 use crate::memory::Memory;
 use crate::options::{Action, BadOption, Options, unknown_choice};
 use crate::rights::{Forbidden, Grant};
+use crate::source::{self, Sources};
 use crate::store::{self, NewJob, Store, Submitted};
+use crate::webhook::Receiver;
 
+pub use catch_up::Occasion;
 pub use child::{automatic_rollback, imported_revision};
 
 /// Why no job was made.
@@ -48,6 +53,8 @@ pub enum Error {
     OlderReplica(String),
     #[error("the server or this caller has as many unfinished jobs as it may")]
     QueueFull,
+    #[error("cannot read the hook's repository: {0}")]
+    Source(#[from] source::Error),
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -58,21 +65,41 @@ pub struct Submitter {
     pub keyring: Keyring,
     pub clusters: Arc<Clusters>,
     pub callers: Arc<Callers>,
-    pub webhooks: Arc<Webhooks>,
+    pub webhooks: watch::Receiver<Arc<Webhooks>>,
+    pub sources: Sources,
+    /// Held while a commit becomes jobs, so that a webhook and a poll do not both make them.
+    pub taking_commits: Arc<Mutex<()>>,
     pub memory: Memory,
     pub most_unfinished_jobs: u32,
 }
 
 impl Submitter {
+    /// As they are configured now.
+    pub fn webhooks(&self) -> Arc<Webhooks> {
+        Arc::clone(&self.webhooks.borrow())
+    }
+
     /// A job with no bundle yet, if the caller may run it.
     fn new_job(&self, grant: &Grant, mut options: Options) -> Result<NewJob> {
         let destination = self.destination(grant, options.cluster.as_deref())?;
-        self.check_callbacks(&options)?;
+        let webhooks = self.webhooks();
+        check_callbacks(&options, &webhooks)?;
         if grant.must_await_approval(options.action()) {
             options.approval = Some(true);
         }
-        let job = Job::new(options, destination, &grant.caller, Timestamp::now());
+        let mut job = Job::new(options, destination, &grant.caller, Timestamp::now());
+        job.actor.clone_from(&grant.actor);
+        job.pipeline.clone_from(&grant.pipeline);
+        let is_status =
+            |name: &&String| matches!(webhooks.receivers.get(*name), Some(Receiver::Status(_)));
+        job.status_callbacks = job.options.callbacks().iter().filter(is_status).cloned().collect();
         grant.check_job(&job.options, &job.cluster, &job.namespace)?;
+        if let Some(source) = &job.options.source {
+            self.sources
+                .catalog()
+                .find(source, grant)?
+                .check_use(grant, job.options.reference.as_deref())?;
+        }
         Ok(NewJob::new(job, destination.server.clone()))
     }
 
@@ -93,25 +120,16 @@ impl Submitter {
         Ok(found.ok_or_else(|| unknown_choice("cluster", name, &usable))?)
     }
 
-    fn check_callbacks(&self, options: &Options) -> Result<()> {
-        let receivers = &self.webhooks.receivers;
-        let Some(unknown) = options.callbacks().iter().find(|name| !receivers.contains_key(*name))
-        else {
-            return Ok(());
-        };
-        let names: Vec<&str> = receivers.keys().map(String::as_str).collect();
-        let why = unknown_choice("callback", unknown, &names);
-        Err(BadOption(format!(
-            "{why}. A callback is the name of a configured receiver, never a URL"
-        ))
-        .into())
-    }
-
     fn attach(&self, new: &mut NewJob, bundle: &Bundle) {
         describe(new, bundle);
         if new.is_unrendered || !bundle.known_manifests().is_empty() {
             new.bundle = Some(self.keyring.seal_bundle(bundle));
         }
+    }
+
+    fn attach_input(&self, new: &mut NewJob, input: &Input) {
+        new.bundle_size = new.bundle_size.max(input.size());
+        new.input = Some(self.keyring.seal_bundle(input));
     }
 
     /// Stores a job, and returns its id or that of the job which the same request made before.
@@ -131,7 +149,7 @@ impl Submitter {
         let most = self.most_unfinished_jobs;
         match self.store.submit(new, most, self.callers.share_of(most)).await? {
             Submitted::Created => {
-                audit::record("submit", &job.created_by, &job);
+                audit::record("submit", grant, &job);
                 Ok(job.id)
             }
             Submitted::Repeated(id) => Ok(id),
@@ -140,7 +158,11 @@ impl Submitter {
             Submitted::OlderReplica => {
                 let newer = job.options.in_use().filter(|option| option.since > 1);
                 let names: Vec<String> = newer.map(|option| format!("`{}`", option.name)).collect();
-                Err(Error::OlderReplica(names.join(" and ")))
+                Err(Error::OlderReplica(if names.is_empty() {
+                    "encrypted files or dependencies".to_owned()
+                } else {
+                    names.join(" and ")
+                }))
             }
         }
     }
@@ -150,4 +172,20 @@ impl Submitter {
 fn describe(new: &mut NewJob, bundle: &Bundle) {
     new.is_unrendered = !matches!(bundle, Bundle::Objects(_));
     new.bundle_size = bundle.size();
+    // The first release would read such a bundle as an empty one.
+    if matches!(bundle, Bundle::Input) {
+        new.job.min_version = new.job.min_version.max(2);
+    }
+}
+
+fn check_callbacks(options: &Options, webhooks: &Webhooks) -> Result<()> {
+    let receivers = &webhooks.receivers;
+    let Some(unknown) = options.callbacks().iter().find(|name| !receivers.contains_key(*name))
+    else {
+        return Ok(());
+    };
+    let names: Vec<&str> = receivers.keys().map(String::as_str).collect();
+    let why = unknown_choice("callback", unknown, &names);
+    Err(BadOption(format!("{why}. A callback is the name of a configured receiver, never a URL"))
+        .into())
 }

@@ -1,49 +1,201 @@
-//! A job that deploys a commit which a Git host has told of.
+//! The jobs that deploy a commit which a Git host has told of: one for each target that it concerns.
+
+use crate::job::{ErrorCode, Phase};
+use std::time::Duration;
 
 use super::{Result, Submitter};
-use crate::config::GitWebhook;
-use crate::job::JobId;
-use crate::manifest::{Bundle, Checkout};
-use crate::rights::Forbidden;
-use crate::store::Idempotency;
+use crate::config::{GitWebhook, Target};
+use crate::job::{Job, JobId, Origin};
+use crate::manifest::{Bundle, Checkout, Input};
+use crate::object::json;
+use crate::rights::{Forbidden, Grant, Scope};
+use crate::source::Tree;
+use crate::store::{Idempotency, SeenCommit};
 use crate::webhook::Push;
 
+/// GitHub waits ten seconds for an answer, and Gitea five.
+const TIME_TO_READ_PATHS: Duration = Duration::from_secs(4);
+
+/// A commit, for one target of a webhook.
+pub(super) struct Offer<'a> {
+    pub name: &'a str,
+    pub webhook: &'a GitWebhook,
+    pub target: &'a Target,
+    pub push: &'a Push,
+    pub tree: Option<&'a Tree>,
+}
+
+impl Offer<'_> {
+    /// What to store once the commit has been dealt with.
+    pub fn as_seen(&self, job: Option<String>) -> SeenCommit {
+        let tree = self.tree.filter(|_| !self.target.paths.is_empty());
+        let content = tree.map(|tree| {
+            json::fingerprint(&Vec::from_iter(
+                tree.files.iter().filter(|(path, _)| self.target.has_file(path)),
+            ))
+        });
+        SeenCommit {
+            commit_id: self.push.commit.clone(),
+            committed_at: tree.map_or(0, |tree| tree.committed_at),
+            content,
+            job,
+            is_caught_up: false,
+        }
+    }
+
+    /// By content, since a push's own list of files can be cut short, and earlier pushes can be missed.
+    pub fn leaves_paths_as(&self, seen: &SeenCommit) -> bool {
+        seen.content.is_some() && seen.content == self.as_seen(None).content
+    }
+}
+
 impl Submitter {
-    /// The same `delivery` again gives the same job.
+    /// The same `delivery` again gives the same jobs. A target that cannot run keeps no other from it.
     pub async fn submit_push(
         &self,
         name: &str,
         webhook: &GitWebhook,
-        Push { reference, commit }: Push,
+        push: &Push,
         delivery: &[u8],
+    ) -> Result<Vec<JobId>> {
+        let mut tree = None;
+        if webhook.targets.iter().any(|target| !target.paths.is_empty()) {
+            let read = tokio::time::timeout(
+                TIME_TO_READ_PATHS,
+                self.sources.tree_of(name, &push.reference, &push.commit),
+            )
+            .await;
+            tree = read.ok().and_then(|read| read.ok());
+            if tree.is_none() {
+                tracing::warn!(
+                    webhook = name,
+                    "cannot tell in time which paths a push has touched, so every target gets a job"
+                );
+            }
+        }
+        let _turn = self.taking_commits.lock().await;
+        let mut outcomes = Vec::new();
+        for target in &webhook.targets {
+            outcomes.push(
+                self.offer_push(
+                    &Offer { name, webhook, target, push, tree: tree.as_ref() },
+                    delivery,
+                )
+                .await,
+            );
+        }
+        outcomes.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    async fn offer_push(&self, offer: &Offer<'_>, delivery: &[u8]) -> Result<Option<JobId>> {
+        let key = &offer.target.key;
+        if let Some(seen) = self.store.seen_commit(key).await? {
+            let own_job =
+                self.last_job(&seen).await?.filter(|job| job.commit() == Some(&offer.push.commit));
+            let is_late = !offer.target.paths.is_empty()
+                && offer
+                    .tree
+                    .is_some_and(|tree| !tree.is_tip && tree.committed_at < seen.committed_at);
+            if own_job.is_some() && (seen.is_caught_up || offer.leaves_paths_as(&seen)) || is_late {
+                return Ok(own_job.map(|job| job.id));
+            }
+            // A job that has yet to fetch finds its commit gone if this push was forced.
+            if offer.leaves_paths_as(&seen) && self.unfetched_job(key, &seen).await?.is_none() {
+                self.store.note_seen_commit(key, &offer.as_seen(seen.job)).await?;
+                return Ok(None);
+            }
+        }
+        // By the body, since no host signs its delivery id: a replay under a new id is the same delivery.
+        let id = self.submit_commit(offer, delivery).await?;
+        // Unread, it could be an old commit, which must not take the place of a newer one.
+        if offer.target.paths.is_empty() || offer.tree.is_some() {
+            self.store.note_seen_commit(key, &offer.as_seen(Some(id.to_string()))).await?;
+        }
+        Ok(Some(id))
+    }
+
+    /// The target's last job, if it has not got its commit, and nobody has stopped it.
+    pub(super) async fn unfetched_job(
+        &self,
+        target: &str,
+        seen: &SeenCommit,
+    ) -> Result<Option<Job>> {
+        let head = self.store.webhook_head(target).await?.map(|head| head.id);
+        let has_lost_its_commit = |job: &Job| {
+            job.phase() == Some(Phase::Fetch)
+                && job.error.as_ref().is_some_and(|error| {
+                    matches!(error.code, ErrorCode::FetchFailed | ErrorCode::Superseded)
+                })
+        };
+        let job = self.last_job(seen).await?.filter(|job| job.commit() != head.as_deref());
+        Ok(job.filter(|job| !job.state().is_finished() || has_lost_its_commit(job)))
+    }
+
+    async fn last_job(&self, seen: &SeenCommit) -> Result<Option<Job>> {
+        let Some(id) = seen.job.clone() else { return Ok(None) };
+        Ok(self
+            .store
+            .job(&id.into(), &Scope::default())
+            .await?
+            .and_then(|stored| stored.parse().ok()))
+    }
+
+    /// The same `occasion` again gives the same job.
+    pub(super) async fn submit_commit(
+        &self,
+        Offer { name, webhook, target, push, .. }: &Offer<'_>,
+        occasion: &[u8],
     ) -> Result<JobId> {
+        let Push { reference, commit, actor } = (*push).clone();
         let grant = self
             .callers
             .grant(&webhook.caller)
             .ok_or_else(|| Forbidden::caller_is_gone(&webhook.caller))?;
-        let mut options = webhook.options.clone();
+        let grant = Grant { actor, ..Grant::clone(&grant) };
+        let mut options = target.options.clone();
         options.label.get_or_insert_default().extend([
             format!("commit={commit}"),
             format!("ref={reference}"),
             format!("hook={name}"),
         ]);
         let mut new = self.new_job(&grant, options)?;
-
-        // By the body, since no host signs its delivery id: a replay under a new id is the same delivery.
-        let digest = self.keyring.digest([name.as_bytes(), delivery]);
+        let digest = self.keyring.digest([target.key.as_bytes(), occasion]);
         new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
+        new.job.origin = Some(Origin {
+            source: Some(webhook.source.clone()),
+            reference: Some(
+                reference
+                    .trim_start_matches("refs/heads/")
+                    .trim_start_matches("refs/tags/")
+                    .to_owned(),
+            ),
+            // What is pushed for a tag may be the tag's own id.
+            commit: reference.starts_with("refs/heads/").then(|| commit.clone()),
+            ..Origin::default()
+        });
+        let input = Input::take_from(&mut new.job.options);
         self.attach(
             &mut new,
-            &Bundle::Checkout(Checkout { repository: name.to_owned(), reference, commit }),
+            &Bundle::Checkout(Checkout {
+                repository: (*name).to_owned(),
+                reference,
+                commit,
+                target: Some(target.key.clone()),
+            }),
         );
+        self.attach_input(&mut new, &input);
         self.enqueue(&grant, new).await
     }
 
-    /// A webhook is set up long before its first push, so the operator is told at the start.
+    /// A webhook is set up long before its first push, so the operator is told at once.
     pub fn warn_of_webhooks_that_cannot_run(&self) {
-        for (name, webhook) in &self.webhooks.git {
+        for (name, webhook) in &self.webhooks().git {
             let Some(grant) = self.callers.grant(&webhook.caller) else { continue };
-            if let Err(error) = self.new_job(&grant, webhook.options.clone()) {
+            for error in webhook
+                .targets
+                .iter()
+                .filter_map(|target| self.new_job(&grant, target.options.clone()).err())
+            {
                 tracing::warn!(webhook = name, "this hook will refuse every delivery: {error}");
             }
         }

@@ -29,6 +29,10 @@ impl Submitter {
         // A rollback reads its revision again.
         if earlier.action != Action::Rollback {
             self.copy_bundle(&earlier, &mut new).await?;
+            new.input = self.store.input(&earlier.id).await?;
+            new.job.origin.clone_from(&earlier.origin);
+            // Its manifests are those of the earlier pipeline, whatever commit this one runs for.
+            new.job.pipeline.clone_from(&earlier.pipeline);
         }
         if let Some(key) = idempotency_key {
             let digest = self.keyring.digest([b"retry", earlier.id.as_str().as_bytes()]);

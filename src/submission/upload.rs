@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Result, Submitter};
 use crate::job::Job;
-use crate::manifest::{Bundle, Limits, Rejection, Upload};
+use crate::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
 use crate::object::{Object, json};
-use crate::options::{Action, Manifests, RawOptions};
+use crate::options::{Action, BadOption, Manifests, RawOptions};
 use crate::rights::Grant;
 use crate::store::{Idempotency, NewJob};
 
@@ -21,7 +21,11 @@ impl Submitter {
         limits: Limits,
     ) -> Result<NewJob> {
         options.add_members(&upload.members)?;
-        let manifests = if upload.has_files() { Manifests::Given } else { Manifests::Absent };
+        let manifests = match (upload.parts.is_empty(), upload.values.is_empty()) {
+            (false, _) => Manifests::Given,
+            (true, false) => Manifests::OnlyValues,
+            (true, true) => Manifests::Absent,
+        };
         let mut new = self.new_job(grant, options.finish(manifests)?)?;
 
         if let Some(key) = idempotency_key {
@@ -31,29 +35,53 @@ impl Submitter {
             new.idempotency = Some(Idempotency { key, digest });
         }
 
-        let bundle = read_bundle(upload, &new.job, limits)?;
+        let input = Input::take_from(&mut new.job.options);
+        let (bundle, kept) = read_bundle(&upload, &new.job, limits)?;
         new.namespaces = named_namespaces(&bundle, grant)?;
-        self.attach(&mut new, &bundle);
+        if input.has_values()
+            && matches!(
+                &bundle,
+                Bundle::Objects(_)
+                    | Bundle::Template { template: Template { tool: Tool::Kustomize, .. }, .. }
+            )
+        {
+            return Err(BadOption(
+                "`set`, `set_string` and `values_file` are for a Helm chart, and none was sent"
+                    .into(),
+            )
+            .into());
+        }
+        let has_overrides = input.has_values() || !input.images.is_empty();
+        self.attach(&mut new, if has_overrides { &Bundle::Input } else { &bundle });
+        if has_overrides || kept == Kept::Files {
+            self.attach_input(
+                &mut new,
+                &Input { parts: upload.parts, values: upload.values, ..input },
+            );
+        }
         Ok(new)
     }
 }
 
 fn read_bundle(
-    upload: Upload,
+    upload: &Upload,
     job: &Job,
     limits: Limits,
-) -> std::result::Result<Bundle, Rejection> {
+) -> std::result::Result<(Bundle, Kept), Rejection> {
     let options = &job.options;
+    if options.names_its_input() {
+        return Ok((Bundle::Input, Kept::Files));
+    }
     if upload.has_files() || options.path.is_some() {
-        return upload.into_bundle(options.path.as_deref(), &job.namespace, limits);
+        return upload.bundle(options.path.as_deref(), &job.namespace, limits);
     }
     if !job.needs_bundle() {
-        return Ok(Vec::new().into());
+        return Ok((Vec::new().into(), Kept::Objects));
     }
     let otherwise = match job.action {
         Action::Wait => ", or name objects with `resource`",
         Action::Delete => ", name objects with `resource`, or delete a whole release with all=true",
-        _ => "",
+        _ => ", or name them with `source` or `from`",
     };
     Err(Rejection::of_file(
         "body",
