@@ -46,7 +46,7 @@ pub struct Common {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Manifests")]
 pub struct Files {
-    /// A file, an archive, a folder, a Helm chart's folder, or - for standard input
+    /// A file, an archive, a folder, a Helm chart's folder, an oci:// chart, or - for standard input
     #[arg(short, long, value_name = "PATH")]
     pub filename: Vec<PathBuf>,
     /// Read the folders inside a folder too
@@ -58,6 +58,15 @@ pub struct Files {
     /// Values for a Helm chart; later files win
     #[arg(long, value_name = "FILE")]
     pub values: Vec<PathBuf>,
+    /// The Helm repository that has the chart which -f names; this machine's Helm fetches it
+    #[arg(long, value_name = "URL", requires = "filename")]
+    pub repo: Option<String>,
+    /// The version or range of an oci:// or --repo chart
+    #[arg(long = "version", value_name = "RANGE", requires = "filename")]
+    pub chart_version: Option<String>,
+    /// Reach the registry of an oci:// chart without TLS
+    #[arg(long)]
+    pub plain_http: bool,
 }
 
 #[derive(Args)]

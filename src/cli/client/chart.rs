@@ -29,7 +29,7 @@ fn pack_within(chart: &Path, dependents: &[PathBuf]) -> anyhow::Result<Vec<u8>> 
     let rules: Vec<Rule> =
         rules.trim_start_matches('\u{feff}').lines().filter_map(Rule::parse).collect();
     add_folder(&mut archive, chart, Path::new(""), &rules)?;
-    for (index, (name, folder)) in local_dependencies(chart)?.iter().enumerate() {
+    for (name, folder) in &local_dependencies(chart)? {
         let packed = pack_within(folder, &[dependents, std::slice::from_ref(chart)].concat())
             .with_context(|| {
                 format!("cannot read the dependency {name} at {}", folder.display())
@@ -37,7 +37,7 @@ fn pack_within(chart: &Path, dependents: &[PathBuf]) -> anyhow::Result<Vec<u8>> 
         let mut header = tar::Header::new_gnu();
         header.set_size(packed.len() as u64);
         header.set_mode(0o644);
-        archive.append_data(&mut header, format!("chart/charts/local-{index}.tgz"), &packed[..])?;
+        archive.append_data(&mut header, format!("chart/charts/{name}-0.tgz"), &packed[..])?;
     }
     Ok(archive.into_inner()?.finish()?)
 }

@@ -72,7 +72,11 @@ pub fn gather(files: &Files) -> anyhow::Result<Upload> {
     let mut upload = Upload::default();
     for path in &files.filename {
         let before = upload.0.len();
-        if path.join("Chart.yaml").is_file() {
+        if files.repo.is_some() || path.starts_with("oci://") {
+            upload.add("file", path, pull(path, files)?);
+        } else if files.chart_version.is_some() {
+            bail!("--version is for an oci:// or --repo chart; for a source, use --ref");
+        } else if path.join("Chart.yaml").is_file() {
             upload.add(
                 "file",
                 path,
@@ -108,4 +112,27 @@ fn kustomize(folder: &Path) -> anyhow::Result<Vec<u8>> {
         bail!("cannot render {}", folder.display());
     }
     Ok(output.stdout)
+}
+
+/// With Helm itself, so that its logins and its ranges hold.
+fn pull(chart: &Path, files: &Files) -> anyhow::Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    let mut helm = Command::new("helm");
+    helm.args(["pull", "--destination"]).arg(folder.path());
+    helm.args(files.repo.iter().map(|url| format!("--repo={url}")))
+        .args(files.chart_version.iter().map(|range| format!("--version={range}")));
+    helm.args(files.plain_http.then_some("--plain-http"));
+    let output = helm
+        .arg("--")
+        .arg(chart)
+        .output()
+        .context("an oci:// or --repo chart needs helm on this machine")?;
+    match std::fs::read_dir(folder.path())?.next() {
+        Some(archive) if output.status.success() => read(&archive?.path()),
+        _ => bail!(
+            "cannot fetch {}: {}",
+            chart.display(),
+            String::from_utf8_lossy(&output.stderr).trim()
+        ),
+    }
 }
