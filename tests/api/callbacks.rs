@@ -46,7 +46,7 @@ impl Receiver {
         receiver
     }
 
-    async fn next(&self) -> (HeaderMap, Bytes) {
+    pub async fn next(&self) -> (HeaderMap, Bytes) {
         until("a callback", async || self.received.lock().unwrap().pop_front()).await
     }
 

@@ -47,7 +47,7 @@ impl Chart {
         self
     }
 
-    fn packed(&self) -> Vec<u8> {
+    pub fn packed(&self) -> Vec<u8> {
         let mut archive = tar::Builder::new(Vec::new());
         for (path, bytes) in &self.0 {
             let mut header = tar::Header::new_gnu();

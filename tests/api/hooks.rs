@@ -1,9 +1,9 @@
 //! Git webhooks, with a real repository.
 
+use crate::repository::{Repository, deliver};
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use aws_lc_rs::hmac;
 use axum::extract::Request;
 use axum::response::IntoResponse;
 
@@ -12,75 +12,6 @@ use crate::callbacks::Receiver;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::https;
 use crate::harness::process::{Folder, free_port};
-
-const SECRET: &str = "the hook's secret";
-
-struct Repository(Folder);
-
-impl Repository {
-    fn new() -> Self {
-        let repository = Self(Folder::new());
-        repository.0.write("secret", SECRET);
-        repository.0.write("git/.gitattributes", "k8s export-ignore\n");
-        repository.0.write("git/.github/ci.yaml", "not: a manifest");
-        repository.git(&["init", "--quiet", "--initial-branch=main"]);
-        repository
-    }
-
-    fn git(&self, arguments: &[&str]) -> String {
-        let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.test"])
-            .args(arguments)
-            .current_dir(self.0.join("git"));
-        let output = git.env("GIT_CONFIG_GLOBAL", "/dev/null").output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    }
-
-    fn commit(&self, manifest: Value) -> String {
-        self.0.write("git/k8s/app.json", manifest.to_string());
-        self.git(&["add", "."]);
-        self.git(&["commit", "--quiet", "--message=change"]);
-        self.git(&["rev-parse", "HEAD"])
-    }
-
-    fn hook(&self, name: &str, settings: &str) -> String {
-        let options = if settings.contains("options") {
-            ""
-        } else {
-            "options = { path = 'k8s', namespace = 'NS' }"
-        };
-        let repository = if settings.contains("repository") {
-            String::new()
-        } else {
-            format!("repository = '{}'", self.0.join("git").display())
-        };
-        format!(
-            "[hooks.{name}]\nsecret_file = '{}'\n{repository}\n{options}\n{settings}\n",
-            self.0.join("secret").display()
-        )
-    }
-}
-
-/// Sends a payload with the headers of all three hosts. Each webhook reads only its own host's.
-async fn deliver(w: &Client, hook: &str, event: &str, payload: &Value) -> Answer {
-    let body = payload.to_string();
-    let signature = hex::encode(hmac::sign(
-        &hmac::Key::new(hmac::HMAC_SHA256, SECRET.as_bytes()),
-        body.as_bytes(),
-    ));
-    let mut request = w
-        .request(Method::POST, &format!("/v1/hooks/{hook}"))
-        .header("x-hub-signature-256", format!("sha256={signature}"));
-    request = request.header("x-gitea-signature", signature).header("x-gitlab-token", SECRET);
-    Answer::of(
-        ["x-github-event", "x-gitea-event", "x-gitlab-event"]
-            .into_iter()
-            .fold(request, |request, name| request.header(name, event))
-            .body(body),
-    )
-    .await
-}
 
 async fn push(w: &Client, hook: &str, event: &str, reference: &str, commit: &str) -> Job {
     let payload = json!({"ref": reference, "after": commit, "before": fastrand::u64(..), "repository": {"clone_url": "/nowhere"}});
@@ -248,7 +179,7 @@ async fn a_private_repository_is_fetched_with_its_token() {
     assert!(
         !push(&w, "wrong", "push", "refs/heads/main", &commit)
             .await
-            .failed("fetch_failed", "refuses the hook's token")
+            .failed("fetch_failed", "refuses the token")
             .error()
             .contains("-token")
     );

@@ -35,6 +35,38 @@ impl Key {
     }
 }
 
+/// One that publishes one key.
+pub struct Issuer {
+    pub url: String,
+    key: Key,
+}
+
+impl Issuer {
+    pub async fn start() -> Self {
+        let (listener, key) =
+            (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Key::new("only"));
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (discovery, keys) = (
+            json!({"issuer": url, "jwks_uri": format!("{url}/keys")}),
+            json!({"keys": [key.published()]}),
+        );
+        let router = axum::Router::new()
+            .route("/.well-known/openid-configuration", get(async move || Json(discovery)))
+            .route("/keys", get(async move || Json(keys)));
+        tokio::spawn(axum::serve(listener, router).into_future());
+        Self { url, key }
+    }
+
+    /// For the audience `landfall`. It lasts an hour, unless the claims say otherwise.
+    pub fn token(&self, claims: Value) -> String {
+        let expiry =
+            claims["exp"].as_i64().unwrap_or_else(|| jiff::Timestamp::now().as_second() + 3600);
+        self.key.sign(
+            &claims.with("iss", self.url.as_str()).with("aud", "landfall").with("exp", expiry),
+        )
+    }
+}
+
 fn unsigned(algorithm: &str, key: &str, claims: &Value) -> String {
     format!(
         "{}.{}",
@@ -118,23 +150,16 @@ async fn a_token_is_accepted_only_with_the_right_signature_issuer_audience_time_
 
 #[tokio::test]
 async fn a_stream_ends_when_its_token_expires_and_the_client_follows_on() {
-    let (listener, key) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Key::new("only"));
-    let issuer = format!("http://{}", listener.local_addr().unwrap());
-    // One document serves for discovery and for the keys.
-    let document = json!({"issuer": issuer, "jwks_uri": issuer, "keys": [key.published()]});
-    tokio::spawn(
-        axum::serve(listener, axum::Router::new().fallback(async move || Json(document)))
-            .into_future(),
-    );
+    let issuer = Issuer::start().await;
     let w = World::configured(&format!(
         "[callers.ci]\nallow = ['read', 'deploy', 'approve']\n\
-         oidc = {{ issuer = '{issuer}', audience = 'landfall', claims = {{ sub = 'ci' }} }}"
+         oidc = {{ issuer = '{}', audience = 'landfall', claims = {{ sub = 'ci' }} }}",
+        issuer.url
     ))
     .await;
     let token = |seconds: i64| {
         let expiry = jiff::Timestamp::now().as_second() + seconds;
-        key.sign(&json!({"iss": issuer, "aud": "landfall", "sub": "ci", "exp": expiry}))
+        issuer.token(json!({"sub": "ci", "exp": expiry}))
     };
     let job = w.with_token(&token(600)).run("approval=true", config_map("a", "low")).await;
 

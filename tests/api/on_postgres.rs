@@ -16,6 +16,8 @@ mod callbacks;
 mod callers;
 #[path = "chaos.rs"]
 mod chaos;
+#[path = "hook_targets.rs"]
+mod hook_targets;
 #[path = "hooks.rs"]
 mod hooks;
 #[path = "http.rs"]
@@ -26,6 +28,8 @@ mod memory;
 mod model;
 #[path = "moving_in.rs"]
 mod moving_in;
+#[path = "overrides.rs"]
+mod overrides;
 #[path = "prune.rs"]
 mod prune;
 #[path = "queue.rs"]
@@ -36,5 +40,7 @@ mod recovery;
 mod rollback;
 #[path = "routes.rs"]
 mod routes;
+#[path = "statuses.rs"]
+mod statuses;
 #[path = "upkeep.rs"]
 mod upkeep;

@@ -7,6 +7,7 @@
 #![allow(dead_code)]
 
 pub mod cluster;
+pub mod gitea;
 pub mod https;
 pub mod node;
 pub mod postgres;

@@ -1,4 +1,4 @@
-//! Gets the control plane's programs, and PostgreSQL, from conda-forge, once.
+//! Gets the control plane's programs, and the other servers and tools, from conda-forge, once.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,26 +28,35 @@ fn packages() -> [String; 6] {
 const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
     Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
     LANDFALL_TEST_TOOLS to a folder that has etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, \
-    kustomize, helm, initdb and postgres.";
+    kustomize, helm, initdb, postgres, gitea, sops and age-keygen.";
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
 pub fn folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| given_or_installed(&packages()));
+    &FOLDER
+}
+
+/// Gitea, sops and age. They are kept apart, since the demo needs none of them.
+pub fn source_folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        std::env::var_os("LANDFALL_TEST_TOOLS")
-            .map_or_else(install, |folder| Ok(folder.into()))
-            .unwrap_or_else(|message| {
-                // Every test would fail alike, so say it once, bypassing the test runner's capture.
-                _ = std::io::Write::write_all(
-                    &mut std::io::stderr(),
-                    format!("\nerror: {message}\n").as_bytes(),
-                );
-                std::process::exit(1)
-            })
+        given_or_installed(&["gitea=1.25", "go-sops=3", "age"].map(str::to_owned))
     });
     &FOLDER
+}
+
+fn given_or_installed(packages: &[String]) -> PathBuf {
+    let given = std::env::var_os("LANDFALL_TEST_TOOLS");
+    given.map_or_else(|| install(packages), |folder| Ok(folder.into())).unwrap_or_else(|message| {
+        // Every test would fail alike, so say it once, bypassing the test runner's capture.
+        _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("\nerror: {message}\n").as_bytes(),
+        );
+        std::process::exit(1)
+    })
 }
 
 pub fn command(program: &str) -> Command {
@@ -70,8 +79,7 @@ pub fn cache(name: &str) -> Result<(PathBuf, std::fs::File), String> {
     Ok((root, lock))
 }
 
-fn install() -> Result<PathBuf, String> {
-    let packages = packages();
+fn install(packages: &[String]) -> Result<PathBuf, String> {
     let (root, _lock) = cache(&packages.join("+").replace('=', "-"))?;
     let prefix = root.join(".pixi/envs/default");
     let done = root.join("installed");
@@ -86,14 +94,14 @@ fn install() -> Result<PathBuf, String> {
             .into_iter()
             .find(is_installed)
             .ok_or(MISSING)?;
-        eprintln!("Getting Kubernetes and PostgreSQL with {manager}, into {}", root.display());
+        eprintln!("Getting {} with {manager}, into {}", packages.join(", "), root.display());
         _ = std::fs::remove_dir_all(root.join(".pixi"));
         if manager == "pixi" {
             _ = std::fs::remove_file(root.join("pixi.toml"));
             run(Command::new(manager)
                 .args(["init", "--channel", "conda-forge"])
                 .current_dir(&root))?;
-            run(Command::new(manager).arg("add").args(&packages).current_dir(&root))?;
+            run(Command::new(manager).arg("add").args(packages).current_dir(&root))?;
         } else {
             let options = [
                 "create",
@@ -104,7 +112,7 @@ fn install() -> Result<PathBuf, String> {
                 "conda-forge",
                 "--prefix",
             ];
-            run(Command::new(manager).args(options).arg(&prefix).args(&packages))?;
+            run(Command::new(manager).args(options).arg(&prefix).args(packages))?;
         }
         std::fs::write(done, "").unwrap();
     }
