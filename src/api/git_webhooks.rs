@@ -49,7 +49,7 @@ struct Accepted {
     params(("name" = String, Path, description = "A configured hook.")),
     request_body(content = Object, description = "The host's own payload, with its signature headers."),
     responses(
-        (status = 202, description = "The jobs are accepted.", body = Accepted, headers(("Location" = String))),
+        (status = 202, description = "The first job, with the ids of all in `jobs`.", body = Job, headers(("Location" = String))),
         (status = 200, description = "The delivery is authentic, and asks for nothing.", body = Ignored),
         (status = 408, description = "The body stopped arriving.", body = Details),
         (status = 413, description = "The body is over the limit.", body = Details),
