@@ -99,7 +99,7 @@ impl Sources {
                 // What sops says may quote the plain text.
                 Err(Error::Failed { .. }) => {
                     return Err(refuse(
-                        "and has been changed since, or is damaged; edit it only with `sops edit`",
+                        "and has been changed since, is damaged, or is not for age; edit it only with `sops edit`",
                     ));
                 }
                 Err(other) => return Err(other),
