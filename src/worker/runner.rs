@@ -111,7 +111,7 @@ impl JobRunner<'_> {
                 return Err(Error::new(ErrorCode::Internal, message));
             }
         }
-        self.run_action().await
+        Box::pin(self.run_action()).await
     }
 
     fn check_not_cancelled(&self) -> Result<()> {
