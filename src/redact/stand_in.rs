@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{embeds_data, values_of};
@@ -21,9 +22,16 @@ impl StandIns {
         Self { seed: random::secure_bytes() }
     }
 
+    /// Only consonants, so that YAML reads no piece of it as a number, a flag or null.
+    fn word_for(&self, what: &impl Serialize) -> String {
+        const LETTERS: &[u8; 16] = b"bcdghjkmpqrsvwxz";
+        let halves = json::digest(&(self.seed, what)).map(|byte| [byte >> 4, byte & 15]);
+        halves.as_flattened().iter().map(|&half| char::from(LETTERS[usize::from(half)])).collect()
+    }
+
     /// For a value that SOPS has decrypted. A flag is left as it is, since it decides what a chart renders.
     pub fn of_value(&self, value: &Value) -> Value {
-        let made_up = json::fingerprint(&(self.seed, value));
+        let made_up = self.word_for(value);
         match value {
             Value::String(_) => made_up.into(),
             Value::Number(_) => {
@@ -43,7 +51,7 @@ impl StandIns {
             .into_iter()
             .flatten()
         {
-            *value = STANDARD.encode(json::fingerprint(&(self.seed, secret.uid(), key))).into();
+            *value = STANDARD.encode(self.word_for(&(secret.uid(), key))).into();
         }
         if let Some(annotations) =
             object::at_mut(&mut stand_in, "metadata.annotations").and_then(Value::as_object_mut)
@@ -73,5 +81,18 @@ mod tests {
         assert_eq!(stand_in["metadata"]["annotations"], yaml("{plain: text}"));
         assert_eq!(stand_in, stand_ins.of(&secret));
         assert_ne!(stand_in["data"]["word"], StandIns::new().of(&secret)["data"]["word"]);
+    }
+
+    #[test]
+    fn every_piece_of_a_stand_in_is_text_to_yaml() {
+        let stand_ins = StandIns { seed: [7; 16] };
+        for value in 0..20 {
+            let word = stand_ins.word_for(&value);
+            for length in 1..=5 {
+                for start in 0..=word.len() - length {
+                    assert!(yaml(&word[start..start + length]).is_string(), "{word}");
+                }
+            }
+        }
     }
 }
