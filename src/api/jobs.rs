@@ -33,24 +33,28 @@ pub(super) struct FilterParams {
     release: Option<String>,
     /// `key=value`; all must match.
     label: Option<Vec<String>>,
+    /// The caller that has submitted them.
+    caller: Option<String>,
+    /// Submitted at this time or later: `2026-03-01T08:00:00Z`, or `24h` for that long ago.
+    since: Option<String>,
+    /// Submitted before this time.
+    until: Option<String>,
 }
 
 pub(super) fn filter(params: &mut Params) -> Result<Filter> {
     let states =
         params.all("state")?.into_iter().map(|state| chosen("state", state, job::State::VARIANTS));
-    let filter = Filter {
+    Ok(Filter {
         states: states.collect::<Result<_>>()?,
         action: params.choice("action", Action::VARIANTS)?,
         cluster: params.one("cluster")?,
         namespace: params.one("namespace")?,
         release: params.one("release")?,
-        labels: params.all("label")?,
-    };
-    if filter.labels.iter().all(|label| label.contains('=')) {
-        Ok(filter)
-    } else {
-        Err(Problem::bad_option("`label` takes key=value"))
-    }
+        labels: params.labels()?,
+        caller: params.one("caller")?,
+        since: params.time("since")?,
+        until: params.time("until")?,
+    })
 }
 
 #[derive(Serialize, ToSchema)]

@@ -12,6 +12,7 @@ mod events;
 mod feed;
 mod git_webhooks;
 mod jobs;
+mod manifests;
 mod middleware;
 mod openapi;
 mod page;
@@ -19,6 +20,7 @@ mod params;
 mod probes;
 mod problem;
 mod releases;
+mod revision;
 mod submit;
 
 use std::sync::Arc;
@@ -151,6 +153,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::list_resources))
         .routes(routes!(diff::get_diff))
+        .routes(routes!(manifests::get_manifests))
         .routes(routes!(events::stream_events))
         .routes(routes!(events::stream_log))
         .routes(routes!(control::cancel_job))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use jiff::Timestamp;
 
 use super::{Problem, Result};
 use crate::duration::GoDuration;
@@ -80,6 +81,36 @@ impl Params {
         Ok(self
             .parsed(name, "a duration such as 30s or 10m", |span: &GoDuration| !span.is_negative())?
             .map(GoDuration::duration))
+    }
+
+    /// A time, or how long ago it was.
+    pub fn time(&mut self, name: &'static str) -> Result<Option<Timestamp>> {
+        let parse = |text: String| {
+            let ago = || {
+                Timestamp::now()
+                    .checked_sub(
+                        text.parse::<GoDuration>()
+                            .ok()
+                            .filter(|span| !span.is_negative())?
+                            .duration(),
+                    )
+                    .ok()
+            };
+            // A `+` that was not escaped has become a space.
+            text.replace(' ', "+").parse().ok().or_else(ago).ok_or_else(|| {
+                Problem::bad_option(format!("`{name}={}`: expected a time such as 2026-03-01T08:00:00Z, or how long ago, such as 24h", shorten(&text, 64)))
+            })
+        };
+        self.one(name)?.map(parse).transpose()
+    }
+
+    pub fn labels(&mut self) -> Result<Vec<String>> {
+        let labels = self.all("label")?;
+        if labels.iter().all(|label| label.contains('=')) {
+            Ok(labels)
+        } else {
+            Err(Problem::bad_option("`label` takes key=value"))
+        }
     }
 
     pub fn limit(&mut self, default: u32) -> Result<u32> {

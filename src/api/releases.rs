@@ -1,6 +1,6 @@
 //! Releases, with their revisions and their objects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::extract::Path;
@@ -10,10 +10,12 @@ use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::{Params, cut_page};
+use super::revision::Revision;
 use super::{AppState, Problem, Result};
-use crate::job::{self, Failure, InventoryEntry, Job, JobId, ReleaseId};
-use crate::options::Action;
-use crate::store::ReleaseRecord;
+use crate::job::{self, InventoryEntry, JobId, Origin, ReleaseId};
+use crate::matching::glob_matches;
+use crate::options::{Action, Image};
+use crate::store::{ReleaseFilter, ReleaseRecord, Store};
 
 /// A release, as its current revision left it.
 #[derive(Serialize, ToSchema)]
@@ -28,24 +30,52 @@ pub struct Release {
     state: job::State,
     verified: bool,
     updated_at: Timestamp,
+    /// Whether a delete has left it nothing.
+    deleted: bool,
+    /// Those of that revision. Unless it is a deploy that has succeeded, also those of the last one
+    /// that is, which may still run.
+    #[schema(example = json!(["shop/web:1.9"]))]
+    images: BTreeSet<String>,
+    origin: Option<Origin>,
+    labels: BTreeMap<String, String>,
+    created_by: String,
+    actor: Option<String>,
 }
 
-impl TryFrom<&ReleaseRecord> for Release {
-    type Error = Problem;
-
-    fn try_from(record: &ReleaseRecord) -> Result<Self> {
+impl Release {
+    async fn of(record: &ReleaseRecord, store: &Store) -> Result<Self> {
         let latest = record.latest_job()?;
         let state = latest.state();
-        let Job { id: job, action, verified, created_at, finished_at, .. } = latest;
+        let mut images = BTreeSet::from_iter(latest.images);
+        let has_replaced_all = state == job::State::Succeeded && latest.action != Action::Delete;
+        if !has_replaced_all && !record.is_deleted {
+            images.extend(
+                store.last_deploy(&record.id()).await?.into_iter().flat_map(|job| job.images),
+            );
+        }
         Ok(Self {
             id: record.id(),
             revision: record.revision,
-            job,
-            action,
+            job: latest.id,
+            action: latest.action,
             state,
-            verified,
-            updated_at: finished_at.unwrap_or(created_at),
+            verified: latest.verified,
+            updated_at: latest.finished_at.unwrap_or(latest.created_at),
+            deleted: record.is_deleted,
+            images,
+            origin: latest.origin,
+            labels: latest.labels,
+            created_by: latest.created_by,
+            actor: latest.actor,
         })
+    }
+
+    /// `pattern` is a whole image or only its name, in which `*` stands for any text.
+    fn has_image(&self, pattern: &str) -> bool {
+        let fits = |image: &String| {
+            glob_matches(pattern, image) || glob_matches(pattern, Image::of(image).name)
+        };
+        self.images.iter().any(fits)
     }
 }
 
@@ -66,62 +96,16 @@ pub struct ReleaseDetail {
     resources: Vec<InventoryEntry>,
 }
 
-/// One writing job of a release.
-#[derive(Serialize, ToSchema)]
-pub struct Revision {
-    #[schema(example = 7)]
-    revision: u32,
-    job: JobId,
-    action: Action,
-    /// The earlier revision that a rollback deployed.
-    restores_revision: Option<u32>,
-    state: job::State,
-    verified: bool,
-    error: Option<Failure>,
-    labels: BTreeMap<String, String>,
-    created_by: String,
-    created_at: Timestamp,
-    finished_at: Option<Timestamp>,
-}
-
-impl Revision {
-    fn of(job: Job) -> Option<Self> {
-        let state = job.state();
-        let Job {
-            id,
-            revision,
-            action,
-            restores_revision,
-            verified,
-            error,
-            labels,
-            created_by,
-            created_at,
-            finished_at,
-            ..
-        } = job;
-        Some(Self {
-            revision: revision?,
-            job: id,
-            action,
-            restores_revision,
-            state,
-            verified,
-            error,
-            labels,
-            created_by,
-            created_at,
-            finished_at,
-        })
-    }
-}
-
 /// List releases, by name
 #[utoipa::path(
     get, path = "/v1/releases", tag = "releases",
     params(
         ("cluster" = Option<String>, Query),
         ("namespace" = Option<String>, Query),
+        ("name" = Option<String>, Query),
+        ("label" = Option<Vec<String>>, Query, description = "`key=value` on the current revision; all must match."),
+        ("image" = Option<String>, Query, description = "An image, or only its name. `*` stands for any text.", example = "shop/web:1.*"),
+        ("deleted" = Option<bool>, Query, description = "Only deleted releases, or only the others. Both by default."),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default."),
         ("cursor" = Option<String>, Query, description = "The `next` of the page before."),
     ),
@@ -133,8 +117,14 @@ pub async fn list_releases(
     mut params: Params,
 ) -> Result<Json<ReleaseList>> {
     caller.0.check_read("listing releases")?;
-    let cluster = params.one("cluster")?;
-    let namespace = params.one("namespace")?;
+    let filter = ReleaseFilter {
+        cluster: params.one("cluster")?,
+        namespace: params.one("namespace")?,
+        name: params.one("name")?,
+        labels: params.labels()?,
+        is_deleted: params.parsed("deleted", "true or false", |_| true)?,
+    };
+    let image = params.one("image")?;
     let limit = params.limit(100)?;
     let after =
         params.one("cursor")?.map(|cursor| match cursor.split('/').collect::<Vec<_>>()[..] {
@@ -146,21 +136,25 @@ pub async fn list_releases(
             _ => Err(Problem::bad_option("`cursor`: expected the `next` of the page before")),
         });
     params.finish()?;
-    let mut records = app
-        .store
-        .releases(
-            cluster.as_deref(),
-            namespace.as_deref(),
-            &caller.0.scope,
-            after.transpose()?.as_ref(),
-            limit + 1,
-        )
-        .await?;
-    let next = cut_page(&mut records, limit, |last| format!("{}/{}", last.cluster, last.id()));
-    Ok(Json(ReleaseList {
-        items: records.iter().map(Release::try_from).collect::<Result<_>>()?,
-        next,
-    }))
+    let mut after = after.transpose()?;
+    let mut items = Vec::new();
+    // The store cannot filter by image, so one page may take several reads.
+    let at_once = if image.is_some() { 1000 } else { limit + 1 };
+    while items.len() <= limit as usize {
+        let records = app.store.releases(&filter, &caller.0.scope, after.as_ref(), at_once).await?;
+        for record in &records {
+            let release = Release::of(record, &app.store).await?;
+            if image.as_ref().is_none_or(|pattern| release.has_image(pattern)) {
+                items.push(release);
+            }
+        }
+        if records.len() < at_once as usize {
+            break;
+        }
+        after = records.last().map(ReleaseRecord::id);
+    }
+    let next = cut_page(&mut items, limit, |last| format!("{}/{}", last.id.cluster, last.id));
+    Ok(Json(ReleaseList { items, next }))
 }
 
 /// Get a release
@@ -189,12 +183,13 @@ pub async fn get_release(
         .release(&id, &caller.0.scope)
         .await?
         .ok_or_else(|| Problem::no_such("release"))?;
-    let revisions = app
-        .store
-        .revisions(&id, &caller.0.scope, limit)
-        .await?
-        .into_iter()
-        .filter_map(Revision::of)
-        .collect();
-    Ok(Json(ReleaseDetail { release: Release::try_from(&record)?, revisions, resources }))
+    let mut revisions = Vec::new();
+    for job in app.store.revisions(&id, &caller.0.scope, limit).await? {
+        revisions.extend(Revision::of(job, &app.store).await?);
+    }
+    Ok(Json(ReleaseDetail {
+        release: Release::of(&record, &app.store).await?,
+        revisions,
+        resources,
+    }))
 }

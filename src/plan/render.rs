@@ -114,7 +114,7 @@ pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     text
 }
 
-fn yaml(object: Option<&Value>) -> String {
+pub fn yaml(object: Option<&Value>) -> String {
     object.map_or_else(String::new, |object| {
         serde_saphyr::to_string(object).unwrap_or_else(|_| json::text(object) + "\n")
     })

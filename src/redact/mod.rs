@@ -5,6 +5,7 @@
 //! are masked only in what the caller did not write.
 
 mod images;
+mod manifests;
 mod secret_values;
 mod stand_in;
 
@@ -17,6 +18,7 @@ use crate::manifest::{Manifest, decode_base64};
 use crate::object::{self, FieldPath, Object, SECRET, item_names, json};
 
 pub use images::images_of;
+pub use manifests::masked_objects;
 pub use secret_values::{MASK, SecretValues};
 pub use stand_in::StandIns;
 

@@ -1,5 +1,6 @@
 //! Reads jobs, within a caller's scope.
 
+use jiff::Timestamp;
 use sqlx::FromRow;
 
 use super::sql::{Sql, sql};
@@ -37,6 +38,11 @@ pub struct Filter {
     pub release: Option<String>,
     /// Each `key=value`.
     pub labels: Vec<String>,
+    pub caller: Option<String>,
+    /// Submitted at this time or later.
+    pub since: Option<Timestamp>,
+    /// Submitted before this time.
+    pub until: Option<Timestamp>,
 }
 
 impl Filter {
@@ -44,7 +50,8 @@ impl Filter {
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
         // SQLite takes any index that fits, so all but the most telling are hidden from it.
         const HIDDEN: &str = " || ''";
-        let Filter { states, action, cluster, namespace, release, labels } = self;
+        let Filter { states, action, cluster, namespace, release, labels, caller, since, until } =
+            self;
         let is_rare = !states.is_empty()
             && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
         let mut has_index = !labels.is_empty() && !is_rare;
@@ -63,6 +70,15 @@ impl Filter {
             if let Some(value) = value {
                 sql.push(format_args!(" AND {column}{} = ", hidden_unless_first()))
                     .push_bind(value);
+            }
+        }
+        if let Some(caller) = caller {
+            sql.push(" AND caller = ").push_bind(caller);
+        }
+        for (comparison, time) in [(">=", since), ("<", until)] {
+            if let Some(time) = time {
+                sql.push(format_args!(" AND created_at {comparison} "))
+                    .push_bind(time.as_millisecond());
             }
         }
         for label in labels {
@@ -124,6 +140,15 @@ impl Store {
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
         sql.push(" ORDER BY number DESC LIMIT ").push_bind(limit);
         self.read_jobs(sql).await
+    }
+
+    /// The last job that has deployed the release with success.
+    pub async fn last_deploy(&self, release: &ReleaseId) -> Result<Option<Job>> {
+        let mut sql = select(&Scope::default());
+        push_release(&mut sql, release).push(
+            " AND state || '' = 'succeeded' AND action <> 'delete' ORDER BY revision DESC LIMIT 1",
+        );
+        self.read_jobs(sql).await?.first().map(StoredJob::parse).transpose()
     }
 
     /// The jobs that made a release's revisions, newest first.

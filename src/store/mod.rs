@@ -61,7 +61,7 @@ pub use postgres::Postgres;
 pub use queue::LeasedJob;
 pub use queue_rule::Admission;
 pub use records::StoredEvent;
-pub use releases::ReleaseRecord;
+pub use releases::{ReleaseFilter, ReleaseRecord};
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;

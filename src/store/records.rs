@@ -57,6 +57,22 @@ impl Store {
         documents.iter().map(|document| decode("resource", document)).collect()
     }
 
+    /// The first few objects that have a diff.
+    pub async fn resources_with_diffs(&self, job: &JobId, limit: usize) -> Result<Vec<Resource>> {
+        let query = sql(
+            "SELECT r.document FROM diffs d JOIN resources r USING (job, position) WHERE d.job = $1 ORDER BY d.position LIMIT $2",
+        );
+        let documents: Vec<String> = query.bind(job).bind(limit).column(&self.readers).await?;
+        documents.iter().map(|document| decode("resource", document)).collect()
+    }
+
+    /// The memory that a job's bundle takes once it is opened.
+    pub async fn bundle_size(&self, job: &JobId) -> Result<usize> {
+        let query = sql("SELECT coalesce(bundle_size, 0) FROM jobs WHERE id = $1").bind(job);
+        let size: Option<i64> = query.column(&self.readers).await?.pop();
+        Ok(size.and_then(|size| size.try_into().ok()).unwrap_or_default())
+    }
+
     /// The length of a job's stored diffs.
     pub async fn diff_bytes(&self, job: &JobId) -> Result<usize> {
         let query =

@@ -22,7 +22,23 @@ pub struct ReleaseRecord {
     /// The job of the current revision, as stored.
     pub latest_job: String,
     latest_number: i64,
+    /// Whether a delete has left it nothing.
+    pub is_deleted: bool,
 }
+
+/// Every filter that is given must hold.
+#[derive(Default)]
+pub struct ReleaseFilter {
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// Each `key=value`, on the current revision.
+    pub labels: Vec<String>,
+    pub is_deleted: Option<bool>,
+}
+
+const IS_DELETED: &str = "(j.action = 'delete' AND j.state = 'succeeded' AND NOT EXISTS (SELECT 1 FROM inventory i \
+    WHERE i.owned AND (i.cluster, i.release_namespace, i.release_name) = (r.cluster, r.namespace, r.name)))";
 
 impl ReleaseRecord {
     pub fn id(&self) -> ReleaseId {
@@ -92,9 +108,11 @@ impl From<InventoryRow> for InventoryEntry {
 }
 
 fn select(scope: &Scope) -> Sql {
-    let mut query = sql("SELECT r.cluster, r.namespace, r.name, r.server, r.revision, \
+    let mut query = sql(format!(
+        "SELECT r.cluster, r.namespace, r.name, r.server, r.revision, {IS_DELETED} AS is_deleted, \
          j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
-         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE");
+         ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE"
+    ));
     push_release_scope(&mut query, scope);
     query
 }
@@ -144,17 +162,22 @@ impl Store {
     /// In order of their names, from after `after`.
     pub async fn releases(
         &self,
-        cluster: Option<&str>,
-        namespace: Option<&str>,
+        ReleaseFilter { cluster, namespace, name, labels, is_deleted }: &ReleaseFilter,
         scope: &Scope,
         after: Option<&ReleaseId>,
         limit: u32,
     ) -> Result<Vec<ReleaseRecord>> {
         let mut query = select(scope);
-        for (column, value) in [("cluster", cluster), ("namespace", namespace)] {
+        for (column, value) in [("cluster", cluster), ("namespace", namespace), ("name", name)] {
             if let Some(value) = value {
                 query.push(format_args!(" AND r.{column} = ")).push_bind(value);
             }
+        }
+        for label in labels {
+            query.push(" AND EXISTS (SELECT 1 FROM job_labels l WHERE l.number = j.number AND l.label = ").push_bind(label).push(")");
+        }
+        if let Some(is_deleted) = *is_deleted {
+            query.push(format_args!(" AND {IS_DELETED} = ")).push_bind(is_deleted);
         }
         if let Some(after) = after {
             query.push(" AND (r.cluster, r.namespace, r.name) > ").push_list(parts(after));

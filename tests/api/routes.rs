@@ -21,6 +21,7 @@ const ROUTES: &str = "
     GET  /v1/jobs/{id}/result                       401 401 403 200 403 200 403 404 200 404
     GET  /v1/jobs/{id}/resources                    401 401 403 200 403 200 403 404 200 404
     GET  /v1/jobs/{id}/diff                         401 401 403 200 403 200 403 404 200 404
+    GET  /v1/jobs/{id}/manifests                    401 401 403 200 403 200 403 404 200 404
     GET  /v1/jobs/{id}/events                       401 401 403 200 403 200 403 404 200 404
     GET  /v1/jobs/{id}/log                          401 401 403 200 403 200 403 404 200 404
     POST /v1/jobs/{id}/cancel                       401 401 403 403 403 409 403 404 403 403

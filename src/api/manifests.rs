@@ -1,0 +1,81 @@
+//! A job's objects, as they were sent or rendered.
+
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+
+use super::access::JobReader;
+use super::body::counted;
+use super::jobs::poll;
+use super::params::Params;
+use super::problem::{Code, Details, Problem};
+use super::{AppState, Result};
+use crate::job::{Job, JobId, Phase};
+use crate::keyring::{Damaged, Keyring, SealedBundle};
+use crate::manifest::Bundle;
+use crate::plan::render;
+use crate::{redact, store};
+
+/// Until a job compares or waits, its namespaces are not all known, and so neither is who may see it.
+fn has_objects(job: &Job) -> bool {
+    !matches!(job.phase(), None | Some(Phase::Fetch | Phase::Render))
+}
+
+/// Get a job's manifests
+///
+/// The objects after rendering and overrides, as YAML documents. Secret values are masked.
+#[utoipa::path(
+    get, path = "/v1/jobs/{id}/manifests", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
+    params(
+        ("id" = JobId, Path),
+        ("wait" = Option<String>, Query, description = "Hold the answer until the objects are known.", example = "30s"),
+    ),
+    responses(
+        (status = 200, description = "The objects. It is empty for a job that names objects without manifests.", body = String, content_type = "application/yaml"),
+        (status = 408, description = "The objects are not known yet.", body = Details),
+        (status = 422, description = "The job ended before its objects were known.", body = Details),
+    ),
+)]
+pub async fn get_manifests(
+    app: AppState,
+    mut reader: JobReader,
+    Path(id): Path<JobId>,
+    mut params: Params,
+) -> Result<Response> {
+    let wait = params.duration("wait")?;
+    params.finish()?;
+    let job =
+        poll(&app, &mut reader, &id, wait, |job| Ok(job.is_finished || has_objects(&job.parse()?)))
+            .await?
+            .parse()?;
+    if !has_objects(&job) {
+        let early = Problem::new(Code::NotPlanned, "the objects are not known yet; add wait=30s")
+            .retry_soon();
+        return Err(if job.state().is_finished() {
+            Problem::unsuccessful(job)
+        } else {
+            early.with_job(job)
+        });
+    }
+
+    let size = app.store.bundle_size(&id).await?;
+    let mut reservation = app.reserve(&app.memory.transfers, size).await?;
+    let text = match app.store.bundle(&id).await? {
+        Some(sealed) => {
+            let keyring = app.keyring.clone();
+            app.run_blocking_large(move || write(sealed, &keyring))
+                .await?
+                .map_err(store::Error::from)?
+        }
+        None => String::new(),
+    };
+    reservation.resize(text.len());
+    Ok(([(header::CONTENT_TYPE, "application/yaml")], counted(text.into(), reservation))
+        .into_response())
+}
+
+fn write(sealed: SealedBundle, keyring: &Keyring) -> Result<String, Damaged> {
+    let objects = keyring.unseal_bundle::<Bundle>(sealed)?.into_objects().unwrap_or_default();
+    let document = |object| format!("---\n{}", render::yaml(Some(&object)));
+    Ok(redact::masked_objects(objects.manifests).map(document).collect())
+}
