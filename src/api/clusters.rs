@@ -1,5 +1,6 @@
 //! The clusters that a caller may use.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Json;
@@ -10,7 +11,7 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Cluster, ClusterSettings};
 use crate::object::Object;
 use crate::text::abridge;
 
@@ -26,6 +27,11 @@ struct ClusterStatus {
     /// The namespace of jobs that name none.
     #[schema(example = "default")]
     default_namespace: String,
+    /// By which `ring` can select it.
+    #[schema(example = json!({"tier": "prod"}))]
+    labels: BTreeMap<String, String>,
+    /// The cluster that must have verified whatever is deployed to this one.
+    require_from: Option<String>,
     reachable: bool,
     #[schema(example = "v1.34.3")]
     version: Option<String>,
@@ -53,11 +59,14 @@ pub async fn list_clusters(
             app.clusters.get(&destination.cluster, caller.0.impersonate.as_ref())
         })
         .collect();
-    let probes: Vec<_> = clusters.iter().map(|cluster| probe(cluster)).collect();
+    let probes: Vec<_> = clusters
+        .iter()
+        .map(|cluster| probe(cluster, app.clusters.settings(&cluster.destination.cluster)))
+        .collect();
     Ok(Json(ClusterList { items: join_all(probes).await }))
 }
 
-async fn probe(cluster: &Cluster) -> ClusterStatus {
+async fn probe(cluster: &Cluster, settings: Option<&ClusterSettings>) -> ClusterStatus {
     let version = match tokio::time::timeout(Duration::from_secs(2), git_version(cluster)).await {
         Ok(answer) => answer.map_err(|error| abridge(&error.to_string(), 500)),
         Err(_) => Err("no answer within 2 seconds".to_owned()),
@@ -65,6 +74,8 @@ async fn probe(cluster: &Cluster) -> ClusterStatus {
     ClusterStatus {
         name: cluster.destination.cluster.clone(),
         default_namespace: cluster.destination.default_namespace.clone(),
+        labels: settings.map(|settings| settings.labels.clone()).unwrap_or_default(),
+        require_from: settings.and_then(|settings| settings.require_from.clone()),
         reachable: version.is_ok(),
         error: version.as_ref().err().cloned(),
         version: version.ok(),

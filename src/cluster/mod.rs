@@ -19,7 +19,7 @@ pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent
 pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
 pub use no_op_cache::NoOp;
-pub use registry::Clusters;
+pub use registry::{ClusterSettings, Clusters};
 pub use requests::{Reply, Write};
 
 use crate::api_error::{ApiError, Transient};

@@ -9,17 +9,36 @@ use super::{Access, Cluster, ConnectError};
 use crate::job::Destination;
 use crate::rights::Identity;
 
+/// What the configuration says of a cluster, besides how to reach it.
+#[derive(Default)]
+pub struct ClusterSettings {
+    pub labels: BTreeMap<String, String>,
+    /// The cluster that must have verified whatever is deployed to this one.
+    pub require_from: Option<String>,
+}
+
 #[derive(Default)]
 pub struct Clusters {
     own: BTreeMap<String, Arc<Cluster>>,
+    settings: BTreeMap<String, ClusterSettings>,
     /// Each has its own caches and watches, so nothing read as one identity reaches another.
     impersonated: Mutex<HashMap<(String, Identity), Arc<Cluster>>>,
 }
 
 impl Clusters {
-    pub fn add(&mut self, name: &str, access: &Access) -> Result<(), ConnectError> {
+    pub fn add(
+        &mut self,
+        name: &str,
+        access: &Access,
+        settings: ClusterSettings,
+    ) -> Result<(), ConnectError> {
         self.own.insert(name.to_owned(), Arc::new(Cluster::open(name, access)?));
+        self.settings.insert(name.to_owned(), settings);
         Ok(())
+    }
+
+    pub fn settings(&self, name: &str) -> Option<&ClusterSettings> {
+        self.settings.get(name)
     }
 
     pub fn destinations(&self) -> impl Iterator<Item = &Destination> {

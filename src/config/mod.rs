@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod callers;
+mod clusters;
 mod secret;
 mod sources;
 mod webhooks;
@@ -18,6 +19,7 @@ use crate::matching::http_url;
 use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
+pub use clusters::Cluster;
 pub use webhooks::{GitWebhook, Target, Webhooks};
 
 use crate::cluster::Access;
@@ -72,37 +74,6 @@ impl TryFrom<String> for Name {
             Ok(Self(name))
         } else {
             Err("a name may have letters, digits, `-`, `_` and `.`")
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "ClusterTable")]
-pub struct Cluster(pub Access);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ClusterTable {
-    kubeconfig: Option<PathBuf>,
-    context: Option<String>,
-    #[serde(default)]
-    in_cluster: bool,
-}
-
-impl TryFrom<ClusterTable> for Cluster {
-    type Error = &'static str;
-
-    fn try_from(
-        ClusterTable { kubeconfig, context, in_cluster }: ClusterTable,
-    ) -> Result<Self, Self::Error> {
-        match (in_cluster, kubeconfig.is_some() || context.is_some()) {
-            (true, false) => Ok(Self(Access::InCluster)),
-            (false, true) => {
-                Ok(Self(Access::Kubeconfig { paths: kubeconfig.into_iter().collect(), context }))
-            }
-            _ => Err(
-                "a cluster needs either `kubeconfig` (and optionally `context`) or `in_cluster = true`",
-            ),
         }
     }
 }
@@ -262,7 +233,9 @@ impl Config {
         // toml's own rendering quotes the line, which may hold a token pasted by mistake.
         let mut config: Self = toml::from_str(&text)
             .map_err(|error| invalid(error.span().unwrap_or_default().start, error.message()))?;
-        if let Some((offset, message)) = callers::contradiction(&config) {
+        if let Some((offset, message)) =
+            callers::contradiction(&config).or_else(|| clusters::contradiction(&config))
+        {
             return Err(invalid(offset, &message));
         }
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -315,10 +288,11 @@ impl Config {
 
     /// Paths in the file are relative to the file.
     fn anchor_paths(&mut self, folder: &Path) {
-        let kubeconfigs = self.clusters.values_mut().flat_map(|Cluster(access)| match access {
-            Access::Kubeconfig { paths, .. } => &mut paths[..],
-            Access::InCluster => &mut [],
-        });
+        let kubeconfigs =
+            self.clusters.values_mut().flat_map(|cluster| match &mut cluster.access {
+                Access::Kubeconfig { paths, .. } => &mut paths[..],
+                Access::InCluster => &mut [],
+            });
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
         for path in kubeconfigs
             .chain(tls)
@@ -355,7 +329,9 @@ mod tests {
 ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
             ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
-            ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
+            ("[clusters.a]\nin_cluster = true\nrequire_from = 'b'".to_owned(), 3, "no cluster `b`"),
+("[clusters.a]\nin_cluster = true\nrequire_from = 'a'".to_owned(), 3, "leads back"),
+("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
             ("\n[callers.a]\nallow = ['read']".to_owned(), 3, "`token_sha256` or `oidc`"),
             ("\n[callbacks.a]\nurl = 'https://a.test'".to_owned(), 2, "to sign with"),

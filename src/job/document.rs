@@ -52,6 +52,9 @@ pub struct Job {
     /// Null for an upload.
     #[serde(default)]
     pub origin: Option<Origin>,
+    /// Under a cluster's `require_from`: the cluster that has verified what it deploys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified_in: Option<String>,
     /// The images in the objects that it applies, up to 200.
     #[serde(default)]
     #[schema(example = json!(["shop/web:1.9"]))]
@@ -182,6 +185,7 @@ impl Job {
             warnings: Vec::new(),
             notes: None,
             origin: None,
+            verified_in: None,
             images: Vec::new(),
             actor: None,
             pipeline: None,
@@ -200,6 +204,11 @@ impl Job {
             finished_at: None,
             callbacks: Vec::new(),
         }
+    }
+
+    /// The clusters that it is for.
+    pub fn clusters(&self) -> Vec<String> {
+        vec![self.cluster.clone()]
     }
 
     pub fn release_id(&self) -> Option<ReleaseId> {

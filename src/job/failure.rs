@@ -24,6 +24,7 @@ pub enum ErrorCode {
     Timeout,
     Superseded,
     StalePlan,
+    NotVerified,
     FetchFailed,
     RenderFailed,
     OutcomeUnknown,

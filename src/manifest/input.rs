@@ -1,5 +1,7 @@
 //! What a job's objects are made from. It is stored for as long as the job, so that `from` can reuse it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,11 +21,22 @@ pub struct Input {
     pub dependencies: Vec<Part>,
     pub path: Option<String>,
     pub values_files: Vec<String>,
+    /// What `{cluster}` stands for in those two. Only a job for rings has more than one.
+    pub clusters: Vec<String>,
     pub values: Vec<Part>,
     pub assignments: Vec<Assignment>,
     pub images: Vec<String>,
     pub origin: Option<Origin>,
 }
+
+/// The files that an input uses for one cluster.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Selection {
+    pub path: Option<String>,
+    pub values_files: Vec<String>,
+}
+
+pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
 
 /// Whose input a job reuses.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,16 +47,47 @@ pub enum Lineage {
     OtherRelease,
 }
 
+impl Selection {
+    /// Whether it has all the files of `other`.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.path == other.path
+            && other.values_files.iter().all(|file| self.values_files.contains(file))
+    }
+}
+
 impl Input {
     /// What `options` say of the input. Their `set` and `set_string` are left with only the keys.
-    pub fn take_from(options: &mut Options) -> Self {
+    pub fn take_from(options: &mut Options, clusters: Vec<String>) -> Self {
         Self {
+            clusters,
             path: options.path.clone(),
             values_files: options.values_file.clone().unwrap_or_default(),
             assignments: options.take_assignments(),
             images: options.image.clone().unwrap_or_default(),
             ..Self::default()
         }
+    }
+
+    fn selection_for(&self, cluster: &str) -> Selection {
+        let fill = |text: &String| text.replace(CLUSTER_PLACEHOLDER, cluster);
+        Selection {
+            path: self.path.as_ref().map(fill),
+            values_files: self.values_files.iter().map(fill).collect(),
+        }
+    }
+
+    /// That of its first cluster.
+    pub fn selection(&self) -> Selection {
+        self.selection_for(self.clusters.first().map_or(CLUSTER_PLACEHOLDER, String::as_str))
+    }
+
+    /// Those of all its clusters.
+    pub fn selections(&self) -> BTreeSet<Selection> {
+        self.clusters
+            .iter()
+            .map(|cluster| self.selection_for(cluster))
+            .chain([self.selection()])
+            .collect()
     }
 
     /// False until a source has been fetched, or an earlier input reused.
@@ -79,6 +123,7 @@ impl Input {
         };
         Self {
             path: self.path.or(earlier.path),
+            clusters: self.clusters,
             values_files: followed_by(earlier.values_files, self.values_files, |a, b| a == b),
             values: followed_by(earlier.values, self.values, |a, b| a.bytes == b.bytes),
             assignments: followed_by(earlier.assignments, self.assignments, |a, b| a.key == b.key),
@@ -101,7 +146,7 @@ impl Input {
             })?;
             Ok(Part { name: name.clone(), bytes: bytes.clone().into() })
         };
-        self.values_files.iter().map(find).collect()
+        self.selection().values_files.iter().map(find).collect()
     }
 
     /// Merges `files` as Helm merges its `--values`, and then makes the assignments.

@@ -36,7 +36,7 @@ pub use encrypted::{encrypted_paths, is_encrypted, remove_encrypted_comments, te
 pub use folder::{KUSTOMIZATION_NAMES, referenced_files};
 pub use helm_release::{read_helm_output, read_helm_release};
 pub use images::{ImageOverrides, images_in};
-pub use input::{Input, Lineage};
+pub use input::{CLUSTER_PLACEHOLDER, Input, Lineage, Selection};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
 pub use rendered::{HeldValue, Rendered};

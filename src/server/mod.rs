@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::App;
 use crate::auth::Callers;
 use crate::cluster::{Access, Clusters};
-use crate::config::{self, Config, Name};
+use crate::config::{Config, Name};
 use crate::keyring::SealingKey;
 use crate::memory::Memory;
 use crate::source::Sources;
@@ -127,15 +127,17 @@ fn open_clusters(config: &mut Config, settings: &Settings) -> anyhow::Result<Clu
             paths: settings.kubeconfig.iter().cloned().collect(),
             context: settings.context.clone(),
         };
-        if wanted.insert(Name("default".to_owned()), config::Cluster(access)).is_some() {
+        if wanted.insert(Name("default".to_owned()), access.into()).is_some() {
             bail!(
                 "the cluster `default` is given both by --kubeconfig or --context and in the configuration; give it once"
             );
         }
     }
     let mut clusters = Clusters::default();
-    for (Name(name), config::Cluster(access)) in wanted {
-        clusters.add(&name, &access).with_context(|| format!("cluster `{name}`"))?;
+    for (Name(name), cluster) in wanted {
+        clusters
+            .add(&name, &cluster.access, cluster.settings)
+            .with_context(|| format!("cluster `{name}`"))?;
     }
     for destination in clusters.destinations() {
         tracing::info!(

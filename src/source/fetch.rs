@@ -1,12 +1,14 @@
 //! Resolves a source and a ref to one commit or digest, and fetches its files.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use super::catalog::{full_names, may_be_commit};
-use super::git::{Depth, Git, RemoteRef, Selection};
+use super::git::{Depth, Git, RemoteRef};
 use super::{AllowedRefs, Error, Location, Named, Repository, Sources};
 use crate::job::Origin;
-use crate::manifest::{Input, Part};
+use crate::manifest::{Input, Part, Selection};
 
 /// The most refs that are searched for a commit which is the tip of none. Branches come first.
 const SEARCHED_REFS: usize = 500;
@@ -33,7 +35,7 @@ impl Sources {
             ..Origin::default()
         };
         let bytes = if let Location::Git(repository) = &named.source.location {
-            self.fetch_from_git(repository, &named.source.refs, Selection::of(input), &mut origin)
+            self.fetch_from_git(repository, &named.source.refs, &input.selections(), &mut origin)
                 .await?
         } else {
             let Artifact { archive, version, digest } =
@@ -69,7 +71,7 @@ impl Sources {
         &self,
         repository: &Repository,
         allowed: &AllowedRefs,
-        selection: Selection<'_>,
+        selections: &BTreeSet<Selection>,
         origin: &mut Origin,
     ) -> Result<Bytes, Error> {
         let git = Git::new(self, repository).await?;
@@ -105,7 +107,7 @@ impl Sources {
                 return Err(Error::Fetch(format!("the repository has no branch or tag {wanted}")));
             }
         };
-        let key = |commit: &str| format!("{} {commit} {selection:?}", repository.url);
+        let key = |commit: &str| format!("{} {commit} {selections:?}", repository.url);
         if let Some((tip, cached)) =
             tip.and_then(|tip| Some((tip, self.cache.get(&key(&tip.commit))?)))
         {
@@ -133,7 +135,7 @@ impl Sources {
             }
         };
         let archive =
-            self.cache.get_or_fetch(key(&commit.id), git.archive(&commit.id, selection)).await?;
+            self.cache.get_or_fetch(key(&commit.id), git.archive(&commit.id, selections)).await?;
         origin.commit = Some(commit.id);
         Ok(archive)
     }

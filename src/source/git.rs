@@ -1,6 +1,6 @@
 //! Runs git: lists the refs of a configured repository, fetches into scratch space, and reads a commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use tokio::task::block_in_place;
 
 use super::program::{Network, Program};
 use super::{Error, Files, Sources};
-use crate::manifest::{Commit, Input, KUSTOMIZATION_NAMES, join};
+use crate::manifest::{Commit, KUSTOMIZATION_NAMES, Selection, join};
 use crate::matching::http_url;
 use crate::redact::SecretValues;
 
@@ -38,18 +38,7 @@ pub(super) struct RemoteRef {
     pub commit: String,
 }
 
-/// The files of a commit that a job needs.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Selection<'a> {
-    path: Option<&'a str>,
-    values_files: &'a [String],
-}
-
-impl<'a> Selection<'a> {
-    pub fn of(input: &'a Input) -> Self {
-        Self { path: input.path.as_deref(), values_files: &input.values_files }
-    }
-}
+const WHOLE_TREE: &str = "";
 
 /// How much of a ref is fetched.
 pub(super) enum Depth {
@@ -275,18 +264,34 @@ impl<'a> Git<'a> {
         Ok(Commit { id: id.to_owned(), time: time.parse().unwrap_or_default() })
     }
 
-    /// A tar archive of what `selection` needs of a commit.
+    /// A tar archive of what `selections` need of a commit.
     pub async fn archive(
         &self,
         commit: &str,
-        Selection { path, values_files }: Selection<'_>,
+        selections: &BTreeSet<Selection>,
     ) -> Result<Bytes, Error> {
         // A file that the repository keeps out of its archives would be pruned.
         let info = self.scratch.path().join("repository/info");
         tokio::fs::create_dir_all(&info).await?;
         tokio::fs::write(info.join("attributes"), "* -export-ignore -export-subst\n").await?;
 
-        let folder = path.and_then(|path| join("", path)).unwrap_or_default();
+        let mut paths = BTreeSet::new();
+        for selection in selections {
+            paths.extend(self.paths_for(commit, selection).await?);
+        }
+        let mut arguments =
+            vec!["--literal-pathspecs", "archive", "--format=tar", "--prefix=", commit, "--"];
+        if !paths.contains(WHOLE_TREE) {
+            arguments.extend(paths.iter().map(String::as_str));
+        }
+        let arguments = &arguments;
+        self.sources
+            .bounded(|sources| async move { Ok(self.run(&sources, arguments).await?.into()) })
+            .await
+    }
+
+    async fn paths_for(&self, commit: &str, selection: &Selection) -> Result<Vec<String>, Error> {
+        let folder = selection.path.as_ref().and_then(|path| join("", path)).unwrap_or_default();
         let names = self.text(&["ls-tree", "--name-only", &format!("{commit}:{folder}")]).await;
         let names = names.map_err(|_| {
             Error::Fetch(format!("`path={folder}` is no folder of commit {commit}"))
@@ -302,27 +307,16 @@ impl<'a> Git<'a> {
                     .await?
                     .contains("file://");
         }
-        let mut arguments =
-            vec!["--literal-pathspecs", "archive", "--format=tar", "--prefix=", commit, "--"];
-        let existing;
-        if !is_whole {
-            let places = Vec::from_iter(
-                values_files
-                    .iter()
-                    .flat_map(|file| [join(&folder, file), join("", file)])
-                    .flatten()
-                    .filter(|place| !place.is_empty()),
-            );
-            let mut list =
-                vec!["--literal-pathspecs", "ls-tree", "-z", "--name-only", commit, "--", &folder];
-            list.extend(places.iter().map(String::as_str));
-            existing = self.text(&list).await?;
-            arguments.push(&folder);
-            arguments.extend(existing.split_terminator('\0'));
+        if is_whole {
+            return Ok(vec![WHOLE_TREE.to_owned()]);
         }
-        let arguments = &arguments;
-        self.sources
-            .bounded(|sources| async move { Ok(self.run(&sources, arguments).await?.into()) })
-            .await
+        let places =
+            selection.values_files.iter().flat_map(|file| [join(&folder, file), join("", file)]);
+        let places = Vec::from_iter(places.flatten().filter(|place| !place.is_empty()));
+        let mut list =
+            vec!["--literal-pathspecs", "ls-tree", "-z", "--name-only", commit, "--", &folder];
+        list.extend(places.iter().map(String::as_str));
+        let existing = self.text(&list).await?;
+        Ok(existing.split_terminator('\0').map(str::to_owned).chain([folder]).collect())
     }
 }

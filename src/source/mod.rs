@@ -185,7 +185,12 @@ impl Sources {
     pub async fn contents(&self, input: &Input, namespace: &str) -> Result<Contents, Error> {
         self.bounded(|sources| async move {
             Ok(block_in_place(|| {
-                Contents::of(&input.parts, input.path.as_deref(), namespace, sources.limits)
+                Contents::of(
+                    &input.parts,
+                    input.selection().path.as_deref(),
+                    namespace,
+                    sources.limits,
+                )
             })?)
         })
         .await

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::git::{Depth, Git, Selection};
+use super::git::{Depth, Git};
 use super::{Error, Repository, Sources};
 use crate::manifest::{Checkout, Commit, Input};
 
@@ -59,7 +59,7 @@ impl Sources {
             );
             return Ok(Fetched::Outdated(why));
         }
-        Ok(Fetched::Archive(git.archive(&commit.id, Selection::of(input)).await?, commit))
+        Ok(Fetched::Archive(git.archive(&commit.id, &input.selections()).await?, commit))
     }
 
     /// The commit that a branch of a webhook's repository is at.

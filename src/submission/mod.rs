@@ -168,6 +168,11 @@ impl Submitter {
     }
 }
 
+fn take_input(job: &mut Job) -> Input {
+    let clusters = job.clusters();
+    Input::take_from(&mut job.options, clusters)
+}
+
 /// Notes what the queue must know of a bundle without opening it.
 fn describe(new: &mut NewJob, bundle: &Bundle) {
     new.is_unrendered = !matches!(bundle, Bundle::Objects(_));

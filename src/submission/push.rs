@@ -1,12 +1,11 @@
 //! The jobs that deploy a commit which a Git host has told of: one for each target that it concerns.
 
-use crate::job::{ErrorCode, Phase};
 use std::time::Duration;
 
-use super::{Result, Submitter};
+use super::{Result, Submitter, take_input};
 use crate::config::{GitWebhook, Target};
-use crate::job::{Job, JobId, Origin};
-use crate::manifest::{Bundle, Checkout, Input};
+use crate::job::{ErrorCode, Job, JobId, Origin, Phase};
+use crate::manifest::{Bundle, Checkout};
 use crate::object::json;
 use crate::rights::{Forbidden, Grant, Scope};
 use crate::source::Tree;
@@ -173,7 +172,7 @@ impl Submitter {
             commit: reference.starts_with("refs/heads/").then(|| commit.clone()),
             ..Origin::default()
         });
-        let input = Input::take_from(&mut new.job.options);
+        let input = take_input(&mut new.job);
         self.attach(
             &mut new,
             &Bundle::Checkout(Checkout {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Result, Submitter};
+use super::{Result, Submitter, take_input};
 use crate::job::Job;
 use crate::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
 use crate::object::{Object, json};
@@ -35,8 +35,9 @@ impl Submitter {
             new.idempotency = Some(Idempotency { key, digest });
         }
 
-        let input = Input::take_from(&mut new.job.options);
-        let (bundle, kept) = read_bundle(&upload, &new.job, limits)?;
+        let input = take_input(&mut new.job);
+        let (bundle, kept) =
+            read_bundle(&upload, &new.job, input.selection().path.as_deref(), limits)?;
         new.namespaces = named_namespaces(&bundle, grant)?;
         if input.has_values()
             && matches!(
@@ -66,14 +67,15 @@ impl Submitter {
 fn read_bundle(
     upload: &Upload,
     job: &Job,
+    path: Option<&str>,
     limits: Limits,
 ) -> std::result::Result<(Bundle, Kept), Rejection> {
     let options = &job.options;
     if options.names_its_input() {
         return Ok((Bundle::Input, Kept::Files));
     }
-    if upload.has_files() || options.path.is_some() {
-        return upload.bundle(options.path.as_deref(), &job.namespace, limits);
+    if upload.has_files() || path.is_some() {
+        return upload.bundle(path, &job.namespace, limits);
     }
     if !job.needs_bundle() {
         return Ok((Vec::new().into(), Kept::Objects));

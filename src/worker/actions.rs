@@ -59,6 +59,7 @@ impl JobRunner<'_> {
 
         if matches!(spec.action, ActionSpec::Diff(_) | ActionSpec::Rollout(_)) {
             self.report.update_job(|job| job.images = redact::images_of(&bundle.manifests));
+            self.check_promotion(&bundle.manifests).await?;
         }
 
         // A rollback knows by now which revision it restores.

@@ -95,6 +95,11 @@ impl History<'_> {
         Ok(self.walk(number).next().await?.filter(|found| found.number == number))
     }
 
+    /// The last revision, unless that is a delete.
+    pub(super) async fn latest(&self) -> Result<Option<Revision>> {
+        self.walk(u32::MAX).next_since_delete().await
+    }
+
     /// The last revision that has succeeded, or if none has, the last of all.
     pub(super) async fn current(&self) -> Result<Option<Revision>> {
         let mut walk = self.walk(u32::MAX);

@@ -39,7 +39,9 @@ impl JobRunner<'_> {
     ) -> Result<Input> {
         // A push that an earlier version has queued has none.
         let stored = self.worker.input_of(&self.job.id).await?;
-        let mut input = stored.unwrap_or_else(|| Input::take_from(&mut self.job.options.clone()));
+        let mut input = stored.unwrap_or_else(|| {
+            Input::take_from(&mut self.job.options.clone(), self.job.clusters())
+        });
         let target = checkout.target.as_ref().unwrap_or(&checkout.repository);
         let store = &self.worker.store;
         // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
@@ -74,6 +76,7 @@ impl JobRunner<'_> {
     ) -> Result<Input> {
         let grant = renderer.resolver.grant;
         let job = self.reused_job(reuse, grant).await?;
+        self.check_is_promotable(&job)?;
         let earlier = match self.worker.input_of(&job.id).await? {
             Some(input) => input,
             None => Input {
@@ -88,14 +91,20 @@ impl JobRunner<'_> {
             grant.check_add_to_stored_values(self.job.action)?;
         }
 
-        let selects_other_files = own.path.is_some() && own.path != earlier.path
-            || own.values_files.iter().any(|file| !earlier.values_files.contains(file));
+        let stored_files = earlier.selections();
         let lineage = if job.release_id() == self.job.release_id() {
             Lineage::SameRelease
         } else {
             Lineage::OtherRelease
         };
+        if lineage == Lineage::OtherRelease {
+            self.warn_of_inherited_settings(&own, &earlier, &job);
+        }
         let mut input = own.on_top_of(earlier, lineage);
+        let selects_other_files = !input
+            .selections()
+            .iter()
+            .all(|wanted| stored_files.iter().any(|stored| stored.includes(wanted)));
         let origin = Origin { from: Some(job.id), ..input.origin.take().unwrap_or_default() };
         // Only what the earlier job needed of its commit is stored.
         if let (Some(source), Some(commit)) = (&origin.source, &origin.commit)
@@ -155,15 +164,18 @@ impl JobRunner<'_> {
 
     async fn job_of_revision(&self, release: &ReleaseId, number: Option<u32>) -> Result<JobId> {
         let history = self.history(release);
+        let absent = || "no revision, or has been deleted; deploy its manifests first".to_owned();
         let revision = match number {
             Some(number) => history
                 .revision(number)
                 .await?
                 .filter(|revision| !revision.is_delete)
                 .ok_or_else(|| format!("no revision {number} with manifests on record")),
-            None => history.current().await?.ok_or_else(|| {
-                "no revision, or has been deleted; deploy its manifests first".to_owned()
-            }),
+            None if Some(release) == self.job.release_id().as_ref() => {
+                history.current().await?.ok_or_else(absent)
+            }
+            // If its last deploy has failed, that must not quietly promote the one before.
+            None => history.latest().await?.ok_or_else(absent),
         };
         revision
             .map(|revision| revision.job)

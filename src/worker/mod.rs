@@ -16,6 +16,7 @@ mod input;
 mod journal;
 mod past;
 mod prepare;
+mod promotion;
 mod release;
 mod rollback;
 mod runner;

@@ -92,6 +92,7 @@ impl JobRunner<'_> {
         self.report.update_job(|job| {
             job.restores_revision = Some(number);
             job.origin = target.origin;
+            job.verified_in = target.verified_in;
             // The history must show the commit that runs, not the one that it replaces.
             job.labels = target.labels.into_iter().chain(job.options.labels()).collect();
         });

@@ -1,0 +1,164 @@
+//! Deploying what has been verified somewhere else, and a cluster's `require_from`.
+
+use std::collections::BTreeSet;
+
+use super::Result;
+use super::history::if_readable;
+use super::runner::JobRunner;
+use crate::engine::Error;
+use crate::job::{ErrorCode, Job, State};
+use crate::manifest::{CLUSTER_PLACEHOLDER, Input, Manifest, images_in};
+use crate::options::{Action, Image};
+use crate::redact;
+use crate::rights::Scope;
+use crate::text::some_of;
+
+fn not_verified(why: impl AsRef<str>) -> Error {
+    Error::new(ErrorCode::NotVerified, why)
+}
+
+/// A wait is no proof, since it passes on whatever runs under its objects' names.
+fn has_verified_its_manifests(job: &Job) -> bool {
+    job.verified && matches!(job.action, Action::Deploy | Action::Rollback)
+}
+
+/// `revision 7 of staging/shop/web`.
+fn describe(job: &Job) -> String {
+    match (job.revision, job.release_id()) {
+        (Some(revision), Some(release)) => {
+            format!("revision {revision} of {}/{release}", release.cluster)
+        }
+        _ => format!("job {}", job.id),
+    }
+}
+
+fn images(manifests: &[Manifest]) -> BTreeSet<&str> {
+    let mut images = BTreeSet::new();
+    manifests.iter().for_each(|manifest| images_in(&manifest.object, &mut images));
+    images
+}
+
+impl JobRunner<'_> {
+    fn is_same_place(&self, other: &Job) -> bool {
+        let job = &self.job;
+        (&job.cluster, &job.namespace, &job.release)
+            == (&other.cluster, &other.namespace, &other.release)
+    }
+
+    /// Whether reusing the input of `earlier` takes a deploy from one place to another.
+    fn promotes(&self, earlier: &Job) -> bool {
+        earlier.action.writes() && !self.is_same_place(earlier)
+    }
+
+    /// A diff may look at what cannot be promoted yet, and is warned.
+    pub(super) fn check_is_promotable(&self, earlier: &Job) -> Result<()> {
+        if !self.promotes(earlier) || has_verified_its_manifests(earlier) {
+            return Ok(());
+        }
+        let how = match earlier.state() {
+            State::Succeeded => "has succeeded, but not all of it was seen ready".to_owned(),
+            State::Failed => "has failed".to_owned(),
+            state => format!("is {state}"),
+        };
+        let why = format!(
+            "{} {how}, so it cannot be promoted; deploy it there until it is verified, or name another with @REVISION",
+            describe(earlier)
+        );
+        match self.job.action {
+            Action::Deploy | Action::Apply => return Err(not_verified(why)),
+            Action::Diff => self.report.warn(None, &why),
+            Action::Wait | Action::Delete | Action::Rollback => {}
+        }
+        Ok(())
+    }
+
+    /// Staging's settings are seldom meant for production.
+    pub(super) fn warn_of_inherited_settings(&self, own: &Input, earlier: &Input, job: &Job) {
+        let is_for_each_cluster =
+            earlier.values_files.iter().any(|file| file.contains(CLUSTER_PLACEHOLDER));
+        let inherits_files = own.values_files.is_empty() && !is_for_each_cluster;
+        let files = earlier.values_files.iter().filter(|_| inherits_files);
+        let uploaded =
+            earlier.values.iter().filter(|_| own.values.is_empty()).map(|part| &part.name);
+        let names = some_of(files.chain(uploaded), 5);
+        if self.promotes(job) && !names.is_empty() {
+            let warning = format!(
+                "it has the values of {} ({names}); give `values_file` or values to replace them",
+                describe(job)
+            );
+            self.report.warn(None, &warning);
+        }
+    }
+
+    /// What can be said of a promotion once its objects are known.
+    pub(super) async fn check_promotion(&self, manifests: &[Manifest]) -> Result<()> {
+        let job = self.report.job();
+        if job.has_started_writing() || job.action == Action::Rollback {
+            return Ok(());
+        }
+        let earlier = match job.origin.as_ref().and_then(|origin| origin.from.as_ref()) {
+            Some(id) => self.worker.stored_job(id, &Scope::default()).await?,
+            None => None,
+        };
+        if earlier.as_ref().is_some_and(|earlier| self.promotes(earlier)) {
+            self.warn_of_tags(&job.images);
+        }
+        match self
+            .worker
+            .clusters
+            .settings(&job.cluster)
+            .and_then(|settings| settings.require_from.as_ref())
+        {
+            Some(required) if job.action.writes() => {
+                self.check_is_from(required, earlier, manifests).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn warn_of_tags(&self, images: &[String]) {
+        let tagged =
+            some_of(images.iter().filter(|image| !Image::of(image).version.contains('@')), 5);
+        if !tagged.is_empty() {
+            let warning = format!(
+                "a tag can move, so these may not be the images that were verified: {tagged}; name them by digest to be sure"
+            );
+            self.report.warn(None, &warning);
+        }
+    }
+
+    /// A path or values may differ from cluster to cluster, so the rule is held on the input and on
+    /// the images that come of it.
+    async fn check_is_from(
+        &self,
+        required: &str,
+        earlier: Option<Job>,
+        manifests: &[Manifest],
+    ) -> Result<()> {
+        let job = &self.job;
+        let rule = format!("the cluster {} takes only what {required} has verified", job.cluster);
+        let Some(proof) = earlier.filter(|earlier| self.is_proof(earlier, required)) else {
+            return Err(not_verified(format!(
+                "{rule}; deploy it there, and then here with from={required}/NAMESPACE/RELEASE"
+            )));
+        };
+        let verified = if_readable(self.worker.manifests_of(&proof.id).await)?.unwrap_or_default();
+        if !images(manifests).is_subset(&images(&verified)) {
+            let shown = redact::images_of(manifests);
+            let others = some_of(shown.iter().filter(|image| !proof.images.contains(image)), 5);
+            return Err(not_verified(format!(
+                "{rule}, and {} has not run these images: {others}",
+                describe(&proof)
+            )));
+        }
+        self.report.update_job(|job| job.verified_in = Some(required.to_owned()));
+        Ok(())
+    }
+
+    /// A revision that has met the rule may be deployed again.
+    fn is_proof(&self, earlier: &Job, required: &str) -> bool {
+        let has_met_the_rule =
+            self.is_same_place(earlier) && earlier.verified_in.as_deref() == Some(required);
+        has_met_the_rule || earlier.cluster == required && has_verified_its_manifests(earlier)
+    }
+}
