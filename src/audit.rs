@@ -1,8 +1,17 @@
-//! The audit log: who did what to which job.
+//! The audit log: who did what to which job or freeze.
 
-use crate::job::Job;
+use crate::job::{Freeze, Job};
 use crate::rights::Grant;
 
 pub fn record(what: &str, grant: &Grant, job: &Job) {
     tracing::info!(target: "audit", audit = what, caller = grant.caller, actor = grant.actor, job_id = %job.id, action = %job.action, cluster = job.cluster, namespace = job.namespace, release = job.release, "{what}");
+}
+
+pub fn record_freeze(what: &str, grant: &Grant, freeze: &Freeze) {
+    let Freeze { id, clusters, namespaces, releases, from, until, reason, .. } = freeze;
+    tracing::info!(target: "audit", audit = what, caller = grant.caller, actor = grant.actor, freeze_id = id, ?clusters, ?namespaces, ?releases, %from, ?until, reason, "{what}");
+}
+
+pub fn record_override(job: &Job, freeze: &Freeze, reason: &str) {
+    tracing::info!(target: "audit", audit = "override_freeze", caller = job.created_by, actor = job.actor, job_id = %job.id, freeze_id = freeze.id, cluster = job.cluster, namespace = job.namespace, release = job.release, reason, "override_freeze");
 }

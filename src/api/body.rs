@@ -28,7 +28,9 @@ pub(super) async fn refuse_unexpected(
 ) -> Result<Response> {
     let path = request.uri().path();
     let is_delivery = path.strip_prefix("/v1/hooks/").is_some_and(|name| !name.contains('/'));
-    if request.method() == Method::POST && (path == "/v1/jobs" || is_delivery) {
+    if request.method() == Method::POST
+        && (matches!(path, "/v1/jobs" | "/v1/freezes") || is_delivery)
+    {
         return Ok(next.run(request).await);
     }
     let (head, body) = request.into_parts();
@@ -40,6 +42,20 @@ pub(super) async fn refuse_unexpected(
     Err(Problem::bad_option(
         "this route takes no body, so nothing was done; to run a job with other options or manifests, submit a new one",
     ))
+}
+
+/// A body that is no upload.
+pub(super) async fn read_small(app: &App, body: Body) -> Result<Bytes> {
+    const MOST_BYTES: usize = 64 << 10;
+    match timeout(app.limits.read_timeout.duration(), axum::body::to_bytes(body, MOST_BYTES)).await
+    {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(_)) => Err(Problem::new(
+            Code::TooLarge,
+            format!("the body is over {MOST_BYTES} bytes, or was cut short"),
+        )),
+        Err(_) => Err(Problem::new(Code::ReadTimeout, "the request's body stopped arriving")),
+    }
 }
 
 /// An upload as it has arrived.

@@ -10,6 +10,7 @@ mod control;
 mod diff;
 mod events;
 mod feed;
+mod freezes;
 mod git_webhooks;
 mod jobs;
 mod manifests;
@@ -164,6 +165,8 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(feed::stream_all_events))
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
+        .routes(routes!(freezes::create_freeze, freezes::list_freezes))
+        .routes(routes!(freezes::lift_freeze))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
         .routes(routes!(clusters::list_clusters))

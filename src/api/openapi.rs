@@ -20,6 +20,7 @@ use crate::object;
     tags(
         (name = "jobs", description = "Submit a job, follow it, and read its result."),
         (name = "releases", description = "What has been deployed under a release's name."),
+        (name = "freezes", description = "Times during which jobs may not write."),
         (name = "clusters", description = "Where jobs can run."),
         (name = "operations", description = "Probes and metrics."),
     ),

@@ -73,6 +73,9 @@ pub struct Job {
     pub rollback: Option<Rollback>,
     /// The failed job that this automatic rollback undoes.
     pub rolls_back: Option<JobId>,
+    /// The freeze that has made it fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen_by: Option<String>,
     /// The job that this one repeats.
     pub retry_of: Option<JobId>,
     #[schema(example = "ci")]
@@ -197,6 +200,7 @@ impl Job {
             approval: None,
             rollback: None,
             rolls_back: None,
+            frozen_by: None,
             retry_of: None,
             created_by: caller.to_owned(),
             created_at: now,

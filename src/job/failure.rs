@@ -25,6 +25,7 @@ pub enum ErrorCode {
     Superseded,
     StalePlan,
     NotVerified,
+    Frozen,
     FetchFailed,
     RenderFailed,
     OutcomeUnknown,

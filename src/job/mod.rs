@@ -5,6 +5,7 @@ mod delivery;
 mod document;
 mod event;
 mod failure;
+mod freeze;
 mod lifecycle;
 mod origin;
 mod release;
@@ -21,6 +22,7 @@ pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
 pub use document::{Job, Rollback, Stopped};
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
+pub use freeze::{Freeze, Place};
 pub use lifecycle::{
     Children, IllegalTransition, Lifecycle, Outcome, Phase, Preparation, State, Transition,
     WritePhase,

@@ -185,6 +185,9 @@ options! {
     /// Cancel the release's older unfinished jobs, and do not queue behind them.
     supersede: bool = option(Shape::Flag, WRITING).needs_release();
 
+    /// Write despite a freeze, for this reason. It takes the right `freeze`.
+    override_freeze: String = option(Shape::Text("REASON", checks::anything), WRITING).since(2);
+
     /// The revision that a rollback restores; by default the last succeeded one that differs from
     /// the present.
     revision: u32 = option(Shape::Number, &[Rollback]);

@@ -1,6 +1,6 @@
 //! One method for each thing that a caller may want to do.
 
-use super::{Forbidden, Grant, Right};
+use super::{Forbidden, Grant, Right, Scope};
 use crate::matching::glob_matches;
 use crate::object::{self, ObjectRef};
 use crate::options::{Action, Options, Replace};
@@ -99,6 +99,7 @@ impl Grant {
             (options.allow_data_loss == Some(true), Right::Delete, "allow_data_loss"),
             (options.adopt == Some(true), Right::Deploy, "adopt"),
             (options.supersede == Some(true), Right::Deploy, "supersede"),
+            (options.override_freeze.is_some(), Right::Freeze, "override_freeze"),
         ];
         for (is_used, right, purpose) in further {
             if is_used && action.writes() {
@@ -231,6 +232,25 @@ impl Grant {
         self.check_approve()
     }
 
+    pub fn check_list_freezes(&self) -> Decision {
+        if self.has(Right::Freeze) { Ok(()) } else { self.check_read("listing freezes") }
+    }
+
+    /// Whether it may make or lift any freeze at all.
+    pub fn check_freeze(&self) -> Decision {
+        self.require(Right::Freeze, "making or lifting a freeze")
+    }
+
+    pub fn check_freeze_of(&self, frozen: &Scope) -> Decision {
+        if self.scope.includes(frozen) {
+            return self.check_freeze();
+        }
+        Err(Forbidden(format!(
+            "the freeze covers clusters or namespaces that the caller {} may not use",
+            self.caller
+        )))
+    }
+
     /// `callers` are the patterns of those who may use the source. `None` is everyone.
     pub fn check_source(&self, name: &str, callers: Option<&[String]>) -> Decision {
         if callers.is_none_or(|patterns| {
@@ -270,7 +290,6 @@ impl Forbidden {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Scope;
     use super::*;
 
     fn grant(rights: &[Right]) -> Grant {

@@ -26,6 +26,7 @@ pub enum Right {
     Delete,
     Approve,
     Logs,
+    Freeze,
 }
 
 /// The Kubernetes user as whom a caller's requests are made.
@@ -76,6 +77,16 @@ impl Scope {
             .is_none_or(|clusters| clusters.iter().any(|allowed| allowed == cluster))
     }
 
+    /// Whether it has all that `other` has. A pattern is within another that matches its very text.
+    pub fn includes(&self, other: &Self) -> bool {
+        let has_all = |names: &Option<Vec<String>>, has: &dyn Fn(&str) -> bool| {
+            names.as_ref().is_some_and(|names| names.iter().all(|name| has(name)))
+        };
+        (self.clusters.is_none() || has_all(&other.clusters, &|name| self.has_cluster(name)))
+            && (self.namespaces.is_none()
+                || has_all(&other.namespaces, &|name| self.has_namespace(Some(name))))
+    }
+
     pub fn is_limited_to_namespaces(&self) -> bool {
         self.namespaces.is_some()
     }
@@ -92,8 +103,8 @@ impl Scope {
 impl Grant {
     /// The grant of whoever reaches a server that has no callers.
     pub fn local() -> Self {
-        use Right::{Approve, Delete, Deploy, Diff, Logs, Read};
-        let rights = vec![Read, Diff, Deploy, Delete, Approve, Logs];
+        use Right::{Approve, Delete, Deploy, Diff, Freeze, Logs, Read};
+        let rights = vec![Read, Diff, Deploy, Delete, Approve, Logs, Freeze];
         Self {
             caller: "local".to_owned(),
             rights,

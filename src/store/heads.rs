@@ -2,7 +2,8 @@
 
 use super::sql::sql;
 use super::writer::TxMode;
-use super::{Result, Store};
+use super::{Result, Store, decode};
+use crate::job::Job;
 use crate::manifest::Commit;
 
 #[derive(Clone, PartialEq, sqlx::FromRow)]
@@ -37,6 +38,18 @@ impl Store {
         let upsert =
             upsert.bind(seen.content.as_deref()).bind(seen.job.as_deref()).bind(seen.is_caught_up);
         self.writer.run(TxMode::Exclusive, upsert).await
+    }
+
+    /// The targets whose last job has failed, each with that job.
+    pub async fn targets_with_failed_jobs(&self) -> Result<Vec<(String, Job)>> {
+        let query = sql(
+            "SELECT target, document FROM hook_targets t CROSS JOIN jobs j WHERE j.id = t.job AND state || '' = 'failed'",
+        );
+        let rows: Vec<(String, String)> = query.all(&self.readers).await?;
+        Ok(rows
+            .into_iter()
+            .filter_map(|(target, document)| Some((target, decode("job", document).ok()?)))
+            .collect())
     }
 
     pub async fn webhook_head(&self, webhook: &str) -> Result<Option<Commit>> {

@@ -11,6 +11,7 @@ mod damage;
 mod data_keys;
 mod database;
 mod feed;
+mod freezes;
 mod heads;
 mod import;
 mod inputs;
@@ -48,6 +49,7 @@ use crate::rights::Scope;
 use sql::Sql;
 
 pub use database::Database;
+pub use freezes::{Frozen, MOST_FREEZES};
 pub use heads::SeenCommit;
 pub use import::ImportedRevision;
 pub use jobs::{Filter, StoredJob};

@@ -2,9 +2,6 @@
 //!
 //! A commit is deployed once. So a rollback stands until the next push to the target's paths.
 
-use crate::config::Target;
-use crate::options::Action;
-use crate::rights::Scope;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -13,10 +10,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::push::Offer;
 use super::{Result, Submitter};
-use crate::config::GitWebhook;
+use crate::config::{GitWebhook, Target};
 use crate::job::JobId;
-use crate::options::{BadOption, Options};
-use crate::rights::Grant;
+use crate::options::{Action, BadOption, Options};
+use crate::rights::{Grant, Scope};
 use crate::store::SeenCommit;
 use crate::webhook::Push;
 
@@ -33,7 +30,7 @@ pub enum Occasion {
 
 impl Submitter {
     /// Catches up at the start, after each reload, and at each hook's `poll`. It never returns.
-    pub async fn follow_branches(&self) {
+    pub(super) async fn follow_branches(&self) {
         let mut reloads = self.webhooks.clone();
         loop {
             let webhooks = std::sync::Arc::clone(&reloads.borrow_and_update());

@@ -1,5 +1,6 @@
 //! Makes jobs, whoever asks: a request, a Git webhook, or another job. It knows nothing of HTTP.
 
+mod after_freeze;
 mod catch_up;
 mod child;
 mod push;
@@ -77,6 +78,11 @@ impl Submitter {
     /// As they are configured now.
     pub fn webhooks(&self) -> Arc<Webhooks> {
         Arc::clone(&self.webhooks.borrow())
+    }
+
+    /// Makes the jobs that are due without a request. It never returns.
+    pub async fn run_timers(&self) {
+        tokio::join!(self.follow_branches(), self.follow_freezes());
     }
 
     /// A job with no bundle yet, if the caller may run it.

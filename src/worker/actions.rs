@@ -173,12 +173,15 @@ impl Actions<'_> {
 
     /// What a job with a plan must wait for before it writes, if anything.
     async fn end_before_writing(&self, spec: StartSpec) -> Result<Option<End>> {
-        let Self { runner: JobRunner { worker, .. }, job, .. } = *self;
+        let Self { runner, job, .. } = *self;
+        let worker = runner.worker;
         // An automatic rollback was approved along with the deploy that asked for it.
         let is_required = self.grant.must_await_approval(job.action) && job.rolls_back.is_none();
         if (spec.approval || is_required) && !job.is_approved() && !job.has_started_writing() {
+            runner.warn_of_freeze().await?;
             return Ok(Some(End::AwaitsApproval));
         }
+        runner.check_not_frozen().await?;
         if !self.supersedes {
             return Ok(None);
         }

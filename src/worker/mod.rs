@@ -11,6 +11,7 @@ mod allowance;
 mod callbacks;
 mod children;
 mod end;
+mod freezes;
 mod history;
 mod input;
 mod journal;

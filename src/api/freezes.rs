@@ -1,0 +1,210 @@
+//! Making, listing and lifting freezes.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::body::read_small;
+use super::params::Params;
+use super::problem::{Code, Details, Problem};
+use super::{App, AppState, Result};
+use crate::audit;
+use crate::duration::GoDuration;
+use crate::job::Freeze;
+use crate::options::unknown_choice;
+use crate::rights::Grant;
+use crate::store::{Frozen, MOST_FREEZES};
+use crate::text::{abridge, shorten};
+
+const LONGEST_LIST: usize = 200;
+const LONGEST_REASON: usize = 500;
+
+/// A freeze covers a write that fits all three lists. An absent list is all that the caller may use.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeRequest {
+    #[schema(example = json!(["prod-eu"]))]
+    clusters: Option<Vec<String>>,
+    /// Names in which `*` stands for any text.
+    namespaces: Option<Vec<String>>,
+    /// Likewise.
+    releases: Option<Vec<String>>,
+    /// Now by default.
+    from: Option<Timestamp>,
+    /// A time, or a duration such as `48h` after `from`. By default it lasts until it is lifted.
+    #[schema(example = "48h")]
+    until: Option<String>,
+    #[schema(example = "the sale")]
+    reason: String,
+}
+
+impl FreezeRequest {
+    fn into_freeze(self, grant: &Grant) -> Result<Freeze> {
+        let Self { clusters, namespaces, releases, from, until, reason } = self;
+        check_names("clusters", clusters.as_deref(), |_| true)?;
+        check_names("namespaces", namespaces.as_deref(), |c| {
+            c.is_ascii_lowercase() || c.is_ascii_digit() || "-*".contains(c)
+        })?;
+        check_names("releases", releases.as_deref(), |c| {
+            c.is_ascii_alphanumeric() || "-._*".contains(c)
+        })?;
+        if reason.trim().is_empty()
+            || reason.chars().count() > LONGEST_REASON
+            || reason.contains(char::is_control)
+        {
+            return Err(Problem::bad_option(format!(
+                "`reason` must be one line of 1 to {LONGEST_REASON} characters"
+            )));
+        }
+        let now = Timestamp::now();
+        let from = from.unwrap_or(now);
+        let until = until.map(|text| end_of(&text, from)).transpose()?;
+        if until.is_some_and(|until| until <= from.max(now)) {
+            return Err(Problem::bad_option("`until` must be in the future, and after `from`"));
+        }
+        Ok(Freeze {
+            id: ulid::Ulid::from_datetime(now.into()).to_string(),
+            clusters: clusters.or_else(|| grant.scope.clusters.clone()),
+            namespaces: namespaces.or_else(|| grant.scope.namespaces.clone()),
+            releases,
+            from,
+            until,
+            reason,
+            created_by: grant.caller.clone(),
+            actor: grant.actor.clone(),
+            created_at: now,
+        })
+    }
+}
+
+/// A name that nothing can have would freeze nothing, without anyone noticing.
+fn check_names(member: &str, names: Option<&[String]>, may_have: fn(char) -> bool) -> Result<()> {
+    let Some(names) = names else { return Ok(()) };
+    if !(1..=LONGEST_LIST).contains(&names.len()) {
+        return Err(Problem::bad_option(format!(
+            "`{member}` takes 1 to {LONGEST_LIST} names; leave it out for all"
+        )));
+    }
+    match names.iter().find(|name| name.is_empty() || !name.chars().all(may_have)) {
+        Some(name) => Err(Problem::bad_option(format!(
+            "`{member}` has {:?}, which is no such name or pattern",
+            shorten(name, 64)
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn end_of(text: &str, from: Timestamp) -> Result<Timestamp> {
+    let after_start = || from.checked_add(text.parse::<GoDuration>().ok()?.duration()).ok();
+    text.parse().ok().or_else(after_start).ok_or_else(|| {
+        Problem::bad_option(
+            "`until` takes a time such as 2026-03-01T08:00:00Z, or a duration such as 48h",
+        )
+    })
+}
+
+fn check_clusters_exist(app: &App, freeze: &Freeze, grant: &Grant) -> Result<()> {
+    let configured = app.clusters.destinations().map(|destination| destination.cluster.as_str());
+    let usable: Vec<&str> = configured.filter(|name| grant.scope.has_cluster(name)).collect();
+    match freeze.clusters.iter().flatten().find(|name| !usable.contains(&name.as_str())) {
+        Some(unknown) => Err(unknown_choice("clusters", unknown, &usable).into()),
+        None => Ok(()),
+    }
+}
+
+/// Make a freeze
+///
+/// While it is in force, a job that would write under it fails as `frozen`. Diffs and rollbacks
+/// pass, and so does a job that has already begun to write.
+#[utoipa::path(
+    post, path = "/v1/freezes", tag = "freezes", request_body = FreezeRequest,
+    responses(
+        (status = 201, description = "The freeze.", body = Freeze),
+        (status = 413, description = "The body is too large, or there are too many freezes.", body = Details),
+    ),
+)]
+pub async fn create_freeze(
+    app: AppState,
+    caller: Caller,
+    params: Params,
+    body: Body,
+) -> Result<(StatusCode, Json<Freeze>)> {
+    params.finish()?;
+    caller.0.check_freeze()?;
+    let request: FreezeRequest =
+        serde_json::from_slice(&read_small(&app, body).await?).map_err(|error| {
+            Problem::bad_option(format!(
+                r#"the body must be JSON such as {{"reason": "the sale", "until": "48h"}}: {}"#,
+                abridge(&error.to_string(), 300)
+            ))
+        })?;
+    let freeze = request.into_freeze(&caller.0)?;
+    caller.0.check_freeze_of(&freeze.scope())?;
+    check_clusters_exist(&app, &freeze, &caller.0)?;
+    match app.store.add_freeze(&freeze).await? {
+        Frozen::Created => {
+            audit::record_freeze("freeze", &caller.0, &freeze);
+            Ok((StatusCode::CREATED, Json(freeze)))
+        }
+        Frozen::TooMany => Err(Problem::new(
+            Code::TooLarge,
+            format!("there are {MOST_FREEZES} freezes already; lift some"),
+        )),
+        Frozen::OlderReplica => {
+            let detail = "an older replica of landfall is still running, and would ignore a freeze; send it again once the upgrade is over";
+            Err(Problem::new(Code::Upgrading, detail).retry_soon())
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FreezeList {
+    items: Vec<Freeze>,
+}
+
+/// List freezes
+#[utoipa::path(
+    get, path = "/v1/freezes", tag = "freezes",
+    responses((status = 200, description = "The present and future freezes that concern the caller, oldest first.", body = FreezeList)),
+)]
+pub async fn list_freezes(
+    app: AppState,
+    caller: Caller,
+    params: Params,
+) -> Result<Json<FreezeList>> {
+    caller.0.check_list_freezes()?;
+    params.finish()?;
+    let freezes = app.store.freezes().await?.into_iter();
+    Ok(Json(FreezeList {
+        items: freezes.filter_map(|freeze| freeze.seen_from(&caller.0.scope)).collect(),
+    }))
+}
+
+/// Lift a freeze
+#[utoipa::path(
+    delete, path = "/v1/freezes/{id}", tag = "freezes", params(("id" = String, Path)),
+    responses((status = 200, description = "The freeze that is lifted.", body = Freeze)),
+)]
+pub async fn lift_freeze(
+    app: AppState,
+    caller: Caller,
+    Path(id): Path<String>,
+    params: Params,
+) -> Result<Json<Freeze>> {
+    params.finish()?;
+    caller.0.check_freeze()?;
+    let is_visible = |freeze: &Freeze| freeze.clone().seen_from(&caller.0.scope).is_some();
+    let found = app.store.freezes().await?.into_iter().find(|freeze| freeze.id == id);
+    let freeze = found.filter(is_visible).ok_or_else(|| Problem::no_such("freeze"))?;
+    caller.0.check_freeze_of(&freeze.scope())?;
+    if !app.store.lift_freeze(&id).await? {
+        return Err(Problem::no_such("freeze"));
+    }
+    audit::record_freeze("lift_freeze", &caller.0, &freeze);
+    Ok(Json(freeze))
+}

@@ -1,0 +1,118 @@
+//! A time during which jobs may not write to some clusters, namespaces or releases.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::matching::glob_matches;
+use crate::rights::Scope;
+
+/// It covers a write that fits all three lists. A null list fits everything.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Freeze {
+    #[schema(example = "01JFX3Q8ZK4V7N2M5T9B6C1D0E")]
+    pub id: String,
+    pub clusters: Option<Vec<String>>,
+    /// Names in which `*` stands for any text.
+    pub namespaces: Option<Vec<String>>,
+    /// Likewise.
+    pub releases: Option<Vec<String>>,
+    pub from: Timestamp,
+    /// Null if it lasts until it is lifted.
+    pub until: Option<Timestamp>,
+    #[schema(example = "the sale")]
+    pub reason: String,
+    pub created_by: String,
+    /// Who that was, by a verified OIDC token.
+    pub actor: Option<String>,
+    pub created_at: Timestamp,
+}
+
+/// Where one write lands.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place<'a> {
+    pub cluster: &'a str,
+    /// `None` is the cluster scope.
+    pub namespace: Option<&'a str>,
+    pub release: Option<&'a str>,
+}
+
+fn fits(patterns: Option<&[String]>, name: Option<&str>) -> bool {
+    patterns.is_none_or(|patterns| {
+        name.is_some_and(|name| patterns.iter().any(|pattern| glob_matches(pattern, name)))
+    })
+}
+
+/// Whether some name fits both patterns.
+fn overlap(a: &str, b: &str) -> bool {
+    fn ends(pattern: &str) -> Option<(&str, &str)> {
+        Some((pattern.split_once('*')?.0, pattern.rsplit_once('*')?.1))
+    }
+    match (ends(a), ends(b)) {
+        (Some((a_start, a_end)), Some((b_start, b_end))) => {
+            (a_start.starts_with(b_start) || b_start.starts_with(a_start))
+                && (a_end.ends_with(b_end) || b_end.ends_with(a_end))
+        }
+        _ => glob_matches(a, b) || glob_matches(b, a),
+    }
+}
+
+impl Freeze {
+    pub fn covers(&self, place: Place<'_>) -> bool {
+        fits(self.clusters.as_deref(), Some(place.cluster))
+            && fits(self.namespaces.as_deref(), place.namespace)
+            && fits(self.releases.as_deref(), place.release)
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope { clusters: self.clusters.clone(), namespaces: self.namespaces.clone() }
+    }
+
+    /// With only the names that concern `scope`. `None` if it cannot stop a job there.
+    pub fn seen_from(mut self, scope: &Scope) -> Option<Self> {
+        for (names, allowed) in
+            [(&mut self.clusters, &scope.clusters), (&mut self.namespaces, &scope.namespaces)]
+        {
+            if let (Some(names), Some(allowed)) = (names, allowed) {
+                names.retain(|name| allowed.iter().any(|allowed| overlap(allowed, name)));
+                names.first()?;
+            }
+        }
+        Some(self)
+    }
+}
+
+/// Who, until when, and why.
+impl fmt::Display for Freeze {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let actor = self.actor.as_ref().map(|actor| format!(" ({actor})")).unwrap_or_default();
+        let end = self.until.map_or("it is lifted".to_owned(), |until| format!("{until:.0}"));
+        write!(
+            f,
+            "frozen by {}{actor} until {end}: {} (freeze {})",
+            self.created_by, self.reason, self.id
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_patterns_overlap_if_some_name_fits_both() {
+        for (a, b, expected) in [
+            ("shop", "shop", true),
+            ("shop", "blog", false),
+            ("shop-*", "shop-eu", true),
+            ("shop-*", "*-prod", true),
+            ("shop-*", "shop-eu-*", true),
+            ("shop-*", "blog-*", false),
+            ("*-prod", "*-test", false),
+        ] {
+            assert_eq!((overlap(a, b), overlap(b, a)), (expected, expected), "{a} {b}");
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Deploys the pushes that a freeze has held back, once it has ended.
+
+use std::time::Duration;
+
+use super::push::Offer;
+use super::{Result, Submitter};
+use crate::config::{GitWebhook, Target};
+use crate::job::{Job, ReleaseId};
+use crate::options::Action;
+use crate::rights::Scope;
+use crate::store::SeenCommit;
+use crate::webhook::Push;
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+impl Submitter {
+    /// It never returns.
+    pub(super) async fn follow_freezes(&self) {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            if let Err(error) = self.resubmit_frozen_pushes().await {
+                tracing::warn!("cannot deploy what a freeze has held back: {error}");
+                tokio::time::sleep(INTERVAL * 15).await;
+            }
+        }
+    }
+
+    async fn resubmit_frozen_pushes(&self) -> Result<()> {
+        let webhooks = self.webhooks();
+        if webhooks.git.is_empty() {
+            return Ok(());
+        }
+        let failed = self.store.targets_with_failed_jobs().await?;
+        let freezes = self.store.freezes_in_force().await?;
+        let has_ended = |id: &String| freezes.iter().all(|freeze| freeze.id != *id);
+        let mut outcomes = Vec::new();
+        for (key, job) in
+            failed.iter().filter(|(_, job)| job.frozen_by.as_ref().is_some_and(has_ended))
+        {
+            for (name, webhook) in &webhooks.git {
+                if let Some(target) = webhook.targets.iter().find(|target| target.key == *key) {
+                    outcomes.push(self.resubmit(name, webhook, target, job).await);
+                }
+            }
+        }
+        outcomes.into_iter().collect()
+    }
+
+    async fn resubmit(
+        &self,
+        name: &str,
+        webhook: &GitWebhook,
+        target: &Target,
+        frozen: &Job,
+    ) -> Result<()> {
+        let (Some(reference), Some(commit)) =
+            (frozen.labels.get("ref"), frozen.labels.get("commit"))
+        else {
+            return Ok(());
+        };
+        if self.is_rolled_back_since(frozen).await? {
+            return Ok(());
+        }
+        let _turn = self.taking_commits.lock().await;
+        // A newer push may have come meanwhile.
+        let seen = self.store.seen_commit(&target.key).await?;
+        let Some(seen) = seen.filter(|seen| seen.job.as_deref() == Some(frozen.id.as_str())) else {
+            return Ok(());
+        };
+        let push = Push {
+            reference: reference.clone(),
+            commit: commit.clone(),
+            actor: frozen.actor.clone(),
+        };
+        let offer = Offer { name, webhook, target, push: &push, tree: None };
+        let id = self
+            .submit_commit(&offer, format!("after the freeze of {}", frozen.id).as_bytes())
+            .await?;
+        Ok(self
+            .store
+            .note_seen_commit(&target.key, &SeenCommit { job: Some(id.to_string()), ..seen })
+            .await?)
+    }
+
+    /// A rollback stands until the next push.
+    async fn is_rolled_back_since(&self, job: &Job) -> Result<bool> {
+        let Some(release) = job.release_id() else { return Ok(false) };
+        for cluster in job.clusters() {
+            let record = self
+                .store
+                .release(&ReleaseId { cluster, ..release.clone() }, &Scope::default())
+                .await?;
+            let latest = record.map(|record| record.latest_job()).transpose()?;
+            if latest.is_some_and(|latest| {
+                latest.action == Action::Rollback && latest.created_at > job.created_at
+            }) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,85 @@
+//! Holds a job's plan against the freezes that are in force.
+
+use std::collections::HashSet;
+
+use super::Result;
+use super::runner::JobRunner;
+use crate::engine::Error;
+use crate::job::{Change, ErrorCode, Freeze, Job, Place, Row};
+use crate::options::Action;
+use crate::{audit, object};
+
+/// Each place that a plan may write to. A write counts for its release's namespace too.
+fn places<'a>(job: &'a Job, rows: &'a [Row]) -> HashSet<Place<'a>> {
+    let own = Place {
+        cluster: &job.cluster,
+        namespace: Some(&job.namespace),
+        release: job.release.as_deref(),
+    };
+    let mut places = HashSet::new();
+    for Row { resource, .. } in rows {
+        if !resource.change.is_some_and(Change::writes)
+            && resource.hook.is_none()
+            && resource.adopted_from.is_none()
+        {
+            continue;
+        }
+        let object = &resource.object;
+        let is_namespace = object.group_kind() == object::NAMESPACE;
+        places.insert(Place {
+            namespace: if is_namespace { Some(&object.name) } else { object.namespace.as_deref() },
+            ..own
+        });
+        places.extend(own.release.map(|_| own));
+        let giver = resource.adopted_from.as_ref().and_then(|release| release.split_once('/'));
+        places.extend(giver.map(|(namespace, name)| Place {
+            namespace: Some(namespace),
+            release: Some(name),
+            ..own
+        }));
+    }
+    places
+}
+
+impl JobRunner<'_> {
+    /// Those that cover the published plan. The one that lasts longest is last.
+    async fn covering_freezes(&self) -> Result<Vec<Freeze>> {
+        if self.job.action == Action::Rollback || self.job.has_started_writing() {
+            return Ok(Vec::new());
+        }
+        let mut freezes = self.worker.retry_store(|| self.worker.store.freezes_in_force()).await?;
+        if !freezes.is_empty() {
+            self.report.rows(|rows| {
+                let places = places(&self.job, rows);
+                freezes.retain(|freeze| places.iter().any(|place| freeze.covers(*place)));
+            });
+        }
+        freezes.sort_by_key(|freeze| (freeze.until.is_none(), freeze.until));
+        Ok(freezes)
+    }
+
+    /// For a job that will write only later, by when the freeze may have ended.
+    pub(super) async fn warn_of_freeze(&self) -> Result<()> {
+        if let Some(freeze) = self.covering_freezes().await?.pop() {
+            self.report.warn(None, &format!("what it would write is {freeze}"));
+        }
+        Ok(())
+    }
+
+    /// The last thing before a job's first write.
+    pub(super) async fn check_not_frozen(&self) -> Result<()> {
+        let mut freezes = self.covering_freezes().await?;
+        if let Some(reason) = &self.job.options.override_freeze {
+            for freeze in &freezes {
+                audit::record_override(&self.job, freeze, reason);
+                self.report
+                    .warn(None, &format!("override_freeze ({reason}) writes what is {freeze}"));
+            }
+            return Ok(());
+        }
+        let Some(freeze) = freezes.pop() else { return Ok(()) };
+        self.report.update_job(|job| job.frozen_by = Some(freeze.id.clone()));
+        let remedy = "nothing was written; retry it afterwards, or pass override_freeze=REASON with the right `freeze`";
+        Err(Error::new(ErrorCode::Frozen, format!("{freeze}; {remedy}")))
+    }
+}
