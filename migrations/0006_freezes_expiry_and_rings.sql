@@ -5,3 +5,12 @@ CREATE TABLE freezes (
     ends_at   BIGINT, -- NULL until it is lifted
     document  TEXT NOT NULL
 );
+
+-- Of a release that began with `ttl`. `ttl_ms` outlasts its delete, and `expires_at` does not.
+ALTER TABLE releases ADD COLUMN ttl_ms BIGINT;
+ALTER TABLE releases ADD COLUMN expires_at BIGINT;
+-- When its delete is next tried, as which caller, and whether with `allow_data_loss`.
+ALTER TABLE releases ADD COLUMN expiry_due_at BIGINT;
+ALTER TABLE releases ADD COLUMN expiry_caller TEXT;
+ALTER TABLE releases ADD COLUMN expiry_allows_data_loss BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX releases_by_expiry ON releases (expiry_due_at) WHERE expiry_due_at IS NOT NULL;

@@ -32,6 +32,8 @@ pub struct Release {
     updated_at: Timestamp,
     /// Whether a delete has left it nothing.
     deleted: bool,
+    /// When its `ttl` deletes it, unless it is deployed again.
+    expires_at: Option<Timestamp>,
     /// Those of that revision. Unless it is a deploy that has succeeded, also those of the last one
     /// that is, which may still run.
     #[schema(example = json!(["shop/web:1.9"]))]
@@ -62,6 +64,7 @@ impl Release {
             verified: latest.verified,
             updated_at: latest.finished_at.unwrap_or(latest.created_at),
             deleted: record.is_deleted,
+            expires_at: record.expires_at(),
             images,
             origin: latest.origin,
             labels: latest.labels,

@@ -73,6 +73,9 @@ pub struct Job {
     pub rollback: Option<Rollback>,
     /// The failed job that this automatic rollback undoes.
     pub rolls_back: Option<JobId>,
+    /// For a delete that a `ttl` has caused: when the release expired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expired_at: Option<Timestamp>,
     /// The freeze that has made it fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen_by: Option<String>,
@@ -200,6 +203,7 @@ impl Job {
             approval: None,
             rollback: None,
             rolls_back: None,
+            expired_at: None,
             frozen_by: None,
             retry_of: None,
             created_by: caller.to_owned(),

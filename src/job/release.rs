@@ -58,6 +58,8 @@ pub struct Inventory {
     pub disowned: HashSet<Key>,
     /// Every collection in which other releases have objects.
     pub used_by_other_releases: HashSet<Collection>,
+    /// Whether the job's release has a `ttl`.
+    pub expires: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -50,6 +50,13 @@ pub(super) fn length_of_time(text: &str) -> Result<(), String> {
     )
 }
 
+pub(super) fn time_to_live(text: &str) -> Result<(), String> {
+    ensure(
+        text.parse::<GoDuration>().is_ok_and(|span| span.duration().as_secs() > 0),
+        "a duration of 1s or more, such as 72h",
+    )
+}
+
 pub(super) fn duration_or_off(text: &str) -> Result<(), String> {
     ensure(text == "off" || length_of_time(text).is_ok(), "a duration such as 20s, or off")
 }

@@ -53,6 +53,10 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
             "`take_over=helm` needs `release`, with the name that Helm has for it",
         ),
         (
+            options.ttl.is_some() && (options.take_over.is_some() || options.adopt == Some(true)),
+            "`ttl` is for a release that starts from nothing, so it does not go with `adopt` or `take_over`",
+        ),
+        (
             options.rerun == Some(true) && options.replace == Some(Replace::Never),
             "`rerun=true` replaces Jobs and Pods, which `replace=never` forbids",
         ),

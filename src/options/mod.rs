@@ -165,6 +165,10 @@ impl Options {
         all
     }
 
+    pub fn selects_whole_release(&self) -> bool {
+        self.selects_all() && self.resources().is_empty()
+    }
+
     pub fn selects_all(&self) -> bool {
         self.all == Some(true)
     }

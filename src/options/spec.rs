@@ -234,7 +234,7 @@ impl TargetSpec {
         Self {
             resources: options.resources().iter().map(|text| KindOrName::new(text)).collect(),
             selector: options.selector.clone(),
-            is_whole_release: options.selects_all() && options.resources().is_empty(),
+            is_whole_release: options.selects_whole_release(),
         }
     }
 }

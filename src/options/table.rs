@@ -185,6 +185,12 @@ options! {
     /// Cancel the release's older unfinished jobs, and do not queue behind them.
     supersede: bool = option(Shape::Flag, WRITING).needs_release();
 
+    /// Delete the release this long after its last deploy. Only a release that began with it can
+    /// have it, and it takes the right `delete`.
+    #[schema(value_type = Option<String>)]
+    #[param(value_type = Option<String>, example = "72h")]
+    ttl: GoDuration = option(Shape::Text("DURATION", checks::time_to_live), APPLYING).since(2).needs_release();
+
     /// Write despite a freeze, for this reason. It takes the right `freeze`.
     override_freeze: String = option(Shape::Text("REASON", checks::anything), WRITING).since(2);
 

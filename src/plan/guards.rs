@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::removal;
-use crate::job::Inventory;
+use crate::job::{Inventory, Job};
 use crate::manifest::keep_mark;
 use crate::object::{self, Collection, Key, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, Replace};
@@ -53,6 +53,8 @@ pub enum Purpose<'a> {
 #[derive(Clone, Copy)]
 pub struct Permissions {
     action: Action,
+    /// Whether a `ttl` has caused it, so that nobody has asked for these very deletes.
+    is_expiry: bool,
     allow_data_loss: bool,
     may_delete: bool,
 }
@@ -82,9 +84,10 @@ pub struct Staying<'a> {
 }
 
 impl Permissions {
-    pub fn new(action: Action, spec: RemovalSpec, grant: &Grant) -> Self {
+    pub fn new(job: &Job, spec: RemovalSpec, grant: &Grant) -> Self {
         Self {
-            action,
+            action: job.action,
+            is_expiry: job.expired_at.is_some(),
             allow_data_loss: spec.allow_data_loss,
             may_delete: grant.may_delete_objects(),
         }
@@ -176,7 +179,8 @@ fn used_by_old_pods(deletion: &Deletion<'_>) -> Option<String> {
 }
 
 fn predates_the_release(deletion: &Deletion<'_>) -> Option<String> {
-    (deletion.users()?.predates_release && deletion.is_rollback())
+    let is_unasked = deletion.is_rollback() || deletion.permissions.is_expiry;
+    (deletion.users()?.predates_release && is_unasked)
         .then(|| "it was there before the release took it up".to_owned())
 }
 
@@ -218,8 +222,12 @@ mod tests {
 
     use super::*;
 
-    const ORDINARY: Permissions =
-        Permissions { action: Action::Deploy, allow_data_loss: false, may_delete: true };
+    const ORDINARY: Permissions = Permissions {
+        action: Action::Deploy,
+        is_expiry: false,
+        allow_data_loss: false,
+        may_delete: true,
+    };
     const DATA_LOSS: Permissions = Permissions { allow_data_loss: true, ..ORDINARY };
     const REPLACE_ANY: Purpose<'_> = Purpose::Replace { option: Replace::Any, is_invited: false };
 

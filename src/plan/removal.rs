@@ -24,15 +24,19 @@ pub fn data_at_stake(live: &Value) -> Option<&'static str> {
     }
 }
 
+/// Whether `create_namespace` has made a Namespace, as one of these field managers. All else that
+/// landfall writes is an apply.
+pub fn is_created_by(live: &Value, is_creator: impl Fn(&str) -> bool) -> bool {
+    let is_creation =
+        |entry: &Value| entry.text("operation") == "Update" && is_creator(entry.text("manager"));
+    live.items("metadata.managedFields").iter().any(is_creation)
+}
+
 /// Whether a Namespace is as `create_namespace` made it. Deleting any other could be a way to shed
 /// what an operator has put on it, such as a Pod Security level.
 pub fn is_plain_namespace(live: &Value) -> bool {
-    let is_creation = |entry: &Value| {
-        entry.text("operation") == "Update"
-            && entry.text("manager").split(':').next() == Some(FIELD_MANAGER)
-    };
     let mut labels = live.at("metadata.labels").as_object().into_iter().flatten();
-    live.items("metadata.managedFields").iter().any(is_creation)
+    is_created_by(live, |manager| manager.split(':').next() == Some(FIELD_MANAGER))
         && labels.all(|(key, _)| key == "kubernetes.io/metadata.name")
         && !live.has("metadata.annotations")
 }

@@ -97,6 +97,7 @@ impl Grant {
             (options.prunes(), Right::Delete, "prune"),
             (options.replace == Some(Replace::Any), Right::Delete, "replace=any"),
             (options.allow_data_loss == Some(true), Right::Delete, "allow_data_loss"),
+            (options.ttl.is_some(), Right::Delete, "ttl"),
             (options.adopt == Some(true), Right::Deploy, "adopt"),
             (options.supersede == Some(true), Right::Deploy, "supersede"),
             (options.override_freeze.is_some(), Right::Freeze, "override_freeze"),

@@ -8,7 +8,7 @@ use super::admission::{park, wake_followers};
 use super::log::EventRow;
 use super::sql::{insert, sql, values};
 use super::writer::{Tx, TxMode};
-use super::{NewJob, Result, Store, ms_until, outbox, releases};
+use super::{NewJob, Result, Store, expiry, ms_until, outbox, releases};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::json;
@@ -103,7 +103,7 @@ impl Store {
                 save_resources(tx, &entry).await?;
                 releases::change_inventory(tx, job, &entry.inventory).await?;
                 match &entry.next {
-                    Some(next) => release_job(tx, &job.id, next).await,
+                    Some(next) => release_job(tx, job, next).await,
                     None => Ok(()),
                 }
             })
@@ -179,10 +179,12 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
     Ok(())
 }
 
-async fn release_job(tx: &mut Tx, job: &JobId, next: &Next) -> sqlx::Result<()> {
+async fn release_job(tx: &mut Tx, document: &Job, next: &Next) -> sqlx::Result<()> {
+    let job = &document.id;
     let (behind, due_in) = match next {
         Next::Finished => {
             sql("DELETE FROM queue WHERE job = $1").bind(job).run(&mut *tx).await?;
+            expiry::after_job(tx, document).await?;
             return wake_followers(tx, job).await;
         }
         Next::Again => (None, Some(0)),

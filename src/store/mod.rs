@@ -10,6 +10,7 @@ mod copy;
 mod damage;
 mod data_keys;
 mod database;
+mod expiry;
 mod feed;
 mod freezes;
 mod heads;
@@ -49,6 +50,7 @@ use crate::rights::Scope;
 use sql::Sql;
 
 pub use database::Database;
+pub use expiry::Expired;
 pub use freezes::{Frozen, MOST_FREEZES};
 pub use heads::SeenCommit;
 pub use import::ImportedRevision;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use jiff::Timestamp;
 use sqlx::FromRow;
 
 use super::sql::{Sql, insert, sql, values};
@@ -24,6 +25,9 @@ pub struct ReleaseRecord {
     latest_number: i64,
     /// Whether a delete has left it nothing.
     pub is_deleted: bool,
+    /// Whether it began with `ttl`, even if it has been deleted since.
+    pub has_ttl: bool,
+    expires_at: Option<i64>,
 }
 
 /// Every filter that is given must hold.
@@ -47,6 +51,10 @@ impl ReleaseRecord {
             namespace: self.namespace.clone(),
             name: self.name.clone(),
         }
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        Timestamp::from_millisecond(self.expires_at?).ok()
     }
 
     pub fn latest_job(&self) -> Result<Job> {
@@ -110,6 +118,7 @@ impl From<InventoryRow> for InventoryEntry {
 fn select(scope: &Scope) -> Sql {
     let mut query = sql(format!(
         "SELECT r.cluster, r.namespace, r.name, r.server, r.revision, {IS_DELETED} AS is_deleted, \
+         r.ttl_ms IS NOT NULL AS has_ttl, r.expires_at, \
          j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
          ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE"
     ));

@@ -5,7 +5,7 @@ use sqlx::FromRow;
 use super::releases::parts;
 use super::sql::{Sql, sql};
 use super::writer::TxMode;
-use super::{Result, Store};
+use super::{Result, Store, expiry};
 use crate::job::{Job, JobId, ReleaseId};
 use crate::keyring::SealedBundle;
 
@@ -61,10 +61,12 @@ impl Store {
     ) -> Result<u32> {
         let next = sql("INSERT INTO releases (cluster, namespace, name, server, revision) \
              VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
-             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision");
+             DO UPDATE SET revision = releases.revision + 1, server = excluded.server, \
+             ttl_ms = CASE WHEN releases.expires_at IS NOT NULL THEN releases.ttl_ms END RETURNING revision");
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
         let (id, Snapshot { content, leftovers, leftovers_size }) =
             (job.id.clone(), snapshot.clone());
+        let set_ttl = expiry::begin(job, release, self.now_ms());
         let begin = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
@@ -73,7 +75,8 @@ impl Store {
                 }
                 let (revision,): (i64,) = next.one(&mut *tx).await?;
                 let update = sql("UPDATE jobs SET revision = $2, content = $3, bundle_size = bundle_size + $4 WHERE id = $1"); update.bind(&id).bind(revision).bind(&content).bind(leftovers_size).run(&mut *tx).await?;
-                if let Some(SealedBundle(sealed)) = leftovers {
+                if let Some(set_ttl) = set_ttl { set_ttl.run(&mut *tx).await?; }
+if let Some(SealedBundle(sealed)) = leftovers {
                     let insert = sql("INSERT INTO leftovers (job, sealed) VALUES ($1, $2)");
                     insert.bind(&id).bind(&sealed[..]).run(tx).await?;
                 }

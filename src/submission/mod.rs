@@ -3,6 +3,7 @@
 mod after_freeze;
 mod catch_up;
 mod child;
+mod expiry;
 mod push;
 mod retry;
 mod upload;
@@ -82,7 +83,7 @@ impl Submitter {
 
     /// Makes the jobs that are due without a request. It never returns.
     pub async fn run_timers(&self) {
-        tokio::join!(self.follow_branches(), self.follow_freezes());
+        tokio::join!(self.follow_branches(), self.follow_freezes(), self.expire_releases());
     }
 
     /// A job with no bundle yet, if the caller may run it.

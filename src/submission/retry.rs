@@ -39,6 +39,7 @@ impl Submitter {
             new.idempotency = Some(Idempotency { key, digest });
         }
         new.job.restores_revision = earlier.restores_revision;
+        new.job.expired_at = earlier.expired_at;
         new.job.retry_of = Some(earlier.id);
         Ok(new)
     }

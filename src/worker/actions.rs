@@ -175,12 +175,15 @@ impl Actions<'_> {
     async fn end_before_writing(&self, spec: StartSpec) -> Result<Option<End>> {
         let Self { runner, job, .. } = *self;
         let worker = runner.worker;
-        // An automatic rollback was approved along with the deploy that asked for it.
-        let is_required = self.grant.must_await_approval(job.action) && job.rolls_back.is_none();
+        // An automatic rollback or an expiry was approved along with the deploy that asked for it.
+        let is_required = self.grant.must_await_approval(job.action)
+            && job.rolls_back.is_none()
+            && job.expired_at.is_none();
         if (spec.approval || is_required) && !job.is_approved() && !job.has_started_writing() {
             runner.warn_of_freeze().await?;
             return Ok(Some(End::AwaitsApproval));
         }
+        runner.check_still_expired().await?;
         runner.check_not_frozen().await?;
         if !self.supersedes {
             return Ok(None);
@@ -232,7 +235,7 @@ impl Actions<'_> {
         spec: RemovalSpec,
         inventory: &'a Inventory,
     ) -> Pruner<'a> {
-        let permissions = Permissions::new(self.job.action, spec, self.grant);
+        let permissions = Permissions::new(self.job, spec, self.grant);
         Pruner {
             client: self.client,
             resolver: &self.resolver,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Result;
 use super::runner::JobRunner;
 use crate::engine::Error;
-use crate::job::{ErrorCode, Inventory, ReleaseId};
+use crate::job::{ErrorCode, Failure, Inventory, ReleaseId};
 use crate::object::Key;
 use crate::options::{Action, RemovalSpec};
 use crate::rights::{Forbidden, Grant, Scope};
@@ -64,7 +64,18 @@ impl JobRunner<'_> {
             }
             self.report.warn(None, &format!("{moved}; adopt=true moves it there"));
         }
-        let inventory = self.read_inventory(keys).await?;
+        let mut inventory = self.read_inventory(keys).await?;
+        if let Some(release) = &release {
+            inventory.expires = release.expires_at().is_some();
+            let starts_anew = release.is_deleted && inventory.own.is_empty();
+            if job.options.ttl.is_some() && !release.has_ttl && !starts_anew {
+                let message = format!(
+                    "the release {} did not begin with `ttl`, so it cannot be given one; use a new release",
+                    release.id()
+                );
+                return Err(Error::new(ErrorCode::Forbidden, message));
+            }
+        }
         let touched: HashSet<&Key> = keys.iter().collect();
         let is_touched = |key: &Key| {
             touched.contains(key)
@@ -77,6 +88,19 @@ impl JobRunner<'_> {
             visible.ok_or_else(Forbidden::adopts_outside_scope)?;
         }
         Ok(inventory)
+    }
+
+    /// The delete that a `ttl` has caused gives way to a deploy that has got in ahead of it.
+    pub(super) async fn check_still_expired(&self) -> Result<()> {
+        let job = &self.job;
+        if let Some(release) =
+            job.release_id().filter(|_| job.expired_at.is_some() && !job.has_started_writing())
+            && !self.worker.retry_store(|| self.worker.store.has_expired(&release)).await?
+        {
+            let why = "cancelled: the release has been deployed or deleted since it expired";
+            return Err(Error::Cancelled(Box::new(Failure::new(ErrorCode::Superseded, why))));
+        }
+        Ok(())
     }
 
     pub(super) async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {

@@ -69,7 +69,7 @@ impl Applier<'_> {
         {
             let is_new =
                 client.report.rows(|rows| rows[index].resource.change == Some(Change::Create));
-            let permissions = Permissions::new(self.job.action, self.spec.plan.removal, self.grant);
+            let permissions = Permissions::new(self.job, self.spec.plan.removal, self.grant);
             if let Some(why) =
                 reason_to_keep(client, &live, Purpose::HookPolicy { is_new }, permissions).await?
             {

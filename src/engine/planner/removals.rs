@@ -1,19 +1,20 @@
 //! Decides what a prune or a delete removes, and what it spares.
 
-use std::collections::BTreeMap;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::Step;
 use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
+use crate::cluster::ObjectPath;
 use crate::engine::deletion::reason_to_keep;
 use crate::engine::{Client, Plan, Planner, Resolver, Result, for_each};
 use crate::job::{
     Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
     Resource, Row, Status,
 };
+use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, Manifest};
 use crate::object::{self, Key, Object, ObjectRef, uses};
 use crate::options::{Action, RemovalSpec, TargetSpec};
@@ -139,7 +140,7 @@ impl Planner<'_> {
 impl<'a> RemovalPlanner<'a> {
     pub fn new(resolver: &Resolver<'a>, spec: RemovalSpec) -> Self {
         let resolver = resolver.for_reads();
-        let permissions = Permissions::new(resolver.job.action, spec, resolver.grant);
+        let permissions = Permissions::new(resolver.job, spec, resolver.grant);
         Self { client: resolver.client.clone(), job: resolver.job, resolver, spec, permissions }
     }
 
@@ -163,13 +164,15 @@ impl<'a> RemovalPlanner<'a> {
                     .map(|object| object.name().to_owned())
                     .collect(),
             };
-            let path =
-                |name| crate::cluster::ObjectPath::new(&selection.api, &self.job.namespace, name);
+            let path = |name| ObjectPath::new(&selection.api, &self.job.namespace, name);
             candidates
                 .extend(names.iter().map(|name| Candidate::named(path(name).reference(), None)));
         }
         if targets.is_whole_release {
             candidates.extend(inventory.own.values().map(Candidate::of_inventory));
+            if inventory.expires {
+                candidates.extend(self.created_namespace().await?);
+            }
         }
         let hooks = plan.steps.iter().filter(|step| step.skip.is_none());
         let mut seen: HashSet<Key> = hooks.map(|step| step.path.key()).collect();
@@ -178,6 +181,32 @@ impl<'a> RemovalPlanner<'a> {
             self.client.report.warn(None, "nothing matches, so there is nothing to delete");
         }
         self.plan_removals(candidates, Vec::new(), inventory).await
+    }
+
+    /// The Namespace that `create_namespace` has made for the release. It is in no inventory, and
+    /// goes only with a release that was never meant to last.
+    async fn created_namespace(&self) -> Result<Option<Candidate<'static>>> {
+        let api = ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces");
+        let path = ObjectPath::new(&api, "", &self.job.namespace);
+        let live = match self.client.get(&path).await {
+            Ok(live) => live,
+            // An account that cannot read Namespaces has made none.
+            Err(error) if error.is(ErrorCode::Forbidden) => None,
+            Err(error) => return Err(error),
+        };
+        let manager = field_manager(object::NAMESPACE, self.job.release_id().as_ref());
+        let Some(live) =
+            live.filter(|live| removal::is_created_by(live, |creator| creator == manager))
+        else {
+            return Ok(None);
+        };
+        if !removal::is_plain_namespace(&live)
+            && let Err(why) = self.resolver.grant.check_delete_of_configured_namespace()
+        {
+            self.client.report.warn(Some(&path.reference()), &format!("kept: {why}"));
+            return Ok(None);
+        }
+        Ok(Some(Candidate::named(path.reference(), None)))
     }
 
     async fn bundled_candidates(&self, manifests: &[Manifest]) -> Result<Vec<Candidate<'static>>> {

@@ -1,0 +1,112 @@
+//! When releases with a `ttl` are deleted.
+
+use sqlx::FromRow;
+
+use super::queue_rule::QueueState::Parked;
+use super::releases::parts;
+use super::sql::{Sql, sql};
+use super::writer::{Tx, TxMode};
+use super::{Result, Store};
+use crate::job::{Job, ReleaseId, State};
+use crate::options::Action;
+
+/// A release whose delete is due.
+#[derive(FromRow)]
+pub struct Expired {
+    cluster: String,
+    namespace: String,
+    name: String,
+    pub expires_at: i64,
+    /// Tells one attempt from the next.
+    pub due_at: i64,
+    pub caller: String,
+    pub allows_data_loss: bool,
+}
+
+impl Expired {
+    pub fn id(&self) -> ReleaseId {
+        ReleaseId {
+            cluster: self.cluster.clone(),
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
+    }
+}
+
+/// The release is `$1` to `$3`.
+fn update(release: &ReleaseId, assignments: &str, condition: &str) -> Sql {
+    let update = sql(format!(
+        "UPDATE releases SET {assignments} WHERE (cluster, namespace, name) = ($1, $2, $3) AND {condition}"
+    ));
+    parts(release).into_iter().fold(update, Sql::bind)
+}
+
+/// What to store with a job's revision, if it has a `ttl`.
+pub(super) fn begin(job: &Job, release: &ReleaseId, now: &str) -> Option<Sql> {
+    let ttl = i64::try_from(job.options.ttl?.duration().as_millis()).unwrap_or(i64::MAX);
+    let assignments = format!(
+        "ttl_ms = $4, expires_at = {now} + $4, expiry_due_at = {now} + $4, expiry_caller = $5, expiry_allows_data_loss = $6"
+    );
+    Some(
+        update(release, &assignments, "TRUE")
+            .bind(ttl)
+            .bind(&job.created_by)
+            .bind(job.options.allow_data_loss == Some(true)),
+    )
+}
+
+/// A deploy's end starts the time again, and the delete of the whole release stops it.
+pub(super) async fn after_job(tx: &mut Tx, job: &Job) -> sqlx::Result<()> {
+    let Some(release) = job.release_id().filter(|_| job.revision.is_some()) else { return Ok(()) };
+    let end = match job.action {
+        Action::Delete
+            if job.state() == State::Succeeded && job.options.selects_whole_release() =>
+        {
+            "NULL".to_owned()
+        }
+        Action::Delete => return Ok(()),
+        _ => format!("{} + ttl_ms", tx.db.now_ms()),
+    };
+    update(
+        &release,
+        &format!("expires_at = {end}, expiry_due_at = {end}"),
+        "expires_at IS NOT NULL",
+    )
+    .run(tx)
+    .await
+}
+
+impl Store {
+    /// But for those that a job is about to write to.
+    pub async fn expired_releases(&self) -> Result<Vec<Expired>> {
+        let now = self.now_ms();
+        let query = sql(format!(
+            "SELECT cluster, namespace, name, expires_at, expiry_due_at AS due_at, expiry_caller AS caller, \
+             expiry_allows_data_loss AS allows_data_loss FROM releases r WHERE expiry_due_at <= {now} \
+             AND NOT EXISTS (SELECT 1 FROM queue q WHERE q.writes AND q.standing <> {Parked} \
+             AND (q.cluster, q.namespace, q.release_name) = (r.cluster, r.namespace, r.name))"
+        ));
+        Ok(query.all(&self.readers).await?)
+    }
+
+    /// Should this attempt fail, the next one waits as long as the release is overdue, from ten
+    /// seconds to an hour.
+    pub async fn postpone_expiry(&self, expired: &Expired) -> Result<()> {
+        let now = self.now_ms();
+        let overdue = format!("{now} - expires_at");
+        let due = format!(
+            "expiry_due_at = {now} + CASE WHEN {overdue} < 10000 THEN 10000 WHEN {overdue} > 3600000 THEN 3600000 ELSE {overdue} END"
+        );
+        let postpone = update(&expired.id(), &due, "expiry_due_at = $4").bind(expired.due_at);
+        self.writer.run(TxMode::Exclusive, postpone).await
+    }
+
+    pub async fn has_expired(&self, release: &ReleaseId) -> Result<bool> {
+        let mut query = sql(format!(
+            "SELECT 1 FROM releases WHERE expires_at <= {} AND (cluster, namespace, name) = ",
+            self.now_ms()
+        ));
+        query.push_list(parts(release));
+        Ok(query.gives_a_row(&self.readers).await?)
+    }
+}

@@ -1,0 +1,80 @@
+//! The delete of a release whose `ttl` has run out. It is an ordinary job of the caller that gave the `ttl`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Result, Submitter};
+use crate::job::{Place, ReleaseId};
+use crate::options::{Action, Options};
+use crate::rights::Forbidden;
+use crate::store::{Expired, Idempotency};
+
+impl Submitter {
+    /// It never returns.
+    pub(super) async fn expire_releases(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Err(error) = self.submit_due_deletes().await {
+                tracing::debug!("cannot look for expired releases: {error}");
+            }
+        }
+    }
+
+    async fn submit_due_deletes(&self) -> Result<()> {
+        let due = self.store.expired_releases().await?;
+        if due.is_empty() {
+            return Ok(());
+        }
+        let freezes = self.store.freezes_in_force().await?;
+        for expired in due {
+            let ReleaseId { cluster, namespace, name } = &expired.id();
+            let place = Place { cluster, namespace: Some(namespace), release: Some(name) };
+            if freezes.iter().any(|freeze| freeze.covers(place)) {
+                continue;
+            }
+            if let Err(error) = self.submit_delete(&expired).await {
+                tracing::warn!(
+                    cluster,
+                    namespace,
+                    release = name,
+                    "cannot delete the expired release: {error}"
+                );
+            }
+            self.store.postpone_expiry(&expired).await?;
+        }
+        Ok(())
+    }
+
+    async fn submit_delete(&self, expired: &Expired) -> Result<()> {
+        let grant = self
+            .callers
+            .grant(&expired.caller)
+            .ok_or_else(|| Forbidden::caller_is_gone(&expired.caller))?;
+        let ReleaseId { cluster, namespace, name } = expired.id();
+        // Replicas that find the same release make one job of it.
+        let digest = self.keyring.digest([
+            cluster.as_bytes(),
+            namespace.as_bytes(),
+            name.as_bytes(),
+            &expired.due_at.to_be_bytes(),
+        ]);
+        let options = Options {
+            action: Some(Action::Delete),
+            cluster: Some(cluster),
+            namespace: Some(namespace),
+            release: Some(name),
+            all: Some(true),
+            allow_data_loss: expired.allows_data_loss.then_some(true),
+            ..Options::default()
+        };
+        let mut new = self.new_job(&grant, options)?;
+        new.idempotency = Some(Idempotency { key: format!("ttl:{digest}"), digest });
+        // It was approved along with the `ttl`.
+        new.job.options.approval = None;
+        new.job.expired_at =
+            Some(Timestamp::from_millisecond(expired.expires_at).unwrap_or(new.job.created_at));
+        new.job.min_version = 2;
+        self.enqueue(&grant, new).await.map(drop)
+    }
+}
