@@ -14,3 +14,7 @@ ALTER TABLE releases ADD COLUMN expiry_due_at BIGINT;
 ALTER TABLE releases ADD COLUMN expiry_caller TEXT;
 ALTER TABLE releases ADD COLUMN expiry_allows_data_loss BOOLEAN NOT NULL DEFAULT FALSE;
 CREATE INDEX releases_by_expiry ON releases (expiry_due_at) WHERE expiry_due_at IS NOT NULL;
+
+-- The job for rings that this job is one cluster of. Such a parent has `*` as its cluster.
+ALTER TABLE jobs ADD COLUMN parent TEXT;
+CREATE INDEX jobs_by_parent ON jobs (parent, number) WHERE parent IS NOT NULL;

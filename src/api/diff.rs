@@ -3,33 +3,20 @@
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 use super::access::JobReader;
 use super::body::counted;
 use super::jobs::poll;
 use super::params::Params;
 use super::problem::Details;
-use super::{AppState, Code, Problem, Result};
-use crate::job::{Diff, Job, JobId, Resource, Summary};
+use super::{App, AppState, Code, Problem, Result};
+use crate::job::{Job, JobId};
 use crate::object::json;
 use crate::options::Action;
-use crate::plan::render::{self, ObjectChange};
-use crate::store;
+use crate::plan::render;
+use crate::plan::writer::{Changes, DiffWriter, Group, PlanDiff};
 
-#[derive(Serialize, ToSchema)]
-struct PlanDiff {
-    changed: bool,
-    summary: Summary,
-    /// The objects that change, and those that are spared. Unchanged ones are left out.
-    #[schema(value_type = Vec<ObjectChange>)]
-    items: Vec<Box<RawValue>>,
-    /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
-    #[schema(value_type = Vec<ObjectChange>)]
-    hooks: Vec<Box<RawValue>>,
-}
+const MOST_BYTES_OF_GROUPS: usize = 64 << 20;
 
 fn has_outcome(job: &Job) -> bool {
     job.changed.is_some() || job.state().is_finished() || job.action == Action::Wait
@@ -49,6 +36,7 @@ fn has_outcome(job: &Job) -> bool {
         (status = 200, description = "The plan.", content((String = "text/plain"), (PlanDiff = "application/json"), (String = "text/markdown"))),
         (status = 408, description = "The plan is not made yet.", body = Details),
         (status = 409, description = "The job is a wait, which has no plan.", body = Details),
+        (status = 413, description = "The job has `ring`, and its different plans are too large together.", body = Details),
         (status = 422, description = "The job ended without a plan.", body = Details),
     ),
 )]
@@ -76,49 +64,78 @@ pub async fn get_diff(
                 .retry_soon());
         }
     }
-    const SMALL_BYTES: usize = 1 << 20;
-    let stored_bytes = app.store.diff_bytes(&id).await?;
-    let mut reservation = app.reserve(&app.memory.transfers, 2 * stored_bytes).await?;
-    let turn = if stored_bytes > SMALL_BYTES {
-        Some(app.memory.turn_for_large_work().await)
+    let mut writer = DiffWriter::new(format.as_deref(), &job);
+    let groups = if job.is_parent() {
+        group_equal_plans(&app, &id).await?
     } else {
-        None
+        vec![Group { job, clusters: Vec::new() }]
     };
-    let changes = app.store.diffs(&id).await?;
-    let (media_type, text) =
-        app.run_blocking(move || (write(&job, format.as_deref(), changes), turn).0).await??;
+    let mut stored_bytes = 0;
+    for group in &groups {
+        stored_bytes += app.store.diff_bytes(&group.job.id).await?;
+    }
+    if groups.len() > 1 && stored_bytes > MOST_BYTES_OF_GROUPS {
+        let detail = format!(
+            "the clusters' different plans are over {MOST_BYTES_OF_GROUPS} bytes together; read the diffs of the job's `children`"
+        );
+        return Err(Problem::new(Code::TooLarge, detail));
+    }
+    let mut reservation = app.reserve(&app.memory.transfers, 2 * stored_bytes).await?;
+    for group in groups {
+        let id = group.job.id.clone();
+        writer = with_changes(&app, &id, move |changes| {
+            writer.add(&group, changes);
+            writer
+        })
+        .await?;
+    }
+    let (media_type, text) = app.run_blocking(move || writer.finish()).await?;
     reservation.resize(text.len());
     Ok(([(header::CONTENT_TYPE, media_type)], counted(text.into(), reservation)).into_response())
 }
 
-/// The media type and the text. Only one object is parsed at a time.
-fn write(
-    job: &Job,
-    format: Option<&str>,
-    changes: impl Iterator<Item = Result<(Resource, Diff), store::Error>>,
-) -> Result<(&'static str, String), store::Error> {
-    let mut damage = Ok(());
-    let changes = changes.map_while(|change| change.map_err(|error| damage = Err(error)).ok());
-    let written = match format {
-        Some("json") => {
-            let mut diff = PlanDiff {
-                changed: job.changed == Some(true),
-                summary: job.summary,
-                items: Vec::new(),
-                hooks: Vec::new(),
-            };
-            for change in changes {
-                let list =
-                    if change.1.is_unchanged_hook { &mut diff.hooks } else { &mut diff.items };
-                list.push(json::raw(&render::paths(&change)));
-            }
-            ("application/json", json::text(&diff) + "\n")
-        }
-        Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(job, changes)),
-        _ => {
-            let changes = changes.filter(|(_, diff)| !diff.is_unchanged_hook);
-            ("text/plain; charset=utf-8", changes.map(|change| render::unified(&change)).collect())
-        }
+/// Runs `work` over a job's stored diffs, of which only one is parsed at a time.
+async fn with_changes<T: Send + 'static>(
+    app: &App,
+    id: &JobId,
+    work: impl FnOnce(Changes<'_>) -> T + Send + 'static,
+) -> Result<T> {
+    const SMALL_BYTES: usize = 1 << 20;
+    let turn = if app.store.diff_bytes(id).await? > SMALL_BYTES {
+        Some(app.memory.turn_for_large_work().await)
+    } else {
+        None
     };
-    damage.map(|()| written)
+    let stored = app.store.diffs(id).await?;
+    let outcome = app.run_blocking(move || {
+        let _turn = turn;
+        let mut damage = Ok(());
+        let outcome =
+            work(&mut stored.map_while(|change| change.map_err(|error| damage = Err(error)).ok()));
+        damage.map(|()| outcome)
+    });
+    Ok(outcome.await??)
+}
+
+/// In the order of the rings. Clusters with no plan are together if they have the same error.
+async fn group_equal_plans(app: &App, parent: &JobId) -> Result<Vec<Group>> {
+    let mut groups: Vec<(String, Group)> = Vec::new();
+    for job in app.store.children(parent).await? {
+        let key = match job.changed {
+            Some(_) => {
+                with_changes(app, &job.id, |changes| {
+                    json::fingerprint(&Vec::from_iter(
+                        changes.map(|change| render::digest(&change)),
+                    ))
+                })
+                .await?
+            }
+            None => json::text(&job.error),
+        };
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, group)) => group.clusters.push(job.cluster),
+            None => groups.push((key, Group { clusters: vec![job.cluster.clone()], job })),
+        }
+    }
+    Ok(groups.into_iter().map(|(_, group)| group).collect())
 }

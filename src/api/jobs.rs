@@ -33,6 +33,8 @@ pub(super) struct FilterParams {
     release: Option<String>,
     /// `key=value`; all must match.
     label: Option<Vec<String>>,
+    /// The job with `ring` whose children they are.
+    parent: Option<String>,
     /// The caller that has submitted them.
     caller: Option<String>,
     /// Submitted at this time or later: `2026-03-01T08:00:00Z`, or `24h` for that long ago.
@@ -51,6 +53,7 @@ pub(super) fn filter(params: &mut Params) -> Result<Filter> {
         namespace: params.one("namespace")?,
         release: params.one("release")?,
         labels: params.labels()?,
+        parent: params.one("parent")?,
         caller: params.one("caller")?,
         since: params.time("since")?,
         until: params.time("until")?,

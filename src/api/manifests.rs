@@ -33,6 +33,7 @@ fn has_objects(job: &Job) -> bool {
     responses(
         (status = 200, description = "The objects. It is empty for a job that names objects without manifests.", body = String, content_type = "application/yaml"),
         (status = 408, description = "The objects are not known yet.", body = Details),
+        (status = 409, description = "The job has `ring`; its children have the manifests.", body = Details),
         (status = 422, description = "The job ended before its objects were known.", body = Details),
     ),
 )]
@@ -44,10 +45,17 @@ pub async fn get_manifests(
 ) -> Result<Response> {
     let wait = params.duration("wait")?;
     params.finish()?;
-    let job =
-        poll(&app, &mut reader, &id, wait, |job| Ok(job.is_finished || has_objects(&job.parse()?)))
-            .await?
-            .parse()?;
+    let job = poll(&app, &mut reader, &id, wait, |job| {
+        Ok(job.is_finished || job.parse().map(|job| job.is_parent() || has_objects(&job))?)
+    })
+    .await?
+    .parse()?;
+    if job.is_parent() {
+        return Err(Problem::wrong_state(
+            job,
+            "it is for several clusters, and each of its `children` has its own manifests",
+        ));
+    }
     if !has_objects(&job) {
         let early = Problem::new(Code::NotPlanned, "the objects are not known yet; add wait=30s")
             .retry_soon();

@@ -261,7 +261,7 @@ impl From<submission::Error> for Problem {
             Forbidden(error) => error.into(),
             Rejected(error) => error.into(),
             Store(error) => error.into(),
-            Unfinished(job) => Self::wrong_state(*job, &detail),
+            Unfinished(job) | NothingToRetry(job) => Self::wrong_state(*job, &detail),
             Source(_) => Self::new(Code::SourceUnavailable, detail),
             BundleGone => Self::new(Code::NotFound, detail),
             KeyReused => Self::new(Code::IdempotencyKeyReused, detail),

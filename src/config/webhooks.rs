@@ -208,8 +208,9 @@ impl GitWebhookTable {
         let mut keys = HashSet::new();
         let target = |table: &TargetTable| {
             let options = self.options(table, name, config)?;
+            let rings = options.ring.as_ref().map(|rings| rings.join(","));
             let place = [
-                options.cluster.as_deref().or(Some("default")),
+                options.cluster.as_deref().or(rings.as_deref()).or(Some("default")),
                 options.namespace.as_deref(),
                 options.release.as_deref(),
             ]

@@ -75,7 +75,10 @@ impl ReportState {
     }
 
     fn count(&mut self) {
-        self.job.summary = Summary::of(self.rows.iter().map(|row| &row.resource));
+        // A parent has no rows, and sums up its children.
+        if !self.job.is_parent() {
+            self.job.summary = Summary::of(self.rows.iter().map(|row| &row.resource));
+        }
     }
 
     fn announce(&mut self, message: &str) {

@@ -6,18 +6,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::rings::{Child, MANY_CLUSTERS};
 use super::{
     Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Origin,
     Outcome, Phase, Preparation, ReleaseId, State, Summary, Transition, summary,
 };
 use crate::options::{Action, Options};
-use crate::rights::{Grant, Pipeline};
+use crate::rights::{Forbidden, Grant, Pipeline};
 
 /// One diff, apply, wait, delete or rollback, from submission to result.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub id: JobId,
     pub action: Action,
+    /// `*` for a job with `ring`, whose `children` have the clusters.
     #[schema(example = "default")]
     pub cluster: String,
     /// The namespace of objects that name none.
@@ -71,6 +73,12 @@ pub struct Job {
     pub approval: Option<Approval>,
     /// Present once `rollback_on_failure` has come into play.
     pub rollback: Option<Rollback>,
+    /// The job with `ring` that this job is one cluster of.
+    #[serde(default)]
+    pub parent: Option<JobId>,
+    /// For a job with `ring`: a job for each cluster, in the order of the rings.
+    #[serde(default)]
+    pub children: Vec<Child>,
     /// The failed job that this automatic rollback undoes.
     pub rolls_back: Option<JobId>,
     /// For a delete that a `ttl` has caused: when the release expired.
@@ -151,8 +159,7 @@ pub enum Stopped {
 
 impl Job {
     pub fn new(options: Options, destination: &Destination, caller: &str, now: Timestamp) -> Self {
-        let id = JobId(ulid::Ulid::from_datetime(now.into()).to_string());
-        Self::with_id(id, options, destination, caller, now)
+        Self::with_id(JobId::new(now), options, destination, caller, now)
     }
 
     pub fn with_id(
@@ -202,6 +209,8 @@ impl Job {
             queued_behind: None,
             approval: None,
             rollback: None,
+            parent: None,
+            children: Vec::new(),
             rolls_back: None,
             expired_at: None,
             frozen_by: None,
@@ -216,7 +225,22 @@ impl Job {
 
     /// The clusters that it is for.
     pub fn clusters(&self) -> Vec<String> {
-        vec![self.cluster.clone()]
+        if self.is_parent() {
+            self.children.iter().map(|child| child.cluster.clone()).collect()
+        } else {
+            vec![self.cluster.clone()]
+        }
+    }
+
+    pub fn check_is_allowed(&self, grant: &Grant) -> Result<(), Forbidden> {
+        self.clusters()
+            .iter()
+            .try_for_each(|cluster| grant.check_job(&self.options, cluster, &self.namespace))
+    }
+
+    /// Whether it is a job with `ring`, which itself touches no cluster.
+    pub fn is_parent(&self) -> bool {
+        self.cluster == MANY_CLUSTERS
     }
 
     pub fn release_id(&self) -> Option<ReleaseId> {
@@ -248,9 +272,17 @@ impl Job {
         self.lifecycle().has_started_writing()
     }
 
-    /// The jobs that this one has made, and ends after.
-    pub fn children(&self) -> Vec<JobId> {
-        self.rollback.iter().filter_map(|rollback| rollback.job.clone()).collect()
+    /// For a finished job: whether it had got past its plan.
+    pub fn has_ended_in_writing(&self) -> bool {
+        matches!(
+            self.phase,
+            Some(Phase::Apply | Phase::Wait | Phase::Prune | Phase::Delete | Phase::Rollback)
+        )
+    }
+
+    /// The message of a finished job's `done` event.
+    pub fn last_line(&self) -> String {
+        summary::last_line(self)
     }
 
     /// Whether it cannot be run without a stored bundle. A rollback gets its own.

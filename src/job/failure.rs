@@ -26,6 +26,7 @@ pub enum ErrorCode {
     StalePlan,
     NotVerified,
     Frozen,
+    Halted,
     FetchFailed,
     RenderFailed,
     OutcomeUnknown,

@@ -8,6 +8,9 @@
 //!    └─► Observing ◄┘        Writing(Apply, Wait, Prune, Delete) ─► AwaitingChildren
 //! ```
 //!
+//! A job for rings goes from `Queued` to `AwaitingChildren`, first for their plans and then, after
+//! any approval, for their writes.
+//!
 //! This shows the usual paths; [`Lifecycle::next`] has them all.
 //! A job can fail or be cancelled in any state, which leads to `Finished`. Callers see a
 //! [`Lifecycle`] as a [`State`] and a [`Phase`], and it is stored as those two.
@@ -62,6 +65,10 @@ pub enum WritePhase {
 pub enum Children {
     /// One job that undoes a failed deploy.
     Rollback,
+    /// One job for each cluster, while they plan.
+    Plans,
+    /// The same jobs, while they write ring by ring.
+    Rings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +101,7 @@ impl Lifecycle {
     pub const NEW: Self = Self::Queued { last_phase: None };
 
     pub fn next(self, transition: Transition) -> Result<Self, IllegalTransition> {
+        use Children::{Plans, Rings};
         use Lifecycle::*;
         use Preparation::Diff;
         use Transition::*;
@@ -105,7 +113,7 @@ impl Lifecycle {
             (Queued { .. } | Preparing(_), Prepare(step)) => Preparing(step),
             (Queued { .. } | Preparing(_) | Observing, Observe) => Observing,
 
-            (Preparing(Diff), AwaitApproval) => AwaitingApproval,
+            (Preparing(Diff) | AwaitingChildren(Plans), AwaitApproval) => AwaitingApproval,
             (AwaitingApproval, Approve) => Queued { last_phase },
 
             (Preparing(Diff), Write(phase @ (Apply | Delete)))
@@ -117,9 +125,17 @@ impl Lifecycle {
                 AwaitingChildren(Children::Rollback)
             }
 
-            (Preparing(Diff) | Writing(_) | Observing, Finish(outcome @ Outcome::Succeeded)) => {
-                Finished { outcome, last_phase }
+            (
+                Queued { .. } | Preparing(Preparation::Fetch) | AwaitingChildren(Plans),
+                AwaitChildren(stage @ Plans),
+            )
+            | (Queued { .. } | AwaitingChildren(Plans | Rings), AwaitChildren(stage @ Rings)) => {
+                AwaitingChildren(stage)
             }
+            (
+                Preparing(Diff) | Writing(_) | Observing | AwaitingChildren(Plans | Rings),
+                Finish(outcome @ Outcome::Succeeded),
+            ) => Finished { outcome, last_phase },
             (_, Finish(outcome @ (Outcome::Failed | Outcome::Cancelled)))
                 if !self.state().is_finished() =>
             {
@@ -161,6 +177,8 @@ impl Lifecycle {
             Self::Writing(WritePhase::Prune) => Phase::Prune,
             Self::Writing(WritePhase::Delete) => Phase::Delete,
             Self::AwaitingChildren(Children::Rollback) => Phase::Rollback,
+            Self::AwaitingChildren(Children::Plans) => Phase::Plan,
+            Self::AwaitingChildren(Children::Rings) => Phase::Rings,
         })
     }
 
@@ -181,6 +199,8 @@ impl Lifecycle {
                 Phase::Prune => Self::Writing(WritePhase::Prune),
                 Phase::Delete => Self::Writing(WritePhase::Delete),
                 Phase::Rollback => Self::AwaitingChildren(Children::Rollback),
+                Phase::Plan => Self::AwaitingChildren(Children::Plans),
+                Phase::Rings => Self::AwaitingChildren(Children::Rings),
             },
             (State::Succeeded, _) => finished(Outcome::Succeeded),
             (State::Failed, _) => finished(Outcome::Failed),
@@ -231,6 +251,8 @@ pub enum Phase {
     Prune,
     Delete,
     Rollback,
+    Plan,
+    Rings,
 }
 
 #[cfg(test)]
@@ -242,7 +264,7 @@ mod tests {
     use super::*;
 
     /// Every transition, with the word that stands for it in the table.
-    const TRANSITIONS: [(&str, Transition); 15] = [
+    const TRANSITIONS: [(&str, Transition); 17] = [
         ("queue", Queue),
         ("fetch", Prepare(Fetch)),
         ("render", Prepare(Render)),
@@ -255,14 +277,16 @@ mod tests {
         ("delete", Write(Delete)),
         ("observe", Observe),
         ("rollback", AwaitChildren(Children::Rollback)),
+        ("plans", AwaitChildren(Children::Plans)),
+        ("rings", AwaitChildren(Children::Rings)),
         ("succeed", Finish(Outcome::Succeeded)),
         ("fail", Finish(Outcome::Failed)),
         ("cancel", Finish(Outcome::Cancelled)),
     ];
 
-    const TABLE: [(Lifecycle, &str); 13] = [
-        (Lifecycle::NEW, "queue fetch render diff observe fail cancel"),
-        (Preparing(Fetch), "queue fetch render diff observe fail cancel"),
+    const TABLE: [(Lifecycle, &str); 15] = [
+        (Lifecycle::NEW, "queue fetch render diff observe plans rings fail cancel"),
+        (Preparing(Fetch), "queue fetch render diff observe plans fail cancel"),
         (Preparing(Render), "queue fetch render diff observe fail cancel"),
         (Preparing(Diff), "queue fetch render diff ask apply delete observe succeed fail cancel"),
         (AwaitingApproval, "approve fail cancel"),
@@ -272,6 +296,8 @@ mod tests {
         (Writing(Delete), "delete succeed fail cancel"),
         (Observing, "queue observe succeed fail cancel"),
         (AwaitingChildren(Children::Rollback), "fail cancel"),
+        (AwaitingChildren(Children::Plans), "ask plans rings succeed fail cancel"),
+        (AwaitingChildren(Children::Rings), "rings succeed fail cancel"),
         (Unrecognized, "fail cancel"),
         (Finished { outcome: Outcome::Failed, last_phase: Some(Phase::Wait) }, ""),
     ];

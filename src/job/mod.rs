@@ -10,10 +10,12 @@ mod lifecycle;
 mod origin;
 mod release;
 mod resource;
+mod rings;
 mod summary;
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -30,6 +32,7 @@ pub use lifecycle::{
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
+pub use rings::{Child, ChildProgress, MANY_CLUSTERS, Rings};
 pub use summary::Summary;
 
 /// What this program can run. Raise it, with a migration, for each release that adds something to a
@@ -42,6 +45,10 @@ pub const VERSION: u32 = 2;
 pub struct JobId(String);
 
 impl JobId {
+    pub fn new(now: Timestamp) -> Self {
+        Self(ulid::Ulid::from_datetime(now.into()).to_string())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -74,6 +74,25 @@ impl Summary {
     }
 }
 
+impl std::iter::Sum for Summary {
+    fn sum<I: Iterator<Item = Self>>(summaries: I) -> Self {
+        summaries.fold(Self::default(), |a, b| Self {
+            create: a.create + b.create,
+            update: a.update + b.update,
+            replace: a.replace + b.replace,
+            delete: a.delete + b.delete,
+            unchanged: a.unchanged + b.unchanged,
+            keep: a.keep + b.keep,
+            skip: a.skip + b.skip,
+            adopt: a.adopt + b.adopt,
+            ready: a.ready + b.ready,
+            held: a.held + b.held,
+            unverified: a.unverified + b.unverified,
+            total: a.total + b.total,
+        })
+    }
+}
+
 fn tally(counts: &[(usize, &str)]) -> String {
     let parts = counts.iter().filter(|(count, _)| *count > 0);
     let parts: Vec<String> = parts.map(|(count, what)| format!("{count} {what}")).collect();

@@ -32,6 +32,23 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
         options.set.is_some() || options.set_string.is_some() || options.values_file.is_some();
     let rules = [
         (
+            options.ring.is_some() && options.cluster.is_some(),
+            "give either `cluster` or `ring`, not both",
+        ),
+        (
+            options.ring.is_none()
+                && (options.parallel.is_some() || options.max_failures.is_some()),
+            "`parallel` and `max_failures` need `ring`",
+        ),
+        (
+            action == Action::Apply && options.rings().len() > 1,
+            "action=apply verifies nothing, so no second `ring` could open; use action=deploy",
+        ),
+        (
+            options.ring.is_some() && options.revision.is_some(),
+            "each cluster counts its own revisions, so `revision` does not go with `ring`",
+        ),
+        (
             options.source.is_some() && options.from.is_some(),
             "give either `source` or `from`, not both",
         ),

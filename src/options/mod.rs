@@ -131,6 +131,10 @@ impl Options {
         self.resource.as_deref().unwrap_or_default()
     }
 
+    pub fn rings(&self) -> &[String] {
+        self.ring.as_deref().unwrap_or_default()
+    }
+
     pub fn callbacks(&self) -> &[String] {
         self.callback.as_deref().unwrap_or_default()
     }
@@ -188,6 +192,20 @@ impl Options {
     /// The first version of landfall that knows all of these.
     pub fn min_version(&self) -> u32 {
         self.in_use().map(|option| option.since).max().unwrap_or(1)
+    }
+
+    /// The options of one cluster's job, given those of a job for rings. Only the parent asks for
+    /// approval, and only it calls back.
+    pub fn for_child(&self, cluster: &str) -> Self {
+        Self {
+            cluster: Some(cluster.to_owned()),
+            ring: None,
+            parallel: None,
+            max_failures: None,
+            approval: None,
+            callback: None,
+            ..self.clone()
+        }
     }
 
     /// The options of the rollback that follows a failed deploy with these options.

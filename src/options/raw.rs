@@ -127,9 +127,11 @@ fn checked(name: &str, value: &Value, others: &[&'static str]) -> Result<Value, 
             Shape::Flag | Shape::FlagOnByDefault => {
                 text.parse::<bool>().map(Value::from).map_err(|_| bad("expected true or false"))
             }
-            Shape::Number => {
-                let number = text.parse::<u32>().ok().filter(|number| *number > 0);
-                number.map(Value::from).ok_or_else(|| bad("expected a whole number from 1"))
+            Shape::Number { least } => {
+                let number = text.parse::<u32>().ok().filter(|number| *number >= least);
+                number
+                    .map(Value::from)
+                    .ok_or_else(|| bad(&format!("expected a whole number from {least}")))
             }
             Shape::Choice { choices, .. } if choices.contains(&text.as_str()) => Ok(text.into()),
             Shape::Choice { choices, .. } => Err(unknown_choice(name, &text, choices)),

@@ -24,7 +24,9 @@ pub struct Declaration {
 pub enum Shape {
     Flag,
     FlagOnByDefault,
-    Number,
+    Number {
+        least: u32,
+    },
     Choice {
         choices: &'static [&'static str],
         default: &'static str,
@@ -101,6 +103,16 @@ options! {
     /// A cluster that the server has configured; `default` by default.
     cluster: String =
         option(Shape::Text("NAME", checks::anything), ANY).inherited_by_rollback();
+
+    /// In place of `cluster`, and in order: a cluster's name, `label=value`, or `*` for the rest. A
+    /// ring opens when the one before is verified.
+    ring: Vec<String> = option(Shape::List("CLUSTERS", checks::anything), CHANGING).since(2);
+
+    /// How many clusters of a ring are written to at once; 5 by default.
+    parallel: u32 = option(Shape::Number { least: 1 }, CHANGING).since(2);
+
+    /// How many clusters may fail before no further one is started; 0 by default.
+    max_failures: u32 = option(Shape::Number { least: 0 }, CHANGING).since(2);
 
     /// The namespace of objects that name none; the context's by default.
     #[param(example = "shop")]
@@ -196,7 +208,7 @@ options! {
 
     /// The revision that a rollback restores; by default the last succeeded one that differs from
     /// the present.
-    revision: u32 = option(Shape::Number, &[Rollback]);
+    revision: u32 = option(Shape::Number { least: 1 }, &[Rollback]);
 
     /// For `wait` and `delete` without a bundle: `deploy/web`, or `pods` with `selector` or `all`.
     resource: Vec<String> =

@@ -34,6 +34,13 @@ fn mistakes_are_refused_with_their_remedy() {
         ("action=wait&resource=po/a&for=delete&for=ready", Absent, "cannot hold together"),
         ("action=delete&all=true", Absent, "with `release`"),
         ("action=rollback&release=a&revision=0", Absent, "from 1"),
+        ("ring=a&cluster=b", Given, "not both"),
+        ("parallel=2", Given, "need `ring`"),
+        ("ring=a&parallel=0", Given, "from 1"),
+        ("ring=a&ring=b&action=apply", Given, "verifies nothing"),
+        ("ttl=1h", Given, "needs `release`"),
+        ("ttl=0&release=a", Given, "1s or more"),
+        ("ttl=1h&release=a&adopt=true", Given, "starts from nothing"),
         ("label=a=1&label=a=2", Given, "twice"),
     ] {
         let error = options(query, manifests).unwrap_err().0;

@@ -12,6 +12,7 @@ pub mod order;
 pub mod preview;
 pub mod removal;
 pub mod render;
+pub mod writer;
 
 pub use dependencies::BundleDependencies;
 pub use fields::{Owners, takeovers};

@@ -9,7 +9,7 @@ use similar::TextDiff;
 use utoipa::ToSchema;
 
 use super::diff::differences;
-use crate::job::{Change, Diff, HookPhase, Job, Resource, Takeover};
+use crate::job::{Change, Diff, HookPhase, Job, Resource, Summary, Takeover};
 use crate::object::{ObjectRef, json};
 use crate::text::{count, one_line, some_of};
 
@@ -35,6 +35,15 @@ pub struct ObjectChange {
     taken: Vec<Takeover>,
     /// Why the object is replaced or kept, and what else may become of it.
     note: Option<String>,
+    /// For a job with `ring`: the clusters that this is planned for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    clusters: Vec<String>,
+}
+
+impl ObjectChange {
+    pub fn in_clusters(self, clusters: &[String]) -> Self {
+        Self { clusters: clusters.to_vec(), ..self }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -70,7 +79,17 @@ pub fn paths((resource, diff): &(Resource, Diff)) -> ObjectChange {
         uncompared: diff.uncompared.clone(),
         taken: diff.taken.clone(),
         note: diff.note.clone(),
+        clusters: Vec::new(),
     }
+}
+
+/// Equal for the same change in two clusters, whatever else differs in the object there.
+pub fn digest(change: &(Resource, Diff)) -> [u8; 16] {
+    let mut planned = paths(change);
+    if planned.change == Some(Change::Delete) {
+        planned.changes.clear();
+    }
+    json::digest(&planned)
 }
 
 /// One object's part of a unified diff. Lines of `#` say what the hunks cannot.
@@ -120,17 +139,39 @@ pub fn yaml(object: Option<&Value>) -> String {
     })
 }
 
-pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> String {
-    let headline =
-        if job.summary.has_changes() { job.summary.planned() } else { "no differences".to_owned() };
+pub fn headline(summary: &Summary) -> String {
+    if summary.has_changes() { summary.planned() } else { "no differences".to_owned() }
+}
+
+/// The start of a pull-request comment.
+pub fn markdown_head(job: &Job) -> String {
+    let clusters = if job.is_parent() {
+        count(job.children.len(), "cluster")
+    } else {
+        format!("Cluster {}", code(&job.cluster))
+    };
     let mut comment = format!(
-        "### landfall: {headline}\n\nCluster {}, namespace {}\n",
-        code(&job.cluster),
+        "### landfall: {}\n\n{clusters}, namespace {}\n",
+        headline(&job.summary),
         code(&job.namespace)
     );
     for warning in job.warnings.iter().take(10) {
         _ = write!(comment, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
     }
+    comment
+}
+
+/// Whether a comment has room for another heading, and a few lines under it.
+pub fn has_room(comment: &str) -> bool {
+    comment.len() < COMMENT_BYTES
+}
+
+/// Adds as much of a job's plan to a comment as fits.
+pub fn push_markdown(
+    comment: &mut String,
+    job: &Job,
+    changes: impl Iterator<Item = (Resource, Diff)>,
+) {
     let mut left_out = 0_usize;
     let mut hooks = Vec::new();
     for change in changes {
@@ -176,11 +217,10 @@ pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> S
             code(&job.links.diff)
         );
     }
-    comment
 }
 
 /// Text as inline code in which neither HTML nor Markdown has any effect.
-fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     let escaped = one_line(text).chars().fold(String::new(), |mut escaped, c| {
         if c.is_ascii_punctuation() && !"-./:,;'=".contains(c) {
             _ = write!(escaped, "&#{};", u32::from(c));

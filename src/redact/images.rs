@@ -6,7 +6,7 @@ use super::{MASK, SecretValues};
 use crate::manifest::{Manifest, images_in};
 use crate::text::shorten;
 
-const MOST_IMAGES: usize = 200;
+pub const MOST_IMAGES: usize = 200;
 const LONGEST: usize = 512;
 
 /// Without what a chart has made of a Secret or of a decrypted value.

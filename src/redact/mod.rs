@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use crate::manifest::{Manifest, decode_base64};
 use crate::object::{self, FieldPath, Object, SECRET, item_names, json};
 
-pub use images::images_of;
+pub use images::{MOST_IMAGES, images_of};
 pub use manifests::masked_objects;
 pub use secret_values::{MASK, SecretValues};
 pub use stand_in::StandIns;

@@ -272,6 +272,10 @@ impl Forbidden {
         Self(format!("the source does not allow the ref {reference}; it allows {allowed}"))
     }
 
+    pub fn ring_outside_scope(ring: &str, caller: &str) -> Self {
+        Self(format!("{ring} has clusters that the caller {caller} may not use"))
+    }
+
     pub fn supersedes_outside_scope() -> Self {
         Self("supersede would cancel a job that is outside the caller's namespaces".to_owned())
     }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use sqlx::FromRow;
 
 use super::sql::{Sql, sql};
-use super::{Result, Store, decode, push_scope};
-use crate::job::{Job, JobId, ReleaseId, State};
+use super::{Result, Store, decode, push_is_in, push_namespace_scope};
+use crate::job::{Job, JobId, MANY_CLUSTERS, ReleaseId, State};
 use crate::rights::Scope;
 
 /// A job as stored. Its document is served without being parsed.
@@ -38,6 +38,7 @@ pub struct Filter {
     pub release: Option<String>,
     /// Each `key=value`.
     pub labels: Vec<String>,
+    pub parent: Option<String>,
     pub caller: Option<String>,
     /// Submitted at this time or later.
     pub since: Option<Timestamp>,
@@ -50,18 +51,33 @@ impl Filter {
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
         // SQLite takes any index that fits, so all but the most telling are hidden from it.
         const HIDDEN: &str = " || ''";
-        let Filter { states, action, cluster, namespace, release, labels, caller, since, until } =
-            self;
+        let Filter {
+            states,
+            action,
+            cluster,
+            namespace,
+            release,
+            labels,
+            parent,
+            caller,
+            since,
+            until,
+        } = self;
         let is_rare = !states.is_empty()
             && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
         let mut has_index = !labels.is_empty() && !is_rare;
         let mut hidden_unless_first =
             || if std::mem::replace(&mut has_index, true) { HIDDEN } else { "" };
         if !states.is_empty() {
-            let hidden = if is_rare && release.is_none() { hidden_unless_first() } else { HIDDEN };
+            let hidden = if is_rare && release.is_none() && parent.is_none() {
+                hidden_unless_first()
+            } else {
+                HIDDEN
+            };
             sql.push(format_args!(" AND {states_of}.state{hidden} IN ")).push_list(states);
         }
         for (column, value) in [
+            ("parent", parent),
             ("release_name", release),
             ("namespace", namespace),
             ("action", action),
@@ -90,7 +106,14 @@ impl Filter {
 }
 
 pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
-    push_scope(sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
+    if let Some(clusters) = &scope.clusters {
+        push_is_in(sql.push(" AND ("), "j", clusters);
+        // A parent is within the scope if all its children are.
+        sql.push(format_args!(" OR j.cluster = '{MANY_CLUSTERS}' AND NOT EXISTS (SELECT 1 FROM jobs child WHERE child.parent = j.id AND NOT "));
+        push_is_in(sql, "child", clusters);
+        sql.push("))");
+    }
+    push_namespace_scope(sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
 }
 
 fn select(scope: &Scope) -> Sql {
@@ -140,6 +163,13 @@ impl Store {
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
         sql.push(" ORDER BY number DESC LIMIT ").push_bind(limit);
         self.read_jobs(sql).await
+    }
+
+    /// In the order of the rings. They are stored for as long as their parent.
+    pub async fn children(&self, parent: &JobId) -> Result<Vec<Job>> {
+        let mut sql = select(&Scope::default());
+        sql.push(" AND parent = ").push_bind(parent).push(" ORDER BY number");
+        self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 
     /// The last job that has deployed the release with success.

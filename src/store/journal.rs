@@ -8,7 +8,7 @@ use super::admission::{park, wake_followers};
 use super::log::EventRow;
 use super::sql::{insert, sql, values};
 use super::writer::{Tx, TxMode};
-use super::{NewJob, Result, Store, expiry, ms_until, outbox, releases};
+use super::{NewJob, Result, Store, children, expiry, ms_until, outbox, releases};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::json;
@@ -24,6 +24,10 @@ pub enum Next {
     ForApproval(Timestamp),
     /// New jobs take its place in the queue, and it waits for their end.
     ForChildren(Vec<NewJob>),
+    /// A job for rings lets these children go on, and waits for news of any.
+    Releases(Vec<JobId>),
+    /// It leaves the queue until its parent releases it.
+    ForParent,
 }
 
 /// Progress in the form in which it is stored, so that the writer's own work is short.
@@ -102,6 +106,11 @@ impl Store {
                 save(tx, &entry.job, &entry.events).await?;
                 save_resources(tx, &entry).await?;
                 releases::change_inventory(tx, job, &entry.inventory).await?;
+                if let Some(parent) =
+                    job.parent.as_ref().filter(|_| state_changes(&entry.events).next().is_some())
+                {
+                    children::wake_parent(tx, parent).await?;
+                }
                 match &entry.next {
                     Some(next) => release_job(tx, job, next).await,
                     None => Ok(()),
@@ -185,13 +194,20 @@ async fn release_job(tx: &mut Tx, document: &Job, next: &Next) -> sqlx::Result<(
         Next::Finished => {
             sql("DELETE FROM queue WHERE job = $1").bind(job).run(&mut *tx).await?;
             expiry::after_job(tx, document).await?;
+            if document.is_parent() {
+                children::halt_orphans(tx, job).await?;
+            }
             return wake_followers(tx, job).await;
         }
         Next::Again => (None, Some(0)),
-        Next::Behind(other) => {
-            // The job ahead may have moved on since it was found to be in the way.
-            let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
-            if still.gives_a_row(&mut *tx).await? { (Some(other), None) } else { (None, Some(0)) }
+        Next::Behind(other) => behind_unless_woken(tx, job, other).await?,
+        Next::Releases(released) => {
+            children::release(tx, released).await?;
+            behind_unless_woken(tx, job, job).await?
+        }
+        Next::ForParent => {
+            park(tx, job).await?;
+            (None, None)
         }
         Next::ForApproval(expiry) => {
             park(tx, job).await?;
@@ -221,6 +237,17 @@ async fn release_job(tx: &mut Tx, document: &Job, next: &Next) -> sqlx::Result<(
          ran_ms = ran_ms + coalesce({now} - leased_at, 0) WHERE job = $1"
     ));
     update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await
+}
+
+/// Whom the job is behind, and in how many milliseconds it is due. The job ahead may have moved on
+/// since it was found to be in the way.
+async fn behind_unless_woken<'a>(
+    tx: &mut Tx,
+    job: &JobId,
+    other: &'a JobId,
+) -> sqlx::Result<(Option<&'a JobId>, Option<i64>)> {
+    let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
+    Ok(if still.gives_a_row(tx).await? { (Some(other), None) } else { (None, Some(0)) })
 }
 
 fn state_changes(events: &[EventRow]) -> impl Iterator<Item = (i64, State)> {

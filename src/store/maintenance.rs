@@ -46,6 +46,7 @@ impl Store {
             "DELETE FROM jobs WHERE number IN (SELECT number FROM jobs j WHERE finished_at < {now} - $1 \
              AND NOT EXISTS (SELECT 1 FROM deliveries WHERE job = j.id AND due_at >= {now} - $1) \
              AND NOT EXISTS (SELECT 1 FROM queue WHERE behind = j.id) \
+             AND NOT EXISTS (SELECT 1 FROM jobs p WHERE p.id = j.parent) \
              AND (revision IS NULL OR NOT ({is_current}) AND NOT ({is_target}) AND NOT ({has_delete_hooks})) LIMIT 50) \
              RETURNING id, cluster, namespace, release_name"
         ));
@@ -75,10 +76,11 @@ impl Store {
     }
 
     /// How many unfinished jobs are in each state, and the age in seconds of the oldest queued one.
+    /// A child may wait long for its ring, and has no age.
     pub async fn backlog(&self) -> Result<(Vec<(String, i64)>, i64)> {
         let now = self.now_ms();
         let query = sql(format!(
-            "SELECT state, count(*), ({now} - min(created_at)) / 1000 \
+            "SELECT state, count(*), ({now} - min(CASE WHEN parent IS NULL THEN created_at ELSE {now} END)) / 1000 \
              FROM queue q CROSS JOIN jobs j WHERE j.id = q.job GROUP BY state"
         ));
         let rows: Vec<(String, i64, i64)> = query.all(&self.readers).await?;

@@ -6,6 +6,7 @@
 
 mod admission;
 mod cache;
+mod children;
 mod copy;
 mod damage;
 mod data_keys;
@@ -122,12 +123,20 @@ fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[u8]>) -> Re
 /// `others` selects, as `o`, the rows that hold their further namespaces.
 fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
     if let Some(clusters) = &scope.clusters {
-        sql.push(" AND (FALSE");
-        clusters.iter().for_each(|cluster| {
-            _ = sql.push(format_args!(" OR {table}.cluster = ")).push_bind(cluster)
-        });
-        sql.push(")");
+        push_is_in(sql.push(" AND "), table, clusters);
     }
+    push_namespace_scope(sql, scope, table, others);
+}
+
+fn push_is_in(sql: &mut Sql, table: &'static str, clusters: &[String]) {
+    sql.push("(FALSE");
+    for cluster in clusters {
+        sql.push(format_args!(" OR {table}.cluster = ")).push_bind(cluster);
+    }
+    sql.push(")");
+}
+
+fn push_namespace_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
     let Some(patterns) = &scope.namespaces else { return };
     let push_allowed = |sql: &mut Sql, table: &str| {
         sql.push(format_args!("({table}.namespace <> '' AND (FALSE"));

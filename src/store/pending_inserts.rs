@@ -24,6 +24,8 @@ pub struct NewJob {
     pub idempotency: Option<Idempotency>,
     /// The namespaces that it is already known to touch; the empty name is the cluster scope.
     pub namespaces: BTreeSet<String>,
+    /// For a job with `ring`.
+    pub children: Vec<NewJob>,
 }
 
 impl NewJob {
@@ -37,6 +39,7 @@ impl NewJob {
             is_unrendered: false,
             idempotency: None,
             namespaces: BTreeSet::new(),
+            children: Vec::new(),
         }
     }
 }
@@ -152,7 +155,7 @@ impl PendingInserts {
 }
 
 const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
-    idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size)";
+    idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size, parent)";
 
 fn job_row(
     NewJob { job, server, idempotency, bundle_size, .. }: &NewJob,
@@ -180,6 +183,7 @@ fn job_row(
         &json::text(job),
         job.min_version,
         *bundle_size,
+        job.parent.as_ref().map(JobId::as_str),
     ]
 }
 
@@ -191,7 +195,9 @@ fn queue_row(
     position: i64,
     submit_order: i64,
 ) -> Vec<Value> {
-    let queue_state = if *is_unrendered || job.action == Action::Rollback {
+    let queue_state = if job.is_parent() || job.parent.is_some() {
+        QueueState::Parked
+    } else if *is_unrendered || job.action == Action::Rollback {
         QueueState::Unrendered
     } else {
         QueueState::NeedsKeys
@@ -206,7 +212,7 @@ fn queue_row(
         release,
         job.action.writes(),
         queue_state.stored(),
-        0_i64,
+        job.parent.is_none().then_some(0_i64),
         job.min_version,
     ]
 }

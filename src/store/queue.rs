@@ -194,13 +194,17 @@ impl Store {
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
     pub async fn note_namespaces(&self, job: &Job, namespaces: &BTreeSet<&str>) -> Result<()> {
         let others = namespaces.iter().copied().filter(|name| *name != job.namespace);
-        let id = job.id.clone();
-        let rows = Vec::from_iter(others.map(|name| values![&job.id, name]));
+        // A parent shows its children's diffs.
+        let ids = Vec::from_iter([&job.id].into_iter().chain(&job.parent).cloned());
+        let rows =
+            Vec::from_iter(others.flat_map(|name| ids.iter().map(move |id| values![id, name])));
         if rows.is_empty() {
             return Ok(());
         }
-        let note = self.writer.write(TxMode::SharedLeased, |tx| {
-            tx.notifications.jobs.push(id);
+        let mode =
+            if job.parent.is_some() { TxMode::ExclusiveLeased } else { TxMode::SharedLeased };
+        let note = self.writer.write(mode, |tx| {
+            tx.notifications.jobs.extend(ids);
             Box::pin(insert(
                 &mut tx.db,
                 "job_namespaces (job, namespace)",

@@ -31,7 +31,7 @@ pub enum Approved {
 
 impl Store {
     /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
-    pub async fn submit(&self, new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
+    pub async fn submit(&self, mut new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
         let submit = self.writer.write(TxMode::Exclusive, move |tx| {
             Box::pin(async move {
                 let caller = &new.job.created_by;
@@ -52,7 +52,9 @@ impl Store {
                 if version > 1 && replicas::has_older_replica(&mut tx.db, version).await? {
                     return Ok(Submitted::OlderReplica);
                 }
+                let children = std::mem::take(&mut new.children);
                 tx.pending_inserts.jobs.push(new);
+                tx.pending_inserts.jobs.extend(children);
                 Ok(Submitted::Created)
             })
         });

@@ -78,12 +78,10 @@ impl Submitter {
         occasion: Occasion,
     ) -> Result<Vec<JobId>> {
         for target in &webhook.targets {
-            let Options { action, cluster, namespace, .. } = &target.options;
-            let destination = self.destination(grant, cluster.as_deref())?;
-            grant.check_job(
-                &Options { action: *action, ..Options::default() },
-                &destination.cluster,
-                namespace.as_ref().unwrap_or(&destination.default_namespace),
+            let Options { action, cluster, ring, namespace, .. } = target.options.clone();
+            self.new_job(
+                grant,
+                Options { action, cluster, ring, namespace, ..Options::default() },
             )?;
         }
         if occasion == Occasion::ForcedSync {

@@ -6,6 +6,7 @@ mod child;
 mod expiry;
 mod push;
 mod retry;
+mod rings;
 mod upload;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::audit;
 use crate::auth::Callers;
 use crate::cluster::Clusters;
 use crate::config::Webhooks;
-use crate::job::{Destination, Job, JobId};
+use crate::job::{Child, Destination, Job, JobId};
 use crate::keyring::Keyring;
 use crate::manifest::{Bundle, Input, Rejection};
 use crate::memory::Memory;
@@ -43,6 +44,8 @@ pub enum Error {
     Store(#[from] store::Error),
     #[error("only a finished job can be retried")]
     Unfinished(Box<Job>),
+    #[error("it has been verified in all its clusters, so a retry has nothing to do")]
+    NothingToRetry(Box<Job>),
     #[error("the job's bundle is not stored any more; post the manifests again")]
     BundleGone,
     #[error(
@@ -87,20 +90,35 @@ impl Submitter {
     }
 
     /// A job with no bundle yet, if the caller may run it.
-    fn new_job(&self, grant: &Grant, mut options: Options) -> Result<NewJob> {
-        let destination = self.destination(grant, options.cluster.as_deref())?;
+    fn new_job(&self, grant: &Grant, options: Options) -> Result<NewJob> {
+        let children = self.children_for(grant, options.rings())?;
+        self.new_job_with(children, grant, options)
+    }
+
+    fn new_job_with(
+        &self,
+        children: Vec<Child>,
+        grant: &Grant,
+        mut options: Options,
+    ) -> Result<NewJob> {
+        let destination = &if children.is_empty() {
+            self.destination(grant, options.cluster.as_deref())?.clone()
+        } else {
+            self.destination_of_parent(grant, &children, &options)?
+        };
         let webhooks = self.webhooks();
         check_callbacks(&options, &webhooks)?;
         if grant.must_await_approval(options.action()) {
             options.approval = Some(true);
         }
         let mut job = Job::new(options, destination, &grant.caller, Timestamp::now());
+        job.children = children;
         job.actor.clone_from(&grant.actor);
         job.pipeline.clone_from(&grant.pipeline);
         let is_status =
             |name: &&String| matches!(webhooks.receivers.get(*name), Some(Receiver::Status(_)));
         job.status_callbacks = job.options.callbacks().iter().filter(is_status).cloned().collect();
-        grant.check_job(&job.options, &job.cluster, &job.namespace)?;
+        job.check_is_allowed(grant)?;
         if let Some(source) = &job.options.source {
             self.sources
                 .catalog()
@@ -139,19 +157,35 @@ impl Submitter {
         new.input = Some(self.keyring.seal_bundle(input));
     }
 
-    /// Stores a job, and returns its id or that of the job which the same request made before.
-    pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
-        let job = new.job.clone();
-        // Callers who may not see the whole release must not see the job while it is queued. Its own
-        // caller must, to read why it fails.
+    /// Callers who may not see the whole release must not see the job while it is queued. Its own
+    /// caller must, to read why it fails.
+    async fn add_namespaces_of_release(
+        &self,
+        grant: &Grant,
+        NewJob { job, namespaces, .. }: &mut NewJob,
+    ) -> Result<()> {
         if job.action != Action::Wait
             && let Some(release) = job.release_id()
         {
-            let mut namespaces = self.store.namespaces_of(&release).await?;
-            namespaces.retain(|name| grant.scope.has_namespace((!name.is_empty()).then_some(name)));
-            new.namespaces.extend(namespaces);
+            let all = self.store.namespaces_of(&release).await?.into_iter();
+            namespaces.extend(
+                all.filter(|name| grant.scope.has_namespace((!name.is_empty()).then_some(name))),
+            );
         }
-        new.namespaces.remove(&job.namespace);
+        namespaces.remove(&job.namespace);
+        Ok(())
+    }
+
+    /// Stores a job, and returns its id or that of the job which the same request made before.
+    pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
+        let job = new.job.clone();
+        for child in &job.children {
+            let mut child = self.child_job(grant, &new, child)?;
+            self.add_namespaces_of_release(grant, &mut child).await?;
+            new.namespaces.extend(child.namespaces.iter().cloned());
+            new.children.push(child);
+        }
+        self.add_namespaces_of_release(grant, &mut new).await?;
 
         let most = self.most_unfinished_jobs;
         match self.store.submit(new, most, self.callers.share_of(most)).await? {

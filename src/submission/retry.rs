@@ -1,15 +1,17 @@
 //! A job that repeats a finished one.
 
+use jiff::Timestamp;
 use tokio::task::block_in_place;
 
 use super::{Error, Result, Submitter, describe};
-use crate::job::Job;
+use crate::job::{Child, Job, JobId};
 use crate::options::{Action, Options};
 use crate::rights::Grant;
 use crate::store::{self, Idempotency, NewJob};
 
 impl Submitter {
-    /// It has the earlier job's bundle and options, and the rights of whoever asks.
+    /// It has the earlier job's bundle and options, and the rights of whoever asks. A job for rings
+    /// leaves out the clusters that are done.
     pub async fn retry_of(
         &self,
         grant: &Grant,
@@ -19,7 +21,15 @@ impl Submitter {
         // The default namespace may have changed since.
         let options =
             Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
-        let mut new = self.new_job(grant, options)?;
+        let is_owed = |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
+        let again = |child: &Child| {
+            Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
+        };
+        let children = Vec::from_iter(earlier.children.iter().filter(is_owed).map(again));
+        if earlier.is_parent() && children.is_empty() {
+            return Err(Error::NothingToRetry(Box::new(earlier)));
+        }
+        let mut new = self.new_job_with(children, grant, options)?;
         if !earlier.state().is_finished() {
             return Err(Error::Unfinished(Box::new(earlier)));
         }
@@ -30,6 +40,9 @@ impl Submitter {
         if earlier.action != Action::Rollback {
             self.copy_bundle(&earlier, &mut new).await?;
             new.input = self.store.input(&earlier.id).await?;
+            if let (None, Some(parent)) = (&new.input, &earlier.parent) {
+                new.input = self.store.input(parent).await?;
+            }
             new.job.origin.clone_from(&earlier.origin);
             // Its manifests are those of the earlier pipeline, whatever commit this one runs for.
             new.job.pipeline.clone_from(&earlier.pipeline);

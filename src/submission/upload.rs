@@ -52,9 +52,11 @@ impl Submitter {
             )
             .into());
         }
-        let has_overrides = input.has_values() || !input.images.is_empty();
-        self.attach(&mut new, if has_overrides { &Bundle::Input } else { &bundle });
-        if has_overrides || kept == Kept::Files {
+        let is_for_children = new.job.is_parent() && upload.has_files();
+        let is_made_from_input = input.has_values() || !input.images.is_empty() || is_for_children;
+        self.attach(&mut new, if is_made_from_input { &Bundle::Input } else { &bundle });
+        new.bundle_size = bundle.size();
+        if is_made_from_input || kept == Kept::Files {
             self.attach_input(
                 &mut new,
                 &Input { parts: upload.parts, values: upload.values, ..input },

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use super::Result;
 use super::admission::Admitted;
+use super::child::Parent;
 use super::end::End;
 use super::history::{Contents, History};
 use super::runner::JobRunner;
@@ -32,6 +33,7 @@ struct Actions<'a> {
     keys: &'a [Key],
     supersedes: bool,
     past: Past,
+    parent: Option<Parent>,
 }
 
 /// The revision that a job makes when it begins to write.
@@ -45,6 +47,7 @@ impl JobRunner<'_> {
         let spec = Spec::of(&self.job.options)
             .map_err(|why| Error::new(ErrorCode::Internal, why.to_string()))?;
         let grant = &*self.grant()?;
+        let parent = self.read_parent().await?;
         let control = Control::new(self.interrupt.clone(), spec.timeout, self.spent);
         let client = &Client::new(self.cluster(grant)?, control, self.report.clone());
         let resolver = Resolver { client: client.clone(), job: &self.job, grant };
@@ -59,15 +62,24 @@ impl JobRunner<'_> {
 
         if matches!(spec.action, ActionSpec::Diff(_) | ActionSpec::Rollout(_)) {
             self.report.update_job(|job| job.images = redact::images_of(&bundle.manifests));
-            self.check_promotion(&bundle.manifests).await?;
+            self.check_promotion(&bundle.manifests, parent.as_ref()).await?;
         }
 
         // A rollback knows by now which revision it restores.
         let job = &self.report.job();
         let resolver = Resolver { job, ..resolver };
         let past = self.past_if_needed(&spec.action, &bundle.manifests, &resolver).await?;
-        let actions =
-            Actions { runner: self, client, resolver, job, grant, keys: &keys, supersedes, past };
+        let actions = Actions {
+            runner: self,
+            client,
+            resolver,
+            job,
+            grant,
+            keys: &keys,
+            supersedes,
+            past,
+            parent,
+        };
         let end = match &spec.action {
             ActionSpec::Diff(spec) => actions.diff(spec, bundle.manifests).await,
             ActionSpec::Rollout(spec) => Box::pin(actions.roll_out(spec, bundle.manifests)).await,
@@ -175,13 +187,24 @@ impl Actions<'_> {
     async fn end_before_writing(&self, spec: StartSpec) -> Result<Option<End>> {
         let Self { runner, job, .. } = *self;
         let worker = runner.worker;
+        if job.has_started_writing() {
+            return Ok(None);
+        }
         // An automatic rollback or an expiry was approved along with the deploy that asked for it.
         let is_required = self.grant.must_await_approval(job.action)
             && job.rolls_back.is_none()
             && job.expired_at.is_none();
-        if (spec.approval || is_required) && !job.is_approved() && !job.has_started_writing() {
+        let pause = match &self.parent {
+            Some(parent) if parent.has_opened_ring => {
+                runner.check_not_overtaken(parent).await.map(|()| None)?
+            }
+            Some(_) => Some(End::AwaitsRing),
+            None => ((spec.approval || is_required) && !job.is_approved())
+                .then_some(End::AwaitsApproval),
+        };
+        if pause.is_some() {
             runner.warn_of_freeze().await?;
-            return Ok(Some(End::AwaitsApproval));
+            return Ok(pause);
         }
         runner.check_still_expired().await?;
         runner.check_not_frozen().await?;

@@ -32,7 +32,7 @@ impl JobRunner<'_> {
     pub(super) fn grant(&self) -> Result<Arc<Grant>> {
         let job = &self.job;
         let forbidden = match self.worker.callers.grant(&job.created_by) {
-            Some(grant) => match grant.check_job(&job.options, &job.cluster, &job.namespace) {
+            Some(grant) => match job.check_is_allowed(&grant) {
                 Ok(()) => return Ok(grant),
                 Err(forbidden) => forbidden,
             },

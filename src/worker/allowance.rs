@@ -77,8 +77,10 @@ impl Worker {
         interrupt: &Interrupt,
     ) -> Result<Allowance, Error> {
         let budget = &self.memory.jobs;
-        // These are leased only to be ended, and a rollback may need the room itself.
-        if matches!(job.lifecycle(), Lifecycle::AwaitingChildren(_) | Lifecycle::AwaitingApproval) {
+        // These open no bundle, and their children may need the room themselves.
+        if matches!(job.lifecycle(), Lifecycle::AwaitingChildren(_) | Lifecycle::AwaitingApproval)
+            || job.is_parent() && job.is_approved()
+        {
             return Ok(Allowance::new(budget.nothing(), 0));
         }
         if let Some(reservation) = budget.try_reserve(to_plan(size)) {

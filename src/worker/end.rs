@@ -20,6 +20,8 @@ pub(super) enum End {
     /// It waits for the given job, with no change of state and no event.
     Behind(JobId),
     AwaitsApproval,
+    /// It has a plan, and waits for its parent to open its ring.
+    AwaitsRing,
     Starts(ChildJobs),
 }
 
@@ -65,7 +67,14 @@ impl JobRunner<'_> {
                 report.transition(&message, |job, now| job.await_approval(expires_at, now))?;
                 Ok(Next::ForApproval(expires_at))
             }
-            End::Starts(children) => children.start(report).map(Next::ForChildren),
+            End::AwaitsRing => {
+                report.transition("queued until its ring opens", |job, now| {
+                    job.queued_behind.clone_from(&job.parent);
+                    job.transition(Transition::Queue, now)
+                })?;
+                Ok(Next::ForParent)
+            }
+            End::Starts(children) => children.start(report),
         }
     }
 

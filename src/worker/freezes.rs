@@ -44,7 +44,7 @@ fn places<'a>(job: &'a Job, rows: &'a [Row]) -> HashSet<Place<'a>> {
 impl JobRunner<'_> {
     /// Those that cover the published plan. The one that lasts longest is last.
     async fn covering_freezes(&self) -> Result<Vec<Freeze>> {
-        if self.job.action == Action::Rollback || self.job.has_started_writing() {
+        if self.job.action == Action::Rollback {
             return Ok(Vec::new());
         }
         let mut freezes = self.worker.retry_store(|| self.worker.store.freezes_in_force()).await?;

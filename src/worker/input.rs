@@ -16,8 +16,17 @@ impl JobRunner<'_> {
     pub(super) async fn complete_input(&self, renderer: &Renderer<'_>) -> Result<Input> {
         let missing =
             || Error::new(ErrorCode::Internal, "the stored input is missing; submit the job again");
-        let mut input = self.worker.input_of(&self.job.id).await?.ok_or_else(missing)?;
+        let own = self.worker.input_of(&self.job.id).await?;
+        let is_stored = own.is_some();
+        let stored = match &self.job.parent {
+            Some(parent) if !is_stored => self.worker.input_of(parent).await?,
+            _ => own,
+        };
+        let mut input = Input { clusters: self.job.clusters(), ..stored.ok_or_else(missing)? };
         if input.is_complete() {
+            if !is_stored {
+                self.store_input(&input).await?;
+            }
             return Ok(input);
         }
         let options = &self.job.options;

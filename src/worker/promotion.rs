@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::Result;
+use super::child::Parent;
 use super::history::if_readable;
 use super::runner::JobRunner;
 use crate::engine::Error;
-use crate::job::{ErrorCode, Job, State};
+use crate::job::{Child, ErrorCode, Job, State};
 use crate::manifest::{CLUSTER_PLACEHOLDER, Input, Manifest, images_in};
 use crate::options::{Action, Image};
 use crate::redact;
@@ -30,6 +31,13 @@ fn describe(job: &Job) -> String {
         }
         _ => format!("job {}", job.id),
     }
+}
+
+/// Whether the cluster `first` is in an earlier ring than `second`.
+fn comes_before(parent: &Job, first: &str, second: &str) -> bool {
+    let mut rings = parent.children.chunk_by(|a, b| a.ring == b.ring);
+    let has = |ring: &[Child], cluster: &str| ring.iter().any(|child| child.cluster == cluster);
+    rings.any(|ring| has(ring, first)) && rings.any(|ring| has(ring, second))
 }
 
 fn images(manifests: &[Manifest]) -> BTreeSet<&str> {
@@ -91,7 +99,11 @@ impl JobRunner<'_> {
     }
 
     /// What can be said of a promotion once its objects are known.
-    pub(super) async fn check_promotion(&self, manifests: &[Manifest]) -> Result<()> {
+    pub(super) async fn check_promotion(
+        &self,
+        manifests: &[Manifest],
+        parent: Option<&Parent>,
+    ) -> Result<()> {
         let job = self.report.job();
         if job.has_started_writing() || job.action == Action::Rollback {
             return Ok(());
@@ -103,17 +115,26 @@ impl JobRunner<'_> {
         if earlier.as_ref().is_some_and(|earlier| self.promotes(earlier)) {
             self.warn_of_tags(&job.images);
         }
-        match self
+        let required = self
             .worker
             .clusters
             .settings(&job.cluster)
-            .and_then(|settings| settings.require_from.as_ref())
-        {
-            Some(required) if job.action.writes() => {
-                self.check_is_from(required, earlier, manifests).await
-            }
-            _ => Ok(()),
+            .and_then(|settings| settings.require_from.as_ref());
+        let Some(required) = required.filter(|_| job.action.writes()) else { return Ok(()) };
+        // That cluster has yet to have its turn.
+        if parent.is_some_and(|parent| {
+            !parent.has_opened_ring && comes_before(&parent.job, required, &job.cluster)
+        }) {
+            return Ok(());
         }
+        let mut proof = None;
+        for candidate in earlier.into_iter().chain(parent.map(|parent| parent.job.clone())) {
+            proof = proof.or(self
+                .job_in(required, candidate)
+                .await?
+                .filter(|job| self.is_proof(job, required)));
+        }
+        self.check_is_from(required, proof, manifests).await
     }
 
     fn warn_of_tags(&self, images: &[String]) {
@@ -132,12 +153,12 @@ impl JobRunner<'_> {
     async fn check_is_from(
         &self,
         required: &str,
-        earlier: Option<Job>,
+        proof: Option<Job>,
         manifests: &[Manifest],
     ) -> Result<()> {
         let job = &self.job;
         let rule = format!("the cluster {} takes only what {required} has verified", job.cluster);
-        let Some(proof) = earlier.filter(|earlier| self.is_proof(earlier, required)) else {
+        let Some(proof) = proof else {
             return Err(not_verified(format!(
                 "{rule}; deploy it there, and then here with from={required}/NAMESPACE/RELEASE"
             )));
@@ -153,6 +174,22 @@ impl JobRunner<'_> {
         }
         self.report.update_job(|job| job.verified_in = Some(required.to_owned()));
         Ok(())
+    }
+
+    /// The job itself, or for a job with `ring` its child in `cluster`. A retry has none where an
+    /// earlier attempt is verified.
+    async fn job_in(&self, cluster: &str, mut job: Job) -> Result<Option<Job>> {
+        while job.is_parent() {
+            let child = job.children.iter().find(|child| child.cluster == cluster);
+            let Some(next) = child.map(|child| &child.id).or(job.retry_of.as_ref()) else {
+                return Ok(None);
+            };
+            let Some(next) = self.worker.stored_job(next, &Scope::default()).await? else {
+                return Ok(None);
+            };
+            job = next;
+        }
+        Ok(Some(job))
     }
 
     /// A revision that has met the rule may be deployed again.

@@ -93,8 +93,7 @@ impl JobRunner<'_> {
     /// The delete that a `ttl` has caused gives way to a deploy that has got in ahead of it.
     pub(super) async fn check_still_expired(&self) -> Result<()> {
         let job = &self.job;
-        if let Some(release) =
-            job.release_id().filter(|_| job.expired_at.is_some() && !job.has_started_writing())
+        if let Some(release) = job.release_id().filter(|_| job.expired_at.is_some())
             && !self.worker.retry_store(|| self.worker.store.has_expired(&release)).await?
         {
             let why = "cancelled: the release has been deployed or deleted since it expired";

@@ -8,11 +8,11 @@ use super::history::{History, Occasion};
 use super::runner::JobRunner;
 use crate::engine::{Error, Report, Resolver, without_removed_by_others};
 use crate::job::{
-    Children, ErrorCode, Failure, IllegalTransition, Job, ReleaseId, Rollback, State, Stopped,
+    Children, ErrorCode, Failure, IllegalTransition, ReleaseId, Rollback, State, Stopped,
     Transition,
 };
 use crate::manifest::Bundle;
-use crate::store::NewJob;
+use crate::store::{Admission, NewJob};
 use crate::submission;
 
 const NO_TARGET: &str =
@@ -144,13 +144,21 @@ impl JobRunner<'_> {
     }
 
     /// Ends a failed job with the outcome of its rollback, which is its one child.
-    pub(super) fn end_after_rollback(&self, children: &[Job]) -> Result<End> {
-        let revision = self.job.rollback.as_ref().and_then(|rollback| rollback.revision);
-        let ([rollback], Some(failure), Some(revision)) =
-            (children, self.job.error.clone(), revision)
+    pub(super) async fn await_rollback(&self) -> Result<End> {
+        let Self { worker, job, .. } = self;
+        let (Some(Rollback { job: Some(id), revision: Some(revision), .. }), Some(failure)) =
+            (job.rollback.clone(), job.error.clone())
         else {
             return Err(Error::new(ErrorCode::Internal, "the record of its rollback is gone"));
         };
+        if let Some(why) = &self.interrupt.cancellation() {
+            worker.retry_store(|| worker.store.cancel(&id, why)).await?;
+        } else if worker.retry_store(|| worker.store.check_has_finished(&job.id, &id)).await?
+            != Admission::Admitted
+        {
+            return Ok(End::Behind(id));
+        }
+        let rollback = self.until_finished(&id).await?;
         let message = match &rollback.error {
             None if rollback.verified => format!("rolled back to revision {revision}"),
             None => format!("rolled back to revision {revision}, but not verified"),

@@ -79,8 +79,15 @@ pub(super) async fn run(
 }
 
 impl JobRunner<'_> {
-    /// What a worker does with a job in each of its states.
     async fn step(&self, crashes: i64) -> Result<End> {
+        match self.act(crashes).await {
+            Err(error) if self.job.is_parent() => Box::pin(self.stop_children(error)).await,
+            outcome => outcome,
+        }
+    }
+
+    /// What a worker does with a job in each of its states.
+    async fn act(&self, crashes: i64) -> Result<End> {
         const RESUMED: &str = "resumed, after the server that ran it stopped";
         match self.job.lifecycle() {
             Lifecycle::AwaitingChildren(purpose) => return self.await_children(purpose).await,
@@ -111,10 +118,14 @@ impl JobRunner<'_> {
                 return Err(Error::new(ErrorCode::Internal, message));
             }
         }
-        Box::pin(self.run_action()).await
+        if self.job.is_parent() {
+            Box::pin(self.begin_rings()).await
+        } else {
+            Box::pin(self.run_action()).await
+        }
     }
 
-    fn check_not_cancelled(&self) -> Result<()> {
+    pub(super) fn check_not_cancelled(&self) -> Result<()> {
         match self.interrupt.cancellation() {
             Some(why) => Err(Error::Cancelled(Box::new(why))),
             None => Ok(()),

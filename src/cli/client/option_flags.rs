@@ -33,7 +33,7 @@ fn flag(option: &Declaration, description: &str) -> Arg {
             .num_args(0..=1)
             .require_equals(true)
             .default_missing_value("true"),
-        Shape::Number => flag.value_name("NUMBER").value_parser(value_parser!(u32)),
+        Shape::Number { .. } => flag.value_name("NUMBER").value_parser(value_parser!(u32)),
         Shape::Choice { choices, .. } => {
             flag.value_name("WHICH").value_parser(PossibleValuesParser::new(choices))
         }
