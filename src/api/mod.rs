@@ -14,6 +14,7 @@ mod freezes;
 mod git_webhooks;
 mod jobs;
 mod manifests;
+mod me;
 mod middleware;
 mod openapi;
 mod page;
@@ -169,6 +170,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(freezes::lift_freeze))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
+        .routes(routes!(me::get_me))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))

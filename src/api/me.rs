@@ -1,0 +1,44 @@
+//! Who a credential stands for, and what it may do.
+
+use axum::Json;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::Caller;
+use super::params::Params;
+use super::{AppState, Result};
+use crate::rights::Right;
+
+#[derive(Serialize, ToSchema)]
+pub struct Me {
+    #[schema(example = "ci")]
+    caller: String,
+    /// Who is behind it, by a verified OIDC token.
+    actor: Option<String>,
+    rights: Vec<Right>,
+    /// The configured clusters that it may use.
+    #[schema(example = json!(["default"]))]
+    clusters: Vec<String>,
+    /// Names in which `*` stands for any text. Null for all, with cluster-scoped objects.
+    namespaces: Option<Vec<String>>,
+    /// Whether someone else must approve its jobs that write.
+    require_approval: bool,
+}
+
+/// Get the caller
+///
+/// It takes no right, so any credential that is accepted gets an answer.
+#[utoipa::path(get, path = "/v1/me", tag = "clusters", responses((status = 200, description = "The caller.", body = Me)))]
+pub async fn get_me(app: AppState, caller: Caller, params: Params) -> Result<Json<Me>> {
+    params.finish()?;
+    let grant = &caller.0;
+    let configured = app.clusters.destinations().map(|destination| &destination.cluster);
+    Ok(Json(Me {
+        caller: grant.caller.clone(),
+        actor: grant.actor.clone(),
+        rights: grant.rights.clone(),
+        clusters: configured.filter(|cluster| grant.scope.has_cluster(cluster)).cloned().collect(),
+        namespaces: grant.scope.namespaces.clone(),
+        require_approval: grant.require_approval,
+    }))
+}
