@@ -5,13 +5,18 @@
 mod browser;
 mod chart;
 mod client;
+mod freezes;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod manifests;
+mod previews;
+mod promotion;
 mod proxy;
 mod repository;
+mod rings;
 mod shell;
 mod stub;
+mod what_runs;
 mod wire;
 mod world;
 

@@ -44,3 +44,15 @@ mod routes;
 mod statuses;
 #[path = "upkeep.rs"]
 mod upkeep;
+
+#[path = "freezes.rs"]
+mod freezes;
+
+#[path = "previews.rs"]
+mod previews;
+
+#[path = "rings.rs"]
+mod rings;
+
+#[path = "what_runs.rs"]
+mod what_runs;
