@@ -24,6 +24,7 @@ mod problem;
 mod releases;
 mod revision;
 mod submit;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -100,7 +101,8 @@ impl App {
         let (router, _) = routes().split_for_parts();
         let router = router
             .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
-            .merge(openapi::viewer())
+            .merge(openapi::routes())
+        .merge(viewer::routes())
             .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
             .layer(from_fn_with_state(Arc::clone(&app), middleware::refuse_foreign_pages))

@@ -1,4 +1,4 @@
-//! The OpenAPI document, and its viewer.
+//! The OpenAPI document.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,7 +6,6 @@ use axum::Router;
 use axum::routing::get;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
-use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::problem::{self, Details};
 use super::{App, jobs};
@@ -86,13 +85,7 @@ fn add_problems(path: &str, responses: &mut Value) {
     }
 }
 
-pub(super) fn viewer() -> Router<Arc<App>> {
-    let viewer =
-        SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
-    Router::new()
-        .route(
-            "/openapi.json",
-            get(|| async { jobs::document(specification().trim_end().to_owned()) }),
-        )
-        .merge(viewer)
+pub(super) fn routes() -> Router<Arc<App>> {
+    let document = async || jobs::document(specification().trim_end().to_owned());
+    Router::new().route("/openapi.json", get(document))
 }

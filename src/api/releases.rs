@@ -107,7 +107,7 @@ pub struct ReleaseDetail {
         ("namespace" = Option<String>, Query),
         ("name" = Option<String>, Query),
         ("label" = Option<Vec<String>>, Query, description = "`key=value` on the current revision; all must match."),
-        ("image" = Option<String>, Query, description = "An image, or only its name. `*` stands for any text.", example = "shop/web:1.*"),
+        ("image" = Option<String>, Query, description = "An image, or only its name. `*` stands for any text, as in `shop/web:1.*`."),
         ("deleted" = Option<bool>, Query, description = "Only deleted releases, or only the others. Both by default."),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default."),
         ("cursor" = Option<String>, Query, description = "The `next` of the page before."),

@@ -115,21 +115,19 @@ options! {
     max_failures: u32 = option(Shape::Number { least: 0 }, CHANGING).since(2);
 
     /// The namespace of objects that name none; the context's by default.
-    #[param(example = "shop")]
     namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
 
     /// Create the namespace if it is absent. It is never changed.
     create_namespace: bool = option(Shape::Flag, APPLYING);
 
     /// The name that groups deploys, for their queue, revisions, prune and rollback.
-    #[param(example = "shop")]
     release: String =
         option(Shape::Text("NAME", checks::release), ANY).inherited_by_rollback();
 
     /// The job's running time. By default `5m`, or `30s` for `wait`, plus `settle` if that is
     /// given. For `wait`, `0` checks once and a negative value is a week.
     #[schema(value_type = Option<String>)]
-    #[param(value_type = Option<String>, example = "10m")]
+    #[param(value_type = Option<String>)]
     timeout: GoDuration =
         option(Shape::Text("DURATION", checks::duration), ANY).inherited_by_rollback();
 
@@ -140,7 +138,7 @@ options! {
     /// How long every container must have run without a restart; `0` turns that off. By default
     /// `10s`, and only for containers with no readiness probe.
     #[schema(value_type = Option<String>)]
-    #[param(value_type = Option<String>, example = "1m")]
+    #[param(value_type = Option<String>)]
     settle: GoDuration = option(Shape::Text("DURATION", checks::length_of_time), WAITING)
         .since(2)
         .inherited_by_rollback();
@@ -200,7 +198,7 @@ options! {
     /// Delete the release this long after its last deploy. Only a release that began with it can
     /// have it, and it takes the right `delete`.
     #[schema(value_type = Option<String>)]
-    #[param(value_type = Option<String>, example = "72h")]
+    #[param(value_type = Option<String>)]
     ttl: GoDuration = option(Shape::Text("DURATION", checks::time_to_live), APPLYING).since(2).needs_release();
 
     /// Write despite a freeze, for this reason. It takes the right `freeze`.
