@@ -23,6 +23,9 @@ pub struct Me {
     namespaces: Option<Vec<String>>,
     /// Whether someone else must approve its jobs that write.
     require_approval: bool,
+    /// The configured sources that it may use.
+    #[schema(example = json!(["shop"]))]
+    sources: Vec<String>,
 }
 
 /// Get the caller
@@ -40,5 +43,6 @@ pub async fn get_me(app: AppState, caller: Caller, params: Params) -> Result<Jso
         clusters: configured.filter(|cluster| grant.scope.has_cluster(cluster)).cloned().collect(),
         namespaces: grant.scope.namespaces.clone(),
         require_approval: grant.require_approval,
+        sources: app.submitter.sources.catalog().usable_by(grant).map(str::to_owned).collect(),
     }))
 }

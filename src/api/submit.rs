@@ -34,7 +34,7 @@ use crate::store::NewJob;
         ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
     ),
     request_body(content(
-        (JobRequest = "application/json", example = json!({"action": "diff", "namespace": "shop", "manifests": "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n"})),
+        (JobRequest = "application/json", example = json!({"action": "diff", "manifests": "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n"})),
         (File = "application/octet-stream"),
         (Form = "multipart/form-data"),
     )),
@@ -107,6 +107,7 @@ impl Submission {
     post, path = "/v1/jobs/{id}/retry", tag = "jobs",
     params(
         ("id" = JobId, Path),
+        ("approval" = Option<bool>, Query, description = "Whether the new job stops for approval; as the earlier one by default. A caller with `require_approval` always stops."),
         ("wait" = Option<String>, Query, description = "Hold the answer until the new job has finished, for at most this long."),
         ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
     ),
@@ -125,10 +126,15 @@ pub async fn retry_job(
     headers: HeaderMap,
 ) -> Result<Response> {
     let wait = params.duration("wait")?;
+    let approval = params.parsed("approval", "true or false", |_| true)?;
     params.finish()?;
     caller.0.check_read("retrying a job")?;
     let earlier = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
-    let new = app.submitter.retry_of(&caller.0, earlier, idempotency_key(&headers)?).await?;
+    if approval.is_some() && !earlier.action.writes() {
+        return Err(Problem::bad_option("`approval` is only for a job that writes"));
+    }
+    let key = idempotency_key(&headers)?;
+    let new = app.submitter.retry_of(&caller.0, earlier, approval, key).await?;
     accept(&app, &caller, new, wait).await
 }
 

@@ -40,18 +40,19 @@ pub struct Named<'a> {
 }
 
 impl Catalog {
+    /// The names of the sources that a caller may use.
+    pub fn usable_by(&self, grant: &Grant) -> impl Iterator<Item = &str> {
+        let sources = self.sources.iter();
+        sources
+            .filter(|(name, source)| grant.check_source(name, source.callers.as_deref()).is_ok())
+            .map(|(name, _)| name.as_str())
+    }
+
     /// `text` is `NAME` or `NAME/CHART`.
     pub fn find<'a>(&'a self, text: &'a str, grant: &Grant) -> Result<Named<'a>, BadOption> {
         let (name, chart) = text.split_once('/').unwrap_or((text, ""));
         let Some(source) = self.sources.get(name) else {
-            let usable = self.sources.iter().filter(|(name, source)| {
-                grant.check_source(name, source.callers.as_deref()).is_ok()
-            });
-            let why = unknown_choice(
-                "source",
-                name,
-                &Vec::from_iter(usable.map(|(name, _)| name.as_str())),
-            );
+            let why = unknown_choice("source", name, &Vec::from_iter(self.usable_by(grant)));
             return Err(BadOption(format!(
                 "{why}. A source is a name in the server's configuration, never a URL"
             )));

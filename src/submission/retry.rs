@@ -16,11 +16,15 @@ impl Submitter {
         &self,
         grant: &Grant,
         earlier: Job,
+        approval: Option<bool>,
         idempotency_key: Option<String>,
     ) -> Result<NewJob> {
         // The default namespace may have changed since.
-        let options =
-            Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
+        let options = Options {
+            namespace: Some(earlier.namespace.clone()),
+            approval: approval.or(earlier.options.approval),
+            ..earlier.options.clone()
+        };
         let is_owed = |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
         let again = |child: &Child| {
             Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
@@ -48,7 +52,12 @@ impl Submitter {
             new.job.pipeline.clone_from(&earlier.pipeline);
         }
         if let Some(key) = idempotency_key {
-            let digest = self.keyring.digest([b"retry", earlier.id.as_str().as_bytes()]);
+            let request: &[u8] = match approval {
+                None => b"retry",
+                Some(true) => b"retry with approval",
+                Some(false) => b"retry without approval",
+            };
+            let digest = self.keyring.digest([request, earlier.id.as_str().as_bytes()]);
             new.idempotency = Some(Idempotency { key, digest });
         }
         new.job.restores_revision = earlier.restores_revision;
