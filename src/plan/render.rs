@@ -96,7 +96,8 @@ pub fn digest(change: &(Resource, Diff)) -> [u8; 16] {
 pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     let change = resource.change.unwrap_or(Change::Unchanged);
     let mut text = format!("# {change} {}\n", resource.object);
-    if change.writes() && change != Change::Delete && !resource.validated {
+    let note_says_why = diff.note.as_ref().is_some_and(|note| note.contains("not validated"));
+    if change.writes() && change != Change::Delete && !resource.validated && !note_says_why {
         text.push_str("# not validated by the server: it needs something that this bundle makes\n");
     }
     if let Some(note) = &diff.note {
