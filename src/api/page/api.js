@@ -1,5 +1,7 @@
 // Calls the public API. Paths are relative, so that the page works under a proxy's prefix.
 
+import { setServerTime } from "./format.js";
+
 const TOKEN = "landfall.token";
 
 export const session = {
@@ -11,11 +13,12 @@ export const session = {
 
 /** An error from the API. Its status is 0 if no answer came. */
 export class Problem extends Error {
-  /** @param {number} status @param {string} detail @param {Mistake[]} [mistakes] */
-  constructor(status, detail, mistakes = []) {
+  /** @param {number} status @param {string} detail @param {{errors?: Mistake[], job?: Job}} [rest] */
+  constructor(status, detail, { errors = [], job } = {}) {
     super(detail);
     this.status = status;
-    this.mistakes = mistakes;
+    this.mistakes = errors;
+    this.job = job;
   }
 }
 
@@ -39,7 +42,7 @@ export const isTransient = (error) =>
  */
 
 const unreachable = () => {
-  throw new Problem(0, "the server cannot be reached");
+  throw new Problem(0, "no answer came from the server; it is safe to try again");
 };
 
 /** @param {string} path @param {Call} [call] */
@@ -50,10 +53,11 @@ export async function request(path, { token, ...call } = {}) {
   const response = await fetch(`v1/${path}`, { ...call, headers, cache: "no-store" }).catch(
     unreachable,
   );
+  setServerTime(response.headers.get("date"));
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   const detail = problem.detail ?? `the server answered ${response.status}`;
-  throw new Problem(response.status, detail, problem.errors);
+  throw new Problem(response.status, detail, problem);
 }
 
 /** @param {string} path @param {Call} [call] */
@@ -67,11 +71,11 @@ export const post = (path, body) => get(path, { method: "POST", body });
 
 /**
  * The items of every page of a list.
- * @param {string} path @param {Call} [call]
+ * @param {string} path @param {Call} [call] @param {Record<string, string>} [filter]
  */
-export async function getAll(path, call) {
+export async function getAll(path, call, filter) {
   const items = [];
-  const query = new URLSearchParams({ limit: "1000" });
+  const query = new URLSearchParams({ ...filter, limit: "1000" });
   for (;;) {
     const page = await get(`${path}?${query}`, call);
     items.push(...page.items);
@@ -83,5 +87,6 @@ export async function getAll(path, call) {
 /** @param {string} id */
 export const jobPath = (id) => `jobs/${encodeURIComponent(id)}`;
 
-/** @param {string[]} parts The cluster, the namespace and the name. */
-export const releasePath = (...parts) => `releases/${parts.map(encodeURIComponent).join("/")}`;
+/** @param {ReleaseId} release */
+export const releasePath = ({ cluster, namespace, name }) =>
+  `releases/${[cluster, namespace, name].map(encodeURIComponent).join("/")}`;

@@ -1,8 +1,8 @@
-// The rest of a job: its times, relatives, options, labels and callbacks.
+// The rest of a job: its times, relatives, origin, options, labels and callbacks.
 
 import { jobPath } from "./api.js";
 import { h, update } from "./dom.js";
-import { clock, date, when } from "./format.js";
+import { author, clock, date, when } from "./format.js";
 import { badge, link } from "./widgets.js";
 
 /** @param {string} title @param {[string, Child][]} pairs */
@@ -38,18 +38,30 @@ function delivery({ event, state, attempts, next_attempt_at }) {
 function groups(job, isShared) {
   /** @param {string | null} id */
   const other = (id) => id && (isShared ? id : link(jobPath(id), id));
+  const approver = job.approval?.approved_by;
+  const { source, ref, commit, version, digest, from } = job.origin ?? {};
   const options = Object.entries(job.options).filter(([name]) => name !== "label");
   return [
     group("Job", [
       ["Id", h("code", "", job.id)],
-      ["Submitted", `${date(job.created_at)} by ${job.created_by}`],
-      ["Approved by", job.approval?.approved_by],
+      ["Submitted", `${date(job.created_at)} by ${author(job)}`],
+      ["Approved by", approver && author({ created_by: approver, actor: job.approval?.actor })],
       ["Started", job.started_at && date(job.started_at)],
       ["Finished", job.finished_at && date(job.finished_at)],
       ["Exit code", job.exit_code?.toString()],
       ["Restores revision", job.restores_revision?.toString()],
       ["Retry of", other(job.retry_of)],
       ["Rolls back", other(job.rolls_back)],
+    ]),
+    group("Origin", [
+      ["Source", source],
+      ["Ref", ref],
+      ["Commit", commit && h("code", "", commit)],
+      ["Version", version],
+      ["Digest", digest && h("code", "", digest)],
+      ["Input of job", other(from ?? null)],
+      ["Verified in", job.verified_in],
+      ["Images", !!job.images?.length && h("pre", "", job.images.join("\n"))],
     ]),
     group(
       "Options",

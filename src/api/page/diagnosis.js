@@ -1,5 +1,6 @@
 // Why objects are not ready: the reason, the cluster's events and the end of the log.
 
+import { may } from "./caller.js";
 import { button, h, keyedList } from "./dom.js";
 import { count, objectName } from "./format.js";
 import { objectKey } from "./objects.js";
@@ -8,10 +9,27 @@ const SHOWN_AT_FIRST = 5;
 
 /** @param {string} title @param {string} text @param {string} style */
 const excerpt = (title, text, style) =>
-  h("figure", "", h("figcaption", "", title), h("pre", { class: style, tabindex: "0" }, text));
+  h(
+    "figure",
+    "",
+    h("figcaption", "", title),
+    h("pre", { class: style, tabindex: "0" }, h("span", "", text)),
+  );
+
+// eslint-disable-next-line no-control-regex -- A terminal's colours begin with ESC.
+const ANSI = /\u001b\[[0-?]*[ -/]*[@-~]/g;
+
+/** @param {string | null} logs */
+function logOf(logs) {
+  if (logs) return excerpt("End of the log", logs.replace(ANSI, ""), "logs");
+  const why = may("logs")
+    ? "The container has no log, or it could not be read."
+    : "Seeing the container’s log takes the right “logs”.";
+  return h("small", "", why);
+}
 
 /** @param {Diagnosis} diagnosis */
-function finding({ reason, message, pod, other_pods, container, exit_code, events, logs }) {
+export function finding({ reason, message, pod, other_pods, container, exit_code, events, logs }) {
   const facts = [
     pod && `pod ${pod}`,
     container && `container ${container}`,
@@ -24,7 +42,7 @@ function finding({ reason, message, pod, other_pods, container, exit_code, event
     h("p", "", h("span", "tag bad", reason), ` ${message}`),
     h("p", "meta", ...facts.map((fact) => fact && h("span", "", fact))),
     events.length > 0 && excerpt("Events", events.join("\n"), "events"),
-    logs && excerpt("End of the log", logs, "logs"),
+    (logs || container) && logOf(logs),
   );
 }
 

@@ -2,30 +2,35 @@
 
 import { text } from "./api.js";
 import { button, fill, h, update } from "./dom.js";
-import { count, isFinished } from "./format.js";
+import { count } from "./format.js";
 import { refresher } from "./live.js";
+import { isFinished } from "./standing.js";
 import { changeTag, empty, input } from "./widgets.js";
 
 /** How many lines are built unasked: in all at first, and of one object at a time. */
 const LINES = 1500;
 
 /** @typedef {{change: string, name: string, notes: string[], lines: string[]}} Section */
+/** @typedef {{heading: string | null, sections: Section[]}} Group */
 
 /**
- * Each object begins with `# CHANGE NAME`, which no line of a hunk can.
+ * Each object begins with `# CHANGE NAME`, and each group of clusters with `## `, which no line of
+ * a hunk can.
  * @param {string} diff
  */
 function parse(diff) {
-  /** @type {Section[]} */
-  const sections = [];
+  /** @type {Group[]} */
+  const groups = [{ heading: null, sections: [] }];
   for (const line of diff.split("\n")) {
     const title = /^# (create|update|replace|delete|unchanged|keep|skip) ([A-Z]\S* .+)$/.exec(line);
+    const { sections } = groups[groups.length - 1];
     const section = sections.at(-1);
     if (title) sections.push({ change: title[1], name: title[2], notes: [], lines: [] });
+    else if (line.startsWith("## ")) groups.push({ heading: line.slice(3), sections: [] });
     else if (line.startsWith("# ")) section?.notes.push(line.slice(2));
     else if (line.startsWith("@@") || (line && section?.lines.length)) section?.lines.push(line);
   }
-  return sections;
+  return groups;
 }
 
 /** @param {string} line */
@@ -35,20 +40,30 @@ function lineOf(line) {
   return h("span", line.startsWith("@@") ? "hunk" : "", line);
 }
 
-/** @param {string[]} lines */
-function hunks(lines) {
+/** @param {string} text @param {string[]} terms */
+const hasAny = (text, terms) => terms.some((term) => text.toLowerCase().includes(term));
+
+/** @param {string[]} lines @param {string[]} terms Lines that have one are marked. */
+function hunks(lines, terms) {
   const code = h("pre");
-  const more = button("Show more lines", extend);
-  function extend() {
-    code.append(...lines.slice(code.childElementCount, code.childElementCount + LINES).map(lineOf));
+  const more = button("Show more lines", () => extend(code.childElementCount + LINES));
+  /** @param {number} end */
+  function extend(end) {
+    for (const line of lines.slice(code.childElementCount, end))
+      code.appendChild(lineOf(line)).classList.toggle("match", hasAny(line, terms));
     more.hidden = code.childElementCount === lines.length;
   }
-  extend();
+  extend(
+    Math.max(
+      0,
+      lines.findIndex((line) => hasAny(line, terms)),
+    ) + LINES,
+  );
   return [code, more];
 }
 
-/** @param {Section} section @param {boolean} isOpen */
-function sectionOf({ change, name, notes, lines }, isOpen) {
+/** @param {Section} section @param {boolean} isOpen @param {string[]} terms */
+function sectionOf({ change, name, notes, lines }, isOpen, terms) {
   /** @param {string} sign @param {string} style */
   const total = (sign, style) => {
     const number = lines.filter((line) => line.startsWith(sign)).length;
@@ -65,41 +80,66 @@ function sectionOf({ change, name, notes, lines }, isOpen) {
   const details = h("details", { open: isOpen }, summary);
   const build = () => {
     if (!details.open || details.childElementCount > 1) return;
-    details.append(...notes.map((note) => h("p", "note", note)), ...hunks(lines));
+    details.append(...notes.map((note) => h("p", "note", note)), ...hunks(lines, terms));
   };
   build();
   details.addEventListener("toggle", build);
   return details;
 }
 
+/**
+ * Whether it has every term. `kind/name` fits an object's title, with or without its namespace.
+ * @param {Section} section @param {string[]} terms
+ */
+function matches({ change, name, lines }, terms) {
+  const titles = [change, name.replace(" ", "/"), name.replace(/ (.*\/)?/, "/")];
+  const text = [...titles, ...lines].join("\n").toLowerCase();
+  return terms.every((term) => text.includes(term));
+}
+
 /** @param {string} diff */
 function diffOf(diff) {
-  const sections = parse(diff);
-  if (!sections.length) return [empty("No differences", "The cluster already matches.")];
-  let budget = LINES;
-  const elements = sections.map((section) => {
-    const isOpen = budget > 0;
-    budget -= section.lines.length;
-    return sectionOf(section, isOpen);
-  });
+  if (!diff) return [empty("No differences", "The cluster already matches.")];
+  const groups = parse(diff);
   const search = input({
     type: "search",
     placeholder: "Search the diff",
     "aria-label": "Search the diff",
   });
-  const total = h("span", "progress", count(sections.length, "object"));
-  const texts = sections.map(({ name, lines }) => [name, ...lines].join("\n").toLowerCase());
-  search.addEventListener("input", () => {
-    const term = search.value.toLowerCase();
-    elements.forEach((element, index) => (element.hidden = !texts[index].includes(term)));
-    total.textContent = count(elements.filter((element) => !element.hidden).length, "object");
+  const total = h("span", "progress");
+  const list = h("div");
+  const folds = () => [...list.querySelectorAll("details")];
+  const fold = button("", () => {
+    const open = !folds().every((details) => details.open);
+    for (const details of folds()) details.open = open;
+    labelFold();
   });
-  const fold = button(elements.every(({ open }) => open) ? "Collapse all" : "Expand all", () => {
-    const open = fold.textContent === "Expand all";
-    for (const element of elements) element.open = open;
-    fold.textContent = open ? "Collapse all" : "Expand all";
-  });
-  return [h("div", "toolbar", total, search, fold), ...elements];
+  function labelFold() {
+    fold.textContent = folds().every(({ open }) => open) ? "Collapse all" : "Expand all";
+  }
+
+  function draw() {
+    const terms = search.value.toLowerCase().match(/\S+/g) ?? [];
+    let budget = LINES;
+    /** @param {Section} section */
+    const build = (section) => {
+      const isOpen = budget > 0;
+      budget -= section.lines.length;
+      return sectionOf(section, isOpen, terms);
+    };
+    const elements = groups.flatMap(({ heading, sections }) => [
+      heading && h("h2", "", heading),
+      ...sections.filter((section) => matches(section, terms)).map(build),
+    ]);
+    fill(list, elements);
+    total.textContent = count(folds().length, "object");
+    labelFold();
+  }
+
+  search.addEventListener("input", draw);
+  list.addEventListener("toggle", labelFold, { capture: true });
+  draw();
+  return [h("div", "toolbar", total, search, fold), list];
 }
 
 /**

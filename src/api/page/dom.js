@@ -41,7 +41,24 @@ export function update(element, data, build) {
   const text = JSON.stringify(data);
   if (shown.get(element) === text) return;
   shown.set(element, text);
+  const focused = element.contains(document.activeElement) ? document.activeElement : null;
   fill(element, build());
+  if (focused && focused !== document.activeElement) refocus(element, focused);
+}
+
+/**
+ * Moves the focus to what has taken the place of a control, or else near it.
+ * @param {Element} element @param {Element} lost
+ */
+function refocus(element, lost) {
+  const controls = [...element.querySelectorAll("a, button, summary")];
+  const key = (/** @type {Element} */ control) =>
+    control.getAttribute("href") ?? control.ariaLabel ?? control.textContent;
+  const heir =
+    controls.find((control) => key(control) === key(lost)) ??
+    controls.at(0) ??
+    element.closest("[tabindex]");
+  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
 }
 
 /**
@@ -65,12 +82,8 @@ export function keyedList(list, keyOf, build) {
       const row = rows.get(key) ?? { item: undefined, element: h("li") };
       rows.set(key, row);
       if (row.item !== item) {
-        const hadFocus = row.element.contains(document.activeElement);
         row.item = item;
         update(row.element, item, () => build(item));
-        if (hadFocus && !row.element.contains(document.activeElement)) {
-          row.element.querySelector("a")?.focus({ preventScroll: true });
-        }
       }
       if (row.element === next) next = next.nextElementSibling;
       else list.insertBefore(row.element, next);
@@ -79,10 +92,10 @@ export function keyedList(list, keyOf, build) {
 }
 
 /**
- * Makes a burst of calls draw once, and at most ten times a second.
- * @param {() => void} draw @param {AbortSignal} signal
+ * Makes a burst of calls draw once, with a pause between draws.
+ * @param {() => void} draw @param {AbortSignal} signal @param {number} [pause] In milliseconds.
  */
-export function batched(draw, signal) {
+export function batched(draw, signal, pause = 100) {
   let isDue = false;
   let last = -Infinity;
   return () => {
@@ -93,7 +106,7 @@ export function batched(draw, signal) {
       if (!signal.aborted) draw();
       last = performance.now();
     };
-    setTimeout(run, Math.max(0, last + 100 - performance.now()));
+    setTimeout(run, Math.max(0, last + pause - performance.now()));
   };
 }
 

@@ -18,15 +18,55 @@ export const count = (number, noun) =>
 /** @param {ObjectRef} object */
 export const objectName = ({ namespace, name }) => (namespace ? `${namespace}/${name}` : name);
 
-/** @param {{state: State}} job */
-export const isFinished = ({ state }) => ["succeeded", "failed", "cancelled"].includes(state);
+/** @param {Job} job */
+export function jobTitle({ action, release, namespace, options }) {
+  if (action === "rollback" && options.revision)
+    return `Roll ${release} back to revision ${options.revision}`;
+  return `${words(action)} ${release ?? `in ${namespace}`}`;
+}
 
 /** @param {Job} job */
-export const jobTitle = (job) => `${words(job.action)} ${job.release ?? `in ${job.namespace}`}`;
+export const place = ({ cluster, namespace, children }) =>
+  `${children?.length ? count(children.length, "cluster") : cluster} / ${namespace}`;
+
+/** @param {{created_by: string, actor?: string | null}} made */
+export const author = ({ created_by, actor }) => (actor ? `${actor} (${created_by})` : created_by);
+
+/** @param {Origin | null | undefined} origin */
+export function originText(origin) {
+  if (!origin?.source) return null;
+  const { source, ref, commit, version } = origin;
+  const exact = commit?.slice(0, 7) ?? version;
+  const asked = ref !== commit && ref !== version && ref;
+  return ["from", source, asked, exact && `at ${exact}`].filter(Boolean).join(" ");
+}
+
+/**
+ * An image without its registry and folders, and with the start of its digest.
+ * @param {string} image
+ */
+export const imageLabel = (image) => image.replace(/^.*\//, "").replace(/(@\w+:\w{12})\w+$/, "$1…");
+
+/**
+ * `a=b, c=d` as two labels. A comma that no further key follows is part of a value.
+ * @param {string} text
+ */
+export const splitLabels = (text) => (text.trim() ? text.trim().split(/\s*,\s*(?=[^\s,=]+=)/) : []);
+
+let clockError = 0;
+
+/** The time on the server, whose clock all shown times come from. */
+export const now = () => Date.now() + clockError;
+
+/** @param {string | null} header An answer's `Date`, which has only whole seconds. */
+export function setServerTime(header) {
+  const error = Date.parse(header ?? "") + 500 - Date.now();
+  if (Math.abs(error - clockError) > 2000) clockError = error;
+}
 
 /** @param {string} from @param {string | null} [to] Now, if absent. */
 function span(from, to) {
-  const milliseconds = Math.max(0, (to ? Date.parse(to) : Date.now()) - Date.parse(from));
+  const milliseconds = Math.max(0, (to ? Date.parse(to) : now()) - Date.parse(from));
   if (to && milliseconds < 1000) return `${milliseconds}ms`;
   if (to && milliseconds < 10_000) return `${(milliseconds / 1000).toFixed(1)}s`;
   const seconds = Math.floor(milliseconds / 1000);
@@ -49,7 +89,7 @@ export const date = (time) => dates.format(new Date(time));
 
 /** @param {string} time */
 function fromNow(time) {
-  const minutes = (Date.parse(time) - Date.now()) / 60_000;
+  const minutes = (Date.parse(time) - now()) / 60_000;
   if (Math.abs(minutes) < 1) return minutes > 0.05 ? "in under a minute" : "just now";
   if (Math.abs(minutes) < 60) return relative.format(Math.trunc(minutes), "minute");
   if (Math.abs(minutes) < 48 * 60) return relative.format(Math.round(minutes / 60), "hour");

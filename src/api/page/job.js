@@ -6,11 +6,13 @@ import { detailsPanel } from "./details.js";
 import { diagnosisList } from "./diagnosis.js";
 import { diffPanel } from "./diff.js";
 import { batched, h, setTitle } from "./dom.js";
-import { isFinished, jobTitle, words } from "./format.js";
+import { jobTitle, words } from "./format.js";
 import { jobHeader } from "./job-header.js";
 import { follow, refresher } from "./live.js";
 import { objectKey, objectsPanel } from "./objects.js";
 import { outcomeNotices } from "./outcome.js";
+import { ringsPanel } from "./rings.js";
+import { isFinished, standingOf } from "./standing.js";
 import { tabs } from "./tabs.js";
 import { timeline } from "./timeline.js";
 
@@ -35,48 +37,60 @@ export function jobView({ parts: [id], query, signal, fail }) {
   let resources = new Map();
   /** @type {JobEvent[]} */
   const events = [];
-  let callbackPoll = 0;
+  let poll = 0;
 
   const refresh = refresher(view, async () => {
     const seen = events.length;
     /** @type {Job} */
     const read = await get(path, view);
     /** @type {Resource[]} */
-    const listed = await getAll(`${path}/resources`, view);
+    const listed = read.children?.length ? [] : await getAll(`${path}/resources`, view);
     job = read;
     resources = new Map(listed.map((resource) => [objectKey(resource), resource]));
     // What came during the read may be newer than it.
     events.slice(seen).forEach(applyToResources);
     draw();
-    // Callbacks are delivered after the stream has ended.
-    clearTimeout(callbackPoll);
-    if (job.callbacks?.some(({ state }) => state === "pending"))
-      callbackPoll = setTimeout(refresh, 3000);
+    // Callbacks are delivered after the stream has ended, and a tab in the background has no stream.
+    clearTimeout(poll);
+    const awaitsCallback = job.callbacks?.some(({ state }) => state === "pending");
+    if (awaitsCallback || (document.hidden && !isFinished(job))) poll = setTimeout(refresh, 3000);
   });
 
-  const panels = {
-    objects: objectsPanel(),
-    diff: diffPanel(path, view),
-    activity: activityPanel(),
-    details: detailsPanel(),
-  };
-  const parts = [
-    jobHeader(refresh),
-    timeline(),
-    outcomeNotices(),
-    diagnosisList(),
-    tabs(panels, query.get("tab"), (tab) => {
-      query.set("tab", tab);
-      history.replaceState(null, "", `#/${path}?${query}`);
-    }),
-  ];
-  const loading = h("p", "muted", "Loading…");
-  const page = h("div", "stack", loading);
+  /** @param {string} tab */
+  function rememberTab(tab) {
+    query.set("tab", tab);
+    history.replaceState(null, "", `#/${path}?${query}`);
+  }
+
+  /** @param {Job} job @returns {Part[]} */
+  function partsFor({ children }) {
+    const isParent = !!children?.length;
+    const panels = {
+      ...(!isParent && { objects: objectsPanel() }),
+      diff: diffPanel(path, view),
+      activity: activityPanel(),
+      details: detailsPanel(),
+    };
+    return [
+      jobHeader(refresh, signal),
+      timeline(),
+      outcomeNotices(),
+      isParent ? ringsPanel() : diagnosisList(),
+      tabs(panels, query.get("tab"), rememberTab),
+    ];
+  }
+
+  /** @type {Part[]} */
+  let parts = [];
+  const page = h("div", "stack", h("p", "muted", "Loading…"));
 
   const draw = batched(() => {
     if (!job) return;
-    if (loading.parentNode) loading.replaceWith(...parts.map((part) => part.element));
-    setTitle(`${words(job.state)}: ${jobTitle(job)}`);
+    if (!parts.length) {
+      parts = partsFor(job);
+      page.replaceChildren(...parts.map((part) => part.element));
+    }
+    setTitle(`${words(standingOf(job))}: ${jobTitle(job)}`);
     const snapshot = {
       job,
       resources: [...resources.values()],
@@ -92,6 +106,7 @@ export function jobView({ parts: [id], query, signal, fail }) {
   }
 
   refresh();
+  document.addEventListener("visibilitychange", refresh, { signal });
   follow(`${path}/events`, view, (event) => {
     events.push(event);
     applyToResources(event);

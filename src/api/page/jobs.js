@@ -1,33 +1,24 @@
 // The list of jobs, with its filters in the address.
 
-import { get, jobPath } from "./api.js";
+import { get, hasStatus, jobPath } from "./api.js";
+import { maySubmit } from "./caller.js";
 import { batched, button, h, keyedList, setTitle, update } from "./dom.js";
-import { elapsed, isFinished, jobTitle, when } from "./format.js";
+import { author, elapsed, jobTitle, place, when } from "./format.js";
+import { jobFilters } from "./job-filters.js";
 import { follow, refresher } from "./live.js";
-import {
-  badge,
-  columns,
-  empty,
-  field,
-  input,
-  labelTags,
-  link,
-  planTags,
-  select,
-} from "./widgets.js";
+import { isFinished, standingOf } from "./standing.js";
+import { badge, columns, empty, errorNotice, labelTags, planTags, some } from "./widgets.js";
 
-const STATES = ["queued", "running", "awaiting_approval", "succeeded", "failed", "cancelled"];
-const ACTIONS = ["deploy", "diff", "apply", "wait", "delete", "rollback"];
 const PAGE = 50;
 
 /** @param {Job} job */
 function jobRow(job) {
-  const where = [`${job.cluster} / ${job.namespace}`, job.revision && `revision ${job.revision}`];
+  const where = [place(job), job.revision && `revision ${job.revision}`];
   const phase = job.state === "running" && job.phase && h("span", "muted", `${job.phase} phase`);
   return h(
     "a",
     { class: "row", href: `#/${jobPath(job.id)}` },
-    h("span", "state", badge(job.state)),
+    h("span", "state", badge(standingOf(job))),
     h(
       "span",
       "main",
@@ -40,7 +31,7 @@ function jobRow(job) {
       job.error
         ? h("span", "clamp", job.error.message)
         : h("span", "tags", ...planTags(job), phase),
-      h("span", "tags", ...labelTags(job.labels).slice(0, 3)),
+      h("span", "tags", ...some(labelTags(job.labels), 3)),
     ),
     h(
       "span",
@@ -51,7 +42,7 @@ function jobRow(job) {
         "",
         job.started_at && elapsed(job.started_at, job.finished_at),
         job.started_at && " · ",
-        job.created_by,
+        author(job),
       ),
     ),
   );
@@ -66,7 +57,12 @@ function liveList(filter, view) {
    * @type {Set<string>}
    */
   const fresher = new Set();
-  let wanted = PAGE;
+  /**
+   * Where the list was left, if Back has led here.
+   * @type {{wanted: number, opened: string} | null}
+   */
+  let left = history.state;
+  let wanted = left?.wanted ?? PAGE;
   let hasMore = false;
   let isLoaded = false;
   let isReading = false;
@@ -86,21 +82,16 @@ function liveList(filter, view) {
     const shown = matching.slice(0, wanted);
     const kept = new Set(shown);
     for (const job of sorted) if (!kept.has(job) && !fresher.has(job.id)) jobs.delete(job.id);
-    if (hasMore && !shown.length && !isReading) read();
+    if (hasMore && shown.length < wanted && !isReading) read();
     hasMore ||= matching.length > wanted;
     show(shown);
+    if (left) returnTo(left.opened);
+    left = null;
     update(foot, [hasMore, shown.length > 0], () => {
       if (shown.length) return [hasMore && button("Show older jobs", showOlder)];
       if (filter.size)
         return [empty("No job matches", "Change the filters, or wait: this list is live.")];
-      return [
-        empty(
-          "No jobs yet",
-          "Post manifests to the API, or ",
-          link("new", "paste a bundle here"),
-          ".",
-        ),
-      ];
+      return [empty("No jobs yet", "Post manifests to the API, and the job appears here.")];
     });
   }, view.signal);
 
@@ -125,6 +116,18 @@ function liveList(filter, view) {
     draw();
   });
 
+  /** @param {string} hash */
+  function returnTo(hash) {
+    const row = [...list.querySelectorAll("a")].find((link) => link.hash === hash);
+    row?.scrollIntoView({ block: "center" });
+    row?.focus();
+  }
+
+  list.addEventListener("click", ({ target }) => {
+    const row = target instanceof Element && target.closest("a");
+    if (row) history.replaceState({ wanted, opened: row.hash }, "");
+  });
+
   function showOlder() {
     wanted += PAGE;
     read();
@@ -147,42 +150,28 @@ function liveList(filter, view) {
 /** @param {Route} route */
 export function jobsView({ query, signal, fail }) {
   setTitle("Jobs");
-  const controls = {
-    Release: input({ name: "release", type: "search", placeholder: "Any" }),
-    Namespace: input({ name: "namespace", placeholder: "Any" }),
-    Cluster: input({ name: "cluster", placeholder: "Any" }),
-    Label: input({ name: "label", placeholder: "key=value", pattern: ".+=.*" }),
-    State: select("state", "Any", STATES),
-    Action: select("action", "Any", ACTIONS),
-  };
-  for (const control of Object.values(controls)) control.value = query.get(control.name) ?? "";
-  const fields = Object.entries(controls).map(([label, control]) => field(label, control));
-  const form = h("form", { class: "filters", role: "search" }, ...fields);
   const results = h("div", "card jobs");
   let listing = new AbortController();
-  let typing = 0;
 
-  function apply() {
-    if (signal.aborted) return;
-    const given = Object.values(controls).filter(
-      (control) => control.value.trim() && control.validity.valid,
-    );
-    const filter = new URLSearchParams(
-      given.map((control) => [control.name, control.value.trim()]),
-    );
-    history.replaceState(null, "", filter.size ? `#/jobs?${filter}` : "#/jobs");
+  function list() {
     listing.abort();
     listing = new AbortController();
-    results.replaceChildren(
-      ...liveList(filter, { signal: AbortSignal.any([signal, listing.signal]), fail }),
-    );
+    /** @param {unknown} error */
+    function failOrExplain(error) {
+      if (!hasStatus(error, 400)) return fail(error);
+      listing.abort();
+      results.replaceChildren(errorNotice(error));
+    }
+    const view = { signal: AbortSignal.any([signal, listing.signal]), fail: failOrExplain };
+    results.replaceChildren(...liveList(new URLSearchParams(query), view));
   }
 
-  form.addEventListener("input", () => {
-    clearTimeout(typing);
-    typing = setTimeout(apply, 200);
+  const filters = jobFilters(query, signal, () => {
+    if (signal.aborted) return;
+    history.replaceState(null, "", query.size ? `#/jobs?${query}` : "#/jobs");
+    list();
   });
-  apply();
-  const create = h("a", { class: "button primary", href: "#/new" }, "New job");
-  return h("div", "stack", h("header", "title", h("h1", "", "Jobs"), create), form, results);
+  list();
+  const create = maySubmit() && h("a", { class: "button primary", href: "#/new" }, "New job");
+  return h("div", "stack", h("header", "title", h("h1", "", "Jobs"), create), ...filters, results);
 }

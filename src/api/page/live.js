@@ -10,6 +10,15 @@ export function showOffline(isOffline) {
   document.getElementById("offline")?.toggleAttribute("hidden", !isOffline);
 }
 
+/**
+ * Calls `poll` at an interval, for what has no events, while the tab is in view.
+ * @param {number} seconds @param {AbortSignal} signal @param {() => void} poll
+ */
+export function every(seconds, signal, poll) {
+  const timer = setInterval(() => document.hidden || poll(), seconds * 1000);
+  signal.addEventListener("abort", () => clearInterval(timer));
+}
+
 /** @param {number} failures */
 const backOff = (failures) =>
   new Promise((resolve) => setTimeout(resolve, Math.min(500 * 2 ** failures, 5000)));

@@ -1,15 +1,17 @@
-// The frame of the page: which view the address asks for, the theme, and signing out.
+// The frame of the page: which view the address asks for, the theme, and who is signed in.
 
-import { hasStatus, session } from "./api.js";
+import { get, hasStatus, session } from "./api.js";
+import { may, maySubmit, me, setCaller } from "./caller.js";
 import { h, setTitle } from "./dom.js";
-import { capital, tick } from "./format.js";
+import { author, capital, tick } from "./format.js";
+import { freezesView } from "./freezes.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
-import { showOffline } from "./live.js";
+import { refresher, showOffline } from "./live.js";
 import { releaseView } from "./release.js";
 import { releasesView } from "./releases.js";
 import { signInView } from "./sign-in.js";
-import { submitView } from "./submit.js";
+import { hasUnsentDraft, keepDraftOnlyFor, submitView } from "./submit.js";
 import { empty, link } from "./widgets.js";
 
 const THEME = "landfall.theme";
@@ -20,6 +22,7 @@ const ROUTES = [
   [/^\/jobs\/(\w+)$/, jobView],
   [/^\/releases$/, releasesView],
   [/^\/releases\/([^/]+)\/([^/]+)\/([^/]+)$/, releaseView],
+  [/^\/freezes$/, freezesView],
   [/^\/new$/, submitView],
 ];
 
@@ -27,11 +30,33 @@ const ROUTES = [
 const part = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
 const main = part("main");
 let visit = new AbortController();
+/**
+ * That of the open view.
+ * @type {Route["fail"]}
+ */
+let failView;
+
+/** @param {Me | null} caller */
+function showCaller(caller) {
+  setCaller(caller);
+  const isSignedIn = session.token() !== null;
+  part("#sign-out").hidden = !isSignedIn;
+  part("#caller").textContent = isSignedIn ? author({ ...me, created_by: me.caller }) : "";
+  /** @type {Record<string, boolean>} */
+  const offered = { "#/new": maySubmit(), "#/freezes": may("read") || may("freeze") };
+  for (const item of part("nav").querySelectorAll("a"))
+    item.hidden = !(offered[item.hash] ?? may("read"));
+}
+
+function home() {
+  if (may("read")) return "/releases";
+  return may("freeze") && !maySubmit() ? "/freezes" : "/new";
+}
 
 /** @param {string} title @param {string} detail */
 function errorView(title, detail) {
   setTitle(title);
-  return h("div", "card", empty(title, `${capital(detail)}. `, link("jobs", "See all jobs")));
+  return h("div", "card", empty(title, `${capital(detail)}. `, link("", "Go to the start")));
 }
 
 /** @param {unknown} error @param {boolean} isShared */
@@ -41,42 +66,55 @@ function viewOfError(error, isShared) {
     if (isShared) return errorView("This link no longer works", detail);
     const wasSignedIn = session.token() !== null;
     session.end();
-    part("#sign-out").hidden = true;
+    showCaller(null);
     return signInView(wasSignedIn, navigate);
   }
   if (hasStatus(error, 403)) return errorView("Not allowed", detail);
   return errorView(hasStatus(error, 404) ? "Not found" : "Something went wrong", detail);
 }
 
+/** @param {string} path @param {Omit<Route, "parts">} route */
+function show(path, route) {
+  for (const item of part("nav").querySelectorAll("a"))
+    item.ariaCurrent = `#${path}`.startsWith(item.hash) ? "page" : null;
+  const [pattern, view] = ROUTES.find(([pattern]) => pattern.test(path)) ?? [];
+  try {
+    const parts = pattern?.exec(path)?.slice(1).map(decodeURIComponent) ?? [];
+    const content = view?.({ ...route, parts });
+    main.replaceChildren(content ?? errorView("Not found", "there is no such page"));
+  } catch (error) {
+    route.fail(error);
+  }
+}
+
 function navigate() {
   visit.abort();
   const own = (visit = new AbortController());
   const [, given, search] = /^#?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
-  const path = given.replace(/\/$/, "") || "/jobs";
+  const path = given.replace(/\/$/, "");
   const query = new URLSearchParams(search);
+  const isShared = query.has("token");
 
-  /** @param {unknown} error */
-  function fail(error) {
+  failView = (error) => {
     if (own.signal.aborted) return;
     own.abort();
-    main.replaceChildren(viewOfError(error, query.has("token")));
+    document.querySelector("dialog")?.close();
+    main.replaceChildren(viewOfError(error, isShared));
     main.querySelector("input")?.focus();
-  }
+  };
+  const route = { query, signal: own.signal, fail: failView };
 
   showOffline(false);
   document.querySelector("dialog")?.close();
-  part("#sign-out").hidden = !session.token();
-  for (const item of part("nav").querySelectorAll("a")) {
-    item.ariaCurrent = `#${path}`.startsWith(item.hash) ? "page" : null;
-  }
-  const [pattern, view] = ROUTES.find(([pattern]) => pattern.test(path)) ?? [];
-  try {
-    const parts = pattern?.exec(path)?.slice(1).map(decodeURIComponent) ?? [];
-    const route = { parts, query, signal: own.signal, fail };
-    main.replaceChildren(view?.(route) ?? errorView("Not found", "there is no such page"));
-  } catch (error) {
-    fail(error);
-  }
+  if (isShared) showCaller(null);
+  if (isShared || me.caller) return show(path || home(), route);
+  main.replaceChildren();
+  refresher(route, async () => {
+    const caller = await get("me", { signal: own.signal });
+    keepDraftOnlyFor(caller);
+    showCaller(caller);
+    show(path || home(), route);
+  })();
 }
 
 function switchTheme() {
@@ -92,9 +130,15 @@ part("#theme").addEventListener("click", switchTheme);
 part("#skip").addEventListener("click", () => main.focus());
 part("#sign-out").addEventListener("click", () => {
   session.end();
-  // Drops a pasted bundle too, which may hold secrets.
-  location.reload();
+  keepDraftOnlyFor(null);
+  showCaller(null);
+  navigate();
 });
+addEventListener("unauthenticated", (event) => {
+  // The sign-in form shows its own errors.
+  if (event instanceof CustomEvent && me.caller) failView(event.detail);
+});
+addEventListener("beforeunload", (event) => hasUnsentDraft() && event.preventDefault());
 addEventListener("hashchange", () => {
   navigate();
   scrollTo(0, 0);

@@ -1,7 +1,8 @@
 // Each object of a job, and how far it has come.
 
 import { h, keyedList, update } from "./dom.js";
-import { count, isFinished, objectName } from "./format.js";
+import { count, objectName, words } from "./format.js";
+import { isFinished } from "./standing.js";
 import { badge, changeTag, columns, empty, input, select, tone } from "./widgets.js";
 
 const STATUSES = ["ready", "deleted", "held", "unverified", "failed", "progressing", "pending"];
@@ -13,6 +14,16 @@ const STATUSES = ["ready", "deleted", "held", "unverified", "failed", "progressi
 export const objectKey = ({ api_version, kind, namespace, name }) =>
   [api_version.replace(/[^/]*$/, ""), kind, namespace, name].join(" ");
 
+/**
+ * Once a job has ended, nothing of it is still under way.
+ * @param {string} status @param {Job} job
+ */
+function shownStatus(status, job) {
+  if (status === "pending" && job.action === "diff") return "compared";
+  if (status === "pending" && isFinished(job)) return "not_reached";
+  return status === "progressing" && isFinished(job) ? "not_ready" : status;
+}
+
 /** @param {Resource} resource @param {Job} job */
 function objectRow(resource, job) {
   const { kind, source, change, status, message } = resource;
@@ -20,7 +31,7 @@ function objectRow(resource, job) {
   return h(
     "div",
     "row",
-    h("span", "state", badge(job.action === "diff" && status === "pending" ? "compared" : status)),
+    h("span", "state", badge(shownStatus(status, job))),
     h("span", "main", h("strong", "", objectName(resource)), h("small", "", origin)),
     h("span", "change", change && changeTag(change)),
     h("span", "detail", message),
@@ -35,7 +46,7 @@ function progress(tally) {
     return segment;
   });
   const said = tally
-    .map(([status, number]) => `${number.toLocaleString("en")} ${status}`)
+    .map(([status, number]) => `${number.toLocaleString("en")} ${words(status).toLowerCase()}`)
     .join(", ");
   return [h("span", "", said), h("div", "bar", ...segments)];
 }
@@ -53,9 +64,9 @@ export function objectsPanel() {
   const toolbar = h("div", "toolbar", summary, search, status);
   const list = h("ul", "rows");
   const foot = h("div", "foot");
-  const show = keyedList(list, objectKey, (/** @type {Resource} */ resource) => [
-    objectRow(resource, latest.job),
-  ]);
+  /** @param {Resource} resource */
+  const keyOf = (resource) => `${objectKey(resource)} ${isFinished(latest.job)}`;
+  const show = keyedList(list, keyOf, (resource) => [objectRow(resource, latest.job)]);
   /** @type {import("./job.js").Snapshot} */
   let latest;
 
@@ -74,13 +85,17 @@ export function objectsPanel() {
     show(shown.sort((a, b) => Number(b.status === "failed") - Number(a.status === "failed")));
     /** @type {[string, number][]} */
     const counts = STATUSES.map((name) => [
-      name,
-      resources.filter((resource) => resource.status === name).length,
+      shownStatus(name, job),
+      resources.filter((resource) => resource.status === name).length +
+        (name === "pending" ? Math.max(0, job.summary.total - resources.length) : 0),
     ]);
     const tally = counts.filter(([, number]) => number);
-    update(summary, tally, () =>
-      job.action === "diff" ? [count(resources.length, "object")] : progress(tally),
-    );
+    // Events about objects can come before the job that has their total.
+    const isCounted = job.summary.total > 0 || isFinished(job);
+    update(summary, [tally, isCounted], () => {
+      if (!isCounted) return ["Reading the plan…"];
+      return job.action === "diff" ? [count(resources.length, "object")] : progress(tally);
+    });
     toolbar.hidden = !resources.length;
     update(foot, [shown.length > 0, resources.length > 0, job.state], () => {
       if (shown.length) return [];

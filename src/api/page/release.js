@@ -1,116 +1,110 @@
-// One release: its history, with rollback, and the objects on its record.
+// One release: its live status, the plans that wait for it, and its history.
 
-import { get, jobPath, post, releasePath } from "./api.js";
-import { confirmed } from "./dialog.js";
-import { button, h, setTitle, update } from "./dom.js";
-import { count, isFinished, objectName, when, words } from "./format.js";
-import { follow, refresher } from "./live.js";
-import { attempt, badge, columns, empty, labelTags, link } from "./widgets.js";
+import { get, releasePath } from "./api.js";
+import { button, fill, h, setTitle, update } from "./dom.js";
+import { count, originText, when } from "./format.js";
+import { covers, freezeNotice, readFreezes } from "./freezes.js";
+import { every, follow, refresher } from "./live.js";
+import { planNotice, waitingPlans } from "./plans.js";
+import { releaseActions, rollbackButton } from "./release-actions.js";
+import { revisionList } from "./revisions.js";
+import { isFinished, servingRevision, standingOfRelease, writes } from "./standing.js";
+import { statusContent } from "./status.js";
+import { badge, link, notice } from "./widgets.js";
 
-/** @param {Revision} revision @param {Child} control */
-function revisionRow(revision, control) {
-  const { action, restores_revision: restored, verified, error } = revision;
-  const what = `${words(action)}${restored ? ` to revision ${restored}` : ""}${verified ? ", verified" : ""}`;
-  const title = link(jobPath(revision.job), h("strong", "", `Revision ${revision.revision}`));
-  const row = h(
+/** @param {ReleaseDetail} release */
+function heading(release) {
+  const { cluster, namespace, name, origin, expires_at } = release;
+  const jobs = new URLSearchParams({ cluster, namespace, release: name });
+  const facts = [
+    `${cluster} / ${namespace}`,
+    `revision ${release.revision}`,
+    count(release.resources.length, "object"),
+    originText(origin),
+    expires_at && h("span", "", "expires ", when(expires_at)),
+    link(`jobs?${jobs}`, "All its jobs"),
+  ];
+  return h(
     "div",
-    "row",
-    h("span", "state", badge(revision.state)),
-    h("span", "main", title, h("small", "", what)),
-    h(
-      "span",
-      "detail",
-      error && h("span", "clamp", error.message),
-      h("span", "tags", ...labelTags(revision.labels)),
-    ),
-    h("span", "time", when(revision.created_at), h("small", "", revision.created_by)),
-    h("span", "control", control),
+    "",
+    h("div", "headline", h("h1", "", name), badge(standingOfRelease(release))),
+    h("p", "meta", ...facts.map((fact) => fact && h("span", "", fact))),
   );
-  return h("li", "", row);
 }
 
-/** @param {ReleaseDetail["resources"][number]} held */
-const holdingRow = (held) =>
-  h(
-    "li",
-    "row",
-    h(
-      "span",
-      "main",
-      h("strong", "", objectName(held)),
-      h("small", "", `${held.kind} · ${held.api_version}`),
-    ),
-    h("span", "time", `since revision ${held.since_revision}`),
-  );
+/** @param {ReleaseDetail} release */
+function unsuccessfulNotice(release) {
+  if (!isFinished(release) || release.state === "succeeded") return null;
+  const serving = servingRevision(release);
+  const last = serving ? ` Revision ${serving.revision} is the last that succeeded.` : "";
+  const title = `Revision ${release.revision} did not succeed`;
+  return notice("bad", title, h("p", "", `What it wrote is still in the cluster.${last}`));
+}
 
 /** @param {Route} route */
 export function releaseView(route) {
   const [cluster, namespace, name] = route.parts;
-  const filter = new URLSearchParams({ cluster, namespace, release: name });
-  const page = h("div", "stack", h("p", "muted", "Loading…"));
-  const errors = h("div");
+  const id = { cluster, namespace, name };
+  const { signal } = route;
   setTitle(name);
+  const view = { errors: h("div"), signal };
+  const header = h("header", "title");
+  const notices = h("div", "stack");
+  const status = h("div", "card status", h("p", "overview muted", "Reading the cluster…"));
+  const wellObjects = h("details");
+  const checked = h("span", "muted");
+  const revisions = h("div", "card revisions");
+  const loading = h("p", "muted", "Loading…");
 
-  /** @param {Revision} target */
-  async function rollBack({ revision, verified }) {
-    const consequence =
-      `A new job deploys revision ${revision} again in ${cluster} / ${namespace}, and may delete objects added since.` +
-      (verified ? "" : " That revision was never seen to be ready.");
-    if (!(await confirmed(`Roll ${name} back to revision ${revision}?`, consequence, "Roll back")))
-      return;
-    const job = await post(`jobs?action=rollback&${filter}&revision=${revision}`);
-    location.hash = `#/${jobPath(job.id)}`;
-  }
+  const check = refresher(route, async () => {
+    /** @type {ReleaseStatus} */
+    const read = await get(`${releasePath(id)}/status`, { signal });
+    fill(checked, ["Checked ", when(read.checked_at)]);
+    update(status, { ...read, checked_at: null }, () => statusContent(read, wellObjects));
+  });
+  const live = h(
+    "section",
+    "stack",
+    h(
+      "div",
+      "title",
+      h("h2", "", "Status"),
+      h("div", "actions", checked, button("Check now", check)),
+    ),
+    status,
+  );
 
-  /** @param {Revision} revision @param {ReleaseDetail} release */
-  function control(revision, release) {
-    if (revision.revision === release.revision) return h("span", "tag plain", "Current");
-    if (revision.action === "delete" || !isFinished(revision)) return null;
-    const element = button("Roll back", () => attempt(errors, () => rollBack(revision)));
-    element.ariaLabel = `Roll back to revision ${revision.revision}`;
-    return element;
-  }
-
-  /** @param {ReleaseDetail} release */
-  function content(release) {
-    const facts = [
-      `${cluster} / ${namespace}`,
-      `revision ${release.revision}`,
-      count(release.resources.length, "object"),
-    ];
-    const meta = h("p", "meta", ...facts.map((fact) => h("span", "", fact)));
-    const revisions = release.revisions.map((revision) =>
-      revisionRow(revision, control(revision, release)),
-    );
-    const holdings = release.resources.length
-      ? h("ul", "rows", ...release.resources.map(holdingRow))
-      : empty("No objects", "The release has nothing on record.");
-    return [
-      h(
-        "header",
-        "title",
-        h("div", "", h("div", "headline", h("h1", "", name), badge(release.state)), meta),
-        h("a", { class: "button", href: `#/jobs?${filter}` }, "All its jobs"),
-      ),
-      errors,
-      h("h2", "", "History"),
-      h(
-        "div",
-        "card revisions",
-        columns("State", "Revision", "Notes", "Submitted", ""),
-        h("ul", "rows", ...revisions),
-      ),
-      h("h2", "", "Objects"),
-      h("div", "card holdings", holdings),
-    ];
-  }
+  /** @param {Job} job */
+  const isHere = (job) => [job, ...(job.children ?? [])].some((one) => one.cluster === cluster);
+  // Not by cluster, which would leave out the jobs for rings.
+  const filter = { namespace, release: name };
 
   const load = refresher(route, async () => {
-    const release = await get(`${releasePath(cluster, namespace, name)}?limit=1000`, {
-      signal: route.signal,
-    });
-    update(page, release, () => content(release));
+    /** @type {[ReleaseDetail, Job[], Freeze[]]} */
+    const [release, plans, freezes] = await Promise.all([
+      get(`${releasePath(id)}?limit=1000`, { signal }),
+      waitingPlans(filter, signal),
+      readFreezes(signal),
+    ]);
+    update(header, release, () => [
+      heading(release),
+      h("div", "actions", ...releaseActions(release, view)),
+    ]);
+    update(notices, [release, plans, freezes], () => [
+      unsuccessfulNotice(release),
+      planNotice("Plans that await approval", plans.filter(isHere)),
+      freezeNotice(freezes.filter((freeze) => covers(freeze, id))),
+    ]);
+    update(revisions, release, () =>
+      revisionList(release, (revision) => rollbackButton(release, revision, view)),
+    );
+    loading.replaceWith(header, view.errors, notices, live, h("h2", "", "History"), revisions);
+    live.hidden = release.deleted;
+    if (!release.deleted) check();
   });
-  follow(`events?${filter}`, route, load, load);
-  return page;
+
+  const onEvent = (/** @type {JobEvent} */ { job }) => job && writes(job) && isHere(job) && load();
+  follow(`events?${new URLSearchParams(filter)}`, route, onEvent, load);
+  every(15, signal, load);
+  return h("div", "stack", loading);
 }

@@ -1,73 +1,166 @@
-// The list of releases.
+// What runs where: releases against clusters, under the plans and freezes that concern the caller.
 
-import { getAll, releasePath } from "./api.js";
-import { h, keyedList, setTitle, update } from "./dom.js";
-import { when, words } from "./format.js";
-import { follow, refresher } from "./live.js";
-import { badge, columns, empty, input } from "./widgets.js";
+import { get, getAll, hasStatus, isTransient, releasePath } from "./api.js";
+import { mayApprove, mayRunUnapproved } from "./caller.js";
+import { batched, button, h, setTitle, update } from "./dom.js";
+import { date, imageLabel, words } from "./format.js";
+import { covers, freezeNotice, isInForce, readFreezes } from "./freezes.js";
+import { every, follow, refresher } from "./live.js";
+import { planNotice, waitingPlans } from "./plans.js";
+import { standingOfRelease, writes } from "./standing.js";
+import { healthTags } from "./status.js";
+import { badge, empty, flag, input, some } from "./widgets.js";
+
+/** A check reads the cluster, so only the first releases in view get one unasked. */
+const CHECKED_UNASKED = 40;
 
 /** @param {Release} release */
-const pathOf = ({ cluster, namespace, name }) => releasePath(cluster, namespace, name);
+const versionOf = (release) => `${releasePath(release)} ${release.job} ${release.state}`;
 
-/** @param {Release} release */
-const releaseRow = (release) =>
-  h(
-    "a",
-    { class: "row", href: `#/${pathOf(release)}` },
-    h("span", "state", badge(release.state)),
-    h(
-      "span",
-      "main",
-      h("strong", "", release.name),
-      h("small", "", `${release.cluster} / ${release.namespace}`),
-    ),
-    h(
-      "span",
-      "detail",
-      `Revision ${release.revision} · ${words(release.action)}${release.verified ? ", verified" : ""}`,
-    ),
-    h("span", "time", when(release.updated_at)),
+/** @param {Release} release @param {StatusSummary | undefined} status @param {boolean} isFrozen */
+function cell(release, status, isFrozen) {
+  const standing = standingOfRelease(release);
+  const images = (status?.images.length ? status.images : release.images).map((image) =>
+    h("code", { title: image }, imageLabel(image)),
   );
+  return h(
+    "a",
+    { href: `#/${releasePath(release)}`, title: status && `Checked ${date(status.checked_at)}` },
+    h(
+      "span",
+      "tags",
+      ...(status ? healthTags(status) : [badge(standing)]),
+      isFrozen && h("span", "tag busy", "frozen"),
+    ),
+    ...some(images, 3),
+    h(
+      "small",
+      "",
+      h("span", "cluster", `${release.cluster} / `),
+      `${release.namespace} · revision ${release.revision}`,
+      status && standing !== "succeeded" && ` ${words(standing).toLowerCase()}`,
+    ),
+  );
+}
+
+/** @param {Release[]} releases @param {(release: Release) => Node} cellOf */
+function table(releases, cellOf) {
+  const clusters = [...new Set(releases.map(({ cluster }) => cluster))].sort();
+  const names = [...new Set(releases.map(({ name }) => name))].sort();
+  const rows = names.map((name) => {
+    const named = releases.filter((release) => release.name === name);
+    const cells = clusters.map((cluster) =>
+      h("td", "", ...named.filter((release) => release.cluster === cluster).map(cellOf)),
+    );
+    return h("tr", "", h("th", { scope: "row" }, name), ...cells);
+  });
+  const heads = ["Release", ...clusters].map((name) => h("th", { scope: "col" }, name));
+  return h("table", "", h("thead", "", h("tr", "", ...heads)), h("tbody", "", ...rows));
+}
 
 /** @param {Route} route */
 export function releasesView(route) {
   setTitle("Releases");
+  const { signal, query } = route;
   const search = input({
     type: "search",
-    placeholder: "Filter releases",
+    placeholder: "Name, place or image",
     "aria-label": "Filter releases",
+    value: query.get("q"),
   });
-  const list = h("ul", "rows");
-  const foot = h("div", "foot", h("p", "muted", "Loading…"));
-  const show = keyedList(list, pathOf, (release) => [releaseRow(release)]);
-  /** @type {Release[]} */
-  let releases = [];
+  const showDeleted = flag("deleted", "Show deleted");
+  const notices = h("div", "stack");
+  const matrix = h("div", "card matrix", h("p", "empty muted", "Loading…"));
+  /** @type {Release[] | undefined} */
+  let releases;
+  /** @type {Freeze[]} */
+  let freezes = [];
+  /**
+   * This view's own checks, by version. Null for one that was refused.
+   * @type {Map<string, StatusSummary | null>}
+   */
+  const checks = new Map();
+  let checksAll = false;
 
-  function draw() {
-    const term = search.value.trim().toLowerCase();
-    const shown = releases.filter(({ cluster, namespace, name }) =>
-      `${cluster}/${namespace}/${name}`.includes(term),
+  /** @param {Release} release */
+  function statusOf(release) {
+    const known = [checks.get(versionOf(release)), release.status].flatMap((status) =>
+      status?.revision === release.revision && !release.deleted ? [status] : [],
     );
-    show(shown);
-    update(foot, [shown.length > 0, releases.length > 0], () => {
-      if (shown.length) return [];
-      if (releases.length) return [empty("No release matches", "Change the filter to see more.")];
-      return [
-        empty("No releases yet", "Give a deploy a release name, and its history appears here."),
-      ];
+    return known.sort((a, b) => Date.parse(b.checked_at) - Date.parse(a.checked_at)).at(0);
+  }
+
+  function matching() {
+    const terms = search.value.toLowerCase().split(/\s+/);
+    return (releases ?? []).filter(({ cluster, namespace, name, images, deleted }) => {
+      const text = `${cluster}/${namespace}/${name} ${images.join(" ")}`.toLowerCase();
+      const isWanted = !deleted || showDeleted.querySelector(":checked");
+      return isWanted && terms.every((term) => text.includes(term));
     });
   }
 
-  const load = refresher(route, async () => {
-    releases = await getAll("releases", { signal: route.signal });
-    draw();
+  const draw = batched(() => {
+    if (!releases) return;
+    const shown = matching();
+    const inForce = freezes.filter(isInForce);
+    /** @param {Release} release */
+    const isFrozen = (release) => inForce.some((freeze) => covers(freeze, release));
+    const nothing = releases.length
+      ? empty("No release matches", "Change the filters to see more.")
+      : empty("No releases yet", "Give a deploy a release name, and it appears here.");
+    update(matrix, [shown, shown.map(statusOf), inForce, releases.length], () => [
+      shown.length ? table(shown, (one) => cell(one, statusOf(one), isFrozen(one))) : nothing,
+    ]);
+  }, signal);
+
+  function nextToCheck() {
+    const live = matching().filter(({ deleted }) => !deleted);
+    return (checksAll ? live : live.slice(0, CHECKED_UNASKED)).find(
+      (release) => !checks.has(versionOf(release)) && (checksAll || !statusOf(release)),
+    );
+  }
+
+  const check = refresher(route, async () => {
+    for (let release; (release = nextToCheck()); draw()) {
+      const status = await get(`${releasePath(release)}/status`, { signal }).catch((error) => {
+        if (isTransient(error) || hasStatus(error, 401)) throw error;
+        return null;
+      });
+      checks.set(versionOf(release), status);
+    }
+    checksAll = false;
   });
-  search.addEventListener("input", draw);
-  follow("events", route, ({ job }) => job?.revision && load(), load);
-  return h(
-    "div",
-    "stack",
-    h("header", "title", h("h1", "", "Releases"), search),
-    h("div", "card jobs", columns("State", "Release", "Current revision", "Updated"), list, foot),
-  );
+
+  const load = refresher(route, async () => {
+    const [listed, plans, frozen] = await Promise.all([
+      getAll("releases", { signal }),
+      waitingPlans({}, signal),
+      readFreezes(signal),
+    ]);
+    [releases, freezes] = [listed, frozen];
+    const mine = plans.filter((plan) => mayApprove(plan) || mayRunUnapproved(plan));
+    update(notices, [mine, freezes], () => [
+      planNotice("Plans that await you", mine),
+      freezeNotice(freezes),
+    ]);
+    draw();
+    check();
+  });
+
+  const checkNow = button("Check now", () => {
+    checks.clear();
+    checksAll = true;
+    check();
+  });
+  const tools = h("div", "actions", showDeleted, search, checkNow);
+  tools.addEventListener("input", () => {
+    const filter = search.value && `?${new URLSearchParams({ q: search.value })}`;
+    history.replaceState(null, "", `#/releases${filter}`);
+    draw();
+    check();
+  });
+  const reload = batched(load, signal, 1000);
+  follow("events", route, ({ job }) => job && writes(job) && reload(), load);
+  every(30, signal, load);
+  return h("div", "stack", h("header", "title", h("h1", "", "Releases"), tools), notices, matrix);
 }

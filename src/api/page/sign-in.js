@@ -1,6 +1,6 @@
 // Asks for a caller's token.
 
-import { get, hasStatus, session } from "./api.js";
+import { get, session } from "./api.js";
 import { h, setTitle } from "./dom.js";
 import { attempt, errorNotice, field, input } from "./widgets.js";
 
@@ -28,10 +28,7 @@ export function signInView(wasSignedIn, onSignedIn) {
     event.preventDefault();
     attempt(errors, async () => {
       const given = token.value.trim();
-      await get("jobs?limit=1", { token: given }).catch((error) => {
-        // A caller that may not read may still submit.
-        if (!hasStatus(error, 403)) throw error;
-      });
+      await get("me", { token: given });
       session.begin(given);
       onSignedIn();
     });

@@ -1,197 +1,196 @@
-// The form that takes a bundle, pasted or dropped, to diff or deploy.
+// The form for a new job, from a bundle or from a source.
 
-import { get, hasStatus, jobPath, post } from "./api.js";
-import { button, fill, h, setTitle } from "./dom.js";
-import { attempt, errorNotice, field, input } from "./widgets.js";
+import { createJob, openJob } from "./actions.js";
+import { get } from "./api.js";
+import { may, maySubmit, me } from "./caller.js";
+import { confirmed } from "./dialog.js";
+import { fill, h, setTitle } from "./dom.js";
+import { bundleEditor } from "./editor.js";
+import { jobTitle, splitLabels } from "./format.js";
+import { refresher } from "./live.js";
+import { attempt, empty, field, filledIn, flag, input, notice } from "./widgets.js";
 
+/** @type {[name: string, label: string, needed: Right][]} */
 const FLAGS = [
-  ["create_namespace", "Create the namespace if it is absent"],
-  ["prune", "Delete what the release has dropped"],
-  ["approval", "Stop for approval after the diff"],
-  ["rollback_on_failure", "Roll back if the deploy fails"],
+  ["prune", "Delete what the release has dropped", "delete"],
+  ["rollback_on_failure", "Roll back if the deploy fails", "deploy"],
+  ["adopt", "Take objects from other releases", "deploy"],
+  ["allow_data_loss", "Allow deletes that lose data", "delete"],
 ];
-const RISKY_FLAGS = [
-  ["adopt", "Take objects from other releases"],
-  ["allow_data_loss", "Allow deletes that lose data"],
-];
-const DEPLOY_ONLY = ["approval", "rollback_on_failure"];
 
 /**
- * The form outlives its view, so that a bundle can be diffed and then deployed.
+ * The form outlives its view. Once it is sent, only a link from its job leads back to it.
  * @type {ReturnType<typeof draftForm> | undefined}
  */
 let draft;
-let lastJob = "";
+/** Counts the changes to any form, which tells one request from the next. */
+let edits = 0;
 
-/**
- * Whether the form still holds what this job was made from.
- * @param {string} id
- */
-export const isFromDraft = (id) => id === lastJob;
+/** @param {string} id */
+export const isFromDraft = (id) => draft?.job === id;
 
-/** @param {string[]} option Its name and its label. */
-const flag = ([name, label]) =>
-  h("label", "flag", h("input", { type: "checkbox", name, value: "true" }), label);
+export const hasUnsentDraft = () => !!draft && !draft.job && !draft.isEmpty();
 
-/** @param {HTMLElement} errors */
-function bundleEditor(errors) {
-  /** @type {File[]} */
-  let files = [];
-  const text = h("textarea", {
-    id: "manifests",
-    placeholder: "Paste YAML or drop files here",
-    spellcheck: "false",
-    autocapitalize: "none",
-    wrap: "off",
-  });
-  const picker = h("input", { type: "file", multiple: true, hidden: true });
-  const list = h("ul", "files");
-  const hint = h("span", "muted", "Manifests, or a tar or zip of a folder, kustomization or chart");
-  const foot = h(
-    "div",
-    "toolbar",
-    button("Choose files", () => picker.click()),
-    hint,
-    picker,
-  );
-  const element = h(
-    "div",
-    "card editor",
-    h("label", { for: text.id }, "Manifests"),
-    text,
-    list,
-    foot,
-  );
-
-  /** @param {File[]} chosen */
-  function setFiles(chosen) {
-    files = chosen;
-    lastJob = "";
-    const rows = files.map((file) => {
-      const remove = button(
-        "Remove",
-        () => setFiles(files.filter((other) => other !== file)),
-        "quiet",
-      );
-      remove.ariaLabel = `Remove ${file.name}`;
-      return h(
-        "li",
-        "",
-        h("code", "", file.name),
-        h("span", "muted", `${Math.ceil(file.size / 1000)} kB`),
-        remove,
-      );
-    });
-    fill(list, rows);
-  }
-
-  picker.addEventListener("change", () => {
-    setFiles([...files, ...(picker.files ?? [])]);
-    picker.value = "";
-  });
-  element.addEventListener("dragover", (event) => {
-    if (!event.dataTransfer?.types.includes("Files")) return;
-    event.preventDefault();
-    element.classList.add("dropping");
-  });
-  element.addEventListener("dragleave", () => element.classList.remove("dropping"));
-  element.addEventListener("drop", (event) => {
-    element.classList.remove("dropping");
-    const dropped = event.dataTransfer;
-    if (!dropped?.files.length) return;
-    event.preventDefault();
-    const hasFolder = [...dropped.items].some((item) => item.webkitGetAsEntry()?.isDirectory);
-    fill(errors, [
-      hasFolder && errorNotice("A folder cannot be sent as it is. Drop a tar or zip of it."),
-    ]);
-    if (!hasFolder) setFiles([...files, ...dropped.files]);
-  });
-  return {
-    element,
-    files: () => (text.value.trim() ? [new File([text.value], "pasted.yaml"), ...files] : files),
-  };
+/** A draft may hold secrets, so nobody but its author gets it. @param {Me | null} caller */
+export function keepDraftOnlyFor(caller) {
+  const author = draft?.author;
+  if (author?.caller !== caller?.caller || author?.actor !== caller?.actor) draft = undefined;
 }
 
+function placeFields() {
+  const clusters = me.clusters.map((name) => new Option(name, name, false, name === "default"));
+  const cluster = h("select", { name: "cluster" }, ...clusters);
+  const [first, ...others] = me.namespaces ?? [];
+  const namespace = input({
+    name: "namespace",
+    required: !!first,
+    placeholder: me.namespaces?.join(", ") ?? null,
+    value: !!first && !others.length && !first.includes("*") && first,
+  });
+  /** @type {Cluster[]} */
+  let known = [];
+
+  function describe(clusters = known) {
+    known = clusters;
+    for (const option of cluster.options) {
+      const found = known.find(({ name }) => name === option.value);
+      option.text = found?.reachable === false ? `${option.value} (unreachable)` : option.value;
+      if (found && option.selected && !first) namespace.placeholder = found.default_namespace;
+    }
+  }
+  cluster.addEventListener("change", () => describe());
+  const release = input({ name: "release", placeholder: "For history and rollback" });
+  const fields = [
+    field("Cluster", cluster),
+    field("Namespace", namespace),
+    field("Release", release),
+  ];
+  return { fields, describe };
+}
+
+/** @param {(hasSource: boolean) => void} onChoice */
+function sourceFields(onChoice) {
+  const choices = me.sources.map((name) => new Option(name));
+  const source = h("select", { name: "source" }, new Option("None: an upload", ""), ...choices);
+  const details = h(
+    "fieldset",
+    "stack",
+    field("Ref", input({ name: "ref", placeholder: "Branch, tag, commit or version" })),
+    field("Chart", input({ name: "chart", placeholder: "In a Helm repository or registry" })),
+  );
+  const choose = () => {
+    details.hidden = details.disabled = !source.value;
+    onChoice(!!source.value);
+  };
+  source.addEventListener("change", choose);
+  choose();
+  return choices.length ? [field("Source", source), details] : [];
+}
+
+/** @param {HTMLFormElement} form @param {string} action */
+function queryOf(form, action) {
+  const query = new URLSearchParams([["action", action], ...filledIn(form)]);
+  const [chart, labels] = [query.get("chart"), query.get("label")];
+  if (chart) query.set("source", `${query.get("source")}/${chart}`);
+  query.delete("chart");
+  query.delete("label");
+  for (const label of splitLabels(labels ?? "")) query.append("label", label);
+  if (action === "diff") query.delete("rollback_on_failure");
+  else if (may("read")) query.set("approval", "true");
+  return query;
+}
+
+/** @param {Job} job */
+const submittedNotice = (job) =>
+  notice(
+    "good",
+    `Submitted: ${jobTitle(job)}`,
+    h("p", "", "Its id is ", h("code", "", job.id), ". Following it takes the right to read."),
+    me.require_approval && h("p", "", "Someone else has to approve it."),
+  );
+
 function draftForm() {
-  const errors = h("div");
-  const editor = bundleEditor(errors);
-  const cluster = h("select", { name: "cluster" });
-  const namespace = input({ name: "namespace" });
-  const values = h("input", { type: "file", multiple: true });
+  const messages = h("div");
+  const editor = bundleEditor(messages);
+  const place = placeFields();
+  const flags = FLAGS.filter(([, , needed]) => may(needed));
+  const offersDiff = may("diff") && (may("read") || !may("deploy"));
   const options = h(
     "div",
     "card options stack",
-    field("Cluster", cluster),
-    field("Namespace", namespace),
-    field("Release", input({ name: "release", placeholder: "For history and rollback" })),
-    ...FLAGS.map(flag),
+    ...sourceFields(editor.setMode),
+    ...place.fields,
     h(
-      "details",
-      "",
-      h("summary", "", "More options"),
+      "div",
+      "pair",
+      field("Folder", input({ name: "path", placeholder: "The root" })),
+      field("Values file in it", input({ name: "values_file", placeholder: "None" })),
       field("Timeout", input({ name: "timeout", placeholder: "5m" })),
-      field("Label", input({ name: "label", placeholder: "key=value" })),
-      field("Folder in the archive", input({ name: "path", placeholder: "The root" })),
-      field("Helm values", values),
-      ...RISKY_FLAGS.map(flag),
+      field("Labels", input({ name: "label", placeholder: "a=b, c=d" })),
     ),
-    // Enter presses the first button, which must be the one that changes nothing.
+    flag("create_namespace", "Create the namespace if it is absent"),
+    ...flags.map(([name, label]) => flag(name, label)),
+    // Enter presses the first button.
     h(
       "div",
       "actions",
-      h("button", { value: "diff" }, "Diff"),
-      h("button", { value: "deploy", class: "primary" }, "Deploy"),
+      offersDiff && h("button", { value: "diff" }, "Diff"),
+      may("deploy") &&
+        h("button", { value: "deploy", class: "primary" }, may("read") ? "Plan deploy" : "Deploy"),
     ),
   );
-  const form = h("form", "stack", errors, h("div", "compose", editor.element, options));
+  const form = h("form", "stack", messages, h("div", "compose", editor.element, options));
+  const state = {
+    form,
+    author: me,
+    /** The job that was made from the form as it is. */
+    job: "",
+    /** That of the view which shows the form. */
+    signal: AbortSignal.abort(),
+    isEmpty: editor.isEmpty,
+    describeClusters: place.describe,
+  };
 
   /** @param {string} action */
   async function send(action) {
-    const body = new FormData();
-    for (const file of editor.files()) body.append("manifests", file);
-    if (!body.has("manifests")) throw new Error("paste manifests or choose a file first");
-    for (const file of values.files ?? []) body.append("values", file);
-    const query = new URLSearchParams({ action });
-    for (const [name, value] of new FormData(form)) {
-      const given = String(value).trim();
-      if (given && (action === "deploy" || !DEPLOY_ONLY.includes(name))) query.set(name, given);
+    const { signal } = state;
+    const [query, version, body] = [queryOf(form, action), String(edits), await editor.body()];
+    if (!body.has("manifests") && !query.has("source"))
+      throw new Error("paste manifests or choose a file first");
+    if (action === "deploy" && !may("read") && !me.require_approval) {
+      const consequence = "You may not read jobs, so you cannot see first what it would change.";
+      if (!(await confirmed("Deploy without a plan?", consequence, "Deploy"))) return;
     }
-    lastJob = (await post(`jobs?${query}`, body)).id;
-    location.hash = `#/${jobPath(lastJob)}`;
+    const job = await createJob(`jobs?${query}`, editor.isEmpty() ? undefined : { body, version });
+    state.job = job.id;
+    if (!may("read")) return fill(messages, [submittedNotice(job)]);
+    // So that Back leads to this form, and not to a clean one.
+    if (!signal.aborted) history.replaceState(null, "", `#/new?job=${job.id}`);
+    openJob(job, signal);
   }
 
-  form.addEventListener("input", () => (lastJob = ""));
+  form.addEventListener("input", () => {
+    edits += 1;
+    state.job = "";
+  });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    attempt(errors, () => send(event.submitter?.getAttribute("value") ?? "diff"));
+    attempt(messages, () => send(event.submitter?.getAttribute("value") ?? "diff"));
   });
-
-  /** @param {Cluster[]} clusters */
-  function offer(clusters) {
-    const chosen = cluster.value || "default";
-    const choices = clusters.map(
-      ({ name, reachable }) =>
-        new Option(reachable ? name : `${name} (unreachable)`, name, false, name === chosen),
-    );
-    fill(cluster, choices);
-    cluster.onchange = () =>
-      (namespace.placeholder = clusters[cluster.selectedIndex]?.default_namespace ?? "");
-    cluster.dispatchEvent(new Event("change"));
-  }
-  return { form, offer };
+  return state;
 }
 
 /** @param {Route} route */
-export function submitView({ signal, fail }) {
+export function submitView(route) {
   setTitle("New job");
-  const { form, offer } = (draft ??= draftForm());
-  get("clusters", { signal }).then(
-    ({ items }) => offer(items),
-    // A caller that may not list the clusters can still use the default one.
-    (error) =>
-      hasStatus(error, 403)
-        ? offer([{ name: "default", default_namespace: "", reachable: true }])
-        : fail(error),
+  if (!maySubmit())
+    return h("div", "card", empty("Not allowed", `${me.caller} may neither diff nor deploy.`));
+  const isSpent = draft?.job && draft.job !== route.query.get("job");
+  const shown = (draft = draft && !isSpent ? draft : draftForm());
+  shown.signal = route.signal;
+  const loadClusters = refresher(route, async () =>
+    shown.describeClusters((await get("clusters", { signal: route.signal })).items),
   );
-  return h("div", "stack", h("header", "title", h("h1", "", "New job")), form);
+  if (may("read")) loadClusters();
+  return h("div", "stack", h("header", "title", h("h1", "", "New job")), shown.form);
 }

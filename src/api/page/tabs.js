@@ -29,7 +29,7 @@ export function tabs(panels, chosen, onChoice) {
   function draw(snapshot) {
     latest = snapshot;
     const { action, state } = snapshot.job;
-    const fitting = action === "diff" || state === "awaiting_approval" ? "diff" : "objects";
+    const fitting = action === "diff" || state === "awaiting_approval" ? "diff" : names[0];
     const open = chosen && names.includes(chosen) ? chosen : fitting;
     buttons.forEach((tab, index) => {
       tab.ariaSelected = String(names[index] === open);

@@ -1,12 +1,15 @@
 // The phases that a job has been through, and those that it still has before it.
 
 import { h, update } from "./dom.js";
-import { elapsed, isFinished, words } from "./format.js";
+import { elapsed, words } from "./format.js";
+import { isFinished } from "./standing.js";
 
 /** @typedef {{name: string, from?: string, to?: string | null}} Step */
 
 /** @param {Job} job */
-function expectedSteps({ action, options, summary }) {
+function expectedSteps({ action, options, summary, children }) {
+  if (children?.length && action === "diff") return ["plan"];
+  if (children?.length) return options.approval ? ["plan", "approval", "rings"] : ["plan", "rings"];
   if (action === "wait" || action === "diff") return [action];
   const steps = options.approval ? ["diff", "approval"] : ["diff"];
   if (action === "delete") return [...steps, "delete"];

@@ -1,6 +1,7 @@
 // What the page reads of the API. Only the type check uses this file.
 
 type State = "queued" | "running" | "awaiting_approval" | "succeeded" | "failed" | "cancelled";
+type Right = "read" | "diff" | "deploy" | "delete" | "approve" | "logs" | "freeze";
 type Child = Node | string | false | null | undefined;
 
 interface Page<T> {
@@ -44,6 +45,25 @@ interface Callback {
   next_attempt_at: string | null;
 }
 
+interface Me {
+  caller: string;
+  actor: string | null;
+  rights: Right[];
+  clusters: string[];
+  namespaces: string[] | null;
+  require_approval: boolean;
+  sources: string[];
+}
+
+interface Origin {
+  source?: string | null;
+  ref?: string | null;
+  commit?: string | null;
+  version?: string | null;
+  digest?: string | null;
+  from?: string | null;
+}
+
 interface Revision {
   revision: number;
   job: string;
@@ -54,24 +74,43 @@ interface Revision {
   error: Failure | null;
   labels: Record<string, string>;
   created_by: string;
+  actor?: string | null;
   created_at: string;
+  origin?: Origin | null;
+  images: string[];
+  changed: boolean | null;
+  summary: Record<string, number>;
+  changes: (ObjectRef & { change: string })[];
 }
 
-interface Job extends Omit<Revision, "job" | "revision"> {
+interface ClusterJob {
+  id: string;
+  cluster: string;
+  ring: string;
+  state: State;
+  progress: string;
+  verified: boolean;
+  error_code: string | null;
+}
+
+interface Job extends Omit<Revision, "job" | "revision" | "changes" | "images"> {
   id: string;
   cluster: string;
   namespace: string;
   release: string | null;
   revision: number | null;
   phase: string | null;
-  changed: boolean | null;
   exit_code: number | null;
-  summary: Record<string, number>;
+  images?: string[];
+  parent?: string | null;
+  children?: ClusterJob[];
+  frozen_by?: string | null;
+  verified_in?: string | null;
   warnings: string[];
   notes?: string | null;
   options: Record<string, unknown>;
   queued_behind: string | null;
-  approval: { expires_at: string; approved_by: string | null } | null;
+  approval: { expires_at: string; approved_by: string | null; actor?: string | null } | null;
   rollback: { job: string | null; message: string } | null;
   rolls_back: string | null;
   retry_of: string | null;
@@ -108,10 +147,19 @@ interface JobEvent {
   resource?: Resource;
 }
 
-interface Release {
+interface ReleaseId {
   cluster: string;
   namespace: string;
   name: string;
+}
+
+interface Release extends ReleaseId {
+  job: string;
+  deleted: boolean;
+  expires_at: string | null;
+  images: string[];
+  origin: Origin | null;
+  status?: StatusSummary | null;
   revision: number;
   action: string;
   state: State;
@@ -122,6 +170,50 @@ interface Release {
 interface ReleaseDetail extends Release {
   revisions: Revision[];
   resources: (ObjectRef & { since_revision: number })[];
+}
+
+interface StatusSummary {
+  checked_at: string;
+  revision: number;
+  health: string;
+  message: string | null;
+  drifted: boolean;
+  images: string[];
+}
+
+interface Drift {
+  path: string;
+  change: string;
+  expected?: unknown;
+  live?: unknown;
+  manager?: string | null;
+  no_later_than?: string | null;
+  next_deploy: string;
+}
+
+interface ObjectStatus extends ObjectRef {
+  status: string;
+  message: string;
+  diagnosis: Diagnosis[];
+  drift: Drift[];
+  drift_left_out: number;
+}
+
+interface ReleaseStatus extends StatusSummary {
+  running_job: string | null;
+  resources: ObjectStatus[];
+}
+
+interface Freeze {
+  id: string;
+  clusters: string[] | null;
+  namespaces: string[] | null;
+  releases: string[] | null;
+  from: string;
+  until: string | null;
+  reason: string;
+  created_by: string;
+  actor: string | null;
 }
 
 interface Cluster {

@@ -1,6 +1,6 @@
 // Small parts that several views share.
 
-import { Problem } from "./api.js";
+import { hasStatus, Problem } from "./api.js";
 import { h } from "./dom.js";
 import { capital, words } from "./format.js";
 
@@ -8,17 +8,22 @@ import { capital, words } from "./format.js";
 const TONES = {
   succeeded: "good",
   ready: "good",
-  deleted: "good",
   delivered: "good",
   create: "good",
+  healthy: "good",
+  in_force: "busy",
+  planning: "busy",
   running: "busy",
   progressing: "busy",
   update: "busy",
   awaiting_approval: "warn",
+  not_verified: "warn",
+  not_ready: "warn",
   held: "warn",
   unverified: "warn",
   replace: "warn",
   failed: "bad",
+  degraded: "bad",
   delete: "bad",
 };
 
@@ -30,6 +35,20 @@ export const tone = (name) => TONES[name] ?? "plain";
 
 /** @param {string} state */
 export const badge = (state) => h("span", `badge ${tone(state)}`, words(state));
+
+/** @param {string} style @param {string} title @param {Child[]} content */
+export const notice = (style, title, ...content) =>
+  h("section", `notice ${style}`, h("h2", "", title), ...content);
+
+/**
+ * The first few, and how many more there are.
+ * @param {HTMLElement[]} elements @param {number} most @param {"span" | "li"} [tag]
+ */
+export function some(elements, most, tag = "span") {
+  const rest = elements.slice(most).map(({ textContent }) => textContent);
+  const more = h(tag, { class: "muted", title: rest.join("\n") }, `+${rest.length}`);
+  return [...elements.slice(0, most), rest.length > 0 && more];
+}
 
 /** @param {string} change */
 export const changeTag = (change) => h("span", `tag ${tone(change)}`, change);
@@ -61,6 +80,19 @@ export const empty = (title, ...children) =>
 /** @param {string} label @param {HTMLElement} control */
 export const field = (label, control) => h("label", "field", h("span", "", label), control);
 
+/** @param {string} name @param {string} label */
+export const flag = (name, label) =>
+  h("label", "flag", h("input", { type: "checkbox", name, value: "true" }), label);
+
+/**
+ * The names and values of a form's fields that are not blank.
+ * @param {HTMLFormElement} form
+ */
+export const filledIn = (form) =>
+  [...new FormData(form)]
+    .map(([name, value]) => [name, String(value).trim()])
+    .filter(([, value]) => value);
+
 /**
  * An input for names, which a phone must not correct.
  * @param {Record<string, string | boolean | null>} attributes
@@ -88,12 +120,22 @@ export const columns = (...names) =>
     ...names.map((name) => h("span", "", name)),
   );
 
-/** @param {unknown} error */
-export function errorNotice(error) {
+/**
+ * Puts the label of a form's field wherever a message names its option.
+ * @param {string} message @param {HTMLFormElement | null} [form]
+ */
+const withLabels = (message, form) =>
+  message.replace(/`(\w+)(=true)?`/g, (quoted, name) => {
+    const label = form?.querySelector(`label:has([name="${name}"])`);
+    return label ? `“${(label.querySelector("span") ?? label).textContent}”` : quoted;
+  });
+
+/** @param {unknown} error @param {HTMLFormElement | null} [form] */
+export function errorNotice(error, form) {
   const mistakes = (error instanceof Problem ? error.mistakes : []).map(({ file, line, message }) =>
-    h("li", "", h("code", "", line ? `${file}:${line}` : file), ` ${message}`),
+    h("li", "", h("code", "", line ? `${file}:${line}` : file), ` ${withLabels(message, form)}`),
   );
-  const message = capital(error instanceof Error ? error.message : String(error));
+  const message = capital(withLabels(error instanceof Error ? error.message : String(error), form));
   return h(
     "div",
     { class: "notice bad", role: "alert" },
@@ -113,7 +155,8 @@ export async function attempt(errors, action) {
   try {
     await action();
   } catch (error) {
-    errors.replaceChildren(errorNotice(error));
+    if (hasStatus(error, 401)) dispatchEvent(new CustomEvent("unauthenticated", { detail: error }));
+    errors.replaceChildren(errorNotice(error, errors.closest("form")));
     errors.scrollIntoView({ block: "nearest" });
   }
   errors.ariaBusy = null;

@@ -1,0 +1,69 @@
+// Who is signed in, and what the server would let them do. The server decides again each time.
+
+import { isFinished, writes } from "./standing.js";
+
+/** @type {Me} */
+const NOBODY = {
+  caller: "",
+  actor: null,
+  rights: [],
+  clusters: [],
+  namespaces: null,
+  require_approval: false,
+  sources: [],
+};
+
+export let me = NOBODY;
+
+/** @param {Me | null} caller Null for the holder of a share token, and before signing in. */
+export function setCaller(caller) {
+  me = caller ?? NOBODY;
+}
+
+/** @param {Right} right */
+export const may = (right) => me.rights.includes(right);
+
+export const maySubmit = () => may("diff") || may("deploy");
+
+/** @param {Job} job */
+const isOwn = (job) => job.created_by === me.caller;
+
+/** @param {Job} job */
+function maySubmitLike({ action, options }) {
+  if (action === "diff") return may("diff");
+  if (action === "wait") return maySubmit();
+  const deletes =
+    options.prune || options.allow_data_loss || options.ttl || options.replace === "any";
+  return (
+    may(action === "delete" ? "delete" : "deploy") &&
+    (!deletes || may("delete")) &&
+    (!(options.adopt || options.supersede) || may("deploy")) &&
+    (!options.override_freeze || may("freeze"))
+  );
+}
+
+/** @param {Job} job */
+export function mayRetry(job) {
+  const isDoneEverywhere = job.children?.length && writes(job) && job.state === "succeeded";
+  return isFinished(job) && !isDoneEverywhere && maySubmitLike(job);
+}
+
+/** @param {Job} job */
+export const mayCancel = (job) => isOwn(job) || may("deploy");
+
+/** @param {Job} job */
+export const mayReject = (job) => mayCancel(job) || may("approve");
+
+/** @param {Job} job */
+export function mayApprove(job) {
+  const isSamePerson =
+    me.actor && job.actor ? me.actor.toLowerCase() === job.actor.toLowerCase() : isOwn(job);
+  return may("approve") && !(me.require_approval && isSamePerson);
+}
+
+/**
+ * Whether the plan is that of a caller who cannot approve, but needs nobody's approval to write.
+ * @param {Job} job
+ */
+export const mayRunUnapproved = (job) =>
+  isOwn(job) && !may("approve") && !me.require_approval && maySubmitLike(job);

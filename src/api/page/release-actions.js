@@ -1,0 +1,70 @@
+// What can be done to a release. Each action only makes a plan, and opens it.
+
+import { openPlan } from "./actions.js";
+import { may, me } from "./caller.js";
+import { formDialog } from "./dialog.js";
+import { button, h } from "./dom.js";
+import { servingRevision } from "./standing.js";
+import { attempt, field, flag, input } from "./widgets.js";
+
+/** @typedef {{errors: Element, signal: AbortSignal}} View */
+
+const SHOW_PLAN = "Show the plan";
+
+/** @param {ReleaseId} release */
+const optionsOf = ({ cluster, namespace, name }) =>
+  Object.entries({ cluster, namespace, release: name });
+
+/** @param {ReleaseDetail} release @param {string[]} images @param {View} view */
+function askForImages(release, images, { signal }) {
+  const fields = images.map((image) =>
+    field(`In place of ${image}`, input({ name: image, value: image, required: true })),
+  );
+  formDialog(`Set an image of ${release.name}`, fields, SHOW_PLAN, async (given) => {
+    const changed = given.filter(([old, wanted]) => old !== wanted);
+    if (!changed.length) throw new Error("change an image first");
+    const overrides = changed.map(([old, wanted]) => ["image", `${old}=${wanted}`]);
+    await openPlan([...optionsOf(release), ["from", "current"], ...overrides], signal);
+  });
+}
+
+/** @param {ReleaseDetail} release @param {Revision} revision @param {View} view */
+function askForPromotion({ cluster, namespace, name }, { revision }, { signal }) {
+  const targets = [...me.clusters.filter((other) => other !== cluster), cluster];
+  const fields = [
+    h("p", "muted", `Deploys what revision ${revision} was made from to another place.`),
+    field("Cluster", h("select", { name: "cluster" }, ...targets.map((one) => new Option(one)))),
+    field("Namespace", input({ name: "namespace", value: namespace, required: true })),
+    field("Release", input({ name: "release", value: name, required: true })),
+    field("Folder", input({ name: "path", placeholder: "The same" })),
+    field("Values file", input({ name: "values_file", placeholder: "The same" })),
+    flag("create_namespace", "Create the namespace if it is absent"),
+  ];
+  formDialog(`Promote ${name}`, fields, SHOW_PLAN, (given) =>
+    openPlan([...given, ["from", `${cluster}/${namespace}/${name}@${revision}`]], signal),
+  );
+}
+
+/** @param {ReleaseDetail} release @param {View} view */
+export function releaseActions(release, view) {
+  if (!may("deploy") || release.deleted) return [];
+  const serving = servingRevision(release);
+  const { images } = serving ?? release;
+  const restart = [...optionsOf(release), ["from", "current"], ["restart", "all"]];
+  return [
+    images.length > 0 && button("Set image", () => askForImages(release, images, view)),
+    images.length > 0 &&
+      button("Restart", () => attempt(view.errors, () => openPlan(restart, view.signal))),
+    serving?.verified && button("Promote", () => askForPromotion(release, serving, view)),
+  ];
+}
+
+/** @param {ReleaseDetail} release @param {Revision} target @param {View} view */
+export function rollbackButton(release, { revision, state, action }, { errors, signal }) {
+  const isRestorable = state === "succeeded" && action !== "delete";
+  if (!may("deploy") || !isRestorable || revision === release.revision) return null;
+  const options = [...optionsOf(release), ["action", "rollback"], ["revision", String(revision)]];
+  const element = button("Roll back", () => attempt(errors, () => openPlan(options, signal)));
+  element.ariaLabel = `Roll back to revision ${revision}`;
+  return element;
+}

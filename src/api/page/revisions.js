@@ -1,0 +1,66 @@
+// A release's history: what each revision changed, and which one serves.
+
+import { jobPath } from "./api.js";
+import { h } from "./dom.js";
+import { author, originText, when, words } from "./format.js";
+import { resultOf, servingRevision } from "./standing.js";
+import { badge, columns, labelTags, link, some, tone } from "./widgets.js";
+
+const CHANGES_SHOWN = 4;
+
+/** @param {Revision} revision @param {Revision | undefined} before */
+function changesOf({ changes, changed, summary, images, job }, before) {
+  const total = summary.create + summary.update + summary.replace + summary.delete;
+  const tags = changes
+    .slice(0, CHANGES_SHOWN)
+    .map(({ change, kind, name }) => h("span", `tag ${tone(change)}`, `${change} ${kind} ${name}`));
+  const newImages = images.filter((image) => !before?.images.includes(image));
+  return [
+    h(
+      "span",
+      "tags",
+      ...tags,
+      total > tags.length && h("span", "", `+${total - tags.length}`),
+      changed === false && "No changes",
+      changed && link(`${jobPath(job)}?tab=diff`, "Diff"),
+    ),
+    ...some(
+      newImages.map((image) => h("code", "", image)),
+      3,
+    ),
+  ];
+}
+
+/** @param {Revision} revision @param {Revision | undefined} before @param {Child[]} controls */
+function revisionRow(revision, before, controls) {
+  const { action, restores_revision: restored, origin, error } = revision;
+  const what = [words(action), restored && `to revision ${restored}`, originText(origin)];
+  const title = link(jobPath(revision.job), h("strong", "", `Revision ${revision.revision}`));
+  return h(
+    "li",
+    "row",
+    h("span", "state", badge(resultOf(revision))),
+    h("span", "main", title, h("small", "", what.filter(Boolean).join(" "))),
+    h(
+      "span",
+      "detail",
+      error && h("span", "clamp", error.message),
+      ...changesOf(revision, before),
+      h("span", "tags", ...some(labelTags(revision.labels), 3)),
+    ),
+    h("span", "time", when(revision.created_at), h("small", "", author(revision))),
+    h("span", "control", ...controls),
+  );
+}
+
+/** @param {ReleaseDetail} release @param {(revision: Revision) => Child} controlOf */
+export function revisionList(release, controlOf) {
+  const serving = servingRevision(release);
+  const rows = release.revisions.map((revision, index, all) =>
+    revisionRow(revision, all.at(index + 1), [
+      revision === serving && h("span", "tag good", "Serving"),
+      controlOf(revision),
+    ]),
+  );
+  return [columns("State", "Revision", "Changes", "Submitted", ""), h("ul", "rows", ...rows)];
+}

@@ -1,0 +1,42 @@
+// What the fields of a job or a release add up to.
+
+/** @param {{state: State}} job */
+export const isFinished = ({ state }) => ["succeeded", "failed", "cancelled"].includes(state);
+
+/** @param {{action: string}} job */
+export const writes = ({ action }) => !["diff", "wait"].includes(action);
+
+/**
+ * The state, but a success that was not seen ready is `not_verified`.
+ * @param {{state: State, action: string, verified: boolean}} run
+ */
+export function resultOf({ state, action, verified }) {
+  const isUnseen = !verified && ["deploy", "apply", "rollback"].includes(action);
+  return state === "succeeded" && isUnseen ? "not_verified" : state;
+}
+
+/**
+ * Also tells apart the ways in which a job is cancelled.
+ * @param {Job} job
+ */
+export function standingOf(job) {
+  const { state, action, summary, error, approval, finished_at } = job;
+  if (state === "succeeded" && action === "wait" && summary.held + summary.unverified > 0)
+    return "not_verified";
+  if (state !== "cancelled") return resultOf(job);
+  if (error && error.code !== "cancelled") return error.code;
+  if (!approval || approval.approved_by || !finished_at) return state;
+  return Date.parse(finished_at) < Date.parse(approval.expires_at) ? "rejected" : "expired";
+}
+
+/** @param {Release} release */
+export const standingOfRelease = (release) => (release.deleted ? "deleted" : resultOf(release));
+
+/**
+ * The last revision that succeeded, unless a delete came after it.
+ * @param {ReleaseDetail} release
+ */
+export function servingRevision({ revisions, deleted }) {
+  const last = revisions.find(({ state }) => state === "succeeded");
+  return deleted || last?.action === "delete" ? undefined : last;
+}
