@@ -34,6 +34,7 @@ mod redact;
 mod rights;
 mod server;
 mod source;
+mod status;
 mod store;
 mod submission;
 mod task;

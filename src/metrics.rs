@@ -8,8 +8,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
-use crate::job::{Job, Phase};
+use crate::job::{Job, Phase, ReleaseHealth};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -20,6 +21,9 @@ struct Metrics {
     requests: Family<Labels, Counter>,
     unfinished: Family<Labels, Gauge>,
     queue_age: Gauge,
+    releases: Family<Labels, Gauge>,
+    drifted: Family<Labels, Gauge>,
+    status_age: Family<Labels, Gauge>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -30,8 +34,21 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         requests: Family::default(),
         unfinished: Family::default(),
         queue_age: Gauge::default(),
+        releases: Family::default(),
+        drifted: Family::default(),
+        status_age: Family::default(),
     };
-    let Metrics { registry, jobs, phases, requests, unfinished, queue_age } = &mut metrics;
+    let Metrics {
+        registry,
+        jobs,
+        phases,
+        requests,
+        unfinished,
+        queue_age,
+        releases,
+        drifted,
+        status_age,
+    } = &mut metrics;
     registry.register("jobs", "Finished jobs, by outcome", jobs.clone());
     registry.register(
         "phase_duration_seconds",
@@ -48,6 +65,21 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         "queue_oldest_age_seconds",
         "Age of the oldest queued job",
         queue_age.clone(),
+    );
+    registry.register(
+        "releases",
+        "Releases, by their health at the last periodic check",
+        releases.clone(),
+    );
+    registry.register(
+        "releases_drifted",
+        "Releases that had drifted at the last periodic check",
+        drifted.clone(),
+    );
+    registry.register(
+        "status_oldest_age_seconds",
+        "Age of the oldest periodic check",
+        status_age.clone(),
     );
     metrics
 });
@@ -74,6 +106,33 @@ pub fn count_cluster_request(cluster: &str, method: &str, code: Option<u16>) {
         ("code", code.unwrap_or(0).to_string()),
     ];
     METRICS.requests.get_or_create(&labels).inc();
+}
+
+/// The releases of one cluster whose last periodic checks found the same.
+pub struct ReleaseCount {
+    pub cluster: String,
+    pub health: String,
+    pub drifted: bool,
+    pub releases: i64,
+    pub oldest_seconds: i64,
+}
+
+/// No label names a release, since anyone may read the metrics.
+pub fn set_releases(cluster: &str, counts: &[ReleaseCount]) {
+    let counts = || counts.iter().filter(|count| count.cluster == cluster);
+    let labels = vec![("cluster", cluster.to_owned())];
+    for health in ReleaseHealth::VARIANTS.iter().map(ToString::to_string) {
+        let releases =
+            counts().filter(|count| count.health == health).map(|count| count.releases).sum();
+        METRICS
+            .releases
+            .get_or_create(&[labels.clone(), vec![("health", health)]].concat())
+            .set(releases);
+    }
+    let drifted = counts().filter(|count| count.drifted).map(|count| count.releases).sum();
+    METRICS.drifted.get_or_create(&labels).set(drifted);
+    let oldest = counts().map(|count| count.oldest_seconds).max();
+    METRICS.status_age.get_or_create(&labels).set(oldest.unwrap_or_default());
 }
 
 /// All metrics in the OpenMetrics text format, with the queue as it is now.

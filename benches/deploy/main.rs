@@ -14,6 +14,7 @@ mod race;
 mod report;
 mod rig;
 mod rivals;
+mod status;
 mod traffic;
 mod waiting;
 
@@ -24,9 +25,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "idle", "app", "wide", "latency", "streams", "submits", "polls", "queue", "memory", "scale",
-    "waiting", "bundle",
+    "status", "waiting", "bundle",
 ];
 
 #[tokio::main]
@@ -54,6 +55,7 @@ async fn main() -> ExitCode {
             "queue" => queue::one_release(&rig).await,
             "memory" => memory::at_the_limits(&rig).await,
             "scale" => footprint::scale(&rig).await,
+            "status" => status::run(&rig).await,
             "waiting" => waiting::crowd(&rig).await,
             _ => footprint::large_bundle(&rig).await,
         }

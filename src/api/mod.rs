@@ -19,6 +19,7 @@ mod params;
 mod probes;
 mod problem;
 mod releases;
+mod status;
 mod submit;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use crate::cluster::Clusters;
 use crate::config::{Limits, Origin};
 use crate::keyring::Keyring;
 use crate::memory::{Budget, Memory, Reservation};
+use crate::status::Checker;
 use crate::store::Store;
 use crate::submission::Submitter;
 use problem::{Code, Problem};
@@ -47,6 +49,7 @@ type AppState = axum::extract::State<Arc<App>>;
 
 pub struct App {
     submitter: Submitter,
+    checker: Arc<Checker>,
     store: Store,
     keyring: Keyring,
     clusters: Arc<Clusters>,
@@ -65,6 +68,7 @@ pub struct App {
 impl App {
     pub fn new(
         submitter: Submitter,
+        checker: Arc<Checker>,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
@@ -76,6 +80,7 @@ impl App {
         ));
         Self {
             submitter,
+            checker,
             store,
             keyring,
             clusters,
@@ -161,6 +166,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(feed::stream_all_events))
         .routes(routes!(releases::list_releases))
         .routes(routes!(releases::get_release))
+        .routes(routes!(status::get_release_status))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
         .routes(routes!(clusters::list_clusters))

@@ -29,6 +29,10 @@ pub async fn check_readiness(app: AppState) -> Result<&'static str> {
 )]
 pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
     let (unfinished, oldest) = app.store.backlog().await?;
+    if app.checker.settings.interval().is_some() {
+        let counts = app.store.count_statuses().await?;
+        app.clusters.destinations().for_each(|to| metrics::set_releases(&to.cluster, &counts));
+    }
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         metrics::encode(&unfinished, oldest),

@@ -10,8 +10,8 @@ use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::{Params, cut_page};
-use super::{AppState, Problem, Result};
-use crate::job::{self, Failure, InventoryEntry, Job, JobId, ReleaseId};
+use super::{App, AppState, Problem, Result};
+use crate::job::{self, Failure, InventoryEntry, Job, JobId, ReleaseId, StatusSummary};
 use crate::options::Action;
 use crate::store::ReleaseRecord;
 
@@ -28,6 +28,8 @@ pub struct Release {
     state: job::State,
     verified: bool,
     updated_at: Timestamp,
+    /// What the last periodic check found. Null without `[status] interval`, or before the first.
+    status: Option<StatusSummary>,
 }
 
 impl TryFrom<&ReleaseRecord> for Release {
@@ -45,6 +47,7 @@ impl TryFrom<&ReleaseRecord> for Release {
             state,
             verified,
             updated_at: finished_at.unwrap_or(created_at),
+            status: None,
         })
     }
 }
@@ -157,10 +160,9 @@ pub async fn list_releases(
         )
         .await?;
     let next = cut_page(&mut records, limit, |last| format!("{}/{}", last.cluster, last.id()));
-    Ok(Json(ReleaseList {
-        items: records.iter().map(Release::try_from).collect::<Result<_>>()?,
-        next,
-    }))
+    let mut items: Vec<Release> = records.iter().map(Release::try_from).collect::<Result<_>>()?;
+    add_statuses(&app, &mut items).await?;
+    Ok(Json(ReleaseList { items, next }))
 }
 
 /// Get a release
@@ -196,5 +198,16 @@ pub async fn get_release(
         .into_iter()
         .filter_map(Revision::of)
         .collect();
-    Ok(Json(ReleaseDetail { release: Release::try_from(&record)?, revisions, resources }))
+    let mut release = Release::try_from(&record)?;
+    add_statuses(&app, std::slice::from_mut(&mut release)).await?;
+    Ok(Json(ReleaseDetail { release, revisions, resources }))
+}
+
+async fn add_statuses(app: &App, releases: &mut [Release]) -> Result<()> {
+    if app.checker.settings.interval().is_some() {
+        let ids = Vec::from_iter(releases.iter().map(|release| release.id.clone()));
+        let mut statuses = app.store.statuses(&ids).await?;
+        releases.iter_mut().for_each(|release| release.status = statuses.remove(&release.id));
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod callbacks;
 mod callers;
 mod secret;
 mod sources;
+mod status;
 mod webhooks;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::matching::http_url;
 use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
+pub use status::StatusSettings;
 pub use webhooks::{GitWebhook, Target, Webhooks};
 
 use crate::cluster::Access;
@@ -44,6 +46,7 @@ pub struct Config {
     pub health: Rules,
     pub jobs: JobSettings,
     pub limits: Limits,
+    pub status: StatusSettings,
     pub render: crate::source::Settings,
     pub cors: Cors,
     pub tls: Option<Tls>,
@@ -310,6 +313,7 @@ impl Config {
             ))?;
             webhooks.public_url = Some(url.as_str().trim_end_matches('/').to_owned());
         }
+        self.status.check(&webhooks)?;
         Ok((webhooks, catalog))
     }
 
@@ -355,6 +359,9 @@ mod tests {
 ("[jobs]\nretention = '0s'".to_owned(), 2, "above zero"),
             ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
+            ("[status]\ninterval = '0.5s'".to_owned(), 2, "at least 1s"),
+            ("[status]\ninterval = '1m'\ncallbacks = ['a']".to_owned(), 3, "is not configured"),
+            ("[callbacks.a]\nurl = 'https://a.test'\nformat = 'slack'\n[status]\ncallbacks = ['a']".to_owned(), 5, "set `status.interval`"),
             ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
             ("\n[callers.a]\nallow = ['read']".to_owned(), 3, "`token_sha256` or `oidc`"),

@@ -18,8 +18,9 @@ use crate::job::{
     Job, Lifecycle, Progress, Row, Status, Stopped, Summary, Transition,
 };
 use crate::manifest::Manifest;
-use crate::object::ObjectRef;
+use crate::object::{Key, ObjectRef};
 use crate::options::Action;
+use crate::plan::drift::Answer;
 use crate::redact::Redactor;
 use crate::text::{abridge, one_line};
 
@@ -50,6 +51,7 @@ struct ReportState {
     dirty: BTreeMap<usize, Option<Diff>>,
     events: Vec<Event>,
     inventory: Vec<InventoryChange>,
+    answers: BTreeMap<Key, Answer>,
 }
 
 impl ReportState {
@@ -116,6 +118,7 @@ impl Report {
             dirty: BTreeMap::new(),
             events: Vec::new(),
             inventory: Vec::new(),
+            answers: BTreeMap::new(),
         };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
@@ -322,6 +325,15 @@ impl Report {
 
     pub fn record(&self, change: InventoryChange) {
         self.edit(|state| state.inventory.push(change));
+    }
+
+    pub(super) fn record_answer(&self, key: Key, answer: Answer) {
+        self.edit(|state| state.answers.insert(key, answer));
+    }
+
+    /// They are not masked, and are to be stored sealed along with what [`Self::take`] gives.
+    pub fn take_answers(&self) -> BTreeMap<Key, Answer> {
+        std::mem::take(&mut self.0.state.lock().answers)
     }
 
     /// A failure as it may be stored and shown.

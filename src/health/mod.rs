@@ -25,6 +25,7 @@ pub mod diagnosis;
 mod generation;
 mod related_objects;
 mod rules;
+mod running;
 pub mod settling;
 mod status;
 pub mod version;
@@ -40,6 +41,7 @@ pub use completion::{has_ended, has_failed};
 pub use context::HealthContext;
 pub use related_objects::{RelatedObjects, is_ready, outdated_pods};
 pub use rules::Rules;
+pub use running::{is_stuck, started_images};
 pub use status::{Health, from_before};
 pub use workloads::{has_unready_replicas, rolled_out_pods, wanted_pods};
 

@@ -9,6 +9,7 @@ mod lifecycle;
 mod origin;
 mod release;
 mod resource;
+mod status;
 mod summary;
 
 use std::fmt;
@@ -28,6 +29,9 @@ pub use lifecycle::{
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
+pub use status::{
+    Drift, DriftChange, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseStatus, StatusSummary,
+};
 pub use summary::Summary;
 
 /// What this program can run. Raise it, with a migration, for each release that adds something to a

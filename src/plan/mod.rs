@@ -4,6 +4,7 @@ pub mod absent;
 pub mod defaults;
 mod dependencies;
 pub mod diff;
+pub mod drift;
 mod fields;
 pub mod guards;
 pub mod leftovers;

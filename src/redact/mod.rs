@@ -4,6 +4,7 @@
 //! came back masked for being a live value, one diff could test a thousand guesses. So live values
 //! are masked only in what the caller did not write.
 
+mod drift;
 mod images;
 mod secret_values;
 mod stand_in;

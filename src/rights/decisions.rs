@@ -36,6 +36,11 @@ impl Grant {
         self.require(Right::Read, purpose)
     }
 
+    /// Whether a status shows it the values of drifted fields, which a diff would show too.
+    pub fn may_see_live_values(&self) -> bool {
+        self.has(Right::Diff)
+    }
+
     pub fn may_see_logs(&self) -> bool {
         self.has(Right::Logs)
     }

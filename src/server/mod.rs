@@ -20,6 +20,7 @@ use crate::config::{self, Config, Name};
 use crate::keyring::SealingKey;
 use crate::memory::Memory;
 use crate::source::Sources;
+use crate::status::Checker;
 use crate::store::{Database, Opened, Store};
 use crate::submission::Submitter;
 use crate::worker::Worker;
@@ -81,7 +82,22 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         memory: memory.clone(),
     };
     submitter.warn_of_webhooks_that_cannot_run();
-    let app = App::new(submitter.clone(), config.limits, config.cors.origins, shutdown.clone());
+    let rules = Arc::new(config.health);
+    let checker = Arc::new(Checker::new(
+        store.clone(),
+        keyring.clone(),
+        Arc::clone(&clusters),
+        Arc::clone(&rules),
+        memory.clone(),
+        config.status,
+    ));
+    let app = App::new(
+        submitter.clone(),
+        Arc::clone(&checker),
+        config.limits,
+        config.cors.origins,
+        shutdown.clone(),
+    );
     if let Some(reloader) = reloader {
         tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
     }
@@ -99,7 +115,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         sources,
         webhooks,
         memory,
-        rules: Arc::new(config.health),
+        rules,
+        checker,
         settings: config.jobs,
         shutdown: shutdown.clone(),
     };

@@ -54,7 +54,7 @@ async fn copy_table(
     types: &[String],
 ) -> sqlx::Result<()> {
     // A bundle can be tens of megabytes.
-    let rows_at_once = if ["bundles", "inputs"].contains(&table) { 4 } else { 256 };
+    let rows_at_once = if ["bundles", "inputs", "baselines"].contains(&table) { 4 } else { 256 };
     let rows = sqlx::query(AssertSqlSafe(format!("SELECT {columns} FROM {table}"))).fetch(from);
     let mut pages = rows.map(|row| values(&row?, types)).try_chunks(rows_at_once);
     while let Some(page) = pages.try_next().await.map_err(|error| error.1)? {

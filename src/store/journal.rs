@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::admission::{park, wake_followers};
+use super::baselines::{self, NewBaseline};
 use super::log::EventRow;
 use super::sql::{insert, sql, values};
 use super::writer::{Tx, TxMode};
@@ -34,10 +35,15 @@ pub struct Entry {
     diffs: Vec<(i64, String)>,
     events: Vec<EventRow>,
     inventory: Vec<InventoryChange>,
+    baselines: Vec<NewBaseline>,
     next: Option<Next>,
 }
 
 impl Entry {
+    pub fn with_baselines(self, baselines: Vec<NewBaseline>) -> Self {
+        Self { baselines, ..self }
+    }
+
     pub fn last_event(&self) -> i64 {
         self.job.last_event
     }
@@ -92,7 +98,7 @@ impl Store {
             diffs.extend(diff.map(|diff| (position, json::text(&diff))));
         }
         let job = JobRow::new(&job, events.last().map_or(last_event, |event| event.seq));
-        Entry { job, replanned, resources, diffs, events, inventory, next }
+        Entry { job, replanned, resources, diffs, events, inventory, baselines: Vec::new(), next }
     }
 
     pub async fn record(&self, entry: Arc<Entry>) -> Result<()> {
@@ -102,6 +108,7 @@ impl Store {
                 save(tx, &entry.job, &entry.events).await?;
                 save_resources(tx, &entry).await?;
                 releases::change_inventory(tx, job, &entry.inventory).await?;
+                baselines::save(tx, job, &entry.baselines).await?;
                 match &entry.next {
                     Some(next) => release_job(tx, &job.id, next).await,
                     None => Ok(()),

@@ -5,6 +5,7 @@
 //! has its own migrations.
 
 mod admission;
+mod baselines;
 mod cache;
 mod copy;
 mod damage;
@@ -35,6 +36,8 @@ mod revisions;
 mod signals;
 mod sql;
 mod sqlite;
+mod status;
+mod status_outbox;
 mod submit;
 mod writer;
 
@@ -47,6 +50,7 @@ use crate::keyring::Damaged;
 use crate::rights::Scope;
 use sql::Sql;
 
+pub use baselines::{NewBaseline, SealedBaseline};
 pub use database::Database;
 pub use heads::SeenCommit;
 pub use import::ImportedRevision;
@@ -65,6 +69,8 @@ pub use releases::ReleaseRecord;
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
+pub use status::{Activity, Checked};
+pub use status_outbox::StatusDelivery;
 pub use submit::{Approved, Submitted};
 
 #[derive(Clone)]

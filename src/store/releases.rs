@@ -255,6 +255,15 @@ pub(super) async fn change_inventory(
                 );
                 update.push_list([job.cluster.as_str(), &job.namespace, release]);
                 update.run(&mut *tx).await?;
+                // Nothing is left to check.
+                for rows in [
+                    "baselines WHERE (cluster, release_namespace, release_name)",
+                    "statuses WHERE (cluster, namespace, name)",
+                ] {
+                    let mut delete = sql(format!("DELETE FROM {rows} = "));
+                    delete.push_list([job.cluster.as_str(), &job.namespace, release]);
+                    delete.run(&mut *tx).await?;
+                }
                 continue;
             }
             InventoryChange::Adopt(key) | InventoryChange::TakeDisowned(key) => (key, "<>"),

@@ -316,15 +316,25 @@ pub(super) async fn insert(
     rows: Vec<Vec<Value>>,
     conflict: &str,
 ) -> sqlx::Result<()> {
+    run_with_rows(db, &format!("INSERT INTO {table}"), rows, conflict).await
+}
+
+/// Runs `before VALUES … after` as often as it takes to get through the rows.
+pub(super) async fn run_with_rows(
+    db: &mut DbConnection,
+    before: &str,
+    rows: Vec<Vec<Value>>,
+    after: &str,
+) -> sqlx::Result<()> {
     let mut rows = rows.into_iter();
     while rows.len() > 0 {
-        let mut insert = sql(format!("INSERT INTO {table} VALUES "));
+        let mut statement = sql(format!("{before} VALUES "));
         let run = next_run(rows.as_slice());
         for (at, row) in rows.by_ref().take(run).enumerate() {
-            insert.push(if at == 0 { "" } else { "," }).push_list(row);
+            statement.push(if at == 0 { "" } else { "," }).push_list(row);
         }
-        insert.push(format_args!(" {conflict}"));
-        insert.run(&mut *db).await?;
+        statement.push(format_args!(" {after}"));
+        statement.run(&mut *db).await?;
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Forge, SigningKey};
-use crate::job::{EventBody, Job, State};
+use crate::job::{EventBody, Job, ReleaseHealth, ReleaseStatus, State};
+use crate::text::some_of;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,15 +57,63 @@ impl Receiver {
                 json!({"text": chat_message(job, &event.message, link), "mrkdwn": false}),
             ),
         };
-        // The Standard Webhooks headers.
+        Ok(Request::signed(id, url, key, &body))
+    }
+
+    /// The same for a change in a release's status.
+    pub fn status_request(
+        &self,
+        id: &str,
+        kind: &str,
+        status: &ReleaseStatus,
+        public_url: Option<&str>,
+    ) -> Result<Request, String> {
+        Ok(match self {
+            Self::Status(_) => return Err("a commit status is only for a job".to_owned()),
+            Self::Json { url, key } => {
+                let body =
+                    json!({"type": kind, "timestamp": status.summary.checked_at, "data": status});
+                Request::signed(id, url, Some(key), &body)
+            }
+            Self::Slack { url, key } => {
+                let body = json!({"text": status_message(status, public_url), "mrkdwn": false});
+                Request::signed(id, url, key.as_ref(), &body)
+            }
+        })
+    }
+}
+
+impl Request {
+    /// With the Standard Webhooks headers.
+    fn signed(id: &str, url: &Url, key: Option<&SigningKey>, body: &serde_json::Value) -> Self {
         let body = body.to_string();
         let timestamp = Timestamp::now().as_second().to_string();
         let mut headers = Vec::from_iter(
             key.map(|key| ("webhook-signature", key.sign(id, &timestamp, body.as_bytes()))),
         );
         headers.extend([("webhook-id", id.to_owned()), ("webhook-timestamp", timestamp)]);
-        Ok(Request { url: url.clone(), headers, body })
+        Self { url: url.clone(), headers, body }
     }
+}
+
+fn status_message(status: &ReleaseStatus, public_url: Option<&str>) -> String {
+    let ReleaseStatus { release, summary, .. } = status;
+    let mark = match summary.health {
+        ReleaseHealth::Degraded => ":x:",
+        ReleaseHealth::Healthy if !summary.drifted => ":white_check_mark:",
+        _ => ":warning:",
+    };
+    let mut text = format!(
+        "{mark} {} in {}/{} is {}",
+        release.name, release.cluster, release.namespace, summary.health
+    );
+    text.extend(summary.message.iter().map(|why| format!(" ({why})")));
+    if summary.drifted {
+        let drift = status.drift().map(|(object, drift)| format!("{object} {drift}"));
+        text += &format!(", and has drifted: {}", some_of(drift, 3));
+    }
+    text.extend(public_url.map(|base| format!(" {base}/#/releases/{}/{release}", release.cluster)));
+    escaped(&text)
 }
 
 fn chat_message(job: &Job, message: &str, link: Option<String>) -> String {
@@ -81,6 +130,10 @@ fn chat_message(job: &Job, message: &str, link: Option<String>) -> String {
         "{mark} {} of {what} in {}/{}: {message} (job {}{commit}{actor}){link}",
         job.action, job.cluster, job.namespace, job.id
     );
-    // Escaped, so that a message from a cluster cannot mention a channel or make a link.
+    escaped(&text)
+}
+
+/// So that a message from a cluster cannot mention a channel or make a link.
+fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

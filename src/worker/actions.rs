@@ -100,6 +100,7 @@ impl Actions<'_> {
         }
         let mut inventory = self.inventory(spec.plan.removal).await?;
         let from_helm = add_helm_objects(&mut inventory, &self.past);
+        inventory.stamps = runner.worker.stamps(job).await?;
         let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
         let plan = if job.has_started_writing() {
             planner.resume(manifests, inventory).await?

@@ -12,17 +12,17 @@ use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
 use super::Worker;
-use crate::job::{DeliveryAttempt, DeliveryState};
+use crate::job::{Delivery, DeliveryAttempt, DeliveryState};
 use crate::product::USER_AGENT;
 use crate::store::PendingDelivery;
 use crate::text::with_causes;
 use crate::webhook::{Receiver, Request};
 
-const AT_ONCE: u32 = 8;
+pub(super) const AT_ONCE: u32 = 8;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 
 /// Built on first use, since loading the system's certificates would slow every start.
-type Client = OnceCell<reqwest::Client>;
+pub(super) type Client = OnceCell<reqwest::Client>;
 
 impl Worker {
     pub(super) async fn deliver_callbacks(&self) {
@@ -73,45 +73,56 @@ impl Worker {
         client: &Client,
     ) {
         let delivery = &mut pending.delivery;
-        let mut attempt = DeliveryAttempt { time: Timestamp::now(), status: None, error: None };
-        match receiver.request(&pending.id, &delivery.event, &pending.event, public_url) {
-            Err(why) => {
-                delivery.end(DeliveryAttempt { error: Some(why), ..attempt }, DeliveryState::Failed)
-            }
-            Ok(request) => match send(request, client).await {
-                Err(error) => {
-                    attempt.error = Some(with_causes(&error.without_url()));
-                    delivery.note(attempt, None, fastrand::f64());
-                }
-                Ok(mut response) => {
-                    let status = response.status().as_u16();
-                    attempt.status = Some(status);
-                    attempt.error = response
-                        .status()
-                        .is_redirection()
-                        .then(|| "a redirect is not followed".to_owned());
-                    let asked = response
-                        .headers()
-                        .get(RETRY_AFTER)
-                        .and_then(|value| value.to_str().ok()?.parse().ok());
-                    if let Receiver::Status(forge) = receiver
-                        && forge.has_it_already(
-                            status,
-                            &response.chunk().await.ok().flatten().unwrap_or_default(),
-                        )
-                    {
-                        delivery.end(attempt, DeliveryState::Delivered);
-                    } else {
-                        delivery.note(attempt, asked.map(Duration::from_secs), fastrand::f64());
-                    }
-                }
-            },
-        }
+        let request = receiver.request(&pending.id, &delivery.event, &pending.event, public_url);
+        attempt(receiver, request, delivery, client).await;
         if delivery.state != DeliveryState::Delivered {
             let status = delivery.attempts.last().and_then(|attempt| attempt.status);
             tracing::warn!(job_id = %pending.job, callback = delivery.name, status, "a callback was not delivered");
         }
         _ = self.retry_store(|| self.store.note_attempt(&pending)).await;
+    }
+}
+
+/// Sends the request, if there is one, and notes in `delivery` what has come of it.
+pub(super) async fn attempt(
+    receiver: &Receiver,
+    request: Result<Request, String>,
+    delivery: &mut Delivery,
+    client: &Client,
+) {
+    let mut attempt = DeliveryAttempt { time: Timestamp::now(), status: None, error: None };
+    match request {
+        Err(why) => {
+            delivery.end(DeliveryAttempt { error: Some(why), ..attempt }, DeliveryState::Failed)
+        }
+        Ok(request) => match send(request, client).await {
+            Err(error) => {
+                attempt.error = Some(with_causes(&error.without_url()));
+                delivery.note(attempt, None, fastrand::f64());
+            }
+            Ok(mut response) => {
+                let status = response.status().as_u16();
+                attempt.status = Some(status);
+                attempt.error = response
+                    .status()
+                    .is_redirection()
+                    .then(|| "a redirect is not followed".to_owned());
+                let asked = response
+                    .headers()
+                    .get(RETRY_AFTER)
+                    .and_then(|value| value.to_str().ok()?.parse().ok());
+                if let Receiver::Status(forge) = receiver
+                    && forge.has_it_already(
+                        status,
+                        &response.chunk().await.ok().flatten().unwrap_or_default(),
+                    )
+                {
+                    delivery.end(attempt, DeliveryState::Delivered);
+                } else {
+                    delivery.note(attempt, asked.map(Duration::from_secs), fastrand::f64());
+                }
+            }
+        },
     }
 }
 

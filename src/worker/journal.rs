@@ -48,17 +48,19 @@ impl<'a> Journal<'a> {
     /// Returns the number of the job's last event.
     pub async fn store(&mut self, next: Option<Next>) -> Result<i64, Error> {
         let (progress, receipt) = self.report.take();
+        let baselines =
+            self.worker.seal_baselines(&progress.job, self.report.take_answers()).await?;
         progress.events.iter().for_each(|event| self.observe(event));
         let job = &progress.job;
         if self.crashed_at.take_if(|then| *then != (job.phase(), job.summary)).is_some() {
             self.worker.retry_store(|| self.worker.store.forget_crashes(&job.id)).await?;
         }
-        let entry = Arc::new(self.worker.store.prepare(
-            &self.worker.keyring,
-            progress,
-            self.last_event,
-            next,
-        ));
+        let entry = Arc::new(
+            self.worker
+                .store
+                .prepare(&self.worker.keyring, progress, self.last_event, next)
+                .with_baselines(baselines),
+        );
         self.worker.retry_store(|| self.worker.store.record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);

@@ -8,6 +8,8 @@
 mod actions;
 mod admission;
 mod allowance;
+mod announcement;
+mod baselines;
 mod callbacks;
 mod children;
 mod end;
@@ -19,6 +21,7 @@ mod prepare;
 mod release;
 mod rollback;
 mod runner;
+mod status;
 mod stored;
 mod take_over;
 
@@ -43,6 +46,7 @@ use crate::job::{ErrorCode, JobId};
 use crate::keyring::Keyring;
 use crate::memory::Memory;
 use crate::source::Sources;
+use crate::status::Checker;
 use crate::store::{self, Lease, LeasedJob, Store};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -57,6 +61,7 @@ pub struct Worker {
     pub callers: Arc<Callers>,
     pub sources: Sources,
     pub rules: Arc<Rules>,
+    pub checker: Arc<Checker>,
     pub webhooks: watch::Receiver<Arc<Webhooks>>,
     pub memory: Memory,
     pub settings: JobSettings,
@@ -102,7 +107,9 @@ impl Worker {
     }
 
     async fn work(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
-        let chores = async { tokio::join!(self.sweep(), self.deliver_callbacks()) };
+        let chores = async {
+            tokio::join!(self.sweep(), self.deliver_callbacks(), self.check_releases(lease))
+        };
         tokio::join!(self.dispatch(lease, running), self.shutdown.run_until_cancelled(chores));
     }
 

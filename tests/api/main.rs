@@ -73,6 +73,8 @@ mod settings;
 mod settling;
 mod shortcuts;
 mod sops;
+mod status;
+mod status_checks;
 mod statuses;
 mod stuck_pods;
 mod upgrades;

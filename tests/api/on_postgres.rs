@@ -40,6 +40,8 @@ mod recovery;
 mod rollback;
 #[path = "routes.rs"]
 mod routes;
+#[path = "status_checks.rs"]
+mod status_checks;
 #[path = "statuses.rs"]
 mod statuses;
 #[path = "upkeep.rs"]

@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
 
 use crate::harness::postgres;
+use crate::status::{drift, status};
 use crate::world::*;
 
 fn recorded(file: &str) -> PathBuf {
@@ -132,7 +133,28 @@ async fn with_role(w: &World, role: &str) -> Job {
     w.job(items(&jobs["items"]).last().unwrap().clone())
 }
 
+/// That release stored no baselines, so its manifests stand in until the next deploy.
+async fn tells_of_drift(w: &World) {
+    let clean = until("health", async || {
+        Some(status(w, "shop").await).filter(|status| status["health"] == "healthy")
+    })
+    .await;
+    assert_eq!(json!([drift(&clean), clean["images"]]), json!([[], ["example.test/web:2"]]));
+    assert_eq!(status(w, "slow").await["running_job"], with_role(w, "running").await.id());
+
+    w.kubectl("label deploy/web team=a", "").await;
+    w.kubectl(r#"patch cm/settings -p {"data":{"tide":"second-word"}}"#, "").await;
+    let drifted = status(w, "shop").await;
+    let expected = [
+        "settings data.tide changed kubectl-patch reverts",
+        "web metadata.labels.team added kubectl-label keeps",
+    ];
+    assert_eq!(drift(&drifted), expected);
+    assert!(!drifted.to_string().contains("second-word"), "{drifted:#}");
+}
+
 async fn runs_on_and_rolls_back(w: &World) {
+    tells_of_drift(w).await;
     w.decide(&w.pod_with("stuck").await, "healthy").await;
     let running = with_role(w, "running").await.end().await.succeeded();
     assert_eq!(running["verified"], true);
@@ -148,6 +170,10 @@ async fn runs_on_and_rolls_back(w: &World) {
     let rollback = w.deploy("release=shop&action=rollback&revision=1", "").await;
     assert_eq!((&rollback["revision"], &rollback["verified"]), (&json!(5), &json!(true)));
     assert_eq!(w.live("secret/key").await["data"]["word"], STANDARD.encode("first-word"));
+    assert_eq!(
+        drift(&status(w, "shop").await),
+        ["web metadata.labels.team added kubectl-label keeps"]
+    );
     let retry = w.job(with_role(w, "second").await.post("/retry").await.is(202).json);
     retry.end().await.succeeded().counts(json!({"update": 3}));
 

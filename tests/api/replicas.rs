@@ -5,6 +5,7 @@ use rustix::process::Signal;
 
 use crate::callbacks::Receiver;
 use crate::harness::server::Server;
+use crate::status_checks::{checked_anew, every_second};
 use crate::world::*;
 
 type World = WorldOn<POSTGRES>;
@@ -175,4 +176,30 @@ async fn replicas_must_share_their_sealing_key() {
     assert_has(&w.server.process.log(), "start it with the new key");
     let rotated = Client { url: replica.url.clone(), ..w.client.clone() };
     rotated.deploy("release=shop&action=rollback&revision=1", "").await;
+}
+
+#[tokio::test]
+async fn one_replica_checks_the_releases_and_another_takes_over() {
+    const CHECKING: &str = "makes the periodic checks";
+    let receiver = Receiver::start(&[]).await;
+    let mut w = World::configured(&every_second(&receiver)).await;
+    logs(&w.server, CHECKING).await;
+    let (replica, other) = w.replica().await;
+    other.deploy("release=shop", config_map("a", "low")).await;
+    w.kubectl("label cm/a team=a", "").await;
+    let (id, event) = receiver.verified().await;
+    assert_eq!(event["type"], "release.drifted");
+    assert_eq!(checked_anew(&other).await["drifted"], true);
+    assert_has(
+        &other.get("/metrics").await.text,
+        "landfall_releases_drifted{cluster=\"default\"} 1\n",
+    );
+    assert!(!replica.process.log().contains(CHECKING));
+
+    w.server.process.kill();
+    logs(&replica, CHECKING).await;
+    checked_anew(&other).await;
+    w.kubectl("label cm/a team-", "").await;
+    let (next_id, event) = receiver.verified().await;
+    assert!(next_id != id && event["type"] == "release.healthy", "{event:#}");
 }

@@ -7,6 +7,7 @@ mod display;
 mod files;
 mod follow;
 mod option_flags;
+mod status;
 
 use anyhow::Context;
 use clap::Subcommand;
@@ -75,6 +76,8 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Show a release's health and drift; exits with 0 if it is healthy and has not drifted, else 1, or 2 on an error
+    Status(status::StatusArguments),
     /// List jobs, newest first
     Jobs(Filters),
     /// Follow a job from its start, and exit with its exit code
@@ -90,7 +93,7 @@ pub enum Command {
 impl Command {
     /// The exit code for an error that is not the job's. For a diff, 1 would mean differences.
     pub fn error_code(&self) -> u8 {
-        if matches!(self, Self::Diff { .. }) { 2 } else { 1 }
+        if matches!(self, Self::Diff { .. } | Self::Status(_)) { 2 } else { 1 }
     }
 
     pub async fn run(self) -> anyhow::Result<u8> {
@@ -110,6 +113,7 @@ impl Command {
             Self::Rollback { common } => {
                 JobRequest::new(Action::Rollback, Files::default(), common)
             }
+            Self::Status(arguments) => return status::run(&arguments).await,
             Self::Jobs(filters) => return list(&filters).await,
             Self::Logs(JobArgument { id, server }) => {
                 return follow::to_end(

@@ -1,5 +1,6 @@
 //! The apply phase: writes batch after batch, while waiting for what has been written.
 
+mod baseline;
 mod delete;
 mod gate;
 mod hooks;
@@ -205,6 +206,9 @@ impl ApplyPass<'_> {
         let object = match checkpoint.applied {
             Some(applied) => {
                 self.applier.record_in_inventory(index, &applied.uid);
+                if let Some(live) = step.decision.live.as_ref().filter(|_| !checkpoint.written) {
+                    self.applier.record_baseline(index, live, false);
+                }
                 // A workload that an earlier process saw ready may have broken since.
                 let may_relapse = status == Status::Ready
                     && object::keeps_running(&step.desired)

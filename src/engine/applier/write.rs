@@ -83,6 +83,7 @@ impl ApplyPass<'_> {
             applied.stale = version::failure_before(&current, Some(self.client.cluster.now()));
         }
         self.applier.record_in_inventory(index, &applied.uid);
+        self.applier.record_baseline(index, &current, true);
         self.client.report.update_row(index, |row| {
             row.checkpoint.applied = Some(applied.clone());
             row.checkpoint.intent = None;

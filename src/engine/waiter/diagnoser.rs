@@ -205,14 +205,8 @@ impl<'a> Diagnoser<'a> {
             }
         }
         let with_log = |finding: Finding| {
-            let mut logs = self.logs.get(&log_key(&finding)).cloned().unwrap_or_default();
-            if let Some(message) =
-                finding.termination_message.filter(|message| !logs.contains(message))
-            {
-                let separator = if logs.is_empty() || logs.ends_with('\n') { "" } else { "\n" };
-                logs += &format!("{separator}termination message: {message}\n");
-            }
-            Diagnosis { logs: Some(logs).filter(|logs| !logs.is_empty()), ..finding.diagnosis }
+            let log = self.logs.get(&log_key(&finding)).cloned();
+            finding.with_log(log.unwrap_or_default())
         };
         let earlier_log = |mut entry: Diagnosis| {
             let is_same = |earlier: &&Diagnosis| {
@@ -232,9 +226,7 @@ impl<'a> Diagnoser<'a> {
         let previous = finding.log? == diagnosis::ContainerRun::Previous;
         let read = self.client.cluster.log_tail(&pod, container.as_ref()?, previous);
         let log = timeout(TIME_TO_READ, read).await.ok()?.ok()?;
-        // The kubelet answers so, with a 200, once it has removed the container.
-        (!log.is_empty() && !log.starts_with("unable to retrieve container logs for "))
-            .then_some(log)
+        diagnosis::is_log(&log).then_some(log)
     }
 
     /// Whether a claim is pending only because no pod uses it. Its class or its events can tell.

@@ -48,6 +48,15 @@ pub enum ContainerRun {
 }
 
 impl Finding {
+    /// Its diagnosis, with the container's log and its termination message.
+    pub fn with_log(self, mut logs: String) -> Diagnosis {
+        if let Some(message) = self.termination_message.filter(|message| !logs.contains(message)) {
+            let separator = if logs.is_empty() || logs.ends_with('\n') { "" } else { "\n" };
+            logs += &format!("{separator}termination message: {message}\n");
+        }
+        Diagnosis { logs: Some(logs).filter(|logs| !logs.is_empty()), ..self.diagnosis }
+    }
+
     pub(super) fn new(severity: Severity, reason: &str, message: String) -> Self {
         Self {
             severity,
@@ -61,4 +70,9 @@ impl Finding {
     pub(super) fn definite(fault: Fault, reason: &str, message: String) -> Self {
         Self { fault: Some(fault), ..Self::new(Severity::Definite, reason, message) }
     }
+}
+
+/// False for what the kubelet answers, with a 200, once it has removed the container.
+pub fn is_log(answer: &str) -> bool {
+    !answer.is_empty() && !answer.starts_with("unable to retrieve container logs for ")
 }

@@ -21,7 +21,7 @@ use crate::text::count;
 
 pub use events::awaits_consumer;
 pub use fail_fast::Writes;
-pub use finding::{ContainerRun, Fault, Finding, Severity};
+pub use finding::{ContainerRun, Fault, Finding, Severity, is_log};
 pub use pods::claim_names;
 
 /// Diagnoses one object over time, and remembers what a single observation would miss.

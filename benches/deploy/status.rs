@@ -1,0 +1,84 @@
+//! What a status costs, and what checking every release costs a deploy.
+
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::bundles::{APP, WIDE, config_map, deployment, yaml};
+use crate::report::{at_most, median};
+use crate::rig::{Landfall, Rig, seconds};
+
+const RELEASES: usize = 1000;
+
+pub async fn run(rig: &Rig) {
+    of_a_wide_release(rig).await;
+    of_many_releases(rig).await;
+}
+
+async fn of_a_wide_release(rig: &Rig) {
+    let (landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
+    let (query, bundle) = (format!("namespace={namespace}&release=wide"), yaml(&WIDE.objects(1)));
+    landfall.run(&query, bundle.clone()).await;
+    rig.settle().await;
+    let (mut deploys, mut statuses) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        deploys.push(seconds(landfall.run(&query, bundle.clone())).await);
+        let began = Instant::now();
+        let status = landfall.json(&format!("/v1/releases/default/{namespace}/wide/status")).await;
+        statuses.push(began.elapsed().as_secs_f64());
+        assert_eq!(json!([status["health"], status["drifted"]]), json!(["healthy", false]));
+    }
+    let (deploy, status) = (median(deploys), median(statuses));
+    println!("- A status of Wide takes {status:.3} s, and an unchanged deploy {deploy:.3} s");
+    at_most("Their ratio", status / deploy, "×", 1.0);
+}
+
+/// Each release is a Deployment and two ConfigMaps. The interval is so short that checks never stop.
+async fn of_many_releases(rig: &Rig) {
+    let (mut landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
+    let install = async |index: usize| {
+        let name = format!("app-{index}");
+        let objects = [
+            deployment(&name, "web:1"),
+            config_map(&name, 1),
+            config_map(&format!("{name}-more"), 1),
+        ];
+        landfall.run(&format!("namespace={namespace}&release={name}"), yaml(&objects)).await;
+    };
+    stream::iter(0..RELEASES).for_each_concurrent(16, install).await;
+    let alone = median_install(rig, &landfall).await;
+
+    landfall.server.folder.write("landfall.toml", "[status]\ninterval = '1s'");
+    landfall.server.restart().await;
+    let round = seconds(all_are_checked(&landfall, &namespace)).await;
+    at_most("Checking 1,000 releases", round, " s", 60.0);
+    let beside = median_install(rig, &landfall).await;
+    println!("- Installing App takes {beside:.3} s beside the checks, and {alone:.3} s alone");
+    at_most("That is slower by", beside / alone, "×", 1.5);
+    println!("- Peak memory: {:.0} MB", landfall.peak_memory());
+}
+
+async fn all_are_checked(landfall: &Landfall, namespace: &str) {
+    let began = Instant::now();
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let list = landfall.json(&format!("/v1/releases?namespace={namespace}&limit=1000")).await;
+        let is_healthy = |release: &&Value| release["status"]["health"] == "healthy";
+        let healthy = list["items"].as_array().unwrap().iter().filter(is_healthy).count();
+        if healthy == RELEASES {
+            return;
+        }
+        assert!(began.elapsed() < Duration::from_mins(10), "only {healthy} are found healthy");
+    }
+}
+
+async fn median_install(rig: &Rig, landfall: &Landfall) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let query = format!("namespace={}&release=app", rig.namespace().await);
+        rig.settle().await;
+        times.push(seconds(landfall.run(&query, yaml(&APP.objects(1)))).await);
+    }
+    median(times)
+}

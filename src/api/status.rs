@@ -1,0 +1,45 @@
+//! A release's live health and drift.
+
+use axum::Json;
+use axum::extract::Path;
+
+use super::access::Caller;
+use super::params::Params;
+use super::problem::{Code, Problem};
+use super::{AppState, Result};
+use crate::job::{ReleaseId, ReleaseStatus};
+use crate::status::Error;
+
+/// Get a release's health and drift
+///
+/// It reads the cluster now, makes no job and writes nothing. The values of drifted fields take the
+/// right `diff`, and pod logs the right `logs`.
+#[utoipa::path(
+    get,
+    path = "/v1/releases/{cluster}/{namespace}/{name}/status",
+    tag = "releases",
+    params(
+        ("cluster" = String, Path, example = "default"),
+        ("namespace" = String, Path, example = "shop"),
+        ("name" = String, Path, example = "shop"),
+    ),
+    responses((status = 200, description = "The status, whatever the health.", body = ReleaseStatus)),
+)]
+pub async fn get_release_status(
+    app: AppState,
+    caller: Caller,
+    Path(id): Path<ReleaseId>,
+    params: Params,
+) -> Result<Json<ReleaseStatus>> {
+    caller.0.check_read("reading a release's status")?;
+    params.finish()?;
+    let check = Box::pin(app.checker.check_for(&id, &caller.0));
+    match app.shutdown.run_until_cancelled(check).await.ok_or_else(Problem::shutting_down)? {
+        Ok(status) => Ok(Json(status)),
+        Err(Error::NoRelease) => Err(Problem::no_such("release")),
+        Err(busy @ Error::Busy) => {
+            Err(Problem::overloaded(Code::TooManyTransfers, &busy.to_string()))
+        }
+        Err(Error::Store(error)) => Err(error.into()),
+    }
+}

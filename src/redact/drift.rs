@@ -1,0 +1,37 @@
+//! Masks what a status shows, all of which comes from the cluster.
+
+use serde_json::Value;
+
+use super::{MASK, Redactor, Side, values_with, write_texts};
+use crate::manifest::Rendered;
+
+impl Redactor {
+    /// `live` are a release's objects now, and `written` what it wrote, with what rendering found out.
+    pub fn of_release(live: &[&Value], written: &[(&Value, &Rendered)]) -> Self {
+        let objects =
+            Vec::from_iter(written.iter().map(|(object, _)| *object).chain(live.iter().copied()));
+        let public = written.iter().flat_map(|(_, rendered)| rendered.public.clone()).collect();
+        // Someone may have moved a hidden field's value to where no path finds it.
+        let mut hidden = String::new();
+        for (object, rendered) in written {
+            let values = rendered.hidden.iter().filter_map(|path| path.get(object));
+            values.for_each(|value| write_texts(value, &mut hidden));
+        }
+        let hidden = Vec::from_iter(hidden.split('\0').map(str::to_owned));
+        let secrets = written.iter().flat_map(|(_, rendered)| &rendered.secrets);
+        Self {
+            bundled: values_with(&objects, secrets.chain(&hidden), &public),
+            public,
+            ..Self::default()
+        }
+    }
+
+    /// A field of an object other than a Secret, as a diff would show it.
+    pub fn mask_field(&self, mut value: Value, is_hidden: bool) -> Value {
+        if is_hidden {
+            return MASK.into();
+        }
+        self.mask_values(&mut value, &Value::Null, Side::Before);
+        value
+    }
+}

@@ -1,0 +1,315 @@
+//! Checks a release against its cluster: its health, its images and its drift. It only reads.
+
+mod baselines;
+mod health;
+mod live;
+mod present;
+mod subject;
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::{Cluster, Clusters};
+use crate::config::StatusSettings;
+use crate::health::Rules;
+use crate::job::{
+    InventoryEntry, JobId, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseId, ReleaseStatus,
+    Status, StatusSummary,
+};
+use crate::keyring::Keyring;
+use crate::memory::Memory;
+use crate::object;
+use crate::plan::drift::Managers;
+use crate::rights::{Grant, Identity};
+use crate::store::{self, Activity, Store};
+use crate::text::{abridge, one_line};
+use health::{Judge, Verdict};
+use live::Live;
+use subject::Subject;
+
+/// For each cluster. With their requests, they leave a third of its connections to jobs.
+const ASKED_AT_ONCE: usize = 4;
+const TIME_TO_GET_A_TURN: Duration = Duration::from_secs(20);
+const TIME_TO_READ: Duration = Duration::from_secs(30);
+/// After this long, the cluster is asked whether it is there at all.
+const SLOW: Duration = Duration::from_millis(500);
+/// What a check takes whatever its release, as for pods and events.
+const CHECK_BYTES: usize = 256 << 10;
+/// A check holds each live object with its `managedFields`, and perhaps its baseline.
+const COPIES: usize = 4;
+/// From this size on, one step of a check can take long enough to hold up other tasks.
+const HEAVY_BYTES: usize = 2 << 20;
+
+pub struct Checker {
+    pub settings: StatusSettings,
+    store: Store,
+    keyring: Keyring,
+    clusters: Arc<Clusters>,
+    rules: Arc<Rules>,
+    memory: Memory,
+    managers: Managers,
+    /// By cluster, for the checks that callers ask for.
+    turns: HashMap<String, Semaphore>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no such release")]
+    NoRelease,
+    #[error("other checks and jobs leave no room for this one")]
+    Busy,
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+/// As whom a check reads, and what it may show.
+#[derive(Clone, Copy, Default)]
+struct View<'a> {
+    identity: Option<&'a Identity>,
+    shows_values: bool,
+    shows_logs: bool,
+}
+
+impl Checker {
+    pub fn new(
+        store: Store,
+        keyring: Keyring,
+        clusters: Arc<Clusters>,
+        rules: Arc<Rules>,
+        memory: Memory,
+        settings: StatusSettings,
+    ) -> Self {
+        let turns = clusters
+            .destinations()
+            .map(|to| (to.cluster.clone(), Semaphore::new(ASKED_AT_ONCE)))
+            .collect();
+        Self {
+            managers: settings.managers(),
+            settings,
+            store,
+            keyring,
+            clusters,
+            rules,
+            memory,
+            turns,
+        }
+    }
+
+    /// For a caller, to whom a release outside its scope does not exist.
+    pub async fn check_for(
+        &self,
+        release: &ReleaseId,
+        grant: &Grant,
+    ) -> Result<ReleaseStatus, Error> {
+        self.store.release(release, &grant.scope).await?.ok_or(Error::NoRelease)?;
+        let size = self.activity(release).await?.size;
+        let room = async {
+            let turn = match self.turns.get(&release.cluster) {
+                Some(turns) => turns.acquire().await.ok(),
+                None => None,
+            };
+            (turn, self.memory.jobs.reserve(bytes_to_check(size)).await)
+        };
+        let _room = timeout(TIME_TO_GET_A_TURN, room).await.map_err(|_| Error::Busy)?;
+
+        let activity = self.activity(release).await?;
+        let entries = self.entries(release).await?;
+        // A job may have added some meanwhile.
+        grant
+            .check_release(&release.name, entries.iter().map(|entry| &entry.object))
+            .map_err(|_| Error::NoRelease)?;
+        let view = View {
+            identity: grant.impersonate.as_ref(),
+            shows_values: grant.may_see_live_values(),
+            shows_logs: grant.may_see_logs(),
+        };
+        self.check(release, activity, entries, view).await
+    }
+
+    /// As landfall's own user, with neither values nor logs. It never waits for memory, which a job
+    /// would then have to wait behind. `outage` is what is already known to be wrong with the cluster.
+    pub async fn check_in_background(
+        &self,
+        release: &ReleaseId,
+        outage: Option<&str>,
+    ) -> Result<ReleaseStatus, Error> {
+        let activity = self.activity(release).await?;
+        if let Some(outage) = outage {
+            return Ok(unknown(release, activity, outage));
+        }
+        let _room =
+            self.memory.jobs.try_reserve(bytes_to_check(activity.size)).ok_or(Error::Busy)?;
+        self.check(release, activity, self.entries(release).await?, View::default()).await
+    }
+
+    async fn activity(&self, release: &ReleaseId) -> Result<Activity, Error> {
+        self.store.activity(release).await?.ok_or(Error::NoRelease)
+    }
+
+    /// A hook's Secret is read only so that its values are masked.
+    async fn entries(&self, release: &ReleaseId) -> Result<Vec<InventoryEntry>, Error> {
+        let mut entries = self.store.inventory_entries(release).await?;
+        entries.retain(|entry| {
+            entry.is_owned && (!entry.is_hook || entry.object.group_kind() == object::SECRET)
+        });
+        Ok(entries)
+    }
+
+    async fn check(
+        &self,
+        release: &ReleaseId,
+        activity: Activity,
+        entries: Vec<InventoryEntry>,
+        view: View<'_>,
+    ) -> Result<ReleaseStatus, Error> {
+        let is_heavy = activity.size >= HEAVY_BYTES;
+        let mut check = Box::pin(self.look(release, activity, entries, view));
+        poll_fn(|context| match is_heavy {
+            true => block_in_place(|| check.as_mut().poll(context)),
+            false => check.as_mut().poll(context),
+        })
+        .await
+    }
+
+    async fn look(
+        &self,
+        release: &ReleaseId,
+        before: Activity,
+        entries: Vec<InventoryEntry>,
+        view: View<'_>,
+    ) -> Result<ReleaseStatus, Error> {
+        if entries.iter().all(|entry| entry.is_hook) && before.running_job.is_none() {
+            let why = if before.is_delete {
+                "the release has been deleted"
+            } else {
+                "the release has no objects"
+            };
+            return Ok(unknown(release, before, why));
+        }
+        let subjects = match self.cluster(release, &before, view) {
+            Ok(cluster) => within_time(&cluster, self.read(&cluster, entries, view)).await,
+            Err(why) => Err(why),
+        };
+        let mut subjects = match subjects {
+            Ok(subjects) => subjects,
+            Err(why) => return Ok(unknown(release, before, &why)),
+        };
+        self.add_baselines(release, self.store.baselines(release).await?, &mut subjects).await?;
+
+        // A job that has begun or ended meanwhile has written between these reads.
+        let after = self.activity(release).await?;
+        let passing = (after.revision != before.revision).then(|| after.job.clone());
+        let running_job = after.running_job.or(before.running_job).map(JobId::from).or(passing);
+        for subject in subjects.iter_mut().filter(|subject| !subject.entry.is_hook) {
+            subject.find_drift(&self.managers, running_job.is_some());
+        }
+        if !after.is_delete && subjects.iter().any(|subject| !subject.drift.is_empty()) {
+            let leftovers = self.leftovers(&after.job, release).await?;
+            let undeployed = subjects
+                .iter_mut()
+                .filter(|subject| leftovers.contains(&subject.entry.object.key()));
+            undeployed
+                .flat_map(|subject| &mut subject.drift)
+                .for_each(|found| found.drift.next_deploy = NextDeploy::Keeps);
+        }
+        let (summary, resources) = present::present(subjects, after.revision, view.shows_values);
+        Ok(status(release, summary, running_job, resources))
+    }
+
+    /// An error says why the release cannot be looked for.
+    fn cluster(
+        &self,
+        release: &ReleaseId,
+        activity: &Activity,
+        view: View<'_>,
+    ) -> Result<Arc<Cluster>, String> {
+        let (name, then) = (&release.cluster, &activity.server);
+        let cluster = self.clusters.get(name, view.identity);
+        let cluster =
+            cluster.ok_or_else(|| format!("the cluster {name} is not configured any more"))?;
+        match &cluster.destination.server {
+            now if now == then => Ok(cluster),
+            now => Err(format!(
+                "the release is on {then}, but the cluster {name} is now {now}; if only its address has changed, deploy with adopt=true"
+            )),
+        }
+    }
+
+    async fn read(
+        &self,
+        cluster: &Cluster,
+        entries: Vec<InventoryEntry>,
+        view: View<'_>,
+    ) -> Result<Vec<Subject>, String> {
+        let objects = Vec::from_iter(entries.iter().map(|entry| &entry.object));
+        let found = live::read_all(cluster, &objects).await.map_err(|outage| outage.to_string())?;
+        let judge = &Judge::new(cluster, &self.rules, view.shows_logs);
+        let subjects = entries.into_iter().zip(found).map(|(entry, live)| async move {
+            let verdict = match &live {
+                Live::Present { object, has_status } => judge.judge(object, *has_status).await,
+                Live::Absent => Verdict::new(Status::Failed, "it does not exist"),
+                Live::Unreadable(why) => {
+                    Verdict::new(Status::Unverified, format!("it cannot be read: {why}"))
+                }
+            };
+            Subject::new(entry, live, verdict)
+        });
+        Ok(stream::iter(subjects).buffered(live::CONCURRENCY).collect().await)
+    }
+}
+
+fn bytes_to_check(bundle_size: usize) -> usize {
+    bundle_size.saturating_mul(COPIES).saturating_add(CHECK_BYTES)
+}
+
+/// Gives up early on a cluster that does not answer at all.
+async fn within_time<T>(
+    cluster: &Cluster,
+    reading: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    let outage = async {
+        sleep(SLOW).await;
+        cluster.outage().await
+    };
+    tokio::select! {
+        outcome = timeout(TIME_TO_READ, reading) => outcome.unwrap_or_else(|_| {
+            Err(format!("the cluster has not answered for all objects within {TIME_TO_READ:?}; try again"))
+        }),
+        Some(outage) = outage => Err(outage.message),
+    }
+}
+
+fn unknown(release: &ReleaseId, activity: Activity, why: &str) -> ReleaseStatus {
+    let summary = StatusSummary {
+        checked_at: Timestamp::now(),
+        revision: activity.revision,
+        health: ReleaseHealth::Unknown,
+        message: Some(abridge(&one_line(why), present::MESSAGE_CHARACTERS)),
+        drifted: false,
+        images: Vec::new(),
+    };
+    status(release, summary, activity.running_job.map(JobId::from), Vec::new())
+}
+
+/// A release that a job is changing is progressing at best.
+fn status(
+    release: &ReleaseId,
+    mut summary: StatusSummary,
+    running_job: Option<JobId>,
+    resources: Vec<ObjectStatus>,
+) -> ReleaseStatus {
+    if let Some(job) = &running_job {
+        let rest = summary.message.map(|message| format!("; {message}")).unwrap_or_default();
+        summary.message = Some(format!("job {job} is running{rest}"));
+        summary.health = summary.health.max(ReleaseHealth::Progressing);
+    }
+    ReleaseStatus { release: release.clone(), summary, running_job, resources }
+}

@@ -1,0 +1,101 @@
+//! One object of a release, with all that a status has learnt of it.
+
+use std::collections::BTreeSet;
+
+use super::health::Verdict;
+use super::live::Live;
+use crate::job::{Drift, DriftChange, InventoryEntry, NextDeploy, ReleaseHealth, Status};
+use crate::manifest::images_in;
+use crate::object::{self, Object};
+use crate::plan::drift::{self, Baseline, Managers, Unmasked};
+use crate::redact::MASK;
+
+pub(super) struct Subject {
+    pub entry: InventoryEntry,
+    pub live: Live,
+    /// `None` if the object is as it was written, or if nothing is known of how that was.
+    pub baseline: Option<Baseline>,
+    /// One that no longer holds, but whose secrets must still be masked.
+    pub outdated: Option<Baseline>,
+    pub verdict: Verdict,
+    pub drift: Vec<Unmasked>,
+}
+
+impl Subject {
+    pub fn new(entry: InventoryEntry, live: Live, verdict: Verdict) -> Self {
+        Self { entry, live, baseline: None, outdated: None, verdict, drift: Vec::new() }
+    }
+
+    /// While a job `is_writing`, what has no manager may be that job's own doing.
+    pub fn find_drift(&mut self, managers: &Managers, is_writing: bool) {
+        let Self { entry, live, baseline, .. } = &*self;
+        let mut found = Vec::new();
+        match live {
+            Live::Present { object, .. } => {
+                if !is_writing && entry.uid.as_ref().is_some_and(|uid| uid != object.uid()) {
+                    found.push(drift::recreation(object).into());
+                }
+                found.extend(baseline.iter().flat_map(|baseline| baseline.drift(object, managers)));
+            }
+            Live::Absent if is_writing => {
+                self.verdict = Verdict::new(Status::Pending, "it does not exist just now")
+            }
+            // A job has stopped as it was about to write it.
+            Live::Absent if entry.uid.is_none() => {}
+            Live::Absent if self.runs_to_its_end() => {
+                self.verdict =
+                    Verdict::new(Status::Deleted, "it is gone, as it may be once it has run");
+            }
+            Live::Absent => {
+                found.push(Drift::of_object(DriftChange::Missing, NextDeploy::Reverts).into())
+            }
+            Live::Unreadable(_) => {}
+        }
+        if !self.baseline.as_ref().is_some_and(Baseline::is_exempt) {
+            found.retain(|Unmasked { drift, .. }| !is_writing || drift.manager.is_some());
+            self.drift = found;
+        }
+    }
+
+    fn runs_to_its_end(&self) -> bool {
+        let serves =
+            self.baseline.as_ref().is_some_and(|baseline| object::keeps_running(&baseline.object));
+        object::runs_once(self.entry.object.group_kind()) && !serves
+    }
+
+    pub fn health(&self) -> ReleaseHealth {
+        match (&self.live, self.verdict.status) {
+            (Live::Unreadable(_), _) => ReleaseHealth::Unknown,
+            (_, Status::Failed) => ReleaseHealth::Degraded,
+            (_, Status::Pending | Status::Progressing) => ReleaseHealth::Progressing,
+            (_, Status::Ready | Status::Held | Status::Unverified | Status::Deleted) => {
+                ReleaseHealth::Healthy
+            }
+        }
+    }
+
+    /// A ready workload's pods all run its template. One that `is_driven` by a Rollout or a Canary has
+    /// its pods made for it.
+    pub fn images(&self, is_driven: bool) -> BTreeSet<String> {
+        let Some(live) = self.live.object() else { return BTreeSet::new() };
+        let is_idle = live.at("spec.replicas") == 0 && !is_driven
+            || object::runs_once(live.group_kind()) && crate::health::has_ended(live);
+        let mut declared = BTreeSet::new();
+        if !is_idle {
+            images_in(live, &mut declared);
+        }
+        let images = self.verdict.images.clone().filter(|_| !is_driven);
+        let mut images =
+            images.unwrap_or_else(|| declared.into_iter().map(str::to_owned).collect());
+        let hidden = [&self.baseline, &self.outdated]
+            .into_iter()
+            .flatten()
+            .flat_map(|baseline| &baseline.rendered.hidden);
+        for image in hidden.filter_map(|path| path.get(live)?.as_str()) {
+            if images.remove(image) {
+                images.insert(MASK.to_owned());
+            }
+        }
+        images
+    }
+}

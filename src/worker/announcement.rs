@@ -1,0 +1,42 @@
+//! Which changes of a release's status callbacks hear of.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::{ReleaseHealth, ReleaseStatus};
+use crate::object::json;
+
+/// What callbacks have last been told. Until then they take a release to be healthy.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Announced {
+    is_degraded: bool,
+    /// A digest of which fields have drifted, if any.
+    drift: Option<String>,
+}
+
+impl Announced {
+    /// Takes in a new status, and names the event if it is news. `progressing` and `unknown` are
+    /// not: they come with each autoscaling, and for all releases at once with each outage.
+    pub fn update(&mut self, status: &ReleaseStatus) -> Option<&'static str> {
+        let fields = status.drift().map(|(object, drift)| (object, &drift.path, drift.change));
+        let drift = status.summary.drifted.then(|| json::fingerprint(&Vec::from_iter(fields)));
+        let has_new_drift = drift.is_some() && drift != self.drift;
+        let is_degraded = match status.summary.health {
+            ReleaseHealth::Healthy => false,
+            ReleaseHealth::Degraded => true,
+            ReleaseHealth::Progressing | ReleaseHealth::Unknown if has_new_drift => {
+                self.is_degraded
+            }
+            ReleaseHealth::Progressing | ReleaseHealth::Unknown => return None,
+        };
+        if (is_degraded, &drift) == (self.is_degraded, &self.drift) {
+            return None;
+        }
+        *self = Self { is_degraded, drift };
+        Some(match self {
+            Self { is_degraded: true, .. } if !has_new_drift => "release.degraded",
+            Self { drift: Some(_), .. } => "release.drifted",
+            Self { drift: None, .. } => "release.healthy",
+        })
+    }
+}

@@ -1,0 +1,35 @@
+//! Turns the API server's answers into the baselines that are stored with a job's progress.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Result, Worker};
+use crate::job::Job;
+use crate::object::Key;
+use crate::plan::drift::Answer;
+use crate::store::NewBaseline;
+
+impl Worker {
+    /// For [`crate::job::Inventory::stamps`].
+    pub(super) async fn stamps(&self, job: &Job) -> Result<HashMap<Key, String>> {
+        let Some(release) = job.release_id() else { return Ok(HashMap::new()) };
+        self.retry_store(|| self.store.stamps(&release, &self.keyring)).await
+    }
+
+    pub(super) async fn seal_baselines(
+        &self,
+        job: &Job,
+        answers: BTreeMap<Key, Answer>,
+    ) -> Result<Vec<NewBaseline>> {
+        let Some(release) = job.release_id().filter(|_| !answers.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let shared = answers.iter().filter(|(_, answer)| answer.needs_previous());
+        let shared: Vec<&Key> = shared.map(|(key, _)| key).collect();
+        let mut previous = self.retry_store(|| self.store.baselines_of(&release, &shared)).await?;
+        let seal = |(key, answer)| {
+            let previous = previous.remove(&key);
+            NewBaseline::seal(&self.keyring, key, answer, previous)
+        };
+        Ok(answers.into_iter().map(seal).collect())
+    }
+}

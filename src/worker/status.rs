@@ -1,0 +1,174 @@
+//! Checks every release at `[status] interval`, on one replica, and tells callbacks what has changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::Worker;
+use super::announcement::Announced;
+use super::callbacks::{self, AT_ONCE, Client};
+use crate::job::{Delivery, DeliveryState, ObjectStatus, ReleaseId, ReleaseStatus};
+use crate::object::json;
+use crate::status;
+use crate::store::{self, Checked, Lease, StatusDelivery};
+use crate::task::supervise;
+
+/// How often to look for releases that are due, and for a checker that has died.
+const POLL: Duration = Duration::from_secs(2);
+/// The releases whose statuses are stored together.
+const PAGE: u32 = 32;
+/// For each cluster, while no job runs.
+const CHECKS_AT_ONCE: usize = 4;
+/// While jobs run, each check is followed by a pause this many times as long.
+const YIELD_TO_JOBS: u32 = 2;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MOST_OBJECTS_IN_CALLBACK: usize = 20;
+
+impl Worker {
+    /// Each cluster has a task of its own, so that a slow one delays neither the others nor a job.
+    pub(super) async fn check_releases(self: &Arc<Self>, lease: &Lease) {
+        let interval = self.checker.settings.interval();
+        let clusters = self.clusters.destinations().filter(|_| interval.is_some());
+        let clusters: Vec<&str> =
+            clusters.map(|destination| destination.cluster.as_str()).collect();
+        _ = self.retry_store(|| self.store.keep_statuses_of(&clusters)).await;
+        let Some(interval) = interval else { return };
+        // It keeps the claim until it loses its lease, which ends this too.
+        while !self.store.claim_status_checks().await.unwrap_or(false) {
+            sleep(POLL).await;
+        }
+        tracing::info!("this replica makes the periodic checks of releases");
+
+        let mut tasks = JoinSet::new();
+        for cluster in clusters {
+            let (worker, lease, cluster) = (Arc::clone(self), lease.clone(), cluster.to_owned());
+            tasks.spawn(async move {
+                let checks = supervise("the periodic check", || {
+                    Box::pin(worker.check_cluster(&cluster, interval))
+                });
+                lease.guard(checks, drop).await;
+            });
+        }
+        let client = Client::new();
+        let deliveries = join_all(
+            self.checker.settings.callbacks().map(|name| self.deliver_statuses(name, &client)),
+        );
+        tokio::join!(tasks.join_all(), deliveries);
+    }
+
+    async fn check_cluster(&self, cluster: &str, interval: Duration) {
+        loop {
+            let checked = self.check_page(cluster, interval).await;
+            if checked
+                .inspect_err(|error| tracing::warn!(%error, "cannot check releases"))
+                .unwrap_or(0)
+                == 0
+            {
+                sleep(POLL.min(interval / 4)).await;
+            }
+        }
+    }
+
+    /// Checks some of the releases that are due, and says how many.
+    async fn check_page(&self, cluster: &str, interval: Duration) -> Result<usize, store::Error> {
+        let due = self.store.due_releases(cluster, interval, PAGE).await?;
+        let Some(cluster) = self.clusters.get(cluster, None).filter(|_| !due.is_empty()) else {
+            return Ok(0);
+        };
+        let outage = cluster.outage().await.map(|outage| outage.message);
+
+        let (mut rest, mut checked) = (&due[..], Vec::new());
+        let page_began = Instant::now();
+        // What has been found is stored soon, however slow the cluster.
+        while !rest.is_empty() && page_began.elapsed() < POLL {
+            let has_jobs = self.store.has_running_jobs().await?;
+            let group;
+            (group, rest) =
+                rest.split_at(rest.len().min(if has_jobs { 1 } else { CHECKS_AT_ONCE }));
+            let began = Instant::now();
+            let checks = group.iter().map(|(release, announced)| {
+                self.check_release(release, announced, outage.as_deref())
+            });
+            for outcome in join_all(checks).await {
+                checked.extend(outcome?);
+            }
+            if has_jobs {
+                sleep((began.elapsed() * YIELD_TO_JOBS).min(LONGEST_PAUSE)).await;
+            }
+        }
+        let count = checked.len();
+        self.store.save_statuses(checked).await.map(|()| count)
+    }
+
+    /// `None` if it has to wait for a job's end, or for memory.
+    async fn check_release(
+        &self,
+        release: &ReleaseId,
+        announced: &str,
+        outage: Option<&str>,
+    ) -> Result<Option<Checked>, store::Error> {
+        let mut status = match self.checker.check_in_background(release, outage).await {
+            Ok(status) if status.running_job.is_none() => status,
+            Ok(_) | Err(status::Error::NoRelease | status::Error::Busy) => return Ok(None),
+            Err(status::Error::Store(error)) => return Err(error),
+        };
+        let mut announced: Announced = serde_json::from_str(announced).unwrap_or_default();
+        let mut deliveries = Vec::new();
+        if let Some(event) = announced.update(&status) {
+            tracing::info!(cluster = release.cluster, %release, event, "a release's status has changed");
+            status.resources.retain(ObjectStatus::is_notable);
+            status.resources.truncate(MOST_OBJECTS_IN_CALLBACK);
+            deliveries.extend(
+                self.checker.settings.callbacks().map(|name| new_delivery(name, event, &status)),
+            );
+        }
+        Ok(Some(Checked {
+            release: status.release,
+            summary: status.summary,
+            announced: json::text(&announced),
+            deliveries,
+        }))
+    }
+
+    /// What is owed to a receiver that has left the configuration waits for it to come back.
+    async fn deliver_statuses(&self, name: &str, client: &Client) {
+        loop {
+            let webhooks = self.webhooks.borrow().clone();
+            let mut attempts = Vec::new();
+            if let Some(receiver) = webhooks.receivers.get(name) {
+                let public_url = webhooks.public_url.as_deref();
+                let due = self.store.due_status_deliveries(name, AT_ONCE).await.unwrap_or_default();
+                attempts.extend(due.into_iter().map(|mut owed| async move {
+                    let request = receiver.status_request(&owed.id, &owed.delivery.event, &owed.status, public_url);
+                    callbacks::attempt(receiver, request, &mut owed.delivery, client).await;
+                    if owed.delivery.state != DeliveryState::Delivered {
+                        tracing::warn!(release = %owed.status.release, callback = name, "a callback was not delivered");
+                    }
+                    _ = self.retry_store(|| self.store.note_status_attempt(&owed)).await;
+                }));
+            }
+            if join_all(attempts).await.is_empty() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+fn new_delivery(receiver: &str, event: &str, status: &ReleaseStatus) -> StatusDelivery {
+    let delivery = Delivery {
+        name: receiver.to_owned(),
+        event: event.to_owned(),
+        state: DeliveryState::Pending,
+        attempts: Vec::new(),
+        next_attempt_at: Some(Timestamp::now()),
+    };
+    StatusDelivery {
+        id: format!("msg_{}", ulid::Ulid::generate()),
+        delivery,
+        status: status.clone(),
+    }
+}
