@@ -1,3 +1,6 @@
+-- A foreign key locks its table. Running replicas lock `replicas` first, so this cannot deadlock with them.
+LOCK TABLE replicas;
+
 -- The API server's answer to a release's last write of each object, with which a status compares it.
 CREATE TABLE baselines (
     cluster           TEXT COLLATE "C" NOT NULL,

@@ -36,6 +36,10 @@ impl Subject {
                     found.push(drift::recreation(object).into());
                 }
                 found.extend(baseline.iter().flat_map(|baseline| baseline.drift(object, managers)));
+                // It is as good as missing, however long a finalizer holds it.
+                if object.is_terminating() && !is_writing && !self.runs_to_its_end() {
+                    self.verdict.status = Status::Failed;
+                }
             }
             Live::Absent if is_writing => {
                 self.verdict = Verdict::new(Status::Pending, "it does not exist just now")

@@ -93,9 +93,7 @@ impl Worker {
             let checks = group.iter().map(|(release, announced)| {
                 self.check_release(release, announced, outage.as_deref())
             });
-            for outcome in join_all(checks).await {
-                checked.extend(outcome?);
-            }
+            checked.extend(join_all(checks).await.into_iter().flatten());
             if has_jobs {
                 sleep((began.elapsed() * YIELD_TO_JOBS).min(LONGEST_PAUSE)).await;
             }
@@ -104,17 +102,20 @@ impl Worker {
         self.store.save_statuses(checked).await.map(|()| count)
     }
 
-    /// `None` if it has to wait for a job's end, or for memory.
+    /// `None` if it has to wait for a job's end, for memory or for the database.
     async fn check_release(
         &self,
         release: &ReleaseId,
         announced: &str,
         outage: Option<&str>,
-    ) -> Result<Option<Checked>, store::Error> {
+    ) -> Option<Checked> {
         let mut status = match self.checker.check_in_background(release, outage).await {
             Ok(status) if status.running_job.is_none() => status,
-            Ok(_) | Err(status::Error::NoRelease | status::Error::Busy) => return Ok(None),
-            Err(status::Error::Store(error)) => return Err(error),
+            Ok(_) | Err(status::Error::NoRelease | status::Error::Busy) => return None,
+            Err(status::Error::Store(error)) => {
+                tracing::warn!(cluster = release.cluster, %release, %error, "cannot check a release");
+                return None;
+            }
         };
         let mut announced: Announced = serde_json::from_str(announced).unwrap_or_default();
         let mut deliveries = Vec::new();
@@ -126,12 +127,12 @@ impl Worker {
                 self.checker.settings.callbacks().map(|name| new_delivery(name, event, &status)),
             );
         }
-        Ok(Some(Checked {
+        Some(Checked {
             release: status.release,
             summary: status.summary,
             announced: json::text(&announced),
             deliveries,
-        }))
+        })
     }
 
     /// What is owed to a receiver that has left the configuration waits for it to come back.

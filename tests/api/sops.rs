@@ -230,3 +230,32 @@ async fn with_no_key_ciphertext_is_refused_by_name_and_never_deployed() {
         .failed("render_failed", "encrypted with SOPS");
     assert_eq!(w.find("cm/a").await, None);
 }
+
+#[tokio::test]
+async fn a_status_shows_no_decrypted_value() {
+    let key = Key::new();
+    let w = key.world().await;
+    let admin = as_caller(&w, "admin");
+    let plain = settings("ConfigMap", "a", &format!("tide: q7z\nword: {PASSWORD}"));
+    admin.deploy("release=app", key.encrypt("app.yaml", "^data$", plain).into_bytes()).await;
+    w.kubectl(
+        &format!(
+            "patch cm/a -p {}",
+            json!({"data": {"tide": "k3x", "word": null, "moved": PASSWORD}})
+        ),
+        "",
+    )
+    .await;
+    let status = crate::status::status(&admin, "app").await;
+    let drift = items(&status["resources"][0]["drift"]).iter();
+    assert_eq!(
+        drift
+            .map(|drift| json!([drift["path"], drift["expected"], drift["live"]]))
+            .collect::<Value>(),
+        json!([
+            ["data.moved", null, "***"],
+            ["data.tide", "***", "***"],
+            ["data.word", "***", null]
+        ])
+    );
+}

@@ -257,6 +257,29 @@ async fn hooks_and_jobs_that_have_run_are_not_missing_and_no_deploy_restores_a_l
 }
 
 #[tokio::test]
+async fn an_object_that_is_being_deleted_or_whose_kind_is_gone_degrades_its_release() {
+    let w = World::new().await;
+    w.deploy("", widget_crd()).await;
+    let held = config_map("held", "low").with("metadata.finalizers", ["example.test/hold"]);
+    w.deploy("release=shop&action=apply", [held, widget("w")]).await;
+    w.kubectl(r#"patch widgets.NS.example.test/w --type=merge -p {"spec":{"size":2}}"#.replace("NS", &w.ns).as_str(), "").await;
+    let changed = status(&w, "shop").await;
+    assert_eq!(
+        json!([changed["health"], drift(&changed)]),
+        json!(["healthy", ["w spec.size changed kubectl-patch reverts"]])
+    );
+
+    w.delete("cm/held").await;
+    assert_has(
+        text(&becomes(&w, "shop", "degraded").await["message"]),
+        "held by the finalizer example.test/hold",
+    );
+    w.delete("crd/widgets.NS.example.test").await;
+    w.disappears("crd/widgets.NS.example.test").await;
+    assert_eq!(drift(&status(&w, "shop").await), ["w missing reverts"]);
+}
+
+#[tokio::test]
 async fn it_says_why_a_release_is_degraded_and_shows_each_caller_what_its_rights_allow() {
     let narrow = format!("{ALL}\nimpersonate = {{ user = 'system:serviceaccount:NS:narrow' }}");
     let w = World::configured(
@@ -477,12 +500,21 @@ async fn baselines_go_with_their_objects_and_with_their_release() {
 }
 
 #[tokio::test]
-async fn baselines_outlast_a_backup_a_copy_to_postgres_and_a_new_key() {
+async fn baselines_outlast_a_new_key_a_backup_and_a_copy_to_postgres() {
     let mut w = World::new().await;
     w.deploy("release=shop", deployment("web", "web:1")).await;
     w.kubectl(r#"patch deploy/web -p {"spec":{"revisionHistoryLimit":3}}"#, "").await;
-    let (data, restored) =
-        (w.server.data_dir(), w.files.write("restored/note", "").with_file_name(""));
+    let data = w.server.data_dir();
+    let old_key = std::fs::read_to_string(data.join("landfall.key")).unwrap();
+    w.server.command.envs([
+        ("LANDFALL_SEALING_KEY", SEALING_KEY),
+        ("LANDFALL_PREVIOUS_SEALING_KEY", old_key.trim()),
+    ]);
+    w.server.restart().await;
+    assert_has(&w.server.process.log(), "the sealing key is rotated");
+
+    let restored = w.files.join("restored");
+    std::fs::create_dir(&restored).unwrap();
     let backup = restored.join("landfall.db");
     assert!(
         landfall(&["backup", backup.to_str().unwrap(), "--data-dir", data.to_str().unwrap()]).0
@@ -492,10 +524,6 @@ async fn baselines_outlast_a_backup_a_copy_to_postgres_and_a_new_key() {
         &landfall(&["copy-database", "--data-dir", restored.to_str().unwrap(), "--to", &database])
             .1,
         "Copied 1 job",
-    );
-    w.server.command.env(
-        "LANDFALL_PREVIOUS_SEALING_KEY",
-        std::fs::read_to_string(data.join("landfall.key")).unwrap().trim(),
     );
     w.use_database(&database).await;
 
