@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::{Params, cut_page};
 use super::revision::Revision;
-use super::{AppState, Problem, Result};
-use crate::job::{self, InventoryEntry, JobId, Origin, ReleaseId};
+use super::{App, AppState, Problem, Result};
+use crate::job::{self, InventoryEntry, JobId, Origin, ReleaseId, StatusSummary};
 use crate::matching::glob_matches;
 use crate::options::{Action, Image};
 use crate::store::{ReleaseFilter, ReleaseRecord, Store};
@@ -42,6 +42,8 @@ pub struct Release {
     labels: BTreeMap<String, String>,
     created_by: String,
     actor: Option<String>,
+    /// What the last periodic check found. Null without `[status] interval`, or before the first.
+    status: Option<StatusSummary>,
 }
 
 impl Release {
@@ -70,6 +72,7 @@ impl Release {
             labels: latest.labels,
             created_by: latest.created_by,
             actor: latest.actor,
+            status: None,
         })
     }
 
@@ -157,6 +160,7 @@ pub async fn list_releases(
         after = records.last().map(ReleaseRecord::id);
     }
     let next = cut_page(&mut items, limit, |last| format!("{}/{}", last.id.cluster, last.id));
+    add_statuses(&app, &mut items).await?;
     Ok(Json(ReleaseList { items, next }))
 }
 
@@ -190,9 +194,16 @@ pub async fn get_release(
     for job in app.store.revisions(&id, &caller.0.scope, limit).await? {
         revisions.extend(Revision::of(job, &app.store).await?);
     }
-    Ok(Json(ReleaseDetail {
-        release: Release::of(&record, &app.store).await?,
-        revisions,
-        resources,
-    }))
+    let mut release = Release::of(&record, &app.store).await?;
+    add_statuses(&app, std::slice::from_mut(&mut release)).await?;
+    Ok(Json(ReleaseDetail { release, revisions, resources }))
+}
+
+async fn add_statuses(app: &App, releases: &mut [Release]) -> Result<()> {
+    if app.checker.settings.interval().is_some() {
+        let ids = Vec::from_iter(releases.iter().map(|release| release.id.clone()));
+        let mut statuses = app.store.statuses(&ids).await?;
+        releases.iter_mut().for_each(|release| release.status = statuses.remove(&release.id));
+    }
+    Ok(())
 }
