@@ -23,6 +23,7 @@ mod probes;
 mod problem;
 mod releases;
 mod revision;
+mod status;
 mod submit;
 mod viewer;
 
@@ -39,6 +40,7 @@ use crate::cluster::Clusters;
 use crate::config::{Limits, Origin};
 use crate::keyring::Keyring;
 use crate::memory::{Budget, Memory, Reservation};
+use crate::status::Checker;
 use crate::store::Store;
 use crate::submission::Submitter;
 use problem::{Code, Problem};
@@ -52,6 +54,7 @@ type AppState = axum::extract::State<Arc<App>>;
 
 pub struct App {
     submitter: Submitter,
+    checker: Arc<Checker>,
     store: Store,
     keyring: Keyring,
     clusters: Arc<Clusters>,
@@ -70,6 +73,7 @@ pub struct App {
 impl App {
     pub fn new(
         submitter: Submitter,
+        checker: Arc<Checker>,
         limits: Limits,
         origins: Vec<Origin>,
         shutdown: CancellationToken,
@@ -81,6 +85,7 @@ impl App {
         ));
         Self {
             submitter,
+            checker,
             store,
             keyring,
             clusters,
@@ -170,6 +175,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(releases::get_release))
         .routes(routes!(freezes::create_freeze, freezes::list_freezes))
         .routes(routes!(freezes::lift_freeze))
+        .routes(routes!(status::get_release_status))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
         .routes(routes!(me::get_me))

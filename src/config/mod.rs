@@ -5,6 +5,7 @@ mod callers;
 mod clusters;
 mod secret;
 mod sources;
+mod status;
 mod webhooks;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
 pub use clusters::Cluster;
+pub use status::StatusSettings;
 pub use webhooks::{GitWebhook, Target, Webhooks};
 
 use crate::cluster::Access;
@@ -46,6 +48,7 @@ pub struct Config {
     pub health: Rules,
     pub jobs: JobSettings,
     pub limits: Limits,
+    pub status: StatusSettings,
     pub render: crate::source::Settings,
     pub cors: Cors,
     pub tls: Option<Tls>,
@@ -283,6 +286,7 @@ impl Config {
             ))?;
             webhooks.public_url = Some(url.as_str().trim_end_matches('/').to_owned());
         }
+        self.status.check(&webhooks)?;
         Ok((webhooks, catalog))
     }
 
@@ -330,8 +334,11 @@ mod tests {
             ("[jobs]\nsettle = '-1s'".to_owned(), 2, "zero or more"),
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
             ("[clusters.a]\nin_cluster = true\nrequire_from = 'b'".to_owned(), 3, "no cluster `b`"),
-("[clusters.a]\nin_cluster = true\nrequire_from = 'a'".to_owned(), 3, "leads back"),
-("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
+            ("[clusters.a]\nin_cluster = true\nrequire_from = 'a'".to_owned(), 3, "leads back"),
+            ("[status]\ninterval = '0.5s'".to_owned(), 2, "at least 1s"),
+            ("[status]\ninterval = '1m'\ncallbacks = ['a']".to_owned(), 3, "is not configured"),
+            ("[callbacks.a]\nurl = 'https://a.test'\nformat = 'slack'\n[status]\ncallbacks = ['a']".to_owned(), 5, "set `status.interval`"),
+            ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
             ("\n[callers.a]\nallow = ['read']".to_owned(), 3, "`token_sha256` or `oidc`"),
             ("\n[callbacks.a]\nurl = 'https://a.test'".to_owned(), 2, "to sign with"),

@@ -11,6 +11,7 @@ mod origin;
 mod release;
 mod resource;
 mod rings;
+mod status;
 mod summary;
 
 use std::fmt;
@@ -33,6 +34,9 @@ pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
 pub use rings::{Child, ChildProgress, MANY_CLUSTERS, Rings};
+pub use status::{
+    Drift, DriftChange, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseStatus, StatusSummary,
+};
 pub use summary::Summary;
 
 /// What this program can run. Raise it, with a migration, for each release that adds something to a

@@ -60,6 +60,8 @@ pub struct Inventory {
     pub used_by_other_releases: HashSet<Collection>,
     /// Whether the job's release has a `ttl`.
     pub expires: bool,
+    /// The stamp of each own object's stored baseline, for a job that may record new ones.
+    pub stamps: HashMap<Key, String>,
 }
 
 #[derive(Clone, Debug)]

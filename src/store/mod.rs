@@ -5,6 +5,7 @@
 //! has its own migrations.
 
 mod admission;
+mod baselines;
 mod cache;
 mod children;
 mod copy;
@@ -38,6 +39,8 @@ mod revisions;
 mod signals;
 mod sql;
 mod sqlite;
+mod status;
+mod status_outbox;
 mod submit;
 mod writer;
 
@@ -50,6 +53,7 @@ use crate::keyring::Damaged;
 use crate::rights::Scope;
 use sql::Sql;
 
+pub use baselines::{NewBaseline, SealedBaseline};
 pub use database::Database;
 pub use expiry::Expired;
 pub use freezes::{Frozen, MOST_FREEZES};
@@ -70,6 +74,8 @@ pub use releases::{ReleaseFilter, ReleaseRecord};
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
+pub use status::{Activity, Checked};
+pub use status_outbox::StatusDelivery;
 pub use submit::{Approved, Submitted};
 
 #[derive(Clone)]

@@ -8,6 +8,8 @@
 mod actions;
 mod admission;
 mod allowance;
+mod announcement;
+mod baselines;
 mod callbacks;
 mod child;
 mod children;
@@ -24,6 +26,7 @@ mod release;
 mod ring_report;
 mod rollback;
 mod runner;
+mod status;
 mod stored;
 mod take_over;
 
@@ -48,6 +51,7 @@ use crate::job::{ErrorCode, JobId};
 use crate::keyring::Keyring;
 use crate::memory::Memory;
 use crate::source::Sources;
+use crate::status::Checker;
 use crate::store::{self, Lease, LeasedJob, Store};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
@@ -62,6 +66,7 @@ pub struct Worker {
     pub callers: Arc<Callers>,
     pub sources: Sources,
     pub rules: Arc<Rules>,
+    pub checker: Arc<Checker>,
     pub webhooks: watch::Receiver<Arc<Webhooks>>,
     pub memory: Memory,
     pub settings: JobSettings,
@@ -107,7 +112,9 @@ impl Worker {
     }
 
     async fn work(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
-        let chores = async { tokio::join!(self.sweep(), self.deliver_callbacks()) };
+        let chores = async {
+            tokio::join!(self.sweep(), self.deliver_callbacks(), self.check_releases(lease))
+        };
         tokio::join!(self.dispatch(lease, running), self.shutdown.run_until_cancelled(chores));
     }
 
