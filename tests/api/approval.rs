@@ -1,5 +1,6 @@
 //! A plan is carried out as it was approved, or not at all.
 
+use super::callers::{ALL, as_caller, caller};
 use super::world::*;
 
 async fn approve(job: &Job) -> Job {
@@ -200,4 +201,27 @@ async fn a_body_is_refused_where_none_is_taken() {
     }
     assert_eq!(items(&w.get("/v1/jobs").await.json["items"]).len(), 2);
     Answer::of(w.request(Method::POST, &plan.path("/approve")).body("{}\n")).await.is(200);
+}
+
+#[tokio::test]
+async fn a_retry_chooses_whether_to_stop_unless_its_caller_must() {
+    let junior = caller("junior", &format!("{ALL}\nrequire_approval = true"));
+    let w = World::configured(&(caller("admin", ALL) + &junior)).await;
+    let (admin, junior) = (as_caller(&w, "admin"), as_caller(&w, "junior"));
+    let old = admin.deploy("", config_map("a", "low")).await;
+    admin.deploy("", config_map("a", "high")).await;
+    let retry = async |client: &Client, job: &Job, approval: bool| {
+        let path = format!("/retry?approval={approval}");
+        client.job(job.seen_by(client).post(&path).await.is(202).json).end().await
+    };
+
+    let plan = retry(&admin, &old, true).await;
+    assert_eq!(plan["state"], "awaiting_approval");
+    plan.post("/reject").await.is(200);
+    assert_eq!(retry(&junior, &plan, false).await["state"], "awaiting_approval");
+    retry(&admin, &plan, false).await.succeeded();
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "low");
+
+    let diff = admin.deploy("action=diff", config_map("a", "low")).await;
+    diff.post("/retry?approval=true").await.is_problem(400, "invalid_option", "that writes");
 }

@@ -277,6 +277,7 @@ async fn the_committed_specification_is_the_one_that_is_served() {
     let page = w.get("/docs").await.is(200).text
         + &w.get("/docs/swagger-initializer.js").await.is(200).text;
     assert!(page.contains("/openapi.json") && !page.contains("https://"), "{page}");
+    assert!(!page.contains("\"/"), "an absolute path loses a proxy's prefix: {page}");
     w.get("/docs/swagger-ui-bundle.js").await.is(200);
 }
 
