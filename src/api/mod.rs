@@ -107,7 +107,7 @@ impl App {
         let router = router
             .route_layer(from_fn_with_state(Arc::clone(&app), body::refuse_unexpected))
             .merge(openapi::routes())
-        .merge(viewer::routes())
+            .merge(viewer::routes())
             .merge(page::routes())
             .layer(tower_http::catch_panic::CatchPanicLayer::new())
             .layer(from_fn_with_state(Arc::clone(&app), middleware::refuse_foreign_pages))

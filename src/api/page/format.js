@@ -61,7 +61,8 @@ export const now = () => Date.now() + clockError;
 /** @param {string | null} header An answer's `Date`, which has only whole seconds. */
 export function setServerTime(header) {
   const error = Date.parse(header ?? "") + 500 - Date.now();
-  if (Math.abs(error - clockError) > 2000) clockError = error;
+  // Less than this may be only a slow answer.
+  if (Math.abs(error - clockError) > 5000) clockError = error;
 }
 
 /** @param {string} from @param {string | null} [to] Now, if absent. */

@@ -14,7 +14,8 @@ const LISTS = /** @type {const} */ (["clusters", "namespaces", "releases"]);
 export const readFreezes = async (signal) => (await get("freezes", { signal })).items;
 
 /** @param {Freeze} freeze */
-export const isInForce = ({ from }) => Date.parse(from) <= now() + 2000;
+export const isInForce = ({ from, created_at }) =>
+  Date.parse(from) <= Math.max(now(), Date.parse(created_at));
 
 /** @param {string[] | null} patterns @param {string} name */
 const fits = (patterns, name) =>

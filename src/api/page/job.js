@@ -26,6 +26,15 @@ import { timeline } from "./timeline.js";
  * @typedef {{element: HTMLElement, draw: (snapshot: Snapshot) => void}} Part
  */
 
+/**
+ * Callbacks are delivered after the stream has ended, a tab in the background has no stream, and a
+ * job for rings has no event when one of its clusters starts.
+ * @param {Job} job
+ */
+const lacksEvents = (job) =>
+  job.callbacks?.some(({ state }) => state === "pending") ||
+  (!isFinished(job) && (document.hidden || !!job.children?.length));
+
 /** @param {Route} route */
 export function jobView({ parts: [id], query, signal, fail }) {
   setTitle("Job");
@@ -50,10 +59,8 @@ export function jobView({ parts: [id], query, signal, fail }) {
     // What came during the read may be newer than it.
     events.slice(seen).forEach(applyToResources);
     draw();
-    // Callbacks are delivered after the stream has ended, and a tab in the background has no stream.
     clearTimeout(poll);
-    const awaitsCallback = job.callbacks?.some(({ state }) => state === "pending");
-    if (awaitsCallback || (document.hidden && !isFinished(job))) poll = setTimeout(refresh, 3000);
+    if (lacksEvents(job)) poll = setTimeout(refresh, 3000);
   });
 
   /** @param {string} tab */

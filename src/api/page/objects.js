@@ -41,7 +41,7 @@ function objectRow(resource, job) {
 /** @param {[string, number][]} tally */
 function progress(tally) {
   const segments = tally.map(([status, number]) => {
-    const segment = h("span", tone(status));
+    const segment = h("span", status === "deleted" ? "good" : tone(status));
     segment.style.flexGrow = String(number);
     return segment;
   });

@@ -1,6 +1,6 @@
 // What runs where: releases against clusters, under the plans and freezes that concern the caller.
 
-import { get, getAll, hasStatus, isTransient, releasePath } from "./api.js";
+import { get, getAll, hasStatus, releasePath } from "./api.js";
 import { mayApprove, mayRunUnapproved } from "./caller.js";
 import { batched, button, h, setTitle, update } from "./dom.js";
 import { date, imageLabel, words } from "./format.js";
@@ -80,6 +80,8 @@ export function releasesView(route) {
    * @type {Map<string, StatusSummary | null>}
    */
   const checks = new Map();
+  /** The versions that have had their check in this round. */
+  const checked = new Set();
   let checksAll = false;
 
   /** @param {Release} release */
@@ -116,17 +118,20 @@ export function releasesView(route) {
   function nextToCheck() {
     const live = matching().filter(({ deleted }) => !deleted);
     return (checksAll ? live : live.slice(0, CHECKED_UNASKED)).find(
-      (release) => !checks.has(versionOf(release)) && (checksAll || !statusOf(release)),
+      (release) =>
+        !checked.has(versionOf(release)) &&
+        (checksAll || release.status?.revision !== release.revision),
     );
   }
 
   const check = refresher(route, async () => {
     for (let release; (release = nextToCheck()); draw()) {
       const status = await get(`${releasePath(release)}/status`, { signal }).catch((error) => {
-        if (isTransient(error) || hasStatus(error, 401)) throw error;
+        if (hasStatus(error, 0) || hasStatus(error, 401)) throw error;
         return null;
       });
       checks.set(versionOf(release), status);
+      checked.add(versionOf(release));
     }
     checksAll = false;
   });
@@ -148,7 +153,7 @@ export function releasesView(route) {
   });
 
   const checkNow = button("Check now", () => {
-    checks.clear();
+    checked.clear();
     checksAll = true;
     check();
   });
@@ -162,5 +167,6 @@ export function releasesView(route) {
   const reload = batched(load, signal, 1000);
   follow("events", route, ({ job }) => job && writes(job) && reload(), load);
   every(30, signal, load);
+  every(120, signal, () => checked.clear());
   return h("div", "stack", h("header", "title", h("h1", "", "Releases"), tools), notices, matrix);
 }

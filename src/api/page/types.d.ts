@@ -212,6 +212,7 @@ interface Freeze {
   from: string;
   until: string | null;
   reason: string;
+  created_at: string;
   created_by: string;
   actor: string | null;
 }
