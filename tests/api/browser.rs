@@ -1,6 +1,6 @@
 //! Headless Chromium, driven over WebDriver.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
@@ -8,6 +8,8 @@ use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use crate::harness::https;
 use crate::harness::process::{Folder, Process, free_port};
 use crate::world::*;
+
+pub const ENTER: &str = "\u{e007}";
 
 /// The member under which WebDriver names an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -68,6 +70,11 @@ impl Browser {
         let browser = Self { session, site: world.url.clone(), http, driver, _folder: folder };
         browser.go(route).await;
         browser
+    }
+
+    /// Starts a browser at a job's page.
+    pub async fn on(world: &World, job: &Job) -> Self {
+        Self::at(world, &format!("/jobs/{}", job.id())).await
     }
 
     async fn try_send(&self, path: &str, body: Value) -> Result<Value, String> {
@@ -140,6 +147,16 @@ impl Browser {
     pub async fn fill(&self, selector: &str, keys: &str) {
         self.act(selector, "", "clear", json!({})).await;
         self.press(selector, keys).await;
+    }
+
+    /// Adds a file to the form.
+    pub async fn choose(&self, file: &Path) {
+        self.press("[type=file]", file.to_str().unwrap()).await;
+    }
+
+    pub async fn sign_in(&self, caller: &str) {
+        self.fill("[name=token]", &format!("token-of-{caller}{ENTER}")).await;
+        self.shows("#caller", caller).await;
     }
 
     /// Asserts that the console holds no error, such as a violation of the page's policy, apart

@@ -58,6 +58,8 @@ mod order;
 mod overrides;
 mod ownership;
 mod page;
+mod page_releases;
+mod page_safety;
 mod postgres;
 mod prune;
 mod prune_guards;

@@ -1,17 +1,12 @@
 //! The web page, as a person uses it in a real browser.
 
-use crate::browser::Browser;
+use crate::browser::{Browser, ENTER};
 use crate::callers::{ALL, as_caller, caller};
 use crate::world::*;
 
-const ENTER: &str = "\u{e007}";
 const HOME: &str = "\u{e011}";
 const ARROW_RIGHT: &str = "\u{e014}";
 const MARKUP: &str = "<img src=x onerror=alert(1)><i>sly";
-
-fn page_of(job: &Job) -> String {
-    format!("/jobs/{}", job.id())
-}
 
 /// A Deployment whose pod crashes with this in its log.
 fn crashing(log: &str) -> Value {
@@ -40,7 +35,7 @@ async fn every_file_of_the_page_is_served_under_a_strict_policy_with_no_credenti
 #[tokio::test]
 async fn a_deploy_is_watched_live_and_across_a_restart() {
     let mut w = World::new().await;
-    let browser = Browser::at(&w, "").await;
+    let browser = Browser::at(&w, "/jobs").await;
     browser.shows("main", "No jobs yet").await;
     let bundle = [config_map("settings", "low"), deployment("web", "web-stuck:1")];
     let job = w.submit("release=shop", bundle).await;
@@ -67,8 +62,9 @@ async fn a_deploy_is_watched_live_and_across_a_restart() {
 #[tokio::test]
 async fn the_list_is_filtered_by_its_address_and_stays_live() {
     let w = World::new().await;
-    w.deploy("release=done", config_map("a", "low")).await;
-    let plan = w.run("release=planned&approval=true", config_map("b", "low")).await;
+    w.deploy("release=done&label=a=b", config_map("a", "low")).await;
+    let plan =
+        w.run("release=planned&approval=true&label=a=b&label=c=d", config_map("b", "low")).await;
     let browser = Browser::at(&w, "/jobs?state=awaiting_approval").await;
     browser.shows("a.row", "planned").await;
     browser.counts("a.row", 1).await;
@@ -81,7 +77,14 @@ async fn the_list_is_filtered_by_its_address_and_stays_live() {
     browser.counts("a.row", 1).await;
     browser.shows("a.row", "Deploy done").await;
     assert_eq!(browser.run("return location.hash", json!([])).await, "#/jobs?release=done");
-    browser.assert_quiet(&[]).await;
+    browser.fill("[name=label]", "team").await;
+    browser.shows("[role=alert]", "key=value").await;
+
+    browser.go("/jobs?label=a=b&label=c=d").await;
+    browser.shows("[name=label]", "a=b, c=d").await;
+    browser.shows("a.row", "planned").await;
+    browser.counts("a.row", 1).await;
+    browser.assert_quiet(&["400"]).await;
 }
 
 #[tokio::test]
@@ -98,6 +101,11 @@ async fn older_jobs_are_shown_on_request_and_a_running_job_is_cancelled() {
     browser.click("main button", "Cancel").await;
     browser.click("dialog button", "Cancel job").await;
     browser.shows("#state", "Cancelled").await;
+    browser.counts("main:focus, main :focus", 1).await;
+
+    browser.run("history.back()", json!([])).await;
+    browser.counts("a.row", 51).await;
+    browser.shows("a.row:focus", "oldest").await;
     browser.assert_quiet(&[]).await;
 }
 
@@ -106,13 +114,13 @@ async fn a_plan_is_read_rejected_retried_and_approved() {
     let w = World::new().await;
     w.deploy("", config_map("settings", "low")).await;
     let job = w.run("approval=true", config_map("settings", "high")).await;
-    let browser = Browser::at(&w, &page_of(&job)).await;
+    let browser = Browser::on(&w, &job).await;
     browser.shows(".diff del", "tide: low").await;
     browser.shows(".diff ins", "tide: high").await;
 
     browser.click("main button", "Reject").await;
     browser.click("dialog button", "Reject plan").await;
-    browser.shows("#state", "Cancelled").await;
+    browser.shows("#state", "Rejected").await;
     browser.click("main button", "Retry").await;
     browser.shows("#outcome", "needs approval").await;
     assert_eq!(w.live("cm/settings").await["data"]["tide"], "low");
@@ -129,7 +137,7 @@ async fn a_failure_is_read_with_its_log_and_markup_stays_text() {
     let role = object("rbac.authorization.k8s.io/v1", "Role", MARKUP);
     let bundle = [config_map("settings", MARKUP), role, crashing(MARKUP)];
     let job = w.run(&format!("fail_fast=0&label=note={MARKUP}"), bundle).await;
-    let browser = Browser::at(&w, &page_of(&job)).await;
+    let browser = Browser::on(&w, &job).await;
     browser.shows("#outcome", "keeps crashing").await;
     browser.shows(".timeline .bad", "failed").await;
     browser.shows("#diagnosis", "CrashLoopBackOff").await;
@@ -155,7 +163,7 @@ async fn a_failure_is_read_with_its_log_and_markup_stays_text() {
 async fn a_caller_signs_in_and_shares_a_link_that_only_reads() {
     let w = World::configured(&caller("ci", ALL)).await;
     let job = as_caller(&w, "ci").run("fail_fast=0", crashing("private")).await;
-    let browser = Browser::at(&w, &page_of(&job)).await;
+    let browser = Browser::on(&w, &job).await;
     browser.fill("[name=token]", &format!("wrong{ENTER}")).await;
     browser.counts("[role=alert]", 1).await;
     browser.fill("[name=token]", &format!("token-of-ci{ENTER}")).await;
@@ -179,23 +187,22 @@ async fn a_caller_signs_in_and_shares_a_link_that_only_reads() {
 }
 
 #[tokio::test]
-async fn a_release_is_rolled_back_only_once_that_is_confirmed() {
+async fn a_diff_is_searched_by_object_change_or_text() {
     let w = World::new().await;
-    w.deploy("release=shop", config_map("settings", "low")).await;
-    w.deploy("release=shop", config_map("settings", "high")).await;
-    let browser = Browser::at(&w, "/releases").await;
-    browser.click("a.row", "shop").await;
-    for answer in ["Go back", "Roll back"] {
-        browser.click("main button", "Roll back").await;
-        browser.shows("dialog", "back to revision 1?").await;
-        browser.click("dialog button", answer).await;
+    w.deploy("", config_map("old", "low")).await;
+    let job = w.run("action=diff", [config_map("old", "high"), config_map("new", "low")]).await;
+    let browser = Browser::on(&w, &job).await;
+    for (words, found) in [
+        ("ConfigMap new ", "/new"),
+        ("update", "/old"),
+        ("configmap/new", "/new"),
+        ("high", "/old"),
+    ] {
+        browser.fill(".diff [type=search]", words).await;
+        browser.counts(".diff summary", 1).await;
+        browser.shows(".diff summary", found).await;
     }
-    browser.shows("#state", "Succeeded").await;
-    assert_eq!(w.live("cm/settings").await["data"]["tide"], "low");
-
-    browser.click(".meta a", "revision 3").await;
-    browser.shows(".revisions li", "Rollback to revision 1").await;
-    assert_eq!(items(&w.get("/v1/jobs").await.json["items"]).len(), 3);
+    browser.shows(".diff .match", "tide: high").await;
     browser.assert_quiet(&[]).await;
 }
 
@@ -205,7 +212,7 @@ async fn a_bundle_is_pasted_and_dropped_then_diffed_and_deployed() {
     let browser = Browser::at(&w, "/new").await;
     browser.fill("[name=namespace]", &w.ns).await;
     browser.fill("textarea", "apiVersion: v1\nmetadata: {name: pasted}\n").await;
-    browser.click("main button", "Deploy").await;
+    browser.click("main button", "Plan deploy").await;
     browser.shows("[role=alert]", "pasted.yaml:1").await;
 
     browser.press("textarea", "kind: ConfigMap\n").await;
@@ -215,12 +222,13 @@ async fn a_bundle_is_pasted_and_dropped_then_diffed_and_deployed() {
         document.querySelector('textarea').dispatchEvent(event)";
     browser.run(drop, json!([config_map("dropped", "low").to_string()])).await;
     browser.press("[name=namespace]", ENTER).await;
-    browser.shows("#outcome", "2 to create").await;
+    browser.shows("#outcome", "2 create").await;
     browser.shows(".diff ins", "tide: low").await;
     assert!(w.names("cm").await.is_empty(), "Enter only diffs");
 
-    browser.click("#outcome a", "Back to the bundle").await;
-    browser.click("main button", "Deploy").await;
+    browser.click("#outcome a", "Back to the form").await;
+    browser.click("main button", "Plan deploy").await;
+    browser.click("main button", "Approve").await;
     browser.shows("#outcome", "2 created").await;
     assert_eq!(w.names("cm").await, ["dropped", "pasted"]);
     browser.assert_quiet(&["422"]).await;
