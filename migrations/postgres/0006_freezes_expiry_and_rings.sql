@@ -13,6 +13,8 @@ ALTER TABLE releases ADD COLUMN expires_at BIGINT;
 ALTER TABLE releases ADD COLUMN expiry_due_at BIGINT;
 ALTER TABLE releases ADD COLUMN expiry_caller TEXT COLLATE "C";
 ALTER TABLE releases ADD COLUMN expiry_allows_data_loss BOOLEAN NOT NULL DEFAULT FALSE;
+-- Whether `create_namespace` has made its Namespace while it had a `ttl`.
+ALTER TABLE releases ADD COLUMN owns_namespace BOOLEAN NOT NULL DEFAULT FALSE;
 CREATE INDEX releases_by_expiry ON releases (expiry_due_at) WHERE expiry_due_at IS NOT NULL;
 
 -- The job for rings that this job is one cluster of. Such a parent has `*` as its cluster.

@@ -65,6 +65,10 @@ pub struct Checkpoint {
     /// Whether it is a hook that is skipped because it succeeded in an earlier attempt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_run: bool,
+    /// Whether something may be deleted on its account even if it is unchanged, such as a pod that
+    /// blocks a StatefulSet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_delete: bool,
     /// Whether the `restart` option rolls it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,

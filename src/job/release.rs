@@ -58,8 +58,8 @@ pub struct Inventory {
     pub disowned: HashSet<Key>,
     /// Every collection in which other releases have objects.
     pub used_by_other_releases: HashSet<Collection>,
-    /// Whether the job's release has a `ttl`.
-    pub expires: bool,
+    /// Whether the job's release has a `ttl`, and has created its Namespace.
+    pub owns_namespace: bool,
     /// The stamp of each own object's stored baseline, for a job that may record new ones.
     pub stamps: HashMap<Key, String>,
 }

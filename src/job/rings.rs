@@ -116,8 +116,15 @@ impl<'a> Rings<'a> {
         }
     }
 
+    /// A halted child is one only if nothing else explains it, as when its parent was restarted
+    /// between halting it and storing why.
     pub fn failures(&self) -> Vec<&'a Child> {
-        self.children.iter().filter(|child| self.is_failure(child)).collect()
+        let causes = Vec::from_iter(self.children.iter().filter(|child| self.is_failure(child)));
+        if causes.is_empty() { self.halted().collect() } else { causes }
+    }
+
+    fn halted(&self) -> impl Iterator<Item = &'a Child> + use<'a> {
+        self.children.iter().filter(|child| child.error_code == Some(ErrorCode::Halted))
     }
 
     /// Whether nothing more may start. Whatever `max_failures` is, no ring follows one that has
@@ -126,6 +133,7 @@ impl<'a> Rings<'a> {
         let mut ended = self.rings().take_while(|ring| has_ended(ring));
         let has_failed_whole = |ring: &[Child]| ring.iter().all(|child| self.is_failure(child));
         self.failures().len() > self.max_failures
+            || self.halted().next().is_some()
             || self.action.writes() && ended.any(has_failed_whole)
     }
 
@@ -146,7 +154,7 @@ mod tests {
     use super::*;
 
     /// Rings are divided by `|`. A child is planned (`.`), running (`r`), verified (`v`), succeeded
-    /// but not verified (`u`), failed (`f`), or failed and rolling back (`b`).
+    /// but not verified (`u`), failed (`f`), failed and rolling back (`b`), or halted (`h`).
     fn next(rings: &str, parallel: usize, max_failures: usize) -> String {
         let mut children = Vec::new();
         for (ring, letters) in rings.split('|').enumerate() {
@@ -156,6 +164,7 @@ mod tests {
                         '.' => State::Queued,
                         'r' | 'b' => State::Running,
                         'f' => State::Failed,
+                        'h' => State::Cancelled,
                         _ => State::Succeeded,
                     },
                     progress: if letter == '.' {
@@ -164,7 +173,11 @@ mod tests {
                         ChildProgress::Started
                     },
                     verified: letter == 'v',
-                    error_code: "fb".contains(letter).then_some(ErrorCode::RolloutFailed),
+                    error_code: match letter {
+                        'f' | 'b' => Some(ErrorCode::RolloutFailed),
+                        'h' => Some(ErrorCode::Halted),
+                        _ => None,
+                    },
                     ..Child::new(String::new().into(), children.len().to_string(), ring.to_string())
                 });
             }
@@ -194,6 +207,7 @@ mod tests {
             ("vf|f.", 5, 1, "halt"),
             ("f|..", 5, 3, "halt"),
             (".|f", 5, 1, "0"),
+            ("h|..", 5, 3, "halt"),
         ] {
             assert_eq!(next(rings, parallel, max_failures), expected, "{rings}");
         }

@@ -57,10 +57,7 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
             "give either manifests, or `source` or `from`; only values can be sent beside those",
         ),
         (options.reference.is_some() && options.source.is_none(), "`ref` needs `source`"),
-        (
-            options.from.as_deref() == Some("current") && options.release.is_none(),
-            "`from=current` needs `release`",
-        ),
+        (options.reuses_current() && options.release.is_none(), "`from=current` needs `release`"),
         (
             changes_values && !has_bundle && matches!(action, Action::Wait | Action::Delete),
             "`set`, `set_string` and `values_file` need a chart",

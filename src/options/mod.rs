@@ -152,6 +152,10 @@ impl Options {
         self.source.is_some() || self.from.is_some()
     }
 
+    pub fn reuses_current(&self) -> bool {
+        self.from.as_deref() == Some("current")
+    }
+
     /// Takes the values out of `set` and `set_string`, since callers can read a job's options.
     pub fn take_assignments(&mut self) -> Vec<Assignment> {
         let mut all = Vec::new();

@@ -97,8 +97,7 @@ impl Redactor {
 
     /// Masks both sides of a diff, so that a value that changed still differs.
     pub fn mask(&self, diff: Diff) -> Diff {
-        let is_secret =
-            |side: &Option<Value>| side.as_ref().is_some_and(|side| side.group_kind() == SECRET);
+        let is_secret = |side: &Option<Value>| side.as_ref().is_some_and(is_meant_as_secret);
         if self.bundled.is_empty()
             && self.live.is_empty()
             && !is_secret(&diff.before)
@@ -109,8 +108,9 @@ impl Redactor {
         let masked = |side: Side, shown: &Option<Value>, other: &Option<Value>| {
             let mut shown = shown.clone()?;
             let other = other.as_ref().unwrap_or(&Value::Null);
-            if shown.group_kind() == SECRET {
+            if is_meant_as_secret(&shown) {
                 mask_secret(&mut shown, other, side);
+                mask_misplaced(&mut shown);
             }
             self.mask_values(&mut shown, other, side);
             Some(shown)
@@ -207,6 +207,45 @@ pub fn hide(diff: &mut Diff, paths: &[FieldPath]) {
 /// An annotation with a manifest in it may hold values that the Secret has since lost.
 fn embeds_data(annotation: &str) -> bool {
     ["\"data\"", "stringData", "data:"].iter().any(|field| annotation.contains(field))
+}
+
+/// What the API server has not validated may be misspelt.
+fn is_meant_as_secret(object: &Value) -> bool {
+    let (group, kind) = object.group_kind();
+    object::is_built_in(group)
+        && ["secret", "secrets"].iter().any(|name| kind.eq_ignore_ascii_case(name))
+}
+
+/// A field that a Secret has not got is most likely its data, misspelt or indented wrongly.
+fn mask_misplaced(secret: &mut Value) {
+    const MAPS: [&str; 3] = ["metadata", "data", "stringData"];
+    const OTHERS: [&str; 4] = ["apiVersion", "kind", "type", "immutable"];
+    const METADATA: [&str; 9] = [
+        "name",
+        "generateName",
+        "namespace",
+        "labels",
+        "annotations",
+        "ownerReferences",
+        "finalizers",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+    ];
+    for (key, value) in secret.as_object_mut().into_iter().flatten() {
+        let is_known = if MAPS.contains(&key.as_str()) {
+            value.is_object()
+        } else {
+            OTHERS.contains(&key.as_str())
+        };
+        if !is_known {
+            *value = MASK.into();
+        }
+    }
+    let metadata =
+        object::at_mut(secret, "metadata").and_then(Value::as_object_mut).into_iter().flatten();
+    metadata
+        .filter(|(key, _)| !METADATA.contains(&key.as_str()))
+        .for_each(|(_, value)| *value = MASK.into());
 }
 
 fn mask_secret(secret: &mut Value, other: &Value, side: Side) {

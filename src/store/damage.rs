@@ -21,6 +21,7 @@ struct Columns {
     namespace: String,
     release_name: Option<String>,
     revision: Option<i64>,
+    parent: Option<String>,
     caller: String,
     created_at: i64,
     finished_at: Option<i64>,
@@ -38,9 +39,10 @@ impl Store {
     }
 
     pub(super) async fn stand_in(&self, number: i64) -> Result<Option<Job>> {
-        let query =
-            sql("SELECT id, state, action, cluster, server, namespace, release_name, revision, \
-             caller, created_at, finished_at FROM jobs WHERE number = $1 AND min_version <= $2");
+        let query = sql(
+            "SELECT id, state, action, cluster, server, namespace, release_name, revision, \
+             parent, caller, created_at, finished_at FROM jobs WHERE number = $1 AND min_version <= $2",
+        );
         let columns: Option<Columns> =
             query.bind(number).bind(VERSION).optional(&self.readers).await?;
         columns.map(|columns| columns.into_job().ok_or(Error::Damaged("job"))).transpose()
@@ -66,6 +68,7 @@ impl Columns {
             &self.caller,
             time(self.created_at)?,
         );
+        job.parent = self.parent.map(JobId::from);
         job.revision = self.revision.and_then(|revision| revision.try_into().ok());
 
         job.warnings

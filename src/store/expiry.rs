@@ -41,18 +41,26 @@ fn update(release: &ReleaseId, assignments: &str, condition: &str) -> Sql {
     parts(release).into_iter().fold(update, Sql::bind)
 }
 
-/// What to store with a job's revision, if it has a `ttl`.
-pub(super) fn begin(job: &Job, release: &ReleaseId, now: &str) -> Option<Sql> {
-    let ttl = i64::try_from(job.options.ttl?.duration().as_millis()).unwrap_or(i64::MAX);
+/// What to store with a deploy's revision. One without `ttl` keeps that of a release which has not
+/// been deleted, and starts any other as a release that is meant to last.
+pub(super) fn begin(
+    job: &Job,
+    release: &ReleaseId,
+    creates_namespace: bool,
+    now: &str,
+) -> Option<Sql> {
+    let Some(ttl) = job.options.ttl else {
+        let keep_or_end = "ttl_ms = CASE WHEN expires_at IS NOT NULL THEN ttl_ms END, owns_namespace = (expires_at IS NOT NULL AND (owns_namespace OR $4))";
+        return (job.action != Action::Delete)
+            .then(|| update(release, keep_or_end, "ttl_ms IS NOT NULL").bind(creates_namespace));
+    };
     let assignments = format!(
-        "ttl_ms = $4, expires_at = {now} + $4, expiry_due_at = {now} + $4, expiry_caller = $5, expiry_allows_data_loss = $6"
+        "owns_namespace = (owns_namespace OR $4), ttl_ms = $5, expires_at = {now} + $5, expiry_due_at = {now} + $5, \
+         expiry_caller = $6, expiry_allows_data_loss = $7"
     );
-    Some(
-        update(release, &assignments, "TRUE")
-            .bind(ttl)
-            .bind(&job.created_by)
-            .bind(job.options.allow_data_loss == Some(true)),
-    )
+    let ttl = i64::try_from(ttl.duration().as_millis()).unwrap_or(i64::MAX);
+    let update = update(release, &assignments, "TRUE").bind(creates_namespace).bind(ttl);
+    Some(update.bind(&job.created_by).bind(job.options.allow_data_loss == Some(true)))
 }
 
 /// A deploy's end starts the time again, and the delete of the whole release stops it.

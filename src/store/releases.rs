@@ -27,6 +27,8 @@ pub struct ReleaseRecord {
     pub is_deleted: bool,
     /// Whether it began with `ttl`, even if it has been deleted since.
     pub has_ttl: bool,
+    /// Whether it has also created its Namespace.
+    pub owns_namespace: bool,
     expires_at: Option<i64>,
 }
 
@@ -118,7 +120,7 @@ impl From<InventoryRow> for InventoryEntry {
 fn select(scope: &Scope) -> Sql {
     let mut query = sql(format!(
         "SELECT r.cluster, r.namespace, r.name, r.server, r.revision, {IS_DELETED} AS is_deleted, \
-         r.ttl_ms IS NOT NULL AS has_ttl, r.expires_at, \
+         r.ttl_ms IS NOT NULL AS has_ttl, r.owns_namespace, r.expires_at, \
          j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
          ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE"
     ));

@@ -32,6 +32,8 @@ pub struct Snapshot {
     /// The manifests of the objects in the inventory that the revision's own bundle lacks.
     pub leftovers: Option<SealedBundle>,
     pub leftovers_size: usize,
+    /// Whether its `create_namespace` finds no Namespace.
+    pub creates_namespace: bool,
 }
 
 impl Store {
@@ -61,12 +63,11 @@ impl Store {
     ) -> Result<u32> {
         let next = sql("INSERT INTO releases (cluster, namespace, name, server, revision) \
              VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
-             DO UPDATE SET revision = releases.revision + 1, server = excluded.server, \
-             ttl_ms = CASE WHEN releases.expires_at IS NOT NULL THEN releases.ttl_ms END RETURNING revision");
+             DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision");
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
-        let (id, Snapshot { content, leftovers, leftovers_size }) =
+        let (id, Snapshot { content, leftovers, leftovers_size, creates_namespace }) =
             (job.id.clone(), snapshot.clone());
-        let set_ttl = expiry::begin(job, release, self.now_ms());
+        let set_expiry = expiry::begin(job, release, creates_namespace, self.now_ms());
         let begin = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
@@ -75,7 +76,7 @@ impl Store {
                 }
                 let (revision,): (i64,) = next.one(&mut *tx).await?;
                 let update = sql("UPDATE jobs SET revision = $2, content = $3, bundle_size = bundle_size + $4 WHERE id = $1"); update.bind(&id).bind(revision).bind(&content).bind(leftovers_size).run(&mut *tx).await?;
-                if let Some(set_ttl) = set_ttl { set_ttl.run(&mut *tx).await?; }
+                if let Some(set_expiry) = set_expiry { set_expiry.run(&mut *tx).await?; }
 if let Some(SealedBundle(sealed)) = leftovers {
                     let insert = sql("INSERT INTO leftovers (job, sealed) VALUES ($1, $2)");
                     insert.bind(&id).bind(&sealed[..]).run(tx).await?;

@@ -6,7 +6,6 @@ use super::push::Offer;
 use super::{Result, Submitter};
 use crate::config::{GitWebhook, Target};
 use crate::job::{Job, ReleaseId};
-use crate::options::Action;
 use crate::rights::Scope;
 use crate::store::SeenCommit;
 use crate::webhook::Push;
@@ -58,7 +57,7 @@ impl Submitter {
         else {
             return Ok(());
         };
-        if self.is_rolled_back_since(frozen).await? {
+        if self.is_overtaken(frozen).await? {
             return Ok(());
         }
         let _turn = self.taking_commits.lock().await;
@@ -82,8 +81,8 @@ impl Submitter {
             .await?)
     }
 
-    /// A rollback stands until the next push.
-    async fn is_rolled_back_since(&self, job: &Job) -> Result<bool> {
+    /// A rollback, a fix or a delete that came after the push stands until the next one.
+    async fn is_overtaken(&self, job: &Job) -> Result<bool> {
         let Some(release) = job.release_id() else { return Ok(false) };
         for cluster in job.clusters() {
             let record = self
@@ -91,9 +90,7 @@ impl Submitter {
                 .release(&ReleaseId { cluster, ..release.clone() }, &Scope::default())
                 .await?;
             let latest = record.map(|record| record.latest_job()).transpose()?;
-            if latest.is_some_and(|latest| {
-                latest.action == Action::Rollback && latest.created_at > job.created_at
-            }) {
+            if latest.is_some_and(|latest| latest.created_at > job.created_at) {
                 return Ok(true);
             }
         }

@@ -185,6 +185,9 @@ impl Submitter {
             new.namespaces.extend(child.namespaces.iter().cloned());
             new.children.push(child);
         }
+        if let Some(earlier) = job.retry_of.as_ref().filter(|_| job.is_parent()) {
+            self.continue_children(earlier, &mut new.children).await?;
+        }
         self.add_namespaces_of_release(grant, &mut new).await?;
 
         let most = self.most_unfinished_jobs;

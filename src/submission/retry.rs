@@ -6,7 +6,7 @@ use tokio::task::block_in_place;
 use super::{Error, Result, Submitter, describe};
 use crate::job::{Child, Job, JobId};
 use crate::options::{Action, Options};
-use crate::rights::Grant;
+use crate::rights::{Grant, Scope};
 use crate::store::{self, Idempotency, NewJob};
 
 impl Submitter {
@@ -19,8 +19,21 @@ impl Submitter {
         idempotency_key: Option<String>,
     ) -> Result<NewJob> {
         // The default namespace may have changed since.
-        let options =
+        let mut options =
             Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
+        if let Some(parent) = &earlier.parent {
+            // On its own, a child must ask and tell as its parent did.
+            let parent = self
+                .store
+                .job(parent, &Scope::default())
+                .await?
+                .map(|stored| stored.parse())
+                .transpose()?;
+            let was_approved = earlier.approval.is_some().then_some(true);
+            (options.approval, options.callback) = parent.map_or((was_approved, None), |parent| {
+                (parent.options.approval, parent.options.callback)
+            });
+        }
         let is_owed = |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
         let again = |child: &Child| {
             Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
@@ -55,6 +68,25 @@ impl Submitter {
         new.job.expired_at = earlier.expired_at;
         new.job.retry_of = Some(earlier.id);
         Ok(new)
+    }
+
+    /// Each new child keeps to the server of the child that it repeats. A rollback keeps to its
+    /// revision too: chosen anew, that would be the very version which it was to undo.
+    pub(super) async fn continue_children(
+        &self,
+        earlier: &JobId,
+        children: &mut [NewJob],
+    ) -> Result<()> {
+        for earlier in self.store.children(earlier).await? {
+            if let Some(new) = children.iter_mut().find(|new| new.job.cluster == earlier.cluster) {
+                if let Some(server) = self.store.server_of(&earlier.id).await? {
+                    new.server = server;
+                }
+                new.job.restores_revision = earlier.restores_revision;
+                new.job.retry_of = Some(earlier.id);
+            }
+        }
+        Ok(())
     }
 
     async fn copy_bundle(&self, earlier: &Job, new: &mut NewJob) -> Result<()> {

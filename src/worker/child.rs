@@ -56,6 +56,14 @@ impl JobRunner<'_> {
             );
             return Err(Error::Cancelled(Box::new(Failure::new(ErrorCode::Superseded, why))));
         }
+        // An older job may have been waiting for its own ring when `from=current` was resolved.
+        if self.job.options.reuses_current() {
+            let current = self.history(&release).current().await?.map(|revision| revision.job);
+            if current != self.report.job().origin.and_then(|origin| origin.from) {
+                let why = "the release has been deployed since `from=current` was resolved; nothing was written; retry the job";
+                return Err(Error::new(ErrorCode::StalePlan, why));
+            }
+        }
         Ok(())
     }
 }

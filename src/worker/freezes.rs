@@ -17,11 +17,12 @@ fn places<'a>(job: &'a Job, rows: &'a [Row]) -> HashSet<Place<'a>> {
         release: job.release.as_deref(),
     };
     let mut places = HashSet::new();
-    for Row { resource, .. } in rows {
-        if !resource.change.is_some_and(Change::writes)
-            && resource.hook.is_none()
-            && resource.adopted_from.is_none()
-        {
+    for Row { resource, checkpoint } in rows {
+        let may_write = resource.change.is_some_and(Change::writes)
+            || resource.hook.is_some()
+            || resource.adopted_from.is_some()
+            || checkpoint.may_delete;
+        if !may_write {
             continue;
         }
         let object = &resource.object;

@@ -161,7 +161,12 @@ impl History<'_> {
         }
         let bundle = Bundle::from(manifests);
         let leftovers = (!bundle.known_manifests().is_empty()).then(|| self.worker.seal(&bundle));
-        Ok(Snapshot { content: self.digest(contents), leftovers, leftovers_size: bundle.size() })
+        Ok(Snapshot {
+            content: self.digest(contents),
+            leftovers,
+            leftovers_size: bundle.size(),
+            creates_namespace: plan.creates_namespace(),
+        })
     }
 
     /// The manifests of what the release had at a revision besides `bundle`, that revision's own.

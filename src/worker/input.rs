@@ -101,11 +101,8 @@ impl JobRunner<'_> {
         }
 
         let stored_files = earlier.selections();
-        let lineage = if job.release_id() == self.job.release_id() {
-            Lineage::SameRelease
-        } else {
-            Lineage::OtherRelease
-        };
+        let lineage =
+            if self.is_same_place(&job) { Lineage::SameRelease } else { Lineage::OtherRelease };
         if lineage == Lineage::OtherRelease {
             self.warn_of_inherited_settings(&own, &earlier, &job);
         }

@@ -17,7 +17,7 @@ use crate::job::{
     Transition,
 };
 use crate::manifest::Bundle;
-use crate::options::{Reuse, Spec};
+use crate::options::Spec;
 use crate::text::{count, some_of};
 
 /// The children that a parent is about to let plan, or write.
@@ -81,8 +81,8 @@ impl JobRunner<'_> {
     async fn resolve_input(&self) -> Result<()> {
         let Self { worker, job, .. } = self;
         let Some(mut input) = worker.input_of(&job.id).await? else { return Ok(()) };
-        let reuse = job.options.from.as_ref().and_then(|from| from.parse().ok());
-        if !input.is_complete() && reuse != Some(Reuse::Current) {
+
+        if !input.is_complete() && !job.options.reuses_current() {
             let grant = &*self.grant()?;
             let spec = Spec::of(&job.options)
                 .map_err(|why| Error::new(ErrorCode::Internal, why.to_string()))?;

@@ -47,10 +47,10 @@ fn images(manifests: &[Manifest]) -> BTreeSet<&str> {
 }
 
 impl JobRunner<'_> {
-    fn is_same_place(&self, other: &Job) -> bool {
-        let job = &self.job;
-        (&job.cluster, &job.namespace, &job.release)
-            == (&other.cluster, &other.namespace, &other.release)
+    pub(super) fn is_same_place(&self, other: &Job) -> bool {
+        let (job, theirs) = (&self.job, other.clusters());
+        (&job.namespace, &job.release) == (&other.namespace, &other.release)
+            && job.clusters().iter().all(|cluster| theirs.contains(cluster))
     }
 
     /// Whether reusing the input of `earlier` takes a deploy from one place to another.
@@ -127,14 +127,13 @@ impl JobRunner<'_> {
         }) {
             return Ok(());
         }
-        let mut proof = None;
+        let mut proofs = Vec::new();
         for candidate in earlier.into_iter().chain(parent.map(|parent| parent.job.clone())) {
-            proof = proof.or(self
-                .job_in(required, candidate)
-                .await?
-                .filter(|job| self.is_proof(job, required)));
+            proofs.extend(
+                self.job_in(required, candidate).await?.filter(|job| self.is_proof(job, required)),
+            );
         }
-        self.check_is_from(required, proof, manifests).await
+        self.check_is_from(required, &proofs, manifests).await
     }
 
     fn warn_of_tags(&self, images: &[String]) {
@@ -153,27 +152,32 @@ impl JobRunner<'_> {
     async fn check_is_from(
         &self,
         required: &str,
-        proof: Option<Job>,
+        proofs: &[Job],
         manifests: &[Manifest],
     ) -> Result<()> {
-        let job = &self.job;
-        let rule = format!("the cluster {} takes only what {required} has verified", job.cluster);
-        let Some(proof) = proof else {
-            return Err(not_verified(format!(
-                "{rule}; deploy it there, and then here with from={required}/NAMESPACE/RELEASE"
-            )));
-        };
-        let verified = if_readable(self.worker.manifests_of(&proof.id).await)?.unwrap_or_default();
-        if !images(manifests).is_subset(&images(&verified)) {
-            let shown = redact::images_of(manifests);
-            let others = some_of(shown.iter().filter(|image| !proof.images.contains(image)), 5);
-            return Err(not_verified(format!(
-                "{rule}, and {} has not run these images: {others}",
-                describe(&proof)
-            )));
+        let mut why =
+            format!("deploy it there, and then here with from={required}/NAMESPACE/RELEASE");
+        for proof in proofs {
+            let verified =
+                if_readable(self.worker.manifests_of(&proof.id).await)?.unwrap_or_default();
+            if !images(manifests).is_subset(&images(&verified)) {
+                let shown = redact::images_of(manifests);
+                let others = some_of(shown.iter().filter(|image| !proof.images.contains(image)), 5);
+                why = format!("{} has not run these images: {others}", describe(proof));
+            } else if proof.options.hooks == Some(false) && self.job.options.hooks != Some(false) {
+                why = format!(
+                    "{} has skipped its hooks, so pass hooks=false here too",
+                    describe(proof)
+                );
+            } else {
+                self.report.update_job(|job| job.verified_in = Some(required.to_owned()));
+                return Ok(());
+            }
         }
-        self.report.update_job(|job| job.verified_in = Some(required.to_owned()));
-        Ok(())
+        Err(not_verified(format!(
+            "the cluster {} takes only what {required} has verified; {why}",
+            self.job.cluster
+        )))
     }
 
     /// The job itself, or for a job with `ring` its child in `cluster`. A retry has none where an

@@ -66,7 +66,7 @@ impl JobRunner<'_> {
         }
         let mut inventory = self.read_inventory(keys).await?;
         if let Some(release) = &release {
-            inventory.expires = release.expires_at().is_some();
+            inventory.owns_namespace = release.owns_namespace;
             let starts_anew = release.is_deleted && inventory.own.is_empty();
             if job.options.ttl.is_some() && !release.has_ttl && !starts_anew {
                 let message = format!(

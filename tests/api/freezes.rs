@@ -156,7 +156,7 @@ async fn a_freeze_that_would_cover_nothing_is_refused() {
 }
 
 #[tokio::test]
-async fn a_hook_catches_up_when_the_freeze_ends_unless_there_was_a_rollback() {
+async fn a_hook_catches_up_when_the_freeze_ends_unless_the_release_has_moved_on() {
     let repository = Repository::new();
     repository.commit(config_map("a", "1"));
     let w = World::configured(
@@ -173,11 +173,11 @@ async fn a_hook_catches_up_when_the_freeze_ends_unless_there_was_a_rollback() {
     let sale = freeze(&w, json!({})).await;
     repository.commit(config_map("a", "3"));
     jobs_of(&w, "shop", 4).await;
-    w.deploy("release=shop&action=rollback", "").await;
+    w.deploy("release=shop&override_freeze=fix", config_map("a", "fix")).await;
     lift(&w, &sale).await.is(200);
     // By the time that this has expired, the hook has had several chances to act.
     w.deploy("release=clock&ttl=5s", config_map("clock", "1")).await;
     w.disappears("cm/clock").await;
     jobs_of(&w, "shop", 5).await;
-    assert_eq!(w.live("cm/a").await["data"]["tide"], "1");
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "fix");
 }

@@ -101,7 +101,17 @@ async fn a_scoped_callers_preview_takes_along_the_namespace_that_it_created() {
         &jobs_of(&team, "shared", 3).await.remove(2).succeeded().warnings(),
         "another release still uses it",
     );
-    for (name, stays) in [("gone", false), ("kept", true), ("shared", true), ("lasting", true)] {
+    // Its Namespace is from a time when it was meant to last.
+    preview("lasting", "ttl=1s&allow_data_loss=true").await;
+    jobs_of(&team, "lasting", 4)
+        .await
+        .remove(3)
+        .succeeded()
+        .counts(json!({"delete": 1, "keep": 0}));
+    team.deploy("namespace=NS-kept&release=kept&action=delete&all=true&allow_data_loss=true", "")
+        .await
+        .counts(json!({"delete": 1}));
+    for (name, stays) in [("gone", false), ("kept", false), ("shared", true), ("lasting", true)] {
         assert_eq!(w.find(&format!("ns/NS-{name}")).await.is_some(), stays, "{name}");
     }
 }

@@ -120,4 +120,13 @@ async fn an_earlier_ring_meets_require_from() {
     assert_eq!(w.names("deploy").await, [""; 0]);
     w.deploy(&format!("{query}&ring=staging&ring=prod"), overlays("web:1")).await;
     assert_eq!(w.names("deploy").await, ["prod", "staging"]);
+    w.deploy("release=shop&ring=staging&ring=prod&from=current&image=example.test/web:2", "").await;
+
+    let unverified =
+        w.deploy(&format!("{query}&ring=staging&no_wait=Deployment"), overlays("web:3")).await;
+    w.run(&format!("release=shop&ring=default&from={}", unverified.id()), "")
+        .await
+        .failed("not_verified", "cannot be promoted");
+    w.deploy(&format!("{STAGING}&hooks=false"), overlays("web:3")).await;
+    w.run(PROMOTE, "").await.failed("not_verified", "has skipped its hooks");
 }

@@ -172,6 +172,8 @@ async fn a_plan_that_has_gone_stale_or_is_rejected_writes_nothing() {
     let rejected = rejected.end().await;
     assert_eq!(outcomes(&rejected), "canary:cancelled prod-00:cancelled prod-01:cancelled");
     assert_has(rejected.error(), "no cluster was written to");
+    let alone = w.job(child(w, &rejected, "prod-01").await.post("/retry").await.is(202).json);
+    assert_eq!(alone.end().await["state"], "awaiting_approval");
 
     let stale = w.run(&query, bundle()).await;
     w.kubectl("create configmap canary --from-literal=tide=low", "").await;
@@ -357,4 +359,41 @@ async fn rights_are_checked_for_each_cluster_and_a_parent_is_seen_only_with_all_
     child(&near, &beyond, "canary").await.succeeded();
     let cluster_wide = admin.deploy("action=diff&ring=canary", namespace("NS-other")).await;
     cluster_wide.seen_by(&team).get("/diff").await.is(404);
+}
+
+#[tokio::test]
+async fn a_retried_rollback_goes_to_the_same_revision() {
+    let fleet = Fleet::new(0, "").await;
+    let w = &fleet.w;
+    for image in ["web:1", "web:2"] {
+        w.deploy("release=shop&cluster=canary", deployment("web", image)).await;
+    }
+    let rollback =
+        w.deploy("release=shop&ring=canary&action=rollback&no_wait=Deployment", "").await;
+    let retry = w.job(rollback.post("/retry").await.is(202).json).end().await.succeeded();
+    assert_eq!(child(w, &retry, "canary").await["restores_revision"], 1);
+}
+
+#[tokio::test]
+async fn a_child_does_not_undo_what_was_written_while_it_waited() {
+    let fleet = Fleet::new(1, "").await;
+    let w = &fleet.w;
+    let rings = "path={cluster}&ring=canary&ring=prod-00";
+    let mut canary = w.proxy.trap(Fault::Hold, write_of("configmaps/canary"));
+    let without_release = w.submit(rings, fleet.bundle(|name| config_map(name, "old"))).await;
+    canary.sprung().await;
+    w.deploy("cluster=prod-00", config_map("prod-00", "fix")).await;
+    drop(canary);
+    without_release.end().await.failed("stale_plan", "cluster prod-00: ");
+
+    w.deploy(RINGS, fleet.bundle(|name| config_map(name, "1"))).await;
+    let older =
+        w.run(&format!("{RINGS}&approval=true"), fleet.bundle(|name| config_map(name, "2"))).await;
+    let newer = w.run(&format!("{RINGS}&approval=true&from=current"), "").await;
+    for job in [&older, &newer] {
+        job.post("/approve").await.is(200);
+        job.end().await;
+    }
+    newer.end().await.failed("stale_plan", "cluster canary: ");
+    assert_eq!(w.live("cm/prod-00").await["data"]["tide"], "2");
 }

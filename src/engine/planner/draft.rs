@@ -90,6 +90,13 @@ impl Plan {
         leftovers.is_empty()
     }
 
+    /// Whether `create_namespace` finds no Namespace.
+    pub fn creates_namespace(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.source.is_none() && step.decision.change == Change::Create)
+    }
+
     /// Whether it leaves objects that cannot go back.
     pub fn is_partial_rollback(&self) -> bool {
         self.steps.iter().any(|step| step.cannot_go_back)
@@ -137,7 +144,10 @@ impl Draft {
             return Err(failure.into());
         }
         let job = report.job();
-        if job.is_approved() {
+        // With no release, only its first plan can tell a child that a newer job has passed it.
+        let keeps_to_first_plan =
+            job.parent.is_some() && job.release.is_none() && job.changed.is_some();
+        if job.is_approved() || keeps_to_first_plan {
             report.rows(|approved| still_as_approved(&entries, approved))?;
         }
         let is_for_review = !job.is_approved() && (job.action == Action::Diff || start.approval);

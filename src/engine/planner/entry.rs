@@ -56,6 +56,7 @@ impl Planner<'_> {
         let is_for_failure = step.hook_phase == HookPhase::OnFailure;
         let deletes = self.further_deletes(step);
         let is_shown = deletes.is_some() && self.job.action.writes();
+        checkpoint.may_delete = is_shown;
         let condition = is_for_failure
             .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
         let sharing = step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {

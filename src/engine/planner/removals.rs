@@ -170,7 +170,7 @@ impl<'a> RemovalPlanner<'a> {
         }
         if targets.is_whole_release {
             candidates.extend(inventory.own.values().map(Candidate::of_inventory));
-            if inventory.expires {
+            if inventory.owns_namespace {
                 candidates.extend(self.created_namespace().await?);
             }
         }
