@@ -366,6 +366,13 @@ fn a_value_counts_as_what_it_takes_once_parsed() {
 }
 
 #[test]
+fn a_character_may_lie_across_two_of_the_parsers_reads() {
+    let text = "é漢🌊".repeat(10_000);
+    let objects = bundle(format!("{MAP}data: {{a: &a {text}, b: *a}}")).unwrap();
+    assert!(objects.manifests[0].object["data"] == json!({"a": text, "b": text}));
+}
+
+#[test]
 fn bytes_that_are_no_text_are_refused_with_the_remedy() {
     let latin_1 = b"kind: ConfigMap\n# caf\xe9\n";
     assert!(refusal(latin_1).ends_with(":2: the text is not valid UTF-8; save the file as UTF-8"));

@@ -8,6 +8,8 @@ mod node;
 mod scalar;
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::io::{BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
@@ -15,8 +17,9 @@ use libyaml_safer::{Event, EventData, Parser, ScalarStyle};
 
 use super::LineMessage;
 use super::parsing::{Context, Document, Unreadable};
+use crate::text::shorten;
 use node::{Content, Entry, Node};
-use scalar::Scalar;
+use scalar::{Scalar, compact};
 
 pub(super) use scalar::number;
 
@@ -26,11 +29,10 @@ pub(super) fn parse(
     first_line: usize,
     context: &mut Context<'_>,
 ) -> Result<Option<Document>, Unreadable> {
-    use std::io::Read;
-
     let last_newline: &[u8] = if text.ends_with('\n') { b"" } else { b"\n" };
     let mut parser = Parser::new();
-    parser.set_input(text.as_bytes().chain(last_newline));
+    // The parser decodes all that its input has ready, at four bytes a character.
+    parser.set_input(BufReader::new(text.as_bytes().chain(last_newline)));
     let mut composer = Composer {
         parser,
         text,
@@ -81,6 +83,7 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
                 "text follows the end of the document; fix its indentation, or put `---` before it";
             return Err(LineMessage::new(end, message).into());
         }
+        self.anchors.clear();
         let value = root.expand(&mut self.context.warnings);
         Ok(Some(Document { value, line, item_lines: std::mem::take(&mut self.item_lines) }))
     }
@@ -185,7 +188,7 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
             let spelling = match &event {
                 EventData::MappingEnd => return Ok(entries),
                 EventData::Scalar { value, style: ScalarStyle::Plain, tag: None, .. } => {
-                    Some(value.clone())
+                    Some(shorten(value, 64))
                 }
                 _ => None,
             };
@@ -197,9 +200,10 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
                 entries.push(Entry::Merge { maps, line });
                 continue;
             }
-            let key = match &self.node(event, depth + 1)?.content {
-                Content::Scalar(scalar) => scalar.key(),
-                _ => None,
+            let (key, spelling) = match Rc::unwrap_or_clone(self.node(event, depth + 1)?).content {
+                Content::Scalar(Scalar::Text(text)) => (Some(compact(text)), None),
+                Content::Scalar(scalar) => (scalar.key(), spelling),
+                _ => (None, None),
             };
             let key = key.ok_or_else(|| {
                 self.mistake("a key must be text, a number or a boolean; quote it")
@@ -210,8 +214,8 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
                 );
                 self.context.warn(line, message);
             }
-            if !seen.insert(key.clone()) {
-                let key = crate::text::shorten(&key, 64);
+            if !seen.insert(seen.hasher().hash_one(&key)) {
+                let key = shorten(&key, 64);
                 let message =
                     format!("the key `{key}` is repeated; the last value is used, as by kubectl");
                 self.context.warn(line, message);

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 use super::scalar::Scalar;
 use crate::manifest::LineMessage;
 use crate::object::size;
+use crate::text::shorten;
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub content: Content,
     /// What the node is charged once expanded.
@@ -20,12 +22,14 @@ pub(super) struct Node {
     expanded: Cell<bool>,
 }
 
+#[derive(Clone)]
 pub(super) enum Content {
     Scalar(Scalar),
     List(Vec<Rc<Node>>),
     Map(Vec<Entry>),
 }
 
+#[derive(Clone)]
 pub(super) enum Entry {
     Pair(String, Rc<Node>),
     Merge { maps: Vec<Rc<Node>>, line: usize },
@@ -71,12 +75,13 @@ impl Node {
         maps.iter().all(|map| matches!(map.content, Content::Map(_))).then_some(maps)
     }
 
-    pub fn expand(&self, warnings: &mut Vec<LineMessage>) -> Value {
+    /// A node that no other alias shares is used up, so that a document is not in memory twice.
+    pub fn expand(self: Rc<Self>, warnings: &mut Vec<LineMessage>) -> Value {
         let first_time = !self.expanded.replace(true);
-        let entries = match &self.content {
-            Content::Scalar(scalar) => return scalar.value(),
+        let entries = match Rc::unwrap_or_clone(self).content {
+            Content::Scalar(scalar) => return scalar.into_value(),
             Content::List(items) => {
-                return items.iter().map(|item| item.expand(warnings)).collect();
+                return items.into_iter().map(|item| item.expand(warnings)).collect();
             }
             Content::Map(entries) => entries,
         };
@@ -87,22 +92,23 @@ impl Node {
             match entry {
                 Entry::Pair(key, value) => {
                     if merges {
-                        written.insert(key);
+                        written.insert(key.clone());
                     }
-                    map.insert(key.clone(), value.expand(warnings));
+                    map.insert(key, value.expand(warnings));
                 }
                 // Backwards, so that the first map wins. Unlike in the YAML specification, a merge
                 // overwrites the keys before it.
                 Entry::Merge { maps, line } => {
-                    for source in maps.iter().rev() {
+                    for source in maps.into_iter().rev() {
                         let Value::Object(source) = source.expand(warnings) else { continue };
                         if first_time
-                            && let Some(key) = source.keys().find(|key| written.contains(key))
+                            && let Some(key) = source.keys().find(|key| written.contains(*key))
                         {
+                            let key = shorten(key, 64);
                             let message = format!(
                                 "`<<` overwrites the key `{key}` written before it, as in kubectl; put `<<` first"
                             );
-                            warnings.push(LineMessage::new(*line, message));
+                            warnings.push(LineMessage::new(line, message));
                         }
                         map.extend(source);
                     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::manifest::decode_base64;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Scalar {
     Null,
     Bool(bool),
@@ -50,13 +50,13 @@ impl Scalar {
         }
     }
 
-    pub fn value(&self) -> Value {
+    pub fn into_value(self) -> Value {
         match self {
             Self::Null => Value::Null,
-            Self::Bool(flag) => Value::from(*flag),
-            Self::Int(int) => Value::from(*int),
-            Self::Float(float) => number(*float),
-            Self::Text(text) => Value::from(text.as_str()),
+            Self::Bool(flag) => Value::from(flag),
+            Self::Int(int) => Value::from(int),
+            Self::Float(float) => number(float),
+            Self::Text(text) => Value::from(compact(text)),
         }
     }
 
@@ -69,6 +69,12 @@ impl Scalar {
             Self::Text(text) => Some(text.clone()),
         }
     }
+}
+
+/// Without the room that the parser has left for it to grow. A long text is not copied for that,
+/// since pages that are never written take no memory.
+pub(super) fn compact(text: String) -> String {
+    if text.len() < 1 << 20 { text.as_str().to_owned() } else { text }
 }
 
 fn numeric(text: &str) -> Option<Scalar> {
