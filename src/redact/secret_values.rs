@@ -1,9 +1,12 @@
 //! Finds secret values in text, however programs usually spell them.
 //!
 //! A long value is looked for in pieces, so that it is found even where another program has cut
-//! it. The pieces are kept sorted: an automaton takes a hundred times their size.
+//! it. Only a digest of each piece is kept, in a sorted list: an automaton takes a hundred times
+//! their size.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -23,20 +26,72 @@ const LONGEST_PASSWORD: usize = 1024;
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Padded with zeros, so that the derived order is that of the bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Piece([u8; PIECE], u8);
+struct Piece {
+    start: [u8; SHORTEST],
+    length: u8,
+    /// Its key is random, so nobody can make two texts that have the same.
+    digest: [u8; 8],
+}
 
 impl Piece {
     fn starting(text: &[u8]) -> Self {
-        let mut bytes = [0; PIECE];
-        let length = text.len().min(PIECE);
-        bytes[..length].copy_from_slice(&text[..length]);
-        Self(bytes, length as u8)
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let text = &text[..text.len().min(PIECE)];
+        Self {
+            start: text.first_chunk().copied().unwrap_or_default(),
+            length: text.len() as u8,
+            digest: KEY.hash_one(text).to_ne_bytes(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    pieces: Vec<Piece>,
+    /// By [`Self::slot`], whether any piece starts so. It spares most searches.
+    starts: Vec<u16>,
+}
+
+impl Index {
+    fn new(mut pieces: Vec<Piece>) -> Self {
+        pieces.sort_unstable();
+        pieces.dedup();
+        pieces.shrink_to_fit();
+        let mut index = Self { starts: vec![0; pieces.len()], pieces: Vec::new() };
+        for piece in &pieces {
+            let (word, bit) = index.slot(piece.start);
+            index.starts[word] |= bit;
+        }
+        Self { pieces, ..index }
     }
 
-    fn bytes(&self) -> &[u8] {
-        &self.0[..self.1.into()]
+    /// The positions of the pieces that `text` starts with, longest first.
+    fn starting(&self, text: &[u8]) -> impl Iterator<Item = usize> {
+        let start = text.first_chunk().copied().filter(|start| {
+            let (word, bit) = self.slot(*start);
+            self.starts[word] & bit != 0
+        });
+        let mut longest = text.len();
+        std::iter::from_fn(move || {
+            let start = start?;
+            loop {
+                let fits = |piece: &Piece| (piece.start, piece.length.into()) <= (start, longest);
+                let fitting = &self.pieces[..self.pieces.partition_point(fits)];
+                let length = fitting.last().filter(|piece| piece.start == start)?.length.into();
+                let found = fitting.binary_search(&Piece::starting(&text[..length]));
+                longest = length - 1;
+                if found.is_ok() {
+                    return found.ok();
+                }
+            }
+        })
+    }
+
+    /// A word of `starts`, and a bit of it.
+    fn slot(&self, start: [u8; SHORTEST]) -> (usize, u16) {
+        let hash = u32::from_le_bytes(start).wrapping_mul(0x9e37_79b1).rotate_left(16) as usize;
+        (hash / 16 % self.starts.len(), 1 << (hash % 16))
     }
 }
 
@@ -49,9 +104,10 @@ pub(super) enum ShortWords {
 
 #[derive(Clone, Default)]
 pub struct SecretValues {
-    pieces: Vec<Piece>,
-    /// By [`Self::slot`], whether any piece starts so. It spares most searches.
-    starts: Vec<bool>,
+    /// A subset shares it.
+    index: Arc<Index>,
+    /// For each piece of the index, whether it is one of these values'.
+    is_included: Vec<bool>,
 }
 
 impl SecretValues {
@@ -69,40 +125,39 @@ impl SecretValues {
             lines.for_each(|line| pieces.extend(cut(line)));
             spellings(&bytes, word).iter().for_each(|spelling| pieces.extend(cut(spelling)));
         }
-        Self::of_pieces(pieces)
-    }
-
-    fn of_pieces(mut pieces: Vec<Piece>) -> Self {
-        pieces.sort_unstable();
-        pieces.dedup();
-        pieces.shrink_to_fit();
-        let mut values = Self { starts: vec![false; 16 * pieces.len()], pieces: Vec::new() };
-        for piece in &pieces {
-            let slot = values.slot(piece.bytes());
-            values.starts[slot] = true;
-        }
-        Self { pieces, ..values }
+        let index = Arc::new(Index::new(pieces));
+        Self { is_included: vec![true; index.pieces.len()], index }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
+        self.index.pieces.is_empty()
     }
 
     pub(super) fn without(&self, other: &Self) -> Self {
-        let pieces = self.pieces.iter().filter(|piece| other.pieces.binary_search(piece).is_err());
-        Self::of_pieces(pieces.copied().collect())
+        let is_in_other = |piece: &Piece| {
+            other.index.pieces.binary_search(piece).is_ok_and(|at| other.is_included[at])
+        };
+        let pieces = self.index.pieces.iter().zip(&self.is_included);
+        self.subset(pieces.map(|(piece, is_own)| *is_own && !is_in_other(piece)).collect())
     }
 
     /// Without those that occur in any of `texts`.
     pub(super) fn without_those_in(&self, texts: impl Iterator<Item = String>) -> Self {
-        let mut is_found = vec![false; self.pieces.len()];
+        let mut is_included = self.is_included.clone();
         for text in texts.take_while(|_| !self.is_empty()) {
             for start in 0..text.len() {
-                self.starting(&text.as_bytes()[start..]).for_each(|index| is_found[index] = true);
+                let found = self.index.starting(&text.as_bytes()[start..]);
+                found.for_each(|at| is_included[at] = false);
             }
         }
-        let others = self.pieces.iter().zip(is_found).filter(|(_, is_found)| !is_found);
-        Self::of_pieces(others.map(|(piece, _)| *piece).collect())
+        self.subset(is_included)
+    }
+
+    fn subset(&self, is_included: Vec<bool>) -> Self {
+        match is_included.contains(&true) {
+            true => Self { index: Arc::clone(&self.index), is_included },
+            false => Self::default(),
+        }
     }
 
     /// Text from the cluster or from a program, safe to store and show.
@@ -145,8 +200,9 @@ impl SecretValues {
     /// In the order of their starts. They may overlap.
     fn matches(&self, text: &str, short_words: ShortWords) -> impl Iterator<Item = Range<usize>> {
         let longest = move |start: usize| {
-            let length =
-                self.pieces[self.starting(&text.as_bytes()[start..]).next()?].bytes().len();
+            let mut pieces = self.index.starting(&text.as_bytes()[start..]);
+            let length = self.index.pieces[pieces.find(|at| self.is_included[*at])?].length;
+            let length = usize::from(length);
             let found = text.floor_char_boundary(start)..text.ceil_char_boundary(start + length);
             let stands_alone = !text[..found.start].ends_with(char::is_alphanumeric)
                 && !text[found.end..].starts_with(char::is_alphanumeric);
@@ -154,31 +210,6 @@ impl SecretValues {
                 .then_some(found)
         };
         (0..if self.is_empty() { 0 } else { text.len() }).filter_map(longest)
-    }
-
-    /// The indices of the pieces that `text` starts with, longest first.
-    fn starting(&self, text: &[u8]) -> impl Iterator<Item = usize> {
-        let mut length = if self.starts[self.slot(text)] { text.len().min(PIECE) } else { 0 };
-        std::iter::from_fn(move || {
-            while length >= SHORTEST {
-                let wanted = Piece::starting(&text[..length]);
-                let index = self.pieces.partition_point(|piece| *piece <= wanted).checked_sub(1)?;
-                let nearest = self.pieces[index].bytes();
-                // Any other piece that fits sorts before this one, and so is a prefix of it too.
-                length = nearest.iter().zip(wanted.bytes()).take_while(|(a, b)| a == b).count();
-                if length == nearest.len() {
-                    length -= 1;
-                    return Some(index);
-                }
-            }
-            None
-        })
-    }
-
-    fn slot(&self, text: &[u8]) -> usize {
-        let start = text.first_chunk::<SHORTEST>().copied().unwrap_or_default();
-        u32::from_le_bytes(start).wrapping_mul(0x9e37_79b1).rotate_left(16) as usize
-            % self.starts.len()
     }
 }
 
@@ -244,6 +275,16 @@ mod tests {
         ] {
             assert_eq!(values.scrub(text), scrubbed);
         }
+    }
+
+    #[test]
+    fn a_subset_still_finds_a_value_inside_one_that_it_has_lost() {
+        let all = values(&["open-sesame", "open-sesame-now", "open-season"]);
+        let rest = all.without(&values(&["open-sesame-now"]));
+        assert_eq!(rest.scrub("open-sesame-now, open-season"), "***-now, ***");
+        let rest = rest.without_those_in(["an open-season".to_owned()].into_iter());
+        assert_eq!(rest.scrub("open-sesame-now, open-season"), "***-now, open-season");
+        assert!(all.without(&all).is_empty());
     }
 
     #[test]
