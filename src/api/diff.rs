@@ -1,34 +1,43 @@
 //! A job's plan, in its three formats.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
-use serde_json::value::RawValue;
+use bytes::Bytes;
+use futures::{StreamExt, stream};
 use utoipa::ToSchema;
 
 use super::access::JobReader;
 use super::body::counted;
+use super::diff_writer::DiffWriter;
 use super::jobs::poll;
+use super::middleware::LongDocument;
 use super::params::Params;
 use super::problem::Details;
-use super::{AppState, Code, Problem, Result};
-use crate::job::{Diff, Job, JobId, Resource, Summary};
-use crate::object::json;
+use super::{App, AppState, Code, Problem, Result};
+use crate::job::{Job, JobId, Summary};
+use crate::memory::Reservation;
 use crate::options::Action;
-use crate::plan::render::{self, ObjectChange};
-use crate::store;
+use crate::plan::render::ObjectChange;
+use crate::store::{self, DiffPage};
 
-#[derive(Serialize, ToSchema)]
-struct PlanDiff {
+/// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
+const PIECE_BYTES: usize = 1 << 20;
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes what `DiffWriter` writes")]
+pub(super) struct PlanDiff {
     changed: bool,
     summary: Summary,
     /// The objects that change, and those that are spared. Unchanged ones are left out.
-    #[schema(value_type = Vec<ObjectChange>)]
-    items: Vec<Box<RawValue>>,
+    items: Vec<ObjectChange>,
     /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
-    #[schema(value_type = Vec<ObjectChange>)]
-    hooks: Vec<Box<RawValue>>,
+    hooks: Vec<ObjectChange>,
 }
 
 fn has_outcome(job: &Job) -> bool {
@@ -76,49 +85,63 @@ pub async fn get_diff(
                 .retry_soon());
         }
     }
-    const SMALL_BYTES: usize = 1 << 20;
-    let stored_bytes = app.store.diff_bytes(&id).await?;
-    let mut reservation = app.reserve(&app.memory.transfers, 2 * stored_bytes).await?;
-    let turn = if stored_bytes > SMALL_BYTES {
-        Some(app.memory.turn_for_large_work().await)
-    } else {
-        None
-    };
-    let changes = app.store.diffs(&id).await?;
-    let (media_type, text) =
-        app.run_blocking(move || (write(&job, format.as_deref(), changes), turn).0).await??;
-    reservation.resize(text.len());
-    Ok(([(header::CONTENT_TYPE, media_type)], counted(text.into(), reservation)).into_response())
+    let pages = VecDeque::from(app.store.diff_pages(&id, PIECE_BYTES).await?);
+    let largest = pages.iter().map(|page| page.bytes).max().unwrap_or_default();
+    let reservation = app.reserve(&app.memory.transfers, 2 * largest).await?;
+    let writer = DiffWriter::new(&job, format.as_deref());
+    let media_type = [(header::CONTENT_TYPE, writer.media_type())];
+    let unsent = Unsent { app: Arc::clone(&app), id, pages, writer, reservation };
+    Ok((media_type, Extension(LongDocument), unsent.into_body().await?).into_response())
 }
 
-/// The media type and the text. Only one object is parsed at a time.
-fn write(
-    job: &Job,
-    format: Option<&str>,
-    changes: impl Iterator<Item = Result<(Resource, Diff), store::Error>>,
-) -> Result<(&'static str, String), store::Error> {
-    let mut damage = Ok(());
-    let changes = changes.map_while(|change| change.map_err(|error| damage = Err(error)).ok());
-    let written = match format {
-        Some("json") => {
-            let mut diff = PlanDiff {
-                changed: job.changed == Some(true),
-                summary: job.summary,
-                items: Vec::new(),
-                hooks: Vec::new(),
+/// What remains of a diff that is on its way to a client.
+struct Unsent {
+    app: Arc<App>,
+    id: JobId,
+    pages: VecDeque<DiffPage>,
+    writer: DiffWriter,
+    reservation: Reservation,
+}
+
+impl Unsent {
+    /// A failure after the first piece cuts the answer short, so that no client takes it as whole.
+    async fn into_body(self) -> Result<Body> {
+        let (first, rest) = self.next_piece().await?;
+        if rest.is_none() {
+            return Ok(first.into());
+        }
+        let rest = stream::try_unfold(rest, async |rest: Option<Self>| match rest {
+            Some(rest) => rest.next_piece().await.map(Some).map_err(|_| "the diff cannot be read"),
+            None => Ok(None),
+        });
+        Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+    }
+
+    async fn next_piece(mut self) -> Result<(Bytes, Option<Self>)> {
+        while self.writer.text.len() < PIECE_BYTES
+            && let Some(page) = self.pages.pop_front()
+        {
+            let changes = self.app.store.diffs(&self.id, &page).await?;
+            let mut writer = self.writer;
+            let write = move || {
+                for change in changes {
+                    writer.add(&change?);
+                }
+                Ok::<_, store::Error>(writer)
             };
-            for change in changes {
-                let list =
-                    if change.1.is_unchanged_hook { &mut diff.hooks } else { &mut diff.items };
-                list.push(json::raw(&render::paths(&change)));
-            }
-            ("application/json", json::text(&diff) + "\n")
+            self.writer = match page.bytes > PIECE_BYTES {
+                true => self.app.run_blocking_large(write).await??,
+                false => self.app.run_blocking(write).await??,
+            };
         }
-        Some("markdown") => ("text/markdown; charset=utf-8", render::markdown(job, changes)),
-        _ => {
-            let changes = changes.filter(|(_, diff)| !diff.is_unchanged_hook);
-            ("text/plain; charset=utf-8", changes.map(|change| render::unified(&change)).collect())
+        if self.pages.is_empty() {
+            let text = self.writer.finish();
+            self.reservation.resize(text.len());
+            return Ok((counted(text.into(), self.reservation), None));
         }
-    };
-    damage.map(|()| written)
+        let text = std::mem::take(&mut self.writer.text);
+        // The next piece is written while this one is being sent.
+        self.reservation.resize(2 * text.len());
+        Ok((text.into(), Some(self)))
+    }
 }

@@ -87,13 +87,20 @@ impl MakeRequestId for MakeUlid {
     }
 }
 
+/// Marks an answer that may be sent in pieces, though nobody waits for any one of them.
+#[derive(Clone)]
+pub(super) struct LongDocument;
+
 /// A stream has no known size. Compressing it would hold its events back.
 #[derive(Clone)]
 struct LargeAndComplete;
 
 impl Predicate for LargeAndComplete {
     fn should_compress<B: HttpBody>(&self, response: &Response<B>) -> bool {
-        response.body().size_hint().exact().is_some_and(|size| size >= WORTH_COMPRESSING)
+        match response.body().size_hint().exact() {
+            Some(size) => size >= WORTH_COMPRESSING,
+            None => response.extensions().get::<LongDocument>().is_some(),
+        }
     }
 }
 

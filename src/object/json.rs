@@ -6,7 +6,6 @@ use aws_lc_rs::digest::SHA256;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 /// The deepest manifest that can be allowed.
 pub const MAX_MANIFEST_DEPTH: usize = 400;
@@ -56,11 +55,6 @@ pub(super) fn outside_strings(bytes: &[u8]) -> impl Iterator<Item = u8> {
 /// The JSON text of one of landfall's own types, all of which have string keys.
 pub fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a type with string keys serialises")
-}
-
-/// The same, to be put into other JSON.
-pub fn raw(value: &impl Serialize) -> Box<RawValue> {
-    serde_json::value::to_raw_value(value).expect("a type with string keys serialises")
 }
 
 /// A digest that is equal for equal values.

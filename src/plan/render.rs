@@ -120,30 +120,40 @@ fn yaml(object: Option<&Value>) -> String {
     })
 }
 
-pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> String {
-    let headline =
-        if job.summary.has_changes() { job.summary.planned() } else { "no differences".to_owned() };
-    let mut comment = format!(
-        "### landfall: {headline}\n\nCluster {}, namespace {}\n",
-        code(&job.cluster),
-        code(&job.namespace)
-    );
-    for warning in job.warnings.iter().take(10) {
-        _ = write!(comment, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
-    }
-    let mut left_out = 0_usize;
-    let mut hooks = Vec::new();
-    for change in changes {
-        if change.1.is_unchanged_hook {
-            hooks.push(code(&change.0.object.to_string()));
-            continue;
-        }
-        let body = unified(&change);
-        let title = format!(
-            "{} {}",
-            change.0.change.unwrap_or(Change::Unchanged),
-            code(&change.0.object.to_string())
+/// A pull-request comment in Markdown, which has as many of the changes as fit.
+pub struct Comment {
+    text: String,
+    hooks: Vec<String>,
+    left_out: usize,
+    link: String,
+}
+
+impl Comment {
+    pub fn new(job: &Job) -> Self {
+        let headline = if job.summary.has_changes() {
+            job.summary.planned()
+        } else {
+            "no differences".to_owned()
+        };
+        let mut text = format!(
+            "### landfall: {headline}\n\nCluster {}, namespace {}\n",
+            code(&job.cluster),
+            code(&job.namespace)
         );
+        for warning in job.warnings.iter().take(10) {
+            _ = write!(text, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
+        }
+        Self { text, hooks: Vec::new(), left_out: 0, link: code(&job.links.diff) }
+    }
+
+    pub fn add(&mut self, change: &(Resource, Diff)) {
+        let (resource, diff) = change;
+        let name = code(&resource.object.to_string());
+        if diff.is_unchanged_hook {
+            return self.hooks.push(name);
+        }
+        let body = unified(change);
+        let title = format!("{} {name}", resource.change.unwrap_or(Change::Unchanged));
         // A fence longer than any run of backticks inside cannot be closed from inside.
         let fence =
             "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -154,29 +164,28 @@ pub fn markdown(job: &Job, changes: impl Iterator<Item = (Resource, Diff)>) -> S
         let brief = format!("\n- {title} (too long to show)\n");
         match [whole, brief]
             .into_iter()
-            .find(|section| comment.len() + section.len() <= COMMENT_BYTES)
+            .find(|section| self.text.len() + section.len() <= COMMENT_BYTES)
         {
-            Some(section) => comment.push_str(&section),
-            None => left_out += 1,
+            Some(section) => self.text.push_str(&section),
+            None => self.left_out += 1,
         }
     }
-    if !hooks.is_empty() {
-        hooks.dedup();
-        _ = write!(
-            comment,
-            "\nHooks that are unchanged, and run with each deploy: {}\n",
-            some_of(hooks, 5)
-        );
+
+    pub fn finish(self) -> String {
+        let Self { mut text, mut hooks, left_out, link } = self;
+        if !hooks.is_empty() {
+            hooks.dedup();
+            _ = write!(
+                text,
+                "\nHooks that are unchanged, and run with each deploy: {}\n",
+                some_of(hooks, 5)
+            );
+        }
+        if left_out > 0 {
+            _ = write!(text, "\nAnd {}: see {link}.\n", count(left_out, "more change"));
+        }
+        text
     }
-    if left_out > 0 {
-        _ = write!(
-            comment,
-            "\nAnd {}: see {}.\n",
-            count(left_out, "more change"),
-            code(&job.links.diff)
-        );
-    }
-    comment
 }
 
 /// Text as inline code in which neither HTML nor Markdown has any effect.

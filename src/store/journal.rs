@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::admission::{park, wake_followers};
 use super::log::EventRow;
-use super::sql::{insert, sql, values};
+use super::sql::{batches, insert, sql, values};
 use super::writer::{Tx, TxMode};
 use super::{NewJob, Result, Store, ms_until, outbox, releases};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
@@ -170,7 +170,7 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
     insert(&mut tx.db, "resources (job, position, document, checkpoint)", resources, REPLACE)
         .await?;
     // A few at a time, since binding copies them.
-    for diffs in entry.diffs.chunks(32) {
+    for diffs in batches(&entry.diffs, 4 << 20, |(_, document)| document.len()) {
         let rows =
             diffs.iter().map(|(position, document)| values![job, *position, document]).collect();
         insert(&mut tx.db, "diffs (job, position, document)", rows, "ON CONFLICT DO NOTHING")

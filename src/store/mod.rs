@@ -60,7 +60,7 @@ pub use pending_inserts::{Idempotency, NewJob};
 pub use postgres::Postgres;
 pub use queue::LeasedJob;
 pub use queue_rule::Admission;
-pub use records::StoredEvent;
+pub use records::{DiffPage, StoredEvent};
 pub use releases::ReleaseRecord;
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;

@@ -2,7 +2,7 @@
 
 use sqlx::FromRow;
 
-use super::sql::sql;
+use super::sql::{batches, sql};
 use super::{Result, Store, decode};
 use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 use crate::keyring::{Keyring, SealedBundle};
@@ -19,6 +19,13 @@ impl StoredEvent {
     pub fn parse(&self) -> Result<EventBody> {
         decode("event", &self.data)
     }
+}
+
+/// The diffs of some objects that follow one another.
+pub struct DiffPage {
+    first: i64,
+    last: i64,
+    pub bytes: usize,
 }
 
 impl Store {
@@ -57,40 +64,35 @@ impl Store {
         documents.iter().map(|document| decode("resource", document)).collect()
     }
 
-    /// The length of a job's stored diffs.
-    pub async fn diff_bytes(&self, job: &JobId) -> Result<usize> {
-        let query =
-            sql("SELECT coalesce(sum(octet_length(document)), 0) FROM diffs WHERE job = $1");
-        let (bytes,): (i64,) = query.bind(job).one(&self.readers).await?;
-        Ok(bytes.try_into().unwrap_or_default())
+    /// A job's diffs, in pages of at most this many bytes, or of one object.
+    pub async fn diff_pages(&self, job: &JobId, most_bytes: usize) -> Result<Vec<DiffPage>> {
+        let query = sql(
+            "SELECT position, CAST(octet_length(document) AS BIGINT) FROM diffs WHERE job = $1 ORDER BY position",
+        );
+        let diffs: Vec<(i64, i64)> = query.bind(job).all(&self.readers).await?;
+        let size = |(_, bytes): &(i64, i64)| usize::try_from(*bytes).unwrap_or_default();
+        let page = |diffs: &[(i64, i64)]| {
+            let (first, last) = (diffs.first()?.0, diffs.last()?.0);
+            Some(DiffPage { first, last, bytes: diffs.iter().map(size).sum() })
+        };
+        Ok(batches(&diffs, most_bytes, size).into_iter().filter_map(page).collect())
     }
 
     /// Each is parsed as it is asked for, which is slow.
     pub async fn diffs(
         &self,
         job: &JobId,
+        page: &DiffPage,
     ) -> Result<impl Iterator<Item = Result<(Resource, Diff)>> + use<>> {
-        const PAGE: usize = 64;
-        let mut stored: Vec<(i64, String, String)> = Vec::new();
-        // In pages, since the driver has its own copy of what it reads.
-        while stored.len().is_multiple_of(PAGE) {
-            let query = sql(format!(
-                "SELECT d.position, r.document, d.document FROM diffs d JOIN resources r USING (job, position) \
-                 WHERE d.job = $1 AND d.position > $2 ORDER BY d.position LIMIT {PAGE}"
-            ));
-            let page = query
-                .bind(job)
-                .bind(stored.last().map_or(-1, |(position, ..)| *position))
-                .all(&self.readers)
-                .await?;
-            if page.is_empty() {
-                break;
-            }
-            stored.extend(page);
-        }
+        let query = sql(
+            "SELECT r.document, d.document FROM diffs d JOIN resources r USING (job, position) \
+             WHERE d.job = $1 AND d.position BETWEEN $2 AND $3 ORDER BY d.position",
+        );
+        let stored: Vec<(String, String)> =
+            query.bind(job).bind(page.first).bind(page.last).all(&self.readers).await?;
         Ok(stored
             .into_iter()
-            .map(|(_, resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?))))
+            .map(|(resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?))))
     }
 
     pub async fn events(&self, job: &JobId, after: i64, limit: u32) -> Result<Vec<StoredEvent>> {

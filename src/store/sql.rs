@@ -309,6 +309,26 @@ fn next_run(rows: &[Vec<Value>]) -> usize {
     1 << fitting.count().max(1).ilog2()
 }
 
+/// Runs of items that have at most this many bytes together, or else are one item.
+pub(super) fn batches<T>(
+    mut items: &[T],
+    most_bytes: usize,
+    size: impl Fn(&T) -> usize,
+) -> Vec<&[T]> {
+    let mut batches = Vec::new();
+    while !items.is_empty() {
+        let mut bytes = 0;
+        let fitting = items.iter().take_while(|item| {
+            bytes += size(item);
+            bytes <= most_bytes
+        });
+        let (batch, rest) = items.split_at(fitting.count().max(1));
+        batches.push(batch);
+        items = rest;
+    }
+    batches
+}
+
 /// `table` names the columns too, as in `events (job, seq)`. `conflict` says what to do about a row that is there.
 pub(super) async fn insert(
     db: &mut DbConnection,
@@ -339,6 +359,12 @@ mod tests {
         query.push_list(["x", "y"]).push(" LIMIT ").push_bind(1_i64);
         assert_eq!(query.text_for(Dialect::Sqlite), "SELECT '?' WHERE a IN (?,?) LIMIT ?");
         assert_eq!(query.text_for(Dialect::Postgres), "SELECT '?' WHERE a IN ($1,$2) LIMIT $3");
+    }
+
+    #[test]
+    fn only_a_batch_of_one_is_over_its_size() {
+        let sizes = [4, 6, 1, 11, 10, 0];
+        assert_eq!(batches(&sizes, 10, |size| *size), [&[4, 6][..], &[1], &[11], &[10, 0]]);
     }
 
     #[test]
