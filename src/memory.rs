@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
+/// Whoever holds it is the only one to do large work.
+pub type Turn = OwnedMutexGuard<()>;
+
 #[derive(Clone)]
 pub struct Memory {
     pub jobs: Budget,
@@ -30,7 +33,7 @@ impl Memory {
     }
 
     /// Its holder must not wait for a [`Budget`].
-    pub async fn turn_for_large_work(&self) -> OwnedMutexGuard<()> {
+    pub async fn turn_for_large_work(&self) -> Turn {
         Arc::clone(&self.large_work).lock_owned().await
     }
 }
@@ -77,6 +80,11 @@ impl Budget {
 
     pub fn is_large(&self, bytes: usize) -> bool {
         bytes > (self.0.limit / 64).max(512 << 10)
+    }
+
+    /// Whether a reservation of this size counts as less than it is.
+    pub fn is_oversized(&self, bytes: usize) -> bool {
+        bytes > self.large_share()
     }
 
     fn line(&self, bytes: usize) -> &Mutex<()> {

@@ -90,7 +90,9 @@ impl Submission {
                 outcome => return outcome,
             }
         }
-        app.run_blocking_large(move || self.parse(limits)).await?
+        // The work goes on if the client leaves, so it holds the turn.
+        let turn = Some(Arc::new(app.memory.turn_for_large_work().await));
+        app.run_blocking(move || Ok(NewJob { turn, ..self.parse(limits)? })).await?
     }
 
     fn parse(self, limits: Limits) -> Result<NewJob> {

@@ -1,6 +1,7 @@
 //! Stores new jobs. Those of a whole group of writes go in together, as if they had come last.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::log::{EventRow, Log};
 use super::queue_rule::QueueState;
@@ -8,6 +9,7 @@ use super::signals::Notifications;
 use super::sql::{DbConnection, Value, insert, sql, values};
 use crate::job::{Event, EventKind, Job, JobId};
 use crate::keyring::SealedBundle;
+use crate::memory::Turn;
 use crate::object::json;
 use crate::options::Action;
 
@@ -19,6 +21,8 @@ pub struct NewJob {
     pub input: Option<SealedBundle>,
     /// The memory that its bundle takes once it is opened.
     pub bundle_size: usize,
+    /// That of a large upload, until it is stored: the database makes copies of its own.
+    pub turn: Option<Arc<Turn>>,
     /// Whether the bundle has yet to be fetched or rendered.
     pub is_unrendered: bool,
     pub idempotency: Option<Idempotency>,
@@ -34,6 +38,7 @@ impl NewJob {
             bundle: None,
             input: None,
             bundle_size: 0,
+            turn: None,
             is_unrendered: false,
             idempotency: None,
             namespaces: BTreeSet::new(),

@@ -134,6 +134,7 @@ impl Submitter {
 
     /// Stores a job, and returns its id or that of the job which the same request made before.
     pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
+        let _turn = new.turn.take();
         let job = new.job.clone();
         // Callers who may not see the whole release must not see the job while it is queued. Its own
         // caller must, to read why it fails.

@@ -53,6 +53,11 @@ impl Submitter {
         }
         let has_overrides = input.has_values() || !input.images.is_empty();
         self.attach(&mut new, if has_overrides { &Bundle::Input } else { &bundle });
+        if has_overrides {
+            // The job parses the files again, and they may be far smaller than their objects.
+            new.bundle_size = bundle.size();
+        }
+        drop(bundle);
         if has_overrides || kept == Kept::Files {
             self.attach_input(
                 &mut new,

@@ -86,9 +86,11 @@ impl Actions<'_> {
     async fn diff(&self, spec: &PlanSpec, manifests: Vec<Manifest>) -> Result<End> {
         let mut inventory = self.inventory(spec.removal).await?;
         add_helm_objects(&mut inventory, &self.past);
+        let turn = self.runner.turn_to_plan().await;
         let draft =
             Planner::new(&self.resolver, spec, &self.past).plan(manifests, inventory).await?;
         draft.publish(&self.runner.report, StartSpec::default())?;
+        self.runner.end_turn_to_plan(turn).await;
         Ok(End::Succeeded)
     }
 
@@ -101,11 +103,13 @@ impl Actions<'_> {
         let mut inventory = self.inventory(spec.plan.removal).await?;
         let from_helm = add_helm_objects(&mut inventory, &self.past);
         let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
+        let turn = runner.turn_to_plan().await;
         let plan = if job.has_started_writing() {
             planner.resume(manifests, inventory).await?
         } else {
             planner.plan(manifests, inventory).await?.publish(&runner.report, spec.start)?
         };
+        runner.end_turn_to_plan(turn).await;
         let waiter = self.waiter(&spec.readiness, spec.plan.replace);
         waiter.warn_of_unmatched_no_wait(&plan);
         if let Some(end) = self.end_before_writing(spec.start).await? {
@@ -145,6 +149,7 @@ impl Actions<'_> {
         let revision = self.new_revision(&manifests).await?;
         let inventory = self.inventory(spec.removal).await?;
         let planner = Planner::new(&self.resolver, &spec.hooks.plan, &self.past);
+        let turn = runner.turn_to_plan().await;
         let plan = if self.job.has_started_writing() {
             planner.resume_delete(&manifests, inventory).await?
         } else {
@@ -154,6 +159,7 @@ impl Actions<'_> {
                 .publish(&runner.report, spec.start)?
         };
         drop(manifests);
+        runner.end_turn_to_plan(turn).await;
         if let Some(end) = self.end_before_writing(spec.start).await? {
             return Ok(end);
         }

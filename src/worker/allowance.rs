@@ -3,17 +3,19 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
+use tokio::time::Instant;
 
 use super::Worker;
 use super::journal::Journal;
+use super::runner::JobRunner;
 use crate::engine::{Error, Interrupt, Report};
 use crate::job::{Job, Lifecycle};
 use crate::manifest::Bundle;
-use crate::memory::Reservation;
+use crate::memory::{Reservation, Turn};
 use crate::object::Key;
 use crate::options::Action;
 
@@ -30,7 +32,7 @@ const HEAVY_BYTES: usize = 2 << 20;
 /// The memory that one running job may use.
 pub(super) struct Allowance {
     reservation: Mutex<Reservation>,
-    is_heavy: AtomicBool,
+    bundle_size: AtomicUsize,
 }
 
 fn to_plan(bundle_size: usize) -> usize {
@@ -39,15 +41,16 @@ fn to_plan(bundle_size: usize) -> usize {
 
 impl Allowance {
     fn new(reservation: Reservation, bundle_size: usize) -> Self {
-        Self {
-            reservation: Mutex::new(reservation),
-            is_heavy: AtomicBool::new(bundle_size >= HEAVY_BYTES),
-        }
+        Self { reservation: Mutex::new(reservation), bundle_size: AtomicUsize::new(bundle_size) }
+    }
+
+    fn bundle_size(&self) -> usize {
+        self.bundle_size.load(Ordering::Relaxed)
     }
 
     /// For a bundle that has been rendered or restored. False if there is no room for it now.
     pub fn try_grow(&self, bundle_size: usize) -> bool {
-        self.is_heavy.fetch_or(bundle_size >= HEAVY_BYTES, Ordering::Relaxed);
+        self.bundle_size.fetch_max(bundle_size, Ordering::Relaxed);
         self.reservation.lock().try_grow(to_plan(bundle_size))
     }
 
@@ -59,11 +62,37 @@ impl Allowance {
     /// Runs the job. While it is heavy, the runtime's other tasks move to another thread.
     pub async fn run<F: Future>(&self, job: F) -> F::Output {
         let mut job = pin!(job);
-        poll_fn(|context| match self.is_heavy.load(Ordering::Relaxed) {
+        poll_fn(|context| match self.bundle_size() >= HEAVY_BYTES {
             true => block_in_place(|| job.as_mut().poll(context)),
             false => job.as_mut().poll(context),
         })
         .await
+    }
+}
+
+impl JobRunner<'_> {
+    /// A job that needs more than can be reserved borrows the room for large work while it plans.
+    /// Once the diffs are stored, it holds only the manifests and the live objects.
+    pub(super) async fn turn_to_plan(&self) -> Option<Turn> {
+        let memory = &self.worker.memory;
+        if !memory.jobs.is_oversized(to_plan(self.allowance.bundle_size())) {
+            return None;
+        }
+        let asked = Instant::now();
+        let turn = tokio::select! {
+            biased;
+            turn = memory.turn_for_large_work() => Some(turn),
+            () = self.interrupt.cancelled(), if !self.job.has_started_writing() => None,
+            () = self.worker.shutdown.cancelled() => None,
+        };
+        self.interrupt.exclude_from_timeout(asked.elapsed());
+        turn
+    }
+
+    pub(super) async fn end_turn_to_plan(&self, turn: Option<Turn>) {
+        if turn.is_some() {
+            self.report.stored().await;
+        }
     }
 }
 

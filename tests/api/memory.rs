@@ -40,6 +40,59 @@ async fn a_large_job_waits_for_room_and_small_ones_pass_it_unless_they_share_an_
 }
 
 #[tokio::test]
+async fn a_large_upload_is_not_parsed_while_a_job_beyond_its_share_plans() {
+    let w = World::configured(SMALLEST).await;
+    let huge = |name| ["a", "b", "c", "d"].map(|part| large(&format!("{name}-{part}"))[0].clone());
+    let mut trap = w.proxy.trap(Fault::Hold, |request| request.contains("/configmaps/first-a"));
+    let first = w.submit("", huge("first")).await;
+    trap.sprung().await;
+
+    let mut upload = std::pin::pin!(w.submit("action=wait&for=create", huge("second")));
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(3), &mut upload).await.is_err());
+    w.deploy("", config_map("small", "low")).await;
+    first.cancel().await;
+    upload.await;
+}
+
+#[tokio::test]
+async fn a_diff_that_is_sent_in_pieces_is_whole_in_every_format() {
+    let w = World::new().await;
+    let names = ["a", "b", "c", "d", "e"];
+    let job =
+        w.deploy("action=diff", names.map(|name| config_map(name, &name.repeat(600_000)))).await;
+
+    let unified = job.diff().await;
+    assert_eq!(unified.matches("# create ").count(), names.len());
+    let json = job.get("/diff?format=json").await.is(200).json;
+    assert!(items(&json["items"]).iter().map(|item| text(&item["name"])).eq(names));
+    assert_eq!((&json["changed"], &json["hooks"]), (&json!(true), &json!([])));
+    let markdown = job.get("/diff?format=markdown").await.is(200).text;
+    assert_eq!(markdown.matches("too long to show").count(), names.len());
+
+    let zipped = w.request(Method::GET, &job.path("/diff")).header("accept-encoding", "gzip");
+    let zipped = zipped.send().await.unwrap().bytes().await.unwrap();
+    let unzipped = std::io::read_to_string(flate2::read::GzDecoder::new(&zipped[..])).unwrap();
+    assert!(unzipped == unified);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn reading_yaml_takes_a_few_times_its_size() {
+    const BYTES: usize = 15 << 20;
+    let w = World::new().await;
+    let peak = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", w.server.process.id()));
+        let status = status.unwrap();
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        kibibytes.unwrap().parse::<usize>().unwrap() << 10
+    };
+    let before = peak();
+    w.post("", format!("text: {}\r\n", "x".repeat(BYTES)).into_bytes()).await.is(422);
+    let taken = peak() - before;
+    assert!(taken < 5 * BYTES, "{taken} bytes");
+}
+
+#[tokio::test]
 async fn what_a_kustomization_renders_waits_for_room_too() {
     let w = World::configured(SMALLEST).await;
     let first = occupy(&w).await;
