@@ -154,6 +154,7 @@ impl Keyring {
         let mut text = Vec::new();
         let deflated = self.unseal("bundle", sealed.0)?;
         DeflateDecoder::new(&deflated[..]).read_to_end(&mut text).map_err(|_| Damaged("bundle"))?;
+        drop(deflated);
         json::parse(&text).map_err(|_| Damaged("bundle"))
     }
 

@@ -136,13 +136,9 @@ fn subject(object: &Value) -> Option<&str> {
         .or(owner)
 }
 
-/// Who owns which field is most of an object's memory. A wait asks only who has written to its spec.
+/// A wait asks only who has written to an object's spec.
 fn slimmed(mut object: Value) -> Arc<Value> {
-    let owners =
-        object::at_mut(&mut object, "metadata.managedFields").and_then(Value::as_array_mut);
-    let fields =
-        owners.into_iter().flatten().filter_map(|owner| owner.get_mut("fieldsV1")?.as_object_mut());
-    fields.flat_map(|fields| fields.values_mut()).for_each(|inner| *inner = Value::Null);
+    object::forget_owned_fields(&mut object);
     Arc::new(object)
 }
 

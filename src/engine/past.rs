@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::HelmRecord;
 use crate::manifest::Manifest;
-use crate::object::Key;
+use crate::object::{CRD, Key, Object};
 
 /// Only charts, hooks, SOPS and `take_over=helm` need it. For any other job it is left empty.
 #[derive(Default)]
@@ -31,6 +31,15 @@ impl Past {
     /// The manifests that know of decrypted or looked-up values, which the live objects may still have.
     pub fn with_secrets(&self) -> impl Iterator<Item = &Manifest> {
         self.manifests.iter().filter(|manifest| !manifest.rendered.secrets.is_empty())
+    }
+
+    /// For a job with a bundle of its own, of which the other manifests would be one more copy.
+    pub fn keep_only_what_plans_read(&mut self) {
+        self.manifests.retain(|manifest| {
+            manifest.object.group_kind() == CRD
+                || manifest.hook().is_some()
+                || !manifest.rendered.secrets.is_empty()
+        });
     }
 
     pub fn delete_hooks(&self) -> Vec<Manifest> {

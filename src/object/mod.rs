@@ -133,6 +133,14 @@ pub fn has_ttl(object: &Value) -> bool {
     object.has("spec.ttlSecondsAfterFinished") || object.has("spec.ttlStrategy")
 }
 
+/// Who owns which field is most of an object's memory. This leaves only the top level of that.
+pub fn forget_owned_fields(object: &mut Value) {
+    let owners = at_mut(object, "metadata.managedFields").and_then(Value::as_array_mut);
+    let fields =
+        owners.into_iter().flatten().filter_map(|owner| owner.get_mut("fieldsV1")?.as_object_mut());
+    fields.flat_map(|fields| fields.values_mut()).for_each(|inner| *inner = Value::Null);
+}
+
 pub fn at_mut<'a>(object: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     match first_step(path) {
         Some((head, rest)) => at_mut(object.get_mut(head)?, rest),

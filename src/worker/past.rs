@@ -34,7 +34,11 @@ impl JobRunner<'_> {
                         .any(|manifest| manifest.rendered.is_shared || manifest.hook().is_some())
             }
         };
-        if is_needed { self.past(resolver).await } else { Ok(Past::default()) }
+        let mut past = if is_needed { self.past(resolver).await? } else { Past::default() };
+        if !matches!(spec, ActionSpec::Delete(_)) {
+            past.keep_only_what_plans_read();
+        }
+        Ok(past)
     }
 
     pub(super) async fn past(&self, resolver: &Resolver<'_>) -> Result<Past> {

@@ -291,7 +291,7 @@ impl<'a> Differ<'a> {
     async fn compare(
         &self,
         step: &Step,
-        live: Value,
+        mut live: Value,
         driver: Option<&Driver>,
         last: bool,
     ) -> Result<Option<Decision>> {
@@ -377,6 +377,8 @@ impl<'a> Differ<'a> {
             decision.digest = digest(decision.change, Some(&before), Some(&after));
             decision.diff =
                 Some(Diff { before: Some(before), after: Some(after), taken, ..Diff::default() });
+            // The diff is two more copies of it, and the write gives it new owners.
+            object::forget_owned_fields(&mut live);
         }
         Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
     }
