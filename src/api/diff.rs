@@ -28,6 +28,8 @@ use crate::store::{self, DiffPage};
 
 /// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
 const PIECE_BYTES: usize = 1 << 20;
+/// An object's diff that is no larger once parsed need not wait for a turn.
+const SMALL_BYTES: usize = 8 << 20;
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes what `DiffWriter` writes")]
@@ -122,14 +124,16 @@ impl Unsent {
             && let Some(page) = self.pages.pop_front()
         {
             let changes = self.app.store.diffs(&self.id, &page).await?;
+            let (size, changes) =
+                self.app.run_blocking(move || (changes.largest_size(), changes)).await?;
             let mut writer = self.writer;
             let write = move || {
-                for change in changes {
+                for change in changes.parse() {
                     writer.add(&change?);
                 }
                 Ok::<_, store::Error>(writer)
             };
-            self.writer = match page.bytes > PIECE_BYTES {
+            self.writer = match size > SMALL_BYTES {
                 true => self.app.run_blocking_large(write).await??,
                 false => self.app.run_blocking(write).await??,
             };

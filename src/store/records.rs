@@ -6,6 +6,7 @@ use super::sql::{batches, sql};
 use super::{Result, Store, decode};
 use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 use crate::keyring::{Keyring, SealedBundle};
+use crate::object::size;
 
 #[derive(Debug, FromRow)]
 pub struct StoredEvent {
@@ -26,6 +27,22 @@ pub struct DiffPage {
     first: i64,
     last: i64,
     pub bytes: usize,
+}
+
+/// Resources with their diffs, as text.
+pub struct StoredDiffs(Vec<(String, String)>);
+
+impl StoredDiffs {
+    /// The memory that the largest takes once it is parsed. Slow, as parsing is.
+    pub fn largest_size(&self) -> usize {
+        self.0.iter().map(|(_, diff)| size::of_json(diff)).max().unwrap_or_default()
+    }
+
+    /// Each is parsed as it is asked for.
+    pub fn parse(self) -> impl Iterator<Item = Result<(Resource, Diff)>> {
+        let parse = |(resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?));
+        self.0.into_iter().map(parse)
+    }
 }
 
 impl Store {
@@ -70,29 +87,21 @@ impl Store {
             "SELECT position, CAST(octet_length(document) AS BIGINT) FROM diffs WHERE job = $1 ORDER BY position",
         );
         let diffs: Vec<(i64, i64)> = query.bind(job).all(&self.readers).await?;
-        let size = |(_, bytes): &(i64, i64)| usize::try_from(*bytes).unwrap_or_default();
+        let length = |(_, bytes): &(i64, i64)| usize::try_from(*bytes).unwrap_or_default();
         let page = |diffs: &[(i64, i64)]| {
             let (first, last) = (diffs.first()?.0, diffs.last()?.0);
-            Some(DiffPage { first, last, bytes: diffs.iter().map(size).sum() })
+            Some(DiffPage { first, last, bytes: diffs.iter().map(length).sum() })
         };
-        Ok(batches(&diffs, most_bytes, size).into_iter().filter_map(page).collect())
+        Ok(batches(&diffs, most_bytes, length).into_iter().filter_map(page).collect())
     }
 
-    /// Each is parsed as it is asked for, which is slow.
-    pub async fn diffs(
-        &self,
-        job: &JobId,
-        page: &DiffPage,
-    ) -> Result<impl Iterator<Item = Result<(Resource, Diff)>> + use<>> {
+    pub async fn diffs(&self, job: &JobId, page: &DiffPage) -> Result<StoredDiffs> {
         let query = sql(
             "SELECT r.document, d.document FROM diffs d JOIN resources r USING (job, position) \
              WHERE d.job = $1 AND d.position BETWEEN $2 AND $3 ORDER BY d.position",
         );
-        let stored: Vec<(String, String)> =
-            query.bind(job).bind(page.first).bind(page.last).all(&self.readers).await?;
-        Ok(stored
-            .into_iter()
-            .map(|(resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?))))
+        let query = query.bind(job).bind(page.first).bind(page.last);
+        Ok(StoredDiffs(query.all(&self.readers).await?))
     }
 
     pub async fn events(&self, job: &JobId, after: i64, limit: u32) -> Result<Vec<StoredEvent>> {
