@@ -68,24 +68,35 @@ impl Index {
 
     /// The positions of the pieces that `text` starts with, longest first.
     fn starting(&self, text: &[u8]) -> impl Iterator<Item = usize> {
-        let start = text.first_chunk().copied().filter(|start| {
-            let (word, bit) = self.slot(*start);
-            self.starts[word] & bit != 0
-        });
+        let alike = text.first_chunk().map_or(0..0, |start| self.with_start(*start));
+        let mut pieces = &self.pieces[alike.clone()];
         let mut longest = text.len();
         std::iter::from_fn(move || {
-            let start = start?;
             loop {
-                let fits = |piece: &Piece| (piece.start, piece.length.into()) <= (start, longest);
-                let fitting = &self.pieces[..self.pieces.partition_point(fits)];
-                let length = fitting.last().filter(|piece| piece.start == start)?.length.into();
-                let found = fitting.binary_search(&Piece::starting(&text[..length]));
+                let fitting = pieces.partition_point(|piece| usize::from(piece.length) <= longest);
+                pieces = &pieces[..fitting];
+                let length = usize::from(pieces.last()?.length);
                 longest = length - 1;
-                if found.is_ok() {
-                    return found.ok();
+                if let Ok(at) = pieces.binary_search(&Piece::starting(&text[..length])) {
+                    return Some(alike.start + at);
                 }
             }
         })
+    }
+
+    fn with_start(&self, start: [u8; SHORTEST]) -> Range<usize> {
+        let (word, bit) = self.slot(start);
+        if self.starts[word] & bit == 0 {
+            return 0..0;
+        }
+        let first = self.pieces.partition_point(|piece| piece.start < start);
+        let rest = &self.pieces[first..];
+        // They are usually few, so their end is looked for nearby first.
+        let mut near = 1;
+        while rest.get(near).is_some_and(|piece| piece.start == start) {
+            near *= 2;
+        }
+        first..first + rest[..near.min(rest.len())].partition_point(|piece| piece.start == start)
     }
 
     /// A word of `starts`, and a bit of it.
