@@ -1,22 +1,50 @@
 //! A job's plan, in its three formats.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::body::Body;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use utoipa::ToSchema;
 
 use super::access::JobReader;
 use super::body::counted;
+use super::diff_writer::DiffWriter;
 use super::jobs::poll;
+use super::middleware::LongDocument;
 use super::params::Params;
+use super::plan_groups::{self, PlanGroup};
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::{Job, JobId};
-use crate::object::json;
+use crate::job::{Diff, Job, JobId, Resource, Summary};
+use crate::memory::Reservation;
 use crate::options::Action;
-use crate::plan::render;
-use crate::plan::writer::{Changes, DiffWriter, Group, PlanDiff};
+use crate::plan::render::ObjectChange;
+use crate::store::{self, DiffPage};
 
-const MOST_BYTES_OF_GROUPS: usize = 64 << 20;
+/// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
+pub(super) const PIECE_BYTES: usize = 1 << 20;
+/// An object's diff that is no larger once parsed need not wait for a turn.
+const SMALL_BYTES: usize = 8 << 20;
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes what `DiffWriter` writes")]
+pub(super) struct PlanDiff {
+    changed: bool,
+    summary: Summary,
+    /// The objects that change, and those that are spared. Unchanged ones are left out.
+    items: Vec<ObjectChange>,
+    /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
+    hooks: Vec<ObjectChange>,
+    /// For a job with `ring`: the clusters that have the same plan. The objects of each group are
+    /// among `items` once.
+    groups: Option<Vec<PlanGroup>>,
+}
 
 fn has_outcome(job: &Job) -> bool {
     job.changed.is_some() || job.state().is_finished() || job.action == Action::Wait
@@ -36,7 +64,6 @@ fn has_outcome(job: &Job) -> bool {
         (status = 200, description = "The plan.", content((String = "text/plain"), (PlanDiff = "application/json"), (String = "text/markdown"))),
         (status = 408, description = "The plan is not made yet.", body = Details),
         (status = 409, description = "The job is a wait, which has no plan.", body = Details),
-        (status = 413, description = "The job has `ring`, and its different plans are too large together.", body = Details),
         (status = 422, description = "The job ended without a plan.", body = Details),
     ),
 )]
@@ -64,78 +91,97 @@ pub async fn get_diff(
                 .retry_soon());
         }
     }
-    let mut writer = DiffWriter::new(format.as_deref(), &job);
-    let groups = if job.is_parent() {
-        group_equal_plans(&app, &id).await?
+    let groups = if job.is_parent() { plan_groups::of(&app, &id).await? } else { Vec::new() };
+    let jobs = if groups.is_empty() {
+        vec![(id, None)]
     } else {
-        vec![Group { job, clusters: Vec::new() }]
+        Vec::from_iter(groups.iter().map(|group| (group.job.clone(), Some(group.clone()))))
     };
-    let mut stored_bytes = 0;
-    for group in &groups {
-        stored_bytes += app.store.diff_bytes(&group.job.id).await?;
-    }
-    if groups.len() > 1 && stored_bytes > MOST_BYTES_OF_GROUPS {
-        let detail = format!(
-            "the clusters' different plans are over {MOST_BYTES_OF_GROUPS} bytes together; read the diffs of the job's `children`"
-        );
-        return Err(Problem::new(Code::TooLarge, detail));
-    }
-    let mut reservation = app.reserve(&app.memory.transfers, 2 * stored_bytes).await?;
-    for group in groups {
-        let id = group.job.id.clone();
-        writer = with_changes(&app, &id, move |changes| {
-            writer.add(&group, changes);
-            writer
-        })
-        .await?;
-    }
-    let (media_type, text) = app.run_blocking(move || writer.finish()).await?;
-    reservation.resize(text.len());
-    Ok(([(header::CONTENT_TYPE, media_type)], counted(text.into(), reservation)).into_response())
-}
-
-/// Runs `work` over a job's stored diffs, of which only one is parsed at a time.
-async fn with_changes<T: Send + 'static>(
-    app: &App,
-    id: &JobId,
-    work: impl FnOnce(Changes<'_>) -> T + Send + 'static,
-) -> Result<T> {
-    const SMALL_BYTES: usize = 1 << 20;
-    let turn = if app.store.diff_bytes(id).await? > SMALL_BYTES {
-        Some(app.memory.turn_for_large_work().await)
-    } else {
-        None
-    };
-    let stored = app.store.diffs(id).await?;
-    let outcome = app.run_blocking(move || {
-        let _turn = turn;
-        let mut damage = Ok(());
-        let outcome =
-            work(&mut stored.map_while(|change| change.map_err(|error| damage = Err(error)).ok()));
-        damage.map(|()| outcome)
-    });
-    Ok(outcome.await??)
-}
-
-/// In the order of the rings. Clusters with no plan are together if they have the same error.
-async fn group_equal_plans(app: &App, parent: &JobId) -> Result<Vec<Group>> {
-    let mut groups: Vec<(String, Group)> = Vec::new();
-    for job in app.store.children(parent).await? {
-        let key = match job.changed {
-            Some(_) => {
-                with_changes(app, &job.id, |changes| {
-                    json::fingerprint(&Vec::from_iter(
-                        changes.map(|change| render::digest(&change)),
-                    ))
-                })
-                .await?
-            }
-            None => json::text(&job.error),
-        };
-        match groups.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, group)) => group.clusters.push(job.cluster),
-            None => groups.push((key, Group { clusters: vec![job.cluster.clone()], job })),
+    let (mut parts, mut largest) = (VecDeque::new(), 0);
+    for (id, group) in jobs {
+        parts.extend(group.map(|group| Part::Group(Box::new(group))));
+        for page in app.store.diff_pages(&id, PIECE_BYTES).await? {
+            largest = largest.max(page.bytes);
+            parts.push_back(Part::Page(id.clone(), page));
         }
     }
-    Ok(groups.into_iter().map(|(_, group)| group).collect())
+    let reservation = app.reserve(&app.memory.transfers, 2 * largest).await?;
+    let writer = DiffWriter::new(&job, format.as_deref(), groups);
+    let media_type = [(header::CONTENT_TYPE, writer.media_type())];
+    let unsent = Unsent { app: Arc::clone(&app), parts, writer, reservation };
+    Ok((media_type, Extension(LongDocument), unsent.into_body().await?).into_response())
+}
+
+/// Folds one page of a job's diffs into `state`, away from the async runtime's threads.
+pub(super) async fn with_changes<T: Send + 'static>(
+    app: &App,
+    id: &JobId,
+    page: &DiffPage,
+    mut state: T,
+    add: fn(&mut T, &(Resource, Diff)),
+) -> Result<T> {
+    let changes = app.store.diffs(id, page).await?;
+    let (size, changes) = app.run_blocking(move || (changes.largest_size(), changes)).await?;
+    let fold = move || {
+        for change in changes.parse() {
+            add(&mut state, &change?);
+        }
+        Ok::<_, store::Error>(state)
+    };
+    Ok(if size > SMALL_BYTES {
+        app.run_blocking_large(fold).await??
+    } else {
+        app.run_blocking(fold).await??
+    })
+}
+
+enum Part {
+    Group(Box<PlanGroup>),
+    Page(JobId, DiffPage),
+}
+
+/// What remains of a diff that is on its way to a client.
+struct Unsent {
+    app: Arc<App>,
+    parts: VecDeque<Part>,
+    writer: DiffWriter,
+    reservation: Reservation,
+}
+
+impl Unsent {
+    /// A failure after the first piece cuts the answer short, so that no client takes it as whole.
+    async fn into_body(self) -> Result<Body> {
+        let (first, rest) = self.next_piece().await?;
+        if rest.is_none() {
+            return Ok(first.into());
+        }
+        let rest = stream::try_unfold(rest, async |rest: Option<Self>| match rest {
+            Some(rest) => rest.next_piece().await.map(Some).map_err(|_| "the diff cannot be read"),
+            None => Ok(None),
+        });
+        Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+    }
+
+    async fn next_piece(mut self) -> Result<(Bytes, Option<Self>)> {
+        while self.writer.text.len() < PIECE_BYTES
+            && let Some(part) = self.parts.pop_front()
+        {
+            match part {
+                Part::Group(group) => self.writer.begin_group(&group),
+                Part::Page(id, page) => {
+                    self.writer =
+                        with_changes(&self.app, &id, &page, self.writer, DiffWriter::add).await?
+                }
+            }
+        }
+        if self.parts.is_empty() {
+            let text = self.writer.finish();
+            self.reservation.resize(text.len());
+            return Ok((counted(text.into(), self.reservation), None));
+        }
+        let text = std::mem::take(&mut self.writer.text);
+        // The next piece is written while this one is being sent.
+        self.reservation.resize(2 * text.len());
+        Ok((text.into(), Some(self)))
+    }
 }

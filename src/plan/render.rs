@@ -143,48 +143,51 @@ pub fn headline(summary: &Summary) -> String {
     if summary.has_changes() { summary.planned() } else { "no differences".to_owned() }
 }
 
-/// The start of a pull-request comment.
-pub fn markdown_head(job: &Job) -> String {
-    let clusters = if job.is_parent() {
-        count(job.children.len(), "cluster")
-    } else {
-        format!("Cluster {}", code(&job.cluster))
-    };
-    let mut comment = format!(
-        "### landfall: {}\n\n{clusters}, namespace {}\n",
-        headline(&job.summary),
-        code(&job.namespace)
-    );
-    for warning in job.warnings.iter().take(10) {
-        _ = write!(comment, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
-    }
-    comment
+/// A pull-request comment in Markdown, which has as many of the changes as fit.
+pub struct Comment {
+    text: String,
+    hooks: Vec<String>,
+    left_out: usize,
+    is_full: bool,
+    link: String,
 }
 
-/// Whether a comment has room for another heading, and a few lines under it.
-pub fn has_room(comment: &str) -> bool {
-    comment.len() < COMMENT_BYTES
-}
-
-/// Adds as much of a job's plan to a comment as fits.
-pub fn push_markdown(
-    comment: &mut String,
-    job: &Job,
-    changes: impl Iterator<Item = (Resource, Diff)>,
-) {
-    let mut left_out = 0_usize;
-    let mut hooks = Vec::new();
-    for change in changes {
-        if change.1.is_unchanged_hook {
-            hooks.push(code(&change.0.object.to_string()));
-            continue;
-        }
-        let body = unified(&change);
-        let title = format!(
-            "{} {}",
-            change.0.change.unwrap_or(Change::Unchanged),
-            code(&change.0.object.to_string())
+impl Comment {
+    pub fn new(job: &Job) -> Self {
+        let clusters = if job.is_parent() {
+            count(job.children.len(), "cluster")
+        } else {
+            format!("Cluster {}", code(&job.cluster))
+        };
+        let mut text = format!(
+            "### landfall: {}\n\n{clusters}, namespace {}\n",
+            headline(&job.summary),
+            code(&job.namespace)
         );
+        for warning in job.warnings.iter().take(10) {
+            _ = write!(text, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
+        }
+        Self { text, hooks: Vec::new(), left_out: 0, is_full: false, link: code(&job.links.diff) }
+    }
+
+    pub fn add_heading(&mut self, heading: &str) {
+        let line = format!("\n#### {}\n", code(heading));
+        if self.text.len() + line.len() <= COMMENT_BYTES && !self.is_full {
+            self.text.push_str(&line);
+        } else {
+            // What follows must not pass for the plan of the clusters above.
+            self.is_full = true;
+        }
+    }
+
+    pub fn add(&mut self, change: &(Resource, Diff)) {
+        let (resource, diff) = change;
+        let name = code(&resource.object.to_string());
+        if diff.is_unchanged_hook {
+            return self.hooks.push(name);
+        }
+        let body = unified(change);
+        let title = format!("{} {name}", resource.change.unwrap_or(Change::Unchanged));
         // A fence longer than any run of backticks inside cannot be closed from inside.
         let fence =
             "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
@@ -195,32 +198,32 @@ pub fn push_markdown(
         let brief = format!("\n- {title} (too long to show)\n");
         match [whole, brief]
             .into_iter()
-            .find(|section| comment.len() + section.len() <= COMMENT_BYTES)
+            .find(|section| self.text.len() + section.len() <= COMMENT_BYTES && !self.is_full)
         {
-            Some(section) => comment.push_str(&section),
-            None => left_out += 1,
+            Some(section) => self.text.push_str(&section),
+            None => self.left_out += 1,
         }
     }
-    if !hooks.is_empty() {
-        hooks.dedup();
-        _ = write!(
-            comment,
-            "\nHooks that are unchanged, and run with each deploy: {}\n",
-            some_of(hooks, 5)
-        );
-    }
-    if left_out > 0 {
-        _ = write!(
-            comment,
-            "\nAnd {}: see {}.\n",
-            count(left_out, "more change"),
-            code(&job.links.diff)
-        );
+
+    pub fn finish(self) -> String {
+        let Self { mut text, mut hooks, left_out, link, .. } = self;
+        if !hooks.is_empty() {
+            hooks.dedup();
+            _ = write!(
+                text,
+                "\nHooks that are unchanged, and run with each deploy: {}\n",
+                some_of(hooks, 5)
+            );
+        }
+        if left_out > 0 {
+            _ = write!(text, "\nAnd {}: see {link}.\n", count(left_out, "more change"));
+        }
+        text
     }
 }
 
 /// Text as inline code in which neither HTML nor Markdown has any effect.
-pub fn code(text: &str) -> String {
+fn code(text: &str) -> String {
     let escaped = one_line(text).chars().fold(String::new(), |mut escaped, c| {
         if c.is_ascii_punctuation() && !"-./:,;'=".contains(c) {
             _ = write!(escaped, "&#{};", u32::from(c));

@@ -178,6 +178,7 @@ impl Submitter {
 
     /// Stores a job, and returns its id or that of the job which the same request made before.
     pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
+        let _turn = new.turn.take();
         let job = new.job.clone();
         for child in &job.children {
             let mut child = self.child_job(grant, &new, child)?;
