@@ -13,7 +13,6 @@ pub mod order;
 pub mod preview;
 pub mod removal;
 pub mod render;
-pub mod writer;
 
 pub use dependencies::BundleDependencies;
 pub use fields::{Owners, takeovers};

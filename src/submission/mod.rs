@@ -178,12 +178,16 @@ impl Submitter {
 
     /// Stores a job, and returns its id or that of the job which the same request made before.
     pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
+        let _turn = new.turn.take();
         let job = new.job.clone();
         for child in &job.children {
             let mut child = self.child_job(grant, &new, child)?;
             self.add_namespaces_of_release(grant, &mut child).await?;
             new.namespaces.extend(child.namespaces.iter().cloned());
             new.children.push(child);
+        }
+        if let Some(earlier) = job.retry_of.as_ref().filter(|_| job.is_parent()) {
+            self.continue_children(earlier, &mut new.children).await?;
         }
         self.add_namespaces_of_release(grant, &mut new).await?;
 

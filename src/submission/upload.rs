@@ -55,7 +55,11 @@ impl Submitter {
         let is_for_children = new.job.is_parent() && upload.has_files();
         let is_made_from_input = input.has_values() || !input.images.is_empty() || is_for_children;
         self.attach(&mut new, if is_made_from_input { &Bundle::Input } else { &bundle });
-        new.bundle_size = bundle.size();
+        if is_made_from_input {
+            // The job parses the files again, and they may be far smaller than their objects.
+            new.bundle_size = bundle.size();
+        }
+        drop(bundle);
         if is_made_from_input || kept == Kept::Files {
             self.attach_input(
                 &mut new,
