@@ -109,7 +109,7 @@ impl Submission {
     post, path = "/v1/jobs/{id}/retry", tag = "jobs",
     params(
         ("id" = JobId, Path),
-        ("approval" = Option<bool>, Query, description = "Whether the new job stops for approval; as the earlier one by default. A caller with `require_approval` always stops."),
+        ("approval" = Option<bool>, Query, description = "Whether the new job stops for approval; as the earlier one by default. `false` is only for the caller's own job, and a caller with `require_approval` always stops."),
         ("wait" = Option<String>, Query, description = "Hold the answer until the new job has finished, for at most this long."),
         ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
     ),

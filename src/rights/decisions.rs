@@ -195,6 +195,14 @@ impl Grant {
         self.require_approval && action.writes()
     }
 
+    /// Only the caller that asked for approval may do without it.
+    pub fn check_retry_without_approval(&self, created_by: &str) -> Decision {
+        if self.caller == created_by {
+            return Ok(());
+        }
+        Err(Forbidden("`approval=false` is only for a retry of the caller's own job".to_owned()))
+    }
+
     /// For someone else's job. A caller may always cancel its own.
     pub fn check_cancel_of_other(&self) -> Decision<Stop> {
         self.require(Right::Deploy, "cancelling another caller's job").map(|()| Stop::Cancel)

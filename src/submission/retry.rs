@@ -19,6 +19,9 @@ impl Submitter {
         approval: Option<bool>,
         idempotency_key: Option<String>,
     ) -> Result<NewJob> {
+        if approval == Some(false) {
+            grant.check_retry_without_approval(&earlier.created_by)?;
+        }
         // The default namespace may have changed since.
         let mut options =
             Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };

@@ -218,7 +218,11 @@ async fn a_retry_chooses_whether_to_stop_unless_its_caller_must() {
     let plan = retry(&admin, &old, true).await;
     assert_eq!(plan["state"], "awaiting_approval");
     plan.post("/reject").await.is(200);
-    assert_eq!(retry(&junior, &plan, false).await["state"], "awaiting_approval");
+    let refused = plan.seen_by(&junior).post("/retry?approval=false").await;
+    refused.is_problem(403, "forbidden", "own job");
+    let own = retry(&junior, &old, true).await;
+    own.post("/reject").await.is(200);
+    assert_eq!(retry(&junior, &own, false).await["state"], "awaiting_approval");
     retry(&admin, &plan, false).await.succeeded();
     assert_eq!(w.live("cm/a").await["data"]["tide"], "low");
 
