@@ -24,7 +24,7 @@ async fn a_chart_is_told_of_the_apis_of_its_own_crds_from_the_first_deploy() {
 async fn a_crd_among_the_templates_can_have_its_resources_beside_it() {
     let w = World::new().await;
     let template =
-        documents([&widget_crd().to_string(), &widget("first").to_string()]).replace("NS", &w.ns);
+        documents([&widget_crd().to_string(), &widget("first").to_string()]).in_namespace(&w.ns);
     Chart::of(template).deploy(&w, "no_wait=Widget", "").await.counts(json!({"create": 2}));
 }
 
@@ -106,7 +106,7 @@ async fn a_shared_crd_is_written_only_by_the_release_whose_copy_has_changed() {
     let w = World::new().await;
     let version = |category: &str| {
         let crd =
-            widget_crd().with("spec.names.categories", [category]).to_string().replace("NS", &w.ns);
+            widget_crd().with("spec.names.categories", [category]).to_string().in_namespace(&w.ns);
         Chart::of(settings("ConfigMap", "{{ .Release.Name }}", "a: b"))
             .with("crds/widget.yaml", crd)
     };

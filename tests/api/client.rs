@@ -52,6 +52,25 @@ impl Answer {
     }
 }
 
+pub trait InNamespace {
+    /// With the word `NS` replaced. A job's id or a folder's name may have those letters by chance.
+    fn in_namespace(&self, ns: &str) -> String;
+}
+
+impl InNamespace for str {
+    fn in_namespace(&self, ns: &str) -> String {
+        let ends_word = |c: char| !c.is_ascii_alphanumeric();
+        let fill = |piece: &str| {
+            if piece.trim_end_matches(ends_word) == "NS" {
+                piece.replacen("NS", ns, 1)
+            } else {
+                piece.to_owned()
+            }
+        };
+        self.split_inclusive(ends_word).map(fill).collect()
+    }
+}
+
 /// A body. In text, `NS` stands for the test's namespace.
 pub trait Payload {
     fn encode(self, ns: &str) -> Vec<u8>;
@@ -59,7 +78,7 @@ pub trait Payload {
 
 impl Payload for &str {
     fn encode(self, ns: &str) -> Vec<u8> {
-        self.replace("NS", ns).into_bytes()
+        self.in_namespace(ns).into_bytes()
     }
 }
 
@@ -108,7 +127,7 @@ impl Client {
     pub fn submission(&self, query: &str) -> RequestBuilder {
         let names_one = query.split('&').any(|pair| pair.starts_with("namespace="));
         let query = if names_one { query.to_owned() } else { format!("namespace=NS&{query}") };
-        self.request(Method::POST, &format!("/v1/jobs?{}", query.replace("NS", &self.ns)))
+        self.request(Method::POST, &format!("/v1/jobs?{}", query.in_namespace(&self.ns)))
     }
 
     pub async fn post(&self, query: &str, body: impl Payload) -> Answer {
@@ -273,7 +292,7 @@ impl Job {
     }
 
     pub async fn resource(&self, name: &str) -> Value {
-        let name = name.replace("NS", &self.client.ns);
+        let name = name.in_namespace(&self.client.ns);
         self.resources()
             .await
             .into_iter()

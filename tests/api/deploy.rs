@@ -253,7 +253,7 @@ async fn cancel_stops_a_job_in_any_phase_and_says_what_was_written() {
     let cancel = async |job: Job, written: &str| {
         let job = job.cancel().await;
         assert_eq!((text(&job["state"]), text(&job["error"]["code"])), ("cancelled", "cancelled"));
-        assert_has(job.error(), &written.replace("NS", &w.ns));
+        assert_has(job.error(), &written.in_namespace(&w.ns));
         job.post("/cancel").await.is_problem(409, "wrong_state", "finished");
         job.get("/result").await.is_problem(422, "cancelled", "cancelled by local");
     };

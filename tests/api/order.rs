@@ -247,7 +247,7 @@ async fn an_operators_own_webhook_is_waited_for_and_its_denial_is_final() {
     let bundle = |widgets: &[Value]| {
         json!([&operator[..], widgets].concat())
             .to_string()
-            .replace("NS", &w.ns)
+            .in_namespace(&w.ns)
             .replace("\"CA\"", &format!("{:?}", https::ca_bundle()))
             .into_bytes()
     };

@@ -75,7 +75,7 @@ async fn a_chart_gets_its_values_crds_dependencies_and_the_clusters_facts() {
         ("db/Chart.yaml", "apiVersion: v2\nname: db\nversion: 1.0.0\n"),
         ("db/templates/map.yaml", &map_template("  a: b")),
     ]));
-    let crd = widget_crd().to_string().replace("NS", &w.ns);
+    let crd = widget_crd().to_string().in_namespace(&w.ns);
     let test = pod("probe", "probe-fail:1").annotated("helm.sh/hook", "test").to_string();
     let files = [
         CHART,

@@ -16,7 +16,7 @@ pub fn shell<const IS_POSTGRES: bool>(w: &WorldOn<IS_POSTGRES>, script: &str) ->
     .unwrap();
     let mut shell = Command::new("sh");
     shell
-        .args(["-c", &script.replace("NS", &w.ns)])
+        .args(["-c", &script.in_namespace(&w.ns)])
         .current_dir(w.files.join(""))
         .env("PATH", path)
         .env("LANDFALL_URL", &w.url)

@@ -262,7 +262,7 @@ async fn an_object_that_is_being_deleted_or_whose_kind_is_gone_degrades_its_rele
     w.deploy("", widget_crd()).await;
     let held = config_map("held", "low").with("metadata.finalizers", ["example.test/hold"]);
     w.deploy("release=shop&action=apply", [held, widget("w")]).await;
-    w.kubectl(r#"patch widgets.NS.example.test/w --type=merge -p {"spec":{"size":2}}"#.replace("NS", &w.ns).as_str(), "").await;
+    w.kubectl(r#"patch widgets.NS.example.test/w --type=merge -p {"spec":{"size":2}}"#.in_namespace(&w.ns).as_str(), "").await;
     let changed = status(&w, "shop").await;
     assert_eq!(
         json!([changed["health"], drift(&changed)]),

@@ -58,7 +58,7 @@ async fn releases_are_found_by_name_label_image_and_whether_they_are_deleted() {
         ("image=example.test/shop/*&limit=1&cursor=default/NS/api", "web"),
     ] {
         assert_eq!(
-            listed(&w, &format!("/v1/releases?{}", filter.replace("NS", &w.ns)), "name").await,
+            listed(&w, &format!("/v1/releases?{}", filter.in_namespace(&w.ns)), "name").await,
             expected,
             "{filter}"
         );

@@ -117,7 +117,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         let kubeconfig = files
             .write("kubeconfig", cluster::kubeconfig(&proxy.url, &json!({"token": cluster.token})));
         let config =
-            config.replace("NS", &ns).replace("ADMIN_KUBECONFIG", kubeconfig.to_str().unwrap());
+            config.in_namespace(&ns).replace("ADMIN_KUBECONFIG", kubeconfig.to_str().unwrap());
         let mut setup = Setup::new(Path::new(PROGRAM), &kubeconfig, &config);
         if IS_POSTGRES {
             setup.command.envs(shared_database(&postgres::shared().database().await));
@@ -209,9 +209,9 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             "ns" => ("/api/v1", "namespaces"),
             "crd" => ("/apis/apiextensions.k8s.io/v1", "customresourcedefinitions"),
             "attachment" => ("/apis/storage.k8s.io/v1", "volumeattachments"),
-            _ => return object.replace("NS", &self.ns),
+            _ => return object.in_namespace(&self.ns),
         };
-        format!("{root}/{plural}/{name}").trim_end_matches('/').replace("NS", &self.ns)
+        format!("{root}/{plural}/{name}").trim_end_matches('/').in_namespace(&self.ns)
     }
 
     pub async fn find(&self, object: &str) -> Option<Value> {
@@ -307,7 +307,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let input = input.replace("NS", &self.ns);
+        let input = input.in_namespace(&self.ns);
         let run = move || {
             let mut child = kubectl.spawn().unwrap();
             child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
