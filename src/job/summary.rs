@@ -60,6 +60,11 @@ impl Summary {
         self.changes(["to create", "to update", "to replace", "to delete", "to adopt"])
     }
 
+    /// `1 updated, 11 unchanged`.
+    pub fn done(&self) -> String {
+        self.changes(["created", "updated", "replaced", "deleted", "adopted"])
+    }
+
     fn changes(&self, [create, update, replace, delete, adopt]: [&str; 5]) -> String {
         tally(&[
             (self.create, create),
@@ -110,7 +115,7 @@ pub(super) fn last_line(job: &Job) -> String {
             _ => format!("failed ({}): {}{rollback}", error.code, error.message),
         };
     }
-    let done = summary.changes(["created", "updated", "replaced", "deleted", "adopted"]);
+    let done = summary.done();
     let seen = tally(&[
         (summary.ready, "ready"),
         (summary.held, "held"),

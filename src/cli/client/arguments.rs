@@ -12,6 +12,8 @@ use super::option_flags::OptionFlags;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
     Json,
+    /// For `diff`: a pull-request comment
+    Markdown,
 }
 
 #[derive(Args)]
@@ -23,7 +25,7 @@ pub struct Server {
     /// How long to keep trying once the server stops answering
     #[arg(long, env = "LANDFALL_RECONNECT", default_value = "2m", value_name = "DURATION")]
     pub reconnect: crate::duration::GoDuration,
-    /// Print the result as JSON, for scripts
+    /// Print the result in another format
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Output>,
 }
@@ -33,6 +35,14 @@ pub struct Server {
 pub struct Common {
     #[command(flatten)]
     pub options: OptionFlags,
+    #[command(flatten)]
+    pub following: Following,
+}
+
+/// For a command that makes a job.
+#[derive(Args)]
+#[command(next_help_heading = "Client")]
+pub struct Following {
     /// Print the job's id and leave it running
     #[arg(long)]
     pub detach: bool,
@@ -95,7 +105,7 @@ pub struct Filters {
     #[arg(short, long)]
     namespace: Option<String>,
     /// Only jobs on this cluster
-    #[arg(long)]
+    #[arg(long, env = "LANDFALL_CLUSTER")]
     cluster: Option<String>,
     /// Only jobs of this release
     #[arg(long)]
@@ -109,6 +119,18 @@ pub struct Filters {
     /// Only jobs with this label
     #[arg(short, long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// Only the children of this job with --ring
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+    /// Only jobs of this caller
+    #[arg(long)]
+    caller: Option<String>,
+    /// Only jobs from this time on, or from this long ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only jobs from before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// How many to list
     #[arg(long, default_value_t = 20)]
     limit: u32,
@@ -129,6 +151,15 @@ pub struct JobArgument {
 pub struct Query(Vec<(String, String)>);
 
 impl Query {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Adds a value unless the flags have given one.
+    pub fn or_insert(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        if self.get(name).is_some() { self } else { self.each(name, [value]) }
+    }
+
     pub fn add(&mut self, flags: &impl Serialize) -> &mut Self {
         for (name, value) in serde_json::json!(flags).as_object().into_iter().flatten() {
             let values = value

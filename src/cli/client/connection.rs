@@ -4,14 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::arguments::Server;
+use super::arguments::{Output, Server};
 use crate::matching::http_url;
-use crate::object::Object;
+use crate::object::{Object, json};
 use crate::product::USER_AGENT;
 use crate::text::{one_line, shorten, with_causes};
 
@@ -30,12 +31,34 @@ pub struct ApiClient {
     has_answered: Cell<bool>,
 }
 
+/// Text as one segment of a path.
+pub fn segment(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}
+
 pub fn job_path(id: &str, suffix: &str) -> String {
-    format!("/v1/jobs/{}{suffix}", utf8_percent_encode(id, NON_ALPHANUMERIC))
+    format!("/v1/jobs/{}{suffix}", segment(id))
+}
+
+/// A JSON answer, both as it came and parsed.
+pub struct Answer<T> {
+    pub document: String,
+    pub value: T,
+}
+
+impl<T: DeserializeOwned> Answer<T> {
+    pub fn of(document: String) -> anyhow::Result<Self> {
+        let value = json::parse(document.as_bytes())
+            .context("the server's answer cannot be read; is this client older than the server?")?;
+        Ok(Self { document, value })
+    }
 }
 
 impl ApiClient {
     pub fn new(server: &Server) -> anyhow::Result<Self> {
+        if server.output == Some(Output::Markdown) {
+            bail!("-o markdown is for `landfall diff`; the other format is json");
+        }
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
         let mut http = reqwest::Client::builder()
@@ -71,6 +94,15 @@ impl ApiClient {
             let share: Value = serde_json::from_str(&share.unwrap_or_default()).unwrap_or_default();
             self.share_token.set(share["token"].as_str().map(str::to_owned));
         }
+    }
+
+    /// For a request with no body.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> anyhow::Result<Answer<T>> {
+        Answer::of(self.text(|| self.request(method.clone(), path)).await?)
     }
 
     /// The body of a successful answer.

@@ -7,7 +7,7 @@ use console::{Style, Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
-use crate::job::{Change, EventBody, EventKind, Job, State, Status};
+use crate::job::{Change, Diagnosis, EventBody, EventKind, Job, State, Status};
 use crate::object::Key;
 use crate::options::Action;
 
@@ -17,6 +17,8 @@ pub struct Display {
     live: Option<MultiProgress>,
     spinners: HashMap<Key, ProgressBar>,
     is_diff: bool,
+    /// The objects that have failed. They are shown at the end, whose own line may have their cause.
+    failures: Vec<EventBody>,
 }
 
 impl Display {
@@ -24,7 +26,12 @@ impl Display {
         let is_live = Term::stderr().is_term()
             && std::env::var_os("CI").is_none()
             && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        Self { live: is_live.then(MultiProgress::new), spinners: HashMap::new(), is_diff: false }
+        Self {
+            live: is_live.then(MultiProgress::new),
+            spinners: HashMap::new(),
+            is_diff: false,
+            failures: Vec::new(),
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -42,7 +49,34 @@ impl Display {
         }
     }
 
+    /// Shows an event, but no cause twice: the last line has the job's own.
     pub fn event(&mut self, kind: EventKind, event: &EventBody) {
+        let failed = event
+            .resource
+            .as_ref()
+            .filter(|resource| kind == EventKind::Resource && resource.status == Status::Failed);
+        if let Some(resource) = failed {
+            self.spinners
+                .remove(&resource.object.key())
+                .inspect(|spinner| spinner.finish_and_clear());
+            return self.failures.push(event.clone());
+        }
+        if kind == EventKind::Done {
+            for failure in std::mem::take(&mut self.failures) {
+                without_cause_in(&event.message, failure)
+                    .inspect(|failure| self.show(EventKind::Resource, failure));
+            }
+            return self.show(kind, event);
+        }
+        let cause = event.job.as_ref().and_then(|job| job.error.as_ref());
+        match cause.and_then(|cause| event.message.strip_prefix(&cause.message)?.strip_prefix("; "))
+        {
+            Some(rest) => self.show(kind, &EventBody { message: rest.to_owned(), ..event.clone() }),
+            None => self.show(kind, event),
+        }
+    }
+
+    fn show(&mut self, kind: EventKind, event: &EventBody) {
         let resource = event.resource.as_ref();
         let state = event.job.as_ref().map(|job| job.state());
         let is_trouble = kind == EventKind::Warning
@@ -134,42 +168,28 @@ impl Display {
     }
 }
 
+/// A failed object's event, less what `last_line` says. `None` if nothing else is left.
+fn without_cause_in(last_line: &str, mut failure: EventBody) -> Option<EventBody> {
+    if !last_line.contains(&failure.message) {
+        return Some(failure);
+    }
+    let resource = failure.resource.as_mut()?;
+    for diagnosis in
+        resource.diagnosis.iter_mut().filter(|diagnosis| last_line.contains(&diagnosis.message))
+    {
+        diagnosis.message.clear();
+    }
+    failure.message = resource.object.to_string();
+    let has_more = |diagnosis: &Diagnosis| {
+        !diagnosis.message.is_empty() || !diagnosis.events.is_empty() || diagnosis.logs.is_some()
+    };
+    resource.diagnosis.iter().any(has_more).then_some(failure)
+}
+
 fn spinner(live: &MultiProgress) -> ProgressBar {
     let look = ProgressStyle::with_template("{spinner:.cyan} {wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
     let spinner = live.add(ProgressBar::new_spinner().with_style(look));
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
-}
-
-pub fn table(jobs: &[Job]) -> String {
-    let mut rows = vec![
-        ["ID", "ACTION", "STATE", "CLUSTER", "NAMESPACE", "RELEASE", "BY", "CREATED"]
-            .map(str::to_owned),
-    ];
-    rows.extend(jobs.iter().map(|job| {
-        let release = job.release.as_deref().unwrap_or("-");
-        let created = format!("{:.0}", job.created_at);
-        [
-            job.id.as_str(),
-            job.action.into(),
-            job.state().into(),
-            &job.cluster,
-            &job.namespace,
-            release,
-            &job.created_by,
-            &created,
-        ]
-        .map(str::to_owned)
-    }));
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let line = |row: &[String; 8]| {
-        row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect::<Vec<_>>()
-            .join("  ")
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }

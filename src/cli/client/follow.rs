@@ -8,12 +8,13 @@ use reqwest::Method;
 use super::arguments::Output;
 use super::connection::{ApiClient, job_path};
 use super::display::Display;
+use super::output::time;
 use crate::cli::print;
 use crate::job::{EventBody, EventKind, Job, State};
 use crate::options::Action;
 
 /// As a shell reports a program ended by SIGINT.
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 #[derive(Clone, Copy)]
 pub enum DiffFormat {
@@ -131,12 +132,19 @@ impl Follower<'_> {
         {
             self.display.notes(notes);
         }
-        self.display.event(kind, event);
-        if job.is_some_and(|job| job.state() == State::AwaitingApproval) {
-            self.display.line(&format!(
-                "approve it with `landfall approve {}`, or at {}/#/jobs/{0}",
-                self.id, self.connection.url
-            ));
+        match job
+            .filter(|job| kind == EventKind::State && job.state() == State::AwaitingApproval)
+            .and_then(|job| job.approval.as_ref())
+        {
+            // The server's own line says how to approve with curl.
+            Some(approval) => {
+                let (until, id, url) = (time(approval.expires_at), self.id, &self.connection.url);
+                let message = format!(
+                    "awaiting approval until {until}: `landfall approve {id}`, or {url}/#/jobs/{id}"
+                );
+                self.display.event(kind, &EventBody { message, ..event.clone() });
+            }
+            None => self.display.event(kind, event),
         }
         let (Some(job), EventKind::Done) = (job, kind) else { return Ok(None) };
         if self.output == Some(Output::Json) {

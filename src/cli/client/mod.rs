@@ -6,20 +6,21 @@ mod connection;
 mod display;
 mod files;
 mod follow;
+mod freezes;
+mod jobs;
 mod option_flags;
+mod output;
+mod releases;
 mod status;
+mod submit;
+mod whoami;
 
-use anyhow::Context;
 use clap::Subcommand;
-use reqwest::Method;
-use serde::Deserialize;
 
-use super::client::follow::DiffFormat;
-use super::print;
-use crate::job::Job;
 use crate::options::Action;
-use arguments::{Common, Files, Filters, JobArgument, Output, Query, Selecting, Server};
-use connection::ApiClient;
+use arguments::{Common, Files, Filters, Following, JobArgument, Selecting, Server};
+use releases::{Manifests, ReleaseArguments, ReleaseFilters};
+use submit::JobRequest;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -35,7 +36,7 @@ pub enum Command {
     /// Show what a deploy would change; exits with 0 if nothing, 1 if something, 2 on an error
     #[command(args = option_flags::of(Action::Diff))]
     Diff {
-        /// Print a pull-request comment in place of a unified diff
+        /// The same as -o markdown
         #[arg(long, conflicts_with = "output")]
         markdown: bool,
         #[command(flatten)]
@@ -76,8 +77,56 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Give a release's workloads new pods, and wait until they run
+    #[command(args = option_flags::of(Action::Deploy))]
+    Restart {
+        /// The release, unless --release names it
+        #[arg(
+            value_name = "RELEASE",
+            required_unless_present = "release",
+            conflicts_with = "release"
+        )]
+        name: Option<String>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Deploy what another cluster or release has verified
+    #[command(args = option_flags::of(Action::Deploy))]
+    #[command(
+        after_help = "Example: landfall promote staging/shop/shop --cluster prod --values-file values-prod.yaml"
+    )]
+    Promote {
+        /// CLUSTER/NAMESPACE/RELEASE[@REVISION], unless --from names it; -n and --release are the same by default
+        #[arg(value_name = "FROM", required_unless_present = "from", conflicts_with = "from")]
+        origin: Option<String>,
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Run a finished job again, and follow the new one
+    Retry {
+        /// The job's id
+        id: String,
+        #[command(flatten)]
+        following: Following,
+    },
+    /// Deploy a Git webhook's branch as it is now, and follow the jobs
+    Sync(submit::Sync),
     /// Show a release's health and drift; exits with 0 if it is healthy and has not drifted, else 1, or 2 on an error
-    Status(status::StatusArguments),
+    Status(ReleaseArguments),
+    /// List releases, with their images
+    Releases(ReleaseFilters),
+    /// List a release's revisions, newest first
+    History {
+        #[command(flatten)]
+        release: ReleaseArguments,
+        /// How many to list
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
+    },
+    /// Print the manifests of a job or a revision, with Secrets masked
+    Manifests(Manifests),
     /// List jobs, newest first
     Jobs(Filters),
     /// Follow a job from its start, and exit with its exit code
@@ -88,6 +137,13 @@ pub enum Command {
     Approve(JobArgument),
     /// Cancel a job, but only if it still awaits approval
     Reject(JobArgument),
+    /// List freezes, make one with --reason, or end one with --lift
+    #[command(
+        after_help = "Example: landfall freeze --cluster prod --until 48h --reason 'the sale'"
+    )]
+    Freeze(freezes::Arguments),
+    /// Show the caller that the token stands for, and what it may do
+    Whoami(Server),
 }
 
 impl Command {
@@ -100,10 +156,7 @@ impl Command {
         let request = match self {
             Self::Deploy { files, common } => JobRequest::new(Action::Deploy, files, common),
             Self::Apply { files, common } => JobRequest::new(Action::Apply, files, common),
-            Self::Diff { markdown, files, common } => JobRequest {
-                diff_format: if markdown { DiffFormat::Markdown } else { DiffFormat::Unified },
-                ..JobRequest::new(Action::Diff, files, common)
-            },
+            Self::Diff { markdown, files, common } => JobRequest::diff(files, common, markdown),
             Self::Wait { selecting, common } => {
                 JobRequest::selecting(Action::Wait, selecting, common)
             }
@@ -113,90 +166,24 @@ impl Command {
             Self::Rollback { common } => {
                 JobRequest::new(Action::Rollback, Files::default(), common)
             }
-            Self::Status(arguments) => return status::run(&arguments).await,
-            Self::Jobs(filters) => return list(&filters).await,
-            Self::Logs(JobArgument { id, server }) => {
-                return follow::to_end(
-                    &ApiClient::new(&server)?,
-                    &id,
-                    server.output,
-                    DiffFormat::Unified,
-                )
-                .await;
+            Self::Restart { name, common } => JobRequest::restart(name, common),
+            Self::Promote { origin, files, common } => {
+                JobRequest::promotion(origin, files, common)?
             }
-            Self::Cancel(job) => return act(&job, "cancel").await,
-            Self::Approve(job) => return act(&job, "approve").await,
-            Self::Reject(job) => return act(&job, "reject").await,
+            Self::Retry { id, following } => return submit::retry(&id, &following).await,
+            Self::Sync(sync) => return submit::sync(&sync).await,
+            Self::Status(release) => return status::run(&release).await,
+            Self::Releases(filters) => return releases::list(&filters).await,
+            Self::History { release, limit } => return releases::history(&release, limit).await,
+            Self::Manifests(manifests) => return releases::manifests(&manifests).await,
+            Self::Jobs(filters) => return jobs::list(&filters).await,
+            Self::Logs(job) => return jobs::logs(&job).await,
+            Self::Cancel(job) => return jobs::act(&job, "cancel").await,
+            Self::Approve(job) => return jobs::act(&job, "approve").await,
+            Self::Reject(job) => return jobs::act(&job, "reject").await,
+            Self::Freeze(freeze) => return freezes::run(&freeze).await,
+            Self::Whoami(server) => return whoami::run(&server).await,
         };
-        submit(&request).await
+        request.submit().await
     }
-}
-
-struct JobRequest {
-    files: Files,
-    common: Common,
-    diff_format: DiffFormat,
-}
-
-impl JobRequest {
-    fn new(action: Action, files: Files, mut common: Common) -> Self {
-        common.options.0.each("action", [action]);
-        Self { files, common, diff_format: DiffFormat::Unified }
-    }
-
-    fn selecting(action: Action, selecting: Selecting, mut common: Common) -> Self {
-        common.options.0.each("resource", selecting.resources());
-        Self::new(action, selecting.files, common)
-    }
-}
-
-async fn submit(JobRequest { files, common, diff_format }: &JobRequest) -> anyhow::Result<u8> {
-    let connection = ApiClient::new(&common.server)?;
-    let upload = files::gather(files)?;
-    let query = &common.options.0;
-    // The same key on every attempt makes it safe to send the request again.
-    let key = common.idempotency_key.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
-    let request = || {
-        upload.attach(
-            connection
-                .request(Method::POST, &format!("/v1/jobs?{query}"))
-                .header("idempotency-key", &key),
-        )
-    };
-    let document = connection.text(request).await?;
-    let job: Job = serde_json::from_str(&document).context("the server's answer is not a job")?;
-    if !common.detach {
-        return follow::to_end(&connection, job.id.as_str(), common.server.output, *diff_format)
-            .await;
-    }
-    show(&common.server, &document, &format!("{}\n", job.id))
-}
-
-async fn act(JobArgument { id, server }: &JobArgument, verb: &str) -> anyhow::Result<u8> {
-    let connection = ApiClient::new(server)?;
-    let document = connection
-        .text(|| connection.request(Method::POST, &connection::job_path(id, &format!("/{verb}"))))
-        .await?;
-    let job: Job = serde_json::from_str(&document).context("the server's answer is not a job")?;
-    show(server, &document, &format!("job {} is {}\n", job.id, job.state()))
-}
-
-async fn list(filters: &Filters) -> anyhow::Result<u8> {
-    #[derive(Deserialize)]
-    struct Page {
-        items: Vec<Job>,
-    }
-
-    let connection = ApiClient::new(&filters.server)?;
-    let path = format!("/v1/jobs?{}", Query::default().add(filters));
-    let document = connection.text(|| connection.request(Method::GET, &path)).await?;
-    let page: Page =
-        serde_json::from_str(&document).context("the server's answer is not a list of jobs")?;
-    show(&filters.server, &document, &display::table(&page.items))
-}
-
-/// Ends a command with the server's own answer, or with a text for people.
-fn show(server: &Server, document: &str, text: &str) -> anyhow::Result<u8> {
-    print(if server.output == Some(Output::Json) { document } else { text })?;
-    Ok(0)
 }

@@ -1,6 +1,7 @@
 //! A flag for each of a job's options, made from its declaration. The server checks the values.
 
 use clap::builder::PossibleValuesParser;
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use utoipa::IntoParams;
 
@@ -44,6 +45,7 @@ fn flag(option: &Declaration, description: &str) -> Arg {
     match option.name {
         "namespace" => flag.short('n'),
         "selector" => flag.short('l'),
+        "cluster" => flag.env("LANDFALL_CLUSTER"),
         "revision" => flag.visible_alias("to-revision"),
         "timeout" => flag.allow_hyphen_values(true),
         _ => flag,
@@ -59,7 +61,10 @@ impl FromArgMatches for OptionFlags {
         for Declaration { name, shape, .. } in DECLARATIONS {
             // An error means that the subcommand has no such flag.
             let Ok(Some(values)) = matches.try_get_raw(name) else { continue };
-            if !matches!(shape, Shape::Flag) || matches.get_flag(name) {
+            // The variable is only a default, and rings take its place.
+            let is_overridden = matches.value_source(name) == Some(ValueSource::EnvVariable)
+                && matches.try_contains_id("ring").unwrap_or_default();
+            if !is_overridden && (!matches!(shape, Shape::Flag) || matches.get_flag(name)) {
                 query.each(name, values.map(|value| value.to_string_lossy()));
             }
         }

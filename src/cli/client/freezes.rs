@@ -1,0 +1,99 @@
+//! `landfall freeze`.
+
+use clap::Args;
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+
+use super::arguments::Server;
+use super::connection::{Answer, ApiClient, segment};
+use super::output::{show, table, time};
+use crate::job::Freeze;
+use crate::object::json;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    new: NewFreeze,
+    /// End the freeze with this id
+    #[arg(long, value_name = "ID", conflicts_with = "reason")]
+    lift: Option<String>,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Args, Serialize)]
+struct NewFreeze {
+    /// Make a freeze, for this reason
+    #[arg(long)]
+    reason: Option<String>,
+    /// A cluster to freeze [default: all that the caller may use]
+    #[arg(long = "cluster", value_name = "NAME", requires = "reason")]
+    clusters: Option<Vec<String>>,
+    /// A namespace to freeze; * stands for any text [default: all that the caller may use]
+    #[arg(short, long = "namespace", value_name = "NAME", requires = "reason")]
+    namespaces: Option<Vec<String>>,
+    /// A release to freeze; * stands for any text [default: all]
+    #[arg(long = "release", value_name = "NAME", requires = "reason")]
+    releases: Option<Vec<String>>,
+    /// When it starts, such as 2026-03-01T08:00:00Z [default: now]
+    #[arg(long, value_name = "TIME", requires = "reason")]
+    from: Option<String>,
+    /// When it ends, or how long it lasts [default: until it is lifted]
+    #[arg(long, value_name = "TIME", requires = "reason")]
+    until: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct List {
+    items: Vec<Freeze>,
+}
+
+pub async fn run(Arguments { new, lift, server }: &Arguments) -> anyhow::Result<u8> {
+    let connection = ApiClient::new(server)?;
+    if let Some(id) = lift {
+        let lifted: Answer<Freeze> =
+            connection.ask(Method::DELETE, &format!("/v1/freezes/{}", segment(id))).await?;
+        return show(server, &lifted.document, &format!("freeze {} is lifted\n", lifted.value.id));
+    }
+    if new.reason.is_some() {
+        let request = || connection.request(Method::POST, "/v1/freezes").body(json::text(new));
+        let made: Answer<Freeze> = Answer::of(connection.text(request).await?)?;
+        return show(server, &made.document, &describe(vec![made.value]));
+    }
+    let Answer { document, value: List { items } } =
+        connection.ask(Method::GET, "/v1/freezes").await?;
+    show(server, &document, &describe(items))
+}
+
+fn describe(freezes: Vec<Freeze>) -> String {
+    let row = |Freeze {
+                   id,
+                   clusters,
+                   namespaces,
+                   releases,
+                   from,
+                   until,
+                   reason,
+                   created_by,
+                   actor,
+                   ..
+               }: Freeze| {
+        let [clusters, namespaces, releases] = [clusters, namespaces, releases]
+            .map(|names| names.map_or("*".to_owned(), |names| names.join(",")));
+        [
+            id,
+            clusters,
+            namespaces,
+            releases,
+            time(from),
+            until.map(time).unwrap_or_default(),
+            actor.unwrap_or(created_by),
+            reason,
+        ]
+    };
+    table(
+        ["ID", "CLUSTERS", "NAMESPACES", "RELEASES", "FROM", "UNTIL", "BY", "REASON"],
+        freezes.into_iter().map(row),
+    )
+}
