@@ -1,4 +1,4 @@
-//! The audit log: who did what to which job or freeze.
+//! The audit log: who did what to which job or freeze, and who was refused.
 
 use crate::job::{Freeze, Job};
 use crate::rights::Grant;
@@ -14,4 +14,11 @@ pub fn record_freeze(what: &str, grant: &Grant, freeze: &Freeze) {
 
 pub fn record_override(job: &Job, freeze: &Freeze, reason: &str) {
     tracing::info!(target: "audit", audit = "override_freeze", caller = job.created_by, actor = job.actor, job_id = %job.id, freeze_id = freeze.id, cluster = job.cluster, namespace = job.namespace, release = job.release, reason, "override_freeze");
+}
+
+/// `grant` is absent if no credential was accepted.
+pub fn record_refusal(grant: Option<&Grant>, method: &str, path: &str, status: u16, reason: &str) {
+    let (caller, actor) =
+        (grant.map(|grant| &grant.caller), grant.and_then(|grant| grant.actor.as_ref()));
+    tracing::info!(target: "audit", audit = "refuse", caller, actor, method, path, status, reason, "refuse");
 }

@@ -8,6 +8,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use jiff::Timestamp;
 
+use super::middleware::Asker;
 use super::{App, Code, Problem, Result};
 use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
 use crate::job::JobId;
@@ -50,6 +51,9 @@ impl FromRequestParts<Arc<App>> for JobReader {
                 }
                 None => app.callers.authenticate(bearer).await?,
             };
+        if let Some(Asker(asker)) = parts.extensions.get() {
+            _ = asker.set(proof.with_actor(Arc::clone(&grant)));
+        }
         let reader = Self { grant, proof, is_acting: false };
         // Those who were given a link must not use up the allowance of whoever gave it.
         let account = if reader.is_viewer() {

@@ -11,9 +11,9 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
-use crate::cluster::{self, Cluster, ClusterSettings};
-use crate::object::Object;
-use crate::text::abridge;
+use crate::cluster::{Cluster, ClusterSettings};
+
+pub(super) const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, ToSchema)]
 pub struct ClusterList {
@@ -67,10 +67,7 @@ pub async fn list_clusters(
 }
 
 async fn probe(cluster: &Cluster, settings: Option<&ClusterSettings>) -> ClusterStatus {
-    let version = match tokio::time::timeout(Duration::from_secs(2), git_version(cluster)).await {
-        Ok(answer) => answer.map_err(|error| abridge(&error.to_string(), 500)),
-        Err(_) => Err("no answer within 2 seconds".to_owned()),
-    };
+    let version = cluster.probe(TIME_TO_ANSWER).await;
     ClusterStatus {
         name: cluster.destination.cluster.clone(),
         default_namespace: cluster.destination.default_namespace.clone(),
@@ -80,8 +77,4 @@ async fn probe(cluster: &Cluster, settings: Option<&ClusterSettings>) -> Cluster
         error: version.as_ref().err().cloned(),
         version: version.ok(),
     }
-}
-
-async fn git_version(cluster: &Cluster) -> Result<String, cluster::Error> {
-    Ok(cluster.version().await?.text("gitVersion").to_owned())
 }

@@ -15,7 +15,9 @@ use super::access::Caller;
 use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
+use crate::config::GitWebhook;
 use crate::job::{Job, JobId};
+use crate::metrics::{self, HookOutcome};
 use crate::rights::Scope;
 use crate::submission::Occasion;
 
@@ -65,15 +67,35 @@ pub async fn receive_git_webhook(
     params.finish()?;
     let webhooks = app.submitter.webhooks();
     let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
+    let answer = take_delivery(&app, &name, webhook, &headers, body).await;
+    metrics::count_hook(
+        &name,
+        match &answer {
+            Ok(response) if response.status() == StatusCode::ACCEPTED => HookOutcome::Accepted,
+            Ok(_) => HookOutcome::Ignored,
+            Err(problem) if problem.is(Code::BadSignature) => HookOutcome::Refused,
+            Err(_) => HookOutcome::Failed,
+        },
+    );
+    answer
+}
+
+async fn take_delivery(
+    app: &AppState,
+    name: &str,
+    webhook: &GitWebhook,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Response> {
     // Nobody is known yet, so nobody may hold memory by sending slowly.
     let read = timeout(
         app.limits.read_timeout.duration(),
-        body::read_bytes(&app, &app.memory.webhooks, body),
+        body::read_bytes(app, &app.memory.webhooks, body),
     );
     let body = read
         .await
         .map_err(|_| Problem::new(Code::ReadTimeout, "the delivery took too long to arrive"))??;
-    if !block_in_place(|| webhook.trigger.is_authentic(&headers, &body, Timestamp::now())) {
+    if !block_in_place(|| webhook.trigger.is_authentic(headers, &body, Timestamp::now())) {
         return Err(Problem::new(
             Code::BadSignature,
             "the signature is missing or wrong; check the hook's secret and provider",
@@ -81,14 +103,14 @@ pub async fn receive_git_webhook(
     }
     let turn =
         if body.len() > USUAL_BYTES { Some(app.memory.turn_for_large_work().await) } else { None };
-    let read = block_in_place(|| webhook.trigger.read(&headers, &body));
+    let read = block_in_place(|| webhook.trigger.read(headers, &body));
     drop(turn);
     let push = match read {
         Ok(push) => push,
         Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
     };
-    let jobs = app.submitter.submit_push(&name, webhook, &push, &body).await?;
-    answer(&app, jobs, "the push has changed none of the targets' paths").await
+    let jobs = app.submitter.submit_push(name, webhook, &push, &body).await?;
+    answer(app, jobs, "the push has changed none of the targets' paths").await
 }
 
 /// Catch up with a hook's branch

@@ -1,6 +1,7 @@
 //! What every request passes through: its id, its log line, compression, and the checks against
 //! other web pages.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -20,10 +21,12 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tower_http::trace::TraceLayer;
 use tracing::Span;
 
-use super::problem::{self, Problem};
+use super::problem::{self, Problem, Refusal};
 use super::{AppState, Code, Result};
 use crate::config::Origin;
 use crate::matching::is_loopback_host;
+use crate::rights::Grant;
+use crate::{audit, metrics};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -114,24 +117,39 @@ fn span(request: &Request) -> Span {
 struct Asked {
     method: Method,
     uri: Uri,
+    asker: Asker,
 }
 
+/// Filled in once a request's credential is accepted.
+#[derive(Clone, Default)]
+pub(super) struct Asker(pub Arc<OnceLock<Arc<Grant>>>);
+
 fn log<B>(response: &Response<B>, latency: Duration, _: &Span) {
-    let Some(Asked { method, uri }) = response.extensions().get() else { return };
+    let Some(Asked { method, uri, asker }) = response.extensions().get() else { return };
     // Never the query, which may hold a token.
     let path = uri.path();
     let status = response.status().as_u16();
     let ms = latency.as_millis() as u64;
-    if matches!(path, "/healthz" | "/readyz" | "/metrics") {
+    metrics::count_answer(status);
+    let grant = asker.0.get();
+    let caller = grant.map(|grant| &grant.caller);
+    let refusal = response.extensions().get::<Refusal>();
+    let (code, reason) =
+        (refusal.map(|refusal| &refusal.code), refusal.and_then(|refusal| refusal.reason.as_ref()));
+    if let (401 | 403, Some(reason)) = (status, reason) {
+        audit::record_refusal(grant.map(Arc::as_ref), method.as_str(), path, status, reason);
+    } else if matches!(path, "/healthz" | "/readyz" | "/metrics") {
         tracing::debug!(%method, path, status, ms, "answered");
     } else {
-        tracing::info!(%method, path, status, ms, "answered");
+        tracing::info!(%method, path, status, ms, caller, code, reason, "answered");
     }
 }
 
-async fn finish_response(method: Method, uri: Uri, request: Request, next: Next) -> Response {
+async fn finish_response(method: Method, uri: Uri, mut request: Request, next: Next) -> Response {
+    let asker = Asker::default();
+    request.extensions_mut().insert(asker.clone());
     let mut response = as_problem(next.run(request).await);
-    response.extensions_mut().insert(Asked { method, uri });
+    response.extensions_mut().insert(Asked { method, uri, asker });
     response
 }
 

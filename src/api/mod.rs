@@ -29,9 +29,10 @@ mod status;
 mod submit;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::middleware::from_fn_with_state;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -69,6 +70,7 @@ pub struct App {
     streams: StreamLimiter,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
+    clusters_probed_at: Mutex<Option<Instant>>,
 }
 
 impl App {
@@ -98,6 +100,7 @@ impl App {
             rates: RateLimiter::default(),
             streams,
             heavy_work,
+            clusters_probed_at: Mutex::default(),
         }
     }
 

@@ -1,9 +1,12 @@
 //! For Kubernetes and Prometheus. They take no credential, and a cluster being down fails none.
 
+use std::time::{Duration, Instant};
+
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::{AppState, Problem, Result};
+use super::clusters::TIME_TO_ANSWER;
+use super::{App, AppState, Problem, Result};
 use crate::metrics;
 
 /// Check that the process is alive
@@ -28,6 +31,10 @@ pub async fn check_readiness(app: AppState) -> Result<&'static str> {
     responses((status = 200, description = "The metrics.", content_type = "application/openmetrics-text", body = String)),
 )]
 pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
+    let webhooks = app.submitter.webhooks();
+    let clusters = app.clusters.destinations().map(|destination| &destination.cluster);
+    metrics::declare(clusters, webhooks.git.keys(), webhooks.receivers.keys());
+    probe_clusters(&app).await;
     let (unfinished, oldest) = app.store.backlog().await?;
     if app.checker.settings.interval().is_some() {
         let counts = app.store.count_statuses().await?;
@@ -37,4 +44,16 @@ pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         metrics::encode(&unfinished, oldest),
     ))
+}
+
+/// Anyone may read the metrics, so that must not be a way to flood the clusters.
+async fn probe_clusters(app: &App) {
+    const INTERVAL: Duration = Duration::from_secs(5);
+    let mut probed_at = app.clusters_probed_at.lock().await;
+    if probed_at.is_none_or(|at| at.elapsed() > INTERVAL) {
+        *probed_at = Some(Instant::now());
+        for (cluster, version) in app.clusters.probe_all(TIME_TO_ANSWER).await {
+            metrics::set_cluster_up(&cluster, version.is_ok());
+        }
+    }
 }

@@ -228,6 +228,14 @@ impl Problem {
     }
 }
 
+/// What a problem's response carries for the log.
+#[derive(Clone)]
+pub(super) struct Refusal {
+    pub code: String,
+    /// Only where it is about the caller, and so cannot quote a manifest.
+    pub reason: Option<String>,
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status =
@@ -235,7 +243,15 @@ impl IntoResponse for Problem {
         let mut response =
             (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], json::text(&self.0) + "\n")
                 .into_response();
-        response.headers_mut().extend(self.0.headers);
+        let Details { code, detail, headers, .. } = *self.0;
+        response.headers_mut().extend(headers);
+        let is_about_caller = matches!(
+            status,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS
+        );
+        response
+            .extensions_mut()
+            .insert(Refusal { code, reason: is_about_caller.then_some(detail) });
         response
     }
 }

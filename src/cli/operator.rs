@@ -12,7 +12,7 @@ use super::print;
 use crate::keyring::SealingKey;
 use crate::server::{self, Settings};
 use crate::store::{Database, OpenError, Postgres, Sqlite};
-use crate::text::count;
+use crate::text::{count, one_line};
 
 #[derive(Args)]
 struct Storage {
@@ -79,6 +79,9 @@ pub struct Serve {
     /// How to write the log, whose level is LANDFALL_LOG [default: text on a terminal, else json]
     #[arg(long, env = "LANDFALL_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<LogFormat>,
+    /// Only check the configuration and reach each cluster; exits with 1 if any of that fails
+    #[arg(long)]
+    check: bool,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -99,7 +102,6 @@ fn sealing_key(variable: &str, file: Option<&Path>) -> anyhow::Result<Option<Sea
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        start_logging(self.log_format)?;
         let settings = Settings {
             listen: self.listen,
             database: self.storage.database()?,
@@ -112,7 +114,27 @@ impl Serve {
                 self.previous_sealing_key_file.as_deref(),
             )?,
         };
+        if self.check {
+            return check(&settings).await;
+        }
+        start_logging(self.log_format)?;
         server::serve(settings).await
+    }
+}
+
+async fn check(settings: &Settings) -> anyhow::Result<()> {
+    let clusters = server::check(settings).await?;
+    for (name, version) in &clusters {
+        print(&match version {
+            Ok(version) => format!("cluster {name}: Kubernetes {}\n", one_line(version)),
+            Err(why) => format!("cluster {name}: {}\n", one_line(why)),
+        })?;
+    }
+    match clusters.iter().filter(|(_, version)| version.is_err()).count() {
+        0 => print("the configuration is valid\n"),
+        down => {
+            bail!("the configuration is valid, but {} cannot be reached", count(down, "cluster"))
+        }
     }
 }
 

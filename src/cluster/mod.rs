@@ -15,6 +15,9 @@ mod requests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::object::Object;
+use crate::text::abridge;
+
 pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
 pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
@@ -72,6 +75,15 @@ impl Cluster {
             Ok(answer) => Some(answer.err()?.failure())
                 .filter(|failure| failure.code == ErrorCode::ClusterUnavailable),
             Err(_) => Some(silent()),
+        }
+    }
+
+    /// Its Kubernetes version, or why it gives none within `limit`.
+    pub async fn probe(&self, limit: Duration) -> Result<String, String> {
+        match tokio::time::timeout(limit, self.version()).await {
+            Ok(Ok(version)) => Ok(version.text("gitVersion").to_owned()),
+            Ok(Err(error)) => Err(abridge(&error.to_string(), 500)),
+            Err(_) => Err(format!("no answer within {} seconds", limit.as_secs())),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 
 use super::{Access, Cluster, ConnectError};
@@ -39,6 +41,13 @@ impl Clusters {
 
     pub fn settings(&self, name: &str) -> Option<&ClusterSettings> {
         self.settings.get(name)
+    }
+
+    /// Each cluster's name, with what [`Cluster::probe`] says as landfall's own user.
+    pub async fn probe_all(&self, limit: Duration) -> Vec<(String, Result<String, String>)> {
+        let versions =
+            join_all(Vec::from_iter(self.own.values().map(|cluster| cluster.probe(limit)))).await;
+        self.own.keys().cloned().zip(versions).collect()
     }
 
     pub fn destinations(&self) -> impl Iterator<Item = &Destination> {

@@ -111,7 +111,7 @@ async fn serve_connection(
         .await;
 }
 
-fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {
+pub(super) fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(cert_file).and_then(Iterator::collect);
     let chain =
         chain.with_context(|| format!("cannot read the certificate {}", cert_file.display()))?;

@@ -46,13 +46,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let callers = Arc::new(Callers::new(&config.callers));
-    if callers.is_open() && !settings.listen.ip().is_loopback() {
-        bail!(
-            "refusing to listen on {} with no callers configured, since anyone who could reach it could deploy; \
-             listen on a loopback address, or add a caller (`landfall token` prints one)",
-            settings.listen
-        );
-    }
+    check_is_guarded(&callers, settings.listen)?;
     let clusters = Arc::new(open_clusters(&mut config, &settings)?);
     let database = settings.database.to_string();
     let Opened { store, keyring, scratch } =
@@ -132,6 +126,25 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     shutdown.cancel();
     _ = tokio::time::timeout(TIME_TO_STOP, async { tokio::join!(working, serving) }).await;
     Ok(())
+}
+
+fn check_is_guarded(callers: &Callers, listen: SocketAddr) -> anyhow::Result<()> {
+    if callers.is_open() && !listen.ip().is_loopback() {
+        bail!(
+            "refusing to listen on {listen} with no callers configured, since anyone who could reach it could deploy; \
+             listen on a loopback address, or add a caller (`landfall token` prints one)"
+        );
+    }
+    Ok(())
+}
+
+/// Reads all that a start would, but for the database, which another server may be using. Returns
+/// each cluster with its version, or with why it has given none.
+pub async fn check(settings: &Settings) -> anyhow::Result<Vec<(String, Result<String, String>)>> {
+    let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    check_is_guarded(&Callers::new(&config.callers), settings.listen)?;
+    config.tls.as_ref().map(listener::acceptor).transpose()?;
+    Ok(open_clusters(&mut config, settings)?.probe_all(Duration::from_secs(10)).await)
 }
 
 /// The flags make the cluster `default`, unless the file names clusters and no flag is given.

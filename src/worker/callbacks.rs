@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Worker;
 use crate::job::{Delivery, DeliveryAttempt, DeliveryState};
+use crate::metrics::{self, CallbackOutcome};
 use crate::product::USER_AGENT;
 use crate::store::PendingDelivery;
 use crate::text::with_causes;
@@ -124,6 +125,14 @@ pub(super) async fn attempt(
             }
         },
     }
+    metrics::count_callback(
+        &delivery.name,
+        if delivery.state == DeliveryState::Delivered {
+            CallbackOutcome::Delivered
+        } else {
+            CallbackOutcome::Failed
+        },
+    );
 }
 
 async fn send(

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Worker;
 use crate::engine::{Error, Report};
-use crate::job::{Event, EventKind, Phase, State, Summary};
+use crate::job::{Event, EventKind, Failure, Job, Phase, State, Summary};
 use crate::metrics;
 use crate::store::Next;
 
@@ -72,7 +72,15 @@ impl<'a> Journal<'a> {
             Some(job) if *kind != EventKind::Warning => job,
             _ => return tracing::debug!("{}", body.message),
         };
-        tracing::info!(state = %job.state(), "{}", body.message);
+        let Job { action, cluster, namespace, release, .. } = &**job;
+        match job.error.as_ref().filter(|_| job.state() == State::Failed) {
+            Some(Failure { code, .. }) => {
+                tracing::warn!(job_id = %job.id, state = %job.state(), %action, cluster, namespace, release, %code, "{}", body.message)
+            }
+            None => {
+                tracing::info!(state = %job.state(), %action, cluster, namespace, release, "{}", body.message)
+            }
+        }
         let running = if job.state() == State::Running { job.phase() } else { None };
         if let Some((ended, began)) = self.phase.take_if(|(phase, _)| Some(*phase) != running) {
             metrics::time_phase(ended, body.time.duration_since(began).unsigned_abs());

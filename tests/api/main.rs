@@ -5,10 +5,12 @@
 mod browser;
 mod chart;
 mod client;
+mod client_verbs;
 mod freezes;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod manifests;
+mod on_call;
 mod previews;
 mod promotion;
 mod proxy;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::world::*;
 
 /// The value of one series, such as `landfall_queue_depth{state="queued"}`.
-async fn metric(w: &World, series: &str) -> f64 {
+pub async fn metric(w: &Client, series: &str) -> f64 {
     let metrics = w.get("/metrics").await.is(200).text;
     let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
     value.unwrap_or_else(|| panic!("no {series} in:\n{metrics}")).parse().unwrap()
