@@ -12,6 +12,11 @@ pub fn glob_matches(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
+/// `main` for `refs/heads/main`. `None` for a ref that is no branch or tag.
+pub fn short_ref_name(full_name: &str) -> Option<&str> {
+    full_name.strip_prefix("refs/heads/").or_else(|| full_name.strip_prefix("refs/tags/"))
+}
+
 /// Whether it is a whole Git commit id.
 pub fn is_commit(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())

@@ -1,7 +1,13 @@
-//! The names by which other programs know landfall.
+//! How landfall appears to other programs.
 
 /// The name under which the API server records landfall's fields in `managedFields`.
 pub const FIELD_MANAGER: &str = "landfall";
 
 /// Sent with every request, since some firewalls refuse a request that has none.
 pub const USER_AGENT: &str = concat!("landfall/", env!("CARGO_PKG_VERSION"));
+
+/// For every request but those to a cluster. It follows no redirect, which could take a credential
+/// to another host.
+pub fn http_client() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().user_agent(USER_AGENT).redirect(reqwest::redirect::Policy::none())
+}

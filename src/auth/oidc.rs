@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::Denial;
 use crate::config::is_secure_url;
 use crate::object::Object;
-use crate::product::USER_AGENT;
+use crate::product::http_client;
 use crate::text::with_causes;
 
 /// After this long the keys are fetched again, so that a withdrawn one stops working.
@@ -107,10 +107,7 @@ impl Keys {
 }
 
 async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
-    let client = reqwest::Client::builder()
-        .user_agent(USER_AGENT)
-        .timeout(Duration::from_secs(5))
-        .redirect(reqwest::redirect::Policy::none());
+    let client = http_client().timeout(Duration::from_secs(5));
     let client = client.build().map_err(|error| with_causes(&error))?;
     let discovery = fetch(
         &client,

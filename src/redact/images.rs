@@ -12,7 +12,7 @@ const LONGEST: usize = 512;
 /// Without what a chart has made of a Secret or of a decrypted value.
 pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
     let secrets = manifests.iter().flat_map(|manifest| &manifest.rendered.secrets);
-    let secrets = SecretValues::of(secrets.map(|text| text.clone().into_bytes()), |_| false);
+    let secrets = SecretValues::of_texts(secrets);
     let mut shown = BTreeSet::new();
     for Manifest { object, rendered, .. } in manifests {
         let mut object = std::borrow::Cow::Borrowed(object);

@@ -122,6 +122,11 @@ pub struct SecretValues {
 }
 
 impl SecretValues {
+    /// With none of them taken for an ordinary word.
+    pub fn of_texts(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self::of(texts.into_iter().map(|text| Vec::from(text.as_ref())), |_| false)
+    }
+
     /// All of `values` but the `is_public` ones. A user name of `postgres` beside a Deployment of
     /// that name is no secret, and masking it would garble every message.
     pub fn of(values: impl Iterator<Item = Vec<u8>>, is_public: impl Fn(&str) -> bool) -> Self {

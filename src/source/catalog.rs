@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{AgeKey, HelmRepository, Registry, Repository};
-use crate::matching::glob_matches;
+use crate::matching::{glob_matches, short_ref_name};
 use crate::options::{BadOption, unknown_choice};
 use crate::rights::{Forbidden, Grant};
 
@@ -94,8 +94,7 @@ impl AllowedRefs {
 
     /// Only a pattern that starts with `refs/` is held against the full name.
     pub fn has_git_ref(&self, full_name: &str) -> bool {
-        let short_name =
-            full_name.strip_prefix("refs/heads/").or_else(|| full_name.strip_prefix("refs/tags/"));
+        let short_name = short_ref_name(full_name);
         let Some(patterns) = &self.0 else { return short_name.is_some() };
         patterns.iter().any(|pattern| {
             let name = if pattern.starts_with("refs/") { Some(full_name) } else { short_name };

@@ -5,18 +5,13 @@ use futures::{Stream, TryStreamExt};
 use reqwest::{Client, Response, Url};
 
 use super::{Error, Sources};
-use crate::product::USER_AGENT;
+use crate::product::http_client;
 use crate::text::with_causes;
 
 impl Sources {
     /// It follows no redirect. It is built on first use, since loading certificates would slow every start.
     pub(super) async fn http_client(&self) -> Result<&Client, Error> {
-        let build = || async {
-            Client::builder()
-                .user_agent(USER_AGENT)
-                .redirect(reqwest::redirect::Policy::none())
-                .build()
-        };
+        let build = || async { http_client().build() };
         self.http_client
             .get_or_try_init(build)
             .await

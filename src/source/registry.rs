@@ -273,8 +273,7 @@ impl Connection {
     }
 
     fn failure(&self, error: &dyn std::error::Error) -> Error {
-        let scrubbed = SecretValues::of(self.password().into_iter().map(Vec::from), |_| false)
-            .scrub(&with_causes(error));
+        let scrubbed = SecretValues::of_texts(self.password()).scrub(&with_causes(error));
         // The query of a URL that a blob redirects to is a credential.
         let words = Vec::from_iter(
             scrubbed.split_whitespace().map(|word| word.split('?').next().unwrap_or_default()),

@@ -14,8 +14,7 @@ use crate::redact::SecretValues;
 pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
     // Its log comes before its error.
     let error = output.find("Error: ").map_or(output, |start| &output[start..]);
-    let private =
-        SecretValues::of(words.private.iter().map(|text| text.clone().into_bytes()), |_| false);
+    let private = SecretValues::of_texts(&words.private);
     let error = error
         .replace("INSTALLATION FAILED: ", "")
         .replace("Use --debug flag to render out invalid YAML", "");

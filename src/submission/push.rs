@@ -6,6 +6,7 @@ use super::{Result, Submitter, take_input};
 use crate::config::{GitWebhook, Target};
 use crate::job::{ErrorCode, Job, JobId, Origin, Phase};
 use crate::manifest::{Bundle, Checkout};
+use crate::matching::short_ref_name;
 use crate::object::json;
 use crate::rights::{Forbidden, Grant, Scope};
 use crate::source::Tree;
@@ -162,12 +163,7 @@ impl Submitter {
         new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
         new.job.origin = Some(Origin {
             source: Some(webhook.source.clone()),
-            reference: Some(
-                reference
-                    .trim_start_matches("refs/heads/")
-                    .trim_start_matches("refs/tags/")
-                    .to_owned(),
-            ),
+            reference: Some(short_ref_name(&reference).unwrap_or(&reference).to_owned()),
             // What is pushed for a tag may be the tag's own id.
             commit: reference.starts_with("refs/heads/").then(|| commit.clone()),
             ..Origin::default()

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Provider, Request};
 use crate::job::{Job, State};
-use crate::matching::{http_url, is_commit};
+use crate::matching::{http_url, is_commit, short_ref_name};
 use crate::text::shorten;
 
 /// GitHub refuses a longer description. GitLab's limit is on its links too.
@@ -145,9 +145,7 @@ impl Forge {
             path.extend(["projects", &self.project]);
             body["name"] = job.status_context().into();
             // Without it, GitLab picks any branch that has the commit.
-            let name = reference.map(|name| {
-                name.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/")
-            });
+            let name = reference.map(|name| short_ref_name(name).unwrap_or(name));
             if let Some(name) = name.filter(|name| !commit.starts_with(name)) {
                 body["ref"] = name.into();
             }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::Worker;
 use crate::job::{Delivery, DeliveryAttempt, DeliveryState};
 use crate::metrics::{self, CallbackOutcome};
-use crate::product::USER_AGENT;
+use crate::product::http_client;
 use crate::store::PendingDelivery;
 use crate::text::with_causes;
 use crate::webhook::{Receiver, Request};
@@ -139,13 +139,7 @@ async fn send(
     Request { url, headers, body }: Request,
     client: &Client,
 ) -> reqwest::Result<reqwest::Response> {
-    let build = || async {
-        reqwest::Client::builder()
-            .user_agent(USER_AGENT)
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(TIME_TO_ANSWER)
-            .build()
-    };
+    let build = || async { http_client().timeout(TIME_TO_ANSWER).build() };
     let request =
         client.get_or_try_init(build).await?.post(url).header(CONTENT_TYPE, "application/json");
     headers

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::arguments::{Output, Server};
 use crate::matching::http_url;
 use crate::object::{Object, json};
-use crate::product::USER_AGENT;
+use crate::product::http_client;
 use crate::text::{one_line, shorten, with_causes};
 
 /// A server that has never answered is more likely absent than restarting.
@@ -61,10 +61,7 @@ impl ApiClient {
         }
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
-        let mut http = reqwest::Client::builder()
-            .user_agent(USER_AGENT)
-            .connect_timeout(FIRST_CONTACT)
-            .redirect(reqwest::redirect::Policy::none());
+        let mut http = http_client().connect_timeout(FIRST_CONTACT);
         if url.scheme() == "http" {
             // A slim CI image may have no certificates to load.
             http = http.tls_certs_only([]);

@@ -1,6 +1,5 @@
 //! Decrypts a job's SOPS files, and sees to it that their plain text is masked and stays in its namespaces.
 
-use crate::manifest::remove_encrypted_comments;
 use serde_json::Value;
 
 use super::{Renderer, invalid};
@@ -8,7 +7,7 @@ use crate::engine::{Error, Result};
 use crate::job::ErrorCode;
 use crate::manifest::{
     Input, Manifest, ManifestReader, Objects, Part, Template, encrypted_paths, is_encrypted, join,
-    referenced_files, texts_at,
+    referenced_files, remove_encrypted_comments, texts_at,
 };
 use crate::object::{self, FieldPath, Object, ObjectRef};
 use crate::plan::diff::{Difference, differences};
@@ -197,8 +196,7 @@ impl Plaintext {
     /// Refuses an object that takes a value out of its key's namespaces, and notes the values for masking.
     pub fn confine(&self, objects: &mut Objects, default_namespace: &str) -> Result<()> {
         for (key, texts) in &self.0 {
-            let values =
-                SecretValues::of(texts.iter().map(|text| text.clone().into_bytes()), |_| false);
+            let values = SecretValues::of_texts(texts.iter());
             for manifest in &objects.manifests {
                 let text = manifest.object.to_string();
                 if values.as_in_diff(&text) != text {
