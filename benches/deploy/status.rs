@@ -10,6 +10,8 @@ use crate::report::{at_most, median};
 use crate::rig::{Landfall, Rig, seconds};
 
 const RELEASES: usize = 1000;
+/// So short an interval that the checks never stop.
+const CHECKING: &str = "[status]\ninterval = '1s'";
 
 pub async fn run(rig: &Rig) {
     of_a_wide_release(rig).await;
@@ -34,7 +36,7 @@ async fn of_a_wide_release(rig: &Rig) {
     at_most("Their ratio", status / deploy, "×", 1.0);
 }
 
-/// Each release is a Deployment and two ConfigMaps. The interval is so short that checks never stop.
+/// Each release is a Deployment and two ConfigMaps.
 async fn of_many_releases(rig: &Rig) {
     let (mut landfall, namespace) = (rig.landfall("").await, rig.namespace().await);
     let install = async |index: usize| {
@@ -47,16 +49,23 @@ async fn of_many_releases(rig: &Rig) {
         landfall.run(&format!("namespace={namespace}&release={name}"), yaml(&objects)).await;
     };
     stream::iter(0..RELEASES).for_each_concurrent(16, install).await;
-    let alone = median_install(rig, &landfall).await;
 
-    landfall.server.folder.write("landfall.toml", "[status]\ninterval = '1s'");
-    landfall.server.restart().await;
+    restart(&mut landfall, CHECKING).await;
     let round = seconds(all_are_checked(&landfall, &namespace)).await;
     at_most("Checking 1,000 releases", round, " s", 60.0);
-    let beside = median_install(rig, &landfall).await;
+    println!("- Peak memory: {:.0} MB", landfall.peak_memory());
+
+    // In turns, so that a change in the machine's load falls on both.
+    let (mut alone, mut beside) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        for (config, times) in [("", &mut alone), (CHECKING, &mut beside)] {
+            restart(&mut landfall, config).await;
+            times.push(install_app(rig, &landfall).await);
+        }
+    }
+    let (alone, beside) = (median(alone), median(beside));
     println!("- Installing App takes {beside:.3} s beside the checks, and {alone:.3} s alone");
     at_most("That is slower by", beside / alone, "×", 1.5);
-    println!("- Peak memory: {:.0} MB", landfall.peak_memory());
 }
 
 async fn all_are_checked(landfall: &Landfall, namespace: &str) {
@@ -73,12 +82,16 @@ async fn all_are_checked(landfall: &Landfall, namespace: &str) {
     }
 }
 
-async fn median_install(rig: &Rig, landfall: &Landfall) -> f64 {
-    let mut times = Vec::new();
-    for _ in 0..5 {
-        let query = format!("namespace={}&release=app", rig.namespace().await);
-        rig.settle().await;
-        times.push(seconds(landfall.run(&query, yaml(&APP.objects(1)))).await);
-    }
-    median(times)
+async fn restart(landfall: &mut Landfall, config: &str) {
+    landfall.server.folder.write("landfall.toml", config);
+    landfall.server.restart().await;
+}
+
+async fn install_app(rig: &Rig, landfall: &Landfall) -> f64 {
+    let query = format!("namespace={}&release=app", rig.namespace().await);
+    let bundle = yaml(&APP.objects(1));
+    // It warms the new server's connections and discovery.
+    landfall.run(&format!("{query}&action=diff"), bundle.clone()).await;
+    rig.settle().await;
+    seconds(landfall.run(&query, bundle)).await
 }

@@ -40,3 +40,41 @@ impl Announced {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn status(health: &str, paths: &[&str]) -> ReleaseStatus {
+        let drift = |path| json!({"path": path, "change": "added", "next_deploy": "keeps"});
+        let resource = json!({
+            "api_version": "v1", "kind": "ConfigMap", "name": "a", "status": "ready", "message": "",
+            "diagnosis": [], "drift": Vec::from_iter(paths.iter().map(drift)), "drift_left_out": 0,
+        });
+        let status = json!({
+            "cluster": "prod", "namespace": "shop", "name": "shop", "checked_at": "2030-01-01T00:00:00Z",
+            "revision": 1, "health": health, "drifted": !paths.is_empty(), "images": [], "resources": [resource],
+        });
+        serde_json::from_value(status).unwrap()
+    }
+
+    #[test]
+    fn each_change_is_news_once_and_an_outage_or_a_rollout_is_none() {
+        let mut announced = Announced::default();
+        for (health, paths, event) in [
+            ("healthy", &[][..], None),
+            ("progressing", &["a"], Some("release.drifted")),
+            ("healthy", &["a"], None),
+            ("unknown", &[], None),
+            ("healthy", &["a"], None),
+            ("healthy", &["a", "b"], Some("release.drifted")),
+            ("degraded", &["a", "b"], Some("release.degraded")),
+            ("progressing", &[], None),
+            ("healthy", &[], Some("release.healthy")),
+        ] {
+            assert_eq!(announced.update(&status(health, paths)), event, "{health} {paths:?}");
+        }
+    }
+}

@@ -24,7 +24,7 @@ const PAGE: u32 = 32;
 /// For each cluster, while no job runs.
 const CHECKS_AT_ONCE: usize = 4;
 /// While jobs run, each check is followed by a pause this many times as long.
-const YIELD_TO_JOBS: u32 = 2;
+const YIELD_TO_JOBS: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const MOST_OBJECTS_IN_CALLBACK: usize = 20;
 

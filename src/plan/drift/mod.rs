@@ -78,57 +78,10 @@ impl Baseline {
         }
         let (manifest, entries) = (self.manifest(), live.items("metadata.managedFields"));
         let redeployed = self.redeployed(&manifest, live);
-        let is_foreign = self.foreign(entries);
-        let is_suspended = exclusion_mark(live).is_some();
-        let judge = |difference: Difference<'_>| {
-            let Difference { path, expected, live: value, owners } = &difference;
-            let others = owners.iter().copied().filter(|entry| is_foreign(entry));
-            let is_manual = |entry: &Value| managers.is_manual(entry.text("manager"));
-            let writer = others.max_by_key(|entry| (is_manual(entry), entry.time("time")));
-            let is_reverted = path.get(&redeployed) != *value;
-            let is_drift = match (expected, value, writer) {
-                _ if RESTARTS.iter().any(|restart| path.is(restart)) => false,
-                // With no manager to go by, only what the manifest sets is missed.
-                (_, None, _) => {
-                    let may_be_omitted = |wanted| self.basis != Basis::Answer && is_zero(wanted);
-                    owners.is_empty()
-                        && path.get(&manifest).is_some_and(|wanted| !may_be_omitted(wanted))
-                }
-                // The server has its own way of writing what the manifest says.
-                (Some(wanted), Some(value), _)
-                    if self.basis != Basis::Answer && is_within(wanted, value) =>
-                {
-                    false
-                }
-                (.., Some(writer)) if managers.is_ignored(writer.text("manager")) => false,
-                (.., Some(writer)) => {
-                    is_manual(writer) || is_reverted && !is_routine(&difference, writer, live)
-                }
-                (.., None) => owners.is_empty() && expected.is_some() && is_reverted,
-            };
-            let drift = is_drift.then(|| Drift {
-                path: path.to_string(),
-                change: match (expected, value) {
-                    (None, _) => DriftChange::Added,
-                    (_, None) => DriftChange::Removed,
-                    _ => DriftChange::Changed,
-                },
-                expected: expected.cloned(),
-                live: value.cloned(),
-                manager: writer.map(|entry| entry.text("manager").to_owned()),
-                no_later_than: writer.and_then(|entry| entry.time("time")),
-                next_deploy: if is_reverted && !is_suspended {
-                    NextDeploy::Reverts
-                } else {
-                    NextDeploy::Keeps
-                },
-            })?;
-            Some(Unmasked { drift, is_hidden: path.overlaps(&self.rendered.hidden) })
-        };
-        differences(&self.object, &shown, &manifest, entries)
-            .into_iter()
-            .filter_map(judge)
-            .collect()
+        let comparison =
+            Comparison { baseline: self, live, manifest: &manifest, redeployed, managers };
+        let found = differences(&self.object, &shown, &manifest, entries);
+        found.iter().filter_map(|difference| comparison.judge(difference)).collect()
     }
 
     /// What a deploy of the same manifest would make of the live object.
@@ -156,13 +109,82 @@ impl Baseline {
     }
 }
 
-/// Whether a controller does this even to a field that the manifest sets: autoscaling, or a queue
-/// admitting a Job.
-fn is_routine(Difference { path, .. }: &Difference<'_>, writer: &Value, live: &Value) -> bool {
-    let manager = writer.text("manager");
-    writer.text("subresource") == "scale"
-        || path.is(&["spec", "replicas"]) && SCALERS.contains(&manager)
-        || path.is(&["spec", "suspend"]) && object::runs_once(live.group_kind())
+/// All that decides whether a difference is drift.
+struct Comparison<'a> {
+    baseline: &'a Baseline,
+    live: &'a Value,
+    manifest: &'a Value,
+    /// What a deploy of that manifest would make of the live object.
+    redeployed: Value,
+    managers: &'a Managers,
+}
+
+impl Comparison<'_> {
+    fn judge(&self, difference: &Difference<'_>) -> Option<Unmasked> {
+        let Difference { path, expected, live, .. } = difference;
+        let writer = self.writer(difference);
+        let change = match (expected, live) {
+            _ if RESTARTS.iter().any(|restart| path.is(restart)) => return None,
+            (_, None) => self.is_removed(difference).then_some(DriftChange::Removed)?,
+            _ if !self.is_edited(difference, writer) => return None,
+            (None, _) => DriftChange::Added,
+            _ => DriftChange::Changed,
+        };
+        let reverts = self.is_reverted(difference) && exclusion_mark(self.live).is_none();
+        let drift = Drift {
+            path: path.to_string(),
+            change,
+            expected: expected.cloned(),
+            live: live.cloned(),
+            manager: writer.map(|entry| entry.text("manager").to_owned()),
+            no_later_than: writer.and_then(|entry| entry.time("time")),
+            next_deploy: if reverts { NextDeploy::Reverts } else { NextDeploy::Keeps },
+        };
+        Some(Unmasked { drift, is_hidden: path.overlaps(&self.baseline.rendered.hidden) })
+    }
+
+    /// The entry of `managedFields` to blame: a person's before a controller's, and then the latest.
+    fn writer<'a>(&self, difference: &Difference<'a>) -> Option<&'a Value> {
+        let is_foreign = self.baseline.foreign(self.live.items("metadata.managedFields"));
+        let others = difference.owners.iter().copied().filter(|entry| is_foreign(entry));
+        others.max_by_key(|entry| {
+            (self.managers.is_manual(entry.text("manager")), entry.time("time"))
+        })
+    }
+
+    fn is_reverted(&self, difference: &Difference<'_>) -> bool {
+        difference.path.get(&self.redeployed) != difference.live
+    }
+
+    /// A removal has no manager to tell a person from a controller, so only what the manifest sets
+    /// counts. A field that still has an owner was never stored.
+    fn is_removed(&self, Difference { path, owners, .. }: &Difference<'_>) -> bool {
+        let may_be_omitted = |wanted| self.baseline.basis != Basis::Answer && is_zero(wanted);
+        owners.is_empty() && path.get(self.manifest).is_some_and(|wanted| !may_be_omitted(wanted))
+    }
+
+    fn is_edited(&self, difference: &Difference<'_>, writer: Option<&Value>) -> bool {
+        let Difference { expected, live, owners, .. } = difference;
+        // The server has its own way of writing what a manifest says.
+        let agrees = |(wanted, live)| is_within(wanted, live);
+        if self.baseline.basis != Basis::Answer && expected.zip(*live).is_some_and(agrees) {
+            return false;
+        }
+        let Some(writer) = writer else {
+            return owners.is_empty() && expected.is_some() && self.is_reverted(difference);
+        };
+        let manager = writer.text("manager");
+        let is_contested = || self.is_reverted(difference) && !self.is_routine(difference, writer);
+        !self.managers.is_ignored(manager) && (self.managers.is_manual(manager) || is_contested())
+    }
+
+    /// Whether a controller does this even to a field that the manifest sets: autoscaling, or a queue
+    /// admitting a Job.
+    fn is_routine(&self, Difference { path, .. }: &Difference<'_>, writer: &Value) -> bool {
+        writer.text("subresource") == "scale"
+            || path.is(&["spec", "replicas"]) && SCALERS.contains(&writer.text("manager"))
+            || path.is(&["spec", "suspend"]) && object::runs_once(self.live.group_kind())
+    }
 }
 
 /// Whether the API server may leave the value out of what it stores.
