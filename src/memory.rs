@@ -32,6 +32,16 @@ impl Memory {
         }
     }
 
+    /// A turn, unless a bundle of this size is too small to matter. 0 is a size that is not known.
+    pub async fn turn_to_open(&self, bundle_size: usize) -> Option<Turn> {
+        const SMALL_BYTES: usize = 8 << 20;
+        if (1..=SMALL_BYTES).contains(&bundle_size) {
+            None
+        } else {
+            Some(self.turn_for_large_work().await)
+        }
+    }
+
     /// Its holder must not wait for a [`Budget`].
     pub async fn turn_for_large_work(&self) -> Turn {
         Arc::clone(&self.large_work).lock_owned().await

@@ -121,6 +121,13 @@ pub(super) async fn with_changes<T: Send + 'static>(
     add: fn(&mut T, &(Resource, Diff)),
 ) -> Result<T> {
     let changes = app.store.diffs(id, page).await?;
+    if changes.bytes() != page.bytes {
+        return Err(Problem::new(
+            Code::NotPlanned,
+            "the plan has just been made again; ask once more",
+        )
+        .retry_soon());
+    }
     let (size, changes) = app.run_blocking(move || (changes.largest_size(), changes)).await?;
     let fold = move || {
         for change in changes.parse() {

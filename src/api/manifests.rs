@@ -70,8 +70,8 @@ pub async fn get_manifests(
     let mut reservation = app.reserve(&app.memory.transfers, size).await?;
     let text = match app.store.bundle(&id).await? {
         Some(sealed) => {
-            let keyring = app.keyring.clone();
-            app.run_blocking_large(move || write(sealed, &keyring))
+            let (keyring, turn) = (app.keyring.clone(), app.memory.turn_to_open(size).await);
+            app.run_blocking(move || (write(sealed, &keyring), turn).0)
                 .await?
                 .map_err(store::Error::from)?
         }

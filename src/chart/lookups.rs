@@ -36,9 +36,8 @@ impl Lookups {
         let real = words.values_of(&self.secrets);
         for Manifest { object, rendered, .. } in &mut objects.manifests {
             let is_secret = object.group_kind() == crate::object::SECRET;
-            collect_found(
+            real.collect_found(
                 if is_secret { &object["metadata"] } else { object },
-                &real,
                 &mut rendered.secrets,
             );
         }
@@ -121,23 +120,6 @@ fn map_texts(value: &Value, change: &impl Fn(&str) -> String) -> Value {
             map.iter().map(|(key, item)| (change(key), map_texts(item, change))).collect()
         }
         other => other.clone(),
-    }
-}
-
-fn collect_found(value: &Value, values: &SecretValues, found: &mut Vec<String>) {
-    match value {
-        Value::String(text) => found.extend(values.found_in(text).map(str::to_owned)),
-        Value::Array(items) => items.iter().for_each(|item| collect_found(item, values, found)),
-        Value::Object(map) => {
-            for (key, item) in map {
-                found.extend(values.found_in(key).map(str::to_owned));
-                collect_found(item, values, found);
-            }
-        }
-        Value::Number(number) => {
-            found.extend(values.found_in(&number.to_string()).map(str::to_owned))
-        }
-        Value::Bool(_) | Value::Null => {}
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde_json::Value;
 
 use crate::object::json;
 use crate::text::one_line;
@@ -122,6 +123,24 @@ pub struct SecretValues {
 }
 
 impl SecretValues {
+    /// Adds each text in `value` that is one of these, in the form that it has there.
+    pub fn collect_found(&self, value: &Value, found: &mut Vec<String>) {
+        match value {
+            Value::String(text) => found.extend(self.found_in(text).map(str::to_owned)),
+            Value::Array(items) => items.iter().for_each(|item| self.collect_found(item, found)),
+            Value::Object(map) => {
+                for (key, item) in map {
+                    found.extend(self.found_in(key).map(str::to_owned));
+                    self.collect_found(item, found);
+                }
+            }
+            Value::Number(number) => {
+                found.extend(self.found_in(&number.to_string()).map(str::to_owned))
+            }
+            Value::Bool(_) | Value::Null => {}
+        }
+    }
+
     /// With none of them taken for an ordinary word.
     pub fn of_texts(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self::of(texts.into_iter().map(|text| Vec::from(text.as_ref())), |_| false)

@@ -220,7 +220,15 @@ impl Checker {
                 .flat_map(|subject| &mut subject.drift)
                 .for_each(|found| found.drift.next_deploy = NextDeploy::Keeps);
         }
-        let (summary, resources) = present::present(subjects, after.revision, view.shows_values);
+        let (mut summary, resources) =
+            present::present(subjects, after.revision, view.shows_values);
+        if after.has_stopped {
+            let why = summary.message.map(|message| format!("{message}; ")).unwrap_or_default();
+            summary.message = Some(format!(
+                "{why}revision {} has not succeeded, so what runs may be older",
+                after.revision
+            ));
+        }
         Ok(status(release, summary, running_job, resources))
     }
 

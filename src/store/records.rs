@@ -33,6 +33,11 @@ pub struct DiffPage {
 pub struct StoredDiffs(Vec<(String, String)>);
 
 impl StoredDiffs {
+    /// As [`DiffPage::bytes`] counts them.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, diff)| diff.len()).sum()
+    }
+
     /// The memory that the largest takes once it is parsed. Slow, as parsing is.
     pub fn largest_size(&self) -> usize {
         self.0.iter().map(|(_, diff)| size::of_json(diff)).max().unwrap_or_default()

@@ -31,6 +31,8 @@ pub struct Activity {
     #[sqlx(try_from = "String")]
     pub job: JobId,
     pub is_delete: bool,
+    /// Whether that job has failed or was cancelled.
+    pub has_stopped: bool,
     /// The memory that the revision's manifests take, or 0 if that is not known.
     #[sqlx(try_from = "i64")]
     pub size: usize,
@@ -50,6 +52,7 @@ impl Store {
     pub async fn activity(&self, release: &ReleaseId) -> Result<Option<Activity>> {
         let mut query = sql(format!(
             "SELECT r.server, r.revision, j.id AS job, j.action = 'delete' AS is_delete, \
+             j.state IN ('failed', 'cancelled') AS has_stopped, \
              coalesce(j.bundle_size, 0) AS size, (SELECT q.job {RUNNING} ORDER BY q.ticket LIMIT 1) AS running_job \
              FROM releases r JOIN jobs j \
              ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) \

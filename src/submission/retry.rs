@@ -90,7 +90,7 @@ impl Submitter {
     }
 
     async fn copy_bundle(&self, earlier: &Job, new: &mut NewJob) -> Result<()> {
-        let _turn = self.memory.turn_for_large_work().await;
+        let _turn = self.memory.turn_to_open(self.store.bundle_size(&earlier.id).await?).await;
         let Some(sealed) = self.store.bundle(&earlier.id).await? else {
             return if earlier.needs_bundle() { Err(Error::BundleGone) } else { Ok(()) };
         };

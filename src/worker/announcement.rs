@@ -24,9 +24,7 @@ impl Announced {
         let is_degraded = match status.summary.health {
             ReleaseHealth::Healthy => false,
             ReleaseHealth::Degraded => true,
-            ReleaseHealth::Progressing | ReleaseHealth::Unknown if has_new_drift => {
-                self.is_degraded
-            }
+            ReleaseHealth::Progressing if has_new_drift => self.is_degraded,
             ReleaseHealth::Progressing | ReleaseHealth::Unknown => return None,
         };
         if (is_degraded, &drift) == (self.is_degraded, &self.drift) {
@@ -68,6 +66,7 @@ mod tests {
             ("progressing", &["a"], Some("release.drifted")),
             ("healthy", &["a"], None),
             ("unknown", &[], None),
+            ("unknown", &["b"], None),
             ("healthy", &["a"], None),
             ("healthy", &["a", "b"], Some("release.drifted")),
             ("degraded", &["a", "b"], Some("release.degraded")),

@@ -126,7 +126,7 @@ async fn making_lifting_and_overriding_take_the_right_and_are_audited() {
 
     let log = w.server.process.log();
     let audited = Vec::from_iter(
-        log.lines().filter(|line| line.contains("audit") && line.contains(text(&sale["id"]))),
+        log.lines().filter(|line| line.contains("freeze_id") && line.contains(text(&sale["id"]))),
     );
     assert_eq!(audited.len(), 3, "{log}");
     assert!(

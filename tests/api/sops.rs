@@ -259,3 +259,20 @@ async fn a_status_shows_no_decrypted_value() {
         ])
     );
 }
+
+#[tokio::test]
+async fn a_status_masks_a_value_that_only_a_hook_has_decrypted() {
+    let key = Key::new();
+    let w = key.world().await;
+    let admin = as_caller(&w, "admin");
+    let hook = |name: &str, word: &str| {
+        config_map(name, word).annotated("argocd.argoproj.io/hook", "PreSync")
+    };
+    let encrypted = key.encrypt("c.json", "^data$", hook("encrypted", PASSWORD));
+    let plain = json!([hook("first", "low"), config_map("a", &format!("db://u:{PASSWORD}@host"))])
+        .to_string();
+    admin.deploy("release=app", tar(&[("a.json", &plain), ("c.json", &encrypted)])).await;
+    w.kubectl(r#"patch cm/a -p {"data":{"tide":"low"}}"#, "").await;
+    let status = crate::status::status(&admin, "app").await;
+    assert_eq!(status["resources"][0]["drift"][0]["expected"], "db://u:***@host");
+}

@@ -550,3 +550,36 @@ async fn the_client_exits_with_0_only_for_a_healthy_release_without_drift() {
     assert_has(&exits(&w, 1, "landfall status shop -o json").await.0, r#""drifted":true"#);
     assert_has(&exits(&w, 2, "landfall status shopp").await.1, "there is no release shopp");
 }
+
+#[tokio::test]
+async fn a_revision_that_has_failed_before_its_rollout_is_named() {
+    let w = World::new().await;
+    w.deploy("release=shop", config_map("a", "low")).await;
+    let hook = job("migrate", "once-fail:1").annotated("argocd.argoproj.io/hook", "PreSync");
+    w.run("release=shop", [hook, config_map("a", "high")]).await.failed("rollout_failed", "");
+    let status = w.get(&format!("/v1/releases/default/{}/shop/status", w.ns)).await.json;
+    assert_eq!(status["health"], "healthy");
+    assert_has(text(&status["message"]), "revision 2 has not succeeded");
+}
+
+#[tokio::test]
+async fn an_edit_that_the_manifest_accepts_is_no_drift_after_a_resumed_deploy() {
+    let mut w = World::new().await;
+    let bundle = |first: &str, late: &str| {
+        [
+            config_map("first", first),
+            config_map("late", late).annotated("argocd.argoproj.io/sync-wave", "1"),
+        ]
+    };
+    w.deploy("release=shop", bundle("low", "low")).await;
+    w.kubectl(r#"patch cm late -p {"data":{"tide":"high"}}"#, "").await;
+    let mut trap = w.proxy.trap(Fault::HoldAnswer, write_of("configmaps/first"));
+    let job = w.submit("release=shop", bundle("high", "high")).await;
+    trap.sprung().await;
+    w.server.restart().await;
+    job.end().await.succeeded();
+    assert_eq!(
+        w.get(&format!("/v1/releases/default/{}/shop/status", w.ns)).await.json["drifted"],
+        false
+    );
+}

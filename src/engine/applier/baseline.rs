@@ -4,10 +4,23 @@ use serde_json::Value;
 
 use super::Applier;
 use crate::manifest::ApplyPolicy;
-use crate::object;
+use crate::object::{self, Object};
 use crate::plan::drift::Write;
 
 impl Applier<'_> {
+    /// A resumed job has not read again what its plan found unchanged.
+    pub(super) async fn record_unchanged_baseline(&self, index: usize, uid: &str) {
+        let step = &self.plan.steps[index];
+        if let Some(live) = &step.decision.live {
+            self.record_baseline(index, live, false);
+        } else if self.job.release.is_some()
+            && let Ok(Some(live)) = self.client.get(&step.path).await
+            && live.uid() == uid
+        {
+            self.record_baseline(index, &live, false);
+        }
+    }
+
     /// `live` is the answer to a write, or else what the plan found to be unchanged.
     pub(super) fn record_baseline(&self, index: usize, live: &Value, was_written: bool) {
         let step = &self.plan.steps[index];

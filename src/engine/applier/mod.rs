@@ -206,8 +206,10 @@ impl ApplyPass<'_> {
         let object = match checkpoint.applied {
             Some(applied) => {
                 self.applier.record_in_inventory(index, &applied.uid);
-                if let Some(live) = step.decision.live.as_ref().filter(|_| !checkpoint.written) {
-                    self.applier.record_baseline(index, live, false);
+                if !checkpoint.written
+                    && (step.decision.live.is_some() || status == Status::Pending)
+                {
+                    self.applier.record_unchanged_baseline(index, &applied.uid).await;
                 }
                 // A workload that an earlier process saw ready may have broken since.
                 let may_relapse = status == Status::Ready

@@ -175,10 +175,7 @@ impl Plaintext {
     /// For what a renderer says, which may quote its input.
     pub fn scrub(&self, error: Error) -> Error {
         let Some(failure) = error.failure().filter(|_| !self.0.is_empty()) else { return error };
-        let values = SecretValues::of(
-            self.0.iter().flat_map(|(_, texts)| texts).map(|text| text.clone().into_bytes()),
-            |_| false,
-        );
+        let values = SecretValues::of_texts(self.0.iter().flat_map(|(_, texts)| texts));
         if matches!(error, Error::Failed(_)) {
             Error::new(failure.code, values.scrub(&failure.message))
         } else {
@@ -197,13 +194,19 @@ impl Plaintext {
     pub fn confine(&self, objects: &mut Objects, default_namespace: &str) -> Result<()> {
         for (key, texts) in &self.0 {
             let values = SecretValues::of_texts(texts.iter());
-            for manifest in &objects.manifests {
+            for manifest in &mut objects.manifests {
                 let text = manifest.object.to_string();
                 if values.as_in_diff(&text) != text {
                     check_served(key, manifest, default_namespace)?;
+                    // A status masks each object by what was known when that object was written.
+                    if manifest.object.group_kind() != object::SECRET {
+                        values.collect_found(&manifest.object, &mut manifest.rendered.secrets);
+                    }
                 }
             }
-            if let Some(first) = objects.manifests.first_mut() {
+            // Any of them may turn up in a log. A status knows nothing of hooks.
+            let lasting = objects.manifests.iter().position(|manifest| manifest.hook().is_none());
+            if let Some(first) = objects.manifests.get_mut(lasting.unwrap_or_default()) {
                 first.rendered.secrets.extend(texts.iter().cloned());
             }
         }
