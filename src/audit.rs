@@ -22,3 +22,7 @@ pub fn record_refusal(grant: Option<&Grant>, method: &str, path: &str, status: u
         (grant.map(|grant| &grant.caller), grant.and_then(|grant| grant.actor.as_ref()));
     tracing::info!(target: "audit", audit = "refuse", caller, actor, method, path, status, reason, "refuse");
 }
+
+pub fn record_sign_in(grant: &Grant) {
+    tracing::info!(target: "audit", audit = "sign_in", caller = grant.caller, actor = grant.actor, "sign_in");
+}

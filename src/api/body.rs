@@ -29,7 +29,7 @@ pub(super) async fn refuse_unexpected(
     let path = request.uri().path();
     let is_delivery = path.strip_prefix("/v1/hooks/").is_some_and(|name| !name.contains('/'));
     if request.method() == Method::POST
-        && (matches!(path, "/v1/jobs" | "/v1/freezes") || is_delivery)
+        && (matches!(path, "/v1/jobs" | "/v1/freezes" | "/v1/sign-in") || is_delivery)
     {
         return Ok(next.run(request).await);
     }

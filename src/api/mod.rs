@@ -25,10 +25,12 @@ mod probes;
 mod problem;
 mod releases;
 mod revision;
+mod sign_in;
 mod status;
 mod submit;
 mod viewer;
 
+use crate::auth::SignIn;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -71,6 +73,7 @@ pub struct App {
     streams: StreamLimiter,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
+    sign_in: Option<SignIn>,
     clusters_probed_at: Mutex<Option<Instant>>,
 }
 
@@ -80,6 +83,7 @@ impl App {
         checker: Arc<Checker>,
         limits: Limits,
         origins: Vec<Origin>,
+        sign_in: Option<SignIn>,
         shutdown: CancellationToken,
     ) -> Self {
         let Submitter { store, keyring, clusters, callers, memory, .. } = submitter.clone();
@@ -101,6 +105,7 @@ impl App {
             rates: RateLimiter::default(),
             streams,
             heavy_work,
+            sign_in,
             clusters_probed_at: Mutex::default(),
         }
     }
@@ -183,6 +188,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(status::get_release_status))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
+        .routes(routes!(sign_in::get_sign_in, sign_in::sign_in))
         .routes(routes!(me::get_me))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))

@@ -43,6 +43,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "objects.js",
     "outcome.js",
     "plans.js",
+    "provider.js",
     "release-actions.js",
     "release.js",
     "releases.js",

@@ -1,5 +1,6 @@
 //! Every error as RFC 9457 `application/problem+json`. Errors become HTTP only here.
 
+use crate::auth::SignInError;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -308,6 +309,18 @@ impl From<Denial> for Problem {
                 Self::new(Code::IssuerUnavailable, denial.to_string()).retry_soon()
             }
             _ => Self::new(Code::Unauthenticated, denial.to_string())
+                .with_header(header::WWW_AUTHENTICATE, "Bearer"),
+        }
+    }
+}
+
+impl From<SignInError> for Problem {
+    fn from(error: SignInError) -> Self {
+        match error {
+            SignInError::ProviderDown => {
+                Self::new(Code::IssuerUnavailable, error.to_string()).retry_soon()
+            }
+            SignInError::Refused(_) => Self::new(Code::Unauthenticated, error.to_string())
                 .with_header(header::WWW_AUTHENTICATE, "Bearer"),
         }
     }

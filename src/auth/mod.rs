@@ -4,6 +4,7 @@ mod claims;
 mod oidc;
 mod rate;
 mod share;
+mod sign_in;
 mod stream_limiter;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 
 pub use rate::RateLimiter;
 pub use share::Share;
+pub use sign_in::{AuthorizationCode, SignIn, SignInError, SignInProvider};
 pub use stream_limiter::{StreamLimiter, StreamPermit};
 
 use crate::config::{Caller, Credential, Name, Oidc};

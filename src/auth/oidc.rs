@@ -106,17 +106,35 @@ impl Keys {
     }
 }
 
-async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
-    let client = http_client().timeout(Duration::from_secs(5));
-    let client = client.build().map_err(|error| with_causes(&error))?;
+pub(super) fn client() -> Result<reqwest::Client, String> {
+    http_client().timeout(Duration::from_secs(5)).build().map_err(|error| with_causes(&error))
+}
+
+/// The issuer's discovery document, in which each of `urls` is safe to use.
+pub(super) async fn discover(
+    client: &reqwest::Client,
+    issuer: &str,
+    urls: &[&str],
+) -> Result<Value, String> {
     let discovery = fetch(
-        &client,
+        client,
         &format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/')),
     )
     .await?;
-    if discovery.text("issuer") != issuer || !is_secure_url(discovery.text("jwks_uri")) {
-        return Err("its discovery document names another issuer, or no https jwks_uri".into());
+    if discovery.text("issuer") != issuer
+        || !urls.iter().all(|url| is_secure_url(discovery.text(url)))
+    {
+        return Err(format!(
+            "its discovery document names another issuer, or no https {}",
+            urls.join(" and ")
+        ));
     }
+    Ok(discovery)
+}
+
+async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
+    let client = client()?;
+    let discovery = discover(&client, issuer, &["jwks_uri"]).await?;
     // Anyone who can read a published HMAC key could sign with it.
     let usable = |key: &Value| {
         if key.text("use") == "enc" {
@@ -136,18 +154,17 @@ async fn fetch_keys(issuer: &str) -> Result<Vec<(Option<String>, DecodingKey)>, 
 }
 
 async fn fetch(client: &reqwest::Client, url: &str) -> Result<Value, String> {
-    let failed = |error: reqwest::Error| with_causes(&error);
-    let mut response = client
-        .get(url)
-        .send()
-        .await
-        .and_then(reqwest::Response::error_for_status)
-        .map_err(failed)?;
+    let response = client.get(url).send().await.and_then(reqwest::Response::error_for_status);
+    read_json(response.map_err(|error| with_causes(&error))?).await
+}
+
+pub(super) async fn read_json(mut response: reqwest::Response) -> Result<Value, String> {
     let mut body = Vec::new();
     while body.len() < LARGEST_DOCUMENT
-        && let Some(chunk) = response.chunk().await.map_err(failed)?
+        && let Some(chunk) = response.chunk().await.map_err(|error| with_causes(&error))?
     {
         body.extend_from_slice(&chunk);
     }
-    serde_json::from_slice(&body).map_err(|error| format!("{url} is not JSON: {error}"))
+    serde_json::from_slice(&body)
+        .map_err(|error| format!("{} is not JSON: {error}", response.url()))
 }

@@ -4,6 +4,7 @@ mod callbacks;
 mod callers;
 mod clusters;
 mod secret;
+mod sign_in;
 mod sources;
 mod status;
 mod webhooks;
@@ -21,6 +22,7 @@ use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
 pub use clusters::Cluster;
+pub use sign_in::SignInSettings;
 pub use status::StatusSettings;
 pub use webhooks::{GitWebhook, Target, Webhooks};
 
@@ -40,11 +42,15 @@ pub struct Config {
     sources: BTreeMap<Name, Spanned<sources::SourceTable>>,
     sops: BTreeMap<Name, Spanned<sources::SopsTable>>,
     public_url: Option<Spanned<String>>,
+    #[serde(rename = "sign_in")]
+    sign_in_table: Option<Spanned<sign_in::SignInTable>>,
     /// What those settings come to, with their secrets read.
     #[serde(skip)]
     pub webhooks: Webhooks,
     #[serde(skip)]
     pub catalog: Catalog,
+    #[serde(skip)]
+    pub sign_in: Option<SignInSettings>,
     pub health: Rules,
     pub jobs: JobSettings,
     pub limits: Limits,
@@ -244,6 +250,12 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         (config.webhooks, config.catalog) =
             config.resolve(folder).map_err(|(offset, message)| invalid(offset, &message))?;
+        if let Some(table) = &config.sign_in_table {
+            let settings = table.get_ref().resolve(&config, folder);
+            config.sign_in = Some(
+                settings.map_err(|why| invalid(table.span().start, &format!("sign_in: {why}")))?,
+            );
+        }
         config.anchor_paths(folder);
         Ok(config)
     }
@@ -338,6 +350,7 @@ mod tests {
             ("[status]\ninterval = '0.5s'".to_owned(), 2, "at least 1s"),
             ("[status]\ninterval = '1m'\ncallbacks = ['a']".to_owned(), 3, "is not configured"),
             ("[callbacks.a]\nurl = 'https://a.test'\nformat = 'slack'\n[status]\ncallbacks = ['a']".to_owned(), 5, "set `status.interval`"),
+            ("\n[sign_in]\nissuer = 'https://i.test'\nclient_id = 'a'".to_owned(), 2, "nobody could sign in"),
             ("[cors]\norigins = ['*']".to_owned(), 2, "no path or wildcard"),
             ("[[health]]\nkind = 'A.b'\nready = 'a &&'".to_owned(), 3, "invalid CEL"),
             ("\n[callers.a]\nallow = ['read']".to_owned(), 3, "`token_sha256` or `oidc`"),

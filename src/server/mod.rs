@@ -3,6 +3,7 @@
 mod listener;
 mod reload;
 
+use crate::auth::SignIn;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -90,6 +91,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         Arc::clone(&checker),
         config.limits,
         config.cors.origins,
+        config.sign_in.map(SignIn::new),
         shutdown.clone(),
     );
     if let Some(reloader) = reloader {

@@ -8,6 +8,7 @@ import { freezesView } from "./freezes.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { refresher, showOffline } from "./live.js";
+import { isBackFromProvider, redeemCode } from "./provider.js";
 import { releaseView } from "./release.js";
 import { releasesView } from "./releases.js";
 import { signInView } from "./sign-in.js";
@@ -67,7 +68,7 @@ function viewOfError(error, isShared) {
     const wasSignedIn = session.token() !== null;
     session.end();
     showCaller(null);
-    return signInView(wasSignedIn, navigate);
+    return signInView(wasSignedIn ? "your token is no longer accepted" : null, navigate);
   }
   if (hasStatus(error, 403)) return errorView("Not allowed", detail);
   return errorView(hasStatus(error, 404) ? "Not found" : "Something went wrong", detail);
@@ -117,6 +118,16 @@ function navigate() {
   })();
 }
 
+async function finishSignIn() {
+  try {
+    session.begin(await redeemCode());
+    navigate();
+  } catch (error) {
+    const why = error instanceof Error ? error.message : String(error);
+    main.replaceChildren(signInView(why, navigate));
+  }
+}
+
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const theme = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
@@ -154,4 +165,5 @@ addEventListener("keydown", (event) => {
   }
 });
 setInterval(tick, 1000);
-navigate();
+if (isBackFromProvider()) finishSignIn();
+else navigate();

@@ -1,11 +1,20 @@
-// Asks for a caller's token.
+// Offers the company's identity provider, and asks for a caller's token.
 
 import { get, session } from "./api.js";
 import { h, setTitle } from "./dom.js";
+import { goToProvider } from "./provider.js";
 import { attempt, errorNotice, field, input } from "./widgets.js";
 
-/** @param {boolean} wasSignedIn @param {() => void} onSignedIn */
-export function signInView(wasSignedIn, onSignedIn) {
+/** @param {HTMLElement} errors @param {SignInProvider} provider */
+function providerButton(errors, provider) {
+  const name = new URL(provider.authorization_endpoint).host;
+  const button = h("button", { type: "button", class: "primary" }, `Sign in with ${name}`);
+  button.addEventListener("click", () => attempt(errors, () => goToProvider(provider)));
+  return button;
+}
+
+/** @param {string | null} why What has gone wrong, if anything. @param {() => void} onSignedIn */
+export function signInView(why, onSignedIn) {
   setTitle("Sign in");
   const token = input({
     name: "token",
@@ -13,12 +22,18 @@ export function signInView(wasSignedIn, onSignedIn) {
     required: true,
     pattern: "\\s*[!-~]+\\s*",
   });
-  const errors = h("div", "", wasSignedIn && errorNotice("your token is no longer accepted"));
+  const errors = h("div", "", why !== null && errorNotice(why));
+  const providers = h("div", { class: "stack", id: "providers" });
+  get("sign-in").then(
+    ({ provider }) => provider && providers.append(providerButton(errors, provider)),
+    (error) => providers.append(errorNotice(error.message)),
+  );
   const form = h(
     "form",
     "card sign-in stack",
     h("img", { src: "assets/icon.svg", alt: "", width: "44", height: "44" }),
     h("h1", "", "Sign in"),
+    providers,
     h("p", "muted", "Use a caller’s token. It is kept in this tab only, until you close it."),
     field("Token", token),
     errors,

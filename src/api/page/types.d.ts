@@ -222,3 +222,9 @@ interface Cluster {
   default_namespace: string;
   reachable: boolean;
 }
+
+interface SignInProvider {
+  authorization_endpoint: string;
+  client_id: string;
+  scope: string;
+}

@@ -1,0 +1,132 @@
+//! The server's part in OIDC's authorization code flow. The browser keeps the PKCE verifier and the
+//! ID token, so the server has no session.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+use super::oidc;
+use crate::config::SignInSettings;
+use crate::object::Object;
+use crate::text::{one_line, shorten, with_causes};
+
+pub struct SignIn {
+    settings: SignInSettings,
+    /// The last discovery, and until when it stands. Anyone can cause one, so a failure stands too.
+    discovered: Mutex<Option<(Instant, Result<Endpoints, String>)>>,
+}
+
+#[derive(Clone)]
+struct Endpoints {
+    client: reqwest::Client,
+    authorization: String,
+    token: String,
+}
+
+/// What a browser needs in order to send a person to the provider.
+#[derive(Serialize, ToSchema)]
+pub struct SignInProvider {
+    authorization_endpoint: String,
+    client_id: String,
+    #[schema(example = "openid profile email")]
+    scope: String,
+}
+
+/// What the provider has sent the person back with, and what the browser has kept meanwhile.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuthorizationCode {
+    code: String,
+    code_verifier: String,
+    redirect_uri: String,
+    pub nonce: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SignInError {
+    /// The log has the cause, which may name hosts that are nobody else's business.
+    #[error("the identity provider cannot be reached")]
+    ProviderDown,
+    #[error("the identity provider has refused the sign-in: {0}")]
+    Refused(String),
+}
+
+impl SignIn {
+    pub fn new(settings: SignInSettings) -> Self {
+        Self { settings, discovered: Mutex::default() }
+    }
+
+    pub async fn provider(&self) -> Result<SignInProvider, SignInError> {
+        let SignInSettings { client_id, scope, .. } = &self.settings;
+        Ok(SignInProvider {
+            authorization_endpoint: self.endpoints().await?.authorization,
+            client_id: client_id.clone(),
+            scope: scope.clone(),
+        })
+    }
+
+    /// The ID token, which has yet to be verified.
+    pub async fn redeem(&self, code: &AuthorizationCode) -> Result<String, SignInError> {
+        let SignInSettings { client_id, client_secret, .. } = &self.settings;
+        let Endpoints { client, token, .. } = self.endpoints().await?;
+        let form = form_urlencoded::Serializer::new(String::new())
+            .append_pair("grant_type", "authorization_code")
+            .extend_pairs([
+                ("client_id", client_id),
+                ("code", &code.code),
+                ("code_verifier", &code.code_verifier),
+                ("redirect_uri", &code.redirect_uri),
+            ])
+            .finish();
+        let mut request = client
+            .post(token)
+            .header(http::header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(form);
+        if let Some(secret) = client_secret {
+            // RFC 6749 has both form-encoded first.
+            let [user, password] = [client_id, secret]
+                .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
+            request = request.basic_auth(user, Some(password));
+        }
+        let response = request.send().await.map_err(|error| self.down(&with_causes(&error)))?;
+        let answer = oidc::read_json(response).await.map_err(|why| self.down(&why))?;
+        match (answer.text("id_token"), answer.text("error")) {
+            ("", "") => Err(SignInError::Refused("its answer has no ID token".to_owned())),
+            ("", error) => Err(SignInError::Refused(shorten(
+                &one_line(&format!("{error} {}", answer.text("error_description"))),
+                300,
+            ))),
+            (token, _) => Ok(token.to_owned()),
+        }
+    }
+
+    async fn endpoints(&self) -> Result<Endpoints, SignInError> {
+        let mut discovered = self.discovered.lock().await;
+        let outcome = match discovered.as_ref().filter(|(until, _)| *until > Instant::now()) {
+            Some((_, outcome)) => outcome.clone(),
+            None => {
+                let outcome = self.discover().await;
+                let stands_for =
+                    if outcome.is_ok() { Duration::from_mins(10) } else { Duration::from_secs(1) };
+                discovered.insert((Instant::now() + stands_for, outcome)).1.clone()
+            }
+        };
+        outcome.map_err(|why| self.down(&why))
+    }
+
+    async fn discover(&self) -> Result<Endpoints, String> {
+        const URLS: [&str; 2] = ["authorization_endpoint", "token_endpoint"];
+        let client = oidc::client()?;
+        let document = oidc::discover(&client, &self.settings.issuer, &URLS).await?;
+        let [authorization, token] = URLS.map(|url| document.text(url).to_owned());
+        Ok(Endpoints { client, authorization, token })
+    }
+
+    fn down(&self, error: &str) -> SignInError {
+        tracing::warn!(issuer = self.settings.issuer, error, "cannot use the identity provider");
+        SignInError::ProviderDown
+    }
+}

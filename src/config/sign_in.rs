@@ -1,0 +1,50 @@
+//! The `[sign_in]` table: the OIDC provider with which people sign in to the web page.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::secret::secret;
+use super::{Config, Credential};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SignInTable {
+    issuer: String,
+    client_id: String,
+    client_secret_env: Option<String>,
+    client_secret_file: Option<PathBuf>,
+    scopes: Option<Vec<String>>,
+}
+
+pub struct SignInSettings {
+    pub issuer: String,
+    pub client_id: String,
+    /// A public client has none.
+    pub client_secret: Option<String>,
+    /// As the authorization request has them.
+    pub scope: String,
+}
+
+impl SignInTable {
+    pub fn resolve(&self, config: &Config, folder: &Path) -> Result<SignInSettings, String> {
+        let Self { issuer, client_id, client_secret_env, client_secret_file, scopes } = self;
+        let takes_its_tokens = |credential| matches!(credential, Credential::Oidc(oidc) if (&oidc.issuer, &oidc.audience) == (issuer, client_id));
+        if !config.callers.values().filter_map(|caller| caller.credential()).any(takes_its_tokens) {
+            return Err("nobody could sign in; give a caller `oidc` with this issuer, and with the `client_id` as its audience".into());
+        }
+        let scopes = scopes.clone().unwrap_or_else(|| vec!["profile".into(), "email".into()]);
+        let further = scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");
+        Ok(SignInSettings {
+            issuer: issuer.clone(),
+            client_id: client_id.clone(),
+            client_secret: secret(
+                "client_secret",
+                client_secret_env.as_ref(),
+                client_secret_file.as_ref(),
+                folder,
+            )?,
+            scope: Vec::from_iter(["openid"].into_iter().chain(further)).join(" "),
+        })
+    }
+}
