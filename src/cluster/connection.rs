@@ -1,16 +1,18 @@
 //! A client that is built again whenever its credential or its sockets have gone bad.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Request, Response, header};
 use jiff::Timestamp;
 use kube::Client;
 use kube::client::Body;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout};
 
 use super::clock::Clock;
 use super::kubeconfig::{Access, ConnectError, load};
+use super::transport::{self, OwnConnection};
 use super::{Error, credential};
 use crate::api_error::ApiError;
 use crate::metrics;
@@ -21,7 +23,11 @@ use crate::text::with_causes;
 /// An admission webhook may take 30 seconds.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
 /// Over all jobs. The semaphore is fair, so no job can starve another.
-const REQUESTS_AT_ONCE: usize = 48;
+const REQUESTS_AT_ONCE: usize = 64;
+/// A server may allow a connection only 100 streams, and requests must never wait for a watch to end.
+const WATCHES_ON_SHARED_CONNECTION: usize = 32;
+/// A server that has ever answered within this time is near.
+const NEAR: Duration = Duration::from_millis(10);
 /// Keeps a burst of failures from running a credential plugin for each.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
@@ -35,6 +41,8 @@ pub(super) struct Connection {
     identity: Option<Identity>,
     client: Mutex<Option<Built>>,
     turns: Semaphore,
+    watch_streams: Semaphore,
+    is_near: AtomicBool,
 }
 
 struct Built {
@@ -67,6 +75,8 @@ impl Connection {
             clock: Clock::default(),
             client: Mutex::default(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
+            watch_streams: Semaphore::new(WATCHES_ON_SHARED_CONNECTION),
+            is_near: AtomicBool::new(false),
         })
     }
 
@@ -81,6 +91,8 @@ impl Connection {
             clock: Clock::default(),
             client: Mutex::default(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
+            watch_streams: Semaphore::new(WATCHES_ON_SHARED_CONNECTION),
+            is_near: AtomicBool::new(false),
         }
     }
 
@@ -112,8 +124,8 @@ impl Connection {
             Access::Kubeconfig { .. } => credential::resolve(&mut config.auth_info).await?,
         };
         // Building a client reads files, and may run an auth provider's command.
-        let client = match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
-            Ok(built) => built.map_err(|error| transport(&error))?,
+        let client = match tokio::task::spawn_blocking(|| transport::client(config)).await {
+            Ok(built) => built.map_err(|error| transport_error(&error))?,
             Err(error) => return Err(Error::Unusable(error.to_string())),
         };
         Ok(slot.insert(Built { client, at: Instant::now(), expiry }).client.clone())
@@ -126,11 +138,24 @@ impl Connection {
         }
     }
 
-    /// Sends a request, and returns a successful response as soon as its head has come.
-    pub async fn open_stream(
+    pub fn is_near(&self) -> bool {
+        self.is_near.load(Ordering::Relaxed)
+    }
+
+    /// The permit is to be held for as long as the body is read.
+    pub async fn open_watch(
         &self,
         mut request: Request<Vec<u8>>,
-    ) -> Result<Response<Body>, Error> {
+    ) -> Result<(Body, Option<SemaphorePermit<'_>>), Error> {
+        let permit = self.watch_streams.try_acquire().ok();
+        if permit.is_none() {
+            request.extensions_mut().insert(OwnConnection);
+        }
+        Ok((self.open_stream(request).await?.into_body(), permit))
+    }
+
+    /// Sends a request, and returns a successful response as soon as its head has come.
+    async fn open_stream(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>, Error> {
         request
             .headers_mut()
             .insert(header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT));
@@ -138,14 +163,15 @@ impl Connection {
         let client = Box::pin(self.client()).await?;
         let method = request.method().clone();
         let uri = request.uri().clone();
-        let sent = Timestamp::now();
+        let (sent, began) = (Timestamp::now(), Instant::now());
         let response = client.send(request.map(Body::from)).await;
         metrics::count_cluster_request(
             &self.cluster,
             method.as_str(),
             response.as_ref().ok().map(|response| response.status().as_u16()),
         );
-        let response = response.map_err(|error| transport(&error))?;
+        let response = response.map_err(|error| transport_error(&error))?;
+        self.is_near.fetch_or(began.elapsed() < NEAR, Ordering::Relaxed);
         if let Some(date) = response.headers().get(header::DATE) {
             self.clock.observe(date.as_bytes(), sent, Timestamp::now());
         }
@@ -175,7 +201,7 @@ impl Connection {
             let (head, body) = self.open_stream(request).await?.into_parts();
             Ok(Response::from_parts(
                 head,
-                body.collect_bytes().await.map_err(|error| transport(&error))?,
+                body.collect_bytes().await.map_err(|error| transport_error(&error))?,
             ))
         };
         self.within(REQUEST_DEADLINE, Box::pin(exchange)).await?
@@ -195,7 +221,7 @@ impl Connection {
     }
 }
 
-pub(super) fn transport(error: &kube::Error) -> Error {
+pub(super) fn transport_error(error: &kube::Error) -> Error {
     let causes =
         std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
     let root = causes.clone().last().map(ToString::to_string).unwrap_or_default();

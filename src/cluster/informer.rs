@@ -15,7 +15,8 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use super::connection::{Connection, transport};
+use super::connection::{Connection, transport_error};
+use super::informers::Registry;
 use super::{Cluster, Error, ObjectPath, requests};
 use crate::api_error::ApiError;
 use crate::kinds::ApiResource;
@@ -47,7 +48,7 @@ impl Selection {
 
     /// What to watch for one object: its whole namespace, which many jobs can share, unless that
     /// would be large or would hold other people's secrets.
-    fn around(path: &ObjectPath) -> Self {
+    pub(super) fn around(path: &ObjectPath) -> Self {
         let alone = path.namespace.is_none()
             || matches!(path.api.group_kind(), object::SECRET | object::CONFIG_MAP);
         Self {
@@ -84,10 +85,8 @@ pub enum InformerStatus {
     Unreadable(Error),
 }
 
-#[derive(Default)]
-pub(super) struct Registry(Mutex<HashMap<Selection, Arc<Informer>>>);
-
 /// The objects of a selection, kept current for as long as anyone holds this.
+#[derive(Default)]
 pub struct Informer {
     state: Mutex<InformerCache>,
     /// Whether the first list has been answered, well or badly.
@@ -140,32 +139,6 @@ fn subject(object: &Value) -> Option<&str> {
 fn slimmed(mut object: Value) -> Arc<Value> {
     object::forget_owned_fields(&mut object);
     Arc::new(object)
-}
-
-impl Cluster {
-    pub fn informer(&self, selection: Selection) -> Arc<Informer> {
-        let mut informers = self.informers.0.lock();
-        let informer = informers.entry(selection).or_insert_with_key(|selection| {
-            let informer =
-                Arc::new(Informer { state: Mutex::default(), started: watch::Sender::new(false) });
-            let watcher = Watcher {
-                connection: Arc::clone(&self.connection),
-                registry: Arc::clone(&self.informers),
-                selection: selection.clone(),
-                informer: Arc::clone(&informer),
-                version: None,
-                has_watched: false,
-                failing_since: None,
-            };
-            tokio::spawn(watcher.run());
-            informer
-        });
-        Arc::clone(informer)
-    }
-
-    pub fn subscribe(&self, path: &ObjectPath) -> Subscription {
-        self.informer(Selection::around(path)).subscribe(&path.name)
-    }
 }
 
 impl Informer {
@@ -284,7 +257,7 @@ impl InformerCache {
 }
 
 /// The task behind an informer.
-struct Watcher {
+pub(super) struct Watcher {
     connection: Arc<Connection>,
     registry: Arc<Registry>,
     selection: Selection,
@@ -296,8 +269,20 @@ struct Watcher {
 }
 
 impl Watcher {
-    async fn run(mut self) {
-        while !self.retire_if_unused() {
+    pub fn new(cluster: &Cluster, selection: Selection, informer: Arc<Informer>) -> Self {
+        Self {
+            connection: Arc::clone(&cluster.connection),
+            registry: Arc::clone(&cluster.informers),
+            selection,
+            informer,
+            version: None,
+            has_watched: false,
+            failing_since: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        while !self.registry.retire_if_unused(&self.selection, &self.informer) {
             let began = Instant::now();
             match self.supervised_round().await {
                 Ok(()) => {}
@@ -324,13 +309,6 @@ impl Watcher {
             let cause = "its watch has met a bug in landfall, which the log describes".to_owned();
             Err(Error::Unreachable { cause, may_have_applied: false })
         })
-    }
-
-    /// Decided under the registry's lock, which every new holder must take.
-    fn retire_if_unused(&self) -> bool {
-        let mut informers = self.registry.0.lock();
-        let held_by_registry_and_task = Arc::strong_count(&self.informer) == 2;
-        held_by_registry_and_task && informers.remove(&self.selection).is_some()
     }
 
     fn report(&mut self, error: Error) {
@@ -367,11 +345,9 @@ impl Watcher {
             }
         };
         let request = requests::watch(&self.selection, &version, ROUND_SECONDS)?;
-        let mut body = self
-            .connection
-            .within(SILENCE, self.connection.open_stream(request))
-            .await??
-            .into_body();
+        let connection = Arc::clone(&self.connection);
+        let (mut body, _stream) =
+            connection.within(SILENCE, connection.open_watch(request)).await??;
         self.has_watched = true;
         if self.failing_since.take().is_some() {
             let mut state = self.informer.state.lock();
@@ -380,7 +356,8 @@ impl Watcher {
         }
         let mut line = Vec::new();
         while let Some(frame) = self.connection.within(SILENCE, body.frame()).await? {
-            let data = frame.map_err(|error| transport(&error))?.into_data().unwrap_or_default();
+            let data =
+                frame.map_err(|error| transport_error(&error))?.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {

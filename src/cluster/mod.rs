@@ -7,10 +7,13 @@ mod connection;
 mod credential;
 mod discovery;
 mod informer;
+mod informers;
 mod kubeconfig;
 mod no_op_cache;
+mod pod_selector;
 mod registry;
 mod requests;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +25,7 @@ pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent
 pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
 pub use no_op_cache::NoOp;
+pub use pod_selector::PodSelector;
 pub use registry::{ClusterSettings, Clusters};
 pub use requests::{Reply, Write};
 
@@ -35,7 +39,7 @@ pub struct Cluster {
     pub no_ops: no_op_cache::NoOpCache,
     connection: Arc<connection::Connection>,
     discovery: discovery::Cache,
-    informers: Arc<informer::Registry>,
+    informers: Arc<informers::Registry>,
 }
 
 impl Cluster {
@@ -63,6 +67,11 @@ impl Cluster {
     /// The time by the API server's clock.
     pub fn now(&self) -> jiff::Timestamp {
         self.connection.clock.now()
+    }
+
+    /// How many requests one job has in flight. A near server would only queue more of them.
+    pub fn concurrency(&self) -> usize {
+        if self.connection.is_near() { 16 } else { 48 }
     }
 
     /// What is wrong, if the API server is down, silent or too busy for the simplest request.

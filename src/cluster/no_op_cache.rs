@@ -2,45 +2,58 @@
 //!
 //! It is only in memory, and each identity has its own. What is forgotten costs one dry run.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::ObjectPath;
 use crate::object::{Object, json};
 
-/// Twice this many are kept at most, in about 4 MB.
+/// Twice this many are kept at most, in about 13 MB.
 const GENERATION: usize = 100_000;
 
-/// A digest of all that the outcome of an apply follows from, but for the server's own settings:
-/// the manifest, its manager, and the live object with the owners of its fields.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NoOp([u8; 16]);
+type Digest = [u8; 16];
+
+#[derive(Clone, Copy)]
+pub struct NoOp {
+    /// Of the manifest as the bundle has it. Before the live object is read, only this can be compared.
+    pub manifest: Digest,
+    /// Of all that the outcome of an apply follows from, but for the server's own settings: what is
+    /// sent, its manager, and the live object with the owners of its fields.
+    pub apply: Digest,
+}
 
 impl NoOp {
     /// `shown` is what a diff shows of `live`. So a controller's reports make no difference, and
     /// anything else does.
-    pub fn of(desired: &Value, manager: &str, live: &Value, shown: &Value) -> Self {
+    pub fn of(manifest: Digest, sent: &Value, manager: &str, live: &Value, shown: &Value) -> Self {
         let owners = live.items("metadata.managedFields").iter();
         let owners: Vec<&Value> = owners.filter(|entry| entry["subresource"] != "status").collect();
-        Self(json::digest(&(desired, manager, live.uid(), shown, owners)))
+        Self { manifest, apply: json::digest(&(sent, manager, live.uid(), shown, owners)) }
     }
 }
 
-/// The newer generation, and the older.
+/// The last one of each object, in the newer generation or the older.
 #[derive(Default)]
-pub struct NoOpCache(Mutex<[HashSet<NoOp>; 2]>);
+pub struct NoOpCache(Mutex<[HashMap<Digest, NoOp>; 2]>);
+
+fn key(ObjectPath { api, namespace, name }: &ObjectPath) -> Digest {
+    json::digest(&(api.group_kind(), namespace, name))
+}
 
 impl NoOpCache {
-    pub fn insert(&self, apply: NoOp) {
+    pub fn insert(&self, path: &ObjectPath, no_op: NoOp) {
+        let key = key(path);
         let [newer, older] = &mut *self.0.lock();
         if newer.len() >= GENERATION {
             *older = std::mem::take(newer);
         }
-        newer.insert(apply);
+        newer.insert(key, no_op);
     }
 
-    pub fn contains(&self, apply: NoOp) -> bool {
-        self.0.lock().iter().any(|generation| generation.contains(&apply))
+    pub fn get(&self, path: &ObjectPath) -> Option<NoOp> {
+        let key = key(path);
+        self.0.lock().iter().find_map(|generation| generation.get(&key).copied())
     }
 }

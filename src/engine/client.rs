@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -26,6 +27,11 @@ pub(super) fn default_retry_for(api_error: &ApiError) -> Option<Duration> {
         Transient::GroupDown => Duration::from_secs(2),
         Transient::NotYetReconciled => Duration::from_secs(10),
     })
+}
+
+/// For a request that will be sent again anyway if it is refused.
+pub(super) fn retry_for_overload(api_error: &ApiError) -> Option<Duration> {
+    default_retry_for(api_error).filter(|limit| *limit == UNTIL_TIMEOUT)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +72,23 @@ impl Client {
         } else {
             self.clone()
         }
+    }
+
+    /// Runs `work` for each index, a few at a time, and returns the outcomes in the order given.
+    pub(super) async fn for_each<F: Future>(
+        &self,
+        indices: impl IntoIterator<Item = usize>,
+        work: impl Fn(usize) -> F,
+    ) -> Vec<F::Output> {
+        let indices: Vec<(usize, usize)> = indices.into_iter().enumerate().collect();
+        let numbered = futures::stream::iter(indices).map(|(place, index)| {
+            let outcome = work(index);
+            async move { (place, outcome.await) }
+        });
+        let mut outcomes: Vec<_> =
+            numbered.buffer_unordered(self.cluster.concurrency()).collect().await;
+        outcomes.sort_by_key(|(place, _)| *place);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
     fn may_send(&self, effect: Effect) -> Result<()> {

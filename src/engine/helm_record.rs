@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::{Error, Plan, Resolver, Result, for_each};
+use super::{Error, Plan, Resolver, Result};
 use crate::cluster::Selection;
 use crate::job::{ErrorCode, InventoryEntry, Job};
 use crate::kinds::ApiResource;
@@ -84,7 +84,8 @@ async fn live_objects(
         .map(|(_, mapping)| mapping.path.reference())
         .collect();
     let mut entries = Vec::new();
-    for found in for_each(0..objects.len(), |at| resolver.find(&objects[at])).await {
+    for found in resolver.client.for_each(0..objects.len(), |at| resolver.find(&objects[at])).await
+    {
         let Some((path, live)) = found? else { continue };
         if helm_release(&live) == release.as_deref()
             && live.annotation("meta.helm.sh/release-namespace") == Some(namespace)

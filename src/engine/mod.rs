@@ -29,8 +29,6 @@ mod report;
 mod resolver;
 mod waiter;
 
-use futures::StreamExt;
-
 pub use applier::Applier;
 pub use client::Client;
 pub use control::{Control, Interrupt};
@@ -47,21 +45,3 @@ pub use resolver::Resolver;
 pub use waiter::Waiter;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Requests that one job has in flight.
-const CONCURRENCY: usize = 16;
-
-/// Runs `work` for each index, a few at a time, and returns the outcomes in the order given.
-async fn for_each<F: Future>(
-    indices: impl IntoIterator<Item = usize>,
-    work: impl Fn(usize) -> F,
-) -> Vec<F::Output> {
-    let indices: Vec<(usize, usize)> = indices.into_iter().enumerate().collect();
-    let numbered = futures::stream::iter(indices).map(|(place, index)| {
-        let outcome = work(index);
-        async move { (place, outcome.await) }
-    });
-    let mut outcomes: Vec<_> = numbered.buffer_unordered(CONCURRENCY).collect().await;
-    outcomes.sort_by_key(|(place, _)| *place);
-    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
-}

@@ -10,7 +10,7 @@ use super::client::timeout_cause;
 use super::drivers::{Drivers, pair_of};
 use super::outcome::{note_verified, warn_of_unverified};
 use super::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending, follow_until_gone};
-use super::{Client, Error, Resolver, Result, Waiter, for_each};
+use super::{Client, Error, Resolver, Result, Waiter};
 use crate::cluster::{ObjectPath, Selection, WatchEvent};
 use crate::condition::Condition;
 use crate::job::{Checkpoint, ErrorCode, Job, Location, Pair, Resource, Row, Status, Transition};
@@ -184,8 +184,10 @@ impl Observer<'_> {
         targets
             .iter()
             .try_for_each(|target| guard_secrets(target.path.api.group_kind(), conditions))?;
-        let found =
-            for_each(0..targets.len(), |index| resolver.client.get(&targets[index].path)).await;
+        let found = resolver
+            .client
+            .for_each(0..targets.len(), |index| resolver.client.get(&targets[index].path))
+            .await;
         for (target, current) in targets.iter_mut().zip(found) {
             target.current = current.map_err(|error| error.about(&target.path.reference()))?;
         }

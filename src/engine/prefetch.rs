@@ -1,4 +1,4 @@
-//! Reads live objects a list at a time, where that is cheaper than a request for each.
+//! Reads live objects in one round trip: a list at a time, where that is cheaper than a request for each.
 
 use std::collections::HashMap;
 
@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::{Client, Result};
 use crate::cluster::{ObjectPath, Selection};
-use crate::engine::client::{Effect, default_retry_for};
-use crate::engine::for_each;
+use crate::engine::client::{Effect, default_retry_for, retry_for_overload};
 use crate::object::{self, Key, Object};
 
 /// Fewer objects of one kind and namespace are read one by one.
@@ -24,22 +23,28 @@ pub(super) struct Prefetch(Mutex<HashMap<Key, Option<Value>>>);
 impl Prefetch {
     pub async fn take(client: &Client, paths: Vec<&ObjectPath>) -> Self {
         let mut groups: HashMap<Selection, Wanted<'_>> = HashMap::new();
-        // A list of these would bring other people's secrets, or megabytes of their schemas.
-        let is_listable =
-            |path: &&ObjectPath| !matches!(path.api.group_kind(), object::SECRET | object::CRD);
-        for path in paths.into_iter().filter(is_listable) {
+        for path in paths {
             let selection =
                 Selection::all(&path.api, path.namespace.as_deref().unwrap_or_default());
             groups.entry(selection).or_default().insert(&path.name, path);
         }
-        let groups: Vec<_> =
-            groups.into_iter().filter(|(_, wanted)| wanted.len() >= WORTH_A_LIST).collect();
-        let found =
-            for_each(0..groups.len(), |at| look_up(client, &groups[at].0, &groups[at].1)).await;
-        Self(Mutex::new(found.into_iter().flatten().collect()))
+        // A list of these would bring other people's secrets, or megabytes of their schemas.
+        let (listed, others): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|(selection, wanted)| {
+                wanted.len() >= WORTH_A_LIST
+                    && !matches!(selection.api.group_kind(), object::SECRET | object::CRD)
+            });
+        let singles = others.into_iter().flat_map(|(_, wanted)| wanted.into_values());
+        let singles: Vec<&ObjectPath> = singles.take(client.cluster.concurrency()).collect();
+        let (from_lists, from_gets) = tokio::join!(
+            client.for_each(0..listed.len(), |at| look_up(client, &listed[at].0, &listed[at].1)),
+            client.for_each(0..singles.len(), |at| read(client, singles[at]))
+        );
+        let found = from_lists.into_iter().flatten().chain(from_gets.into_iter().flatten());
+        Self(Mutex::new(found.collect()))
     }
 
-    /// Answers from the lists once for each object, so that a second read goes to the server.
+    /// Answers from what has been read once for each object, so that a second read goes to the server.
     pub async fn get(&self, client: &Client, path: &ObjectPath) -> Result<Option<Value>> {
         let listed = self.0.lock().remove(&path.key());
         match listed {
@@ -47,6 +52,12 @@ impl Prefetch {
             None => client.get(path).await,
         }
     }
+}
+
+/// A failure is left for [`Prefetch::get`] to meet.
+async fn read(client: &Client, path: &ObjectPath) -> Option<(Key, Option<Value>)> {
+    let get = || client.cluster.get(path);
+    Some((path.key(), client.request(Effect::Reads, retry_for_overload, get).await.ok()?))
 }
 
 /// A failure is left for the objects' own requests to meet, which may be allowed where a list is not.

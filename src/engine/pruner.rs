@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::deletion::{reason_to_keep, usual_propagation};
 use super::planner::{Delete, Removals};
 use super::waiter::wait_until_gone;
-use super::{Client, Resolver, Result, for_each};
+use super::{Client, Resolver, Result};
 use crate::cluster::{ObjectPath, Selection};
 use crate::job::{Change, Inventory, InventoryChange, Status, Transition, WritePhase};
 use crate::kinds::ApiResource;
@@ -104,7 +104,10 @@ impl Pruner<'_> {
         let mut kept = self.removals.kept.clone();
         for rank in self.removals.deletes.chunk_by(|a, b| a.rank == b.rank) {
             // All are asked to go before any is awaited, since one may hold another.
-            let asked = for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &kept)).await;
+            let asked = self
+                .client
+                .for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &kept))
+                .await;
             let newly_kept =
                 rank.iter().zip(&asked).filter(|(_, asked)| matches!(asked, Ok(Asked::Kept)));
             kept.extend(newly_kept.map(|(delete, _)| delete.object.key()));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::{CONCURRENCY, Client, Error, Past, Result};
+use super::{Client, Error, Past, Result};
 use crate::cluster::{ObjectPath, Selection};
 use crate::job::{ErrorCode, Failure, Job};
 use crate::kinds::{ApiResource, Discovery};
@@ -197,7 +197,7 @@ impl Resolver<'_> {
             .collect();
         let mut lookups = futures::stream::iter(candidates)
             .map(|at| self.client.get(&mappings[at].path))
-            .buffer_unordered(CONCURRENCY);
+            .buffer_unordered(self.client.cluster.concurrency());
         while let Some(found) = lookups.next().await {
             match found {
                 Ok(Some(_)) => return Ok(true),

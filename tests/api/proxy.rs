@@ -141,7 +141,7 @@ impl Proxy {
 async fn forward(State(proxy): State<Proxy>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let path = head.uri.path().to_owned();
-    let target = head.uri.to_string();
+    let target = head.uri.path_and_query().unwrap().to_string();
     let line = format!("{} {target}", head.method);
     let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return broken() };
     let is_watch = target.contains("watch=true");

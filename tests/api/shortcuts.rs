@@ -90,3 +90,20 @@ async fn secrets_are_never_listed() {
         .await;
     assert_eq!(count(&w.proxy.take_requests(), "/secrets?"), 0);
 }
+
+#[tokio::test]
+async fn a_dry_run_goes_out_beside_the_read_and_counts_only_for_the_version_that_was_read() {
+    let w = World::new().await;
+    w.deploy("", config_map("a", "low")).await;
+    let mut read = w.proxy.trap(Fault::Hold, |request| {
+        request.starts_with("GET") && request.contains("/configmaps/a")
+    });
+    let mut dry_run = w.proxy.trap(Fault::HoldAnswer, |request| request.contains("dryRun"));
+    let job = w.submit("action=diff", config_map("a", "high")).await;
+    read.sprung().await;
+    dry_run.sprung().await;
+    w.patch("cm/a", json!({"data": {"wind": "west"}})).await;
+    drop((read, dry_run));
+    let diff = job.end().await.succeeded().get("/diff").await.text;
+    assert!(diff.contains("+  tide: high") && !diff.contains("-  wind"), "{diff}");
+}

@@ -118,5 +118,34 @@ async fn jobs_waiting_in_one_namespace_share_their_watches() {
     for job in &jobs {
         job.says("cannot pull").await;
     }
-    assert!(w.proxy.open_watches() <= 4, "one each for Deployments, ReplicaSets, Pods and Events");
+    let most = 4 + 2 * 4;
+    let why = "one each for Deployments, ReplicaSets, Pods and Events, and four selectors of two";
+    assert!(w.proxy.open_watches() <= most, "{why}");
+}
+
+#[tokio::test]
+async fn a_rollout_reads_only_its_own_pods_and_replica_sets() {
+    let w = World::new().await;
+    let bundle = [deployment("web", "web:1"), deployment("api", "api:1"), job("check", "check:1")];
+    w.deploy("", bundle).await.counts(json!({"ready": 3}));
+    // More releases than there may be selectors, but one after the other.
+    for index in 0..5 {
+        w.deploy("", deployment(&format!("next-{index}"), "web:1")).await;
+    }
+    let mut requests = w.proxy.take_requests();
+    requests.retain(|request| request.contains("/pods?") || request.contains("/replicasets?"));
+    assert!(requests.iter().any(|request| request.contains("api%2Cweb")), "{requests:#?}");
+    assert!(requests.iter().all(|request| request.contains("labelSelector=")), "{requests:#?}");
+}
+
+#[tokio::test]
+async fn more_watches_than_a_connection_has_streams_hold_up_no_request() {
+    let w = World::new().await;
+    // ConfigMaps are watched one by one.
+    let maps: Value = (0..120).map(|index| config_map(&format!("map-{index}"), "low")).collect();
+    w.deploy("", maps.clone()).await;
+    let waiting = w.submit("action=wait&for=delete", maps.clone()).await;
+    until("the watches", async || (w.proxy.open_watches() >= 120).then_some(())).await;
+    w.deploy("action=delete", maps).await;
+    waiting.end().await.succeeded();
 }

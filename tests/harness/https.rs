@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use base64::Engine;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rcgen::{CertifiedKey, KeyPair};
 use tokio::net::TcpListener;
@@ -36,20 +37,24 @@ pub async fn serve(port: u16, router: Router) {
         ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .unwrap();
-    let acceptor = TlsAcceptor::from(Arc::new(
-        config
-            .with_no_client_auth()
-            .with_single_cert(vec![IDENTITY.cert.der().clone()], key)
-            .unwrap(),
-    ));
+    let mut config = config
+        .with_no_client_auth()
+        .with_single_cert(vec![IDENTITY.cert.der().clone()], key)
+        .unwrap();
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let acceptor = TlsAcceptor::from(Arc::new(config));
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
+            _ = stream.set_nodelay(true);
             let acceptor = acceptor.clone();
             let service = TowerToHyperService::new(router.clone());
             tokio::spawn(async move {
                 if let Ok(stream) = acceptor.accept(stream).await {
-                    _ = hyper::server::conn::http1::Builder::new()
+                    // As few streams as an API server may allow.
+                    _ = auto::Builder::new(TokioExecutor::new())
+                        .http2()
+                        .max_concurrent_streams(100)
                         .serve_connection(TokioIo::new(stream), service)
                         .await;
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Batches;
 use crate::engine::deletion::{reason_to_keep, usual_propagation};
-use crate::engine::{Applier, Client, Error, Result, for_each};
+use crate::engine::{Applier, Client, Error, Result};
 use crate::job::{Change, InventoryChange, Status};
 use crate::object::Object;
 use crate::plan::guards::{Permissions, Purpose};
@@ -27,7 +27,8 @@ impl Applier<'_> {
         let client = self.client.with_control(control.renewed(TIME_TO_CLEAN_UP));
         let hooks: Vec<usize> =
             (0..self.plan.steps.len()).filter(|&index| self.plan.steps[index].is_hook()).collect();
-        outcomes.extend(for_each(hooks, |index| self.clean_up(&client, index, rollout)).await);
+        outcomes
+            .extend(client.for_each(hooks, |index| self.clean_up(&client, index, rollout)).await);
         for error in outcomes.into_iter().filter_map(Result::err) {
             if matches!(error, Error::Shutdown) {
                 return Err(error);

@@ -18,7 +18,7 @@ use futures::channel::mpsc::{UnboundedSender, unbounded};
 use super::outcome::warn_of_unverified;
 use super::planner::{Plan, Step};
 use super::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending};
-use super::{Client, Error, Result, Waiter, for_each};
+use super::{Client, Error, Result, Waiter};
 use crate::condition::Condition;
 use crate::health::version;
 use crate::job::{Applied, Failure, HookPhase, Intent, Job, Phase, Status, Transition, WritePhase};
@@ -163,7 +163,8 @@ impl ApplyPass<'_> {
             let _writing = self.in_flight.writing();
             let members: Vec<usize> =
                 batch.members.iter().copied().filter(|index| started.insert(*index)).collect();
-            let mut outcomes = for_each(members, |index| self.start(index, &applied_object)).await;
+            let mut outcomes =
+                client.for_each(members, |index| self.start(index, &applied_object)).await;
             let is_definition = |index: &usize| {
                 Stage::of(plan.steps[*index].path.api.group_kind()) == Stage::Definitions
             };

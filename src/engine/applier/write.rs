@@ -13,7 +13,7 @@ use crate::engine::client::{Effect, UNTIL_TIMEOUT, default_retry_for};
 use crate::engine::deletion::usual_propagation;
 use crate::engine::planner::Step;
 use crate::engine::waiter::{ObjectWatch, wait_until_gone};
-use crate::engine::{Client, Error, Result, for_each};
+use crate::engine::{Client, Error, Result};
 use crate::health::version;
 use crate::job::{Change, ErrorCode, Intent, Status};
 use crate::manifest::ApplyPolicy;
@@ -238,9 +238,10 @@ impl ApplyPass<'_> {
                     .iter()
                     .for_each(|warning| client.report.warn(Some(&step.path.reference()), warning));
                 if warnings.is_empty() && matches!(write, Write::Apply { .. }) {
+                    let Step { manifest_digest, desired, manager, .. } = step;
                     let no_op =
-                        NoOp::of(&step.desired, &step.manager, &object, &step.shown(&object));
-                    client.cluster.no_ops.insert(no_op);
+                        NoOp::of(*manifest_digest, desired, manager, &object, &step.shown(&object));
+                    client.cluster.no_ops.insert(path, no_op);
                 }
                 object
             }
@@ -328,7 +329,7 @@ impl ApplyPass<'_> {
         definitions.iter().for_each(|&index| outstanding.has_changed(&steps[index].path.key()));
         let outstanding = &outstanding;
 
-        let results = for_each(deferred.clone(), |index| async move {
+        let results = client.for_each(deferred.clone(), |index| async move {
             let Step { path, desired, manager, .. } = &steps[index];
             let is_mistake = |api_error: &ApiError| {
                 matches!(api_error.error_code(), ErrorCode::InvalidManifest | ErrorCode::Denied)

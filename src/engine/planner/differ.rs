@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::early_dry_runs::EarlyDryRuns;
 use super::entry::digest;
 use super::ownership::check_owner;
 use super::replace::Replacement;
@@ -75,6 +76,7 @@ pub(super) struct Differ<'a> {
     discovery: &'a Discovery,
     drivers: &'a Drivers,
     prefetch: Prefetch,
+    early_dry_runs: EarlyDryRuns,
     pub bundled_scalers: Vec<&'a Value>,
     pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
@@ -103,6 +105,7 @@ impl<'a> Differ<'a> {
             discovery,
             drivers,
             prefetch: Prefetch::default(),
+            early_dry_runs: EarlyDryRuns::default(),
             bundled_scalers,
             live_scalers: Mutex::default(),
         }
@@ -201,18 +204,33 @@ impl<'a> Differ<'a> {
         !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
     }
 
+    /// Reads the live objects, and meanwhile dry-runs the first of those that are likely to need it.
     pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
         steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
-        self.prefetch =
-            Prefetch::take(self.client, steps.iter().map(|step| &step.path).collect()).await;
+        let needs_dry_run = |step: &&Step| {
+            self.known_no_op(step).is_none_or(|known| known.manifest != step.manifest_digest)
+                && step.annotations.apply_policy == ApplyPolicy::Apply
+                && step.source.is_some()
+                && self.inventory.other_owner(&step.path.key()).is_none()
+        };
+        let likely = steps.iter().copied().filter(needs_dry_run);
+        let likely: Vec<&Step> = likely.take(self.client.cluster.concurrency()).collect();
+        let paths: Vec<ObjectPath> = steps.iter().map(|step| self.served_path(step)).collect();
+        (self.prefetch, self.early_dry_runs) = tokio::join!(
+            Prefetch::take(self.client, paths.iter().collect()),
+            EarlyDryRuns::send(self.client, likely)
+        );
     }
 
     async fn live(&self, step: &Step) -> Result<Option<Value>> {
         if !self.may_exist(&step.path) {
             return Ok(None);
         }
+        self.prefetch.get(self.client, &self.served_path(step)).await
+    }
 
-        // The bundle may be adding the very version that the manifest uses.
+    /// The bundle may be adding the very version that the manifest uses.
+    fn served_path(&self, step: &Step) -> ObjectPath {
         let api = &step.path.api;
         let unserved = self.dependencies.changes_definition_of(api)
             && self.discovery.exact(&api.api_version, &api.kind).is_none();
@@ -220,7 +238,7 @@ impl<'a> Differ<'a> {
             Some(served) if unserved => served,
             _ => api,
         };
-        self.prefetch.get(self.client, &ObjectPath { api: api.clone(), ..step.path.clone() }).await
+        ObjectPath { api: api.clone(), ..step.path.clone() }
     }
 
     /// It is deferred if the bundle must make something before the server can answer.
@@ -246,17 +264,32 @@ impl<'a> Differ<'a> {
             })
             .await
         {
-            Ok(reply) => {
-                reply.warnings.iter().for_each(|warning| {
-                    self.client.report.warn(Some(&step.path.reference()), warning)
-                });
-                Ok(DryRunResult::Accepted(reply))
-            }
+            Ok(reply) => Ok(self.accepted(step, reply)),
             Err(Error::Api(api_error)) => missing_dependency(&api_error)
                 .map(DryRunResult::Deferred)
                 .ok_or(Error::Api(api_error)),
             Err(other) => Err(other),
         }
+    }
+
+    /// The dry run of an apply to `live`, or of one that creates the object.
+    pub(super) async fn dry_run_apply_to(
+        &self,
+        step: &Step,
+        live: Option<&Value>,
+        body: &Value,
+    ) -> Result<DryRunResult> {
+        match self.early_dry_runs.take(step, live, body) {
+            Some(reply) => Ok(self.accepted(step, reply)),
+            None => self.dry_run(step, Write::Apply { force: true }, body).await,
+        }
+    }
+
+    fn accepted(&self, step: &Step, reply: Reply) -> DryRunResult {
+        for warning in &reply.warnings {
+            self.client.report.warn(Some(&step.path.reference()), warning);
+        }
+        DryRunResult::Accepted(reply)
     }
 
     /// What the server would make of a new object, or what it lacks to tell.
@@ -268,7 +301,7 @@ impl<'a> Differ<'a> {
                 api.crd_name()
             )));
         }
-        match self.dry_run(step, Write::Apply { force: true }, &step.desired).await {
+        match self.dry_run_apply_to(step, None, &step.desired).await {
             Err(Error::Api(api_error))
                 if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
             {
@@ -300,11 +333,15 @@ impl<'a> Differ<'a> {
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let mut update = Update::new(&live, desired, field_owner);
         let before = step.shown(&live);
-        let no_op = update
-            .fields_upgrade
-            .is_none()
-            .then(|| NoOp::of(desired, &update.field_owner.manager, &live, &before));
-        if no_op.is_some_and(|no_op| self.is_known_no_op(step, no_op)) {
+        let no_op = update.fields_upgrade.is_none().then(|| {
+            NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
+        });
+        if let Some((no_op, known)) = no_op.zip(self.known_no_op(step))
+            && no_op.apply == known.apply
+        {
+            if no_op.manifest != known.manifest {
+                self.client.cluster.no_ops.insert(&step.path, no_op);
+            }
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
@@ -338,7 +375,7 @@ impl<'a> Differ<'a> {
             && !has_moved
             && warnings.is_empty()
         {
-            self.client.cluster.no_ops.insert(no_op);
+            self.client.cluster.no_ops.insert(&step.path, no_op);
         }
 
         let predecessors = managed_fields::taken_over(&live, desired, &update.field_owner);
@@ -385,11 +422,11 @@ impl<'a> Differ<'a> {
 
     /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
     /// changed CRD may bring new defaults.
-    fn is_known_no_op(&self, step: &Step, no_op: NoOp) -> bool {
-        self.planner.job.action != Action::Diff
+    fn known_no_op(&self, step: &Step) -> Option<NoOp> {
+        let may_skip = self.planner.job.action != Action::Diff
             && !step.runs_once()
-            && !self.dependencies.changes_definition_of(&step.path.api)
-            && self.client.cluster.no_ops.contains(no_op)
+            && !self.dependencies.changes_definition_of(&step.path.api);
+        self.client.cluster.no_ops.get(&step.path).filter(|_| may_skip)
     }
 
     /// The manifest with those live values in it that an apply must not undo, if there are any.

@@ -5,6 +5,7 @@
 mod delete;
 mod differ;
 mod draft;
+mod early_dry_runs;
 mod entry;
 mod hooks;
 mod owner_references;
@@ -123,10 +124,7 @@ impl<'a> Planner<'a> {
         let applied = plan.steps.iter().filter(|step| step.skip.is_none());
         plan.dependencies = BundleDependencies::of(applied.map(|step| &step.desired));
         if matches!(self.job.action, Action::Deploy | Action::Rollback) {
-            let workloads = plan.steps.iter().filter(|step| step.is_workload());
-            let workloads = workloads
-                .map(|step| (step.path.api.group_kind(), step.desired.text("metadata.namespace")));
-            plan.informers = waiter::open_ahead(&self.client.cluster, workloads);
+            plan.informers = waiter::open_ahead(&self.client.cluster, &plan.steps);
         }
         Ok(plan)
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Step;
 use super::entry::Entry;
-use crate::engine::{Error, Planner, Result, for_each};
+use crate::engine::{Error, Planner, Result};
 use crate::job::{Change, ErrorCode, Failure};
 use crate::object::{self, Object, ObjectRef};
 
@@ -28,8 +28,10 @@ impl Planner<'_> {
         let pruned = removals.iter().filter_map(|(row, _)| row.checkpoint.planned_uid.as_deref());
         let deleted: HashSet<&str> = replaced.chain(pruned).collect();
 
-        let results =
-            for_each(owned.clone(), |index| self.check_owners(&steps[index], &deleted)).await;
+        let results = self
+            .client
+            .for_each(owned.clone(), |index| self.check_owners(&steps[index], &deleted))
+            .await;
         let refused = owned
             .into_iter()
             .zip(results)

@@ -9,7 +9,7 @@ use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
 use crate::cluster::ObjectPath;
 use crate::engine::deletion::reason_to_keep;
-use crate::engine::{Client, Plan, Planner, Resolver, Result, for_each};
+use crate::engine::{Client, Plan, Planner, Resolver, Result};
 use crate::job::{
     Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
     Resource, Row, Status,
@@ -91,7 +91,11 @@ impl Planner<'_> {
             others.into_iter().partition(|entry| self.is_pruned(entry));
         // What a hook has made is never pruned. Once it is gone, it only comes off the record.
         if self.spec.prune {
-            let found = for_each(0..hooks.len(), |at| self.resolver.find(&hooks[at].object)).await;
+            let found = self
+                .resolver
+                .client
+                .for_each(0..hooks.len(), |at| self.resolver.find(&hooks[at].object))
+                .await;
             pruned.extend(
                 hooks
                     .iter()
@@ -258,9 +262,11 @@ impl<'a> RemovalPlanner<'a> {
         candidates.sort_by_cached_key(|candidate| {
             (std::cmp::Reverse(candidate.rank), candidate.object.key())
         });
-        let decisions =
-            for_each(0..candidates.len(), |index| self.decision(&candidates[index], inventory))
-                .await;
+        let decisions = self
+            .resolver
+            .client
+            .for_each(0..candidates.len(), |index| self.decision(&candidates[index], inventory))
+            .await;
         let leaves: HashMap<Key, bool> = (candidates.iter().zip(&decisions))
             .map(|(candidate, decision)| {
                 (

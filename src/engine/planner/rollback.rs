@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Step;
 use super::entry::Entry;
-use crate::engine::{Planner, Resolver, Result, for_each};
+use crate::engine::{Planner, Resolver, Result};
 use crate::job::{Change, ErrorCode, Failure, HookPhase, InventoryEntry};
 use crate::manifest::Manifest;
 use crate::object::{self, Key, Object, quantity};
@@ -100,7 +100,7 @@ pub async fn without_removed_by_others(
         inventory_entries.iter().map(|entry| (entry.object.key(), entry)).collect();
     let held = &held;
     let manifests = &leftovers;
-    let results = for_each(0..leftovers.len(), |index| async move {
+    let results = resolver.client.for_each(0..leftovers.len(), |index| async move {
         let keys = manifests[index].possible_keys(&resolver.job.namespace);
         let Some(InventoryEntry { object, uid, .. }) = keys.iter().find_map(|key| held.get(key))
         else {

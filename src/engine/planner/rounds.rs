@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::differ::Differ;
 use super::{Plan, Planner, Step};
+use crate::engine::Result;
 use crate::engine::drivers::Drivers;
-use crate::engine::{Result, for_each};
 use crate::job::{Change, Failure, Row};
 use crate::object;
 use crate::plan::BundleDependencies;
@@ -64,10 +64,12 @@ impl Planner<'_> {
             let mut differ =
                 Differ::new(self, steps, dependencies, inventory, &fresh, &discovery, &drivers);
             differ.read_ahead(round.iter().map(|&index| &steps[index]).collect()).await;
-            let decisions = for_each(round.clone(), |index| {
-                differ.diff_object(&steps[index], earlier.get(index))
-            })
-            .await;
+            let decisions = self
+                .client
+                .for_each(round.clone(), |index| {
+                    differ.diff_object(&steps[index], earlier.get(index))
+                })
+                .await;
             for (index, decision) in round.into_iter().zip(decisions) {
                 let step = &mut steps[index];
                 match decision.map_err(|error| error.about(&step.path.reference())) {

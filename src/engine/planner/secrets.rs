@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Entry, Plan, Step};
 use crate::cluster::ObjectPath;
-use crate::engine::{Client, Result, for_each};
+use crate::engine::{Client, Result};
 use crate::kinds::ApiResource;
 use crate::object::{self, Key, Object, ObjectRef};
 
@@ -43,7 +43,7 @@ pub(super) async fn mask_live_secrets(
         .collect();
 
     let mut read = Vec::new();
-    for outcome in for_each(0..unread.len(), |at| client.get(&unread[at])).await {
+    for outcome in client.for_each(0..unread.len(), |at| client.get(&unread[at])).await {
         match outcome {
             Ok(secret) => read.extend(secret),
             // A job that has begun to write is stopped by its rollout, which first finishes any replace.

@@ -26,6 +26,8 @@ pub(in crate::engine) struct Step {
     /// Why the cluster cannot take its kind.
     pub unknown: Option<Failure>,
     pub desired: Value,
+    /// For [`crate::cluster::NoOp::manifest`].
+    pub manifest_digest: [u8; 16],
     /// The field manager that writes it.
     pub manager: String,
     /// `None` for the Namespace of `create_namespace`, which no release owns.
@@ -61,6 +63,7 @@ impl Step {
         RestMapping { path, unknown }: RestMapping,
         release: Option<&ReleaseId>,
     ) -> Result<Self> {
+        let manifest_digest = object::json::digest(&manifest.without_volatile());
         let Manifest { object: mut desired, source, volatile, rendered } = manifest;
         absent::leave_out(&mut desired);
         match &path.namespace {
@@ -80,6 +83,7 @@ impl Step {
             path,
             unknown,
             desired,
+            manifest_digest,
             source: Some(source),
             volatile,
             rendered,

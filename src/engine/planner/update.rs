@@ -183,7 +183,7 @@ impl Differ<'_> {
     }
 
     async fn dry_run_update(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
-        let answer = self.dry_run(step, Write::Apply { force: true }, update.desired).await;
+        let answer = self.dry_run_apply_to(step, Some(update.live), update.desired).await;
         // What the server says of the apply may hang on fields that the `managedFields` patch will
         // remove.
         let may_differ = match &answer {

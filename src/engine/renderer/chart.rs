@@ -13,7 +13,7 @@ use super::{Renderer, render_failed};
 use crate::chart::{
     Context, LiveObjects, Lookups, Rendering, SecretAccess, mask_differences, with_known_words_only,
 };
-use crate::engine::{Error, Past, Resolver, Result, for_each};
+use crate::engine::{Error, Past, Resolver, Result};
 use crate::job::ErrorCode;
 use crate::manifest::{ImageOverrides, Objects, Template};
 use crate::object::{Object, ObjectRef};
@@ -209,8 +209,10 @@ async fn read_live(resolver: &Resolver<'_>, rendering: &Rendering<'_>) -> Result
     needed.retain(|&position| {
         mappings[position].unknown.is_none() && !mappings[position].path.name.is_empty()
     });
-    let outcomes =
-        for_each(needed.clone(), |position| resolver.client.get(&mappings[position].path)).await;
+    let outcomes = resolver
+        .client
+        .for_each(needed.clone(), |position| resolver.client.get(&mappings[position].path))
+        .await;
     let mut live = LiveObjects::new();
     for (position, outcome) in needed.into_iter().zip(outcomes) {
         match outcome {

@@ -10,7 +10,7 @@ use super::{Awaited, InFlight, ObjectWatch};
 use crate::cluster::ObjectPath;
 use crate::condition::Condition;
 use crate::engine::prefetch::Prefetch;
-use crate::engine::{Error, Result, Waiter, for_each};
+use crate::engine::{Error, Result, Waiter};
 use crate::health::{self, version};
 use crate::job::{Applied, ErrorCode, Phase, Status};
 use crate::object::{self, Object};
@@ -56,8 +56,10 @@ impl Waiter<'_> {
         let prefetch =
             Prefetch::take(&waiter.client, objects.iter().map(|checked| checked.path).collect())
                 .await;
-        let found =
-            for_each(0..objects.len(), |at| prefetch.get(&waiter.client, objects[at].path)).await;
+        let found = waiter
+            .client
+            .for_each(0..objects.len(), |at| prefetch.get(&waiter.client, objects[at].path))
+            .await;
 
         let in_flight = InFlight::default();
         in_flight.all_written();

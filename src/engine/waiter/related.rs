@@ -12,29 +12,48 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::{
-    self, Cluster, Informer, InformerStatus, ObjectPath, Selection, Subscription, WatchEvent,
+    self, Cluster, Informer, InformerStatus, ObjectPath, PodSelector, Selection, Subscription,
+    WatchEvent,
 };
+use crate::engine::planner::Step;
 use crate::health::{RelatedObjects, diagnosis};
 use crate::kinds::ApiResource;
-use crate::object::{self, GroupKind, Object};
+use crate::object::{self, Object};
 
 /// How long one look may wait for new watches to start.
 const TIME_TO_START: Duration = Duration::from_secs(2);
 const MOST_DELETED_PODS: usize = 5;
+/// The plurals of the kinds that are watched by a workload's selector.
+const CONTROLLED: [&str; 2] = ["replicasets", "pods"];
 
 /// Opens the watches that the waits for these workloads will need, so that they start meanwhile.
-pub(in crate::engine) fn open_ahead<'a>(
-    cluster: &Cluster,
-    workloads: impl Iterator<Item = (GroupKind<'a>, &'a str)>,
-) -> Vec<Arc<Informer>> {
-    let mut selections = HashSet::new();
-    for (kind, namespace) in workloads {
-        selections.insert(Selection::all(&ApiResource::pods(), namespace));
-        if matches!(kind, object::DEPLOYMENT | object::ROLLOUT) {
-            selections.insert(Selection::all(&replica_sets(), namespace));
+pub(in crate::engine) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>> {
+    let mut informers = Vec::new();
+    let mut wanted: HashMap<(ApiResource, &str), Vec<PodSelector>> = HashMap::new();
+    for step in steps.iter().filter(|step| step.is_workload() && step.skip.is_none()) {
+        let may_roll = cluster
+            .no_ops
+            .get(&step.path)
+            .is_none_or(|known| known.manifest != step.manifest_digest);
+        if may_roll && step.unknown.is_none() && object::is_built_in(step.path.api.group_kind().0) {
+            informers.push(cluster.informer_around(&step.path));
+        }
+        let has_sets = matches!(step.path.api.group_kind(), object::DEPLOYMENT | object::ROLLOUT);
+        let own = PodSelector::of(&step.desired);
+        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(replica_sets)) {
+            let selectors =
+                wanted.entry((api, step.desired.text("metadata.namespace"))).or_default();
+            match selectors.iter_mut().find_map(|other| Some((other.union(&own)?, other))) {
+                Some((union, other)) => *other = union,
+                None => selectors.push(own.clone()),
+            }
         }
     }
-    selections.into_iter().map(|selection| cluster.informer(selection)).collect()
+    for ((api, namespace), selectors) in wanted {
+        let covering = |selector| cluster.informer_covering(&api, namespace, selector);
+        informers.extend(selectors.iter().map(covering));
+    }
+    informers
 }
 
 fn replica_sets() -> ApiResource {
@@ -45,6 +64,8 @@ pub(super) struct Related<'a> {
     cluster: &'a Cluster,
     /// By the kind's plural.
     informers: HashMap<String, Arc<Informer>>,
+    /// What those of pods and ReplicaSets cover.
+    selector: PodSelector,
     deadline: Instant,
     /// To what an owner controls, by the kind's plural and the owner's uid. Or to one object, by name.
     subscriptions: HashMap<(String, String), Subscription>,
@@ -57,6 +78,7 @@ impl<'a> Related<'a> {
         Self {
             cluster,
             informers: HashMap::new(),
+            selector: PodSelector::default(),
             deadline: Instant::now(),
             subscriptions: HashMap::new(),
             deleted_pods: VecDeque::new(),
@@ -64,10 +86,14 @@ impl<'a> Related<'a> {
     }
 
     async fn informer(&mut self, api: &ApiResource, namespace: &str) -> Arc<Informer> {
-        let informer = self.informers.entry(api.plural.clone());
-        let informer = Arc::clone(
-            informer.or_insert_with(|| self.cluster.informer(Selection::all(api, namespace))),
-        );
+        let informer = self.informers.entry(api.plural.clone()).or_insert_with(|| {
+            if CONTROLLED.contains(&api.plural.as_str()) {
+                self.cluster.informer_covering(api, namespace, &self.selector)
+            } else {
+                self.cluster.informer(Selection::all(api, namespace))
+            }
+        });
+        let informer = Arc::clone(informer);
         _ = timeout_at(self.deadline, informer.started()).await;
         informer
     }
@@ -122,6 +148,13 @@ impl<'a> Related<'a> {
     pub async fn pods(&mut self, workload: &Arc<Value>) -> RelatedObjects {
         self.deadline = Instant::now() + TIME_TO_START;
         self.take_in(None);
+        // The wait for a Canary moves on from its target to its primary.
+        let selector = PodSelector::of(workload);
+        if selector != self.selector {
+            self.selector = selector;
+            self.informers.retain(|plural, _| !CONTROLLED.contains(&plural.as_str()));
+            self.subscriptions.retain(|(plural, _), _| !CONTROLLED.contains(&plural.as_str()));
+        }
         let mut related = RelatedObjects::default();
         match workload.group_kind() {
             object::POD => related.pods = vec![Arc::clone(workload)],
@@ -161,8 +194,7 @@ impl<'a> Related<'a> {
 
     /// Whether what [`Self::pods`] gave is up to date. An error says why it never will be.
     pub fn has_current_pods(&self) -> Result<bool, cluster::Error> {
-        let informers =
-            ["replicasets", "pods"].into_iter().filter_map(|plural| self.informers.get(plural));
+        let informers = CONTROLLED.into_iter().filter_map(|plural| self.informers.get(plural));
         let mut is_current = true;
         for informer in informers {
             match informer.status() {
