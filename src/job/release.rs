@@ -52,11 +52,11 @@ pub struct InventoryEntry {
 pub struct Inventory {
     /// The objects of the job's own release.
     pub own: HashMap<Key, InventoryEntry>,
-    /// The objects of other releases, among the job's kinds and namespaces.
+    /// The objects of other releases, among those that the job names or its release has.
     pub others: HashMap<Key, ReleaseId>,
     /// Those of them that a deleted release has left behind, and does not own.
     pub disowned: HashSet<Key>,
-    /// Every collection in which other releases have objects.
+    /// Every collection in which other releases have objects, if the job may delete a Namespace or a CRD.
     pub used_by_other_releases: HashSet<Collection>,
     /// Whether the job's release has a `ttl`, and has created its Namespace.
     pub owns_namespace: bool,

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use jiff::Timestamp;
 use sqlx::FromRow;
 
-use super::sql::{Sql, insert, sql, values};
+use super::sql::{Sql, batches, insert, sql, values};
 use super::writer::Tx;
 use super::{Result, Store, push_scope};
 use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId};
-use crate::object::{Collection, Key, ObjectRef};
+use crate::object::{Collection, Key, NAMESPACE, ObjectRef};
 use crate::rights::Scope;
 
 #[derive(Debug, FromRow)]
@@ -146,13 +146,14 @@ fn select_inventory(columns: &str, release: &ReleaseId) -> Sql {
 }
 
 /// Selects from the inventories of the cluster's releases, other than the job's own.
-fn select_others(columns: &str, job: &Job) -> Sql {
-    let mut query = sql(format!("SELECT DISTINCT {columns} FROM inventory WHERE cluster = "));
+fn push_others(query: &mut Sql, columns: &str, job: &Job) {
+    query.push(format_args!("SELECT {columns} FROM inventory WHERE cluster = "));
     query.push_bind(&job.cluster);
     if let Some(own) = job.release_id() {
-        query.push(" AND (cluster, release_namespace, release_name) <> ").push_list(parts(&own));
+        query
+            .push(" AND (release_namespace, release_name) <> ")
+            .push_list([&own.namespace, &own.name]);
     }
-    query
 }
 
 impl Store {
@@ -216,8 +217,7 @@ impl Store {
             .collect())
     }
 
-    /// The inventory of the job's release, and other releases' entries in the collections of
-    /// `keys`.
+    /// The inventory of the job's release, and other releases' entries for its objects and `keys`.
     pub async fn inventory(&self, job: &Job, keys: &[Key]) -> Result<Inventory> {
         let own = job.release_id();
         let mut inventory = Inventory::default();
@@ -226,11 +226,36 @@ impl Store {
             inventory.own = inventory_entries.map(|entry| (entry.object.key(), entry)).collect();
         }
 
-        let collections: BTreeSet<&Collection> = keys.iter().map(|key| &key.collection).collect();
-        for collections in Vec::from_iter(collections).chunks(256) {
-            let mut query =
-                select_others("collection, name, release_namespace, release_name, owned", job);
-            query.push(" AND collection IN ").push_list(collections.iter().copied());
+        let mut wanted: BTreeMap<Collection, BTreeSet<String>> = BTreeMap::new();
+        // An expiry may delete it, though it is in neither.
+        let namespace = Key::new(NAMESPACE, "", &job.namespace);
+        for Key { collection, name } in keys.iter().chain(inventory.own.keys()).chain([&namespace])
+        {
+            wanted.entry(collection.clone()).or_default().insert(name.clone());
+        }
+        let mut conditions = Vec::new();
+        for (collection, names) in &wanted {
+            if names.contains(Key::ANY) {
+                conditions.push((collection, Vec::new()));
+            } else {
+                let names = Vec::from_iter(names);
+                conditions.extend(names.chunks(256).map(|names| (collection, names.to_vec())));
+            }
+        }
+        for conditions in batches(&conditions, 256, |(_, names)| names.len().max(8)) {
+            let mut query = sql("");
+            for (at, (collection, names)) in conditions.iter().enumerate() {
+                query.push(if at == 0 { "" } else { " UNION ALL " });
+                push_others(
+                    &mut query,
+                    "collection, name, release_namespace, release_name, owned",
+                    job,
+                );
+                query.push(" AND collection = ").push_bind(*collection);
+                if !names.is_empty() {
+                    query.push(" AND name IN ").push_list(names.iter().copied());
+                }
+            }
             for row in query.all::<OtherRow>(&self.readers).await? {
                 let key = Key { collection: row.collection, name: row.name };
                 if !row.owned {
@@ -248,9 +273,10 @@ impl Store {
         Ok(inventory)
     }
 
-    /// For [`Inventory::used_by_other_releases`], which only a job that deletes needs.
+    /// For [`Inventory::used_by_other_releases`], which only the delete of a Namespace or a CRD needs.
     pub async fn collections_of_other_releases(&self, job: &Job) -> Result<HashSet<Collection>> {
-        let mut query = select_others("collection", job);
+        let mut query = sql("");
+        push_others(&mut query, "DISTINCT collection", job);
         query.push(" AND owned");
         let rows: Vec<CollectionRow> = query.all(&self.readers).await?;
         Ok(rows.into_iter().map(|row| row.collection).collect())

@@ -81,7 +81,7 @@ impl DbConnection {
 /// Whether other replicas may write during a transaction. In SQLite there are none.
 #[derive(Clone, Copy)]
 pub(super) enum Locking {
-    /// It sees all that came before it, and the numbers that it gives out are in the order of the commits.
+    /// It sees all that came before it, and nothing changes while it runs.
     Exclusive,
     Shared,
 }
@@ -140,6 +140,7 @@ conversions! {
     // PostgreSQL refuses NUL. JSON documents escape it, so only a lookup value can contain one.
     Option<&str>: text => Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")));
     &[u8]: bytes => Self::Bytes(bytes.to_vec());
+    Vec<u8>: bytes => Self::Bytes(bytes);
 }
 
 /// The values of one row.
@@ -190,6 +191,16 @@ impl Sql {
             self.push(if at == 0 { '(' } else { ',' }).push_bind(value);
         }
         self.push(')')
+    }
+
+    /// For `IN`. The last value is repeated up to a power of two, so that a few prepared statements
+    /// serve every length.
+    pub fn push_padded_list<'a, T>(&mut self, values: &'a [T]) -> &mut Self
+    where
+        &'a T: Into<Value>,
+    {
+        let padded = values.iter().chain(values.last().into_iter().cycle());
+        self.push_list(padded.take(values.len().next_power_of_two()))
     }
 
     pub async fn run(self, on: impl Into<On<'_>>) -> sqlx::Result<()> {

@@ -6,7 +6,7 @@ use super::Result;
 use super::runner::JobRunner;
 use crate::engine::Error;
 use crate::job::{ErrorCode, Failure, Inventory, ReleaseId};
-use crate::object::Key;
+use crate::object::{CRD, Key, NAMESPACE};
 use crate::options::{Action, RemovalSpec};
 use crate::rights::{Forbidden, Grant, Scope};
 use crate::text::nearest;
@@ -105,7 +105,11 @@ impl JobRunner<'_> {
     pub(super) async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
         let store = &self.worker.store;
         let mut inventory = self.worker.retry_store(|| store.inventory(&self.job, keys)).await?;
-        if self.job.may_remove() {
+        let holds_others = |key: &Key| matches!(key.group_kind(), NAMESPACE | CRD);
+        let mut touched = keys.iter().chain(inventory.own.keys());
+        // An expiry deletes a Namespace that is in no inventory.
+        let may_expire = self.job.action == Action::Delete;
+        if self.job.may_remove() && (may_expire || touched.any(holds_others)) {
             let read = || store.collections_of_other_releases(&self.job);
             inventory.used_by_other_releases = self.worker.retry_store(read).await?;
         }
