@@ -17,11 +17,33 @@ struct Listing {
     blocks_after: Option<i64>,
 }
 
-/// Lists the job's objects, and locks them all if it is its turn.
-pub(super) async fn try_lock(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<Admission> {
-    if list(tx, job, keys).await? == Locked {
-        return Ok(Admission::Admitted);
+/// What a group's first steps leave to be done to the queue, for all of them at once.
+#[derive(Default)]
+pub(super) struct QueueChanges {
+    /// Those that have just listed their objects.
+    listed: Vec<JobId>,
+    pub finished: Vec<JobId>,
+}
+
+impl QueueChanges {
+    pub async fn apply(self, tx: &mut Tx) -> sqlx::Result<()> {
+        let moved = [&self.listed[..], &self.finished].concat();
+        for (statement, jobs) in [
+            (format!("UPDATE queue SET standing = {Waiting} WHERE job IN "), &self.listed),
+            ("DELETE FROM queue WHERE job IN ".to_owned(), &self.finished),
+        ] {
+            if !jobs.is_empty() {
+                let mut statement = sql(statement);
+                statement.push_padded_list(jobs);
+                statement.run(&mut *tx).await?;
+            }
+        }
+        if moved.is_empty() { Ok(()) } else { wake_followers(tx, &moved).await }
     }
+}
+
+/// Locks all the objects that the job has listed, if it is its turn.
+pub(super) async fn try_lock(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission> {
     let candidates = [
         last_in_release(),
         locked_in_release(),
@@ -49,6 +71,7 @@ pub(super) async fn check_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admi
 }
 
 /// Lets the jobs that come later see whether this one is in their way. Returns its state then.
+/// It is a first step, and [`QueueChanges`] completes it.
 pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<QueueState> {
     let query = sql("SELECT standing AS state, CASE WHEN writes THEN ticket END AS blocks_after \
          FROM queue WHERE job = $1");
@@ -67,8 +90,7 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
     )
     .await?;
     if state != Waiting {
-        set_state(tx, job, Waiting).await?;
-        wake_followers(tx, job).await?;
+        tx.queue_changes.listed.push(job.clone());
     }
     Ok(Waiting)
 }
@@ -77,12 +99,12 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
 pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     set_state(tx, job, Parked).await?;
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    wake_followers(tx, job).await
+    wake_followers(tx, std::slice::from_ref(job)).await
 }
 
-pub(super) async fn wake_followers(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    let wake =
-        sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind = $1 RETURNING 1").bind(job);
+async fn wake_followers(tx: &mut Tx, jobs: &[JobId]) -> sqlx::Result<()> {
+    let mut wake = sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind IN ");
+    wake.push_padded_list(jobs).push(" RETURNING 1");
     let has_woken = wake.gives_a_row(&mut *tx).await?;
     tx.notifications.work |= has_woken;
     Ok(())
@@ -258,8 +280,7 @@ mod tests {
                 others.push(QueueEntry { shares_object, ..other });
             }
 
-            let found =
-                try_lock(tx, &job.job, &[Key::new(object::SECRET, "shop", name)]).await.unwrap();
+            let found = try_lock(tx, &job.job).await.unwrap();
             // Any job that is in the way will do, since the job asks again after it.
             match &found {
                 Admission::Behind(id) => assert!(

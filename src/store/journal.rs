@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::admission::{park, wake_followers};
+use super::admission::park;
 use super::baselines::{self, NewBaseline};
 use super::log::EventRow;
 use super::sql::{batches, insert, sql, values};
@@ -52,14 +52,44 @@ impl Entry {
         self.job.last_event
     }
 
-    /// The feed, the queue and other releases' inventories are everyone's.
+    /// The feed and the queue are everyone's, and so are other releases' inventories and statuses.
     fn tx_mode(&self) -> TxMode {
-        let adopts = self.inventory.iter().any(|change| {
-            matches!(change, InventoryChange::Adopt(_) | InventoryChange::TakeDisowned(_))
-        });
-        let is_private =
-            !adopts && self.next.is_none() && state_changes(&self.events).next().is_none();
-        if is_private { TxMode::SharedLeased } else { TxMode::ExclusiveLeased }
+        use InventoryChange::{Adopt, DisownAll, TakeDisowned};
+        let mut changes = self.inventory.iter();
+        if changes.any(|change| matches!(change, Adopt(_) | TakeDisowned(_) | DisownAll)) {
+            TxMode::ExclusiveLeased
+        } else if self.next.is_some() || state_changes(&self.events).next().is_some() {
+            TxMode::OrderedLeased
+        } else {
+            TxMode::SharedLeased
+        }
+    }
+
+    async fn save_own_rows(&self, tx: &mut Tx) -> sqlx::Result<()> {
+        let job = &self.job.job;
+        save(tx, &self.job, &self.events).await?;
+        save_resources(tx, self).await?;
+        releases::change_inventory(tx, job, &self.inventory).await?;
+        baselines::save(tx, job, &self.baselines).await?;
+        if matches!(self.next, Some(Next::Finished)) {
+            expiry::after_job(tx, job).await?;
+            tx.queue_changes.finished.push(job.id.clone());
+        }
+        Ok(())
+    }
+
+    async fn tell_others(&self, tx: &mut Tx) -> sqlx::Result<()> {
+        let job = &self.job.job;
+        announce(tx, job, &self.events).await?;
+        if let Some(parent) = &job.parent
+            && state_changes(&self.events).next().is_some()
+        {
+            children::wake_parent(tx, parent).await?;
+        }
+        match &self.next {
+            Some(next) => release_job(tx, job, next).await,
+            None => Ok(()),
+        }
     }
 }
 
@@ -106,24 +136,11 @@ impl Store {
     }
 
     pub async fn record(&self, entry: Arc<Entry>) -> Result<()> {
-        let record = self.writer.write(entry.tx_mode(), move |tx| {
-            Box::pin(async move {
-                let job = &entry.job.job;
-                save(tx, &entry.job, &entry.events).await?;
-                save_resources(tx, &entry).await?;
-                releases::change_inventory(tx, job, &entry.inventory).await?;
-                if let Some(parent) =
-                    job.parent.as_ref().filter(|_| state_changes(&entry.events).next().is_some())
-                {
-                    children::wake_parent(tx, parent).await?;
-                }
-                baselines::save(tx, job, &entry.baselines).await?;
-                match &entry.next {
-                    Some(next) => release_job(tx, job, next).await,
-                    None => Ok(()),
-                }
-            })
-        });
+        let record = self.writer.write_in_steps(
+            entry.tx_mode(),
+            |tx| Box::pin(async move { entry.save_own_rows(tx).await.map(|()| entry) }),
+            |tx, entry| Box::pin(async move { entry.tell_others(tx).await }),
+        );
         record.await
     }
 
@@ -164,11 +181,16 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
         .bind(&row.document)
         .run(&mut *tx)
         .await?;
+    tx.log.append(&job.id, events);
+    tx.notifications.jobs.push(job.id.clone());
+    Ok(())
+}
+
+/// Queues the callbacks for these events.
+pub(super) async fn announce(tx: &mut Tx, job: &Job, events: &[EventRow]) -> sqlx::Result<()> {
     for (seq, state) in state_changes(events) {
         outbox::enqueue(tx, job, seq, state).await?;
     }
-    tx.log.append(&job.id, events);
-    tx.notifications.jobs.push(job.id.clone());
     Ok(())
 }
 
@@ -198,14 +220,8 @@ async fn save_resources(tx: &mut Tx, entry: &Entry) -> sqlx::Result<()> {
 async fn release_job(tx: &mut Tx, document: &Job, next: &Next) -> sqlx::Result<()> {
     let job = &document.id;
     let (behind, due_in) = match next {
-        Next::Finished => {
-            sql("DELETE FROM queue WHERE job = $1").bind(job).run(&mut *tx).await?;
-            expiry::after_job(tx, document).await?;
-            if document.is_parent() {
-                children::halt_orphans(tx, job).await?;
-            }
-            return wake_followers(tx, job).await;
-        }
+        Next::Finished if document.is_parent() => return children::halt_orphans(tx, job).await,
+        Next::Finished => return Ok(()),
         Next::Again => (None, Some(0)),
         Next::Behind(other) => behind_unless_woken(tx, job, other).await?,
         Next::Releases(released) => {

@@ -126,6 +126,13 @@ pub(super) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Resu
     db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }
 
+/// From here to its commit, a transaction with the shared lock is alone with the queue and the feed.
+pub(super) async fn take_turn(db: &mut PgConnection) -> sqlx::Result<()> {
+    db.execute("SELECT pg_advisory_xact_lock('state_changes'::regclass::oid::bigint)")
+        .await
+        .map(drop)
+}
+
 /// The last statement of a transaction: it notes its `number`, and has the others told.
 pub(super) async fn record_commit(
     db: &mut PgConnection,

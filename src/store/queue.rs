@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::queue_rule::Admission;
+use super::queue_rule::{Admission, QueueState};
 use super::sql::{insert, sql, values};
 use super::writer::TxMode;
 use super::{Result, Store, admission, decode};
@@ -117,7 +117,7 @@ impl Store {
                       AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
                       ORDER BY r.revision DESC LIMIT 1) AS release_size \
                      FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ");
-                query.push_list(&ids).push(" ORDER BY +ticket");
+                query.push_padded_list(&ids).push(" ORDER BY +ticket");
                 query.all::<DueRow>(tx).await
             })
         });
@@ -164,7 +164,7 @@ impl Store {
     /// Whether the job's release is free for it, which is all that can be asked before rendering.
     pub async fn check_release_is_free(&self, job: &JobId) -> Result<Admission> {
         let job = job.clone();
-        let ask = self.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let ask = self.writer.write(TxMode::OrderedLeased, |tx| {
             Box::pin(async move { admission::check_release(tx, &job).await })
         });
         ask.await
@@ -218,21 +218,28 @@ impl Store {
     /// Lists the job's objects, and takes them all at once if it is the job's turn.
     pub async fn try_lock_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Admission> {
         let job = job.clone();
-        self.writer
-            .write(TxMode::ExclusiveLeased, |tx| {
-                Box::pin(async move { admission::try_lock(tx, &job, &keys).await })
-            })
-            .await
+        let ask = self.writer.write_in_steps(
+            TxMode::OrderedLeased,
+            |tx| Box::pin(async move { Ok((admission::list(tx, &job, &keys).await?, job)) }),
+            |tx, (state, job)| {
+                Box::pin(async move {
+                    match state {
+                        QueueState::Locked => Ok(Admission::Admitted),
+                        _ => admission::try_lock(tx, &job).await,
+                    }
+                })
+            },
+        );
+        ask.await
     }
 
     /// Lists the objects of a job that cannot ask for its turn yet, so that others need not wait to know.
     pub async fn list_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
         let job = job.clone();
-        self.writer
-            .write(TxMode::ExclusiveLeased, |tx| {
-                Box::pin(async move { admission::list(tx, &job, &keys).await.map(drop) })
-            })
-            .await
+        let list = self.writer.write_first(TxMode::OrderedLeased, |tx| {
+            Box::pin(async move { admission::list(tx, &job, &keys).await.map(drop) })
+        });
+        list.await
     }
 
     pub async fn older_jobs(&self, job: &JobId) -> Result<Vec<JobId>> {

@@ -32,7 +32,7 @@ pub enum Approved {
 impl Store {
     /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
     pub async fn submit(&self, mut new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
-        let submit = self.writer.write(TxMode::Exclusive, move |tx| {
+        let submit = self.writer.write(TxMode::Ordered, move |tx| {
             Box::pin(async move {
                 let caller = &new.job.created_by;
                 if let Some(Idempotency { key, digest }) = &new.idempotency
@@ -104,8 +104,9 @@ async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approv
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
     let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
     let Ok(event) = job.approve(&approver, Timestamp::now()) else { return Ok(Approved::TooLate) };
-    let event = EventRow::new(event, last_event + 1);
-    journal::save(tx, &JobRow::new(&job, last_event + 1), &[event]).await?;
+    let events = [EventRow::new(event, last_event + 1)];
+    journal::save(tx, &JobRow::new(&job, last_event + 1), &events).await?;
+    journal::announce(tx, &job, &events).await?;
     let requeue = format!(
         "UPDATE queue SET standing = {NeedsKeys}, due_at = 0, \
          ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1"

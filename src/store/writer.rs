@@ -11,6 +11,7 @@ use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::admission::QueueChanges;
 use super::log::Log;
 use super::pending_inserts::PendingInserts;
 use super::postgres::{self, TIMEOUT};
@@ -22,22 +23,40 @@ const LARGEST_GROUP: usize = 256;
 /// Only a connection that has gone silent takes this long over one step.
 const SILENCE: Duration = Duration::from_secs(30);
 
-/// Which lock a write takes, and whether it needs this replica's lease.
+/// Which locks a write takes, and whether it needs this replica's lease. One that does is dropped
+/// if the replica has lost that.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TxMode {
     /// It runs alone among all replicas' writes.
     Exclusive,
-    /// The same, and it is dropped if this replica has lost its lease.
     ExclusiveLeased,
-    /// It needs the lease too. It touches only what this replica holds or is leasing, and so runs
-    /// beside other replicas' writes of this mode.
+    /// It touches the queue or the feed, which have one order. Its first step runs beside other
+    /// replicas' writes, and its second takes turns with theirs.
+    Ordered,
+    OrderedLeased,
+    /// It touches only what this replica holds or is leasing, and so runs beside other replicas' writes.
     SharedLeased,
+}
+
+impl TxMode {
+    fn needs_lease(self) -> bool {
+        !matches!(self, Self::Exclusive | Self::Ordered)
+    }
+
+    fn is_exclusive(self) -> bool {
+        matches!(self, Self::Exclusive | Self::ExclusiveLeased)
+    }
+
+    fn is_ordered(self) -> bool {
+        matches!(self, Self::Ordered | Self::OrderedLeased)
+    }
 }
 
 /// The open transaction.
 pub(super) struct Tx {
     pub db: DbConnection,
     pub pending_inserts: PendingInserts,
+    pub queue_changes: QueueChanges,
     pub log: Log,
     /// Whom to wake once it is committed.
     pub notifications: Notifications,
@@ -48,6 +67,7 @@ impl Tx {
         Self {
             db,
             pending_inserts: PendingInserts::default(),
+            queue_changes: QueueChanges::default(),
             log: Log::default(),
             notifications: Notifications::default(),
         }
@@ -67,7 +87,9 @@ impl<'a> From<&'a mut Tx> for On<'a> {
 }
 
 type Reply = Box<dyn FnOnce() + Send>;
-type Write = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<Reply>> + Send>;
+type Step<T> = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send>;
+/// Its first step gives its second.
+type Write = Step<Step<Reply>>;
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -105,11 +127,35 @@ impl Writer {
         T: Send + 'static,
         F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
     {
+        self.write_in_steps(tx_mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx)).await
+    }
+
+    /// The same for a write whose `first` step touches only the rows of a job that this replica
+    /// holds, and of its release. All of a group's first steps run before it waits for its turn
+    /// among the replicas, so they must lock no row that another replica's second step needs.
+    pub async fn write_in_steps<A, T, F, S>(
+        &self,
+        tx_mode: TxMode,
+        first: F,
+        second: S,
+    ) -> Result<T>
+    where
+        A: Send + 'static,
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<A>> + Send + 'static,
+        S: for<'a> FnOnce(&'a mut Tx, A) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
+    {
         let (sender, outcome) = oneshot::channel();
         let write: Write = Box::new(move |tx| {
             Box::pin(async move {
-                let value = write(tx).await?;
-                Ok(Box::new(move || _ = sender.send(value)) as Reply)
+                let found = first(tx).await?;
+                let second: Step<Reply> = Box::new(move |tx| {
+                    Box::pin(async move {
+                        let value = second(tx, found).await?;
+                        Ok(Box::new(move || _ = sender.send(value)) as Reply)
+                    })
+                });
+                Ok(second)
             })
         });
         self.writes.send((tx_mode, write)).map_err(|_| Error::Write)?;
@@ -117,6 +163,15 @@ impl Writer {
             self.has_failed.store(true, Ordering::Relaxed);
             Error::Write
         })
+    }
+
+    /// For a write that is only a first step.
+    pub async fn write_first<T, F>(&self, tx_mode: TxMode, first: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
+    {
+        self.write_in_steps(tx_mode, first, |_, value| Box::pin(async { Ok(value) })).await
     }
 
     /// Writes with one statement.
@@ -180,14 +235,23 @@ impl Committer {
     }
 
     async fn commit(&mut self, mut group: Vec<(TxMode, Write)>) -> sqlx::Result<Vec<Reply>> {
-        let is_shared = group.iter().all(|(tx_mode, _)| *tx_mode == TxMode::SharedLeased);
-        let locking = if is_shared { Locking::Shared } else { Locking::Exclusive };
+        let is_exclusive = group.iter().any(|(tx_mode, _)| tx_mode.is_exclusive());
+        let locking = if is_exclusive { Locking::Exclusive } else { Locking::Shared };
         let (db, has_lease) = self.begin(locking).await?;
         let mut tx = Tx::new(db);
+        group.retain(|(tx_mode, _)| has_lease || !tx_mode.needs_lease());
+        let takes_turn = !is_exclusive && group.iter().any(|(tx_mode, _)| tx_mode.is_ordered());
+        let mut second_steps = Vec::new();
+        for (_, first) in group {
+            second_steps.push(within(SILENCE, first(&mut tx)).await?);
+        }
+        if takes_turn && let DbConnection::Postgres(db) = &mut tx.db {
+            within(SILENCE, postgres::take_turn(db)).await?;
+        }
+        within(SILENCE, std::mem::take(&mut tx.queue_changes).apply(&mut tx)).await?;
         let mut replies = Vec::new();
-        group.retain(|(tx_mode, _)| has_lease || *tx_mode == TxMode::Exclusive);
-        for (_, write) in group {
-            replies.push(within(SILENCE, write(&mut tx)).await?);
+        for second in second_steps {
+            replies.push(within(SILENCE, second(&mut tx)).await?);
         }
         within(SILENCE, tx.insert_new_jobs()).await?;
         let Tx { mut db, mut log, notifications, .. } = tx;
