@@ -146,13 +146,22 @@ impl Keyring {
         let mut encoder = BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::fast()));
         let written = serde_json::to_writer(&mut encoder, bundle).map_err(std::io::Error::from);
         let deflated = written.and_then(|()| encoder.into_inner()?.finish());
-        SealedBundle(self.seal("bundle", deflated.expect("writing to memory succeeds")))
+        self.seal_deflated(deflated.expect("writing to memory succeeds"))
+    }
+
+    /// For a bundle's JSON that is deflated already.
+    pub fn seal_deflated(&self, deflated: Vec<u8>) -> SealedBundle {
+        SealedBundle(self.seal("bundle", deflated))
+    }
+
+    pub fn unseal_deflated(&self, sealed: SealedBundle) -> Result<Vec<u8>, Damaged> {
+        self.unseal("bundle", sealed.0)
     }
 
     /// As slow as [`Self::seal_bundle`].
     pub fn unseal_bundle<T: DeserializeOwned>(&self, sealed: SealedBundle) -> Result<T, Damaged> {
         let mut text = Vec::new();
-        let deflated = self.unseal("bundle", sealed.0)?;
+        let deflated = self.unseal_deflated(sealed)?;
         DeflateDecoder::new(&deflated[..]).read_to_end(&mut text).map_err(|_| Damaged("bundle"))?;
         drop(deflated);
         json::parse(&text).map_err(|_| Damaged("bundle"))
@@ -166,6 +175,11 @@ impl Keyring {
             digest.update(piece);
         }
         hex::encode(digest.sign())
+    }
+
+    /// The key of chunks' digests. A rotation changes it, so that no new job's data has an old key.
+    pub fn chunk_key(&self) -> hmac::Key {
+        self.0[self.0.len() - 1].derive("chunk digest")
     }
 
     /// The key that signs share tokens. A rotation changes it, and so revokes them.

@@ -8,22 +8,19 @@ use crate::keyring::SealedBundle;
 
 impl Store {
     pub async fn input(&self, job: &JobId) -> Result<Option<SealedBundle>> {
-        let query = sql("SELECT sealed FROM inputs WHERE job = $1").bind(job);
-        Ok(query.column(&self.readers).await?.pop().map(SealedBundle))
+        self.sealed_bundle("inputs", job).await
     }
 
     pub async fn replace_input(&self, job: &JobId, input: &SealedBundle) -> Result<()> {
-        let upsert = sql(
-            "INSERT INTO inputs (job, sealed) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed",
-        );
+        let upsert = sql("INSERT INTO inputs (job, sealed) VALUES ($1, $2) \
+             ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed, chunk_list = NULL");
         self.writer.run(TxMode::SharedLeased, upsert.bind(job).bind(&input.0[..])).await
     }
 
     /// Gives a rollback the input of the revision that it restores, if that has one.
     pub async fn copy_input(&self, from: &JobId, to: &JobId) -> Result<()> {
-        let copy = sql(
-            "INSERT INTO inputs (job, sealed) SELECT $2, sealed FROM inputs WHERE job = $1 ON CONFLICT DO NOTHING",
-        );
+        let copy = sql("INSERT INTO inputs (job, sealed, chunk_list) \
+             SELECT $2, sealed, chunk_list FROM inputs WHERE job = $1 ON CONFLICT DO NOTHING");
         self.writer.run(TxMode::SharedLeased, copy.bind(from).bind(to)).await
     }
 }

@@ -8,6 +8,9 @@ mod admission;
 mod baselines;
 mod cache;
 mod children;
+mod chunker;
+mod chunks;
+mod compaction;
 mod copy;
 mod damage;
 mod data_keys;
@@ -49,7 +52,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use crate::keyring::Damaged;
+use crate::keyring::{Damaged, Keyring};
 use crate::rights::Scope;
 use sql::Sql;
 
@@ -83,6 +86,8 @@ pub struct Store {
     database: Arc<Database>,
     /// This process's name among those that share the database.
     replica: Arc<str>,
+    /// For chunks, which no caller sees.
+    keyring: Keyring,
     readers: sql::Pool,
     writer: writer::Writer,
     signals: Arc<signals::Signals>,

@@ -81,7 +81,15 @@ impl Store {
         let writer =
             Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
         let database = Arc::new(database);
-        let store = Self { database, replica, readers, writer, signals, _lock: Arc::new(lock) };
+        let store = Self {
+            database,
+            replica,
+            keyring: keyring.clone(),
+            readers,
+            writer,
+            signals,
+            _lock: Arc::new(lock),
+        };
         Ok(Opened { store, keyring, scratch })
     }
 }

@@ -1,9 +1,12 @@
 //! Reads what belongs to one job: its bundle, resources, diffs and events.
 
+use std::collections::BTreeSet;
+
+use flate2::read::DeflateDecoder;
 use sqlx::FromRow;
 
 use super::sql::{batches, sql};
-use super::{Result, Store, decode};
+use super::{Error, Result, Store, chunker, decode};
 use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::size;
@@ -61,8 +64,7 @@ impl Store {
     }
 
     pub async fn bundle(&self, job: &JobId) -> Result<Option<SealedBundle>> {
-        let query = sql("SELECT sealed FROM bundles WHERE job = $1").bind(job);
-        Ok(query.column(&self.readers).await?.pop().map(SealedBundle))
+        self.sealed_bundle("bundles", job).await
     }
 
     pub async fn rows(&self, job: &JobId, keyring: &Keyring) -> Result<Vec<Row>> {
@@ -105,7 +107,8 @@ impl Store {
     /// A job's diffs, in pages of at most this many bytes, or of one object.
     pub async fn diff_pages(&self, job: &JobId, most_bytes: usize) -> Result<Vec<DiffPage>> {
         let query = sql(
-            "SELECT position, CAST(octet_length(document) AS BIGINT) FROM diffs WHERE job = $1 ORDER BY position",
+            "SELECT position, coalesce(bytes, CAST(octet_length(document) AS BIGINT)) FROM diffs \
+             WHERE job = $1 ORDER BY position",
         );
         let diffs: Vec<(i64, i64)> = query.bind(job).all(&self.readers).await?;
         let length = |(_, bytes): &(i64, i64)| usize::try_from(*bytes).unwrap_or_default();
@@ -118,11 +121,23 @@ impl Store {
 
     pub async fn diffs(&self, job: &JobId, page: &DiffPage) -> Result<StoredDiffs> {
         let query = sql(
-            "SELECT r.document, d.document FROM diffs d JOIN resources r USING (job, position) \
+            "SELECT r.document, d.document, d.chunk_list FROM diffs d JOIN resources r USING (job, position) \
              WHERE d.job = $1 AND d.position BETWEEN $2 AND $3 ORDER BY d.position",
         );
         let query = query.bind(job).bind(page.first).bind(page.last);
-        Ok(StoredDiffs(query.all(&self.readers).await?))
+        let rows: Vec<(String, String, Option<String>)> = query.all(&self.readers).await?;
+        let lists = BTreeSet::from_iter(rows.iter().filter_map(|(.., list)| list.clone()));
+        let chunks = self.chunks(&Vec::from_iter(lists)).await?;
+        let whole = |(resource, diff, list): (String, String, Option<String>)| {
+            let Some(list) = list else { return Ok((resource, diff)) };
+            let deflated = chunker::join(
+                &self.keyring,
+                chunks.get(&list).cloned().ok_or(Error::Damaged("diff"))?,
+            )?;
+            let diff = std::io::read_to_string(DeflateDecoder::new(&deflated[..]));
+            Ok((resource, diff.map_err(|_| Error::Damaged("diff"))?))
+        };
+        rows.into_iter().map(whole).collect::<Result<_>>().map(StoredDiffs)
     }
 
     pub async fn events(&self, job: &JobId, after: i64, limit: u32) -> Result<Vec<StoredEvent>> {

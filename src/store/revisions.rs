@@ -49,8 +49,7 @@ impl Store {
     }
 
     pub async fn leftovers(&self, job: &JobId) -> Result<Option<SealedBundle>> {
-        let query = sql("SELECT sealed FROM leftovers WHERE job = $1").bind(job);
-        Ok(query.column(&self.readers).await?.pop().map(SealedBundle))
+        self.sealed_bundle("leftovers", job).await
     }
 
     /// Gives a job its release's next revision number, once, and ties the release to `server`.
@@ -68,16 +67,22 @@ impl Store {
         let (id, Snapshot { content, leftovers, leftovers_size, creates_namespace }) =
             (job.id.clone(), snapshot.clone());
         let set_expiry = expiry::begin(job, release, creates_namespace, self.now_ms());
-        let begin = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
+        let update = sql("UPDATE jobs SET revision = $2, content = $3, \
+             bundle_size = bundle_size + $4 WHERE id = $1");
+        // The job holds its release, so no other writes to that.
+        let begin = self.writer.write_first(TxMode::SharedLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
                 if let (Some(revision),) = query.one(&mut *tx).await? {
                     return Ok(revision);
                 }
                 let (revision,): (i64,) = next.one(&mut *tx).await?;
-                let update = sql("UPDATE jobs SET revision = $2, content = $3, bundle_size = bundle_size + $4 WHERE id = $1"); update.bind(&id).bind(revision).bind(&content).bind(leftovers_size).run(&mut *tx).await?;
-                if let Some(set_expiry) = set_expiry { set_expiry.run(&mut *tx).await?; }
-if let Some(SealedBundle(sealed)) = leftovers {
+                let update = update.bind(&id).bind(revision).bind(&content).bind(leftovers_size);
+                update.run(&mut *tx).await?;
+                if let Some(set_expiry) = set_expiry {
+                    set_expiry.run(&mut *tx).await?;
+                }
+                if let Some(SealedBundle(sealed)) = leftovers {
                     let insert = sql("INSERT INTO leftovers (job, sealed) VALUES ($1, $2)");
                     insert.bind(&id).bind(&sealed[..]).run(tx).await?;
                 }

@@ -29,6 +29,7 @@ mod runner;
 mod status;
 mod stored;
 mod take_over;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -113,7 +114,12 @@ impl Worker {
 
     async fn work(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
         let chores = async {
-            tokio::join!(self.sweep(), self.deliver_callbacks(), self.check_releases(lease))
+            tokio::join!(
+                self.sweep(),
+                self.compact(),
+                self.deliver_callbacks(),
+                self.check_releases(lease)
+            )
         };
         tokio::join!(self.dispatch(lease, running), self.shutdown.run_until_cancelled(chores));
     }
@@ -186,18 +192,6 @@ impl Worker {
         let is_released = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
         if !is_released && !self.shutdown.is_cancelled() {
             _ = self.retry_store(|| self.store.requeue_after_a_minute(&id)).await;
-        }
-    }
-
-    async fn sweep(&self) {
-        let retention = self.settings.retention.duration();
-        loop {
-            match self.store.sweep(retention).await {
-                Ok(0) | Err(_) => {
-                    sleep(retention.clamp(Duration::from_secs(1), Duration::from_mins(10))).await
-                }
-                Ok(jobs) => tracing::debug!(jobs, "deleted jobs past their retention"),
-            }
         }
     }
 

@@ -72,3 +72,19 @@ async fn a_rollback_killed_as_it_gets_its_revision_still_removes_what_the_failur
     assert_eq!(failed.end().await["rollback"]["state"], "succeeded");
     assert_eq!(w.names("cm").await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_damaged_chunk_is_not_an_empty_bundle() {
+    let w = World::new().await;
+    let text: String = std::iter::repeat_with(fastrand::alphanumeric).take(50_000).collect();
+    let first = w.deploy("release=shop", config_map("a", &text)).await;
+    let whole = "SELECT count(*) FROM diffs WHERE chunk_list IS NULL";
+    until("compaction", async || (w.number_in_database(whole).await == 0).then_some(())).await;
+    w.deploy("release=shop", config_map("a", "low")).await;
+    let damage = sqlx::query("UPDATE chunks SET sealed = zeroblob(99)");
+    damage.execute(&mut w.database().await).await.unwrap();
+
+    assert_has(&first.get("/diff").await.text, "is damaged");
+    w.run("release=shop&action=rollback&revision=1", "").await.failed("internal", "is damaged");
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "low");
+}

@@ -35,6 +35,7 @@ mod chart_sources;
 mod chart_values;
 mod charts;
 mod command_line;
+mod compaction;
 mod credentials;
 mod damage;
 mod deploy;

@@ -16,6 +16,8 @@ mod callbacks;
 mod callers;
 #[path = "chaos.rs"]
 mod chaos;
+#[path = "compaction.rs"]
+mod compaction;
 #[path = "hook_targets.rs"]
 mod hook_targets;
 #[path = "hooks.rs"]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
-use sqlx::{Connection, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 
 pub use crate::chart::Chart;
 pub use crate::client::*;
@@ -326,9 +326,20 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         assert!(succeeded, "kubectl {arguments}: {output}");
         output
     }
-}
 
-impl World {
+    /// The one number that a query gives, on either database.
+    pub async fn number_in_database(&self, query: &str) -> i64 {
+        let query = AssertSqlSafe(query.to_owned());
+        let url = self.server.command.get_envs().find(|(name, _)| *name == "LANDFALL_DATABASE_URL");
+        match url.and_then(|(_, url)| url?.to_str()) {
+            Some(url) => {
+                let mut database = PgConnection::connect(url).await.unwrap();
+                sqlx::query_scalar(query).fetch_one(&mut database).await.unwrap()
+            }
+            None => sqlx::query_scalar(query).fetch_one(&mut self.database().await).await.unwrap(),
+        }
+    }
+
     /// The server's SQLite file, for a test to read or damage.
     pub async fn database(&self) -> SqliteConnection {
         let url = format!("sqlite://{}", self.server.data_dir().join("landfall.db").display());

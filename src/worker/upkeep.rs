@@ -1,0 +1,46 @@
+//! Keeps the database small: deletes old jobs, and compacts what finished ones have stored.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Worker;
+use crate::store;
+
+/// Between two looks for something to compact, however many jobs end.
+const PAUSE: Duration = Duration::from_secs(2);
+
+impl Worker {
+    pub(super) async fn sweep(&self) {
+        let retention = self.settings.retention.duration();
+        loop {
+            while let Ok(jobs @ 1..) = self.store.sweep(retention).await {
+                tracing::debug!(jobs, "deleted jobs past their retention");
+            }
+            if let Err(error) = self.store.sweep_chunks().await {
+                tracing::warn!(%error, "cannot delete unused chunks");
+            }
+            sleep(retention.clamp(Duration::from_secs(1), Duration::from_mins(10))).await;
+        }
+    }
+
+    pub(super) async fn compact(&self) {
+        let mut changes = self.store.changes_of_any_job();
+        loop {
+            sleep(PAUSE).await;
+            changes.mark_unchanged();
+            if let Err(error) = self.compact_all().await {
+                tracing::warn!(%error, "cannot compact what finished jobs have stored");
+            }
+            _ = changes.changed().await;
+        }
+    }
+
+    async fn compact_all(&self) -> Result<(), store::Error> {
+        while let Some(rows) = self.store.next_to_compact().await? {
+            let _turn = self.memory.turn_to_open(self.store.bundle_size(&rows.job).await?).await;
+            self.store.compact(rows).await?;
+        }
+        Ok(())
+    }
+}
