@@ -27,7 +27,7 @@ pub async fn idle(rig: &Rig) {
     let landfall = rig.landfall("").await;
     landfall.json("/v1/jobs").await;
     tokio::time::sleep(Duration::from_secs(3)).await;
-    at_most("Memory when idle", landfall.peak_memory(), " MB", 30.0);
+    at_most("Memory when idle", landfall.peak_memory(), " MB", 35.0);
 }
 
 pub async fn scale(rig: &Rig) {

@@ -7,14 +7,18 @@
 mod harness;
 
 mod bundles;
+mod distance;
 mod footprint;
+mod link;
 mod memory;
 mod queue;
 mod race;
+mod replicas;
 mod report;
 mod rig;
 mod rivals;
 mod status;
+mod storage;
 mod traffic;
 mod waiting;
 
@@ -25,9 +29,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 13] = [
-    "idle", "app", "wide", "latency", "streams", "submits", "polls", "queue", "memory", "scale",
-    "status", "waiting", "bundle",
+const PARTS: [&str; 19] = [
+    "idle", "app", "wide", "chart", "distance", "storage", "latency", "streams", "submits",
+    "polls", "queue", "replicas", "crowded", "releases", "memory", "scale", "status", "waiting",
+    "bundle",
 ];
 
 #[tokio::main]
@@ -46,8 +51,14 @@ async fn main() -> ExitCode {
         println!("\n## {part}\n");
         match part {
             "idle" => footprint::idle(&rig).await,
-            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 15.0]).await,
-            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 30.0]).await,
+            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 50.0], [1.2, 1.2]).await,
+            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 50.0], [1.4, 1.2]).await,
+            "chart" => race::unchanged_chart(&rig).await,
+            "distance" => distance::round_trips(&rig).await,
+            "storage" => storage::growth(&rig).await,
+            "replicas" => replicas::run(&rig).await,
+            "crowded" => distance::crowded_namespace(&rig).await,
+            "releases" => storage::among_releases(&rig).await,
             "latency" => waiting::latency(&rig).await,
             "streams" => traffic::streams(&rig).await,
             "submits" => traffic::submits(&rig).await,

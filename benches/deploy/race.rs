@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::bundles::{APP, Shape, yaml};
 use crate::harness::process::Folder;
-use crate::report::{check_target, median};
+use crate::report::{at_least, at_most, check_target, median};
 use crate::rig::{Landfall, Rig, seconds};
 use crate::rivals;
 
@@ -23,8 +23,9 @@ enum Way {
 
 const WAYS: [Way; 4] = [Way::Kubectl, Way::Helm, Way::Floor, Way::Landfall];
 
-/// `targets` says how many times faster than kubectl landfall is to be, at each step.
-pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
+/// `targets` says how many times faster than kubectl landfall is to be, at each step. `floors` says
+/// how many times the floor's time an install and a change may take.
+pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3], floors: [f64; 2]) {
     let landfall = rig.landfall("").await;
     // A warm-up, which fills each tool's discovery cache and the page cache.
     for way in WAYS {
@@ -40,9 +41,11 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
         let way = turn % WAYS.len();
         laps[way].push(lap(rig, &landfall, WAYS[way], shape).await);
     }
+    let medians = |step: usize| {
+        laps.each_ref().map(|laps| median(laps.iter().map(|lap| lap[step]).collect()))
+    };
     for (step, ((name, _), target)) in STEPS.into_iter().zip(targets).enumerate() {
-        let [kubectl, helm, floor, own] =
-            laps.each_ref().map(|laps| median(laps.iter().map(|lap| lap[step]).collect()));
+        let [kubectl, helm, floor, own] = medians(step);
         println!(
             "| {}, {name} | {kubectl:.3} | {helm:.3} | {floor:.3} | {own:.3} | {:.1}× | {:.1}× | {target}×: {} |",
             shape.name,
@@ -51,6 +54,42 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
             check_target(kubectl / own >= target)
         );
     }
+    println!();
+    for (step, ((name, _), target)) in STEPS.into_iter().zip(floors).enumerate() {
+        let [_, _, floor, own] = medians(step);
+        at_most(&format!("{}, {name}, against the floor", shape.name), own / floor, "×", target);
+    }
+}
+
+/// Both render the same templates, of 100 objects.
+pub async fn unchanged_chart(rig: &Rig) {
+    let landfall = rig.landfall("").await;
+    let objects = yaml(&Shape { name: "", services: 20, config_maps: 40 }.objects(1));
+    let chart = Folder::new();
+    chart.write("Chart.yaml", "apiVersion: v2\nname: bench\nversion: 1.0.0\n");
+    chart.write("values.yaml", "tag: 1");
+    chart.write("templates/all.yaml", objects.replace("web:1", "web:{{ .Values.tag }}"));
+    let mut archive = tar::Builder::new(Vec::new());
+    archive.append_dir_all(".", chart.join("")).unwrap();
+    let archive = archive.into_inner().unwrap();
+
+    let namespace = rig.namespace().await;
+    let query = format!("namespace={}&release=bench", rig.namespace().await);
+    let (mut helm, mut own) = (Vec::new(), Vec::new());
+    for _ in 0..6 {
+        helm.push(seconds(async { rivals::helm(rig, &namespace, &chart.join("")) }).await);
+        rig.settle().await;
+        own.push(seconds(landfall.run(&query, archive.clone())).await);
+        rig.settle().await;
+    }
+    // The first round has installed it.
+    let (helm, own) = (median(helm.split_off(1)), median(own.split_off(1)));
+    at_least(
+        &format!("An unchanged chart takes {own:.2} s, and Helm {helm:.2} s"),
+        helm / own,
+        "×",
+        3.0,
+    );
 }
 
 /// The seconds of each step, in a new namespace.

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::cluster::{Api, Cluster};
+use crate::harness::cluster::{Api, Cluster, kubeconfig};
 use crate::harness::server::{Server, Setup};
 use crate::harness::{https, until};
+use crate::link::Link;
 
 pub struct Rig {
     pub cluster: Cluster,
@@ -27,7 +28,15 @@ impl Rig {
 
     /// A new server, with an empty database.
     pub async fn landfall(&self, config: &str) -> Landfall {
-        Landfall { server: self.setup(config).start().await, http: https::client() }
+        Landfall::start(self.setup(config)).await
+    }
+
+    /// One that reaches the cluster over `link`.
+    pub async fn landfall_over(&self, link: &Link) -> Landfall {
+        let mut setup = self.setup("");
+        let config = kubeconfig(&link.url, &json!({"token": self.cluster.token}));
+        setup.command.env("KUBECONFIG", setup.folder.write("kubeconfig", config));
+        Landfall::start(setup).await
     }
 
     pub async fn namespace(&self) -> String {
@@ -77,6 +86,10 @@ pub struct Landfall {
 }
 
 impl Landfall {
+    pub async fn start(setup: Setup) -> Self {
+        Self { server: setup.start().await, http: https::client() }
+    }
+
     pub fn get(&self, path: &str) -> reqwest::RequestBuilder {
         self.http.get(format!("{}{path}", self.server.url))
     }

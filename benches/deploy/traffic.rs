@@ -110,7 +110,7 @@ async fn poll(landfall: &Landfall, job: &str, stored: &str) {
     let mut polls = Vec::new();
     for _ in 0..3 {
         for (rates, path) in [(&mut probes, "/healthz"), (&mut polls, job)] {
-            let request = format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n");
+            let request = poll_request(path);
             rates.push(rate(landfall, 64_000, |_| request.clone()).await);
         }
     }
@@ -120,7 +120,11 @@ async fn poll(landfall: &Landfall, job: &str, stored: &str) {
     at_least(&what, polls / probes, "×", 0.5);
 }
 
-fn submission(namespace: &str, index: usize) -> String {
+pub fn poll_request(path: &str) -> String {
+    format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n")
+}
+
+pub fn submission(namespace: &str, index: usize) -> String {
     let body = config_map(&format!("settings-{index}"), 1).to_string();
     let query = format!(
         "action=diff&namespace={namespace}&label=source=bench&label=batch={}",
@@ -133,7 +137,7 @@ fn submission(namespace: &str, index: usize) -> String {
 }
 
 /// Requests a second. It writes raw HTTP, so that the client takes little processor time.
-async fn rate(landfall: &Landfall, requests: usize, request: impl Fn(usize) -> String) -> f64 {
+pub async fn rate(landfall: &Landfall, requests: usize, request: impl Fn(usize) -> String) -> f64 {
     let client = async |first: usize| {
         let socket = TcpStream::connect(landfall.server.url.trim_start_matches("http://")).await;
         let mut socket = BufReader::new(socket.unwrap());

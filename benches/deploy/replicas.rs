@@ -1,0 +1,72 @@
+//! One replica and three, on a PostgreSQL that is 5 ms away.
+
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+
+use crate::bundles::config_map;
+use crate::harness::postgres::Postgres;
+use crate::harness::server::SEALING_KEY;
+use crate::link::Link;
+use crate::report::at_least;
+use crate::rig::{Landfall, Rig};
+use crate::traffic::{poll_request, rate, submission};
+
+/// Each deploys a release of its own again and again. They are enough to keep three replicas busy.
+const CLIENTS: usize = 96;
+const WARM_UP: Duration = Duration::from_secs(10);
+const MEASURED: Duration = Duration::from_secs(30);
+
+pub async fn run(rig: &Rig) {
+    let postgres = Postgres::start();
+    let mut job_rates = Vec::new();
+    for count in [1, 3] {
+        let link = Link::to(&postgres.database().await, 5).await;
+        let mut replicas = Vec::new();
+        for _ in 0..count {
+            let mut setup = rig.setup("");
+            setup
+                .command
+                .env("LANDFALL_DATABASE_URL", &link.url)
+                .env("LANDFALL_SEALING_KEY", SEALING_KEY);
+            replicas.push(Landfall::start(setup).await);
+        }
+        let namespace = rig.namespace().await;
+        let jobs = jobs_a_second(&replicas, &namespace).await;
+        let job = replicas[0]
+            .submit(&format!("namespace={namespace}"), config_map("polled", 1).to_string())
+            .await;
+        let polls = replicas.iter().map(|replica| rate(replica, 3200, |_| poll_request(&job)));
+        let polls: f64 = join_all(polls).await.into_iter().sum();
+        let submits = replicas
+            .iter()
+            .map(|replica| rate(replica, 1280, |index| submission(&namespace, index)));
+        let submits: f64 = join_all(submits).await.into_iter().sum();
+        println!(
+            "- With {count}: {jobs:.1} jobs, {polls:.0} polls and {submits:.0} submits a second"
+        );
+        job_rates.push(jobs);
+    }
+    at_least("Jobs with three replicas, against one", job_rates[1] / job_rates[0], "×", 2.4);
+}
+
+async fn jobs_a_second(replicas: &[Landfall], namespace: &str) -> f64 {
+    let began = Instant::now();
+    let client = async |index: usize| {
+        let name = format!("app-{index}");
+        let mut finished = 0;
+        for version in 1.. {
+            let query = format!("namespace={namespace}&release={name}");
+            replicas[index % replicas.len()]
+                .run(&query, config_map(&name, version).to_string())
+                .await;
+            match began.elapsed().checked_sub(WARM_UP) {
+                Some(measured) if measured > MEASURED => break,
+                Some(_) => finished += 1,
+                None => {}
+            }
+        }
+        f64::from(finished)
+    };
+    join_all((0..CLIENTS).map(client)).await.into_iter().sum::<f64>() / MEASURED.as_secs_f64()
+}
