@@ -16,7 +16,7 @@ fn configuration(issuer: &str, client: &str, more: &str) -> String {
 #[tokio::test]
 async fn a_person_signs_in_as_the_caller_that_their_groups_fit() {
     let (gitea, files) = (Gitea::start().await, Folder::new());
-    let application = json!({"name": "landfall", "confidential_client": true, "skip_secondary_authorization": true, "redirect_uris": ["http://127.0.0.1/"]});
+    let application = json!({"name": "landfall", "confidential_client": true, "redirect_uris": ["http://127.0.0.1/"]});
     let application = gitea.api(Method::POST, "/user/applications/oauth2", application).await;
     let issuer = Answer::of(gitea.request(Method::GET, "/.well-known/openid-configuration"))
         .await
@@ -41,6 +41,7 @@ async fn a_person_signs_in_as_the_caller_that_their_groups_fit() {
     browser.click("#providers button", "Sign in with").await;
     browser.fill("#user_name", USER).await;
     browser.fill("#password", &format!("{PASSWORD}{ENTER}")).await;
+    browser.click("#authorize-app", "").await;
     browser.shows("main", "fit no caller").await;
 
     gitea.api(Method::POST, "/orgs", json!({"username": "shop"})).await;
