@@ -37,3 +37,14 @@ CREATE INDEX diffs_to_compact ON diffs (job) WHERE chunk_list IS NULL AND octet_
 
 -- The length that `document` had.
 ALTER TABLE diffs ADD COLUMN bytes BIGINT;
+
+-- Nothing is compacted while a replica of version 1 has a lease, and none can take a new one afterwards.
+CREATE FUNCTION refuse_replica_without_chunks() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF NEW.version < 2 AND EXISTS (SELECT 1 FROM chunks) THEN
+        RAISE 'this version of landfall cannot read the database any more; upgrade it';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER replicas_read_chunks BEFORE INSERT ON replicas
+    FOR EACH ROW EXECUTE FUNCTION refuse_replica_without_chunks();

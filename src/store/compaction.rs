@@ -54,15 +54,22 @@ fn select_chunks(digests: &[String]) -> Sql {
 }
 
 impl Store {
-    /// There is none while a replica has a lease that could not read chunks.
+    /// Only the oldest replica finds any, and none does while one that cannot read chunks has a lease.
     pub async fn next_to_compact(&self) -> Result<Option<Uncompacted>> {
         for table @ Table { name, is_large } in TABLES {
             let query = sql(format!(
                 "SELECT job FROM {name} t WHERE chunk_list IS NULL AND {is_large} \
                  AND NOT EXISTS (SELECT 1 FROM queue WHERE queue.job = t.job) \
-                 AND NOT EXISTS (SELECT 1 FROM replicas WHERE version < $1) LIMIT 1"
+                 AND NOT EXISTS (SELECT 1 FROM replicas WHERE version < $1) \
+                 AND (SELECT min(id) FROM replicas) = $2 ORDER BY job LIMIT 1"
             ));
-            if let Some(job) = query.bind(VERSION).column::<String>(&self.readers).await?.pop() {
+            if let Some(job) = query
+                .bind(VERSION)
+                .bind(&*self.replica)
+                .column::<String>(&self.readers)
+                .await?
+                .pop()
+            {
                 return Ok(Some(Uncompacted { table, job: job.into() }));
             }
         }
@@ -94,7 +101,7 @@ impl Store {
             }
         }
         let compacted = Compacted { of, rows, known, new };
-        self.writer.write(TxMode::SharedLeased, |tx| Box::pin(compacted.save(tx))).await
+        self.writer.write_first(TxMode::SharedLeased, |tx| Box::pin(compacted.save(tx))).await
     }
 
     async fn read_texts(

@@ -54,6 +54,7 @@ use crate::memory::Memory;
 use crate::source::Sources;
 use crate::status::Checker;
 use crate::store::{self, Lease, LeasedJob, Store};
+use crate::task::supervise;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -113,13 +114,12 @@ impl Worker {
     }
 
     async fn work(self: &Arc<Self>, lease: &Lease, running: &mut Running) {
+        // A task of its own, since it blocks, and this one renews the lease.
+        let mut compaction = JoinSet::new();
+        let worker = Arc::clone(self);
+        compaction.spawn(async move { supervise("compaction", || worker.compact()).await });
         let chores = async {
-            tokio::join!(
-                self.sweep(),
-                self.compact(),
-                self.deliver_callbacks(),
-                self.check_releases(lease)
-            )
+            tokio::join!(self.sweep(), self.deliver_callbacks(), self.check_releases(lease))
         };
         tokio::join!(self.dispatch(lease, running), self.shutdown.run_until_cancelled(chores));
     }

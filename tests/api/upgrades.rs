@@ -61,3 +61,21 @@ async fn a_job_for_a_newer_version_is_not_claimed_approved_or_retried() {
     w.deploy("", config_map("c", "low")).await;
     assert_eq!(unapproved.now().await["state"], "awaiting_approval");
 }
+
+#[tokio::test]
+async fn nothing_is_compacted_beside_an_older_replica_and_none_joins_afterwards() {
+    let (w, mut database) = world().await;
+    let join = "INSERT INTO replicas VALUES ('older', 9000000000000, 0)";
+    database.execute(join).await.unwrap();
+    w.deploy("", config_map("a", &"low".repeat(5000))).await;
+    let looks = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
+        AND state = 'idle' AND query LIKE 'SELECT job FROM diffs%' \
+        AND query_start > (SELECT to_timestamp(max(finished_at) / 1000.0) FROM jobs)";
+    until("a look for rows", async || (w.number_in_database(looks).await > 0).then_some(())).await;
+    let chunks = async || w.number_in_database("SELECT count(*) FROM chunks").await;
+    assert_eq!(chunks().await, 0);
+
+    database.execute("DELETE FROM replicas WHERE id = 'older'").await.unwrap();
+    until("compaction", async || (chunks().await > 0).then_some(())).await;
+    assert_has(&database.execute(join).await.unwrap_err().to_string(), "upgrade it");
+}
