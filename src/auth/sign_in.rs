@@ -16,7 +16,7 @@ use crate::text::{one_line, shorten, with_causes};
 pub struct SignIn {
     settings: SignInSettings,
     /// The last discovery, and until when it stands. Anyone can cause one, so a failure stands too.
-    discovered: Mutex<Option<(Instant, Result<Endpoints, String>)>>,
+    discovered: Mutex<Option<(Instant, Result<Endpoints, SignInError>)>>,
 }
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ pub struct AuthorizationCode {
     pub nonce: String,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum SignInError {
     /// The log has the cause, which may name hosts that are nobody else's business.
     #[error("the identity provider cannot be reached")]
@@ -75,11 +75,12 @@ impl SignIn {
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "authorization_code")
             .extend_pairs([
-                ("client_id", client_id),
                 ("code", &code.code),
                 ("code_verifier", &code.code_verifier),
                 ("redirect_uri", &code.redirect_uri),
             ])
+            // Some providers refuse a client that names itself both here and in the header.
+            .extend_pairs(client_secret.is_none().then_some(("client_id", client_id)))
             .finish();
         let mut request = client
             .post(token)
@@ -105,16 +106,14 @@ impl SignIn {
 
     async fn endpoints(&self) -> Result<Endpoints, SignInError> {
         let mut discovered = self.discovered.lock().await;
-        let outcome = match discovered.as_ref().filter(|(until, _)| *until > Instant::now()) {
-            Some((_, outcome)) => outcome.clone(),
-            None => {
-                let outcome = self.discover().await;
-                let stands_for =
-                    if outcome.is_ok() { Duration::from_mins(10) } else { Duration::from_secs(1) };
-                discovered.insert((Instant::now() + stands_for, outcome)).1.clone()
-            }
-        };
-        outcome.map_err(|why| self.down(&why))
+        if let Some((_, outcome)) = discovered.as_ref().filter(|(until, _)| *until > Instant::now())
+        {
+            return outcome.clone();
+        }
+        let outcome = self.discover().await.map_err(|why| self.down(&why));
+        let stands_for =
+            if outcome.is_ok() { Duration::from_mins(10) } else { Duration::from_secs(1) };
+        discovered.insert((Instant::now() + stands_for, outcome)).1.clone()
     }
 
     async fn discover(&self) -> Result<Endpoints, String> {
