@@ -28,6 +28,15 @@ function logOf(logs) {
   return h("small", "", why);
 }
 
+/** @param {string[]} events Those that say the same are shown once, with their number. */
+function eventLines(events) {
+  const lines = [...new Set(events)].map((event) => {
+    const times = events.filter((other) => other === event).length;
+    return times > 1 ? `${event} (${times} times)` : event;
+  });
+  return lines.join("\n");
+}
+
 /** @param {Diagnosis} diagnosis */
 export function finding({ reason, message, pod, other_pods, container, exit_code, events, logs }) {
   const facts = [
@@ -41,7 +50,7 @@ export function finding({ reason, message, pod, other_pods, container, exit_code
     "finding",
     h("p", "", h("span", "tag bad", reason), ` ${message}`),
     h("p", "meta", ...facts.map((fact) => fact && h("span", "", fact))),
-    events.length > 0 && excerpt("Events", events.join("\n"), "events"),
+    events.length > 0 && excerpt("Events", eventLines(events), "events"),
     (logs || container) && logOf(logs),
   );
 }

@@ -74,8 +74,7 @@ function sectionOf({ change, name, notes, lines }, isOpen, terms) {
     "",
     changeTag(change),
     h("strong", "", name),
-    total("+", "good"),
-    total("-", "bad"),
+    h("span", "totals", total("+", "good"), total("-", "bad")),
   );
   const details = h("details", { open: isOpen }, summary);
   const build = () => {

@@ -22,7 +22,7 @@ async function read(file) {
 function numberedText() {
   const text = h("textarea", {
     id: "manifests",
-    placeholder: "Paste YAML or drop files here",
+    placeholder: "Paste or drop YAML",
     spellcheck: "false",
     autocapitalize: "none",
     wrap: "off",

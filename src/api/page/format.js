@@ -41,11 +41,14 @@ export function originText(origin) {
   return ["from", source, asked, exact && `at ${exact}`].filter(Boolean).join(" ");
 }
 
+/** @param {string} image */
+export const withShortDigest = (image) => image.replace(/(@\w+:\w{12})\w+$/, "$1…");
+
 /**
  * An image without its registry and folders, and with the start of its digest.
  * @param {string} image
  */
-export const imageLabel = (image) => image.replace(/^.*\//, "").replace(/(@\w+:\w{12})\w+$/, "$1…");
+export const imageLabel = (image) => withShortDigest(image.replace(/^.*\//, ""));
 
 /**
  * `a=b, c=d` as two labels. A comma that no further key follows is part of a value.

@@ -57,7 +57,7 @@ function askForFreeze(onMade) {
     field("Namespaces", input({ name: "namespaces", placeholder: "All, or such as shop, pr-*" })),
     field("Releases", input({ name: "releases", placeholder: "All" })),
     field("Start", input({ name: "from", type: "datetime-local" })),
-    field("Length", input({ name: "until", placeholder: "Until it is lifted, or such as 48h" })),
+    field("Length", input({ name: "until", placeholder: "Until lifted, or such as 48h" })),
   ];
   formDialog("New freeze", fields, "Freeze", async (given) => {
     const members = given.map(([name, value]) => {

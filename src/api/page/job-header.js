@@ -2,7 +2,7 @@
 
 import { jobPath, releasePath } from "./api.js";
 import { button, h, update } from "./dom.js";
-import { author, elapsed, jobTitle, originText, place, when } from "./format.js";
+import { author, elapsed, jobTitle, originText, place, when, withShortDigest } from "./format.js";
 import { actionsOf } from "./job-actions.js";
 import { standingOf } from "./standing.js";
 import { attempt, badge, labelTags, link, some } from "./widgets.js";
@@ -29,7 +29,7 @@ function facts(job, isShared) {
     start && h("span", "", end && "took ", elapsed(start, end), !end && " so far"),
   ];
   const images = (job.images ?? []).map((image) =>
-    h("code", { class: "label", title: image }, image),
+    h("code", { class: "label", title: image }, withShortDigest(image)),
   );
   return [
     ...texts.map((text) => text && h("span", "", text)),

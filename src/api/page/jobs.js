@@ -160,7 +160,7 @@ export function jobsView({ query, signal, fail }) {
     function failOrExplain(error) {
       if (!hasStatus(error, 400)) return fail(error);
       listing.abort();
-      results.replaceChildren(errorNotice(error));
+      results.replaceChildren(errorNotice(error, results.parentElement?.querySelector("form")));
     }
     const view = { signal: AbortSignal.any([signal, listing.signal]), fail: failOrExplain };
     results.replaceChildren(...liveList(new URLSearchParams(query), view));

@@ -74,6 +74,8 @@ export function objectsPanel() {
   function draw(snapshot) {
     latest = snapshot;
     const { job, resources } = snapshot;
+    for (const option of status.options)
+      if (option.value) option.label = words(shownStatus(option.value, job));
     const terms = search.value.toLowerCase().split(/\s+/);
     const shown = resources.filter((resource) => {
       const name = `${resource.kind}/${objectName(resource)}`.toLowerCase();

@@ -3,7 +3,7 @@
 import { jobPath } from "./api.js";
 import { finding } from "./diagnosis.js";
 import { h } from "./dom.js";
-import { capital, count, objectName, when } from "./format.js";
+import { capital, count, date, objectName } from "./format.js";
 import { badge, link } from "./widgets.js";
 
 /** @param {StatusSummary} status */
@@ -30,7 +30,7 @@ function driftOf({ path, change, expected, live, manager, no_later_than, next_de
       path ? h("code", "", path) : "The object",
       ` ${change === "missing" ? "is" : "was"} ${change}`,
       manager && ` by ${manager}`,
-      no_later_than && h("span", "", ", no later than ", when(no_later_than)),
+      no_later_than && `, no later than ${date(no_later_than)}`,
       `. The next deploy ${next_deploy} this.`,
     ),
     h("pre", "", ...valueLines("del", expected), ...valueLines("ins", live)),

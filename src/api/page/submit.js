@@ -39,7 +39,14 @@ export function keepDraftOnlyFor(caller) {
 
 function placeFields() {
   const clusters = me.clusters.map((name) => new Option(name, name, false, name === "default"));
-  const cluster = h("select", { name: "cluster" }, ...clusters);
+  // The first by name may well be production, so it is not chosen unasked.
+  const mustChoose = clusters.length > 1 && !me.clusters.includes("default");
+  const cluster = h(
+    "select",
+    { name: "cluster", required: mustChoose },
+    mustChoose && new Option("Choose one", ""),
+    ...clusters,
+  );
   const [first, ...others] = me.namespaces ?? [];
   const namespace = input({
     name: "namespace",
@@ -50,9 +57,9 @@ function placeFields() {
   /** @type {Cluster[]} */
   let known = [];
 
-  function describe(clusters = known) {
-    known = clusters;
-    for (const option of cluster.options) {
+  function describe(described = known) {
+    known = described;
+    for (const option of clusters) {
       const found = known.find(({ name }) => name === option.value);
       option.text = found?.reachable === false ? `${option.value} (unreachable)` : option.value;
       if (found && option.selected && !first) namespace.placeholder = found.default_namespace;
