@@ -15,6 +15,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether the job has applied the object or written to it, or may have.
+    pub fn has_reached_cluster(&self) -> bool {
+        self.checkpoint.applied.is_some() || self.checkpoint.written
+    }
+
     /// Whether a job that was stopped in `phase` may have written the object without storing that.
     pub fn may_be_written_in(&self, phase: Phase) -> bool {
         match self.resource.change {

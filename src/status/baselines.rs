@@ -70,8 +70,7 @@ impl Checker {
                 let mut keys = manifest.possible_keys(&release.namespace).into_iter();
                 found.extend(keys.find(|key| wanted.remove(key)).map(|key| (key, manifest)));
             }
-            // With its leftovers, such a revision has all that the release had.
-            if wanted.is_empty() || revision.has_succeeded && revision.content.is_some() {
+            if wanted.is_empty() || revision.is_complete() {
                 break;
             }
         }
@@ -89,9 +88,7 @@ impl Checker {
                 Err(store::Error::Damaged(_)) => Vec::new(),
                 rows => rows?,
             };
-            let reached = rows
-                .iter()
-                .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);
+            let reached = rows.iter().filter(|row| row.has_reached_cluster());
             let reached: HashSet<Key> = reached.map(|row| row.resource.object.key()).collect();
             manifests.retain(|manifest| {
                 manifest.possible_keys(&release.namespace).iter().any(|key| reached.contains(key))

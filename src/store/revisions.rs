@@ -24,6 +24,13 @@ pub struct Revision {
     pub content: Option<String>,
 }
 
+impl Revision {
+    /// Whether its bundle and its leftovers together are all that the release had.
+    pub fn is_complete(&self) -> bool {
+        self.has_succeeded && self.content.is_some()
+    }
+}
+
 /// What is stored with a revision, so that the whole release can be restored as it stood.
 #[derive(Clone)]
 pub struct Snapshot {

@@ -211,7 +211,7 @@ impl History<'_> {
             let leftovers = if_readable(self.stored_leftovers(&revision).await)?;
             let known = applied.into_iter().chain(leftovers);
             found.extend(known.filter(|manifest| take_key(&mut wanted, manifest, self.job)));
-            if revision.has_succeeded && revision.content.is_some() {
+            if revision.is_complete() {
                 break;
             }
         }
@@ -229,9 +229,7 @@ impl History<'_> {
                 .worker
                 .retry_store(|| self.worker.store.rows(&revision.job, &self.worker.keyring))
                 .await?;
-            let reached = rows
-                .iter()
-                .filter(|row| row.checkpoint.applied.is_some() || row.checkpoint.written);
+            let reached = rows.iter().filter(|row| row.has_reached_cluster());
             let mut keys = reached.map(|row| row.resource.object.key()).collect();
             manifests.retain(|manifest| take_key(&mut keys, manifest, self.job));
         }
