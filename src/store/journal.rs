@@ -9,7 +9,7 @@ use super::baselines::{self, NewBaseline};
 use super::log::EventRow;
 use super::sql::{batches, insert, sql, values};
 use super::writer::{Tx, TxMode};
-use super::{NewJob, Result, Store, children, expiry, ms_until, outbox, releases};
+use super::{NewJob, Result, Store, children, expiry, inventory, ms_until, outbox};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::json;
@@ -69,7 +69,7 @@ impl Entry {
         let job = &self.job.job;
         save(tx, &self.job, &self.events).await?;
         save_resources(tx, self).await?;
-        releases::change_inventory(tx, job, &self.inventory).await?;
+        inventory::change_inventory(tx, job, &self.inventory).await?;
         baselines::save(tx, job, &self.baselines).await?;
         if matches!(self.next, Some(Next::Finished)) {
             expiry::after_job(tx, job).await?;

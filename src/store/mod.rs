@@ -21,6 +21,7 @@ mod freezes;
 mod heads;
 mod import;
 mod inputs;
+mod inventory;
 mod jobs;
 mod journal;
 mod lease;
