@@ -41,6 +41,17 @@ pub struct DeliveryAttempt {
 }
 
 impl Delivery {
+    /// One whose first attempt is due `now`.
+    pub fn new(name: String, event: String, now: Timestamp) -> Self {
+        Self {
+            name,
+            event,
+            state: DeliveryState::Pending,
+            attempts: Vec::new(),
+            next_attempt_at: Some(now),
+        }
+    }
+
     /// Notes an attempt after which there is no other, whatever its status.
     pub fn end(&mut self, attempt: DeliveryAttempt, state: DeliveryState) {
         self.state = state;

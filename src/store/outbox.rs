@@ -42,13 +42,7 @@ pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> s
                 .run(&mut *tx)
                 .await?;
         }
-        let delivery = Delivery {
-            name: name.clone(),
-            event: format!("job.{state}"),
-            state: DeliveryState::Pending,
-            attempts: Vec::new(),
-            next_attempt_at: Some(Timestamp::now()),
-        };
+        let delivery = Delivery::new(name.clone(), format!("job.{state}"), Timestamp::now());
         let id = format!("msg_{}_{seq}_{index}", job.id);
         let insert = sql(
             "INSERT INTO deliveries (id, job, seq, receiver, due_at, document, status_key, place) \

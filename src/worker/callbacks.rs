@@ -19,7 +19,7 @@ use crate::store::PendingDelivery;
 use crate::text::with_causes;
 use crate::webhook::{Receiver, Request};
 
-pub(super) const AT_ONCE: u32 = 8;
+const AT_ONCE: u32 = 8;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 
 /// Built on first use, since loading the system's certificates would slow every start.
@@ -65,6 +65,29 @@ impl Worker {
         }
     }
 
+    /// Like [`Self::deliver_to`], for changes in the status of releases.
+    pub(super) async fn deliver_statuses(&self, name: &str, client: &Client) {
+        loop {
+            let webhooks = self.webhooks.borrow().clone();
+            let mut attempts = Vec::new();
+            if let Some(receiver) = webhooks.receivers.get(name) {
+                let public_url = webhooks.public_url.as_deref();
+                let due = self.store.due_status_deliveries(name, AT_ONCE).await.unwrap_or_default();
+                attempts.extend(due.into_iter().map(|mut owed| async move {
+                    let request = receiver.status_request(&owed.id, &owed.delivery.event, &owed.status, public_url);
+                    attempt(receiver, request, &mut owed.delivery, client).await;
+                    if owed.delivery.state != DeliveryState::Delivered {
+                        tracing::warn!(release = %owed.status.release, callback = name, "a callback was not delivered");
+                    }
+                    _ = self.retry_store(|| self.store.note_status_attempt(&owed)).await;
+                }));
+            }
+            if join_all(attempts).await.is_empty() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+
     /// A crash between the request and its record sends it again, under the same id.
     async fn attempt(
         &self,
@@ -85,7 +108,7 @@ impl Worker {
 }
 
 /// Sends the request, if there is one, and notes in `delivery` what has come of it.
-pub(super) async fn attempt(
+async fn attempt(
     receiver: &Receiver,
     request: Result<Request, String>,
     delivery: &mut Delivery,

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Worker;
 use super::announcement::Announced;
-use super::callbacks::{self, AT_ONCE, Client};
-use crate::job::{Delivery, DeliveryState, ObjectStatus, ReleaseId, ReleaseStatus};
+use super::callbacks::Client;
+use crate::job::{Delivery, ObjectStatus, ReleaseId, ReleaseStatus};
 use crate::object::json;
 use crate::status;
 use crate::store::{self, Checked, Lease, StatusDelivery};
@@ -134,39 +134,10 @@ impl Worker {
             deliveries,
         })
     }
-
-    /// What is owed to a receiver that has left the configuration waits for it to come back.
-    async fn deliver_statuses(&self, name: &str, client: &Client) {
-        loop {
-            let webhooks = self.webhooks.borrow().clone();
-            let mut attempts = Vec::new();
-            if let Some(receiver) = webhooks.receivers.get(name) {
-                let public_url = webhooks.public_url.as_deref();
-                let due = self.store.due_status_deliveries(name, AT_ONCE).await.unwrap_or_default();
-                attempts.extend(due.into_iter().map(|mut owed| async move {
-                    let request = receiver.status_request(&owed.id, &owed.delivery.event, &owed.status, public_url);
-                    callbacks::attempt(receiver, request, &mut owed.delivery, client).await;
-                    if owed.delivery.state != DeliveryState::Delivered {
-                        tracing::warn!(release = %owed.status.release, callback = name, "a callback was not delivered");
-                    }
-                    _ = self.retry_store(|| self.store.note_status_attempt(&owed)).await;
-                }));
-            }
-            if join_all(attempts).await.is_empty() {
-                sleep(Duration::from_secs(1)).await;
-            }
-        }
-    }
 }
 
 fn new_delivery(receiver: &str, event: &str, status: &ReleaseStatus) -> StatusDelivery {
-    let delivery = Delivery {
-        name: receiver.to_owned(),
-        event: event.to_owned(),
-        state: DeliveryState::Pending,
-        attempts: Vec::new(),
-        next_attempt_at: Some(Timestamp::now()),
-    };
+    let delivery = Delivery::new(receiver.to_owned(), event.to_owned(), Timestamp::now());
     StatusDelivery {
         id: format!("msg_{}", ulid::Ulid::generate()),
         delivery,
