@@ -3,6 +3,7 @@
 mod callbacks;
 mod callers;
 mod clusters;
+mod limits;
 mod secret;
 mod sign_in;
 mod sources;
@@ -10,7 +11,6 @@ mod status;
 mod webhooks;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
 pub use clusters::Cluster;
+pub use limits::Limits;
 pub use sign_in::SignInSettings;
 pub use status::StatusSettings;
 pub use webhooks::{GitWebhook, Target, Webhooks};
@@ -29,8 +30,6 @@ pub use webhooks::{GitWebhook, Target, Webhooks};
 use crate::cluster::Access;
 use crate::duration::GoDuration;
 use crate::health::Rules;
-use crate::manifest;
-use crate::object::json::MAX_MANIFEST_DEPTH;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -124,78 +123,6 @@ fn not_negative<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<GoD
         Err(serde::de::Error::custom("expected a duration of zero or more"))
     } else {
         Ok(span)
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    body_bytes: usize,
-    unpacked_bytes: usize,
-    objects: usize,
-    #[serde(deserialize_with = "depth")]
-    depth: usize,
-    /// For running jobs, and for bodies that are being received or sent.
-    #[serde(deserialize_with = "memory")]
-    pub memory_bytes: usize,
-    /// By default there are 2,000 more than `streams`.
-    connections: Option<NonZeroU32>,
-    pub unfinished_jobs: u32,
-    /// Event streams and held polls together.
-    pub streams: u32,
-    /// For each caller. By default only configured callers are limited.
-    pub requests_per_second: Option<NonZeroU32>,
-    /// For a request's head, and for each pause in its body.
-    #[serde(deserialize_with = "positive")]
-    pub read_timeout: GoDuration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        let manifest::Limits { body_bytes, unpacked_bytes, objects, depth } =
-            manifest::Limits::default();
-        let read_timeout = Duration::from_secs(30).into();
-        Self {
-            body_bytes,
-            unpacked_bytes,
-            objects,
-            depth,
-            memory_bytes: 512 << 20,
-            connections: None,
-            unfinished_jobs: 10_000,
-            streams: 10_000,
-            requests_per_second: None,
-            read_timeout,
-        }
-    }
-}
-
-impl Limits {
-    pub fn connections(&self) -> usize {
-        self.connections.map_or(self.streams.saturating_add(2000), NonZeroU32::get) as usize
-    }
-
-    pub fn of_uploads(&self) -> manifest::Limits {
-        let Self { body_bytes, unpacked_bytes, objects, depth, .. } = *self;
-        manifest::Limits { body_bytes, unpacked_bytes, objects, depth }
-    }
-}
-
-fn memory<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    match usize::deserialize(deserializer)? {
-        ..0x100_0000 => {
-            Err(serde::de::Error::custom("expected at least 16777216, which is 16 MiB"))
-        }
-        bytes => Ok(bytes),
-    }
-}
-
-fn depth<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    match usize::deserialize(deserializer)? {
-        depth @ 2..=MAX_MANIFEST_DEPTH => Ok(depth),
-        _ => Err(serde::de::Error::custom(format!(
-            "the depth must be from 2 to {MAX_MANIFEST_DEPTH}"
-        ))),
     }
 }
 

@@ -11,6 +11,7 @@ mod hooks;
 mod owner_references;
 mod ownership;
 mod pairs;
+mod prune;
 mod removals;
 mod replace;
 mod restart;

@@ -4,38 +4,37 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::Step;
 use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
 use crate::cluster::ObjectPath;
 use crate::engine::deletion::reason_to_keep;
-use crate::engine::{Client, Plan, Planner, Resolver, Result};
+use crate::engine::{Client, Plan, Resolver, Result};
 use crate::job::{
     Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
     Resource, Row, Status,
 };
 use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, Manifest};
-use crate::object::{self, Key, Object, ObjectRef, uses};
+use crate::object::{self, Key, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, TargetSpec};
 use crate::plan::guards::{Deletion, Permissions, Purpose, Staying, Users};
 use crate::plan::managed_fields::field_manager;
 use crate::plan::order::{self, Item};
 use crate::plan::{diff, removal};
-use crate::text::{count, some_of};
+use crate::text::some_of;
 
-struct Candidate<'a> {
-    object: ObjectRef,
-    source: Option<Location>,
+pub(super) struct Candidate<'a> {
+    pub object: ObjectRef,
+    pub source: Option<Location>,
     /// Set if it is deleted for being in the inventory, and not because the caller named it.
-    entry: Option<&'a InventoryEntry>,
-    rank: i64,
+    pub entry: Option<&'a InventoryEntry>,
+    pub rank: i64,
     /// A workload of the bundle that goes on using it, against its manifest.
-    user: Option<ObjectRef>,
+    pub user: Option<ObjectRef>,
 }
 
 impl<'a> Candidate<'a> {
-    fn of_inventory(entry: &'a InventoryEntry) -> Self {
+    pub fn of_inventory(entry: &'a InventoryEntry) -> Self {
         Self {
             object: entry.object.clone(),
             source: None,
@@ -71,74 +70,6 @@ pub(super) struct RemovalPlanner<'a> {
     job: &'a Job,
     spec: RemovalSpec,
     pub(super) permissions: Permissions,
-}
-
-impl Planner<'_> {
-    pub(super) async fn plan_prune(
-        &self,
-        Plan { steps, inventory, .. }: &Plan,
-    ) -> Result<Vec<Entry>> {
-        let wanted: Vec<Key> = steps.iter().map(|step| step.path.key()).collect();
-        let is_wanted: HashSet<&Key> = wanted.iter().collect();
-        let dropped = inventory
-            .own
-            .iter()
-            .filter(|(key, _)| !is_wanted.contains(key))
-            .map(|(_, entry)| entry);
-        let (hooks, others): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
-            dropped.partition(|entry| entry.is_hook);
-        let (mut pruned, mut left): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
-            others.into_iter().partition(|entry| self.is_pruned(entry));
-        // What a hook has made is never pruned. Once it is gone, it only comes off the record.
-        if self.spec.prune {
-            let found = self
-                .resolver
-                .client
-                .for_each(0..hooks.len(), |at| self.resolver.find(&hooks[at].object))
-                .await;
-            pruned.extend(
-                hooks
-                    .iter()
-                    .zip(found)
-                    .filter(|(_, found)| matches!(found, Ok(None)))
-                    .map(|(entry, _)| *entry),
-            );
-        }
-        if !left.is_empty() {
-            left.sort_by_key(|entry| entry.object.key());
-            let names = some_of(left.iter().map(|entry| &entry.object), 5);
-            let warning = format!(
-                "the release has {} that the bundle has not ({names}); a deploy with prune=true deletes them",
-                count(left.len(), "object")
-            );
-            self.client.report.warn(None, &warning);
-        }
-        let workloads: Vec<&Step> = steps
-            .iter()
-            .filter(|step| object::pod_spec_path(step.path.api.group_kind()).is_some())
-            .collect();
-        let candidate = |entry| {
-            let candidate = Candidate::of_inventory(entry);
-            let user = workloads.iter().find(|step| goes_on_using(step, &candidate.object));
-            Candidate { user: user.map(|step| step.path.reference()), ..candidate }
-        };
-        self.removals
-            .plan_removals(pruned.into_iter().map(candidate).collect(), wanted, inventory)
-            .await
-    }
-
-    /// Whether the job deletes one of its release's objects, should the bundle lack it.
-    ///
-    /// A rollback removes what came after its revision, not what an earlier deploy left unpruned.
-    pub(super) fn is_pruned(&self, entry: &InventoryEntry) -> bool {
-        match self.job.action {
-            _ if entry.is_hook => false,
-            Action::Rollback => {
-                self.job.restores_revision.is_some_and(|restored| entry.since_revision > restored)
-            }
-            _ => self.spec.prune,
-        }
-    }
 }
 
 impl<'a> RemovalPlanner<'a> {
@@ -253,7 +184,7 @@ impl<'a> RemovalPlanner<'a> {
         Ok(candidates)
     }
 
-    async fn plan_removals(
+    pub async fn plan_removals(
         &self,
         mut candidates: Vec<Candidate<'_>>,
         mut staying: Vec<Key>,
@@ -427,15 +358,4 @@ impl<'a> RemovalPlanner<'a> {
             },
         )
     }
-}
-
-/// Whether a workload will need an object that its manifest does not name.
-fn goes_on_using(workload: &Step, object: &ObjectRef) -> bool {
-    let needs = |version: &Value| {
-        let pod_spec = object::pod_spec_path(version.group_kind()).map(|path| version.at(path));
-        pod_spec.is_some_and(|spec| uses::needs(spec, object.group_kind(), &object.name))
-    };
-    uses::is_usable(object.group_kind())
-        && workload.path.namespace == object.namespace
-        && workload.result().is_some_and(|result| needs(result) && !needs(&workload.desired))
 }
