@@ -101,7 +101,10 @@ pub async fn at_the_limits(rig: &Rig) {
                 upload(&landfall, &bodies).await;
             }
         };
-        tokio::select! { () = life_of(&landfall, plain, 260_000_000) => {}, never = uploads => never }
+        tokio::select! {
+            () = life_of(&landfall, plain, 260_000_000) => {}
+            never = uploads => never,
+        }
     })
     .await;
 

@@ -111,9 +111,15 @@ async fn send_feed(
     let positions = app.store.feed_positions().await?;
     let position = match last_event_id(headers).or(after.as_deref()) {
         None => *positions.end(),
-        Some(id) => id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {
-            Problem::new(Code::Expired, "the stream cannot be resumed from that id; open it with none, then list the jobs")
-        })?,
+        Some(id) => {
+            id.parse().ok().filter(|position| positions.contains(position)).ok_or_else(|| {
+                Problem::new(
+                    Code::Expired,
+                    "the stream cannot be resumed from that id; open it with none, then list \
+                     the jobs",
+                )
+            })?
+        }
     };
     let reader = JobReader::acting(&caller);
     let permit = reader.acquire_stream(app)?;

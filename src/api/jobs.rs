@@ -238,7 +238,9 @@ pub(super) async fn hold_until(
         tokio::select! {
             () = changes.next() => {}
             () = sleep_until(deadline) => {}
-            () = app.shutdown.cancelled() => return Err(Problem::shutting_down().with_job(job.parse()?)),
+            () = app.shutdown.cancelled() => {
+                return Err(Problem::shutting_down().with_job(job.parse()?));
+            }
         }
     }
 }

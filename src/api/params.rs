@@ -98,7 +98,11 @@ impl Params {
             };
             // A `+` that was not escaped has become a space.
             text.replace(' ', "+").parse().ok().or_else(ago).ok_or_else(|| {
-                Problem::bad_option(format!("`{name}={}`: expected a time such as 2026-03-01T08:00:00Z, or how long ago, such as 24h", shorten(&text, 64)))
+                Problem::bad_option(format!(
+                    "`{name}={}`: expected a time such as 2026-03-01T08:00:00Z, or how long \
+                     ago, such as 24h",
+                    shorten(&text, 64)
+                ))
             })
         };
         self.one(name)?.map(parse).transpose()

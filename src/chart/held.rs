@@ -30,7 +30,10 @@ struct Changes {
 
 /// Whether a new value in this field would give an object new pods, and do nothing else.
 pub(super) fn can_roll_pods(manifest: &Manifest, path: &FieldPath) -> bool {
-    let is_annotations = |segment: &Segment| matches!(segment, Segment::Key(key) if key == "annotations" || key == "podAnnotations");
+    let is_annotations = |segment: &Segment| match segment {
+        Segment::Key(key) => key == "annotations" || key == "podAnnotations",
+        _ => false,
+    };
     let is_trigger =
         path.0.iter().any(is_annotations) || path.to_string().to_lowercase().contains("checksum");
     path.starts_with(&["spec"]) && is_trigger && manifest.hook().is_none()

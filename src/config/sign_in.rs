@@ -29,9 +29,14 @@ pub struct SignInSettings {
 impl SignInTable {
     pub fn resolve(&self, config: &Config, folder: &Path) -> Result<SignInSettings, String> {
         let Self { issuer, client_id, client_secret_env, client_secret_file, scopes } = self;
-        let takes_its_tokens = |credential| matches!(credential, Credential::Oidc(oidc) if (&oidc.issuer, &oidc.audience) == (issuer, client_id));
+        let takes_its_tokens = |credential| match credential {
+            Credential::Oidc(oidc) => (&oidc.issuer, &oidc.audience) == (issuer, client_id),
+            _ => false,
+        };
         if !config.callers.values().filter_map(|caller| caller.credential()).any(takes_its_tokens) {
-            return Err("nobody could sign in; give a caller `oidc` with this issuer, and with the `client_id` as its audience".into());
+            return Err("nobody could sign in; give a caller `oidc` with this issuer, and with \
+                        the `client_id` as its audience"
+                .into());
         }
         let scopes = scopes.clone().unwrap_or_else(|| vec!["profile".into(), "email".into()]);
         let further = scopes.iter().map(String::as_str).filter(|scope| *scope != "openid");

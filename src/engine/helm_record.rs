@@ -66,7 +66,10 @@ fn manifests_in(secret: &Value, namespace: &str, limits: Limits) -> Result<Vec<M
         read_helm_release(&gunzip("release", zipped.into(), &limits)?, namespace, limits)
     };
     read().map(|objects| objects.manifests).map_err(|why| {
-        let message = format!("Helm's record cannot be read ({why}); deploy without take_over=helm to go on from the live objects alone");
+        let message = format!(
+            "Helm's record cannot be read ({why}); deploy without take_over=helm to go on from \
+             the live objects alone"
+        );
         Error::new(ErrorCode::InvalidManifest, message).about(&ObjectRef::of(secret))
     })
 }

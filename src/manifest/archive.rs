@@ -210,7 +210,11 @@ impl Unpacker<'_> {
     fn admit(&mut self, raw: &str) -> Result<Option<String>, Rejection> {
         self.budget.spend(ENTRY_COST + raw.len())?;
         let path = join("", raw).ok_or_else(|| {
-            Rejection::of_file(raw, "this path leaves the archive's folder; make the archive with relative paths (`tar -C DIR .`)")
+            Rejection::of_file(
+                raw,
+                "this path leaves the archive's folder; make the archive with relative paths \
+                 (`tar -C DIR .`)",
+            )
         })?;
         let litter = |part: &str| {
             part.starts_with("._") || matches!(part, "__MACOSX" | ".DS_Store" | ".git")

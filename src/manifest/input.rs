@@ -141,8 +141,17 @@ impl Input {
                 .into_iter()
                 .filter_map(|folder| join(folder, name));
             let bytes = places.find_map(|place| chart.files.get(&place)).ok_or_else(|| {
-                let beside = chart.own_files().map(|(path, _)| path).filter(|path| !path.contains('/') && is_manifest(path) && *path != "Chart.yaml");
-                Rejection::of_file(name, format!("`values_file` names no file that was sent or fetched; the chart's folder has [{}]", some_of(beside, 10)))
+                let beside = chart.own_files().map(|(path, _)| path).filter(|path| {
+                    !path.contains('/') && is_manifest(path) && *path != "Chart.yaml"
+                });
+                Rejection::of_file(
+                    name,
+                    format!(
+                        "`values_file` names no file that was sent or fetched; the chart's \
+                         folder has [{}]",
+                        some_of(beside, 10)
+                    ),
+                )
             })?;
             Ok(Part { name: name.clone(), bytes: bytes.clone().into() })
         };

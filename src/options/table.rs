@@ -73,7 +73,10 @@ const SELECTING: &[Action] = &[Wait, Delete];
 /// Makes [`Options`] and [`DECLARATIONS`] from entries of the form `name: Type = declaration;`.
 /// A name that Rust reserves is written `field as "name"`.
 macro_rules! options {
-    ($($(#[$($attribute:tt)*])* $field:ident $(as $name:tt)?: $outer:ident $(<$inner:ident>)? = $declaration:expr;)*) => {
+    ($(
+        $(#[$($attribute:tt)*])*
+        $field:ident $(as $name:tt)?: $outer:ident $(<$inner:ident>)? = $declaration:expr;
+    )*) => {
         /// A job's options. Durations are Go style (`90s`, `1m30s`) or bare seconds.
         #[serde_with::skip_serializing_none]
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, IntoParams)]
@@ -86,11 +89,15 @@ macro_rules! options {
             )*
         }
 
-        pub const DECLARATIONS: &[Declaration] = &[$(Declaration { name: [stringify!($field), $($name)?].last().unwrap(), ..$declaration }),*];
+        pub const DECLARATIONS: &[Declaration] = &[$(
+            Declaration { name: [stringify!($field), $($name)?].last().unwrap(), ..$declaration }
+        ),*];
 
         impl Options {
             pub(super) fn inherited(&self) -> Self {
-                Self { $($field: if $declaration.is_inherited { self.$field.clone() } else { None }),* }
+                Self {
+                    $($field: if $declaration.is_inherited { self.$field.clone() } else { None }),*
+                }
             }
         }
     };

@@ -43,11 +43,14 @@ fn service_account(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field>
     let twins = ["serviceAccountName", "serviceAccount"];
     let [name, deprecated] = twins.map(|key| Field::at(path).child(key));
     let is_ours = name.is_in(&owners.ours) || deprecated.is_in(&owners.ours);
+    let is_left_to_others =
+        name.is_in(&owners.theirs) && !new.has("serviceAccountName") && !new.has("serviceAccount");
+    // Admission gives a Pod the default account.
+    let is_from_admission = desired.group_kind() == object::POD && !is_ours;
     if !new.text("serviceAccountName").is_empty()
         || old.text("serviceAccountName") == new.text("serviceAccount")
-        || name.is_in(&owners.theirs) && !new.has("serviceAccountName") && !new.has("serviceAccount")
-        // Admission gives a Pod the default account.
-        || desired.group_kind() == object::POD && !is_ours
+        || is_left_to_others
+        || is_from_admission
     {
         return Vec::new();
     }

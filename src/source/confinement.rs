@@ -95,7 +95,12 @@ mod linux {
             let seccomp = self.restrict_sockets();
             if landlock != RulesetStatus::FullyEnforced || seccomp.is_err() {
                 WARNING.call_once(|| {
-                    tracing::warn!(?landlock, ?seccomp, "this kernel cannot fully confine a renderer; see Uploads in docs/security.md");
+                    tracing::warn!(
+                        ?landlock,
+                        ?seccomp,
+                        "this kernel cannot fully confine a renderer; see Uploads in \
+                         docs/security.md"
+                    );
                 });
             }
             Ok(())

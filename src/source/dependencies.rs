@@ -81,7 +81,11 @@ impl Sources {
             grant.check_source(name, catalog.sources[*name].callers.as_deref()).is_err()
         });
         let (name, chart) = candidates.first().ok_or_else(|| {
-            Error::Fetch(format!("{} is in no source that the server has configured; add one, or run `helm dependency build` and send its result", describe(dependency)))
+            Error::Fetch(format!(
+                "{} is in no source that the server has configured; add one, or run `helm \
+                 dependency build` and send its result",
+                describe(dependency)
+            ))
         })?;
         let named = Named { name, source: &catalog.sources[*name], chart };
         named.check_use(grant, None)?;

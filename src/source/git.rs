@@ -136,20 +136,31 @@ impl<'a> Git<'a> {
             .chain(arguments)
             .map(|argument| (*argument).to_owned())
             .collect();
-        self.program.run(sources, self.scratch.path(), &arguments).await.map_err(
-            |error| match error {
-                Error::Failed { output, .. } if ["could not read Username", "could not read Password", "Authentication failed"].iter().any(|text| output.contains(text)) => {
+        let output = self.program.run(sources, self.scratch.path(), &arguments).await;
+        output.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        const REFUSALS: [&str; 3] =
+            ["could not read Username", "could not read Password", "Authentication failed"];
+        match error {
+            Error::Failed { output, .. } if REFUSALS.iter().any(|text| output.contains(text)) => {
                 Error::of_refused_login(self.repository.token.as_deref())
             }
-            Error::Failed { output, .. } if output.contains("index-pack") && !output.contains("early EOF") => {
-                Error::Fetch(format!("cannot store what git has fetched; the limit is {} bytes, which is four times `limits.unpacked_bytes`", self.sources.most_fetched_bytes()))
+            Error::Failed { output, .. }
+                if output.contains("index-pack") && !output.contains("early EOF") =>
+            {
+                Error::Fetch(format!(
+                    "cannot store what git has fetched; the limit is {} bytes, which is four \
+                     times `limits.unpacked_bytes`",
+                    self.sources.most_fetched_bytes()
+                ))
             }
-                Error::Failed { program, output } => {
-                    Error::Failed { program, output: self.repository.scrub(&output) }
-                }
-                other => other,
-            },
-        )
+            Error::Failed { program, output } => {
+                Error::Failed { program, output: self.repository.scrub(&output) }
+            }
+            other => other,
+        }
     }
 
     async fn text(&self, arguments: &[&str]) -> Result<String, Error> {

@@ -125,12 +125,22 @@ impl Store {
             Box::pin(async move {
                 let later = sql("SELECT 1 FROM deliveries d JOIN deliveries later \
                     ON later.status_key = d.status_key AND later.place > d.place WHERE d.id = $1");
-                if delivery.state == DeliveryState::Pending && later.bind(&id).gives_a_row(&mut *tx).await? {
+                if delivery.state == DeliveryState::Pending
+                    && later.bind(&id).gives_a_row(&mut *tx).await?
+                {
                     delivery.state = DeliveryState::Superseded;
                     delivery.next_attempt_at = None;
                 }
-                let update = sql(format!("UPDATE deliveries SET holder = NULL, due_at = {now} + $2, document = $3 WHERE id = $1"));
-                update.bind(&id).bind(delivery.next_attempt_at.map(ms_until)).bind(&json::text(&delivery)).run(&mut *tx).await?;
+                let update = sql(format!(
+                    "UPDATE deliveries SET holder = NULL, due_at = {now} + $2, \
+                     document = $3 WHERE id = $1"
+                ));
+                update
+                    .bind(&id)
+                    .bind(delivery.next_attempt_at.map(ms_until))
+                    .bind(&json::text(&delivery))
+                    .run(&mut *tx)
+                    .await?;
                 show_on_job(tx, &job).await
             })
         });

@@ -100,10 +100,13 @@ impl Postgres {
                     let mut words = notification.payload().split(' ');
                     if words.next() != Some(replica) {
                         let work = words.next() == Some("true");
-                        signals.send(&Notifications { work, jobs: words.map(|id| id.to_owned().into()).collect() });
+                        let jobs = words.map(|id| id.to_owned().into()).collect();
+                        signals.send(&Notifications { work, jobs });
                     }
                 }
-                _ = checks.tick() => within(TIMEOUT, listener.execute("SELECT 1")).await.map(drop)?,
+                _ = checks.tick() => {
+                    within(TIMEOUT, listener.execute("SELECT 1")).await.map(drop)?;
+                }
             }
         }
     }

@@ -13,6 +13,14 @@ use super::{Result, Store, admission, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
 use crate::object::{Key, json};
 
+/// To be followed by a list of job ids.
+const SELECT_DUE_ROWS: &str = "SELECT number, id, document, server, last_event, ran_ms, \
+    cancellation, revision, crashes, bundle_size, \
+    (SELECT r.bundle_size FROM jobs r WHERE j.action <> 'wait' AND r.revision IS NOT NULL \
+    AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
+    ORDER BY r.revision DESC LIMIT 1) AS release_size \
+    FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ";
+
 /// A job that this process has leased.
 pub struct LeasedJob {
     pub id: JobId,
@@ -111,12 +119,7 @@ impl Store {
                 if ids.is_empty() {
                     return Ok(Vec::new());
                 }
-                let mut query =
-                    sql("SELECT number, id, document, server, last_event, ran_ms, cancellation, revision, crashes, bundle_size, \
-                     (SELECT r.bundle_size FROM jobs r WHERE j.action <> 'wait' AND r.revision IS NOT NULL \
-                      AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
-                      ORDER BY r.revision DESC LIMIT 1) AS release_size \
-                     FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ");
+                let mut query = sql(SELECT_DUE_ROWS);
                 query.push_padded_list(&ids).push(" ORDER BY +ticket");
                 query.all::<DueRow>(tx).await
             })

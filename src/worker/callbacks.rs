@@ -74,10 +74,19 @@ impl Worker {
                 let public_url = webhooks.public_url.as_deref();
                 let due = self.store.due_status_deliveries(name, AT_ONCE).await.unwrap_or_default();
                 attempts.extend(due.into_iter().map(|mut owed| async move {
-                    let request = receiver.status_request(&owed.id, &owed.delivery.event, &owed.status, public_url);
+                    let request = receiver.status_request(
+                        &owed.id,
+                        &owed.delivery.event,
+                        &owed.status,
+                        public_url,
+                    );
                     attempt(receiver, request, &mut owed.delivery, client).await;
                     if owed.delivery.state != DeliveryState::Delivered {
-                        tracing::warn!(release = %owed.status.release, callback = name, "a callback was not delivered");
+                        tracing::warn!(
+                            release = %owed.status.release,
+                            callback = name,
+                            "a callback was not delivered"
+                        );
                     }
                     _ = self.retry_store(|| self.store.note_status_attempt(&owed)).await;
                 }));
@@ -101,7 +110,12 @@ impl Worker {
         attempt(receiver, request, delivery, client).await;
         if delivery.state != DeliveryState::Delivered {
             let status = delivery.attempts.last().and_then(|attempt| attempt.status);
-            tracing::warn!(job_id = %pending.job, callback = delivery.name, status, "a callback was not delivered");
+            tracing::warn!(
+                job_id = %pending.job,
+                callback = delivery.name,
+                status,
+                "a callback was not delivered"
+            );
         }
         _ = self.retry_store(|| self.store.note_attempt(&pending)).await;
     }

@@ -38,7 +38,9 @@ impl<'a> Journal<'a> {
         loop {
             tokio::select! {
                 biased;
-                next = &mut next => return self.store(Some(next.unwrap_or(Next::Again))).await.map(drop),
+                next = &mut next => {
+                    return self.store(Some(next.unwrap_or(Next::Again))).await.map(drop);
+                }
                 () = self.report.unstored(due) => self.store(None).await.map(drop)?,
             }
             due = Instant::now() + PAUSE;
@@ -75,10 +77,28 @@ impl<'a> Journal<'a> {
         let Job { action, cluster, namespace, release, .. } = &**job;
         match job.error.as_ref().filter(|_| job.state() == State::Failed) {
             Some(Failure { code, .. }) => {
-                tracing::warn!(job_id = %job.id, state = %job.state(), %action, cluster, namespace, release, %code, "{}", body.message)
+                tracing::warn!(
+                    job_id = %job.id,
+                    state = %job.state(),
+                    %action,
+                    cluster,
+                    namespace,
+                    release,
+                    %code,
+                    "{}",
+                    body.message
+                )
             }
             None => {
-                tracing::info!(state = %job.state(), %action, cluster, namespace, release, "{}", body.message)
+                tracing::info!(
+                    state = %job.state(),
+                    %action,
+                    cluster,
+                    namespace,
+                    release,
+                    "{}",
+                    body.message
+                )
             }
         }
         let running = if job.state() == State::Running { job.phase() } else { None };

@@ -133,7 +133,8 @@ impl Worker {
                 biased;
                 () = self.shutdown.cancelled() => break,
                 Some(ended) = running.tasks.join_next_with_id() => {
-                    running.interrupts.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+                    running.interrupts.remove(&id);
                     continue;
                 }
                 () = self.store.work() => {}

@@ -113,14 +113,24 @@ impl Worker {
             Ok(status) if status.running_job.is_none() => status,
             Ok(_) | Err(status::Error::NoRelease | status::Error::Busy) => return None,
             Err(status::Error::Store(error)) => {
-                tracing::warn!(cluster = release.cluster, %release, %error, "cannot check a release");
+                tracing::warn!(
+                    cluster = release.cluster,
+                    %release,
+                    %error,
+                    "cannot check a release"
+                );
                 return None;
             }
         };
         let mut announced: Announced = serde_json::from_str(announced).unwrap_or_default();
         let mut deliveries = Vec::new();
         if let Some(event) = announced.update(&status) {
-            tracing::info!(cluster = release.cluster, %release, event, "a release's status has changed");
+            tracing::info!(
+                cluster = release.cluster,
+                %release,
+                event,
+                "a release's status has changed"
+            );
             status.resources.retain(ObjectStatus::is_notable);
             status.resources.truncate(MOST_OBJECTS_IN_CALLBACK);
             deliveries.extend(

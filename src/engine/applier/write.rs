@@ -295,7 +295,10 @@ impl ApplyPass<'_> {
             else {
                 return Ok(());
             };
-            let patch = json!({"metadata": {"resourceVersion": live.at("metadata.resourceVersion"), "managedFields": fields_upgrade.managed_fields}});
+            let patch = json!({"metadata": {
+                "resourceVersion": live.at("metadata.resourceVersion"),
+                "managedFields": fields_upgrade.managed_fields,
+            }});
             match client
                 .request(Effect::Writes, default_retry_for, || {
                     client.cluster.write(path, Write::MergePatch, &patch, &field_owner.manager)

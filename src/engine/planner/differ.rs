@@ -135,7 +135,11 @@ impl<'a> Differ<'a> {
             if step.runs_once() && earlier.is_some_and(|row| may_have_run(step, row, live.as_ref()))
             {
                 return live.map(unchanged).ok_or_else(|| {
-                    Error::new(ErrorCode::OutcomeUnknown, "it is gone, outcome unknown: landfall stopped as it was being written, and will not run it twice")
+                    Error::new(
+                        ErrorCode::OutcomeUnknown,
+                        "it is gone, outcome unknown: landfall stopped as it was being written, \
+                         and will not run it twice",
+                    )
                 });
             }
             if let Some(live) = live.as_ref().filter(|live| step.awaits_start(live))

@@ -59,9 +59,13 @@ impl Planner<'_> {
         checkpoint.may_delete = is_shown;
         let condition = is_for_failure
             .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
-        let sharing = step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {
-            format!("it is shared with the release {other}, and stays as it is; adopt=true would apply this chart's copy")
-        });
+        let sharing =
+            step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {
+                format!(
+                    "it is shared with the release {other}, and stays as it is; adopt=true \
+                     would apply this chart's copy"
+                )
+            });
         let notes: Vec<String> = [condition, step.decision.note.clone(), sharing, deletes]
             .into_iter()
             .flatten()

@@ -110,7 +110,8 @@ pub async fn without_removed_by_others(
         let is_there =
             found.is_some_and(|(_, live)| uid.as_ref().is_none_or(|uid| uid == live.uid()));
         if !is_there {
-            let why = "it is not restored: the revision's bundle has not got it, and someone has deleted it";
+            let why = "it is not restored: the revision's bundle has not got it, and someone \
+                       has deleted it";
             resolver.client.report.warn(Some(object), why);
         }
         Ok(is_there)

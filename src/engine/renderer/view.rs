@@ -63,7 +63,13 @@ impl Refusal {
     }
 
     pub fn status(&self) -> Value {
-        json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": self.code.as_u16(), "message": self.message})
+        json!({
+            "apiVersion": "v1",
+            "kind": "Status",
+            "status": "Failure",
+            "code": self.code.as_u16(),
+            "message": self.message,
+        })
     }
 }
 
@@ -164,9 +170,12 @@ impl View {
         let mut objects = self.look_up(&selection, stand_ins).await?;
         match name {
             Some(_) => objects.pop().ok_or_else(Refusal::not_found),
-            None => Ok(
-                json!({"apiVersion": api_version, "kind": format!("{}List", api.kind), "metadata": {}, "items": objects}),
-            ),
+            None => Ok(json!({
+                "apiVersion": api_version,
+                "kind": format!("{}List", api.kind),
+                "metadata": {},
+                "items": objects,
+            })),
         }
     }
 
@@ -187,20 +196,37 @@ impl View {
             }
         }
         groups.remove("");
-        let groups = groups.into_iter().map(|(name, versions)| json!({"name": name, "preferredVersion": versions[0], "versions": versions}));
+        let groups = groups.into_iter().map(|(name, versions)| {
+            json!({
+                "name": name,
+                "preferredVersion": versions[0],
+                "versions": versions,
+            })
+        });
         json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": Vec::from_iter(groups)})
     }
 
     fn resources(&self, api_version: &str) -> Result<Value, Refusal> {
-        let describe = |api: &ApiResource| json!({"name": api.plural, "singularName": "", "kind": api.kind, "namespaced": api.namespaced, "verbs": ["get", "list"]});
+        let describe = |api: &ApiResource| {
+            json!({
+                "name": api.plural,
+                "singularName": "",
+                "kind": api.kind,
+                "namespaced": api.namespaced,
+                "verbs": ["get", "list"],
+            })
+        };
         let resources: Vec<Value> =
             self.apis().filter(|api| api.api_version == api_version).map(describe).collect();
         if resources.is_empty() {
             return Err(Refusal::not_found());
         }
-        Ok(
-            json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": resources}),
-        )
+        Ok(json!({
+            "apiVersion": "v1",
+            "kind": "APIResourceList",
+            "groupVersion": api_version,
+            "resources": resources,
+        }))
     }
 
     async fn look_up(

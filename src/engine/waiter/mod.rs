@@ -254,7 +254,8 @@ impl Wait<'_> {
                 () = self.diagnoser.related.changed(), if is_idle => {
                     next_look = last_look.map_or(next_look, |last| last + BETWEEN_EARLY_LOOKS);
                 }
-                () = sleep_until(settles_at.unwrap_or(next_look)), if is_idle && settles_at.is_some() => {}
+                () = sleep_until(settles_at.unwrap_or(next_look)),
+                    if is_idle && settles_at.is_some() => {}
             }
             // A settling or paired object's health can change while the object does not.
             if self.finished.is_some() || self.is_paired {

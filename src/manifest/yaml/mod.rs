@@ -145,7 +145,10 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
 
     fn alias(&mut self, anchor: &str, depth: usize) -> Result<Rc<Node>, Unreadable> {
         let node = self.anchors.get(anchor).cloned().ok_or_else(|| {
-            self.mistake("an alias names no anchor that ends before it in this document; if the value really starts with `*`, quote it")
+            self.mistake(
+                "an alias names no anchor that ends before it in this document; if the value \
+                 really starts with `*`, quote it",
+            )
         })?;
         if depth - 1 + node.height > self.context.max_depth {
             return Err(self.context.too_deep(self.line).into());
