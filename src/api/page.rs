@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::header;
 use axum::routing::{MethodRouter, get};
+use include_dir::{Dir, include_dir};
 
 use super::App;
 
@@ -14,59 +15,23 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-macro_rules! embed {
-    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("page/", $name)))),*] };
-}
-
-const ASSETS: &[(&str, &str)] = embed![
-    "actions.js",
-    "activity.js",
-    "api.js",
-    "base.css",
-    "caller.js",
-    "details.js",
-    "diagnosis.js",
-    "dialog.js",
-    "diff.js",
-    "dom.js",
-    "editor.js",
-    "format.js",
-    "freezes.js",
-    "icon.svg",
-    "job-actions.js",
-    "job-filters.js",
-    "job-header.js",
-    "job.js",
-    "jobs.js",
-    "live.js",
-    "main.js",
-    "objects.js",
-    "outcome.js",
-    "plans.js",
-    "provider.js",
-    "release-actions.js",
-    "release.js",
-    "releases.js",
-    "revisions.js",
-    "rings.js",
-    "sign-in.js",
-    "standing.js",
-    "status.js",
-    "submit.js",
-    "tabs.js",
-    "timeline.js",
-    "views.css",
-    "widgets.js",
-];
+static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/api/page");
 
 pub(super) fn routes() -> Router<Arc<App>> {
-    let page = Router::new().route("/", file("index.html", include_str!("page/index.html")));
-    ASSETS.iter().fold(page, |router, (name, content)| {
-        router.route(&format!("/assets/{name}"), file(name, content))
-    })
+    let mut router = Router::new();
+    for embedded in FILES.files() {
+        let name = embedded.path().to_string_lossy();
+        let path = match name.rsplit('.').next() {
+            Some("js" | "css" | "svg") => format!("/assets/{name}"),
+            _ if name == "index.html" => "/".to_owned(),
+            _ => continue,
+        };
+        router = router.route(&path, file(&name, embedded.contents()));
+    }
+    router
 }
 
-fn file(name: &str, content: &'static str) -> MethodRouter<Arc<App>> {
+fn file(name: &str, content: &'static [u8]) -> MethodRouter<Arc<App>> {
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
