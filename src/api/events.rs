@@ -175,10 +175,10 @@ pub(super) fn come_back_later(problem: Problem) -> Result<Response> {
     params(
         ("id" = JobId, Path),
         ("after" = Option<u64>, Query, description = "Resume after this event."),
-        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this event. It wins over `after`."),
+        ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Resume after this event. It wins over `after`."),
     ),
     responses(
-        (status = 200, description = "The stream. Each `data` is an `Event`.", content_type = "text/event-stream",
+        (status = 200, description = "The stream. Each `data` is an `Event`.", body = serde_json::Value, content_type = "text/event-stream",
             example = "id: 4\nevent: resource\ndata: {\"seq\":4,\"message\":\"Deployment shop/web: 1 of 2 updated\"}\n\n"),
         (status = 204, description = "The job is finished, and no event follows the one given."),
     ),

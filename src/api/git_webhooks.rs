@@ -49,7 +49,7 @@ struct Accepted {
     path = "/v1/hooks/{name}",
     operation_id = "receive_hook", tag = "jobs", security(()),
     params(("name" = String, Path, description = "A configured hook.")),
-    request_body(content = Object, description = "The host's own payload, with its signature headers."),
+    request_body(content = std::collections::HashMap<String, serde_json::Value>, description = "The host's own payload, with its signature headers."),
     responses(
         (status = 202, description = "The first job, with the ids of all in `jobs`.", body = Job, headers(("Location" = String))),
         (status = 200, description = "The delivery is authentic, and asks for nothing.", body = Ignored),

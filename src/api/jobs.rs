@@ -96,7 +96,11 @@ pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Res
 /// Answers 200 whatever the job's state. For a status that `curl --fail` can act on, see `/result`.
 #[utoipa::path(
     get, path = "/v1/jobs/{id}", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
-    params(("id" = JobId, Path), ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished or awaits approval.", example = "30s")),
+    params(
+        ("id" = JobId, Path),
+        ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished or awaits approval.", example = "30s"),
+        ("If-None-Match" = Option<String>, Header, nullable = false, description = "The `ETag` of an earlier answer."),
+    ),
     responses(
         (status = 200, description = "The job.", body = Job, headers(("ETag" = String))),
         (status = 304, description = "The job is as `If-None-Match` says."),

@@ -30,8 +30,9 @@ fn has_objects(job: &Job) -> bool {
         ("id" = JobId, Path),
         ("wait" = Option<String>, Query, description = "Hold the answer until the objects are known.", example = "30s"),
     ),
+    // Client generators drop an answer unless they know one of its types.
     responses(
-        (status = 200, description = "The objects. It is empty for a job that names objects without manifests.", body = String, content_type = "application/yaml"),
+        (status = 200, description = "The objects. It is empty for a job that names objects without manifests.", content(("application/yaml"), (String = "text/plain"))),
         (status = 408, description = "The objects are not known yet.", body = Details),
         (status = 409, description = "The job has `ring`; its children have the manifests.", body = Details),
         (status = 422, description = "The job ended before its objects were known.", body = Details),

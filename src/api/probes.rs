@@ -28,7 +28,8 @@ pub async fn check_readiness(app: AppState) -> Result<&'static str> {
 /// Get Prometheus metrics
 #[utoipa::path(
     get, path = "/metrics", tag = "operations", security(()),
-    responses((status = 200, description = "The metrics.", content_type = "application/openmetrics-text", body = String)),
+    // Client generators drop an answer unless they know one of its types.
+    responses((status = 200, description = "The metrics.", content((String = "application/openmetrics-text"), (String = "text/plain")))),
 )]
 pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
     let webhooks = app.submitter.webhooks();
