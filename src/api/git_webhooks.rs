@@ -142,8 +142,7 @@ pub async fn sync_git_webhook(
     let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
     let occasion = if is_forced { Occasion::ForcedSync } else { Occasion::Sync };
     let jobs = app.submitter.sync(&caller.0, &name, webhook, occasion).await?;
-    answer(&app, jobs, "every target has had the tip of the branch; force=true deploys it again")
-        .await
+    answer(&app, jobs, "every target has had the tip of the branch; `force` deploys it again").await
 }
 
 async fn answer(app: &AppState, jobs: Vec<JobId>, why_none: &str) -> Result<Response> {

@@ -170,7 +170,9 @@ impl JobRunner<'_> {
 
     async fn job_of_revision(&self, release: &ReleaseId, number: Option<u32>) -> Result<JobId> {
         let history = self.history(release);
-        let absent = || "no revision, or has been deleted; deploy its manifests first".to_owned();
+        let absent = || {
+            "no revision, or has been deleted; check its cluster and namespace, or deploy its manifests first".to_owned()
+        };
         let revision = match number {
             Some(number) => history
                 .revision(number)

@@ -121,7 +121,7 @@ pub(super) fn written(children: &[Job]) -> String {
         .iter()
         .filter(|child| child.state() != State::Succeeded && child.has_ended_in_writing());
     let cut_short = some_of(cut_short.map(|child| &child.cluster), 5);
-    let parts = [("succeeded in", done), ("stopped while writing in", cut_short)];
+    let parts = [("succeeded in", done), ("stopped after it had begun to write in", cut_short)];
     let parts = parts
         .iter()
         .filter(|(_, names)| !names.is_empty())

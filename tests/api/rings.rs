@@ -274,7 +274,7 @@ async fn a_child_does_not_put_its_version_over_a_newer_one_and_a_cancel_stops_th
     w.appears("deploy/canary").await;
     let parent = parent.cancel().await;
     assert_eq!(outcomes(&parent), "canary:cancelled prod-00:cancelled prod-01:cancelled");
-    assert_has(parent.error(), "stopped while writing in canary");
+    assert_has(parent.error(), "stopped after it had begun to write in canary");
 }
 
 #[tokio::test]

@@ -48,8 +48,9 @@ impl Planner<'_> {
             left.sort_by_key(|entry| entry.object.key());
             let names = some_of(left.iter().map(|entry| &entry.object), 5);
             let warning = format!(
-                "the release has {} that the bundle has not ({names}); a deploy with prune=true deletes them",
-                count(left.len(), "object")
+                "the release has {} that the bundle has not ({names}); a deploy with prune=true deletes {}",
+                count(left.len(), "object"),
+                if left.len() == 1 { "it" } else { "them" }
             );
             self.client.report.warn(None, &warning);
         }
