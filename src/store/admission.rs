@@ -3,9 +3,10 @@
 //! The rule needs only the last job of each kind that can be in the way. Each of those is found at
 //! the end of an index, so a question costs the same however long the queue is.
 
+use super::bulk::insert;
 use super::queue_rule::QueueState::{Locked, NeedsKeys, Parked, Unrendered, Waiting};
 use super::queue_rule::{Admission, QueueEntry, QueueState, admission};
-use super::sql::{insert, sql, values};
+use super::sql::{sql, values};
 use super::writer::Tx;
 use crate::job::JobId;
 use crate::object::Key;

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use sqlx::FromRow;
 
+use super::bulk::run_with_rows;
 use super::releases::parts;
-use super::sql::{Sql, run_with_rows, sql, values};
+use super::sql::{Sql, sql, values};
 use super::writer::Tx;
 use super::{Result, Store};
 use crate::job::{Job, ReleaseId};

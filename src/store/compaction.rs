@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tokio::task::block_in_place;
 
+use super::bulk::{batches, insert};
 use super::chunker::{ChunkList, Chunker, Text};
-use super::sql::{Sql, batches, insert, sql, values};
+use super::sql::{Sql, sql, values};
 use super::writer::{Tx, TxMode};
 use super::{Error, Result, Store, replicas};
 use crate::job::{JobId, VERSION};

@@ -4,8 +4,9 @@ use futures::{StreamExt, TryStreamExt};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
+use super::bulk::insert;
 use super::migrations::migrate;
-use super::sql::{DbConnection, Locking, Value, insert, sql};
+use super::sql::{DbConnection, Locking, Value, sql};
 use super::{OpenError, Postgres, Sqlite};
 
 impl Sqlite {

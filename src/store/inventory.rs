@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use sqlx::FromRow;
 
+use super::bulk::{batches, insert};
 use super::releases::parts;
-use super::sql::{Sql, batches, insert, sql, values};
+use super::sql::{Sql, sql, values};
 use super::writer::Tx;
 use super::{Result, Store};
 use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId};

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::admission::park;
 use super::baselines::{self, NewBaseline};
+use super::bulk::{batches, insert};
 use super::log::EventRow;
-use super::sql::{batches, insert, sql, values};
+use super::sql::{sql, values};
 use super::writer::{Tx, TxMode};
 use super::{NewJob, Result, Store, children, expiry, inventory, ms_until, outbox};
 use crate::job::{InventoryChange, Job, JobId, Progress, State};

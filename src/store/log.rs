@@ -1,6 +1,7 @@
 //! Appends events to jobs' logs and to the feed. Those of a whole group of writes go in together.
 
-use super::sql::{DbConnection, insert, sql, values};
+use super::bulk::insert;
+use super::sql::{DbConnection, sql, values};
 use crate::job::{Event, EventKind, JobId, State};
 use crate::object::json;
 
@@ -24,27 +25,31 @@ impl EventRow {
     }
 }
 
-/// The events that a transaction has yet to insert.
+/// What a transaction has yet to insert.
 #[derive(Default)]
-pub(super) struct Log(Vec<(JobId, EventRow)>);
+pub(super) struct Log {
+    events: Vec<(JobId, EventRow)>,
+    state_changes: Vec<(JobId, i64, State)>,
+}
 
 impl Log {
     pub fn append(&mut self, job: &JobId, events: &[EventRow]) {
-        self.0.extend(events.iter().map(|event| (job.clone(), event.clone())));
+        self.events.extend(events.iter().map(|event| (job.clone(), event.clone())));
+        let changes =
+            events.iter().filter_map(|event| Some((job.clone(), event.seq, event.state?)));
+        self.state_changes.extend(changes);
+    }
+
+    /// Only the jobs' own logs, which needs no turn among the replicas.
+    pub async fn flush_events(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
+        let events = std::mem::take(&mut self.events).into_iter();
+        let rows = events.map(|(job, event)| values![&job, event.seq, event.kind, &event.data]);
+        insert(db, "events (job, seq, kind, data)", rows.collect(), "").await
     }
 
     pub async fn flush(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
-        let events = std::mem::take(&mut self.0);
-        let rows = events
-            .iter()
-            .map(|(job, event)| values![job, event.seq, event.kind, &event.data])
-            .collect();
-        insert(db, "events (job, seq, kind, data)", rows, "").await?;
-
-        let changes: Vec<_> = events
-            .into_iter()
-            .filter_map(|(job, event)| Some((job, event.seq, event.state?)))
-            .collect();
+        self.flush_events(db).await?;
+        let changes = std::mem::take(&mut self.state_changes);
         if changes.is_empty() {
             return Ok(());
         }

@@ -6,6 +6,7 @@
 
 mod admission;
 mod baselines;
+mod bulk;
 mod cache;
 mod children;
 mod chunker;
@@ -114,6 +115,11 @@ impl From<Damaged> for Error {
 }
 
 impl Store {
+    /// Whether other replicas may use it too.
+    pub fn is_shared(&self) -> bool {
+        self.database.is_shared()
+    }
+
     /// See [`sql::Dialect::now_ms`].
     fn now_ms(&self) -> &'static str {
         self.readers.dialect().now_ms()

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::bulk::insert;
 use super::log::{EventRow, Log};
 use super::queue_rule::QueueState;
 use super::signals::Notifications;
-use super::sql::{DbConnection, Value, insert, sql, values};
+use super::sql::{DbConnection, Value, sql, values};
 use crate::job::{Event, EventKind, Job, JobId};
 use crate::keyring::SealedBundle;
 use crate::memory::Turn;

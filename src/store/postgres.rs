@@ -18,6 +18,8 @@ use crate::job::JobId;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often everyone looks for themselves, in case a notification was lost.
 const SLOW_POLL: Duration = Duration::from_secs(5);
+/// For each connection. Preparing one again takes round trips.
+const PREPARED_STATEMENTS: usize = 256;
 const CHANNEL: &str = "landfall";
 /// A notification holds 8,000 bytes.
 const JOBS_PER_NOTIFICATION: usize = 250;
@@ -42,6 +44,7 @@ impl Postgres {
             return Err(OpenError::Parameter);
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| OpenError::Parameter)?;
+        let options = options.statement_cache_capacity(PREPARED_STATEMENTS);
         // PgBouncer refuses `extra_float_digits`, and no float is stored.
         Ok(Self(Box::new(options.extra_float_digits(None).disable_statement_logging())))
     }

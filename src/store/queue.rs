@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use super::bulk::insert;
 use super::queue_rule::{Admission, QueueState};
-use super::sql::{insert, sql, values};
+use super::sql::{sql, values};
 use super::writer::TxMode;
 use super::{Result, Store, admission, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use flate2::read::DeflateDecoder;
 use sqlx::FromRow;
 
-use super::sql::{batches, sql};
+use super::bulk::batches;
+use super::sql::sql;
 use super::{Error, Result, Store, chunker, decode};
 use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 use crate::keyring::{Keyring, SealedBundle};

@@ -18,10 +18,6 @@ use sqlx::{
 use crate::job::JobId;
 use crate::object::Collection;
 
-/// Rows for one statement, well within the limit on bound values.
-const MOST_ROWS: usize = 256;
-/// For one statement, which PostgreSQL limits to a gigabyte.
-const MOST_BYTES: usize = 16 << 20;
 const READ_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) enum DbConnection {
@@ -304,72 +300,6 @@ pub(super) async fn within<T>(
     tokio::time::timeout(limit, work).await.map_err(timed_out)?
 }
 
-/// How many of these rows go into the next statement: a power of two, so that a few prepared
-/// statements serve every number of rows.
-fn next_run(rows: &[Vec<Value>]) -> usize {
-    let size = |value: &Value| match value {
-        Value::Text(Some(text)) => text.len(),
-        Value::Bytes(bytes) => bytes.len(),
-        _ => 8,
-    };
-    let mut bytes = 0;
-    let fitting = rows.iter().take(MOST_ROWS).take_while(|row| {
-        bytes += row.iter().map(size).sum::<usize>();
-        bytes <= MOST_BYTES
-    });
-    1 << fitting.count().max(1).ilog2()
-}
-
-/// Runs of items that have at most this many bytes together, or else are one item.
-pub(super) fn batches<T>(
-    mut items: &[T],
-    most_bytes: usize,
-    size: impl Fn(&T) -> usize,
-) -> Vec<&[T]> {
-    let mut batches = Vec::new();
-    while !items.is_empty() {
-        let mut bytes = 0;
-        let fitting = items.iter().take_while(|item| {
-            bytes += size(item);
-            bytes <= most_bytes
-        });
-        let (batch, rest) = items.split_at(fitting.count().max(1));
-        batches.push(batch);
-        items = rest;
-    }
-    batches
-}
-
-/// `table` names the columns too, as in `events (job, seq)`. `conflict` says what to do about a row that is there.
-pub(super) async fn insert(
-    db: &mut DbConnection,
-    table: &str,
-    rows: Vec<Vec<Value>>,
-    conflict: &str,
-) -> sqlx::Result<()> {
-    run_with_rows(db, &format!("INSERT INTO {table}"), rows, conflict).await
-}
-
-/// Runs `before VALUES … after` as often as it takes to get through the rows.
-pub(super) async fn run_with_rows(
-    db: &mut DbConnection,
-    before: &str,
-    rows: Vec<Vec<Value>>,
-    after: &str,
-) -> sqlx::Result<()> {
-    let mut rows = rows.into_iter();
-    while rows.len() > 0 {
-        let mut statement = sql(format!("{before} VALUES "));
-        let run = next_run(rows.as_slice());
-        for (at, row) in rows.by_ref().take(run).enumerate() {
-            statement.push(if at == 0 { "" } else { "," }).push_list(row);
-        }
-        statement.push(format_args!(" {after}"));
-        statement.run(&mut *db).await?;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -380,22 +310,5 @@ mod tests {
         query.push_list(["x", "y"]).push(" LIMIT ").push_bind(1_i64);
         assert_eq!(query.text_for(Dialect::Sqlite), "SELECT '?' WHERE a IN (?,?) LIMIT ?");
         assert_eq!(query.text_for(Dialect::Postgres), "SELECT '?' WHERE a IN ($1,$2) LIMIT $3");
-    }
-
-    #[test]
-    fn only_a_batch_of_one_is_over_its_size() {
-        let sizes = [4, 6, 1, 11, 10, 0];
-        assert_eq!(batches(&sizes, 10, |size| *size), [&[4, 6][..], &[1], &[11], &[10, 0]]);
-    }
-
-    #[test]
-    fn a_statement_takes_a_power_of_two_of_rows_that_fit() {
-        let rows =
-            |count, bytes| Vec::from_iter((0..count).map(|_| vec![Value::Bytes(vec![0; bytes])]));
-        for (count, bytes, run) in
-            [(600, 1, 256), (88, 1, 64), (1, 1, 1), (8, 5 << 20, 2), (2, 20 << 20, 1)]
-        {
-            assert_eq!(next_run(&rows(count, bytes)), run);
-        }
     }
 }

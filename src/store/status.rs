@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use sqlx::FromRow;
 
+use super::bulk::run_with_rows;
 use super::releases::parts;
-use super::sql::{Sql, run_with_rows, sql, values};
+use super::sql::{Sql, sql, values};
 use super::status_outbox::{self, StatusDelivery};
 use super::writer::TxMode;
 use super::{Result, Store, decode};

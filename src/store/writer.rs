@@ -245,6 +245,7 @@ impl Committer {
         for (_, first) in group {
             second_steps.push(within(SILENCE, first(&mut tx)).await?);
         }
+        within(SILENCE, tx.log.flush_events(&mut tx.db)).await?;
         if takes_turn && let DbConnection::Postgres(db) = &mut tx.db {
             within(SILENCE, postgres::take_turn(db)).await?;
         }

@@ -60,6 +60,9 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// For each commit. So a burst of submits is stored first and run after, and replicas share it.
 const LEASES_AT_ONCE: u32 = 4;
+/// While a backlog lasts, the number doubles up to this if the database is shared. Its commits are
+/// slow, and replicas take turns at them.
+const MOST_LEASES_AT_ONCE: u32 = 16;
 
 pub struct Worker {
     pub store: Store,
@@ -128,6 +131,7 @@ impl Worker {
         let mut second = interval(Duration::from_secs(1));
         second.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut has_more = false;
+        let mut at_once = LEASES_AT_ONCE;
         loop {
             tokio::select! {
                 biased;
@@ -141,10 +145,15 @@ impl Worker {
                 _ = second.tick() => {}
                 () = std::future::ready(()), if has_more => {}
             }
-            let outcome = self.take_up(lease, running).await;
+            let outcome = self.take_up(lease, running, at_once).await;
             has_more = outcome
                 .inspect_err(|error| tracing::error!(%error, "cannot look for work"))
                 .unwrap_or(false);
+            at_once = if has_more && self.store.is_shared() {
+                MOST_LEASES_AT_ONCE.min(at_once * 2)
+            } else {
+                LEASES_AT_ONCE
+            };
         }
         while running.tasks.join_next().await.is_some() {}
     }
@@ -154,13 +163,14 @@ impl Worker {
         self: &Arc<Self>,
         lease: &Lease,
         running: &mut Running,
+        at_once: u32,
     ) -> Result<bool, store::Error> {
         for (cancelled, why) in self.store.cancellations().await? {
             let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
             interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
         }
-        let leased_jobs = self.store.lease_due_jobs(LEASES_AT_ONCE).await?;
-        let has_more = leased_jobs.len() == LEASES_AT_ONCE as usize;
+        let leased_jobs = self.store.lease_due_jobs(at_once).await?;
+        let has_more = leased_jobs.len() == at_once as usize;
         for leased in leased_jobs {
             let id = leased.id.clone();
             let interrupt = Interrupt::new(self.shutdown.clone());
