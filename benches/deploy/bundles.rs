@@ -14,6 +14,11 @@ pub const APP: Shape = Shape { name: "App", services: 12, config_maps: 0 };
 pub const WIDE: Shape = Shape { name: "Wide", services: 10, config_maps: 970 };
 
 impl Shape {
+    /// How often it is raced. A small one is quick, and its times vary more.
+    pub fn rounds(self) -> usize {
+        if self.config_maps > 100 { 3 } else { 7 }
+    }
+
     /// Two versions differ in every image and in 1% of the ConfigMaps.
     pub fn objects(self, version: u32) -> Vec<Value> {
         let services = (0..self.services).flat_map(|index| {

@@ -8,7 +8,6 @@ use crate::report::{at_least, at_most, check_target, median};
 use crate::rig::{Landfall, Rig, seconds};
 use crate::rivals;
 
-const ROUNDS: usize = 3;
 /// Each step's name, and the version that it deploys.
 const STEPS: [(&str, u32); 3] = [("install", 1), ("change", 2), ("unchanged", 2)];
 
@@ -37,7 +36,7 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3], floors: [f64; 2]) {
     println!("|---|---|---|---|---|---|---|---|");
     let mut laps = WAYS.map(|_| Vec::new());
     // Each round begins with another way, since the cluster fills up as they go.
-    for turn in (0..ROUNDS).flat_map(|round| round..round + WAYS.len()) {
+    for turn in (0..shape.rounds()).flat_map(|round| round..round + WAYS.len()) {
         let way = turn % WAYS.len();
         laps[way].push(lap(rig, &landfall, WAYS[way], shape).await);
     }

@@ -1,7 +1,5 @@
 //! One replica and three, on a PostgreSQL that is 5 ms away.
 
-use std::time::{Duration, Instant};
-
 use futures::future::join_all;
 
 use crate::bundles::config_map;
@@ -9,13 +7,12 @@ use crate::harness::postgres::Postgres;
 use crate::harness::server::SEALING_KEY;
 use crate::link::Link;
 use crate::report::at_least;
-use crate::rig::{Landfall, Rig};
+use crate::rig::{Landfall, Rig, seconds};
 use crate::traffic::{poll_request, rate, submission};
 
-/// Each deploys a release of its own again and again. They are enough to keep three replicas busy.
-const CLIENTS: usize = 96;
-const WARM_UP: Duration = Duration::from_secs(10);
-const MEASURED: Duration = Duration::from_secs(30);
+/// Each deploys a release of its own a few times. They are enough to keep three replicas busy.
+const CLIENTS: usize = 192;
+const DEPLOYS: u32 = 3;
 
 pub async fn run(rig: &Rig) {
     let postgres = Postgres::start();
@@ -40,7 +37,7 @@ pub async fn run(rig: &Rig) {
         let polls: f64 = join_all(polls).await.into_iter().sum();
         let submits = replicas
             .iter()
-            .map(|replica| rate(replica, 1280, |index| submission(&namespace, index)));
+            .map(|replica| rate(replica, 640, |index| submission(&namespace, index)));
         let submits: f64 = join_all(submits).await.into_iter().sum();
         println!(
             "- With {count}: {jobs:.1} jobs, {polls:.0} polls and {submits:.0} submits a second"
@@ -51,22 +48,12 @@ pub async fn run(rig: &Rig) {
 }
 
 async fn jobs_a_second(replicas: &[Landfall], namespace: &str) -> f64 {
-    let began = Instant::now();
     let client = async |index: usize| {
-        let name = format!("app-{index}");
-        let mut finished = 0;
-        for version in 1.. {
-            let query = format!("namespace={namespace}&release={name}");
-            replicas[index % replicas.len()]
-                .run(&query, config_map(&name, version).to_string())
-                .await;
-            match began.elapsed().checked_sub(WARM_UP) {
-                Some(measured) if measured > MEASURED => break,
-                Some(_) => finished += 1,
-                None => {}
-            }
+        let (name, replica) = (format!("app-{index}"), &replicas[index % replicas.len()]);
+        let query = format!("namespace={namespace}&release={name}");
+        for version in 1..=DEPLOYS {
+            replica.run(&query, config_map(&name, version).to_string()).await;
         }
-        f64::from(finished)
     };
-    join_all((0..CLIENTS).map(client)).await.into_iter().sum::<f64>() / MEASURED.as_secs_f64()
+    CLIENTS as f64 * f64::from(DEPLOYS) / seconds(join_all((0..CLIENTS).map(client))).await
 }
