@@ -161,7 +161,7 @@ async fn accept(
     // Taken first: once the job exists, no answer may invite the client to post it again.
     let _permit = wait.map(|_| JobReader::acting(caller).acquire_stream(app)).transpose()?;
     let fresh = new.job.clone();
-    let id = app.submitter.enqueue(&caller.0, new).await?;
+    let id = Box::pin(app.submitter.enqueue(&caller.0, new)).await?;
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
     let answer = match wait {
         None if id == fresh.id => {

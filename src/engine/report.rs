@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -28,6 +29,8 @@ const MOST_WARNINGS: usize = 100;
 const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;
 const NOTES_CHARACTERS: usize = 16_000;
+const MANY_ROWS: usize = 200;
+const WAIT_FOR_MANY_ROWS: Duration = Duration::from_millis(150);
 
 #[derive(Clone)]
 pub struct Report(Arc<Shared>);
@@ -371,9 +374,13 @@ impl Report {
     }
 
     /// Waits until there is something to store: not before `due`, unless the job is waiting for it.
-    pub async fn unstored(&self, due: Instant) {
+    pub async fn unstored(&self, mut due: Instant) {
         let stored = *self.0.stored.borrow();
         _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
+        // The rows of a wide plan are likely to change again in a moment.
+        if self.0.state.lock().dirty.len() >= MANY_ROWS {
+            due = due.max(Instant::now() + WAIT_FOR_MANY_ROWS);
+        }
         if due > Instant::now() {
             _ = timeout_at(due, self.0.needed.subscribe().wait_for(|count| *count > stored)).await;
         }

@@ -98,7 +98,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
     }
     tokio::spawn(
-        shutdown.clone().run_until_cancelled_owned(async move { submitter.run_timers().await }),
+        shutdown
+            .clone()
+            .run_until_cancelled_owned(async move { Box::pin(submitter.run_timers()).await }),
     );
     let url = listener.url()?;
     let worker = Worker {

@@ -122,23 +122,23 @@ impl Writer {
 
     /// Runs `write` in a transaction, and returns once that is on disk. It is carried out even if
     /// the caller goes away. An error fails the whole group, so a refusal must be a value.
-    pub async fn write<T, F>(&self, tx_mode: TxMode, write: F) -> Result<T>
+    pub fn write<T, F>(&self, tx_mode: TxMode, write: F) -> impl Future<Output = Result<T>>
     where
         T: Send + 'static,
         F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
     {
-        self.write_in_steps(tx_mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx)).await
+        self.write_in_steps(tx_mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx))
     }
 
     /// The same for a write whose `first` step touches only the rows of a job that this replica
     /// holds, and of its release. All of a group's first steps run before it waits for its turn
     /// among the replicas, so they must lock no row that another replica's second step needs.
-    pub async fn write_in_steps<A, T, F, S>(
+    pub fn write_in_steps<A, T, F, S>(
         &self,
         tx_mode: TxMode,
         first: F,
         second: S,
-    ) -> Result<T>
+    ) -> impl Future<Output = Result<T>>
     where
         A: Send + 'static,
         T: Send + 'static,
@@ -158,20 +158,23 @@ impl Writer {
                 Ok(second)
             })
         });
-        self.writes.send((tx_mode, write)).map_err(|_| Error::Write)?;
-        outcome.await.map_err(|_| {
-            self.has_failed.store(true, Ordering::Relaxed);
-            Error::Write
-        })
+        // Only the boxed write is kept, or every caller's future would hold copies of its values.
+        async move {
+            self.writes.send((tx_mode, write)).map_err(|_| Error::Write)?;
+            outcome.await.map_err(|_| {
+                self.has_failed.store(true, Ordering::Relaxed);
+                Error::Write
+            })
+        }
     }
 
     /// For a write that is only a first step.
-    pub async fn write_first<T, F>(&self, tx_mode: TxMode, first: F) -> Result<T>
+    pub fn write_first<T, F>(&self, tx_mode: TxMode, first: F) -> impl Future<Output = Result<T>>
     where
         T: Send + 'static,
         F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
     {
-        self.write_in_steps(tx_mode, first, |_, value| Box::pin(async { Ok(value) })).await
+        self.write_in_steps(tx_mode, first, |_, value| Box::pin(async { Ok(value) }))
     }
 
     /// Writes with one statement.

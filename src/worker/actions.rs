@@ -52,7 +52,7 @@ impl JobRunner<'_> {
         let client = &Client::new(self.cluster(grant)?, control, self.report.clone());
         let resolver = Resolver { client: client.clone(), job: &self.job, grant };
         let Admitted { bundle, keys, supersedes } =
-            match self.admit(&spec.action, &resolver).await? {
+            match Box::pin(self.admit(&spec.action, &resolver)).await? {
                 ControlFlow::Continue(admitted) => admitted,
                 ControlFlow::Break(end) => return Ok(end),
             };
@@ -62,7 +62,7 @@ impl JobRunner<'_> {
 
         if matches!(spec.action, ActionSpec::Diff(_) | ActionSpec::Rollout(_)) {
             self.report.update_job(|job| job.images = redact::images_of(&bundle.manifests));
-            self.check_promotion(&bundle.manifests, parent.as_ref()).await?;
+            Box::pin(self.check_promotion(&bundle.manifests, parent.as_ref())).await?;
         }
 
         // A rollback knows by now which revision it restores.
@@ -113,9 +113,10 @@ impl Actions<'_> {
         if spec.rollback_on_failure && !job.has_started_writing() && !self.past.is_imported() {
             runner.warn_if_no_rollback_target().await?;
         }
-        let mut inventory = self.inventory(spec.plan.removal).await?;
+        let (mut inventory, stamps) =
+            tokio::try_join!(self.inventory(spec.plan.removal), runner.worker.stamps(job))?;
         let from_helm = add_helm_objects(&mut inventory, &self.past);
-        inventory.stamps = runner.worker.stamps(job).await?;
+        inventory.stamps = stamps;
         let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
         let turn = runner.turn_to_plan().await;
         let plan = if job.has_started_writing() {
@@ -233,7 +234,7 @@ impl Actions<'_> {
     async fn begin_revision(&self, revision: Option<NewRevision>, plan: &Plan) -> Result<()> {
         let Some(NewRevision { release, contents }) = revision else { return Ok(()) };
         let JobRunner { worker, report, server, .. } = self.runner;
-        self.runner.import_helm_revision(&release, &self.past).await?;
+        Box::pin(self.runner.import_helm_revision(&release, &self.past)).await?;
         let snapshot =
             History { worker, job: self.job, release: &release }.snapshot(plan, contents).await?;
         let number = worker

@@ -14,7 +14,7 @@ impl Applier<'_> {
         if let Some(live) = &step.decision.live {
             self.record_baseline(index, live, false);
         } else if self.job.release.is_some()
-            && let Ok(Some(live)) = self.client.get(&step.path).await
+            && let Ok(Some(live)) = Box::pin(self.client.get(&step.path)).await
             && live.uid() == uid
         {
             self.record_baseline(index, &live, false);

@@ -236,7 +236,8 @@ impl ApplyPass<'_> {
                 if checkpoint.intent != Some(Intent::Replace) {
                     self.client.control.check()?;
                 }
-                let outcome = self.write(index).await;
+                // Boxed, as are other large futures that most objects never need.
+                let outcome = Box::pin(self.write(index)).await;
                 self.client.fail_object(index, &step.path.reference(), outcome)?
             }
         };
@@ -271,7 +272,7 @@ impl ApplyPass<'_> {
         };
         self.applier.waiter.wait_for(awaited, watch, pending).await?;
         if is_test {
-            test_logs::keep(self.client, index, &step.path, &applied.uid).await;
+            Box::pin(test_logs::keep(self.client, index, &step.path, &applied.uid)).await;
         }
         Ok(())
     }

@@ -162,7 +162,8 @@ impl<'a> Differ<'a> {
             let driver = self.driver(step, live.as_ref()).await?;
             let mut decision = match live {
                 Some(live) if live.is_terminating() => {
-                    let missing = self.check_recreation(step, &step.desired, &live).await?;
+                    let missing =
+                        Box::pin(self.check_recreation(step, &step.desired, &live)).await?;
                     creation(step, Some(live), missing)
                 }
                 Some(live) if step.annotations.apply_policy == ApplyPolicy::CreateOnly => {
@@ -174,7 +175,7 @@ impl<'a> Differ<'a> {
                         None => continue,
                     }
                 }
-                None => match self.check_creation(step).await? {
+                None => match Box::pin(self.check_creation(step)).await? {
                     DryRunResult::Accepted(made) => Decision {
                         gets_ttl: object::has_ttl(&made.object),
                         ..creation(step, None, None)
@@ -349,7 +350,7 @@ impl<'a> Differ<'a> {
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
-        let dry_run = self.dry_run_apply(step, &mut update).await?;
+        let dry_run = Box::pin(self.dry_run_apply(step, &mut update)).await?;
         let mut taken = update
             .fields_upgrade
             .as_ref()
@@ -388,7 +389,7 @@ impl<'a> Differ<'a> {
             ..Decision::default()
         };
         if let Some(Replacement { why, missing }) =
-            self.replacement(step, desired, &live, &dry_run, before != after).await?
+            Box::pin(self.replacement(step, desired, &live, &dry_run, before != after)).await?
         {
             decision = Decision {
                 change: Change::Replace,

@@ -200,7 +200,7 @@ impl Wait<'_> {
                 return Ok(());
             }
             let Some(object) = self.subject() else { return Ok(()) };
-            let Some(relapse) = self.relapse(&object).await else { return Ok(()) };
+            let Some(relapse) = Box::pin(self.relapse(&object)).await else { return Ok(()) };
             self.tell(Status::Progressing, &relapse);
             self.pending = Some(self.awaited.in_flight.pending(object.group_kind()));
             self.diagnoser.start_over();
@@ -243,7 +243,7 @@ impl Wait<'_> {
                     Err(stop) => return self.stopped(stop, &health).await,
                 },
                 () = sleep_until(next_look), if is_idle => {
-                    match self.look_around(&health).await {
+                    match Box::pin(self.look_around(&health)).await {
                         Ok(Some(end)) => return Ok(end),
                         Ok(None) => {}
                         Err(stop) => return self.stopped(stop, &health).await,
@@ -385,7 +385,7 @@ impl Wait<'_> {
     /// A failure with its root cause, which is kept as the object's diagnosis too.
     async fn explain(&mut self, code: ErrorCode, headline: &str) -> Error {
         let diagnosed = match &self.subject() {
-            Some(object) => self.diagnoser.diagnose(object, Occasion::Closing).await,
+            Some(object) => Box::pin(self.diagnoser.diagnose(object, Occasion::Closing)).await,
             None => diagnoser::Findings::default(),
         };
         let headline =

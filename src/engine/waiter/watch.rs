@@ -86,7 +86,7 @@ impl ObjectWatch {
     pub(super) async fn next(&mut self, client: &Client) -> Result<Observed> {
         loop {
             if self.must_read {
-                let found = client.get(&self.path).await?.map(Arc::new);
+                let found = Box::pin(client.get(&self.path)).await?.map(Arc::new);
                 self.must_read = false;
                 self.newest = found.clone().or(self.newest.take());
                 return Ok(found.map_or(Observed::Missing, Observed::Present));
