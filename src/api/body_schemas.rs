@@ -50,6 +50,5 @@ pub struct Form {
     /// Manifests or archives. The field may have any name.
     file: Vec<File>,
     /// Helm values; later files win.
-    #[schema(nullable = false)]
     values: Option<Vec<File>>,
 }

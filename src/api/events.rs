@@ -175,7 +175,7 @@ pub(super) fn come_back_later(problem: Problem) -> Result<Response> {
     params(
         ("id" = JobId, Path),
         ("after" = Option<u64>, Query, description = "Resume after this event."),
-        ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Resume after this event. It wins over `after`."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this event. It wins over `after`."),
     ),
     responses(
         (status = 200, description = "The stream. Each `data` is an `Event`.", body = serde_json::Value, content_type = "text/event-stream",

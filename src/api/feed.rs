@@ -80,7 +80,7 @@ impl Tail {
     params(
         FilterParams,
         ("after" = Option<String>, Query, description = "Resume after this id."),
-        ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Resume after this id. It wins over `after`."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Resume after this id. It wins over `after`."),
     ),
     responses(
         (status = 200, description = "The stream. Each `data` is an `Event`.", body = serde_json::Value, content_type = "text/event-stream"),

@@ -31,7 +31,7 @@ use crate::store::NewJob;
     params(
         Options,
         ("wait" = Option<String>, Query, description = "Hold the answer until the job has finished, for at most this long.", example = "10m"),
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "The same request with the same key gives the first job again."),
+        ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
     ),
     request_body(content(
         (JobRequest = "application/json", example = json!({"action": "diff", "manifests": "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: tides\n"})),
@@ -111,7 +111,7 @@ impl Submission {
         ("id" = JobId, Path),
         ("approval" = Option<bool>, Query, description = "Whether the new job stops for approval; as the earlier one by default. `false` is only for the caller's own job, and a caller with `require_approval` always stops."),
         ("wait" = Option<String>, Query, description = "Hold the answer until the new job has finished, for at most this long."),
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "The same request with the same key gives the first job again."),
+        ("Idempotency-Key" = Option<String>, Header, description = "The same request with the same key gives the first job again."),
     ),
     responses(
         (status = 202, description = "The new job is accepted.", body = Job, headers(("Location" = String))),

@@ -4,6 +4,7 @@
 //! the end of an index, so a question costs the same however long the queue is.
 
 use super::bulk::insert;
+use super::queue_changes::wake_followers;
 use super::queue_rule::QueueState::{Locked, NeedsKeys, Parked, Unrendered, Waiting};
 use super::queue_rule::{Admission, QueueEntry, QueueState, admission};
 use super::sql::{sql, values};
@@ -16,31 +17,6 @@ struct Listing {
     #[sqlx(try_from = "String")]
     state: QueueState,
     blocks_after: Option<i64>,
-}
-
-/// What a group's first steps leave to be done to the queue, for all of them at once.
-#[derive(Default)]
-pub(super) struct QueueChanges {
-    /// Those that have just listed their objects.
-    listed: Vec<JobId>,
-    pub finished: Vec<JobId>,
-}
-
-impl QueueChanges {
-    pub async fn apply(self, tx: &mut Tx) -> sqlx::Result<()> {
-        let moved = [&self.listed[..], &self.finished].concat();
-        for (statement, jobs) in [
-            (format!("UPDATE queue SET standing = {Waiting} WHERE job IN "), &self.listed),
-            ("DELETE FROM queue WHERE job IN ".to_owned(), &self.finished),
-        ] {
-            if !jobs.is_empty() {
-                let mut statement = sql(statement);
-                statement.push_padded_list(jobs);
-                statement.run(&mut *tx).await?;
-            }
-        }
-        if moved.is_empty() { Ok(()) } else { wake_followers(tx, &moved).await }
-    }
 }
 
 /// Locks all the objects that the job has listed, if it is its turn.
@@ -72,7 +48,7 @@ pub(super) async fn check_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admi
 }
 
 /// Lets the jobs that come later see whether this one is in their way. Returns its state then.
-/// It is a first step, and [`QueueChanges`] completes it.
+/// It is a first step, which [`super::queue_changes`] completes.
 pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<QueueState> {
     let query = sql("SELECT standing AS state, CASE WHEN writes THEN ticket END AS blocks_after \
          FROM queue WHERE job = $1");
@@ -100,15 +76,7 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
 pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     set_state(tx, job, Parked).await?;
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    wake_followers(tx, std::slice::from_ref(job)).await
-}
-
-async fn wake_followers(tx: &mut Tx, jobs: &[JobId]) -> sqlx::Result<()> {
-    let mut wake = sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind IN ");
-    wake.push_padded_list(jobs).push(" RETURNING 1");
-    let has_woken = wake.gives_a_row(&mut *tx).await?;
-    tx.notifications.work |= has_woken;
-    Ok(())
+    wake_followers(&mut tx.db, &mut tx.notifications, std::slice::from_ref(job)).await
 }
 
 /// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.

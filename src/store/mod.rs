@@ -36,6 +36,7 @@ mod outbox;
 mod pending_inserts;
 mod postgres;
 mod queue;
+mod queue_changes;
 mod queue_rule;
 mod records;
 mod releases;

@@ -11,10 +11,10 @@ use sqlx::Executor;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::admission::QueueChanges;
 use super::log::Log;
 use super::pending_inserts::PendingInserts;
 use super::postgres::{self, TIMEOUT};
+use super::queue_changes::QueueChanges;
 use super::signals::{Notifications, Signals};
 use super::sql::{DbConnection, Locking, On, Sql, sql, within};
 use super::{Database, Error, Result};
@@ -252,7 +252,8 @@ impl Committer {
         if takes_turn && let DbConnection::Postgres(db) = &mut tx.db {
             within(SILENCE, postgres::take_turn(db)).await?;
         }
-        within(SILENCE, std::mem::take(&mut tx.queue_changes).apply(&mut tx)).await?;
+        let queue_changes = std::mem::take(&mut tx.queue_changes);
+        within(SILENCE, queue_changes.apply(&mut tx.db, &mut tx.notifications)).await?;
         let mut replies = Vec::new();
         for second in second_steps {
             replies.push(within(SILENCE, second(&mut tx)).await?);

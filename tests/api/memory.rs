@@ -127,7 +127,8 @@ async fn a_job_that_keeps_killing_the_server_is_given_up_alone() {
     let mut w = World::new().await;
     let bystander = w.submit("", deployment("web", "stuck:1")).await;
     bystander.says("waiting until all is ready").await;
-    let reads_it = |request: &str| request.contains("/configmaps/poison");
+    let reads_it =
+        |request: &str| request.starts_with("GET") && request.contains("/configmaps/poison");
     let mut trap = w.proxy.trap(Fault::Hold, reads_it);
     let job = w.submit("", config_map("poison", &"x".repeat(100_000))).await;
     job.says("comparing").await;

@@ -253,28 +253,16 @@ impl<'a> Differ<'a> {
         write: Write,
         body: &Value,
     ) -> Result<DryRunResult> {
-        let ObjectPath { api, .. } = &step.path;
-        let missing_dependency = |api_error: &ApiError| {
-            self.dependencies.missing_dependency(&step.desired, api, api_error)
-        };
-        let retry_for = |api_error: &ApiError| match missing_dependency(api_error) {
+        let retry_for = |api_error: &ApiError| match self.missing_dependency(step, api_error) {
             Some(_) => None,
             None => default_retry_for(api_error),
         };
+        let send = || self.client.cluster.dry_run(&step.path, write, body, &step.manager);
+        self.result_of(step, self.client.request(Effect::Reads, retry_for, send).await)
+    }
 
-        match self
-            .client
-            .request(Effect::Reads, retry_for, || {
-                self.client.cluster.dry_run(&step.path, write, body, &step.manager)
-            })
-            .await
-        {
-            Ok(reply) => Ok(self.accepted(step, reply)),
-            Err(Error::Api(api_error)) => missing_dependency(&api_error)
-                .map(DryRunResult::Deferred)
-                .ok_or(Error::Api(api_error)),
-            Err(other) => Err(other),
-        }
+    fn missing_dependency(&self, step: &Step, api_error: &ApiError) -> Option<String> {
+        self.dependencies.missing_dependency(&step.desired, &step.path.api, api_error)
     }
 
     /// The dry run of an apply to `live`, or of one that creates the object.
@@ -285,16 +273,25 @@ impl<'a> Differ<'a> {
         body: &Value,
     ) -> Result<DryRunResult> {
         match self.early_dry_runs.take(step, live, body) {
-            Some(reply) => Ok(self.accepted(step, reply)),
+            Some(answer) => self.result_of(step, answer),
             None => self.dry_run(step, Write::Apply { force: true }, body).await,
         }
     }
 
-    fn accepted(&self, step: &Step, reply: Reply) -> DryRunResult {
-        for warning in &reply.warnings {
-            self.client.report.warn(Some(&step.path.reference()), warning);
+    fn result_of(&self, step: &Step, answer: Result<Reply>) -> Result<DryRunResult> {
+        match answer {
+            Ok(reply) => {
+                for warning in &reply.warnings {
+                    self.client.report.warn(Some(&step.path.reference()), warning);
+                }
+                Ok(DryRunResult::Accepted(reply))
+            }
+            Err(Error::Api(api_error)) => self
+                .missing_dependency(step, &api_error)
+                .map(DryRunResult::Deferred)
+                .ok_or(Error::Api(api_error)),
+            Err(other) => Err(other),
         }
-        DryRunResult::Accepted(reply)
     }
 
     /// What the server would make of a new object, or what it lacks to tell.

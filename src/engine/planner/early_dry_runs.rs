@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::Step;
 use crate::cluster::{Reply, Write};
-use crate::engine::Client;
 use crate::engine::client::{Effect, retry_for_overload};
+use crate::engine::{Client, Error, Result};
 use crate::object::{Key, Object};
 
-/// The answers that the server has accepted. A refusal is left for the object's own dry run to meet.
+/// The server's answers. A failure that may heal is left for the object's own dry run to meet.
 #[derive(Default)]
-pub(super) struct EarlyDryRuns(Mutex<HashMap<Key, Reply>>);
+pub(super) struct EarlyDryRuns(Mutex<HashMap<Key, Result<Reply>>>);
 
 impl EarlyDryRuns {
     pub async fn send(client: &Client, steps: Vec<&Step>) -> Self {
@@ -24,16 +24,25 @@ impl EarlyDryRuns {
             })
         };
         let answers = steps.iter().zip(client.for_each(0..steps.len(), ask).await);
-        let accepted = answers.filter_map(|(step, answer)| Some((step.path.key(), answer.ok()?)));
-        Self(Mutex::new(accepted.collect()))
+        let lasting = answers.filter(|(_, answer)| match answer {
+            Err(Error::Api(api_error)) => api_error.transient().is_none(),
+            other => other.is_ok(),
+        });
+        Self(Mutex::new(lasting.map(|(step, answer)| (step.path.key(), answer)).collect()))
     }
 
     /// The answer, if it is about this very body and this version of the object.
-    pub fn take(&self, step: &Step, live: Option<&Value>, body: &Value) -> Option<Reply> {
+    pub fn take(&self, step: &Step, live: Option<&Value>, body: &Value) -> Option<Result<Reply>> {
         const VERSION: &str = "metadata.resourceVersion";
-        let reply = self.0.lock().remove(&step.path.key())?;
-        let is_same_version =
-            reply.object.text(VERSION) == live.map_or("", |live| live.text(VERSION));
-        (is_same_version && *body == step.desired).then_some(reply)
+        let answer = self.0.lock().remove(&step.path.key())?;
+        let holds = match (&answer, live) {
+            (Ok(reply), _) => {
+                reply.object.text(VERSION) == live.map_or("", |live| live.text(VERSION))
+            }
+            // A refusal names no version, and one of these can lead to a replace.
+            (Err(Error::Api(api_error)), Some(_)) => api_error.invalid_fields().is_empty(),
+            (Err(_), _) => true,
+        };
+        (holds && *body == step.desired).then_some(answer)
     }
 }
