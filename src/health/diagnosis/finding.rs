@@ -74,5 +74,24 @@ impl Finding {
 
 /// False for what the kubelet answers, with a 200, once it has removed the container.
 pub fn is_log(answer: &str) -> bool {
-    !answer.is_empty() && !answer.starts_with("unable to retrieve container logs for ")
+    const KUBELET_ERRORS: [&str; 4] = [
+        "unable to retrieve container logs for ",
+        "failed to try resolving symlinks in path \"/var/log/pods/",
+        "failed to open log file \"/var/log/pods/",
+        "rpc error: code = NotFound desc = an error occurred when try to find container ",
+    ];
+    !answer.is_empty() && !KUBELET_ERRORS.iter().any(|error| answer.starts_with(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_log;
+
+    #[test]
+    fn the_kubelets_words_for_a_log_that_has_gone_are_no_log() {
+        let gone =
+            r#"failed to try resolving symlinks in path "/var/log/pods/a_b_c/app/1.log": lstat"#;
+        assert!(!is_log(gone) && !is_log("unable to retrieve container logs for containerd://a"));
+        assert!(is_log(r#"failed to open log file "/data/app.log""#));
+    }
 }
