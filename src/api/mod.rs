@@ -30,7 +30,6 @@ mod status;
 mod submit;
 mod viewer;
 
-use crate::auth::SignIn;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -40,7 +39,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::auth::{Callers, RateLimiter, StreamLimiter};
+use crate::auth::{Callers, RateLimiter, SignIn, StreamLimiter};
 use crate::cluster::Clusters;
 use crate::config::{Limits, Origin};
 use crate::keyring::Keyring;

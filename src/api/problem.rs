@@ -1,12 +1,11 @@
 //! Every error as RFC 9457 `application/problem+json`. Errors become HTTP only here.
 
-use crate::auth::SignInError;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::auth::Denial;
+use crate::auth::{Denial, SignInError};
 use crate::job::{Job, VERSION};
 use crate::manifest::{ManifestError, Rejection};
 use crate::object::json;
