@@ -120,6 +120,22 @@ async fn a_job_for_rings_is_approved_and_followed_by_cluster() {
 }
 
 #[tokio::test]
+async fn the_retry_of_a_job_for_rings_names_a_newer_revision_and_its_cluster() {
+    let w = World::configured(TWO_CLUSTERS).await;
+    let [first, second] =
+        [config_map("a", "low"), deployment("web", "crash:1")].map(|object| object.to_string());
+    let bundle = tar(&[("staging/app.json", &first), ("prod/app.json", &second)]);
+    let old = w.run("release=shop&path={cluster}&ring=staging&ring=prod&fail_fast=0", bundle).await;
+    // The retry leaves this cluster out, since it is done.
+    w.deploy("cluster=staging&release=shop", config_map("a", "high")).await;
+    w.deploy("cluster=prod&release=shop", deployment("web", "web:2")).await;
+    let browser = Browser::on(&w, &old).await;
+    browser.click("main button", "Retry").await;
+    browser.shows("dialog", "Revision 2 in prod is newer").await;
+    browser.assert_quiet(&[]).await;
+}
+
+#[tokio::test]
 async fn a_freeze_is_made_shown_on_what_it_covers_and_lifted() {
     let w = World::new().await;
     w.deploy("release=shop", config_map("a", "low")).await;
