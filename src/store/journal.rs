@@ -11,7 +11,7 @@ use super::log::EventRow;
 use super::sql::{sql, values};
 use super::writer::{Tx, TxMode};
 use super::{NewJob, Result, Store, children, expiry, inventory, ms_until, outbox};
-use crate::job::{InventoryChange, Job, JobId, Progress, State};
+use crate::job::{InventoryChange, Job, JobId, Progress};
 use crate::keyring::{Keyring, SealedBundle};
 use crate::object::json;
 
@@ -53,13 +53,17 @@ impl Entry {
         self.job.last_event
     }
 
+    fn changes_state(&self) -> bool {
+        self.events.iter().any(|event| event.state.is_some())
+    }
+
     /// The feed and the queue are everyone's, and so are other releases' inventories and statuses.
     fn tx_mode(&self) -> TxMode {
         use InventoryChange::{Adopt, DisownAll, TakeDisowned};
         let mut changes = self.inventory.iter();
         if changes.any(|change| matches!(change, Adopt(_) | TakeDisowned(_) | DisownAll)) {
             TxMode::ExclusiveLeased
-        } else if self.next.is_some() || state_changes(&self.events).next().is_some() {
+        } else if self.next.is_some() || self.changes_state() {
             TxMode::OrderedLeased
         } else {
             TxMode::SharedLeased
@@ -83,7 +87,7 @@ impl Entry {
         let job = &self.job.job;
         announce(tx, job, &self.events).await?;
         if let Some(parent) = &job.parent
-            && state_changes(&self.events).next().is_some()
+            && self.changes_state()
         {
             children::wake_parent(tx, parent).await?;
         }
@@ -189,8 +193,8 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
 
 /// Queues the callbacks for these events.
 pub(super) async fn announce(tx: &mut Tx, job: &Job, events: &[EventRow]) -> sqlx::Result<()> {
-    for (seq, state) in state_changes(events) {
-        outbox::enqueue(tx, job, seq, state).await?;
+    for event in events {
+        outbox::enqueue(tx, job, event).await?;
     }
     Ok(())
 }
@@ -272,8 +276,4 @@ async fn behind_unless_woken<'a>(
 ) -> sqlx::Result<(Option<&'a JobId>, Option<i64>)> {
     let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
     Ok(if still.gives_a_row(tx).await? { (Some(other), None) } else { (None, Some(0)) })
-}
-
-fn state_changes(events: &[EventRow]) -> impl Iterator<Item = (i64, State)> {
-    events.iter().filter_map(|event| Some((event.seq, event.state?)))
 }

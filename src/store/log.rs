@@ -10,6 +10,8 @@ pub(super) struct EventRow {
     pub seq: i64,
     /// The job's state, if the event tells of a change to it.
     pub state: Option<State>,
+    /// Whether the job had a commit by then. It may have got one before the event was stored.
+    pub has_commit: bool,
     kind: &'static str,
     data: String,
 }
@@ -21,7 +23,8 @@ impl EventRow {
             Some(job) if kind != EventKind::Warning => Some(job.state()),
             _ => None,
         };
-        Self { seq, state, kind: kind.into(), data: json::text(&body) }
+        let has_commit = body.job.as_ref().is_some_and(|job| job.commit().is_some());
+        Self { seq, state, has_commit, kind: kind.into(), data: json::text(&body) }
     }
 }
 

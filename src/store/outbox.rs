@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+use super::log::EventRow;
 use super::sql::sql;
 use super::writer::{Tx, TxMode};
 use super::{Result, Store, decode, ms_until};
@@ -17,8 +18,9 @@ pub struct PendingDelivery {
     pub event: EventBody,
 }
 
-/// Queues the event `seq` for those of the job's callbacks that hear of `state`.
-pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> sqlx::Result<()> {
+/// Queues the event for those of the job's callbacks that hear of it.
+pub(super) async fn enqueue(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
+    let &EventRow { seq, state: Some(state), has_commit, .. } = event else { return Ok(()) };
     let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
     let mut has_added = false;
     for (index, name) in
@@ -26,7 +28,7 @@ pub(super) async fn enqueue(tx: &mut Tx, job: &Job, seq: i64, state: State) -> s
     {
         let status_key = job
             .commit()
-            .filter(|_| job.status_callbacks.contains(name))
+            .filter(|_| has_commit && job.status_callbacks.contains(name))
             .map(|commit| format!("{name} {commit} {}", job.status_context()));
         // A commit's status is set to pending once, as soon as the commit is known.
         let earlier = sql("SELECT 1 FROM deliveries WHERE job = $1 AND receiver = $2")
