@@ -17,16 +17,21 @@ pub(super) fn batches<T>(
 ) -> Vec<&[T]> {
     let mut batches = Vec::new();
     while !items.is_empty() {
-        let mut bytes = 0;
-        let fitting = items.iter().take_while(|item| {
-            bytes += size(item);
-            bytes <= most_bytes
-        });
-        let (batch, rest) = items.split_at(fitting.count().max(1));
+        let (batch, rest) = items.split_at(first_batch(items, most_bytes, &size));
         batches.push(batch);
         items = rest;
     }
     batches
+}
+
+/// How many items the first of the [`batches`] has.
+pub(super) fn first_batch<T>(items: &[T], most_bytes: usize, size: impl Fn(&T) -> usize) -> usize {
+    let mut bytes = 0;
+    let fitting = items.iter().take_while(|item| {
+        bytes += size(item);
+        bytes <= most_bytes
+    });
+    fitting.count().max(items.len().min(1))
 }
 
 /// `table` names the columns too, as in `events (job, seq)`. `conflict` says what to do about a row that is there.
@@ -71,12 +76,7 @@ fn fitting(rows: &[Vec<Value>]) -> usize {
         Value::Bytes(bytes) => bytes.len(),
         _ => 8,
     };
-    let mut bytes = 0;
-    let fitting = rows.iter().take_while(|row| {
-        bytes += row.iter().map(size).sum::<usize>();
-        bytes <= MOST_BYTES
-    });
-    fitting.count().max(1)
+    first_batch(rows, MOST_BYTES, |row| row.iter().map(size).sum())
 }
 
 /// For SQLite: a power of two, so that a few prepared statements serve every number of rows.

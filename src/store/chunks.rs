@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use tokio::task::block_in_place;
+
 use super::compaction::TABLES;
 use super::sql::sql;
 use super::writer::TxMode;
@@ -12,7 +14,7 @@ use crate::keyring::SealedBundle;
 /// A condition on the row `l` of `chunk_lists`.
 fn is_unused() -> String {
     let absent = |table| format!("NOT EXISTS (SELECT 1 FROM {table} WHERE chunk_list = l.list)");
-    TABLES.map(|table| absent(table.name)).join(" AND ")
+    TABLES.map(|table| absent(table.name())).join(" AND ")
 }
 
 impl Store {
@@ -30,8 +32,10 @@ impl Store {
             Some((_, Some(list))) => {
                 let chunks = self.chunks(std::slice::from_ref(&list)).await?.remove(&list);
                 // As with a whole one, damage shows when it is opened.
-                let deflated = chunker::join(&self.keyring, chunks.unwrap_or_default());
-                Some(self.keyring.seal_deflated(deflated.unwrap_or_default()))
+                block_in_place(|| {
+                    let deflated = chunker::join(&self.keyring, chunks.unwrap_or_default());
+                    Some(self.keyring.seal_deflated(deflated.unwrap_or_default()))
+                })
             }
         })
     }

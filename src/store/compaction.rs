@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tokio::task::block_in_place;
 
-use super::bulk::{batches, insert};
+use super::bulk::{first_batch, insert};
 use super::chunker::{ChunkList, Chunker, Text};
 use super::sql::{Sql, sql, values};
 use super::writer::{Tx, TxMode};
@@ -17,20 +17,59 @@ use crate::keyring::SealedBundle;
 /// Of diffs, for one transaction.
 const BATCH_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Table {
-    pub name: &'static str,
-    /// Word for word as in its index.
-    is_large: &'static str,
+#[derive(Clone, Copy)]
+pub(super) enum Table {
+    /// It has one sealed row for each job.
+    Bundles(&'static str),
+    Diffs,
 }
 
-const fn of_bundles(name: &'static str) -> Table {
-    Table { name, is_large: "length(sealed) >= 16384" }
+pub(super) const TABLES: [Table; 4] = [
+    Table::Bundles("bundles"),
+    Table::Bundles("inputs"),
+    Table::Bundles("leftovers"),
+    Table::Diffs,
+];
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bundles(name) => name,
+            Self::Diffs => "diffs",
+        }
+    }
+
+    /// The rows that are worth compacting. The condition is word for word that of its index.
+    fn large_rows(self) -> String {
+        let is_large = match self {
+            Self::Bundles(_) => "length(sealed) >= 16384",
+            Self::Diffs => "octet_length(document) >= 4096",
+        };
+        format!("{} t WHERE chunk_list IS NULL AND {is_large}", self.name())
+    }
+
+    /// Gives a row its list in place of its content. A damaged row is only marked as seen.
+    fn update(self, job: &JobId, position: i64, list: Option<ChunkList>) -> Sql {
+        let mut update = sql(format!("UPDATE {} SET chunk_list = ", self.name()));
+        match (self, list) {
+            (_, None) => update.push("''"),
+            (Self::Bundles(_), Some(list)) => {
+                update.push_bind(&list.digest).push(", sealed = ").push_bind(Vec::new())
+            }
+            (Self::Diffs, Some(list)) => update
+                .push_bind(&list.digest)
+                .push(", bytes = octet_length(document), document = ''"),
+        };
+        update.push(" WHERE chunk_list IS NULL AND job = ").push_bind(job);
+        if let Self::Diffs = self {
+            update.push(" AND position = ").push_bind(position);
+        }
+        update
+    }
 }
 
-const DIFFS: Table = Table { name: "diffs", is_large: "octet_length(document) >= 4096" };
-pub(super) const TABLES: [Table; 4] =
-    [of_bundles("bundles"), of_bundles("inputs"), of_bundles("leftovers"), DIFFS];
+/// Rows by position, which only a diff has. A damaged one has no text.
+type Texts = Vec<(i64, Option<Text>)>;
 
 /// A job's large rows in one table.
 pub struct Uncompacted {
@@ -38,10 +77,17 @@ pub struct Uncompacted {
     pub job: JobId,
 }
 
+impl Uncompacted {
+    fn select(&self, columns: &str, rest: &str) -> Sql {
+        let rows = self.table.large_rows();
+        sql(format!("SELECT {columns} FROM {rows} AND job = $1 {rest}")).bind(&self.job)
+    }
+}
+
 /// What one transaction changes.
 struct Compacted {
     of: Uncompacted,
-    /// By position, which only a diff has. A damaged row has no list.
+    /// As in [`Texts`].
     rows: Vec<(i64, Option<ChunkList>)>,
     /// The chunks that were found to be stored.
     known: HashSet<String>,
@@ -57,9 +103,10 @@ fn select_chunks(digests: &[String]) -> Sql {
 impl Store {
     /// Only the oldest replica finds any, and none does while one that cannot read chunks has a lease.
     pub async fn next_to_compact(&self) -> Result<Option<Uncompacted>> {
-        for table @ Table { name, is_large } in TABLES {
+        for table in TABLES {
+            let rows = table.large_rows();
             let query = sql(format!(
-                "SELECT job FROM {name} t WHERE chunk_list IS NULL AND {is_large} \
+                "SELECT job FROM {rows} \
                  AND NOT EXISTS (SELECT 1 FROM queue WHERE queue.job = t.job) \
                  AND NOT EXISTS (SELECT 1 FROM replicas WHERE version < $1) \
                  AND (SELECT min(id) FROM replicas) = $2 ORDER BY job LIMIT 1"
@@ -80,7 +127,10 @@ impl Store {
     /// Compacts a bundle, or some diffs. It takes about the memory of that bundle.
     pub async fn compact(&self, of: Uncompacted) -> Result<()> {
         let chunker = Chunker::new(&self.keyring);
-        let texts = self.read_texts(&of).await?;
+        let texts = match of.table {
+            Table::Bundles(_) => self.read_large_bundle(&of).await?,
+            Table::Diffs => self.read_large_diffs(&of).await?,
+        };
         let list = |(position, text): &(i64, Option<Text>)| {
             (*position, text.as_ref().and_then(|text| chunker.list(text).ok()))
         };
@@ -105,39 +155,25 @@ impl Store {
         self.writer.write_first(TxMode::SharedLeased, |tx| Box::pin(compacted.save(tx))).await
     }
 
-    async fn read_texts(
-        &self,
-        Uncompacted { table, job }: &Uncompacted,
-    ) -> Result<Vec<(i64, Option<Text>)>> {
-        let Table { name, is_large } = table;
-        let select = |columns: &str, rest: &str| {
-            sql(format!("SELECT {columns} FROM {name} WHERE job = $1 AND chunk_list IS NULL AND {is_large} {rest}")).bind(job)
+    async fn read_large_bundle(&self, of: &Uncompacted) -> Result<Texts> {
+        let open = |sealed| {
+            let deflated = block_in_place(|| self.keyring.unseal_deflated(SealedBundle(sealed)));
+            (0, deflated.ok().map(Text::Deflated))
         };
-        if *table != DIFFS {
-            let open = |sealed| {
-                let deflated =
-                    block_in_place(|| self.keyring.unseal_deflated(SealedBundle(sealed)));
-                (0, deflated.ok().map(Text::Deflated))
-            };
-            return Ok(select("sealed", "")
-                .column(&self.readers)
-                .await?
-                .into_iter()
-                .map(open)
-                .collect());
-        }
-        let lengths = select(
+        Ok(of.select("sealed", "").column(&self.readers).await?.into_iter().map(open).collect())
+    }
+
+    /// The first few.
+    async fn read_large_diffs(&self, of: &Uncompacted) -> Result<Texts> {
+        let lengths = of.select(
             "position, CAST(octet_length(document) AS BIGINT)",
             "ORDER BY position LIMIT 64",
         );
-        let lengths: Vec<(i64, i64)> = lengths.all(&self.readers).await?;
-        let batches = batches(&lengths, BATCH_BYTES, |(_, bytes)| {
-            usize::try_from(*bytes).unwrap_or_default()
-        });
-        let Some((last, _)) = batches.first().and_then(|batch| batch.last()) else {
-            return Ok(Vec::new());
-        };
-        let diffs = select("position, document", "AND position <= $2").bind(*last);
+        let mut lengths: Vec<(i64, i64)> = lengths.all(&self.readers).await?;
+        let bytes = |(_, bytes): &(i64, i64)| usize::try_from(*bytes).unwrap_or_default();
+        lengths.truncate(first_batch(&lengths, BATCH_BYTES, bytes));
+        let Some((last, _)) = lengths.pop() else { return Ok(Vec::new()) };
+        let diffs = of.select("position, document", "AND position <= $2").bind(last);
         let diffs: Vec<(i64, String)> = diffs.all(&self.readers).await?;
         Ok(diffs.into_iter().map(|(position, text)| (position, Some(Text::Plain(text)))).collect())
     }
@@ -172,21 +208,7 @@ impl Compacted {
         .await?;
 
         for (position, list) in rows {
-            let mut update = sql(format!("UPDATE {} SET chunk_list = ", table.name));
-            match list {
-                None => update.push("''"),
-                Some(list) if table == DIFFS => update
-                    .push_bind(&list.digest)
-                    .push(", bytes = octet_length(document), document = ''"),
-                Some(list) => {
-                    update.push_bind(&list.digest).push(", sealed = ").push_bind(Vec::new())
-                }
-            };
-            update.push(" WHERE chunk_list IS NULL AND job = ").push_bind(&job);
-            if table == DIFFS {
-                update.push(" AND position = ").push_bind(position);
-            }
-            update.run(&mut *tx).await?;
+            table.update(&job, position, list).run(&mut *tx).await?;
         }
         Ok(())
     }

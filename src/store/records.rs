@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use flate2::read::DeflateDecoder;
 use sqlx::FromRow;
+use tokio::task::block_in_place;
 
 use super::bulk::batches;
 use super::sql::sql;
@@ -138,7 +139,7 @@ impl Store {
             let diff = std::io::read_to_string(DeflateDecoder::new(&deflated[..]));
             Ok((resource, diff.map_err(|_| Error::Damaged("diff"))?))
         };
-        rows.into_iter().map(whole).collect::<Result<_>>().map(StoredDiffs)
+        block_in_place(|| rows.into_iter().map(whole).collect::<Result<_>>()).map(StoredDiffs)
     }
 
     pub async fn events(&self, job: &JobId, after: i64, limit: u32) -> Result<Vec<StoredEvent>> {
