@@ -4,7 +4,7 @@
 //! the end of an index, so a question costs the same however long the queue is.
 
 use super::bulk::insert;
-use super::queue_changes::wake_followers;
+use super::queue_changes::{set_states, wake_followers};
 use super::queue_rule::QueueState::{Locked, NeedsKeys, Parked, Unrendered, Waiting};
 use super::queue_rule::{Admission, QueueEntry, QueueState, admission};
 use super::sql::{sql, values};
@@ -32,10 +32,9 @@ pub(super) async fn try_lock(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission
     ];
     let admission = decide(tx, job, &candidates, &last_sharing_an_object()).await?;
     if admission == Admission::Admitted {
-        set_state(tx, job, Locked).await?;
-        let block_all =
-            sql("UPDATE queue_objects SET blocks_after = 0 WHERE job = $1 AND blocks_after > 0");
-        block_all.bind(job).run(&mut *tx).await?;
+        tx.queue_changes.admitted.push(job.clone());
+    } else {
+        block_only_later_jobs(tx, job).await?;
     }
     set_blocked_by(tx, job, admission).await
 }
@@ -48,10 +47,13 @@ pub(super) async fn check_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admi
 }
 
 /// Lets the jobs that come later see whether this one is in their way. Returns its state then.
-/// It is a first step, which [`super::queue_changes`] completes.
+/// It is a first step, which [`super::queue_changes`] completes. The objects are stored as a locked
+/// job has them, since most jobs are admitted at once.
 pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<QueueState> {
-    let query = sql("SELECT standing AS state, CASE WHEN writes THEN ticket END AS blocks_after \
-         FROM queue WHERE job = $1");
+    let query = sql(
+        "SELECT standing AS state, CASE WHEN writes THEN CAST(0 AS BIGINT) END AS blocks_after \
+         FROM queue WHERE job = $1",
+    );
     let Listing { state, blocks_after } = query.bind(job).one(&mut *tx).await?;
     if state == Locked {
         return Ok(Locked);
@@ -72,11 +74,20 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
     Ok(Waiting)
 }
 
+/// For a job that has listed its objects, and has not got them.
+pub(super) async fn block_only_later_jobs(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
+    let update =
+        sql("UPDATE queue_objects SET blocks_after = (SELECT ticket FROM queue WHERE job = $1) \
+         WHERE job = $1 AND blocks_after = 0");
+    update.bind(job).run(tx).await
+}
+
 /// Takes a job out of everyone's way.
 pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    set_state(tx, job, Parked).await?;
+    let jobs = std::slice::from_ref(job);
+    set_states(&mut tx.db, jobs, Parked).await?;
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    wake_followers(&mut tx.db, &mut tx.notifications, std::slice::from_ref(job)).await
+    wake_followers(&mut tx.db, &mut tx.notifications, jobs).await
 }
 
 /// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.
@@ -89,14 +100,6 @@ pub(super) async fn set_blocked_by(
         sql("UPDATE queue SET behind = $2 WHERE job = $1").bind(job).bind(other).run(tx).await?;
     }
     Ok(admission)
-}
-
-async fn set_state(tx: &mut Tx, job: &JobId, state: QueueState) -> sqlx::Result<()> {
-    sql("UPDATE queue SET standing = $2 WHERE job = $1")
-        .bind(job)
-        .bind(state.stored())
-        .run(tx)
-        .await
 }
 
 /// Each of `candidates`, and `sharer`, is a query for at most one job, where `$1` is the one that asks.
@@ -150,13 +153,19 @@ fn last_earlier(condition: &str) -> String {
 }
 
 fn last_sharing_an_object() -> String {
+    // A job that is alone in its cluster's queue need not look up each of its objects.
+    let has_company = format!(
+        "EXISTS (SELECT 1 FROM queue q WHERE q.writes AND q.standing IN ({Waiting}, {Locked}) \
+         AND q.cluster = me.cluster AND q.job <> me.job)"
+    );
     // `a` is one of the job's objects, and `b` another job's of the same collection.
     let last_for_each_object = |overlap: &str| {
         format!(
             "SELECT (SELECT q.job FROM queue_objects b CROSS JOIN queue q \
          WHERE b.collection = a.collection AND {overlap} AND b.blocks_after < me.ticket \
          AND q.job = b.job AND {} ORDER BY b.blocks_after DESC LIMIT 1) \
-         FROM queue me CROSS JOIN queue_objects a WHERE me.job = $1 AND a.job = me.job",
+         FROM queue me CROSS JOIN queue_objects a \
+         WHERE me.job = $1 AND {has_company} AND a.job = me.job",
             goes_before()
         )
     };
@@ -216,14 +225,11 @@ mod tests {
         if let Some(name) = name {
             list(tx, &entry.job, &[Key::new(object::SECRET, "shop", name)]).await.unwrap();
         }
-        if state == Locked && entry.writes {
-            sql("UPDATE queue_objects SET blocks_after = 0 WHERE job = $1")
-                .bind(&entry.job)
-                .run(&mut *tx)
-                .await
-                .unwrap();
+        // One that is listed in the same transaction may not have asked for its turn yet.
+        if state == Waiting && random.bool() {
+            block_only_later_jobs(tx, &entry.job).await.unwrap();
         }
-        set_state(tx, &entry.job, state).await.unwrap();
+        set_states(&mut tx.db, std::slice::from_ref(&entry.job), state).await.unwrap();
         (entry, name)
     }
 

@@ -1,7 +1,7 @@
 //! Appends events to jobs' logs and to the feed. Those of a whole group of writes go in together.
 
-use super::bulk::insert;
-use super::sql::{DbConnection, sql, values};
+use super::bulk::{insert, run_with_rows};
+use super::sql::{DbConnection, values};
 use crate::job::{Event, EventKind, JobId, State};
 use crate::object::json;
 
@@ -52,17 +52,17 @@ impl Log {
 
     pub async fn flush(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
         self.flush_events(db).await?;
-        let changes = std::mem::take(&mut self.state_changes);
-        if changes.is_empty() {
-            return Ok(());
-        }
-        // A database sequence would leave gaps in the ids, and commit them out of order.
-        let last = sql(format!("SELECT coalesce(max(id), 0), {} FROM state_changes", db.now_ms()));
-        let (last, now): (i64, i64) = last.one(&mut *db).await?;
-        let numbered = changes.into_iter().zip(last + 1..);
-        let rows = numbered
-            .map(|((job, seq, state), id)| values![id, &job, seq, <&str>::from(state), now])
+        let changes = std::mem::take(&mut self.state_changes).into_iter().enumerate();
+        let rows = changes
+            .map(|(place, (job, seq, state))| values![place, &job, seq, <&str>::from(state)])
             .collect();
-        insert(db, "state_changes (id, job, seq, state, time)", rows, "").await
+        // A database sequence would leave gaps in the ids, and commit them out of order.
+        let append = format!(
+            "INSERT INTO state_changes (id, job, seq, state, time) \
+             SELECT (SELECT coalesce(max(id), 0) FROM state_changes) \
+             + row_number() OVER (ORDER BY column1), column2, column3, column4, {} FROM (",
+            db.now_ms()
+        );
+        run_with_rows(db, &append, rows, ") AS changes").await
     }
 }

@@ -241,7 +241,12 @@ impl Store {
     pub async fn list_objects(&self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
         let job = job.clone();
         let list = self.writer.write_first(TxMode::OrderedLeased, |tx| {
-            Box::pin(async move { admission::list(tx, &job, &keys).await.map(drop) })
+            Box::pin(async move {
+                match admission::list(tx, &job, &keys).await? {
+                    QueueState::Locked => Ok(()),
+                    _ => admission::block_only_later_jobs(tx, &job).await,
+                }
+            })
         });
         list.await
     }

@@ -252,12 +252,13 @@ impl Committer {
         if takes_turn && let DbConnection::Postgres(db) = &mut tx.db {
             within(SILENCE, postgres::take_turn(db)).await?;
         }
-        let queue_changes = std::mem::take(&mut tx.queue_changes);
-        within(SILENCE, queue_changes.apply(&mut tx.db, &mut tx.notifications)).await?;
+        let moves = tx.queue_changes.apply_after_first_steps(&mut tx.db, &mut tx.notifications);
+        within(SILENCE, moves).await?;
         let mut replies = Vec::new();
         for second in second_steps {
             replies.push(within(SILENCE, second(&mut tx)).await?);
         }
+        within(SILENCE, tx.queue_changes.apply_after_second_steps(&mut tx.db)).await?;
         within(SILENCE, tx.insert_new_jobs()).await?;
         let Tx { mut db, mut log, notifications, .. } = tx;
         within(SILENCE, log.flush(&mut db)).await?;
