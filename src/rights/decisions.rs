@@ -167,13 +167,14 @@ impl Grant {
         Err(Forbidden(why.to_owned()))
     }
 
-    /// A job on a release needs all of the release's objects to be in the caller's scope.
+    /// A job on a release needs the namespaces of all its objects to be in the caller's scope. The
+    /// empty name is the cluster scope.
     pub fn check_release<'a>(
         &self,
         release: &str,
-        mut objects: impl Iterator<Item = &'a ObjectRef>,
+        mut namespaces: impl Iterator<Item = &'a str>,
     ) -> Decision {
-        if objects.all(|object| self.scope.has_namespace(object.namespace.as_deref())) {
+        if namespaces.all(|name| self.scope.has_namespace((!name.is_empty()).then_some(name))) {
             return Ok(());
         }
         Err(Forbidden(format!("the release {release} has objects outside the caller's namespaces")))

@@ -124,7 +124,10 @@ impl Checker {
         let entries = self.entries(release).await?;
         // A job may have added some meanwhile.
         grant
-            .check_release(&release.name, entries.iter().map(|entry| &entry.object))
+            .check_release(
+                &release.name,
+                entries.iter().map(|entry| entry.object.namespace.as_deref().unwrap_or_default()),
+            )
             .map_err(|_| Error::NoRelease)?;
         let view = View {
             identity: grant.impersonate.as_ref(),

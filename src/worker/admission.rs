@@ -165,22 +165,27 @@ impl JobRunner<'_> {
     /// only callers who may see all of both see the job.
     async fn with_inventory_keys(&self, named: Vec<Key>, grant: &Grant) -> Result<Vec<Key>> {
         let Self { worker, job, .. } = self;
-        let mut all = named.clone();
+        let mut keys = named;
+        let mut of_release = Vec::new();
         if job.action != Action::Wait
             && let Some(release) = job.release_id()
         {
-            let entries = worker.retry_store(|| worker.store.inventory_entries(&release)).await?;
-            grant.check_release(&release.to_string(), entries.iter().map(|entry| &entry.object))?;
-            // Even a job that leaves them alone names them in a warning.
-            all.extend(entries.iter().map(|entry| entry.object.key()));
+            // Even a job that leaves the release's objects alone names them in a warning.
+            of_release = worker.retry_store(|| worker.store.namespaces_of(&release)).await?;
+            grant.check_release(&release.to_string(), of_release.iter().map(String::as_str))?;
+            if job.may_remove() {
+                let read = || worker.store.inventory_entries(&release);
+                keys.extend(worker.retry_store(read).await?.iter().map(|entry| entry.object.key()));
+            }
         }
         // A limited caller names a Namespace only to delete it, and must go on seeing its job.
         let is_limited = grant.scope.is_limited_to_namespaces();
-        let namespaces: BTreeSet<&str> = all
+        let namespaces: BTreeSet<&str> = keys
             .iter()
             .map(|key| if is_limited && key.is_namespace() { &key.name } else { key.namespace() })
+            .chain(of_release.iter().map(String::as_str))
             .collect();
         worker.retry_store(|| worker.store.note_namespaces(job, &namespaces)).await?;
-        Ok(if job.may_remove() { all } else { named })
+        Ok(keys)
     }
 }
