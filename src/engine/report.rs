@@ -6,13 +6,11 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
 
 use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
@@ -29,8 +27,6 @@ const MOST_WARNINGS: usize = 100;
 const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;
 const NOTES_CHARACTERS: usize = 16_000;
-const MANY_ROWS: usize = 200;
-const WAIT_FOR_MANY_ROWS: Duration = Duration::from_millis(150);
 
 #[derive(Clone)]
 pub struct Report(Arc<Shared>);
@@ -373,17 +369,20 @@ impl Report {
         _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;
     }
 
-    /// Waits until there is something to store: not before `due`, unless the job is waiting for it.
-    pub async fn unstored(&self, mut due: Instant) {
+    /// Waits until there is something to store.
+    pub async fn unstored(&self) {
         let stored = *self.0.stored.borrow();
         _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
-        // The rows of a wide plan are likely to change again in a moment.
-        if self.0.state.lock().dirty.len() >= MANY_ROWS {
-            due = due.max(Instant::now() + WAIT_FOR_MANY_ROWS);
-        }
-        if due > Instant::now() {
-            _ = timeout_at(due, self.0.needed.subscribe().wait_for(|count| *count > stored)).await;
-        }
+    }
+
+    /// Waits until the job is held up in [`Self::stored`].
+    pub async fn storing_is_urgent(&self) {
+        let stored = *self.0.stored.borrow();
+        _ = self.0.needed.subscribe().wait_for(|count| *count > stored).await;
+    }
+
+    pub fn unstored_rows(&self) -> usize {
+        self.0.state.lock().dirty.len()
     }
 
     /// Takes what has yet to be stored, and a receipt for [`Self::confirm`].

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Worker;
 use crate::engine::{Error, Report};
@@ -13,8 +13,10 @@ use crate::job::{Event, EventKind, Failure, Job, Phase, State, Summary};
 use crate::metrics;
 use crate::store::Next;
 
-/// Between two commits of mere progress, so that each carries many objects of a wide deploy.
-const PAUSE: Duration = Duration::from_millis(20);
+/// Before each commit of mere progress, so that it carries many changes, and a quick job has none.
+const PAUSE: Duration = Duration::from_millis(100);
+/// So many are a wide plan's, and likely to change again in a moment.
+const MANY_ROWS: usize = 200;
 
 pub(super) struct Journal<'a> {
     worker: &'a Worker,
@@ -34,16 +36,29 @@ impl<'a> Journal<'a> {
 
     /// Stores changes until the job is handed back, which is stored together with the last of them.
     pub async fn keep(mut self, mut next: oneshot::Receiver<Next>) -> Result<(), Error> {
-        let mut due = Instant::now();
         loop {
             tokio::select! {
                 biased;
                 next = &mut next => {
                     return self.store(Some(next.unwrap_or(Next::Again))).await.map(drop);
                 }
-                () = self.report.unstored(due) => self.store(None).await.map(drop)?,
+                () = self.until_due() => self.store(None).await.map(drop)?,
             }
-            due = Instant::now() + PAUSE;
+        }
+    }
+
+    async fn until_due(&self) {
+        let earliest = Instant::now() + PAUSE;
+        let paused = async {
+            self.report.unstored().await;
+            sleep_until(earliest).await;
+            if self.report.unstored_rows() >= MANY_ROWS {
+                sleep(PAUSE).await;
+            }
+        };
+        tokio::select! {
+            () = self.report.storing_is_urgent() => {}
+            () = paused => {}
         }
     }
 
