@@ -141,6 +141,7 @@ impl Actions<'_> {
         if job.action != Action::Apply {
             engine::note_verified(&runner.report);
         }
+        _ = runner.finished_plan.set(plan);
         Ok(End::Succeeded)
     }
 

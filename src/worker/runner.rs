@@ -1,6 +1,7 @@
 //! Takes a leased job as far as it can go: to its end, or to where it must wait for something.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -10,7 +11,7 @@ use super::allowance::Allowance;
 use super::end::End;
 use super::journal::Journal;
 use super::{Result, Worker};
-use crate::engine::{Error, Interrupt, Report};
+use crate::engine::{Error, Interrupt, Plan, Report};
 use crate::job::{ErrorCode, Failure, Job, Lifecycle, Stopped};
 use crate::store::LeasedJob;
 
@@ -27,6 +28,8 @@ pub(super) struct JobRunner<'a> {
     pub allowance: &'a Allowance,
     /// The running time that earlier processes have used.
     pub spent: Duration,
+    /// Freeing a wide plan takes a while, so that is left until the job's end is stored.
+    pub finished_plan: OnceLock<Plan>,
 }
 
 /// Says whether the job has been handed back to the queue.
@@ -48,7 +51,9 @@ pub(super) async fn run(
     };
     let unreadable = rows.as_ref().err().cloned();
     let report = Report::new(job.clone(), rows.unwrap_or_default());
-    let runner = JobRunner { worker, job, report, server, interrupt, allowance, spent };
+    let finished_plan = OnceLock::new();
+    let runner =
+        JobRunner { worker, job, report, server, interrupt, allowance, spent, finished_plan };
     let (next_sender, next) = oneshot::channel();
     let work = async {
         let outcome = match unreadable {
