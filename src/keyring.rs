@@ -3,6 +3,7 @@
 //! Data is sealed with data keys, which the database holds sealed by the operator's key. Rotating
 //! that key therefore rewrites a few rows, in one transaction, and adds a data key for new data.
 
+use std::cell::Cell;
 use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,11 @@ use crate::random;
 
 const DATA_KEY: &str = "data key";
 
+thread_local! {
+    /// A new one takes 300 KB from the kernel, which costs more than deflating a small object.
+    static IDLE_ENCODER: Cell<Option<DeflateEncoder<Vec<u8>>>> = const { Cell::new(None) };
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
     #[error("a sealing key is 64 hex digits, such as `openssl rand -hex 32` prints")]
@@ -34,11 +40,19 @@ pub enum KeyError {
 pub struct Damaged(pub &'static str);
 
 #[derive(Clone)]
-pub struct SealingKey([u8; 32]);
+pub struct SealingKey {
+    bytes: [u8; 32],
+    cipher: Arc<RandomizedNonceKey>,
+}
 
 impl SealingKey {
+    fn new(bytes: [u8; 32]) -> Self {
+        let cipher = RandomizedNonceKey::new(&AES_256_GCM, &bytes);
+        Self { bytes, cipher: Arc::new(cipher.expect("32 bytes are an AES-256 key")) }
+    }
+
     pub fn parse(text: &str) -> Result<Self, KeyError> {
-        hex::FromHex::from_hex(text.trim()).map(Self).map_err(|_| KeyError::Malformed)
+        hex::FromHex::from_hex(text.trim()).map(Self::new).map_err(|_| KeyError::Malformed)
     }
 
     pub fn read(path: &Path) -> Result<Self, KeyError> {
@@ -48,26 +62,22 @@ impl SealingKey {
 
     /// The key is whole and on disk before anything is sealed with it.
     pub fn create(path: &Path) -> std::io::Result<Self> {
-        let key = Self(random::secure_bytes());
+        let key = Self::new(random::secure_bytes());
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::Builder::new()
             .permissions(std::fs::Permissions::from_mode(0o600))
             .tempfile_in(folder)?;
-        writeln!(file, "{}", hex::encode(key.0))?;
+        writeln!(file, "{}", hex::encode(key.bytes))?;
         file.as_file().sync_all()?;
         file.persist_noclobber(path)?;
         std::fs::File::open(folder)?.sync_all().map(|()| key)
     }
 
-    fn cipher(&self) -> RandomizedNonceKey {
-        RandomizedNonceKey::new(&AES_256_GCM, &self.0).expect("32 bytes are an AES-256 key")
-    }
-
     /// The ciphertext and its tag, then the nonce. `context` must be given again to open it.
     fn seal(&self, context: &str, mut bytes: Vec<u8>) -> Vec<u8> {
         let nonce = self
-            .cipher()
+            .cipher
             .seal_in_place_append_tag(Aad::from(context), &mut bytes)
             .expect("the input is below GCM's 64 GiB");
         bytes.extend_from_slice(nonce.as_ref());
@@ -77,7 +87,7 @@ impl SealingKey {
     fn open(&self, context: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let nonce = bytes.split_off(bytes.len().checked_sub(NONCE_LEN)?);
         let length = self
-            .cipher()
+            .cipher
             .open_in_place(
                 Nonce::try_assume_unique_for_key(&nonce).ok()?,
                 Aad::from(context),
@@ -91,7 +101,8 @@ impl SealingKey {
 
     /// A key for signing, which is different for each purpose.
     fn derive(&self, purpose: &str) -> hmac::Key {
-        let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.0), purpose.as_bytes());
+        let derived =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &self.bytes), purpose.as_bytes());
         hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref())
     }
 }
@@ -103,24 +114,24 @@ pub struct Keyring(Arc<[SealingKey]>);
 impl Keyring {
     /// The keyring of a new database.
     pub fn generate() -> Self {
-        Self(Arc::new([SealingKey(random::secure_bytes())]))
+        Self(Arc::new([SealingKey::new(random::secure_bytes())]))
     }
 
     /// `None` if there are no data keys, or `key` did not wrap them.
     pub fn from_wrapped(wrapped: &[Vec<u8>], key: &SealingKey) -> Option<Self> {
         let open = |bytes: &Vec<u8>| key.open(DATA_KEY, bytes.clone())?.try_into().ok();
         let keys: Vec<SealingKey> =
-            wrapped.iter().map(|bytes| open(bytes).map(SealingKey)).collect::<Option<_>>()?;
+            wrapped.iter().map(|bytes| open(bytes).map(SealingKey::new)).collect::<Option<_>>()?;
         (!keys.is_empty()).then(|| Self(keys.into()))
     }
 
     /// The data keys as they are stored, in the order of their ids.
     pub fn wrapped(&self, key: &SealingKey) -> Vec<Vec<u8>> {
-        self.0.iter().map(|data_key| key.seal(DATA_KEY, data_key.0.to_vec())).collect()
+        self.0.iter().map(|data_key| key.seal(DATA_KEY, data_key.bytes.to_vec())).collect()
     }
 
     pub fn with_new_key(&self) -> Self {
-        Self(self.0.iter().cloned().chain([SealingKey(random::secure_bytes())]).collect())
+        Self(self.0.iter().cloned().chain([SealingKey::new(random::secure_bytes())]).collect())
     }
 
     pub fn key_count(&self) -> usize {
@@ -143,9 +154,12 @@ impl Keyring {
 
     /// For a bundle or an input. Slow for a large one: not for the async runtime's own threads.
     pub fn seal_bundle(&self, bundle: &impl Serialize) -> SealedBundle {
-        let mut encoder = BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::fast()));
-        let written = serde_json::to_writer(&mut encoder, bundle).map_err(std::io::Error::from);
-        let deflated = written.and_then(|()| encoder.into_inner()?.finish());
+        let new = || DeflateEncoder::new(Vec::new(), Compression::fast());
+        let mut encoder = IDLE_ENCODER.take().unwrap_or_else(new);
+        let mut buffered = BufWriter::new(&mut encoder);
+        let written = serde_json::to_writer(&mut buffered, bundle).map_err(std::io::Error::from);
+        let deflated = written.and_then(|()| buffered.into_inner()?.reset(Vec::new()));
+        IDLE_ENCODER.set(Some(encoder));
         self.seal_deflated(deflated.expect("writing to memory succeeds"))
     }
 
