@@ -16,6 +16,8 @@ use crate::kinds::ApiResource;
 use crate::object::{self, Object, json};
 
 const PAGE: usize = 500;
+/// A list that is cut at this many objects, or fewer, is read as one page.
+const SHORT_LIST: usize = 2000;
 const LOG_LINES: i64 = 25;
 const LOG_BYTES: usize = 64 << 10;
 
@@ -119,9 +121,10 @@ pub(super) async fn list(
         field_selector: field_selector(selection),
         ..ListParams::default()
     };
+    let page_size = if most <= SHORT_LIST { most } else { PAGE };
     let mut objects = Vec::new();
     while objects.len() < most {
-        params.limit = PAGE.min(most - objects.len()).try_into().ok();
+        params.limit = page_size.min(most - objects.len()).try_into().ok();
         let request = finished(collection.list(&params))?;
         let mut page = decode(connection.send(request).await?.body())?;
         if let Value::Array(items) = page["items"].take() {

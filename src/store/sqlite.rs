@@ -31,7 +31,8 @@ impl Sqlite {
     fn options(&self) -> SqliteConnectOptions {
         // A large statement would spill into a temporary folder, and a read-only root has none.
         let options = SqliteConnectOptions::new().filename(&self.0).pragma("temp_store", "MEMORY");
-        options.disable_statement_logging()
+        // Every query's rows are collected, so its thread need not stop for the reader.
+        options.row_buffer_size(4096).disable_statement_logging()
     }
 
     pub(super) async fn connect(&self) -> sqlx::Result<SqliteConnection> {
