@@ -116,7 +116,7 @@ pub async fn warn_of_helm_record(
     let Resolver { client, job, .. } = resolver;
     let Some(name) = job.release.as_deref() else { return Ok(()) };
     let namespace = &job.namespace;
-    let mut lives = plan.steps.iter().filter_map(|step| step.decision.live.as_ref());
+    let mut lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
     let has_record = match record {
         Some(_) => true,
         None if job.options.takes_over_from_helm() => false,

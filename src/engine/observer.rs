@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures::future::join_all;
 use serde_json::Value;
@@ -276,7 +277,7 @@ impl Observer<'_> {
                     follow_until_gone(
                         self.client,
                         index,
-                        ObjectWatch::new(path, Some(current), None),
+                        ObjectWatch::new(path, Some(Arc::new(current)), None),
                         &uid,
                     )
                     .await,
@@ -286,7 +287,7 @@ impl Observer<'_> {
             return Ok(());
         }
         let watch = match current {
-            Some(current) => ObjectWatch::new(path, Some(current), None),
+            Some(current) => ObjectWatch::new(path, Some(Arc::new(current)), None),
             None if conditions.contains(&Condition::Create) => ObjectWatch::of_missing(path),
             None => {
                 let ran = if object::runs_once(object.group_kind()) {

@@ -3,6 +3,7 @@
 //! A set is a tree of JSON maps: `f:name` is a field, `k:{…}` a list item by its keys, `v:…` a list
 //! item by its value, and `.` the node itself.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::job::Takeover;
@@ -18,7 +19,7 @@ pub(super) fn unite(set: &mut Value, other: &Value) {
 }
 
 /// One field or list item, by the members that lead to it in a set.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Field(Vec<String>);
 
 impl Field {

@@ -3,6 +3,7 @@
 //! Server-side apply removes a field only if this manager alone owned it. So fields are handed to
 //! landfall where they should go with the manifest, and away from it where they should stay.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::defaults;
@@ -43,7 +44,7 @@ pub fn managers_of(tool: &str) -> Vec<&str> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct FieldOwner {
     pub manager: String,
     /// A Helm release of this name is continued, not shared with.

@@ -52,7 +52,20 @@ async fn drift_is_caught_although_the_manifest_is_the_one_last_applied() {
         w.kubectl(drift, "").await;
         w.deploy("", bundle()).await.counts(json!({change: 1, "unchanged": 1}));
         w.deploy("action=diff", bundle()).await.counts(json!({"unchanged": 2}));
+        w.deploy("", bundle()).await.counts(json!({"unchanged": 2}));
     }
+}
+
+#[tokio::test]
+async fn an_object_that_was_found_unchanged_is_still_taken_over() {
+    let w = World::new().await;
+    w.deploy("", config_map("a", "low")).await;
+    w.kubectl("label cm a tier=web --field-manager=tool", "").await;
+    for _ in 0..2 {
+        w.deploy("", config_map("a", "low")).await.counts(json!({"unchanged": 1}));
+    }
+    w.deploy("take_over=tool", config_map("a", "low")).await.counts(json!({"update": 1}));
+    assert_eq!(w.live("cm/a").await["metadata"]["labels"], Value::Null);
 }
 
 #[tokio::test]

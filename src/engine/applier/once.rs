@@ -70,7 +70,7 @@ impl ApplyPass<'_> {
     pub(super) fn was_left_suspended(&self, index: usize) -> bool {
         let step = &self.plan.steps[index];
         self.client.report.checkpoint(index).intent == Some(Intent::Create)
-            && step.decision.live.as_ref().is_some_and(|live| step.awaits_start(live))
+            && step.decision.live.as_deref().is_some_and(|live| step.awaits_start(live))
     }
 
     /// Sends the write after which the object runs. It creates it, or resumes the `suspended` uid.

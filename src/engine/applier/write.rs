@@ -1,5 +1,6 @@
 //! Writes one object: deletes it if it is replaced, patches `managedFields` if needed, and applies.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ impl ApplyPass<'_> {
     pub(super) async fn write(&self, index: usize) -> Result<AppliedObject> {
         let step = &self.plan.steps[index];
         let path = self.resolve(step).await?;
-        let before = step.decision.live.as_ref();
+        let before = step.decision.live.as_deref();
         let mut change = step.decision.change;
         // Only on resuming: the write had landed before the process stopped.
         if change == Change::Unchanged
@@ -75,7 +76,7 @@ impl ApplyPass<'_> {
         verb: &'static str,
     ) -> AppliedObject {
         let step = &self.plan.steps[index];
-        let mut applied = version::applied(&step.desired, step.decision.live.as_ref(), &current);
+        let mut applied = version::applied(&step.desired, step.decision.live.as_deref(), &current);
         if applied.generation == 0 {
             applied.fields = version::content(&step.desired, &current);
         }
@@ -99,7 +100,7 @@ impl ApplyPass<'_> {
         AppliedObject {
             index,
             applied,
-            watch: ObjectWatch::new(path, Some(current), subscription),
+            watch: ObjectWatch::new(path, Some(Arc::new(current)), subscription),
             verb: Some(verb),
         }
     }
@@ -216,7 +217,7 @@ impl ApplyPass<'_> {
         let (reply, subscription) = if step.runs_once() && change == Change::Create {
             self.create_once(client, index, path, write, subscription).await?
         } else if self.was_left_suspended(index) {
-            let uid = step.decision.live.as_ref().map(Object::uid);
+            let uid = step.decision.live.as_deref().map(Object::uid);
             self.start_once(client, index, path, write, uid, subscription).await?
         } else {
             let send = || client.cluster.write(path, write, &step.desired, &step.manager);
@@ -259,13 +260,13 @@ impl ApplyPass<'_> {
             .previous_run
             .and_then(|previous_run| self.client.report.checkpoint(previous_run).applied)
             .map(|applied| applied.uid);
-        first_run.or_else(|| step.decision.live.as_ref().map(|live| live.uid().to_owned()))
+        first_run.or_else(|| step.decision.live.as_deref().map(|live| live.uid().to_owned()))
     }
 
     /// What the bundle itself brings is worth waiting for: a webhook's pods take a while to start.
     pub(super) fn retry_for(&self, step: &Step, api_error: &ApiError) -> Option<Duration> {
         let first_run = step.previous_run.map(|_| &step.desired);
-        let predecessor = step.decision.live.as_ref().or(first_run);
+        let predecessor = step.decision.live.as_deref().or(first_run);
         if step.decision.change != Change::Update
             && predecessor.is_some_and(|old| quota::fits_without(&api_error.message, old))
         {

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use super::dry_run::DryRunResult;
 use super::early_dry_runs::EarlyDryRuns;
 use super::entry::digest;
 use super::ownership::check_owner;
 use super::replace::Replacement;
-use super::update::{DryRunResult, Update};
+use super::update::Update;
 use super::{Step, restart};
-use crate::api_error::ApiError;
-use crate::cluster::{NoOp, ObjectPath, Reply, Write};
-use crate::engine::client::{Effect, default_retry_for};
+use crate::cluster::{NoOp, ObjectPath, Reply};
 use crate::engine::drivers::{Driver, Drivers};
 use crate::engine::prefetch::Prefetch;
 use crate::engine::{Client, Error, Planner, Result};
@@ -36,7 +35,7 @@ const LOOKS: usize = 4;
 pub(in crate::engine) struct Decision {
     pub change: Change,
     pub validated: bool,
-    pub live: Option<Value>,
+    pub live: Option<Arc<Value>>,
     /// Present if `managedFields` must be patched before the apply.
     pub field_owner: Option<FieldOwner>,
     /// Whether the cluster gives it a TTL, as a policy may do to every Job.
@@ -69,14 +68,14 @@ impl Default for Decision {
 pub(super) struct Differ<'a> {
     pub planner: &'a Planner<'a>,
     pub client: &'a Client,
-    dependencies: &'a BundleDependencies,
+    pub dependencies: &'a BundleDependencies,
     inventory: &'a Inventory,
     /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
     fresh: &'a HashSet<Key>,
     discovery: &'a Discovery,
     drivers: &'a Drivers,
     prefetch: Prefetch,
-    early_dry_runs: EarlyDryRuns,
+    pub early_dry_runs: EarlyDryRuns,
     pub bundled_scalers: Vec<&'a Value>,
     pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
 }
@@ -188,7 +187,7 @@ impl<'a> Differ<'a> {
                 decision.note = Some("this hook runs a second time".to_owned());
             }
             self.warn_of_autoscaler(step, &decision).await?;
-            decision.gets_ttl |= decision.live.as_ref().is_some_and(object::has_ttl);
+            decision.gets_ttl |= decision.live.as_deref().is_some_and(object::has_ttl);
             return Ok(Decision { driver: driver.map(Box::new), ..decision });
         }
     }
@@ -199,7 +198,7 @@ impl<'a> Differ<'a> {
         self.drivers.find(self.client, &step.desired, is_idle).await
     }
 
-    fn is_new_kind(&self, api: &ApiResource) -> bool {
+    pub fn is_new_kind(&self, api: &ApiResource) -> bool {
         self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
     }
 
@@ -246,82 +245,6 @@ impl<'a> Differ<'a> {
         ObjectPath { api: api.clone(), ..step.path.clone() }
     }
 
-    /// It is deferred if the bundle must make something before the server can answer.
-    pub(super) async fn dry_run(
-        &self,
-        step: &Step,
-        write: Write,
-        body: &Value,
-    ) -> Result<DryRunResult> {
-        let retry_for = |api_error: &ApiError| match self.missing_dependency(step, api_error) {
-            Some(_) => None,
-            None => default_retry_for(api_error),
-        };
-        let send = || self.client.cluster.dry_run(&step.path, write, body, &step.manager);
-        self.result_of(step, self.client.request(Effect::Reads, retry_for, send).await)
-    }
-
-    fn missing_dependency(&self, step: &Step, api_error: &ApiError) -> Option<String> {
-        self.dependencies.missing_dependency(&step.desired, &step.path.api, api_error)
-    }
-
-    /// The dry run of an apply to `live`, or of one that creates the object.
-    pub(super) async fn dry_run_apply_to(
-        &self,
-        step: &Step,
-        live: Option<&Value>,
-        body: &Value,
-    ) -> Result<DryRunResult> {
-        match self.early_dry_runs.take(step, live, body) {
-            Some(answer) => self.result_of(step, answer),
-            None => self.dry_run(step, Write::Apply { force: true }, body).await,
-        }
-    }
-
-    fn result_of(&self, step: &Step, answer: Result<Reply>) -> Result<DryRunResult> {
-        match answer {
-            Ok(reply) => {
-                for warning in &reply.warnings {
-                    self.client.report.warn(Some(&step.path.reference()), warning);
-                }
-                Ok(DryRunResult::Accepted(reply))
-            }
-            Err(Error::Api(api_error)) => self
-                .missing_dependency(step, &api_error)
-                .map(DryRunResult::Deferred)
-                .ok_or(Error::Api(api_error)),
-            Err(other) => Err(other),
-        }
-    }
-
-    /// What the server would make of a new object, or what it lacks to tell.
-    async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
-        let api = &step.path.api;
-        if self.is_new_kind(api) {
-            return Ok(DryRunResult::Deferred(format!(
-                "CustomResourceDefinition {}",
-                api.crd_name()
-            )));
-        }
-        match self.dry_run_apply_to(step, None, &step.desired).await {
-            Err(Error::Api(api_error))
-                if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
-            {
-                let hint = "add the Namespace to the bundle, or pass create_namespace=true";
-                Err(Error::new(ErrorCode::NotFound, format!("{}; {hint}", api_error.explain())))
-            }
-            // The cached discovery may list a kind that has since gone, or whose server is down.
-            Err(error) if error.is(ErrorCode::NotFound) => {
-                let discovery = self.client.fresh_discovery().await?;
-                Err(discovery.exact(&api.api_version, &api.kind).map_or_else(
-                    || discovery.explain_missing(&api.api_version, &api.kind).into(),
-                    |_| error,
-                ))
-            }
-            outcome => outcome,
-        }
-    }
-
     /// `None` if the object changed while it was being looked at, unless this is the `last` look.
     async fn compare(
         &self,
@@ -333,17 +256,21 @@ impl<'a> Differ<'a> {
         let field_owner = self.field_owner(step, &live).await?;
         let stabilised = self.with_live_values(step, &live, driver, &field_owner);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
+        let known = self.known_no_op(step);
+        let compared = NoOp::compared(step.manifest_digest, desired, &field_owner, &live);
+        if compared.is_some() && compared == known.and_then(|known| known.compared) {
+            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
+        }
         let mut update = Update::new(&live, desired, field_owner);
         let before = step.shown(&live);
-        let no_op = update.fields_upgrade.is_none().then(|| {
-            NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
+        let no_op = update.fields_upgrade.is_none().then(|| NoOp {
+            compared,
+            ..NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
         });
-        if let Some((no_op, known)) = no_op.zip(self.known_no_op(step))
+        if let Some((no_op, known)) = no_op.zip(known)
             && no_op.apply == known.apply
         {
-            if no_op.manifest != known.manifest {
-                self.client.cluster.no_ops.insert(&step.path, no_op);
-            }
+            self.client.cluster.no_ops.insert(&step.path, no_op);
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
@@ -353,7 +280,7 @@ impl<'a> Differ<'a> {
             .as_ref()
             .map(|fields_upgrade| fields_upgrade.taken.clone())
             .unwrap_or_default();
-        let mut result = match &dry_run {
+        let (mut after, has_moved) = match &dry_run {
             DryRunResult::Accepted(Reply { object: result, .. }) => {
                 let after = result.items("metadata.managedFields");
                 taken.extend(takeovers(
@@ -361,13 +288,11 @@ impl<'a> Differ<'a> {
                     after,
                     &update.field_owner.manager,
                 ));
-                result.clone()
+                (step.shown(result), result.version() != live.version())
             }
-            _ => update.predicted(),
+            _ => (step.shown(&update.predicted()), false),
         };
-        drop_invented(&mut result, &live, desired);
-        let after = step.shown(&result);
-        let has_moved = result.version() != live.version();
+        drop_invented(&mut after, &live, desired);
         if before != after && has_moved && !last {
             return Ok(None);
         }
@@ -419,7 +344,7 @@ impl<'a> Differ<'a> {
             // The diff is two more copies of it, and the write gives it new owners.
             object::forget_owned_fields(&mut live);
         }
-        Ok(Some(Decision { live: Some(live), desired: stabilised, ..decision }))
+        Ok(Some(Decision { live: Some(Arc::new(live)), desired: stabilised, ..decision }))
     }
 
     /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
@@ -476,7 +401,7 @@ fn may_have_run(step: &Step, Row { resource, checkpoint }: &Row, live: Option<&V
 }
 
 fn unchanged(live: Value) -> Decision {
-    Decision { live: Some(live), ..Decision::default() }
+    Decision { live: Some(Arc::new(live)), ..Decision::default() }
 }
 
 fn unchecked(missing: &str) -> String {
@@ -491,7 +416,7 @@ fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decis
         change: Change::Create,
         validated: missing.is_none(),
         note: waits.or(missing.as_deref().map(unchecked)),
-        live: dying,
+        live: dying.map(Arc::new),
         diff: Some(Diff { after: Some(step.shown(&step.desired)), ..Diff::default() }),
         digest: digest(Change::Create, None, None),
         ..Decision::default()

@@ -130,7 +130,7 @@ impl Planner<'_> {
             };
             return Some(format!("its hook policy deletes it {when}"));
         }
-        let live = step.decision.live.as_ref()?;
+        let live = step.decision.live.as_deref()?;
         let may_be_blocked = live.group_kind() == object::STATEFUL_SET
             && (step.renews_pods || health::has_unready_replicas(live));
         (may_be_blocked && self.spec.replace != Replace::Never).then(|| {

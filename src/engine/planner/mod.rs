@@ -5,6 +5,7 @@
 mod delete;
 mod differ;
 mod draft;
+mod dry_run;
 mod early_dry_runs;
 mod entry;
 mod hooks;
@@ -154,7 +155,7 @@ impl<'a> Planner<'a> {
         }
         let settings =
             steps.iter().filter(|step| uses::ConfigKind::of(step.path.api.group_kind()).is_some());
-        let live = settings.filter_map(|step| step.decision.live.as_ref());
+        let live = settings.filter_map(|step| step.decision.live.as_deref());
         live.flat_map(|live| live.items("metadata.managedFields"))
             .filter_map(|write| write.time("time"))
             .max()

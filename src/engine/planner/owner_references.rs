@@ -24,7 +24,7 @@ impl Planner<'_> {
         };
         let owned: Vec<usize> = (0..steps.len()).filter(is_owned).collect();
         let replaced = steps.iter().filter(|step| step.decision.change == Change::Replace);
-        let replaced = replaced.filter_map(|step| step.decision.live.as_ref()).map(Object::uid);
+        let replaced = replaced.filter_map(|step| step.decision.live.as_deref()).map(Object::uid);
         let pruned = removals.iter().filter_map(|(row, _)| row.checkpoint.planned_uid.as_deref());
         let deleted: HashSet<&str> = replaced.chain(pruned).collect();
 
@@ -45,7 +45,7 @@ impl Planner<'_> {
 
     /// An object is collected once all its owners are gone, so one that stays is enough.
     async fn check_owners(&self, step: &Step, deleted: &HashSet<&str>) -> Result<()> {
-        let live = step.decision.live.as_ref().map_or(&[][..], |live| live.items(REFERENCES));
+        let live = step.decision.live.as_deref().map_or(&[][..], |live| live.items(REFERENCES));
         let mut faults = Vec::new();
         for reference in step.result().unwrap_or(&step.desired).items(REFERENCES) {
             let fault = if deleted.contains(reference.text("uid")) {

@@ -129,7 +129,7 @@ impl Differ<'_> {
     pub(super) async fn warn_of_autoscaler(&self, step: &Step, decision: &Decision) -> Result<()> {
         let replicas = step.desired.at("spec.replicas");
         let resets =
-            decision.live.as_ref().is_some_and(|live| live.at("spec.replicas") != replicas);
+            decision.live.as_deref().is_some_and(|live| live.at("spec.replicas") != replicas);
         if replicas.is_null() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Step;
 use super::differ::Differ;
-use super::update::DryRunResult;
+use super::dry_run::DryRunResult;
 use crate::cluster::{Selection, Write};
 use crate::engine::deletion::reason_to_keep;
 use crate::engine::{Error, Result};

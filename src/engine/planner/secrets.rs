@@ -20,7 +20,7 @@ pub(super) async fn mask_live_secrets(
 ) -> Result<()> {
     let is_resumed = client.report.lifecycle().has_started_writing();
     let diffs = || entries.iter().filter_map(|(_, diff)| diff.as_ref());
-    let lives = plan.steps.iter().filter_map(|step| step.decision.live.as_ref());
+    let lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
     let mut live: Vec<&Value> =
         lives.chain(diffs().filter_map(|diff| diff.before.as_ref())).collect();
 

@@ -127,11 +127,11 @@ impl Step {
     pub fn starts_suspended(&self) -> bool {
         let job = &self.desired;
         let is_managed =
-            job.has("spec.managedBy") || job.label("kueue.x-k8s.io/queue-name").is_some();
-        job.group_kind() == object::JOB
+            || job.has("spec.managedBy") || job.label("kueue.x-k8s.io/queue-name").is_some();
+        self.path.api.group_kind() == object::JOB
             && object::has_ttl(job)
             && !job.flag("spec.suspend")
-            && !is_managed
+            && !is_managed()
             && self.annotations.apply_policy == ApplyPolicy::Apply
     }
 
@@ -154,7 +154,7 @@ impl Step {
 
     /// The fields that are taken to be unchanged, though the chart may have changed them.
     pub(super) fn uncompared(&self) -> impl Iterator<Item = &FieldPath> {
-        let live = self.decision.live.as_ref().filter(|_| !self.kept_fields().is_empty());
+        let live = self.decision.live.as_deref().filter(|_| !self.kept_fields().is_empty());
         self.rendered
             .uncompared
             .iter()
@@ -170,7 +170,7 @@ impl Step {
     /// The object as the plan leaves it, if it exists already.
     pub(super) fn result(&self) -> Option<&Value> {
         let Decision { live, diff, .. } = &self.decision;
-        let live = live.as_ref()?;
+        let live = live.as_deref()?;
         Some(diff.as_ref().and_then(|diff| diff.after.as_ref()).unwrap_or(live))
     }
 

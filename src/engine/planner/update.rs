@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use super::Step;
 use super::differ::Differ;
+use super::dry_run::DryRunResult;
 use crate::api_error::ApiError;
-use crate::cluster::{Reply, Write};
+use crate::cluster::Write;
 use crate::engine::{Error, Result};
 use crate::job::ErrorCode;
 use crate::object::{self, Object};
@@ -17,27 +18,6 @@ use crate::text::some_of;
 /// How many clashing live fields are tried for one validation error, and for one object.
 const SUSPECTS_PER_COMPLAINT: usize = 12;
 const SUSPECTS_PER_OBJECT: usize = 100;
-
-/// What the server says that an apply would make of a live object.
-pub(super) enum DryRunResult {
-    Accepted(Reply),
-    /// It cannot say until the bundle has made this.
-    Deferred(String),
-    Immutable {
-        fields: String,
-        explanation: String,
-    },
-}
-
-impl DryRunResult {
-    /// What the bundle must make before the server can answer.
-    pub fn missing(self) -> Option<String> {
-        match self {
-            Self::Deferred(missing) => Some(missing),
-            Self::Accepted(_) | Self::Immutable { .. } => None,
-        }
-    }
-}
 
 /// An apply to a live object, with the change of ownership that comes before it.
 pub(super) struct Update<'a> {

@@ -121,7 +121,7 @@ impl Waiter<'_> {
                     verb: None,
                     in_flight,
                 };
-                let watch = ObjectWatch::new((*path).clone(), Some(live), None);
+                let watch = ObjectWatch::new((*path).clone(), Some(Arc::new(live)), None);
                 self.wait_for(awaited, watch, in_flight.pending(kind)).await
             }
             (None, _) => Ok(()),

@@ -30,16 +30,10 @@ pub(in crate::engine) struct ObjectWatch {
 impl ObjectWatch {
     pub fn new(
         path: ObjectPath,
-        current: Option<Value>,
+        current: Option<Arc<Value>>,
         subscription: Option<Subscription>,
     ) -> Self {
-        Self {
-            path,
-            subscription,
-            must_read: current.is_none(),
-            newest: current.map(Arc::new),
-            last_error: None,
-        }
+        Self { path, subscription, must_read: current.is_none(), newest: current, last_error: None }
     }
 
     /// For an object that was just found not to exist.
