@@ -18,6 +18,7 @@ mod config;
 mod duration;
 mod engine;
 mod health;
+mod heavy;
 mod job;
 mod keyring;
 mod kinds;

@@ -7,19 +7,18 @@ mod present;
 mod subject;
 
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
-use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, Clusters};
 use crate::config::StatusSettings;
 use crate::health::Rules;
+use crate::heavy;
 use crate::job::{
     InventoryEntry, JobId, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseId, ReleaseStatus,
     Status, StatusSummary,
@@ -45,8 +44,6 @@ const SLOW: Duration = Duration::from_millis(500);
 const CHECK_BYTES: usize = 256 << 10;
 /// A check holds each live object with its `managedFields`, and perhaps its baseline.
 const COPIES: usize = 4;
-/// From this size on, one step of a check can take long enough to hold up other tasks.
-const HEAVY_BYTES: usize = 2 << 20;
 
 pub struct Checker {
     pub settings: StatusSettings,
@@ -173,13 +170,8 @@ impl Checker {
         entries: Vec<InventoryEntry>,
         view: View<'_>,
     ) -> Result<ReleaseStatus, Error> {
-        let is_heavy = activity.size >= HEAVY_BYTES;
-        let mut check = Box::pin(self.look(release, activity, entries, view));
-        poll_fn(|context| match is_heavy {
-            true => block_in_place(|| check.as_mut().poll(context)),
-            false => check.as_mut().poll(context),
-        })
-        .await
+        let size = activity.size;
+        heavy::run(Box::pin(self.look(release, activity, entries, view)), || size).await
     }
 
     async fn look(

@@ -1,7 +1,5 @@
 //! Lets a job run once there is memory for it.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -26,8 +24,6 @@ pub(super) const WAITING_FOR_MEMORY: &str =
 const JOB_BYTES: usize = 256 << 10;
 /// A plan holds each manifest, the live object with its `managedFields`, and both sides of the diff.
 const COPIES: usize = 5;
-/// From this size on, one step of a job can take long enough to hold up other tasks.
-const HEAVY_BYTES: usize = 2 << 20;
 
 /// The memory that one running job may use.
 pub(super) struct Allowance {
@@ -44,7 +40,7 @@ impl Allowance {
         Self { reservation: Mutex::new(reservation), bundle_size: AtomicUsize::new(bundle_size) }
     }
 
-    fn bundle_size(&self) -> usize {
+    pub fn bundle_size(&self) -> usize {
         self.bundle_size.load(Ordering::Relaxed)
     }
 
@@ -57,16 +53,6 @@ impl Allowance {
     /// For a job that from now on holds only this many bytes.
     pub fn resize_to(&self, bytes: usize) {
         self.reservation.lock().resize(JOB_BYTES + bytes);
-    }
-
-    /// Runs the job. While it is heavy, the runtime's other tasks move to another thread.
-    pub async fn run<F: Future>(&self, job: F) -> F::Output {
-        let mut job = pin!(job);
-        poll_fn(|context| match self.bundle_size() >= HEAVY_BYTES {
-            true => block_in_place(|| job.as_mut().poll(context)),
-            false => job.as_mut().poll(context),
-        })
-        .await
     }
 }
 

@@ -48,6 +48,7 @@ use crate::cluster::Clusters;
 use crate::config::{JobSettings, Webhooks};
 use crate::engine::{Error, Interrupt};
 use crate::health::Rules;
+use crate::heavy;
 use crate::job::{ErrorCode, JobId};
 use crate::keyring::Keyring;
 use crate::memory::Memory;
@@ -184,11 +185,14 @@ impl Worker {
 
     async fn run_job(self: Arc<Self>, mut leased: LeasedJob, interrupt: Interrupt, lease: Lease) {
         let id = leased.id.clone();
+        let paused = |pause| interrupt.exclude_from_timeout(pause);
         let runner = async {
             let allowance = match &leased.job {
                 Ok(job) => {
                     leased.cancellation.iter().for_each(|why| interrupt.cancel(why.clone()));
-                    self.reserve_memory(job, leased.size, &mut leased.last_event, &interrupt).await
+                    let reserve =
+                        self.reserve_memory(job, leased.size, &mut leased.last_event, &interrupt);
+                    lease.guard(reserve.boxed(), paused).await
                 }
                 Err(error) => {
                     tracing::error!(%error, "the job cannot be run");
@@ -196,11 +200,11 @@ impl Worker {
                 }
             };
             let Ok(allowance) = allowance else { return false };
-            allowance.run(Box::pin(runner::run(&self, leased, &allowance, interrupt.clone()))).await
+            let job = runner::run(&self, leased, &allowance, interrupt.clone()).boxed();
+            // The guard is inside, so that it sees every step.
+            heavy::run(lease.guard(job, paused), || allowance.bundle_size()).await
         };
-        let runner = Box::pin(runner);
-        let guarded = lease.guard(runner, |pause| interrupt.exclude_from_timeout(pause));
-        let is_released = AssertUnwindSafe(guarded).catch_unwind().await.unwrap_or(false);
+        let is_released = AssertUnwindSafe(runner).catch_unwind().await.unwrap_or(false);
         if !is_released && !self.shutdown.is_cancelled() {
             _ = self.retry_store(|| self.store.requeue_after_a_minute(&id)).await;
         }
