@@ -12,8 +12,7 @@ fn main() -> std::process::ExitCode {
 /// By default the allocator keeps it for four seconds, in which a job can free several copies of
 /// its bundle. No budget counts those.
 fn return_freed_memory_soon() {
-    // Above the allocator's own pages, which each compressor would otherwise get anew from the kernel.
-    const AT_ONCE_FROM_KIB: std::ffi::c_long = 8 << 10;
+    const AT_ONCE_FROM_KIB: std::ffi::c_long = 512;
     const OTHERWISE_AFTER_MS: std::ffi::c_long = 100;
     option_set(sys::mi_option_arena_purge_immediate_size, AT_ONCE_FROM_KIB);
     option_set(sys::mi_option_purge_delay, OTHERWISE_AFTER_MS);
