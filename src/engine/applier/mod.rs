@@ -12,8 +12,9 @@ mod write;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 
 use super::outcome::warn_of_unverified;
 use super::planner::{Plan, Step};
@@ -120,12 +121,15 @@ impl Applier<'_> {
             gating,
         };
         let (applied_object, to_await) = unbounded();
+        let awaited = Mutex::new(Vec::new());
+        // This polls each wait before it makes the next, so the unchanged ones never pile up.
         let waits = to_await
-            .map(|(applied_object, pending)| pass.wait(applied_object, pending))
-            .buffer_unordered(usize::MAX)
-            .collect::<Vec<_>>();
-        let (written, awaited) = tokio::join!(pass.write_all(batches, applied_object), waits);
-        let outcome = self.client.primary_error(written.into_iter().chain(awaited));
+            .for_each_concurrent(None, |(applied_object, pending)| {
+                pass.wait(applied_object, pending).map(|outcome| awaited.lock().push(outcome))
+            })
+            .boxed();
+        let (written, ()) = tokio::join!(pass.write_all(batches, applied_object), waits);
+        let outcome = self.client.primary_error(written.into_iter().chain(awaited.into_inner()));
         outcome.map_err(|error| self.with_hook_advice(error))?;
         if batches != Batches::Ordinary || self.job.action == Action::Apply {
             return Ok(());

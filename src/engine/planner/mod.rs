@@ -135,7 +135,7 @@ impl<'a> Planner<'a> {
     fn entries(&self, plan: &mut Plan) -> Vec<Entry> {
         let writes_from = self.writes_from(&plan.steps);
         let pairs = pairs::pairs(&plan.steps);
-        let mut entries = Vec::new();
+        let mut entries = Vec::with_capacity(plan.steps.len());
         for step in &mut plan.steps {
             let (mut row, diff) = self.entry(step, &plan.inventory, writes_from);
             row.checkpoint.upgrade = plan.is_upgrade;

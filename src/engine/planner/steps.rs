@@ -213,7 +213,7 @@ impl Planner<'_> {
         let release = self.job.release_id();
         let mappings = self.resolver.resolve(&manifests).await?;
         let last_hooks = LastHooks::of(self.past);
-        let mut steps = Vec::new();
+        let mut steps = Vec::with_capacity(manifests.len());
         for (manifest, mapping) in manifests.into_iter().zip(mappings) {
             let is_unchanged_hook = last_hooks.contains(&manifest);
             let mut step =
