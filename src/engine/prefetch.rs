@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Client, Result};
 use crate::cluster::{ObjectPath, Selection};
 use crate::engine::client::{Effect, default_retry_for, retry_for_overload};
-use crate::object::{self, Key, Object};
+use crate::object::{self, GroupKind, Key, Object};
 
 /// Fewer objects of one kind and namespace are read one by one.
 const WORTH_A_LIST: usize = 8;
@@ -24,15 +24,11 @@ impl Prefetch {
     pub async fn take(client: &Client, paths: Vec<&ObjectPath>) -> Self {
         let mut groups: HashMap<Selection, Wanted<'_>> = HashMap::new();
         for path in paths {
-            let selection =
-                Selection::all(&path.api, path.namespace.as_deref().unwrap_or_default());
-            groups.entry(selection).or_default().insert(&path.name, path);
+            groups.entry(collection_of(path)).or_default().insert(&path.name, path);
         }
-        // A list of these would bring other people's secrets, or megabytes of their schemas.
         let (listed, others): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|(selection, wanted)| {
-                wanted.len() >= WORTH_A_LIST
-                    && !matches!(selection.api.group_kind(), object::SECRET | object::CRD)
+                wanted.len() >= WORTH_A_LIST && may_list(selection.api.group_kind())
             });
         let singles = others.into_iter().flat_map(|(_, wanted)| wanted.into_values());
         let singles: Vec<&ObjectPath> = singles.take(client.cluster.concurrency()).collect();
@@ -44,6 +40,10 @@ impl Prefetch {
         Self(Mutex::new(found.collect()))
     }
 
+    pub fn extend(&mut self, other: Self) {
+        self.0.get_mut().extend(other.0.into_inner());
+    }
+
     /// Answers from what has been read once for each object, so that a second read goes to the server.
     pub async fn get(&self, client: &Client, path: &ObjectPath) -> Result<Option<Value>> {
         let listed = self.0.lock().remove(&path.key());
@@ -52,6 +52,15 @@ impl Prefetch {
             None => client.get(path).await,
         }
     }
+}
+
+pub(super) fn collection_of(path: &ObjectPath) -> Selection {
+    Selection::all(&path.api, path.namespace.as_deref().unwrap_or_default())
+}
+
+/// A list of the others would bring other people's secrets, or megabytes of their schemas.
+pub(super) fn may_list(kind: GroupKind<'_>) -> bool {
+    !matches!(kind, object::SECRET | object::CRD)
 }
 
 /// A failure is left for [`Prefetch::get`] to meet.

@@ -57,17 +57,20 @@ impl Allowance {
 }
 
 impl JobRunner<'_> {
+    pub(super) fn needs_turn_to_plan(&self) -> bool {
+        self.worker.memory.jobs.is_oversized(to_plan(self.allowance.bundle_size()))
+    }
+
     /// A job that needs more than can be reserved borrows the room for large work while it plans.
     /// Once the diffs are stored, it holds only the manifests and the live objects.
     pub(super) async fn turn_to_plan(&self) -> Option<Turn> {
-        let memory = &self.worker.memory;
-        if !memory.jobs.is_oversized(to_plan(self.allowance.bundle_size())) {
+        if !self.needs_turn_to_plan() {
             return None;
         }
         let asked = Instant::now();
         let turn = tokio::select! {
             biased;
-            turn = memory.turn_for_large_work() => Some(turn),
+            turn = self.worker.memory.turn_for_large_work() => Some(turn),
             () = self.interrupt.cancelled(), if !self.job.has_started_writing() => None,
             () = self.worker.shutdown.cancelled() => None,
         };

@@ -97,6 +97,21 @@ async fn a_list_that_is_cut_short_or_refused_misses_no_object() {
 }
 
 #[tokio::test]
+async fn a_wide_bundle_has_its_drift_caught_and_its_secrets_read_by_name() {
+    let w = World::new().await;
+    let secrets = (0..200).map(|index| secret(&format!("key-{index}"), "word"));
+    let bundle: Value = items(&maps(200)).iter().cloned().chain(secrets).collect();
+    w.deploy("", bundle.clone()).await.counts(json!({"create": 400}));
+    w.patch("cm/map-7", json!({"data": {"tide": "high"}})).await;
+    w.kubectl("delete cm map-9", "").await;
+    w.deploy("", bundle.clone()).await.counts(json!({"create": 1, "update": 1, "unchanged": 398}));
+    w.proxy.take_requests();
+    w.deploy("", bundle).await.counts(json!({"unchanged": 400}));
+    let requests = w.proxy.take_requests();
+    assert_eq!((count(&requests, "/secrets?"), count(&requests, "/configmaps/")), (0, 0));
+}
+
+#[tokio::test]
 async fn secrets_are_never_listed() {
     let w = World::new().await;
     w.deploy("", (0..10).map(|index| secret(&format!("key-{index}"), "word")).collect::<Value>())

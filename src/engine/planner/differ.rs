@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 
 use super::dry_run::DryRunResult;
 use super::early_dry_runs::EarlyDryRuns;
+use super::early_lists::EarlyLists;
 use super::entry::digest;
 use super::ownership::check_owner;
 use super::replace::Replacement;
@@ -209,7 +210,7 @@ impl<'a> Differ<'a> {
     }
 
     /// Reads the live objects, and meanwhile dry-runs the first of those that are likely to need it.
-    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
+    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>, lists: Option<EarlyLists>) {
         steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
         let needs_dry_run = |step: &&Step| {
             self.known_no_op(step).is_none_or(|known| known.manifest != step.manifest_digest)
@@ -219,11 +220,16 @@ impl<'a> Differ<'a> {
         };
         let likely = steps.iter().copied().filter(needs_dry_run);
         let likely: Vec<&Step> = likely.take(self.client.cluster.concurrency()).collect();
+        let lists = lists.filter(EarlyLists::is_fresh);
+        steps.retain(|step| !lists.as_ref().is_some_and(|lists| lists.covers(&step.path)));
         let paths: Vec<ObjectPath> = steps.iter().map(|step| self.served_path(step)).collect();
-        (self.prefetch, self.early_dry_runs) = tokio::join!(
+        let listed;
+        (listed, self.prefetch, self.early_dry_runs) = tokio::join!(
+            async { lists?.finish().await },
             Prefetch::take(self.client, paths.iter().collect()),
             EarlyDryRuns::send(self.client, likely)
         );
+        self.prefetch.extend(listed.unwrap_or_default());
     }
 
     async fn live(&self, step: &Step) -> Result<Option<Value>> {
