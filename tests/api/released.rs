@@ -14,7 +14,7 @@ use crate::status::{drift, status};
 use crate::world::*;
 
 fn recorded(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/format-1").join(file)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(file)
 }
 
 fn read(file: &str) -> String {
@@ -23,7 +23,7 @@ fn read(file: &str) -> String {
 
 #[test]
 fn routes_members_flags_and_configuration_keys_only_grow() {
-    let (released, now) = (read("interface.txt"), interface::facts(Path::new(PROGRAM)));
+    let (released, now) = (read("format-1/interface.txt"), interface::facts(Path::new(PROGRAM)));
     let lost: Vec<&str> = released.lines().filter(|fact| !now.contains(*fact)).collect();
     assert_eq!(lost, [""; 0]);
 
@@ -65,31 +65,61 @@ fn readdress(w: &World) -> AssertSqlSafe<String> {
     ))
 }
 
-#[tokio::test]
-async fn a_released_sqlite_file_opens_whole_runs_on_and_rolls_back() {
-    let record = serde_json::from_str(&read("sqlite.json")).unwrap();
+async fn opened_sqlite_file(format: &str) -> World {
+    let record = serde_json::from_str(&read(&format!("{format}/sqlite.json"))).unwrap();
     let mut w = restored(&record).await;
-    let file = w.files.write("old.db", std::fs::read(recorded("sqlite.db")).unwrap());
-    let url = format!("sqlite://{}", file.display());
+    let stored = std::fs::read(recorded(&format!("{format}/sqlite.db"))).unwrap();
+    let url = format!("sqlite://{}", w.files.write("old.db", stored).display());
     let mut database = SqliteConnection::connect(&url).await.unwrap();
     database.execute(readdress(&w)).await.unwrap();
     database.close().await.unwrap();
     w.use_database(&url).await;
     assert_answers_as_recorded(&w, &record["answers"]).await;
-    runs_on_and_rolls_back(&w).await;
+    w
 }
 
-#[tokio::test]
-async fn a_released_postgres_dump_opens_whole_runs_on_and_rolls_back() {
-    let record = serde_json::from_str(&read("postgres.json")).unwrap();
+async fn opened_postgres_dump(format: &str) -> World {
+    let record = serde_json::from_str(&read(&format!("{format}/postgres.json"))).unwrap();
     let mut w = restored(&record).await;
     let url = postgres::shared().database().await;
-    for statements in [AssertSqlSafe(read("postgres.sql")), readdress(&w)] {
+    for statements in [AssertSqlSafe(read(&format!("{format}/postgres.sql"))), readdress(&w)] {
         PgConnection::connect(&url).await.unwrap().execute(statements).await.unwrap();
     }
     w.use_database(&url).await;
     assert_answers_as_recorded(&w, &record["answers"]).await;
+    w
+}
+
+#[tokio::test]
+async fn a_sqlite_file_of_format_1_opens_whole_runs_on_and_rolls_back() {
+    runs_on_and_rolls_back(&opened_sqlite_file("format-1").await).await;
+}
+
+#[tokio::test]
+async fn a_postgres_dump_of_format_1_opens_whole_runs_on_and_rolls_back() {
+    runs_on_and_rolls_back(&opened_postgres_dump("format-1").await).await;
+}
+
+#[tokio::test]
+async fn a_sqlite_file_of_format_2_opens_whole_runs_on_and_rolls_back() {
+    let w = opened_sqlite_file("format-2").await;
     runs_on_and_rolls_back(&w).await;
+    keeps_its_deliveries(&w).await;
+}
+
+#[tokio::test]
+async fn a_postgres_dump_of_format_2_opens_whole_runs_on_and_rolls_back() {
+    let w = opened_postgres_dump("format-2").await;
+    runs_on_and_rolls_back(&w).await;
+    keeps_its_deliveries(&w).await;
+}
+
+async fn keeps_its_deliveries(w: &World) {
+    w.run("release=frozen", config_map("frozen", "low")).await.failed("frozen", "the sale");
+    assert_eq!(w.deploy("release=large&from=current", "").await["changed"], false);
+    assert_eq!(w.deploy("release=copy&from=current", "").await["changed"], false);
+    w.deploy("release=fleet&ring=default&action=rollback", "").await;
+    assert_eq!(w.live("cm/fleet").await["data"]["tide"], "low");
 }
 
 /// Asserts that `now` has all that `then` had. It may have more members.
@@ -133,7 +163,7 @@ async fn with_role(w: &World, role: &str) -> Job {
     w.job(items(&jobs["items"]).last().unwrap().clone())
 }
 
-/// That release stored no baselines, so its manifests stand in until the next deploy.
+/// Format 1 has no baselines, so its manifests stand in until the next deploy.
 async fn tells_of_drift(w: &World) {
     let clean = until("health", async || {
         Some(status(w, "shop").await).filter(|status| status["health"] == "healthy")

@@ -1,4 +1,4 @@
-//! Records what a released build stores and offers, for the tests of every later one.
+//! Records what a released build stores, for the tests of every later one.
 //!
 //! `cargo run --example record-release -- PROGRAM tests/released/format-N`
 
@@ -7,7 +7,6 @@
 mod client;
 #[path = "../harness/mod.rs"]
 mod harness;
-mod interface;
 #[expect(dead_code, reason = "they are the tests' manifests")]
 #[path = "../api/manifests.rs"]
 mod manifests;
@@ -22,7 +21,7 @@ use client::{Answer, Client, items, text};
 use harness::cluster::Cluster;
 use harness::server::{SEALING_KEY, Setup};
 use harness::{https, postgres, tools};
-use manifests::{config_map, deployment, secret, tar};
+use manifests::{Manifest, config_map, deployment, secret, tar};
 
 /// So that the plan still awaits approval whenever the data is opened.
 const CONFIG: &str = "[jobs]\napproval_expiry = '87600h'";
@@ -32,8 +31,6 @@ async fn main() {
     let arguments: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     let [program, folder] = &arguments[..] else { panic!("give a program and a new folder") };
     std::fs::create_dir(folder).unwrap();
-    let facts: String = interface::facts(program).into_iter().map(|fact| fact + "\n").collect();
-    std::fs::write(folder.join("interface.txt"), facts).unwrap();
 
     let cluster = Cluster::start().await;
     let url = postgres::shared().database().await;
@@ -50,6 +47,7 @@ async fn main() {
         let client = Client { url: server.url.clone(), ns, token: None, http: https::client() };
 
         make_jobs(&client).await;
+        make_deliveries(&client).await;
         let record = json!({
             "namespace": client.ns,
             "answers": answers(&client).await,
@@ -99,9 +97,33 @@ async fn make_jobs(client: &Client) {
     client.submit("release=slow&label=role=queued", chart).await.says("queued behind").await;
 }
 
+/// A looked-up value outside its Secret, a preview, rings, a freeze, and a bundle in chunks.
+async fn make_deliveries(client: &Client) {
+    let large: String = std::iter::repeat_with(fastrand::alphanumeric).take(30_000).collect();
+    client.deploy("release=large&label=role=large", config_map("large", &large)).await;
+
+    client.deploy("release=vault", secret("vault", "looked-up-word")).await;
+    let word = r#"{{ (lookup `v1` `Secret` .Release.Namespace `vault`).data.word | b64dec }}"#;
+    let copy = config_map("copy", word).with("data.size", "{{ .Values.size }}");
+    let chart = tar(&[
+        ("Chart.yaml", "{apiVersion: v2, name: copy, version: 1.0.0}"),
+        ("templates/map.yaml", &copy.to_string()),
+    ]);
+    client.deploy("release=copy&set=size=3&label=role=lookup", chart).await;
+
+    client.deploy("release=preview&ttl=87000h", config_map("preview", "low")).await;
+    for tide in ["low", "high"] {
+        client.deploy("release=fleet&ring=default", config_map("fleet", tide)).await;
+    }
+    let freeze = json!({"releases": ["frozen"], "reason": "the sale"});
+    Answer::of(client.request(Method::POST, "/v1/freezes").json(&freeze)).await.is(201);
+    // Nothing that the API shows tells of compaction, which comes two seconds after a job's end.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+}
+
 /// What the API says of every job and release, by path.
 async fn answers(client: &Client) -> Value {
-    let mut answers = json!({});
+    let mut answers = json!({"/v1/freezes": client.get("/v1/freezes").await.is(200).json});
     for job in items(&client.get("/v1/jobs").await.json["items"]) {
         let job = client.job(job.clone());
         let mut suffixes = vec!["", "/resources"];
