@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::matching::is_commit;
+use crate::object;
 use crate::rights::Pipeline;
 use crate::text::{one_line, shorten};
 
@@ -12,12 +13,19 @@ fn first(claims: &Value, names: &[&str]) -> Option<String> {
     Some(shorten(&one_line(found), 255))
 }
 
-/// GitHub Actions and GitLab CI come first. An email address counts unless it is known to be unverified.
+/// Where people register themselves, an address that is not verified is any text that they like.
+/// Some providers send the flag as text.
+pub(super) fn without_unverified_email(mut claims: Value) -> Value {
+    let is_verified = &claims["email_verified"];
+    if !(is_verified.is_null() || is_verified == true || is_verified == "true") {
+        object::remove(&mut claims, "", "email");
+    }
+    claims
+}
+
+/// GitHub Actions and GitLab CI come first.
 pub(super) fn actor(claims: &Value) -> Option<String> {
-    let email = first(claims, &["email"]).filter(|_| claims["email_verified"] != false);
-    first(claims, &["actor", "user_login"])
-        .or(email)
-        .or_else(|| first(claims, &["preferred_username", "sub"]))
+    first(claims, &["actor", "user_login", "email", "preferred_username", "sub"])
 }
 
 pub(super) fn pipeline(claims: &Value) -> Option<Pipeline> {

@@ -198,7 +198,7 @@ impl Callers {
         if !self.directory.borrow().by_oidc.iter().any(|(oidc, _)| oidc.issuer == issuer) {
             return Err(Denial::Refused("no caller trusts its issuer"));
         }
-        let claims = self.issuers.verify(&issuer, token).await?;
+        let claims = claims::without_unverified_email(self.issuers.verify(&issuer, token).await?);
         accept(Proof::Oidc(Arc::new(claims)))
             .ok_or(Denial::Refused("its audience and claims fit no caller"))
     }

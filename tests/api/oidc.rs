@@ -182,3 +182,26 @@ async fn a_stream_ends_when_its_token_expires_and_the_client_follows_on() {
     held.await.unwrap().is(200);
     assert!(client.wait().await.unwrap().success());
 }
+
+#[tokio::test]
+async fn an_email_address_that_is_not_verified_fits_no_caller() {
+    let issuer = Issuer::start().await;
+    let w = World::configured(&format!(
+        "[callers.staff]\nallow = ['read']\n\
+         oidc = {{ issuer = '{}', audience = 'landfall', claims = {{ email = '*@example.com' }} }}",
+        issuer.url
+    ))
+    .await;
+    for (is_verified, status) in [
+        (json!(true), 200),
+        (json!("true"), 200),
+        (json!(null), 200),
+        (json!(false), 401),
+        (json!("false"), 401),
+        (json!("False"), 401),
+        (json!(0), 401),
+    ] {
+        let claims = json!({"sub": "7", "email": "ann@example.com", "email_verified": is_verified});
+        w.with_token(&issuer.token(claims)).get("/v1/me").await.is(status);
+    }
+}
