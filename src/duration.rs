@@ -4,11 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-/// A duration in Go's style (`90s`, `1m30s`) or in bare seconds. It may be negative.
+/// A duration in Go's style (`90s`, `1m30s`), in days or weeks, or in bare seconds. It may be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GoDuration(SignedDuration);
 
@@ -38,11 +38,13 @@ impl FromStr for GoDuration {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let duration = match text.parse::<f64>() {
             Ok(seconds) => SignedDuration::try_from_secs_f64(seconds).ok(),
-            Err(_) => text.parse().ok(),
+            Err(_) => text.parse().ok().or_else(|| {
+                text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
+            }),
         };
         duration
             .map(Self)
-            .ok_or("expected a duration such as 90s, 1m30s or 2h, or a number of seconds")
+            .ok_or("expected a duration such as 90s, 1m30s, 2h or 3d, or a number of seconds")
     }
 }
 
@@ -82,6 +84,8 @@ mod tests {
             ("90", "1m30s"),
             ("1.5h", "1h30m"),
             ("300ms", "300ms"),
+            ("1d12h", "36h"),
+            ("2w", "336h"),
             ("0", "0s"),
             ("-1s", "-1s"),
             ("-1", "-1s"),
@@ -94,7 +98,7 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "soon", "5x", "NaN", "inf", "1e300", "m"] {
+        for text in ["", "soon", "5x", "NaN", "inf", "1e300", "m", "1mo"] {
             assert!(text.parse::<GoDuration>().is_err(), "{text}");
         }
     }

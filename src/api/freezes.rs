@@ -100,6 +100,10 @@ fn check_names(member: &str, names: Option<&[String]>, may_have: fn(char) -> boo
 }
 
 fn end_of(text: &str, from: Timestamp) -> Result<Timestamp> {
+    // Someone who types 24 means hours, and would not notice that the freeze is over.
+    if text.trim().parse::<f64>().is_ok() {
+        return Err(Problem::bad_option("`until` needs a unit, as in 24h or 2d"));
+    }
     let after_start = || from.checked_add(text.parse::<GoDuration>().ok()?.duration()).ok();
     text.parse().ok().or_else(after_start).ok_or_else(|| {
         Problem::bad_option(
@@ -120,7 +124,8 @@ fn check_clusters_exist(app: &App, freeze: &Freeze, grant: &Grant) -> Result<()>
 /// Make a freeze
 ///
 /// While it is in force, a job that would write under it fails as `frozen`. Diffs and rollbacks
-/// pass, and so does a job that has already begun to write.
+/// pass, and so does a job that has already begun to write. Sending a freeze again makes no second
+/// one: the first lasts until the later of their ends.
 #[utoipa::path(
     post, path = "/v1/freezes", tag = "freezes", request_body = FreezeRequest,
     responses(
@@ -147,9 +152,9 @@ pub async fn create_freeze(
     caller.0.check_freeze_of(&freeze.scope())?;
     check_clusters_exist(&app, &freeze, &caller.0)?;
     match app.store.add_freeze(&freeze).await? {
-        Frozen::Created => {
+        Frozen::Stored(freeze) => {
             audit::record_freeze("freeze", &caller.0, &freeze);
-            Ok((StatusCode::CREATED, Json(freeze)))
+            Ok((StatusCode::CREATED, Json(*freeze)))
         }
         Frozen::TooMany => Err(Problem::new(
             Code::TooLarge,

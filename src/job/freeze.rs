@@ -66,6 +66,21 @@ impl Freeze {
             && fits(self.releases.as_deref(), place.release)
     }
 
+    /// This freeze, lasting as long as `later` too, if that only repeats or prolongs it.
+    pub fn prolonged_by(&self, later: &Self) -> Option<Self> {
+        let is_same = (&self.clusters, &self.namespaces, &self.releases)
+            == (&later.clusters, &later.namespaces, &later.releases)
+            && (&self.reason, &self.created_by) == (&later.reason, &later.created_by);
+        let has_begun = self.from <= later.from || !self.is_scheduled();
+        let overlaps = has_begun && self.until.is_none_or(|until| later.from <= until);
+        let until = self.until.zip(later.until).map(|(own, later)| own.max(later));
+        (is_same && overlaps).then(|| Self { until, ..self.clone() })
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.from > self.created_at
+    }
+
     pub fn scope(&self) -> Scope {
         Scope { clusters: self.clusters.clone(), namespaces: self.namespaces.clone() }
     }

@@ -1,32 +1,66 @@
 //! Freezes. Whether one is in force is by the database's clock.
 
-use super::sql::sql;
+use jiff::Timestamp;
+
+use super::sql::{Sql, sql};
 use super::writer::TxMode;
 use super::{Result, Store, decode, replicas};
 use crate::job::{Freeze, VERSION};
 use crate::object::json;
 
-pub const MOST_FREEZES: i64 = 1000;
+pub const MOST_FREEZES: usize = 1000;
 
 pub enum Frozen {
-    Created,
+    /// The new freeze, or the one that it repeats.
+    Stored(Box<Freeze>),
     TooMany,
     /// A replica that knows nothing of freezes has a lease.
     OlderReplica,
 }
 
+#[derive(sqlx::FromRow)]
+struct FreezeRow {
+    id: String,
+    starts_at: i64,
+    ends_at: Option<i64>,
+    document: String,
+}
+
+const SELECT: &str = "SELECT id, starts_at, ends_at, document FROM freezes";
+
+impl From<FreezeRow> for Freeze {
+    /// Nothing tells what a damaged one was for, so it covers everything until it is lifted.
+    fn from(FreezeRow { id, starts_at, ends_at, document }: FreezeRow) -> Self {
+        let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
+        decode("freeze", document).unwrap_or_else(|_| Self {
+            id,
+            clusters: None,
+            namespaces: None,
+            releases: None,
+            from: time(starts_at),
+            until: ends_at.map(time),
+            reason: "its record is damaged, so it covers everything; lift it, and make it again"
+                .to_owned(),
+            created_by: "an unknown caller".to_owned(),
+            actor: None,
+            created_at: time(starts_at),
+        })
+    }
+}
+
+fn upsert(freeze: &Freeze) -> Sql {
+    // One that starts at once must not wait for the database's clock to catch up with this one.
+    let starts_at = if freeze.is_scheduled() { freeze.from.as_millisecond() } else { 0 };
+    let upsert =
+        sql("INSERT INTO freezes (id, starts_at, ends_at, document) VALUES ($1, $2, $3, $4) \
+         ON CONFLICT (id) DO UPDATE SET ends_at = excluded.ends_at, document = excluded.document");
+    let ends_at = freeze.until.map(|until| until.as_millisecond());
+    upsert.bind(&freeze.id).bind(starts_at).bind(ends_at).bind(&json::text(freeze))
+}
+
 impl Store {
     pub async fn add_freeze(&self, freeze: &Freeze) -> Result<Frozen> {
-        // One that starts at once must not wait for the database's clock to catch up with this one.
-        let starts_at =
-            if freeze.from > freeze.created_at { freeze.from.as_millisecond() } else { 0 };
-        let insert =
-            sql("INSERT INTO freezes (id, starts_at, ends_at, document) VALUES ($1, $2, $3, $4)");
-        let insert = insert
-            .bind(&freeze.id)
-            .bind(starts_at)
-            .bind(freeze.until.map(|until| until.as_millisecond()))
-            .bind(&json::text(freeze));
+        let new = freeze.clone();
         let forget_ended = sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.now_ms()));
         let add = self.writer.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
@@ -34,11 +68,15 @@ impl Store {
                     return Ok(Frozen::OlderReplica);
                 }
                 forget_ended.run(&mut *tx).await?;
-                let (count,): (i64,) = sql("SELECT count(*) FROM freezes").one(&mut *tx).await?;
-                if count >= MOST_FREEZES {
+                let known: Vec<FreezeRow> = sql(SELECT).all(&mut *tx).await?;
+                let is_full = known.len() >= MOST_FREEZES;
+                let repeated =
+                    known.into_iter().find_map(|row| Freeze::from(row).prolonged_by(&new));
+                if is_full && repeated.is_none() {
                     return Ok(Frozen::TooMany);
                 }
-                insert.run(tx).await.map(|()| Frozen::Created)
+                let freeze = repeated.unwrap_or(new);
+                upsert(&freeze).run(tx).await.map(|()| Frozen::Stored(Box::new(freeze)))
             })
         });
         add.await
@@ -62,9 +100,8 @@ impl Store {
     async fn read_freezes(&self, condition: &str) -> Result<Vec<Freeze>> {
         let now = self.now_ms();
         let query = sql(format!(
-            "SELECT document FROM freezes WHERE {condition} AND (ends_at IS NULL OR ends_at > {now}) ORDER BY id"
+            "{SELECT} WHERE {condition} AND (ends_at IS NULL OR ends_at > {now}) ORDER BY id"
         ));
-        let documents: Vec<String> = query.column(&self.readers).await?;
-        documents.iter().map(|document| decode("freeze", document)).collect()
+        Ok(query.all::<FreezeRow>(&self.readers).await?.into_iter().map(Freeze::from).collect())
     }
 }

@@ -181,3 +181,26 @@ async fn a_hook_catches_up_when_the_freeze_ends_unless_the_release_has_moved_on(
     jobs_of(&w, "shop", 5).await;
     assert_eq!(w.live("cm/a").await["data"]["tide"], "fix");
 }
+
+#[tokio::test]
+async fn a_length_needs_a_unit_and_a_freeze_that_is_sent_again_stays_one() {
+    let w = World::new().await;
+    post_freeze(&w, json!({"reason": "the sale", "until": "24"})).await.is_problem(
+        400,
+        "invalid_option",
+        "needs a unit",
+    );
+    let time = |time: &Value| text(time).parse::<jiff::Timestamp>().unwrap();
+    let first = freeze(&w, json!({"until": "1d"})).await;
+    assert_eq!(time(&first["until"]).duration_since(time(&first["from"])).as_hours(), 24);
+
+    assert_eq!(freeze(&w, json!({"until": "1h"})).await, first);
+    let longer = freeze(&w, json!({"until": "2d"})).await;
+    assert_eq!(longer["id"], first["id"]);
+    assert_eq!(time(&longer["until"]).duration_since(time(&first["from"])).as_hours(), 48);
+    let later = freeze(&w, json!({"from": "2999-01-01T00:00:00Z"})).await;
+    assert_eq!(w.get("/v1/freezes").await.json["items"], json!([longer, later]));
+
+    lift(&w, &first).await.is(200);
+    w.deploy("", config_map("a", "low")).await;
+}

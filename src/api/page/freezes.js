@@ -62,7 +62,9 @@ function askForFreeze(onMade) {
   formDialog("New freeze", fields, "Freeze", async (given) => {
     const members = given.map(([name, value]) => {
       if (name === "from") return [name, new Date(value).toISOString()];
-      return [name, LISTS.some((list) => list === name) ? value.match(/[^\s,]+/g) : value];
+      if (!LISTS.some((list) => list === name)) return [name, value];
+      // Null would stand for everything.
+      return [name, value.match(/[^\s,]+/g) ?? [value]];
     });
     await post("freezes", JSON.stringify(Object.fromEntries(members)));
     onMade();
