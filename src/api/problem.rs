@@ -329,7 +329,7 @@ impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
         tracing::error!(%error, "a request failed");
         match error {
-            store::Error::Damaged(_) => Self::new(Code::Internal, error.to_string()),
+            _ if error.is_lasting() => Self::new(Code::Internal, error.to_string()),
             _ => Self::new(Code::StorageUnavailable, format!("nothing was done: {error}"))
                 .retry_soon(),
         }

@@ -1,13 +1,15 @@
-//! Stands in for a job whose document cannot be read, so that it can still be listed and ended.
+//! Stands in for what cannot be read of a job, so that one bad row fails no list, and the job can
+//! still be ended.
 
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use sqlx::FromRow;
 
 use super::sql::sql;
-use super::{Error, Result, Store, decode};
-use crate::job::{Destination, Job, JobId, State, VERSION};
-use crate::object::json;
+use super::{Result, Store, StoredEvent, decode};
+use crate::job::{Destination, EventBody, Job, JobId, Resource, State, VERSION};
+use crate::object::{ObjectRef, json};
 use crate::options::{Action, Options};
 
 /// What the table holds of a job besides its document.
@@ -45,15 +47,15 @@ impl Store {
         );
         let columns: Option<Columns> =
             query.bind(number).bind(VERSION).optional(&self.readers).await?;
-        columns.map(|columns| columns.into_job().ok_or(Error::Damaged("job"))).transpose()
+        Ok(columns.map(Columns::into_job))
     }
 }
 
 impl Columns {
-    fn into_job(self) -> Option<Job> {
-        let time = |ms: i64| Timestamp::from_millisecond(ms).ok();
-        let (state, action): (State, Action) =
-            serde_json::from_value(json!([self.state, self.action])).ok()?;
+    fn into_job(self) -> Job {
+        let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
+        let state = serde_json::from_value(json!(self.state)).unwrap_or(State::Failed);
+        let action: Action = serde_json::from_value(json!(self.action)).unwrap_or_default();
         let options =
             Options { action: Some(action), release: self.release_name, ..Options::default() };
         let destination = Destination {
@@ -66,13 +68,38 @@ impl Columns {
             options,
             &destination,
             &self.caller,
-            time(self.created_at)?,
+            time(self.created_at),
         );
         job.parent = self.parent.map(JobId::from);
         job.revision = self.revision.and_then(|revision| revision.try_into().ok());
 
         job.warnings
             .push("the stored job is damaged, so only the outline of it is shown".to_owned());
-        Some(job.with_stored_state(state, self.finished_at.and_then(time)))
+        job.with_stored_state(state, self.finished_at.map(time))
+    }
+}
+
+pub(super) fn resource_or_stand_in(document: &str) -> Resource {
+    decode("resource", document).unwrap_or_else(|damaged| {
+        let object = ObjectRef {
+            api_version: String::new(),
+            kind: "Unknown".to_owned(),
+            namespace: None,
+            name: "unknown".to_owned(),
+        };
+        Resource { message: damaged.to_string(), ..Resource::new(object, None) }
+    })
+}
+
+/// It keeps its place, since a job's events have no gaps.
+pub(super) fn make_event_readable(event: &mut StoredEvent) {
+    if let Err(damaged) = decode::<IgnoredAny>("event", &event.data) {
+        event.data = json::text(&EventBody {
+            seq: event.seq,
+            time: Timestamp::UNIX_EPOCH,
+            message: damaged.to_string(),
+            job: None,
+            resource: None,
+        });
     }
 }

@@ -32,6 +32,6 @@ impl Store {
         filter.push(&mut query, "c");
         push_job_scope(&mut query, scope);
         query.push(" ORDER BY c.id");
-        Ok(query.all(&self.readers).await?)
+        self.read_events(query).await
     }
 }

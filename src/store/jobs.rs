@@ -5,7 +5,7 @@ use sqlx::FromRow;
 
 use super::sql::{Sql, sql};
 use super::{Result, Store, decode, push_is_in, push_namespace_scope};
-use crate::job::{Job, JobId, MANY_CLUSTERS, ReleaseId, State};
+use crate::job::{Delivery, Job, JobId, MANY_CLUSTERS, ReleaseId, State};
 use crate::rights::Scope;
 
 /// A job as stored. Its document is served without being parsed.
@@ -129,6 +129,7 @@ impl Store {
         let mut jobs: Vec<StoredJob> = query.all(&self.readers).await?;
         for job in &mut jobs {
             if let Some(callbacks) = job.callbacks.take()
+                && decode::<Vec<Delivery>>("callbacks", &callbacks).is_ok()
                 && let Some(members) = job.document.strip_suffix('}')
             {
                 job.document = format!(r#"{members},"callbacks":{callbacks}}}"#);

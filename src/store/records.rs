@@ -7,7 +7,8 @@ use sqlx::FromRow;
 use tokio::task::block_in_place;
 
 use super::bulk::batches;
-use super::sql::sql;
+use super::damage::{make_event_readable, resource_or_stand_in};
+use super::sql::{Sql, sql};
 use super::{Error, Result, Store, chunker, decode};
 use crate::job::{Diff, EventBody, EventKind, JobId, Resource, Row};
 use crate::keyring::{Keyring, SealedBundle};
@@ -87,7 +88,7 @@ impl Store {
         );
         let documents: Vec<String> =
             query.bind(job).bind(from).bind(limit).column(&self.readers).await?;
-        documents.iter().map(|document| decode("resource", document)).collect()
+        Ok(documents.iter().map(|document| resource_or_stand_in(document)).collect())
     }
 
     /// The first few objects that have a diff.
@@ -96,7 +97,7 @@ impl Store {
             "SELECT r.document FROM diffs d JOIN resources r USING (job, position) WHERE d.job = $1 ORDER BY d.position LIMIT $2",
         );
         let documents: Vec<String> = query.bind(job).bind(limit).column(&self.readers).await?;
-        documents.iter().map(|document| decode("resource", document)).collect()
+        Ok(documents.iter().map(|document| resource_or_stand_in(document)).collect())
     }
 
     /// The memory that a job's bundle takes once it is opened.
@@ -146,6 +147,12 @@ impl Store {
         let query = sql(
             "SELECT seq, kind, data FROM events WHERE job = $1 AND seq > $2 ORDER BY seq LIMIT $3",
         );
-        Ok(query.bind(job).bind(after).bind(limit).all(&self.readers).await?)
+        self.read_events(query.bind(job).bind(after).bind(limit)).await
+    }
+
+    pub(super) async fn read_events(&self, query: Sql) -> Result<Vec<StoredEvent>> {
+        let mut events: Vec<StoredEvent> = query.all(&self.readers).await?;
+        events.iter_mut().for_each(make_event_readable);
+        Ok(events)
     }
 }

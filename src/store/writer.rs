@@ -17,9 +17,11 @@ use super::postgres::{self, TIMEOUT};
 use super::queue_changes::QueueChanges;
 use super::signals::{Notifications, Signals};
 use super::sql::{DbConnection, Locking, On, Sql, sql, within};
-use super::{Database, Error, Result};
+use super::{Database, Error, Result, is_refusal};
 
 const LARGEST_GROUP: usize = 256;
+/// After a group is refused, writes go singly for this long, which is until each has been tried again.
+const SINGLY: Duration = Duration::from_secs(3);
 /// Only a connection that has gone silent takes this long over one step.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -91,9 +93,12 @@ type Step<T> = Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<
 /// Its first step gives its second.
 type Write = Step<Step<Reply>>;
 
+/// A write, and where to say that the database has refused this very one.
+type Request = (TxMode, Write, oneshot::Sender<()>);
+
 #[derive(Clone)]
 pub(super) struct Writer {
-    writes: mpsc::UnboundedSender<(TxMode, Write)>,
+    writes: mpsc::UnboundedSender<Request>,
     /// Set whenever a write fails.
     pub has_failed: Arc<AtomicBool>,
 }
@@ -160,11 +165,16 @@ impl Writer {
         });
         // Only the boxed write is kept, or every caller's future would hold copies of its values.
         async move {
-            self.writes.send((tx_mode, write)).map_err(|_| Error::Write)?;
-            outcome.await.map_err(|_| {
-                self.has_failed.store(true, Ordering::Relaxed);
-                Error::Write
-            })
+            let (refuse, refusal) = oneshot::channel();
+            self.writes.send((tx_mode, write, refuse)).map_err(|_| Error::Write)?;
+            if let Ok(value) = outcome.await {
+                return Ok(value);
+            }
+            if refusal.await.is_ok() {
+                return Err(Error::Refused);
+            }
+            self.has_failed.store(true, Ordering::Relaxed);
+            Err(Error::Write)
         }
     }
 
@@ -207,19 +217,42 @@ struct Committer {
     idle: Option<(DbConnection, Instant)>,
     replica: Arc<str>,
     signals: Arc<Signals>,
-    writes: mpsc::UnboundedReceiver<(TxMode, Write)>,
+    writes: mpsc::UnboundedReceiver<Request>,
     commits: i64,
 }
 
 impl Committer {
     async fn run(mut self) {
-        let mut group = Vec::new();
-        while self.writes.recv_many(&mut group, LARGEST_GROUP).await > 0 {
+        let mut requests = Vec::new();
+        let mut singly_until = Instant::now();
+        loop {
+            let most = if Instant::now() < singly_until { 1 } else { LARGEST_GROUP };
+            if self.writes.recv_many(&mut requests, most).await == 0 {
+                return;
+            }
+            let (group, mut refusals): (Vec<_>, Vec<_>) = requests
+                .drain(..)
+                .map(|(tx_mode, write, refuse)| ((tx_mode, write), refuse))
+                .unzip();
             // A panic drops the connection and the replies, so it fails this group alone.
-            match AssertUnwindSafe(self.commit(std::mem::take(&mut group))).catch_unwind().await {
-                Ok(Ok(replies)) => replies.into_iter().for_each(|reply| reply()),
-                Ok(Err(error)) => tracing::error!(%error, "cannot write to the database"),
-                Err(_) => tracing::error!("a write to the database has panicked"),
+            let is_refused = match AssertUnwindSafe(self.commit(group)).catch_unwind().await {
+                Ok(Ok(replies)) => {
+                    replies.into_iter().for_each(|reply| reply());
+                    false
+                }
+                Ok(Err(error)) => {
+                    tracing::error!(%error, "cannot write to the database");
+                    is_refusal(&error)
+                }
+                Err(_) => {
+                    tracing::error!("a write to the database has panicked");
+                    true
+                }
+            };
+            if is_refused && refusals.len() == 1 {
+                _ = refusals.remove(0).send(());
+            } else if is_refused {
+                singly_until = Instant::now() + SINGLY;
             }
         }
     }
@@ -322,7 +355,7 @@ mod tests {
                 })
             })
             .await;
-        assert!(matches!(panicked, Err(Error::Write)));
+        assert!(matches!(panicked, Err(Error::Refused)));
         writer.run(TxMode::Exclusive, create()).await.unwrap();
     }
 }

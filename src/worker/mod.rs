@@ -23,6 +23,7 @@ mod past;
 mod prepare;
 mod promotion;
 mod release;
+mod retry;
 mod ring_report;
 mod rollback;
 mod runner;
@@ -39,7 +40,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -49,7 +50,7 @@ use crate::config::{JobSettings, Webhooks};
 use crate::engine::{Error, Interrupt};
 use crate::health::Rules;
 use crate::heavy;
-use crate::job::{ErrorCode, JobId};
+use crate::job::JobId;
 use crate::keyring::Keyring;
 use crate::memory::Memory;
 use crate::source::Sources;
@@ -200,33 +201,14 @@ impl Worker {
                 }
             };
             let Ok(allowance) = allowance else { return false };
-            let job = runner::run(&self, leased, &allowance, interrupt.clone()).boxed();
+            let job = runner::run(&self, leased, &allowance, interrupt.clone());
+            let job = retry::INTERRUPT.scope(interrupt.clone(), job).boxed();
             // The guard is inside, so that it sees every step.
             heavy::run(lease.guard(job, paused), || allowance.bundle_size()).await
         };
         let is_released = AssertUnwindSafe(runner).catch_unwind().await.unwrap_or(false);
         if !is_released && !self.shutdown.is_cancelled() {
             _ = self.retry_store(|| self.store.requeue_after_a_minute(&id)).await;
-        }
-    }
-
-    /// Repeats a use of the store until it works: a job outlasts a full disk.
-    async fn retry_store<T, F>(&self, operation: impl Fn() -> F) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, store::Error>>,
-    {
-        loop {
-            match operation().await {
-                Ok(value) => return Ok(value),
-                Err(error @ store::Error::Damaged(_)) => {
-                    return Err(Error::new(ErrorCode::Internal, error.to_string()));
-                }
-                Err(error) => tracing::warn!(%error, "waiting for the database"),
-            }
-            self.shutdown
-                .run_until_cancelled(sleep(Duration::from_millis(fastrand::u64(500..1500))))
-                .await
-                .ok_or(Error::Shutdown)?;
         }
     }
 }

@@ -12,8 +12,9 @@ use super::end::End;
 use super::journal::Journal;
 use super::{Result, Worker};
 use crate::engine::{Error, Interrupt, Plan, Report};
-use crate::job::{ErrorCode, Failure, Job, Lifecycle, Stopped};
-use crate::store::LeasedJob;
+use crate::job::{ErrorCode, Failure, Job, JobId, Lifecycle, Stopped};
+use crate::rights::Scope;
+use crate::store::{LeasedJob, Next};
 
 const MOST_CRASHES: i64 = 6;
 
@@ -76,11 +77,34 @@ pub(super) async fn run(
         std::future::pending().await
     };
     // If the journal gives up, the job must do nothing more: none of it would be stored.
-    tokio::select! {
+    let kept = tokio::select! {
         biased;
-        () = work => false,
-        kept = Journal::new(worker, &runner.report, last_event, crashes).keep(next) => kept.is_ok(),
+        () = work => return false,
+        kept = Journal::new(worker, &runner.report, last_event, crashes).keep(next) => kept,
+    };
+    match kept {
+        Ok(()) => true,
+        Err(error) => Box::pin(end_as_last_stored(worker, &id, error)).await.is_ok(),
     }
+}
+
+/// Ends a job whose progress the database does not take. Run again, it would meet the same.
+async fn end_as_last_stored(worker: &Worker, id: &JobId, error: Error) -> Result<()> {
+    const LOST: &str = "its last progress is not stored, and what it has written stays";
+    let stopped = match error {
+        Error::Cancelled(why) => Stopped::Cancelled(why.and(LOST)),
+        Error::Failed(failure) => Stopped::Failed(failure.and(LOST)),
+        other => return Err(other),
+    };
+    let everything = Scope::default();
+    let read = || async {
+        let Some(stored) = worker.store.job(id, &everything).await? else { return Ok(None) };
+        Ok(Some((stored.parse()?, stored.last_event)))
+    };
+    let Some((job, last_event)) = worker.retry_store(read).await? else { return Ok(()) };
+    let report = Report::new(job, Vec::new());
+    report.finish(Err(stopped))?;
+    Journal::new(worker, &report, last_event, 0).store(Some(Next::Finished)).await.map(drop)
 }
 
 impl JobRunner<'_> {

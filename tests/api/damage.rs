@@ -1,6 +1,7 @@
 //! Stored data that is missing, unreadable or half written fails its own job, and deletes nothing.
 
 use super::world::*;
+use crate::freezes::{freeze, lift};
 
 async fn alter(w: &World, statement: &'static str, job: &Job) {
     sqlx::query(statement).bind(job.id()).execute(&mut w.database().await).await.unwrap();
@@ -87,4 +88,68 @@ async fn a_damaged_chunk_is_not_an_empty_bundle() {
     assert_has(&first.get("/diff").await.text, "is damaged");
     w.run("release=shop&action=rollback&revision=1", "").await.failed("internal", "is damaged");
     assert_eq!(w.live("cm/a").await["data"]["tide"], "low");
+}
+
+#[tokio::test]
+async fn a_damaged_freeze_is_listed_and_can_be_lifted() {
+    let w = World::new().await;
+    let sale = freeze(&w, json!({"namespaces": ["elsewhere"]})).await;
+    let damage = sqlx::query("UPDATE freezes SET document = substr(document, 1, 20)");
+    damage.execute(&mut w.database().await).await.unwrap();
+
+    assert_eq!(w.get("/v1/freezes").await.is(200).json["items"][0]["id"], sale["id"]);
+    let refused = w.run("", config_map("a", "low")).await.failed("frozen", "lift it");
+    assert_has(refused.error(), text(&sale["id"]));
+    lift(&w, &sale).await.is(200);
+    w.deploy("", config_map("a", "low")).await;
+}
+
+#[tokio::test]
+async fn one_damaged_row_fails_no_list() {
+    let mut w = World::new().await;
+    let job = w.deploy("release=shop", [config_map("a", "low"), config_map("b", "low")]).await;
+    let other = w.deploy("", config_map("c", "low")).await;
+    w.server.process.kill();
+    alter(&w, "UPDATE resources SET document = '{' WHERE job = $1 AND position = 0", &job).await;
+    alter(&w, "UPDATE events SET data = '{' WHERE job = $1 AND seq = 2", &job).await;
+    alter(&w, "UPDATE jobs SET callbacks = '[{' WHERE id = $1", &job).await;
+    alter(&w, "UPDATE jobs SET document = '', state = '?' WHERE id = $1", &other).await;
+    w.server.restart().await;
+
+    assert_eq!(job.resource("unknown").await["message"], "the stored resource is damaged");
+    assert_eq!(job.resource("b").await["status"], "ready");
+    assert_eq!(w.release("shop").await["revisions"][0]["changes"][0]["name"], "b");
+    assert_whole(&job.events().await);
+    assert_has(&job.get("/log").await.is(200).text, "the stored event is damaged");
+    assert_eq!(w.get("/v1/jobs").await.is(200).json["items"][1], *job);
+}
+
+#[tokio::test]
+async fn a_write_that_the_database_always_refuses_fails_its_own_job() {
+    let w = World::new().await;
+    let refuse = "CREATE TRIGGER refuse BEFORE INSERT ON inventory WHEN NEW.name = 'refused' \
+                  BEGIN SELECT RAISE(ABORT, 'not this one'); END";
+    sqlx::query(refuse).execute(&mut w.database().await).await.unwrap();
+    let refused = w.submit("release=shop", config_map("refused", "low")).await;
+    let next = w.submit("release=shop", config_map("a", "low")).await;
+    let refused = refused.end_within("20s").await.failed("internal", "the database refuses");
+    assert_whole(&refused.events().await);
+    next.end().await.succeeded();
+    assert_eq!(w.names("cm").await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_cancel_ends_a_job_whose_write_keeps_failing() {
+    let w = World::new().await;
+    // An overflow is no error that landfall knows to be lasting.
+    let fail = "CREATE TRIGGER fail BEFORE INSERT ON inventory \
+                BEGIN SELECT abs(-9223372036854775807 - 1); END";
+    sqlx::query(fail).execute(&mut w.database().await).await.unwrap();
+    let job = w.submit("release=shop", config_map("a", "low")).await;
+    let is_waiting =
+        async || w.server.process.log().contains("waiting for the database").then_some(());
+    until("a failed write", is_waiting).await;
+    until("the cancel", async || (job.post("/cancel").await.status == 200).then_some(())).await;
+    assert_eq!(job.end_within("20s").await["state"], "cancelled");
+    assert_eq!(w.names("cm").await, [""; 0]);
 }
