@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Objects;
+use super::{Manifest, Objects};
 use crate::object::{self, Object};
 use crate::options::{Image, ImageOverride};
 use crate::text::some_of;
@@ -29,42 +29,16 @@ impl ImageOverrides {
         if self.overrides.is_empty() {
             return;
         }
-        for manifest in objects
-            .manifests
-            .iter_mut()
-            .filter(|manifest| manifest.object.group_kind() != object::CRD)
-        {
-            self.apply_within(&mut manifest.object);
-        }
-    }
-
-    fn apply_within(&mut self, value: &mut Value) {
-        match value {
-            Value::Object(map) => {
-                for (key, member) in map {
-                    let containers =
-                        member.as_array_mut().filter(|_| LISTS.contains(&key.as_str()));
-                    for container in containers.into_iter().flatten() {
-                        if let Some(Value::String(image)) = container.get_mut("image") {
-                            self.change(image);
-                        }
-                    }
-                    self.apply_within(member);
-                }
+        let mut images = Vec::new();
+        for Manifest { object, .. } in &mut objects.manifests {
+            if object.group_kind() != object::CRD {
+                find_images(object, &mut images);
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.apply_within(item)),
-            _ => {}
         }
-    }
-
-    fn change(&mut self, image: &mut String) {
         for (each, has_matched) in &mut self.overrides {
-            if let Some(changed) = each.apply(image) {
-                *image = changed;
-                *has_matched = true;
-            }
+            *has_matched |= each.apply(&mut images);
         }
-        self.names_seen.insert(Image::of(image).name.to_owned());
+        self.names_seen.extend(images.iter().map(|image| Image::of(image).name.to_owned()));
     }
 
     /// Fails if one of the last `own` overrides has matched nothing. Those before them are reused, and
@@ -82,6 +56,28 @@ impl ImageOverrides {
                 "`image` matches nothing for {unmatched}; the bundle's images are {names}"
             )),
         }
+    }
+}
+
+fn find_images<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
+    match value {
+        Value::Object(map) => {
+            for (key, member) in map {
+                if !(member.is_array() && LISTS.contains(&key.as_str())) {
+                    find_images(member, found);
+                    continue;
+                }
+                let containers = member.as_array_mut().into_iter().flatten();
+                for (name, field) in containers.filter_map(Value::as_object_mut).flatten() {
+                    match (name.as_str(), field) {
+                        ("image", Value::String(image)) => found.push(image),
+                        (_, other) => find_images(other, found),
+                    }
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| find_images(item, found)),
+        _ => {}
     }
 }
 

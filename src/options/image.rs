@@ -44,6 +44,8 @@ pub struct ImageOverride {
     /// A name, or a whole image with its version.
     pub old: String,
     new: String,
+    /// Whether it is `OLD=NEW` with a version in `NEW`, and so is meant for one image.
+    is_for_one_image: bool,
 }
 
 impl FromStr for ImageOverride {
@@ -56,7 +58,8 @@ impl FromStr for ImageOverride {
         } else if old == new || !Image::of(old).is_valid() || !Image::of(new).is_valid() {
             Err("expected NAME:TAG, NAME@DIGEST or OLD=NEW; repeat the option to give several")
         } else {
-            Ok(Self { old: old.to_owned(), new: new.to_owned() })
+            let is_for_one_image = text.contains('=') && !Image::of(new).version.is_empty();
+            Ok(Self { old: old.to_owned(), new: new.to_owned(), is_for_one_image })
         }
     }
 }
@@ -65,14 +68,29 @@ impl ImageOverride {
     /// Whether `earlier` makes no difference once this follows it.
     pub fn replaces(&self, earlier: &Self) -> bool {
         self.old == earlier.old
+            && (earlier.is_for_one_image || !self.is_for_one_image)
             && (self.new == earlier.new || !Image::of(&self.new).version.is_empty())
     }
 
-    /// `None` if it is for another image. A new name with no version keeps the image's.
-    pub fn apply(&self, image: &str) -> Option<String> {
-        let current = Image::of(image);
-        let version = if Image::of(&self.new).version.is_empty() { current.version } else { "" };
-        (self.old == current.name || self.old == image).then(|| format!("{}{version}", self.new))
+    /// Changes those of `images` that it is for, and says whether there are any. A new name with no
+    /// version keeps the image's.
+    pub fn apply(&self, images: &mut [&mut String]) -> bool {
+        let is_exact =
+            |image: &str| self.old == image || self.old.strip_suffix(":latest") == Some(image);
+        // `nginx=nginx:1.30` is for the `nginx` with no tag, and not for `nginx:1.29` beside it.
+        let takes_any_version =
+            !(self.is_for_one_image && images.iter().any(|image| is_exact(image)));
+        let mut has_matched = false;
+        for image in images {
+            let current = Image::of(image);
+            if is_exact(image) || takes_any_version && self.old == current.name {
+                let keeps_version = Image::of(&self.new).version.is_empty();
+                **image =
+                    format!("{}{}", self.new, if keeps_version { current.version } else { "" });
+                has_matched = true;
+            }
+        }
+        has_matched
     }
 }
 
@@ -94,12 +112,13 @@ mod tests {
             ("web:1=other:3", "web:1", Some("other:3")),
             ("web:1=other:3", "web:2", None),
             ("web:2", "shop/web:1", None),
+            ("web=web:2", "web:1", Some("web:2")),
+            ("web:latest=web:2", "web", Some("web:2")),
+            ("web:latest=web:2", "web:1", None),
         ] {
-            assert_eq!(
-                option.parse::<ImageOverride>().unwrap().apply(image).as_deref(),
-                expected,
-                "{option}"
-            );
+            let mut image = image.to_owned();
+            let has_matched = option.parse::<ImageOverride>().unwrap().apply(&mut [&mut image]);
+            assert_eq!(has_matched.then_some(image.as_str()), expected, "{option}");
         }
         for mistake in ["web", "web:", "host:5000/web", "web:1,db:2", "web@1", "=web:1", "web:a b"]
         {
