@@ -35,6 +35,7 @@ pub(super) fn read(
             folder,
             values: Vec::new(),
             decrypted: Vec::new(),
+            integers: None,
         }));
     }
     let full =

@@ -165,6 +165,26 @@ impl Input {
         self.assignments.iter().for_each(|assignment| assignment.apply(&mut values));
         values
     }
+
+    /// The whole numbers that `set` gives, each as text in its place. A list is a map by index.
+    pub fn integers(&self) -> Option<Value> {
+        integers_in(&self.merged_values(Vec::new()))
+    }
+}
+
+fn integers_in(value: &Value) -> Option<Value> {
+    let within = |key: String, item: &Value| Some((key, integers_in(item)?));
+    let found: serde_json::Map<String, Value> = match value {
+        Value::Number(number) => return Some(number.to_string().into()),
+        Value::Object(map) => {
+            map.iter().filter_map(|(key, item)| within(key.clone(), item)).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().filter_map(|(at, item)| within(at.to_string(), item)).collect()
+        }
+        _ => return None,
+    };
+    (!found.is_empty()).then(|| found.into())
 }
 
 /// Without the earlier items that a later one replaces, so that the list does not grow with each deploy.

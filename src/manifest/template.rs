@@ -31,6 +31,9 @@ pub struct Template {
     /// The places in `values` that SOPS has decrypted. Such a template is never stored.
     #[serde(skip)]
     pub decrypted: Vec<FieldPath>,
+    /// [`super::Input::integers`]. Such a template is never stored either.
+    #[serde(skip)]
+    pub integers: Option<Value>,
 }
 
 impl Template {

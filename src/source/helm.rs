@@ -1,5 +1,7 @@
 //! Renders a chart with a dry run of `helm install`, against a read-only view of the cluster.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::block_in_place;
@@ -217,6 +219,14 @@ impl<'a> Chart<'a> {
         );
         std::fs::create_dir_all(&deepest)?;
         std::fs::write(deepest.join("release.yaml"), template)?;
+        if let Some(integers) = &self.template.integers {
+            std::fs::write(deepest.join("_integers.tpl"), include_str!("integers.tpl"))?;
+            let integers = STANDARD.encode(integers.to_string());
+            let call = format!(
+                r#"{{{{ template "landfall.integers.chart" (list . (b64dec "{integers}" | fromJson)) }}}}"#
+            );
+            std::fs::write(deepest.join("integers.yaml"), call)?;
+        }
         Ok(scratch)
     }
 }

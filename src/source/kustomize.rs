@@ -219,6 +219,7 @@ mod tests {
             folder: "app".into(),
             values: vec![],
             decrypted: vec![],
+            integers: None,
         };
         check(&template, ManifestReader::new(Limits::default()))
     }

@@ -105,6 +105,7 @@ mod tests {
             folder: String::new(),
             values: Vec::new(),
             decrypted: Vec::new(),
+            integers: None,
         };
         let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, plain-setting, `hunt...`";
         assert_eq!(

@@ -56,6 +56,7 @@ impl Renderer<'_> {
         let values = input.merged_values(plain);
         chart.decrypted = encrypted_paths(&input.merged_values(as_sent));
         chart.values = vec![values];
+        chart.integers = input.integers();
         Ok(())
     }
 
