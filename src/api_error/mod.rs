@@ -89,6 +89,11 @@ impl ApiError {
         self.code == 409 && self.says("the object has been modified")
     }
 
+    /// A field is not in the schema of the manifest's version, or of one in `managedFields`.
+    pub fn is_about_undeclared_field(&self) -> bool {
+        self.says("field not declared in schema") && !self.is_denial()
+    }
+
     fn is_denial(&self) -> bool {
         self.says("denied the request") || self.says("denied request")
     }

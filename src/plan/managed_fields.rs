@@ -44,7 +44,7 @@ pub fn managers_of(tool: &str) -> Vec<&str> {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct FieldOwner {
     pub manager: String,
     /// A Helm release of this name is continued, not shared with.
@@ -55,6 +55,9 @@ pub struct FieldOwner {
     pub autoscaled: bool,
     /// Live fields that would make the manifest invalid if they stayed.
     pub leftovers: Vec<Field>,
+    /// Whether all entries are to name the manifest's API version. An apply converts the object to
+    /// the version of each, and fails if one of those lacks a field that the object has.
+    pub moves_versions: bool,
 }
 
 #[derive(PartialEq)]
@@ -71,7 +74,8 @@ pub fn upgrade(
     field_owner: &FieldOwner,
 ) -> Option<ManagedFieldsUpgrade> {
     let Inherited { mut own, mut others, from } = inherit(live, desired, field_owner);
-    let mut changed = !from.is_empty();
+    let mut changed =
+        !from.is_empty() || field_owner.moves_versions && has_other_versions(live, desired);
     let mut owners = Owners { ours: own["fieldsV1"].take(), theirs: Value::Null };
     others.iter().for_each(|entry| unite(&mut owners.theirs, &entry["fieldsV1"]));
     let mut to_remove = defaults::stale(live, desired, &owners);
@@ -93,6 +97,12 @@ pub fn upgrade(
     own["fieldsV1"] = fields;
     others.push(own);
     changed.then_some(ManagedFieldsUpgrade { managed_fields: others, taken })
+}
+
+/// Whether some manager has written `live` in another API version than that of `desired`.
+pub fn has_other_versions(live: &Value, desired: &Value) -> bool {
+    let mut entries = live.items("metadata.managedFields").iter();
+    entries.any(|entry| entry["apiVersion"] != desired["apiVersion"])
 }
 
 /// Who owns what, once landfall has succeeded kubectl or Helm.
@@ -123,8 +133,15 @@ struct Inherited {
 
 fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited {
     let entries = live.items("metadata.managedFields").iter().filter(|entry| entry.is_object());
+    let moved = |entry: &Value| {
+        let mut entry = entry.clone();
+        if field_owner.moves_versions {
+            entry["apiVersion"] = desired["apiVersion"].clone();
+        }
+        entry
+    };
     let (own, mut others): (Vec<Value>, Vec<Value>) =
-        entries.cloned().partition(|entry| is_apply_of(entry, &field_owner.manager));
+        entries.map(moved).partition(|entry| is_apply_of(entry, &field_owner.manager));
     let mut api_version = own.first().map(|own| own["apiVersion"].clone());
     let mut fields = own.first().map_or(json!({}), |own| own["fieldsV1"].clone());
     let mut from = Vec::new();
@@ -254,9 +271,7 @@ mod tests {
         FieldOwner {
             manager: FIELD_MANAGER.into(),
             release: Some(release.into()),
-            predecessors: Vec::new(),
-            autoscaled: false,
-            leftovers: Vec::new(),
+            ..FieldOwner::default()
         }
     }
 

@@ -189,3 +189,44 @@ async fn fields_of_kubectls_server_side_apply_go_with_the_manifest() {
     assert_eq!(w.deploy("", config_map("a", "low")).await.changed_paths().await, [".data.retired"]);
     assert_eq!(w.live("cm/a").await["data"], json!({"tide": "low"}));
 }
+
+#[tokio::test]
+async fn a_custom_resource_moves_to_a_newer_version_that_has_a_defaulted_field() {
+    let version = |name: &str, stores: bool, fields: Value| {
+        let fields = fields.with("port.type", "string").with("note.type", "string");
+        let spec = json!({"type": "object", "properties": fields});
+        let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+        json!({"name": name, "served": true, "storage": stores, "schema": schema})
+    };
+    let old_crd = widget_crd().with("spec.versions", [version("v1beta1", true, json!({}))]);
+    let policy = json!({"policy": {"type": "string", "default": "deny"}});
+    let versions = [version("v1beta1", false, json!({})), version("v1", true, policy)];
+    let new_crd = widget_crd().with("spec.versions", versions);
+    let old = object("NS.example.test/v1beta1", "Widget", "gate")
+        .with("spec", json!({"port": "admin", "note": "dropped"}));
+    let new = object("NS.example.test/v1", "Widget", "gate").with("spec.port", "metrics");
+
+    for is_in_one_bundle in [false, true] {
+        let w = World::new().await;
+        w.deploy("release=shop&no_wait=Widget", [old_crd.clone(), old.clone()]).await;
+        let path = "/apis/NS.example.test/v1beta1/namespaces/NS/widgets/gate";
+        let uid =
+            w.patch(path, json!({"metadata": {"labels": {"by": "an-operator"}}})).await["metadata"]
+                ["uid"]
+                .clone();
+        if !is_in_one_bundle {
+            w.deploy("release=shop", new_crd.clone()).await;
+            w.appears("widget/gate").await;
+            w.run("release=shop", new.clone().with("spec.typo", 1))
+                .await
+                .failed("invalid_manifest", "typo");
+        }
+        w.deploy("release=shop&no_wait=Widget", [new_crd.clone(), new.clone()]).await;
+        let live = w.live("widget/gate").await;
+        assert_eq!(live["spec"], json!({"port": "metrics", "policy": "deny"}));
+        assert_eq!(
+            (&live["metadata"]["uid"], &live["metadata"]["labels"]["by"]),
+            (&uid, &json!("an-operator"))
+        );
+    }
+}

@@ -56,7 +56,22 @@ impl ApplyPass<'_> {
                 wait_until_gone(self.client, index, &path, &uid).await?;
                 change = Change::Create;
             }
-            let (current, subscription) = self.send(self.client, index, &path, change).await?;
+            let mut sent = self.send(self.client, index, &path, change).await;
+            // The plan could not find this out if the bundle itself brings the new version.
+            if let Err(Error::Api(api_error)) = &sent
+                && api_error.is_about_undeclared_field()
+                && before
+                    .is_some_and(|live| managed_fields::has_other_versions(live, &step.desired))
+            {
+                let field_owner = FieldOwner {
+                    manager: step.manager.clone(),
+                    moves_versions: true,
+                    ..step.decision.field_owner.clone().unwrap_or_default()
+                };
+                self.upgrade_managed_fields(index, &path, &field_owner).await?;
+                sent = self.send(self.client, index, &path, change).await;
+            }
+            let (current, subscription) = sent?;
             // An apply to an object that is being deleted succeeds, and is lost with it.
             dying = (current.is_terminating() && !(step.runs_once() && change == Change::Create))
                 .then(|| current.uid().to_owned());

@@ -90,8 +90,7 @@ impl Differ<'_> {
             predecessors: predecessors.map(str::to_owned).collect(),
             manager: step.manager.clone(),
             release: self.planner.job.release.clone(),
-            autoscaled: false,
-            leftovers: Vec::new(),
+            ..FieldOwner::default()
         };
         if !live.has("spec.replicas") || step.desired.has("spec.replicas") {
             return Ok(plain);

@@ -91,7 +91,16 @@ impl Differ<'_> {
                 explanation,
             });
         }
-        let api_error = match self.dry_run_update(step, update).await {
+        let mut outcome = self.dry_run_update(step, update).await;
+        if let Err(Error::Api(api_error)) = &outcome
+            && api_error.is_about_undeclared_field()
+            && managed_fields::has_other_versions(live, desired)
+        {
+            let field_owner = FieldOwner { moves_versions: true, ..update.field_owner.clone() };
+            *update = Update::new(live, desired, field_owner);
+            outcome = self.dry_run_result(step, update).await;
+        }
+        let api_error = match outcome {
             Err(Error::Api(api_error)) if !api_error.invalid_fields().is_empty() => api_error,
             outcome => return outcome,
         };
@@ -168,7 +177,8 @@ impl Differ<'_> {
         // remove.
         let may_differ = match &answer {
             Ok(answer) => matches!(answer, DryRunResult::Accepted(_)),
-            Err(error) => matches!(error, Error::Api(api_error) if api_error.code == 422),
+            Err(Error::Api(api_error)) => api_error.code == 422,
+            Err(_) => false,
         };
         if update.fields_upgrade.is_some() && may_differ {
             return self.dry_run_result(step, update).await;

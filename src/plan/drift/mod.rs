@@ -92,6 +92,7 @@ impl Baseline {
             predecessors: Vec::new(),
             autoscaled: false,
             leftovers: Vec::new(),
+            moves_versions: false,
         };
         let owners = || managed_fields::owners(live, manifest, &field_owner);
         let mut desired = absent::without_filled_placeholders(manifest, live, owners)
