@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use super::middleware::Asker;
 use super::{App, Code, Problem, Result};
 use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
-use crate::job::JobId;
+use crate::cluster::Exposure;
+use crate::job::{ErrorCode, Job, JobId, Resource};
+use crate::object::ObjectRef;
 use crate::rights::Grant;
 use crate::store::StoredJob;
 
@@ -133,7 +135,50 @@ impl JobReader {
         Validity { expiry: self.proof.expiry(), reloads: app.callers.reloads() }
     }
 
-    pub fn may_see_logs(&self) -> bool {
+    /// Whether its Kubernetes user may be unable to read the objects that `job` has stored. A plan
+    /// has read them as the job's own caller.
+    pub fn is_stranger_to(&self, job: &Job) -> bool {
+        let has_read_them = job.created_by == self.grant.caller && job.changed.is_some();
+        self.grant.impersonate.is_some() && !has_read_them
+    }
+
+    /// For a stranger who would see these objects of a job.
+    pub async fn check_may_see(&self, app: &App, job: &Job, objects: &[ObjectRef]) -> Result<()> {
+        let check =
+            app.clusters.check_may_read(&self.grant, &job.cluster, objects, Exposure::Masked);
+        check.await.map_err(|refusal| match refusal.code {
+            ErrorCode::Forbidden => {
+                Problem::forbidden(format!("{}, so it may not see this job's", refusal.message))
+            }
+            _ => Problem::new(Code::ClusterUnavailable, refusal.message),
+        })
+    }
+
+    pub fn may_see_all_logs(&self) -> bool {
+        self.may_see_logs() && self.grant.impersonate.is_none()
+    }
+
+    /// Takes the pod logs out of one of a job's objects, unless it could read them itself.
+    pub async fn drop_forbidden_logs(
+        &self,
+        app: &App,
+        job: &StoredJob,
+        resource: &mut Resource,
+    ) -> Result<()> {
+        if resource.has_logs() && !self.may_see_logs_of(app, &job.parse()?, &resource.object).await
+        {
+            resource.drop_logs();
+        }
+        Ok(())
+    }
+
+    async fn may_see_logs_of(&self, app: &App, job: &Job, object: &ObjectRef) -> bool {
+        let objects = std::slice::from_ref(object);
+        let check = app.clusters.check_may_read(&self.grant, &job.cluster, objects, Exposure::Logs);
+        self.may_see_logs() && (job.created_by == self.grant.caller || check.await.is_ok())
+    }
+
+    fn may_see_logs(&self) -> bool {
         !self.is_viewer() && self.grant.may_see_logs()
     }
 

@@ -9,6 +9,7 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use utoipa::ToSchema;
 
@@ -21,7 +22,7 @@ use super::params::Params;
 use super::plan_groups::{self, PlanGroup};
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::{Diff, Job, JobId, Resource, Summary};
+use crate::job::{Change, Diff, Job, JobId, Resource, Summary};
 use crate::memory::Reservation;
 use crate::options::Action;
 use crate::plan::render::ObjectChange;
@@ -91,6 +92,9 @@ pub async fn get_diff(
                 .retry_soon());
         }
     }
+    if reader.is_stranger_to(&job) {
+        check_may_see_plans(&app, &reader, &job).await?;
+    }
     let groups = if job.is_parent() { plan_groups::of(&app, &id).await? } else { Vec::new() };
     let jobs = if groups.is_empty() {
         vec![(id, None)]
@@ -110,6 +114,18 @@ pub async fn get_diff(
     let media_type = [(header::CONTENT_TYPE, writer.media_type())];
     let unsent = Unsent { app: Arc::clone(&app), parts, writer, reservation };
     Ok((media_type, Extension(LongDocument), unsent.into_body().await?).into_response())
+}
+
+async fn check_may_see_plans(app: &App, reader: &JobReader, job: &Job) -> Result<()> {
+    let check = async |job: &Job| {
+        let mut resources = app.store.resources_with_diffs(&job.id, i32::MAX as usize).await?;
+        // The Namespace of `create_namespace` shows only its name.
+        resources.retain(|shown| shown.source.is_some() || shown.change != Some(Change::Create));
+        let objects = Vec::from_iter(resources.into_iter().map(|shown| shown.object));
+        reader.check_may_see(app, job, &objects).await
+    };
+    let jobs = if job.is_parent() { app.store.children(&job.id).await? } else { vec![job.clone()] };
+    try_join_all(Vec::from_iter(jobs.iter().map(check))).await.map(drop)
 }
 
 /// Folds one page of a job's diffs into `state`, away from the async runtime's threads.

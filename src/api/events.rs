@@ -21,7 +21,7 @@ use super::params::Params;
 use super::{App, AppState, Code, Problem, Result};
 use crate::job::{EventKind, JobId};
 use crate::object::json;
-use crate::store::{Changes, StoredEvent};
+use crate::store::{Changes, StoredEvent, StoredJob};
 
 const PAGE: u32 = 100;
 /// Within the idle timeout of any usual proxy.
@@ -103,27 +103,27 @@ impl Tail {
         // Checked second: a job's scope is stored before any event about its objects.
         let job = self.reader.job(&self.app, &self.id).await?;
         self.is_over = job.is_finished && job.last_event <= self.after;
-        if !self.reader.may_see_logs() {
-            events.iter_mut().try_for_each(drop_logs)?;
+        if !self.reader.may_see_all_logs() {
+            for event in &mut events {
+                self.drop_forbidden_logs(&job, event).await?;
+            }
         }
         self.page = events.into();
         Ok(())
     }
-}
 
-fn drop_logs(event: &mut StoredEvent) -> Result<()> {
-    // Only these are about a resource. The others may hold members that only a later version knows.
-    if !matches!(event.kind, EventKind::Resource | EventKind::Warning) {
-        return Ok(());
+    async fn drop_forbidden_logs(&self, job: &StoredJob, event: &mut StoredEvent) -> Result<()> {
+        // Only these are about a resource. The others may hold members that only a later version knows.
+        if !matches!(event.kind, EventKind::Resource | EventKind::Warning) {
+            return Ok(());
+        }
+        let mut body = event.parse()?;
+        if let Some(resource) = body.resource.as_mut().filter(|resource| resource.has_logs()) {
+            self.reader.drop_forbidden_logs(&self.app, job, resource).await?;
+            event.data = json::text(&body);
+        }
+        Ok(())
     }
-    let mut body = event.parse()?;
-    if let Some(resource) = &mut body.resource
-        && resource.diagnosis.iter().any(|entry| entry.logs.is_some())
-    {
-        resource.drop_logs();
-        event.data = json::text(&body);
-    }
-    Ok(())
 }
 
 /// A browser that reconnects sends this along with the URL that it began with, so it wins over `after`.

@@ -186,10 +186,10 @@ pub async fn list_resources(
     params.finish()?;
     let mut items = app.store.resources(&id, from, limit + 1).await?;
     // Checked second: a job's scope is stored before its objects are.
-    reader.job(&app, &id).await?;
+    let job = reader.job(&app, &id).await?;
     let next = cut_page(&mut items, limit, |_| from.saturating_add(limit.into()).to_string());
-    if !reader.may_see_logs() {
-        items.iter_mut().for_each(Resource::drop_logs);
+    for resource in &mut items {
+        reader.drop_forbidden_logs(&app, &job, resource).await?;
     }
     Ok(Json(ResourceList { items, next }))
 }

@@ -13,6 +13,7 @@ use super::{AppState, Result};
 use crate::job::{Job, JobId, Phase};
 use crate::keyring::{Damaged, Keyring, SealedBundle};
 use crate::manifest::Bundle;
+use crate::object::ObjectRef;
 use crate::plan::render;
 use crate::{redact, store};
 
@@ -69,22 +70,32 @@ pub async fn get_manifests(
 
     let size = app.store.bundle_size(&id).await?;
     let mut reservation = app.reserve(&app.memory.transfers, size).await?;
-    let text = match app.store.bundle(&id).await? {
+    let (text, objects) = match app.store.bundle(&id).await? {
         Some(sealed) => {
             let (keyring, turn) = (app.keyring.clone(), app.memory.turn_to_open(size).await);
-            app.run_blocking(move || (write(sealed, &keyring), turn).0)
+            let namespace = job.namespace.clone();
+            app.run_blocking(move || (write(sealed, &keyring, &namespace), turn).0)
                 .await?
                 .map_err(store::Error::from)?
         }
-        None => String::new(),
+        None => Default::default(),
     };
+    if reader.is_stranger_to(&job) {
+        reader.check_may_see(&app, &job, &objects).await?;
+    }
     reservation.resize(text.len());
     Ok(([(header::CONTENT_TYPE, "application/yaml")], counted(text.into(), reservation))
         .into_response())
 }
 
-fn write(sealed: SealedBundle, keyring: &Keyring) -> Result<String, Damaged> {
+/// The YAML, and the objects that it shows.
+fn write(
+    sealed: SealedBundle,
+    keyring: &Keyring,
+    namespace: &str,
+) -> Result<(String, Vec<ObjectRef>), Damaged> {
     let objects = keyring.unseal_bundle::<Bundle>(sealed)?.into_objects().unwrap_or_default();
     let document = |object| format!("---\n{}", render::yaml(Some(&object)));
-    Ok(redact::masked_objects(objects.manifests).map(document).collect())
+    let shown = objects.manifests.iter().map(|manifest| manifest.reference(namespace)).collect();
+    Ok((redact::masked_objects(objects.manifests).map(document).collect(), shown))
 }

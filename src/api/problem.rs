@@ -79,6 +79,7 @@ pub enum Code {
     StorageUnavailable,
     IssuerUnavailable,
     SourceUnavailable,
+    ClusterUnavailable,
     Upgrading,
 }
 
@@ -90,7 +91,7 @@ impl Code {
             Unauthenticated | BadSignature => StatusCode::UNAUTHORIZED,
             Forbidden | ForeignHost | ForeignOrigin => StatusCode::FORBIDDEN,
             NotFound => StatusCode::NOT_FOUND,
-            SourceUnavailable => StatusCode::BAD_GATEWAY,
+            SourceUnavailable | ClusterUnavailable => StatusCode::BAD_GATEWAY,
             MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             NotFinished | NotPlanned | ReadTimeout => StatusCode::REQUEST_TIMEOUT,
             WrongState | NoDiff => StatusCode::CONFLICT,

@@ -2,6 +2,7 @@
 //!
 //! Nothing here retries a request. The engine does, where a job can report it.
 
+mod access;
 mod clock;
 mod connection;
 mod credential;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use crate::object::Object;
 use crate::text::abridge;
 
+pub use access::Exposure;
 pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
 pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};

@@ -54,6 +54,10 @@ impl Resource {
         }
     }
 
+    pub fn has_logs(&self) -> bool {
+        self.diagnosis.iter().any(|entry| entry.logs.is_some())
+    }
+
     /// A pod's log can hold anything, so seeing it is a right of its own.
     pub fn drop_logs(&mut self) {
         self.diagnosis.iter_mut().for_each(|entry| entry.logs = None);

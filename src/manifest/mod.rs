@@ -44,7 +44,7 @@ pub use template::{Template, Tool};
 pub use upload::{Contents, Kept, Part, Upload, gunzip};
 
 use crate::job::Location;
-use crate::object::{FieldPath, Key, Object, SECRET, size};
+use crate::object::{FieldPath, Key, Object, ObjectRef, SECRET, size};
 
 const MOST_WARNINGS: usize = 50;
 
@@ -61,6 +61,12 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// It has a namespace even if its kind turns out to have none.
+    pub fn reference(&self, default_namespace: &str) -> ObjectRef {
+        let named = ObjectRef::of(&self.object);
+        let namespace = named.namespace.or_else(|| Some(default_namespace.to_owned()));
+        ObjectRef { namespace, ..named }
+    }
     pub fn new(object: Value, source: Location) -> Self {
         Self { object, source, volatile: Vec::new(), rendered: Rendered::default() }
     }

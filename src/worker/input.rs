@@ -1,6 +1,7 @@
 //! Completes a job's input from a source, a push or an earlier job. That is done once, and stored.
 
 use super::Result;
+use super::reuse::Reach;
 use super::runner::JobRunner;
 use crate::engine::{Error, Renderer};
 use crate::job::{ErrorCode, Job, JobId, Origin, ReleaseId};
@@ -86,19 +87,18 @@ impl JobRunner<'_> {
         let grant = renderer.resolver.grant;
         let job = self.reused_job(reuse, grant).await?;
         self.check_is_promotable(&job)?;
-        let earlier = match self.worker.input_of(&job.id).await? {
-            Some(input) => input,
-            None => Input {
-                manifests: self.worker.manifests_of(&job.id).await?.unwrap_or_default(),
-                ..Input::default()
-            },
-        };
+        let earlier = self.worker.reusable_input(&job.id).await?;
         if !earlier.is_complete() {
             return Err(not_found(format!("job {} has no manifests to reuse", job.id)));
         }
-        if (own.has_values() || own.path.is_some()) && !self.is_open_to(&earlier, grant) {
+        let opens_it =
+            (own.has_values() || own.path.is_some()) && !self.is_open_to(&earlier, grant);
+        if opens_it {
             grant.check_add_to_stored_values(self.job.action)?;
         }
+        let reach =
+            if opens_it && !self.is_same_place(&job) { Reach::Everything } else { Reach::Objects };
+        self.worker.check_may_reuse(&job, grant, reach).await?;
 
         let stored_files = earlier.selections();
         let lineage =

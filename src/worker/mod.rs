@@ -24,6 +24,7 @@ mod prepare;
 mod promotion;
 mod release;
 mod retry;
+mod reuse;
 mod ring_report;
 mod rollback;
 mod runner;

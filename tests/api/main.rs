@@ -87,6 +87,7 @@ mod sops;
 mod status;
 mod status_checks;
 mod statuses;
+mod stored_inputs;
 mod stuck_pods;
 mod upgrades;
 mod upkeep;
