@@ -122,7 +122,11 @@ impl<'a> Rendering<'a> {
             SecretAccess::StandIns => generated.leave_to_the_plan(&mut objects.manifests),
         }
         held.settle(&mut objects, live, &context);
-        objects.manifests.iter_mut().for_each(|manifest| context.words.mark_public(manifest));
+        for manifest in &mut objects.manifests {
+            context.words.mark_public(manifest);
+            context.words.mark_private(manifest);
+        }
+        objects.notes = objects.notes.map(|notes| context.words.passwords.scrub(&notes));
         objects
     }
 }

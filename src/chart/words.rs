@@ -5,27 +5,35 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::manifest::{Manifest, decode_base64, plain_value};
-use crate::object::{self, Object};
+use crate::object::{self, FieldPath, Object};
+use crate::redact::SecretValues;
 
 #[derive(Default)]
 pub struct Words {
     pub(super) public: HashSet<String>,
     /// What an error from Helm must not quote.
     pub private: Vec<String>,
+    /// The given values that are secret wherever they land.
+    pub(super) passwords: SecretValues,
+    /// What a value of several lines turns into a field's name, if a template does not quote it.
+    stray_names: HashSet<String>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sensitivity {
     Plain,
-    /// Under a key such as `password`.
+    /// Somewhere under a key such as `secret`, which is also where the names of Secrets stand.
     Sensitive,
+    /// Right under a key such as `password`.
+    Password,
 }
 
 impl Words {
     /// `files` are those of the chart and its subcharts, and `given` the caller's values.
     pub fn of<'a>(files: impl Iterator<Item = (&'a str, &'a Vec<u8>)>, given: &[Value]) -> Self {
         let mut words = Self::default();
-        for (path, bytes) in files {
+        let files = Vec::from_iter(files);
+        for &(path, bytes) in &files {
             if path.rsplit('/').next() == Some("values.yaml") {
                 each_leaf(
                     &plain_value(bytes).unwrap_or_default(),
@@ -33,10 +41,10 @@ impl Words {
                     &mut |text, sensitivity| match sensitivity {
                         Sensitivity::Plain => _ = words.public.insert(text),
                         // A team's own chart can have a real password as a default.
-                        Sensitivity::Sensitive if text.contains(|c: char| c.is_ascii_digit()) => {
+                        _ if text.contains(|c: char| c.is_ascii_digit()) => {
                             words.private.push(text)
                         }
-                        Sensitivity::Sensitive => {}
+                        _ => {}
                     },
                 );
             } else if let Some(template) =
@@ -47,8 +55,10 @@ impl Words {
                 words.public.extend(literals.map(str::to_owned));
             }
         }
+        let mut passwords = Vec::new();
         for values in given {
             each_leaf(values, Sensitivity::Plain, &mut |text, sensitivity| {
+                passwords.extend((sensitivity == Sensitivity::Password).then(|| text.clone()));
                 if sensitivity == Sensitivity::Plain
                     && (is_ordinary(&text) || words.public.contains(&text))
                 {
@@ -59,6 +69,8 @@ impl Words {
             });
         }
         words.private.iter().for_each(|text| _ = words.public.remove(text));
+        words.passwords = SecretValues::of_texts(passwords);
+        words.stray_names = stray_names(&words.private, &files);
         words
     }
 
@@ -67,6 +79,24 @@ impl Words {
         texts.iter().for_each(|text| _ = self.public.remove(text));
         self.private.extend(texts);
         self
+    }
+
+    /// Notes the passwords that an object has, and the pieces of values that have become its fields.
+    pub(super) fn mark_private(&self, Manifest { object, rendered, .. }: &mut Manifest) {
+        let is_secret = object.group_kind() == object::SECRET;
+        if !is_secret {
+            self.passwords.collect_found(object, &mut rendered.secrets);
+        }
+        let maps: &[&[&str]] = if is_secret { &[&[], &["data"]] } else { &[&[]] };
+        for map in maps {
+            let fields = FieldPath::of_keys(map).get(object).and_then(Value::as_object);
+            for name in fields.into_iter().flat_map(|fields| fields.keys()) {
+                if self.stray_names.contains(name) {
+                    rendered.secrets.push(name.clone());
+                    rendered.hidden.push(FieldPath::of_keys(&[*map, &[name.as_str()]].concat()));
+                }
+            }
+        }
     }
 
     /// Notes the values of a Secret that need no masking elsewhere, such as the user name `admin`.
@@ -79,6 +109,36 @@ impl Words {
         let values = entries
             .filter_map(|(_, value)| String::from_utf8(decode_base64(value.as_str()?)?).ok());
         rendered.public = values.filter(|value| self.public.contains(value)).collect();
+    }
+}
+
+/// What stands before a colon in the later lines of `values`, unless the chart itself has that word.
+fn stray_names(values: &[String], files: &[(&str, &Vec<u8>)]) -> HashSet<String> {
+    const OF_EVERY_OBJECT: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "data"];
+
+    let lines = values.iter().flat_map(|value| value.lines().skip(1));
+    let names =
+        lines.filter_map(|line| Some(line.split_once(':')?.0.trim_matches([' ', '"', '\''])));
+    let mut names: HashSet<&str> = names.filter(|name| !OF_EVERY_OBJECT.contains(name)).collect();
+    for (_, bytes) in files {
+        if let Some(text) = str::from_utf8(bytes).ok().filter(|_| !names.is_empty()) {
+            text.split([' ', '\n', ':', '"']).for_each(|word| _ = names.remove(word));
+        }
+    }
+    names.into_iter().map(str::to_owned).collect()
+}
+
+fn sensitivity_of(key: &str) -> Sensitivity {
+    const ENDINGS: [&str; 6] =
+        ["password", "passwd", "passphrase", "token", "apikey", "clientsecret"];
+
+    let letters = key.to_lowercase().replace(['_', '-'], "");
+    if !is_sensitive(key) {
+        Sensitivity::Plain
+    } else if ENDINGS.iter().any(|ending| letters.ends_with(ending)) {
+        Sensitivity::Password
+    } else {
+        Sensitivity::Sensitive
     }
 }
 
@@ -119,10 +179,11 @@ fn each_leaf(value: &Value, sensitivity: Sensitivity, visit: &mut impl FnMut(Str
         Value::Array(items) => items.iter().for_each(|item| each_leaf(item, sensitivity, visit)),
         Value::Object(map) => {
             // As in a list of variables: `{name: DB_PASSWORD, value: …}`.
-            let is_named_so = is_sensitive(value.text("name"));
+            let by_name = sensitivity_of(value.text("name"));
+            let inherited = sensitivity.min(Sensitivity::Sensitive);
             for (key, item) in map {
-                let is_so = is_sensitive(key) || is_named_so && key == "value";
-                each_leaf(item, if is_so { Sensitivity::Sensitive } else { sensitivity }, visit);
+                let own = if key == "value" { by_name } else { sensitivity_of(key) };
+                each_leaf(item, own.max(inherited), visit);
             }
         }
         Value::Bool(_) | Value::Null => {}

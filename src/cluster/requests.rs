@@ -1,6 +1,9 @@
 //! Requests about objects. kube builds them, and they are sent raw, since its `Api` drops unknown
 //! fields and warnings.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use http::{Request, Response, header};
 use kube::core::params::{
     DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
@@ -13,6 +16,7 @@ use serde_json::Value;
 use super::connection::Connection;
 use super::{Cluster, Error, ObjectPath, Selection};
 use crate::kinds::ApiResource;
+use crate::object::uses::{self, ConfigKind};
 use crate::object::{self, Object, json};
 
 const PAGE: usize = 500;
@@ -291,6 +295,23 @@ impl Cluster {
             body.iter().rposition(|byte| *byte == b'\n').unwrap_or(0)
         };
         Ok(String::from_utf8_lossy(&body[..end]).into_owned())
+    }
+
+    /// The Secrets that a pod's containers read, and so may print, as far as they can be had at once.
+    pub async fn secrets_of(&self, pod: &Value) -> Vec<Value> {
+        const MOST: usize = 32;
+        const TIME_TO_READ: Duration = Duration::from_secs(2);
+
+        let api = &ApiResource::namespaced(object::SECRET, "v1", "secrets");
+        let used =
+            uses::references(pod.at("spec")).filter(|used| used.source == ConfigKind::Secret);
+        let names = BTreeSet::from_iter(used.map(|used| used.name));
+        let read = async |name: &str| {
+            let path = ObjectPath::new(api, pod.text("metadata.namespace"), name);
+            tokio::time::timeout(TIME_TO_READ, self.get(&path)).await.ok()?.ok()?
+        };
+        let reads = Vec::from_iter(names.into_iter().take(MOST).map(read));
+        futures::future::join_all(reads).await.into_iter().flatten().collect()
     }
 
     /// What `/version` says. Its `gitVersion` is such as `v1.34.3`.

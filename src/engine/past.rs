@@ -6,7 +6,7 @@ use super::HelmRecord;
 use crate::manifest::Manifest;
 use crate::object::{CRD, Key, Object};
 
-/// Only charts, hooks, SOPS and `take_over=helm` need it. For any other job it is left empty.
+/// Only charts, hooks and `take_over=helm` need it. For any other job it is left empty.
 #[derive(Default)]
 pub struct Past {
     /// The number of the newest revision, or 0.
@@ -28,18 +28,10 @@ impl Past {
         self.helm.as_ref().is_some_and(|record| record.deployed.is_some())
     }
 
-    /// The manifests that know of decrypted or looked-up values, which the live objects may still have.
-    pub fn with_secrets(&self) -> impl Iterator<Item = &Manifest> {
-        self.manifests.iter().filter(|manifest| !manifest.rendered.secrets.is_empty())
-    }
-
     /// For a job with a bundle of its own, of which the other manifests would be one more copy.
     pub fn keep_only_what_plans_read(&mut self) {
-        self.manifests.retain(|manifest| {
-            manifest.object.group_kind() == CRD
-                || manifest.hook().is_some()
-                || !manifest.rendered.secrets.is_empty()
-        });
+        self.manifests
+            .retain(|manifest| manifest.object.group_kind() == CRD || manifest.hook().is_some());
     }
 
     pub fn delete_hooks(&self) -> Vec<Manifest> {

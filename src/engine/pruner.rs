@@ -96,6 +96,10 @@ impl Pruner<'_> {
     fn forget(&self) {
         for key in &self.removals.forgotten {
             self.client.report.record(InventoryChange::Forget(key.clone()));
+            // What someone has made anew may be a copy, with the same secret values.
+            if !self.removals.kept.contains(key) {
+                self.client.report.forget_memo(key.clone());
+            }
         }
     }
 
@@ -165,6 +169,7 @@ impl Pruner<'_> {
         report.record(InventoryChange::Forget(delete.object.key()));
         // That takes it out of the other releases' inventories too.
         report.record(InventoryChange::Adopt(delete.object.key()));
+        report.forget_memo(delete.object.key());
         report.status(delete.row, Status::Deleted, "deleted");
         Ok(())
     }

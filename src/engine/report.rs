@@ -12,15 +12,16 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::Error;
 use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
-    Job, Lifecycle, Progress, Row, Status, Stopped, Summary, Transition,
+    Job, Lifecycle, Memo, Memos, Progress, Row, Status, Stopped, Summary, Transition,
 };
 use crate::manifest::Manifest;
-use crate::object::{Key, ObjectRef};
+use crate::object::{FieldPath, Key, ObjectRef};
 use crate::options::Action;
 use crate::plan::drift::Answer;
-use crate::redact::Redactor;
+use crate::redact::{self, Redactor};
 use crate::text::{abridge, one_line};
 
 const MOST_WARNINGS: usize = 100;
@@ -45,6 +46,8 @@ struct ReportState {
     job: Job,
     rows: Vec<Row>,
     redactor: Redactor,
+    memos: Memos,
+    changed_memos: Memos,
     warned: HashSet<String>,
     replanned: bool,
     dirty: BTreeMap<usize, Option<Diff>>,
@@ -66,7 +69,17 @@ impl ReportState {
         }
     }
 
-    fn clean_diff(&self, mut diff: Diff) -> Diff {
+    fn hidden_in(&self, object: &ObjectRef) -> &[FieldPath] {
+        self.memos.get(&object.key()).map_or(&[], |memo| &memo.hidden)
+    }
+
+    fn learn_live<'a>(&mut self, objects: &[&Value], sent: impl Iterator<Item = Cow<'a, Value>>) {
+        let options = Cow::Owned(serde_json::json!(self.job.options));
+        self.redactor.learn_live(objects, &self.memos, sent.chain([options]));
+    }
+
+    fn clean_diff(&self, object: &ObjectRef, mut diff: Diff) -> Diff {
+        redact::hide(&mut diff, self.hidden_in(object));
         let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
         paths
             .chain(&mut diff.note)
@@ -116,6 +129,8 @@ impl Report {
             job,
             rows,
             redactor: Redactor::default(),
+            memos: Memos::new(),
+            changed_memos: Memos::new(),
             replanned: false,
             dirty: BTreeMap::new(),
             events: Vec::new(),
@@ -146,9 +161,36 @@ impl Report {
         read(&self.0.state.lock().rows)
     }
 
-    /// From now on, masks the values of the bundle's Secrets.
+    /// Tells it what the live objects that the job may come across were written with.
+    pub fn recall(&self, memos: Memos) {
+        self.0.state.lock().memos = memos;
+    }
+
+    /// Changes what is remembered of an object.
+    pub(super) fn update_memo(&self, key: Key, change: impl FnOnce(&mut Memo, &Redactor)) {
+        self.edit(|state| {
+            let known = state.memos.remove(&key);
+            let mut memo = known.clone().unwrap_or_default();
+            change(&mut memo, &state.redactor);
+            let kept = Some(memo).filter(|memo| !memo.is_empty());
+            if kept != known {
+                state.changed_memos.insert(key.clone(), kept.clone().unwrap_or_default());
+            }
+            state.memos.extend(kept.map(|memo| (key, memo)));
+        });
+    }
+
+    /// For an object that the job has seen gone.
+    pub(super) fn forget_memo(&self, key: Key) {
+        self.update_memo(key, |memo, _| *memo = Memo::default());
+    }
+
+    /// From now on, masks the values of the bundle's Secrets, and those that it recalls.
     pub(super) fn mask_bundle<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) {
-        self.0.state.lock().redactor = Redactor::of_bundle(&Vec::from_iter(manifests));
+        let manifests = Vec::from_iter(manifests);
+        let mut state = self.0.state.lock();
+        state.redactor = Redactor::of_bundle(&manifests);
+        state.learn_live(&[], manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
     }
 
     /// And of the Secrets among these live objects. `sent` are the bundle's objects.
@@ -157,9 +199,22 @@ impl Report {
         objects: &[&Value],
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        let mut state = self.0.state.lock();
-        let options = Cow::Owned(serde_json::json!(state.job.options));
-        state.redactor.learn_live(objects, sent.chain([options]));
+        self.0.state.lock().learn_live(objects, sent);
+    }
+
+    /// A live object as a diff would show it.
+    pub(super) fn masked(&self, live: &Value) -> Value {
+        let diff = Diff { before: Some(live.clone()), ..Diff::default() };
+        self.0.state.lock().clean_diff(&ObjectRef::of(live), diff).before.unwrap_or_default()
+    }
+
+    /// For an error about a manifest, which the cluster may quote in part.
+    pub(super) fn without_pieces_of(&self, manifest: &Value, error: Error) -> Error {
+        let Some(failure) = error.failure() else { return error };
+        let state = self.0.state.lock();
+        let cause = state.redactor.scrub_about(manifest, failure.cause());
+        let clean = Failure::new(failure.code, cause);
+        failure.resource.iter().fold(clean, Failure::about).into()
     }
 
     /// Gives the job a chart's NOTES.txt, with its lines as they are and no other control character.
@@ -255,8 +310,9 @@ impl Report {
                 row.checkpoint.failure =
                     row.checkpoint.failure.map(|failure| state.clean_failure(&failure));
                 let message = worth_telling(&row).then(|| row.resource.message.clone());
+                let diff = diff.map(|diff| state.clean_diff(&row.resource.object, diff));
                 state.rows.push(row);
-                state.dirty.insert(index, diff.map(|diff| state.clean_diff(diff)));
+                state.dirty.insert(index, diff);
                 message.inspect(|message| state.emit(EventKind::Resource, index, message));
             }
         });
@@ -301,15 +357,21 @@ impl Report {
         self.status(index, Status::Failed, failure.cause());
     }
 
-    /// Sets an object's diagnosis, with an event if there is `news`.
-    pub(super) fn diagnose(&self, index: usize, mut diagnosis: Vec<Diagnosis>, news: Option<&str>) {
+    /// Sets an object's diagnosis, with an event if there is `news`. `secrets` are those of its pods.
+    pub(super) fn diagnose(
+        &self,
+        index: usize,
+        mut diagnosis: Vec<Diagnosis>,
+        secrets: &[Value],
+        news: Option<&str>,
+    ) {
         self.edit(|state| {
             for entry in &mut diagnosis {
                 for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
                     *text = state.clean(text);
                 }
                 entry.logs = entry.logs.as_ref().map(|logs| {
-                    let logs = state.redactor.scrub_log(logs);
+                    let logs = state.redactor.scrub_log(logs, secrets);
                     logs[logs
                         .char_indices()
                         .rev()
@@ -396,6 +458,7 @@ impl Report {
             replanned: std::mem::take(&mut state.replanned),
             events: std::mem::take(&mut state.events),
             inventory: std::mem::take(&mut state.inventory),
+            memos: std::mem::take(&mut state.changed_memos),
         };
         (progress, *self.0.changed.borrow())
     }

@@ -9,6 +9,7 @@ use super::completion::{has_ended, has_failed};
 use super::delivery::rollout;
 use super::generation::is_observed;
 use super::view::{self, PodStatus, StatefulSetStatus};
+use crate::job::Diagnosis;
 use crate::object::{self, Object, uses};
 
 /// Any of these may be empty because landfall is not allowed to list them.
@@ -27,6 +28,10 @@ pub struct RelatedObjects {
 }
 
 impl RelatedObjects {
+    pub fn pod_of(&self, diagnosis: &Diagnosis) -> Option<&Arc<Value>> {
+        let name = diagnosis.pod.as_ref()?;
+        self.pods.iter().find(|pod| pod.name() == name)
+    }
     fn all_pods(&self) -> impl Iterator<Item = &Value> {
         self.pods.iter().map(Arc::as_ref)
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Diff, Event, Failure, InventoryChange, Job, Phase, Resource, Status};
+use super::{Change, Diff, Event, Failure, InventoryChange, Job, Memos, Phase, Resource, Status};
 use crate::object::ObjectRef;
 use crate::rights::Grant;
 
@@ -143,4 +143,6 @@ pub struct Progress {
     pub rows: Vec<(usize, Row, Option<Diff>)>,
     pub events: Vec<Event>,
     pub inventory: Vec<InventoryChange>,
+    /// Those that have changed. An empty one is to be deleted.
+    pub memos: Memos,
 }

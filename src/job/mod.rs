@@ -7,6 +7,7 @@ mod event;
 mod failure;
 mod freeze;
 mod lifecycle;
+mod memo;
 mod origin;
 mod release;
 mod resource;
@@ -30,6 +31,7 @@ pub use lifecycle::{
     Children, IllegalTransition, Lifecycle, Outcome, Phase, Preparation, State, Transition,
     WritePhase,
 };
+pub use memo::{Memo, Memos};
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};

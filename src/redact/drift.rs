@@ -2,23 +2,22 @@
 
 use serde_json::Value;
 
-use super::{MASK, Redactor, Side, values_with, write_texts};
+use super::{MASK, Redactor, Side, texts_at, values_with};
+use crate::job::Memos;
 use crate::manifest::Rendered;
 
 impl Redactor {
     /// `live` are a release's objects now, and `written` what it wrote, with what rendering found out.
-    pub fn of_release(live: &[&Value], written: &[(&Value, &Rendered)]) -> Self {
+    pub fn of_release(live: &[&Value], written: &[(&Value, &Rendered)], memos: &Memos) -> Self {
         let objects =
             Vec::from_iter(written.iter().map(|(object, _)| *object).chain(live.iter().copied()));
         let public = written.iter().flat_map(|(_, rendered)| rendered.public.clone()).collect();
         // Someone may have moved a hidden field's value to where no path finds it.
-        let mut hidden = String::new();
-        for (object, rendered) in written {
-            let values = rendered.hidden.iter().filter_map(|path| path.get(object));
-            values.for_each(|value| write_texts(value, &mut hidden));
-        }
-        let hidden = Vec::from_iter(hidden.split('\0').map(str::to_owned));
+        let hidden =
+            written.iter().flat_map(|(object, rendered)| texts_at(object, &rendered.hidden));
+        let hidden = Vec::from_iter(hidden);
         let secrets = written.iter().flat_map(|(_, rendered)| &rendered.secrets);
+        let secrets = secrets.chain(memos.values().flat_map(|memo| &memo.secrets));
         Self {
             bundled: values_with(&objects, secrets.chain(&hidden), &public),
             public,

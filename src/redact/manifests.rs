@@ -6,6 +6,16 @@ use super::{Redactor, hide};
 use crate::job::Diff;
 use crate::manifest::Manifest;
 
+/// Notes in each manifest the values that it has of the bundle's Secrets.
+pub fn note_secrets(manifests: &mut [Manifest]) {
+    let redactor = Redactor::of_bundle(&Vec::from_iter(&*manifests));
+    for Manifest { object, rendered, .. } in manifests {
+        let mut found = redactor.secrets_in(object, &[]);
+        found.retain(|text| !rendered.secrets.contains(text));
+        rendered.secrets.extend(found);
+    }
+}
+
 /// Each object as a diff would show its creation.
 pub fn masked_objects(manifests: Vec<Manifest>) -> impl Iterator<Item = Value> {
     let redactor = Redactor::of_bundle(&Vec::from_iter(&manifests));

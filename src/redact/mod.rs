@@ -7,6 +7,7 @@
 mod drift;
 mod images;
 mod manifests;
+mod pieces;
 mod secret_values;
 mod stand_in;
 
@@ -19,11 +20,12 @@ use crate::manifest::{Manifest, decode_base64};
 use crate::object::{self, FieldPath, Object, SECRET, item_names, json};
 
 pub use images::{MOST_IMAGES, images_of};
-pub use manifests::masked_objects;
+pub use manifests::{masked_objects, note_secrets};
+pub use pieces::{without_pieces, without_quoted_pieces};
 pub use secret_values::{MASK, SecretValues};
 pub use stand_in::StandIns;
 
-use crate::job::Diff;
+use crate::job::{Diff, Memos};
 use secret_values::ShortWords;
 
 #[derive(Default)]
@@ -34,8 +36,34 @@ pub struct Redactor {
     live: SecretValues,
     /// The live values that are nowhere in what the caller sent.
     unsent: SecretValues,
-    /// The values that a chart has as its defaults, and that are no secret.
+    /// The values that a chart has as its defaults, and the workloads' names. They are no secret.
     public: HashSet<String>,
+    /// Where the bundle's Secrets have those defaults.
+    public_entries: Vec<PublicEntry>,
+}
+
+struct PublicEntry {
+    secret: String,
+    key: String,
+    value: String,
+}
+
+impl PublicEntry {
+    fn all_of(Manifest { object, rendered, .. }: &Manifest) -> impl Iterator<Item = Self> {
+        let data = object["data"].as_object().filter(|_| !rendered.public.is_empty());
+        data.into_iter().flat_map(Map::keys).filter_map(|key| {
+            let value = text_of(object, key).filter(|value| rendered.public.contains(value))?;
+            Some(Self { secret: object.name().to_owned(), key: key.clone(), value })
+        })
+    }
+
+    fn is_in(&self, live: &Value) -> bool {
+        live.name() == self.secret && text_of(live, &self.key).as_ref() == Some(&self.value)
+    }
+}
+
+fn text_of(secret: &Value, key: &str) -> Option<String> {
+    String::from_utf8(decode_base64(secret["data"][key].as_str()?)?).ok()
 }
 
 /// The values of the Secrets among `objects`, but for the `public` ones.
@@ -52,31 +80,65 @@ fn values_with<'a>(
         .iter()
         .flat_map(|object| [object.name(), object.text("metadata.namespace")])
         .collect();
-    let secrets = objects.iter().filter(|object| object.group_kind() == SECRET);
-    let data = secrets.filter_map(|secret| secret["data"].as_object()).flat_map(Map::values);
-    let values = data.filter_map(|value| decode_base64(value.as_str()?));
+    let values = objects.iter().flat_map(|object| data_of(object));
     SecretValues::of(values.chain(further.map(|text| text.clone().into_bytes())), |word| {
         names.contains(word) || public.contains(word)
     })
+}
+
+/// The values of a Secret. Any other object has none.
+fn data_of(object: &Value) -> impl Iterator<Item = Vec<u8>> {
+    let data = object["data"].as_object().filter(|_| object.group_kind() == SECRET);
+    data.into_iter().flat_map(Map::values).filter_map(|value| decode_base64(value.as_str()?))
+}
+
+/// The same as text, of those that are among `masked`.
+pub fn masked_data(secrets: &[Value], masked: &SecretValues) -> Vec<String> {
+    let texts = secrets.iter().flat_map(data_of).filter_map(|bytes| String::from_utf8(bytes).ok());
+    texts.filter(|text| masked.found_in(text).next().is_some()).collect()
+}
+
+/// The keys and strings in these fields.
+fn texts_at(object: &Value, paths: &[FieldPath]) -> Vec<String> {
+    let mut texts = String::new();
+    paths
+        .iter()
+        .filter_map(|path| path.get(object))
+        .for_each(|value| write_texts(value, &mut texts));
+    texts.split_terminator('\0').map(str::to_owned).collect()
 }
 
 impl Redactor {
     pub fn of_bundle(manifests: &[&Manifest]) -> Self {
         let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
         let rendered = || manifests.iter().map(|manifest| &manifest.rendered);
-        let public = rendered().flat_map(|rendered| rendered.public.clone()).collect();
+        let mut public = rendered().flat_map(|rendered| rendered.public.clone()).collect();
         let bundled =
             values_with(&objects, rendered().flat_map(|rendered| &rendered.secrets), &public);
-        Self { bundled, public, ..Self::default() }
+        let workloads = objects.iter().filter(|object| object::is_workload(object.group_kind()));
+        public.extend(workloads.map(|workload| workload.name().to_owned()));
+        let public_entries = manifests.iter().copied().flat_map(PublicEntry::all_of).collect();
+        Self { bundled, public, public_entries, ..Self::default() }
     }
 
-    /// Takes the values of the Secrets among these live objects. `sent` is all that the caller wrote.
+    /// Takes the values of the Secrets among these live objects, and those that other objects were
+    /// written with. `sent` is all that the caller wrote.
     pub fn learn_live<'a>(
         &mut self,
         objects: &[&Value],
+        memos: &Memos,
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        self.live = values_of(objects, &self.public);
+        let written = memos.values().flat_map(|memo| &memo.secrets);
+        // Only under the same key, or a chart's defaults could be a thousand guesses.
+        let public =
+            self.public_entries.iter().filter(|entry| objects.iter().any(|live| entry.is_in(live)));
+        self.live =
+            values_with(objects, written, &public.map(|entry| entry.value.clone()).collect());
+        if self.live.is_empty() {
+            self.unsent = SecretValues::default();
+            return;
+        }
         let texts = sent.flat_map(|value| {
             let mut plain = String::new();
             write_texts(&value, &mut plain);
@@ -90,9 +152,32 @@ impl Redactor {
         self.bundled.scrub(&self.unsent.scrub(text))
     }
 
-    /// For what a container has printed.
-    pub fn scrub_log(&self, text: &str) -> String {
-        self.bundled.scrub(&self.live.scrub(text))
+    /// For what the cluster says of a manifest. Only that manifest's own values are looked for in
+    /// pieces: with another's, a caller could guess them letter by letter.
+    pub fn scrub_about(&self, manifest: &Value, text: &str) -> String {
+        let mut values = masked_data(std::slice::from_ref(manifest), &self.bundled);
+        values.extend(self.secrets_in(manifest, &[]));
+        without_pieces(&self.scrub(text), &values)
+    }
+
+    /// For what a container has printed. `secrets` are those that its pod reads.
+    pub fn scrub_log(&self, text: &str, secrets: &[Value]) -> String {
+        let of_pod = values_of(&Vec::from_iter(secrets), &self.public);
+        let text = of_pod.scrub(&self.bundled.scrub(&self.live.scrub(text)));
+        without_pieces(&text, &masked_data(secrets, &of_pod))
+    }
+
+    /// What a diff masks of a manifest, besides a Secret's data.
+    pub fn secrets_in(&self, manifest: &Value, hidden: &[FieldPath]) -> Vec<String> {
+        let mut found = Vec::new();
+        if !self.bundled.is_empty() {
+            let is_secret = manifest.group_kind() == SECRET;
+            let shown = if is_secret { &manifest["metadata"] } else { manifest };
+            self.bundled.collect_found(shown, &mut found);
+            found.retain(|text| self.bundled.as_in_diff(text) != *text);
+        }
+        found.extend(texts_at(manifest, hidden));
+        found
     }
 
     /// Masks both sides of a diff, so that a value that changed still differs.
@@ -294,7 +379,7 @@ mod tests {
             json!({"copy": "it is old-value", "original": r#"{"data":{"x":"bG9zdA=="}}"#});
         let after = secret(&[("same", "1"), ("changed", "2"), ("new", "4")]);
         let mut redactor = redactor_of(&[&after]);
-        redactor.learn_live(&[&before], std::iter::empty());
+        redactor.learn_live(&[&before], &Memos::new(), std::iter::empty());
         let (before, after) = masked(&redactor, before, after);
         assert_eq!(
             before["data"],
@@ -317,7 +402,7 @@ mod tests {
                 json!({"name": guess, guess: guess}),
             );
             let mut redactor = redactor_of(&[&bundled, &json!({"metadata": {"name": guess}})]);
-            redactor.learn_live(&[&live], [Cow::Borrowed(&sent)].into_iter());
+            redactor.learn_live(&[&live], &Memos::new(), [Cow::Borrowed(&sent)].into_iter());
             let sides = masked(
                 &redactor,
                 json!({"env": [kept], "pin": 48_151_623}),

@@ -17,7 +17,8 @@ use crate::object::json;
 use crate::text::one_line;
 
 pub const MASK: &str = "***";
-/// A value shorter than this is masked only as a whole word, and not in other objects' diffs.
+/// A value shorter than this is masked only as a whole word. If it is a plain word or a number, such
+/// as a user's name or a port, it is left in other objects' diffs.
 const DISTINCTIVE: usize = 8;
 /// A value shorter than this cannot be told from ordinary text at all.
 const SHORTEST: usize = 4;
@@ -107,7 +108,7 @@ impl Index {
     }
 }
 
-/// Whether to mask the values that are shorter than [`DISTINCTIVE`].
+/// Whether to mask the plain words and numbers that are shorter than [`DISTINCTIVE`].
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ShortWords {
     Mask,
@@ -241,11 +242,16 @@ impl SecretValues {
             let found = text.floor_char_boundary(start)..text.ceil_char_boundary(start + length);
             let stands_alone = !text[..found.start].ends_with(char::is_alphanumeric)
                 && !text[found.end..].starts_with(char::is_alphanumeric);
-            (length >= DISTINCTIVE || short_words == ShortWords::Mask && stands_alone)
-                .then_some(found)
+            let is_masked_if_alone =
+                short_words == ShortWords::Mask || !is_plain(&text[found.clone()]);
+            (length >= DISTINCTIVE || stands_alone && is_masked_if_alone).then_some(found)
         };
         (0..if self.is_empty() { 0 } else { text.len() }).filter_map(longest)
     }
+}
+
+fn is_plain(word: &str) -> bool {
+    word.chars().all(char::is_alphabetic) || word.chars().all(|c| c.is_ascii_digit())
 }
 
 fn spellings(bytes: &[u8], word: &str) -> Vec<String> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::chart::Words;
 use crate::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
 use crate::object::Object;
-use crate::redact::SecretValues;
+use crate::redact::{SecretValues, without_quoted_pieces};
 
 pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
     // Its log comes before its error.
@@ -18,7 +18,7 @@ pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
     let error = error
         .replace("INSTALLATION FAILED: ", "")
         .replace("Use --debug flag to render out invalid YAML", "");
-    tidy(&private.scrub(&error))
+    tidy(&without_quoted_pieces(&private.scrub(&error), &words.private))
 }
 
 pub(super) fn scrub_for_kustomize(output: &str, template: &Template) -> String {
@@ -45,7 +45,7 @@ pub(super) fn scrub_for_kustomize(output: &str, template: &Template) -> String {
     }
     // Of `key: value` and `KEY=value`, and of several on one line, the values.
     let pieces = values.iter().flat_map(|line| {
-        let after_key = line.split_once([':', '=']).map_or(line.as_str(), |(_, value)| value);
+        let after_key = after_key(line);
         let inner =
             after_key.split([',', '{', '}']).filter_map(|pair| Some(pair.split_once(':')?.1));
         inner
@@ -54,7 +54,15 @@ pub(super) fn scrub_for_kustomize(output: &str, template: &Template) -> String {
     });
     let public: HashSet<&str> =
         template.files.keys().flat_map(|path| path.split(['/', '.'])).chain(["Secret"]).collect();
-    tidy(&SecretValues::of(pieces.map(Vec::from), |word| public.contains(word)).scrub(output))
+    let scrubbed =
+        SecretValues::of(pieces.map(Vec::from), |word| public.contains(word)).scrub(output);
+    let values = values.iter().map(|line| after_key(line).trim());
+    let private = Vec::from_iter(values.filter(|value| !public.contains(value)));
+    tidy(&without_quoted_pieces(&scrubbed, &private))
+}
+
+fn after_key(line: &str) -> &str {
+    line.split_once([':', '=']).map_or(line, |(_, value)| value)
 }
 
 fn tidy(scrubbed: &str) -> String {

@@ -35,13 +35,21 @@ pub(super) struct Verdict {
     pub status: Status,
     pub message: String,
     pub diagnosis: Vec<Diagnosis>,
+    /// Those that the pods read whose logs are in `diagnosis`.
+    pub secrets: Vec<Value>,
     /// What a workload's pods run, if they were read.
     pub images: Option<BTreeSet<String>>,
 }
 
 impl Verdict {
     pub fn new(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), diagnosis: Vec::new(), images: None }
+        Self {
+            status,
+            message: message.into(),
+            diagnosis: Vec::new(),
+            secrets: Vec::new(),
+            images: None,
+        }
     }
 }
 
@@ -124,6 +132,10 @@ impl<'a> Judge<'a> {
         let namespace = object.text("metadata.namespace");
         verdict.diagnosis =
             join_all(findings.into_iter().map(|finding| self.with_log(namespace, finding))).await;
+        let with_logs = verdict.diagnosis.iter().filter(|entry| entry.logs.is_some());
+        for pod in Vec::from_iter(with_logs.filter_map(|entry| related.pod_of(entry))) {
+            verdict.secrets.extend(self.cluster.secrets_of(pod).await);
+        }
         verdict
     }
 

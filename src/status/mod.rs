@@ -215,8 +215,9 @@ impl Checker {
                 .flat_map(|subject| &mut subject.drift)
                 .for_each(|found| found.drift.next_deploy = NextDeploy::Keeps);
         }
+        let memos = self.store.memos_of(release).await?;
         let (mut summary, resources) =
-            present::present(subjects, after.revision, view.shows_values);
+            present::present(subjects, &memos, after.revision, view.shows_values);
         if after.has_stopped {
             let why = summary.message.map(|message| format!("{message}; ")).unwrap_or_default();
             summary.message = Some(format!(

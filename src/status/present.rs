@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Subject;
 use crate::health::delivery;
-use crate::job::{Diagnosis, Drift, ObjectStatus, ReleaseHealth, StatusSummary};
+use crate::job::{Diagnosis, Drift, Memos, ObjectStatus, ReleaseHealth, StatusSummary};
 use crate::object::{self, Key};
 use crate::plan::drift::Unmasked;
 use crate::redact::Redactor;
@@ -29,6 +29,7 @@ struct Presenter {
 
 pub(super) fn present(
     mut subjects: Vec<Subject>,
+    memos: &Memos,
     revision: u32,
     shows_values: bool,
 ) -> (StatusSummary, Vec<ObjectStatus>) {
@@ -37,7 +38,7 @@ pub(super) fn present(
         subjects.iter().flat_map(|subject| [&subject.baseline, &subject.outdated]).flatten();
     let written = Vec::from_iter(baselines.map(|baseline| (&baseline.object, &baseline.rendered)));
     let mut presenter = Presenter {
-        redactor: Redactor::of_release(&live, &written),
+        redactor: Redactor::of_release(&live, &written, memos),
         shows_values,
         room_for_drift: MOST_DRIFT,
     };
@@ -90,7 +91,9 @@ impl Presenter {
             object: entry.object,
             status: verdict.status,
             message: self.clean(&verdict.message),
-            diagnosis: verdict.diagnosis.into_iter().map(|entry| self.diagnosis(entry)).collect(),
+            diagnosis: (verdict.diagnosis.into_iter())
+                .map(|entry| self.diagnosis(entry, &verdict.secrets))
+                .collect(),
             drift_left_out: drift.len() - shown,
             drift: drift
                 .into_iter()
@@ -100,12 +103,12 @@ impl Presenter {
         }
     }
 
-    fn diagnosis(&self, mut entry: Diagnosis) -> Diagnosis {
+    fn diagnosis(&self, mut entry: Diagnosis, secrets: &[Value]) -> Diagnosis {
         for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
             *text = self.clean(text);
         }
         entry.logs = entry.logs.map(|logs| {
-            let mut logs = self.redactor.scrub_log(&logs);
+            let mut logs = self.redactor.scrub_log(&logs, secrets);
             logs.split_off(
                 logs.char_indices().rev().nth(LOG_CHARACTERS).map_or(0, |(start, _)| start),
             )

@@ -8,6 +8,7 @@ use super::admission::park;
 use super::baselines::{self, NewBaseline};
 use super::bulk::{batches, insert};
 use super::log::EventRow;
+use super::memos::{self, SealedMemo};
 use super::sql::{sql, values};
 use super::writer::{Tx, TxMode};
 use super::{NewJob, Result, Store, children, expiry, inventory, ms_until, outbox};
@@ -41,6 +42,7 @@ pub struct Entry {
     events: Vec<EventRow>,
     inventory: Vec<InventoryChange>,
     baselines: Vec<NewBaseline>,
+    memos: Vec<SealedMemo>,
     next: Option<Next>,
 }
 
@@ -76,6 +78,7 @@ impl Entry {
         save_resources(tx, self).await?;
         inventory::change_inventory(tx, job, &self.inventory).await?;
         baselines::save(tx, job, &self.baselines).await?;
+        memos::save(tx, &job.cluster, &self.memos).await?;
         if matches!(self.next, Some(Next::Finished)) {
             expiry::after_job(tx, job).await?;
             tx.queue_changes.finished.push(job.id.clone());
@@ -119,7 +122,7 @@ impl Store {
         last_event: i64,
         next: Option<Next>,
     ) -> Entry {
-        let Progress { job, replanned, rows, events, inventory } = progress;
+        let Progress { job, replanned, rows, events, inventory, memos } = progress;
         let events: Vec<EventRow> = events
             .into_iter()
             .zip(last_event + 1..)
@@ -137,7 +140,8 @@ impl Store {
             diffs.extend(diff.map(|diff| (position, json::text(&diff))));
         }
         let job = JobRow::new(&job, events.last().map_or(last_event, |event| event.seq));
-        Entry { job, replanned, resources, diffs, events, inventory, baselines: Vec::new(), next }
+        let (baselines, memos) = (Vec::new(), memos::seal(keyring, memos));
+        Entry { job, replanned, resources, diffs, events, inventory, baselines, memos, next }
     }
 
     pub async fn record(&self, entry: Arc<Entry>) -> Result<()> {

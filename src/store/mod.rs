@@ -29,6 +29,7 @@ mod lease;
 mod lock;
 mod log;
 mod maintenance;
+mod memos;
 mod migrations;
 mod open;
 mod open_error;

@@ -1,5 +1,6 @@
 //! What each action does, in terms of the engine's parts.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use super::Result;
@@ -150,6 +151,7 @@ impl Actions<'_> {
     }
 
     async fn wait(&self, spec: &WaitSpec, manifests: Vec<Manifest>) -> Result<End> {
+        self.recall_memos(&Inventory::default()).await?;
         let waiter = self.waiter(&spec.readiness, Replace::Never);
         let observer = Observer {
             client: self.client,
@@ -250,7 +252,28 @@ impl Actions<'_> {
     }
 
     async fn inventory(&self, spec: RemovalSpec) -> Result<Inventory> {
-        self.runner.checked_inventory(self.keys, spec, self.grant).await
+        let inventory = self.runner.checked_inventory(self.keys, spec, self.grant).await?;
+        self.recall_memos(&inventory).await?;
+        Ok(inventory)
+    }
+
+    /// An object that is not the release's may be made from any other in its namespace, as a pod is.
+    async fn recall_memos(&self, inventory: &Inventory) -> Result<()> {
+        let JobRunner { worker, report, .. } = self.runner;
+        let is_own = |key: &Key| inventory.own.contains_key(key);
+        let memos = match self.job.release_id() {
+            Some(release) if self.keys.iter().all(is_own) => {
+                worker.retry_store(|| worker.store.memos_of(&release)).await?
+            }
+            _ => {
+                let keys = self.keys.iter().chain(inventory.own.keys());
+                let namespaces = keys.map(Key::namespace).chain([self.job.namespace.as_str()]);
+                let namespaces = Vec::from_iter(BTreeSet::from_iter(namespaces));
+                worker.retry_store(|| worker.store.memos_in(&self.job.cluster, &namespaces)).await?
+            }
+        };
+        report.recall(memos);
+        Ok(())
     }
 
     fn waiter<'a>(&'a self, spec: &'a ReadinessSpec, replace: Replace) -> Waiter<'a> {

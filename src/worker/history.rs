@@ -2,12 +2,15 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use tokio::task::block_in_place;
+
 use super::{Result, Worker};
 use crate::engine::{Error, Plan};
 use crate::job::{Job, ReleaseId};
 use crate::manifest::{Bundle, Manifest};
 use crate::object::{self, Key, json};
 use crate::options::Action;
+use crate::redact;
 use crate::store::{Revision, Snapshot};
 
 /// Reads a release's revisions, newest first.
@@ -224,6 +227,8 @@ impl History<'_> {
             return Ok(Vec::new());
         }
         let mut manifests = self.worker.manifests_of(&revision.job).await?.unwrap_or_default();
+        // Some will be kept apart from the Secrets whose values they have.
+        block_in_place(|| redact::note_secrets(&mut manifests));
         if !revision.has_succeeded {
             let rows = self
                 .worker

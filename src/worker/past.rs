@@ -26,9 +26,7 @@ impl JobRunner<'_> {
                 spec.targets.is_whole_release || manifests.iter().any(Manifest::is_delete_hook)
             }
             ActionSpec::Diff(_) | ActionSpec::Rollout(_) => {
-                // What an earlier revision has decrypted must be masked too.
-                !self.worker.sources.catalog().age_keys.is_empty()
-                    || self.job.options.takes_over_from_helm()
+                self.job.options.takes_over_from_helm()
                     || manifests
                         .iter()
                         .any(|manifest| manifest.rendered.is_shared || manifest.hook().is_some())

@@ -51,6 +51,7 @@ mod http;
 mod jobs_and_pods;
 mod kubectl_wait;
 mod leftovers;
+mod masks;
 mod memory;
 mod model;
 mod moving_in;

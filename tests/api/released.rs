@@ -118,6 +118,9 @@ async fn keeps_its_deliveries(w: &World) {
     w.run("release=frozen", config_map("frozen", "low")).await.failed("frozen", "the sale");
     assert_eq!(w.deploy("release=large&from=current", "").await["changed"], false);
     assert_eq!(w.deploy("release=copy&from=current", "").await["changed"], false);
+    w.delete("secret/vault").await;
+    let diff = w.deploy("action=diff&adopt=true", config_map("copy", "low")).await.diff().await;
+    assert_has(&diff, r#"-  tide: "*** (before)""#);
     w.deploy("release=fleet&ring=default&action=rollback", "").await;
     assert_eq!(w.live("cm/fleet").await["data"]["tide"], "low");
 }

@@ -10,10 +10,10 @@ use crate::harness::tools::{run, source_folder};
 
 const PASSWORD: &str = "swordfish-and-chips";
 
-struct Key(Folder, String);
+pub struct Key(Folder, String);
 
 impl Key {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = Folder::new();
         let keygen = || Command::new(source_folder().join("age-keygen"));
         run(keygen().arg("-o").arg(folder.join("key"))).unwrap();
@@ -21,22 +21,27 @@ impl Key {
         Self(folder, recipient.trim().to_owned())
     }
 
-    /// It serves the test's namespace.
-    async fn world(&self) -> World {
+    pub fn config(&self, namespaces: &str) -> String {
         let (sops, key) = (source_folder().join("sops"), self.0.join("key"));
-        let config = format!(
-            "[render]\nsops = '{}'\n[sops.shop]\nage_key_file = '{}'\nnamespaces = ['NS']\n",
+        format!(
+            "[render]\nsops = '{}'\n[sops.shop]\nage_key_file = '{}'\nnamespaces = ['{namespaces}']\n",
             sops.display(),
             key.display()
-        );
+        )
+    }
+
+    /// It serves the test's namespace.
+    pub async fn world(&self) -> World {
         World::configured(
-            &(config + &caller("admin", ALL) + &caller("reviewer", "allow = ['read', 'diff']")),
+            &(self.config("NS")
+                + &caller("admin", ALL)
+                + &caller("reviewer", "allow = ['read', 'diff']")),
         )
         .await
     }
 
     /// Only the values under keys that match `only`.
-    fn encrypt(&self, name: &str, only: &str, text: impl ToString) -> String {
+    pub fn encrypt(&self, name: &str, only: &str, text: impl ToString) -> String {
         let mut sops = Command::new(source_folder().join("sops"));
         sops.args(["encrypt", "--age", &self.1, "--encrypted-regex", only])
             .env("SOPS_DISABLE_VERSION_CHECK", "1");
@@ -45,9 +50,9 @@ impl Key {
 }
 
 /// Asserts that no word is in what a caller can read of a job, in the log, or in the database's files.
-async fn assert_hidden(w: &World, job: &Job, words: &[&str]) {
+pub async fn assert_hidden(w: &World, job: &Job, words: &[&str]) {
     let mut shown = w.server.process.log();
-    for route in ["", "/resources", "/diff", "/diff?format=json", "/log"] {
+    for route in ["", "/resources", "/diff", "/diff?format=json", "/manifests", "/log"] {
         shown += &job.get(route).await.text;
     }
     for file in w.server.data_dir().read_dir().unwrap() {

@@ -10,6 +10,7 @@ impl Applier<'_> {
         if !self.job.has_started_writing() {
             report.enter(Transition::Write(WritePhase::Delete), "deleting")?;
             self.record_intents();
+            self.record_memos();
             report.stored().await;
         }
         let outcome = self.run_hooks_around(deletes).await;

@@ -86,6 +86,7 @@ impl Applier<'_> {
                 .await
                 .map_err(|error| error.about(&object))?;
             client.report.record(InventoryChange::Forget(object.key()));
+            client.report.forget_memo(object.key());
             client.report.update_row(index, |row| {
                 row.resource.message.push_str("; then deleted, as its hook policy asks")
             });

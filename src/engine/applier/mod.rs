@@ -5,6 +5,7 @@ mod delete;
 mod gate;
 mod hooks;
 mod inventory;
+mod memos;
 mod once;
 mod test_logs;
 mod write;
@@ -87,6 +88,7 @@ impl Applier<'_> {
         if !self.job.has_started_writing() {
             report.enter(Transition::Write(WritePhase::Apply), "applying")?;
             self.record_intents();
+            self.record_memos();
             if report.job().summary.has_changes() {
                 report.stored().await;
             }
@@ -242,6 +244,8 @@ impl ApplyPass<'_> {
                 }
                 // Boxed, as are other large futures that most objects never need.
                 let outcome = Box::pin(self.write(index)).await;
+                let outcome = outcome
+                    .map_err(|error| self.client.report.without_pieces_of(&step.desired, error));
                 self.client.fail_object(index, &step.path.reference(), outcome)?
             }
         };

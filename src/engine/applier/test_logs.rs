@@ -18,12 +18,18 @@ pub(super) async fn keep(client: &Client, index: usize, test: &ObjectPath, uid: 
     if client.report.rows(|rows| rows[index].resource.status != Status::Ready) {
         return;
     }
-    if let Ok(Some(logs)) = tokio::time::timeout(TIME_TO_READ, read(client, test, uid)).await {
-        client.report.diagnose(index, logs, None);
+    let read = tokio::time::timeout(TIME_TO_READ, read(client, test, uid)).await;
+    if let Ok(Some((logs, secrets))) = read {
+        client.report.diagnose(index, logs, &secrets, None);
     }
 }
 
-async fn read(client: &Client, test: &ObjectPath, uid: &str) -> Option<Vec<Diagnosis>> {
+/// The logs, and the Secrets that may be in them.
+async fn read(
+    client: &Client,
+    test: &ObjectPath,
+    uid: &str,
+) -> Option<(Vec<Diagnosis>, Vec<Value>)> {
     let namespace = test.namespace.as_deref()?;
     let all = Selection::all(&ApiResource::pods(), namespace);
     let selection = match test.api.group_kind() {
@@ -50,5 +56,5 @@ async fn read(client: &Client, test: &ObjectPath, uid: &str) -> Option<Vec<Diagn
             });
         }
     }
-    Some(logs)
+    Some((logs, client.cluster.secrets_of(pods.first()?).await))
 }

@@ -100,6 +100,7 @@ impl ApplyPass<'_> {
         }
         self.applier.record_in_inventory(index, &applied.uid);
         self.applier.record_baseline(index, &current, true);
+        self.applier.record_memo_of_write(step);
         self.client.report.update_row(index, |row| {
             row.checkpoint.applied = Some(applied.clone());
             row.checkpoint.intent = None;
@@ -367,7 +368,8 @@ impl ApplyPass<'_> {
                 .await
             {
                 Err(Error::Api(api_error)) if !is_mistake(&api_error) => Ok(()),
-                outcome => outcome.map(drop),
+                Err(error) => Err(client.report.without_pieces_of(desired, error)),
+                Ok(_) => Ok(()),
             }
         });
         let blamed = deferred.iter().zip(results.await).map(|(&index, outcome)| {

@@ -68,7 +68,7 @@ impl<'a> Planner<'a> {
         lists: Option<EarlyLists>,
     ) -> Result<Draft> {
         begin_diff(&self.client)?;
-        self.client.report.mask_bundle(manifests.iter().chain(self.past.with_secrets()));
+        self.client.report.mask_bundle(&manifests);
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         let mut failures = self.diff_all(&mut plan, &[], lists).await?;
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
 
     /// The plan that an earlier process was carrying out, with what remains to be done.
     pub async fn resume(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
-        self.client.report.mask_bundle(manifests.iter().chain(self.past.with_secrets()));
+        self.client.report.mask_bundle(&manifests);
         self.resume_steps(manifests, inventory).await
     }
 

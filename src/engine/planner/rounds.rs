@@ -80,7 +80,10 @@ impl Planner<'_> {
                         step.decide(decision);
                         self.resolve_in_doubt(index, step, earlier);
                     }
-                    Err(error) => failures.push((index, error.failure().ok_or(error)?)),
+                    Err(error) => {
+                        let error = self.client.report.without_pieces_of(&step.desired, error);
+                        failures.push((index, error.failure().ok_or(error)?));
+                    }
                 }
                 let kind = step.path.api.group_kind();
                 if BundleDependencies::is_prerequisite(kind) && step.decision.change.writes() {

@@ -18,7 +18,7 @@ use crate::job::ErrorCode;
 use crate::manifest::{ImageOverrides, Objects, Template};
 use crate::object::{Object, ObjectRef};
 use crate::options::{Action, Restart};
-use crate::redact::StandIns;
+use crate::redact::{StandIns, masked_data, without_quoted_pieces};
 use crate::source::{self, Chart, Release, Sources, Variant};
 use crate::text::some_of;
 
@@ -169,7 +169,10 @@ impl Renders<'_> {
 
     /// Helm's error without what it quotes of `secrets`. `blind` is a run with stand-ins for those.
     fn explain(&self, error: source::Error, secrets: &[Value], blind: Option<&Run>) -> Error {
-        let scrub = |text: &str, secrets: &[Value]| self.chart.words.values_of(secrets).scrub(text);
+        let scrub = |text: &str, secrets: &[Value]| {
+            let values = self.chart.words.values_of(secrets);
+            without_quoted_pieces(&values.scrub(text), &masked_data(secrets, &values))
+        };
         let mut message = scrub(&error.to_string(), secrets);
         if let Some(Run { outcome: Err(other), secrets }) = blind {
             message = mask_differences(&message, &scrub(&other.to_string(), secrets));

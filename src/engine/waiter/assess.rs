@@ -65,7 +65,11 @@ impl Wait<'_> {
             match condition.check(object) {
                 Check::Met => {}
                 Check::Misfit(why) => return Err(Error::new(ErrorCode::InvalidManifest, why)),
-                Check::Unmet(seen) => {
+                Check::Unmet(_) => {
+                    let seen = match condition.check(&self.client.report.masked(object)) {
+                        Check::Unmet(seen) => seen,
+                        Check::Met | Check::Misfit(_) => "its value is masked".to_owned(),
+                    };
                     return Ok(match self.compute_status(object).await {
                         end if is_ruled_out(condition, object) => Health::Failed(format!(
                             "{condition} cannot hold any more: {}",

@@ -52,6 +52,9 @@ pub(super) struct Diagnoser<'a> {
     told: HashSet<String>,
     /// By [`log_key`].
     logs: HashMap<String, String>,
+    /// Those that the pods read whose logs are shown, and the names of those pods.
+    secrets: Vec<Value>,
+    has_secrets_of: HashSet<String>,
     /// Whether the volume sources of a pod were all there when last read, by its name.
     has_volume_sources: HashMap<String, bool>,
     binds_late: Option<bool>,
@@ -73,6 +76,8 @@ impl<'a> Diagnoser<'a> {
             reported: Vec::new(),
             told: HashSet::new(),
             logs: HashMap::new(),
+            secrets: Vec::new(),
+            has_secrets_of: HashSet::new(),
             has_volume_sources: HashMap::new(),
             binds_late: None,
         }
@@ -98,7 +103,7 @@ impl<'a> Diagnoser<'a> {
             ..Findings::default()
         };
         for finding in &mut findings {
-            let Some(pod) = pod_of(finding, &related) else { continue };
+            let Some(pod) = related.pod_of(&finding.diagnosis) else { continue };
             match (finding.fault, finding.severity) {
                 (Some(Fault::Mount), _) => {
                     diagnosed.lacks_volume_source |= self.confirm_mount_fault(finding, pod).await;
@@ -124,6 +129,7 @@ impl<'a> Diagnoser<'a> {
         if !(findings.is_empty() && (occasion == Occasion::Closing || has_lost_pods)) {
             let namespace = object.text("metadata.namespace");
             let diagnosis = self.with_logs(namespace, findings, occasion).await;
+            self.read_secrets(&diagnosis, &related).await;
             self.report(diagnosis, occasion);
         }
         Findings { cause: self.reported.first().map(|worst| worst.message.clone()), ..diagnosed }
@@ -139,6 +145,7 @@ impl<'a> Diagnoser<'a> {
         self.client.report.diagnose(
             self.index,
             diagnosis.clone(),
+            &self.secrets,
             first.map(|entry| &*entry.message),
         );
         self.reported = diagnosis;
@@ -220,6 +227,19 @@ impl<'a> Diagnoser<'a> {
         findings.into_iter().map(with_log).map(earlier_log).collect()
     }
 
+    /// A pod can print a Secret that is in no bundle.
+    async fn read_secrets(&mut self, diagnosis: &[Diagnosis], related: &RelatedObjects) {
+        for entry in diagnosis.iter().filter(|entry| entry.logs.is_some()) {
+            if let Some(pod) = related.pod_of(entry)
+                && self.has_secrets_of.insert(pod.name().to_owned())
+            {
+                let mut secrets = self.client.cluster.secrets_of(pod).await;
+                secrets.retain(|secret| !self.secrets.contains(secret));
+                self.secrets.extend(secrets);
+            }
+        }
+    }
+
     async fn read_log(&self, namespace: &str, finding: &Finding) -> Option<String> {
         let Diagnosis { pod, container, .. } = &finding.diagnosis;
         let pod = ObjectPath::new(&ApiResource::pods(), namespace, pod.as_ref()?);
@@ -249,11 +269,6 @@ impl<'a> Diagnoser<'a> {
         let related = self.related.all(claim).await;
         Ok(diagnosis::awaits_consumer(claim, self.binds_late == Some(true), &related))
     }
-}
-
-fn pod_of<'a>(finding: &Finding, related: &'a RelatedObjects) -> Option<&'a Arc<Value>> {
-    let name = finding.diagnosis.pod.as_ref()?;
-    related.pods.iter().find(|pod| pod.name() == name)
 }
 
 /// A log is read once for each way in which a container has failed.
