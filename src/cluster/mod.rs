@@ -39,6 +39,8 @@ use crate::object::{Key, ObjectRef};
 pub struct Cluster {
     pub destination: Destination,
     pub no_ops: no_op_cache::NoOpCache,
+    /// For an impersonated user: the same cluster as landfall's own user.
+    pub unimpersonated: Option<Arc<Self>>,
     connection: Arc<connection::Connection>,
     discovery: discovery::Cache,
     informers: Arc<informers::Registry>,
@@ -60,6 +62,7 @@ impl Cluster {
         Self {
             destination,
             no_ops: no_op_cache::NoOpCache::default(),
+            unimpersonated: None,
             connection: Arc::new(connection),
             discovery: discovery::Cache::default(),
             informers: Arc::default(),

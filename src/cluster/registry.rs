@@ -60,7 +60,9 @@ impl Clusters {
         let mut impersonated = self.impersonated.lock();
         let cluster = impersonated.entry((name.to_owned(), identity.clone()));
         Some(Arc::clone(cluster.or_insert_with(|| {
-            Arc::new(Cluster::over(own.destination.clone(), own.connection.impersonating(identity)))
+            let cluster =
+                Cluster::over(own.destination.clone(), own.connection.impersonating(identity));
+            Arc::new(Cluster { unimpersonated: Some(Arc::clone(own)), ..cluster })
         })))
     }
 }

@@ -22,6 +22,9 @@ use crate::object::{self, Object, json};
 const PAGE: usize = 500;
 /// A list that is cut at this many objects, or fewer, is read as one page.
 const SHORT_LIST: usize = 2000;
+/// An aggregated API may have only whole objects.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const LOG_LINES: i64 = 25;
 const LOG_BYTES: usize = 64 << 10;
 
@@ -131,13 +134,7 @@ pub(super) async fn list(
         params.limit = page_size.min(most - objects.len()).try_into().ok();
         let request = finished(collection.list(&params))?;
         let mut page = decode(connection.send(request).await?.body())?;
-        if let Value::Array(items) = page["items"].take() {
-            objects.extend(items.into_iter().map(|mut item| {
-                object::set(&mut item, "", "apiVersion", selection.api.api_version.as_str());
-                object::set(&mut item, "", "kind", selection.api.kind.as_str());
-                item
-            }));
-        }
+        objects.extend(take_items(&mut page, &selection.api));
         let token = page.text("metadata.continue");
         params.continue_token = Some(token.to_owned());
         if token.is_empty() {
@@ -148,6 +145,16 @@ pub(super) async fn list(
         }
     }
     Ok(Listing { objects, version: None })
+}
+
+/// A list leaves its items' kind out.
+fn take_items(page: &mut Value, api: &ApiResource) -> Vec<Value> {
+    let Value::Array(mut items) = page["items"].take() else { return Vec::new() };
+    for item in &mut items {
+        object::set(item, "", "apiVersion", api.api_version.as_str());
+        object::set(item, "", "kind", api.kind.as_str());
+    }
+    items
 }
 
 /// The texts of headers such as `Warning: 299 - "text"`.
@@ -173,6 +180,28 @@ impl Cluster {
 
     pub async fn list(&self, selection: &Selection, most: usize) -> Result<Listing, Error> {
         list(&self.connection, selection, most).await
+    }
+
+    /// What `pick` makes of the first object for which it has anything. It gets only their metadata,
+    /// a page at a time.
+    pub async fn find_by_metadata<T>(
+        &self,
+        api: &ApiResource,
+        namespace: Option<&str>,
+        pick: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let mut params = ListParams { limit: PAGE.try_into().ok(), ..ListParams::default() };
+        loop {
+            let mut request = finished(collection(api, namespace).list(&params))?;
+            request.headers_mut().insert(header::ACCEPT, http::HeaderValue::from_static(METADATA));
+            let mut page = decode(self.connection.send(request).await?.body())?;
+            let found = take_items(&mut page, api).iter().find_map(&pick);
+            let token = page.text("metadata.continue");
+            if found.is_some() || token.is_empty() {
+                return Ok(found);
+            }
+            params.continue_token = Some(token.to_owned());
+        }
     }
 
     pub async fn write(

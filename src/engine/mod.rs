@@ -13,6 +13,7 @@
 
 mod applier;
 mod client;
+mod container;
 mod control;
 mod deletion;
 mod drivers;
@@ -31,6 +32,7 @@ mod waiter;
 
 pub use applier::Applier;
 pub use client::Client;
+pub use container::Fence;
 pub use control::{Control, Interrupt};
 pub use error::Error;
 pub use helm_record::HelmRecord;

@@ -1,27 +1,26 @@
 //! The prune and delete phases: carries out a plan's deletes, last applied first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::future::join_all;
 
+use super::container::{Fence, LastLook};
 use super::deletion::{reason_to_keep, usual_propagation};
 use super::planner::{Delete, Removals};
 use super::waiter::wait_until_gone;
 use super::{Client, Resolver, Result};
 use crate::cluster::{ObjectPath, Selection};
-use crate::job::{Change, Inventory, InventoryChange, Status, Transition, WritePhase};
+use crate::job::{Change, InventoryChange, Row, Status, Transition, WritePhase};
 use crate::kinds::ApiResource;
 use crate::object::{self, Key, Object, ObjectRef, uses};
-use crate::plan::guards::{Permissions, Purpose, Staying, UnfinishedRollouts, Users};
+use crate::plan::guards::{Permissions, Purpose, UnfinishedRollouts, Users};
 
 pub struct Pruner<'a> {
     pub client: &'a Client,
     pub resolver: &'a Resolver<'a>,
     pub permissions: Permissions,
     pub removals: &'a Removals,
-    /// As of now, and not of the plan: the wait may have been long, and releases that share a
-    /// Namespace do not queue behind each other.
-    pub inventory: &'a Inventory,
+    pub fence: &'a dyn Fence,
 }
 
 /// By namespace.
@@ -32,6 +31,16 @@ enum Asked {
     Sent(ObjectPath),
     AlreadyGone,
     Kept,
+}
+
+/// A workload that the job has waited for, without learning whether its new pods run.
+fn unseen_rollout(rows: &[Row]) -> Option<ObjectRef> {
+    let mut awaited =
+        rows.iter().map(|row| &row.resource).filter(|resource| resource.rule.is_some());
+    let unseen = awaited.find(|resource| {
+        resource.status == Status::Unverified && object::is_workload(resource.object.group_kind())
+    });
+    unseen.map(|resource| resource.object.clone())
 }
 
 impl Pruner<'_> {
@@ -49,12 +58,16 @@ impl Pruner<'_> {
                 .filter(|row| matches!(row.resource.status, Status::Held | Status::Unverified));
             not_ready.map(|row| row.resource.object.clone()).collect()
         });
-        if !not_ready.is_empty() && self.client.control.has_timed_out() {
+        let reason_not_to = if !not_ready.is_empty() && self.client.control.has_timed_out() {
+            Some("time ran out before all was seen ready".to_owned())
+        } else {
+            report
+                .rows(unseen_rollout)
+                .map(|workload| format!("the rollout of {workload} was not seen"))
+        };
+        if let Some(why) = reason_not_to {
             for delete in &self.removals.deletes {
-                self.keep(
-                    delete,
-                    "time ran out before all was seen ready; the next deploy can prune it",
-                );
+                self.keep(delete, &format!("{why}; a later deploy can prune it"));
             }
             self.forget();
             return Ok(());
@@ -64,7 +77,13 @@ impl Pruner<'_> {
 
     /// The deletes of `action=delete`.
     pub async fn delete(&self) -> Result<()> {
-        self.remove_all(&Unfinished::new()).await
+        self.remove_all(&Unfinished::new()).await?;
+        if self.resolver.job.options.selects_whole_release() {
+            let report = &self.client.report;
+            let is_occupied = report.rows(|rows| rows.iter().any(|row| row.checkpoint.is_occupied));
+            report.record(InventoryChange::LookAgain(is_occupied));
+        }
+        Ok(())
     }
 
     /// A rollout that is held, or was not waited for, has pods that still run on the old objects.
@@ -106,11 +125,15 @@ impl Pruner<'_> {
     async fn remove_all(&self, unfinished: &Unfinished) -> Result<()> {
         self.forget();
         let mut kept = self.removals.kept.clone();
+        // With those that an earlier process has deleted, whose dependents may still be there.
+        let leaving: HashSet<String> = self.client.report.rows(|rows| {
+            rows.iter().filter_map(|row| row.checkpoint.planned_uid.clone()).collect()
+        });
         for rank in self.removals.deletes.chunk_by(|a, b| a.rank == b.rank) {
             // All are asked to go before any is awaited, since one may hold another.
             let asked = self
                 .client
-                .for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &kept))
+                .for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &leaving, &kept))
                 .await;
             let newly_kept =
                 rank.iter().zip(&asked).filter(|(_, asked)| matches!(asked, Ok(Asked::Kept)));
@@ -123,7 +146,13 @@ impl Pruner<'_> {
     }
 
     /// Deletes an object, unless it has become someone else's or worth keeping since the plan.
-    async fn ask(&self, delete: &Delete, unfinished: &Unfinished, kept: &[Key]) -> Result<Asked> {
+    async fn ask(
+        &self,
+        delete: &Delete,
+        unfinished: &Unfinished,
+        leaving: &HashSet<String>,
+        kept: &[Key],
+    ) -> Result<Asked> {
         let found = self.resolver.find(&delete.object).await?;
         let Some((path, live)) = found.filter(|(_, live)| live.uid() == delete.uid) else {
             return Ok(Asked::AlreadyGone);
@@ -134,13 +163,19 @@ impl Pruner<'_> {
         };
         // What is being deleted cannot be kept, but old pods may hold it for longer than the job can wait.
         if !live.is_terminating() || unfinished.is_some() {
-            let staying = Some(Staying { objects: kept, inventory: self.inventory });
-            let purpose = Purpose::Remove(Users { unfinished, staying, ..Users::default() });
+            let purpose = Purpose::Remove(Users { unfinished, ..Users::default() });
             if let Some(why) = reason_to_keep(self.client, &live, purpose, self.permissions).await?
             {
                 self.keep(delete, &why);
                 return Ok(Asked::Kept);
             }
+        }
+        let is_named = self.resolver.job.deletes_by_name();
+        let look = LastLook { fence: self.fence, leaving, staying: kept, is_named };
+        if let Some(why) = Box::pin(look.objection(self.client, &live)).await? {
+            self.client.report.update_row(delete.row, |row| row.checkpoint.is_occupied = true);
+            self.keep(delete, &why);
+            return Ok(Asked::Kept);
         }
         self.client.delete(delete.row, &path, &live, usual_propagation(&live)).await?;
         Ok(Asked::Sent(path))

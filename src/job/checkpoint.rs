@@ -61,6 +61,9 @@ pub struct Checkpoint {
     pub rank: i64,
     /// Whether the object is gone or someone else's, and so only comes off the record.
     pub forget: bool,
+    /// Whether it is a Namespace or a CRD that is kept only for what it holds.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_occupied: bool,
     /// Whether the hooks were chosen for an upgrade, which after a crash every install looks like.
     pub upgrade: bool,
     /// For a workload: since when, by the API server's clock, something has been written that may

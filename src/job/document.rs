@@ -319,6 +319,11 @@ impl Job {
         self.options.prunes() || matches!(self.action, Action::Delete | Action::Rollback)
     }
 
+    /// Whether its caller has named what it deletes, by a bundle or by `resource`.
+    pub fn deletes_by_name(&self) -> bool {
+        self.action == Action::Delete && !self.options.selects_whole_release()
+    }
+
     pub fn is_approved(&self) -> bool {
         self.approval.as_ref().is_some_and(|approval| approval.approved_at.is_some())
     }

@@ -54,11 +54,14 @@ pub struct Inventory {
     pub own: HashMap<Key, InventoryEntry>,
     /// The objects of other releases, among those that the job names or its release has.
     pub others: HashMap<Key, ReleaseId>,
-    /// Those of them that a deleted release has left behind, and does not own.
+    /// What deleted releases have left behind, and do not own: among the same objects, or all of it
+    /// if the job may delete a Namespace or a CRD.
     pub disowned: HashSet<Key>,
     /// Every collection in which other releases have objects, if the job may delete a Namespace or a CRD.
     pub used_by_other_releases: HashSet<Collection>,
-    /// Whether the job's release has a `ttl`, and has created its Namespace.
+    /// Whether the job's release began with a `ttl`.
+    pub is_preview: bool,
+    /// Whether it has also created its Namespace.
     pub owns_namespace: bool,
     /// The stamp of each own object's stored baseline, for a job that may record new ones.
     pub stamps: HashMap<Key, String>,
@@ -78,6 +81,8 @@ pub enum InventoryChange {
     TakeDisowned(Key),
     /// Gives up all that is still on the record of this job's release.
     DisownAll,
+    /// Whether the delete of the whole release has left a Namespace or a CRD only for what it holds.
+    LookAgain(bool),
 }
 
 impl From<InventoryEntry> for InventoryChange {

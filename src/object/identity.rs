@@ -135,8 +135,34 @@ pub struct Collection {
 }
 
 impl Collection {
+    /// Stands for every kind, or every namespace.
+    const ALL: &str = "*";
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.group, &self.kind)
+    }
+
+    fn of_namespace(name: &str) -> Self {
+        Key::new(("", Self::ALL), name, "").collection
+    }
+
+    /// All that a Namespace or a CRD holds, as one collection. Any other object holds none.
+    pub fn held_by(container: &Value) -> Option<Self> {
+        match container.group_kind() {
+            NAMESPACE => Some(Self::of_namespace(container.name())),
+            CRD => {
+                let kind = (container.text("spec.group"), container.text("spec.names.kind"));
+                Some(Key::new(kind, Self::ALL, "").collection)
+            }
+            _ => None,
+        }
+    }
+
+    /// The same for the Namespace and the CRD that hold this collection, as far as it has those.
+    pub fn containers(&self) -> impl Iterator<Item = Self> + use<> {
+        let namespace = (!self.namespace.is_empty()).then(|| Self::of_namespace(&self.namespace));
+        let definition = (!is_built_in(&self.group))
+            .then(|| Self { namespace: Self::ALL.to_owned(), ..self.clone() });
+        namespace.into_iter().chain(definition)
     }
 }
 
@@ -189,6 +215,12 @@ impl Key {
     /// Empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
         &self.collection.namespace
+    }
+
+    /// [`Collection::containers`]. To write a Namespace is to write into it.
+    pub fn containers(&self) -> impl Iterator<Item = Collection> + use<> {
+        let own = self.is_namespace().then(|| Collection::of_namespace(&self.name));
+        self.collection.containers().chain(own)
     }
 
     pub fn is_namespace(&self) -> bool {

@@ -1,12 +1,13 @@
 //! Every reason not to delete an object, whether a prune, a delete, a replace or a hook's policy
-//! would do it. A new protection is one more function in [`GUARDS`].
+//! would do it. A new protection is one more function in [`GUARDS`]. A Namespace or a CRD must also
+//! get past its [contents](super::contents).
 
 use serde_json::Value;
 
 use super::removal;
-use crate::job::{Inventory, Job};
+use crate::job::Job;
 use crate::manifest::keep_mark;
-use crate::object::{self, Collection, Key, Object, ObjectRef};
+use crate::object::{self, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, Replace};
 use crate::rights::Grant;
 
@@ -14,7 +15,7 @@ use crate::rights::Grant;
 type Guard = fn(&Deletion<'_>) -> Option<String>;
 
 /// The first that objects gives the reason.
-const GUARDS: [Guard; 9] = [
+const GUARDS: [Guard; 8] = [
     marked_to_keep,
     holds_data,
     replace_option_forbids,
@@ -22,7 +23,6 @@ const GUARDS: [Guard; 9] = [
     used_by_old_pods,
     predates_the_release,
     caller_may_not_delete,
-    holds_what_stays,
     marked_not_to_replace,
 ];
 
@@ -62,12 +62,11 @@ pub struct Permissions {
 /// Who else needs an object, as far as that is known yet.
 #[derive(Default)]
 pub struct Users<'a> {
-    /// A workload of the bundle that goes on using it, against its manifest.
+    /// A workload of the bundle that goes on using it.
     pub workload: Option<&'a ObjectRef>,
     pub unfinished: Option<&'a UnfinishedRollouts>,
     /// Whether it was there before the release first applied it.
     pub predates_release: bool,
-    pub staying: Option<Staying<'a>>,
 }
 
 /// The workloads of a namespace that are held or were not waited for.
@@ -75,12 +74,6 @@ pub struct UnfinishedRollouts {
     pub workloads: Vec<ObjectRef>,
     /// The namespace's pods. `None` if they may not be listed.
     pub pods: Option<Vec<Value>>,
-}
-
-/// What remains in the cluster after the job.
-pub struct Staying<'a> {
-    pub objects: &'a [Key],
-    pub inventory: &'a Inventory,
 }
 
 impl Permissions {
@@ -168,7 +161,7 @@ fn replace_option_forbids(deletion: &Deletion<'_>) -> Option<String> {
 
 fn used_by_the_bundle(deletion: &Deletion<'_>) -> Option<String> {
     let workload = deletion.users()?.workload?;
-    Some(format!("{workload} still uses it, through a field that another manager keeps"))
+    Some(format!("{workload} still uses it"))
 }
 
 fn used_by_old_pods(deletion: &Deletion<'_>) -> Option<String> {
@@ -194,26 +187,6 @@ fn caller_may_not_delete(deletion: &Deletion<'_>) -> Option<String> {
     };
     (needs_right && !deletion.permissions.may_delete)
         .then(|| format!("{doing} it takes the right `delete`"))
-}
-
-/// No option lets a Namespace or CRD take along what is meant to stay.
-fn holds_what_stays(deletion: &Deletion<'_>) -> Option<String> {
-    let Staying { objects, inventory } = deletion.users()?.staying.as_ref()?;
-    let live = deletion.live;
-    let holds = |collection: &Collection| match live.group_kind() {
-        object::NAMESPACE => collection.namespace == live.name(),
-        object::CRD => {
-            collection.group_kind() == (live.text("spec.group"), live.text("spec.names.kind"))
-        }
-        _ => false,
-    };
-    if let Some(key) = objects.iter().find(|key| holds(&key.collection)) {
-        return Some(format!("{} {} stays, and would go with it", key.kind(), key.name));
-    }
-    let key = ObjectRef::of(live).key();
-    let is_shared = inventory.others.contains_key(&key) && inventory.other_owner(&key).is_none()
-        || inventory.used_by_other_releases.iter().any(holds);
-    is_shared.then(|| "another release still uses it; delete that release first".to_owned())
 }
 
 #[cfg(test)]
@@ -303,20 +276,6 @@ mod tests {
         assert_eq!(
             fate(&secret, Purpose::HookPolicy { is_new: false }, deploy_only),
             "deleting it takes the right `delete`"
-        );
-    }
-
-    #[test]
-    fn a_namespace_stays_with_any_object_in_it_that_stays() {
-        let objects = [Key::new(object::SECRET, "shop", "token")];
-        let inventory = Inventory::default();
-        let users = Users {
-            staying: Some(Staying { objects: &objects, inventory: &inventory }),
-            ..Users::default()
-        };
-        assert_eq!(
-            fate(&object("v1", "Namespace"), Purpose::Remove(users), DATA_LOSS),
-            "Secret token stays, and would go with it"
         );
     }
 

@@ -44,6 +44,15 @@ pub fn managers_of(tool: &str) -> Vec<&str> {
     }
 }
 
+pub fn is_landfall(manager: &str) -> bool {
+    manager.split(':').next() == Some(FIELD_MANAGER)
+}
+
+pub fn is_deploy_tool(manager: &str) -> bool {
+    is_landfall(manager)
+        || ["argocd", "flux"].into_iter().flat_map(managers_of).any(|own| own == manager)
+}
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct FieldOwner {
     pub manager: String,

@@ -1,6 +1,7 @@
 //! The rules of a plan: what differs, in which order to write, and what may be deleted. Pure.
 
 pub mod absent;
+pub mod contents;
 pub mod defaults;
 mod dependencies;
 pub mod diff;

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use super::managed_fields::{is_deploy_tool, is_landfall};
 use crate::object::{self, Object, ObjectRef, uses};
-use crate::product::FIELD_MANAGER;
 
 /// What would be lost with this object, whoever owns it.
 pub fn data_at_stake(live: &Value) -> Option<&'static str> {
@@ -36,9 +36,21 @@ pub fn is_created_by(live: &Value, is_creator: impl Fn(&str) -> bool) -> bool {
 /// what an operator has put on it, such as a Pod Security level.
 pub fn is_plain_namespace(live: &Value) -> bool {
     let mut labels = live.at("metadata.labels").as_object().into_iter().flatten();
-    is_created_by(live, |manager| manager.split(':').next() == Some(FIELD_MANAGER))
+    is_created_by(live, is_landfall)
         && labels.all(|(key, _)| key == "kubernetes.io/metadata.name")
         && !live.has("metadata.annotations")
+}
+
+/// Whether a StatefulSet's controller has made this claim from one of its templates.
+pub fn has_made_claim(set: &Value, claim: &Value) -> bool {
+    let is_named_for = |template: &Value| {
+        let ordinal = claim.name().strip_prefix(&format!("{}-{}-", template.name(), set.name()));
+        ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+    };
+    let mut managers = claim.items("metadata.managedFields").iter();
+    set.items("spec.volumeClaimTemplates").iter().any(is_named_for)
+        && claim.is_created_since(set.time("metadata.creationTimestamp"))
+        && !managers.any(|entry| is_deploy_tool(entry.text("manager")))
 }
 
 /// A claim that the garbage collector would delete after `owner`, directly or through one of

@@ -3,6 +3,8 @@
 //! The rule needs only the last job of each kind that can be in the way. Each of those is found at
 //! the end of an index, so a question costs the same however long the queue is.
 
+use std::collections::BTreeSet;
+
 use super::bulk::insert;
 use super::queue_changes::{set_states, wake_followers};
 use super::queue_rule::QueueState::{Locked, NeedsKeys, Parked, Unrendered, Waiting};
@@ -10,7 +12,7 @@ use super::queue_rule::{Admission, QueueEntry, QueueState, admission};
 use super::sql::{sql, values};
 use super::writer::Tx;
 use crate::job::JobId;
-use crate::object::Key;
+use crate::object::{Collection, Key};
 
 #[derive(sqlx::FromRow)]
 struct Listing {
@@ -59,8 +61,15 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
         return Ok(Locked);
     }
     sql("DELETE FROM queue_objects WHERE job = $1").bind(job).run(&mut *tx).await?;
-    let keys = keys.iter().filter(|key| !key.is_namespace());
-    let rows = keys.map(|key| values![job, &key.collection, &key.name, blocks_after]).collect();
+    let objects = keys.iter().filter(|key| !key.is_namespace());
+    let mut rows =
+        Vec::from_iter(objects.map(|key| values![job, &key.collection, &key.name, blocks_after]));
+    // Under its own name, so that it shares them with no job but one that has put up a [`fence`].
+    if blocks_after.is_some() {
+        let collections = keys.chunk_by(|a, b| a.collection == b.collection && !a.is_namespace());
+        let containers = BTreeSet::from_iter(collections.flat_map(|keys| keys[0].containers()));
+        rows.extend(containers.iter().map(|contents| values![job, contents, job, blocks_after]));
+    }
     insert(
         &mut tx.db,
         "queue_objects (job, collection, name, blocks_after)",
@@ -72,6 +81,18 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
         tx.queue_changes.listed.push(job.clone());
     }
     Ok(Waiting)
+}
+
+/// Admits no further job that writes into `contents` until this one has ended. Says whether one
+/// has been admitted already.
+pub(super) async fn fence(tx: &mut Tx, job: &JobId, contents: &Collection) -> sqlx::Result<bool> {
+    let insert = sql("INSERT INTO queue_objects (job, collection, name, blocks_after) \
+         VALUES ($1, $2, '', 0) ON CONFLICT DO NOTHING");
+    insert.bind(job).bind(contents).run(&mut *tx).await?;
+    let others = sql("SELECT 1 FROM queue_objects o CROSS JOIN queue q CROSS JOIN queue me \
+         WHERE o.collection = $2 AND o.blocks_after = 0 AND q.job = o.job AND me.job = $1 \
+         AND q.cluster = me.cluster AND q.job <> me.job");
+    others.bind(job).bind(contents).gives_a_row(tx).await
 }
 
 /// For a job that has listed its objects, and has not got them.

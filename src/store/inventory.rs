@@ -1,6 +1,6 @@
 //! The inventory of what each release has applied.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use sqlx::FromRow;
 
@@ -8,7 +8,7 @@ use super::bulk::{batches, insert};
 use super::releases::parts;
 use super::sql::{Sql, sql, values};
 use super::writer::Tx;
-use super::{Result, Store};
+use super::{Result, Store, expiry};
 use crate::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId};
 use crate::object::{Collection, Key, NAMESPACE, ObjectRef};
 
@@ -39,9 +39,11 @@ struct OtherRow {
 }
 
 #[derive(FromRow)]
-struct CollectionRow {
+struct NeighbourRow {
     #[sqlx(try_from = "String")]
     collection: Collection,
+    name: String,
+    owned: bool,
 }
 
 impl From<InventoryRow> for InventoryEntry {
@@ -160,13 +162,20 @@ impl Store {
         Ok(inventory)
     }
 
-    /// For [`Inventory::used_by_other_releases`], which only the delete of a Namespace or a CRD needs.
-    pub async fn collections_of_other_releases(&self, job: &Job) -> Result<HashSet<Collection>> {
+    /// Adds what only the delete of a Namespace or a CRD needs to know of the other releases.
+    pub async fn add_neighbours(&self, job: &Job, inventory: &mut Inventory) -> Result<()> {
         let mut query = sql("");
-        push_others(&mut query, "DISTINCT collection", job);
-        query.push(" AND owned");
-        let rows: Vec<CollectionRow> = query.all(&self.readers).await?;
-        Ok(rows.into_iter().map(|row| row.collection).collect())
+        push_others(&mut query, "DISTINCT collection, '' AS name, owned", job);
+        push_others(query.push(" AND owned UNION ALL "), "collection, name, owned", job);
+        query.push(" AND NOT owned");
+        for NeighbourRow { collection, name, owned } in query.all(&self.readers).await? {
+            if owned {
+                inventory.used_by_other_releases.insert(collection);
+            } else {
+                inventory.disowned.insert(Key { collection, name });
+            }
+        }
+        Ok(())
     }
 }
 
@@ -184,6 +193,10 @@ pub(super) async fn change_inventory(
                 continue;
             }
             InventoryChange::Adopt(key) if key.is_namespace() => continue,
+            InventoryChange::LookAgain(is_wanted) => {
+                expiry::look_again(tx, job, *is_wanted).await?;
+                continue;
+            }
             InventoryChange::DisownAll => {
                 let mut update = sql(
                     "UPDATE inventory SET owned = FALSE WHERE (cluster, release_namespace, release_name) = ",

@@ -29,7 +29,9 @@ impl Store {
         );
 
         let is_current = format!(
-            "NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR EXISTS (SELECT 1 {OBJECTS}))"
+            "NOT EXISTS (SELECT 1 {LATER}) AND (action <> 'delete' OR EXISTS (SELECT 1 {OBJECTS}) \
+             OR EXISTS (SELECT 1 FROM releases r WHERE r.spared_at IS NOT NULL \
+             AND (r.cluster, r.namespace, r.name) = (j.cluster, j.namespace, j.release_name)))"
         );
         let is_target = format!(
             "state = 'succeeded' AND action <> 'delete' AND NOT EXISTS (SELECT 1 {LATER} \

@@ -12,7 +12,7 @@ use super::sql::{sql, values};
 use super::writer::TxMode;
 use super::{Result, Store, admission, decode};
 use crate::job::{ErrorCode, Failure, Job, JobId, VERSION};
-use crate::object::{Key, json};
+use crate::object::{Collection, Key, json};
 
 /// To be followed by a list of job ids.
 const SELECT_DUE_ROWS: &str = "SELECT number, id, document, server, last_event, ran_ms, \
@@ -249,6 +249,15 @@ impl Store {
             })
         });
         list.await
+    }
+
+    /// For the last look at a Namespace or a CRD. Says whether another job is writing into it.
+    pub async fn fence(&self, job: &JobId, contents: &Collection) -> Result<bool> {
+        let (job, contents) = (job.clone(), contents.clone());
+        let fence = self.writer.write(TxMode::ExclusiveLeased, |tx| {
+            Box::pin(async move { admission::fence(tx, &job, &contents).await })
+        });
+        fence.await
     }
 
     pub async fn older_jobs(&self, job: &JobId) -> Result<Vec<JobId>> {

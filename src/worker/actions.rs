@@ -8,6 +8,7 @@ use super::admission::Admitted;
 use super::child::Parent;
 use super::end::End;
 use super::history::{Contents, History};
+use super::release::QueueFence;
 use super::runner::JobRunner;
 use super::take_over::add_helm_objects;
 use crate::engine::{
@@ -32,6 +33,7 @@ struct Actions<'a> {
     job: &'a Job,
     grant: &'a Grant,
     keys: &'a [Key],
+    fence: QueueFence<'a>,
     supersedes: bool,
     past: Past,
     parent: Option<Parent>,
@@ -77,6 +79,7 @@ impl JobRunner<'_> {
             job,
             grant,
             keys: &keys,
+            fence: QueueFence { runner: self, keys: &keys },
             supersedes,
             past,
             parent,
@@ -109,7 +112,7 @@ impl Actions<'_> {
     }
 
     async fn roll_out(&self, spec: &RolloutSpec, manifests: Vec<Manifest>) -> Result<End> {
-        let Self { runner, client, job, grant, .. } = *self;
+        let Self { runner, job, .. } = *self;
         let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
         let lists = match job.has_started_writing() || runner.needs_turn_to_plan() {
             true => None,
@@ -138,10 +141,9 @@ impl Actions<'_> {
 
         self.begin_revision(revision, &plan).await?;
         from_helm.into_iter().for_each(|entry| runner.report.record(entry.into()));
-        Applier { client, waiter: &waiter, job, grant, spec, plan: &plan }.apply().await?;
+        self.applier(&waiter, spec, &plan).apply().await?;
         if job.may_remove() {
-            let inventory = runner.read_inventory(self.keys).await?;
-            self.pruner(&plan, spec.plan.removal, &inventory).prune().await?;
+            self.pruner(&plan, spec.plan.removal).prune().await?;
         }
         if job.action != Action::Apply {
             engine::note_verified(&runner.report);
@@ -167,7 +169,7 @@ impl Actions<'_> {
     }
 
     async fn delete(&self, spec: &DeleteSpec, manifests: Vec<Manifest>) -> Result<End> {
-        let Self { runner, client, job, grant, .. } = *self;
+        let runner = self.runner;
         let revision = self.new_revision(&manifests).await?;
         let inventory = self.inventory(spec.removal).await?;
         let planner = Planner::new(&self.resolver, &spec.hooks.plan, &self.past);
@@ -188,13 +190,8 @@ impl Actions<'_> {
 
         self.begin_revision(revision, &plan).await?;
         let waiter = self.waiter(&spec.hooks.readiness, Replace::Never);
-        let deletes = async {
-            let inventory = runner.read_inventory(self.keys).await?;
-            self.pruner(&plan, spec.removal, &inventory).delete().await
-        };
-        Applier { client, waiter: &waiter, job, grant, spec: &spec.hooks, plan: &plan }
-            .delete(deletes)
-            .await?;
+        let pruner = self.pruner(&plan, spec.removal);
+        self.applier(&waiter, &spec.hooks, &plan).delete(pruner.delete()).await?;
         Ok(End::Succeeded)
     }
 
@@ -288,19 +285,24 @@ impl Actions<'_> {
         )
     }
 
-    fn pruner<'a>(
+    fn applier<'a>(
         &'a self,
+        waiter: &'a Waiter<'a>,
+        spec: &'a RolloutSpec,
         plan: &'a Plan,
-        spec: RemovalSpec,
-        inventory: &'a Inventory,
-    ) -> Pruner<'a> {
+    ) -> Applier<'a> {
+        let Self { client, job, grant, .. } = *self;
+        Applier { client, waiter, job, grant, spec, fence: &self.fence, plan }
+    }
+
+    fn pruner<'a>(&'a self, plan: &'a Plan, spec: RemovalSpec) -> Pruner<'a> {
         let permissions = Permissions::new(self.job, spec, self.grant);
         Pruner {
             client: self.client,
             resolver: &self.resolver,
             permissions,
             removals: &plan.removals,
-            inventory,
+            fence: &self.fence,
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use futures::future::BoxFuture;
+
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::Error;
+use crate::engine::{Error, Fence};
 use crate::job::{ErrorCode, Failure, Inventory, ReleaseId};
-use crate::object::{CRD, Key, NAMESPACE};
+use crate::object::{CRD, Collection, Key, NAMESPACE};
 use crate::options::{Action, RemovalSpec};
 use crate::rights::{Forbidden, Grant, Scope};
 use crate::text::nearest;
@@ -66,6 +68,7 @@ impl JobRunner<'_> {
         }
         let mut inventory = self.read_inventory(keys).await?;
         if let Some(release) = &release {
+            inventory.is_preview = release.has_ttl;
             inventory.owns_namespace = release.owns_namespace;
             let starts_anew = release.is_deleted && inventory.own.is_empty();
             if job.options.ttl.is_some() && !release.has_ttl && !starts_anew {
@@ -102,17 +105,37 @@ impl JobRunner<'_> {
         Ok(())
     }
 
-    pub(super) async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
-        let store = &self.worker.store;
-        let mut inventory = self.worker.retry_store(|| store.inventory(&self.job, keys)).await?;
-        let holds_others = |key: &Key| matches!(key.group_kind(), NAMESPACE | CRD);
-        let mut touched = keys.iter().chain(inventory.own.keys());
-        // An expiry deletes a Namespace that is in no inventory.
-        let may_expire = self.job.action == Action::Delete;
-        if self.job.may_remove() && (may_expire || touched.any(holds_others)) {
-            let read = || store.collections_of_other_releases(&self.job);
-            inventory.used_by_other_releases = self.worker.retry_store(read).await?;
-        }
-        Ok(inventory)
+    async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
+        let Self { worker, job, .. } = self;
+        let read = || async {
+            let mut inventory = worker.store.inventory(job, keys).await?;
+            let holds_others = |key: &Key| matches!(key.group_kind(), NAMESPACE | CRD);
+            // An expiry deletes a Namespace that is in no inventory.
+            let may_delete_container = job.action == Action::Delete
+                || keys.iter().chain(inventory.own.keys()).any(holds_others);
+            if job.options.allow_data_loss == Some(true) && may_delete_container {
+                worker.store.add_neighbours(job, &mut inventory).await?;
+            }
+            Ok(inventory)
+        };
+        worker.retry_store(read).await
+    }
+}
+
+/// A fence in the queue.
+pub(super) struct QueueFence<'a> {
+    pub runner: &'a JobRunner<'a>,
+    pub keys: &'a [Key],
+}
+
+impl Fence for QueueFence<'_> {
+    fn put_up<'a>(&'a self, contents: &'a Collection) -> BoxFuture<'a, Result<Option<Inventory>>> {
+        let JobRunner { worker, job, .. } = self.runner;
+        Box::pin(async move {
+            if worker.retry_store(|| worker.store.fence(&job.id, contents)).await? {
+                return Ok(None);
+            }
+            self.runner.read_inventory(self.keys).await.map(Some)
+        })
     }
 }

@@ -36,6 +36,7 @@ mod chart_values;
 mod charts;
 mod command_line;
 mod compaction;
+mod containers;
 mod credentials;
 mod damage;
 mod deploy;

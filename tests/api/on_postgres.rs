@@ -18,6 +18,8 @@ mod callers;
 mod chaos;
 #[path = "compaction.rs"]
 mod compaction;
+#[path = "containers.rs"]
+mod containers;
 #[path = "hook_targets.rs"]
 mod hook_targets;
 #[path = "hooks.rs"]

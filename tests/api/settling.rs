@@ -58,13 +58,12 @@ async fn only_young_containers_with_no_probe_wait_and_the_advice_comes_once() {
 }
 
 #[tokio::test]
-async fn a_timeout_in_a_bake_is_unverified_and_prunes_nothing_unless_a_container_restarted() {
+async fn a_timeout_in_a_bake_is_a_timeout_unless_a_container_restarted() {
     let w = World::new().await;
     w.deploy("release=shop", config_map("old", "low")).await;
     let query = "release=shop&prune=true&settle=1h&timeout=4s";
-    let baked = w.deploy(query, deployment("web", "web:1")).await;
-    assert_eq!(baked["verified"], false);
-    assert_has(&baked.warnings(), "its containers must run for 1h without a restart");
+    let baked = w.run(query, deployment("web", "web:1")).await;
+    let baked = baked.failed("timeout", "its containers must run for 1h without a restart");
     assert!(!baked.warnings().contains(ADVICE));
     assert_eq!((w.names("cm").await, w.inventory("shop").await.len()), (vec!["old".to_owned()], 2));
 
@@ -126,8 +125,11 @@ async fn a_container_that_has_just_crashed_must_outlive_its_last_run_when_sent_a
     let state = json!({"ready": true, "restartCount": 1, "state": {"running": {}}, "lastState": {"terminated": last_run}});
     w.set_container_state(&pod, state).await;
     until("landfall to see it", async || {
-        let again = w.deploy("timeout=1s", deployment("web", "web-stuck:1")).await;
-        again.warnings().contains("has restarted, and must now run for 1m15s").then_some(())
+        let again = w.run("timeout=1s", deployment("web", "web-stuck:1")).await;
+        again["error"]
+            .to_string()
+            .contains("has restarted, and must now run for 1m15s")
+            .then_some(())
     })
     .await;
 
@@ -140,11 +142,13 @@ async fn a_container_that_has_just_crashed_must_outlive_its_last_run_when_sent_a
 #[tokio::test]
 async fn a_service_account_that_may_not_see_pods_verifies_only_what_has_a_probe() {
     let mut w = World::new().await;
-    let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "patch", "create"]}]);
+    let rules = json!([{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["get", "list", "watch", "patch", "create", "delete"]}]);
     let token = w.service_account("deployer", rules).await;
     w.use_credential(json!({"token": token})).await;
-    assert_eq!(w.deploy("", deployment("probed", "web:1")).await["verified"], true);
-    let blind = w.deploy("", unprobed(deployment("web", "web:1"))).await;
+    assert_eq!(w.deploy("release=a", deployment("probed", "web:1")).await["verified"], true);
+    let blind = w.deploy("release=a&prune=true", unprobed(deployment("web", "web:1"))).await;
+    assert_has(&blind.warnings(), "/web was not seen; a later deploy can prune it");
+    assert_eq!(w.names("deploy").await, ["probed", "web"]);
     assert_eq!(blind["verified"], false);
     assert_has(&blind.warnings(), "its pods were not seen to keep running");
 }

@@ -71,9 +71,14 @@ impl Applier<'_> {
             let is_new =
                 client.report.rows(|rows| rows[index].resource.change == Some(Change::Create));
             let permissions = Permissions::new(self.job, self.spec.plan.removal, self.grant);
-            if let Some(why) =
-                reason_to_keep(client, &live, Purpose::HookPolicy { is_new }, permissions).await?
-            {
+            let reason =
+                match reason_to_keep(client, &live, Purpose::HookPolicy { is_new }, permissions)
+                    .await?
+                {
+                    None => self.objection_to_contents(client, &live).await?,
+                    reason => reason,
+                };
+            if let Some(why) = reason {
                 client
                     .report
                     .warn(Some(&object), &format!("kept despite its hook's delete policy: {why}"));

@@ -16,7 +16,9 @@ use std::time::Duration;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use serde_json::Value;
 
+use super::container::{Fence, LastLook};
 use super::outcome::warn_of_unverified;
 use super::planner::{Plan, Step};
 use super::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending};
@@ -49,6 +51,7 @@ pub struct Applier<'a> {
     pub job: &'a Job,
     pub grant: &'a Grant,
     pub spec: &'a RolloutSpec,
+    pub fence: &'a dyn Fence,
     pub plan: &'a Plan,
 }
 
@@ -102,6 +105,13 @@ impl Applier<'_> {
             warn_of_unverified(report);
         }
         outcome
+    }
+
+    /// Why a Namespace or a CRD must not be replaced, or deleted as a hook.
+    async fn objection_to_contents(&self, client: &Client, live: &Value) -> Result<Option<String>> {
+        let look =
+            LastLook { fence: self.fence, leaving: &HashSet::new(), staying: &[], is_named: false };
+        Box::pin(look.objection(client, live)).await
     }
 
     fn stored_failure(&self) -> Result<()> {

@@ -182,6 +182,9 @@ impl ApplyPass<'_> {
                 Err(Error::Api(api_error)) if api_error.is_only_clash_with(old) => {}
                 outcome => _ = outcome?,
             }
+            if let Some(why) = self.applier.objection_to_contents(preparing, old).await? {
+                return Err(Error::new(ErrorCode::Immutable, format!("it is not replaced: {why}")));
+            }
             preparing.control.check()?;
             report.update_row(index, |row| {
                 row.checkpoint.intent = Some(Intent::Replace);

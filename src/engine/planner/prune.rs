@@ -56,6 +56,7 @@ impl Planner<'_> {
         }
         let workloads: Vec<&Step> = steps
             .iter()
+            .filter(|step| step.skip.is_none() || step.cannot_go_back)
             .filter(|step| object::pod_spec_path(step.path.api.group_kind()).is_some())
             .collect();
         let candidate = |entry| {
@@ -82,7 +83,7 @@ impl Planner<'_> {
     }
 }
 
-/// Whether a workload will need an object that its manifest does not name.
+/// Whether a workload will need an object, by its manifest or by a field that another manager keeps.
 fn goes_on_using(workload: &Step, object: &ObjectRef) -> bool {
     let needs = |version: &Value| {
         let pod_spec = object::pod_spec_path(version.group_kind()).map(|path| version.at(path));
@@ -90,5 +91,5 @@ fn goes_on_using(workload: &Step, object: &ObjectRef) -> bool {
     };
     uses::is_usable(object.group_kind())
         && workload.path.namespace == object.namespace
-        && workload.result().is_some_and(|result| needs(result) && !needs(&workload.desired))
+        && needs(workload.result().unwrap_or(&workload.desired))
 }

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
-use crate::cluster::ObjectPath;
+use crate::cluster::{ObjectPath, Selection};
 use crate::engine::deletion::reason_to_keep;
-use crate::engine::{Client, Plan, Resolver, Result};
+use crate::engine::{Client, Plan, Resolver, Result, container};
 use crate::job::{
     Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
     Resource, Row, Status,
@@ -17,7 +17,8 @@ use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, Manifest};
 use crate::object::{self, Key, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, TargetSpec};
-use crate::plan::guards::{Deletion, Permissions, Purpose, Staying, Users};
+use crate::plan::contents::Contents;
+use crate::plan::guards::{Permissions, Purpose, Users};
 use crate::plan::managed_fields::field_manager;
 use crate::plan::order::{self, Item};
 use crate::plan::{diff, removal};
@@ -29,7 +30,7 @@ pub(super) struct Candidate<'a> {
     /// Set if it is deleted for being in the inventory, and not because the caller named it.
     pub entry: Option<&'a InventoryEntry>,
     pub rank: i64,
-    /// A workload of the bundle that goes on using it, against its manifest.
+    /// A workload of the bundle that goes on using it.
     pub user: Option<ObjectRef>,
 }
 
@@ -58,9 +59,23 @@ impl<'a> Candidate<'a> {
 enum PruneDecision {
     Delete(Value),
     Keep(String),
+    /// A Namespace or a CRD that is kept for what it holds.
+    Occupied(String),
     /// Another object now has its name.
     NotOurs,
     Gone,
+}
+
+type Decided<'a> = (Candidate<'a>, Result<PruneDecision>);
+
+/// Those that are to be deleted, each with its live object.
+fn deleted<'a, 'c>(
+    decided: &'a [Decided<'c>],
+) -> impl Iterator<Item = (&'a Candidate<'c>, &'a Value)> {
+    decided.iter().filter_map(|(candidate, decision)| match decision {
+        Ok(PruneDecision::Delete(live)) => Some((candidate, live)),
+        _ => None,
+    })
 }
 
 /// Plans a delete, and the prune of any other job.
@@ -186,64 +201,35 @@ impl<'a> RemovalPlanner<'a> {
 
     pub async fn plan_removals(
         &self,
-        mut candidates: Vec<Candidate<'_>>,
-        mut staying: Vec<Key>,
+        candidates: Vec<Candidate<'_>>,
+        staying: Vec<Key>,
         inventory: &Inventory,
     ) -> Result<Vec<Entry>> {
-        candidates.sort_by_cached_key(|candidate| {
+        let mut decided = self.decide_all(candidates, inventory).await;
+        let claims = self.claims_that_go_along(&decided, inventory).await?;
+        decided.extend(self.decide_all(claims, inventory).await);
+        decided.sort_by_cached_key(|(candidate, _)| {
             (std::cmp::Reverse(candidate.rank), candidate.object.key())
         });
-        let decisions = self
-            .resolver
-            .client
-            .for_each(0..candidates.len(), |index| self.decision(&candidates[index], inventory))
-            .await;
-        let leaves: HashMap<Key, bool> = (candidates.iter().zip(&decisions))
-            .map(|(candidate, decision)| {
-                (
-                    candidate.object.key(),
-                    !matches!(decision, Ok(PruneDecision::Keep(_) | PruneDecision::NotOurs)),
-                )
-            })
-            .collect();
-        staying.extend(
-            inventory
-                .own
-                .keys()
-                .chain(leaves.keys())
-                .filter(|key| leaves.get(key) != Some(&true))
-                .cloned(),
-        );
+        self.keep_occupied(&mut decided, staying, inventory).await?;
 
         let mut entries = Vec::new();
-        for (candidate, decision) in candidates.into_iter().zip(decisions) {
+        for (candidate, decision) in decided {
             let mut resource = Resource::new(candidate.object, candidate.source);
             let mut checkpoint = Checkpoint { rank: candidate.rank, ..Checkpoint::default() };
             let (change, note, before) = match decision
                 .map_err(|error| error.about(&resource.object))
             {
                 Ok(PruneDecision::Delete(live)) => {
-                    // Only now is it known what else stays.
-                    let users = Users {
-                        staying: Some(Staying { objects: &staying, inventory }),
-                        ..Users::default()
-                    };
-                    let deletion = Deletion {
-                        live: &live,
-                        purpose: Purpose::Remove(users),
-                        permissions: self.permissions,
-                        loss: None,
-                    };
-                    match deletion.reason_to_keep() {
-                        Some(why) => (Change::Keep, Some(why), None),
-                        None => {
-                            checkpoint.plan = live.uid().to_owned();
-                            checkpoint.planned_uid = Some(live.uid().to_owned());
-                            (Change::Delete, None, Some(diff::visible(&live)))
-                        }
-                    }
+                    checkpoint.plan = live.uid().to_owned();
+                    checkpoint.planned_uid = Some(live.uid().to_owned());
+                    (Change::Delete, None, Some(diff::visible(&live)))
                 }
                 Ok(PruneDecision::Keep(why)) => (Change::Keep, Some(why), None),
+                Ok(PruneDecision::Occupied(why)) => {
+                    checkpoint.is_occupied = true;
+                    (Change::Keep, Some(why), None)
+                }
                 Ok(PruneDecision::NotOurs) => {
                     checkpoint.forget = true;
                     (
@@ -276,6 +262,77 @@ impl<'a> RemovalPlanner<'a> {
         }
         self.warn_of_kept(&entries);
         Ok(entries)
+    }
+
+    async fn decide_all<'c>(
+        &self,
+        candidates: Vec<Candidate<'c>>,
+        inventory: &Inventory,
+    ) -> Vec<Decided<'c>> {
+        let decide = |index: usize| self.decision(&candidates[index], inventory);
+        let decisions = self.client.for_each(0..candidates.len(), decide).await;
+        candidates.into_iter().zip(decisions).collect()
+    }
+
+    /// The claims of the StatefulSets that go with their Namespace, or with a preview. They are in no
+    /// inventory, and would pass for someone else's once their StatefulSet is gone.
+    async fn claims_that_go_along(
+        &self,
+        decided: &[Decided<'_>],
+        inventory: &Inventory,
+    ) -> Result<Vec<Candidate<'static>>> {
+        if !self.spec.allow_data_loss {
+            return Ok(Vec::new());
+        }
+        let ends_preview = inventory.is_preview && self.job.options.selects_whole_release();
+        let of_kind = |kind| deleted(decided).filter(move |(_, live)| live.group_kind() == kind);
+        let known: HashSet<Key> =
+            decided.iter().map(|(candidate, _)| candidate.object.key()).collect();
+        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+        let mut claims = Vec::new();
+        for (set, live) in Vec::from_iter(of_kind(object::STATEFUL_SET)) {
+            let namespace = live.text("metadata.namespace");
+            let around = of_kind(object::NAMESPACE).find(|(_, live)| live.name() == namespace);
+            if around.is_none() && !ends_preview {
+                continue;
+            }
+            // After the pods that hold them, and before the look at their Namespace.
+            let rank = around.map_or(i64::MAX, |(around, _)| around.rank + 1).min(set.rank - 1);
+            let listed = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
+            let made = listed.iter().filter(|claim| removal::has_made_claim(live, claim));
+            let made = made.map(ObjectRef::of).filter(|claim| !known.contains(&claim.key()));
+            claims.extend(made.map(|claim| Candidate { rank, ..Candidate::named(claim, None) }));
+        }
+        Ok(claims)
+    }
+
+    /// Only once all is decided is it known what else stays. `staying` are the bundle's objects.
+    async fn keep_occupied(
+        &self,
+        decided: &mut [Decided<'_>],
+        mut staying: Vec<Key>,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let leaves = |(candidate, decision): &Decided<'_>| {
+            let stays = matches!(decision, Ok(PruneDecision::Keep(_) | PruneDecision::NotOurs));
+            (candidate.object.key(), !stays)
+        };
+        let leaves: HashMap<Key, bool> = decided.iter().map(leaves).collect();
+        let known = inventory.own.keys().chain(leaves.keys());
+        staying.extend(known.filter(|key| leaves.get(key) != Some(&true)).cloned());
+        let leaving = &deleted(decided).map(|(_, live)| live.uid().to_owned()).collect();
+        let is_named = self.job.deletes_by_name();
+        let contents = Contents { leaving, staying: &staying, inventory, is_named };
+
+        for (_, decision) in decided {
+            if let Ok(PruneDecision::Delete(live)) = decision
+                && let Some(why) =
+                    Box::pin(container::objection(&self.client, live, contents)).await?
+            {
+                *decision = Ok(PruneDecision::Occupied(why));
+            }
+        }
+        Ok(())
     }
 
     /// Many objects that stay for the same reason, such as a chart's CRDs, share one warning.

@@ -374,7 +374,6 @@ impl Wait<'_> {
             (Health::Unreported(message) | Health::Expected(message), _) => {
                 Ok((Status::Unverified, message.clone()))
             }
-            (_, Some(Stability::Settling { .. })) => Ok((Status::Unverified, message)),
             (_, Some(Stability::Troubled(_))) => {
                 Err(self.explain(ErrorCode::RolloutFailed, &message).await)
             }

@@ -15,7 +15,7 @@ use crate::health::{self, version};
 use crate::job::{Applied, ErrorCode, Phase, Status};
 use crate::object::{self, Object};
 
-/// For a job whose time ran out as it settled.
+/// For a job whose time ran out while an object was unreported.
 const TIME_TO_RECHECK: Duration = Duration::from_secs(10);
 
 /// An object that was seen ready.

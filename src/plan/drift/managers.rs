@@ -27,7 +27,7 @@ pub struct Managers {
 }
 
 impl Managers {
-    pub(super) fn is_manual(&self, manager: &str) -> bool {
+    pub fn is_manual(&self, manager: &str) -> bool {
         let mut patterns = MANUAL.into_iter().chain(self.manual.iter().map(String::as_str));
         patterns.any(|pattern| glob_matches(pattern, manager))
     }
