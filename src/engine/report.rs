@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::Error;
 use crate::job::{
     Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
-    Job, Lifecycle, Memo, Memos, Progress, Row, Status, Stopped, Summary, Transition,
+    Job, Lifecycle, Memo, Memos, OldSettings, Progress, Row, Status, Stopped, Summary, Transition,
 };
 use crate::manifest::Manifest;
 use crate::object::{FieldPath, Key, ObjectRef};
@@ -164,6 +164,11 @@ impl Report {
     /// Tells it what the live objects that the job may come across were written with.
     pub fn recall(&self, memos: Memos) {
         self.0.state.lock().memos = memos;
+    }
+
+    pub(super) fn old_settings(&self, workload: &Key) -> Vec<OldSettings> {
+        let state = self.0.state.lock();
+        state.memos.get(workload).map(|memo| memo.old_settings.clone()).unwrap_or_default()
     }
 
     /// Changes what is remembered of an object.

@@ -110,6 +110,21 @@ impl Resolver<'_> {
         Ok(selections)
     }
 
+    /// The same, by their names. One that is named need not exist.
+    pub(super) async fn selected_objects(&self, targets: &TargetSpec) -> Result<Vec<ObjectRef>> {
+        let mut objects = Vec::new();
+        for selection in self.selections(targets).await? {
+            match &selection.name {
+                Some(name) => objects
+                    .push(ObjectPath::new(&selection.api, &self.job.namespace, name).reference()),
+                None => {
+                    objects.extend(self.client.list(&selection).await?.iter().map(ObjectRef::of))
+                }
+            }
+        }
+        Ok(objects)
+    }
+
     /// Reads an object by reference, in whichever API version its kind is served now.
     pub(super) async fn find(&self, object: &ObjectRef) -> Result<Option<(ObjectPath, Value)>> {
         self.authorize(object)?;

@@ -80,6 +80,9 @@ pub struct Checkpoint {
     /// Whether the `restart` option rolls it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restarts: bool,
+    /// Why it is held even once it is ready: its pods keep old settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     /// Whether a rollback leaves it as it is, since it cannot be restored.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cannot_go_back: bool,

@@ -14,7 +14,7 @@ use super::{
 use crate::options::{Action, Options};
 use crate::rights::{Forbidden, Grant, Pipeline};
 
-/// One diff, apply, wait, delete or rollback, from submission to result.
+/// One diff, apply, wait, delete, rollback or restart, from submission to result.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub id: JobId,
@@ -291,7 +291,7 @@ impl Job {
         match self.action {
             Action::Deploy | Action::Diff | Action::Apply => true,
             Action::Wait | Action::Delete => !names_objects,
-            Action::Rollback => false,
+            Action::Rollback | Action::Restart => false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What landfall remembers of a live object, whichever job or release has written it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,9 @@ use crate::object::{FieldPath, Key};
 /// Old ReplicaSets and their pods have the values of earlier writes, and `kubectl rollout undo`
 /// brings those back.
 const MOST_EARLIER_SECRETS: usize = 100;
+
+/// As many as a Deployment keeps ReplicaSets by default.
+const MOST_TEMPLATES: usize = 10;
 
 pub type Memos = HashMap<Key, Memo>;
 
@@ -21,11 +24,33 @@ pub struct Memo {
     pub secrets: Vec<String>,
     /// The fields that no diff may show.
     pub hidden: Vec<FieldPath>,
+    /// For a workload, until it is next seen ready.
+    pub old_settings: Vec<OldSettings>,
+}
+
+/// What the pods of one template have read at start, before a job changed that. Without it, the job
+/// after a failed one would find the settings unchanged, and the old pods ready.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OldSettings {
+    /// A digest.
+    pub template: String,
+    /// By `Kind name`, a digest of the values that they read of each ConfigMap and Secret.
+    pub values: BTreeMap<String, String>,
 }
 
 impl Memo {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// What is known already of the same template is older, and so is what its pods have.
+    pub fn add_old_settings(&mut self, new: &OldSettings) {
+        let mut merged = new.clone();
+        for known in self.old_settings.extract_if(.., |known| known.template == new.template) {
+            merged.values.extend(known.values);
+        }
+        self.old_settings.insert(0, merged);
+        self.old_settings.truncate(MOST_TEMPLATES);
     }
 
     /// Adds what a write brings. Until that has landed, the object may still be as it was.

@@ -31,7 +31,7 @@ pub use lifecycle::{
     Children, IllegalTransition, Lifecycle, Outcome, Phase, Preparation, State, Transition,
     WritePhase,
 };
-pub use memo::{Memo, Memos};
+pub use memo::{Memo, Memos, OldSettings};
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};

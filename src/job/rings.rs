@@ -73,7 +73,7 @@ impl Child {
     /// Whether it has done all that can be asked of this action. A retry leaves it out.
     pub fn is_done(&self, action: Action) -> bool {
         match action {
-            Action::Deploy | Action::Rollback => self.verified,
+            Action::Deploy | Action::Rollback | Action::Restart => self.verified,
             Action::Apply | Action::Delete | Action::Diff | Action::Wait => {
                 self.state == State::Succeeded
             }

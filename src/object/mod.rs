@@ -133,6 +133,11 @@ pub fn has_ttl(object: &Value) -> bool {
     object.has("spec.ttlSecondsAfterFinished") || object.has("spec.ttlStrategy")
 }
 
+/// When any manager last changed it, in whole seconds.
+pub fn last_write(object: &Value) -> Option<Timestamp> {
+    object.items("metadata.managedFields").iter().filter_map(|write| write.time("time")).max()
+}
+
 /// Who owns which field is most of an object's memory. This leaves only the top level of that.
 pub fn forget_owned_fields(object: &mut Value) {
     let owners = at_mut(object, "metadata.managedFields").and_then(Value::as_array_mut);

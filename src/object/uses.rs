@@ -56,6 +56,11 @@ pub fn value<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
     object["data"].get(key).or_else(|| object["binaryData"].get(key))
 }
 
+pub fn keys(object: &Value) -> impl Iterator<Item = &str> {
+    let maps = [&object["data"], &object["binaryData"]].into_iter().filter_map(Value::as_object);
+    maps.flat_map(|map| map.keys().map(String::as_str))
+}
+
 /// The ConfigMaps and Secrets behind a pod's volumes.
 pub fn mounted(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
     pod_spec.items("volumes").iter().flat_map(move |volume| {

@@ -79,6 +79,14 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
             "action=rollback deploys a stored revision, so it takes no manifests",
         ),
         (
+            action == Action::Restart && has_bundle,
+            "action=restart changes nothing but the pods, so it takes no manifests",
+        ),
+        (
+            action == Action::Restart && options.release.is_none() && resources.is_empty(),
+            "action=restart needs `release`, or `resource` such as deploy/web",
+        ),
+        (
             has_bundle && (selects || !resources.is_empty()),
             "give either manifests or `resource`, `selector` and `all`, not both",
         ),

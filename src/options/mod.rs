@@ -31,8 +31,8 @@ pub use image::{Image, ImageOverride};
 pub use raw::{BadOption, RawOptions, unknown_choice, unknown_option};
 pub use reuse::Reuse;
 pub use spec::{
-    ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, RolloutSpec, Spec, StartSpec,
-    TargetSpec, WaitSpec,
+    ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, RestartSpec, RolloutSpec, Spec,
+    StartSpec, TargetSpec, WaitSpec,
 };
 pub use table::{DECLARATIONS, Declaration, Options, Shape};
 
@@ -61,6 +61,7 @@ pub enum Action {
     Wait,
     Delete,
     Rollback,
+    Restart,
 }
 
 impl Action {
@@ -89,8 +90,9 @@ pub enum Replace {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Restart {
-    #[default]
     Never,
+    #[default]
+    Needed,
     Changed,
     All,
 }
@@ -219,7 +221,7 @@ impl Options {
         // Pods that were rolled onto the failed settings must be rolled off them, and no others.
         inherited.restart = match self.restart {
             Some(Restart::Changed | Restart::All) => Some(Restart::Changed),
-            Some(Restart::Never) | None => None,
+            other @ (Some(Restart::Never | Restart::Needed) | None) => other,
         };
         inherited
     }

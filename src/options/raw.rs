@@ -80,7 +80,7 @@ impl RawOptions {
         for Declaration { name, actions, .. } in DECLARATIONS {
             let Some(value) = self.0.get(*name) else { continue };
             if !actions.contains(&action) {
-                let fitting = crate::text::some_of(actions.iter(), 6);
+                let fitting = crate::text::some_of(actions.iter(), usize::MAX);
                 return Err(BadOption(format!(
                     "`{name}` does not fit action={action}; it is for {fitting}"
                 )));

@@ -19,6 +19,13 @@ pub enum ActionSpec {
     Rollout(RolloutSpec),
     Wait(WaitSpec),
     Delete(DeleteSpec),
+    Restart(RestartSpec),
+}
+
+pub struct RestartSpec {
+    /// With no resources, it is for the release's workloads.
+    pub targets: TargetSpec,
+    pub rollout: RolloutSpec,
 }
 
 pub struct RolloutSpec {
@@ -112,6 +119,10 @@ impl Spec {
                 start: StartSpec::of(options),
                 hooks: RolloutSpec::of(options)?,
             }),
+            Action::Restart => ActionSpec::Restart(RestartSpec {
+                targets: TargetSpec::of(options),
+                rollout: RolloutSpec::of(options)?,
+            }),
         };
         Ok(Self { timeout: timeout(options), action })
     }
@@ -123,15 +134,16 @@ impl ActionSpec {
             Self::Rollout(RolloutSpec { start, .. }) | Self::Delete(DeleteSpec { start, .. }) => {
                 *start
             }
+            Self::Restart(spec) => spec.rollout.start,
             Self::Diff(_) | Self::Wait(_) => StartSpec::default(),
         }
     }
 
     pub fn targets(&self) -> Option<&TargetSpec> {
         match self {
-            Self::Wait(WaitSpec { targets, .. }) | Self::Delete(DeleteSpec { targets, .. }) => {
-                Some(targets)
-            }
+            Self::Wait(WaitSpec { targets, .. })
+            | Self::Delete(DeleteSpec { targets, .. })
+            | Self::Restart(RestartSpec { targets, .. }) => Some(targets),
             Self::Diff(_) | Self::Rollout(_) => None,
         }
     }

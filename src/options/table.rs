@@ -61,14 +61,15 @@ impl Declaration {
     }
 }
 
-const ANY: &[Action] = &[Deploy, Diff, Apply, Wait, Delete, Rollback];
+const ANY: &[Action] = &[Deploy, Diff, Apply, Wait, Delete, Rollback, Action::Restart];
+const IN_RINGS: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback, Action::Restart];
 const WITH_BUNDLE: &[Action] = &[Deploy, Diff, Apply, Wait, Delete];
 const APPLYING: &[Action] = &[Deploy, Diff, Apply];
 const PLANNING: &[Action] = &[Deploy, Diff, Apply, Rollback];
 const CHANGING: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback];
-const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback];
-const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback];
-const SELECTING: &[Action] = &[Wait, Delete];
+const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback, Action::Restart];
+const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback, Action::Restart];
+const SELECTING: &[Action] = &[Wait, Delete, Action::Restart];
 
 /// Makes [`Options`] and [`DECLARATIONS`] from entries of the form `name: Type = declaration;`.
 /// A name that Rust reserves is written `field as "name"`.
@@ -113,13 +114,13 @@ options! {
 
     /// In place of `cluster`, and in order: a cluster's name, `label=value`, or `*` for the rest. A
     /// ring opens when the one before is verified.
-    ring: Vec<String> = option(Shape::List("CLUSTERS", checks::anything), CHANGING).since(2);
+    ring: Vec<String> = option(Shape::List("CLUSTERS", checks::anything), IN_RINGS).since(2);
 
     /// How many clusters of a ring are written to at once; 5 by default.
-    parallel: u32 = option(Shape::Number { least: 1 }, CHANGING).since(2);
+    parallel: u32 = option(Shape::Number { least: 1 }, IN_RINGS).since(2);
 
     /// How many clusters may fail before no further one is started; 0 by default.
-    max_failures: u32 = option(Shape::Number { least: 0 }, CHANGING).since(2);
+    max_failures: u32 = option(Shape::Number { least: 0 }, IN_RINGS).since(2);
 
     /// The namespace of objects that name none; the context's by default.
     namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
@@ -165,9 +166,9 @@ options! {
     /// Create Jobs and Pods again even when they are unchanged.
     rerun: bool = option(Shape::Flag, APPLYING);
 
-    /// `changed` rolls the workloads whose ConfigMap or Secret the job changes, and `all` rolls
-    /// every one; `never` by default.
-    restart: Restart = option(choice::<Restart>("never"), PLANNING).since(2);
+    /// `needed` (the default) rolls the workloads that would otherwise never see a changed ConfigMap
+    /// or Secret, `changed` all that use one, and `all` every one. With `never` they are held.
+    restart: Restart = option(choice::<Restart>("needed"), PLANNING).since(2);
 
     /// Run the chart's tests after the rollout, and before a prune.
     test: bool = option(Shape::Flag, &[Deploy, Diff]).since(2);
@@ -215,7 +216,7 @@ options! {
     /// the present.
     revision: u32 = option(Shape::Number { least: 1 }, &[Rollback]);
 
-    /// For `wait` and `delete` without a bundle: `deploy/web`, or `pods` with `selector` or `all`.
+    /// For `wait`, `delete` and `restart`, with no bundle: `deploy/web`, or `pods` with `selector` or `all`.
     resource: Vec<String> =
         option(Shape::List("KIND[/NAME]", checks::kind_or_object), SELECTING);
 

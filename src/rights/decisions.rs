@@ -94,7 +94,7 @@ impl Grant {
         let right = match action {
             Action::Wait if self.has(Right::Deploy) => Right::Deploy,
             Action::Diff | Action::Wait => Right::Diff,
-            Action::Deploy | Action::Apply | Action::Rollback => Right::Deploy,
+            Action::Deploy | Action::Apply | Action::Rollback | Action::Restart => Right::Deploy,
             Action::Delete => Right::Delete,
         };
         self.require(right, &format!("action={action}"))?;

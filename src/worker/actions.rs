@@ -18,8 +18,8 @@ use crate::job::{ErrorCode, Failure, Inventory, Job, ReleaseId};
 use crate::manifest::Manifest;
 use crate::object::Key;
 use crate::options::{
-    Action, ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RolloutSpec,
-    Spec, StartSpec, WaitSpec,
+    Action, ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RestartSpec,
+    RolloutSpec, Spec, StartSpec, WaitSpec,
 };
 use crate::plan::guards::Permissions;
 use crate::redact;
@@ -87,6 +87,7 @@ impl JobRunner<'_> {
         let end = match &spec.action {
             ActionSpec::Diff(spec) => actions.diff(spec, bundle.manifests).await,
             ActionSpec::Rollout(spec) => Box::pin(actions.roll_out(spec, bundle.manifests)).await,
+            ActionSpec::Restart(spec) => Box::pin(actions.restart(spec)).await,
             ActionSpec::Wait(spec) => actions.wait(spec, bundle.manifests).await,
             ActionSpec::Delete(spec) => Box::pin(actions.delete(spec, bundle.manifests)).await,
         }?;
@@ -149,6 +150,27 @@ impl Actions<'_> {
             engine::note_verified(&runner.report);
         }
         _ = runner.finished_plan.set(plan);
+        Ok(End::Succeeded)
+    }
+
+    /// It makes no revision, since the release's manifests stay as they are.
+    async fn restart(&self, RestartSpec { targets, rollout }: &RestartSpec) -> Result<End> {
+        let report = &self.runner.report;
+        let inventory = self.inventory(rollout.plan.removal).await?;
+        let planner = Planner::new(&self.resolver, &rollout.plan, &self.past);
+        let plan = if self.job.has_started_writing() {
+            planner.resume_restart(inventory).await?
+        } else {
+            planner.plan_restart(targets, inventory).await?.publish(report, rollout.start)?
+        };
+        let waiter = self.waiter(&rollout.readiness, rollout.plan.replace);
+        waiter.warn_of_unmatched_no_wait(&plan);
+        if let Some(end) = self.end_before_writing(rollout.start).await? {
+            return Ok(end);
+        }
+
+        self.applier(&waiter, rollout, &plan).apply().await?;
+        engine::note_verified(report);
         Ok(End::Succeeded)
     }
 

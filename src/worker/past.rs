@@ -21,7 +21,7 @@ impl JobRunner<'_> {
         resolver: &Resolver<'_>,
     ) -> Result<Past> {
         let is_needed = match spec {
-            ActionSpec::Wait(_) => false,
+            ActionSpec::Wait(_) | ActionSpec::Restart(_) => false,
             ActionSpec::Delete(spec) => {
                 spec.targets.is_whole_release || manifests.iter().any(Manifest::is_delete_hook)
             }

@@ -75,7 +75,7 @@ impl JobRunner<'_> {
         match self.job.action {
             Action::Deploy | Action::Apply => return Err(not_verified(why)),
             Action::Diff => self.report.warn(None, &why),
-            Action::Wait | Action::Delete | Action::Rollback => {}
+            Action::Wait | Action::Delete | Action::Rollback | Action::Restart => {}
         }
         Ok(())
     }

@@ -77,6 +77,7 @@ mod released;
 mod render;
 mod replace;
 mod replicas;
+mod restart;
 mod rollback;
 mod rollouts;
 mod routes;

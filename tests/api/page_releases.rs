@@ -86,7 +86,7 @@ async fn an_image_is_set_and_the_release_restarted_and_promoted() {
         approve(&browser, image).await;
     }
     browser.click("main button", "Restart").await;
-    approve(&browser, "landfall/restarted-by").await;
+    approve(&browser, "landfall/restart-job").await;
 
     let target = format!("{}-prod", w.ns);
     browser.click("main button", "Promote").await;

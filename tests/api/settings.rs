@@ -33,18 +33,79 @@ async fn updated(job: &Job) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_change_that_running_pods_will_not_read_draws_a_warning() {
+async fn a_deploy_and_a_rollback_roll_the_pods_that_read_a_changed_key_at_start() {
     let w = World::new().await;
-    assert_eq!(w.deploy("", bundle("low", "first-word")).await.warnings(), "");
-    for query in ["action=diff", ""] {
-        let warnings = w.deploy(query, bundle("high", "first-word")).await.warnings();
-        assert_has(
-            &warnings,
-            "/settings: the running pods of Deployment env read it only at start",
-        );
-        assert_has(&warnings, "restart=changed");
-        assert_eq!(warnings.lines().count(), 1);
+    w.deploy("release=a", bundle("low", "first-word")).await;
+    let diff = w.deploy("release=a&action=diff", bundle("high", "first-word")).await;
+    assert_eq!(diff.changed_paths().await, [".data.tide", MARK]);
+    assert_has(
+        &diff.diff().await,
+        "# it gets new pods, which read ConfigMap settings only at start",
+    );
+
+    let deploy = w.deploy("release=a", bundle("high", "first-word")).await;
+    let rollback = w.deploy("release=a&action=rollback", "").await;
+    for job in [&deploy, &rollback] {
+        assert_eq!(updated(job).await, ["ConfigMap/settings", "Deployment/env"]);
+        assert_eq!((&job["verified"], job.warnings().as_str()), (&json!(true), ""));
     }
+    assert_eq!(mark(&w, "deploy/env").await, rollback.id());
+    w.deploy("release=a", bundle("low", "first-word")).await.counts(json!({"unchanged": 6}));
+    assert_eq!(w.number_in_database("SELECT count(*) FROM memos").await, 0);
+}
+
+async fn mark(w: &World, workload: &str) -> Value {
+    w.live(workload).await["spec"]["template"]["metadata"]["annotations"]["landfall/restarted-by"]
+        .clone()
+}
+
+#[tokio::test]
+async fn with_restart_never_they_are_held_until_they_have_new_pods() {
+    let w = World::new().await;
+    w.deploy("", bundle("low", "first-word")).await;
+    for _ in 0..2 {
+        let job = w
+            .deploy("restart=never", bundle("high", "second-word"))
+            .await
+            .counts(json!({"held": 2}));
+        assert_has(&job.warnings(), "/env: held: its pods read ConfigMap settings only at start");
+        assert_eq!((&job["verified"], job.warnings().lines().count()), (&json!(false), 2));
+    }
+    w.kubectl("rollout restart deploy/env", "").await;
+    let job = w.deploy("", bundle("high", "second-word")).await;
+    assert_eq!(
+        (updated(&job).await, &job["verified"]),
+        (vec!["StatefulSet/key".to_owned()], &json!(true))
+    );
+}
+
+#[tokio::test]
+async fn settings_that_a_failed_deploy_has_written_reach_the_pods_with_the_next() {
+    let w = World::new().await;
+    w.deploy("release=a", bundle("low", "first-word")).await;
+    let image = format!("2.{POD}.containers.0.image");
+    let broken = bundle("high", "first-word").with(&image, "example.test/web-missing:2");
+    w.run("release=a&fail_fast=0", broken).await.failed("rollout_failed", "pull");
+
+    // Its template is that of the pods which still serve, and its settings are unchanged.
+    let job = w.deploy("release=a", bundle("high", "first-word")).await;
+    assert_eq!((mark(&w, "deploy/env").await, &job["verified"]), (json!(job.id()), &json!(true)));
+}
+
+#[tokio::test]
+async fn a_setting_of_a_later_wave_holds_its_readers_until_the_next_deploy() {
+    let w = World::new().await;
+    w.deploy("", bundle("low", "first-word")).await;
+    let late =
+        bundle("high", "first-word").with("0.metadata.annotations", json!({"werf.io/weight": "1"}));
+    w.deploy("", late.clone()).await.counts(json!({"update": 1, "held": 1}));
+    assert_eq!(updated(&w.deploy("", late).await).await, ["Deployment/env"]);
+}
+
+#[tokio::test]
+async fn only_a_change_that_pods_outside_the_bundle_will_not_read_draws_a_warning() {
+    let w = World::new().await;
+    assert_eq!(w.deploy("", bundle("high", "first-word")).await.warnings(), "");
     let alone = w.deploy("", secret("key", "second-word")).await;
     assert_has(&alone.warnings(), "the running pods of StatefulSet key read it only at start");
 

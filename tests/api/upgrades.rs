@@ -26,7 +26,7 @@ async fn what_an_older_replica_would_misread_is_refused_while_it_has_a_lease() {
                 .contains_key("retry-after")
         );
     }
-    assert_eq!(w.deploy("restart=never", config_map("a", "low")).await["min_version"], 1);
+    assert_eq!(w.deploy("restart=needed", config_map("a", "low")).await["min_version"], 1);
 
     database.execute("DELETE FROM replicas WHERE id = 'landfall-01OLD'").await.unwrap();
     assert_eq!(w.deploy("settle=1s", config_map("a", "low")).await["min_version"], 2);

@@ -87,7 +87,7 @@ async function newerRelease({ id, cluster, namespace, release: name, rollback })
  */
 async function overwrittenRelease(job) {
   if (!job.children?.length) return newerRelease(job);
-  const mustVerify = ["deploy", "rollback"].includes(job.action);
+  const mustVerify = ["deploy", "rollback", "restart"].includes(job.action);
   for (const { id, state, verified } of job.children) {
     const isDone = mustVerify ? verified : state === "succeeded";
     const newer = !isDone && (await newerRelease(await get(jobPath(id))));

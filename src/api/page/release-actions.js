@@ -50,7 +50,7 @@ export function releaseActions(release, view) {
   if (!may("deploy") || release.deleted) return [];
   const serving = servingRevision(release);
   const { images } = serving ?? release;
-  const restart = [...optionsOf(release), ["from", "current"], ["restart", "all"]];
+  const restart = [...optionsOf(release), ["action", "restart"]];
   return [
     images.length > 0 && button("Set image", () => askForImages(release, images, view)),
     images.length > 0 &&

@@ -77,13 +77,14 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// Give a release's workloads new pods, and wait until they run
-    #[command(args = option_flags::of(Action::Deploy))]
+    /// Give workloads new pods, change nothing else, and wait until they run
+    #[command(args = option_flags::of(Action::Restart))]
+    #[command(after_help = "Example: landfall restart shop -n shop --resource deploy/web")]
     Restart {
         /// The release, unless --release names it
         #[arg(
             value_name = "RELEASE",
-            required_unless_present = "release",
+            required_unless_present_any = ["release", "resource"],
             conflicts_with = "release"
         )]
         name: Option<String>,

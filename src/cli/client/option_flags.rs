@@ -8,17 +8,17 @@ use utoipa::IntoParams;
 use super::arguments::Query;
 use crate::options::{Action, DECLARATIONS, Declaration, Options, Shape};
 
-/// These are the subcommand and its positional arguments.
-const WITHOUT_FLAG: [&str; 2] = ["action", "resource"];
+/// The others are the subcommand and its positional arguments.
+fn has_flag(option: &Declaration, action: Action) -> bool {
+    option.name != "action" && (option.name != "resource" || action == Action::Restart)
+}
 
 /// The flags of the options that fit an action.
 pub fn of(action: Action) -> impl Iterator<Item = Arg> {
     let descriptions =
         Options::into_params(|| None).into_iter().map(|parameter| parameter.description);
     (DECLARATIONS.iter().zip(descriptions))
-        .filter(move |(option, _)| {
-            option.actions.contains(&action) && !WITHOUT_FLAG.contains(&option.name)
-        })
+        .filter(move |(option, _)| option.actions.contains(&action) && has_flag(option, action))
         .map(|(option, description)| flag(option, &description.unwrap_or_default()))
 }
 

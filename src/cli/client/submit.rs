@@ -42,13 +42,8 @@ impl JobRequest {
     }
 
     pub fn restart(release: Option<String>, mut common: Common) -> Self {
-        common
-            .options
-            .0
-            .each("release", release)
-            .each("from", ["current"])
-            .or_insert("restart", "all");
-        Self::new(Action::Deploy, Files::default(), common)
+        common.options.0.each("release", release);
+        Self::new(Action::Restart, Files::default(), common)
     }
 
     pub fn promotion(

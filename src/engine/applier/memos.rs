@@ -2,12 +2,15 @@
 
 use super::Applier;
 use crate::engine::planner::Step;
+use crate::job::Status;
 
 impl Applier<'_> {
     /// Comes before the first write, since an answer can be lost.
     pub(super) fn record_memos(&self) {
         let report = &self.client.report;
-        for step in self.plan.steps.iter().filter(|step| step.skip.is_none()) {
+        for step in
+            self.plan.steps.iter().filter(|step| step.skip.is_none() && step.source.is_some())
+        {
             let Step { path, desired, rendered, decision, .. } = step;
             let may_have_secrets = !rendered.secrets.is_empty() || !rendered.hidden.is_empty();
             if decision.change.writes() || may_have_secrets {
@@ -15,6 +18,17 @@ impl Applier<'_> {
                     memo.add(redactor.secrets_in(desired, &rendered.hidden), &rendered.hidden);
                 });
             }
+            if let Some(old_settings) = &step.old_settings {
+                report.update_memo(path.key(), |memo, _| memo.add_old_settings(old_settings));
+            }
+        }
+    }
+
+    /// A workload that is ready, and not held, has no pod left with old settings.
+    pub(super) fn record_memo_of_wait(&self, index: usize) {
+        let (report, step) = (&self.client.report, &self.plan.steps[index]);
+        if step.is_workload() && report.rows(|rows| rows[index].resource.status == Status::Ready) {
+            report.update_memo(step.path.key(), |memo, _| memo.old_settings.clear());
         }
     }
 

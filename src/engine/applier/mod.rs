@@ -289,6 +289,7 @@ impl ApplyPass<'_> {
             in_flight: &self.in_flight,
         };
         self.applier.waiter.wait_for(awaited, watch, pending).await?;
+        self.applier.record_memo_of_wait(index);
         if is_test {
             Box::pin(test_logs::keep(self.client, index, &step.path, &applied.uid)).await;
         }

@@ -337,9 +337,12 @@ impl<'a> Differ<'a> {
                 decision.note = Some(unchecked(missing));
             }
             if step.restarts {
-                decision
-                    .note
-                    .get_or_insert_with(|| "the `restart` option rolls its pods".to_owned());
+                decision.note.get_or_insert_with(|| match &step.unread_settings {
+                    Some(settings) => {
+                        format!("it gets new pods, which read {settings} only at start")
+                    }
+                    None => "the `restart` option rolls its pods".to_owned(),
+                });
             }
             self.check_takeovers(step, &live, &taken)?;
         }

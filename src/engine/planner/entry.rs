@@ -32,6 +32,7 @@ impl Planner<'_> {
         let mut checkpoint = Checkpoint {
             writes_from,
             restarts: step.restarts,
+            held: step.reason_to_hold(),
             has_run: step.has_run,
             cannot_go_back: step.cannot_go_back,
             ..Checkpoint::default()

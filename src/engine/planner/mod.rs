@@ -10,6 +10,8 @@ mod early_dry_runs;
 mod early_lists;
 mod entry;
 mod hooks;
+mod new_pods;
+mod old_settings;
 mod owner_references;
 mod ownership;
 mod pairs;
@@ -29,7 +31,7 @@ use super::helm_record::warn_of_helm_record;
 use super::{Client, Past, Resolver, Result, waiter};
 use crate::job::{Inventory, Job, Preparation, Row, Transition};
 use crate::manifest::Manifest;
-use crate::object::{Object, uses};
+use crate::object::{self, Object, uses};
 use crate::options::{Action, PlanSpec};
 use crate::plan::BundleDependencies;
 use differ::Decision;
@@ -163,9 +165,7 @@ impl<'a> Planner<'a> {
         let settings =
             steps.iter().filter(|step| uses::ConfigKind::of(step.path.api.group_kind()).is_some());
         let live = settings.filter_map(|step| step.decision.live.as_deref());
-        live.flat_map(|live| live.items("metadata.managedFields"))
-            .filter_map(|write| write.time("time"))
-            .max()
+        live.filter_map(object::last_write).max()
     }
 }
 

@@ -103,21 +103,8 @@ impl<'a> RemovalPlanner<'a> {
     ) -> Result<Vec<Entry>> {
         let inventory = &plan.inventory;
         let mut candidates = self.bundled_candidates(manifests).await?;
-        for selection in self.resolver.selections(targets).await? {
-            let names = match &selection.name {
-                Some(name) => vec![name.clone()],
-                None => self
-                    .client
-                    .list(&selection)
-                    .await?
-                    .iter()
-                    .map(|object| object.name().to_owned())
-                    .collect(),
-            };
-            let path = |name| ObjectPath::new(&selection.api, &self.job.namespace, name);
-            candidates
-                .extend(names.iter().map(|name| Candidate::named(path(name).reference(), None)));
-        }
+        let named = self.resolver.selected_objects(targets).await?;
+        candidates.extend(named.into_iter().map(|object| Candidate::named(object, None)));
         if targets.is_whole_release {
             candidates.extend(inventory.own.values().map(Candidate::of_inventory));
             if inventory.owns_namespace {

@@ -3,6 +3,7 @@
 //! A workload is rolled by the job's id in an annotation of its pod template. A checksum of the
 //! settings would let whoever reads it test guesses at a Secret.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
@@ -13,7 +14,6 @@ use crate::engine::{Planner, Result};
 use crate::health::delivery::canary;
 use crate::job::{Change, Failure, Row};
 use crate::kinds::ApiResource;
-use crate::manifest::ApplyPolicy;
 use crate::object::uses::{self, ConfigKind, Reference};
 use crate::object::{self, Object};
 use crate::options::Restart;
@@ -36,10 +36,7 @@ impl<'a> Changes<'a> {
             let diff = step.decision.diff.as_ref()?;
             let [before, after] =
                 [&diff.before, &diff.after].map(|side| side.as_ref().unwrap_or(&Value::Null));
-            let maps =
-                [before, after].into_iter().flat_map(|side| [&side["data"], &side["binaryData"]]);
-            let keys =
-                maps.filter_map(Value::as_object).flat_map(|map| map.keys().map(String::as_str));
+            let keys = uses::keys(before).chain(uses::keys(after));
             let keys: HashSet<&str> =
                 keys.filter(|key| uses::value(before, key) != uses::value(after, key)).collect();
             let name = (step.path.namespace.as_deref()?, source, step.path.name.as_str());
@@ -81,7 +78,7 @@ fn set_mark(desired: &mut Value, value: Value) -> bool {
     desired.at("spec.template.metadata.annotations").get(MARK).is_some()
 }
 
-fn is_rollable(object: &Value) -> bool {
+pub(super) fn is_rollable(object: &Value) -> bool {
     match object.group_kind() {
         object::DEPLOYMENT | object::STATEFUL_SET | object::DAEMON_SET => true,
         object::ROLLOUT => object.has("spec.template") && !object.has("spec.workloadRef"),
@@ -89,61 +86,86 @@ fn is_rollable(object: &Value) -> bool {
     }
 }
 
-/// The workloads whose pods the driver of this step's object replaces after a change of settings.
-fn renewed_by_driver(step: &Step) -> Vec<(&str, String)> {
+/// The workloads that run pods for this step's object, under its driver.
+fn driven_for(step: &Step) -> Vec<(&str, String)> {
     let kind = step.path.api.kind.as_str();
     let name = &step.path.name;
     match step.decision.driver.as_ref().map(|driver| &driver.wanted) {
         Some(driver) if driver.group_kind() == object::CANARY => {
             vec![(kind, name.clone()), (kind, canary::primary_name(&step.desired))]
         }
-        Some(rollout) if step.renews_pods => vec![("Rollout", rollout.name().to_owned())],
-        _ => Vec::new(),
+        Some(rollout) => vec![("Rollout", rollout.name().to_owned())],
+        None => Vec::new(),
     }
 }
 
 impl Planner<'_> {
     /// Marks the workloads that `restart` rolls, and returns them. `earlier` are the rows of the
     /// plan that a resumed job is carrying out, whose settings may be written by now.
-    pub(super) fn mark_restarts(
+    pub(super) async fn mark_restarts(
         &self,
         steps: &mut [Step],
         earlier: &[Row],
         failures: &[(usize, Failure)],
-    ) -> Vec<usize> {
-        if self.spec.restart == Restart::Never
-            || failures.iter().any(|(_, failure)| !self.cannot_go_back(failure))
-        {
-            return Vec::new();
+    ) -> Result<Vec<usize>> {
+        if failures.iter().any(|(_, failure)| !self.cannot_go_back(failure)) {
+            return Ok(Vec::new());
         }
-        let changes = Changes::of(steps);
-        let is_due = |index: &usize| {
-            if failures.iter().any(|(failed, _)| failed == index) {
-                return false;
-            }
-            let step = &steps[*index];
-            if let Some(row) = earlier.get(*index) {
-                return row.checkpoint.restarts && row.checkpoint.applied.is_none();
-            }
-            let namespace = step.desired.text("metadata.namespace");
-            let mut references = uses::references(step.desired.at("spec.template.spec"));
-            is_rollable(&step.desired)
-                && step.skip.is_none()
-                && step.annotations.apply_policy == ApplyPolicy::Apply
-                && !step.renews_pods
-                && (self.spec.restart == Restart::All
-                    || references.any(|used| changes.touching(namespace, &used).is_some()))
+        let mut due = if earlier.is_empty() {
+            self.workloads_to_roll(steps).await?
+        } else {
+            let is_due = |row: &Row| row.checkpoint.restarts && row.checkpoint.applied.is_none();
+            (0..steps.len()).filter(|&index| earlier.get(index).is_some_and(is_due)).collect()
         };
-        let due: Vec<usize> = (0..steps.len()).filter(is_due).collect();
+        due.retain(|index| failures.iter().all(|(failed, _)| failed != index));
         for &index in &due {
             steps[index].restarts =
                 set_mark(&mut steps[index].desired, self.job.id.as_str().into());
         }
-        due
+        Ok(due)
     }
 
-    /// Warns of each changed ConfigMap or Secret that running pods will not read again.
+    /// Also notes in each step which settings its pods would not see.
+    async fn workloads_to_roll(&self, steps: &mut [Step]) -> Result<Vec<usize>> {
+        let restart = self.spec.restart;
+        let mut due = BTreeSet::new();
+        let mut held = HashSet::new();
+        for unread in self.unread_settings(steps).await? {
+            if unread.settings.is_some() && unread.is_mended_by_restart && restart != Restart::Never
+            {
+                due.insert(unread.index);
+            } else if unread.settings.is_some() {
+                held.insert(unread.index);
+            }
+            steps[unread.index].old_settings = unread.old_settings;
+            steps[unread.index].unread_settings = unread.settings;
+        }
+
+        let changes = LazyCell::new(|| Changes::of(steps));
+        let is_asked_for = |step: &Step| match restart {
+            Restart::Never | Restart::Needed => false,
+            Restart::Changed => {
+                let namespace = step.desired.text("metadata.namespace");
+                let mut references = uses::references(step.desired.at("spec.template.spec"));
+                references.any(|used| changes.touching(namespace, &used).is_some())
+            }
+            Restart::All => true,
+        };
+        let is_due = |index: &usize| {
+            let step = &steps[*index];
+            is_asked_for(step) && step.can_be_rolled() && !step.renews_pods && !held.contains(index)
+        };
+        due.extend((0..steps.len()).filter(is_due));
+        Ok(Vec::from_iter(due))
+    }
+
+    /// Warns of the pods, in the bundle or not, that will not read a changed ConfigMap or Secret again.
     pub(super) async fn warn_of_unread_settings(&self, steps: &[Step]) -> Result<()> {
+        for step in steps {
+            if let Some(why) = step.reason_to_hold() {
+                self.client.report.warn(Some(&step.path.reference()), &format!("held: {why}"));
+            }
+        }
         let changes = Changes::of(steps);
         let updated =
             changes.0.iter().filter(|(_, changed)| changed.step.decision.change != Change::Create);
@@ -160,12 +182,12 @@ impl Planner<'_> {
                 .map(|step| ((step.path.api.kind.as_str(), step.path.name.as_str()), step))
                 .collect();
             let driven: HashSet<(&str, String)> =
-                bundled.values().flat_map(|step| renewed_by_driver(step)).collect();
+                bundled.values().flat_map(|step| driven_for(step)).collect();
             let mut readers: BTreeMap<_, (&Step, BTreeSet<(&str, &str)>)> = BTreeMap::new();
             for pod in pods.iter().filter(|pod| is_serving(pod)) {
                 let workload = uses::workload_of(pod);
                 let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
-                if is_driven || bundled.get(&workload).is_some_and(|step| step.renews_pods) {
+                if is_driven || bundled.contains_key(&workload) {
                     continue;
                 }
                 for used in uses::references(pod.at("spec")) {
@@ -181,17 +203,10 @@ impl Planner<'_> {
                 }
             }
             for (step, workloads) in readers.into_values() {
-                let can_roll =
-                    |workload| bundled.get(workload).is_some_and(|step| is_rollable(&step.desired));
-                let remedy = if workloads.iter().all(can_roll) {
-                    "restart=changed rolls them along with such a change, and restart=all afterwards"
-                } else {
-                    "restart them, since the `restart` option rolls only this bundle's Deployments, StatefulSets, DaemonSets and Rollouts"
-                };
                 let names =
                     some_of(workloads.iter().map(|(kind, name)| format!("{kind} {name}")), 5);
                 let warning = format!(
-                    "the running pods of {names} read it only at start, so they keep its old values; {remedy}"
+                    "the running pods of {names} read it only at start, so they keep its old values; they are not this bundle's, so use action=restart"
                 );
                 self.client.report.warn(Some(&step.path.reference()), &warning);
             }
@@ -201,7 +216,7 @@ impl Planner<'_> {
 }
 
 /// Whether it runs, and will go on running. One that crashes reads its settings at every attempt.
-fn is_serving(pod: &Value) -> bool {
+pub(super) fn is_serving(pod: &Value) -> bool {
     let mut statuses = pod.items("status.containerStatuses").iter();
     !pod.is_terminating()
         && object::keeps_running(pod)

@@ -58,7 +58,7 @@ impl Planner<'_> {
             let round = match round {
                 Round::Prerequisites => prerequisites.clone(),
                 Round::Rest => rest.clone(),
-                Round::Restarts => self.mark_restarts(steps, earlier, &failures),
+                Round::Restarts => self.mark_restarts(steps, earlier, &failures).await?,
             };
             if round.is_empty() {
                 continue;

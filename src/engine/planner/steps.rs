@@ -9,7 +9,7 @@ use super::hooks::LastHooks;
 use crate::cluster::ObjectPath;
 use crate::engine::resolver::RestMapping;
 use crate::engine::{Error, Planner, Result};
-use crate::job::{Change, ErrorCode, Failure, HookPhase, Location, ReleaseId, Row};
+use crate::job::{Change, ErrorCode, Failure, HookPhase, Location, OldSettings, ReleaseId, Row};
 use crate::kinds::ApiResource;
 use crate::manifest::{Annotations, ApplyPolicy, Manifest, Rendered};
 use crate::object::{self, FieldPath, Object};
@@ -30,7 +30,7 @@ pub(in crate::engine) struct Step {
     pub manifest_digest: [u8; 16],
     /// The field manager that writes it.
     pub manager: String,
-    /// `None` for the Namespace of `create_namespace`, which no release owns.
+    /// `None` for what is no release's manifest: the Namespace of `create_namespace`, and a restart.
     pub source: Option<Location>,
     pub volatile: Vec<FieldPath>,
     pub rendered: Rendered,
@@ -52,13 +52,17 @@ pub(in crate::engine) struct Step {
     pub rank: i64,
     /// Whether the `restart` option rolls it.
     pub restarts: bool,
+    /// What its pods have read at start of the settings that the plan changes.
+    pub old_settings: Option<OldSettings>,
+    /// The ConfigMaps and Secrets whose present values its pods will not see, unless it `restarts`.
+    pub unread_settings: Option<String>,
     /// Whether the plan gives a workload new pods.
     pub renews_pods: bool,
     pub decision: Decision,
 }
 
 impl Step {
-    fn new(
+    pub(super) fn new(
         manifest: Manifest,
         RestMapping { path, unknown }: RestMapping,
         release: Option<&ReleaseId>,
@@ -97,6 +101,8 @@ impl Step {
             cannot_go_back: false,
             rank: 0,
             restarts: false,
+            old_settings: None,
+            unread_settings: None,
             renews_pods: false,
             decision: Decision::default(),
         })

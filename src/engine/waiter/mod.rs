@@ -277,6 +277,12 @@ impl Wait<'_> {
         {
             return Ok(Some((Status::Ready, verb.to_owned())));
         }
+        if matches!(health, Health::Ready(_))
+            && let Some(why) =
+                self.client.report.rows(|rows| rows[self.awaited.index].checkpoint.held.clone())
+        {
+            return Ok(Some((Status::Held, why)));
+        }
         let status = match health {
             Health::Ready(_) => Status::Ready,
             Health::Held(_) => Status::Held,
