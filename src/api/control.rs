@@ -104,7 +104,8 @@ async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response
 /// Approve a plan
 ///
 /// The job joins the back of the queue. It plans again before it writes, and fails as `stale_plan`
-/// if what would change is not what was approved.
+/// if what would change is not what was approved. It takes the right `approve`, except for the
+/// caller's own plan if that caller needs nobody's approval.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/approve", tag = "jobs", params(("id" = JobId, Path)),
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
@@ -116,9 +117,15 @@ pub async fn approve_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    caller.0.check_approve()?;
-    let job = Problem::unless_known(caller.job(&app, &id).await?.parse()?)?;
-    if let Some(creator) = app.callers.grant(&job.created_by) {
+    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let runs_own_plan = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
+    if !runs_own_plan {
+        caller.0.check_approve()?;
+    }
+    let job = Problem::unless_known(job?)?;
+    if runs_own_plan {
+        job.check_is_allowed(&caller.0)?;
+    } else if let Some(creator) = app.callers.grant(&job.created_by) {
         caller.0.check_approve_job_of(&Grant { actor: job.actor, ..Grant::clone(&creator) })?;
     }
     match app.store.approve(&id, &caller.0).await? {

@@ -278,9 +278,12 @@ impl From<submission::Error> for Problem {
             Forbidden(error) => error.into(),
             Rejected(error) => error.into(),
             Store(error) => error.into(),
-            Unfinished(job) | NothingToRetry(job) => Self::wrong_state(*job, &detail),
+            Unfinished(job) | NothingToRetry(job) | NeverStarted(job, _) => {
+                Self::wrong_state(*job, &detail)
+            }
+            StillWriting(_) => Self::new(Code::WrongState, detail),
             Source(_) => Self::new(Code::SourceUnavailable, detail),
-            BundleGone => Self::new(Code::NotFound, detail),
+            BundleGone | NoSuchJob => Self::new(Code::NotFound, detail),
             KeyReused => Self::new(Code::IdempotencyKeyReused, detail),
             OlderReplica(_) => Self::new(Code::Upgrading, detail).retry_soon(),
             QueueFull => Self::overloaded(Code::QueueFull, &detail),

@@ -21,6 +21,7 @@ use crate::object::json;
 use crate::options::{Options, RawOptions};
 use crate::rights::Grant;
 use crate::store::NewJob;
+use crate::submission::{Enqueued, Request};
 
 /// Submit a job
 ///
@@ -42,7 +43,7 @@ use crate::store::NewJob;
         (status = 202, description = "The job is accepted.", body = Job, headers(("Location" = String))),
         (status = 200, description = "With `wait`: the job has succeeded.", body = Job),
         (status = 408, description = "The body stopped arriving, and no job was made.", body = Details),
-        (status = 409, description = "With `wait`: the job has not finished yet, and goes on.", body = Details),
+        (status = 409, description = "The job to undo may still write; or, with `wait`, the job has not finished yet, and goes on.", body = Details),
         (status = 413, description = "The bundle is over a limit.", body = Details),
         (status = 415, description = "The Content-Encoding is not gzip.", body = Details),
         (status = 422, description = "The bundle is bad and no job was made; or, with `wait`, the job has failed.", body = Details),
@@ -63,7 +64,10 @@ pub async fn submit_job(
     let body = Received::read(&app, &headers, body).await?;
     let submission =
         Submission { app: Arc::clone(&app), grant: Arc::clone(&caller.0), given, key, body };
-    let new = submission.into_job().await?;
+    let new = match submission.into_request().await? {
+        Request::Job(new) => *new,
+        Request::Undo(undo) => app.submitter.job_that_undoes(&caller.0, *undo).await?,
+    };
     accept(&app, &caller, new, wait).await
 }
 
@@ -79,7 +83,7 @@ struct Submission {
 
 impl Submission {
     /// Only parsing tells how much a body unpacks to. Most are small, and need not take turns.
-    async fn into_job(self) -> Result<NewJob> {
+    async fn into_request(self) -> Result<Request> {
         const SMALL_BYTES: usize = 8 << 20;
         let app = Arc::clone(&self.app);
         let limits = self.app.limits.of_uploads();
@@ -92,19 +96,27 @@ impl Submission {
         }
         // The work goes on if the client leaves, so it holds the turn.
         let turn = Some(Arc::new(app.memory.turn_for_large_work().await));
-        app.run_blocking(move || Ok(NewJob { turn, ..self.parse(limits)? })).await?
+        let parse = move || {
+            let mut request = self.parse(limits)?;
+            if let Request::Job(new) = &mut request {
+                new.turn = turn;
+            }
+            Ok(request)
+        };
+        app.run_blocking(parse).await?
     }
 
-    fn parse(self, limits: Limits) -> Result<NewJob> {
+    fn parse(self, limits: Limits) -> Result<Request> {
         let Self { app, grant, given, key, body } = self;
         let upload = body.take_apart(&limits)?;
-        Ok(app.submitter.job_from_upload(&grant, given, upload, key, limits)?)
+        Ok(app.submitter.read_request(&grant, given, upload, key, limits)?)
     }
 }
 
 /// Retry a job
 ///
 /// Makes a new job from a finished one's bundle and options, with the rights of whoever asks.
+/// It leaves out `override_freeze`.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/retry", tag = "jobs",
     params(
@@ -116,7 +128,7 @@ impl Submission {
     responses(
         (status = 202, description = "The new job is accepted.", body = Job, headers(("Location" = String))),
         (status = 200, description = "With `wait`: the new job has succeeded.", body = Job),
-        (status = 409, description = "The job has not finished; or, with `wait`, the new one has not.", body = Details),
+        (status = 409, description = "The job has not finished, or never had its turn in its parent's rings; or, with `wait`, the new one has not.", body = Details),
         (status = 422, description = "The key was used for another request; or, with `wait`, the new job has failed.", body = Details),
     ),
 )]
@@ -160,27 +172,27 @@ async fn accept(
 ) -> Result<Response> {
     // Taken first: once the job exists, no answer may invite the client to post it again.
     let _permit = wait.map(|_| JobReader::acting(caller).acquire_stream(app)).transpose()?;
-    let fresh = new.job.clone();
-    let id = Box::pin(app.submitter.enqueue(&caller.0, new)).await?;
+    let enqueued = Box::pin(app.submitter.enqueue(&caller.0, new)).await?;
+    let id = enqueued.id().clone();
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
-    let answer = match wait {
-        None if id == fresh.id => {
-            (StatusCode::ACCEPTED, document(json::text(&fresh))).into_response()
+    let answer = match (wait, enqueued) {
+        (None, Enqueued::New(job)) => {
+            (StatusCode::ACCEPTED, document(json::text(&job))).into_response()
         }
-        None => {
+        (None, Enqueued::Earlier(_)) => {
             (StatusCode::ACCEPTED, document(caller.job(app, &id).await?.document)).into_response()
         }
-        Some(wait) => {
+        (Some(wait), enqueued) => {
             let held = hold_until(app, &mut JobReader::acting(caller), &id, wait, |job| {
                 Ok(job.is_finished)
             })
             .await;
-            match held {
+            match (held, enqueued) {
                 // A 503 would have curl post it again.
-                Err(problem) if problem.is(Code::StorageUnavailable) && id == fresh.id => {
-                    Problem::not_finished(StatusCode::CONFLICT, fresh).into_response()
+                (Err(problem), Enqueued::New(job)) if problem.is(Code::StorageUnavailable) => {
+                    Problem::not_finished(StatusCode::CONFLICT, *job).into_response()
                 }
-                held => held
+                (held, _) => held
                     .and_then(|job| answer_with_result(job, StatusCode::CONFLICT))
                     .into_response(),
             }

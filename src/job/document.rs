@@ -81,12 +81,18 @@ pub struct Job {
     pub children: Vec<Child>,
     /// The failed job that this automatic rollback undoes.
     pub rolls_back: Option<JobId>,
+    /// For a rollback with `job` or `ring`: the job whose writes it takes back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<JobId>,
     /// For a delete that a `ttl` has caused: when the release expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expired_at: Option<Timestamp>,
     /// The freeze that has made it fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen_by: Option<String>,
+    /// For `override_freeze`: the freezes that were in force when it was submitted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overridden_freezes: Vec<String>,
     /// The job that this one repeats.
     pub retry_of: Option<JobId>,
     #[schema(example = "ci")]
@@ -212,8 +218,10 @@ impl Job {
             parent: None,
             children: Vec::new(),
             rolls_back: None,
+            undoes: None,
             expired_at: None,
             frozen_by: None,
+            overridden_freezes: Vec::new(),
             retry_of: None,
             created_by: caller.to_owned(),
             created_at: now,

@@ -108,3 +108,8 @@ pub(super) fn image(text: &str) -> Result<(), String> {
 pub(super) fn assignments(text: &str) -> Result<(), String> {
     Assignment::parse(text, Typing::Text).map(drop).map_err(str::to_owned)
 }
+
+pub fn job(text: &str) -> Result<(), String> {
+    let id = text.parse::<ulid::Ulid>().ok().filter(|id| id.to_string() == text);
+    id.map(drop).ok_or_else(|| "expected a job's id, of 26 digits and capitals".to_owned())
+}

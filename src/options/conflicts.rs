@@ -13,12 +13,13 @@ pub enum Manifests {
 
 pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
     let action = options.action();
-    if options.release.is_none() {
+    // The job that is undone has the release and the rings.
+    if options.release.is_none() && options.job.is_none() {
         if let Some(option) = options.in_use().find(|option| option.needs_release) {
             return Some(format!("`{}` needs `release`", option.name));
         }
         if action == Action::Rollback {
-            return Some("action=rollback needs `release`".to_owned());
+            return Some("action=rollback needs `release` or `job`".to_owned());
         }
     }
 
@@ -37,6 +38,7 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
         ),
         (
             options.ring.is_none()
+                && options.job.is_none()
                 && (options.parallel.is_some() || options.max_failures.is_some()),
             "`parallel` and `max_failures` need `ring`",
         ),
@@ -47,6 +49,10 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
         (
             options.ring.is_some() && options.revision.is_some(),
             "each cluster counts its own revisions, so `revision` does not go with `ring`",
+        ),
+        (
+            options.job.is_some() && options.revision.is_some(),
+            "give either `job` or `revision`, not both",
         ),
         (
             options.source.is_some() && options.from.is_some(),

@@ -214,6 +214,11 @@ impl Options {
         }
     }
 
+    /// Whether it is a rollback of what one job wrote.
+    pub fn undoes_a_job(&self) -> bool {
+        self.action() == Action::Rollback && (self.job.is_some() || self.ring.is_some())
+    }
+
     /// The options of the rollback that follows a failed deploy with these options.
     pub fn for_automatic_rollback(&self) -> Self {
         let mut inherited = self.inherited();

@@ -209,12 +209,16 @@ options! {
     #[param(value_type = Option<String>)]
     ttl: GoDuration = option(Shape::Text("DURATION", checks::time_to_live), APPLYING).since(2).needs_release();
 
-    /// Write despite a freeze, for this reason. It takes the right `freeze`.
+    /// Write despite the freezes that are in force now, for this reason. It takes the right `freeze`.
     override_freeze: String = option(Shape::Text("REASON", checks::anything), WRITING).since(2);
 
     /// The revision that a rollback restores; by default the last succeeded one that differs from
     /// the present.
     revision: u32 = option(Shape::Number { least: 1 }, &[Rollback]);
+
+    /// The job that a rollback undoes, in the clusters where it wrote. Over rings it is by default
+    /// the newest that has changed the release.
+    job: String = option(Shape::Text("ID", checks::job), &[Rollback]).since(2);
 
     /// For `wait`, `delete` and `restart`, with no bundle: `deploy/web`, or `pods` with `selector` or `all`.
     resource: Vec<String> =

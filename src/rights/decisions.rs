@@ -225,7 +225,12 @@ impl Grant {
         self.require(Right::Approve, "rejecting another caller's plan")
     }
 
-    /// Whether it may approve any plan at all, which is known before the job is read.
+    /// Whether it may write with nobody's approval, and so carry out a plan of its own.
+    pub fn may_run_own_plan(&self, created_by: &str) -> bool {
+        self.caller == created_by && !self.require_approval
+    }
+
+    /// Whether it may approve any other plan at all.
     pub fn check_approve(&self) -> Decision {
         self.require(Right::Approve, "approving a plan")
     }

@@ -173,6 +173,12 @@ impl Store {
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 
+    pub async fn job_and_children(&self, id: &JobId) -> Result<Vec<Job>> {
+        let mut sql = select(&Scope::default());
+        sql.push(" AND (id = ").push_bind(id).push(" OR parent = ").push_bind(id).push(")");
+        self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
+    }
+
     /// The last job that has deployed the release with success.
     pub async fn last_deploy(&self, release: &ReleaseId) -> Result<Option<Job>> {
         let mut sql = select(&Scope::default());

@@ -61,6 +61,13 @@ impl Store {
         submit.await
     }
 
+    /// Whether the caller has made a job with this Idempotency-Key.
+    pub async fn is_key_used(&self, caller: &str, key: &str) -> Result<bool> {
+        let query = sql("SELECT id FROM jobs WHERE caller = $1 AND idempotency_key = $2");
+        let found: Option<(String,)> = query.bind(caller).bind(key).optional(&self.readers).await?;
+        Ok(found.is_some())
+    }
+
     /// Sends a job that awaits approval to the back of the queue.
     pub async fn approve(&self, id: &JobId, approver: &Grant) -> Result<Approved> {
         let id = id.clone();

@@ -7,6 +7,7 @@ mod expiry;
 mod push;
 mod retry;
 mod rings;
+mod undo;
 mod upload;
 
 use std::sync::Arc;
@@ -30,6 +31,8 @@ use crate::webhook::Receiver;
 
 pub use catch_up::Occasion;
 pub use child::{automatic_rollback, imported_revision};
+pub use undo::Undo;
+pub use upload::Request;
 
 /// Why no job was made.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +49,12 @@ pub enum Error {
     Unfinished(Box<Job>),
     #[error("it has been verified in all its clusters, so a retry has nothing to do")]
     NothingToRetry(Box<Job>),
+    #[error("job {0} may still write, so it cannot be undone yet; cancel it or await its end")]
+    StillWriting(JobId),
+    #[error("it never had its turn in the rings of job {}; retry that job, so that they hold", .1)]
+    NeverStarted(Box<Job>, JobId),
+    #[error("`job` names no job that the caller can see")]
+    NoSuchJob,
     #[error("the job's bundle is not stored any more; post the manifests again")]
     BundleGone,
     #[error(
@@ -63,6 +72,22 @@ pub enum Error {
 }
 
 type Result<T> = std::result::Result<T, Error>;
+
+/// The job that a request has led to.
+pub enum Enqueued {
+    New(Box<Job>),
+    /// The same request has made it before.
+    Earlier(JobId),
+}
+
+impl Enqueued {
+    pub fn id(&self) -> &JobId {
+        match self {
+            Self::New(job) => &job.id,
+            Self::Earlier(id) => id,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Submitter {
@@ -176,9 +201,14 @@ impl Submitter {
         Ok(())
     }
 
-    /// Stores a job, and returns its id or that of the job which the same request made before.
-    pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<JobId> {
+    /// Stores a job, unless the same request has made one before.
+    pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<Enqueued> {
         let _turn = new.turn.take();
+        if new.job.options.override_freeze.is_some() {
+            let in_force = self.store.freezes_in_force().await?.into_iter();
+            let visible = in_force.filter_map(|freeze| freeze.seen_from(&grant.scope));
+            new.job.overridden_freezes = visible.map(|freeze| freeze.id).collect();
+        }
         let job = new.job.clone();
         for child in &job.children {
             let mut child = self.child_job(grant, &new, child)?;
@@ -195,9 +225,9 @@ impl Submitter {
         match self.store.submit(new, most, self.callers.share_of(most)).await? {
             Submitted::Created => {
                 audit::record("submit", grant, &job);
-                Ok(job.id)
+                Ok(Enqueued::New(Box::new(job)))
             }
-            Submitted::Repeated(id) => Ok(id),
+            Submitted::Repeated(id) => Ok(Enqueued::Earlier(id)),
             Submitted::KeyReused => Err(Error::KeyReused),
             Submitted::QueueFull => Err(Error::QueueFull),
             Submitted::OlderReplica => {

@@ -179,7 +179,7 @@ impl Submitter {
             }),
         );
         self.attach_input(&mut new, &input);
-        Box::pin(self.enqueue(&grant, new)).await
+        Ok(Box::pin(self.enqueue(&grant, new)).await?.id().clone())
     }
 
     /// A webhook is set up long before its first push, so the operator is told at once.

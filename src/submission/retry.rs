@@ -4,10 +4,16 @@ use jiff::Timestamp;
 use tokio::task::block_in_place;
 
 use super::{Error, Result, Submitter, describe};
-use crate::job::{Child, Job, JobId};
+use crate::job::{Child, ChildProgress, Job, JobId};
 use crate::options::{Action, Options};
 use crate::rights::{Grant, Scope};
 use crate::store::{self, Idempotency, NewJob};
+
+/// Whether the rings before a child's own have let it write.
+fn has_had_its_turn(child: &Job, parent: Option<&Job>) -> bool {
+    let Some(parent) = parent else { return child.has_ended_in_writing() };
+    parent.children.iter().any(|one| one.id == child.id && one.progress == ChildProgress::Started)
+}
 
 impl Submitter {
     /// It has the earlier job's bundle and options, and the rights of whoever asks. A job for rings
@@ -25,14 +31,15 @@ impl Submitter {
         // The default namespace may have changed since.
         let mut options =
             Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
-        if let Some(parent) = &earlier.parent {
+        // An override was for that job, and for the freezes of its time.
+        options.override_freeze = None;
+        if let Some(id) = earlier.parent.clone() {
+            let parent = self.store.job(&id, &Scope::default()).await?;
+            let parent = parent.map(|stored| stored.parse()).transpose()?;
+            if earlier.action.writes() && !has_had_its_turn(&earlier, parent.as_ref()) {
+                return Err(Error::NeverStarted(Box::new(earlier), id));
+            }
             // On its own, a child must ask and tell as its parent did.
-            let parent = self
-                .store
-                .job(parent, &Scope::default())
-                .await?
-                .map(|stored| stored.parse())
-                .transpose()?;
             let was_approved = earlier.approval.is_some().then_some(true);
             (options.approval, options.callback) = parent.map_or((was_approved, None), |parent| {
                 (parent.options.approval, parent.options.callback)
@@ -75,6 +82,7 @@ impl Submitter {
             new.idempotency = Some(Idempotency { key, digest });
         }
         new.job.restores_revision = earlier.restores_revision;
+        new.job.undoes = earlier.undoes;
         new.job.expired_at = earlier.expired_at;
         new.job.retry_of = Some(earlier.id);
         Ok(new)

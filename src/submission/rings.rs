@@ -103,6 +103,8 @@ impl Submitter {
             Options { namespace: Some(namespace.clone()), ..options.for_child(&child.cluster) };
         let mut job = Job::with_id(child.id.clone(), options, destination, created_by, *created_at);
         job.parent = Some(id.clone());
+        job.overridden_freezes.clone_from(&parent.job.overridden_freezes);
+        job.undoes.clone_from(&parent.job.undoes);
         job.actor.clone_from(actor);
         job.pipeline.clone_from(pipeline);
         job.min_version = *min_version;

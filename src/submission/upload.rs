@@ -2,38 +2,53 @@
 
 use std::collections::BTreeSet;
 
-use super::{Result, Submitter, take_input};
+use super::{Result, Submitter, Undo, take_input};
 use crate::job::Job;
 use crate::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
 use crate::object::{Object, json};
-use crate::options::{Action, BadOption, Manifests, RawOptions};
+use crate::options::{Action, BadOption, Manifests, Options, RawOptions};
 use crate::rights::Grant;
 use crate::store::{Idempotency, NewJob};
 
+/// What a caller has asked for.
+pub enum Request {
+    Job(Box<NewJob>),
+    /// Where that goes is known only from the store.
+    Undo(Box<Undo>),
+}
+
 impl Submitter {
     /// Parses the manifests, so it blocks.
-    pub fn job_from_upload(
+    pub fn read_request(
         &self,
         grant: &Grant,
         mut options: RawOptions,
         upload: Upload,
         idempotency_key: Option<String>,
         limits: Limits,
-    ) -> Result<NewJob> {
+    ) -> Result<Request> {
         options.add_members(&upload.members)?;
         let manifests = match (upload.parts.is_empty(), upload.values.is_empty()) {
             (false, _) => Manifests::Given,
             (true, false) => Manifests::OnlyValues,
             (true, true) => Manifests::Absent,
         };
-        let mut new = self.new_job(grant, options.finish(manifests)?)?;
-
-        if let Some(key) = idempotency_key {
-            let options = json::text(&new.job.options);
+        let options = options.finish(manifests)?;
+        let idempotency = |options: &Options| {
+            let key = idempotency_key?;
+            let options = json::text(options);
             let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
-            let digest = self.keyring.digest(files.chain([options.as_bytes()]));
-            new.idempotency = Some(Idempotency { key, digest });
+            Some(Idempotency {
+                key,
+                digest: self.keyring.digest(files.chain([options.as_bytes()])),
+            })
+        };
+        if options.undoes_a_job() {
+            let idempotency = idempotency(&options);
+            return Ok(Request::Undo(Box::new(Undo { options, idempotency })));
         }
+        let mut new = self.new_job(grant, options)?;
+        new.idempotency = idempotency(&new.job.options);
 
         let input = take_input(&mut new.job);
         let (bundle, kept) =
@@ -66,7 +81,7 @@ impl Submitter {
                 &Input { parts: upload.parts, values: upload.values, ..input },
             );
         }
-        Ok(new)
+        Ok(Request::Job(Box::new(new)))
     }
 }
 

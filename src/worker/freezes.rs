@@ -69,18 +69,27 @@ impl JobRunner<'_> {
 
     /// The last thing before a job's first write.
     pub(super) async fn check_not_frozen(&self) -> Result<()> {
-        let mut freezes = self.covering_freezes().await?;
-        if let Some(reason) = &self.job.options.override_freeze {
-            for freeze in &freezes {
-                audit::record_override(&self.job, freeze, reason);
-                self.report
-                    .warn(None, &format!("override_freeze ({reason}) writes what is {freeze}"));
-            }
-            return Ok(());
+        let freezes = self.covering_freezes().await?;
+        let reason = self.job.options.override_freeze.as_deref();
+        let is_overridden = |freeze: &Freeze| self.job.overridden_freezes.contains(&freeze.id);
+        if let Some(freeze) = freezes.iter().rfind(|freeze| !is_overridden(freeze)) {
+            self.report.update_job(|job| job.frozen_by = Some(freeze.id.clone()));
+            let remedy = match reason {
+                Some(_) => "override_freeze was given before this freeze began, so submit it again",
+                None => {
+                    "retry it afterwards, or submit it with override_freeze=REASON and the right `freeze`"
+                }
+            };
+            return Err(Error::new(
+                ErrorCode::Frozen,
+                format!("{freeze}; nothing was written; {remedy}"),
+            ));
         }
-        let Some(freeze) = freezes.pop() else { return Ok(()) };
-        self.report.update_job(|job| job.frozen_by = Some(freeze.id.clone()));
-        let remedy = "nothing was written; retry it afterwards, or pass override_freeze=REASON with the right `freeze`";
-        Err(Error::new(ErrorCode::Frozen, format!("{freeze}; {remedy}")))
+        let reason = reason.unwrap_or_default();
+        for freeze in &freezes {
+            audit::record_override(&self.job, freeze, reason);
+            self.report.warn(None, &format!("override_freeze ({reason}) writes what is {freeze}"));
+        }
+        Ok(())
     }
 }

@@ -118,13 +118,7 @@ impl History<'_> {
 
     /// Whether a revision has succeeded since the release was last deleted.
     pub(super) async fn has_served(&self) -> Result<bool> {
-        let mut walk = self.walk(u32::MAX);
-        while let Some(revision) = walk.next_since_delete().await? {
-            if revision.has_succeeded {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(self.last_success(u32::MAX).await?.is_some())
     }
 
     /// The revision that a rollback goes to if it names none.
@@ -134,6 +128,34 @@ impl History<'_> {
         while let Some(revision) = walk.next_since_delete().await? {
             if search.is_target(&revision, &self.content(&revision).await?) {
                 return Ok(Some(revision));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The last revision up to `newest` that has succeeded, with no delete after it.
+    pub(super) async fn last_success(&self, newest: u32) -> Result<Option<Revision>> {
+        let mut walk = self.walk(newest);
+        while let Some(revision) = walk.next_since_delete().await? {
+            if revision.has_succeeded {
+                return Ok(Some(revision));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The newest succeeded revision after `undone`, if going to `target` would undo that too.
+    pub(super) async fn other_version_since(
+        &self,
+        undone: &Revision,
+        target: &Revision,
+    ) -> Result<Option<Revision>> {
+        let mut walk = self.walk(u32::MAX);
+        while let Some(later) = walk.next().await?.filter(|later| later.number > undone.number) {
+            if later.has_succeeded {
+                let known = [self.content(undone).await?, self.content(target).await?];
+                let is_other = later.is_delete || !known.contains(&self.content(&later).await?);
+                return Ok(is_other.then_some(later));
             }
         }
         Ok(None)

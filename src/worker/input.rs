@@ -85,6 +85,8 @@ impl JobRunner<'_> {
         renderer: &Renderer<'_>,
     ) -> Result<Input> {
         let grant = renderer.resolver.grant;
+        let asks_for_current =
+            matches!(reuse, Reuse::Current | Reuse::Release { revision: None, .. });
         let job = self.reused_job(reuse, grant).await?;
         self.check_is_promotable(&job)?;
         let earlier = self.worker.reusable_input(&job.id).await?;
@@ -99,6 +101,10 @@ impl JobRunner<'_> {
         let reach =
             if opens_it && !self.is_same_place(&job) { Reach::Everything } else { Reach::Objects };
         self.worker.check_may_reuse(&job, grant, reach).await?;
+
+        if asks_for_current && job.release_id() == self.job.release_id() {
+            self.check_undoes_no_later_deploy(&own, &job).await?;
+        }
 
         let stored_files = earlier.selections();
         let lineage =

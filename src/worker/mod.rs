@@ -13,6 +13,7 @@ mod baselines;
 mod callbacks;
 mod child;
 mod children;
+mod current;
 mod end;
 mod freezes;
 mod history;

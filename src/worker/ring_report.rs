@@ -45,8 +45,18 @@ pub(super) fn publish_plan(parent: &Report, children: &[Job]) {
         job.images = images.into_iter().take(MOST_IMAGES).cloned().collect();
     });
     pass_on_warnings(parent, children);
+    announce_targets(parent, children);
     let planned = count(children.iter().filter(|child| child.changed.is_some()).count(), "cluster");
     parent.announce(&format!("planned in {planned}: {}", parent.job().summary.planned()));
+}
+
+/// Where a rollback takes each cluster.
+fn announce_targets(parent: &Report, children: &[Job]) {
+    let Some(undone) = parent.job().undoes else { return };
+    let targets = children.iter().filter_map(|child| {
+        Some(format!("{} to revision {}", child.cluster, child.restores_revision?))
+    });
+    parent.announce(&format!("undoing job {undone}: {}", some_of(targets, 20)));
 }
 
 /// Each text once, with the clusters that it is about.

@@ -8,15 +8,19 @@ use super::history::{History, Occasion};
 use super::runner::JobRunner;
 use crate::engine::{Error, Report, Resolver, without_removed_by_others};
 use crate::job::{
-    Children, ErrorCode, Failure, IllegalTransition, ReleaseId, Rollback, State, Stopped,
+    Children, ErrorCode, Failure, IllegalTransition, JobId, ReleaseId, Rollback, State, Stopped,
     Transition,
 };
 use crate::manifest::Bundle;
-use crate::store::{Admission, NewJob};
+use crate::store::{Admission, NewJob, Revision};
 use crate::submission;
 
 const NO_TARGET: &str =
     "the release has no succeeded revision that differs from the present, with no delete after it";
+
+fn missing(why: &str) -> Error {
+    Error::new(ErrorCode::NotFound, format!("{why}, so nothing was changed"))
+}
 
 /// The job that undoes a failed deploy, before it is stored.
 pub(super) struct AutomaticRollback {
@@ -54,17 +58,16 @@ impl JobRunner<'_> {
     pub(super) async fn bundle_to_restore(&self, resolver: &Resolver<'_>) -> Result<Bundle> {
         let store = &self.worker.store;
         let asked = self.job.restores_revision.or(self.job.options.revision);
-        let missing =
-            |why: &str| Error::new(ErrorCode::NotFound, format!("{why}, so nothing was changed"));
         let absent = || match asked {
             Some(revision) => missing(&format!("the release has no revision {revision} on record")),
             None => missing(NO_TARGET),
         };
         let release = self.job.release_id().ok_or_else(absent)?;
         let history = self.history(&release);
-        let revision = match asked {
-            Some(number) => history.revision(number).await?,
-            None => history.default_target(Occasion::Request).await?,
+        let revision = match (asked, &self.job.undoes) {
+            (Some(number), _) => history.revision(number).await?,
+            (None, Some(undone)) => Some(self.serving_before(undone, &history).await?),
+            (None, None) => history.default_target(Occasion::Request).await?,
         };
         let revision = revision.ok_or_else(absent)?;
         let target = self
@@ -89,6 +92,7 @@ impl JobRunner<'_> {
         let inventory_entries =
             self.worker.retry_store(|| store.inventory_entries(&release)).await?;
         bundle.extend(without_removed_by_others(resolver, leftovers, &inventory_entries).await?);
+        self.report.announce(&format!("going back to revision {number}, of job {}", target.id));
         self.report.update_job(|job| {
             job.restores_revision = Some(number);
             job.origin = target.origin;
@@ -101,6 +105,32 @@ impl JobRunner<'_> {
         self.worker.retry_store(|| store.index_labels(&job)).await?;
         self.report.stored().await;
         Ok(bundle.into())
+    }
+
+    /// The revision that this cluster ran before the job `undone` wrote to it.
+    async fn serving_before(&self, undone: &JobId, history: &History<'_>) -> Result<Revision> {
+        let jobs = self.worker.retry_store(|| self.worker.store.job_and_children(undone)).await?;
+        let here = jobs.iter().find(|job| job.cluster == self.job.cluster);
+        let written = match here.and_then(|job| job.revision) {
+            Some(number) => history.revision(number).await?,
+            None => None,
+        };
+        let written = written
+            .ok_or_else(|| missing(&format!("job {undone} has not written to this cluster")))?;
+        let target = history.last_success(written.number.saturating_sub(1)).await?;
+        let target = target.ok_or_else(|| {
+            missing(&format!("no revision on record was serving here before job {undone}"))
+        })?;
+        match history.other_version_since(&written, &target).await? {
+            None => Ok(target),
+            Some(later) => Err(Error::new(
+                ErrorCode::Superseded,
+                format!(
+                    "job {} has changed the release since job {undone}, so nothing was changed; undo that first, or pass revision={} to undo both",
+                    later.job, target.number
+                ),
+            )),
+        }
     }
 
     /// Says at the plan, and not only after a failure, that there is nothing to go back to.

@@ -395,3 +395,29 @@ async fn a_caller_that_names_no_cluster_is_told_which_it_may_name() {
             .contains("prod")
     );
 }
+
+#[tokio::test]
+async fn a_caller_who_needs_no_approval_carries_out_its_own_plan_and_only_as_it_was_shown() {
+    let rights = "allow = ['read', 'deploy']";
+    let junior = caller("junior", &format!("{rights}\nrequire_approval = true"));
+    let w = World::configured(&(caller("dev", rights) + &caller("other", rights) + &junior)).await;
+    let plan_of = async |name, tide| {
+        let client = as_caller(&w, name);
+        let plan = client.submit("release=shop&approval=true", config_map("a", tide)).await;
+        plan.says("awaiting approval").await;
+        plan
+    };
+    let plan = plan_of("dev", "low").await;
+    let by_other = plan.seen_by(&as_caller(&w, "other"));
+    by_other.post("/approve").await.is_problem(403, "forbidden", "`approve`");
+    plan.post("/approve").await.is(200);
+    plan.end().await.succeeded();
+
+    let plan = plan_of("dev", "high").await;
+    as_caller(&w, "other").deploy("release=shop", config_map("a", "hotfix")).await;
+    plan.post("/approve").await.is(200);
+    plan.end().await.failed("stale_plan", "");
+
+    plan_of("junior", "slack").await.post("/approve").await.is(403);
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "hotfix");
+}

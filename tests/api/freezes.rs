@@ -204,3 +204,21 @@ async fn a_length_needs_a_unit_and_a_freeze_that_is_sent_again_stays_one() {
     lift(&w, &first).await.is(200);
     w.deploy("", config_map("a", "low")).await;
 }
+
+#[tokio::test]
+async fn an_override_holds_for_one_job_and_the_freezes_of_its_time() {
+    let w = World::new().await;
+    let sale = freeze(&w, json!({"namespaces": ["NS"]})).await;
+    let fix = w.deploy("release=shop&override_freeze=fix", config_map("a", "low")).await;
+    assert_eq!(fix["overridden_freezes"], json!([sale["id"]]));
+    w.patch("cm/a", json!({"data": {"tide": "by hand"}})).await;
+    w.job(fix.post("/retry").await.json).end().await.failed("frozen", "the sale");
+
+    let options = "release=shop&override_freeze=fix&approval=true";
+    let plan = w.submit(options, config_map("a", "high")).await;
+    plan.says("awaiting approval").await;
+    let outage = freeze(&w, json!({"releases": ["shop"]})).await;
+    plan.post("/approve").await.is(200);
+    assert_eq!(plan.end().await.failed("frozen", "before this freeze")["frozen_by"], outage["id"]);
+    assert_eq!(w.live("cm/a").await["data"]["tide"], "by hand");
+}

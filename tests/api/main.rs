@@ -38,6 +38,7 @@ mod command_line;
 mod compaction;
 mod containers;
 mod credentials;
+mod current;
 mod damage;
 mod deploy;
 mod diagnosis;

@@ -17,7 +17,7 @@ async fn approve(browser: &Browser, line: &str) {
     browser.shows(".diff ins", line).await;
     browser.click("main button", "Approve").await;
     browser.shows("#state", "Succeeded").await;
-    browser.click(".meta a", "revision").await;
+    browser.click(".meta a", "release").await;
 }
 
 #[tokio::test]

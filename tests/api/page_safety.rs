@@ -178,6 +178,8 @@ async fn a_caller_who_cannot_approve_sees_its_plan_and_then_runs_it() {
     browser.shows(".diff ins", "tide: low").await;
     browser.click("main button", "Run").await;
     browser.shows("#state", "Succeeded").await;
+    let jobs = ci.get("/v1/jobs?action=rollback").await.json;
+    assert_eq!(items(&jobs["items"]).len(), 1, "the plan itself has run");
     assert_eq!(w.live("cm/settings").await["data"]["tide"], "low");
     browser.assert_quiet(&["401"]).await;
 }

@@ -172,14 +172,15 @@ async fn a_plan_that_has_gone_stale_or_is_rejected_writes_nothing() {
     let rejected = rejected.end().await;
     assert_eq!(outcomes(&rejected), "canary:cancelled prod-00:cancelled prod-01:cancelled");
     assert_has(rejected.error(), "no cluster was written to");
-    let alone = w.job(child(w, &rejected, "prod-01").await.post("/retry").await.is(202).json);
-    assert_eq!(alone.end().await["state"], "awaiting_approval");
+    child(w, &rejected, "prod-01").await.post("/retry").await.is(409);
 
     let stale = w.run(&query, bundle()).await;
     w.kubectl("create configmap canary --from-literal=tide=low", "").await;
     stale.post("/approve").await.is(200);
     let stale = stale.end().await.failed("stale_plan", "cluster canary: ");
     assert_eq!(outcomes(&stale), "canary:stale_plan prod-00:halted prod-01:halted");
+    let alone = w.job(child(w, &stale, "canary").await.post("/retry").await.is(202).json);
+    assert_eq!(alone.end().await["state"], "awaiting_approval");
     assert_eq!(fleet.far_names("cm").await, [""; 0]);
 }
 
@@ -396,4 +397,104 @@ async fn a_child_does_not_undo_what_was_written_while_it_waited() {
     }
     newer.end().await.failed("stale_plan", "cluster canary: ");
     assert_eq!(w.live("cm/prod-00").await["data"]["tide"], "2");
+}
+
+impl Fleet {
+    async fn deploy_everywhere(&self, image: &str, options: &str) -> Job {
+        let bundle = self.bundle(|name| deployment(name, image));
+        self.w.submit(&format!("{RINGS}&{options}"), bundle).await.end().await
+    }
+
+    /// Of `canary` and `prod-00`.
+    async fn images(&self) -> [String; 2] {
+        let image = async |name| {
+            let live = self.w.live(&format!("deploy/{name}")).await;
+            let image = text(&live["spec"]["template"]["spec"]["containers"][0]["image"]);
+            image.trim_start_matches("example.test/").to_owned()
+        };
+        [image("canary").await, image("prod-00").await]
+    }
+}
+
+const UNDO: &str = "action=rollback&release=shop&ring=canary&ring=tier=prod";
+
+#[tokio::test]
+async fn a_rollback_over_rings_leaves_the_clusters_that_the_job_did_not_write() {
+    let fleet = Fleet::new(1, "").await;
+    let w = &fleet.w;
+    for image in ["web:1", "web:2"] {
+        fleet.deploy_everywhere(image, "").await.succeeded();
+    }
+    for options in ["fail_fast=1s", "fail_fast=1s&rollback_on_failure=true"] {
+        let bad = fleet.deploy_everywhere("missing:3", options).await;
+        assert_eq!(outcomes(&bad), "canary:rollout_failed prod-00:halted");
+
+        let rollback = w.deploy(UNDO, "").await;
+        assert_eq!(fleet.images().await, ["web:2", "web:2"]);
+        assert_eq!(outcomes(&rollback), "canary:succeeded");
+        assert_eq!(rollback["undoes"], bad.id());
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_undoes_the_job_that_it_names_and_no_later_one() {
+    let fleet = Fleet::new(1, "").await;
+    let w = &fleet.w;
+    let first = fleet.deploy_everywhere("web:1", "").await.succeeded();
+    let second = fleet.deploy_everywhere("web:2", "").await.succeeded();
+    let hotfix = w.deploy("release=shop&cluster=prod-00", deployment("prod-00", "web:fix")).await;
+    let undo = |job: &Job| format!("action=rollback&job={}", job.id());
+
+    w.submit(&undo(&second), "").await.end().await.failed("superseded", hotfix.id());
+    w.submit(&undo(&first), "").await.end().await.failed("not_found", "no revision on record");
+    let elsewhere = format!("{}&cluster=canary", undo(&hotfix));
+    w.submit(&elsewhere, "").await.end().await.failed("not_found", "has not written");
+    assert_eq!(fleet.images().await, ["web:2", "web:fix"]);
+
+    assert_eq!(w.deploy(&undo(&hotfix), "").await["restores_revision"], 2);
+    assert_eq!(fleet.images().await, ["web:2", "web:2"]);
+
+    let plan = w.submit(&format!("{}&approval=true", undo(&second)), "").await;
+    plan.says("awaiting approval").await;
+    let said = async |job: &Job| job.get("/log").await.text;
+    assert_has(&said(&plan).await, "canary to revision 1, prod-00 to revision 1");
+    assert_has(&said(&child(w, &plan, "canary").await).await, "going back to revision 1");
+    plan.post("/approve").await.is(200);
+    plan.end().await.succeeded();
+    assert_eq!(fleet.images().await, ["web:1", "web:1"]);
+
+    // Undone twice, it is still undone.
+    assert_eq!(w.deploy(&undo(&second), "").await["changed"], false);
+}
+
+#[tokio::test]
+async fn a_job_that_cannot_be_undone_is_refused_with_the_reason() {
+    let fleet = Fleet::new(1, "").await;
+    let w = &fleet.w;
+    fleet.deploy_everywhere("web:1", "").await.succeeded();
+    let diff = fleet.deploy_everywhere("web:2", "action=diff").await;
+    let mut trap = w.proxy.trap(Fault::Hold, write_of("deployments/prod-00"));
+    let running = w.submit(RINGS, fleet.bundle(|name| deployment(name, "web:2"))).await;
+    trap.sprung().await;
+
+    for (options, status, code, words) in [
+        (UNDO.to_owned(), 409, "wrong_state", running.id()),
+        (format!("action=rollback&job={}", diff.id()), 400, "invalid_option", "makes no revision"),
+        (format!("action=rollback&job={}&release=b", running.id()), 400, "invalid_option", "/shop"),
+        (format!("action=rollback&job={}", "0".repeat(26)), 404, "not_found", "names no job"),
+        ("action=rollback&job=7".to_owned(), 400, "invalid_option", "a job's id"),
+    ] {
+        w.post(&options, "").await.is_problem(status, code, words);
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_never_had_its_turn_is_retried_only_through_its_parent() {
+    let fleet = Fleet::new(1, "").await;
+    let w = &fleet.w;
+    let parent = fleet.deploy_everywhere("missing:1", "fail_fast=1s").await;
+    let halted = child(w, &parent, "prod-00").await;
+    halted.post("/retry").await.is_problem(409, "wrong_state", parent.id());
+    child(w, &parent, "canary").await.post("/retry").await.is(202);
+    assert_eq!(w.names("deploy").await, ["canary"]);
 }

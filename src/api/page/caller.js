@@ -37,15 +37,16 @@ function maySubmitLike({ action, options }) {
   return (
     may(action === "delete" ? "delete" : "deploy") &&
     (!deletes || may("delete")) &&
-    (!(options.adopt || options.supersede) || may("deploy")) &&
-    (!options.override_freeze || may("freeze"))
+    (!(options.adopt || options.supersede) || may("deploy"))
   );
 }
 
 /** @param {Job} job */
 export function mayRetry(job) {
   const isDoneEverywhere = job.children?.length && writes(job) && job.state === "succeeded";
-  return isFinished(job) && !isDoneEverywhere && maySubmitLike(job);
+  // A cluster that never had its turn is retried through its parent.
+  const wasHalted = job.parent && job.error?.code === "halted";
+  return isFinished(job) && !isDoneEverywhere && !wasHalted && maySubmitLike(job);
 }
 
 /** @param {Job} job */
@@ -65,5 +66,5 @@ export function mayApprove(job) {
  * Whether the plan is that of a caller who cannot approve, but needs nobody's approval to write.
  * @param {Job} job
  */
-export const mayRunUnapproved = (job) =>
+export const mayRunOwnPlan = (job) =>
   isOwn(job) && !may("approve") && !me.require_approval && maySubmitLike(job);

@@ -51,7 +51,7 @@ function groups(job, isShared) {
       ["Exit code", job.exit_code?.toString()],
       ["Restores revision", job.restores_revision?.toString()],
       ["Retry of", other(job.retry_of)],
-      ["Rolls back", other(job.rolls_back)],
+      ["Rolls back", other(job.rolls_back ?? job.undoes ?? null)],
     ]),
     group("Origin", [
       ["Source", source],

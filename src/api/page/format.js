@@ -19,9 +19,9 @@ export const count = (number, noun) =>
 export const objectName = ({ namespace, name }) => (namespace ? `${namespace}/${name}` : name);
 
 /** @param {Job} job */
-export function jobTitle({ action, release, namespace, options }) {
-  if (action === "rollback" && options.revision)
-    return `Roll ${release} back to revision ${options.revision}`;
+export function jobTitle({ action, release, namespace, options, restores_revision }) {
+  const target = restores_revision ?? options.revision;
+  if (action === "rollback" && target) return `Roll ${release} back to revision ${target}`;
   return `${words(action)} ${release ?? `in ${namespace}`}`;
 }
 

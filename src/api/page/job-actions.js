@@ -2,7 +2,7 @@
 
 import { createJob, openJob } from "./actions.js";
 import { get, hasStatus, jobPath, post, Problem, releasePath } from "./api.js";
-import { mayApprove, mayCancel, mayReject, mayRetry, mayRunUnapproved } from "./caller.js";
+import { mayApprove, mayCancel, mayReject, mayRetry, mayRunOwnPlan } from "./caller.js";
 import { confirmed, showDialog } from "./dialog.js";
 import { button, h } from "./dom.js";
 import { date } from "./format.js";
@@ -112,26 +112,18 @@ async function retry(job, signal) {
   openJob(await createJob(`${path}?approval=true`), signal);
 }
 
-/**
- * Without the right to approve, the plan gives way to a job with the same input that does not stop.
- * @param {Job} job @param {AbortSignal} signal
- */
-async function runUnapproved(job, signal) {
-  await withdraw(job);
-  openJob(await createJob(`${jobPath(job.id)}/retry?approval=false`), signal);
-}
-
 /** @param {Job} job @param {AbortSignal} signal @returns {(Action | false)[]} */
 export function actionsOf(job, signal) {
   const path = jobPath(job.id);
   const sharing = { label: "Share", run: () => share(path) };
   if (job.state === "awaiting_approval") {
+    const carryOut = () => post(`${path}/approve`);
     const style = job.summary.delete + job.summary.replace > 0 ? "danger" : "primary";
     return [
       sharing,
       mayReject(job) && { label: "Reject", run: () => reject(job) },
-      mayApprove(job) && { label: "Approve", run: () => post(`${path}/approve`), style },
-      mayRunUnapproved(job) && { label: "Run", run: () => runUnapproved(job, signal), style },
+      mayApprove(job) && { label: "Approve", run: carryOut, style },
+      mayRunOwnPlan(job) && { label: "Run", run: carryOut, style },
     ];
   }
   if (!isFinished(job))

@@ -12,7 +12,8 @@ function releaseOf(job, isShared) {
   const { release: name, revision } = job;
   if (!name) return null;
   const text = `release ${name}${revision ? `, revision ${revision}` : ""}`;
-  const exists = revision || ["rollback", "restart"].includes(job.action) || job.options.from === "current";
+  const exists =
+    revision || ["rollback", "restart"].includes(job.action) || job.options.from === "current";
   const hasPage = exists && !isShared && !job.children?.length;
   return hasPage ? link(releasePath({ ...job, name }), text) : text;
 }

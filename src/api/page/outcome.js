@@ -1,7 +1,7 @@
 // What a job has to tell before anything else: its result, what it waits for, and its warnings.
 
 import { jobPath } from "./api.js";
-import { mayApprove, mayRunUnapproved } from "./caller.js";
+import { mayApprove, mayRunOwnPlan } from "./caller.js";
 import { h, update } from "./dom.js";
 import { capital, count, objectName, when, words } from "./format.js";
 import { standingOf } from "./standing.js";
@@ -27,13 +27,13 @@ const removals = ({ resources }) =>
 /** @param {Snapshot} snapshot @param {string} expiry */
 function planNotice(snapshot, expiry) {
   const { job, isShared } = snapshot;
-  const isUpToOthers = !isShared && !mayApprove(job) && !mayRunUnapproved(job);
+  const isUpToOthers = !isShared && !mayApprove(job) && !mayRunOwnPlan(job);
   const removed = removals(snapshot).map((object) =>
     h("li", "", `${capital(object.change ?? "")}s ${object.kind} ${objectName(object)}`),
   );
   return notice(
     "warn",
-    mayRunUnapproved(job) ? "This plan has not run yet" : "This plan needs approval",
+    mayRunOwnPlan(job) ? "This plan has not run yet" : "This plan needs approval",
     h("p", "", "Nothing has been written. The plan expires ", when(expiry), "."),
     isUpToOthers && h("p", "", "Someone else has to approve it."),
     h("p", "tags", ...planTags(job)),

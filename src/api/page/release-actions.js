@@ -15,16 +15,29 @@ const SHOW_PLAN = "Show the plan";
 const optionsOf = ({ cluster, namespace, name }) =>
   Object.entries({ cluster, namespace, release: name });
 
-/** @param {ReleaseDetail} release @param {string[]} images @param {View} view */
-function askForImages(release, images, { signal }) {
-  const fields = images.map((image) =>
-    field(`In place of ${image}`, input({ name: image, value: image, required: true })),
-  );
-  formDialog(`Set an image of ${release.name}`, fields, SHOW_PLAN, async (given) => {
+/** With no version, a name would stand for the image's other versions too. @param {string} image */
+const exactly = (image) => (/[:@][^/]*$/.test(image) ? image : `${image}:latest`);
+
+/**
+ * It builds on the last revision, so that nothing which that has written is undone.
+ * @param {ReleaseDetail} release @param {View} view
+ */
+function askForImages(release, { signal }) {
+  const { cluster, namespace, name, revision, state, images } = release;
+  const fields = [
+    ...(state === "succeeded"
+      ? []
+      : [h("p", "muted", `This changes revision ${revision}, which has not succeeded.`)]),
+    ...images.map((image) =>
+      field(`In place of ${image}`, input({ name: image, value: image, required: true })),
+    ),
+  ];
+  formDialog(`Set an image of ${name}`, fields, SHOW_PLAN, async (given) => {
     const changed = given.filter(([old, wanted]) => old !== wanted);
     if (!changed.length) throw new Error("change an image first");
-    const overrides = changed.map(([old, wanted]) => ["image", `${old}=${wanted}`]);
-    await openPlan([...optionsOf(release), ["from", "current"], ...overrides], signal);
+    const overrides = changed.map(([old, wanted]) => ["image", `${exactly(old)}=${wanted}`]);
+    const from = state === "succeeded" ? "current" : `${cluster}/${namespace}/${name}@${revision}`;
+    await openPlan([...optionsOf(release), ["from", from], ...overrides], signal);
   });
 }
 
@@ -52,7 +65,7 @@ export function releaseActions(release, view) {
   const { images } = serving ?? release;
   const restart = [...optionsOf(release), ["action", "restart"]];
   return [
-    images.length > 0 && button("Set image", () => askForImages(release, images, view)),
+    release.images.length > 0 && button("Set image", () => askForImages(release, view)),
     images.length > 0 &&
       button("Restart", () => attempt(view.errors, () => openPlan(restart, view.signal))),
     serving?.verified && button("Promote", () => askForPromotion(release, serving, view)),

@@ -1,7 +1,7 @@
 // What runs where: releases against clusters, under the plans and freezes that concern the caller.
 
 import { get, getAll, hasStatus, releasePath } from "./api.js";
-import { mayApprove, mayRunUnapproved } from "./caller.js";
+import { mayApprove, mayRunOwnPlan } from "./caller.js";
 import { batched, button, h, setTitle, update } from "./dom.js";
 import { date, imageLabel, words } from "./format.js";
 import { covers, freezeNotice, isInForce, readFreezes } from "./freezes.js";
@@ -143,7 +143,7 @@ export function releasesView(route) {
       readFreezes(signal),
     ]);
     [releases, freezes] = [listed, frozen];
-    const mine = plans.filter((plan) => mayApprove(plan) || mayRunUnapproved(plan));
+    const mine = plans.filter((plan) => mayApprove(plan) || mayRunOwnPlan(plan));
     update(notices, [mine, freezes], () => [
       planNotice("Plans that await you", mine),
       freezeNotice(freezes),

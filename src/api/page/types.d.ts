@@ -113,6 +113,8 @@ interface Job extends Omit<Revision, "job" | "revision" | "changes" | "images"> 
   approval: { expires_at: string; approved_by: string | null; actor?: string | null } | null;
   rollback: { job: string | null; message: string } | null;
   rolls_back: string | null;
+  undoes?: string | null;
+  restores_revision: number | null;
   retry_of: string | null;
   started_at: string | null;
   finished_at: string | null;

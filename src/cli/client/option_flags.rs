@@ -61,9 +61,9 @@ impl FromArgMatches for OptionFlags {
         for Declaration { name, shape, .. } in DECLARATIONS {
             // An error means that the subcommand has no such flag.
             let Ok(Some(values)) = matches.try_get_raw(name) else { continue };
-            // The variable is only a default, and rings take its place.
+            // The variable is only a default, and rings or a job to undo take its place.
             let is_overridden = matches.value_source(name) == Some(ValueSource::EnvVariable)
-                && matches.try_contains_id("ring").unwrap_or_default();
+                && ["ring", "job"].iter().any(|id| matches.try_contains_id(id).unwrap_or_default());
             if !is_overridden && (!matches!(shape, Shape::Flag) || matches.get_flag(name)) {
                 query.each(name, values.map(|value| value.to_string_lossy()));
             }

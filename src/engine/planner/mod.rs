@@ -31,7 +31,7 @@ use super::helm_record::warn_of_helm_record;
 use super::{Client, Past, Resolver, Result, waiter};
 use crate::job::{Inventory, Job, Preparation, Row, Transition};
 use crate::manifest::Manifest;
-use crate::object::{self, Object, uses};
+use crate::object::{self, uses};
 use crate::options::{Action, PlanSpec};
 use crate::plan::BundleDependencies;
 use differ::Decision;

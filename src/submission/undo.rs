@@ -1,0 +1,152 @@
+//! A rollback of one job, which leaves alone the clusters where that job did not write.
+
+use jiff::Timestamp;
+
+use super::{Error, Result, Submitter};
+use crate::job::{Child, Job, JobId, ReleaseId};
+use crate::options::{Action, BadOption, Options};
+use crate::rights::{Grant, Scope};
+use crate::store::{Idempotency, NewJob};
+
+/// A rollback with `job` or `ring`, as it was asked for.
+pub struct Undo {
+    pub(super) options: Options,
+    pub(super) idempotency: Option<Idempotency>,
+}
+
+/// The job to undo, and the clusters that it has changed.
+struct Undone {
+    id: JobId,
+    clusters: Vec<String>,
+}
+
+fn has_changed_its_release(job: &Job) -> bool {
+    job.revision.is_some() && job.changed != Some(false)
+}
+
+impl Submitter {
+    pub async fn job_that_undoes(&self, grant: &Grant, undo: Undo) -> Result<NewJob> {
+        let Undo { options, idempotency } = undo;
+        let (mut new, undone) = match options.job.clone() {
+            Some(id) => self.undo_of(&id.into(), grant, options).await?,
+            None => {
+                let new = self.new_job(grant, options)?;
+                let undone = self.newest_change(&new.job).await?;
+                (new, undone)
+            }
+        };
+        new.idempotency = idempotency;
+        let Some(Undone { id, clusters }) = undone else { return Ok(new) };
+        self.check_has_stopped_writing(&id, &new, grant).await?;
+        // If it has changed none of them, each child fails and says so.
+        let is_changed = |child: &Child| clusters.contains(&child.cluster);
+        if new.job.children.iter().any(is_changed) {
+            new.job.children.retain(is_changed);
+        }
+        new.job.undoes = Some(id);
+        Ok(new)
+    }
+
+    /// The release, the namespace and the clusters are that job's, unless they are given.
+    async fn undo_of(
+        &self,
+        id: &JobId,
+        grant: &Grant,
+        mut options: Options,
+    ) -> Result<(NewJob, Option<Undone>)> {
+        let job = self.store.job(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
+        check_fits(&job, &options)?;
+        options.release.clone_from(&job.release);
+        options.namespace = Some(job.namespace.clone());
+        let new = if options.cluster.is_some() || options.ring.is_some() {
+            self.new_job(grant, options)?
+        } else if job.is_parent() {
+            let again = |child: &Child| {
+                Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
+            };
+            let options = Options { ring: job.options.ring.clone(), ..options };
+            self.new_job_with(job.children.iter().map(again).collect(), grant, options)?
+        } else {
+            self.new_job(grant, Options { cluster: Some(job.cluster.clone()), ..options })?
+        };
+        let writers = self.store.job_and_children(id).await?.into_iter();
+        let clusters = writers.filter(has_changed_its_release).map(|job| job.cluster).collect();
+        Ok((new, Some(Undone { id: job.id, clusters })))
+    }
+
+    /// The newest job that has changed the release in any of a rollback's clusters.
+    async fn newest_change(&self, rollback: &Job) -> Result<Option<Undone>> {
+        let Some(release) = rollback.release_id() else { return Ok(None) };
+        let mut changes = Vec::new();
+        for cluster in rollback.clusters() {
+            changes.extend(self.last_change_of(&ReleaseId { cluster, ..release.clone() }).await?);
+        }
+        let asked_as = |job: &Job| job.parent.as_ref().unwrap_or(&job.id).clone();
+        let newest = changes.iter().max_by_key(|(number, _)| *number);
+        Ok(newest.map(|(_, job)| asked_as(job)).map(|id| {
+            let its_own = changes.iter().filter(|(_, job)| asked_as(job) == id);
+            Undone { clusters: its_own.map(|(_, job)| job.cluster.clone()).collect(), id }
+        }))
+    }
+
+    /// With the job's number. An automatic rollback counts as part of the deploy that it follows,
+    /// and no rollback crosses a delete unasked.
+    async fn last_change_of(&self, release: &ReleaseId) -> Result<Option<(i64, Job)>> {
+        let mut newest = u32::MAX;
+        loop {
+            let page = self.store.revisions_from(release, newest).await?;
+            let Some(oldest) = page.last() else { return Ok(None) };
+            newest = oldest.number.saturating_sub(1);
+            for revision in page {
+                if revision.is_delete {
+                    return Ok(None);
+                }
+                if let Some(stored) = self.store.job(&revision.job, &Scope::default()).await? {
+                    let job = stored.parse()?;
+                    if has_changed_its_release(&job) && job.rolls_back.is_none() {
+                        return Ok(Some((stored.number, job)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// A job for one cluster that has begun to write holds its release, and so is waited for.
+    async fn check_has_stopped_writing(
+        &self,
+        undone: &JobId,
+        new: &NewJob,
+        grant: &Grant,
+    ) -> Result<()> {
+        let Some(stored) = self.store.job(undone, &Scope::default()).await? else { return Ok(()) };
+        let job = stored.parse()?;
+        if stored.is_finished || job.revision.is_some() {
+            return Ok(());
+        }
+        // A request that is sent again finds its own rollback.
+        if let Some(Idempotency { key, .. }) = &new.idempotency
+            && self.store.is_key_used(&grant.caller, key).await?
+        {
+            return Ok(());
+        }
+        Err(Error::StillWriting(job.id))
+    }
+}
+
+fn check_fits(job: &Job, options: &Options) -> std::result::Result<(), BadOption> {
+    let Job { id, namespace, .. } = job;
+    let release =
+        job.release.as_ref().filter(|_| job.action.writes() && job.action != Action::Restart);
+    let Some(release) = release else {
+        return Err(BadOption(format!(
+            "job {id} makes no revision of a release, so it cannot be undone"
+        )));
+    };
+    let differs = |given: &Option<String>, own| given.as_ref().is_some_and(|given| given != own);
+    if differs(&options.release, release) || differs(&options.namespace, namespace) {
+        return Err(BadOption(format!(
+            "job {id} is of the release {namespace}/{release}; leave out `release` and `namespace`"
+        )));
+    }
+    Ok(())
+}
