@@ -93,6 +93,7 @@ mod status_checks;
 mod statuses;
 mod stored_inputs;
 mod stuck_pods;
+mod tenants;
 mod upgrades;
 mod upkeep;
 mod watches;

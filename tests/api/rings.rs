@@ -455,10 +455,9 @@ async fn a_rollback_undoes_the_job_that_it_names_and_no_later_one() {
     assert_eq!(fleet.images().await, ["web:2", "web:2"]);
 
     let plan = w.submit(&format!("{}&approval=true", undo(&second)), "").await;
+    plan.says("canary to revision 1, prod-00 to revision 1").await;
+    child(w, &plan, "canary").await.says("going back to revision 1").await;
     plan.says("awaiting approval").await;
-    let said = async |job: &Job| job.get("/log").await.text;
-    assert_has(&said(&plan).await, "canary to revision 1, prod-00 to revision 1");
-    assert_has(&said(&child(w, &plan, "canary").await).await, "going back to revision 1");
     plan.post("/approve").await.is(200);
     plan.end().await.succeeded();
     assert_eq!(fleet.images().await, ["web:1", "web:1"]);
