@@ -78,7 +78,7 @@ macro_rules! options {
         $(#[$($attribute:tt)*])*
         $field:ident $(as $name:tt)?: $outer:ident $(<$inner:ident>)? = $declaration:expr;
     )*) => {
-        /// A job's options. Durations are Go style (`90s`, `1m30s`) or bare seconds.
+        /// A job's options. Durations are Go style (`90s`, `1m30s`), days (`3d`) or bare seconds.
         #[serde_with::skip_serializing_none]
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, IntoParams)]
         #[into_params(parameter_in = Query)]
