@@ -7,7 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{embeds_data, values_of};
+use super::fields::embeds_data;
+use super::values_of;
 use crate::object::{self, Object, json};
 use crate::random;
 
