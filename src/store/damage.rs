@@ -7,7 +7,7 @@ use serde_json::json;
 use sqlx::FromRow;
 
 use super::sql::sql;
-use super::{Result, Store, StoredEvent, decode};
+use super::{Result, Store, decode};
 use crate::job::{Destination, EventBody, Job, JobId, Resource, State, VERSION};
 use crate::object::{ObjectRef, json};
 use crate::options::{Action, Options};
@@ -92,10 +92,10 @@ pub(super) fn resource_or_stand_in(document: &str) -> Resource {
 }
 
 /// It keeps its place, since a job's events have no gaps.
-pub(super) fn make_event_readable(event: &mut StoredEvent) {
-    if let Err(damaged) = decode::<IgnoredAny>("event", &event.data) {
-        event.data = json::text(&EventBody {
-            seq: event.seq,
+pub(super) fn make_event_readable(seq: i64, data: &mut String) {
+    if let Err(damaged) = decode::<IgnoredAny>("event", data.as_str()) {
+        *data = json::text(&EventBody {
+            seq,
             time: Timestamp::UNIX_EPOCH,
             message: damaged.to_string(),
             job: None,

@@ -152,7 +152,7 @@ impl Store {
 
     pub(super) async fn read_events(&self, query: Sql) -> Result<Vec<StoredEvent>> {
         let mut events: Vec<StoredEvent> = query.all(&self.readers).await?;
-        events.iter_mut().for_each(make_event_readable);
+        events.iter_mut().for_each(|event| make_event_readable(event.seq, &mut event.data));
         Ok(events)
     }
 }
