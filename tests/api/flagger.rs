@@ -94,7 +94,8 @@ async fn a_tracked_config_map_starts_a_run_too() {
     assert!(!job.warnings().contains("only at start"), "{}", job.warnings());
 
     let again = w.deploy("release=web", bundle()).await;
-    assert_eq!((&again["changed"], &again["verified"]), (&json!(false), &json!(true)));
+    let result = (&again["changed"], &again["verified"]);
+    assert_eq!(result, (&json!(false), &json!(true)), "{}", again.warnings());
     assert_has(&again.warnings(), "Canary flight sets its replicas");
 }
 

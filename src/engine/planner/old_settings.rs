@@ -55,7 +55,7 @@ impl<'a> Settings<'a> {
     fn read_by(&self, workload: &'a Step, version: &'a Value) -> BTreeMap<String, Read<'a>> {
         let namespace = workload.path.namespace.as_deref().unwrap_or_default();
         let pod_spec = version.at(object::pod_spec_path(version.group_kind()).unwrap_or("spec"));
-        let driver = workload.decision.driver.as_ref().map(|driver| &driver.wanted);
+        let driver = workload.decision.driver.as_ref().and_then(|driver| driver.live.as_ref());
         let canary = driver.filter(|driver| driver.group_kind() == object::CANARY);
 
         let mut keys: BTreeMap<String, (&Step, BTreeSet<&str>)> = BTreeMap::new();
