@@ -25,7 +25,7 @@ fn mistakes_are_refused_with_their_remedy() {
         ("timeout=soon", Given, "90s"),
         ("settle=-1s", Given, "such as 30s, or 0"),
         ("settle=1m&action=diff", Given, "does not fit action=diff"),
-        ("restart=true", Given, "never, changed, all"),
+        ("restart=true", Given, "never, needed, changed, all"),
         ("for=ready", Given, "does not fit action=deploy"),
         ("rerun=true&replace=never", Given, "forbids"),
         ("action=wait&resource=pods", Absent, "needs `selector`"),
@@ -73,7 +73,7 @@ fn the_timeout_depends_on_the_action() {
 #[test]
 fn only_an_option_that_changes_what_a_job_does_needs_a_newer_server() {
     for (query, version) in
-        [("prune=true&release=a", 1), ("restart=never", 1), ("restart=all", 2), ("settle=0", 2)]
+        [("prune=true&release=a", 1), ("restart=needed", 1), ("restart=all", 2), ("settle=0", 2)]
     {
         assert_eq!(options(query, Given).unwrap().min_version(), version, "{query}");
     }

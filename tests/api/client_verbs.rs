@@ -48,7 +48,7 @@ async fn a_release_is_promoted_restarted_and_looked_into() {
     let releases = rows_of(&w, "landfall releases --image '*/web'").await;
     assert!(
         releases.len() == 2
-            && releases[0].starts_with(&format!("prod {} shop 2 verified", w.ns))
+            && releases[0].starts_with(&format!("prod {} shop 1 verified", w.ns))
             && releases[0].ends_with("/web:1"),
         "{releases:?}"
     );
@@ -57,6 +57,7 @@ async fn a_release_is_promoted_restarted_and_looked_into() {
         "staging"
     );
     assert_has(&exits(&w, 1, "landfall history shop").await.1, "choose with --cluster");
+    w.deploy("cluster=prod&release=shop&from=current&restart=all", "").await;
     let history = rows_of(&w, "landfall history --release shop --cluster prod").await;
     assert!(
         history[0].starts_with("2 deploy verified")

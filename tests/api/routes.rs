@@ -25,7 +25,7 @@ const ROUTES: &str = "
     GET  /v1/jobs/{id}/events                       401 401 403 200 403 200 403 404 200 404
     GET  /v1/jobs/{id}/log                          401 401 403 200 403 200 403 404 200 404
     POST /v1/jobs/{id}/cancel                       401 401 403 403 403 409 403 404 403 403
-    POST /v1/jobs/{id}/approve                      401 401 403 403 403 403 409 404 403 403
+    POST /v1/jobs/{id}/approve                      401 401 403 403 403 409 409 404 403 403
     POST /v1/jobs/{id}/reject                       401 401 403 403 403 409 409 404 403 403
     POST /v1/jobs/{id}/retry                        401 401 403 403 403 202 403 404 403 403
     POST /v1/jobs/{id}/share                        401 401 403 200 403 200 403 404 403 403
