@@ -206,9 +206,10 @@ async fn a_custom_resource_moves_to_a_newer_version_that_has_a_defaulted_field()
         .with("spec", json!({"port": "admin", "note": "dropped"}));
     let new = object("NS.example.test/v1", "Widget", "gate").with("spec.port", "metrics");
 
-    for is_in_one_bundle in [false, true] {
+    // Only an object that is stored as v1 has the default before it is written as v1.
+    for (first_crd, is_in_one_bundle) in [(&new_crd, false), (&old_crd, false), (&old_crd, true)] {
         let w = World::new().await;
-        w.deploy("release=shop&no_wait=Widget", [old_crd.clone(), old.clone()]).await;
+        w.deploy("release=shop&no_wait=Widget", [first_crd.clone(), old.clone()]).await;
         let path = "/apis/NS.example.test/v1beta1/namespaces/NS/widgets/gate";
         let uid =
             w.patch(path, json!({"metadata": {"labels": {"by": "an-operator"}}})).await["metadata"]
@@ -228,5 +229,6 @@ async fn a_custom_resource_moves_to_a_newer_version_that_has_a_defaulted_field()
             (&live["metadata"]["uid"], &live["metadata"]["labels"]["by"]),
             (&uid, &json!("an-operator"))
         );
+        w.deploy("release=shop&no_wait=Widget", new.clone().with("spec.port", "next")).await;
     }
 }
