@@ -12,6 +12,24 @@ use crate::kinds::Discovery;
 use crate::manifest::{Annotations, keep_mark};
 use crate::object::{self, Collection, Key, Object, ObjectRef};
 
+/// Controllers put these into every namespace, or applications make them for themselves, often with
+/// no owner. So one of them is someone's only if a person or a deploy tool has written it.
+const INCIDENTAL_KINDS: [&str; 13] = [
+    "ConfigMap",
+    "EndpointSlice",
+    "Endpoints",
+    "Job",
+    "Lease",
+    "LimitRange",
+    "NetworkPolicy",
+    "Pod",
+    "ResourceQuota",
+    "Role",
+    "RoleBinding",
+    "Secret",
+    "ServiceAccount",
+];
+
 /// What is known of the objects that a Namespace or a CRD may hold.
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
@@ -88,8 +106,8 @@ fn may_hold_data(held: &Value) -> bool {
         || !object::is_built_in(kind.0)
 }
 
-/// The person's program or the deploy tool that has written an object. Controllers put theirs into
-/// every namespace, and a delete hook outlasts its release.
+/// The program with which someone has put an object there on purpose. A delete hook has none, since
+/// it outlasts its release.
 fn maker(held: &Value) -> Option<&str> {
     let is_in_every_namespace =
         held.group_kind() == object::SERVICE_ACCOUNT && held.name() == "default";
@@ -100,7 +118,11 @@ fn maker(held: &Value) -> Option<&str> {
     }
     let mut managers =
         held.items("metadata.managedFields").iter().map(|entry| entry.text("manager"));
-    managers.find(|manager| Managers::default().is_manual(manager) || is_deploy_tool(manager))
+    if INCIDENTAL_KINDS.contains(&held.text("kind")) {
+        managers.find(|manager| Managers::default().is_manual(manager) || is_deploy_tool(manager))
+    } else {
+        managers.next().or(Some("another program"))
+    }
 }
 
 #[cfg(test)]
@@ -146,7 +168,10 @@ mod tests {
             (&namespace, &owned(&widget, "another"), false, "goes"),
             (&namespace, &by_hand, false, "was made by kubectl-create"),
             (&namespace, &by_hand, true, "goes"),
-            (&namespace, &held("v1", "Service", "argocd-controller"), false, "was made by"),
+            (&namespace, &held("v1", "Secret", "argocd-controller"), false, "was made by"),
+            (&namespace, &held("v1", "Secret", "pulumi-kubernetes-1a2b"), false, "was made by"),
+            (&namespace, &held("apps/v1", "Deployment", "a-script"), false, "was made by a-script"),
+            (&namespace, &held("v1", "Pod", "a-scheduler"), false, "goes"),
             (&crd, &owned(&widget, "another"), true, "may hold data"),
             (&crd, &owned(&widget, "leaving"), true, "goes"),
         ] {

@@ -50,7 +50,8 @@ pub fn is_landfall(manager: &str) -> bool {
 
 pub fn is_deploy_tool(manager: &str) -> bool {
     is_landfall(manager)
-        || ["argocd", "flux"].into_iter().flat_map(managers_of).any(|own| own == manager)
+        || manager.starts_with("pulumi-")
+        || ["argocd", "flux", "kapp"].into_iter().flat_map(managers_of).any(|own| own == manager)
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -111,10 +111,11 @@ async fn a_release_that_is_meant_to_last_ends_the_looks_at_its_namespace() {
 async fn what_the_cluster_holds_at_the_last_moment_keeps_a_namespace() {
     let w = World::new().await;
     let marked = config_map("marked", "low").annotated("helm.sh/resource-policy", "keep");
-    for (at, (theirs, why)) in [
-        (pvc("theirs"), "may hold data"),
-        (marked, "is marked helm.sh/resource-policy"),
-        (secret("by-hand", "a-word"), "was made by kubectl-create"),
+    for (at, (theirs, manager, why)) in [
+        (pvc("theirs"), "a-script", "may hold data"),
+        (marked, "a-script", "is marked helm.sh/resource-policy"),
+        (secret("by-hand", "a-word"), "kubectl-create", "was made by kubectl-create"),
+        (workload("Deployment", "theirs", "web:1"), "a-script", "was made by a-script"),
     ]
     .into_iter()
     .enumerate()
@@ -126,14 +127,15 @@ async fn what_the_cluster_holds_at_the_last_moment_keeps_a_namespace() {
         let prune =
             w.submit(&format!("{options}&prune=true"), config_map(&format!("c{at}"), "low")).await;
         deleting.sprung().await;
-        w.kubectl(&format!("create -n {}-{at} -f -", w.ns), &theirs.to_string()).await;
+        let create = format!("create -n {}-{at} --field-manager {manager} -f -", w.ns);
+        w.kubectl(&create, &theirs.to_string()).await;
         drop(deleting);
         let prune = prune.end().await.succeeded().counts(json!({"delete": 1, "keep": 1}));
         assert_has(&prune.warnings(), why);
 
         // Whoever names a Namespace means its plain objects too.
         let named = format!("{options}&action=delete&resource=ns/{ns}");
-        assert_eq!(w.deploy(&named, "").await["summary"]["delete"], u8::from(at == 2));
+        assert_eq!(w.deploy(&named, "").await["summary"]["delete"], u8::from(at >= 2));
     }
 }
 
