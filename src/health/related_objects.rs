@@ -32,6 +32,7 @@ impl RelatedObjects {
         let name = diagnosis.pod.as_ref()?;
         self.pods.iter().find(|pod| pod.name() == name)
     }
+
     fn all_pods(&self) -> impl Iterator<Item = &Value> {
         self.pods.iter().map(Arc::as_ref)
     }

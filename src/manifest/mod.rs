@@ -61,14 +61,15 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn new(object: Value, source: Location) -> Self {
+        Self { object, source, volatile: Vec::new(), rendered: Rendered::default() }
+    }
+
     /// It has a namespace even if its kind turns out to have none.
     pub fn reference(&self, default_namespace: &str) -> ObjectRef {
         let named = ObjectRef::of(&self.object);
         let namespace = named.namespace.or_else(|| Some(default_namespace.to_owned()));
         ObjectRef { namespace, ..named }
-    }
-    pub fn new(object: Value, source: Location) -> Self {
-        Self { object, source, volatile: Vec::new(), rendered: Rendered::default() }
     }
 
     pub fn hook(&self) -> Option<Hook> {

@@ -137,6 +137,7 @@ pub struct Collection {
 impl Collection {
     /// Stands for every kind, or every namespace.
     const ALL: &str = "*";
+
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.group, &self.kind)
     }
