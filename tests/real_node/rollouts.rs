@@ -9,7 +9,7 @@ scenarios! {
         a_healthy_app_is_installed_updated_and_sent_again, a_password_is_fixed_at_once,
         a_password_is_fixed_during_a_long_back_off, a_stuck_stateful_set_is_fixed,
         a_daemon_set_is_broken_and_fixed, an_old_pod_ignores_sigterm,
-        restart_changed_makes_pods_read_their_settings,
+        new_pods_read_changed_settings,
     ],
 }
 
@@ -34,10 +34,15 @@ async fn a_config_map_fixes_a_crash_loop(s: &Scene) {
     s.fails("", bundle("low"), CRASHING).await;
     // From here the kubelet backs off for twice as long as `fail_fast`.
     s.restarts_reach(3).await;
-    s.verifies("", bundle("high")).await.says("the kubelet is backing off").await;
+    eventually("its exit", async || {
+        let state = &s.pods().await[0]["status"]["containerStatuses"][0]["state"];
+        state["running"].is_null().then_some(())
+    })
+    .await;
+    s.verifies("restart=never", bundle("high")).await.says("the kubelet is backing off").await;
 }
 
-async fn restart_changed_makes_pods_read_their_settings(s: &Scene) {
+async fn new_pods_read_changed_settings(s: &Scene) {
     let bundle =
         |tide| [config_map("settings", tide), reading_settings(&format!("echo $tide; {SERVE}"))];
     let tide_in_use = async || {
@@ -45,10 +50,14 @@ async fn restart_changed_makes_pods_read_their_settings(s: &Scene) {
         run(NODE.cluster.kubectl().args(["logs", "--namespace", &s.ns, &pod])).unwrap()
     };
     s.verifies("", bundle("low")).await;
-    assert_has(&s.verifies("", bundle("rising")).await.warnings(), "read it only at start");
+    let held = s.deploy("restart=never", bundle("rising")).await.counts(json!({"held": 1}));
+    assert_has(&held.warnings(), "only at start");
     assert_eq!(tide_in_use().await.trim(), "low");
-    s.verifies("restart=changed", bundle("high")).await;
-    assert_eq!(tide_in_use().await.trim(), "high");
+    for tide in ["rising", "high"] {
+        s.verifies("", bundle(tide)).await;
+        eventually("the old pod's end", async || (s.pods().await.len() == 1).then_some(())).await;
+        assert_eq!(tide_in_use().await.trim(), tide);
+    }
 }
 
 fn with_password(password: &str) -> [Value; 2] {
