@@ -261,14 +261,12 @@ fn spellings(bytes: &[u8], word: &str) -> Vec<String> {
     spellings.push(escaped.to_owned());
     if bytes.len() <= LONGEST_PASSWORD {
         let by_go = escaped.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-        spellings.extend([
-            by_go,
-            one_line(word),
-            percent_encode(word.as_bytes(), URL_RESERVED).to_string(),
-        ]);
+        // An encoding keeps the bytes that `word` has lost for not being UTF-8.
+        let raw = if str::from_utf8(bytes).is_ok() { word.as_bytes() } else { bytes };
+        spellings.extend([by_go, one_line(word), percent_encode(raw, URL_RESERVED).to_string()]);
         // Inside longer base64, such as a login's, only its whole groups of three bytes are certain.
-        let groups =
-            (0..3).map(|skipped| word.as_bytes()[skipped..].as_chunks::<3>().0.as_flattened());
+        let groups = (0..3)
+            .filter_map(|skipped| Some(raw.get(skipped..)?.as_chunks::<3>().0.as_flattened()));
         let encoded = groups.map(|groups| STANDARD_NO_PAD.encode(groups));
         spellings.extend(encoded.filter(|encoded| encoded.len() >= DISTINCTIVE));
     }
@@ -316,6 +314,14 @@ mod tests {
         ] {
             assert_eq!(values.scrub(text), scrubbed);
         }
+    }
+
+    #[test]
+    fn a_binary_value_is_found_in_a_url_and_inside_longer_base64() {
+        let keys = [&b"\xff\xfekey\x80\x81\x82\xc0"[..], b"\xff\xfe"];
+        let values = SecretValues::of(keys.into_iter().map(Vec::from), |_| false);
+        assert_eq!(values.scrub("?key=%FF%FEkey%80%81%82%C0&"), "?key=***&");
+        assert_eq!(values.scrub(&STANDARD_NO_PAD.encode([b"u:", keys[0]].concat())), "dTr/***gsA");
     }
 
     #[test]
