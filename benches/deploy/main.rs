@@ -29,10 +29,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 19] = [
-    "idle", "app", "wide", "chart", "distance", "storage", "latency", "streams", "submits",
-    "polls", "queue", "replicas", "crowded", "releases", "memory", "scale", "status", "waiting",
-    "bundle",
+const PARTS: [&str; 20] = [
+    "idle", "app", "wide", "chart", "restart", "distance", "storage", "latency", "streams",
+    "submits", "polls", "queue", "replicas", "crowded", "releases", "memory", "scale", "status",
+    "waiting", "bundle",
 ];
 
 #[tokio::main]
@@ -54,6 +54,7 @@ async fn main() -> ExitCode {
             "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 50.0], [1.2, 1.2]).await,
             "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 50.0], [1.4, 1.2]).await,
             "chart" => race::unchanged_chart(&rig).await,
+            "restart" => race::restart(&rig).await,
             "distance" => distance::round_trips(&rig).await,
             "storage" => storage::growth(&rig).await,
             "replicas" => replicas::run(&rig).await,

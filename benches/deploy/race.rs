@@ -91,6 +91,37 @@ pub async fn unchanged_chart(rig: &Rig) {
     );
 }
 
+/// Both give new pods to the same Deployments. Helm has no such command.
+pub async fn restart(rig: &Rig) {
+    let landfall = rig.landfall("").await;
+    let namespace = rig.namespace().await;
+    let query = format!("namespace={namespace}&release=bench");
+    let objects = APP.objects(1);
+    landfall.run(&query, yaml(&objects)).await;
+    let folder = Folder::new();
+    let workloads = folder.write("workloads.yaml", yaml(&deployments(&objects)));
+
+    let (mut kubectl, mut own) = (Vec::new(), Vec::new());
+    for _ in 0..=APP.rounds() {
+        rig.settle().await;
+        kubectl.push(seconds(async { rivals::kubectl_restart(rig, &namespace, &workloads) }).await);
+        rig.settle().await;
+        let restart = async {
+            let job = landfall.run(&format!("{query}&action=restart"), "").await;
+            assert_eq!(job["summary"]["ready"], APP.services);
+        };
+        own.push(seconds(restart).await);
+    }
+    // The first round has warmed the caches.
+    let (kubectl, own) = (median(kubectl.split_off(1)), median(own.split_off(1)));
+    let what = format!("A restart of App takes {own:.2} s, and with kubectl {kubectl:.2} s");
+    at_least(&what, kubectl / own, "×", 2.0);
+}
+
+fn deployments(objects: &[Value]) -> Vec<Value> {
+    objects.iter().filter(|object| object["kind"] == "Deployment").cloned().collect()
+}
+
 /// The seconds of each step, in a new namespace.
 async fn lap(rig: &Rig, landfall: &Landfall, way: Way, shape: Shape) -> Vec<f64> {
     let namespace = rig.namespace().await;
@@ -103,9 +134,7 @@ async fn lap(rig: &Rig, landfall: &Landfall, way: Way, shape: Shape) -> Vec<f64>
         let is_changed = |(at, object): &(usize, &Value)| live.get(*at) != Some(*object);
         let changed: Vec<&Value> =
             objects.iter().enumerate().filter(is_changed).map(|(_, object)| object).collect();
-        let workloads: Vec<Value> =
-            objects.iter().filter(|object| object["kind"] == "Deployment").cloned().collect();
-        let workloads = chart.write("workloads.yaml", yaml(&workloads));
+        let workloads = chart.write("workloads.yaml", yaml(&deployments(&objects)));
         let text = yaml(&objects);
         let bundle = chart.write("templates/all.yaml", &text);
         rig.settle().await;

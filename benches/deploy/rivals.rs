@@ -19,16 +19,25 @@ fn run(command: &mut Command, codes: &[i32]) -> i32 {
     code.unwrap_or_else(|| panic!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
 }
 
+fn kubectl_command(rig: &Rig, namespace: &str, arguments: &str, file: &Path) -> Command {
+    let mut kubectl = rig.cluster.kubectl();
+    kubectl.args(arguments.split(' ')).args(["-n", namespace, "-f"]).arg(file);
+    kubectl
+}
+
 /// `workloads` holds only the Deployments, since `rollout status` refuses other kinds.
 pub fn kubectl(rig: &Rig, namespace: &str, bundle: &Path, workloads: &Path) {
-    let kubectl = |arguments: &str, file: &Path, codes: &[i32]| {
-        let mut kubectl = rig.cluster.kubectl();
-        run(kubectl.args(arguments.split(' ')).args(["-n", namespace, "-f"]).arg(file), codes)
-    };
-    if kubectl("diff --server-side --concurrency=16", bundle, &[0, 1]) == 1 {
-        kubectl("apply --server-side", bundle, &[0]);
+    let kubectl = |arguments, file| kubectl_command(rig, namespace, arguments, file);
+    if run(&mut kubectl("diff --server-side --concurrency=16", bundle), &[0, 1]) == 1 {
+        run(&mut kubectl("apply --server-side", bundle), &[0]);
     }
-    kubectl("rollout status", workloads, &[0]);
+    run(&mut kubectl("rollout status", workloads), &[0]);
+}
+
+pub fn kubectl_restart(rig: &Rig, namespace: &str, workloads: &Path) {
+    for arguments in ["rollout restart", "rollout status"] {
+        run(&mut kubectl_command(rig, namespace, arguments, workloads), &[0]);
+    }
 }
 
 pub fn helm(rig: &Rig, namespace: &str, chart: &Path) {
