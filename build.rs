@@ -1,6 +1,4 @@
 fn main() {
-    // Macros embed these folders, but cannot tell cargo about a file that is added to one.
+    // A macro embeds this folder, but cannot tell cargo about a file that is added to it.
     println!("cargo:rerun-if-changed=src/api/page");
-    println!("cargo:rerun-if-changed=src/health/catalog");
-    println!("cargo:rerun-if-changed=migrations");
 }

@@ -1,7 +1,7 @@
 //! The audit log: who did what to which job or freeze, and who was refused.
 
-use crate::job::{Freeze, Job};
-use crate::rights::Grant;
+use landfall_core::job::{Freeze, Job};
+use landfall_core::rights::Grant;
 
 pub fn record(what: &str, grant: &Grant, job: &Job) {
     tracing::info!(

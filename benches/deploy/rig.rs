@@ -23,7 +23,9 @@ impl Rig {
     }
 
     pub fn setup(&self, config: &str) -> Setup {
-        Setup::new(Path::new(env!("CARGO_BIN_EXE_landfall")), &self.cluster.kubeconfig, config)
+        let other = std::env::var("LANDFALL_BENCH_PROGRAM");
+        let program = other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_landfall"));
+        Setup::new(Path::new(program), &self.cluster.kubeconfig, config)
     }
 
     /// A new server, with an empty database.

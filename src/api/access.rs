@@ -7,15 +7,15 @@ use axum::extract::FromRequestParts;
 use axum::http::header;
 use axum::http::request::Parts;
 use jiff::Timestamp;
+use landfall_core::job::{ErrorCode, Job, JobId, Resource};
+use landfall_core::object::ObjectRef;
+use landfall_core::rights::Grant;
+use landfall_engine::cluster::Exposure;
+use landfall_store::StoredJob;
 
 use super::middleware::Asker;
 use super::{App, Code, Problem, Result};
 use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
-use crate::cluster::Exposure;
-use crate::job::{ErrorCode, Job, JobId, Resource};
-use crate::object::ObjectRef;
-use crate::rights::Grant;
-use crate::store::StoredJob;
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 

@@ -9,12 +9,12 @@ use axum::middleware::Next;
 use axum::response::Response;
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use landfall_core::manifest::{Limits, Part, Rejection, Upload, gunzip};
+use landfall_core::memory::{Budget, Reservation};
+use landfall_core::text::{one_line, shorten};
 use tokio::time::timeout;
 
 use super::{App, AppState, Code, Problem, Result};
-use crate::manifest::{Limits, Part, Rejection, Upload, gunzip};
-use crate::memory::{Budget, Reservation};
-use crate::text::{one_line, shorten};
 
 const MOST_PARTS: usize = 20_000;
 /// Reserved at first for a body that does not declare its length.

@@ -2,10 +2,9 @@
 
 #![expect(dead_code, reason = "they only describe the body, which is parsed with its line numbers")]
 
+use landfall_core::options::Options;
 use serde_json::Value;
 use utoipa::ToSchema;
-
-use crate::options::Options;
 
 /// The typed form of a submission, for generated clients.
 #[derive(ToSchema, serde::Serialize)]

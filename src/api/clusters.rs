@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use axum::Json;
 use futures::future::join_all;
+use landfall_engine::cluster::{Cluster, ClusterSettings};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
-use crate::cluster::{Cluster, ClusterSettings};
 
 pub(super) const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 

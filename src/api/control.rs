@@ -6,6 +6,10 @@ use axum::Json;
 use axum::extract::Path;
 use axum::response::Response;
 use jiff::Timestamp;
+use landfall_core::job::{self, ErrorCode, Failure, Job, JobId};
+use landfall_core::object::json;
+use landfall_core::rights::{Grant, Stop};
+use landfall_store::Approved;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -16,10 +20,6 @@ use super::problem::Details;
 use super::{App, AppState, Problem, Result};
 use crate::audit;
 use crate::auth::Share;
-use crate::job::{self, ErrorCode, Failure, Job, JobId};
-use crate::object::json;
-use crate::rights::{Grant, Stop};
-use crate::store::Approved;
 
 /// Cancel a job
 ///

@@ -11,6 +11,11 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use landfall_core::job::{Change, Diff, Job, JobId, Resource, Summary};
+use landfall_core::memory::Reservation;
+use landfall_core::options::Action;
+use landfall_core::plan::render::ObjectChange;
+use landfall_store::{self as store, DiffPage};
 use utoipa::ToSchema;
 
 use super::access::JobReader;
@@ -22,11 +27,6 @@ use super::params::Params;
 use super::plan_groups::{self, PlanGroup};
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::{Change, Diff, Job, JobId, Resource, Summary};
-use crate::memory::Reservation;
-use crate::options::Action;
-use crate::plan::render::ObjectChange;
-use crate::store::{self, DiffPage};
 
 /// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
 pub(super) const PIECE_BYTES: usize = 1 << 20;

@@ -1,9 +1,10 @@
 //! Writes a plan in one of its three formats, an object at a time.
 
+use landfall_core::job::{Diff, Job, Resource};
+use landfall_core::object::json;
+use landfall_core::plan::render::{self, Comment};
+
 use super::plan_groups::PlanGroup;
-use crate::job::{Diff, Job, Resource};
-use crate::object::json;
-use crate::plan::render::{self, Comment};
 
 pub struct DiffWriter {
     format: Format,

@@ -14,14 +14,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
+use landfall_core::job::{EventKind, JobId};
+use landfall_core::object::json;
+use landfall_store::{Changes, StoredEvent, StoredJob};
 use tokio::time::sleep;
 
 use super::access::{JobReader, Validity};
 use super::params::Params;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::{EventKind, JobId};
-use crate::object::json;
-use crate::store::{Changes, StoredEvent, StoredJob};
 
 const PAGE: u32 = 100;
 /// Within the idle timeout of any usual proxy.

@@ -7,6 +7,7 @@ use axum::http::HeaderMap;
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
+use landfall_store::Filter;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -16,7 +17,6 @@ use super::jobs::{FilterParams, filter};
 use super::params::Params;
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::store::Filter;
 
 const PAGE: i64 = 200;
 

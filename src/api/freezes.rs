@@ -5,6 +5,12 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use jiff::Timestamp;
+use landfall_core::duration::GoDuration;
+use landfall_core::job::Freeze;
+use landfall_core::options::unknown_choice;
+use landfall_core::rights::Grant;
+use landfall_core::text::{abridge, shorten};
+use landfall_store::{Frozen, MOST_FREEZES};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -14,12 +20,6 @@ use super::params::Params;
 use super::problem::{Code, Details, Problem};
 use super::{App, AppState, Result};
 use crate::audit;
-use crate::duration::GoDuration;
-use crate::job::Freeze;
-use crate::options::unknown_choice;
-use crate::rights::Grant;
-use crate::store::{Frozen, MOST_FREEZES};
-use crate::text::{abridge, shorten};
 
 const LONGEST_LIST: usize = 200;
 const LONGEST_REASON: usize = 500;

@@ -7,6 +7,9 @@ use axum::Json;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use landfall_core::job::{self, Job, JobId, Resource};
+use landfall_core::options::Action;
+use landfall_store::{Filter, StoredJob};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use strum::VariantNames;
@@ -17,9 +20,6 @@ use super::access::{Caller, JobReader};
 use super::params::{Params, chosen, cut_page};
 use super::problem::Details;
 use super::{App, AppState, Problem, Result};
-use crate::job::{self, Job, JobId, Resource};
-use crate::options::Action;
-use crate::store::{Filter, StoredJob};
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -88,7 +88,7 @@ pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Res
     let next = cut_page(&mut jobs, limit, |last| last.number.to_string());
     let items =
         jobs.into_iter().map(|job| RawValue::from_string(job.document)).collect::<Result<_, _>>();
-    Ok(Json(JobList { items: items.map_err(|_| crate::store::Error::Damaged("job"))?, next }))
+    Ok(Json(JobList { items: items.map_err(|_| landfall_store::Error::Damaged("job"))?, next }))
 }
 
 /// Get a job

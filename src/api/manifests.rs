@@ -3,6 +3,13 @@
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use landfall_core::job::{Job, JobId, Phase};
+use landfall_core::keyring::{Damaged, Keyring, SealedBundle};
+use landfall_core::manifest::Bundle;
+use landfall_core::object::ObjectRef;
+use landfall_core::plan::render;
+use landfall_core::redact;
+use landfall_store as store;
 
 use super::access::JobReader;
 use super::body::counted;
@@ -10,12 +17,6 @@ use super::jobs::poll;
 use super::params::Params;
 use super::problem::{Code, Details, Problem};
 use super::{AppState, Result};
-use crate::job::{Job, JobId, Phase};
-use crate::keyring::{Damaged, Keyring, SealedBundle};
-use crate::manifest::Bundle;
-use crate::object::ObjectRef;
-use crate::plan::render;
-use crate::{redact, store};
 
 /// Until a job compares or waits, its namespaces are not all known, and so neither is who may see it.
 fn has_objects(job: &Job) -> bool {

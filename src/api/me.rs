@@ -1,13 +1,13 @@
 //! Who a credential stands for, and what it may do.
 
 use axum::Json;
+use landfall_core::rights::Right;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::Params;
 use super::{AppState, Result};
-use crate::rights::Right;
 
 #[derive(Serialize, ToSchema)]
 pub struct Me {

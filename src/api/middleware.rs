@@ -10,6 +10,9 @@ use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, Method, Uri, header};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
+use landfall_core::matching::is_loopback_host;
+use landfall_core::metrics;
+use landfall_core::rights::Grant;
 use tower::ServiceBuilder;
 use tower_http::CompressionLevel;
 use tower_http::compression::{CompressionLayer, Predicate};
@@ -23,10 +26,8 @@ use tracing::Span;
 
 use super::problem::{self, Problem, Refusal};
 use super::{AppState, Code, Result};
+use crate::audit;
 use crate::config::Origin;
-use crate::matching::is_loopback_host;
-use crate::rights::Grant;
-use crate::{audit, metrics};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 

@@ -34,18 +34,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::middleware::from_fn_with_state;
+use landfall_core::keyring::Keyring;
+use landfall_core::memory::{Budget, Memory, Reservation};
+use landfall_engine::cluster::Clusters;
+use landfall_store::Store;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::auth::{Callers, RateLimiter, SignIn, StreamLimiter};
-use crate::cluster::Clusters;
 use crate::config::{Limits, Origin};
-use crate::keyring::Keyring;
-use crate::memory::{Budget, Memory, Reservation};
 use crate::status::Checker;
-use crate::store::Store;
 use crate::submission::Submitter;
 use problem::{Code, Problem};
 

@@ -4,13 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::routing::get;
+use landfall_core::job::EventBody;
+use landfall_core::object;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use super::problem::{self, Details};
 use super::{App, jobs};
-use crate::job::EventBody;
-use crate::object;
 
 #[derive(OpenApi)]
 #[openapi(

@@ -7,11 +7,11 @@ use std::time::Duration;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use jiff::Timestamp;
+use landfall_core::duration::GoDuration;
+use landfall_core::options::{unknown_choice, unknown_option};
+use landfall_core::text::shorten;
 
 use super::{Problem, Result};
-use crate::duration::GoDuration;
-use crate::options::{unknown_choice, unknown_option};
-use crate::text::shorten;
 
 const LARGEST_PAGE: u32 = 1000;
 

@@ -1,14 +1,14 @@
 //! The clusters of a job with `ring` that have the same plan, which its diff shows once.
 
+use landfall_core::job::{Failure, JobId, Summary};
+use landfall_core::object::json;
+use landfall_core::plan::render;
+use landfall_core::text::{count, shorten, some_of};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::diff::{PIECE_BYTES, with_changes};
 use super::{App, Result};
-use crate::job::{Failure, JobId, Summary};
-use crate::object::json;
-use crate::plan::render;
-use crate::text::{count, shorten, some_of};
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct PlanGroup {

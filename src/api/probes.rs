@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use axum::http::header;
 use axum::response::IntoResponse;
+use landfall_core::metrics;
 
 use super::clusters::TIME_TO_ANSWER;
 use super::{App, AppState, Problem, Result};
-use crate::metrics;
 
 /// Check that the process is alive
 #[utoipa::path(get, path = "/healthz", tag = "operations", security(()), responses((status = 200, description = "It is.", body = String, example = "ok")))]

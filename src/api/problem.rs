@@ -2,16 +2,17 @@
 
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use landfall_core::job::{Job, VERSION};
+use landfall_core::manifest::{ManifestError, Rejection};
+use landfall_core::object::json;
+use landfall_core::options::BadOption;
+use landfall_core::rights::Forbidden;
+use landfall_store as store;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::auth::{Denial, SignInError};
-use crate::job::{Job, VERSION};
-use crate::manifest::{ManifestError, Rejection};
-use crate::object::json;
-use crate::options::BadOption;
-use crate::rights::Forbidden;
-use crate::{store, submission};
+use crate::submission;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 

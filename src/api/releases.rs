@@ -5,6 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Json;
 use axum::extract::Path;
 use jiff::Timestamp;
+use landfall_core::job::{self, InventoryEntry, JobId, Origin, ReleaseId, StatusSummary};
+use landfall_core::matching::glob_matches;
+use landfall_core::options::{Action, Image};
+use landfall_store::{ReleaseFilter, ReleaseRecord, Store};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -12,10 +16,6 @@ use super::access::Caller;
 use super::params::{Params, cut_page};
 use super::revision::Revision;
 use super::{App, AppState, Problem, Result};
-use crate::job::{self, InventoryEntry, JobId, Origin, ReleaseId, StatusSummary};
-use crate::matching::glob_matches;
-use crate::options::{Action, Image};
-use crate::store::{ReleaseFilter, ReleaseRecord, Store};
 
 /// A release, as its current revision left it.
 #[derive(Serialize, ToSchema)]

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use landfall_core::job::{self, Change, Failure, Job, JobId, Origin, Summary};
+use landfall_core::object::ObjectRef;
+use landfall_core::options::Action;
+use landfall_store::Store;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Result;
-use crate::job::{self, Change, Failure, Job, JobId, Origin, Summary};
-use crate::object::ObjectRef;
-use crate::options::Action;
-use crate::store::Store;
 
 const MOST_CHANGES: usize = 50;
 

@@ -2,12 +2,12 @@
 
 use axum::Json;
 use axum::extract::Path;
+use landfall_core::job::{ReleaseId, ReleaseStatus};
 
 use super::access::Caller;
 use super::params::Params;
 use super::problem::{Code, Problem};
 use super::{AppState, Result};
-use crate::job::{ReleaseId, ReleaseStatus};
 use crate::status::Error;
 
 /// Get a release's health and drift

@@ -7,6 +7,12 @@ use axum::body::Body;
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use landfall_core::job::{Job, JobId};
+use landfall_core::manifest::Limits;
+use landfall_core::object::json;
+use landfall_core::options::{Options, RawOptions};
+use landfall_core::rights::Grant;
+use landfall_store::NewJob;
 
 use super::access::{Caller, JobReader};
 use super::body::Received;
@@ -15,12 +21,6 @@ use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::job::{Job, JobId};
-use crate::manifest::Limits;
-use crate::object::json;
-use crate::options::{Options, RawOptions};
-use crate::rights::Grant;
-use crate::store::NewJob;
 use crate::submission::{Enqueued, Request};
 
 /// Submit a job

@@ -1,11 +1,10 @@
 //! What a verified OIDC token says of who is behind a request.
 
+use landfall_core::matching::is_commit;
+use landfall_core::object;
+use landfall_core::rights::Pipeline;
+use landfall_core::text::{one_line, shorten};
 use serde_json::Value;
-
-use crate::matching::is_commit;
-use crate::object;
-use crate::rights::Pipeline;
-use crate::text::{one_line, shorten};
 
 fn first(claims: &Value, names: &[&str]) -> Option<String> {
     let found =

@@ -23,8 +23,8 @@ pub use sign_in::{AuthorizationCode, SignIn, SignInError, SignInProvider};
 pub use stream_limiter::{StreamLimiter, StreamPermit};
 
 use crate::config::{Caller, Credential, Name, Oidc};
-use crate::random;
-use crate::rights::Grant;
+use landfall_core::random;
+use landfall_core::rights::Grant;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {

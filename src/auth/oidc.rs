@@ -8,15 +8,15 @@ use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
+use landfall_core::object::Object;
+use landfall_core::text::with_causes;
+use landfall_engine::http_client;
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::Denial;
 use crate::config::is_secure_url;
-use crate::object::Object;
-use crate::product::http_client;
-use crate::text::with_causes;
 
 /// After this long the keys are fetched again, so that a withdrawn one stops working.
 const KEY_LIFETIME: Duration = Duration::from_mins(10);

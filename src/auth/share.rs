@@ -4,11 +4,11 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
+use landfall_core::job::JobId;
+use landfall_core::object::json;
 use serde::{Deserialize, Serialize};
 
 use super::Denial;
-use crate::job::JobId;
-use crate::object::json;
 
 const PREFIX: &str = "lfs_";
 

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use landfall_core::object::Object;
+use landfall_core::text::{one_line, shorten, with_causes};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -10,8 +12,6 @@ use utoipa::ToSchema;
 
 use super::oidc;
 use crate::config::SignInSettings;
-use crate::object::Object;
-use crate::text::{one_line, shorten, with_causes};
 
 pub struct SignIn {
     settings: SignInSettings,

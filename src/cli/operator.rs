@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use clap::{Args, ValueEnum};
+use landfall_core::keyring::SealingKey;
+use landfall_core::text::{count, one_line};
+use landfall_store::{Database, OpenError, Postgres, Sqlite};
 use tracing_subscriber::EnvFilter;
 
 use super::print;
-use crate::keyring::SealingKey;
 use crate::server::{self, Settings};
-use crate::store::{Database, OpenError, Postgres, Sqlite};
-use crate::text::{count, one_line};
 
 #[derive(Args)]
 struct Storage {

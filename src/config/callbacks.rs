@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use landfall_core::matching::http_url;
+use landfall_engine::source::{Catalog, Location};
 use serde::Deserialize;
 
 use super::Webhooks;
 use super::secret::secret;
-use crate::matching::http_url;
-use crate::source::{Catalog, Location};
 use crate::webhook::{Forge, Format, Provider, Receiver, SigningKey};
 
 #[derive(Deserialize)]

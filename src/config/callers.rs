@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use landfall_core::rights::{Grant, Identity, Right, Scope};
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
 use super::{Config, Name};
-use crate::rights::{Grant, Identity, Right, Scope};
 
 #[derive(Deserialize)]
 #[serde(try_from = "Table")]
@@ -199,7 +199,7 @@ impl Oidc {
     pub fn fit(&self, token: &Value) -> Option<usize> {
         let holds = |(name, patterns): (&String, &Vec<String>)| {
             texts(&token[name]).iter().any(|value| {
-                patterns.iter().any(|pattern| crate::matching::glob_matches(pattern, value))
+                patterns.iter().any(|pattern| landfall_core::matching::glob_matches(pattern, value))
             })
         };
         (texts(&token["aud"]).contains(&self.audience) && self.claims.iter().all(holds))
@@ -212,6 +212,6 @@ pub fn is_secure_url(url: &str) -> bool {
     reqwest::Url::parse(url).is_ok_and(|url| {
         url.scheme() == "https"
             || url.scheme() == "http"
-                && url.host_str().is_some_and(crate::matching::is_loopback_host)
+                && url.host_str().is_some_and(landfall_core::matching::is_loopback_host)
     })
 }

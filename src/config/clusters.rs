@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use landfall_engine::cluster::{Access, ClusterSettings};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Config, Name};
-use crate::cluster::{Access, ClusterSettings};
 
 #[derive(Deserialize)]
 #[serde(try_from = "ClusterTable")]

@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use landfall_core::duration::GoDuration;
+use landfall_core::manifest;
+use landfall_core::object::json::MAX_MANIFEST_DEPTH;
 use serde::Deserialize;
 
 use super::positive;
-use crate::duration::GoDuration;
-use crate::manifest;
-use crate::object::json::MAX_MANIFEST_DEPTH;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]

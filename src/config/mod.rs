@@ -14,11 +14,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use landfall_core::matching::http_url;
+use landfall_engine::source::Catalog;
 use serde::Deserialize;
 use toml::Spanned;
-
-use crate::matching::http_url;
-use crate::source::Catalog;
 
 pub use callers::{Caller, Credential, Oidc, is_secure_url};
 pub use clusters::Cluster;
@@ -27,9 +26,9 @@ pub use sign_in::SignInSettings;
 pub use status::StatusSettings;
 pub use webhooks::{GitWebhook, Target, Webhooks};
 
-use crate::cluster::Access;
-use crate::duration::GoDuration;
-use crate::health::Rules;
+use landfall_core::duration::GoDuration;
+use landfall_core::health::Rules;
+use landfall_engine::cluster::Access;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,7 +53,7 @@ pub struct Config {
     pub jobs: JobSettings,
     pub limits: Limits,
     pub status: StatusSettings,
-    pub render: crate::source::Settings,
+    pub render: landfall_engine::source::Settings,
     pub cors: Cors,
     pub tls: Option<Tls>,
 }

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use landfall_core::matching::http_url;
+use landfall_engine::source::{
+    AgeKey, AllowedRefs, HelmRepository, Location, Registry, RegistryLogin, Repository, Source,
+};
 use serde::Deserialize;
 
 use super::Name;
 use super::secret::secret;
-use crate::matching::http_url;
-use crate::source::{
-    AgeKey, AllowedRefs, HelmRepository, Location, Registry, RegistryLogin, Repository, Source,
-};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

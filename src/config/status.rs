@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use landfall_core::duration::GoDuration;
+use landfall_core::plan::drift::Managers;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::Webhooks;
-use crate::duration::GoDuration;
-use crate::plan::drift::Managers;
 use crate::webhook::Receiver;
 
 #[derive(Clone, Default, Deserialize)]

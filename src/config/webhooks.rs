@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use glob::{MatchOptions, Pattern};
+use landfall_core::duration::GoDuration;
+use landfall_core::options::{Action, Manifests, Options, RawOptions};
+use landfall_core::rights::Grant;
+use landfall_engine::source::{Catalog, Location, Repository};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
@@ -12,10 +16,6 @@ use toml::Spanned;
 use super::secret::secret;
 use super::sources::absolute;
 use super::{Config, Name};
-use crate::duration::GoDuration;
-use crate::options::{Action, Manifests, Options, RawOptions};
-use crate::rights::Grant;
-use crate::source::{Catalog, Location, Repository};
 use crate::webhook::{Provider, Receiver, Trigger};
 
 #[derive(Deserialize)]

@@ -3,26 +3,26 @@
 mod listener;
 mod reload;
 
-use crate::auth::SignIn;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use landfall_core::keyring::SealingKey;
+use landfall_core::memory::Memory;
+use landfall_engine::cluster::{Access, Clusters};
+use landfall_engine::source::Sources;
+use landfall_store::{Database, Opened, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::App;
 use crate::auth::Callers;
-use crate::cluster::{Access, Clusters};
+use crate::auth::SignIn;
 use crate::config::{Config, Name};
-use crate::keyring::SealingKey;
-use crate::memory::Memory;
-use crate::source::Sources;
 use crate::status::Checker;
-use crate::store::{Database, Opened, Store};
 use crate::submission::Submitter;
 use crate::worker::Worker;
 use listener::Listener;

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use landfall_core::text::with_causes;
+use landfall_engine::source::Sources;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -13,8 +15,6 @@ use tokio::time::sleep;
 
 use crate::auth::Callers;
 use crate::config::{Config, Webhooks};
-use crate::source::Sources;
-use crate::text::with_causes;
 
 pub(super) struct Reloader {
     path: PathBuf,

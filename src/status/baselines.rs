@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use landfall_core::job::{JobId, ReleaseId};
+use landfall_core::keyring::SealedBundle;
+use landfall_core::manifest::{Bundle, Manifest};
+use landfall_core::object::{Key, Object};
+use landfall_core::plan::drift::Baseline;
+use landfall_core::plan::managed_fields::field_manager;
+use landfall_store::{self as store, Revision, SealedBaseline};
 use serde_json::Value;
 use tokio::task::block_in_place;
 
 use super::{Checker, Subject};
-use crate::job::{JobId, ReleaseId};
-use crate::keyring::SealedBundle;
-use crate::manifest::{Bundle, Manifest};
-use crate::object::{Key, Object};
-use crate::plan::drift::Baseline;
-use crate::plan::managed_fields::field_manager;
-use crate::store::{self, Revision, SealedBaseline};
 
 type Result<T> = std::result::Result<T, store::Error>;
 

@@ -8,16 +8,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
+use landfall_core::health::diagnosis::{
+    self, ContainerRun, FaultTracker, Finding, Severity, Writes,
+};
+use landfall_core::health::{self, Health, HealthContext, RelatedObjects, Rules};
+use landfall_core::job::{Diagnosis, Status};
+use landfall_core::kinds::ApiResource;
+use landfall_core::object::{self, Object};
+use landfall_engine::cluster::{Cluster, ObjectPath, Selection};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-
-use crate::cluster::{Cluster, ObjectPath, Selection};
-use crate::health::diagnosis::{self, ContainerRun, FaultTracker, Finding, Severity, Writes};
-use crate::health::{self, Health, HealthContext, RelatedObjects, Rules};
-use crate::job::{Diagnosis, Status};
-use crate::kinds::ApiResource;
-use crate::object::{self, Object};
 
 /// The objects of one status whose pods and events are read.
 const MOST_DIAGNOSED: usize = 50;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use landfall_core::api_error::Transient;
+use landfall_core::kinds::{ApiResource, Discovery};
+use landfall_core::object::{self, Object, ObjectRef};
+use landfall_engine::cluster::{Cluster, Error, ObjectPath, Selection};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
-
-use crate::api_error::Transient;
-use crate::cluster::{Cluster, Error, ObjectPath, Selection};
-use crate::kinds::{ApiResource, Discovery};
-use crate::object::{self, Object, ObjectRef};
 
 /// Requests that one status has in flight.
 pub(super) const CONCURRENCY: usize = 8;

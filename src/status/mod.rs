@@ -12,24 +12,24 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-
-use crate::cluster::{Cluster, Clusters};
-use crate::config::StatusSettings;
-use crate::health::Rules;
-use crate::heavy;
-use crate::job::{
+use landfall_core::health::Rules;
+use landfall_core::heavy;
+use landfall_core::job::{
     InventoryEntry, JobId, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseId, ReleaseStatus,
     Status, StatusSummary,
 };
-use crate::keyring::Keyring;
-use crate::memory::Memory;
-use crate::object;
-use crate::plan::drift::Managers;
-use crate::rights::{Grant, Identity};
-use crate::store::{self, Activity, Store};
-use crate::text::{abridge, one_line};
+use landfall_core::keyring::Keyring;
+use landfall_core::memory::Memory;
+use landfall_core::object;
+use landfall_core::plan::drift::Managers;
+use landfall_core::rights::{Grant, Identity};
+use landfall_core::text::{abridge, one_line};
+use landfall_engine::cluster::{Cluster, Clusters};
+use landfall_store::{self as store, Activity, Store};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use crate::config::StatusSettings;
 use health::{Judge, Verdict};
 use live::Live;
 use subject::Subject;

@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
+use landfall_core::health::delivery;
+use landfall_core::job::{Diagnosis, Drift, Memos, ObjectStatus, ReleaseHealth, StatusSummary};
+use landfall_core::object::{self, Key};
+use landfall_core::plan::drift::Unmasked;
+use landfall_core::redact::Redactor;
+use landfall_core::text::{abridge, count, one_line, shorten};
 use serde_json::Value;
 
 use super::Subject;
-use crate::health::delivery;
-use crate::job::{Diagnosis, Drift, Memos, ObjectStatus, ReleaseHealth, StatusSummary};
-use crate::object::{self, Key};
-use crate::plan::drift::Unmasked;
-use crate::redact::Redactor;
-use crate::text::{abridge, count, one_line, shorten};
 
 pub(super) const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use landfall_core::job::{Drift, DriftChange, InventoryEntry, NextDeploy, ReleaseHealth, Status};
+use landfall_core::manifest::images_in;
+use landfall_core::object::{self, Object};
+use landfall_core::plan::drift::{self, Baseline, Managers, Unmasked};
+use landfall_core::redact::MASK;
+
 use super::health::Verdict;
 use super::live::Live;
-use crate::job::{Drift, DriftChange, InventoryEntry, NextDeploy, ReleaseHealth, Status};
-use crate::manifest::images_in;
-use crate::object::{self, Object};
-use crate::plan::drift::{self, Baseline, Managers, Unmasked};
-use crate::redact::MASK;
 
 pub(super) struct Subject {
     pub entry: InventoryEntry,
@@ -83,7 +84,7 @@ impl Subject {
     pub fn images(&self, is_driven: bool) -> BTreeSet<String> {
         let Some(live) = self.live.object() else { return BTreeSet::new() };
         let is_idle = live.at("spec.replicas") == 0 && !is_driven
-            || object::runs_once(live.group_kind()) && crate::health::has_ended(live);
+            || object::runs_once(live.group_kind()) && landfall_core::health::has_ended(live);
         let mut declared = BTreeSet::new();
         if !is_idle {
             images_in(live, &mut declared);

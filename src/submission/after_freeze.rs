@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use landfall_core::job::{Job, ReleaseId};
+use landfall_core::rights::Scope;
+use landfall_store::SeenCommit;
+
 use super::push::Offer;
 use super::{Result, Submitter};
 use crate::config::{GitWebhook, Target};
-use crate::job::{Job, ReleaseId};
-use crate::rights::Scope;
-use crate::store::SeenCommit;
 use crate::webhook::Push;
 
 const INTERVAL: Duration = Duration::from_secs(2);

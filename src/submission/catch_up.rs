@@ -6,15 +6,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use landfall_core::job::JobId;
+use landfall_core::options::{Action, BadOption, Options};
+use landfall_core::rights::{Grant, Scope};
+use landfall_store::SeenCommit;
 use tokio::time::{Instant, sleep_until};
 
 use super::push::Offer;
 use super::{Result, Submitter};
 use crate::config::{GitWebhook, Target};
-use crate::job::JobId;
-use crate::options::{Action, BadOption, Options};
-use crate::rights::{Grant, Scope};
-use crate::store::SeenCommit;
 use crate::webhook::Push;
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);

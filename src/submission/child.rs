@@ -1,12 +1,11 @@
 //! Jobs that another job makes.
 
 use jiff::Timestamp;
-
-use crate::job::{Destination, Job, Row};
-use crate::manifest::Manifest;
-use crate::object::Object;
-use crate::options::Options;
-use crate::store::NewJob;
+use landfall_core::job::{Destination, Job, Row};
+use landfall_core::manifest::Manifest;
+use landfall_core::object::Object;
+use landfall_core::options::Options;
+use landfall_store::NewJob;
 
 /// The job that takes a failed deploy's release back to `revision`. `rows` are the deploy's.
 pub fn automatic_rollback(failed: &Job, rows: &[Row], server: &str, revision: u32) -> NewJob {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use landfall_core::job::{Place, ReleaseId};
+use landfall_core::options::{Action, Options};
+use landfall_core::rights::Forbidden;
+use landfall_store::{Expired, Idempotency};
 
 use super::{Result, Submitter};
-use crate::job::{Place, ReleaseId};
-use crate::options::{Action, Options};
-use crate::rights::Forbidden;
-use crate::store::{Expired, Idempotency};
 
 impl Submitter {
     /// It never returns.

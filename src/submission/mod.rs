@@ -13,20 +13,20 @@ mod upload;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use landfall_core::job::{Child, Destination, Job, JobId};
+use landfall_core::keyring::Keyring;
+use landfall_core::manifest::{Bundle, Input, Rejection};
+use landfall_core::memory::Memory;
+use landfall_core::options::{Action, BadOption, Options, unknown_choice};
+use landfall_core::rights::{Forbidden, Grant};
+use landfall_engine::cluster::Clusters;
+use landfall_engine::source::{self, Sources};
+use landfall_store::{self as store, NewJob, Store, Submitted};
 use tokio::sync::{Mutex, watch};
 
 use crate::audit;
 use crate::auth::Callers;
-use crate::cluster::Clusters;
 use crate::config::Webhooks;
-use crate::job::{Child, Destination, Job, JobId};
-use crate::keyring::Keyring;
-use crate::manifest::{Bundle, Input, Rejection};
-use crate::memory::Memory;
-use crate::options::{Action, BadOption, Options, unknown_choice};
-use crate::rights::{Forbidden, Grant};
-use crate::source::{self, Sources};
-use crate::store::{self, NewJob, Store, Submitted};
 use crate::webhook::Receiver;
 
 pub use catch_up::Occasion;

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use landfall_core::job::{ErrorCode, Job, JobId, Origin, Phase};
+use landfall_core::manifest::{Bundle, Checkout};
+use landfall_core::matching::short_ref_name;
+use landfall_core::object::json;
+use landfall_core::rights::{Forbidden, Grant, Scope};
+use landfall_engine::source::Tree;
+use landfall_store::{Idempotency, SeenCommit};
+
 use super::{Result, Submitter, take_input};
 use crate::config::{GitWebhook, Target};
-use crate::job::{ErrorCode, Job, JobId, Origin, Phase};
-use crate::manifest::{Bundle, Checkout};
-use crate::matching::short_ref_name;
-use crate::object::json;
-use crate::rights::{Forbidden, Grant, Scope};
-use crate::source::Tree;
-use crate::store::{Idempotency, SeenCommit};
 use crate::webhook::Push;
 
 /// GitHub waits ten seconds for an answer, and Gitea five.

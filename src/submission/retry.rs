@@ -1,13 +1,13 @@
 //! A job that repeats a finished one.
 
 use jiff::Timestamp;
+use landfall_core::job::{Child, ChildProgress, Job, JobId};
+use landfall_core::options::{Action, Options};
+use landfall_core::rights::{Grant, Scope};
+use landfall_store::{self as store, Idempotency, NewJob};
 use tokio::task::block_in_place;
 
 use super::{Error, Result, Submitter, describe};
-use crate::job::{Child, ChildProgress, Job, JobId};
-use crate::options::{Action, Options};
-use crate::rights::{Grant, Scope};
-use crate::store::{self, Idempotency, NewJob};
 
 /// Whether the rings before a child's own have let it write.
 fn has_had_its_turn(child: &Job, parent: Option<&Job>) -> bool {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use landfall_core::job::{Child, Destination, Job, JobId, MANY_CLUSTERS};
+use landfall_core::manifest::Bundle;
+use landfall_core::options::{BadOption, Options};
+use landfall_core::rights::{Forbidden, Grant};
+use landfall_core::text::{shorten, some_of};
+use landfall_store::NewJob;
 
 use super::{Result, Submitter};
-use crate::job::{Child, Destination, Job, JobId, MANY_CLUSTERS};
-use crate::manifest::Bundle;
-use crate::options::{BadOption, Options};
-use crate::rights::{Forbidden, Grant};
-use crate::store::NewJob;
-use crate::text::{shorten, some_of};
 
 /// Every event of a parent lists its children.
 const MOST_CLUSTERS: usize = 200;

@@ -1,12 +1,12 @@
 //! A rollback of one job, which leaves alone the clusters where that job did not write.
 
 use jiff::Timestamp;
+use landfall_core::job::{Child, Job, JobId, ReleaseId};
+use landfall_core::options::{Action, BadOption, Options};
+use landfall_core::rights::{Grant, Scope};
+use landfall_store::{Idempotency, NewJob};
 
 use super::{Error, Result, Submitter};
-use crate::job::{Child, Job, JobId, ReleaseId};
-use crate::options::{Action, BadOption, Options};
-use crate::rights::{Grant, Scope};
-use crate::store::{Idempotency, NewJob};
 
 /// A rollback with `job` or `ring`, as it was asked for.
 pub struct Undo {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use landfall_core::job::Job;
+use landfall_core::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
+use landfall_core::object::{Object, json};
+use landfall_core::options::{Action, BadOption, Manifests, Options, RawOptions};
+use landfall_core::rights::Grant;
+use landfall_store::{Idempotency, NewJob};
+
 use super::{Result, Submitter, Undo, take_input};
-use crate::job::Job;
-use crate::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
-use crate::object::{Object, json};
-use crate::options::{Action, BadOption, Manifests, Options, RawOptions};
-use crate::rights::Grant;
-use crate::store::{Idempotency, NewJob};
 
 /// What a caller has asked for.
 pub enum Request {

@@ -6,13 +6,13 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use http::HeaderMap;
 use jiff::Timestamp;
+use landfall_core::matching::{glob_matches, is_commit};
+use landfall_core::object::{Object, size};
+use landfall_core::text::{one_line, shorten};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::SigningKey;
-use crate::matching::{glob_matches, is_commit};
-use crate::object::{Object, size};
-use crate::text::{one_line, shorten};
 
 const MOST_PARSED_BYTES: usize = 128 << 20;
 

@@ -1,13 +1,13 @@
 //! What a callback's receiver is sent.
 
 use jiff::Timestamp;
+use landfall_core::job::{EventBody, Job, ReleaseHealth, ReleaseStatus, State};
+use landfall_core::text::some_of;
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Forge, SigningKey};
-use crate::job::{EventBody, Job, ReleaseHealth, ReleaseStatus, State};
-use crate::text::some_of;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -2,13 +2,13 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use landfall_core::job::{Job, State};
+use landfall_core::matching::{http_url, is_commit, short_ref_name};
+use landfall_core::text::shorten;
 use reqwest::Url;
 use serde_json::json;
 
 use super::{Provider, Request};
-use crate::job::{Job, State};
-use crate::matching::{http_url, is_commit, short_ref_name};
-use crate::text::shorten;
 
 /// GitHub refuses a longer description. GitLab's limit is on its links too.
 const GITHUB_CHARACTERS: usize = 140;

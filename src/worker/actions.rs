@@ -3,6 +3,21 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use landfall_core::job::{ErrorCode, Failure, Inventory, Job, ReleaseId};
+use landfall_core::manifest::Manifest;
+use landfall_core::object::Key;
+use landfall_core::options::{
+    Action, ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RestartSpec,
+    RolloutSpec, Spec, StartSpec, WaitSpec,
+};
+use landfall_core::plan::guards::Permissions;
+use landfall_core::redact;
+use landfall_core::rights::Grant;
+use landfall_engine::{
+    self as engine, Applier, Client, Control, Error, Observer, Past, Plan, Planner, Pruner,
+    Resolver, Waiter,
+};
+
 use super::Result;
 use super::admission::Admitted;
 use super::child::Parent;
@@ -11,19 +26,6 @@ use super::history::{Contents, History};
 use super::release::QueueFence;
 use super::runner::JobRunner;
 use super::take_over::add_helm_objects;
-use crate::engine::{
-    self, Applier, Client, Control, Error, Observer, Past, Plan, Planner, Pruner, Resolver, Waiter,
-};
-use crate::job::{ErrorCode, Failure, Inventory, Job, ReleaseId};
-use crate::manifest::Manifest;
-use crate::object::Key;
-use crate::options::{
-    Action, ActionSpec, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RestartSpec,
-    RolloutSpec, Spec, StartSpec, WaitSpec,
-};
-use crate::plan::guards::Permissions;
-use crate::redact;
-use crate::rights::Grant;
 
 /// What every action has, once its job is admitted.
 struct Actions<'a> {

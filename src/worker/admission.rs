@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use landfall_core::job::{ErrorCode, Failure, State};
+use landfall_core::manifest::Objects;
+use landfall_core::object::Key;
+use landfall_core::options::{Action, ActionSpec};
+use landfall_core::rights::{Forbidden, Grant};
+use landfall_engine::cluster::Cluster;
+use landfall_engine::{Error, Resolver};
+use landfall_store::Admission;
+
 use super::Result;
 use super::allowance::WAITING_FOR_MEMORY;
 use super::end::End;
 use super::runner::JobRunner;
-use crate::cluster::Cluster;
-use crate::engine::{Error, Resolver};
-use crate::job::{ErrorCode, Failure, State};
-use crate::manifest::Objects;
-use crate::object::Key;
-use crate::options::{Action, ActionSpec};
-use crate::rights::{Forbidden, Grant};
-use crate::store::Admission;
 
 /// A job whose turn it is.
 pub(super) struct Admitted {

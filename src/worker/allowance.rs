@@ -3,6 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use landfall_core::job::{Job, Lifecycle};
+use landfall_core::manifest::Bundle;
+use landfall_core::memory::{Reservation, Turn};
+use landfall_core::object::Key;
+use landfall_core::options::Action;
+use landfall_engine::{Error, Interrupt, Report};
 use parking_lot::Mutex;
 use tokio::task::block_in_place;
 use tokio::time::Instant;
@@ -10,12 +16,6 @@ use tokio::time::Instant;
 use super::Worker;
 use super::journal::Journal;
 use super::runner::JobRunner;
-use crate::engine::{Error, Interrupt, Report};
-use crate::job::{Job, Lifecycle};
-use crate::manifest::Bundle;
-use crate::memory::{Reservation, Turn};
-use crate::object::Key;
-use crate::options::Action;
 
 pub(super) const WAITING_FOR_MEMORY: &str =
     "queued until other jobs leave room within `limits.memory_bytes`";

@@ -1,9 +1,8 @@
 //! Which changes of a release's status callbacks hear of.
 
+use landfall_core::job::{ReleaseHealth, ReleaseStatus};
+use landfall_core::object::json;
 use serde::{Deserialize, Serialize};
-
-use crate::job::{ReleaseHealth, ReleaseStatus};
-use crate::object::json;
 
 /// What callbacks have last been told. Until then they take a release to be healthy.
 #[derive(Default, Serialize, Deserialize)]

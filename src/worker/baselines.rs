@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use landfall_core::job::Job;
+use landfall_core::object::Key;
+use landfall_core::plan::drift::Answer;
+use landfall_store::NewBaseline;
+
 use super::{Result, Worker};
-use crate::job::Job;
-use crate::object::Key;
-use crate::plan::drift::Answer;
-use crate::store::NewBaseline;
 
 impl Worker {
-    /// For [`crate::job::Inventory::stamps`].
+    /// For [`landfall_core::job::Inventory::stamps`].
     pub(super) async fn stamps(&self, job: &Job) -> Result<HashMap<Key, String>> {
         let Some(release) = job.release_id() else { return Ok(HashMap::new()) };
         self.retry_store(|| self.store.stamps(&release, &self.keyring)).await

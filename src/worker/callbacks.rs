@@ -8,15 +8,15 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use jiff::Timestamp;
+use landfall_core::job::{Delivery, DeliveryAttempt, DeliveryState};
+use landfall_core::metrics::{self, CallbackOutcome};
+use landfall_core::text::with_causes;
+use landfall_engine::http_client;
+use landfall_store::PendingDelivery;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
 use super::Worker;
-use crate::job::{Delivery, DeliveryAttempt, DeliveryState};
-use crate::metrics::{self, CallbackOutcome};
-use crate::product::http_client;
-use crate::store::PendingDelivery;
-use crate::text::with_causes;
 use crate::webhook::{Receiver, Request};
 
 const AT_ONCE: u32 = 8;

@@ -2,11 +2,12 @@
 //!
 //! It runs twice: once for its plan, and once its ring is open, to plan again and write.
 
+use landfall_core::job::{ChildProgress, ErrorCode, Failure, Job};
+use landfall_core::rights::Scope;
+use landfall_engine::Error;
+
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::Error;
-use crate::job::{ChildProgress, ErrorCode, Failure, Job};
-use crate::rights::Scope;
 
 /// A child's parent, as it was when the child was leased.
 pub(super) struct Parent {

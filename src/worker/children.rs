@@ -2,15 +2,16 @@
 //!
 //! A new use is a variant of [`ChildJobs`] and of [`Children`].
 
+use landfall_core::job::{Children, ErrorCode, IllegalTransition, Job, JobId};
+use landfall_core::rights::Scope;
+use landfall_engine::{Error, Report};
+use landfall_store::Next;
+
 use super::Result;
 use super::end::End;
 use super::parent::NextChildren;
 use super::rollback::AutomaticRollback;
 use super::runner::JobRunner;
-use crate::engine::{Error, Report};
-use crate::job::{Children, ErrorCode, IllegalTransition, Job, JobId};
-use crate::rights::Scope;
-use crate::store::Next;
 
 /// Jobs that are about to be made, or let go on.
 pub(super) enum ChildJobs {

@@ -1,14 +1,15 @@
 //! `from=current` after a failed deploy, when the release is no longer all of one revision.
 
+use landfall_core::job::{Change, ErrorCode, Job, JobId, ReleaseId, Row};
+use landfall_core::manifest::{ImageOverrides, Input, Lineage, Objects};
+use landfall_core::object::json;
+use landfall_core::options::Action;
+use landfall_engine::Error;
+use landfall_store::Revision;
+
 use super::Result;
 use super::history::{Contents, if_readable};
 use super::runner::JobRunner;
-use crate::engine::Error;
-use crate::job::{Change, ErrorCode, Job, JobId, ReleaseId, Row};
-use crate::manifest::{ImageOverrides, Input, Lineage, Objects};
-use crate::object::json;
-use crate::options::Action;
-use crate::store::Revision;
 
 impl JobRunner<'_> {
     /// Building `own` on the job `current` must not quietly undo what a later deploy has written.

@@ -1,12 +1,12 @@
 //! How a worker's turn at a job ends, and what that means for the job's state and for the queue.
 
 use jiff::Timestamp;
+use landfall_core::job::{ErrorCode, Failure, IllegalTransition, JobId, Stopped, Transition};
+use landfall_engine::{self as engine, Error};
+use landfall_store::Next;
 
 use super::children::ChildJobs;
 use super::runner::JobRunner;
-use crate::engine::{self, Error};
-use crate::job::{ErrorCode, Failure, IllegalTransition, JobId, Stopped, Transition};
-use crate::store::Next;
 
 pub(super) enum End {
     Succeeded,

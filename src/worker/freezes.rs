@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use landfall_core::job::{Change, ErrorCode, Freeze, Job, Place, Row};
+use landfall_core::object;
+use landfall_core::options::Action;
+use landfall_engine::Error;
+
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::Error;
-use crate::job::{Change, ErrorCode, Freeze, Job, Place, Row};
-use crate::options::Action;
-use crate::{audit, object};
+use crate::audit;
 
 /// Each place that a plan may write to. A write counts for its release's namespace too.
 fn places<'a>(job: &'a Job, rows: &'a [Row]) -> HashSet<Place<'a>> {

@@ -2,16 +2,16 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use landfall_core::job::{Job, ReleaseId};
+use landfall_core::manifest::{Bundle, Manifest};
+use landfall_core::object::{self, Key, json};
+use landfall_core::options::Action;
+use landfall_core::redact;
+use landfall_engine::{Error, Plan};
+use landfall_store::{Revision, Snapshot};
 use tokio::task::block_in_place;
 
 use super::{Result, Worker};
-use crate::engine::{Error, Plan};
-use crate::job::{Job, ReleaseId};
-use crate::manifest::{Bundle, Manifest};
-use crate::object::{self, Key, json};
-use crate::options::Action;
-use crate::redact;
-use crate::store::{Revision, Snapshot};
 
 /// Reads a release's revisions, newest first.
 pub(super) struct Walk<'a> {

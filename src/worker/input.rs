@@ -1,13 +1,14 @@
 //! Completes a job's input from a source, a push or an earlier job. That is done once, and stored.
 
+use landfall_core::job::{ErrorCode, Job, JobId, Origin, ReleaseId};
+use landfall_core::manifest::{Checkout, Input, Lineage, Part};
+use landfall_core::options::Reuse;
+use landfall_core::rights::Grant;
+use landfall_engine::{Error, Renderer};
+
 use super::Result;
 use super::reuse::Reach;
 use super::runner::JobRunner;
-use crate::engine::{Error, Renderer};
-use crate::job::{ErrorCode, Job, JobId, Origin, ReleaseId};
-use crate::manifest::{Checkout, Input, Lineage, Part};
-use crate::options::Reuse;
-use crate::rights::Grant;
 
 fn not_found(why: impl AsRef<str>) -> Error {
     Error::new(ErrorCode::NotFound, why)

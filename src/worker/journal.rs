@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use landfall_core::job::{Event, EventKind, Failure, Job, Phase, State, Summary};
+use landfall_core::metrics;
+use landfall_engine::{Error, Report};
+use landfall_store::Next;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Worker;
-use crate::engine::{Error, Report};
-use crate::job::{Event, EventKind, Failure, Job, Phase, State, Summary};
-use crate::metrics;
-use crate::store::Next;
 
 /// Before each commit of mere progress, so that it carries many changes, and a quick job has none.
 const PAUSE: Duration = Duration::from_millis(100);

@@ -40,6 +40,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use landfall_core::health::Rules;
+use landfall_core::heavy;
+use landfall_core::job::JobId;
+use landfall_core::keyring::Keyring;
+use landfall_core::memory::Memory;
+use landfall_core::task::supervise;
+use landfall_engine::cluster::Clusters;
+use landfall_engine::source::Sources;
+use landfall_engine::{Error, Interrupt};
+use landfall_store::{self as store, Lease, LeasedJob, Store};
 use tokio::sync::watch;
 use tokio::task::{Id, JoinSet};
 use tokio::time::{MissedTickBehavior, interval};
@@ -47,18 +57,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::auth::Callers;
-use crate::cluster::Clusters;
 use crate::config::{JobSettings, Webhooks};
-use crate::engine::{Error, Interrupt};
-use crate::health::Rules;
-use crate::heavy;
-use crate::job::JobId;
-use crate::keyring::Keyring;
-use crate::memory::Memory;
-use crate::source::Sources;
 use crate::status::Checker;
-use crate::store::{self, Lease, LeasedJob, Store};
-use crate::task::supervise;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -6,19 +6,19 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
+use landfall_core::job::{
+    Child, ChildProgress, Children, ErrorCode, Failure, Job, JobId, Lifecycle, Rings, Stopped,
+    Transition,
+};
+use landfall_core::manifest::Bundle;
+use landfall_core::options::Spec;
+use landfall_core::text::{count, some_of};
+use landfall_engine::{Client, Control, Error, Renderer, Report, Resolver};
 
 use super::children::ChildJobs;
 use super::end::End;
 use super::runner::JobRunner;
 use super::{Result, ring_report};
-use crate::engine::{Client, Control, Error, Renderer, Report, Resolver};
-use crate::job::{
-    Child, ChildProgress, Children, ErrorCode, Failure, Job, JobId, Lifecycle, Rings, Stopped,
-    Transition,
-};
-use crate::manifest::Bundle;
-use crate::options::Spec;
-use crate::text::{count, some_of};
 
 /// The children that a parent is about to let plan, or write.
 pub(super) struct NextChildren {

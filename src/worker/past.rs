@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use landfall_core::job::{Change, Row, Status};
+use landfall_core::manifest::Manifest;
+use landfall_core::object::Key;
+use landfall_core::options::{Action, ActionSpec};
+use landfall_engine::{Past, Resolver};
+use landfall_store::Revision;
+
 use super::Result;
 use super::history::{History, if_readable};
 use super::runner::JobRunner;
-use crate::engine::{Past, Resolver};
-use crate::job::{Change, Row, Status};
-use crate::manifest::Manifest;
-use crate::object::Key;
-use crate::options::{Action, ActionSpec};
-use crate::store::Revision;
 
 impl JobRunner<'_> {
     /// It is empty unless a plan for these manifests depends on it.

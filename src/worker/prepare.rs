@@ -1,13 +1,13 @@
 //! Gets a job its objects: from the store, its input, a renderer or a revision.
 
+use landfall_core::job::ErrorCode;
+use landfall_core::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
+use landfall_core::options::Action;
+use landfall_engine::{Error, Opened, Past, Renderer, Resolver};
 use tokio::task::block_in_place;
 
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::{Error, Opened, Past, Renderer, Resolver};
-use crate::job::ErrorCode;
-use crate::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
-use crate::options::Action;
 
 impl JobRunner<'_> {
     /// A missing bundle must not read as an empty one, from which a prune would delete everything.

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
+use landfall_core::job::{Child, ErrorCode, Job, State};
+use landfall_core::manifest::{CLUSTER_PLACEHOLDER, Input, Manifest, images_in};
+use landfall_core::options::{Action, Image};
+use landfall_core::redact;
+use landfall_core::rights::Scope;
+use landfall_core::text::some_of;
+use landfall_engine::Error;
+
 use super::Result;
 use super::child::Parent;
 use super::history::if_readable;
 use super::runner::JobRunner;
-use crate::engine::Error;
-use crate::job::{Child, ErrorCode, Job, State};
-use crate::manifest::{CLUSTER_PLACEHOLDER, Input, Manifest, images_in};
-use crate::options::{Action, Image};
-use crate::redact;
-use crate::rights::Scope;
-use crate::text::some_of;
 
 fn not_verified(why: impl AsRef<str>) -> Error {
     Error::new(ErrorCode::NotVerified, why)

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use futures::future::BoxFuture;
+use landfall_core::job::{ErrorCode, Failure, Inventory, ReleaseId};
+use landfall_core::object::{CRD, Collection, Key, NAMESPACE};
+use landfall_core::options::{Action, RemovalSpec};
+use landfall_core::rights::{Forbidden, Grant, Scope};
+use landfall_core::text::nearest;
+use landfall_engine::{Error, Fence};
 
 use super::Result;
 use super::runner::JobRunner;
-use crate::engine::{Error, Fence};
-use crate::job::{ErrorCode, Failure, Inventory, ReleaseId};
-use crate::object::{CRD, Collection, Key, NAMESPACE};
-use crate::options::{Action, RemovalSpec};
-use crate::rights::{Forbidden, Grant, Scope};
-use crate::text::nearest;
 
 impl JobRunner<'_> {
     /// The release of which the job has yet to make a revision. Deleting from none makes none.

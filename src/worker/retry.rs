@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use landfall_core::job::ErrorCode;
+use landfall_engine::{Error, Interrupt};
+use landfall_store as store;
 use tokio::time::sleep;
 
 use super::{Result, Worker};
-use crate::engine::{Error, Interrupt};
-use crate::job::ErrorCode;
-use crate::store;
 
 /// So many failures of one statement, while others work, are not the end of an outage.
 const FAILURES_BEFORE_A_CANCEL_COUNTS: u32 = 3;

@@ -1,15 +1,15 @@
 //! What must hold before a job takes up the input of an earlier one.
 
 use futures::future::try_join_all;
+use landfall_core::job::{Job, JobId};
+use landfall_core::manifest::Input;
+use landfall_core::object::ObjectRef;
+use landfall_core::rights::Grant;
+use landfall_engine::cluster::Exposure;
 use serde_json::json;
 
 use super::history::if_readable;
 use super::{Result, Worker};
-use crate::cluster::Exposure;
-use crate::job::{Job, JobId};
-use crate::manifest::Input;
-use crate::object::ObjectRef;
-use crate::rights::Grant;
 
 /// What a caller can get out of a stored input.
 #[derive(Clone, Copy, PartialEq)]

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use landfall_core::job::{Child, ChildProgress, ErrorCode, Failure, Job, Rings, State, Stopped};
+use landfall_core::redact::MOST_IMAGES;
+use landfall_core::text::{count, some_of};
+use landfall_engine::Report;
+
 use super::end::End;
-use crate::engine::Report;
-use crate::job::{Child, ChildProgress, ErrorCode, Failure, Job, Rings, State, Stopped};
-use crate::redact::MOST_IMAGES;
-use crate::text::{count, some_of};
 
 /// Updates the parent, with an event for each child that has failed or succeeded.
 pub(super) fn follow(parent: &Report, children: &[Job]) {

@@ -1,18 +1,19 @@
 //! Rollbacks. One that follows a failure is a job of its own, with its own diff, revision and
 //! timeout. It takes the failed job's place in the queue, and the failed job ends after it.
 
+use landfall_core::job::{
+    Children, ErrorCode, Failure, IllegalTransition, JobId, ReleaseId, Rollback, State, Stopped,
+    Transition,
+};
+use landfall_core::manifest::Bundle;
+use landfall_engine::{Error, Report, Resolver, without_removed_by_others};
+use landfall_store::{Admission, NewJob, Revision};
+
 use super::Result;
 use super::children::ChildJobs;
 use super::end::End;
 use super::history::{History, Occasion};
 use super::runner::JobRunner;
-use crate::engine::{Error, Report, Resolver, without_removed_by_others};
-use crate::job::{
-    Children, ErrorCode, Failure, IllegalTransition, JobId, ReleaseId, Rollback, State, Stopped,
-    Transition,
-};
-use crate::manifest::Bundle;
-use crate::store::{Admission, NewJob, Revision};
 use crate::submission;
 
 const NO_TARGET: &str =

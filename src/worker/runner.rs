@@ -5,16 +5,16 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::FutureExt;
+use landfall_core::job::{ErrorCode, Failure, Job, JobId, Lifecycle, Stopped};
+use landfall_core::rights::Scope;
+use landfall_engine::{Error, Interrupt, Plan, Report};
+use landfall_store::{LeasedJob, Next};
 use tokio::sync::oneshot;
 
 use super::allowance::Allowance;
 use super::end::End;
 use super::journal::Journal;
 use super::{Result, Worker};
-use crate::engine::{Error, Interrupt, Plan, Report};
-use crate::job::{ErrorCode, Failure, Job, JobId, Lifecycle, Stopped};
-use crate::rights::Scope;
-use crate::store::{LeasedJob, Next};
 
 const MOST_CRASHES: i64 = 6;
 

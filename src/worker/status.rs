@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use landfall_core::job::{Delivery, ObjectStatus, ReleaseId, ReleaseStatus};
+use landfall_core::object::json;
+use landfall_core::task::supervise;
+use landfall_store::{self as store, Checked, Lease, StatusDelivery};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::Worker;
 use super::announcement::Announced;
 use super::callbacks::Client;
-use crate::job::{Delivery, ObjectStatus, ReleaseId, ReleaseStatus};
-use crate::object::json;
 use crate::status;
-use crate::store::{self, Checked, Lease, StatusDelivery};
-use crate::task::supervise;
 
 /// How often to look for releases that are due, and for a checker that has died.
 const POLL: Duration = Duration::from_secs(2);

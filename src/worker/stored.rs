@@ -1,15 +1,15 @@
 //! Reads jobs and bundles from the store, for as long as that takes.
 
+use landfall_core::job::Job;
+use landfall_core::keyring::SealedBundle;
+use landfall_core::manifest::{Bundle, Input, Manifest};
+use landfall_core::rights::Scope;
+use landfall_store as store;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::task::block_in_place;
 
 use super::{JobId, Result, Worker};
-use crate::job::Job;
-use crate::keyring::SealedBundle;
-use crate::manifest::{Bundle, Input, Manifest};
-use crate::rights::Scope;
-use crate::store;
 
 impl Worker {
     pub(super) async fn stored_job(&self, id: &JobId, scope: &Scope) -> Result<Option<Job>> {

@@ -1,14 +1,14 @@
 //! `take_over=helm`: makes Helm's record of a release the start of ours.
 
 use jiff::Timestamp;
+use landfall_core::job::{Inventory, InventoryEntry, ReleaseId};
+use landfall_core::manifest::Bundle;
+use landfall_engine::{HelmRecord, Past, Resolver};
+use landfall_store::ImportedRevision;
 
 use super::Result;
 use super::history::Contents;
 use super::runner::JobRunner;
-use crate::engine::{HelmRecord, Past, Resolver};
-use crate::job::{Inventory, InventoryEntry, ReleaseId};
-use crate::manifest::Bundle;
-use crate::store::ImportedRevision;
 use crate::submission;
 
 impl JobRunner<'_> {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use landfall_store as store;
 use tokio::time::sleep;
 
 use super::Worker;
-use crate::store;
 
 /// Between two looks for something to compact, however many jobs end.
 const PAUSE: Duration = Duration::from_secs(2);

@@ -24,7 +24,7 @@ pub struct Server {
     pub url: String,
     /// How long to keep trying once the server stops answering
     #[arg(long, env = "LANDFALL_RECONNECT", default_value = "2m", value_name = "DURATION")]
-    pub reconnect: crate::duration::GoDuration,
+    pub reconnect: landfall_core::duration::GoDuration,
     /// Print the result in another format
     #[arg(short, long, value_name = "FORMAT")]
     pub output: Option<Output>,

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use glob::{MatchOptions, Pattern};
+use landfall_core::manifest::plain_value;
+use landfall_core::object::Object;
 use serde_json::Value;
-
-use crate::manifest::plain_value;
-use crate::object::Object;
 
 const IGNORE_FILE: &str = ".helmignore";
 

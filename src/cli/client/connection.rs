@@ -4,6 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use landfall_core::matching::http_url;
+use landfall_core::object::{Object, json};
+use landfall_core::text::{one_line, shorten, with_causes};
+use landfall_engine::http_client;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
@@ -11,10 +15,6 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::arguments::{Output, Server};
-use crate::matching::http_url;
-use crate::object::{Object, json};
-use crate::product::http_client;
-use crate::text::{one_line, shorten, with_causes};
 
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);

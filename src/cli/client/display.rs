@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use console::{Style, Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use landfall_core::job::{Change, Diagnosis, EventBody, EventKind, Job, State, Status};
+use landfall_core::object::Key;
+use landfall_core::options::Action;
 
 use crate::cli::print;
-use crate::job::{Change, Diagnosis, EventBody, EventKind, Job, State, Status};
-use crate::object::Key;
-use crate::options::Action;
 
 const MOST_SPINNERS: usize = 15;
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
+use landfall_core::manifest::{KUSTOMIZATION_NAMES, is_manifest};
 use reqwest::RequestBuilder;
 use reqwest::multipart::{Form, Part};
 
 use super::arguments::Files;
-use crate::manifest::{KUSTOMIZATION_NAMES, is_manifest};
 
 /// Each file's form field, name and content.
 #[derive(Default)]

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use landfall_core::job::{EventBody, EventKind, Job, State};
+use landfall_core::options::Action;
 use reqwest::Method;
 
 use super::arguments::Output;
@@ -10,8 +12,6 @@ use super::connection::{ApiClient, job_path};
 use super::display::Display;
 use super::output::time;
 use crate::cli::print;
-use crate::job::{EventBody, EventKind, Job, State};
-use crate::options::Action;
 
 /// As a shell reports a program ended by SIGINT.
 pub const INTERRUPTED: u8 = 130;
@@ -151,8 +151,9 @@ impl Follower<'_> {
             self.display.clear();
             let mut document: serde_json::Value = serde_json::from_str(&self.get("").await?)?;
             if job.action == Action::Diff && job.changed.is_some() {
-                document["diff"] =
-                    crate::object::json::parse(self.get("/diff?format=json").await?.as_bytes())?;
+                document["diff"] = landfall_core::object::json::parse(
+                    self.get("/diff?format=json").await?.as_bytes(),
+                )?;
             }
             print(&format!("{document}\n"))?;
         }

@@ -1,14 +1,14 @@
 //! `landfall freeze`.
 
 use clap::Args;
+use landfall_core::job::Freeze;
+use landfall_core::object::json;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use super::arguments::Server;
 use super::connection::{Answer, ApiClient, segment};
 use super::output::{show, table, time};
-use crate::job::Freeze;
-use crate::object::json;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -1,5 +1,6 @@
 //! The commands for jobs that exist.
 
+use landfall_core::job::Job;
 use reqwest::Method;
 use serde::Deserialize;
 
@@ -7,7 +8,6 @@ use super::arguments::{Filters, JobArgument, Query};
 use super::connection::{Answer, ApiClient, job_path};
 use super::follow::{self, DiffFormat};
 use super::output::{show, table, time};
-use crate::job::Job;
 
 pub async fn list(filters: &Filters) -> anyhow::Result<u8> {
     #[derive(Deserialize)]

@@ -16,8 +16,8 @@ mod submit;
 mod whoami;
 
 use clap::Subcommand;
+use landfall_core::options::Action;
 
-use crate::options::Action;
 use arguments::{Common, Files, Filters, Following, JobArgument, Selecting, Server};
 use releases::{Manifests, ReleaseArguments, ReleaseFilters};
 use submit::JobRequest;

@@ -3,10 +3,10 @@
 use clap::builder::PossibleValuesParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use landfall_core::options::{Action, DECLARATIONS, Declaration, Options, Shape};
 use utoipa::IntoParams;
 
 use super::arguments::Query;
-use crate::options::{Action, DECLARATIONS, Declaration, Options, Shape};
 
 /// The others are the subcommand and its positional arguments.
 fn has_flag(option: &Declaration, action: Action) -> bool {

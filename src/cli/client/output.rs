@@ -1,8 +1,9 @@
 //! What a command prints as its result.
 
+use landfall_core::text::one_line;
+
 use super::arguments::{Output, Server};
 use crate::cli::print;
-use crate::text::one_line;
 
 /// Ends a command with the server's own answer, or with a text for people.
 pub fn show(server: &Server, document: &str, text: &str) -> anyhow::Result<u8> {

@@ -3,6 +3,9 @@
 use anyhow::{Context, bail};
 use clap::Args;
 use jiff::Timestamp;
+use landfall_core::job::{JobId, Origin, ReleaseId, State, StatusSummary, Summary};
+use landfall_core::options::Action;
+use landfall_core::text::some_of;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,9 +13,6 @@ use serde_json::{Value, json};
 use super::arguments::{Query, Server};
 use super::connection::{Answer, ApiClient, job_path, segment};
 use super::output::{show, table, time};
-use crate::job::{JobId, Origin, ReleaseId, State, StatusSummary, Summary};
-use crate::options::Action;
-use crate::text::some_of;
 
 #[derive(Args)]
 pub struct ReleaseArguments {

@@ -1,12 +1,12 @@
 //! `landfall status`.
 
+use landfall_core::job::{Drift, ReleaseHealth, ReleaseStatus};
+use landfall_core::text::one_line;
 use reqwest::Method;
 
 use super::connection::{Answer, ApiClient};
 use super::output::show;
 use super::releases::ReleaseArguments;
-use crate::job::{Drift, ReleaseHealth, ReleaseStatus};
-use crate::text::one_line;
 
 pub async fn run(arguments: &ReleaseArguments) -> anyhow::Result<u8> {
     let connection = ApiClient::new(&arguments.server)?;

@@ -2,6 +2,9 @@
 
 use anyhow::bail;
 use clap::Args;
+use landfall_core::job::{Job, JobId};
+use landfall_core::options::{Action, Reuse};
+use landfall_core::text::one_line;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 
@@ -10,9 +13,6 @@ use super::connection::{Answer, ApiClient, job_path, segment};
 use super::files;
 use super::follow::{self, DiffFormat};
 use super::output::show;
-use crate::job::{Job, JobId};
-use crate::options::{Action, Reuse};
-use crate::text::one_line;
 
 pub struct JobRequest {
     files: Files,

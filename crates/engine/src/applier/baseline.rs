@@ -1,0 +1,48 @@
+//! Reports what the API server has made of each of a release's objects, for later checks of drift.
+
+use landfall_core::manifest::ApplyPolicy;
+use landfall_core::object::{self, Object};
+use landfall_core::plan::drift::Write;
+use serde_json::Value;
+
+use super::Applier;
+
+impl Applier<'_> {
+    /// A resumed job has not read again what its plan found unchanged.
+    pub(super) async fn record_unchanged_baseline(&self, index: usize, uid: &str) {
+        let step = &self.plan.steps[index];
+        if let Some(live) = &step.decision.live {
+            self.record_baseline(index, live, false);
+        } else if self.job.release.is_some()
+            && let Ok(Some(live)) = Box::pin(self.client.get(&step.path)).await
+            && live.uid() == uid
+        {
+            self.record_baseline(index, &live, false);
+        }
+    }
+
+    /// `live` is the answer to a write, or else what the plan found to be unchanged.
+    pub(super) fn record_baseline(&self, index: usize, live: &Value, was_written: bool) {
+        let step = &self.plan.steps[index];
+        // A hook is never compared, but a Secret's values must be known to be masked.
+        let is_needed = !step.is_hook() || step.path.api.group_kind() == object::SECRET;
+        if self.job.release.is_none() || step.source.is_none() || !is_needed {
+            return;
+        }
+        let write = Write {
+            manifest: &step.desired,
+            manager: &step.manager,
+            volatile: &step.volatile,
+            rendered: &step.rendered,
+            is_create_only: step.annotations.apply_policy == ApplyPolicy::CreateOnly,
+        };
+        let (key, inventory) = (step.path.key(), &self.plan.inventory);
+        if was_written || inventory.stamps.get(&key) != Some(&write.stamp(live)) {
+            let entry =
+                inventory.own.get(&key).filter(|entry| entry.is_owned && entry.uid.is_some());
+            self.client
+                .report
+                .record_answer(key, write.answered(live, entry.map(|entry| entry.created)));
+        }
+    }
+}

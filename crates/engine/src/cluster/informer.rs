@@ -1,0 +1,383 @@
+//! Watches, shared by every job that wants the same objects.
+//!
+//! kube's `watcher` is not used: it cannot take up a renewed credential without listing again,
+//! which would lose the end of a Job that deleted itself in between.
+
+use std::collections::{BTreeSet, HashMap};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use http_body_util::BodyExt;
+use landfall_core::api_error::ApiError;
+use landfall_core::kinds::ApiResource;
+use landfall_core::object::{self, Object, json};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+
+use super::connection::{Connection, transport_error};
+use super::informers::Registry;
+use super::{Cluster, Error, ObjectPath, requests};
+
+/// The server ends each watch after this many seconds, so a longer silence is a dead connection.
+const ROUND_SECONDS: u32 = 10;
+const SILENCE: Duration = Duration::from_secs(15);
+/// A restarting API server refuses everyone until it has loaded its roles.
+const RESTART_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selection {
+    pub api: ApiResource,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+}
+
+impl Selection {
+    pub fn all(api: &ApiResource, namespace: &str) -> Self {
+        Self {
+            api: api.clone(),
+            namespace: api.namespaced.then(|| namespace.to_owned()),
+            name: None,
+            labels: None,
+        }
+    }
+
+    /// What to watch for one object: its whole namespace, which many jobs can share, unless that
+    /// would be large or would hold other people's secrets.
+    pub(super) fn around(path: &ObjectPath) -> Self {
+        let alone = path.namespace.is_none()
+            || matches!(path.api.group_kind(), object::SECRET | object::CONFIG_MAP);
+        Self {
+            api: path.api.clone(),
+            namespace: path.namespace.clone(),
+            name: alone.then(|| path.name.clone()),
+            labels: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum WatchEvent {
+    Present(Arc<Value>),
+    /// With its last state.
+    Deleted(Arc<Value>),
+    /// It is not in the informer, which may lag behind a write.
+    Absent,
+    /// The watch runs again after an error.
+    Recovered,
+    /// The watch is broken, and being retried.
+    WatchError {
+        error: Error,
+        fatal: bool,
+    },
+}
+
+#[derive(Clone, Default)]
+pub enum InformerStatus {
+    Current,
+    /// Its watch has yet to start, or is being retried.
+    #[default]
+    Behind,
+    Unreadable(Error),
+}
+
+/// The objects of a selection, kept current for as long as anyone holds this.
+#[derive(Default)]
+pub struct Informer {
+    state: Mutex<InformerCache>,
+    /// Whether the first list has been answered, well or badly.
+    started: watch::Sender<bool>,
+}
+
+#[derive(Default)]
+struct InformerCache {
+    listed: bool,
+    status: InformerStatus,
+    objects: HashMap<String, Arc<Value>>,
+    /// The names of objects by [`subject`].
+    by_subject: HashMap<String, BTreeSet<String>>,
+    /// By name; the empty name hears of every object.
+    listeners: Listeners,
+    /// By [`subject`].
+    subject_listeners: Listeners,
+}
+
+type Listeners = HashMap<String, Vec<mpsc::UnboundedSender<WatchEvent>>>;
+
+pub struct Subscription {
+    events: mpsc::UnboundedReceiver<WatchEvent>,
+    _informer: Arc<Informer>,
+}
+
+impl Subscription {
+    /// The first event is the state at the time of subscribing. Cancel safe.
+    pub async fn next(&mut self) -> WatchEvent {
+        match self.events.recv().await {
+            Some(event) => event,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// What an object is looked up by: its controller, the object of an event, or an attached volume.
+fn subject(object: &Value) -> Option<&str> {
+    let controller =
+        object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"));
+    let owner = controller.and_then(|owner| owner["uid"].as_str());
+    object
+        .at("involvedObject.uid")
+        .as_str()
+        .or_else(|| object.at("spec.source.persistentVolumeName").as_str())
+        .or(owner)
+}
+
+/// A wait asks only who has written to an object's spec.
+fn slimmed(mut object: Value) -> Arc<Value> {
+    object::forget_owned_fields(&mut object);
+    Arc::new(object)
+}
+
+impl Informer {
+    /// Follows the object of this name, or with an empty name, all objects.
+    pub fn subscribe(self: Arc<Self>, name: &str) -> Subscription {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut state = self.state.lock();
+        if state.listed {
+            _ = sender.send(state.event(name));
+        }
+        state.listeners.entry(name.to_owned()).or_default().push(sender);
+        drop(state);
+        Subscription { events, _informer: self }
+    }
+
+    /// Follows the changes from now on to what [`Self::about`] gives.
+    pub fn subscribe_about(self: Arc<Self>, subject: &str) -> Subscription {
+        let (sender, events) = mpsc::unbounded_channel();
+        self.state.lock().subject_listeners.entry(subject.to_owned()).or_default().push(sender);
+        Subscription { events, _informer: self }
+    }
+
+    pub fn status(&self) -> InformerStatus {
+        self.state.lock().status.clone()
+    }
+
+    pub fn has_listed(&self) -> bool {
+        self.state.lock().listed
+    }
+
+    pub async fn started(&self) {
+        _ = self.started.subscribe().wait_for(|started| *started).await;
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Value>> {
+        self.state.lock().objects.get(name).cloned()
+    }
+
+    /// The objects that this uid controls, the events about it, or the attachments of this volume.
+    pub fn about(&self, subject: &str) -> Vec<Arc<Value>> {
+        let state = self.state.lock();
+        let names = state.by_subject.get(subject).into_iter().flatten();
+        names.filter_map(|name| state.objects.get(name).cloned()).collect()
+    }
+}
+
+impl InformerCache {
+    fn event(&self, name: &str) -> WatchEvent {
+        let found =
+            if name.is_empty() { self.objects.values().next() } else { self.objects.get(name) };
+        found.cloned().map_or(WatchEvent::Absent, WatchEvent::Present)
+    }
+
+    fn insert(&mut self, object: Arc<Value>) {
+        self.remove(object.name());
+        if let Some(subject) = subject(&object) {
+            self.by_subject.entry(subject.to_owned()).or_default().insert(object.name().to_owned());
+        }
+        self.objects.insert(object.name().to_owned(), object);
+    }
+
+    fn remove(&mut self, name: &str) {
+        let Some(object) = self.objects.remove(name) else { return };
+        if let Some(subject) = subject(&object)
+            && self
+                .by_subject
+                .get_mut(subject)
+                .is_some_and(|names| names.remove(name) && names.is_empty())
+        {
+            self.by_subject.remove(subject);
+        }
+    }
+
+    fn change(&mut self, object: Value, deleted: bool) {
+        let object = slimmed(object);
+        let event = if deleted {
+            self.remove(object.name());
+            WatchEvent::Deleted(Arc::clone(&object))
+        } else {
+            self.insert(Arc::clone(&object));
+            WatchEvent::Present(Arc::clone(&object))
+        };
+        let by_name = [object.name(), ""].map(|name| self.listeners.get(name));
+        let by_subject = subject(&object).and_then(|subject| self.subject_listeners.get(subject));
+        for listener in by_name.into_iter().chain([by_subject]).flatten().flatten() {
+            _ = listener.send(event.clone());
+        }
+    }
+
+    fn relist(&mut self, objects: Vec<Value>) {
+        *self = Self {
+            listed: true,
+            status: InformerStatus::Current,
+            listeners: std::mem::take(&mut self.listeners),
+            subject_listeners: std::mem::take(&mut self.subject_listeners),
+            ..Self::default()
+        };
+        objects.into_iter().for_each(|object| self.insert(slimmed(object)));
+        self.tell_all(|name| self.event(name));
+    }
+
+    fn tell_all(&self, event: impl Fn(&str) -> WatchEvent) {
+        for (name, listeners) in &self.listeners {
+            listeners.iter().for_each(|listener| _ = listener.send(event(name)));
+        }
+    }
+
+    fn forget_closed_listeners(&mut self) {
+        for by_key in [&mut self.listeners, &mut self.subject_listeners] {
+            by_key.retain(|_, listeners| {
+                listeners.retain(|listener| !listener.is_closed());
+                !listeners.is_empty()
+            });
+        }
+    }
+}
+
+/// The task behind an informer.
+pub(super) struct Watcher {
+    connection: Arc<Connection>,
+    registry: Arc<Registry>,
+    selection: Selection,
+    informer: Arc<Informer>,
+    /// From where to watch on. With none, the next round lists first.
+    version: Option<String>,
+    has_watched: bool,
+    failing_since: Option<Instant>,
+}
+
+impl Watcher {
+    pub fn new(cluster: &Cluster, selection: Selection, informer: Arc<Informer>) -> Self {
+        Self {
+            connection: Arc::clone(&cluster.connection),
+            registry: Arc::clone(&cluster.informers),
+            selection,
+            informer,
+            version: None,
+            has_watched: false,
+            failing_since: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        while !self.registry.retire_if_unused(&self.selection, &self.informer) {
+            let began = Instant::now();
+            match self.supervised_round().await {
+                Ok(()) => {}
+                // The version is too old, or too new for a server that has just restarted.
+                Err(error) if error.has_code(410) || error.has_code(504) => self.version = None,
+                Err(error) => self.report(error),
+            }
+            self.informer.started.send_replace(true);
+            self.informer.state.lock().forget_closed_listeners();
+            let pause = self.failing_since.map_or(Duration::ZERO, |since| since.elapsed() / 4);
+            sleep(
+                pause
+                    .clamp(Duration::from_millis(100), Duration::from_secs(2))
+                    .saturating_sub(began.elapsed()),
+            )
+            .await;
+        }
+    }
+
+    /// A task that died would leave its waits with objects that never change again.
+    async fn supervised_round(&mut self) -> Result<(), Error> {
+        AssertUnwindSafe(self.round()).catch_unwind().await.unwrap_or_else(|_| {
+            self.version = None;
+            let cause = "its watch has met a bug in landfall, which the log describes".to_owned();
+            Err(Error::Unreachable { cause, may_have_applied: false })
+        })
+    }
+
+    fn report(&mut self, error: Error) {
+        let lasted = self.failing_since.get_or_insert_with(Instant::now).elapsed();
+        let fatal = match &error {
+            Error::Unreachable { .. } => false,
+            Error::Unusable(_) | Error::MissingPlugin(_) => true,
+            Error::Unauthenticated(_) => lasted > self.connection.credential_timeout,
+            Error::Api(api_error) if api_error.transient().is_some() || api_error.code >= 500 => {
+                false
+            }
+            Error::Api(api_error) => {
+                !self.has_watched && !api_error.is_not_found() || lasted > RESTART_GRACE
+            }
+        };
+        // An outage must not use up the time allowed for the refusals that follow it.
+        if matches!(error, Error::Unreachable { .. }) {
+            self.failing_since = Instant::now().checked_sub(lasted.min(Duration::from_secs(2)));
+        }
+        let mut state = self.informer.state.lock();
+        state.status =
+            if fatal { InformerStatus::Unreadable(error.clone()) } else { InformerStatus::Behind };
+        state.tell_all(|_| WatchEvent::WatchError { error: error.clone(), fatal });
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => {
+                let listing = requests::list(&self.connection, &self.selection, usize::MAX).await?;
+                self.informer.state.lock().relist(listing.objects);
+                self.informer.started.send_replace(true);
+                self.version.insert(listing.version.unwrap_or_default()).clone()
+            }
+        };
+        let request = requests::watch(&self.selection, &version, ROUND_SECONDS)?;
+        let connection = Arc::clone(&self.connection);
+        let (mut body, _stream) =
+            connection.within(SILENCE, connection.open_watch(request)).await??;
+        self.has_watched = true;
+        if self.failing_since.take().is_some() {
+            let mut state = self.informer.state.lock();
+            state.status = InformerStatus::Current;
+            state.tell_all(|_| WatchEvent::Recovered);
+        }
+        let mut line = Vec::new();
+        while let Some(frame) = self.connection.within(SILENCE, body.frame()).await? {
+            let data =
+                frame.map_err(|error| transport_error(&error))?.into_data().unwrap_or_default();
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") {
+                    self.take(requests::decode(&std::mem::take(&mut line))?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut event: Value) -> Result<(), Error> {
+        let object = event["object"].take();
+        if event.text("type") == "ERROR" {
+            let code = u16::try_from(object.int("code")).unwrap_or(500);
+            return Err(Error::Api(Box::new(ApiError::new(code, json::text(&object).as_bytes()))));
+        }
+        self.version = object.at("metadata.resourceVersion").as_str().map(str::to_owned);
+        if event.text("type") != "BOOKMARK" {
+            self.informer.state.lock().change(object, event.text("type") == "DELETED");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,350 @@
+//! Requests about objects. kube builds them, and they are sent raw, since its `Api` drops unknown
+//! fields and warnings.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use http::{Request, Response, header};
+use kube::core::params::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    PropagationPolicy, WatchParams,
+};
+use kube::core::subresource::LogParams;
+use landfall_core::kinds::ApiResource;
+use landfall_core::object::uses::{self, ConfigKind};
+use landfall_core::object::{self, Object, json};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::connection::Connection;
+use super::{Cluster, Error, ObjectPath, Selection};
+
+const PAGE: usize = 500;
+/// A list that is cut at this many objects, or fewer, is read as one page.
+const SHORT_LIST: usize = 2000;
+/// An aggregated API may have only whole objects.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const LOG_LINES: i64 = 25;
+const LOG_BYTES: usize = 64 << 10;
+
+pub struct Reply {
+    pub object: Value,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Write {
+    Apply { force: bool },
+    Create,
+    MergePatch,
+}
+
+fn segment(text: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// The builder of requests about a collection, and about the objects in it.
+fn collection(api: &ApiResource, namespace: Option<&str>) -> kube::core::Request {
+    let root = match object::split_api_version(&api.api_version) {
+        ("", version) => format!("/api/{}", segment(version)),
+        (group, version) => format!("/apis/{}/{}", segment(group), segment(version)),
+    };
+    let namespace = namespace.map(|namespace| format!("/namespaces/{}", segment(namespace)));
+    kube::core::Request::new(format!(
+        "{root}{}/{}",
+        namespace.unwrap_or_default(),
+        segment(&api.plural)
+    ))
+}
+
+fn collection_of(path: &ObjectPath) -> kube::core::Request {
+    collection(&path.api, path.namespace.as_deref())
+}
+
+fn unwritable(error: impl std::fmt::Display) -> Error {
+    Error::Unusable(format!("the request cannot be written: {error}"))
+}
+
+/// kube begins each query with a stray `&`, which would show in the cluster's audit log.
+fn finished(
+    built: Result<Request<Vec<u8>>, kube::core::request::Error>,
+) -> Result<Request<Vec<u8>>, Error> {
+    let mut request = built.map_err(unwritable)?;
+    *request.uri_mut() =
+        request.uri().to_string().replacen("?&", "?", 1).parse().map_err(unwritable)?;
+    Ok(request)
+}
+
+/// A request for a path that is no object's.
+pub(super) fn get_path(path: &str) -> Result<Request<Vec<u8>>, Error> {
+    finished(kube::core::Request::new(path).list(&ListParams::default()))
+}
+
+pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
+    let value = json::parse(bytes).ok().filter(Value::is_object);
+    value.ok_or_else(|| {
+        Error::Unusable("its answer is not a Kubernetes object; is the address right?".into())
+    })
+}
+
+fn field_selector(selection: &Selection) -> Option<String> {
+    let name = selection.name.as_ref()?;
+    let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+    Some(format!("metadata.name={escaped}"))
+}
+
+/// A watch from `version` on, which the server ends after `seconds`.
+pub(super) fn watch(
+    selection: &Selection,
+    version: &str,
+    seconds: u32,
+) -> Result<Request<Vec<u8>>, Error> {
+    let params = WatchParams {
+        label_selector: selection.labels.clone(),
+        field_selector: field_selector(selection),
+        timeout: Some(seconds),
+        ..WatchParams::default()
+    };
+    finished(collection(&selection.api, selection.namespace.as_deref()).watch(&params, version))
+}
+
+pub struct Listing {
+    pub objects: Vec<Value>,
+    /// From where to watch on. `None` if the list was cut short.
+    pub version: Option<String>,
+}
+
+/// Reads page after page, until it has `most` objects.
+pub(super) async fn list(
+    connection: &Connection,
+    selection: &Selection,
+    most: usize,
+) -> Result<Listing, Error> {
+    let collection = collection(&selection.api, selection.namespace.as_deref());
+    let mut params = ListParams {
+        label_selector: selection.labels.clone(),
+        field_selector: field_selector(selection),
+        ..ListParams::default()
+    };
+    let page_size = if most <= SHORT_LIST { most } else { PAGE };
+    let mut objects = Vec::new();
+    while objects.len() < most {
+        params.limit = page_size.min(most - objects.len()).try_into().ok();
+        let request = finished(collection.list(&params))?;
+        let mut page = decode(connection.send(request).await?.body())?;
+        objects.extend(take_items(&mut page, &selection.api));
+        let token = page.text("metadata.continue");
+        params.continue_token = Some(token.to_owned());
+        if token.is_empty() {
+            return Ok(Listing {
+                objects,
+                version: Some(page.text("metadata.resourceVersion").to_owned()),
+            });
+        }
+    }
+    Ok(Listing { objects, version: None })
+}
+
+/// A list leaves its items' kind out.
+fn take_items(page: &mut Value, api: &ApiResource) -> Vec<Value> {
+    let Value::Array(mut items) = page["items"].take() else { return Vec::new() };
+    for item in &mut items {
+        object::set(item, "", "apiVersion", api.api_version.as_str());
+        object::set(item, "", "kind", api.kind.as_str());
+    }
+    items
+}
+
+/// The texts of headers such as `Warning: 299 - "text"`.
+fn warnings<T>(response: &Response<T>) -> Vec<String> {
+    let headers = response.headers().get_all(header::WARNING).iter();
+    let text = |header: &http::HeaderValue| {
+        let header = String::from_utf8_lossy(header.as_bytes());
+        let quoted = &header[header.find('"')?..];
+        Some(serde_json::from_str(quoted).unwrap_or_else(|_| quoted.to_owned()))
+    };
+    headers.filter_map(text).collect()
+}
+
+impl Cluster {
+    pub async fn get(&self, path: &ObjectPath) -> Result<Option<Value>, Error> {
+        let request = collection_of(path).get(&path.name, &GetParams::default());
+        match self.connection.send(finished(request)?).await {
+            Ok(response) => decode(response.body()).map(Some),
+            Err(error) if error.has_code(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn list(&self, selection: &Selection, most: usize) -> Result<Listing, Error> {
+        list(&self.connection, selection, most).await
+    }
+
+    /// What `pick` makes of the first object for which it has anything. It gets only their metadata,
+    /// a page at a time.
+    pub async fn find_by_metadata<T>(
+        &self,
+        api: &ApiResource,
+        namespace: Option<&str>,
+        pick: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let mut params = ListParams { limit: PAGE.try_into().ok(), ..ListParams::default() };
+        loop {
+            let mut request = finished(collection(api, namespace).list(&params))?;
+            request.headers_mut().insert(header::ACCEPT, http::HeaderValue::from_static(METADATA));
+            let mut page = decode(self.connection.send(request).await?.body())?;
+            let found = take_items(&mut page, api).iter().find_map(&pick);
+            let token = page.text("metadata.continue");
+            if found.is_some() || token.is_empty() {
+                return Ok(found);
+            }
+            params.continue_token = Some(token.to_owned());
+        }
+    }
+
+    pub async fn write(
+        &self,
+        path: &ObjectPath,
+        write: Write,
+        body: &Value,
+        manager: &str,
+    ) -> Result<Reply, Error> {
+        self.send_write(
+            path,
+            write,
+            body,
+            PostParams { dry_run: false, field_manager: Some(manager.to_owned()) },
+        )
+        .await
+    }
+
+    /// What the server would make of a write. Nothing is stored.
+    pub async fn dry_run(
+        &self,
+        path: &ObjectPath,
+        write: Write,
+        body: &Value,
+        manager: &str,
+    ) -> Result<Reply, Error> {
+        self.send_write(
+            path,
+            write,
+            body,
+            PostParams { dry_run: true, field_manager: Some(manager.to_owned()) },
+        )
+        .await
+    }
+
+    async fn send_write(
+        &self,
+        path: &ObjectPath,
+        write: Write,
+        body: &Value,
+        params: PostParams,
+    ) -> Result<Reply, Error> {
+        let collection = collection_of(path);
+        let patch = PatchParams {
+            dry_run: params.dry_run,
+            field_manager: params.field_manager.clone(),
+            ..PatchParams::default()
+        };
+        let built = match write {
+            // An apply refuses unknown fields anyway. Strict would only parse it again, for repeated keys.
+            Write::Apply { force } => collection.patch(
+                &path.name,
+                &PatchParams { force, ..patch.validation_ignore() },
+                &Patch::Apply(()),
+            ),
+            Write::MergePatch => {
+                collection.patch(&path.name, &patch.validation_strict(), &Patch::Merge(()))
+            }
+            Write::Create => collection.create(&params, Vec::new()),
+        };
+        let mut request = finished(built)?;
+        if matches!(write, Write::Create) {
+            // kube has no parameter for this.
+            *request.uri_mut() =
+                format!("{}&fieldValidation=Strict", request.uri()).parse().map_err(unwritable)?;
+        }
+        // The server reads an apply as YAML, which refuses some characters that JSON need not escape.
+        *request.body_mut() = json::yaml_safe(body).into_bytes();
+        let response = self.connection.send(request).await?;
+        Ok(Reply { object: decode(response.body())?, warnings: warnings(&response) })
+    }
+
+    /// Deletes the object with this uid. It is no error if that object is gone already.
+    pub async fn delete(
+        &self,
+        path: &ObjectPath,
+        uid: &str,
+        propagation: PropagationPolicy,
+    ) -> Result<(), Error> {
+        let params = DeleteParams {
+            preconditions: Some(Preconditions {
+                uid: Some(uid.to_owned()),
+                resource_version: None,
+            }),
+            propagation_policy: Some(propagation),
+            ..DeleteParams::default()
+        };
+        let request = finished(collection_of(path).delete(&path.name, &params))?;
+        match self.connection.send(request).await {
+            Err(Error::Api(api_error))
+                if api_error.is_not_found()
+                    || api_error.code == 409 && api_error.message.contains("UID") =>
+            {
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// The last whole lines of a container's log.
+    pub async fn log_tail(
+        &self,
+        pod: &ObjectPath,
+        container: &str,
+        previous: bool,
+    ) -> Result<String, Error> {
+        let params = LogParams {
+            container: Some(container.to_owned()),
+            tail_lines: Some(LOG_LINES),
+            limit_bytes: LOG_BYTES.try_into().ok(),
+            previous,
+            ..LogParams::default()
+        };
+        let request = finished(collection_of(pod).logs(&pod.name, &params))?;
+        let body = self.connection.send(request).await?.into_body();
+        // A line cut by the limit could end in half a secret, which nothing would recognise.
+        let end = if body.len() < LOG_BYTES {
+            body.len()
+        } else {
+            body.iter().rposition(|byte| *byte == b'\n').unwrap_or(0)
+        };
+        Ok(String::from_utf8_lossy(&body[..end]).into_owned())
+    }
+
+    /// The Secrets that a pod's containers read, and so may print, as far as they can be had at once.
+    pub async fn secrets_of(&self, pod: &Value) -> Vec<Value> {
+        const MOST: usize = 32;
+        const TIME_TO_READ: Duration = Duration::from_secs(2);
+
+        let api = &ApiResource::namespaced(object::SECRET, "v1", "secrets");
+        let used =
+            uses::references(pod.at("spec")).filter(|used| used.source == ConfigKind::Secret);
+        let names = BTreeSet::from_iter(used.map(|used| used.name));
+        let read = async |name: &str| {
+            let path = ObjectPath::new(api, pod.text("metadata.namespace"), name);
+            tokio::time::timeout(TIME_TO_READ, self.get(&path)).await.ok()?.ok()?
+        };
+        let reads = Vec::from_iter(names.into_iter().take(MOST).map(read));
+        futures::future::join_all(reads).await.into_iter().flatten().collect()
+    }
+
+    /// What `/version` says. Its `gitVersion` is such as `v1.34.3`.
+    pub async fn version(&self) -> Result<Value, Error> {
+        decode(self.connection.send(get_path("/version")?).await?.body())
+    }
+}

@@ -1,0 +1,135 @@
+//! Looks at what would go with a Namespace or a CRD, before that is deleted.
+
+use std::collections::HashSet;
+
+use futures::future::BoxFuture;
+use landfall_core::job::{ErrorCode, Inventory};
+use landfall_core::kinds::{self, ApiResource, Discovery};
+use landfall_core::object::{self, Collection, Key, Object, ObjectRef};
+use landfall_core::plan::contents::Contents;
+use serde_json::Value;
+
+use super::client::{Effect, retry_for_overload};
+use super::{Client, Error, Result};
+use crate::cluster::Cluster;
+
+/// Keeps other jobs out of a Namespace or a CRD, between the last look at it and its delete.
+pub trait Fence: Sync {
+    /// It stands until the job ends. Gives the inventory as it is then, or `None` if another job is
+    /// writing into `contents` already.
+    fn put_up<'a>(&'a self, contents: &'a Collection) -> BoxFuture<'a, Result<Option<Inventory>>>;
+}
+
+/// [`Contents`], less the inventory, which is read behind the fence.
+pub(super) struct LastLook<'a> {
+    pub fence: &'a dyn Fence,
+    pub leaving: &'a HashSet<String>,
+    pub staying: &'a [Key],
+    pub is_named: bool,
+}
+
+impl LastLook<'_> {
+    /// Why `live` must stay. If it need not, the next thing to do is to delete it.
+    pub async fn objection(&self, client: &Client, live: &Value) -> Result<Option<String>> {
+        let Self { fence, leaving, staying, is_named } = *self;
+        let Some(contents) = Collection::held_by(live) else { return Ok(None) };
+        let Some(inventory) = &fence.put_up(&contents).await? else {
+            return Ok(Some("another job is writing into it".to_owned()));
+        };
+        objection(client, live, Contents { leaving, staying, inventory, is_named }).await
+    }
+}
+
+/// Why `live` must stay, if it is a Namespace or a CRD.
+pub(super) async fn objection(
+    client: &Client,
+    live: &Value,
+    contents: Contents<'_>,
+) -> Result<Option<String>> {
+    if Collection::held_by(live).is_none() || live.is_terminating() {
+        return Ok(None);
+    }
+    if let Some(why) = contents.objection_on_record(live) {
+        return Ok(Some(why));
+    }
+    let discovery = &*client.fresh_discovery().await?;
+    let is_namespace = live.group_kind() == object::NAMESPACE;
+    // Metrics are not stored, and their server is the one that is often down.
+    let mut down =
+        discovery.unavailable.iter().filter(|version| !version.contains("metrics.k8s.io/"));
+    if let Some(api_version) = down.next().filter(|_| is_namespace) {
+        return Ok(Some(format!(
+            "what it holds cannot be seen: {}",
+            kinds::unavailable(api_version)
+        )));
+    }
+
+    let apis = if is_namespace { kinds_in_namespaces(discovery) } else { kind_of(live) };
+    let look =
+        Look { client, live, contents, discovery, namespace: is_namespace.then(|| live.name()) };
+    let found = client.for_each(0..apis.len(), |at| look.at(&apis[at])).await;
+    found.into_iter().find_map(Result::transpose).transpose()
+}
+
+fn kinds_in_namespaces(discovery: &Discovery) -> Vec<ApiResource> {
+    let mut seen = HashSet::new();
+    let is_event =
+        |api: &ApiResource| api.kind == "Event" && object::is_built_in(api.group_kind().0);
+    let apis = discovery.apis().filter(|api| api.namespaced && !is_event(api));
+    apis.filter(|api| seen.insert(api.group_kind())).cloned().collect()
+}
+
+/// In the stored version if that is served, since it needs no conversion.
+fn kind_of(crd: &Value) -> Vec<ApiResource> {
+    let stored = crd.items("spec.versions").iter().find(|version| version.flag("storage"));
+    let is_converted = |api: &ApiResource| {
+        stored.is_none_or(|stored| {
+            object::split_api_version(&api.api_version).1 != stored.text("name")
+        })
+    };
+    Vec::from_iter(ApiResource::defined_by(crd).min_by_key(is_converted))
+}
+
+struct Look<'a> {
+    client: &'a Client,
+    live: &'a Value,
+    contents: Contents<'a>,
+    discovery: &'a Discovery,
+    namespace: Option<&'a str>,
+}
+
+impl Look<'_> {
+    /// Few users may list every kind, so landfall's own looks at the rest, and names nothing there.
+    async fn at(&self, api: &ApiResource) -> Result<Option<String>> {
+        let cluster = &self.client.cluster;
+        let mut found = self.as_user_of(cluster, api, |held| held.to_string()).await;
+        if let Some(own) = &cluster.unimpersonated
+            && found.as_ref().is_err_and(|error| error.is(ErrorCode::Forbidden))
+        {
+            found = self.as_user_of(own, api, |held| format!("a {}", held.kind)).await;
+        }
+        match found {
+            // It can only be created, or has just stopped being served.
+            Err(Error::Api(api_error)) if matches!(api_error.code, 404 | 405) => Ok(None),
+            Err(error) if error.is_api_error() => Ok(Some(format!(
+                "the {} that would go with it cannot be listed: {error}",
+                api.plural
+            ))),
+            other => other,
+        }
+    }
+
+    async fn as_user_of(
+        &self,
+        cluster: &Cluster,
+        api: &ApiResource,
+        name: fn(ObjectRef) -> String,
+    ) -> Result<Option<String>> {
+        let objection = |held: &Value| {
+            let matter = self.contents.objection(self.live, held, self.discovery)?;
+            Some(format!("{} would go with it, and {matter}", name(ObjectRef::of(held))))
+        };
+        let find = || cluster.find_by_metadata(api, self.namespace, objection);
+        self.client.request(Effect::Reads, retry_for_overload, find).await
+    }
+}

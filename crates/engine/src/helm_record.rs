@@ -1,0 +1,146 @@
+//! Reads the record that Helm keeps of a release, in Secrets of its namespace.
+
+use landfall_core::job::{ErrorCode, InventoryEntry, Job};
+use landfall_core::kinds::ApiResource;
+use landfall_core::manifest::{
+    Limits, Manifest, Rejection, decode_base64, gunzip, read_helm_release,
+};
+use landfall_core::object::{self, Object, ObjectRef};
+use landfall_core::plan::managed_fields::helm_release;
+use landfall_core::plan::order::plain_rank;
+use serde_json::Value;
+use tokio::task::block_in_place;
+
+use super::{Error, Plan, Resolver, Result};
+use crate::cluster::Selection;
+
+pub struct HelmRecord {
+    /// The number of Helm's newest revision.
+    pub revision: u32,
+    /// The manifests of the revision that is deployed. `None` if none has succeeded.
+    pub deployed: Option<Vec<Manifest>>,
+    /// The objects that the release still has in the cluster.
+    pub objects: Vec<InventoryEntry>,
+}
+
+/// Helm's revisions of the job's release, but for those that a later one has superseded.
+fn selection(job: &Job) -> Selection {
+    let name = job.release.as_deref().unwrap_or_default();
+    Selection {
+        labels: Some(format!("owner=helm,name={name},status notin (superseded,uninstalled)")),
+        ..Selection::all(&ApiResource::namespaced(object::SECRET, "v1", "secrets"), &job.namespace)
+    }
+}
+
+fn number(secret: &Value) -> u32 {
+    let number = secret.label("version").and_then(|version| version.parse::<u16>().ok());
+    number.unwrap_or(1).max(1).into()
+}
+
+impl HelmRecord {
+    pub async fn read(resolver: &Resolver<'_>, limits: Limits) -> Result<Option<Self>> {
+        let resolver = &resolver.for_reads();
+        let mut secrets = resolver.client.list(&selection(resolver.job)).await?;
+        secrets.sort_by_key(number);
+        let Some(newest) = secrets.last() else { return Ok(None) };
+        let read =
+            |secret| block_in_place(|| manifests_in(secret, &resolver.job.namespace, limits));
+        let deployed = secrets.iter().rfind(|secret| secret.label("status") == Some("deployed"));
+        let manifests = deployed.map(read).transpose()?;
+
+        let mut objects = live_objects(resolver, manifests.as_deref().unwrap_or_default()).await?;
+        // A revision that has failed since may have made further objects.
+        if deployed != Some(newest) {
+            objects.extend(live_objects(resolver, &read(newest)?).await?);
+        }
+        Ok(Some(Self { revision: number(newest), deployed: manifests, objects }))
+    }
+}
+
+/// The Secret's value is base64 once more, of gzipped JSON.
+fn manifests_in(secret: &Value, namespace: &str, limits: Limits) -> Result<Vec<Manifest>> {
+    let read = || {
+        let text = decode_base64(secret.text("data.release"))
+            .and_then(|bytes| String::from_utf8(bytes).ok());
+        let zipped = text
+            .and_then(|text| decode_base64(&text))
+            .ok_or_else(|| Rejection::of_file("release", "it is not base64"))?;
+        read_helm_release(&gunzip("release", zipped.into(), &limits)?, namespace, limits)
+    };
+    read().map(|objects| objects.manifests).map_err(|why| {
+        let message = format!(
+            "Helm's record cannot be read ({why}); deploy without take_over=helm to go on from \
+             the live objects alone"
+        );
+        Error::new(ErrorCode::InvalidManifest, message).about(&ObjectRef::of(secret))
+    })
+}
+
+/// Whoever may write a Secret can forge a record. So an object counts only if it has the release's
+/// own marks.
+async fn live_objects(
+    resolver: &Resolver<'_>,
+    manifests: &[Manifest],
+) -> Result<Vec<InventoryEntry>> {
+    let Job { release, namespace, .. } = resolver.job;
+    let mappings = resolver.resolve(manifests).await?;
+    let objects: Vec<ObjectRef> = (manifests.iter().zip(mappings))
+        .filter(|(manifest, _)| manifest.hook().is_none() && !manifest.object.name().is_empty())
+        .map(|(_, mapping)| mapping.path.reference())
+        .collect();
+    let mut entries = Vec::new();
+    for found in resolver.client.for_each(0..objects.len(), |at| resolver.find(&objects[at])).await
+    {
+        let Some((path, live)) = found? else { continue };
+        if helm_release(&live) == release.as_deref()
+            && live.annotation("meta.helm.sh/release-namespace") == Some(namespace)
+        {
+            entries.push(InventoryEntry {
+                rank: plain_rank(path.api.group_kind()),
+                object: path.reference(),
+                uid: Some(live.uid().to_owned()),
+                since_revision: 0,
+                created: false,
+                is_hook: false,
+                is_owned: true,
+            });
+        }
+    }
+    Ok(entries)
+}
+
+/// Warns for as long as Helm has a record of a release whose objects the plan applies.
+pub async fn warn_of_helm_record(
+    resolver: &Resolver<'_>,
+    plan: &Plan,
+    record: Option<&HelmRecord>,
+) -> Result<()> {
+    let Resolver { client, job, .. } = resolver;
+    let Some(name) = job.release.as_deref() else { return Ok(()) };
+    let namespace = &job.namespace;
+    let mut lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
+    let has_record = match record {
+        Some(_) => true,
+        None if job.options.takes_over_from_helm() => false,
+        None => {
+            lives.any(|live| helm_release(live) == Some(name))
+                && !client.list_if_allowed(&selection(job)).await?.is_empty()
+        }
+    };
+    if has_record {
+        let offer = match record {
+            Some(_) => "",
+            None => {
+                "one deploy with take_over=helm reads it, so that what only Helm deployed can be pruned; after that, "
+            }
+        };
+        let warning = format!(
+            "Helm has a record of the release {name}, so `helm uninstall` would delete the live service; {offer}\
+             retire the record with `kubectl delete secret -n {namespace} -l owner=helm,name={name}`"
+        );
+        client.report.warn(None, &warning);
+    } else if job.options.takes_over_from_helm() && plan.inventory.own.is_empty() {
+        client.report.warn(None, &format!("take_over=helm finds no record of a release {name} in the namespace {namespace}; `helm list --all-namespaces` shows the names"));
+    }
+    Ok(())
+}

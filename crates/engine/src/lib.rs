@@ -1,0 +1,55 @@
+//! Runs one job against a cluster. It knows no database: all that it learns goes to a [`Report`].
+//!
+//! ```text
+//! diff                      Planner
+//! deploy, apply, rollback   Planner ─► Applier ⇄ Waiter ─► Pruner
+//! delete                    Planner ─► Pruner, between the Applier's hooks
+//! wait                      Observer ─► Waiter
+//! ```
+//!
+//! Each part has its own inputs, and sends its requests through a [`Client`]. Every step can be
+//! repeated after a crash, except creating what runs once. For that, an [`landfall_core::job::Intent`] is
+//! stored first.
+
+mod applier;
+mod client;
+pub mod cluster;
+mod container;
+mod control;
+mod deletion;
+mod drivers;
+mod error;
+mod helm_record;
+mod http_client;
+mod observer;
+mod outcome;
+mod past;
+mod planner;
+mod prefetch;
+mod pruner;
+mod renderer;
+mod report;
+mod resolver;
+pub mod source;
+#[cfg(test)]
+mod testing;
+mod waiter;
+
+pub use applier::Applier;
+pub use client::Client;
+pub use container::Fence;
+pub use control::{Control, Interrupt};
+pub use error::Error;
+pub use helm_record::HelmRecord;
+pub use http_client::http_client;
+pub use observer::Observer;
+pub use outcome::{note_verified, written};
+pub use past::Past;
+pub use planner::{Plan, Planner, without_removed_by_others};
+pub use pruner::Pruner;
+pub use renderer::{Opened, Renderer};
+pub use report::Report;
+pub use resolver::Resolver;
+pub use waiter::Waiter;
+
+type Result<T, E = Error> = std::result::Result<T, E>;

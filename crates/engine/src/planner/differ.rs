@@ -1,0 +1,433 @@
+//! Compares one object with its server-side dry run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use landfall_core::job::{Change, Diff, ErrorCode, Intent, Inventory, Row};
+use landfall_core::kinds::{ApiResource, Discovery};
+use landfall_core::manifest::{ApplyPolicy, exclusion_mark};
+use landfall_core::object::{self, Key, Object};
+use landfall_core::options::Action;
+use landfall_core::plan::diff::drop_invented;
+use landfall_core::plan::managed_fields::{self, FieldOwner};
+use landfall_core::plan::{BundleDependencies, absent, defaults, takeovers};
+use landfall_core::text::some_of;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::dry_run::DryRunResult;
+use super::early_dry_runs::EarlyDryRuns;
+use super::early_lists::EarlyLists;
+use super::entry::digest;
+use super::ownership::check_owner;
+use super::replace::Replacement;
+use super::update::Update;
+use super::{Step, restart};
+use crate::cluster::{NoOp, ObjectPath, Reply};
+use crate::drivers::{Driver, Drivers};
+use crate::prefetch::Prefetch;
+use crate::{Client, Error, Planner, Result};
+
+/// How often to look again at an object that changes between the read and the dry run.
+const LOOKS: usize = 4;
+
+/// What to do about one object.
+#[derive(Clone)]
+pub(crate) struct Decision {
+    pub change: Change,
+    pub validated: bool,
+    pub live: Option<Arc<Value>>,
+    /// Present if `managedFields` must be patched before the apply.
+    pub field_owner: Option<FieldOwner>,
+    /// Whether the cluster gives it a TTL, as a policy may do to every Job.
+    pub gets_ttl: bool,
+    pub(super) driver: Option<Box<Driver>>,
+    /// The manifest, where live values have been put into it.
+    pub(super) desired: Option<Value>,
+    pub(super) diff: Option<Diff>,
+    pub(super) digest: String,
+    pub(super) note: Option<String>,
+}
+
+impl Default for Decision {
+    fn default() -> Self {
+        Self {
+            change: Change::Unchanged,
+            validated: true,
+            live: None,
+            field_owner: None,
+            gets_ttl: false,
+            driver: None,
+            desired: None,
+            diff: None,
+            digest: String::new(),
+            note: None,
+        }
+    }
+}
+
+pub(super) struct Differ<'a> {
+    pub planner: &'a Planner<'a>,
+    pub client: &'a Client,
+    pub dependencies: &'a BundleDependencies,
+    inventory: &'a Inventory,
+    /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
+    fresh: &'a HashSet<Key>,
+    discovery: &'a Discovery,
+    drivers: &'a Drivers,
+    prefetch: Prefetch,
+    pub early_dry_runs: EarlyDryRuns,
+    pub bundled_scalers: Vec<&'a Value>,
+    pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
+}
+
+impl<'a> Differ<'a> {
+    pub fn new(
+        planner: &'a Planner<'a>,
+        steps: &'a [Step],
+        dependencies: &'a BundleDependencies,
+        inventory: &'a Inventory,
+        fresh: &'a HashSet<Key>,
+        discovery: &'a Discovery,
+        drivers: &'a Drivers,
+    ) -> Self {
+        let bundled_scalers = steps
+            .iter()
+            .map(|step| &step.desired)
+            .filter(|object| object.has("spec.scaleTargetRef"))
+            .collect();
+        Self {
+            planner,
+            client: &planner.client,
+            dependencies,
+            inventory,
+            fresh,
+            discovery,
+            drivers,
+            prefetch: Prefetch::default(),
+            early_dry_runs: EarlyDryRuns::default(),
+            bundled_scalers,
+            live_scalers: Mutex::default(),
+        }
+    }
+
+    /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
+    pub async fn diff_object(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
+        check_owner(&step.path.key(), self.inventory, self.planner.spec.removal)?;
+        match &step.unknown {
+            Some(_) if step.annotations.kind_comes_later => {
+                return Ok(creation(step, None, Some("its kind".into())));
+            }
+            Some(failure) => return Err(failure.clone().into()),
+            None => {}
+        }
+        let mut looks = 0;
+        loop {
+            let live = match self.live(step).await {
+                Err(error) if step.source.is_none() && error.is(ErrorCode::Forbidden) => {
+                    let note = Some(
+                        "the account may not read Namespaces, so it is taken to exist".to_owned(),
+                    );
+                    return Ok(Decision { change: Change::Skip, note, ..Decision::default() });
+                }
+                live => live?,
+            };
+            if step.runs_once() && earlier.is_some_and(|row| may_have_run(step, row, live.as_ref()))
+            {
+                return live.map(unchanged).ok_or_else(|| {
+                    Error::new(
+                        ErrorCode::OutcomeUnknown,
+                        "it is gone, outcome unknown: landfall stopped as it was being written, \
+                         and will not run it twice",
+                    )
+                });
+            }
+            if let Some(live) = live.as_ref().filter(|live| step.awaits_start(live))
+                && earlier.is_some_and(|row| row.checkpoint.intent == Some(Intent::Create))
+            {
+                return Ok(Decision { change: Change::Update, ..unchanged(live.clone()) });
+            }
+            if step.source.is_some()
+                && let Some(mark) = live.as_ref().and_then(exclusion_mark)
+            {
+                let why = format!("the live object is marked {mark}");
+                self.client.report.warn(Some(&step.path.reference()), &format!("skipped: {why}"));
+                return Ok(Decision {
+                    change: Change::Skip,
+                    note: Some(why),
+                    ..Decision::default()
+                });
+            }
+            looks += 1;
+            let driver = self.driver(step, live.as_ref()).await?;
+            let mut decision = match live {
+                Some(live) if live.is_terminating() => {
+                    let missing =
+                        Box::pin(self.check_recreation(step, &step.desired, &live)).await?;
+                    creation(step, Some(live), missing)
+                }
+                Some(live) if step.annotations.apply_policy == ApplyPolicy::CreateOnly => {
+                    unchanged(live)
+                }
+                Some(live) => {
+                    match self.compare(step, live, driver.as_ref(), looks == LOOKS).await? {
+                        Some(decision) => decision,
+                        None => continue,
+                    }
+                }
+                None => match Box::pin(self.check_creation(step)).await? {
+                    DryRunResult::Accepted(made) => Decision {
+                        gets_ttl: object::has_ttl(&made.object),
+                        ..creation(step, None, None)
+                    },
+                    deferred => creation(step, None, deferred.missing()),
+                },
+            };
+            if step.previous_run.is_some() && decision.change == Change::Create {
+                decision.change = Change::Replace;
+                decision.note = Some("this hook runs a second time".to_owned());
+            }
+            self.warn_of_autoscaler(step, &decision).await?;
+            decision.gets_ttl |= decision.live.as_deref().is_some_and(object::has_ttl);
+            return Ok(Decision { driver: driver.map(Box::new), ..decision });
+        }
+    }
+
+    async fn driver(&self, step: &Step, live: Option<&Value>) -> Result<Option<Driver>> {
+        let is_zero = |workload: &Value| workload.at("spec.replicas") == 0;
+        let is_idle = live.is_some_and(is_zero) && !is_zero(&step.desired);
+        self.drivers.find(self.client, &step.desired, is_idle).await
+    }
+
+    pub fn is_new_kind(&self, api: &ApiResource) -> bool {
+        self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
+    }
+
+    /// Whether it may exist: neither its kind nor its namespace is yet to be made.
+    fn may_exist(&self, ObjectPath { api, namespace, .. }: &ObjectPath) -> bool {
+        let is_fresh = |name: &String| self.fresh.contains(&Key::new(object::NAMESPACE, "", name));
+        !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
+    }
+
+    /// Reads the live objects, and meanwhile dry-runs the first of those that are likely to need it.
+    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>, lists: Option<EarlyLists>) {
+        steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
+        let needs_dry_run = |step: &&Step| {
+            self.known_no_op(step).is_none_or(|known| known.manifest != step.manifest_digest)
+                && step.annotations.apply_policy == ApplyPolicy::Apply
+                && step.source.is_some()
+                && self.inventory.other_owner(&step.path.key()).is_none()
+        };
+        let likely = steps.iter().copied().filter(needs_dry_run);
+        let likely: Vec<&Step> = likely.take(self.client.cluster.concurrency()).collect();
+        let lists = lists.filter(EarlyLists::is_fresh);
+        steps.retain(|step| !lists.as_ref().is_some_and(|lists| lists.covers(&step.path)));
+        let paths: Vec<ObjectPath> = steps.iter().map(|step| self.served_path(step)).collect();
+        let listed;
+        (listed, self.prefetch, self.early_dry_runs) = tokio::join!(
+            async { lists?.finish().await },
+            Prefetch::take(self.client, paths.iter().collect()),
+            EarlyDryRuns::send(self.client, likely)
+        );
+        self.prefetch.extend(listed.unwrap_or_default());
+    }
+
+    async fn live(&self, step: &Step) -> Result<Option<Value>> {
+        if !self.may_exist(&step.path) {
+            return Ok(None);
+        }
+        self.prefetch.get(self.client, &self.served_path(step)).await
+    }
+
+    /// The bundle may be adding the very version that the manifest uses.
+    fn served_path(&self, step: &Step) -> ObjectPath {
+        let api = &step.path.api;
+        let unserved = self.dependencies.changes_definition_of(api)
+            && self.discovery.exact(&api.api_version, &api.kind).is_none();
+        let api = match self.discovery.preferred(api.group_kind()) {
+            Some(served) if unserved => served,
+            _ => api,
+        };
+        ObjectPath { api: api.clone(), ..step.path.clone() }
+    }
+
+    /// `None` if the object changed while it was being looked at, unless this is the `last` look.
+    async fn compare(
+        &self,
+        step: &Step,
+        mut live: Value,
+        driver: Option<&Driver>,
+        last: bool,
+    ) -> Result<Option<Decision>> {
+        let field_owner = self.field_owner(step, &live).await?;
+        let stabilised = self.with_live_values(step, &live, driver, &field_owner);
+        let desired = stabilised.as_ref().unwrap_or(&step.desired);
+        let known = self.known_no_op(step);
+        let compared = NoOp::compared(step.manifest_digest, desired, &field_owner, &live);
+        if compared.is_some() && compared == known.and_then(|known| known.compared) {
+            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
+        }
+        let mut update = Update::new(&live, desired, field_owner);
+        let before = step.shown(&live);
+        let no_op = update.fields_upgrade.is_none().then(|| NoOp {
+            compared,
+            ..NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
+        });
+        if let Some((no_op, known)) = no_op.zip(known)
+            && no_op.apply == known.apply
+        {
+            self.client.cluster.no_ops.insert(&step.path, no_op);
+            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
+        }
+
+        let dry_run = Box::pin(self.dry_run_apply(step, &mut update)).await?;
+        let mut taken = update
+            .fields_upgrade
+            .as_ref()
+            .map(|fields_upgrade| fields_upgrade.taken.clone())
+            .unwrap_or_default();
+        let (mut after, has_moved) = match &dry_run {
+            DryRunResult::Accepted(Reply { object: result, .. }) => {
+                let after = result.items("metadata.managedFields");
+                taken.extend(takeovers(
+                    update.managed_fields(),
+                    after,
+                    &update.field_owner.manager,
+                ));
+                (step.shown(result), result.version() != live.version())
+            }
+            _ => (step.shown(&update.predicted()), false),
+        };
+        drop_invented(&mut after, &live, desired);
+        if before != after && has_moved && !last {
+            return Ok(None);
+        }
+        // A warning is worth hearing each time.
+        if let (Some(no_op), DryRunResult::Accepted(Reply { warnings, .. })) = (no_op, &dry_run)
+            && before == after
+            && !has_moved
+            && warnings.is_empty()
+        {
+            self.client.cluster.no_ops.insert(&step.path, no_op);
+        }
+
+        let predecessors = managed_fields::taken_over(&live, desired, &update.field_owner);
+        let mut decision = Decision {
+            field_owner: update.fields_upgrade.is_some().then_some(update.field_owner),
+            ..Decision::default()
+        };
+        if let Some(Replacement { why, missing }) =
+            Box::pin(self.replacement(step, desired, &live, &dry_run, before != after)).await?
+        {
+            decision = Decision {
+                change: Change::Replace,
+                validated: missing.is_none(),
+                note: Some(why),
+                ..Decision::default()
+            };
+            self.warn_of_unlike_claims(step).await?;
+        } else if before != after || !predecessors.is_empty() {
+            decision.change = Change::Update;
+            if !predecessors.is_empty() {
+                decision.note =
+                    Some(format!("it takes over the fields of {}", some_of(&predecessors, 5)));
+            }
+            if let DryRunResult::Deferred(missing) = &dry_run {
+                decision.validated = false;
+                decision.note = Some(unchecked(missing));
+            }
+            if step.restarts {
+                decision.note.get_or_insert_with(|| match &step.unread_settings {
+                    Some(settings) => {
+                        format!("it gets new pods, which read {settings} only at start")
+                    }
+                    None => "the `restart` option rolls its pods".to_owned(),
+                });
+            }
+            self.check_takeovers(step, &live, &taken)?;
+        }
+        if decision.change.writes() {
+            decision.digest = digest(decision.change, Some(&before), Some(&after));
+            decision.diff =
+                Some(Diff { before: Some(before), after: Some(after), taken, ..Diff::default() });
+            // The diff is two more copies of it, and the write gives it new owners.
+            object::forget_owned_fields(&mut live);
+        }
+        Ok(Some(Decision { live: Some(Arc::new(live)), desired: stabilised, ..decision }))
+    }
+
+    /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
+    /// changed CRD may bring new defaults.
+    fn known_no_op(&self, step: &Step) -> Option<NoOp> {
+        let may_skip = self.planner.job.action != Action::Diff
+            && !step.runs_once()
+            && !self.dependencies.changes_definition_of(&step.path.api);
+        self.client.cluster.no_ops.get(&step.path).filter(|_| may_skip)
+    }
+
+    /// The manifest with those live values in it that an apply must not undo, if there are any.
+    fn with_live_values(
+        &self,
+        step: &Step,
+        live: &Value,
+        driver: Option<&Driver>,
+        field_owner: &FieldOwner,
+    ) -> Option<Value> {
+        type Rule<'a> = &'a dyn Fn(&Value) -> Option<Value>;
+        let owners = || managed_fields::owners(live, &step.desired, field_owner);
+        let rules: [Rule; 5] = [
+            &|desired| absent::without_filled_placeholders(desired, live, owners),
+            &|desired| defaults::with_single_stack(desired, live, owners),
+            &|desired| restart::with_earlier_restart(desired, live),
+            &|desired| self.leave_replicas(step, desired, live, driver),
+            &|desired| self.planner.keep_grown_claim(step, desired, live),
+        ];
+        rules.iter().fold(keep_generated_values(step, live), |changed, rule| {
+            rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)
+        })
+    }
+}
+
+/// The manifest with live values wherever a chart generates a new one each time.
+fn keep_generated_values(step: &Step, live: &Value) -> Option<Value> {
+    let mut desired = (!step.kept_fields().is_empty()).then(|| step.desired.clone())?;
+    for path in step.kept_fields() {
+        if let (Some(field), Some(value)) = (path.get_mut(&mut desired), path.get(live)) {
+            field.clone_from(value);
+        }
+    }
+    Some(desired)
+}
+
+/// Whether a Job or Pod was, or may have been, started by this job before it was interrupted.
+fn may_have_run(step: &Step, Row { resource, checkpoint }: &Row, live: Option<&Value>) -> bool {
+    let was_creating = checkpoint.intent == Some(Intent::Create);
+    match live {
+        Some(live) => was_creating && !step.awaits_start(live),
+        None if was_creating => !checkpoint.is_repeatable,
+        None => resource.change == Some(Change::Update),
+    }
+}
+
+fn unchanged(live: Value) -> Decision {
+    Decision { live: Some(Arc::new(live)), ..Decision::default() }
+}
+
+fn unchecked(missing: &str) -> String {
+    format!("not validated by the server, which first needs {missing}")
+}
+
+/// Shows the manifest, since a dry run of a new object is mostly defaults and invented values.
+fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decision {
+    let waits =
+        dying.as_ref().map(|_| "the live one is being deleted, and is awaited first".to_owned());
+    Decision {
+        change: Change::Create,
+        validated: missing.is_none(),
+        note: waits.or(missing.as_deref().map(unchecked)),
+        live: dying.map(Arc::new),
+        diff: Some(Diff { after: Some(step.shown(&step.desired)), ..Diff::default() }),
+        digest: digest(Change::Create, None, None),
+        ..Decision::default()
+    }
+}

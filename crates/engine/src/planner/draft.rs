@@ -1,0 +1,225 @@
+//! A plan as a value, with all that a job will write and delete, and how a draft becomes one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use landfall_core::job::{Change, ErrorCode, Failure, Inventory, Row, Status};
+use landfall_core::object::{Key, ObjectRef};
+use landfall_core::options::{Action, StartSpec};
+use landfall_core::plan::BundleDependencies;
+use landfall_core::plan::order::Batch;
+use landfall_core::text::{count, some_of};
+use tokio::time::Instant;
+
+use super::Step;
+use super::entry::{Entry, still_as_approved};
+use crate::cluster::Informer;
+use crate::{Report, Result};
+
+pub struct Plan {
+    /// The objects to apply. A step's position is that of its row in the report.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) batches: Vec<Batch>,
+    pub removals: Removals,
+    pub(crate) dependencies: BundleDependencies,
+    pub(crate) inventory: Inventory,
+    pub(crate) made: Instant,
+    /// Whether its hooks are those of an upgrade.
+    pub(super) is_upgrade: bool,
+    /// Keeps open the watches that the waits will need.
+    pub(super) informers: Vec<Arc<Informer>>,
+}
+
+/// What a plan does about the objects that it does not apply.
+#[derive(Default)]
+pub struct Removals {
+    /// In the order of deletion.
+    pub(crate) deletes: Vec<Delete>,
+    /// Gone or someone else's, so that they only leave the inventory.
+    pub(crate) forgotten: Vec<Key>,
+    /// Those that stay in the cluster.
+    pub(crate) kept: Vec<Key>,
+}
+
+pub(crate) struct Delete {
+    /// Its position in the report.
+    pub row: usize,
+    pub object: ObjectRef,
+    /// No other object of that name is deleted.
+    pub uid: String,
+    /// Those of one rank go together.
+    pub rank: i64,
+}
+
+/// A plan, and what it says of each object. It may hold refusals.
+pub struct Draft {
+    pub(super) plan: Plan,
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Plan {
+    pub(super) fn new(inventory: Inventory) -> Self {
+        Self {
+            steps: Vec::new(),
+            batches: Vec::new(),
+            removals: Removals::default(),
+            dependencies: BundleDependencies::default(),
+            inventory,
+            made: Instant::now(),
+            is_upgrade: false,
+            informers: Vec::new(),
+        }
+    }
+
+    /// The objects that stay in the release's inventory, though the job's bundle has not got them.
+    pub fn leftovers(&self) -> HashSet<Key> {
+        let lasting = self.inventory.own.iter().filter(|(_, entry)| !entry.is_hook);
+        let mut keys: HashSet<Key> = lasting.map(|(key, _)| key.clone()).collect();
+        let applied = self.steps.iter().map(|step| step.path.key());
+        let deleted = self.removals.deletes.iter().map(|delete| delete.object.key());
+        for key in applied.chain(deleted).chain(self.removals.forgotten.iter().cloned()) {
+            keys.remove(&key);
+        }
+        keys
+    }
+
+    /// Whether a delete leaves its release nothing but what it spares, and what hooks have made.
+    pub fn ends_release(&self) -> bool {
+        let mut leftovers = self.leftovers();
+        self.removals.kept.iter().for_each(|key| _ = leftovers.remove(key));
+        leftovers.is_empty()
+    }
+
+    /// Whether `create_namespace` finds no Namespace.
+    pub fn creates_namespace(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.source.is_none() && step.decision.change == Change::Create)
+    }
+
+    /// Whether it leaves objects that cannot go back.
+    pub fn is_partial_rollback(&self) -> bool {
+        self.steps.iter().any(|step| step.cannot_go_back)
+    }
+}
+
+impl Removals {
+    /// Those that remain to be done. A new plan and a resumed one both get theirs from the rows, so
+    /// that nothing is deleted which callers could not see.
+    pub(super) fn of(rows: &[Row]) -> Self {
+        let mut removals = Self::default();
+        for (row, Row { resource, checkpoint }) in rows.iter().enumerate() {
+            if checkpoint.forget {
+                removals.forgotten.push(resource.object.key());
+            }
+            match resource.change {
+                Some(Change::Keep) => removals.kept.push(resource.object.key()),
+                Some(Change::Delete) if resource.status != Status::Deleted => {
+                    removals.deletes.push(Delete {
+                        row,
+                        object: resource.object.clone(),
+                        uid: checkpoint.planned_uid.clone().unwrap_or_default(),
+                        rank: checkpoint.rank,
+                    })
+                }
+                _ => {}
+            }
+        }
+        removals
+    }
+}
+
+impl Draft {
+    /// Shows the plan to callers. It fails if an object was refused, or if the job was approved
+    /// with another plan.
+    pub fn publish(self, report: &Report, start: StartSpec) -> Result<Plan> {
+        let Self { mut plan, entries } = self;
+        if let Some(failure) = refusal(&entries) {
+            // An outage or a timeout is not any object's fault.
+            if !matches!(failure.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
+                // An earlier plan's diff goes with its rows.
+                report.update_job(|job| job.changed = None);
+                report.publish(entries, |row| row.resource.status == Status::Failed);
+            }
+            return Err(failure.into());
+        }
+        let job = report.job();
+        // With no release, only its first plan can tell a child that a newer job has passed it.
+        let keeps_to_first_plan =
+            job.parent.is_some() && job.release.is_none() && job.changed.is_some();
+        if job.is_approved() || keeps_to_first_plan {
+            report.rows(|approved| still_as_approved(&entries, approved))?;
+        }
+        let is_for_review = !job.is_approved() && (job.action == Action::Diff || start.approval);
+        report.publish(entries, |row| match row.resource.change {
+            Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
+                row.resource.status.is_final()
+                    || job.action == Action::Diff && row.resource.hook.is_some()
+            }
+            Some(Change::Keep | Change::Skip) => true,
+            _ => is_for_review,
+        });
+        plan.removals = report.rows(Removals::of);
+        let summary = report.job().summary;
+        report.update_job(|job| job.changed = Some(summary.has_changes()));
+        report.announce(&format!("planned: {}", summary.planned()));
+        Ok(plan)
+    }
+}
+
+/// The failure of the first object that was refused, with the names of the others.
+fn refusal(entries: &[Entry]) -> Option<Failure> {
+    let mut failures = entries.iter().filter_map(|(row, _)| row.checkpoint.failure.as_ref());
+    let mut failure = failures.next()?.clone();
+    let others: Vec<&Failure> = failures.collect();
+    if !others.is_empty() {
+        let names = some_of(others.iter().filter_map(|other| other.resource.as_ref()), 3);
+        failure =
+            failure.and(format!("{} failed too ({names})", count(others.len(), "other object")));
+    }
+    Some(failure.and("nothing was written"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::row;
+
+    fn planned(name: &str, change: Change, digest: &str) -> Row {
+        let mut row = row("v1", "ConfigMap", name);
+        row.resource.change = Some(change);
+        row.checkpoint.plan = digest.to_owned();
+        row
+    }
+
+    #[test]
+    fn a_resumed_plan_holds_only_the_deletes_that_remain() {
+        let mut rows = [
+            planned("applied", Change::Update, "1"),
+            planned("done", Change::Delete, "2"),
+            planned("due", Change::Delete, "3"),
+            planned("kept", Change::Keep, ""),
+        ];
+        rows[1].resource.status = Status::Deleted;
+        let Removals { deletes, kept, forgotten } = Removals::of(&rows);
+        assert_eq!(deletes.iter().map(|delete| delete.row).collect::<Vec<_>>(), [2]);
+        assert_eq!(kept, [rows[3].resource.object.key()]);
+        assert!(forgotten.is_empty());
+    }
+
+    #[test]
+    fn an_approval_covers_no_write_that_is_added_changed_or_dropped() {
+        let approved = [planned("a", Change::Update, "1"), planned("b", Change::Unchanged, "")];
+        let blamed = |rows: [Row; 2]| {
+            let stale =
+                still_as_approved(&rows.map(|row| (row, None)), &approved).err()?.failure()?;
+            assert_eq!(stale.code, ErrorCode::StalePlan);
+            Some(stale.resource?.name)
+        };
+        let [a, b] = approved.clone();
+        assert_eq!(blamed([b.clone(), a.clone()]), None);
+        assert_eq!(blamed([a, planned("b", Change::Update, "2")]).unwrap(), "b");
+        assert_eq!(blamed([planned("a", Change::Update, "3"), b.clone()]).unwrap(), "a");
+        assert_eq!(blamed([planned("a", Change::Unchanged, ""), b]).unwrap(), "a");
+    }
+}

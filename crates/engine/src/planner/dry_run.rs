@@ -1,0 +1,110 @@
+//! Sends a dry run, and tells a refusal from an answer that must wait for the rest of the bundle.
+
+use landfall_core::api_error::ApiError;
+use landfall_core::job::ErrorCode;
+use serde_json::Value;
+
+use super::Step;
+use super::differ::Differ;
+use crate::client::{Effect, default_retry_for};
+use crate::cluster::{Reply, Write};
+use crate::{Error, Result};
+
+/// What the server says that an apply would make of an object.
+pub(super) enum DryRunResult {
+    Accepted(Reply),
+    /// It cannot say until the bundle has made this.
+    Deferred(String),
+    Immutable {
+        fields: String,
+        explanation: String,
+    },
+}
+
+impl DryRunResult {
+    /// What the bundle must make before the server can answer.
+    pub fn missing(self) -> Option<String> {
+        match self {
+            Self::Deferred(missing) => Some(missing),
+            Self::Accepted(_) | Self::Immutable { .. } => None,
+        }
+    }
+}
+
+impl Differ<'_> {
+    /// It is deferred if the bundle must make something before the server can answer.
+    pub(super) async fn dry_run(
+        &self,
+        step: &Step,
+        write: Write,
+        body: &Value,
+    ) -> Result<DryRunResult> {
+        let retry_for = |api_error: &ApiError| match self.missing_dependency(step, api_error) {
+            Some(_) => None,
+            None => default_retry_for(api_error),
+        };
+        let send = || self.client.cluster.dry_run(&step.path, write, body, &step.manager);
+        self.result_of(step, self.client.request(Effect::Reads, retry_for, send).await)
+    }
+
+    fn missing_dependency(&self, step: &Step, api_error: &ApiError) -> Option<String> {
+        self.dependencies.missing_dependency(&step.desired, &step.path.api, api_error)
+    }
+
+    /// The dry run of an apply to `live`, or of one that creates the object.
+    pub(super) async fn dry_run_apply_to(
+        &self,
+        step: &Step,
+        live: Option<&Value>,
+        body: &Value,
+    ) -> Result<DryRunResult> {
+        match self.early_dry_runs.take(step, live, body) {
+            Some(answer) => self.result_of(step, answer),
+            None => self.dry_run(step, Write::Apply { force: true }, body).await,
+        }
+    }
+
+    fn result_of(&self, step: &Step, answer: Result<Reply>) -> Result<DryRunResult> {
+        match answer {
+            Ok(reply) => {
+                for warning in &reply.warnings {
+                    self.client.report.warn(Some(&step.path.reference()), warning);
+                }
+                Ok(DryRunResult::Accepted(reply))
+            }
+            Err(Error::Api(api_error)) => self
+                .missing_dependency(step, &api_error)
+                .map(DryRunResult::Deferred)
+                .ok_or(Error::Api(api_error)),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// What the server would make of a new object, or what it lacks to tell.
+    pub(super) async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
+        let api = &step.path.api;
+        if self.is_new_kind(api) {
+            return Ok(DryRunResult::Deferred(format!(
+                "CustomResourceDefinition {}",
+                api.crd_name()
+            )));
+        }
+        match self.dry_run_apply_to(step, None, &step.desired).await {
+            Err(Error::Api(api_error))
+                if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
+            {
+                let hint = "add the Namespace to the bundle, or pass create_namespace=true";
+                Err(Error::new(ErrorCode::NotFound, format!("{}; {hint}", api_error.explain())))
+            }
+            // The cached discovery may list a kind that has since gone, or whose server is down.
+            Err(error) if error.is(ErrorCode::NotFound) => {
+                let discovery = self.client.fresh_discovery().await?;
+                Err(discovery.exact(&api.api_version, &api.kind).map_or_else(
+                    || discovery.explain_missing(&api.api_version, &api.kind).into(),
+                    |_| error,
+                ))
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Which hooks a job runs, and when.
+
+use std::collections::HashMap;
+
+use landfall_core::job::{Change, HookPhase, Row};
+use landfall_core::manifest::{Hook, Manifest};
+use landfall_core::object::Object;
+use landfall_core::options::Action;
+use serde_json::Value;
+
+use super::{Planner, Step};
+use crate::{Past, Result};
+
+/// The hooks of the revision that serves, by kind and by name, unless that is generated.
+pub(super) struct LastHooks<'a>(HashMap<(&'a str, &'a str), Vec<&'a Manifest>>);
+
+impl<'a> LastHooks<'a> {
+    pub fn of(past: &'a Past) -> Self {
+        let mut hooks = Self(HashMap::new());
+        for manifest in
+            past.manifests.iter().filter(|manifest| past.has_served && manifest.hook().is_some())
+        {
+            hooks.0.entry(kind_and_name(manifest)).or_default().push(manifest);
+        }
+        hooks
+    }
+
+    /// Whether one of them is the same, but for what a chart generates.
+    pub fn contains(&self, manifest: &Manifest) -> bool {
+        let is_same = |last: &&Manifest| {
+            let [mut now, mut then] = [manifest, last].map(|manifest| manifest.object.clone());
+            for path in manifest.volatile.iter().chain(&last.volatile) {
+                path.get_mut(&mut now).map(Value::take);
+                path.get_mut(&mut then).map(Value::take);
+            }
+            now == then
+        };
+        let hooks: &HashMap<(&str, &str), _> = &self.0;
+        hooks.get(&kind_and_name(manifest)).is_some_and(|alike| alike.iter().any(is_same))
+    }
+}
+
+fn kind_and_name(Manifest { object, volatile, .. }: &Manifest) -> (&str, &str) {
+    let is_generated = volatile.iter().any(|path| path.starts_with(&["metadata", "name"]));
+    (object.text("kind"), if is_generated { "" } else { object.name() })
+}
+
+impl Planner<'_> {
+    /// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
+    pub(super) async fn is_for_upgrade(
+        &self,
+        manifests: &[Manifest],
+        earlier: &[Row],
+    ) -> Result<bool> {
+        if self.job.has_started_writing()
+            && let Some(row) = earlier.first()
+        {
+            return Ok(row.checkpoint.upgrade);
+        }
+        let depends_on_it = |manifest: &Manifest| {
+            manifest.hook().is_some_and(|hook| hook.on_install != hook.on_upgrade)
+        };
+        if self.job.action == Action::Delete || !manifests.iter().any(depends_on_it) {
+            return Ok(false);
+        }
+        Ok(self.past.has_served || self.resolver.is_installed(manifests, self.past).await?)
+    }
+
+    /// When a step runs. With no phase, it is marked as skipped. `earlier` is its row in the job's last
+    /// plan.
+    pub(super) fn hook_phases(
+        &self,
+        step: &mut Step,
+        upgrade: bool,
+        earlier: Option<&Row>,
+    ) -> Vec<HookPhase> {
+        if let Some(why) = self.reason_not_to_restore(step) {
+            step.skip = Some(why.to_owned());
+        }
+        let (Some(hook), None) = (&step.annotations.hook, &step.skip) else { return Vec::new() };
+        let (all, occasion) = match self.job.action {
+            Action::Delete => (&hook.on_delete, "a delete"),
+            Action::Rollback if !hook.on_rollback.is_empty() => (&hook.on_rollback, "a rollback"),
+            _ if upgrade => (&hook.on_upgrade, "an upgrade"),
+            _ => (&hook.on_install, "an install"),
+        };
+        let phases =
+            all.iter().copied().filter(|phase| *phase != HookPhase::Test || self.spec.test);
+        // A hook that does not run, such as a ConfigMap, is applied only in its first phase.
+        let phases: Vec<HookPhase> =
+            phases.take(if step.runs_once() { usize::MAX } else { 1 }).collect();
+
+        let was_skipped = |row: &&Row| {
+            row.resource.change == Some(Change::Skip) && row.checkpoint.plan.is_empty()
+        };
+        step.has_run = step.runs_once()
+            && self.runs_only_once(hook, upgrade)
+            && self.past.finished_hooks.contains(&step.path.key());
+        step.skip = match earlier.filter(|_| self.job.has_started_writing()) {
+            // A resumed job runs the hooks of its plan, and no others.
+            Some(row) => Some(row).filter(was_skipped).map(|row| row.resource.message.clone()),
+            None if step.has_run => Some("it has succeeded in an earlier attempt".to_owned()),
+            None if !self.spec.hooks => Some("hooks=false".to_owned()),
+            None if all.is_empty() => Some(format!("this hook does not run in {occasion}")),
+            None if phases.is_empty() => Some("a test runs only with test=true".to_owned()),
+            None => None,
+        };
+        if step.skip.is_some() { Vec::new() } else { phases }
+    }
+
+    /// Whether another attempt at a failed install or delete leaves out a hook that has succeeded.
+    fn runs_only_once(&self, hook: &Hook, upgrade: bool) -> bool {
+        match self.job.action {
+            Action::Delete => true,
+            _ => !upgrade && hook.on_upgrade.is_empty(),
+        }
+    }
+
+    pub(super) fn warn_of_missing_tests(&self, steps: &[Step]) {
+        if self.spec.test && !steps.iter().any(|step| step.hook_phase == HookPhase::Test) {
+            let why = if self.spec.hooks {
+                "no object is annotated `helm.sh/hook: test`"
+            } else {
+                "hooks=false skips tests too"
+            };
+            self.client.report.warn(None, &format!("test=true runs no test: {why}"));
+        }
+    }
+}

@@ -1,0 +1,405 @@
+//! Decides what a prune or a delete removes, and what it spares.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use landfall_core::job::{
+    Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
+    Resource, Row, Status,
+};
+use landfall_core::kinds::ApiResource;
+use landfall_core::manifest::{Annotations, Manifest};
+use landfall_core::object::{self, Key, Object, ObjectRef};
+use landfall_core::options::{Action, RemovalSpec, TargetSpec};
+use landfall_core::plan::contents::Contents;
+use landfall_core::plan::guards::{Permissions, Purpose, Users};
+use landfall_core::plan::managed_fields::field_manager;
+use landfall_core::plan::order::{self, Item};
+use landfall_core::plan::{diff, removal};
+use landfall_core::text::some_of;
+use serde_json::Value;
+
+use super::entry::{Entry, describe, refused, with_adoption};
+use super::ownership::check_owner;
+use crate::cluster::{ObjectPath, Selection};
+use crate::deletion::reason_to_keep;
+use crate::{Client, Plan, Resolver, Result, container};
+
+pub(super) struct Candidate<'a> {
+    pub object: ObjectRef,
+    pub source: Option<Location>,
+    /// Set if it is deleted for being in the inventory, and not because the caller named it.
+    pub entry: Option<&'a InventoryEntry>,
+    pub rank: i64,
+    /// A workload of the bundle that goes on using it.
+    pub user: Option<ObjectRef>,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn of_inventory(entry: &'a InventoryEntry) -> Self {
+        Self {
+            object: entry.object.clone(),
+            source: None,
+            entry: Some(entry),
+            rank: entry.rank,
+            user: None,
+        }
+    }
+
+    fn named(object: ObjectRef, source: Option<Location>) -> Self {
+        Self {
+            rank: order::plain_rank(object.group_kind()),
+            object,
+            source,
+            entry: None,
+            user: None,
+        }
+    }
+}
+
+enum PruneDecision {
+    Delete(Value),
+    Keep(String),
+    /// A Namespace or a CRD that is kept for what it holds.
+    Occupied(String),
+    /// Another object now has its name.
+    NotOurs,
+    Gone,
+}
+
+type Decided<'a> = (Candidate<'a>, Result<PruneDecision>);
+
+/// Those that are to be deleted, each with its live object.
+fn deleted<'a, 'c>(
+    decided: &'a [Decided<'c>],
+) -> impl Iterator<Item = (&'a Candidate<'c>, &'a Value)> {
+    decided.iter().filter_map(|(candidate, decision)| match decision {
+        Ok(PruneDecision::Delete(live)) => Some((candidate, live)),
+        _ => None,
+    })
+}
+
+/// Plans a delete, and the prune of any other job.
+pub(super) struct RemovalPlanner<'a> {
+    client: Client,
+    resolver: Resolver<'a>,
+    job: &'a Job,
+    spec: RemovalSpec,
+    pub(super) permissions: Permissions,
+}
+
+impl<'a> RemovalPlanner<'a> {
+    pub fn new(resolver: &Resolver<'a>, spec: RemovalSpec) -> Self {
+        let resolver = resolver.for_reads();
+        let permissions = Permissions::new(resolver.job, spec, resolver.grant);
+        Self { client: resolver.client.clone(), job: resolver.job, resolver, spec, permissions }
+    }
+
+    /// `plan` has the hooks that run around these deletes.
+    pub async fn plan_delete(
+        &self,
+        manifests: &[Manifest],
+        targets: &TargetSpec,
+        plan: &Plan,
+    ) -> Result<Vec<Entry>> {
+        let inventory = &plan.inventory;
+        let mut candidates = self.bundled_candidates(manifests).await?;
+        let named = self.resolver.selected_objects(targets).await?;
+        candidates.extend(named.into_iter().map(|object| Candidate::named(object, None)));
+        if targets.is_whole_release {
+            candidates.extend(inventory.own.values().map(Candidate::of_inventory));
+            if inventory.owns_namespace {
+                candidates.extend(self.created_namespace().await?);
+            }
+        }
+        let hooks = plan.steps.iter().filter(|step| step.skip.is_none());
+        let mut seen: HashSet<Key> = hooks.map(|step| step.path.key()).collect();
+        candidates.retain(|candidate| seen.insert(candidate.object.key()));
+        if seen.is_empty() {
+            self.client.report.warn(None, "nothing matches, so there is nothing to delete");
+        }
+        self.plan_removals(candidates, Vec::new(), inventory).await
+    }
+
+    /// The Namespace that `create_namespace` has made for the release. It is in no inventory, and
+    /// goes only with a release that was never meant to last.
+    async fn created_namespace(&self) -> Result<Option<Candidate<'static>>> {
+        let api = ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces");
+        let path = ObjectPath::new(&api, "", &self.job.namespace);
+        let live = match self.client.get(&path).await {
+            Ok(live) => live,
+            // An account that cannot read Namespaces has made none.
+            Err(error) if error.is(ErrorCode::Forbidden) => None,
+            Err(error) => return Err(error),
+        };
+        let manager = field_manager(object::NAMESPACE, self.job.release_id().as_ref());
+        let Some(live) =
+            live.filter(|live| removal::is_created_by(live, |creator| creator == manager))
+        else {
+            return Ok(None);
+        };
+        if !removal::is_plain_namespace(&live)
+            && let Err(why) = self.resolver.grant.check_delete_of_configured_namespace()
+        {
+            self.client.report.warn(Some(&path.reference()), &format!("kept: {why}"));
+            return Ok(None);
+        }
+        Ok(Some(Candidate::named(path.reference(), None)))
+    }
+
+    async fn bundled_candidates(&self, manifests: &[Manifest]) -> Result<Vec<Candidate<'static>>> {
+        let mappings = self.resolver.resolve(manifests).await?;
+        let mut candidates = Vec::new();
+        let mut details = Vec::new();
+        for (manifest, mapping) in manifests
+            .iter()
+            .zip(mappings)
+            .filter(|(manifest, _)| !manifest.object.name().is_empty())
+        {
+            // A custom kind that is gone has no objects. A built-in one is misspelt or has moved.
+            if let Some(unknown) = mapping.unknown
+                && object::is_built_in(manifest.object.group_kind().0)
+            {
+                return Err(unknown.about(&mapping.path.reference()).into());
+            }
+            let annotations = Annotations::of(&manifest.object).unwrap_or_default();
+            if !matches!(annotations.apply_policy, landfall_core::manifest::ApplyPolicy::Skip(_)) {
+                candidates.push(Candidate::named(
+                    mapping.path.reference(),
+                    Some(manifest.source.clone()),
+                ));
+                details.push((annotations, mapping.path.api.crd_name()));
+            }
+        }
+        let items = candidates.iter().zip(&details).enumerate().map(
+            |(index, (candidate, (annotations, crd_name)))| Item {
+                index,
+                object: &candidate.object,
+                annotations,
+                hook_phase: HookPhase::During,
+                crd_name: crd_name.clone(),
+            },
+        );
+        // Annotations that give no order are no reason not to delete: the kinds still give one.
+        for batch in order::batches(&items.collect::<Vec<_>>(), &[]).unwrap_or_default() {
+            batch.members.iter().for_each(|&index| candidates[index].rank = batch.rank);
+        }
+        Ok(candidates)
+    }
+
+    pub async fn plan_removals(
+        &self,
+        candidates: Vec<Candidate<'_>>,
+        staying: Vec<Key>,
+        inventory: &Inventory,
+    ) -> Result<Vec<Entry>> {
+        let mut decided = self.decide_all(candidates, inventory).await;
+        let claims = self.claims_that_go_along(&decided, inventory).await?;
+        decided.extend(self.decide_all(claims, inventory).await);
+        decided.sort_by_cached_key(|(candidate, _)| {
+            (std::cmp::Reverse(candidate.rank), candidate.object.key())
+        });
+        self.keep_occupied(&mut decided, staying, inventory).await?;
+
+        let mut entries = Vec::new();
+        for (candidate, decision) in decided {
+            let mut resource = Resource::new(candidate.object, candidate.source);
+            let mut checkpoint = Checkpoint { rank: candidate.rank, ..Checkpoint::default() };
+            let (change, note, before) = match decision
+                .map_err(|error| error.about(&resource.object))
+            {
+                Ok(PruneDecision::Delete(live)) => {
+                    checkpoint.plan = live.uid().to_owned();
+                    checkpoint.planned_uid = Some(live.uid().to_owned());
+                    (Change::Delete, None, Some(diff::visible(&live)))
+                }
+                Ok(PruneDecision::Keep(why)) => (Change::Keep, Some(why), None),
+                Ok(PruneDecision::Occupied(why)) => {
+                    checkpoint.is_occupied = true;
+                    (Change::Keep, Some(why), None)
+                }
+                Ok(PruneDecision::NotOurs) => {
+                    checkpoint.forget = true;
+                    (
+                        Change::Keep,
+                        Some("someone else has made it since this release applied it".to_owned()),
+                        None,
+                    )
+                }
+                Ok(PruneDecision::Gone) => {
+                    checkpoint.forget = true;
+                    resource.status = Status::Deleted;
+                    (Change::Skip, Some("it is already gone".to_owned()), None)
+                }
+                Err(error) => {
+                    entries.push(refused(resource, error.failure().ok_or(error)?));
+                    continue;
+                }
+            };
+            resource.change = Some(change);
+            resource.validated = true;
+            resource.message = describe(change, note.as_deref());
+
+            let diff = (change != Change::Skip).then(|| Diff { before, note, ..Diff::default() });
+            let entry = (Row { resource, checkpoint }, diff);
+            entries.push(if change == Change::Delete {
+                with_adoption(entry, inventory)
+            } else {
+                entry
+            });
+        }
+        self.warn_of_kept(&entries);
+        Ok(entries)
+    }
+
+    async fn decide_all<'c>(
+        &self,
+        candidates: Vec<Candidate<'c>>,
+        inventory: &Inventory,
+    ) -> Vec<Decided<'c>> {
+        let decide = |index: usize| self.decision(&candidates[index], inventory);
+        let decisions = self.client.for_each(0..candidates.len(), decide).await;
+        candidates.into_iter().zip(decisions).collect()
+    }
+
+    /// The claims of the StatefulSets that go with their Namespace, or with a preview. They are in no
+    /// inventory, and would pass for someone else's once their StatefulSet is gone.
+    async fn claims_that_go_along(
+        &self,
+        decided: &[Decided<'_>],
+        inventory: &Inventory,
+    ) -> Result<Vec<Candidate<'static>>> {
+        if !self.spec.allow_data_loss {
+            return Ok(Vec::new());
+        }
+        let ends_preview = inventory.is_preview && self.job.options.selects_whole_release();
+        let of_kind = |kind| deleted(decided).filter(move |(_, live)| live.group_kind() == kind);
+        let known: HashSet<Key> =
+            decided.iter().map(|(candidate, _)| candidate.object.key()).collect();
+        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+        let mut claims = Vec::new();
+        for (set, live) in Vec::from_iter(of_kind(object::STATEFUL_SET)) {
+            let namespace = live.text("metadata.namespace");
+            let around = of_kind(object::NAMESPACE).find(|(_, live)| live.name() == namespace);
+            if around.is_none() && !ends_preview {
+                continue;
+            }
+            // After the pods that hold them, and before the look at their Namespace.
+            let rank = around.map_or(i64::MAX, |(around, _)| around.rank + 1).min(set.rank - 1);
+            let listed = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
+            let made = listed.iter().filter(|claim| removal::has_made_claim(live, claim));
+            let made = made.map(ObjectRef::of).filter(|claim| !known.contains(&claim.key()));
+            claims.extend(made.map(|claim| Candidate { rank, ..Candidate::named(claim, None) }));
+        }
+        Ok(claims)
+    }
+
+    /// Only once all is decided is it known what else stays. `staying` are the bundle's objects.
+    async fn keep_occupied(
+        &self,
+        decided: &mut [Decided<'_>],
+        mut staying: Vec<Key>,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let leaves = |(candidate, decision): &Decided<'_>| {
+            let stays = matches!(decision, Ok(PruneDecision::Keep(_) | PruneDecision::NotOurs));
+            (candidate.object.key(), !stays)
+        };
+        let leaves: HashMap<Key, bool> = decided.iter().map(leaves).collect();
+        let known = inventory.own.keys().chain(leaves.keys());
+        staying.extend(known.filter(|key| leaves.get(key) != Some(&true)).cloned());
+        let leaving = &deleted(decided).map(|(_, live)| live.uid().to_owned()).collect();
+        let is_named = self.job.deletes_by_name();
+        let contents = Contents { leaving, staying: &staying, inventory, is_named };
+
+        for (_, decision) in decided {
+            if let Ok(PruneDecision::Delete(live)) = decision
+                && let Some(why) =
+                    Box::pin(container::objection(&self.client, live, contents)).await?
+            {
+                *decision = Ok(PruneDecision::Occupied(why));
+            }
+        }
+        Ok(())
+    }
+
+    /// Many objects that stay for the same reason, such as a chart's CRDs, share one warning.
+    fn warn_of_kept(&self, entries: &[Entry]) {
+        const MOST_ALONE: usize = 3;
+        let mut by_reason: BTreeMap<&str, Vec<&ObjectRef>> = BTreeMap::new();
+        for (Row { resource, .. }, _) in
+            entries.iter().filter(|(row, _)| row.resource.change == Some(Change::Keep))
+        {
+            by_reason.entry(&resource.message).or_default().push(&resource.object);
+        }
+        for (message, objects) in by_reason {
+            if objects.len() > MOST_ALONE {
+                self.client
+                    .report
+                    .warn(None, &format!("{}, each {message}", some_of(objects, MOST_ALONE)));
+            } else {
+                objects
+                    .into_iter()
+                    .for_each(|object| self.client.report.warn(Some(object), message));
+            }
+        }
+    }
+
+    async fn decision(
+        &self,
+        candidate: &Candidate<'_>,
+        inventory: &Inventory,
+    ) -> Result<PruneDecision> {
+        // A deleted release may still list what another has since come to share.
+        let key = candidate.object.key();
+        if let Some(owner) = inventory
+            .other_owner(&key)
+            .filter(|_| candidate.entry.is_some_and(|entry| !entry.is_owned))
+        {
+            return Ok(PruneDecision::Keep(format!("it belongs to the release {owner}")));
+        }
+        check_owner(&key, inventory, self.spec)?;
+        let (path, live) = match self.resolver.find(&candidate.object).await {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(PruneDecision::Gone),
+            // A group that is down must neither stop a deploy nor pass for its objects being gone.
+            Err(error)
+                if error.is(ErrorCode::ClusterUnavailable)
+                    && self.job.action != Action::Delete
+                    && self.client.control.check().is_ok() =>
+            {
+                return Ok(PruneDecision::Keep(error.to_string()));
+            }
+            Err(error) => return Err(error),
+        };
+        let is_ours = match candidate.entry.map(|entry| &entry.uid) {
+            None => true,
+            Some(Some(uid)) => uid == live.uid(),
+            // The write was sent and its answer lost, so the object itself has to tell.
+            Some(None) => {
+                let manager = field_manager(path.api.group_kind(), self.job.release_id().as_ref());
+                live.items("metadata.managedFields")
+                    .iter()
+                    .any(|entry| entry.text("manager") == manager)
+            }
+        };
+        if live.group_kind() == object::NAMESPACE && !removal::is_plain_namespace(&live) {
+            self.resolver.grant.check_delete_of_configured_namespace()?;
+        }
+        if !is_ours {
+            return Ok(PruneDecision::NotOurs);
+        }
+        let users = Users {
+            workload: candidate.user.as_ref(),
+            predates_release: candidate.entry.is_some_and(|entry| !entry.created),
+            ..Users::default()
+        };
+        Ok(
+            match reason_to_keep(&self.client, &live, Purpose::Remove(users), self.permissions)
+                .await?
+            {
+                Some(why) => PruneDecision::Keep(why),
+                None => PruneDecision::Delete(live),
+            },
+        )
+    }
+}

@@ -1,0 +1,474 @@
+//! The one way out of the engine: a job's current state, and what of it has yet to be stored.
+//!
+//! All text is masked here, so that no caller can forget to. It is cut here too, and only here,
+//! since a value that has been cut is hard to recognise.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use landfall_core::job::{
+    Checkpoint, Diagnosis, Diff, Event, EventKind, Failure, IllegalTransition, InventoryChange,
+    Job, Lifecycle, Memo, Memos, OldSettings, Progress, Row, Status, Stopped, Summary, Transition,
+};
+use landfall_core::manifest::Manifest;
+use landfall_core::object::{FieldPath, Key, ObjectRef};
+use landfall_core::options::Action;
+use landfall_core::plan::drift::Answer;
+use landfall_core::redact::{self, Redactor};
+use landfall_core::text::{abridge, one_line};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::Error;
+
+const MOST_WARNINGS: usize = 100;
+const MESSAGE_CHARACTERS: usize = 2000;
+const LOG_CHARACTERS: usize = 8000;
+const NOTES_CHARACTERS: usize = 16_000;
+
+#[derive(Clone)]
+pub struct Report(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<ReportState>,
+    /// Counts changes.
+    changed: watch::Sender<u64>,
+    /// The count up to which changes are on disk.
+    stored: watch::Sender<u64>,
+    /// The count that the job is waiting to have on disk.
+    needed: watch::Sender<u64>,
+}
+
+struct ReportState {
+    job: Job,
+    rows: Vec<Row>,
+    redactor: Redactor,
+    memos: Memos,
+    changed_memos: Memos,
+    warned: HashSet<String>,
+    replanned: bool,
+    dirty: BTreeMap<usize, Option<Diff>>,
+    events: Vec<Event>,
+    inventory: Vec<InventoryChange>,
+    answers: BTreeMap<Key, Answer>,
+}
+
+impl ReportState {
+    fn clean(&self, text: &str) -> String {
+        abridge(&one_line(&self.redactor.scrub(text)), MESSAGE_CHARACTERS)
+    }
+
+    fn clean_failure(&self, failure: &Failure) -> Failure {
+        let clean = Failure::new(failure.code, self.clean(failure.cause()));
+        match &failure.resource {
+            Some(object) => clean.about(object),
+            None => clean,
+        }
+    }
+
+    fn hidden_in(&self, object: &ObjectRef) -> &[FieldPath] {
+        self.memos.get(&object.key()).map_or(&[], |memo| &memo.hidden)
+    }
+
+    fn learn_live<'a>(&mut self, objects: &[&Value], sent: impl Iterator<Item = Cow<'a, Value>>) {
+        let options = Cow::Owned(serde_json::json!(self.job.options));
+        self.redactor.learn_live(objects, &self.memos, sent.chain([options]));
+    }
+
+    fn clean_diff(&self, object: &ObjectRef, mut diff: Diff) -> Diff {
+        redact::hide(&mut diff, self.hidden_in(object));
+        let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
+        paths
+            .chain(&mut diff.note)
+            .chain(&mut diff.uncompared)
+            .for_each(|text| *text = self.clean(text));
+        self.redactor.mask(diff)
+    }
+
+    fn count(&mut self) {
+        // A parent has no rows, and sums up its children.
+        if !self.job.is_parent() {
+            self.job.summary = Summary::of(self.rows.iter().map(|row| &row.resource));
+        }
+    }
+
+    fn announce(&mut self, message: &str) {
+        self.count();
+        let event =
+            Event::about_job(EventKind::State, &self.job, self.clean(message), Timestamp::now());
+        self.events.push(event);
+    }
+
+    fn row(&mut self, index: usize) -> &mut Row {
+        self.dirty.entry(index).or_default();
+        &mut self.rows[index]
+    }
+
+    fn emit(&mut self, kind: EventKind, index: usize, message: &str) {
+        self.events.push(Event::about_resource(
+            kind,
+            &self.rows[index].resource,
+            message,
+            Timestamp::now(),
+        ));
+    }
+}
+
+impl Report {
+    pub fn new(job: Job, mut rows: Vec<Row>) -> Self {
+        if job.has_started_writing()
+            && let Some(phase) = job.phase()
+        {
+            rows.iter_mut().for_each(|row| row.checkpoint.in_doubt = row.may_be_written_in(phase));
+        }
+        let state = ReportState {
+            warned: job.warnings.iter().cloned().collect(),
+            job,
+            rows,
+            redactor: Redactor::default(),
+            memos: Memos::new(),
+            changed_memos: Memos::new(),
+            replanned: false,
+            dirty: BTreeMap::new(),
+            events: Vec::new(),
+            inventory: Vec::new(),
+            answers: BTreeMap::new(),
+        };
+        Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            changed: watch::Sender::new(0),
+            stored: watch::Sender::new(0),
+            needed: watch::Sender::new(0),
+        }))
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut ReportState) -> T) -> T {
+        let mut state = self.0.state.lock();
+        self.0.changed.send_modify(|count| *count += 1);
+        edit(&mut state)
+    }
+
+    pub fn job(&self) -> Job {
+        let mut state = self.0.state.lock();
+        state.count();
+        state.job.clone()
+    }
+
+    pub fn rows<T>(&self, read: impl FnOnce(&[Row]) -> T) -> T {
+        read(&self.0.state.lock().rows)
+    }
+
+    /// Tells it what the live objects that the job may come across were written with.
+    pub fn recall(&self, memos: Memos) {
+        self.0.state.lock().memos = memos;
+    }
+
+    pub(super) fn old_settings(&self, workload: &Key) -> Vec<OldSettings> {
+        let state = self.0.state.lock();
+        state.memos.get(workload).map(|memo| memo.old_settings.clone()).unwrap_or_default()
+    }
+
+    /// Changes what is remembered of an object.
+    pub(super) fn update_memo(&self, key: Key, change: impl FnOnce(&mut Memo, &Redactor)) {
+        self.edit(|state| {
+            let known = state.memos.remove(&key);
+            let mut memo = known.clone().unwrap_or_default();
+            change(&mut memo, &state.redactor);
+            let kept = Some(memo).filter(|memo| !memo.is_empty());
+            if kept != known {
+                state.changed_memos.insert(key.clone(), kept.clone().unwrap_or_default());
+            }
+            state.memos.extend(kept.map(|memo| (key, memo)));
+        });
+    }
+
+    /// For an object that the job has seen gone.
+    pub(super) fn forget_memo(&self, key: Key) {
+        self.update_memo(key, |memo, _| *memo = Memo::default());
+    }
+
+    /// From now on, masks the values of the bundle's Secrets, and those that it recalls.
+    pub(super) fn mask_bundle<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) {
+        let manifests = Vec::from_iter(manifests);
+        let mut state = self.0.state.lock();
+        state.redactor = Redactor::of_bundle(&manifests);
+        state.learn_live(&[], manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
+    }
+
+    /// And of the Secrets among these live objects. `sent` are the bundle's objects.
+    pub(super) fn mask_live<'a>(
+        &self,
+        objects: &[&Value],
+        sent: impl Iterator<Item = Cow<'a, Value>>,
+    ) {
+        self.0.state.lock().learn_live(objects, sent);
+    }
+
+    /// A live object as a diff would show it.
+    pub(super) fn masked(&self, live: &Value) -> Value {
+        let diff = Diff { before: Some(live.clone()), ..Diff::default() };
+        self.0.state.lock().clean_diff(&ObjectRef::of(live), diff).before.unwrap_or_default()
+    }
+
+    /// For an error about a manifest, which the cluster may quote in part.
+    pub(super) fn without_pieces_of(&self, manifest: &Value, error: Error) -> Error {
+        let Some(failure) = error.failure() else { return error };
+        let state = self.0.state.lock();
+        let cause = state.redactor.scrub_about(manifest, failure.cause());
+        let clean = Failure::new(failure.code, cause);
+        failure.resource.iter().fold(clean, Failure::about).into()
+    }
+
+    /// Gives the job a chart's NOTES.txt, with its lines as they are and no other control character.
+    pub fn set_notes(&self, notes: &str) {
+        self.edit(|state| {
+            let notes = state
+                .redactor
+                .scrub(notes)
+                .replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
+            state.job.notes = Some(abridge(notes.trim(), NOTES_CHARACTERS));
+        });
+    }
+
+    /// Changes the job without an event.
+    pub fn update_job(&self, change: impl FnOnce(&mut Job)) {
+        self.edit(|state| change(&mut state.job));
+    }
+
+    /// Adds an event with the job as it is now.
+    pub fn announce(&self, message: &str) {
+        self.edit(|state| state.announce(message));
+    }
+
+    /// Moves the job on with one of [`Job`]'s transitions, and says so.
+    pub fn transition(
+        &self,
+        message: &str,
+        change: impl FnOnce(&mut Job, Timestamp) -> Result<(), IllegalTransition>,
+    ) -> Result<(), IllegalTransition> {
+        self.edit(|state| {
+            change(&mut state.job, Timestamp::now())?;
+            state.announce(message);
+            Ok(())
+        })
+    }
+
+    /// Begins a phase, unless the job is resuming in it.
+    pub fn enter(&self, transition: Transition, message: &str) -> Result<(), IllegalTransition> {
+        let current = self.lifecycle();
+        if current.next(transition)? == current {
+            return Ok(());
+        }
+        self.transition(message, |job, now| job.transition(transition, now))
+    }
+
+    pub fn lifecycle(&self) -> Lifecycle {
+        self.0.state.lock().job.lifecycle()
+    }
+
+    pub(super) fn action(&self) -> Action {
+        self.0.state.lock().job.action
+    }
+
+    /// Warns about the job or one of its objects, once for each text.
+    pub fn warn(&self, object: Option<&ObjectRef>, message: &str) {
+        self.edit(|state| {
+            let message = state.clean(message);
+            let mut warning =
+                object.map_or_else(|| message.clone(), |object| format!("{object}: {message}"));
+            if state.job.warnings.len() > MOST_WARNINGS || !state.warned.insert(warning.clone()) {
+                return;
+            }
+            let mut index = state.rows.iter().position(|row| Some(&row.resource.object) == object);
+            if state.job.warnings.len() == MOST_WARNINGS {
+                warning = "further warnings are left out".to_owned();
+                index = None;
+            }
+            state.job.warnings.push(warning.clone());
+            match index {
+                Some(index) => state.emit(EventKind::Warning, index, &message),
+                None => state.events.push(Event::about_job(
+                    EventKind::Warning,
+                    &state.job,
+                    warning,
+                    Timestamp::now(),
+                )),
+            }
+        });
+    }
+
+    /// Replaces all rows. Those that `worth_telling` picks get an event.
+    pub(super) fn publish(
+        &self,
+        rows: Vec<(Row, Option<Diff>)>,
+        worth_telling: impl Fn(&Row) -> bool,
+    ) {
+        self.edit(|state| {
+            state.replanned |= !state.rows.is_empty();
+            state.rows.clear();
+            state.dirty.clear();
+            for (index, (mut row, diff)) in rows.into_iter().enumerate() {
+                row.resource.message = state.clean(&row.resource.message);
+                row.checkpoint.failure =
+                    row.checkpoint.failure.map(|failure| state.clean_failure(&failure));
+                let message = worth_telling(&row).then(|| row.resource.message.clone());
+                let diff = diff.map(|diff| state.clean_diff(&row.resource.object, diff));
+                state.rows.push(row);
+                state.dirty.insert(index, diff);
+                message.inspect(|message| state.emit(EventKind::Resource, index, message));
+            }
+        });
+    }
+
+    /// Changes an object's row without an event.
+    pub(super) fn update_row(&self, index: usize, change: impl FnOnce(&mut Row)) {
+        self.edit(|state| {
+            let earlier = state.rows[index].resource.message.clone();
+            change(state.row(index));
+            if state.rows[index].resource.message != earlier {
+                state.rows[index].resource.message =
+                    state.clean(&state.rows[index].resource.message);
+            }
+        });
+    }
+
+    pub(super) fn checkpoint(&self, index: usize) -> Checkpoint {
+        self.rows(|rows| rows[index].checkpoint.clone())
+    }
+
+    /// Sets an object's status, and says so if that is news.
+    pub(super) fn status(&self, index: usize, status: Status, message: &str) {
+        self.edit(|state| {
+            let message = state.clean(message);
+            let resource = &state.rows[index].resource;
+            if (resource.status, &resource.message) == (status, &message) {
+                return;
+            }
+            let resource = &mut state.row(index).resource;
+            resource.status = status;
+            resource.message = message.clone();
+            if matches!(status, Status::Ready | Status::Deleted) {
+                resource.diagnosis.clear();
+            }
+            state.emit(EventKind::Resource, index, &message);
+        });
+    }
+
+    pub(super) fn fail(&self, index: usize, failure: &Failure) {
+        self.edit(|state| state.row(index).checkpoint.failure = Some(state.clean_failure(failure)));
+        self.status(index, Status::Failed, failure.cause());
+    }
+
+    /// Sets an object's diagnosis, with an event if there is `news`. `secrets` are those of its pods.
+    pub(super) fn diagnose(
+        &self,
+        index: usize,
+        mut diagnosis: Vec<Diagnosis>,
+        secrets: &[Value],
+        news: Option<&str>,
+    ) {
+        self.edit(|state| {
+            for entry in &mut diagnosis {
+                for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
+                    *text = state.clean(text);
+                }
+                entry.logs = entry.logs.as_ref().map(|logs| {
+                    let logs = state.redactor.scrub_log(logs, secrets);
+                    logs[logs
+                        .char_indices()
+                        .rev()
+                        .nth(LOG_CHARACTERS)
+                        .map_or(0, |(start, _)| start)..]
+                        .to_owned()
+                });
+            }
+            state.row(index).resource.diagnosis = diagnosis;
+            if let Some(news) = news.map(|news| state.clean(news)) {
+                state.emit(EventKind::Resource, index, &news);
+            }
+        });
+    }
+
+    pub fn record(&self, change: InventoryChange) {
+        self.edit(|state| state.inventory.push(change));
+    }
+
+    pub(super) fn record_answer(&self, key: Key, answer: Answer) {
+        self.edit(|state| state.answers.insert(key, answer));
+    }
+
+    /// They are not masked, and are to be stored sealed along with what [`Self::take`] gives.
+    pub fn take_answers(&self) -> BTreeMap<Key, Answer> {
+        std::mem::take(&mut self.0.state.lock().answers)
+    }
+
+    /// A failure as it may be stored and shown.
+    pub fn clean(&self, failure: &Failure) -> Failure {
+        self.0.state.lock().clean_failure(failure)
+    }
+
+    pub fn finish(&self, result: Result<(), Stopped>) -> Result<(), IllegalTransition> {
+        self.edit(|state| {
+            state.count();
+            let done = state.job.finish(result, Timestamp::now())?;
+            state.events.push(done);
+            Ok(())
+        })
+    }
+
+    /// Waits until the job has no more to do about these objects.
+    pub(super) async fn until_final(&self, indices: &[usize]) {
+        let mut changes = self.0.changed.subscribe();
+        for &index in indices {
+            while !self.rows(|rows| rows[index].resource.status.is_final()) {
+                _ = changes.changed().await;
+            }
+        }
+    }
+
+    /// Waits until all that has been reported so far is on disk.
+    pub async fn stored(&self) {
+        let count = *self.0.changed.borrow();
+        self.0.needed.send_modify(|needed| *needed = count.max(*needed));
+        _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;
+    }
+
+    /// Waits until there is something to store.
+    pub async fn unstored(&self) {
+        let stored = *self.0.stored.borrow();
+        _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
+    }
+
+    /// Waits until the job is held up in [`Self::stored`].
+    pub async fn storing_is_urgent(&self) {
+        let stored = *self.0.stored.borrow();
+        _ = self.0.needed.subscribe().wait_for(|count| *count > stored).await;
+    }
+
+    pub fn unstored_rows(&self) -> usize {
+        self.0.state.lock().dirty.len()
+    }
+
+    /// Takes what has yet to be stored, and a receipt for [`Self::confirm`].
+    pub fn take(&self) -> (Progress, u64) {
+        let mut state = self.0.state.lock();
+        state.count();
+        let dirty = std::mem::take(&mut state.dirty).into_iter();
+        let progress = Progress {
+            job: state.job.clone(),
+            rows: dirty.map(|(index, diff)| (index, state.rows[index].clone(), diff)).collect(),
+            replanned: std::mem::take(&mut state.replanned),
+            events: std::mem::take(&mut state.events),
+            inventory: std::mem::take(&mut state.inventory),
+            memos: std::mem::take(&mut state.changed_memos),
+        };
+        (progress, *self.0.changed.borrow())
+    }
+
+    pub fn confirm(&self, receipt: u64) {
+        self.0.stored.send_replace(receipt);
+    }
+}

@@ -1,0 +1,238 @@
+//! Reads the objects around an awaited one from the shared watches.
+//!
+//! Whatever cannot be read, for lack of rights or of time, is left out.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::select_all;
+use landfall_core::health::{RelatedObjects, diagnosis};
+use landfall_core::kinds::ApiResource;
+use landfall_core::object::{self, Object};
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use crate::cluster::{
+    self, Cluster, Informer, InformerStatus, ObjectPath, PodSelector, Selection, Subscription,
+    WatchEvent,
+};
+use crate::planner::Step;
+
+/// How long one look may wait for new watches to start.
+const TIME_TO_START: Duration = Duration::from_secs(2);
+const MOST_DELETED_PODS: usize = 5;
+/// The plurals of the kinds that are watched by a workload's selector.
+const CONTROLLED: [&str; 2] = ["replicasets", "pods"];
+
+/// Opens the watches that the waits for these workloads will need, so that they start meanwhile.
+pub(crate) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>> {
+    let mut informers = Vec::new();
+    let mut wanted: HashMap<(ApiResource, &str), Vec<PodSelector>> = HashMap::new();
+    for step in steps.iter().filter(|step| step.is_workload() && step.skip.is_none()) {
+        let may_roll = cluster
+            .no_ops
+            .get(&step.path)
+            .is_none_or(|known| known.manifest != step.manifest_digest);
+        if may_roll && step.unknown.is_none() && object::is_built_in(step.path.api.group_kind().0) {
+            informers.push(cluster.informer_around(&step.path));
+        }
+        let has_sets = matches!(step.path.api.group_kind(), object::DEPLOYMENT | object::ROLLOUT);
+        let own = PodSelector::of(&step.desired);
+        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(replica_sets)) {
+            let selectors =
+                wanted.entry((api, step.desired.text("metadata.namespace"))).or_default();
+            match selectors.iter_mut().find_map(|other| Some((other.union(&own)?, other))) {
+                Some((union, other)) => *other = union,
+                None => selectors.push(own.clone()),
+            }
+        }
+    }
+    for ((api, namespace), selectors) in wanted {
+        let covering = |selector| cluster.informer_covering(&api, namespace, selector);
+        informers.extend(selectors.iter().map(covering));
+    }
+    informers
+}
+
+fn replica_sets() -> ApiResource {
+    ApiResource::namespaced(object::REPLICA_SET, "v1", "replicasets")
+}
+
+pub(super) struct Related<'a> {
+    cluster: &'a Cluster,
+    /// By the kind's plural.
+    informers: HashMap<String, Arc<Informer>>,
+    /// What those of pods and ReplicaSets cover.
+    selector: PodSelector,
+    deadline: Instant,
+    /// To what an owner controls, by the kind's plural and the owner's uid. Or to one object, by name.
+    subscriptions: HashMap<(String, String), Subscription>,
+    /// The last states of the last pods to go. They explain a Job that has deleted them.
+    deleted_pods: VecDeque<Arc<Value>>,
+}
+
+impl<'a> Related<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self {
+            cluster,
+            informers: HashMap::new(),
+            selector: PodSelector::default(),
+            deadline: Instant::now(),
+            subscriptions: HashMap::new(),
+            deleted_pods: VecDeque::new(),
+        }
+    }
+
+    async fn informer(&mut self, api: &ApiResource, namespace: &str) -> Arc<Informer> {
+        let informer = self.informers.entry(api.plural.clone()).or_insert_with(|| {
+            if CONTROLLED.contains(&api.plural.as_str()) {
+                self.cluster.informer_covering(api, namespace, &self.selector)
+            } else {
+                self.cluster.informer(Selection::all(api, namespace))
+            }
+        });
+        let informer = Arc::clone(informer);
+        _ = timeout_at(self.deadline, informer.started()).await;
+        informer
+    }
+
+    /// The objects of a kind that `owner` controls. [`Self::changed`] follows them from now on.
+    async fn controlled_by(&mut self, owner: &Value, api: &ApiResource) -> Vec<Arc<Value>> {
+        let informer = self.informer(api, owner.text("metadata.namespace")).await;
+        let subscription = self.subscriptions.entry((api.plural.clone(), owner.uid().to_owned()));
+        subscription.or_insert_with(|| Arc::clone(&informer).subscribe_about(owner.uid()));
+        informer.about(owner.uid())
+    }
+
+    /// One object, unless its watch is behind. [`Self::changed`] follows it from now on.
+    pub async fn named(&mut self, path: &ObjectPath) -> Result<Option<Arc<Value>>, cluster::Error> {
+        self.deadline = Instant::now() + TIME_TO_START;
+        let ObjectPath { api, namespace, name } = path;
+        let informer = self.informer(api, namespace.as_deref().unwrap_or_default()).await;
+        let subscription = self.subscriptions.entry((api.plural.clone(), name.clone()));
+        subscription.or_insert_with(|| Arc::clone(&informer).subscribe(name));
+        match informer.status() {
+            InformerStatus::Current => Ok(informer.get(name)),
+            InformerStatus::Behind => Ok(None),
+            InformerStatus::Unreadable(error) => Err(error),
+        }
+    }
+
+    /// Returns when an object that has been looked for changes. Cancel safe.
+    pub async fn changed(&mut self) {
+        if self.subscriptions.is_empty() {
+            return std::future::pending().await;
+        }
+        let next =
+            self.subscriptions.values_mut().map(|subscription| Box::pin(subscription.next()));
+        let (event, ..) = select_all(next).await;
+        self.take_in(Some(event));
+    }
+
+    /// Reads all that has come, since one look covers it.
+    fn take_in(&mut self, first: Option<WatchEvent>) {
+        let subscriptions = self.subscriptions.values_mut();
+        let waiting =
+            subscriptions.flat_map(|from| std::iter::from_fn(|| from.next().now_or_never()));
+        for event in first.into_iter().chain(waiting) {
+            if let WatchEvent::Deleted(pod) = event {
+                self.deleted_pods.push_front(pod);
+                self.deleted_pods.truncate(MOST_DELETED_PODS);
+            }
+        }
+    }
+
+    /// A workload's pods and ReplicaSets.
+    pub async fn pods(&mut self, workload: &Arc<Value>) -> RelatedObjects {
+        self.deadline = Instant::now() + TIME_TO_START;
+        self.take_in(None);
+        // The wait for a Canary moves on from its target to its primary.
+        let selector = PodSelector::of(workload);
+        if selector != self.selector {
+            self.selector = selector;
+            self.informers.retain(|plural, _| !CONTROLLED.contains(&plural.as_str()));
+            self.subscriptions.retain(|(plural, _), _| !CONTROLLED.contains(&plural.as_str()));
+        }
+        let mut related = RelatedObjects::default();
+        match workload.group_kind() {
+            object::POD => related.pods = vec![Arc::clone(workload)],
+            object::DEPLOYMENT | object::ROLLOUT => {
+                related.replica_sets = self.controlled_by(workload, &replica_sets()).await;
+                for set in &related.replica_sets {
+                    related.pods.extend(self.controlled_by(set, &ApiResource::pods()).await);
+                }
+            }
+            object::JOB => {
+                related.pods = self.controlled_by(workload, &ApiResource::pods()).await;
+                self.take_in(None);
+                let listed: HashSet<String> =
+                    related.pods.iter().map(|pod| pod.uid().to_owned()).collect();
+                let deleted = self.deleted_pods.iter().filter(|pod| !listed.contains(pod.uid()));
+                related.pods.extend(deleted.cloned());
+            }
+            kind if object::is_workload(kind) => {
+                related.pods = self.controlled_by(workload, &ApiResource::pods()).await;
+            }
+            _ => {}
+        }
+        related
+    }
+
+    /// The latest state of a bare Pod, if its namespace's watch has one that is newer.
+    pub async fn latest(&mut self, pod: &Arc<Value>) -> Arc<Value> {
+        self.deadline = Instant::now() + TIME_TO_START;
+        let found = self
+            .informer(&ApiResource::pods(), pod.text("metadata.namespace"))
+            .await
+            .get(pod.name());
+        let newer =
+            found.filter(|found| found.uid() == pod.uid() && found.version() > pod.version());
+        newer.unwrap_or_else(|| Arc::clone(pod))
+    }
+
+    /// Whether what [`Self::pods`] gave is up to date. An error says why it never will be.
+    pub fn has_current_pods(&self) -> Result<bool, cluster::Error> {
+        let informers = CONTROLLED.into_iter().filter_map(|plural| self.informers.get(plural));
+        let mut is_current = true;
+        for informer in informers {
+            match informer.status() {
+                InformerStatus::Current => {}
+                InformerStatus::Behind => is_current = false,
+                InformerStatus::Unreadable(error) => return Err(error),
+            }
+        }
+        Ok(is_current)
+    }
+
+    /// All that a diagnosis needs.
+    pub async fn all(&mut self, object: &Arc<Value>) -> RelatedObjects {
+        let namespace = object.text("metadata.namespace");
+        if namespace.is_empty() || object.group_kind() == object::SECRET {
+            return RelatedObjects::default();
+        }
+        let mut related = self.pods(object).await;
+        let claim_names: HashSet<String> =
+            related.pods.iter().flat_map(|pod| diagnosis::claim_names(pod)).collect();
+        if !claim_names.is_empty() {
+            let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+            let claims = self.informer(&api, namespace).await;
+            related.claims = claim_names.iter().filter_map(|name| claims.get(name)).collect();
+        }
+        if related.claims.iter().any(|claim| claim.has("spec.volumeName")) {
+            let api =
+                ApiResource::cluster_scoped(object::VOLUME_ATTACHMENT, "v1", "volumeattachments");
+            let attachments = self.informer(&api, "").await;
+            let volumes = related.claims.iter().map(|claim| claim.text("spec.volumeName"));
+            related.attachments = volumes.flat_map(|volume| attachments.about(volume)).collect();
+        }
+        let events =
+            self.informer(&ApiResource::namespaced(("", "Event"), "v1", "events"), namespace).await;
+        let subjects =
+            [&related.pods, &related.claims, &related.replica_sets].into_iter().flatten();
+        let about = |subject: &Arc<Value>| (subject.uid().to_owned(), events.about(subject.uid()));
+        related.events = events.has_listed().then(|| subjects.chain([object]).map(about).collect());
+        related
+    }
+}

@@ -1,0 +1,107 @@
+//! Freezes. Whether one is in force is by the database's clock.
+
+use jiff::Timestamp;
+use landfall_core::job::{Freeze, VERSION};
+use landfall_core::object::json;
+
+use super::sql::{Sql, sql};
+use super::writer::TxMode;
+use super::{Result, Store, decode, replicas};
+
+pub const MOST_FREEZES: usize = 1000;
+
+pub enum Frozen {
+    /// The new freeze, or the one that it repeats.
+    Stored(Box<Freeze>),
+    TooMany,
+    /// A replica that knows nothing of freezes has a lease.
+    OlderReplica,
+}
+
+#[derive(sqlx::FromRow)]
+struct FreezeRow {
+    id: String,
+    starts_at: i64,
+    ends_at: Option<i64>,
+    document: String,
+}
+
+const SELECT: &str = "SELECT id, starts_at, ends_at, document FROM freezes";
+
+impl From<FreezeRow> for Freeze {
+    /// Nothing tells what a damaged one was for, so it covers everything until it is lifted.
+    fn from(FreezeRow { id, starts_at, ends_at, document }: FreezeRow) -> Self {
+        let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
+        decode("freeze", document).unwrap_or_else(|_| Self {
+            id,
+            clusters: None,
+            namespaces: None,
+            releases: None,
+            from: time(starts_at),
+            until: ends_at.map(time),
+            reason: "its record is damaged, so it covers everything; lift it, and make it again"
+                .to_owned(),
+            created_by: "an unknown caller".to_owned(),
+            actor: None,
+            created_at: time(starts_at),
+        })
+    }
+}
+
+fn upsert(freeze: &Freeze) -> Sql {
+    // One that starts at once must not wait for the database's clock to catch up with this one.
+    let starts_at = if freeze.is_scheduled() { freeze.from.as_millisecond() } else { 0 };
+    let upsert =
+        sql("INSERT INTO freezes (id, starts_at, ends_at, document) VALUES ($1, $2, $3, $4) \
+         ON CONFLICT (id) DO UPDATE SET ends_at = excluded.ends_at, document = excluded.document");
+    let ends_at = freeze.until.map(|until| until.as_millisecond());
+    upsert.bind(&freeze.id).bind(starts_at).bind(ends_at).bind(&json::text(freeze))
+}
+
+impl Store {
+    pub async fn add_freeze(&self, freeze: &Freeze) -> Result<Frozen> {
+        let new = freeze.clone();
+        let forget_ended = sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.now_ms()));
+        let add = self.writer.write(TxMode::Exclusive, |tx| {
+            Box::pin(async move {
+                if replicas::has_older_replica(&mut tx.db, VERSION).await? {
+                    return Ok(Frozen::OlderReplica);
+                }
+                forget_ended.run(&mut *tx).await?;
+                let known: Vec<FreezeRow> = sql(SELECT).all(&mut *tx).await?;
+                let is_full = known.len() >= MOST_FREEZES;
+                let repeated =
+                    known.into_iter().find_map(|row| Freeze::from(row).prolonged_by(&new));
+                if is_full && repeated.is_none() {
+                    return Ok(Frozen::TooMany);
+                }
+                let freeze = repeated.unwrap_or(new);
+                upsert(&freeze).run(tx).await.map(|()| Frozen::Stored(Box::new(freeze)))
+            })
+        });
+        add.await
+    }
+
+    /// False if it is not there any more.
+    pub async fn lift_freeze(&self, id: &str) -> Result<bool> {
+        let delete = sql("DELETE FROM freezes WHERE id = $1 RETURNING id").bind(id);
+        self.writer.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
+    }
+
+    /// Those that have not ended, oldest first.
+    pub async fn freezes(&self) -> Result<Vec<Freeze>> {
+        self.read_freezes("TRUE").await
+    }
+
+    pub async fn freezes_in_force(&self) -> Result<Vec<Freeze>> {
+        self.read_freezes(&format!("starts_at <= {}", self.now_ms())).await
+    }
+
+    async fn read_freezes(&self, condition: &str) -> Result<Vec<Freeze>> {
+        let now = self.now_ms();
+        let query = sql(format!(
+            "{SELECT} WHERE {condition} AND (ends_at IS NULL OR ends_at > {now}) ORDER BY id"
+        ));
+        Ok(query.all::<FreezeRow>(&self.readers).await?.into_iter().map(Freeze::from).collect())
+    }
+}

@@ -1,0 +1,96 @@
+//! Opens the database: the lock, the migrations and the keys.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use landfall_core::job::VERSION;
+use landfall_core::keyring::{Keyring, SealingKey};
+use landfall_core::task::supervise;
+
+use super::database::Database;
+use super::migrations::migrate;
+use super::open_error::OpenError;
+use super::replicas::{self, LeaseFilter};
+use super::signals::Signals;
+use super::sql::{Locking, Pool};
+use super::writer::Writer;
+use super::{Store, data_keys};
+
+pub struct Opened {
+    pub store: Store,
+    pub keyring: Keyring,
+    /// A folder for scratch files, which is this process's alone.
+    pub scratch: PathBuf,
+}
+
+impl Store {
+    /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
+    pub async fn open(
+        database: Database,
+        key: Option<SealingKey>,
+        previous_key: Option<SealingKey>,
+    ) -> Result<Opened, OpenError> {
+        let replica: Arc<str> = format!("landfall-v{VERSION}-{}", ulid::Ulid::generate()).into();
+        let (scratch, lock) = database.take_scratch()?;
+        let (database, readers) = match database {
+            Database::Sqlite(sqlite) => {
+                (Database::Sqlite(sqlite.clone()), Pool::Sqlite(sqlite.readers()))
+            }
+            Database::Postgres(postgres, folder) => {
+                let postgres = postgres.named(&replica);
+                (Database::Postgres(postgres.clone(), folder), Pool::Postgres(postgres.pool(8)))
+            }
+        };
+        let mut db = database.connect().await.map_err(|error| match database {
+            Database::Sqlite(_) => OpenError::Database(error),
+            Database::Postgres(..) => OpenError::Unreachable(error),
+        })?;
+        migrate(&mut db).await?;
+        let key = match (key, &database) {
+            (Some(key), _) => key,
+            (None, Database::Sqlite(sqlite)) => {
+                data_keys::key_in_file(&mut db, &sqlite.key_file()).await?
+            }
+            (None, Database::Postgres(..)) => return Err(OpenError::UnsharedKey),
+        };
+
+        db.begin(Locking::Exclusive).await?;
+        // Whoever had the lock before has ended, so its jobs need not wait for its lease to run out.
+        let dead = if database.is_shared() {
+            LeaseFilter::Predecessors(lock.predecessor())
+        } else {
+            LeaseFilter::Everyones
+        };
+        replicas::end_leases(&mut db, dead).await?;
+        let keyring = data_keys::load(&mut db, &key, previous_key.as_ref()).await?;
+        replicas::begin_lease(&mut db, &replica).await?;
+        db.commit().await?;
+        lock.write_owner(&replica);
+
+        let signals = Arc::new(Signals::new(!database.is_shared()));
+        if let Database::Postgres(postgres, _) = &database {
+            let postgres = postgres.clone();
+            let replica = Arc::clone(&replica);
+            let signals = Arc::clone(&signals);
+            tokio::spawn(async move {
+                supervise("the listener to other replicas", || {
+                    postgres.relay_notifications(&replica, &signals)
+                })
+                .await
+            });
+        }
+        let writer =
+            Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
+        let database = Arc::new(database);
+        let store = Self {
+            database,
+            replica,
+            keyring: keyring.clone(),
+            readers,
+            writer,
+            signals,
+            _lock: Arc::new(lock),
+        };
+        Ok(Opened { store, keyring, scratch })
+    }
+}

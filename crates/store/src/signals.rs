@@ -1,0 +1,101 @@
+//! Wake-ups. They carry nothing: whoever wakes reads the database.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use landfall_core::job::JobId;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::Store;
+use super::cache::JobCache;
+
+/// What a transaction has changed.
+#[derive(Default)]
+pub(super) struct Notifications {
+    pub jobs: Vec<JobId>,
+    /// Whether workers have something new to look at.
+    pub work: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Signals {
+    pub cache: Option<JobCache>,
+    jobs: Mutex<HashMap<JobId, watch::Sender<()>>>,
+    any_job: watch::Sender<()>,
+    work: Notify,
+}
+
+impl Signals {
+    pub fn new(may_cache: bool) -> Self {
+        Self { cache: may_cache.then(JobCache::default), ..Self::default() }
+    }
+
+    /// Comes before a commit, and [`Self::send`] after it.
+    pub fn invalidate(&self, notifications: &Notifications) {
+        self.cache.iter().for_each(|cache| cache.set_changing(&notifications.jobs));
+    }
+
+    pub fn send(&self, notifications: &Notifications) {
+        self.invalidate(&Notifications::default());
+        let jobs = self.jobs.lock();
+        notifications
+            .jobs
+            .iter()
+            .filter_map(|id| jobs.get(id))
+            .for_each(|job| job.send_replace(()));
+        if !notifications.jobs.is_empty() {
+            self.any_job.send_replace(());
+        }
+        if notifications.work {
+            self.work.notify_one();
+        }
+    }
+
+    /// For when news may have been missed.
+    pub fn wake_everyone(&self) {
+        self.jobs.lock().values().for_each(|job| job.send_replace(()));
+        self.any_job.send_replace(());
+        self.work.notify_one();
+    }
+}
+
+/// Changes to one job. Take it before reading the job, and no change is missed.
+pub struct Changes {
+    id: JobId,
+    receiver: watch::Receiver<()>,
+    signals: Arc<Signals>,
+}
+
+impl Changes {
+    pub async fn next(&mut self) {
+        _ = self.receiver.changed().await;
+    }
+}
+
+impl Drop for Changes {
+    fn drop(&mut self) {
+        let mut jobs = self.signals.jobs.lock();
+        // Given up under the lock, so that of two that end together one sees the count reach zero.
+        self.receiver = watch::channel(()).1;
+        if jobs.get(&self.id).is_some_and(|job| job.receiver_count() == 0) {
+            jobs.remove(&self.id);
+        }
+    }
+}
+
+impl Store {
+    pub fn changes(&self, id: &JobId) -> Changes {
+        let receiver = self.signals.jobs.lock().entry(id.clone()).or_default().subscribe();
+        Changes { id: id.clone(), receiver, signals: Arc::clone(&self.signals) }
+    }
+
+    pub fn changes_of_any_job(&self) -> watch::Receiver<()> {
+        self.signals.any_job.subscribe()
+    }
+
+    /// Waits until a job has become due, or has been cancelled.
+    pub async fn work(&self) {
+        self.signals.work.notified().await;
+    }
+}
