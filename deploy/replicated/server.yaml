@@ -6,7 +6,8 @@ spec:
   replicas: 3
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    # A new version waits for all the old replicas to stop, so they should stop together.
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   template:
     spec:
       topologySpreadConstraints:

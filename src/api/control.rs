@@ -122,7 +122,7 @@ pub async fn approve_job(
     if !runs_own_plan {
         caller.0.check_approve()?;
     }
-    let job = Problem::unless_known(job?)?;
+    let job = job?;
     if runs_own_plan {
         job.check_is_allowed(&caller.0)?;
     } else if let Some(creator) = app.callers.grant(&job.created_by) {

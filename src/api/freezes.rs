@@ -160,10 +160,6 @@ pub async fn create_freeze(
             Code::TooLarge,
             format!("there are {MOST_FREEZES} freezes already; lift some"),
         )),
-        Frozen::OlderReplica => {
-            let detail = "an older replica of landfall is still running, and would ignore a freeze; send it again once the upgrade is over";
-            Err(Problem::new(Code::Upgrading, detail).retry_soon())
-        }
     }
 }
 

@@ -26,6 +26,7 @@ mod problem;
 mod releases;
 mod revision;
 mod sign_in;
+mod standby;
 mod status;
 mod submit;
 mod viewer;
@@ -52,6 +53,7 @@ use problem::{Code, Problem};
 pub use axum::Router;
 
 pub use openapi::specification;
+pub use standby::standby;
 
 type Result<T, E = Problem> = std::result::Result<T, E>;
 type AppState = axum::extract::State<Arc<App>>;

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use landfall_core::job::{Job, VERSION};
+use landfall_core::job::Job;
 use landfall_core::manifest::{ManifestError, Rejection};
 use landfall_core::object::json;
 use landfall_core::options::BadOption;
@@ -169,16 +169,6 @@ impl Problem {
         .retry_soon()
     }
 
-    /// Refuses to store a job again that has more in it than this program knows.
-    pub fn unless_known(job: Job) -> Result<Job, Self> {
-        if job.min_version <= VERSION {
-            return Ok(job);
-        }
-        let detail =
-            "a newer landfall made that job, and this replica has yet to be upgraded; try again";
-        Err(Self::new(Code::Upgrading, detail).retry_soon())
-    }
-
     pub fn internal() -> Self {
         Self::new(Code::Internal, "landfall has a bug, which its log describes")
     }
@@ -286,7 +276,7 @@ impl From<submission::Error> for Problem {
             Source(_) => Self::new(Code::SourceUnavailable, detail),
             BundleGone | NoSuchJob => Self::new(Code::NotFound, detail),
             KeyReused => Self::new(Code::IdempotencyKeyReused, detail),
-            OlderReplica(_) => Self::new(Code::Upgrading, detail).retry_soon(),
+
             QueueFull => Self::overloaded(Code::QueueFull, &detail),
         }
     }

@@ -55,9 +55,6 @@ pub struct GitWebhook {
     pub source: String,
     pub targets: Vec<Target>,
     pub poll: Option<Duration>,
-    /// Whether it deploys a branch that it has never been told of. One with only the settings of
-    /// earlier versions does not, so that an upgrade deploys nothing.
-    pub deploys_at_first_sight: bool,
 }
 
 /// One release that a webhook feeds.
@@ -146,9 +143,6 @@ impl GitWebhookTable {
             source: self.source.as_ref().map_or(name, |source| source.get_ref()).to_owned(),
             targets: self.targets(name, config)?,
             poll: self.poll.map(GoDuration::duration),
-            deploys_at_first_sight: self.source.is_some()
-                || self.poll.is_some()
-                || !self.targets.is_empty(),
         };
         if webhook.poll.is_some_and(|poll| {
             poll < Duration::from_secs(1) || webhook.followed_branch().is_none()

@@ -13,12 +13,12 @@ use landfall_core::keyring::SealingKey;
 use landfall_core::memory::Memory;
 use landfall_engine::cluster::{Access, Clusters};
 use landfall_engine::source::Sources;
-use landfall_store::{Database, Opened, Store};
+use landfall_store::{Database, OpenError, Opened, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::App;
+use crate::api::{self, App};
 use crate::auth::Callers;
 use crate::auth::SignIn;
 use crate::config::{Config, Name};
@@ -43,27 +43,84 @@ pub struct Settings {
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let reloader = settings.config.clone().map(reload::Reloader::new).transpose()?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+    let shutdown = shutdown_on_signal()?;
     let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let callers = Arc::new(Callers::new(&config.callers));
     check_is_guarded(&callers, settings.listen)?;
     let clusters = Arc::new(open_clusters(&mut config, &settings)?);
-    let database = settings.database.to_string();
-    let Opened { store, keyring, scratch } =
-        Store::open(settings.database, settings.sealing_key, settings.previous_sealing_key).await?;
-    let memory = Memory::new(config.limits.memory_bytes);
-    let sources = Sources::new(
-        config.render,
-        config.catalog,
-        config.limits.of_uploads(),
-        memory.clone(),
-        scratch.clone(),
-    )
-    .with_context(|| format!("cannot use {}", scratch.display()))?;
-    let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
 
+    let first_try = open_store(&settings).await?;
+    let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
+    let url = listener.url()?;
+    let (router, router_once_made) = watch::channel(None);
+    let serving = tokio::spawn(listener.serve(api::standby(router_once_made), shutdown.clone()));
+    let opened = match first_try {
+        Some(opened) => Some(opened),
+        None => shutdown.run_until_cancelled(take_over(&settings)).await.transpose()?,
+    };
+    let Some(opened) = opened else { return Ok(()) };
+
+    let (app, worker) = wire(config, opened, clusters, callers, reloader, &shutdown)?;
+    router.send_replace(Some(app.into_router()));
+    let mut working = tokio::spawn(worker.run());
+    tracing::info!(url, database = %settings.database, "listening on {url}");
+
+    tokio::select! {
+        biased;
+        () = shutdown.cancelled() => {}
+        // A server that takes jobs and runs none is worse than one that is restarted.
+        ended = &mut working => return Ok(ended.context("the worker has stopped")??),
+    }
+    tracing::info!("shutting down; running jobs resume on another replica, or at the next start");
+    _ = tokio::time::timeout(TIME_TO_STOP, async { tokio::join!(working, serving) }).await;
+    Ok(())
+}
+
+fn shutdown_on_signal() -> std::io::Result<CancellationToken> {
     let shutdown = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signal, shutdown) = (signal(kind)?, shutdown.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            shutdown.cancel();
+        });
+    }
+    Ok(shutdown)
+}
+
+/// `None` while replicas of an earlier version are using the database.
+async fn open_store(settings: &Settings) -> Result<Option<Opened>, OpenError> {
+    let Settings { database, sealing_key, previous_sealing_key, .. } = settings;
+    match Store::open(database.clone(), sealing_key.as_ref(), previous_sealing_key.as_ref()).await {
+        Err(OpenError::OlderReplicas) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+async fn take_over(settings: &Settings) -> Result<Opened, OpenError> {
+    tracing::warn!("waiting: {}", OpenError::OlderReplicas);
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        if let Some(opened) = open_store(settings).await? {
+            return Ok(opened);
+        }
+    }
+}
+
+/// Makes the API and the worker, and starts the tasks that run beside them.
+fn wire(
+    config: Config,
+    Opened { store, keyring, scratch }: Opened,
+    clusters: Arc<Clusters>,
+    callers: Arc<Callers>,
+    reloader: Option<reload::Reloader>,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<(App, Worker)> {
+    let memory = Memory::new(config.limits.memory_bytes);
+    let limits = config.limits.of_uploads();
+    let sources =
+        Sources::new(config.render, config.catalog, limits, memory.clone(), scratch.clone())
+            .with_context(|| format!("cannot use {}", scratch.display()))?;
     let (reloaded_webhooks, webhooks) = watch::channel(Arc::new(config.webhooks));
     let submitter = Submitter {
         most_unfinished_jobs: config.limits.unfinished_jobs,
@@ -97,12 +154,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     if let Some(reloader) = reloader {
         tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
     }
-    tokio::spawn(
-        shutdown
-            .clone()
-            .run_until_cancelled_owned(async move { Box::pin(submitter.run_timers()).await }),
-    );
-    let url = listener.url()?;
+    let timers = async move { Box::pin(submitter.run_timers()).await };
+    tokio::spawn(shutdown.clone().run_until_cancelled_owned(timers));
     let worker = Worker {
         store,
         keyring,
@@ -116,20 +169,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         settings: config.jobs,
         shutdown: shutdown.clone(),
     };
-    let mut working = tokio::spawn(worker.run());
-    let serving = tokio::spawn(listener.serve(app.into_router(), shutdown.clone()));
-    tracing::info!(url, database, "listening on {url}");
-
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        // A server that takes jobs and runs none is worse than one that is restarted.
-        ended = &mut working => return Ok(ended.context("the worker has stopped")??),
-    }
-    tracing::info!("shutting down; running jobs resume on another replica, or at the next start");
-    shutdown.cancel();
-    _ = tokio::time::timeout(TIME_TO_STOP, async { tokio::join!(working, serving) }).await;
-    Ok(())
+    Ok((app, worker))
 }
 
 fn check_is_guarded(callers: &Callers, listen: SocketAddr) -> anyhow::Result<()> {

@@ -158,9 +158,7 @@ impl Submitter {
                     && !self.is_owed(key, seen, occasion).await?
             }
             None if head.is_some() || occasion != Occasion::Unasked => false,
-            None => {
-                !offer.webhook.deploys_at_first_sight || self.is_rolled_back(offer.target).await?
-            }
+            None => self.is_rolled_back(offer.target).await?,
         };
         let mut made = None;
         if !is_known || occasion == Occasion::ForcedSync {

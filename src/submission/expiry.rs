@@ -74,7 +74,7 @@ impl Submitter {
         new.job.options.approval = None;
         new.job.expired_at =
             Some(Timestamp::from_millisecond(expired.expires_at).unwrap_or(new.job.created_at));
-        new.job.min_version = 2;
+
         self.enqueue(&grant, new).await.map(drop)
     }
 }

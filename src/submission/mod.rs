@@ -61,10 +61,6 @@ pub enum Error {
         "this Idempotency-Key was used for a request with another body or other options; use a new key"
     )]
     KeyReused,
-    #[error(
-        "an older replica of landfall is still running, and would ignore this job's {0}; send it again once the upgrade is over, or leave that out"
-    )]
-    OlderReplica(String),
     #[error("the server or this caller has as many unfinished jobs as it may")]
     QueueFull,
     #[error("cannot read the hook's repository: {0}")]
@@ -230,15 +226,6 @@ impl Submitter {
             Submitted::Repeated(id) => Ok(Enqueued::Earlier(id)),
             Submitted::KeyReused => Err(Error::KeyReused),
             Submitted::QueueFull => Err(Error::QueueFull),
-            Submitted::OlderReplica => {
-                let newer = job.options.in_use().filter(|option| option.since > 1);
-                let names: Vec<String> = newer.map(|option| format!("`{}`", option.name)).collect();
-                Err(Error::OlderReplica(if names.is_empty() {
-                    "encrypted files or dependencies".to_owned()
-                } else {
-                    names.join(" and ")
-                }))
-            }
         }
     }
 }
@@ -252,10 +239,6 @@ fn take_input(job: &mut Job) -> Input {
 fn describe(new: &mut NewJob, bundle: &Bundle) {
     new.is_unrendered = !matches!(bundle, Bundle::Objects(_));
     new.bundle_size = bundle.size();
-    // The first release would read such a bundle as an empty one.
-    if matches!(bundle, Bundle::Input) {
-        new.job.min_version = new.job.min_version.max(2);
-    }
 }
 
 fn check_callbacks(options: &Options, webhooks: &Webhooks) -> Result<()> {

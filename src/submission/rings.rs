@@ -88,17 +88,8 @@ impl Submitter {
         child: &Child,
     ) -> Result<NewJob> {
         let destination = self.destination(grant, Some(&child.cluster))?;
-        let Job {
-            id,
-            options,
-            namespace,
-            created_by,
-            created_at,
-            actor,
-            pipeline,
-            min_version,
-            ..
-        } = &parent.job;
+        let Job { id, options, namespace, created_by, created_at, actor, pipeline, .. } =
+            &parent.job;
         let options =
             Options { namespace: Some(namespace.clone()), ..options.for_child(&child.cluster) };
         let mut job = Job::with_id(child.id.clone(), options, destination, created_by, *created_at);
@@ -107,7 +98,7 @@ impl Submitter {
         job.undoes.clone_from(&parent.job.undoes);
         job.actor.clone_from(actor);
         job.pipeline.clone_from(pipeline);
-        job.min_version = *min_version;
+
         let mut new = NewJob::new(job, destination.server.clone());
         if parent.input.is_some() {
             self.attach(&mut new, &Bundle::Input);

@@ -88,13 +88,22 @@ struct Running {
     interrupts: HashMap<Id, (JobId, Interrupt)>,
 }
 
+/// Why a replica that has lost its lease cannot take a new one.
 #[derive(Debug, thiserror::Error)]
-#[error("the sealing key was rotated while this replica was cut off; start it with the new key")]
-pub struct KeyRotated;
+pub enum ShutOut {
+    #[error(
+        "the sealing key was rotated while this replica was cut off; start it with the new key"
+    )]
+    KeyRotated,
+    #[error(
+        "a newer landfall has upgraded the database while this replica was cut off; upgrade it too"
+    )]
+    Upgraded,
+}
 
 impl Worker {
     /// Returns after a shutdown, once every running job has been handed back.
-    pub async fn run(self) -> Result<(), KeyRotated> {
+    pub async fn run(self) -> Result<(), ShutOut> {
         let worker = Arc::new(self);
         loop {
             let lease = worker.store.lease();
@@ -114,8 +123,9 @@ impl Worker {
             running.tasks.shutdown().await;
             match worker.retry_store(|| worker.store.rejoin(&worker.keyring)).await {
                 Ok(true) => {}
-                Ok(false) => return Err(KeyRotated),
-                Err(_) => return Ok(()),
+                Ok(false) => return Err(ShutOut::KeyRotated),
+                Err(Error::Shutdown) => return Ok(()),
+                Err(_) => return Err(ShutOut::Upgraded),
             }
         }
     }

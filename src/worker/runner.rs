@@ -143,7 +143,7 @@ impl JobRunner<'_> {
                 return Err(Error::Cancelled(Box::new(expired)));
             }
             Lifecycle::Unrecognized | Lifecycle::Finished { .. } => {
-                let message = "the job was stopped in a phase that this version of landfall does not know; retry it";
+                let message = "the stored job does not say how far it had got; retry it";
                 return Err(Error::new(ErrorCode::Internal, message));
             }
         }

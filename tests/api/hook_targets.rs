@@ -157,20 +157,16 @@ async fn a_hook_that_a_reload_brings_polls_its_branch() {
 }
 
 #[tokio::test]
-async fn a_hook_of_an_earlier_version_deploys_only_what_is_pushed_from_now_on() {
+async fn a_hook_with_its_own_repository_deploys_its_branch_at_once_and_after_downtime() {
     let repository = Repository::new();
     repository.commit(config_map("a", "1"));
     let mut w =
         World::configured(&repository.hook("shop", "provider = 'gitea'\nbranch = 'main'")).await;
-    until("the first look", async || {
-        w.server.process.log().contains("is followed from").then_some(())
-    })
-    .await;
-    jobs_of(&w, "shop", 0).await;
+    jobs_of(&w, "shop", 1).await;
     w.server.process.kill();
     repository.commit(config_map("a", "2"));
     w.server.restart().await;
-    jobs_of(&w, "shop", 1).await;
+    jobs_of(&w, "shop", 2).await;
     assert_eq!(w.live("cm/a").await["data"]["tide"], "2");
 }
 

@@ -1,7 +1,4 @@
-//! What earlier releases stored and offered still works. `tests/released/record.rs` recorded it.
-
-#[path = "../released/interface.rs"]
-mod interface;
+//! What earlier releases stored still works. `tests/released/record.rs` recorded it.
 
 use std::path::{Path, PathBuf};
 
@@ -17,27 +14,8 @@ fn recorded(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(file)
 }
 
-fn read(file: &str) -> String {
+pub fn read(file: &str) -> String {
     std::fs::read_to_string(recorded(file)).unwrap()
-}
-
-#[test]
-fn routes_members_flags_and_configuration_keys_only_grow() {
-    let (released, now) = (read("format-1/interface.txt"), interface::facts(Path::new(PROGRAM)));
-    let lost: Vec<&str> = released.lines().filter(|fact| !now.contains(*fact)).collect();
-    assert_eq!(lost, [""; 0]);
-
-    let is_demand = |fact: &&String| {
-        fact.starts_with("openapi components schemas Options required")
-            || fact.contains(" parameters ") && fact.ends_with(" required = true")
-    };
-    let is_on_released_route = |fact: &&String| {
-        let route = fact.split(" parameters ").next().unwrap();
-        fact.starts_with("openapi components") || released.lines().any(|line| line == route)
-    };
-    for demand in now.iter().filter(is_demand).filter(is_on_released_route) {
-        assert!(released.lines().any(|line| line == demand), "newly required: {demand}");
-    }
 }
 
 /// A world with no server running, whose cluster holds the recorded objects under their old uids.
@@ -57,11 +35,13 @@ async fn restored(record: &Value) -> World {
     w
 }
 
-/// The only change to the recorded data: this cluster has another port.
+/// The only changes to the recorded data: this cluster has another port, and the recorder's lease
+/// has run out whatever the clock says.
 fn readdress(w: &World) -> AssertSqlSafe<String> {
     let url = &w.proxy.url;
     AssertSqlSafe(format!(
-        "UPDATE jobs SET server = '{url}/'; UPDATE releases SET server = '{url}/'"
+        "UPDATE jobs SET server = '{url}/'; UPDATE releases SET server = '{url}/'; \
+         UPDATE replicas SET renewed_at = 0"
     ))
 }
 
@@ -125,11 +105,16 @@ async fn keeps_its_deliveries(w: &World) {
     assert_eq!(w.live("cm/fleet").await["data"]["tide"], "low");
 }
 
+/// The cluster has another port now, and a job that runs on loses the member `min_version`.
+const NOT_KEPT: [&str; 2] = ["server", "min_version"];
+
 /// Asserts that `now` has all that `then` had. It may have more members.
 fn assert_keeps(now: &Value, then: &Value, path: &str) {
     match then {
         Value::Object(members) => {
-            for (name, member) in members.iter().filter(|(name, _)| *name != "server") {
+            for (name, member) in
+                members.iter().filter(|(name, _)| !NOT_KEPT.contains(&name.as_str()))
+            {
                 let kept = now.get(name).unwrap_or_else(|| panic!("{path} has lost {name}"));
                 assert_keeps(kept, member, &format!("{path}.{name}"));
             }

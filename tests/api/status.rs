@@ -464,7 +464,7 @@ async fn a_baseline_that_is_outdated_or_damaged_gives_way_to_the_manifest() {
     .await;
     let second = [config_map("a", "high"), config_map("b", "low")];
     w.deploy("release=shop", second.clone()).await;
-    // As if an older replica had run that job.
+    // As if the answers to that job's writes had been lost.
     database.execute("REPLACE INTO baselines SELECT * FROM earlier; UPDATE baselines SET sealed = x'00', stamp = x'00' WHERE name = 'b'").await.unwrap();
     w.kubectl("label cm/a cm/b team=a", "").await;
     let expected =

@@ -1,81 +1,100 @@
-//! Replicas of two versions on one database. The test runs the other version's SQL.
+//! Two versions never work on one database at once. The tests run the other version's SQL.
 
-use sqlx::{Connection, Executor, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 
 use crate::harness::postgres;
+use crate::harness::process::Process;
+use crate::released::read;
 use crate::world::*;
 
-async fn world() -> (World, PgConnection) {
+/// As a replica of format 2 takes a lease, but one that never runs out.
+const OLDER_LEASE: &str = "INSERT INTO replicas (id, renewed_at, last_commit, version) \
+    VALUES ('older', 9000000000000, 0, 2)";
+
+/// A world whose server is stopped, and set to use a database of format 2 that `older` has a lease in.
+async fn beside_an_older_replica() -> (World, PgConnection) {
+    let (mut w, url) = (World::new().await, postgres::shared().database().await);
+    let dump = AssertSqlSafe(read("format-2/postgres.sql"));
+    PgConnection::connect(&url).await.unwrap().execute(dump).await.unwrap();
+    let mut database = PgConnection::connect(&url).await.unwrap();
+    database.execute("DELETE FROM queue; DELETE FROM replicas").await.unwrap();
+    database.execute(OLDER_LEASE).await.unwrap();
+    w.server.process.kill();
+    w.server.command.env("LANDFALL_DATABASE_URL", url).env("LANDFALL_SEALING_KEY", SEALING_KEY);
+    (w, database)
+}
+
+async fn start_and_wait(w: &mut World) {
+    w.server.process = Process::spawn(&mut w.server.command, &w.server.folder.join("server.log"));
+    let says_so = async || w.server.process.log().contains("waiting: replicas").then_some(());
+    until("the server to wait", says_so).await;
+}
+
+async fn format(database: &mut PgConnection) -> i64 {
+    let query = sqlx::query_scalar("SELECT max(version) FROM _sqlx_migrations");
+    query.fetch_one(database).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_newer_version_holds_requests_until_the_older_one_has_left() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    start_and_wait(&mut w).await;
+    // Or a rolling update would never stop the older one.
+    w.get("/readyz").await.is(200);
+    let leave = async {
+        w.get("/healthz").await.is(200);
+        assert_eq!(format(&mut database).await, 8);
+        database.execute("DELETE FROM replicas WHERE id = 'older'").await.unwrap();
+    };
+    let (job, ()) = tokio::join!(w.deploy("", config_map("a", "low")), leave);
+    assert_eq!(job["verified"], true);
+    assert!(format(&mut database).await > 8);
+    assert_has(&database.execute(OLDER_LEASE).await.unwrap_err().to_string(), "a newer landfall");
+}
+
+#[tokio::test]
+async fn a_newer_version_that_waits_for_long_says_why_and_stops_when_told_to() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    start_and_wait(&mut w).await;
+    let refused = w.post("", config_map("a", "low")).await;
+    let refused = refused.is_problem(503, "upgrading", "an earlier landfall");
+    assert!(refused.headers.contains_key("retry-after"));
+    w.server.process.signal(rustix::process::Signal::TERM);
+    assert!(until("its end", async || w.server.process.exit_status()).await.success());
+    assert_eq!(format(&mut database).await, 8);
+}
+
+#[tokio::test]
+async fn the_lease_of_an_older_replica_that_has_died_is_ended_for_good() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    database.execute("UPDATE replicas SET renewed_at = 0").await.unwrap();
+    w.server.restart().await;
+    assert_eq!(w.number_in_database("SELECT count(*) FROM replicas").await, 1);
+    assert_has(&database.execute(OLDER_LEASE).await.unwrap_err().to_string(), "a newer landfall");
+}
+
+#[tokio::test]
+async fn a_newer_version_with_the_wrong_key_neither_waits_nor_upgrades() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    w.server.command.env("LANDFALL_SEALING_KEY", "cd".repeat(32));
+    assert_has(&w.server.failed_start().await, "the sealing key is not the one");
+    database.execute("DELETE FROM replicas").await.unwrap();
+    assert_has(&w.server.failed_start().await, "the sealing key is not the one");
+    assert_eq!(format(&mut database).await, 8);
+}
+
+#[tokio::test]
+async fn a_replica_that_finds_its_database_upgraded_stores_nothing_more_and_exits() {
     let (mut w, url) = (World::new().await, postgres::shared().database().await);
     w.use_database(&url).await;
-    (w, PgConnection::connect(&url).await.unwrap())
-}
-
-#[tokio::test]
-async fn what_an_older_replica_would_misread_is_refused_while_it_has_a_lease() {
-    let (w, mut database) = world().await;
-    // Takes a lease as version 1 does, but one that never expires.
-    let join = "INSERT INTO replicas VALUES ('landfall-01OLD', 9000000000000, 0)";
-    database.execute(join).await.unwrap();
-    for query in ["settle=1s", "restart=all"] {
-        let refused = w.post(query, config_map("a", "low")).await;
-        assert!(
-            refused
-                .is_problem(503, "upgrading", "an older replica")
-                .headers
-                .contains_key("retry-after")
-        );
-    }
-    assert_eq!(w.deploy("restart=needed", config_map("a", "low")).await["min_version"], 1);
-
-    database.execute("DELETE FROM replicas WHERE id = 'landfall-01OLD'").await.unwrap();
-    assert_eq!(w.deploy("settle=1s", config_map("a", "low")).await["min_version"], 2);
-}
-
-#[tokio::test]
-async fn an_older_replica_that_comes_back_can_neither_claim_nor_rewrite_a_newer_job() {
-    let (w, mut database) = world().await;
-    let job = w.run("settle=1s&approval=true", config_map("a", "low")).await;
-    for statement in [
-        "UPDATE queue SET holder = 'landfall-01OLD'",
-        "UPDATE jobs SET document = (document::jsonb - 'min_version')::text",
-    ] {
-        let error = database.execute(statement).await.unwrap_err();
-        assert_has(&error.to_string(), "violates check constraint");
-    }
-    job.post("/approve").await.is(200);
-    job.end().await.succeeded();
-}
-
-#[tokio::test]
-async fn a_job_for_a_newer_version_is_not_claimed_approved_or_retried() {
-    let (w, mut database) = world().await;
-    let finished = w.deploy("", config_map("a", "low")).await;
-    let unapproved = w.run("approval=true", config_map("b", "low")).await;
-    let raise = r#"UPDATE jobs SET document = replace(document, '"min_version":1', '"min_version":99');
-        UPDATE queue SET min_version = 99, due_at = 0"#;
-    database.execute(raise).await.unwrap();
-    finished.post("/retry").await.is_problem(503, "upgrading", "a newer landfall");
-    unapproved.post("/approve").await.is_problem(503, "upgrading", "a newer landfall");
-    // It is due and first in line, so a worker that took it would have expired it by now.
-    w.deploy("", config_map("c", "low")).await;
-    assert_eq!(unapproved.now().await["state"], "awaiting_approval");
-}
-
-#[tokio::test]
-async fn nothing_is_compacted_beside_an_older_replica_and_none_joins_afterwards() {
-    let (w, mut database) = world().await;
-    let join = "INSERT INTO replicas VALUES ('older', 9000000000000, 0)";
-    database.execute(join).await.unwrap();
-    w.deploy("", config_map("a", &"low".repeat(5000))).await;
-    let looks = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
-        AND state = 'idle' AND query LIKE 'SELECT job FROM diffs%' \
-        AND query_start > (SELECT to_timestamp(max(finished_at) / 1000.0) FROM jobs)";
-    until("a look for rows", async || (w.number_in_database(looks).await > 0).then_some(())).await;
-    let chunks = async || w.number_in_database("SELECT count(*) FROM chunks").await;
-    assert_eq!(chunks().await, 0);
-
-    database.execute("DELETE FROM replicas WHERE id = 'older'").await.unwrap();
-    until("compaction", async || (chunks().await > 0).then_some(())).await;
-    assert_has(&database.execute(join).await.unwrap_err().to_string(), "upgrade it");
+    let upgrade = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
+        VALUES (9999, 'newer', TRUE, '', 0)";
+    PgConnection::connect(&url).await.unwrap().execute(upgrade).await.unwrap();
+    let submitted = w.submission("").body(config_map("a", "low").to_string()).send().await;
+    assert!(!submitted.is_ok_and(|answer| answer.status().is_success()));
+    let status = until("its end", async || w.server.process.exit_status()).await;
+    assert_eq!(status.code(), Some(1));
+    assert_has(&w.server.process.log(), "a newer landfall has upgraded the database");
+    assert_eq!(w.number_in_database("SELECT count(*) FROM jobs").await, 0);
+    assert_has(&w.server.failed_start().await, "written by a newer landfall");
 }

@@ -205,8 +205,8 @@ mod tests {
     use sqlx::{Connection, SqliteConnection};
 
     use super::*;
-    use crate::migrations::migrate;
     use crate::sql::DbConnection;
+    use crate::upgrade::upgrade;
     use landfall_core::object;
 
     /// Stores a random job, and returns it with the name of the object that it has listed.
@@ -259,7 +259,7 @@ mod tests {
     async fn the_few_jobs_that_the_indexes_find_give_the_answer_of_the_whole_queue() {
         let mut db =
             DbConnection::Sqlite(SqliteConnection::connect("sqlite::memory:").await.unwrap());
-        migrate(&mut db).await.unwrap();
+        upgrade(&mut db, "").await.unwrap();
         sql("PRAGMA foreign_keys = OFF").run(&mut db).await.unwrap();
         let tx = &mut Tx::new(db);
         let mut random = fastrand::Rng::with_seed(7);

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use landfall_core::job::{JobId, VERSION};
+use landfall_core::job::JobId;
 use landfall_core::keyring::SealedBundle;
 use tokio::task::block_in_place;
 
@@ -12,7 +12,7 @@ use super::bulk::{first_batch, insert};
 use super::chunker::{ChunkList, Chunker, Text};
 use super::sql::{Sql, sql, values};
 use super::writer::{Tx, TxMode};
-use super::{Error, Result, Store, replicas};
+use super::{Error, Result, Store};
 
 /// Of diffs, for one transaction.
 const BATCH_BYTES: usize = 4 << 20;
@@ -101,22 +101,17 @@ fn select_chunks(digests: &[String]) -> Sql {
 }
 
 impl Store {
-    /// Only the oldest replica finds any, and none does while one that cannot read chunks has a lease.
+    /// Only one replica finds any, so that no work is done twice.
     pub async fn next_to_compact(&self) -> Result<Option<Uncompacted>> {
         for table in TABLES {
             let rows = table.large_rows();
             let query = sql(format!(
                 "SELECT job FROM {rows} \
                  AND NOT EXISTS (SELECT 1 FROM queue WHERE queue.job = t.job) \
-                 AND NOT EXISTS (SELECT 1 FROM replicas WHERE version < $1) \
-                 AND (SELECT min(id) FROM replicas) = $2 ORDER BY job LIMIT 1"
+                 AND (SELECT min(id) FROM replicas) = $1 ORDER BY job LIMIT 1"
             ));
-            if let Some(job) = query
-                .bind(VERSION)
-                .bind(&*self.replica)
-                .column::<String>(&self.readers)
-                .await?
-                .pop()
+            if let Some(job) =
+                query.bind(&*self.replica).column::<String>(&self.readers).await?.pop()
             {
                 return Ok(Some(Uncompacted { table, job: job.into() }));
             }
@@ -187,9 +182,6 @@ impl Compacted {
             if select_chunks(digests).column::<String>(&mut *tx).await?.len() < digests.len() {
                 return Ok(());
             }
-        }
-        if replicas::has_older_replica(&mut tx.db, VERSION).await? {
-            return Ok(());
         }
         let chunks = new.into_iter().map(|(digest, sealed)| values![&digest, sealed]).collect();
         insert(&mut tx.db, "chunks (digest, sealed)", chunks, "ON CONFLICT DO NOTHING").await?;

@@ -5,8 +5,8 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
 use super::bulk::insert;
-use super::migrations::migrate;
 use super::sql::{DbConnection, Locking, Value, sql};
+use super::upgrade::upgrade;
 use super::{OpenError, Postgres, Sqlite};
 
 impl Sqlite {
@@ -17,8 +17,8 @@ impl Sqlite {
         let mut from = DbConnection::Sqlite(self.connect().await?);
         let mut to =
             DbConnection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?);
-        migrate(&mut from).await?;
-        migrate(&mut to).await?;
+        upgrade(&mut from, "").await?;
+        upgrade(&mut to, "").await?;
         // In the order of their making, so that each follows those that it refers to.
         let tables = sql(
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations' \

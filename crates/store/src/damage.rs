@@ -2,7 +2,7 @@
 //! still be ended.
 
 use jiff::Timestamp;
-use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, State, VERSION};
+use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, State};
 use landfall_core::object::{ObjectRef, json};
 use landfall_core::options::{Action, Options};
 use serde::de::IgnoredAny;
@@ -30,7 +30,7 @@ struct Columns {
 }
 
 impl Store {
-    /// Replaces a document that is damaged. One of a newer version is not for this one to judge.
+    /// Replaces a document that is damaged.
     pub(super) async fn make_readable(&self, number: i64, document: &mut String) -> Result<()> {
         if decode::<Job>("job", &*document).is_err()
             && let Some(job) = self.stand_in(number).await?
@@ -41,12 +41,10 @@ impl Store {
     }
 
     pub(super) async fn stand_in(&self, number: i64) -> Result<Option<Job>> {
-        let query = sql(
-            "SELECT id, state, action, cluster, server, namespace, release_name, revision, \
-             parent, caller, created_at, finished_at FROM jobs WHERE number = $1 AND min_version <= $2",
-        );
-        let columns: Option<Columns> =
-            query.bind(number).bind(VERSION).optional(&self.readers).await?;
+        let query =
+            sql("SELECT id, state, action, cluster, server, namespace, release_name, revision, \
+             parent, caller, created_at, finished_at FROM jobs WHERE number = $1");
+        let columns: Option<Columns> = query.bind(number).optional(&self.readers).await?;
         Ok(columns.map(Columns::into_job))
     }
 }

@@ -21,14 +21,35 @@ pub(super) async fn key_in_file(
     }
 }
 
+/// Whether [`load`] would take these keys. The database is PostgreSQL, of any format or new.
+pub(super) async fn check(
+    db: &mut DbConnection,
+    key: &SealingKey,
+    previous: Option<&SealingKey>,
+) -> Result<(), OpenError> {
+    if !sql("SELECT 1 WHERE to_regclass('data_keys') IS NOT NULL").gives_a_row(&mut *db).await? {
+        return Ok(());
+    }
+    let wrapped = wrapped_keys(db).await?;
+    let opens = |key| Keyring::from_wrapped(&wrapped, key).is_some();
+    if wrapped.is_empty() || opens(key) || previous.is_some_and(opens) {
+        Ok(())
+    } else {
+        Err(OpenError::WrongKey)
+    }
+}
+
+async fn wrapped_keys(db: &mut DbConnection) -> sqlx::Result<Vec<Vec<u8>>> {
+    sql("SELECT wrapped FROM data_keys ORDER BY id").column(db).await
+}
+
 /// Runs within a transaction, so that a rotation is whole or not at all.
 pub(super) async fn load(
     db: &mut DbConnection,
     key: &SealingKey,
     previous: Option<&SealingKey>,
 ) -> Result<Keyring, OpenError> {
-    let wrapped: Vec<Vec<u8>> =
-        sql("SELECT wrapped FROM data_keys ORDER BY id").column(&mut *db).await?;
+    let wrapped = wrapped_keys(db).await?;
     if let Some(keyring) = Keyring::from_wrapped(&wrapped, key) {
         return Ok(keyring);
     }

@@ -1,12 +1,12 @@
 //! Freezes. Whether one is in force is by the database's clock.
 
 use jiff::Timestamp;
-use landfall_core::job::{Freeze, VERSION};
+use landfall_core::job::Freeze;
 use landfall_core::object::json;
 
 use super::sql::{Sql, sql};
 use super::writer::TxMode;
-use super::{Result, Store, decode, replicas};
+use super::{Result, Store, decode};
 
 pub const MOST_FREEZES: usize = 1000;
 
@@ -14,8 +14,6 @@ pub enum Frozen {
     /// The new freeze, or the one that it repeats.
     Stored(Box<Freeze>),
     TooMany,
-    /// A replica that knows nothing of freezes has a lease.
-    OlderReplica,
 }
 
 #[derive(sqlx::FromRow)]
@@ -64,9 +62,6 @@ impl Store {
         let forget_ended = sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.now_ms()));
         let add = self.writer.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
-                if replicas::has_older_replica(&mut tx.db, VERSION).await? {
-                    return Ok(Frozen::OlderReplica);
-                }
                 forget_ended.run(&mut *tx).await?;
                 let known: Vec<FreezeRow> = sql(SELECT).all(&mut *tx).await?;
                 let is_full = known.len() >= MOST_FREEZES;

@@ -16,7 +16,7 @@ use super::postgres::TIMEOUT;
 use super::replicas::{self, LeaseFilter, TERM};
 use super::sql::{DbConnection, Sql, sql, within};
 use super::writer::TxMode;
-use super::{Result, Store, data_keys};
+use super::{Result, Store, data_keys, is_refusal};
 
 /// For a request to leave the process, and for clocks that differ in pace.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -104,6 +104,7 @@ impl Store {
             match within(TIMEOUT, renewal).await {
                 Ok(false) => return,
                 Ok(true) => {}
+                Err(error) if is_refusal(&error) => return,
                 Err(error) => tracing::warn!(%error, "cannot renew this replica's lease"),
             }
             sleep(Duration::from_secs(1)).await;

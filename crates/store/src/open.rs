@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use landfall_core::job::VERSION;
 use landfall_core::keyring::{Keyring, SealingKey};
 use landfall_core::task::supervise;
 
 use super::database::Database;
-use super::migrations::migrate;
 use super::open_error::OpenError;
 use super::replicas::{self, LeaseFilter};
 use super::signals::Signals;
 use super::sql::{Locking, Pool};
+use super::upgrade::upgrade;
 use super::writer::Writer;
 use super::{Store, data_keys};
 
@@ -27,10 +26,10 @@ impl Store {
     /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
     pub async fn open(
         database: Database,
-        key: Option<SealingKey>,
-        previous_key: Option<SealingKey>,
+        key: Option<&SealingKey>,
+        previous_key: Option<&SealingKey>,
     ) -> Result<Opened, OpenError> {
-        let replica: Arc<str> = format!("landfall-v{VERSION}-{}", ulid::Ulid::generate()).into();
+        let replica: Arc<str> = format!("landfall-{}", ulid::Ulid::generate()).into();
         let (scratch, lock) = database.take_scratch()?;
         let (database, readers) = match database {
             Database::Sqlite(sqlite) => {
@@ -45,13 +44,16 @@ impl Store {
             Database::Sqlite(_) => OpenError::Database(error),
             Database::Postgres(..) => OpenError::Unreachable(error),
         })?;
-        migrate(&mut db).await?;
+        if database.is_shared() {
+            // Before the upgrade, which would shut out the replicas that have the right key.
+            data_keys::check(&mut db, key.ok_or(OpenError::UnsharedKey)?, previous_key).await?;
+        }
+        upgrade(&mut db, &lock.predecessor()).await?;
         let key = match (key, &database) {
-            (Some(key), _) => key,
             (None, Database::Sqlite(sqlite)) => {
-                data_keys::key_in_file(&mut db, &sqlite.key_file()).await?
+                &data_keys::key_in_file(&mut db, &sqlite.key_file()).await?
             }
-            (None, Database::Postgres(..)) => return Err(OpenError::UnsharedKey),
+            (key, _) => key.ok_or(OpenError::UnsharedKey)?,
         };
 
         db.begin(Locking::Exclusive).await?;
@@ -62,7 +64,7 @@ impl Store {
             LeaseFilter::Everyones
         };
         replicas::end_leases(&mut db, dead).await?;
-        let keyring = data_keys::load(&mut db, &key, previous_key.as_ref()).await?;
+        let keyring = data_keys::load(&mut db, key, previous_key).await?;
         replicas::begin_lease(&mut db, &replica).await?;
         db.commit().await?;
         lock.write_owner(&replica);

@@ -47,6 +47,10 @@ pub enum OpenError {
         "the database was written by a newer landfall; run that version, or restore a backup made by this one"
     )]
     Newer,
+    #[error(
+        "replicas of an earlier landfall are using the database; stop them, and this version takes over"
+    )]
+    OlderReplicas,
     #[error("cannot migrate the database: {0}")]
     Migration(MigrateError),
     #[error("cannot use the database: {0}")]

@@ -162,7 +162,7 @@ impl PendingInserts {
 }
 
 const JOBS: &str = "jobs (number, id, state, action, cluster, server, namespace, release_name, caller, \
-    idempotency_key, request_digest, created_at, last_event, document, min_version, bundle_size, parent)";
+    idempotency_key, request_digest, created_at, last_event, document, bundle_size, parent)";
 
 fn job_row(
     NewJob { job, server, idempotency, bundle_size, .. }: &NewJob,
@@ -188,14 +188,13 @@ fn job_row(
         now,
         1_i64,
         &json::text(job),
-        job.min_version,
         *bundle_size,
         job.parent.as_ref().map(JobId::as_str),
     ]
 }
 
 const QUEUE: &str = "queue (job, ticket, seniority, cluster, namespace, release_name, writes, \
-    standing, due_at, min_version)";
+    standing, due_at)";
 
 fn queue_row(
     NewJob { job, is_unrendered, .. }: &NewJob,
@@ -220,6 +219,5 @@ fn queue_row(
         job.action.writes(),
         queue_state.stored(),
         job.parent.is_none().then_some(0_i64),
-        job.min_version,
     ]
 }

@@ -10,6 +10,7 @@ use tokio::time::{interval, sleep};
 use url::Url;
 
 use super::OpenError;
+use super::format::format_version;
 use super::open_error::PARAMETERS;
 use super::signals::{Notifications, Signals};
 use super::sql::{Locking, within};
@@ -115,18 +116,17 @@ impl Postgres {
     }
 }
 
-pub(super) async fn is_utf8(db: &mut PgConnection) -> sqlx::Result<bool> {
-    sqlx::query_scalar("SELECT current_setting('server_encoding') = 'UTF8'").fetch_one(db).await
-}
-
-/// Begins a transaction, and says whether this replica has its lease.
+/// Begins a transaction, and says whether this replica has its lease. It fails once a newer version
+/// has upgraded the database.
 pub(super) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
     let lock = match locking {
         Locking::Exclusive => "pg_advisory_xact_lock",
         Locking::Shared => "pg_advisory_xact_lock_shared",
     };
+    let version = format_version();
     let begin = format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {lock}('queue'::regclass::oid::bigint); \
+         SELECT require_version({version}); \
          SELECT EXISTS (SELECT 1 FROM replicas WHERE id = current_setting('application_name'))"
     );
     db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use landfall_core::job::{ErrorCode, Failure, Job, JobId, VERSION};
+use landfall_core::job::{ErrorCode, Failure, Job, JobId};
 use landfall_core::object::{Collection, Key, json};
 
 use super::bulk::insert;
@@ -104,16 +104,16 @@ impl Store {
         let now = self.now_ms();
         let due = format!(
             "SELECT job FROM queue WHERE holder IS NULL AND due_at <= {now} \
-             AND min_version <= $2 ORDER BY due_at, ticket LIMIT $1"
+             ORDER BY due_at, ticket LIMIT $1"
         );
-        if !sql(due.clone()).bind(1_i64).bind(VERSION).gives_a_row(&self.readers).await? {
+        if !sql(due.clone()).bind(1_i64).gives_a_row(&self.readers).await? {
             return Ok(Vec::new());
         }
         let take = sql(format!(
-            "UPDATE queue SET holder = $3, leased_at = {now} WHERE job IN ({due} {}) RETURNING job",
+            "UPDATE queue SET holder = $2, leased_at = {now} WHERE job IN ({due} {}) RETURNING job",
             self.readers.dialect().skip_locked()
         ));
-        let take = take.bind(most).bind(VERSION).bind(&*self.replica);
+        let take = take.bind(most).bind(&*self.replica);
         let leased = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 let ids: Vec<String> = take.column(&mut *tx).await?;

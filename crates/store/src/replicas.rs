@@ -2,39 +2,33 @@
 
 use std::time::Duration;
 
-use landfall_core::job::VERSION;
-
+use super::format::format_version;
 use super::sql::{DbConnection, sql};
 
 /// How long a lease lasts after its last renewal.
 pub(super) const TERM: Duration = Duration::from_secs(10);
 
-/// Of the replicas whose leases have run out.
-fn expired(db: &DbConnection) -> String {
-    format!("renewed_at < {} - {}", db.now_ms(), TERM.as_millis())
+/// The condition for a lease that has run out.
+pub(super) fn expired(now_ms: &str) -> String {
+    format!("renewed_at < {now_ms} - {}", TERM.as_millis())
 }
 
 pub(super) enum LeaseFilter {
     Everyones,
     Expired,
-    /// The replica that last held this process's lock file.
+    /// Those of other versions, and that of the replica which last held this process's lock file.
     Predecessors(String),
     /// This process's, as it shuts down.
     Own(String),
 }
 
 pub(super) async fn begin_lease(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
-    let now = db.now_ms();
+    let (now, version) = (db.now_ms(), format_version());
     let insert = sql(format!(
         "INSERT INTO replicas (id, renewed_at, last_commit, version) \
          VALUES ($1, {now}, 0, $2) ON CONFLICT DO NOTHING"
     ));
-    insert.bind(replica).bind(VERSION).run(db).await
-}
-
-/// Whether a replica below this version has a lease.
-pub(super) async fn has_older_replica(db: &mut DbConnection, version: u32) -> sqlx::Result<bool> {
-    sql("SELECT 1 FROM replicas WHERE version < $1").bind(version).gives_a_row(db).await
+    insert.bind(replica).bind(version).run(db).await
 }
 
 /// Frees what was held under these leases. The jobs' running time counts up to the last renewal.
@@ -42,10 +36,12 @@ pub(super) async fn end_leases(db: &mut DbConnection, filter: LeaseFilter) -> sq
     let mut delete = sql("DELETE FROM replicas WHERE ");
     match &filter {
         LeaseFilter::Everyones => delete.push("TRUE"),
-        LeaseFilter::Expired => delete.push(expired(db)),
-        LeaseFilter::Predecessors(replica) | LeaseFilter::Own(replica) => {
-            delete.push("id = ").push_bind(replica)
+        LeaseFilter::Expired => delete.push(expired(db.now_ms())),
+        LeaseFilter::Predecessors(replica) => {
+            delete.push("version <> ").push_bind(format_version());
+            delete.push(" OR id = ").push_bind(replica)
         }
+        LeaseFilter::Own(replica) => delete.push("id = ").push_bind(replica),
     };
     delete.push(" RETURNING id, renewed_at");
     for (replica, renewed_at) in delete.all::<(String, i64)>(&mut *db).await? {
@@ -86,7 +82,7 @@ pub(super) async fn disconnect_expired(db: &mut DbConnection) -> sqlx::Result<bo
     let disconnect = sql(format!(
         "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \
          ON application_name = id AND usename = current_user WHERE {}",
-        expired(db)
+        expired(db.now_ms())
     ));
     disconnect.gives_a_row(db).await
 }

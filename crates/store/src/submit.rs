@@ -11,7 +11,7 @@ use super::pending_inserts::{Idempotency, NewJob};
 use super::queue_rule::QueueState::NeedsKeys;
 use super::sql::sql;
 use super::writer::{Tx, TxMode};
-use super::{Result, Store, replicas};
+use super::{Result, Store};
 
 pub enum Submitted {
     Created,
@@ -19,8 +19,6 @@ pub enum Submitted {
     Repeated(JobId),
     KeyReused,
     QueueFull,
-    /// A replica whose version is below the job's `min_version` has a lease.
-    OlderReplica,
 }
 
 pub enum Approved {
@@ -47,10 +45,6 @@ impl Store {
                 }
                 if tx.pending_inserts.is_full(&mut tx.db, caller, most, most_of_one).await? {
                     return Ok(Submitted::QueueFull);
-                }
-                let version = new.job.min_version;
-                if version > 1 && replicas::has_older_replica(&mut tx.db, version).await? {
-                    return Ok(Submitted::OlderReplica);
                 }
                 let children = std::mem::take(&mut new.children);
                 tx.pending_inserts.jobs.push(new);

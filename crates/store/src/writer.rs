@@ -323,9 +323,11 @@ impl Committer {
     async fn was_committed(&mut self) -> bool {
         let Database::Postgres(database, _) = &self.database else { return false };
         loop {
-            if let Ok(answer) = postgres::was_committed(database, &self.replica, self.commits).await
-            {
-                return answer;
+            match postgres::was_committed(database, &self.replica, self.commits).await {
+                Ok(answer) => return answer,
+                // A newer version has the database, and this replica is about to exit.
+                Err(error) if is_refusal(&error) => return false,
+                Err(_) => {}
             }
             // Later writes fail meanwhile, so that their callers are not kept waiting.
             while self.writes.try_recv().is_ok() {}

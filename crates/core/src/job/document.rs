@@ -63,10 +63,6 @@ pub struct Job {
     pub images: Vec<String>,
     /// The options as they were given, but with only the keys of `set` and `set_string`.
     pub options: Options,
-    /// Only a server of at least this version may run the job. It counts additions to the options.
-    #[serde(default = "first_version")]
-    #[schema(example = 1)]
-    pub min_version: u32,
     /// The job that a queued job waits for.
     pub queued_behind: Option<JobId>,
     /// Present once a job with `approval=true` has a plan.
@@ -113,10 +109,6 @@ pub struct Job {
     /// What has been sent to the job's callbacks. Absent until there is something to send.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callbacks: Vec<Delivery>,
-}
-
-fn first_version() -> u32 {
-    1
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -210,7 +202,7 @@ impl Job {
             pipeline: None,
             status_callbacks: Vec::new(),
             labels: options.labels(),
-            min_version: options.min_version(),
+
             options,
             queued_behind: None,
             approval: None,

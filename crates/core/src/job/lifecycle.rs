@@ -37,7 +37,8 @@ pub enum Lifecycle {
     Observing,
     /// The job does nothing itself until the jobs that it has made have finished.
     AwaitingChildren(Children),
-    /// Running, in a phase that this version cannot read. It may have written, and can only end.
+    /// Running, but its phase is lost, as when its stored document is damaged. It may have written,
+    /// and can only end.
     Unrecognized,
     Finished {
         outcome: Outcome,

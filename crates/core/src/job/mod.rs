@@ -41,10 +41,6 @@ pub use status::{
 };
 pub use summary::Summary;
 
-/// What this program can run. Raise it, with a migration, for each release that adds something to a
-/// job which the one before would ignore, and so run wrongly.
-pub const VERSION: u32 = 2;
-
 /// A ULID, so ids sort by the time of submission.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String, example = "01JFX3Q8ZK4V7N2M5T9B6C1D0E")]

@@ -195,11 +195,6 @@ impl Options {
         })
     }
 
-    /// The first version of landfall that knows all of these.
-    pub fn min_version(&self) -> u32 {
-        self.in_use().map(|option| option.since).max().unwrap_or(1)
-    }
-
     /// The options of one cluster's job, given those of a job for rings. Only the parent asks for
     /// approval, and only it calls back.
     pub fn for_child(&self, cluster: &str) -> Self {

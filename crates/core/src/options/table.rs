@@ -13,8 +13,6 @@ pub struct Declaration {
     pub name: &'static str,
     pub shape: Shape,
     pub actions: &'static [Action],
-    /// The `min_version` of a job that uses it.
-    pub since: u32,
     pub needs_release: bool,
     /// Whether an automatic rollback gets it from the failed deploy.
     is_inherited: bool,
@@ -40,7 +38,7 @@ pub enum Shape {
 type Check = fn(&str) -> Result<(), String>;
 
 const fn option(shape: Shape, actions: &'static [Action]) -> Declaration {
-    Declaration { name: "", shape, actions, since: 1, needs_release: false, is_inherited: false }
+    Declaration { name: "", shape, actions, needs_release: false, is_inherited: false }
 }
 
 const fn choice<T: VariantNames>(default: &'static str) -> Shape {
@@ -48,10 +46,6 @@ const fn choice<T: VariantNames>(default: &'static str) -> Shape {
 }
 
 impl Declaration {
-    const fn since(self, version: u32) -> Self {
-        Self { since: version, ..self }
-    }
-
     const fn needs_release(self) -> Self {
         Self { needs_release: true, ..self }
     }
@@ -114,13 +108,13 @@ options! {
 
     /// In place of `cluster`, and in order: a cluster's name, `label=value`, or `*` for the rest. A
     /// ring opens when the one before is verified.
-    ring: Vec<String> = option(Shape::List("CLUSTERS", checks::anything), IN_RINGS).since(2);
+    ring: Vec<String> = option(Shape::List("CLUSTERS", checks::anything), IN_RINGS);
 
     /// How many clusters of a ring are written to at once; 5 by default.
-    parallel: u32 = option(Shape::Number { least: 1 }, IN_RINGS).since(2);
+    parallel: u32 = option(Shape::Number { least: 1 }, IN_RINGS);
 
     /// How many clusters may fail before no further one is started; 0 by default.
-    max_failures: u32 = option(Shape::Number { least: 0 }, IN_RINGS).since(2);
+    max_failures: u32 = option(Shape::Number { least: 0 }, IN_RINGS);
 
     /// The namespace of objects that name none; the context's by default.
     namespace: String = option(Shape::Text("NAME", checks::namespace), ANY);
@@ -148,7 +142,6 @@ options! {
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
     settle: GoDuration = option(Shape::Text("DURATION", checks::length_of_time), WAITING)
-        .since(2)
         .inherited_by_rollback();
 
     /// `Kind` or `Kind/name` to leave out of the wait.
@@ -168,17 +161,17 @@ options! {
 
     /// `needed` (the default) rolls the workloads that would otherwise never see a changed ConfigMap
     /// or Secret, `changed` all that use one, and `all` every one. With `never` they are held.
-    restart: Restart = option(choice::<Restart>("needed"), PLANNING).since(2);
+    restart: Restart = option(choice::<Restart>("needed"), PLANNING);
 
     /// Run the chart's tests after the rollout, and before a prune.
-    test: bool = option(Shape::Flag, &[Deploy, Diff]).since(2);
+    test: bool = option(Shape::Flag, &[Deploy, Diff]);
 
     /// Run hooks (the default). `false` skips them all.
-    hooks: bool = option(Shape::FlagOnByDefault, CHANGING).since(2).inherited_by_rollback();
+    hooks: bool = option(Shape::FlagOnByDefault, CHANGING).inherited_by_rollback();
 
     /// The tool whose fields become landfall's: `helm`, `argocd`, `flux`, `kubectl`, or a field
     /// manager's name. `helm` also continues from Helm's record of the release.
-    take_over: Vec<String> = option(Shape::List("TOOL", checks::field_manager), APPLYING).since(2);
+    take_over: Vec<String> = option(Shape::List("TOOL", checks::field_manager), APPLYING);
 
     /// Delete what the release has dropped. A diff shows what would be deleted.
     prune: bool = option(Shape::Flag, &[Deploy, Diff]).needs_release();
@@ -207,10 +200,10 @@ options! {
     /// have it, and it takes the right `delete`.
     #[schema(value_type = Option<String>)]
     #[param(value_type = Option<String>)]
-    ttl: GoDuration = option(Shape::Text("DURATION", checks::time_to_live), APPLYING).since(2).needs_release();
+    ttl: GoDuration = option(Shape::Text("DURATION", checks::time_to_live), APPLYING).needs_release();
 
     /// Write despite the freezes that are in force now, for this reason. It takes the right `freeze`.
-    override_freeze: String = option(Shape::Text("REASON", checks::anything), WRITING).since(2);
+    override_freeze: String = option(Shape::Text("REASON", checks::anything), WRITING);
 
     /// The revision that a rollback restores; by default the last succeeded one that differs from
     /// the present.
@@ -218,7 +211,7 @@ options! {
 
     /// The job that a rollback undoes, in the clusters where it wrote. Over rings it is by default
     /// the newest that has changed the release.
-    job: String = option(Shape::Text("ID", checks::job), &[Rollback]).since(2);
+    job: String = option(Shape::Text("ID", checks::job), &[Rollback]);
 
     /// For `wait`, `delete` and `restart`, with no bundle: `deploy/web`, or `pods` with `selector` or `all`.
     resource: Vec<String> =
@@ -233,26 +226,26 @@ options! {
 
     /// A source that the server has configured: `NAME`, or `NAME/CHART` in a Helm repository or a
     /// registry.
-    source: String = option(Shape::Text("NAME", checks::source), WITH_BUNDLE).since(2);
+    source: String = option(Shape::Text("NAME", checks::source), WITH_BUNDLE);
 
     /// The source's branch, tag, commit, version, range or digest; by default its default branch, or
     /// its highest version.
-    reference as "ref": String = option(Shape::Text("REF", checks::reference), WITH_BUNDLE).since(2);
+    reference as "ref": String = option(Shape::Text("REF", checks::reference), WITH_BUNDLE);
 
     /// Reuse stored inputs: `current`, a job's id, or `CLUSTER/NAMESPACE/RELEASE[@REVISION]`.
-    from: String = option(Shape::Text("WHAT", checks::reuse), WITH_BUNDLE).since(2);
+    from: String = option(Shape::Text("WHAT", checks::reuse), WITH_BUNDLE);
 
     /// Change an image: `NAME:TAG`, `NAME@DIGEST` or `OLD=NEW`. One that matches nothing is an error.
-    image: Vec<String> = option(Shape::List("NAME:TAG", checks::image), APPLYING).since(2);
+    image: Vec<String> = option(Shape::List("NAME:TAG", checks::image), APPLYING);
 
     /// A chart's value, as for Helm's `--set`. The job shows only its key.
-    set: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE).since(2);
+    set: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE);
 
     /// The same, with the value always taken as text.
-    set_string: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE).since(2);
+    set_string: Vec<String> = option(Shape::List("KEY=VALUE", checks::assignments), WITH_BUNDLE);
 
     /// A file of values inside the archive or the source, from the chart's folder or from the top.
-    values_file: Vec<String> = option(Shape::List("FILE", checks::anything), WITH_BUNDLE).since(2);
+    values_file: Vec<String> = option(Shape::List("FILE", checks::anything), WITH_BUNDLE);
 
     /// A folder inside the archive or the source.
     path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);

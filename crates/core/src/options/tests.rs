@@ -71,15 +71,6 @@ fn the_timeout_depends_on_the_action() {
 }
 
 #[test]
-fn only_an_option_that_changes_what_a_job_does_needs_a_newer_server() {
-    for (query, version) in
-        [("prune=true&release=a", 1), ("restart=needed", 1), ("restart=all", 2), ("settle=0", 2)]
-    {
-        assert_eq!(options(query, Given).unwrap().min_version(), version, "{query}");
-    }
-}
-
-#[test]
 fn an_automatic_rollback_inherits_how_to_roll_out_but_no_leave_to_delete() {
     let deploy = "release=a&cluster=b&timeout=1m&settle=5s&replace=any&restart=all&prune=true&allow_data_loss=true&approval=true&label=a=1&rollback_on_failure=true";
     let rollback =

@@ -102,8 +102,9 @@ mod tests {
                 format!("`{group}`: {}", kinds.join(", "))
             });
             let groups = groups.collect::<Vec<_>>().join("; ");
-            table +=
-                &format!("| [{operator}](../crates/core/src/health/catalog/{operator}.toml) | {groups} |\n");
+            table += &format!(
+                "| [{operator}](../crates/core/src/health/catalog/{operator}.toml) | {groups} |\n"
+            );
         }
         let manual = read("../../docs/operators.md");
         assert!(

@@ -164,7 +164,7 @@ impl Baseline {
         manifest
     }
 
-    /// Whether landfall has written the object since, as an older replica does without a record.
+    /// Whether landfall has written the object since, with a request whose answer was lost.
     pub fn is_outdated(&self, live: &Value) -> bool {
         self.basis == Basis::Answer
             && applied_at(live.items("metadata.managedFields"), &self.manager) > self.applied_at

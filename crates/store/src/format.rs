@@ -1,37 +1,23 @@
-//! Brings a database to this version's schema. Each migration is one file for each database.
+//! The format of the stored data, which is what its migrations make it. Each migration is one file
+//! for each database.
 
-use sqlx::migrate::{MigrateError, Migration, Migrator};
+use sqlx::migrate::{Migration, Migrator};
 
-use super::open_error::OpenError;
-use super::postgres;
-use super::sql::DbConnection;
-
-static SQLITE: Migrator = sqlx::migrate!("./migrations");
+pub(super) static SQLITE: Migrator = sqlx::migrate!("./migrations");
 static POSTGRES: Migrator = sqlx::migrate!("./migrations/postgres");
 
+/// The number of the last migration. Two programs are the same version if they have the same.
+pub(super) fn format_version() -> i64 {
+    SQLITE.iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
 /// For the first three, databases in use hold the checksums of SQLite's files.
-fn for_postgres() -> Migrator {
+pub(super) fn for_postgres() -> Migrator {
     let mut migrations: Vec<Migration> = POSTGRES.iter().cloned().collect();
     for (migration, for_sqlite) in migrations.iter_mut().zip(SQLITE.iter()).take(3) {
         migration.checksum.clone_from(&for_sqlite.checksum);
     }
     Migrator::with_migrations(migrations)
-}
-
-pub(super) async fn migrate(db: &mut DbConnection) -> Result<(), OpenError> {
-    let outcome = match db {
-        DbConnection::Sqlite(db) => SQLITE.run(db).await,
-        DbConnection::Postgres(db) => {
-            if !postgres::is_utf8(db).await? {
-                return Err(OpenError::Encoding);
-            }
-            for_postgres().run(db).await
-        }
-    };
-    outcome.map_err(|error| match error {
-        MigrateError::VersionMissing(_) => OpenError::Newer,
-        other => OpenError::Migration(other),
-    })
 }
 
 #[cfg(test)]

@@ -1,0 +1,21 @@
+-- Two versions never work on one database at once, so no job names the version that it needs.
+ALTER TABLE queue DROP COLUMN min_version;
+ALTER TABLE jobs DROP COLUMN min_version;
+DROP FUNCTION refuse_replica_without_chunks CASCADE;
+
+-- A program's version is the number of its last migration. Each transaction begins with this check.
+CREATE FUNCTION require_version(own BIGINT) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF own <> (SELECT max(version) FROM _sqlx_migrations) THEN
+        RAISE 'a newer landfall has upgraded the database; upgrade this replica too';
+    END IF;
+END $$;
+
+-- The same for a lease, which a replica that was frozen or cut off would otherwise renew or take again.
+CREATE FUNCTION require_version_of_replica() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM require_version(NEW.version);
+    RETURN NEW;
+END $$;
+CREATE TRIGGER replicas_have_one_version BEFORE INSERT OR UPDATE OF renewed_at ON replicas
+    FOR EACH ROW EXECUTE FUNCTION require_version_of_replica();
