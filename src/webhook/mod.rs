@@ -2,6 +2,7 @@
 
 mod inbound;
 mod outbound;
+mod request;
 mod status;
 
 use aws_lc_rs::hmac;
@@ -9,7 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 pub use inbound::{Provider, Push, Trigger};
-pub use outbound::{Format, Receiver, Request};
+pub use outbound::{Format, Receiver};
+pub use request::Request;
 pub use status::Forge;
 
 /// A Standard Webhooks secret.

@@ -1,13 +1,12 @@
 //! What a callback's receiver is sent.
 
-use jiff::Timestamp;
 use landfall_core::job::{EventBody, Job, ReleaseHealth, ReleaseStatus, State};
 use landfall_core::text::some_of;
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Forge, SigningKey};
+use super::{Forge, Request, SigningKey};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,13 +24,6 @@ pub enum Receiver {
     Json { url: Url, key: SigningKey },
     Slack { url: Url, key: Option<SigningKey> },
     Status(Forge),
-}
-
-/// One POST of JSON.
-pub struct Request {
-    pub url: Url,
-    pub headers: Vec<(&'static str, String)>,
-    pub body: String,
 }
 
 impl Receiver {
@@ -80,19 +72,6 @@ impl Receiver {
                 Request::signed(id, url, key.as_ref(), &body)
             }
         })
-    }
-}
-
-impl Request {
-    /// With the Standard Webhooks headers.
-    fn signed(id: &str, url: &Url, key: Option<&SigningKey>, body: &serde_json::Value) -> Self {
-        let body = body.to_string();
-        let timestamp = Timestamp::now().as_second().to_string();
-        let mut headers = Vec::from_iter(
-            key.map(|key| ("webhook-signature", key.sign(id, &timestamp, body.as_bytes()))),
-        );
-        headers.extend([("webhook-id", id.to_owned()), ("webhook-timestamp", timestamp)]);
-        Self { url: url.clone(), headers, body }
     }
 }
 

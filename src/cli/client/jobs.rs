@@ -4,10 +4,11 @@ use landfall_core::job::Job;
 use reqwest::Method;
 use serde::Deserialize;
 
-use super::arguments::{Filters, JobArgument, Query};
+use super::arguments::{Filters, JobArgument};
 use super::connection::{Answer, ApiClient, job_path};
 use super::follow::{self, DiffFormat};
 use super::output::{show, table, time};
+use super::query::Query;
 
 pub async fn list(filters: &Filters) -> anyhow::Result<u8> {
     #[derive(Deserialize)]

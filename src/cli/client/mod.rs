@@ -10,6 +10,7 @@ mod freezes;
 mod jobs;
 mod option_flags;
 mod output;
+mod query;
 mod releases;
 mod status;
 mod submit;

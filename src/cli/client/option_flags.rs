@@ -6,7 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use landfall_core::options::{Action, DECLARATIONS, Declaration, Options, Shape};
 use utoipa::IntoParams;
 
-use super::arguments::Query;
+use super::query::Query;
 
 /// The others are the subcommand and its positional arguments.
 fn has_flag(option: &Declaration, action: Action) -> bool {

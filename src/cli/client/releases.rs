@@ -10,9 +10,10 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::arguments::{Query, Server};
+use super::arguments::Server;
 use super::connection::{Answer, ApiClient, job_path, segment};
 use super::output::{show, table, time};
+use super::query::Query;
 
 #[derive(Args)]
 pub struct ReleaseArguments {

@@ -8,6 +8,13 @@ use reqwest::{Client, Response, Url};
 use super::{Error, Sources};
 use crate::http_client;
 
+/// A chart or a Flux artifact.
+pub(super) struct Artifact {
+    pub archive: Bytes,
+    pub version: Option<String>,
+    pub digest: String,
+}
+
 impl Sources {
     /// It follows no redirect. It is built on first use, since loading certificates would slow every start.
     pub(super) async fn http_client(&self) -> Result<&Client, Error> {

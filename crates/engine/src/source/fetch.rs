@@ -6,19 +6,13 @@ use bytes::Bytes;
 use landfall_core::job::Origin;
 use landfall_core::manifest::{Input, Part, Selection};
 
-use super::catalog::{full_names, may_be_commit};
+use super::allowed_refs::{full_names, may_be_commit};
+use super::download::Artifact;
 use super::git::{Depth, Git, RemoteRef};
 use super::{AllowedRefs, Error, Location, Named, Repository, Sources};
 
 /// The most refs that are searched for a commit which is the tip of none. Branches come first.
 const SEARCHED_REFS: usize = 500;
-
-/// A chart or a Flux artifact.
-pub(super) struct Artifact {
-    pub archive: Bytes,
-    pub version: Option<String>,
-    pub digest: String,
-}
 
 impl Sources {
     /// Gives `input` its files and its origin.

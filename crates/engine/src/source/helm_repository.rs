@@ -7,8 +7,8 @@ use reqwest::{Response, StatusCode, Url};
 use tokio::task::block_in_place;
 
 use super::cache::Cached;
-use super::download::{read_body, server, unreachable};
-use super::{AllowedRefs, Artifact, Error, Sources, helm_index, versions};
+use super::download::{Artifact, read_body, server, unreachable};
+use super::{AllowedRefs, Error, Sources, helm_index, versions};
 
 const INDEX_BYTES: usize = 64 << 20;
 const MOST_REDIRECTS: usize = 5;

@@ -4,6 +4,7 @@
 //! scratch folder with a clean environment and bounded time, memory and output. It can reach no other
 //! file, and no socket but that of the cluster view which a chart is given.
 
+mod allowed_refs;
 mod cache;
 mod catalog;
 mod chart_files;
@@ -40,9 +41,9 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::block_in_place;
 
 use cache::Cache;
-use fetch::Artifact;
 
-pub use catalog::{AllowedRefs, Catalog, Location, Named, Source};
+pub use allowed_refs::AllowedRefs;
+pub use catalog::{Catalog, Location, Named, Source};
 pub use git::Repository;
 pub use helm::{Chart, Release, Variant, ViewAddress};
 pub use helm_repository::HelmRepository;

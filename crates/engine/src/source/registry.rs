@@ -13,9 +13,9 @@ use oci_client::{Client, Reference};
 use reqwest::Url;
 use reqwest::header::WWW_AUTHENTICATE;
 
-use super::download::{read_chunks, server, too_large, unreachable};
+use super::download::{Artifact, read_chunks, server, too_large, unreachable};
 use super::versions::{self, Range};
-use super::{AllowedRefs, Artifact, Error, Sources, credential_helper};
+use super::{AllowedRefs, Error, Sources, credential_helper};
 
 const CONTENT_TYPES: [&str; 3] = [
     "application/vnd.cncf.helm.chart.content.v1.tar+gzip",

@@ -1,0 +1,52 @@
+//! The query string of a request, built from flags.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Default)]
+pub struct Query(Vec<(String, String)>);
+
+impl Query {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Adds a value unless the flags have given one.
+    pub fn or_insert(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        if self.get(name).is_some() { self } else { self.each(name, [value]) }
+    }
+
+    pub fn add(&mut self, flags: &impl Serialize) -> &mut Self {
+        for (name, value) in serde_json::json!(flags).as_object().into_iter().flatten() {
+            let values = value
+                .as_array()
+                .map_or(std::slice::from_ref(value), Vec::as_slice)
+                .iter()
+                .filter(|value| !value.is_null());
+            self.each(
+                name,
+                values.map(|value: &Value| {
+                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+                }),
+            );
+        }
+        self
+    }
+
+    pub fn each(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = impl ToString>,
+    ) -> &mut Self {
+        self.0.extend(values.into_iter().map(|value| (name.to_owned(), value.to_string())));
+        self
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish())
+    }
+}
