@@ -107,7 +107,7 @@ async fn take_delivery(
     drop(turn);
     let push = match read {
         Ok(push) => push,
-        Err(ignored) => return Ok(Json(Ignored { ignored }).into_response()),
+        Err(why) => return Ok(Json(Ignored { ignored: why.to_string() }).into_response()),
     };
     let jobs = app.submitter.submit_push(name, webhook, &push, &body).await?;
     answer(app, jobs, "the push has changed none of the targets' paths").await

@@ -42,6 +42,33 @@ pub struct Push {
     pub actor: Option<String>,
 }
 
+/// Why an authentic delivery deploys nothing. The sender gets this text in the response.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum IgnoreReason {
+    #[error("the payload is not JSON")]
+    NotJson,
+    #[error("the payload takes over 128 MiB once it is parsed")]
+    TooLarge,
+    #[error("the payload names no valid commit and ref")]
+    InvalidCommitOrRef,
+    #[error("this is a ping; the hook is set up right")]
+    Ping,
+    #[error("this hook acts on pushes, not on {event:?}")]
+    NotPush { event: String },
+    #[error("this hook acts on workflow_run of {workflow:?}, not on {event:?}")]
+    NotWorkflowRun { workflow: String, event: String },
+    #[error("this hook acts on {wanted}, not on {found}")]
+    OtherRef { wanted: String, found: String },
+    #[error("{0} was deleted, and a deletion deploys nothing")]
+    RefDeleted(String),
+    #[error("this hook acts on the workflow {wanted:?}, not on {found:?}")]
+    OtherWorkflow { wanted: String, found: String },
+    #[error("the workflow has not succeeded")]
+    WorkflowNotSucceeded,
+    #[error("the workflow ran for a pull request or a fork")]
+    PullRequestOrFork,
+}
+
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
@@ -88,30 +115,30 @@ impl Trigger {
     }
 
     /// What an authentic delivery asks to deploy, or why it asks for nothing.
-    pub fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<Push, String> {
+    pub fn read(&self, headers: &HeaderMap, body: &[u8]) -> Result<Push, IgnoreReason> {
         let bytes = payload(body);
-        let text = str::from_utf8(&bytes).map_err(|_| "the payload is not JSON")?;
+        let text = str::from_utf8(&bytes).map_err(|_| IgnoreReason::NotJson)?;
         if size::of_json(text) > MOST_PARSED_BYTES {
-            return Err("the payload takes over 128 MiB once it is parsed".into());
+            return Err(IgnoreReason::TooLarge);
         }
-        let payload: Value = serde_json::from_str(text).map_err(|_| "the payload is not JSON")?;
+        let payload: Value = serde_json::from_str(text).map_err(|_| IgnoreReason::NotJson)?;
         let event = match self.provider {
             Provider::Github => header(headers, "x-github-event"),
             Provider::Gitlab => header(headers, "x-gitlab-event"),
             Provider::Gitea => header(headers, "x-gitea-event"),
         };
         let push = match (event, &self.workflow) {
-            ("ping", _) => return Err("this is a ping; the hook is set up right".into()),
+            ("ping", _) => return Err(IgnoreReason::Ping),
             ("push" | "Push Hook" | "Tag Push Hook", None) => pushed(&payload)?,
             ("workflow_run", Some(workflow)) => built(&payload, workflow)?,
             (_, None) => {
-                return Err(format!("this hook acts on pushes, not on {:?}", shorten(event, 40)));
+                return Err(IgnoreReason::NotPush { event: shorten(event, 40) });
             }
             (_, Some(workflow)) => {
-                return Err(format!(
-                    "this hook acts on workflow_run of {workflow:?}, not on {:?}",
-                    shorten(event, 40)
-                ));
+                return Err(IgnoreReason::NotWorkflowRun {
+                    workflow: workflow.clone(),
+                    event: shorten(event, 40),
+                });
             }
         };
         // Both go to git's command line.
@@ -119,11 +146,11 @@ impl Trigger {
         let is_ref = push.reference.len() <= 1024
             && !push.reference.contains(|c: char| c.is_control() || " :*?[\\^~".contains(c));
         if !is_commit(&push.commit) || !is_ref {
-            Err("the payload names no valid commit and ref".into())
+            Err(IgnoreReason::InvalidCommitOrRef)
         } else if glob_matches(&self.refs, &push.reference) {
             Ok(push)
         } else {
-            Err(format!("this hook acts on {}, not on {}", self.refs, push.reference))
+            Err(IgnoreReason::OtherRef { wanted: self.refs.clone(), found: push.reference })
         }
     }
 }
@@ -134,14 +161,11 @@ fn actor(payload: &Value) -> Option<String> {
     names.into_iter().find(|name| !name.is_empty()).map(|name| shorten(&one_line(name), 255))
 }
 
-fn pushed(payload: &Value) -> Result<Push, String> {
+fn pushed(payload: &Value) -> Result<Push, IgnoreReason> {
     let reference = payload.text("ref");
     let after = payload.text("after");
     if payload.flag("deleted") || !after.is_empty() && after.bytes().all(|digit| digit == b'0') {
-        return Err(format!(
-            "{} was deleted, and a deletion deploys nothing",
-            shorten(reference, 200)
-        ));
+        return Err(IgnoreReason::RefDeleted(shorten(reference, 200)));
     }
     // For an annotated tag, `after` is the tag object.
     let peeled = [payload.text("checkout_sha"), payload.text("head_commit.id")]
@@ -151,20 +175,20 @@ fn pushed(payload: &Value) -> Result<Push, String> {
     Ok(Push { reference: reference.to_owned(), commit: commit.to_owned(), actor: actor(payload) })
 }
 
-fn built(payload: &Value, workflow: &str) -> Result<Push, String> {
+fn built(payload: &Value, workflow: &str) -> Result<Push, IgnoreReason> {
     let run = payload.at("workflow_run");
     if run.text("name") != workflow && run.text("path").rsplit('/').next() != Some(workflow) {
-        Err(format!(
-            "this hook acts on the workflow {workflow:?}, not on {:?}",
-            shorten(run.text("name"), 80)
-        ))
+        Err(IgnoreReason::OtherWorkflow {
+            wanted: workflow.to_owned(),
+            found: shorten(run.text("name"), 80),
+        })
     } else if payload.text("action") != "completed" || run.text("conclusion") != "success" {
-        Err("the workflow has not succeeded".into())
+        Err(IgnoreReason::WorkflowNotSucceeded)
     } else if run.text("event").starts_with("pull_request")
         || run.at("head_repository.id") != payload.at("repository.id")
     {
         // A fork can name its own branch `main`.
-        Err("the workflow ran for a pull request or a fork".into())
+        Err(IgnoreReason::PullRequestOrFork)
     } else {
         Ok(Push {
             reference: format!("refs/heads/{}", run.text("head_branch")),
@@ -250,6 +274,8 @@ mod tests {
 
     #[test]
     fn a_delivery_names_its_commit_or_says_why_not() {
+        use IgnoreReason as Why;
+
         let (commit, tag) = ("c".repeat(40), "d".repeat(40));
         let run = |field: &str, value: Value| {
             let mut run = json!({"name": "CI", "conclusion": "success", "event": "push", "head_branch": "main", "head_sha": commit, "head_repository": {"id": 1}});
@@ -262,54 +288,77 @@ mod tests {
         );
         let tags = trigger(Provider::Gitlab, "", "refs/tags/v*", None);
         for (trigger, event, payload, outcome) in [
-            (&pushes, "push", json!({"ref": "refs/heads/main", "after": commit}), &*commit),
+            (
+                &pushes,
+                "push",
+                json!({"ref": "refs/heads/main", "after": commit}),
+                Ok(commit.clone()),
+            ),
             (
                 &pushes,
                 "push",
                 json!({"ref": "refs/heads/main-2", "after": commit}),
-                "not on refs/heads/main-2",
+                Err(Why::OtherRef {
+                    wanted: "refs/heads/main".into(),
+                    found: "refs/heads/main-2".into(),
+                }),
             ),
             (
                 &pushes,
                 "push",
                 json!({"ref": "refs/heads/main", "after": "0".repeat(40)}),
-                "deleted",
+                Err(Why::RefDeleted("refs/heads/main".into())),
             ),
             (
                 &pushes,
                 "push",
                 json!({"ref": "refs/heads/main", "after": "--upload-pack=x"}),
-                "no valid commit",
+                Err(Why::InvalidCommitOrRef),
             ),
-            (&pushes, "ping", json!({}), "ping"),
+            (&pushes, "ping", json!({}), Err(Why::Ping)),
             (
                 &tags,
                 "Tag Push Hook",
                 json!({"ref": "refs/tags/v1", "after": tag, "checkout_sha": commit}),
-                &commit,
+                Ok(commit.clone()),
             ),
             (
                 &tags,
                 "Tag Push Hook",
                 json!({"ref": "refs/tags/v1:refs/x", "after": commit}),
-                "no valid commit",
+                Err(Why::InvalidCommitOrRef),
             ),
-            (&builds, "workflow_run", run("id", json!(1)), &commit),
-            (&builds, "workflow_run", run("conclusion", json!("failure")), "not succeeded"),
-            (&builds, "workflow_run", run("name", json!("Lint")), "not on \"Lint\""),
-            (&builds, "workflow_run", run("head_repository", json!({"id": 2})), "fork"),
+            (&builds, "workflow_run", run("id", json!(1)), Ok(commit.clone())),
+            (
+                &builds,
+                "workflow_run",
+                run("conclusion", json!("failure")),
+                Err(Why::WorkflowNotSucceeded),
+            ),
+            (
+                &builds,
+                "workflow_run",
+                run("name", json!("Lint")),
+                Err(Why::OtherWorkflow { wanted: "CI".into(), found: "Lint".into() }),
+            ),
+            (
+                &builds,
+                "workflow_run",
+                run("head_repository", json!({"id": 2})),
+                Err(Why::PullRequestOrFork),
+            ),
             (
                 &builds,
                 "push",
                 json!({"ref": "refs/heads/main", "after": commit}),
-                "acts on workflow_run",
+                Err(Why::NotWorkflowRun { workflow: "CI".into(), event: "push".into() }),
             ),
         ] {
             let read = trigger.read(
                 &headers(&[("x-github-event", event), ("x-gitlab-event", event)]),
                 payload.to_string().as_bytes(),
             );
-            assert!(read.map_or_else(|why| why, |push| push.commit).contains(outcome), "{payload}");
+            assert_eq!(read.map(|push| push.commit), outcome, "{payload}");
         }
     }
 }
