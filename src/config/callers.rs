@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
-use super::{Config, Name};
+use super::{Config, Mistake, Name};
 
 #[derive(Deserialize)]
 #[serde(try_from = "Table")]
@@ -73,37 +73,34 @@ impl Caller {
     }
 }
 
-/// A mistake that no one table shows, with its offset in the file.
-pub(super) fn contradiction(config: &Config) -> Option<(usize, String)> {
+/// A mistake that no one table shows.
+pub(super) fn contradiction(config: &Config) -> Option<Mistake> {
     let mut tokens = HashSet::new();
     config.callers.iter().find_map(|(Name(name), Caller(table))| {
-        let is_known = |cluster: &str| {
-            cluster == "default" || config.clusters.contains_key(&Name(cluster.to_owned()))
-        };
         if let Some(cluster) =
-            table.clusters.iter().flatten().find(|cluster| !is_known(cluster.get_ref()))
+            table.clusters.iter().flatten().find(|cluster| !config.has_cluster(cluster.get_ref()))
         {
-            return Some((
+            return Some(Mistake::at(
                 cluster.span().start,
                 format!("there is no cluster `{}`", cluster.get_ref()),
             ));
         }
         let serves_hook = config.hooks.values().any(|hook| hook.caller.as_ref() == Some(name));
         if table.token_sha256.is_none() && table.oidc.is_none() && !serves_hook {
-            return Some((
+            return Some(Mistake::at(
                 table.allow.span().start,
-                "a caller needs `token_sha256` or `oidc`, unless a hook uses it".to_owned(),
+                "a caller needs `token_sha256` or `oidc`, unless a hook uses it",
             ));
         }
         if *name == Grant::local().caller {
-            return Some((
+            return Some(Mistake::at(
                 table.allow.span().start,
                 format!("the name `{name}` is reserved for a server with no callers"),
             ));
         }
         let repeated =
             table.token_sha256.as_ref().filter(|hash| !tokens.insert(hash.get_ref().0))?;
-        Some((repeated.span().start, "two callers have the same token".to_owned()))
+        Some(Mistake::at(repeated.span().start, "two callers have the same token"))
     })
 }
 

@@ -7,7 +7,7 @@ use landfall_engine::cluster::{Access, ClusterSettings};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Config, Name};
+use super::{Config, Mistake, Name};
 
 #[derive(Deserialize)]
 #[serde(try_from = "ClusterTable")]
@@ -63,21 +63,20 @@ impl TryFrom<ClusterTable> for Cluster {
     }
 }
 
-/// A `require_from` that no deploy could ever meet, with its offset in the file.
-pub(super) fn contradiction(config: &Config) -> Option<(usize, String)> {
+/// A `require_from` that no deploy could ever meet.
+pub(super) fn contradiction(config: &Config) -> Option<Mistake> {
     let find = |name: &String| config.clusters.get(&Name(name.clone()));
     config.clusters.iter().find_map(|(Name(name), cluster)| {
         let required = cluster.settings.require_from.as_ref()?;
-        // The command line may add the cluster `default`.
-        if find(required).is_none() && required != "default" {
-            return Some((cluster.offset, format!("there is no cluster `{required}`")));
+        if !config.has_cluster(required) {
+            return Some(Mistake::at(cluster.offset, format!("there is no cluster `{required}`")));
         }
         let earlier = std::iter::successors(Some(required), |name| {
             find(name)?.settings.require_from.as_ref()
         });
         let is_circular = earlier.take(config.clusters.len()).any(|earlier| earlier == name);
         is_circular.then(|| {
-            (
+            Mistake::at(
                 cluster.offset,
                 format!(
                     "`require_from` leads back to `{name}`, so nothing could be deployed there"

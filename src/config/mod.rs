@@ -66,6 +66,19 @@ pub enum Error {
     Invalid { path: PathBuf, line: usize, message: String },
 }
 
+/// A mistake in the file.
+struct Mistake {
+    /// In bytes from the start of the file.
+    offset: usize,
+    message: String,
+}
+
+impl Mistake {
+    fn at(offset: usize, message: impl Into<String>) -> Self {
+        Self { offset, message: message.into() }
+    }
+}
+
 /// The name of a cluster or a caller. It appears in URLs, logs and metrics.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
@@ -158,70 +171,72 @@ impl Config {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path)
             .map_err(|error| Error::Unreadable(path.to_owned(), error))?;
-        let line_at =
-            |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let invalid = |offset: usize, message: &str| Error::Invalid {
-            path: path.to_owned(),
-            line: line_at(offset),
-            message: message.to_owned(),
-        };
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Self::parse(&text, folder).map_err(|Mistake { offset, message }| {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            Error::Invalid { path: path.to_owned(), line, message }
+        })
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
         // toml's own rendering quotes the line, which may hold a token pasted by mistake.
-        let mut config: Self = toml::from_str(&text)
-            .map_err(|error| invalid(error.span().unwrap_or_default().start, error.message()))?;
-        if let Some((offset, message)) =
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            Mistake::at(error.span().unwrap_or_default().start, error.message())
+        })?;
+        if let Some(mistake) =
             callers::contradiction(&config).or_else(|| clusters::contradiction(&config))
         {
-            return Err(invalid(offset, &message));
+            return Err(mistake);
         }
-        let folder = path.parent().unwrap_or(Path::new(""));
-        (config.webhooks, config.catalog) =
-            config.resolve(folder).map_err(|(offset, message)| invalid(offset, &message))?;
+        (config.webhooks, config.catalog) = config.resolve(folder)?;
         if let Some(table) = &config.sign_in_table {
             let settings = table.get_ref().resolve(&config, folder);
             config.sign_in = Some(
-                settings.map_err(|why| invalid(table.span().start, &format!("sign_in: {why}")))?,
+                settings
+                    .map_err(|why| Mistake::at(table.span().start, format!("sign_in: {why}")))?,
             );
         }
         config.anchor_paths(folder);
         Ok(config)
     }
 
-    /// A mistake comes with its offset in the file.
-    fn resolve(&self, folder: &Path) -> Result<(Webhooks, Catalog), (usize, String)> {
+    /// `default` always counts, since the command line may add that cluster.
+    fn has_cluster(&self, name: &str) -> bool {
+        name == "default" || self.clusters.contains_key(&Name(name.to_owned()))
+    }
+
+    fn resolve(&self, folder: &Path) -> Result<(Webhooks, Catalog), Mistake> {
         let (mut webhooks, mut catalog) = (Webhooks::default(), Catalog::default());
         for (Name(name), table) in &self.sources {
-            let source = table
-                .get_ref()
-                .resolve(folder)
-                .map_err(|why| (table.span().start, format!("source `{name}`: {why}")))?;
+            let source = table.get_ref().resolve(folder).map_err(|why| {
+                Mistake::at(table.span().start, format!("source `{name}`: {why}"))
+            })?;
             catalog.sources.insert(name.clone(), source);
         }
         for (Name(name), table) in &self.sops {
             let key = table
                 .get_ref()
                 .resolve(name, folder)
-                .map_err(|why| (table.span().start, format!("sops `{name}`: {why}")))?;
+                .map_err(|why| Mistake::at(table.span().start, format!("sops `{name}`: {why}")))?;
             catalog.age_keys.push(key);
         }
         for (Name(name), table) in &self.hooks {
             let (webhook, repository) = table
                 .resolve(name, self, &catalog, folder)
-                .map_err(|why| (table.offset(), format!("hook `{name}`: {why}")))?;
+                .map_err(|why| Mistake::at(table.offset(), format!("hook `{name}`: {why}")))?;
             webhooks.git.insert(name.clone(), webhook);
             catalog.webhook_repositories.insert(name.clone(), repository);
         }
         for (Name(name), table) in &self.callbacks {
-            let receiver = table
-                .get_ref()
-                .resolve(&catalog, &webhooks, folder)
-                .map_err(|why| (table.span().start, format!("callback `{name}`: {why}")))?;
+            let receiver = table.get_ref().resolve(&catalog, &webhooks, folder).map_err(|why| {
+                Mistake::at(table.span().start, format!("callback `{name}`: {why}"))
+            })?;
             webhooks.receivers.insert(name.clone(), receiver);
         }
         if let Some(text) = &self.public_url {
-            let url = http_url(text.get_ref()).ok_or((
-                text.span().start,
-                "`public_url` must be an http or https URL".to_owned(),
-            ))?;
+            let url = http_url(text.get_ref()).ok_or_else(|| {
+                Mistake::at(text.span().start, "`public_url` must be an http or https URL")
+            })?;
             webhooks.public_url = Some(url.as_str().trim_end_matches('/').to_owned());
         }
         self.status.check(&webhooks)?;

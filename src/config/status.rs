@@ -7,7 +7,7 @@ use landfall_core::plan::drift::Managers;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Webhooks;
+use super::{Mistake, Webhooks};
 use crate::webhook::Receiver;
 
 #[derive(Clone, Default, Deserialize)]
@@ -34,14 +34,13 @@ impl StatusSettings {
         Managers { manual: self.manual_managers.clone(), ignored: self.ignored_managers.clone() }
     }
 
-    /// A mistake comes with its offset in the file.
-    pub(super) fn check(&self, webhooks: &Webhooks) -> Result<(), (usize, String)> {
+    pub(super) fn check(&self, webhooks: &Webhooks) -> Result<(), Mistake> {
         if let Some(interval) = &self.interval
             && interval.get_ref().duration() < Duration::from_secs(1)
         {
-            return Err((
+            return Err(Mistake::at(
                 interval.span().start,
-                "`status.interval` must be at least 1s".to_owned(),
+                "`status.interval` must be at least 1s",
             ));
         }
         for name in &self.callbacks {
@@ -55,7 +54,7 @@ impl StatusSettings {
                 }
                 Some(_) => continue,
             };
-            return Err((
+            return Err(Mistake::at(
                 name.span().start,
                 format!("status: the callback `{}` {mistake}", name.get_ref()),
             ));

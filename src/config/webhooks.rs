@@ -263,9 +263,7 @@ impl GitWebhookTable {
         {
             return Err(format!("there is no callback `{callback}`"));
         }
-        match options.cluster.as_ref().filter(|cluster| {
-            *cluster != "default" && !config.clusters.contains_key(&Name((*cluster).clone()))
-        }) {
+        match options.cluster.as_ref().filter(|cluster| !config.has_cluster(cluster)) {
             Some(cluster) => Err(format!("there is no cluster `{cluster}`")),
             None => Ok(options),
         }
