@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use glob::{MatchOptions, Pattern};
-use landfall_core::manifest::plain_value;
+use landfall_core::manifest::{is_package_of, plain_value};
 use landfall_core::object::Object;
 use serde_json::Value;
 
@@ -52,12 +52,7 @@ fn local_dependencies(chart: &Path) -> anyhow::Result<BTreeMap<String, PathBuf>>
     let is_vendored = |name: &str| {
         vendored.iter().any(|path| {
             let file = path.file_name().unwrap_or_default().to_string_lossy();
-            let version = file
-                .strip_prefix(name)
-                .and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".tgz"));
-            version.is_some_and(|version| {
-                version.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
-            }) || metadata(&path.join("Chart.yaml")).text("name") == name
+            is_package_of(&file, name) || metadata(&path.join("Chart.yaml")).text("name") == name
         })
     };
     ensure!(chart.join("Chart.yaml").is_file(), "it has no Chart.yaml");

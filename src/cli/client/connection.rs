@@ -10,6 +10,7 @@ use landfall_core::text::{one_line, shorten, with_causes};
 use landfall_engine::http_client;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -52,6 +53,14 @@ impl<T: DeserializeOwned> Answer<T> {
             .context("the server's answer cannot be read; is this client older than the server?")?;
         Ok(Self { document, value })
     }
+}
+
+/// One page of a list.
+#[derive(Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The cursor of the next page.
+    pub next: Option<String>,
 }
 
 impl ApiClient {

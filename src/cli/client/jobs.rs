@@ -2,22 +2,16 @@
 
 use landfall_core::job::Job;
 use reqwest::Method;
-use serde::Deserialize;
 
 use super::arguments::{Filters, JobArgument};
-use super::connection::{Answer, ApiClient, job_path};
+use super::connection::{Answer, ApiClient, Page, job_path};
 use super::follow::{self, DiffFormat};
 use super::output::{show, table, time};
 use super::query::Query;
 
 pub async fn list(filters: &Filters) -> anyhow::Result<u8> {
-    #[derive(Deserialize)]
-    struct Page {
-        items: Vec<Job>,
-    }
-
     let path = format!("/v1/jobs?{}", Query::default().add(filters));
-    let Answer { document, value: Page { items } } =
+    let Answer { document, value: Page { items, .. } } =
         ApiClient::new(&filters.server)?.ask(Method::GET, &path).await?;
     let row = |job: Job| {
         let (id, action, state) =

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use landfall_core::object::json;
 use serde::Serialize;
-use serde_json::Value;
 
 #[derive(Default)]
 pub struct Query(Vec<(String, String)>);
@@ -25,12 +25,7 @@ impl Query {
                 .map_or(std::slice::from_ref(value), Vec::as_slice)
                 .iter()
                 .filter(|value| !value.is_null());
-            self.each(
-                name,
-                values.map(|value: &Value| {
-                    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-                }),
-            );
+            self.each(name, values.map(json::unquoted));
         }
         self
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::arguments::Server;
-use super::connection::{Answer, ApiClient, job_path, segment};
+use super::connection::{Answer, ApiClient, Page, job_path, segment};
 use super::output::{show, table, time};
 use super::query::Query;
 
@@ -63,12 +63,6 @@ impl ReleaseArguments {
             }
         }
     }
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    items: Vec<T>,
-    next: Option<String>,
 }
 
 #[derive(Args, Serialize)]

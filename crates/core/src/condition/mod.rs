@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::object::Object;
+use crate::object::{Object, json};
 use jsonpath::JsonPath;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,7 +109,7 @@ fn check_field(object: &Value, path: &JsonPath, expected: Option<&str>) -> Check
             Check::Misfit(format!("{path} is an object or a list; name a field inside it"))
         }
         ([found], Some(expected)) => {
-            let found = found.as_str().map_or_else(|| found.to_string(), str::to_owned);
+            let found = json::unquoted(found);
             if found.trim() == expected.trim() {
                 Check::Met
             } else {

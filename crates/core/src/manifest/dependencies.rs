@@ -37,17 +37,12 @@ pub fn missing_dependencies(files: &Files, folder: &str) -> Vec<Dependency> {
             Some((_, "Chart.yaml")) => {
                 unpacked.extend(read(bytes).map(|chart| chart.text("name").to_owned()))
             }
-            None => packages.extend(path.strip_suffix(".tgz")),
+            None => packages.push(path),
             Some(_) => {}
         }
     }
     let is_there = |name: &str| {
-        let versions =
-            packages.iter().filter_map(|package| package.strip_prefix(name)?.strip_prefix('-'));
-        unpacked.contains(name)
-            || versions.into_iter().any(|version| {
-                version.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
-            })
+        unpacked.contains(name) || packages.iter().any(|file| is_package_of(file, name))
     };
     let version = |entry: &Value| {
         entry["version"].as_str().map_or_else(
@@ -75,4 +70,13 @@ pub fn missing_dependencies(files: &Files, folder: &str) -> Vec<Dependency> {
         }
     };
     missing.map(dependency).collect()
+}
+
+/// Whether a file is named as Helm names a package of this chart: `CHART-VERSION.tgz`.
+pub fn is_package_of(file_name: &str, chart: &str) -> bool {
+    let version =
+        file_name.strip_prefix(chart).and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".tgz"));
+    version.is_some_and(|version| {
+        version.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+    })
 }

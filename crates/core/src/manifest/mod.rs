@@ -31,7 +31,7 @@ use utoipa::ToSchema;
 pub use annotations::{Annotations, ApplyPolicy, Hook, Recreate, exclusion_mark, keep_mark};
 pub use archive::{Files, is_manifest, join, under, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
-pub use dependencies::{Dependency, missing_dependencies};
+pub use dependencies::{Dependency, is_package_of, missing_dependencies};
 pub use encrypted::{encrypted_paths, is_encrypted, remove_encrypted_comments, texts_at};
 pub use folder::{KUSTOMIZATION_NAMES, referenced_files};
 pub use helm_release::{read_helm_output, read_helm_release};

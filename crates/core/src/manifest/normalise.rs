@@ -7,7 +7,7 @@ use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig, STAN
 use serde_json::{Map, Value};
 
 use super::hints;
-use crate::object::{self, JOB, LAST_APPLIED, Object, SECRET, is_addressable};
+use crate::object::{self, JOB, Object, SECRET, is_addressable};
 
 /// Returns warnings, or the reason why this is no manifest.
 pub(super) fn manifest(object: &mut Value) -> Result<Vec<String>, String> {
@@ -77,11 +77,7 @@ fn drop_server_state(object: &mut Value) {
     ] {
         object::remove(object, "metadata", field);
     }
-    for key in [
-        LAST_APPLIED,
-        "deployment.kubernetes.io/revision",
-        "deprecated.daemonset.template.generation",
-    ] {
+    for key in object::BOOKKEEPING_ANNOTATIONS {
         object::remove(object, "metadata.annotations", key);
     }
 }

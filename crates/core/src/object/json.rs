@@ -57,6 +57,11 @@ pub fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a type with string keys serialises")
 }
 
+/// A string without its quotes, and any other value as JSON.
+pub fn unquoted(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 /// A digest that is equal for equal values.
 pub fn digest(value: &impl Serialize) -> [u8; 16] {
     let digest = aws_lc_rs::digest::digest(&SHA256, text(value).as_bytes());

@@ -23,6 +23,10 @@ pub use path::{FieldPath, Segment, item_names};
 /// Where client-side apply keeps a copy of the whole manifest, a Secret's values included.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// Annotations that kubectl and controllers write for their own use.
+pub const BOOKKEEPING_ANNOTATIONS: [&str; 3] =
+    [LAST_APPLIED, "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
+
 /// Total accessors: a field that is absent or of another type reads as its zero value, as in Go.
 /// Paths are dotted, such as `status.readyReplicas`.
 pub trait Object {

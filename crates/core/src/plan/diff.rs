@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use crate::object::{self, FieldPath, LAST_APPLIED, Object, Segment, item_names, quantity};
+use crate::object::{self, FieldPath, Object, Segment, item_names, quantity};
 
 /// One changed field. An absent side is `None`.
 #[derive(Debug, PartialEq)]
@@ -38,11 +38,7 @@ fn visible_without(object: &Value, top_level: &[&str]) -> Value {
         "metadata",
         without(&object["metadata"], &|key| BOOKKEEPING.contains(&key)),
     );
-    for key in [
-        LAST_APPLIED,
-        "deployment.kubernetes.io/revision",
-        "deprecated.daemonset.template.generation",
-    ] {
+    for key in object::BOOKKEEPING_ANNOTATIONS {
         object::remove(&mut shown, "metadata.annotations", key);
     }
     shown

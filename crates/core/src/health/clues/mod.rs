@@ -8,7 +8,7 @@ pub(super) use words::Sign;
 
 use super::generation::{is_current, observed_generation, unobserved_message};
 use crate::condition::describe;
-use crate::object::Object;
+use crate::object::{Object, json};
 
 pub(super) struct Clue {
     pub sign: Sign,
@@ -149,7 +149,7 @@ fn of_fields(map: &Value, prefix: &str) -> Vec<Clue> {
             }
             _ => return None,
         };
-        let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let value = json::unquoted(value);
         Some(Clue { sign, text: format!("its {prefix}{key} is {value}") })
     };
     map.as_object().into_iter().flatten().filter_map(clue).collect()

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::object::{FieldPath, Segment};
+use crate::object::{FieldPath, Segment, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
@@ -112,16 +112,15 @@ impl fmt::Display for Path {
         let is_plain = |name: &str| {
             !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
         };
-        let bare = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         self.0.iter().enumerate().try_for_each(|(depth, step)| match step {
             Step::Field(name) if !is_plain(name) => write!(f, "[{name:?}]"),
             Step::Field(name) if depth == 0 => f.write_str(name),
             Step::Field(name) => write!(f, ".{name}"),
             Step::Item(Value::Object(keys)) => {
-                let keys = keys.iter().map(|(name, key)| format!("{name}={}", bare(key)));
+                let keys = keys.iter().map(|(name, key)| format!("{name}={}", json::unquoted(key)));
                 write!(f, "[{}]", Vec::from_iter(keys).join(","))
             }
-            Step::Item(value) => write!(f, "[={}]", bare(value)),
+            Step::Item(value) => write!(f, "[={}]", json::unquoted(value)),
         })
     }
 }
