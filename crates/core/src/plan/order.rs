@@ -86,6 +86,9 @@ pub fn plain_rank(kind: GroupKind<'_>) -> i64 {
 /// The moment, the wave, and the turn of a hook that runs alone.
 type Wave<'a> = (HookPhase, i32, Option<&'a str>);
 
+/// Each wave's batches, by their depth of `depends-on` and their stage.
+type BatchesByWave<'a> = BTreeMap<Wave<'a>, BTreeMap<(usize, Stage), Batch>>;
+
 /// `inert` are objects of the bundle that are not applied, so that depending on them is no error.
 pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure> {
     let mut by_key: HashMap<Key, usize> = HashMap::new();
@@ -104,6 +107,38 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         }
     }
 
+    let dependencies = resolve_depends_on(items, &by_key, &waves, inert)?;
+    let edges = items.iter().enumerate().flat_map(|(at, item)| {
+        let explicit = dependencies[at].iter().map(move |&on| (on, at, 1));
+        explicit.chain(
+            [namespace_of(item), crd_of(item)].into_iter().flatten().map(move |on| (on, at, 0)),
+        )
+    });
+    let depths =
+        depths(items.len(), edges.filter(|&(on, at, _)| waves[on] == waves[at])).map_err(|at| {
+            Failure::new(ErrorCode::InvalidManifest, "its depends-on annotations lead into a cycle")
+                .about(items[at].object)
+        })?;
+
+    let mut grouped = BatchesByWave::new();
+    for (at, item) in items.iter().enumerate() {
+        let stage = Stage::of(item.object.group_kind());
+        let batch = grouped.entry(waves[at]).or_default().entry((depths[at], stage)).or_default();
+        batch.members.push(at);
+        batch.rank = rank(waves[at], depths[at], stage);
+        batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
+        batch.hook_phase = waves[at].0;
+    }
+    Ok(chain_waves(grouped, items, &waves))
+}
+
+/// For each item, the positions in `items` of the objects that its `depends-on` annotation names.
+fn resolve_depends_on(
+    items: &[Item<'_>],
+    by_key: &HashMap<Key, usize>,
+    waves: &[Wave<'_>],
+    inert: &[Key],
+) -> Result<Vec<Vec<usize>>, Failure> {
     let mut dependencies = Vec::new();
     for (at, item) in items.iter().enumerate() {
         let wrong =
@@ -127,27 +162,12 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         };
         dependencies.push(named.map(resolve).collect::<Result<Vec<usize>, _>>()?);
     }
-    let edges = items.iter().enumerate().flat_map(|(at, item)| {
-        let explicit = dependencies[at].iter().map(move |&on| (on, at, 1));
-        explicit.chain(
-            [namespace_of(item), crd_of(item)].into_iter().flatten().map(move |on| (on, at, 0)),
-        )
-    });
-    let depths =
-        depths(items.len(), edges.filter(|&(on, at, _)| waves[on] == waves[at])).map_err(|at| {
-            Failure::new(ErrorCode::InvalidManifest, "its depends-on annotations lead into a cycle")
-                .about(items[at].object)
-        })?;
+    Ok(dependencies)
+}
 
-    let mut grouped: BTreeMap<Wave<'_>, BTreeMap<(usize, Stage), Batch>> = BTreeMap::new();
-    for (at, item) in items.iter().enumerate() {
-        let stage = Stage::of(item.object.group_kind());
-        let batch = grouped.entry(waves[at]).or_default().entry((depths[at], stage)).or_default();
-        batch.members.push(at);
-        batch.rank = rank(waves[at], depths[at], stage);
-        batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
-        batch.hook_phase = waves[at].0;
-    }
+/// Makes the first batch of each wave wait for the whole wave before it, and turns positions in
+/// `items` into positions in the job.
+fn chain_waves(grouped: BatchesByWave<'_>, items: &[Item<'_>], waves: &[Wave<'_>]) -> Vec<Batch> {
     let mut batches = Vec::new();
     let mut previous_wave = Vec::new();
     for wave in grouped.into_values() {
@@ -167,7 +187,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
             batches.push(batch);
         }
     }
-    Ok(batches)
+    batches
 }
 
 fn wave<'a>(item: &Item<'a>) -> Wave<'a> {
