@@ -20,7 +20,7 @@ struct Table {
     oidc: Option<Oidc>,
     allow: Spanned<Vec<Right>>,
     clusters: Option<Vec<Spanned<String>>>,
-    namespaces: Option<Vec<Pattern>>,
+    namespaces: Option<Vec<NamespacePattern>>,
     impersonate: Option<Identity>,
     #[serde(default)]
     require_approval: bool,
@@ -120,9 +120,9 @@ impl TryFrom<String> for TokenHash {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Pattern(String);
+struct NamespacePattern(String);
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<String> for NamespacePattern {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

@@ -49,7 +49,7 @@ pub(super) async fn objection(
     if Collection::held_by(live).is_none() || live.is_terminating() {
         return Ok(None);
     }
-    if let Some(why) = contents.objection_on_record(live) {
+    if let Some(why) = contents.known_objection(live) {
         return Ok(Some(why));
     }
     let discovery = &*client.fresh_discovery().await?;

@@ -25,8 +25,8 @@ fn pack_within(chart: &Path, dependents: &[PathBuf]) -> anyhow::Result<Vec<u8>> 
         tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     archive.mode(tar::HeaderMode::Deterministic);
     let rules = std::fs::read_to_string(chart.join(IGNORE_FILE)).unwrap_or_default();
-    let rules: Vec<Rule> =
-        rules.trim_start_matches('\u{feff}').lines().filter_map(Rule::parse).collect();
+    let rules: Vec<IgnoreRule> =
+        rules.trim_start_matches('\u{feff}').lines().filter_map(IgnoreRule::parse).collect();
     add_folder(&mut archive, chart, Path::new(""), &rules)?;
     for (name, folder) in &local_dependencies(chart)? {
         let packed = pack_within(folder, &[dependents, std::slice::from_ref(chart)].concat())
@@ -74,7 +74,7 @@ fn add_folder(
     archive: &mut tar::Builder<impl Write>,
     chart: &Path,
     folder: &Path,
-    rules: &[Rule],
+    rules: &[IgnoreRule],
 ) -> std::io::Result<()> {
     let entries =
         std::fs::read_dir(chart.join(folder))?.map(|entry| Ok(folder.join(entry?.file_name())));
@@ -96,14 +96,14 @@ fn add_folder(
     Ok(())
 }
 
-struct Rule {
+struct IgnoreRule {
     pattern: Pattern,
     only_folders: bool,
     /// A pattern with no slash is for a name at any depth.
     is_whole_path: bool,
 }
 
-impl Rule {
+impl IgnoreRule {
     fn parse(line: &str) -> Option<Self> {
         let line =
             Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with(['#', '!']))?;

@@ -91,7 +91,7 @@ pub struct ReleaseFilters {
 }
 
 #[derive(Deserialize)]
-struct Release {
+struct ListedRelease {
     #[serde(flatten)]
     id: ReleaseId,
     revision: u32,
@@ -127,24 +127,32 @@ pub async fn list(filters: &ReleaseFilters) -> anyhow::Result<u8> {
             break;
         }
     }
-    let Answer::<Page<Release>> { document, value: all } =
+    let Answer::<Page<ListedRelease>> { document, value: all } =
         Answer::of(json!({"items": items, "next": null}).to_string())?;
-    let row =
-        |Release { id, revision, action, state, verified, images, status, updated_at }: Release| {
-            let health = status.map(|status| {
-                format!("{}{}", status.health, if status.drifted { ", drifted" } else { "" })
-            });
-            [
-                id.cluster,
-                id.namespace,
-                id.name,
-                revision.to_string(),
-                outcome(action, state, verified),
-                health.unwrap_or_default(),
-                time(updated_at),
-                some_of(images, 3),
-            ]
-        };
+    let row = |ListedRelease {
+                   id,
+                   revision,
+                   action,
+                   state,
+                   verified,
+                   images,
+                   status,
+                   updated_at,
+               }: ListedRelease| {
+        let health = status.map(|status| {
+            format!("{}{}", status.health, if status.drifted { ", drifted" } else { "" })
+        });
+        [
+            id.cluster,
+            id.namespace,
+            id.name,
+            revision.to_string(),
+            outcome(action, state, verified),
+            health.unwrap_or_default(),
+            time(updated_at),
+            some_of(images, 3),
+        ]
+    };
     let head =
         ["CLUSTER", "NAMESPACE", "NAME", "REVISION", "OUTCOME", "HEALTH", "UPDATED", "IMAGES"];
     show(&filters.server, &document, &table(head, all.items.into_iter().map(row)))

@@ -35,8 +35,8 @@ fn same_item<'a>(items: &[Value], index: usize, live: &'a [Value]) -> Option<&'a
 /// How many members two maps share, or how much of a key such as `--token=` two texts start with.
 fn likeness(item: &Value, other: &Value) -> usize {
     match (item, other) {
-        (Value::Object(members), _) => {
-            members.iter().filter(|(key, value)| other.get(key) == Some(value)).count()
+        (Value::Object(fields), _) => {
+            fields.iter().filter(|(key, value)| other.get(key) == Some(value)).count()
         }
         (Value::String(text), Value::String(other)) => {
             let shared =

@@ -26,12 +26,12 @@ const CONVERSIONS: [fn(&str) -> String; 3] = [str::to_lowercase, str::to_upperca
 }];
 
 pub(super) struct Generated {
-    fields: Vec<Field>,
+    fields: Vec<GeneratedField>,
     /// The tokens that stay as they were rendered: those in names, and words that only change places.
     pinned: HashSet<String>,
 }
 
-struct Field {
+struct GeneratedField {
     /// That of its manifest.
     position: usize,
     path: FieldPath,
@@ -53,9 +53,9 @@ impl Generated {
                 } else {
                     Pattern::of(&old, &new)
                 };
-                Some(Field { position, path, pattern })
+                Some(GeneratedField { position, path, pattern })
             };
-            let mut fields: Vec<Field> =
+            let mut fields: Vec<GeneratedField> =
                 differences(object, other).into_iter().filter_map(field).collect();
             let shuffled = shuffled(&fields);
             fields.retain(|field| {
@@ -111,14 +111,14 @@ impl Generated {
 
     /// The same, where any of the fields may come from a stand-in.
     pub fn leave_uncompared(self, manifests: &mut [Manifest]) {
-        for Field { position, path, .. } in self.fields {
+        for GeneratedField { position, path, .. } in self.fields {
             manifests[position].rendered.uncompared.push(path.clone());
             manifests[position].volatile.push(path);
         }
     }
 
     pub fn keep_live_values(mut self, objects: &mut Objects, live: &LiveObjects, now: Timestamp) {
-        let live_text = |field: &Field, manifests: &[Manifest]| {
+        let live_text = |field: &GeneratedField, manifests: &[Manifest]| {
             let is_lasting = !runs_anew(&manifests[field.position]) && !field.is_name();
             let live = live.get(&field.position).filter(|_| is_lasting)?;
             scalar(counterpart(&field.path, &manifests[field.position].object, live)?)
@@ -288,7 +288,7 @@ impl Generated {
     }
 }
 
-impl Field {
+impl GeneratedField {
     fn is_in_list(&self) -> bool {
         self.path.0.iter().any(|segment| matches!(segment, Segment::Index(_)))
     }
@@ -322,7 +322,7 @@ fn derive(fresh: &str, known: &Values) -> Option<String> {
 
 /// The tokens that the second render has too, in another place. Go's maps have no order, and keeping
 /// the live order would keep the live words.
-fn shuffled(fields: &[Field]) -> HashSet<String> {
+fn shuffled(fields: &[GeneratedField]) -> HashSet<String> {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         segments(text).filter(|segment| segment.starts_with(is_word_character))
     }

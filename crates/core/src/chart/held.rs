@@ -21,7 +21,7 @@ pub(super) struct Held<'a> {
 
 /// The ConfigMaps and Secrets whose values have changed.
 #[derive(Default)]
-struct Changes {
+struct ConfigChanges {
     all: HashSet<Key>,
     /// Whether one is used by no pod template. Some program reads it through the API, and there is
     /// no telling which.
@@ -109,7 +109,7 @@ impl<'a> Held<'a> {
 
     pub fn needs(&self, manifests: &[Manifest]) -> impl Iterator<Item = usize> {
         let searched = if self.fields.is_empty() { &[] } else { manifests };
-        self.fields.keys().copied().chain(settings(searched).map(|(position, _)| position))
+        self.fields.keys().copied().chain(written_config(searched).map(|(position, _)| position))
     }
 
     pub fn settle(self, objects: &mut Objects, live: &LiveObjects, context: &Context<'_>) {
@@ -119,13 +119,13 @@ impl<'a> Held<'a> {
         let manifests = &objects.manifests;
         let previous =
             |manifest: &Manifest| self.previous.get(&key(manifest, context.namespace)).copied();
-        let since_live = Changes::of(manifests, context, |position, manifest| {
+        let since_live = ConfigChanges::of(manifests, context, |position, manifest| {
             live.get(&position).map_or(manifest.hook().is_none(), |live| {
                 has_other_values(manifest, Some(live), live)
             })
         });
         // An earlier deploy may have written a Secret and then failed, or someone has edited it.
-        let since_previous = Changes::of(manifests, context, |position, manifest| {
+        let since_previous = ConfigChanges::of(manifests, context, |position, manifest| {
             let live = live.get(&position);
             previous(manifest).is_some_and(|then| {
                 live.is_some() && differs_from_revision(manifest, live, &then.object)
@@ -144,7 +144,7 @@ impl<'a> Held<'a> {
                 let has_other_digest =
                     |(name, digest)| self.looked_up.get(name).is_some_and(|now| now != digest);
                 then.rendered.looked_up.iter().any(has_other_digest)
-                    || since_previous.reach(manifest, context)
+                    || since_previous.affect(manifest, context)
                     || has_other_template(manifest, then, fields)
             });
             // A checksum that renders as it did last time covers nothing that has changed.
@@ -152,7 +152,7 @@ impl<'a> Held<'a> {
                 field.in_place_of.is_some()
                     && previous(manifest).is_some_and(|then| then.rendered.held.contains(field))
             };
-            let has_reason = has_moved_on || since_live.reach(manifest, context);
+            let has_reason = has_moved_on || since_live.affect(manifest, context);
             if context.restarts_all || has_reason && !fields.iter().all(is_as_before) {
                 continue;
             }
@@ -168,7 +168,7 @@ impl<'a> Held<'a> {
     }
 }
 
-impl Changes {
+impl ConfigChanges {
     fn of(
         manifests: &[Manifest],
         context: &Context<'_>,
@@ -177,8 +177,8 @@ impl Changes {
         let used: HashSet<Key> =
             manifests.iter().filter_map(|manifest| used_by(manifest, context)).flatten().collect();
         let mut changes = Self::default();
-        for (_, manifest) in
-            settings(manifests).filter(|(position, manifest)| has_changed(*position, manifest))
+        for (_, manifest) in written_config(manifests)
+            .filter(|(position, manifest)| has_changed(*position, manifest))
         {
             let key = key(manifest, context.namespace);
             changes.has_unused |= !used.contains(&key);
@@ -187,7 +187,7 @@ impl Changes {
         changes
     }
 
-    fn reach(&self, workload: &Manifest, context: &Context<'_>) -> bool {
+    fn affect(&self, workload: &Manifest, context: &Context<'_>) -> bool {
         match used_by(workload, context) {
             Some(used) => self.has_unused || used.iter().any(|key| self.all.contains(key)),
             None => !self.all.is_empty(),
@@ -196,7 +196,7 @@ impl Changes {
 }
 
 /// The ConfigMaps and Secrets that an upgrade writes.
-fn settings(manifests: &[Manifest]) -> impl Iterator<Item = (usize, &Manifest)> {
+fn written_config(manifests: &[Manifest]) -> impl Iterator<Item = (usize, &Manifest)> {
     let is_written = |annotations: Annotations| {
         annotations.apply_policy == ApplyPolicy::Apply
             && annotations.hook.is_none_or(|hook| !hook.on_upgrade.is_empty())

@@ -5,7 +5,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::encoding::line_at;
-use super::parsing::{Context, Document, Unreadable};
+use super::parsing::{Document, ParseContext, Unreadable};
 use super::{LineMessage, UnpackLimit, yaml};
 use crate::object::{json, size};
 
@@ -52,7 +52,7 @@ pub(super) fn split<'a>(
 
 pub(super) fn parse(
     chunk: &Chunk<'_>,
-    context: &mut Context<'_>,
+    context: &mut ParseContext<'_>,
 ) -> Result<Vec<Document>, Unreadable> {
     let text = chunk.text.trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with(['{', '[']) {
@@ -89,7 +89,7 @@ fn invalid_json(error: &serde_json::Error, first_line: usize) -> LineMessage {
 fn json_document(
     raw: &RawValue,
     lines: &mut Lines<'_>,
-    context: &mut Context<'_>,
+    context: &mut ParseContext<'_>,
 ) -> Result<Document, Unreadable> {
     #[derive(Deserialize)]
     struct List<'a> {

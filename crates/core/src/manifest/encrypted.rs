@@ -46,18 +46,18 @@ pub fn remove_encrypted_comments(value: &mut Value) {
 /// The places where a document has ciphertext, outside SOPS's own section.
 pub fn encrypted_paths(encrypted: &Value) -> Vec<FieldPath> {
     fn collect(value: &Value, path: &mut FieldPath, found: &mut Vec<FieldPath>) {
-        let members = value
+        let fields = value
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(key, member)| (Segment::Key(key.clone()), member));
+            .map(|(key, field)| (Segment::Key(key.clone()), field));
         let items = value
             .as_array()
             .into_iter()
             .flatten()
             .enumerate()
             .map(|(index, item)| (Segment::Index(index), item));
-        for (segment, inner) in members.chain(items) {
+        for (segment, inner) in fields.chain(items) {
             path.0.push(segment);
             collect(inner, path, found);
             path.0.pop();

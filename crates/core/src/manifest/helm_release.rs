@@ -6,22 +6,22 @@ use serde::Deserialize;
 use super::{Limits, ManifestReader, Objects, Rejection};
 
 #[derive(Deserialize)]
-struct Release {
+struct ReleaseJson {
     #[serde(default)]
     manifest: String,
     #[serde(default)]
-    hooks: Vec<Hook>,
-    info: Info,
+    hooks: Vec<HookJson>,
+    info: InfoJson,
 }
 
 #[derive(Deserialize)]
-struct Hook {
+struct HookJson {
     path: String,
     manifest: String,
 }
 
 #[derive(Deserialize)]
-struct Info {
+struct InfoJson {
     notes: Option<String>,
 }
 
@@ -34,14 +34,14 @@ pub fn read_helm_release(
     if json.is_empty() {
         return Ok(Objects::default());
     }
-    let release: Release = serde_json::from_slice(json).map_err(|_| {
+    let release: ReleaseJson = serde_json::from_slice(json).map_err(|_| {
         Rejection::of_file("chart", "this is not a release as Helm 3 and 4 write it")
     })?;
     let mut reader = ManifestReader::new(limits);
     for (file, text) in sections(&release.manifest) {
         reader.read(file, text.as_bytes())?;
     }
-    for Hook { path, manifest } in &release.hooks {
+    for HookJson { path, manifest } in &release.hooks {
         reader.read(path, manifest.as_bytes())?;
     }
     let notes = release.info.notes.filter(|notes| !notes.trim().is_empty());

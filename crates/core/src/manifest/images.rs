@@ -62,12 +62,12 @@ impl ImageOverrides {
 fn find_images<'a>(value: &'a mut Value, found: &mut Vec<&'a mut String>) {
     match value {
         Value::Object(map) => {
-            for (key, member) in map {
-                if !(member.is_array() && LISTS.contains(&key.as_str())) {
-                    find_images(member, found);
+            for (key, child) in map {
+                if !(child.is_array() && LISTS.contains(&key.as_str())) {
+                    find_images(child, found);
                     continue;
                 }
-                let containers = member.as_array_mut().into_iter().flatten();
+                let containers = child.as_array_mut().into_iter().flatten();
                 for (name, field) in containers.filter_map(Value::as_object_mut).flatten() {
                     match (name.as_str(), field) {
                         ("image", Value::String(image)) => found.push(image),
@@ -88,7 +88,7 @@ pub fn images_in<'a>(object: &'a Value, found: &mut BTreeSet<&'a str>) {
                 let containers =
                     LISTS.iter().filter_map(|list| map.get(*list)?.as_array()).flatten();
                 found.extend(containers.filter_map(|container| container["image"].as_str()));
-                map.values().for_each(|member| within(member, found));
+                map.values().for_each(|child| within(child, found));
             }
             Value::Array(items) => items.iter().for_each(|item| within(item, found)),
             _ => {}

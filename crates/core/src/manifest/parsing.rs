@@ -22,13 +22,13 @@ impl From<LineMessage> for Unreadable {
     }
 }
 
-pub(super) struct Context<'a> {
+pub(super) struct ParseContext<'a> {
     pub budget: &'a mut UnpackLimit,
     pub max_depth: usize,
     pub warnings: Vec<LineMessage>,
 }
 
-impl Context<'_> {
+impl ParseContext<'_> {
     pub fn warn(&mut self, line: usize, message: String) {
         if self.warnings.len() < MOST_WARNINGS {
             self.warnings.push(LineMessage::new(line, message));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::parsing::{Context, Document, Unreadable};
+use super::parsing::{Document, ParseContext, Unreadable};
 use super::{
     Annotations, Limits, LineMessage, MOST_WARNINGS, Manifest, ManifestError, Objects, Rejection,
     UnpackLimit, documents, encoding, encrypted, hints, normalise,
@@ -37,10 +37,10 @@ impl ManifestReader {
         let mistakes = self.mistakes.len();
         self.each_document(file, bytes, |reader, document| reader.add(file, document))?;
         if self.bundle.manifests.len() == objects
-            && let Some(slip) = str::from_utf8(bytes).ok().and_then(hints::of_file)
+            && let Some(hint) = str::from_utf8(bytes).ok().and_then(hints::of_file)
         {
             self.mistakes.truncate(mistakes);
-            self.mistake(file, LineMessage::new(1, slip))?;
+            self.mistake(file, LineMessage::new(1, hint))?;
         }
         Ok(())
     }
@@ -99,15 +99,15 @@ impl ManifestReader {
     ) -> Result<(), Rejection> {
         let text = match encoding::decode(bytes) {
             Ok(text) => text,
-            Err(remark) => return self.mistake(file, remark),
+            Err(mistake) => return self.mistake(file, mistake),
         };
         let chunks = match documents::split(&text, &mut self.budget) {
             Ok(chunks) => chunks,
             Err(Unreadable::OverBudget) => return Err(self.budget.exceeded()),
-            Err(Unreadable::Syntax(remark)) => return self.mistake(file, remark),
+            Err(Unreadable::Syntax(mistake)) => return self.mistake(file, mistake),
         };
         for chunk in chunks {
-            let mut context = Context {
+            let mut context = ParseContext {
                 budget: &mut self.budget,
                 max_depth: self.limits.depth,
                 warnings: Vec::new(),
@@ -121,14 +121,14 @@ impl ManifestReader {
                     documents.try_for_each(|document| accept(self, document))?;
                 }
                 Err(Unreadable::OverBudget) => return Err(self.budget.exceeded()),
-                Err(Unreadable::Syntax(mut remark)) => {
+                Err(Unreadable::Syntax(mut mistake)) => {
                     // The parser often notices a line late.
-                    let index = remark.line.saturating_sub(chunk.line);
+                    let index = mistake.line.saturating_sub(chunk.line);
                     let near = chunk.text.lines().take(index + 1).skip(index.saturating_sub(1));
-                    if let Some(slip) = near.filter_map(hints::of_line).last() {
-                        remark.message = format!("{} ({slip})", remark.message);
+                    if let Some(hint) = near.filter_map(hints::of_line).last() {
+                        mistake.message = format!("{} ({hint})", mistake.message);
                     }
-                    self.mistake(file, remark)?;
+                    self.mistake(file, mistake)?;
                 }
             }
         }

@@ -23,7 +23,7 @@ pub struct Key(Vec<Step>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Step {
-    Member(String),
+    Field(String),
     Item(usize),
 }
 
@@ -57,7 +57,7 @@ impl Reader<'_> {
             if name.is_empty() || steps.len() >= DEEPEST {
                 return Err("expected a key such as a.b[0].c, of at most 30 parts");
             }
-            steps.push(Step::Member(name));
+            steps.push(Step::Field(name));
             while end == Some('[') && steps.len() <= DEEPEST {
                 let index = self.until("]").0.parse().ok().filter(|index| *index <= LARGEST_INDEX);
                 steps.push(Step::Item(index.ok_or("a list's index is a number from 0 to 1000")?));
@@ -117,7 +117,7 @@ impl Assignment {
     pub fn apply(&self, mut values: &mut Value) {
         for step in &self.key.0 {
             values = match step {
-                Step::Member(name) => {
+                Step::Field(name) => {
                     if !values.is_object() {
                         *values = Map::new().into();
                     }
@@ -144,7 +144,7 @@ impl Assignment {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(position, step)| match step {
-            Step::Member(name) => {
+            Step::Field(name) => {
                 write!(f, "{}{}", if position == 0 { "" } else { "." }, name.replace('.', r"\."))
             }
             Step::Item(index) => write!(f, "[{index}]"),

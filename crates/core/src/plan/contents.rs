@@ -44,7 +44,7 @@ pub struct Contents<'a> {
 
 impl Contents<'_> {
     /// Why `container` must stay, as far as that is known without asking the cluster.
-    pub fn objection_on_record(&self, container: &Value) -> Option<String> {
+    pub fn known_objection(&self, container: &Value) -> Option<String> {
         let Self { staying, inventory, .. } = *self;
         let contents = Collection::held_by(container)?;
         let holds = |collection: &Collection| collection.containers().any(|held| held == contents);

@@ -29,24 +29,27 @@ impl Field {
     }
 
     pub(super) fn child(&self, key: &str) -> Self {
-        self.member(format!("f:{key}"))
+        self.join(format!("f:{key}"))
     }
 
     /// The list item that has these keys.
     pub(super) fn item(&self, keys: &Value) -> Self {
-        self.member(format!("k:{keys}"))
+        self.join(format!("k:{keys}"))
     }
 
-    fn member(&self, member: String) -> Self {
-        Self(self.0.iter().cloned().chain([member]).collect())
+    fn join(&self, set_key: String) -> Self {
+        Self(self.0.iter().cloned().chain([set_key]).collect())
     }
 
     pub(super) fn is_in(&self, set: &Value) -> bool {
-        self.0.iter().try_fold(set, |set, member| set.get(member)).is_some()
+        self.0.iter().try_fold(set, |set, set_key| set.get(set_key)).is_some()
     }
 
     pub(super) fn add_to(&self, set: &mut Value) {
-        unite(set, &self.0.iter().rev().fold(json!({}), |below, member| json!({ member: below })));
+        unite(
+            set,
+            &self.0.iter().rev().fold(json!({}), |below, set_key| json!({ set_key: below })),
+        );
     }
 
     /// Says whether it was there.
@@ -55,8 +58,8 @@ impl Field {
     }
 }
 
-fn take(set: &mut Value, members: &[String]) -> bool {
-    let (Some((first, rest)), Some(map)) = (members.split_first(), set.as_object_mut()) else {
+fn take(set: &mut Value, set_keys: &[String]) -> bool {
+    let (Some((first, rest)), Some(map)) = (set_keys.split_first(), set.as_object_mut()) else {
         return false;
     };
     let Some(below) = map.get_mut(first) else { return false };

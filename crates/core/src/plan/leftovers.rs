@@ -55,13 +55,13 @@ impl Search {
             }
             (Value::Object(fields), Value::Object(_)) => {
                 for (key, value) in fields {
-                    let member = format!("f:{key}");
+                    let set_key = format!("f:{key}");
                     self.path.push(Segment::Key(key.clone()));
                     self.visit(
                         value,
                         &desired[key],
                         &field.child(key),
-                        sets.map(|set| &set[&member]),
+                        sets.map(|set| &set[&set_key]),
                     );
                     self.path.pop();
                 }
@@ -77,10 +77,10 @@ impl Search {
                     };
                     let keys: Value =
                         names.iter().map(|name| (name.clone(), item[name].clone())).collect();
-                    let member = format!("k:{keys}");
+                    let set_key = format!("k:{keys}");
                     self.path.push(Segment::Index(index));
                     let wanted = wanted.iter().find(is_same).unwrap_or(&Value::Null);
-                    self.visit(item, wanted, &field.item(&keys), sets.map(|set| &set[&member]));
+                    self.visit(item, wanted, &field.item(&keys), sets.map(|set| &set[&set_key]));
                     self.path.pop();
                 }
             }
@@ -91,9 +91,9 @@ impl Search {
 
 /// The fields that tell a list's items apart. A list without any is replaced whole.
 fn key_names(sets: [&Value; 2]) -> Option<Vec<String>> {
-    let mut members = sets.into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-    let keys = members.find_map(|member| {
-        serde_json::from_str::<Map<String, Value>>(member.strip_prefix("k:")?).ok()
+    let mut set_keys = sets.into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    let keys = set_keys.find_map(|set_key| {
+        serde_json::from_str::<Map<String, Value>>(set_key.strip_prefix("k:")?).ok()
     })?;
     Some(keys.into_iter().map(|(name, _)| name).collect())
 }

@@ -17,7 +17,7 @@ pub fn applied(live: &Value, desired: &Value, managed_fields: &[Value], manager:
 fn merge(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Value {
     // A set has no children for a value that is only ever replaced whole, such as a selector.
     let atomic =
-        [ours, theirs].iter().any(|set| set.is_object()) && members(ours, theirs).next().is_none();
+        [ours, theirs].iter().any(|set| set.is_object()) && set_keys(ours, theirs).next().is_none();
     match (live, desired) {
         (Value::Object(fields), Value::Object(_) | Value::Null)
             if !atomic || desired.as_object().is_some_and(Map::is_empty) =>
@@ -26,8 +26,9 @@ fn merge(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Value {
             let keys: BTreeSet<&String> =
                 fields.keys().chain(desired.as_object().into_iter().flat_map(Map::keys)).collect();
             for key in keys {
-                let member = format!("f:{key}");
-                let value = surviving(&live[key], &desired[key], &ours[&member], &theirs[&member]);
+                let set_key = format!("f:{key}");
+                let value =
+                    surviving(&live[key], &desired[key], &ours[&set_key], &theirs[&set_key]);
                 // Before 1.34 the server writes `creationTimestamp: null` into every pod template.
                 let value = value.or_else(|| fields.get(key).filter(|v| v.is_null()).cloned());
                 merged.extend(value.map(|value| (key.clone(), value)));
@@ -35,7 +36,7 @@ fn merge(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Value {
             merged.into()
         }
         (Value::Array(items), Value::Array(_) | Value::Null)
-            if members(ours, theirs).next().is_some() =>
+            if set_keys(ours, theirs).next().is_some() =>
         {
             merge_items(items, desired.as_array().map_or(&[], Vec::as_slice), ours, theirs)
         }
@@ -49,7 +50,7 @@ fn surviving(live: &Value, desired: &Value, ours: &Value, theirs: &Value) -> Opt
     Some(merge(live, desired, ours, theirs)).filter(|value| !dropped && !value.is_null())
 }
 
-fn members<'a>(ours: &'a Value, theirs: &'a Value) -> impl Iterator<Item = &'a String> {
+fn set_keys<'a>(ours: &'a Value, theirs: &'a Value) -> impl Iterator<Item = &'a String> {
     [ours, theirs]
         .into_iter()
         .filter_map(Value::as_object)
@@ -58,11 +59,11 @@ fn members<'a>(ours: &'a Value, theirs: &'a Value) -> impl Iterator<Item = &'a S
 }
 
 fn merge_items(live: &[Value], desired: &[Value], ours: &Value, theirs: &Value) -> Value {
-    let parsed = |member: &str| serde_json::from_str::<Value>(member.get(2..)?).ok();
-    let members: Vec<(&String, Value)> =
-        members(ours, theirs).filter_map(|member| Some((member, parsed(member)?))).collect();
+    let parsed = |set_key: &str| serde_json::from_str::<Value>(set_key.get(2..)?).ok();
+    let set_keys: Vec<(&String, Value)> =
+        set_keys(ours, theirs).filter_map(|set_key| Some((set_key, parsed(set_key)?))).collect();
     let key_names: Vec<&String> =
-        members.iter().filter_map(|(_, keys)| keys.as_object()).flat_map(Map::keys).collect();
+        set_keys.iter().filter_map(|(_, keys)| keys.as_object()).flat_map(Map::keys).collect();
     // A manifest may leave out a key that has a default, such as a port's protocol.
     let same = |item: &Value, wanted: &Value| match wanted {
         Value::Object(_) => {
@@ -70,8 +71,8 @@ fn merge_items(live: &[Value], desired: &[Value], ours: &Value, theirs: &Value) 
         }
         _ => item == wanted,
     };
-    let sets = |item: &Value| match members.iter().find(|(_, keys)| same(item, keys)) {
-        Some((member, _)) => (&ours[member], &theirs[member]),
+    let sets = |item: &Value| match set_keys.iter().find(|(_, keys)| same(item, keys)) {
+        Some((set_key, _)) => (&ours[set_key], &theirs[set_key]),
         None => (&Value::Null, &Value::Null),
     };
 

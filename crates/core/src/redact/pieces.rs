@@ -21,7 +21,7 @@ pub fn without_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
     let in_text: HashSet<&[u8]> = text.as_bytes().windows(RUN).collect();
     let mut secret: HashSet<&[u8]> = HashSet::new();
     for value in values.iter().map(|value| value.as_ref().trim().as_bytes()) {
-        let shape = Shape::of(value);
+        let shape = ValueShape::of(value);
         let mut start = 0;
         while start < value.len() {
             let shared =
@@ -63,7 +63,7 @@ pub fn without_quoted_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
     })
 }
 
-enum Shape {
+enum ValueShape {
     /// Only letters and digits.
     Password,
     /// Such as a URL, of this length.
@@ -71,7 +71,7 @@ enum Shape {
     File,
 }
 
-impl Shape {
+impl ValueShape {
     fn of(value: &[u8]) -> Self {
         if value.iter().all(u8::is_ascii_alphanumeric) {
             Self::Password

@@ -19,7 +19,7 @@ use tokio::task::block_in_place;
 use super::listener::Listener;
 use super::view::View;
 use super::{Renderer, render_failed};
-use crate::source::{self, Chart, Release, Sources, Variant};
+use crate::source::{self, Chart, ReleaseInfo, Sources, Variant};
 use crate::{Error, Past, Resolver, Result};
 
 /// One chart, and the cluster as it sees it.
@@ -47,7 +47,7 @@ pub(super) async fn render(
     let job = renderer.job;
     let resolver = &renderer.resolver.for_reads();
     let chart = &Chart::open(renderer.sources, template).map_err(render_failed)?;
-    let mut release = Release {
+    let mut release = ReleaseInfo {
         name: job.release.as_deref(),
         namespace: &job.namespace,
         revision: past.last_revision.saturating_add(1),
@@ -101,7 +101,7 @@ pub(super) async fn render(
 
 impl Renders<'_> {
     /// The chart as it is written and as a probe, and what it has looked up.
-    async fn all(&self, release: &Release<'_>) -> Result<(Objects, Objects, Lookups)> {
+    async fn all(&self, release: &ReleaseInfo<'_>) -> Result<(Objects, Objects, Lookups)> {
         let stand_ins = || (self.access == SecretAccess::StandIns).then(StandIns::new);
         let (first, second) = tokio::try_join!(
             self.run(release, Variant::AsWritten, stand_ins()),
@@ -141,7 +141,7 @@ impl Renders<'_> {
 
     async fn run(
         &self,
-        release: &Release<'_>,
+        release: &ReleaseInfo<'_>,
         variant: Variant,
         stand_ins: Option<StandIns>,
     ) -> Result<Run> {

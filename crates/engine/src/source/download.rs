@@ -30,7 +30,7 @@ impl Sources {
         &self,
         download: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let _turn = self.downloads.acquire().await;
+        let _permit = self.downloads.acquire().await;
         let limit = self.timeout();
         tokio::time::timeout(limit, download)
             .await

@@ -29,7 +29,7 @@ pub(super) struct Git<'a> {
     repository: &'a Repository,
     program: Program,
     scratch: TempDir,
-    _turn: Result<SemaphorePermit<'a>, AcquireError>,
+    _permit: Result<SemaphorePermit<'a>, AcquireError>,
 }
 
 pub(super) struct RemoteRef {
@@ -118,9 +118,9 @@ impl<'a> Git<'a> {
         let program = Program::find("git", None)
             .ok_or(Error::MissingGit)?
             .with_network(Network::Any, repository.environment());
-        let _turn = sources.downloads.acquire().await;
+        let _permit = sources.downloads.acquire().await;
         let scratch = block_in_place(|| sources.unpack(&Files::default()))?;
-        Ok(Self { sources, repository, program, scratch, _turn })
+        Ok(Self { sources, repository, program, scratch, _permit })
     }
 
     /// Makes it ready to fetch. `commit` is any id of the repository, which shows its hash.

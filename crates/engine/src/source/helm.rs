@@ -26,7 +26,7 @@ pub struct Chart<'a> {
 }
 
 /// What a chart is told about where it goes.
-pub struct Release<'a> {
+pub struct ReleaseInfo<'a> {
     /// The chart's own name by default.
     pub name: Option<&'a str>,
     pub namespace: &'a str,
@@ -70,7 +70,11 @@ impl<'a> Chart<'a> {
 
     /// What the `crds/` folders of the chart and its enabled subcharts hold. Helm installs that before
     /// it renders, so the templates are left out here.
-    pub async fn crds(&self, release: &Release<'_>, kube_version: &str) -> Result<Objects, Error> {
+    pub async fn crds(
+        &self,
+        release: &ReleaseInfo<'_>,
+        kube_version: &str,
+    ) -> Result<Objects, Error> {
         if !self.has_crds {
             return Ok(Objects::default());
         }
@@ -103,7 +107,7 @@ impl<'a> Chart<'a> {
     /// The objects of the templates, hooks included, and the notes.
     pub async fn render(
         &self,
-        release: &Release<'_>,
+        release: &ReleaseInfo<'_>,
         variant: Variant,
         view: &ViewAddress,
     ) -> Result<Objects, Error> {
@@ -156,7 +160,7 @@ impl<'a> Chart<'a> {
         error.scrubbed(|output| sensitive::scrub_for_helm(output, &self.words))
     }
 
-    fn arguments(&self, flags: &[&str], release: &Release<'_>) -> Vec<String> {
+    fn arguments(&self, flags: &[&str], release: &ReleaseInfo<'_>) -> Vec<String> {
         let own_name = || {
             let chart = self.files.get("Chart.yaml").and_then(|bytes| plain_value(bytes).ok());
             chart.unwrap_or_default().text("name").to_lowercase()
@@ -189,7 +193,7 @@ impl<'a> Chart<'a> {
 
     fn unpack_for_render(
         &self,
-        release: &Release<'_>,
+        release: &ReleaseInfo<'_>,
         variant: Variant,
         view: &ViewAddress,
     ) -> std::io::Result<TempDir> {
@@ -212,7 +216,7 @@ impl<'a> Chart<'a> {
         // Helm has no flag for the revision. But all templates share `.Release`, and the one in the
         // deepest folder runs first.
         let deepest = scratch.path().join("upload/templates").join("0/".repeat(64));
-        let Release { revision, is_upgrade, .. } = release;
+        let ReleaseInfo { revision, is_upgrade, .. } = release;
         let template = format!(
             r#"{{{{ $_ := set (set (set .Release "Revision" {revision}) "IsUpgrade" {is_upgrade}) "IsInstall" {} }}}}"#,
             !is_upgrade

@@ -7,7 +7,7 @@ use libyaml_safer::{EventData, Parser};
 const DEEPEST: usize = 64;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Entry {
+pub(super) struct ChartVersion {
     pub version: String,
     pub url: Option<String>,
     /// The archive's SHA-256, in hex. It may be empty.
@@ -21,18 +21,18 @@ enum Within {
 }
 
 /// `None` if it is no index.
-pub(super) fn entries_of(index: &[u8], chart: &str) -> Option<Vec<Entry>> {
+pub(super) fn entries_of(index: &[u8], chart: &str) -> Option<Vec<ChartVersion>> {
     // libyaml-safer panics on some malformed tags.
     catch_unwind(AssertUnwindSafe(|| walk(index, chart))).ok()?
 }
 
-fn walk(index: &[u8], chart: &str) -> Option<Vec<Entry>> {
+fn walk(index: &[u8], chart: &str) -> Option<Vec<ChartVersion>> {
     use Within::{List, Map};
 
     let mut parser = Parser::new();
     parser.set_input(index);
     let mut path: Vec<Within> = Vec::new();
-    let mut entries: Option<Vec<Entry>> = None;
+    let mut entries: Option<Vec<ChartVersion>> = None;
     while path.len() < DEEPEST {
         let event = parser.parse().ok()?.data;
         let in_chart = match &path[..] {
@@ -47,7 +47,7 @@ fn walk(index: &[u8], chart: &str) -> Option<Vec<Entry>> {
             EventData::StreamEnd => return entries,
             EventData::MappingStart { .. } => {
                 if let Some([]) = in_chart {
-                    entries.as_mut()?.push(Entry::default());
+                    entries.as_mut()?.push(ChartVersion::default());
                 }
                 path.push(Map(None));
                 continue;
@@ -97,7 +97,7 @@ mod tests {
         let index = b"entries:\n  db: [{version: 9.0.0}]\n  web:\n  - dependencies: [{version: 5.0.0}]\n    version: 1.10\n    urls: [a, b]\n";
         assert_eq!(
             entries_of(index, "web").unwrap(),
-            [Entry { version: "1.10".into(), url: Some("a".into()), digest: String::new() }]
+            [ChartVersion { version: "1.10".into(), url: Some("a".into()), digest: String::new() }]
         );
         assert_eq!(entries_of(index, "absent").unwrap(), []);
         assert_eq!(entries_of(b"<html>Sign in</html>", "web"), None);

@@ -45,7 +45,7 @@ use cache::Cache;
 pub use allowed_refs::AllowedRefs;
 pub use catalog::{Catalog, Location, Named, Source};
 pub use git::Repository;
-pub use helm::{Chart, Release, Variant, ViewAddress};
+pub use helm::{Chart, ReleaseInfo, Variant, ViewAddress};
 pub use helm_repository::HelmRepository;
 pub use push::{Fetched, Tree};
 pub use registry::{Registry, RegistryLogin};

@@ -85,7 +85,7 @@ impl Program {
         let mut child =
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
 
-        let mut group = Group(child.id());
+        let mut group = ProcessGroup(child.id());
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
         let finish = async {
@@ -114,9 +114,9 @@ impl Program {
 }
 
 /// Ends a program's helpers with it, such as the one through which git speaks HTTP.
-struct Group(Option<u32>);
+struct ProcessGroup(Option<u32>);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0.and_then(|id| Pid::from_raw(i32::try_from(id).ok()?)) {
             _ = kill_process_group(leader, Signal::KILL);

@@ -46,7 +46,7 @@ pub enum RegistryLogin {
 }
 
 /// One repository of a registry.
-struct Connection {
+struct RepositoryClient {
     client: Client,
     auth: RegistryAuth,
     host: String,
@@ -104,7 +104,7 @@ impl Registry {
                 (Reference::with_tag(host, repository, version.replace('+', "_")), Some(version))
             }
         };
-        let Connection { client, auth, .. } = &connection;
+        let RepositoryClient { client, auth, .. } = &connection;
         let pulled = client
             .pull_manifest_raw(&reference, auth, &[OCI_IMAGE_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE])
             .await;
@@ -135,7 +135,7 @@ impl Registry {
         Ok(Artifact { archive, version, digest })
     }
 
-    async fn connect(&self, sources: &Sources, path: &str) -> Result<Connection, Error> {
+    async fn connect(&self, sources: &Sources, path: &str) -> Result<RepositoryClient, Error> {
         let (url, token_service) = self.probe(sources).await?;
         if let Some(service) =
             token_service.filter(|service| self.login.is_some() && !self.trusts(&url, service))
@@ -164,7 +164,7 @@ impl Registry {
         let client = client.map_err(|error| Error::Fetch(with_causes(&error)))?;
         let repository =
             format!("{}/{path}", self.url.path().trim_matches('/')).trim_matches('/').to_owned();
-        Ok(Connection { client, auth, host, repository })
+        Ok(RepositoryClient { client, auth, host, repository })
     }
 
     /// The registry's address, and the token service that it names. `oci-client` would send the login to any.
@@ -224,7 +224,7 @@ fn is_tag(text: &str) -> bool {
     is_plain(text) && (versions::is_exact(text) || Range::parse(text).is_none())
 }
 
-impl Connection {
+impl RepositoryClient {
     async fn version(&self, wanted: Option<&str>, allowed: &AllowedRefs) -> Result<String, Error> {
         if let Some(tag) = wanted.filter(|wanted| is_tag(wanted)) {
             return Ok(tag.to_owned());

@@ -38,12 +38,12 @@ impl Writes {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct ClockKey {
     uid: String,
-    part: Part,
+    site: FaultSite,
     fault: Fault,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Part {
+enum FaultSite {
     Whole,
     Container(String),
     /// A controller's next pod, after this many.
@@ -51,12 +51,12 @@ enum Part {
 }
 
 impl ClockKey {
-    fn new(object: &Value, part: Part, fault: Fault) -> Self {
-        Self { uid: object.uid().to_owned(), part, fault }
+    fn new(object: &Value, site: FaultSite, fault: Fault) -> Self {
+        Self { uid: object.uid().to_owned(), site, fault }
     }
 
     fn of_container(container: Container<'_>, fault: Fault) -> Self {
-        Self::new(container.pod, Part::Container(container.name().to_owned()), fault)
+        Self::new(container.pod, FaultSite::Container(container.name().to_owned()), fault)
     }
 }
 
@@ -176,7 +176,7 @@ impl Observation<'_> {
 
     pub fn time_pod(&mut self, finding: Finding, pod: &Value) -> Finding {
         let Some(fault) = finding.fault else { return finding };
-        self.run_clock(finding, ClockKey::new(pod, Part::Whole, fault), self.clocks.fail_fast)
+        self.run_clock(finding, ClockKey::new(pod, FaultSite::Whole, fault), self.clocks.fail_fast)
     }
 
     /// `controller` has made `pods` pods so far.
@@ -191,14 +191,14 @@ impl Observation<'_> {
         let tries = events::count(events::about(controller, self.related), &["FailedCreate"]);
         if writes.came_after(controller)
             && !writes.include_workload
-            && !self.was_tried_again(ClockKey::new(controller, Part::Whole, fault), tries)
+            && !self.was_tried_again(ClockKey::new(controller, FaultSite::Whole, fault), tries)
         {
             return backing_off(finding, "its controller");
         }
         // Progress restarts this clock: a rolling update may briefly hit a quota at every step.
         self.run_clock(
             finding,
-            ClockKey::new(controller, Part::NextPod(pods), fault),
+            ClockKey::new(controller, FaultSite::NextPod(pods), fault),
             self.clocks.fail_fast,
         )
     }

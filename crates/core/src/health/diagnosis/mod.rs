@@ -65,7 +65,7 @@ impl FaultTracker {
                 add_to_group(&mut groups, finding, pod.name());
             }
         }
-        findings.extend(groups.into_iter().map(Group::into_finding));
+        findings.extend(groups.into_iter().map(PodGroup::into_finding));
         if let Some((pod, finding)) = controllers::blocking_pod(object, related) {
             findings.push(observation.time_pod(finding, pod));
         }
@@ -79,15 +79,15 @@ impl FaultTracker {
 }
 
 /// The pods that are in the same trouble.
-struct Group {
+struct PodGroup {
     /// That of the first pod.
     finding: Finding,
     other_pods: usize,
 }
 
-fn add_to_group(groups: &mut Vec<Group>, mut finding: Finding, pod: &str) {
+fn add_to_group(groups: &mut Vec<PodGroup>, mut finding: Finding, pod: &str) {
     let reads_the_same =
-        |group: &&mut Group| group.finding.diagnosis.message == finding.diagnosis.message;
+        |group: &&mut PodGroup| group.finding.diagnosis.message == finding.diagnosis.message;
     match groups.iter_mut().find(reads_the_same) {
         Some(group) => {
             group.finding.severity = group.finding.severity.max(finding.severity);
@@ -98,12 +98,12 @@ fn add_to_group(groups: &mut Vec<Group>, mut finding: Finding, pod: &str) {
         }
         None => {
             finding.diagnosis.pod = Some(pod.to_owned());
-            groups.push(Group { finding, other_pods: 0 });
+            groups.push(PodGroup { finding, other_pods: 0 });
         }
     }
 }
 
-impl Group {
+impl PodGroup {
     /// Puts the pods in front of the message.
     fn into_finding(mut self) -> Finding {
         let Diagnosis { pod, message, .. } = &mut self.finding.diagnosis;

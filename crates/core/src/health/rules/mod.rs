@@ -15,7 +15,7 @@ pub(super) use rule::Origin;
 use super::status::{Assessment, Health};
 use crate::object::GroupKind;
 use cel::Parsed;
-use rule::{Pattern, Rule};
+use rule::{KindPattern, Rule};
 
 /// The configuration's rules.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -29,7 +29,7 @@ struct ValidRule(Arc<Rule>);
 #[derive(Clone, Copy)]
 pub(super) struct Match<'a> {
     rule: &'a Arc<Rule>,
-    pattern: &'a Pattern,
+    pattern: &'a KindPattern,
     pub origin: Origin,
 }
 

@@ -15,7 +15,7 @@ use crate::object::{self, GroupKind};
 #[serde(deny_unknown_fields)]
 pub(super) struct Rule<E = Expression> {
     #[serde_as(as = "OneOrMany<_>")]
-    pub kind: Vec<Pattern>,
+    pub kind: Vec<KindPattern>,
     pub ready: E,
     /// A failure that is final.
     pub failed: Option<E>,
@@ -30,7 +30,7 @@ pub(super) struct Rule<E = Expression> {
 
 /// `Kind.group`, or just `Kind` in the core group. The kind may be `*`, and the group `*.suffix`.
 #[derive(Clone, Debug, Deserialize)]
-pub(super) struct Pattern(pub String);
+pub(super) struct KindPattern(pub String);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::health) enum Origin {
@@ -38,7 +38,7 @@ pub(in crate::health) enum Origin {
     Catalog,
 }
 
-impl Pattern {
+impl KindPattern {
     pub fn parts(&self) -> GroupKind<'_> {
         let (kind, group) = self.0.split_once('.').unwrap_or((&self.0, ""));
         (group, kind)

@@ -16,9 +16,9 @@ use std::rc::Rc;
 use libyaml_safer::{Event, EventData, Parser, ScalarStyle};
 
 use super::LineMessage;
-use super::parsing::{Context, Document, Unreadable};
+use super::parsing::{Document, ParseContext, Unreadable};
 use crate::text::shorten;
-use node::{Content, Entry, Node};
+use node::{Content, MapEntry, Node};
 use scalar::{Scalar, compact};
 
 pub(super) use scalar::number;
@@ -27,7 +27,7 @@ pub(super) use scalar::number;
 pub(super) fn parse(
     text: &str,
     first_line: usize,
-    context: &mut Context<'_>,
+    context: &mut ParseContext<'_>,
 ) -> Result<Option<Document>, Unreadable> {
     let last_newline: &[u8] = if text.ends_with('\n') { b"" } else { b"\n" };
     let mut parser = Parser::new();
@@ -59,7 +59,7 @@ struct Composer<'a, 'b, R> {
     first_line: usize,
     /// Where the last event began.
     line: usize,
-    context: &'a mut Context<'b>,
+    context: &'a mut ParseContext<'b>,
     anchors: HashMap<String, Rc<Node>>,
     in_items: bool,
     item_lines: Vec<usize>,
@@ -181,7 +181,7 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
         }
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Unreadable> {
+    fn entries(&mut self, depth: usize) -> Result<Vec<MapEntry>, Unreadable> {
         self.in_items = false;
         let mut entries = Vec::new();
         let mut seen = HashSet::new();
@@ -200,7 +200,7 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
                 let maps = self.value(event, depth + 1)?.merge_sources();
                 let maps =
                     maps.ok_or_else(|| self.mistake("`<<` needs a map, or a list of maps"))?;
-                entries.push(Entry::Merge { maps, line });
+                entries.push(MapEntry::Merge { maps, line });
                 continue;
             }
             let (key, spelling) = match Rc::unwrap_or_clone(self.node(event, depth + 1)?).content {
@@ -225,7 +225,7 @@ impl<R: std::io::BufRead> Composer<'_, '_, R> {
             }
             self.in_items = depth == 1 && key == "items";
             let event = self.next()?;
-            entries.push(Entry::Pair(key, self.value(event, depth + 1)?));
+            entries.push(MapEntry::Pair(key, self.value(event, depth + 1)?));
         }
     }
 }

@@ -26,11 +26,11 @@ pub(super) struct Node {
 pub(super) enum Content {
     Scalar(Scalar),
     List(Vec<Rc<Node>>),
-    Map(Vec<Entry>),
+    Map(Vec<MapEntry>),
 }
 
 #[derive(Clone)]
-pub(super) enum Entry {
+pub(super) enum MapEntry {
     Pair(String, Rc<Node>),
     Merge { maps: Vec<Rc<Node>>, line: usize },
 }
@@ -58,8 +58,8 @@ impl Node {
             Content::Scalar(_) => {}
             Content::List(items) => items.iter().for_each(|item| add(0, item)),
             Content::Map(entries) => entries.iter().for_each(|entry| match entry {
-                Entry::Pair(key, value) => add(size::of_text(key), value),
-                Entry::Merge { maps, .. } => maps.iter().for_each(|map| add(0, map)),
+                MapEntry::Pair(key, value) => add(size::of_text(key), value),
+                MapEntry::Merge { maps, .. } => maps.iter().for_each(|map| add(0, map)),
             }),
         }
         let height = if matches!(content, Content::Scalar(_)) { 0 } else { below + 1 };
@@ -87,10 +87,10 @@ impl Node {
         };
         let mut map = Map::new();
         let mut written = HashSet::new();
-        let merges = entries.iter().any(|entry| matches!(entry, Entry::Merge { .. }));
+        let merges = entries.iter().any(|entry| matches!(entry, MapEntry::Merge { .. }));
         for entry in entries {
             match entry {
-                Entry::Pair(key, value) => {
+                MapEntry::Pair(key, value) => {
                     if merges {
                         written.insert(key.clone());
                     }
@@ -98,7 +98,7 @@ impl Node {
                 }
                 // Backwards, so that the first map wins. Unlike in the YAML specification, a merge
                 // overwrites the keys before it.
-                Entry::Merge { maps, line } => {
+                MapEntry::Merge { maps, line } => {
                     for source in maps.into_iter().rev() {
                         let Value::Object(source) = source.expand(warnings) else { continue };
                         if first_time

@@ -78,10 +78,9 @@ impl Baseline {
         }
         let (manifest, entries) = (self.manifest(), live.items("metadata.managedFields"));
         let redeployed = self.redeployed(&manifest, live);
-        let comparison =
-            Comparison { baseline: self, live, manifest: &manifest, redeployed, managers };
+        let check = DriftCheck { baseline: self, live, manifest: &manifest, redeployed, managers };
         let found = differences(&self.object, &shown, &manifest, entries);
-        found.iter().filter_map(|difference| comparison.judge(difference)).collect()
+        found.iter().filter_map(|difference| check.judge(difference)).collect()
     }
 
     /// What a deploy of the same manifest would make of the live object.
@@ -111,7 +110,7 @@ impl Baseline {
 }
 
 /// All that decides whether a difference is drift.
-struct Comparison<'a> {
+struct DriftCheck<'a> {
     baseline: &'a Baseline,
     live: &'a Value,
     manifest: &'a Value,
@@ -120,7 +119,7 @@ struct Comparison<'a> {
     managers: &'a Managers,
 }
 
-impl Comparison<'_> {
+impl DriftCheck<'_> {
     fn judge(&self, difference: &Difference<'_>) -> Option<Unmasked> {
         let Difference { path, expected, live, .. } = difference;
         let writer = self.writer(difference);

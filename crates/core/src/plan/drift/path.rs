@@ -63,8 +63,8 @@ impl Step {
 
 /// The keys of the list items in a set of fields, each with its part of the set.
 pub(super) fn set_items(set: &Value) -> impl Iterator<Item = (Value, &Value)> {
-    set.as_object().into_iter().flatten().filter_map(|(member, below)| {
-        let keys = member.strip_prefix("k:").or_else(|| member.strip_prefix("v:"))?;
+    set.as_object().into_iter().flatten().filter_map(|(set_key, below)| {
+        let keys = set_key.strip_prefix("k:").or_else(|| set_key.strip_prefix("v:"))?;
         Some((serde_json::from_str(keys).ok()?, below))
     })
 }
