@@ -1,4 +1,4 @@
-//! Finds a field of a manifest in the live object, whose lists may have their items elsewhere.
+//! Finds a manifest's field in the live object, where list items may be at other indices.
 
 use serde_json::Value;
 
@@ -21,7 +21,8 @@ pub(super) fn counterpart<'a>(
     Some(live)
 }
 
-/// The live item that is most like this one, or that follows the same item, as a flag's value does.
+/// The live item that is most like `items[index]`. Ties go to an item with the same predecessor,
+/// which matches a flag's value by its flag.
 fn same_item<'a>(items: &[Value], index: usize, live: &'a [Value]) -> Option<&'a Value> {
     let item = items.get(index)?;
     let follows_the_same = |at: usize| index > 0 && at > 0 && items[index - 1] == live[at - 1];
@@ -32,7 +33,8 @@ fn same_item<'a>(items: &[Value], index: usize, live: &'a [Value]) -> Option<&'a
     (fit(best) != (0, false) || is_in_same_place).then(|| &live[best])
 }
 
-/// How many members two maps share, or how much of a key such as `--token=` two texts start with.
+/// For two maps, how many fields are equal. For two strings, the length of a common prefix such as
+/// `--token=`.
 fn likeness(item: &Value, other: &Value) -> usize {
     match (item, other) {
         (Value::Object(fields), _) => {

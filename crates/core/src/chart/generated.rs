@@ -17,22 +17,23 @@ use crate::plan::diff::{Difference, differences};
 const SHORTEST_PART: usize = 8;
 /// How many kept values are tried as parts of each new one.
 const MOST_PARTS: usize = 1000;
-/// That of Helm's `bcrypt` and `htpasswd`.
+/// The cost that Helm's `bcrypt` and `htpasswd` functions use.
 const BCRYPT_COST: u32 = 10;
 
-/// What charts often make of a generated value: `lower`, `upper` and `sha256sum`.
+/// Functions that charts often apply to a generated value: `lower`, `upper` and `sha256sum`.
 const CONVERSIONS: [fn(&str) -> String; 3] = [str::to_lowercase, str::to_uppercase, |text| {
     hex::encode(digest::digest(&digest::SHA256, text.as_bytes()))
 }];
 
 pub(super) struct Generated {
     fields: Vec<GeneratedField>,
-    /// The tokens that stay as they were rendered: those in names, and words that only change places.
+    /// Tokens that never take a live value: those in object names, and words that differ between
+    /// the renders only in their order.
     pinned: HashSet<String>,
 }
 
 struct GeneratedField {
-    /// That of its manifest.
+    /// The index of the manifest that has this field.
     position: usize,
     path: FieldPath,
     pattern: Pattern,
@@ -75,7 +76,8 @@ impl Generated {
         self.fields.iter().map(|field| field.position)
     }
 
-    /// Takes out the fields whose only use is to roll pods. A copy of a Secret's value is not one.
+    /// Removes and returns the fields that exist only to restart pods. A field that copies a
+    /// Secret's value does not count as such.
     pub fn take_roll_triggers(&mut self, manifests: &[Manifest]) -> Vec<(usize, FieldPath)> {
         let secret = self.secret_tokens(manifests);
         let triggers = self.fields.extract_if(.., |field| {
@@ -97,8 +99,8 @@ impl Generated {
             .collect()
     }
 
-    /// For a caller who may not read Secrets. The plan keeps each field whole, and so misses a change
-    /// to whatever else is in it.
+    /// For a caller who may not read Secrets: marks the fields as volatile, so that the plan keeps
+    /// their whole live values. It then misses changes to the fixed text in them.
     pub fn leave_to_the_plan(self, manifests: &mut [Manifest]) {
         for field in self.fields {
             let manifest = &mut manifests[field.position];
@@ -109,7 +111,8 @@ impl Generated {
         }
     }
 
-    /// The same, where any of the fields may come from a stand-in.
+    /// Like [`Self::leave_to_the_plan`], but marks every field as uncompared, since any of them may
+    /// be computed from a made-up Secret value.
     pub fn leave_uncompared(self, manifests: &mut [Manifest]) {
         for GeneratedField { position, path, .. } in self.fields {
             manifests[position].rendered.uncompared.push(path.clone());
@@ -164,7 +167,7 @@ impl Generated {
                     field.path
                 ));
             }
-            // A live value that is no text is kept too, though it cannot be copied anywhere.
+            // A binary live value is kept in this field too, though it cannot be copied to others.
             let unread = live_text(field, &objects.manifests).filter(|text| {
                 !text.is_empty() && field.pattern.is_whole() && tokens.iter().any(is_lost)
             });
@@ -176,8 +179,8 @@ impl Generated {
                 });
                 manifest.rendered.secrets.extend(copies.map(|token| value(token)));
             }
-            // A later retry then keeps the live value too, unless that could split a value, or the
-            // items of a list could have moved.
+            // Marking the field as volatile makes a later retry keep the live value too. That is
+            // unsafe if another field embeds the same value, or if list items may have moved.
             let is_alone = |token: &&Token| {
                 !embedded.contains(&token.first) && !self.pinned.contains(&token.first)
             };
@@ -192,7 +195,8 @@ impl Generated {
         }
     }
 
-    /// The live value of each token, for the places that have none. Secrets are believed first.
+    /// The live value of each token, for fields that have no live value of their own. Where live
+    /// objects disagree, a Secret wins.
     fn known_values(&self, manifests: &[Manifest]) -> Values {
         let mut fields = Vec::from_iter(&self.fields);
         fields.sort_by_key(|field| {
@@ -214,8 +218,8 @@ impl Generated {
         known
     }
 
-    /// Certificates sign each other and belong to their keys. So if one is missing, old or for other
-    /// names, all are made anew.
+    /// Certificates sign each other and belong to their keys. So if one is missing, near its expiry
+    /// or for other names, all are renewed.
     fn certificates_to_renew(
         &self,
         manifests: &[Manifest],
@@ -245,7 +249,7 @@ impl Generated {
                 certificate::is_certificate(&token.first)
                     && !certificate::can_stand_in(live, &token.first, now)
             }
-            // A hook may be absent for good.
+            // A hook is often deleted after it runs, so its absence is no reason to renew.
             None => manifests[position].hook().is_none(),
         };
         if group().any(is_unfit) {
@@ -255,7 +259,7 @@ impl Generated {
         }
     }
 
-    /// A live hash is kept only if it is that of the password as it is now.
+    /// Keeps a live bcrypt hash only if it matches the password that is being deployed.
     fn password_hashes(&self, value: &impl Fn(&Token) -> String) -> Values {
         let tokens: Vec<&Token> =
             self.fields.iter().flat_map(|field| field.pattern.tokens()).collect();
@@ -298,8 +302,8 @@ impl GeneratedField {
     }
 }
 
-/// The live value for a token that has none of its own: the same token's elsewhere, or one put
-/// together from the tokens that it holds or is a part of.
+/// Finds a live value for a token that has none in its own field: from the same token in another
+/// field, or from tokens that contain it or that it contains.
 fn derive(fresh: &str, known: &Values) -> Option<String> {
     if let Some(live) = known.get(fresh) {
         return Some(live.clone());
@@ -320,8 +324,8 @@ fn derive(fresh: &str, known: &Values) -> Option<String> {
     (derived != fresh).then_some(derived)
 }
 
-/// The tokens that the second render has too, in another place. Go's maps have no order, and keeping
-/// the live order would keep the live words.
+/// The tokens that the second render has too, only in another place, because Go iterates over maps
+/// in random order. They are not generated: taking live values for them would undo real changes.
 fn shuffled(fields: &[GeneratedField]) -> HashSet<String> {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         segments(text).filter(|segment| segment.starts_with(is_word_character))
@@ -333,7 +337,7 @@ fn shuffled(fields: &[GeneratedField]) -> HashSet<String> {
             && words(&token.first).all(|word| second.contains(word))
     });
     let moved: HashSet<String> = moved.map(|token| token.first.clone()).collect();
-    // The numbers of two times can be the same by chance.
+    // Numbers alone do not count, since two timestamps can share them by chance.
     if moved.iter().any(|token| token.contains(char::is_alphabetic)) {
         moved
     } else {
@@ -353,7 +357,8 @@ pub(super) fn is_secret_value(object: &Value, path: &FieldPath) -> bool {
     object.group_kind() == object::SECRET && path.starts_with(&["data"])
 }
 
-/// Whether it is a hook that is made again for each run, with nothing of the last run to keep.
+/// Whether the manifest is a hook that is created afresh for each run, and so has no live values
+/// worth keeping.
 fn runs_anew(manifest: &Manifest) -> bool {
     object::runs_once(manifest.object.group_kind()) && manifest.hook().is_some()
 }

@@ -1,5 +1,5 @@
-//! Checksums and other generated annotations of a pod template. They keep their live values, unless
-//! the pods have a reason to roll.
+//! Checksums and other generated annotations of a pod template. They are held at their live values,
+//! unless the pods have a real reason to restart.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -12,10 +12,10 @@ use crate::object::{self, FieldPath, Key, Object, ObjectRef, Segment};
 use crate::text::some_of;
 
 pub(super) struct Held<'a> {
-    /// By the position of their manifest.
+    /// The held fields, by the index of their manifest.
     fields: BTreeMap<usize, Vec<HeldValue>>,
     previous: HashMap<Key, &'a Manifest>,
-    /// [`crate::manifest::Rendered::looked_up`].
+    /// See [`crate::manifest::Rendered::looked_up`].
     looked_up: BTreeMap<String, String>,
 }
 
@@ -23,8 +23,8 @@ pub(super) struct Held<'a> {
 #[derive(Default)]
 struct ConfigChanges {
     all: HashSet<Key>,
-    /// Whether one is used by no pod template. Some program reads it through the API, and there is
-    /// no telling which.
+    /// Whether any of them is used by no pod template. Some workload must then read it through the
+    /// API, and there is no telling which.
     has_unused: bool,
 }
 
@@ -47,9 +47,9 @@ fn is_checksum(object: &Value, path: &FieldPath) -> bool {
 }
 
 impl<'a> Held<'a> {
-    /// `generated` are the fields that differ in every render. Many charts generate a password only
-    /// at install, and look it up later. Its checksum then changes once, though the password does
-    /// not, so a checksum that was held in the last revision stays held while it renders the same.
+    /// `generated` are the fields that differ in every render. Checksums that the last revision
+    /// held are added, as long as they render the same. Many charts generate a password at install
+    /// and look it up later, which changes its checksum once although the password is the same.
     pub fn find(
         manifests: &[Manifest],
         generated: Vec<(usize, FieldPath)>,
@@ -79,8 +79,8 @@ impl<'a> Held<'a> {
         held
     }
 
-    /// Adds the checksums of what the chart has looked up. With no earlier render to go by, the live
-    /// ones may date from an install that generated it.
+    /// Holds the checksums of looked-up Secrets too. This is for a first revision, where the live
+    /// checksums may date from the install that generated those Secrets.
     pub fn add_hidden_checksums(&mut self, manifests: &[Manifest]) {
         for (position, manifest) in manifests.iter().enumerate() {
             self.add_checksums(position, manifest, manifest.rendered.hidden.iter());
@@ -124,7 +124,8 @@ impl<'a> Held<'a> {
                 has_other_values(manifest, Some(live), live)
             })
         });
-        // An earlier deploy may have written a Secret and then failed, or someone has edited it.
+        // Comparing with the live objects is not enough: an earlier deploy may have written a
+        // Secret and then failed, or someone may have edited it.
         let since_previous = ConfigChanges::of(manifests, context, |position, manifest| {
             let live = live.get(&position);
             previous(manifest).is_some_and(|then| {
@@ -147,7 +148,7 @@ impl<'a> Held<'a> {
                     || since_previous.affect(manifest, context)
                     || has_other_template(manifest, then, fields)
             });
-            // A checksum that renders as it did last time covers nothing that has changed.
+            // If a checksum renders as it did last time, its input has not changed.
             let is_as_before = |field: &HeldValue| {
                 field.in_place_of.is_some()
                     && previous(manifest).is_some_and(|then| then.rendered.held.contains(field))
@@ -235,7 +236,7 @@ fn values<'a>(
     })
 }
 
-/// A blank value is passed over, since it may be a placeholder that a controller fills in.
+/// Ignores blank values, which may be placeholders that a controller fills in.
 fn has_other_values(manifest: &Manifest, live: Option<&Value>, other: &Value) -> bool {
     values(manifest, live)
         .any(|(path, value)| !value.is_null() && value != "" && path.get(other) != Some(value))
@@ -250,7 +251,8 @@ fn differs_from_revision(manifest: &Manifest, live: Option<&Value>, then: &Value
         || values(manifest, live).any(|(path, value)| path.get(then) != Some(value))
 }
 
-/// Whether the pods roll anyway, so that a field such as the time of the deploy may as well be right.
+/// Whether the pod template has changed in other fields. The pods then restart anyway, so a held
+/// field such as the time of the deploy may as well be updated.
 fn has_other_template(manifest: &Manifest, previous: &Manifest, fields: &[HeldValue]) -> bool {
     let [mut now, mut then] = [manifest, previous].map(|manifest| manifest.object.clone());
     for path in

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::pattern::{Pattern, Piece, common_length, decode, is_word_character, word_length};
 
-/// Each costs a search of the live text.
+/// Bounds the work, since each generated value costs a search of the live text.
 const MOST_SEARCHED: usize = 100;
 /// How much of the text on each side of a value is compared, to choose between places with the same key.
 const CONTEXT_BYTES: usize = 400;
@@ -19,7 +19,7 @@ struct Slot<'a> {
 }
 
 impl Pattern {
-    /// Notes in each token what `live` has in its place.
+    /// Sets each token's `live` to the text that `live` has in its place.
     pub fn locate(&mut self, live: &str) {
         let found = match self.0.len() {
             1 if !live.is_empty() => vec![(0, 0..live.len())],
@@ -52,7 +52,7 @@ impl Pattern {
         })
     }
 
-    /// `None` unless all the fixed text is as it was.
+    /// Locates every value, or returns `None` if any of the fixed text has changed.
     fn match_whole(&self, live: &str) -> Option<Vec<(usize, Range<usize>)>> {
         let mut start = live.starts_with(self.fixed(0)).then_some(self.fixed(0).len())?;
         let mut found = Vec::new();
@@ -64,7 +64,7 @@ impl Pattern {
         (start == live.len()).then_some(found)
     }
 
-    /// Gives each value the place that fits it best, and each place to one value.
+    /// Matches each value with the place in `live` that fits it best. No place is used twice.
     fn search(&self, live: &str) -> Vec<(usize, Range<usize>)> {
         let mut candidates = Vec::new();
         for slot in self.slots().take(MOST_SEARCHED) {
@@ -73,7 +73,8 @@ impl Pattern {
                 places = slot.before_the_next_word(live);
             }
             for place in places.into_iter().take(MOST_SEARCHED) {
-                // A setting that has the same key is not this value.
+                // Skip a key and value that are part of the fixed text: that is another setting
+                // with the same key.
                 let setting = [slot.key(), &live[place.clone()]].concat();
                 if (0..self.0.len()).any(|position| self.fixed(position).contains(&setting)) {
                     continue;
@@ -141,7 +142,8 @@ impl Slot<'_> {
         keys.take(MOST_SEARCHED).filter_map(place).collect()
     }
 
-    /// For a value whose key has changed, as in `user:VALUE@host`. It must have kept its length.
+    /// Finds a value by the word after it, as in `user:VALUE@host`, for when the text before it has
+    /// changed. The live value must have the same length.
     fn before_the_next_word(&self, live: &str) -> Vec<Range<usize>> {
         let line = self.after.split('\n').next().unwrap_or_default();
         let from_word = line.trim_start_matches(|c: char| !c.is_alphanumeric());
@@ -165,7 +167,8 @@ impl Slot<'_> {
 mod tests {
     use super::*;
 
-    /// In `template`, `A` and `B` stand for two generated values. One that is not found stays so.
+    /// In `template`, `A` and `B` stand for two generated values. A value that is not found keeps
+    /// its letter.
     fn kept(template: &str, live: &str) -> String {
         let render = |a, b| template.replace('A', a).replace('B', b);
         let mut pattern = Pattern::of(&render("aaaa", "bbbb"), &render("cccc", "dddd"));

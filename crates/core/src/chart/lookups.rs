@@ -13,22 +13,22 @@ use crate::object::{FieldPath, Key, Object};
 use crate::plan::diff::{Difference, differences};
 use crate::redact::{self, MASK, SecretValues};
 
-/// A shorter value is no use as a mask, and a longer one is no part of a message.
+/// A shorter value would match ordinary text, and a longer one is not quoted in messages.
 const MASKED_LENGTHS: std::ops::Range<usize> = 8..1024;
 
 #[derive(Default)]
 pub struct Lookups {
-    /// The Secrets that the chart has found, as it got them.
+    /// The Secrets that the chart looked up, as they were returned to it.
     pub secrets: Vec<Value>,
-    /// A digest of the values of each ConfigMap and Secret that it has found.
+    /// A digest of the data of each ConfigMap and Secret that the chart looked up.
     pub settings: Vec<(Key, String)>,
-    /// What the chart renders from stand-ins for those Secrets, and the stand-ins.
+    /// What the chart renders when given made-up copies of those Secrets, and the copies.
     pub from_stand_ins: Option<(Objects, Vec<Value>)>,
 }
 
 impl Lookups {
-    /// Notes in each manifest what a diff must mask: the values themselves, and as a whole each
-    /// field that has them in some other form.
+    /// Records in each manifest what a diff must mask: the Secrets' values, and every field that is
+    /// computed from them.
     pub(super) fn hide_in(&self, objects: &mut Objects, words: &Words) {
         if self.secrets.is_empty() {
             return;
@@ -53,7 +53,7 @@ impl Lookups {
             let Manifest { object, rendered, .. } = &mut objects.manifests[position];
             for Difference { path, old, new } in differences(object, other) {
                 let Some(old) = old else { continue };
-                // The value may be in the key.
+                // The secret may be part of a map's key, so the whole map is hidden.
                 if new.is_none()
                     && let Some(map) = innermost_shared(&path, other)
                 {
@@ -85,14 +85,15 @@ impl Words {
     }
 }
 
-/// The longest start of `path` that `other` has, unless that is the whole object.
+/// The longest prefix of `path` that exists in `other`, not counting the empty one.
 fn innermost_shared(path: &FieldPath, other: &Value) -> Option<FieldPath> {
     let mut starts = (1..path.0.len()).rev().map(|length| FieldPath(path.0[..length].to_vec()));
     starts.find(|start| start.get(other).is_some())
 }
 
-/// Takes the place of a render from stand-ins, for a chart that fails on them: the same objects, with
-/// every word blanked that is not in `texts`. Whatever has such a word is then hidden.
+/// A substitute for the render with made-up Secrets, for a chart that fails on those. Returns the
+/// same objects with every word blanked that is not in `texts`, so that each field with such a word
+/// is hidden.
 pub fn with_known_words_only<'a>(
     objects: &Objects,
     texts: impl Iterator<Item = &'a str>,
@@ -123,7 +124,7 @@ fn map_texts(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     }
 }
 
-/// `text`, with a mask for the words that `other` has not got in the same place.
+/// `text`, with every word masked that `other` does not have in the same place.
 pub fn mask_differences(text: &str, other: &str) -> String {
     /// Comparing takes time that grows with the square of this.
     const MOST_SEGMENTS: usize = 10_000;

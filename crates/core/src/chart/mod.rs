@@ -28,7 +28,7 @@ use held::Held;
 pub use lookups::{Lookups, mask_differences, with_known_words_only};
 pub use words::Words;
 
-/// Whether a chart gets the values of the Secrets that it looks up.
+/// Whether a chart's `lookup` gets the real values of Secrets, or made-up ones.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SecretAccess {
     Values,
@@ -38,12 +38,12 @@ pub enum SecretAccess {
 /// The live objects, by the positions of their manifests.
 pub type LiveObjects = HashMap<usize, Value>;
 
-/// What the job brings to a render.
+/// What rendering needs to know about the job.
 pub struct Context<'a> {
     pub namespace: &'a str,
     /// The manifests of the release's last revision.
     pub previous: &'a [Manifest],
-    /// Whether no revision of landfall's own comes before this one.
+    /// Whether landfall has no earlier revision of this release.
     pub is_first: bool,
     /// Whether the result is stored as a revision, for the next render to compare with.
     pub has_release: bool,
@@ -82,7 +82,8 @@ impl<'a> Rendering<'a> {
         let foreign: BTreeMap<String, String> = foreign
             .map(|(key, digest)| (format!("{}/{}", key.collection, key.name), digest.clone()))
             .collect();
-        // With no record, a change to someone else's object would go unnoticed for good.
+        // Without a stored revision to compare with, a change to a looked-up object outside the
+        // chart would never be noticed. So checksums are not held in that case.
         let holds_hidden = context.is_first && (context.has_release || foreign.is_empty());
         let mut held = Held::find(
             &objects.manifests,
@@ -136,8 +137,8 @@ fn key(manifest: &Manifest, namespace: &str) -> Key {
     namespaced
 }
 
-/// Each manifest's position, with the same object in another render. Names can be generated, so
-/// they are matched by their file and kind, in order.
+/// Pairs each manifest's index with the same object in another render. Names can be generated, so
+/// objects are matched by their file and kind, in order.
 fn pairs<'a>(first: &[Manifest], other: &'a [Manifest]) -> Vec<(usize, &'a Value)> {
     let mut remaining: HashMap<(&str, &str), Vec<&Value>> = HashMap::new();
     for Manifest { object, source, .. } in other.iter().rev() {

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::{certificate, probe};
 
-/// Random letters this many are almost never the base64 of readable text.
+/// A random string almost never decodes from base64 to this much readable text.
 const SHORTEST_ENCODED: usize = 8;
 /// Two random values may begin or end alike by chance, but hardly with this many characters.
 const SHORTEST_FIXED: usize = 3;
@@ -66,7 +66,8 @@ impl Pattern {
         pattern
     }
 
-    /// Whether the pieces are more than the chance punctuation of one random value.
+    /// Whether the text really has several parts, and is not one random value that happens to
+    /// contain punctuation.
     fn has_structure(&self) -> bool {
         self.0.iter().any(|piece| match piece {
             Piece::Fixed(text) => {
@@ -118,12 +119,13 @@ impl Pattern {
         }
     }
 
-    /// For values that bring punctuation of their own.
+    /// For generated values that contain punctuation, and so cannot be split into words.
     fn push_span(&mut self, first: &str, second: &str) {
         self.push_between(first, second, |c| c.is_ascii_whitespace() || "\"':=".contains(c));
     }
 
-    /// One token, between the start and the end that both texts share. Those stop at a boundary.
+    /// Adds the common prefix and suffix of the two texts as fixed text, and the rest as one token.
+    /// Prefix and suffix are cut back to a boundary character.
     fn push_between(&mut self, first: &str, second: &str, is_boundary: impl Fn(char) -> bool) {
         let shared =
             &first[..first.floor_char_boundary(common_length(first.bytes(), second.bytes()))];
@@ -149,7 +151,8 @@ impl Pattern {
         }
     }
 
-    /// It continues the token before it, if all between them is a mark that both may have by chance.
+    /// Merges with the previous token if only one punctuation mark is between them, since two
+    /// random values may share that by chance.
     fn push_token(&mut self, first: &str, second: &str) {
         let token = Token { first: first.to_owned(), second: second.to_owned(), live: None };
         if let [.., Piece::Generated(last), Piece::Fixed(mark)] = &mut self.0[..]
@@ -178,7 +181,8 @@ impl Piece {
 }
 
 impl Token {
-    /// Whether any live value will do in its place. A certificate or a hash has to fit.
+    /// Whether any live value can replace this token. A certificate or a password hash must be
+    /// checked first.
     pub fn is_plain(&self) -> bool {
         !certificate::is_pem(&self.first) && probe::hashed_password(&self.second).is_none()
     }

@@ -1,12 +1,13 @@
-//! Changes a chart for its second render, so that the render shows what it could not otherwise.
+//! Edits a chart's templates for the second render, so that comparing the renders reveals more.
 //!
-//! `now` is moved, or it would differ only when a second happened to pass. A bcrypt hash is replaced
-//! by its password, or a changed password could not be told from a new salt.
+//! `now` is shifted, or the renders would differ only if a second happened to pass between them. A
+//! bcrypt hash is replaced by its password, or a changed password could not be told from a new
+//! salt.
 
 const PASSWORD_MARK: &str = "bcrypt-";
 
-/// The shift changes every part of a date and a time. Backticks, since the call may be in a quoted
-/// YAML value that the chart passes to `tpl`.
+/// The shift changes every part of a date and a time. Strings are in backticks, since the call may
+/// be inside a quoted YAML value that the chart passes to `tpl`.
 const REPLACEMENTS: [(&str, &str); 3] = [
     ("now", "(dateModify `9605h7m20s` now)"),
     ("htpasswd", "printf `%s:bcrypt-%x`"),
@@ -27,7 +28,7 @@ pub fn apply(text: &str) -> Option<String> {
     (changed != text).then_some(changed)
 }
 
-/// Takes the change back where the chart has put out an action as plain text.
+/// Reverts [`apply`] in output where the chart has printed a template action as plain text.
 pub fn undo(output: &str) -> String {
     REPLACEMENTS.iter().fold(output.to_owned(), |output, (name, call)| output.replace(call, name))
 }
@@ -49,7 +50,7 @@ fn write_action(action: &str, changed: &mut String) {
     }
 }
 
-/// The password of which the first render has a hash, given the word that a probe has in its place.
+/// Decodes the password from the word that the second render has in place of a bcrypt hash.
 pub(super) fn hashed_password(word: &str) -> Option<String> {
     String::from_utf8(hex::decode(word.strip_prefix(PASSWORD_MARK)?).ok()?).ok()
 }

@@ -13,16 +13,16 @@ pub struct Words {
     pub(super) public: HashSet<String>,
     /// What an error from Helm must not quote.
     pub private: Vec<String>,
-    /// The given values that are secret wherever they land.
+    /// The caller's values that are masked wherever they appear.
     pub(super) passwords: SecretValues,
-    /// What a value of several lines turns into a field's name, if a template does not quote it.
+    /// Parts of multi-line values that become field names if a template does not quote the value.
     stray_names: HashSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sensitivity {
     Plain,
-    /// Somewhere under a key such as `secret`, which is also where the names of Secrets stand.
+    /// Anywhere under a key such as `secret`. Such a value may also be just the name of a Secret.
     Sensitive,
     /// Right under a key such as `password`.
     Password,
@@ -74,14 +74,15 @@ impl Words {
         words
     }
 
-    /// The same, with texts that are secret however ordinary they look.
+    /// Adds texts that are secret however ordinary they look.
     pub fn with_private(mut self, texts: Vec<String>) -> Self {
         texts.iter().for_each(|text| _ = self.public.remove(text));
         self.private.extend(texts);
         self
     }
 
-    /// Notes the passwords that an object has, and the pieces of values that have become its fields.
+    /// Records for masking the passwords in an object, and any field names that came from a
+    /// multi-line value.
     pub(super) fn mark_private(&self, Manifest { object, rendered, .. }: &mut Manifest) {
         let is_secret = object.group_kind() == object::SECRET;
         if !is_secret {
@@ -112,7 +113,8 @@ impl Words {
     }
 }
 
-/// What stands before a colon in the later lines of `values`, unless the chart itself has that word.
+/// The text before a colon in each line of `values` after the first, which YAML would read as a
+/// key. Words that are in the chart's own files are left out.
 fn stray_names(values: &[String], files: &[(&str, &Vec<u8>)]) -> HashSet<String> {
     const OF_EVERY_OBJECT: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "data"];
 
@@ -157,7 +159,7 @@ fn is_sensitive(key: &str) -> bool {
     ];
     let key = key.to_lowercase();
     let singular = key.strip_suffix('s').unwrap_or(&key);
-    // `existingSecret` is the name of one.
+    // `existingSecret` holds only the name of a Secret.
     !key.starts_with("existing")
         && (key.ends_with("pass") || ENDINGS.iter().any(|ending| singular.ends_with(ending)))
 }

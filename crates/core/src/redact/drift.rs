@@ -7,12 +7,13 @@ use crate::job::Memos;
 use crate::manifest::Rendered;
 
 impl Redactor {
-    /// `live` are a release's objects now, and `written` what it wrote, with what rendering found out.
+    /// `live` are the release's objects in the cluster. `written` are the objects as it wrote them,
+    /// each with what rendering recorded about it.
     pub fn of_release(live: &[&Value], written: &[(&Value, &Rendered)], memos: &Memos) -> Self {
         let objects =
             Vec::from_iter(written.iter().map(|(object, _)| *object).chain(live.iter().copied()));
         let public = written.iter().flat_map(|(_, rendered)| rendered.public.clone()).collect();
-        // Someone may have moved a hidden field's value to where no path finds it.
+        // Hidden fields are masked by value too, since someone may have copied one to another path.
         let hidden =
             written.iter().flat_map(|(object, rendered)| texts_at(object, &rendered.hidden));
         let hidden = Vec::from_iter(hidden);

@@ -1,4 +1,4 @@
-//! Masks fields for where they are, whatever their values.
+//! Masks fields by their paths, whatever their values.
 
 use serde_json::Value;
 
@@ -36,19 +36,20 @@ pub fn hide(diff: &mut Diff, paths: &[FieldPath]) {
     }
 }
 
-/// An annotation with a manifest in it may hold values that the Secret has since lost.
+/// Whether an annotation seems to contain a manifest. It could reveal earlier values of the Secret.
 pub(super) fn embeds_data(annotation: &str) -> bool {
     ["\"data\"", "stringData", "data:"].iter().any(|field| annotation.contains(field))
 }
 
-/// What the API server has not validated may be misspelt.
+/// Accepts misspellings of the kind, since the API server may not have validated the object.
 pub(super) fn is_meant_as_secret(object: &Value) -> bool {
     let (group, kind) = object.group_kind();
     object::is_built_in(group)
         && ["secret", "secrets"].iter().any(|name| kind.eq_ignore_ascii_case(name))
 }
 
-/// A field that a Secret has not got is most likely its data, misspelt or indented wrongly.
+/// Masks fields that a Secret does not have. They are most likely its data, misspelt or indented
+/// wrongly.
 pub(super) fn mask_misplaced(secret: &mut Value) {
     const MAPS: [&str; 3] = ["metadata", "data", "stringData"];
     const OTHERS: [&str; 4] = ["apiVersion", "kind", "type", "immutable"];

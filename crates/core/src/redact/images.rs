@@ -9,7 +9,7 @@ use crate::text::shorten;
 pub const MOST_IMAGES: usize = 200;
 const LONGEST: usize = 512;
 
-/// Without what a chart has made of a Secret or of a decrypted value.
+/// The manifests' images, with any part masked that comes from a Secret or a decrypted value.
 pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
     let secrets = manifests.iter().flat_map(|manifest| &manifest.rendered.secrets);
     let secrets = SecretValues::of_texts(secrets);

@@ -6,7 +6,7 @@ use super::{Redactor, hide};
 use crate::job::Diff;
 use crate::manifest::Manifest;
 
-/// Notes in each manifest the values that it has of the bundle's Secrets.
+/// Records in each manifest which values of the bundle's Secrets it contains.
 pub fn note_secrets(manifests: &mut [Manifest]) {
     let redactor = Redactor::of_bundle(&Vec::from_iter(&*manifests));
     for Manifest { object, rendered, .. } in manifests {

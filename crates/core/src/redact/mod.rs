@@ -1,8 +1,8 @@
 //! Keeps the values of Secrets out of diffs, errors, events and logs.
 //!
-//! A caller may know the values in its bundle, but not those in the cluster. If one of its own words
-//! came back masked for being a live value, one diff could test a thousand guesses. So live values
-//! are masked only in what the caller did not write.
+//! A caller may know the values in its bundle, but not those in the cluster. If text that it sent
+//! came back masked because it equals a live value, one diff could test a thousand guesses. So live
+//! values are masked only in text that the caller did not write.
 
 mod drift;
 mod fields;
@@ -35,7 +35,8 @@ use secret_values::ShortWords;
 pub struct Redactor {
     /// The values of the bundle's Secrets.
     bundled: SecretValues,
-    /// Those of the cluster's. They are masked first, or the edge of a mask would tell of them.
+    /// The values of the live Secrets. They are masked first, or masking a bundled value could
+    /// split one and reveal the rest of it.
     live: SecretValues,
     /// The live values that are nowhere in what the caller sent.
     unsent: SecretValues,
@@ -95,7 +96,7 @@ fn data_of(object: &Value) -> impl Iterator<Item = Vec<u8>> {
     data.into_iter().flat_map(Map::values).filter_map(|value| decode_base64(value.as_str()?))
 }
 
-/// The same as text, of those that are among `masked`.
+/// The values of `secrets` that are text, and that `masked` would mask.
 pub fn masked_data(secrets: &[Value], masked: &SecretValues) -> Vec<String> {
     let texts = secrets.iter().flat_map(data_of).filter_map(|bytes| String::from_utf8(bytes).ok());
     texts.filter(|text| masked.found_in(text).next().is_some()).collect()
@@ -124,8 +125,8 @@ impl Redactor {
         Self { bundled, public, public_entries, ..Self::default() }
     }
 
-    /// Takes the values of the Secrets among these live objects, and those that other objects were
-    /// written with. `sent` is all that the caller wrote.
+    /// Learns the values of the Secrets among these live objects, and the secret values that
+    /// `memos` say other objects were written with. `sent` is everything that the caller wrote.
     pub fn learn_live<'a>(
         &mut self,
         objects: &[&Value],
@@ -133,7 +134,8 @@ impl Redactor {
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
         let written = memos.values().flat_map(|memo| &memo.secrets);
-        // Only under the same key, or a chart's defaults could be a thousand guesses.
+        // A chart's default is public only if the live Secret has it under the same key. Otherwise
+        // a caller could send a thousand guesses as defaults.
         let public =
             self.public_entries.iter().filter(|entry| objects.iter().any(|live| entry.is_in(live)));
         self.live =
@@ -155,8 +157,9 @@ impl Redactor {
         self.bundled.scrub(&self.unsent.scrub(text))
     }
 
-    /// For what the cluster says of a manifest. Only that manifest's own values are looked for in
-    /// pieces: with another's, a caller could guess them letter by letter.
+    /// For a message from the cluster about `manifest`. Fragments are masked only for that
+    /// manifest's own secret values: doing so for other values would let a caller guess them letter
+    /// by letter.
     pub fn scrub_about(&self, manifest: &Value, text: &str) -> String {
         let mut values = masked_data(std::slice::from_ref(manifest), &self.bundled);
         values.extend(self.secrets_in(manifest, &[]));
@@ -170,7 +173,7 @@ impl Redactor {
         without_pieces(&text, &masked_data(secrets, &of_pod))
     }
 
-    /// What a diff masks of a manifest, besides a Secret's data.
+    /// The texts that a diff masks in a manifest, other than a Secret's own data.
     pub fn secrets_in(&self, manifest: &Value, hidden: &[FieldPath]) -> Vec<String> {
         let mut found = Vec::new();
         if !self.bundled.is_empty() {

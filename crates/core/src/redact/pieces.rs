@@ -1,7 +1,7 @@
-//! Masks what is left of secret values in text from a program that has cut or parsed them.
+//! Masks fragments of secret values, in the output of a program that has truncated or parsed them.
 //!
-//! Whoever can get their own text masked like this can guess a value letter by letter. So it is only
-//! for values that the author of the text's source may know.
+//! Anyone who can have their own text masked like this can guess a value letter by letter. So use
+//! it only with values that whoever controls the text may know anyway.
 
 use std::collections::HashSet;
 
@@ -10,10 +10,11 @@ use super::MASK;
 /// Shorter runs of bytes match by chance.
 const RUN: usize = 8;
 const SHORTEST_QUOTATION: usize = 3;
-/// Each is looked for in every value.
+/// Bounds the work, since each quotation is searched for in every value.
 const MOST_QUOTATIONS: usize = 100;
 
-/// `text` without the runs that it shares with one of `values`, but for a file's ordinary words.
+/// Masks each run of bytes that `text` shares with one of `values`, unless the run has only
+/// ordinary words from a file or a longer line.
 pub fn without_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
     if values.is_empty() {
         return text.to_owned();
@@ -47,7 +48,8 @@ pub fn without_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
     masked + &text[end..]
 }
 
-/// The same for a parser's error, which quotes what it has choked on, however short or ordinary.
+/// Like [`without_pieces`], but also masks short or ordinary fragments between quotes. A parser's
+/// error quotes the text that it failed on.
 pub fn without_quoted_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
     let is_piece = |quoted: &str| {
         quoted.trim().len() >= SHORTEST_QUOTATION
@@ -66,7 +68,7 @@ pub fn without_quoted_pieces(text: &str, values: &[impl AsRef<str>]) -> String {
 enum ValueShape {
     /// Only letters and digits.
     Password,
-    /// Such as a URL, of this length.
+    /// One line with punctuation, such as a URL. The number is its length.
     Line(usize),
     File,
 }

@@ -1,4 +1,4 @@
-//! Finds secret values in text, however programs usually spell them.
+//! Finds secret values in text, as they are and in the usual encodings.
 //!
 //! A long value is looked for in pieces, so that it is found even where another program has cut
 //! it. Only a digest of each piece is kept, in a sorted list: an automaton takes a hundred times
@@ -32,7 +32,7 @@ const URL_RESERVED: &AsciiSet =
 struct Piece {
     start: [u8; SHORTEST],
     length: u8,
-    /// Its key is random, so nobody can make two texts that have the same.
+    /// The hash has a random key, so nobody can construct a collision.
     digest: [u8; 8],
 }
 
@@ -51,7 +51,8 @@ impl Piece {
 #[derive(Default)]
 struct Index {
     pieces: Vec<Piece>,
-    /// By [`Self::slot`], whether any piece starts so. It spares most searches.
+    /// A bit set, indexed by [`Self::slot`], of the bytes that pieces start with. It avoids most
+    /// searches.
     starts: Vec<u16>,
 }
 
@@ -93,7 +94,7 @@ impl Index {
         }
         let first = self.pieces.partition_point(|piece| piece.start < start);
         let rest = &self.pieces[first..];
-        // They are usually few, so their end is looked for nearby first.
+        // Few pieces share a start, so look for the end of the range nearby first.
         let mut near = 1;
         while rest.get(near).is_some_and(|piece| piece.start == start) {
             near *= 2;
@@ -117,14 +118,14 @@ pub(super) enum ShortWords {
 
 #[derive(Clone, Default)]
 pub struct SecretValues {
-    /// A subset shares it.
+    /// Shared with the subsets that are made from these values.
     index: Arc<Index>,
-    /// For each piece of the index, whether it is one of these values'.
+    /// For each piece of the index, whether it belongs to this set of values.
     is_included: Vec<bool>,
 }
 
 impl SecretValues {
-    /// Adds each text in `value` that is one of these, in the form that it has there.
+    /// Adds to `found` each secret value that occurs in `value`, spelt as it is there.
     pub fn collect_found(&self, value: &Value, found: &mut Vec<String>) {
         match value {
             Value::String(text) => found.extend(self.found_in(text).map(str::to_owned)),
@@ -142,7 +143,7 @@ impl SecretValues {
         }
     }
 
-    /// With none of them taken for an ordinary word.
+    /// Treats none of the texts as public.
     pub fn of_texts(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self::of(texts.into_iter().map(|text| Vec::from(text.as_ref())), |_| false)
     }
@@ -261,10 +262,11 @@ fn spellings(bytes: &[u8], word: &str) -> Vec<String> {
     spellings.push(escaped.to_owned());
     if bytes.len() <= LONGEST_PASSWORD {
         let by_go = escaped.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-        // An encoding keeps the bytes that `word` has lost for not being UTF-8.
+        // `word` has lost any bytes that are not UTF-8, but an encoding of the value has them.
         let raw = if str::from_utf8(bytes).is_ok() { word.as_bytes() } else { bytes };
         spellings.extend([by_go, one_line(word), percent_encode(raw, URL_RESERVED).to_string()]);
-        // Inside longer base64, such as a login's, only its whole groups of three bytes are certain.
+        // Inside a longer base64 text, such as `user:password`, only the value's whole groups of
+        // three bytes have a predictable encoding. There are three possible alignments.
         let groups = (0..3)
             .filter_map(|skipped| Some(raw.get(skipped..)?.as_chunks::<3>().0.as_flattened()));
         let encoded = groups.map(|groups| STANDARD_NO_PAD.encode(groups));

@@ -23,14 +23,15 @@ impl StandIns {
         Self { seed: random::secure_bytes() }
     }
 
-    /// Only consonants, so that YAML reads no piece of it as a number, a flag or null.
+    /// Uses only consonants, so that YAML reads no part of the word as a number, a boolean or null.
     fn word_for(&self, what: &impl Serialize) -> String {
         const LETTERS: &[u8; 16] = b"bcdghjkmpqrsvwxz";
         let halves = json::digest(&(self.seed, what)).map(|byte| [byte >> 4, byte & 15]);
         halves.as_flattened().iter().map(|&half| char::from(LETTERS[usize::from(half)])).collect()
     }
 
-    /// For a value that SOPS has decrypted. A flag is left as it is, since it decides what a chart renders.
+    /// Replaces a value that SOPS has decrypted. A boolean is kept, since it decides what a chart
+    /// renders.
     pub fn of_value(&self, value: &Value) -> Value {
         let made_up = self.word_for(value);
         match value {
@@ -43,7 +44,8 @@ impl StandIns {
         }
     }
 
-    /// The Secret with the same keys, and without the annotations that repeat its values.
+    /// A copy of the Secret with made-up values, and without the annotations that repeat its real
+    /// ones.
     pub fn of(&self, secret: &Value) -> Value {
         let values = values_of(&[secret], &HashSet::new());
         let mut stand_in = secret.clone();
