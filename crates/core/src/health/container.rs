@@ -66,7 +66,7 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Whether it has done its work, and is not meant to run again.
+    /// Whether the container has exited with code 0, and is not meant to restart.
     pub fn has_completed(self) -> bool {
         let exit = self.status.state.terminated;
         !self.must_keep_running() && exit.is_some_and(|exit| exit.exit_code == Some(0))

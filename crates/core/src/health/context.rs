@@ -8,11 +8,12 @@ use crate::object::json;
 #[derive(Clone, Copy)]
 pub struct HealthContext<'a> {
     pub rules: &'a Rules,
-    /// Fingerprints of the parts of its status that predate the write: [`crate::job::Applied::stale`].
+    /// Fingerprints of the parts of the status that predate the job's write. See
+    /// [`crate::job::Applied::stale`].
     pub stale: &'a [String],
     /// Whether the kind has a status for a controller to fill in.
     pub has_status: bool,
-    /// Whether it has to run to its end, as a hook does.
+    /// Whether the object must run to completion, as a hook must.
     pub must_complete: bool,
     /// Whether the manifest itself asks for a suspension. A queue such as Kueue suspends Jobs too.
     pub may_be_suspended: bool,

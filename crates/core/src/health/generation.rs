@@ -19,7 +19,7 @@ pub(super) fn is_observed(workload: &Value, observed_generation: i64) -> bool {
     observed_generation >= workload.generation().max(1)
 }
 
-/// That of a custom resource. Some controllers write the number as a string.
+/// A custom resource's `status.observedGeneration`. Some controllers write the number as a string.
 pub(super) fn observed_generation(object: &Value) -> Option<i64> {
     let observed = object.at("status.observedGeneration");
     observed.as_i64().or_else(|| observed.as_str()?.parse().ok())

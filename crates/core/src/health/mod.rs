@@ -102,7 +102,7 @@ impl Rules {
         self.find(kind).is_some()
     }
 
-    /// Names what decides a kind, for [`crate::job::Resource::rule`].
+    /// The name of the rule that decides a kind's health, for [`crate::job::Resource::rule`].
     pub fn name_for(&self, kind: GroupKind<'_>) -> String {
         match Evaluator::of(kind, self) {
             Evaluator::Rule(rule) => rule.to_string(),
@@ -114,14 +114,14 @@ impl Rules {
 
 pub async fn compute_status(object: &Arc<Value>, context: &HealthContext<'_>) -> Health {
     let kind = object.group_kind();
-    // A Job that is deleted as it ends has still ended.
+    // A Job that is deleted right after it finishes is still judged by its result.
     if object.is_terminating() && !(object::runs_once(kind) && has_ended(object)) {
         return Health::Progressing(held_deletion(object));
     }
     let is_custom_run = || !object::is_built_in(kind.0) && clues::is_a_run(object);
     match Evaluator::of(kind, context.rules).evaluate(object, context).await {
         Health::Expected(why) if context.must_complete => Health::Progressing(why),
-        // The waves after a hook must not begin while it waits for a person.
+        // Later waves must not start while a hook waits for a person.
         Health::Held(why) | Health::Unreported(why) if context.must_complete && is_custom_run() => {
             Health::Progressing(why)
         }

@@ -104,7 +104,8 @@ impl RelatedObjects {
     }
 }
 
-/// Whether a pod is ready. One whose containers cannot be read is not, since they may be crashing.
+/// Whether a pod is ready. If its container statuses cannot be parsed it is not, since the
+/// containers may be crashing.
 pub fn is_ready(pod: &Value) -> bool {
     pod.true_condition("Ready").is_some() && view::status::<PodStatus>(pod).is_ok()
 }
@@ -114,7 +115,8 @@ pub(super) fn revision_of(pod: &Value) -> Option<&str> {
     pod.label("controller-revision-hash")
 }
 
-/// How many of a ReplicaSet's pods run other images than its template. It never replaces them.
+/// How many of a ReplicaSet's pods run other images than its template. A ReplicaSet never replaces
+/// such pods.
 pub fn outdated_pods<'a>(set: &Value, pods: impl IntoIterator<Item = &'a Value>) -> usize {
     pods.into_iter().filter(|pod| !pod.is_terminating() && is_outdated(pod, set)).count()
 }

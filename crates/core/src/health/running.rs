@@ -1,4 +1,4 @@
-//! What a workload's pods show at a single look, with no rollout to compare it with.
+//! What a workload's pods show at one moment, outside any rollout.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;

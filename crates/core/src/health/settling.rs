@@ -19,7 +19,8 @@ use crate::options::Settle;
 
 /// After a run this long the kubelet resets its back-off, so the next crash is not part of a loop.
 const LONGEST_LOOP: Duration = Duration::from_mins(10);
-/// Runs of a crashing container differ a little, and their ends are reported late.
+/// The least time by which a run must outlast the previous one. Runs of a crashing container vary a
+/// little in length, and their ends are reported late.
 const LEAST_MARGIN: Duration = Duration::from_secs(3);
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
@@ -40,7 +41,7 @@ pub enum Stability {
 /// Follows the pods of one workload. Times are by the API server's clock.
 pub struct Settling {
     settle: Settle,
-    /// [`crate::job::Checkpoint::writes_from`].
+    /// See [`crate::job::Checkpoint::writes_from`].
     writes_from: Option<Timestamp>,
     /// By the pod's uid and the container's name.
     runs: HashMap<(String, String), SeenRun>,
@@ -51,7 +52,7 @@ pub struct Settling {
 struct SeenRun {
     restarts: i64,
     started_by: Timestamp,
-    /// Whether the restart that began it came during this job.
+    /// Whether this run began with a restart during this job.
     follows_new_crash: bool,
 }
 
@@ -97,7 +98,7 @@ impl Settling {
         worse(worst, stability_of_count(ready_pods, needed))
     }
 
-    /// How long it has still to run, and what its restarts mean for the whole workload.
+    /// How much longer the container must run, and what its restarts mean for the whole workload.
     fn assess_container(
         &mut self,
         container: Container<'_>,
@@ -175,8 +176,9 @@ fn stability_of_count(mut ready_pods: Vec<Countdown>, needed: usize) -> Stabilit
 
 /// The latest that a running container can have started.
 ///
-/// `startedAt` is by the node's clock, which may be far off. But the API server stamps the kubelet's
-/// last report, and two of the node's own times say how long before that the container started.
+/// `startedAt` comes from the node's clock, which may be far off. So this starts from the API
+/// server's time for the kubelet's last status update, in `managedFields`. It then subtracts the
+/// time from `startedAt` to the `ContainersReady` transition, which are both by the node's clock.
 fn started_by(container: Container<'_>) -> Option<Timestamp> {
     let writers = container.pod.items("metadata.managedFields").iter();
     let reports = writers.filter(|writer| writer.text("subresource") == "status");

@@ -11,7 +11,8 @@ pub enum Health {
     Held(String),
     /// A controller may yet report on the object, or there may be none that does.
     Unreported(String),
-    /// Its kind has a controller that is known to report, and no report has come yet.
+    /// A status is expected, since the kind's controller is known to write one, but none has come
+    /// yet.
     Expected(String),
     /// Waiting would not show whether it is ready.
     Unverified(String),
@@ -75,7 +76,8 @@ impl From<&str> for Readiness {
     }
 }
 
-/// What a rule or the convention makes of an object, before the age of its status is checked.
+/// How a rule or the convention judges an object, before checking whether its status is out of
+/// date.
 pub(super) struct Assessment {
     pub health: Health,
     /// What holds even if the status is out of date, as when the spec pauses the object.
@@ -94,7 +96,7 @@ pub(super) fn unreadable(error: serde_json::Error) -> Health {
     Health::Progressing(format!("its state cannot be read ({error})"))
 }
 
-/// Words a failure that is older than this job's changes, which may have fixed it.
+/// The message for a failure that predates this job's changes, which may have fixed it.
 pub fn from_before(failure: &str) -> String {
     format!("waiting for its controller to try again; before this job's changes, {failure}")
 }

@@ -177,7 +177,7 @@ fn a_pod_with_a_new_image_is_not_ready_until_its_container_restarts() {
     before["metadata"]["generation"] = 1.into();
     let mut current = pod("new");
     let stale = version::applied(&current, Some(&before), &current).stale;
-    // Jobs that are stored hold this very fingerprint.
+    // Stored jobs contain this exact fingerprint.
     assert_eq!(stale, [fingerprint(&json!(["c", "old", null, 0]))]);
     assert!(health(&current, &Rules::default(), &stale).contains("new image"));
     current["status"]["containerStatuses"][0]["restartCount"] = 1.into();

@@ -69,7 +69,7 @@ pub fn failure_before(live: &Value, written: Option<Timestamp>) -> Vec<String> {
     }
 }
 
-/// Says how the applied version was deleted or overwritten, if `current` is not that version any more.
+/// Says how the applied version was deleted or overwritten, if `current` is no longer that version.
 pub fn lost(applied: &Applied, desired: &Value, current: &Value) -> Option<String> {
     let is_finished_run = object::runs_once(current.group_kind()) && has_ended(current);
     if current.uid() != applied.uid {
@@ -154,7 +154,7 @@ fn fields_digest(desired: &Value, current: &Value) -> String {
     fingerprint(&fields)
 }
 
-/// The parts of `value` for which `shape` has a counterpart.
+/// The fields of `value` that `shape` has too.
 fn project(value: &Value, shape: &Value) -> Value {
     match (value, shape) {
         (_, Value::Null) => Value::Null,

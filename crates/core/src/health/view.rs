@@ -117,7 +117,7 @@ views! {
         pub number_available: u32,
     }
 
-    /// Also that of a ReplicationController.
+    /// Also the status of a ReplicationController.
     pub(super) struct ReplicaSetStatus {
         pub observed_generation: i64,
         pub replicas: u32,

@@ -201,7 +201,8 @@ fn job(object: &Value, context: &HealthContext<'_>) -> Result<Health> {
     })
 }
 
-/// What tells one run of a container from the next. Its fingerprint is stored, so its shape is fixed.
+/// The fields that distinguish one run of a container from the next. Their fingerprint is stored,
+/// so this JSON must not change.
 pub(super) fn container_run(status: &ContainerStatus<'_>) -> Value {
     json!([status.name, status.image, status.container_id, status.restart_count])
 }

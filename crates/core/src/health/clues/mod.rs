@@ -31,7 +31,7 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
         }
     }
     clues.extend(of_replicas(object));
-    // A nested part cannot make the object ready, and its trouble only casts doubt on the object.
+    // A nested status cannot make the object ready, and a problem in it counts only as a doubt.
     let is_part = |(key, _): &(&String, &Value)| !key.starts_with("last") && *key != "atProvider";
     let maps = status.as_object().into_iter().flatten().filter(is_part);
     let of_maps = maps.flat_map(|(key, part)| of_fields(part, &format!("{key}.")));
@@ -42,7 +42,8 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
     clues
 }
 
-/// Whether it looks meant to end, so that running is not yet success.
+/// Whether the object looks like one that runs to completion, so that "running" does not mean
+/// ready.
 pub(super) fn is_a_run(object: &Value) -> bool {
     let kinds = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
     let starts = ["startedAt", "startTime", "startTimestamp"];
@@ -65,7 +66,8 @@ pub(super) fn pause_in_spec(object: &Value) -> Option<String> {
     field.or(annotation.map(|(key, _)| key.as_str())).map(|by| format!("it is paused by {by}"))
 }
 
-/// Sums an object up in its operator's words: the worst clues, or else its phase or last condition.
+/// Describes an object in its operator's words: by the worst clues, or else its phase or last
+/// condition.
 pub(super) fn own_words(object: &Value) -> Option<String> {
     let mut clues = of_status(object);
     clues.sort_by_key(|clue| clue.sign);
@@ -81,7 +83,7 @@ pub(super) fn own_words(object: &Value) -> Option<String> {
     pause_in_spec(object).or(words.map(|words| with_explanation(words, object)))
 }
 
-/// Adds a status's own message to what was read from it.
+/// Appends the status's own message or reason to `text`.
 pub(super) fn with_explanation(text: String, object: &Value) -> String {
     let mut texts =
         EXPLAINING_FIELDS.iter().filter_map(|field| object.at("status")[field].as_str());
@@ -178,7 +180,7 @@ fn of_replicas(object: &Value) -> Option<Clue> {
         Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < existing) => {
             clue(Sign::MaybeBusy, existing, "replicas")
         }
-        // Go leaves a count of zero out.
+        // Go's `omitempty` leaves out a count of zero.
         Some(_) if wanted > 0 && least(READY).is_none() => clue(Sign::Doubt, 0, "ready replicas"),
         _ if wanted > 0 && observed_generation(object).is_some() => {
             let (count, field) = least(READY)?;

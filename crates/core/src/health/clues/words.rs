@@ -17,7 +17,7 @@ pub(in crate::health) enum Sign {
     Running,
 }
 
-/// The first of these that an object has says whether it is ready.
+/// The first of these conditions that an object has decides whether it is ready.
 pub(super) const MAIN_CONDITIONS: [&str; 11] = [
     "Ready",
     "Available",
@@ -39,7 +39,8 @@ const NEEDED: &str = "Ready Available Healthy Programmed Synced Reconciled Accep
 const TROUBLE: &str =
     "NotReady Degraded HasErrors Error ErrorOccurred Invalid InvalidSpec Reconciling";
 
-/// Conditions with these in their names are taken to be like those above, though less surely.
+/// A condition whose name only contains one of these words is read like those above, but counts
+/// only as a doubt.
 const LIKE_NEEDED: &str = "Ready Available Healthy Programmed Synced Synchronized Reconciled \
     Accepted Resolved Installed Valid Succeeded Success Established Deployed Applied Configured \
     Admitted UpToDate Complete Initialized Provisioned Released Promoted";

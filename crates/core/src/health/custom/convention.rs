@@ -25,7 +25,7 @@ pub(in crate::health) fn assess(object: &Value, context: &HealthContext<'_>) -> 
     };
     let in_hook = |sign: Sign| if context.must_complete { said(sign) } else { None };
     let ready = said(Sign::Ready).or_else(|| said(Sign::Running));
-    // A database that is a hook is meant to keep running, and says that it is ready.
+    // A hook that reports Ready, such as a database, is meant to keep running.
     let still_running = if said(Sign::Ready).is_some() { None } else { in_hook(Sign::Running) };
     let health = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
         Failed(failure)

@@ -12,7 +12,7 @@ use super::status::Health::{Expected, Failed, Failing, Held, Progressing, Ready,
 use super::status::{Assessment, Health, from_before};
 use crate::object::Object;
 
-/// Accepts an assessment, unless it rests on a status from before the applied version.
+/// Returns the assessment's health, unless it is based on a status from before the applied version.
 pub(super) fn if_current(
     assessment: Assessment,
     object: &Value,
@@ -51,7 +51,8 @@ pub(super) fn if_current(
     }
 }
 
-/// For a kind whose controller is known to report: an empty status means that it has yet to.
+/// For a kind whose controller is known to write a status: an empty status means that the
+/// controller has not seen the object yet.
 pub(super) fn expecting_a_report(health: Health, object: &Value) -> Health {
     match health {
         Progressing(_) if !has_reported(object) => Expected(NO_REPORT.into()),

@@ -47,7 +47,7 @@ pub(in crate::health) fn compute_status(route: &Value) -> Health {
     }
 }
 
-/// What keeps the route from being ready, by one controller's report on one parent.
+/// What keeps the route from being ready, according to one entry of `status.parents`.
 fn obstacle(report: &Value, route: &Value) -> Option<Health> {
     let find = |name: &str| report.items("conditions").iter().find(|c| c.text("type") == name);
     if !find("Accepted").is_some_and(|accepted| is_current(accepted, route)) {
@@ -71,7 +71,8 @@ fn obstacle(report: &Value, route: &Value) -> Option<Health> {
     }
 }
 
-/// Controllers fill in the defaults of a reference, and some leave out its section or port.
+/// Whether two parent references name the same parent. Controllers fill in the defaults of a
+/// reference, and some leave out its section or port.
 fn is_same(reported: &Value, named: &Value, route: &Value) -> bool {
     let defaults = [
         ("group", GROUP),

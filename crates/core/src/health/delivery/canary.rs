@@ -1,4 +1,5 @@
-//! A Flagger Canary. It does not change in a release: its target does, and Flagger then starts a run.
+//! A Flagger Canary. A deploy does not change the Canary itself but its target, and Flagger then
+//! starts a run.
 //!
 //! Its status names no generation, and its hashes cannot be computed from outside. So a run counts as
 //! this job's if the hashes have changed since the plan. Flagger writes them in
@@ -22,9 +23,11 @@ const DEFAULT_INTERVAL: Duration = Duration::from_mins(1);
 /// What the Canary's own status does not tell.
 pub struct Evidence<'a> {
     pub target: &'a Value,
-    /// The copy of the target that serves, if it can be read.
+    /// Flagger's `-primary` copy of the target, which serves the traffic. `None` if it cannot be
+    /// read.
     pub primary: Option<&'a Value>,
-    /// The Canary's last run before this job, if the job has changed something that starts one.
+    /// The Canary's last run before this job. Set only if the job has changed something that starts
+    /// a new run.
     pub replaced_run: Option<&'a CanaryRun>,
     /// How long Flagger has had to notice.
     pub waited: Duration,
@@ -109,7 +112,7 @@ pub(super) fn compute_target_status(
             return health;
         }
         (_, Expected(_) | Progressing(_)) => return health,
-        // A gate that holds a run back does so before the hashes change.
+        // When a webhook gate delays a run, the phase changes before the hashes do.
         (Some(replaced), Held(_)) if replaced.phase != run.phase || canary.flag("spec.suspend") => {
             return health;
         }
@@ -117,7 +120,8 @@ pub(super) fn compute_target_status(
         (_, Held(_)) => return health,
         _ => {}
     }
-    // No run has started. Flagger starts none for the template that it last promoted or failed.
+    // No run has started. Flagger starts none for the template that it last promoted or that last
+    // failed.
     let may_have_failed_on_settings = matches!(health, Failed(_))
         && evidence.replaced_run.is_none()
         && canary.at("status.trackedConfigs").as_object().is_some_and(|all| !all.is_empty());

@@ -1,4 +1,5 @@
-//! Progressive delivery: Argo Rollouts and Flagger, which roll out a workload in its controller's place.
+//! Progressive delivery: Argo Rollouts and Flagger, which take over a workload's rollout from its
+//! own controller.
 //!
 //! The Rollout or Canary is called the driver, and the workload its target.
 
@@ -39,7 +40,8 @@ pub fn scales_target(driver: &Value) -> bool {
         || !matches!(driver.text("spec.workloadRef.scaleDown"), "" | "never")
 }
 
-/// A copy of a Rollout with the pod template of its `workloadRef`, once it has observed that template.
+/// A copy of a Rollout with the pod template of its `workloadRef`. `None` until Argo Rollouts has
+/// observed that template.
 pub fn with_template(rollout: &Value, target: &Value) -> Option<Value> {
     if rollout::unobserved_workload(rollout, target.generation()).is_some() {
         return None;

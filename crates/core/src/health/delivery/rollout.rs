@@ -40,7 +40,8 @@ pub(in crate::health) fn compute_status(rollout: &Value, context: &HealthContext
     }
 }
 
-/// A Service or template that the Rollout names may be on its way. Argo Rollouts says so only in text.
+/// A Service or template that the Rollout refers to may be created soon. Only the message shows
+/// that this is the cause.
 fn names_a_missing_object(cause: &str) -> bool {
     cause.contains("InvalidSpec") && cause.contains("not found")
 }
@@ -77,13 +78,14 @@ pub(super) fn unobserved_workload(rollout: &Value, generation: i64) -> Option<He
     })
 }
 
-/// The hash of its template, once its controller has seen that.
+/// The hash of the Rollout's pod template, once the controller has observed the current generation.
 pub(in crate::health) fn current_pod_hash(rollout: &Value) -> Option<&str> {
     let is_observed = observed_generation(rollout) >= Some(rollout.generation());
     if is_observed { rollout.at("status.currentPodHash").as_str() } else { None }
 }
 
-/// What tells one failure from the next. Its fingerprint is stored, so its shape is fixed.
+/// The fields that distinguish one failure from the next. Their fingerprint is stored, so this JSON
+/// must not change.
 pub(in crate::health) fn failure_mark(rollout: &Value) -> Value {
     let fields = ["currentPodHash", "abortedAt", "message"].map(|field| &rollout["status"][field]);
     json!([fields, rollout.condition("Progressing")])
@@ -116,7 +118,7 @@ fn step_index(rollout: &Value) -> Option<usize> {
     rollout.at("status.currentStepIndex").as_u64()?.try_into().ok()
 }
 
-/// A pause that ends by itself is waited through. One that needs a person is held.
+/// A pause that ends by itself is `Progressing`. A pause that needs a person is `Held`.
 fn pause(rollout: &Value, position: &str) -> Option<Health> {
     if rollout.flag("spec.paused") {
         return Some(Held(format!("{position}; it is paused by spec.paused")));

@@ -38,7 +38,7 @@ pub(super) fn failed_create<'a>(
     };
     let message =
         attempt.filter(|attempt| attempt.text("reason") == "FailedCreate")?.text("message");
-    // What comes before is a pod name that differs with every attempt.
+    // Drop the prefix: it has a pod name that differs with every attempt.
     let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
     let summary = format!("its pods are refused: {cause}");
     let finding = if ["forbidden", "denied", "is invalid"].iter().any(|word| message.contains(word))
@@ -50,7 +50,8 @@ pub(super) fn failed_create<'a>(
     Some((controller, finding))
 }
 
-/// For the kinds that report a failure to create pods only in events, which outlive the failure.
+/// Whether the controller still has pods to create. These kinds report a failed create only in
+/// events, which remain after the failure is over.
 fn lacks_pods(object: &Value) -> serde_json::Result<bool> {
     Ok(match object.group_kind() {
         object::STATEFUL_SET => {
@@ -65,8 +66,8 @@ fn lacks_pods(object: &Value) -> serde_json::Result<bool> {
     })
 }
 
-/// An ordered StatefulSet replaces no pod while one is not ready, not even that one:
-/// <https://github.com/kubernetes/kubernetes/issues/67250>.
+/// An `OrderedReady` StatefulSet replaces no pod while any pod is unready, not even the unready
+/// one: <https://github.com/kubernetes/kubernetes/issues/67250>.
 pub(super) fn blocking_pod<'a>(
     set: &Value,
     related: &'a RelatedObjects,

@@ -35,7 +35,7 @@ pub(super) fn of_container<'a>(
     })
 }
 
-/// How often one of these things has happened. A repeat only raises an event's count.
+/// How often events with these reasons have occurred. A repeat only raises an event's `count`.
 pub(super) fn count<'a>(events: impl Iterator<Item = &'a Value>, reasons: &[&str]) -> i64 {
     let events = events.filter(|event| reasons.contains(&event.text("reason")));
     events.map(|event| event.int("count").max(1)).fold(0, i64::saturating_add)
@@ -50,7 +50,8 @@ pub(super) fn latest<'a>(
     about(object, related).find(|event| reasons.contains(&event.text("reason")))
 }
 
-/// Warnings, and the Normal events that alone explain a pending pod or PersistentVolumeClaim.
+/// Warning events, and those Normal events that are the only explanation of a pending pod or
+/// PersistentVolumeClaim.
 fn is_trouble(event: &Value) -> bool {
     event.text("type") == "Warning"
         || matches!(

@@ -106,7 +106,8 @@ fn cause<'a>(
     }
     let was_stopped = exit.exit_code.is_some_and(|code| STOPPED_CODES.contains(&code));
     let events: Vec<&Value> = events::of_container(container, related).collect();
-    // Both times are the node's. The event of a later kill may have been dropped as a repeat.
+    // Both timestamps come from the node's clock. An earlier kill counts too if the exit code fits,
+    // since the event of a later kill may have been dropped as a duplicate.
     let is_of_this_run = |event: &&&Value| {
         let times = event.time("lastTimestamp").zip(exit.started_at);
         was_stopped || times.is_some_and(|(killed, started)| killed >= started)
@@ -169,7 +170,8 @@ fn runtime_error(message: &str) -> &str {
     cause.trim_end_matches(": unknown")
 }
 
-/// The kubelet's message gives the command and its output twice, and the pod's name and uid.
+/// Shortens the kubelet's message, which has the command and its output twice, and the pod's name
+/// and uid.
 fn post_start_failure(message: &str) -> &str {
     let error = message.split_once("failed - error: ").map_or(message, |(_, error)| error);
     error.rsplit_once(", message: \"").map_or(error, |(error, _)| error).trim()

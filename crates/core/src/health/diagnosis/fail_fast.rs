@@ -1,4 +1,5 @@
-//! Makes a definite fault fatal once it has lasted, but never on an attempt from before this job.
+//! Turns a definite fault into a fatal one once it has lasted for `fail_fast`. A failed attempt
+//! from before this job's writes never counts.
 //!
 //! A fixed ConfigMap or pull Secret does not end a back-off, so an old pod shows its old failure for
 //! minutes after the fix. Attempts are told apart by counting them, since a node's clock may be off.
@@ -15,20 +16,21 @@ use crate::health::container::Container;
 use crate::health::related_objects::RelatedObjects;
 use crate::object::Object;
 
-/// From when the kubelet reads a container's settings until its start shows, on a slow node.
+/// On a slow node, the time from the kubelet reading a container's configuration until the status
+/// shows the start.
 const REPORT_LAG: Duration = Duration::from_secs(5);
 
 /// What the job has written that may have fixed a fault.
 #[derive(Clone, Copy, Default)]
 pub struct Writes {
-    /// [`crate::job::Checkpoint::writes_from`].
+    /// See [`crate::job::Checkpoint::writes_from`].
     pub from: Option<Timestamp>,
-    /// Whether the workload is among it, which makes its controller try again at once.
+    /// Whether the job has written the workload itself, which makes its controller retry at once.
     pub include_workload: bool,
 }
 
 impl Writes {
-    /// Whether the object is older than the writes, so that its faults may be too.
+    /// Whether the writes came after the object was created, so that its faults may predate them.
     pub fn came_after(self, object: &Value) -> bool {
         self.from.is_some() && !object.is_created_since(self.from)
     }
@@ -46,7 +48,7 @@ struct ClockKey {
 enum FaultSite {
     Whole,
     Container(String),
-    /// A controller's next pod, after this many.
+    /// The next pod of a controller that has created this many.
     NextPod(usize),
 }
 
@@ -64,9 +66,9 @@ pub(super) struct Clocks {
     fail_fast: Option<Duration>,
     writes: Writes,
     first_observation: Option<Timestamp>,
-    /// When each fault was first seen. One that an observation does not find again is over.
+    /// When each fault was first seen. A fault that the next observation does not find is dropped.
     since: HashMap<ClockKey, Timestamp>,
-    /// How many attempts had been made when each was first counted.
+    /// For each fault, how many attempts do not count because they predate this job's writes.
     earlier_attempts: HashMap<ClockKey, i64>,
     /// How many runs of each container had ended at the last observation.
     runs_ended: HashMap<ClockKey, i64>,
@@ -92,7 +94,8 @@ impl Clocks {
         }
     }
 
-    /// No attempt is out of date any more, since the object has been ready after the job's writes.
+    /// Forgets all faults and the job's writes. The object has been ready since those, so every
+    /// later attempt counts.
     pub fn reset(&mut self) {
         *self = Self::new(self.fail_fast, Writes::default());
     }
@@ -117,7 +120,7 @@ impl Observation<'_> {
                 self.earlier_attempts(key, container.runs_started())
             }
             Writes { from: Some(_), .. } => 0,
-            // With nothing written, the run that it is in or has just ended counts.
+            // If the job has written nothing, the container's current or most recent run counts.
             Writes { from: None, .. } => {
                 let finished_runs = container.runs_started().saturating_sub(1).max(0);
                 *self.clocks.earlier_attempts.entry(key).or_insert(finished_runs)
@@ -130,8 +133,8 @@ impl Observation<'_> {
         self.now.duration_since(self.clocks.first_observation.unwrap_or(self.now)).unsigned_abs()
     }
 
-    /// How many of the `attempts` so far are taken to be from before the job's writes. One that
-    /// shows just after them was prepared before them.
+    /// How many of the `attempts` so far are taken to predate the job's writes. An attempt that
+    /// appears just after the writes still used the old configuration.
     fn earlier_attempts(&mut self, key: ClockKey, attempts: i64) -> i64 {
         let lag =
             self.clocks.fail_fast.map_or(REPORT_LAG, |fail_fast| REPORT_LAG.min(fail_fast / 4));
@@ -143,7 +146,8 @@ impl Observation<'_> {
         *earlier
     }
 
-    /// Whether it has restarted since the last observation. One that a probe kills is never seen stopped.
+    /// Whether the container has restarted since the last observation. A container that a probe
+    /// kills is never seen in a terminated state.
     pub fn has_just_crashed(&mut self, container: Container<'_>) -> bool {
         let key = ClockKey::of_container(container, Fault::Crash);
         let before = self.clocks.runs_ended.insert(key, container.runs_ended());
@@ -203,8 +207,9 @@ impl Observation<'_> {
         )
     }
 
-    /// `attempts` is the count by the events. They can be dropped, or landfall may not read them, so
-    /// outlasting the longest back-off counts too.
+    /// Whether there has been a new attempt since the job's writes. `attempts` is counted from
+    /// events, which can be dropped or unreadable. So the answer is also yes once the longest
+    /// back-off has passed.
     fn was_tried_again(&mut self, key: ClockKey, attempts: i64) -> bool {
         let longest_back_off = Duration::from_secs(match key.fault {
             Fault::Configuration => 20,
@@ -217,7 +222,8 @@ impl Observation<'_> {
             || self.related.events.is_some() && attempts > self.earlier_attempts(key, attempts)
     }
 
-    /// A fault that is less than definite just now, as between two crashes, keeps its clock.
+    /// Makes a definite finding fatal once its fault has lasted for `limit`. The clock keeps
+    /// running while the finding is less severe, as between two crashes.
     fn run_clock(
         &mut self,
         mut finding: Finding,

@@ -37,7 +37,7 @@ pub struct Finding {
     pub diagnosis: Diagnosis,
     /// Which run of the container has the log worth reading.
     pub log: Option<ContainerRun>,
-    /// What the container wrote as it ended. It is as private as its log.
+    /// The container's termination message. It is as confidential as the container's log.
     pub termination_message: Option<String>,
 }
 
@@ -72,7 +72,8 @@ impl Finding {
     }
 }
 
-/// False for what the kubelet answers, with a 200, once it has removed the container.
+/// False for the error text that the kubelet sends in place of a log, with status 200, once it has
+/// removed the container.
 pub fn is_log(answer: &str) -> bool {
     const KUBELET_ERRORS: [&str; 4] = [
         "unable to retrieve container logs for ",

@@ -80,7 +80,7 @@ impl FaultTracker {
 
 /// The pods that are in the same trouble.
 struct PodGroup {
-    /// That of the first pod.
+    /// The finding of the first pod.
     finding: Finding,
     other_pods: usize,
 }
@@ -104,7 +104,7 @@ fn add_to_group(groups: &mut Vec<PodGroup>, mut finding: Finding, pod: &str) {
 }
 
 impl PodGroup {
-    /// Puts the pods in front of the message.
+    /// Starts the message with the first pod's name and the count of the others.
     fn into_finding(mut self) -> Finding {
         let Diagnosis { pod, message, .. } = &mut self.finding.diagnosis;
         let others = match self.other_pods {

@@ -179,7 +179,7 @@ fn attachment_error(pvc: &Value, attachment: &Value) -> Option<Finding> {
         return None;
     }
     let (reason, error) = if attachment.is_terminating() {
-        // A volume that cannot be detached from another node is in the way too.
+        // A volume that cannot be detached from another node blocks the pod too.
         ("DetachError", volume_error(attachment, "detachError")?)
     } else if view::status::<VolumeAttachmentStatus>(attachment).ok()?.attached {
         return None;

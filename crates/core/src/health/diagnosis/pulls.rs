@@ -72,7 +72,8 @@ fn stated_cause(message: &str) -> Option<&str> {
     }
 }
 
-/// Each layer between the kubelet and the registry puts the image's name in front once more.
+/// Strips the prefixes that each layer between the kubelet and the registry adds, most of which
+/// repeat the image's name.
 fn without_preambles(mut cause: &str) -> &str {
     const PREAMBLES: [&str; 8] = [
         "ErrImagePull",
@@ -104,7 +105,8 @@ fn words_besides(image: &str, cause: &str) -> String {
     cause.split(' ').filter(|word| !is_name(word)).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-/// Advice on credentials. A registry answers alike to no password, a wrong one and a missing Secret.
+/// Advice on credentials. A registry gives the same answer for no password, a wrong password and a
+/// missing Secret.
 fn credentials(pod: &Value, related: &RelatedObjects) -> String {
     let names = pod.items("spec.imagePullSecrets").iter().map(|secret| secret.text("name"));
     let names = some_of(names, 3);

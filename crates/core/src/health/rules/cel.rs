@@ -14,8 +14,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::object::Object;
 
-/// cel recurses once per operator, and overflowing the stack aborts the process. These two bounds
-/// keep the longest expression within the stack.
+/// The `cel` crate recurses once per operator, and overflowing the stack aborts the process. These
+/// two bounds keep the longest expression within the stack.
 const LONGEST_EXPRESSION: usize = 1024;
 const STACK_BYTES: usize = 128 << 20;
 const MOST_THREADS: usize = 4;
@@ -131,7 +131,7 @@ pub(super) fn context(object: &Value, is_hook: bool) -> Context<'static> {
             of_condition(&holder, &name, generation, key)
         });
     }
-    // In place of `.?`, which cel gets wrong for a field that is absent.
+    // A substitute for the `.?` operator, which the `cel` crate gets wrong for an absent field.
     context.add_function("fieldOr", field_or);
     context.add_function("annotation", annotation);
     context

@@ -1,4 +1,4 @@
-//! One `[[health]]` rule: which kinds it covers, and what it makes of an object.
+//! One `[[health]]` rule: which kinds it covers, and how it judges an object.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -44,7 +44,8 @@ impl KindPattern {
         (group, kind)
     }
 
-    /// How closely it fits, if it does. A named kind beats `*`, and then the longer group wins.
+    /// How closely the pattern matches a kind, if it does. A named kind beats `*`, and then the
+    /// longer group wins.
     pub fn fit(&self, (group, kind): GroupKind<'_>) -> Option<(bool, usize)> {
         let (own_group, own_kind) = self.parts();
         let (fits_group, named) = match own_group.strip_prefix('*') {
@@ -61,7 +62,8 @@ impl Rule {
     pub fn assess(&self, object: &Value, is_hook: bool, origin: Origin) -> Assessment {
         let mut spec_only = object.clone();
         object::remove(&mut spec_only, "", "status");
-        // A user's `!has(status.error)` is not meant to hold for lack of a status.
+        // A configured rule such as `!has(status.error)` must not hold just because there is no
+        // status.
         let needs_status = origin == Origin::Configuration && self.ready.reads_status();
         let without_status = match self.evaluate(&spec_only, is_hook, origin) {
             Ready(_) if needs_status => None,
@@ -79,7 +81,8 @@ impl Rule {
         let context = cel::context(object, is_hook);
         let rule_message = self.message.as_ref().and_then(|message| message.string(&context));
         let words = rule_message.clone().or_else(|| clues::own_words(object));
-        // A configured rule is quoted, to help its author. The catalog only quotes the operator.
+        // The message of a configured rule quotes the rule, to help its author. That of a catalog
+        // rule has only the operator's own words.
         let configured_message = |quoting_rule: String| match &words {
             Some(words) if rule_message.is_some() => words.clone(),
             Some(words) => format!("{quoting_rule}; {words}"),
