@@ -58,7 +58,7 @@ pub struct Hook {
 
 impl Annotations {
     pub fn of(object: &Value) -> Result<Self, String> {
-        // Most objects ask for nothing.
+        // Fast path: most objects have no annotations.
         let mut labels = object.at("metadata.labels").as_object().into_iter().flatten();
         if !object.has("metadata.annotations") && !labels.any(|(key, _)| may_be_label(key)) {
             return Ok(Self::default());
@@ -118,7 +118,7 @@ fn first_mark(object: &Value, marks: &[(&str, &str)]) -> Option<String> {
     Some(format!("{key}: {value}"))
 }
 
-/// Flux takes its keys as labels too.
+/// Flux also accepts its annotation keys as labels.
 fn may_be_label(key: &str) -> bool {
     key.starts_with("kustomize.toolkit.fluxcd.io/")
 }
@@ -177,14 +177,15 @@ fn apply_policy(object: &Value) -> ApplyPolicy {
 }
 
 impl Recreate {
-    /// Flux reads its mark from the live object too.
+    /// Flux honours its `force` annotation on the live object too.
     pub fn allowed_by_live(live: &Value) -> bool {
         says(live, "kustomize.toolkit.fluxcd.io/force", "enabled")
     }
 }
 
 fn recreate(object: &Value) -> Recreate {
-    // Argo's `Replace=true` alone only dodges an annotation's size limit: it permits no delete.
+    // Argo CD's `Replace=true` alone only avoids the size limit of the last-applied annotation. It
+    // does not permit a delete.
     let argo =
         says(object, ARGO_OPTIONS, "Force=true") && says(object, ARGO_OPTIONS, "Replace=true");
     let kapp = |strategy| says(object, "kapp.k14s.io/update-strategy", strategy);

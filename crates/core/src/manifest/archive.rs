@@ -11,10 +11,10 @@ use super::{Limits, Rejection, UnpackLimit};
 /// Regular files by their clean relative path. Links have been replaced by copies.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// Charged for each entry, so that a flood of empty files is bounded too.
+/// Counted against the size limit for each entry, so that a flood of empty files is bounded too.
 const ENTRY_COST: usize = 1024;
 
-/// How many links may lead to one another.
+/// The longest chain of links that is followed.
 const LINK_ROUNDS: usize = 8;
 
 pub fn is_manifest(path: &str) -> bool {
@@ -31,7 +31,7 @@ fn is_zip(bytes: &[u8]) -> bool {
 }
 
 pub(super) fn is_archive(bytes: &[u8]) -> bool {
-    // A tar header has NUL bytes, which text that happens to say "ustar" there has not.
+    // Text could have "ustar" at this offset by chance, but only a tar header also has NUL bytes.
     let is_tar = bytes.get(257..262) == Some(b"ustar") && bytes[..257].contains(&0);
     is_zip(bytes)
         || is_tar
@@ -57,7 +57,7 @@ fn read_within(
     budget.spend(bytes.len()).map(|()| bytes)
 }
 
-/// The libraries' own messages can quote the archive's bytes.
+/// Leaves out the libraries' own messages, which can quote the archive's bytes.
 fn damaged(name: &str, error: &std::io::Error) -> Rejection {
     let how =
         if error.kind() == std::io::ErrorKind::UnexpectedEof { "cut short" } else { "damaged" };
@@ -157,7 +157,7 @@ struct Unpacker<'a> {
 impl Unpacker<'_> {
     fn tar(&mut self, bytes: &[u8]) -> Result<(), Rejection> {
         let name = self.name;
-        // The end marker is all that shows a tar cut between two files.
+        // Only the missing end marker reveals a tar that was truncated between two files.
         let marker =
             bytes.len().checked_sub(1024).filter(|end| bytes[*end..].iter().all(|byte| *byte == 0));
         marker.ok_or_else(|| damaged(name, &std::io::ErrorKind::UnexpectedEof.into()))?;
@@ -206,7 +206,8 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// An entry's clean path, or `None` for a folder and for what tools leave lying about.
+    /// An entry's clean path, or `None` for a folder and for clutter such as `.git` and
+    /// `.DS_Store`.
     fn admit(&mut self, raw: &str) -> Result<Option<String>, Rejection> {
         self.budget.spend(ENTRY_COST + raw.len())?;
         let path = join("", raw).ok_or_else(|| {

@@ -15,7 +15,7 @@ pub enum Bundle {
         beside: Objects,
     },
     Checkout(Checkout),
-    /// It is made from the job's [`super::Input`], which is stored beside it.
+    /// The bundle has yet to be built from the job's [`super::Input`], which is stored separately.
     Input,
 }
 
@@ -36,7 +36,8 @@ pub struct Checkout {
     pub repository: String,
     pub reference: String,
     pub commit: String,
-    /// The webhook's target that it is for. Earlier versions had one, under the webhook's name.
+    /// The key of the webhook target that this is for. Absent in stored format 1, where a webhook
+    /// has one target under its own name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
 }
@@ -100,7 +101,7 @@ impl Bundle {
     }
 }
 
-/// The stored form, which every release must be able to read.
+/// The stored form. Every later version of landfall must be able to read it.
 #[derive(Serialize, Deserialize)]
 struct Stored<M, T, C, W> {
     manifests: M,

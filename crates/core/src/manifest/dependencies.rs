@@ -1,4 +1,4 @@
-//! The dependencies that a chart names and has not got in its `charts/` folder.
+//! The dependencies that a chart declares but does not have in its `charts/` folder.
 
 use std::collections::HashSet;
 
@@ -17,9 +17,9 @@ pub struct Dependency {
     pub locked: Option<Vec<String>>,
 }
 
-/// Those with no repository are left out: Helm says that they are missing.
+/// Leaves out dependencies with no repository, which Helm itself reports as missing.
 pub fn missing_dependencies(files: &Files, folder: &str) -> Vec<Dependency> {
-    // Helm reports a file that cannot be read.
+    // Parse errors are ignored here, since Helm reports them.
     let read = |bytes: &[u8]| {
         ManifestReader::new(Limits::default()).values("", bytes).ok()?.into_iter().next()
     };

@@ -9,7 +9,7 @@ use super::parsing::{Document, ParseContext, Unreadable};
 use super::{LineMessage, UnpackLimit, yaml};
 use crate::object::{json, size};
 
-/// Charged for each document, so that a flood of empty ones is bounded too.
+/// Counted against the size limit for each document, so that a flood of empty ones is bounded too.
 const DOCUMENT_COST: usize = 256;
 
 /// The text between two `---` lines.
@@ -131,7 +131,7 @@ fn read_numbers_as_go_does(value: &mut Value) {
     }
 }
 
-/// Finds the lines of slices of `text`, asked in order, in one pass.
+/// Finds the line numbers of slices of `text` in one pass. They must be asked for in order.
 struct Lines<'a> {
     text: &'a str,
     offset: usize,

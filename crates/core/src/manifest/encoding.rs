@@ -17,7 +17,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, LineMessage> {
         LineMessage::new(line_at(text, offset), message)
     };
     let text = if encoding == UTF_8 {
-        // Replacing its invalid bytes would take three times their size.
+        // Not decoded lossily, since replacement characters could triple the size.
         str::from_utf8(bytes).map_err(|error| invalid(bytes, error.valid_up_to()))?.into()
     } else {
         let (text, has_invalid_bytes) = encoding.decode_without_bom_handling(bytes);

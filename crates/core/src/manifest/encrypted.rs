@@ -20,14 +20,14 @@ pub fn is_encrypted(bytes: &[u8]) -> bool {
         && !text.contains(FOR_OPERATOR)
 }
 
-/// The same for a document that has been parsed.
+/// Like [`is_encrypted`], for a parsed document.
 pub(super) fn is_encrypted_document(document: &Value) -> bool {
     (document.has("sops.mac") || document.has("sops.version"))
         && document.text("kind") != FOR_OPERATOR
         && document.to_string().contains(CIPHERTEXT)
 }
 
-/// SOPS makes an item of each comment in a list, which moves the other items.
+/// SOPS turns each comment in a list into an item, which shifts the indices of the other items.
 pub fn remove_encrypted_comments(value: &mut Value) {
     match value {
         Value::Array(items) => {

@@ -17,7 +17,7 @@ fn tool_of(file_name: &str) -> Option<Tool> {
     }
 }
 
-/// Reads the manifests at `path`, or returns the template that stands there.
+/// Reads the manifests at `path`, or returns the chart or kustomization that is there.
 pub(super) fn read(
     archive: &str,
     files: Files,
@@ -25,7 +25,7 @@ pub(super) fn read(
     read_file: &mut impl FnMut(&str, &[u8]) -> Result<(), Rejection>,
 ) -> Result<Option<Template>, Rejection> {
     let folder = locate(archive, &files, path.unwrap_or_default())?;
-    // A kustomization beside a chart is there to wrap it, so it decides.
+    // A kustomization beside a chart is there to wrap it, so the kustomization wins.
     let tools: Vec<Tool> = under(&files, &folder).filter_map(|(path, _)| tool_of(path)).collect();
     if let Some(tool) = [Tool::Kustomize, Tool::Helm].into_iter().find(|tool| tools.contains(tool))
     {

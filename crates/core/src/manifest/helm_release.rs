@@ -63,8 +63,8 @@ pub fn read_helm_output(
     reader.finish(namespace)
 }
 
-/// Helm heads each document with the file that it came from. A document keeps its last line break,
-/// which may belong to a block of text.
+/// Splits at the `# Source:` comment that Helm puts before each document. A document keeps its last
+/// line break, which may belong to a block scalar.
 fn sections(output: &str) -> Vec<(&str, &str)> {
     const HEAD: &str = "---\n# Source: ";
     let heads = output.match_indices(HEAD).map(|(start, _)| start);

@@ -12,7 +12,7 @@ use crate::text::some_of;
 
 const LISTS: [&str; 2] = ["containers", "initContainers"];
 
-/// A job's overrides, and what has come of them so far.
+/// A job's `image` overrides, and what they have matched so far.
 pub struct ImageOverrides {
     /// Each with whether it has matched.
     overrides: Vec<(ImageOverride, bool)>,
@@ -41,8 +41,8 @@ impl ImageOverrides {
         self.names_seen.extend(images.iter().map(|image| Image::of(image).name.to_owned()));
     }
 
-    /// Fails if one of the last `own` overrides has matched nothing. Those before them are reused, and
-    /// may be for an image that is gone.
+    /// Fails if one of the last `own` overrides, which are this job's, has matched nothing. The
+    /// earlier ones are inherited through `from`, and may be for an image that is gone.
     pub fn check_matched(&self, own: usize) -> Result<(), String> {
         let unmatched =
             self.overrides.iter().rev().take(own).rev().filter(|(_, has_matched)| !has_matched);

@@ -21,7 +21,8 @@ pub struct Input {
     pub dependencies: Vec<Part>,
     pub path: Option<String>,
     pub values_files: Vec<String>,
-    /// What `{cluster}` stands for in those two. Only a job for rings has more than one.
+    /// What `{cluster}` stands for in `path` and `values_files`. Only a job with `ring` has more
+    /// than one.
     pub clusters: Vec<String>,
     pub values: Vec<Part>,
     pub assignments: Vec<Assignment>,
@@ -41,9 +42,9 @@ pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
 /// Whose input a job reuses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lineage {
-    /// Further values go on top of the earlier ones.
+    /// New values are merged over the earlier ones.
     SameRelease,
-    /// Its values are for another place, so further ones replace them.
+    /// The earlier values are for another cluster or release, so new values replace them.
     OtherRelease,
 }
 
@@ -56,7 +57,8 @@ impl Selection {
 }
 
 impl Input {
-    /// What `options` say of the input. Their `set` and `set_string` are left with only the keys.
+    /// Builds an input from `options`. It takes the values out of `set` and `set_string`, and
+    /// leaves only their keys.
     pub fn take_from(options: &mut Options, clusters: Vec<String>) -> Self {
         Self {
             clusters,
@@ -76,12 +78,12 @@ impl Input {
         }
     }
 
-    /// That of its first cluster.
+    /// The selection for the first cluster.
     pub fn selection(&self) -> Selection {
         self.selection_for(self.clusters.first().map_or(CLUSTER_PLACEHOLDER, String::as_str))
     }
 
-    /// Those of all its clusters.
+    /// The selections for all clusters.
     pub fn selections(&self) -> BTreeSet<Selection> {
         self.clusters
             .iter()
@@ -166,7 +168,8 @@ impl Input {
         values
     }
 
-    /// The whole numbers that `set` gives, each as text in its place. A list is a map by index.
+    /// The integers that `set` assigns, as strings in a tree shaped like the values. A list becomes
+    /// a map keyed by index.
     pub fn integers(&self) -> Option<Value> {
         integers_in(&self.merged_values(Vec::new()))
     }
@@ -187,7 +190,8 @@ fn integers_in(value: &Value) -> Option<Value> {
     (!found.is_empty()).then(|| found.into())
 }
 
-/// Without the earlier items that a later one replaces, so that the list does not grow with each deploy.
+/// Concatenates the lists. Drops earlier items that a later one replaces, so that the list does not
+/// grow with each deploy.
 fn followed_by<T>(mut earlier: Vec<T>, later: Vec<T>, is_same: impl Fn(&T, &T) -> bool) -> Vec<T> {
     earlier.retain(|old| !later.iter().any(|new| is_same(old, new)));
     earlier.extend(later);

@@ -65,7 +65,7 @@ impl Manifest {
         Self { object, source, volatile: Vec::new(), rendered: Rendered::default() }
     }
 
-    /// It has a namespace even if its kind turns out to have none.
+    /// The result always has a namespace, even if the kind turns out to be cluster-scoped.
     pub fn reference(&self, default_namespace: &str) -> ObjectRef {
         let named = ObjectRef::of(&self.object);
         let namespace = named.namespace.or_else(|| Some(default_namespace.to_owned()));
@@ -80,14 +80,15 @@ impl Manifest {
         self.hook().is_some_and(|hook| !hook.on_delete.is_empty())
     }
 
-    /// Its key if its kind is namespaced, and if it is not, which only a cluster can tell.
+    /// The object's key as a namespaced kind and as a cluster-scoped one. Only the cluster can tell
+    /// which is right.
     pub fn possible_keys(&self, default_namespace: &str) -> [Key; 2] {
         let named = Some(self.object.text("metadata.namespace")).filter(|name| !name.is_empty());
         [named.unwrap_or(default_namespace), ""]
             .map(|namespace| Key::new(self.object.group_kind(), namespace, self.object.name()))
     }
 
-    /// The memory that it takes to recognise a Secret's values in any spelling.
+    /// The memory needed to mask this Secret's values in all their encodings.
     pub fn size_of_masks(&self) -> usize {
         if self.object.group_kind() == SECRET { 3 * size::of(&self.object["data"]) } else { 0 }
     }

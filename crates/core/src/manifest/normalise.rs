@@ -53,7 +53,7 @@ fn check_identity(object: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// Drops what `kubectl get -o yaml` adds, which the server refuses or fights over.
+/// Drops what `kubectl get -o yaml` adds, which the API server would reject or overwrite.
 fn drop_server_state(object: &mut Value) {
     if object.group_kind() == JOB
         && object.has("metadata.uid")

@@ -55,7 +55,8 @@ impl ManifestReader {
         self.refuse_mistakes().map(|()| values)
     }
 
-    /// The bundle, unless anything in it is wrong. `namespace` is that of objects naming none.
+    /// The bundle, unless anything in it is wrong. `namespace` is the default for objects that name
+    /// none.
     pub fn finish(mut self, namespace: &str) -> Result<Objects, Rejection> {
         for (source, message) in duplicates(&self.bundle.manifests, namespace) {
             self.mistake(&source.file, LineMessage::new(source.line, message))?;
@@ -122,7 +123,8 @@ impl ManifestReader {
                 }
                 Err(Unreadable::OverBudget) => return Err(self.budget.exceeded()),
                 Err(Unreadable::Syntax(mut mistake)) => {
-                    // The parser often notices a line late.
+                    // The parser often reports an error one line late, so check the line before
+                    // too.
                     let index = mistake.line.saturating_sub(chunk.line);
                     let near = chunk.text.lines().take(index + 1).skip(index.saturating_sub(1));
                     if let Some(hint) = near.filter_map(hints::of_line).last() {
@@ -204,7 +206,7 @@ fn into_items(value: Value) -> Result<Vec<Value>, Value> {
 }
 
 impl Objects {
-    /// For objects that were read apart.
+    /// For objects from several readers, each of which has checked only its own.
     pub fn check_no_duplicates(&self, namespace: &str) -> Result<(), Rejection> {
         match duplicates(&self.manifests, namespace).into_iter().next() {
             Some((source, message)) => Err(Rejection::of_file(&source.file, message)),

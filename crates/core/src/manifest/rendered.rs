@@ -9,7 +9,7 @@ use crate::object::FieldPath;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rendered {
-    /// Whether it is a CRD from a `crds/` folder, which several releases may bring.
+    /// Whether the object is a CRD from a `crds/` folder, which several releases may install.
     pub is_shared: bool,
     /// Text in it that comes from a Secret.
     pub secrets: Vec<String>,
@@ -20,13 +20,15 @@ pub struct Rendered {
     /// The volatile fields whose true values are not known, since the caller may not read Secrets.
     pub uncompared: Vec<FieldPath>,
     pub held: Vec<HeldValue>,
-    /// With `held`: a digest of each ConfigMap and Secret from outside the chart that it looked up.
+    /// Set together with `held`: a digest of each ConfigMap and Secret outside the chart that the
+    /// chart looked up.
     pub looked_up: BTreeMap<String, String>,
     /// Whether its volatile fields have the values that were deployed, so that a rollback can restore them.
     pub is_exact: bool,
 }
 
-/// A field of a pod template that takes a new value only when the pods have a reason to roll.
+/// A field of a pod template that keeps its live value until the pods have a real reason to
+/// restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldValue {
     pub path: FieldPath,

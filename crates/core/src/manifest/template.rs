@@ -28,10 +28,10 @@ pub struct Template {
     pub folder: String,
     /// Helm values; later ones win.
     pub values: Vec<Value>,
-    /// The places in `values` that SOPS has decrypted. Such a template is never stored.
+    /// The paths in `values` that SOPS has decrypted. A template that has any is never stored.
     #[serde(skip)]
     pub decrypted: Vec<FieldPath>,
-    /// [`super::Input::integers`]. Such a template is never stored either.
+    /// See [`super::Input::integers`]. A template that has any is never stored either.
     #[serde(skip)]
     pub integers: Option<Value>,
 }
@@ -41,7 +41,7 @@ impl Template {
         self.values.iter().flat_map(|values| texts_at(values, &self.decrypted)).collect()
     }
 
-    /// The values, with something else in the place of each that was decrypted.
+    /// The values, with `replacement` applied to each decrypted one.
     pub fn with_decrypted_values(&self, replacement: impl Fn(&Value) -> Value) -> Vec<Value> {
         let mut all = self.values.clone();
         for values in &mut all {

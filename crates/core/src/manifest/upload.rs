@@ -28,7 +28,7 @@ pub struct Part {
 /// What must be stored of an upload for `from` to reuse it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kept {
-    /// Its objects are all there is to it.
+    /// Only the parsed objects, since the files have nothing more.
     Objects,
     Files,
 }
@@ -36,7 +36,7 @@ pub enum Kept {
 /// What some files hold.
 pub struct Contents {
     pub objects: Objects,
-    /// With no values yet.
+    /// The chart or kustomization, without its values.
     pub template: Option<Template>,
     /// The manifests that cannot be read until SOPS has decrypted them.
     pub encrypted: Vec<Part>,
@@ -49,7 +49,7 @@ pub struct Upload {
     pub parts: Vec<Part>,
     /// Helm values.
     pub values: Vec<Part>,
-    /// The options that the JSON form gives, repeats and all.
+    /// The options in a JSON body, in order and including duplicates.
     pub members: Vec<(String, Value)>,
 }
 
@@ -102,7 +102,8 @@ impl Upload {
                 "manifests" | "archive" => &mut upload.parts,
                 "values" => &mut upload.values,
                 _ => {
-                    // No option is long, and what is not a scalar or a list of them is refused.
+                    // No valid option is this long. An empty map takes its place, which the
+                    // options' checks then reject.
                     let value =
                         (raw.len() < 1 << 20).then(|| serde_json::from_str(raw).ok()).flatten();
                     upload.members.push((name, value.unwrap_or_else(|| Map::new().into())));
@@ -128,8 +129,8 @@ impl Upload {
         !self.parts.is_empty() || !self.values.is_empty()
     }
 
-    /// Parses every part. `namespace` is that of objects naming none. What has to be decrypted or
-    /// fetched first gives [`Bundle::Input`].
+    /// Parses every part. `namespace` is the default for objects that name none. Returns
+    /// [`Bundle::Input`] if something must be decrypted or fetched first.
     pub fn bundle(
         &self,
         path: Option<&str>,
@@ -229,7 +230,7 @@ impl Contents {
     }
 }
 
-/// `base64` breaks its output into lines.
+/// Ignores line breaks, which the `base64` command puts in its output.
 fn from_base64(text: &str) -> Option<Vec<u8>> {
     base64::engine::general_purpose::STANDARD.decode(text.replace(['\n', '\r'], "")).ok()
 }

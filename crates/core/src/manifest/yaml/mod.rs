@@ -1,8 +1,8 @@
 //! YAML 1.1 as kubectl reads it: libyaml's events under our own composer.
 //!
-//! The serde YAML crates resolve scalars by YAML 1.2, which silently turns `defaultMode: 0644`
-//! into another mode. A document is first composed with its aliases shared, so that its expanded
-//! size is known before any of it is spent.
+//! The serde YAML crates resolve scalars by YAML 1.2, which silently turns `defaultMode: 0644` into
+//! another mode. A document is first composed with its aliases shared, so that its expanded size
+//! can be checked before the memory is allocated.
 
 mod node;
 mod scalar;
@@ -31,7 +31,8 @@ pub(super) fn parse(
 ) -> Result<Option<Document>, Unreadable> {
     let last_newline: &[u8] = if text.ends_with('\n') { b"" } else { b"\n" };
     let mut parser = Parser::new();
-    // The parser decodes all that its input has ready, at four bytes a character.
+    // The parser decodes all available input at four bytes a character, so feed it a small buffer
+    // at a time.
     parser.set_input(BufReader::new(text.as_bytes().chain(last_newline)));
     let mut composer = Composer {
         parser,

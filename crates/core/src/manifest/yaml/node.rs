@@ -14,7 +14,7 @@ use crate::text::shorten;
 #[derive(Clone)]
 pub(super) struct Node {
     pub content: Content,
-    /// What the node is charged once expanded.
+    /// The node's size in memory once its aliases are expanded.
     pub cost: usize,
     /// How many collections deep it goes.
     pub height: usize,
@@ -75,7 +75,8 @@ impl Node {
         maps.iter().all(|map| matches!(map.content, Content::Map(_))).then_some(maps)
     }
 
-    /// A node that no other alias shares is used up, so that a document is not in memory twice.
+    /// Converts the node to JSON. A node that no other alias shares is moved, not copied, so that a
+    /// document is not in memory twice.
     pub fn expand(self: Rc<Self>, warnings: &mut Vec<LineMessage>) -> Value {
         let first_time = !self.expanded.replace(true);
         let entries = match Rc::unwrap_or_clone(self).content {

@@ -71,8 +71,8 @@ impl Scalar {
     }
 }
 
-/// Without the room that the parser has left for it to grow. A long text is not copied for that,
-/// since pages that are never written take no memory.
+/// Drops the spare capacity that the parser has left. A long text is not worth copying, since pages
+/// that are never written take no memory.
 pub(super) fn compact(text: String) -> String {
     if text.len() < 1 << 20 { text.as_str().to_owned() } else { text }
 }
@@ -81,7 +81,7 @@ fn numeric(text: &str) -> Option<Scalar> {
     if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
         return None;
     }
-    // After a leading dot Go's own syntax applies, in which an underscore stands between digits.
+    // After a leading dot Go's own syntax applies, which allows an underscore only between digits.
     let between_digits = |(at, _): (usize, &str)| {
         text[..at].ends_with(|c: char| c.is_ascii_digit())
             && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
