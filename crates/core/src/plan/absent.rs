@@ -1,5 +1,5 @@
-//! Values that stand for nothing. An apply would take their fields all the same, and so wipe what
-//! an autoscaler, an injector or a controller has put there.
+//! Removes nulls and placeholders from a manifest. An apply would take ownership of those fields,
+//! and so erase what an autoscaler, an injector or a controller has put there.
 
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ pub fn leave_out(manifest: &mut Value) {
 }
 
 fn drop_nulls(value: &mut Value) {
-    // In these, a null is an empty text or a schema's own value.
+    // Inside these fields, a null means an empty string or is part of a schema.
     const USERS_OWN: [&str; 4] = ["data", "binaryData", "parameters", "openAPIV3Schema"];
     match value {
         Value::Object(fields) => {

@@ -1,4 +1,5 @@
-//! What would go with a Namespace or a CRD, and why that keeps it. No option waives any of this.
+//! Deleting a Namespace or a CRD deletes the objects in it. This decides when those objects forbid
+//! the delete. No option overrides it.
 
 use std::collections::HashSet;
 
@@ -12,8 +13,8 @@ use crate::kinds::Discovery;
 use crate::manifest::{Annotations, keep_mark};
 use crate::object::{self, Collection, Key, Object, ObjectRef};
 
-/// Controllers put these into every namespace, or applications make them for themselves, often with
-/// no owner. So one of them is someone's only if a person or a deploy tool has written it.
+/// Controllers put these kinds into every namespace, or applications create them, often with no
+/// owner. So such an object blocks a delete only if a person or a deploy tool has written it.
 const INCIDENTAL_KINDS: [&str; 13] = [
     "ConfigMap",
     "EndpointSlice",
@@ -33,17 +34,18 @@ const INCIDENTAL_KINDS: [&str; 13] = [
 /// What is known of the objects that a Namespace or a CRD may hold.
 #[derive(Clone, Copy)]
 pub struct Contents<'a> {
-    /// The uids of those that the job deletes.
+    /// The uids of the objects that the job deletes.
     pub leaving: &'a HashSet<String>,
-    /// Those that the job applies or spares.
+    /// The objects that the job applies, or decides not to delete.
     pub staying: &'a [Key],
     pub inventory: &'a Inventory,
-    /// Whether the caller has named what is deleted, as opposed to a release or a prune.
+    /// Whether the caller has named the Namespace or CRD itself, as opposed to deleting a release
+    /// or pruning.
     pub is_named: bool,
 }
 
 impl Contents<'_> {
-    /// Why `container` must stay, as far as that is known without asking the cluster.
+    /// Why `container` must not be deleted, judging only by the plan and the inventory.
     pub fn known_objection(&self, container: &Value) -> Option<String> {
         let Self { staying, inventory, .. } = *self;
         let contents = Collection::held_by(container)?;
@@ -58,14 +60,15 @@ impl Contents<'_> {
         is_shared.then(|| "another release still uses it; delete that release first".to_owned())
     }
 
-    /// What is the matter with `held`, if it must not go with `container`. Only its metadata is read.
+    /// Why `held` must not be deleted along with `container`, if there is a reason. Only its
+    /// metadata is read.
     pub fn objection(
         &self,
         container: &Value,
         held: &Value,
         discovery: &Discovery,
     ) -> Option<String> {
-        // One with no uid is not stored, as a pod's metrics are not.
+        // An object with no uid, such as a PodMetrics, is not stored and so cannot be lost.
         if held.is_terminating() || held.uid().is_empty() || self.leaving.contains(held.uid()) {
             return None;
         }
@@ -88,7 +91,8 @@ impl Contents<'_> {
         Some(format!("was made by {maker}, and not by this release"))
     }
 
-    /// An owner in the same Namespace is looked at by itself, or is gone already.
+    /// Whether `held` can be left to its owner: the job deletes that, or it is in the same
+    /// Namespace and so is checked separately or is already gone.
     fn goes_with_its_owner(&self, container: &Value, held: &Value, discovery: &Discovery) -> bool {
         held.items("metadata.ownerReferences").iter().any(|owner| {
             let is_beside = container.group_kind() == object::NAMESPACE
@@ -106,8 +110,8 @@ fn may_hold_data(held: &Value) -> bool {
         || !object::is_built_in(kind.0)
 }
 
-/// The program with which someone has put an object there on purpose. A delete hook has none, since
-/// it outlasts its release.
+/// The field manager with which someone has created the object on purpose. Hooks do not count,
+/// since a delete hook remains after its release is gone.
 fn maker(held: &Value) -> Option<&str> {
     let is_in_every_namespace =
         held.group_kind() == object::SERVICE_ACCOUNT && held.name() == "default";

@@ -1,5 +1,5 @@
-//! Fields that the API server keeps or derives, so that dropping them from a manifest, or changing
-//! what they were derived from, would not give what the manifest makes on a fresh cluster.
+//! Fields that the API server defaults or derives, and then keeps. Without help, an update would
+//! leave them with other values than the same manifest gets on a fresh cluster.
 
 use serde_json::{Value, json};
 
@@ -13,13 +13,14 @@ pub(super) fn stale(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field
     derived.extend(controller_selector(live, desired));
     derived.extend(node_ports(live, desired));
     derived.retain(|field| !field.is_in(&owners.theirs));
-    // These two go whoever has them, since they only follow a field that is the manifest's.
+    // These two are removed even if another manager owns them, since they depend on a field that
+    // the manifest sets.
     derived.extend(rolling_update(live, desired));
     derived.extend(service_account(live, desired, owners));
     derived
 }
 
-/// It is refused, or has no meaning, beside any other strategy.
+/// `rollingUpdate` is rejected or ignored once the strategy is of another type.
 fn rolling_update(live: &Value, desired: &Value) -> Option<Field> {
     let strategy = match desired.group_kind() {
         object::DEPLOYMENT => "spec.strategy",
@@ -35,7 +36,8 @@ fn rolling_update(live: &Value, desired: &Value) -> Option<Field> {
         .then(|| Field::at(strategy).child("rollingUpdate"))
 }
 
-/// The server copies each of `serviceAccountName` and its deprecated twin into the other.
+/// The API server keeps `serviceAccountName` and the deprecated `serviceAccount` equal, so removing
+/// only one has no effect.
 fn service_account(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field> {
     let Some(path) = built_in_pod_spec(desired) else { return Vec::new() };
     let old = live.at(path);
@@ -57,7 +59,7 @@ fn service_account(live: &Value, desired: &Value, owners: &Owners) -> Vec<Field>
     twins.into_iter().filter(|key| !new.has(key)).map(|key| Field::at(path).child(key)).collect()
 }
 
-/// The default depends on the image's tag. A Pod's cannot change.
+/// The default `imagePullPolicy` depends on the image's tag. In a Pod the field is immutable.
 fn image_pull_policies(live: &Value, desired: &Value) -> Vec<Field> {
     if desired.group_kind() == object::POD {
         return Vec::new();
@@ -91,7 +93,8 @@ fn default_pull_policy(image: &str) -> &'static str {
     }
 }
 
-/// Left as they were, new egress rules would have no effect, and dropped ones would block all egress.
+/// If a NetworkPolicy kept its old `policyTypes`, new egress rules would have no effect, and
+/// removing the last of them would block all egress.
 fn policy_types(live: &Value, desired: &Value) -> Option<Field> {
     const PATH: &str = "spec.policyTypes";
     if desired.group_kind() != ("networking.k8s.io", "NetworkPolicy") || desired.has(PATH) {
@@ -149,8 +152,8 @@ fn is_headless(service: &Value) -> bool {
     service.text("spec.clusterIP") == "None" || service.at("spec.clusterIPs")[0] == "None"
 }
 
-/// The manifest of a Service with its default `ipFamilyPolicy` spelt out, where the server would
-/// otherwise keep another.
+/// A Service's manifest with the default `ipFamilyPolicy` made explicit, if the API server would
+/// otherwise keep a dual-stack policy that the manifest has dropped.
 pub fn with_single_stack(
     desired: &Value,
     live: &Value,

@@ -1,4 +1,5 @@
-//! What a bundle itself brings, without which the server cannot check its other objects.
+//! Objects in a bundle that must exist before the API server can validate the bundle's other
+//! objects.
 
 use std::collections::HashSet;
 
@@ -14,7 +15,7 @@ const QUOTA: GroupKind = ("", "ResourceQuota");
 #[derive(Clone, Default)]
 pub struct BundleDependencies {
     present: HashSet<Key>,
-    /// Of the kinds that [`Self::is_prerequisite`] names, those that the plan writes.
+    /// The objects that the plan writes, among the kinds of [`Self::is_prerequisite`].
     changing: HashSet<Key>,
     webhooks: HashSet<String>,
 }
@@ -40,7 +41,7 @@ impl BundleDependencies {
         self.changing.insert(key);
     }
 
-    /// Forgets Namespaces and CRDs once they are in place.
+    /// Records that a Namespace or CRD has been written, so that it explains no further error.
     pub fn has_changed(&mut self, key: &Key) {
         self.changing.remove(key);
     }
@@ -49,7 +50,8 @@ impl BundleDependencies {
         self.changing.contains(&Key::new(CRD, "", &api.crd_name()))
     }
 
-    /// What the bundle must make first, if that is why the server refuses `object`.
+    /// The object of the bundle that must be written first, if its absence is why the API server
+    /// rejects `object`.
     pub fn missing_dependency(
         &self,
         object: &Value,

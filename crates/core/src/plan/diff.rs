@@ -67,8 +67,8 @@ pub fn drop_invented(result: &mut Value, live: &Value, desired: &Value) {
     }
 }
 
-/// Whether `live` has all that `desired` sets. It may have defaults besides, and its own way of
-/// writing a quantity.
+/// Whether `live` has every value that `desired` sets. `live` may have further fields, and may
+/// spell a quantity differently.
 pub fn is_within(desired: &Value, live: &Value) -> bool {
     match (desired, live) {
         (Value::Null, _) => true,

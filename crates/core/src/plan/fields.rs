@@ -18,7 +18,7 @@ pub(super) fn unite(set: &mut Value, other: &Value) {
     }
 }
 
-/// One field or list item, by the members that lead to it in a set.
+/// One field or list item, as the keys that lead to it in a set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Field(Vec<String>);
 
@@ -52,7 +52,7 @@ impl Field {
         );
     }
 
-    /// Says whether it was there.
+    /// Removes the field from `set`, and returns whether it was there.
     pub(super) fn take_from(&self, set: &mut Value) -> bool {
         take(set, &self.0)
     }

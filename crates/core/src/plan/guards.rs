@@ -14,7 +14,7 @@ use crate::rights::Grant;
 /// Says why the object must stay, if it must.
 type Guard = fn(&Deletion<'_>) -> Option<String>;
 
-/// The first that objects gives the reason.
+/// The first guard that returns a reason decides.
 const GUARDS: [Guard; 8] = [
     marked_to_keep,
     holds_data,
@@ -40,7 +40,7 @@ pub enum Purpose<'a> {
     Remove(Users<'a>),
     Replace {
         option: Replace,
-        /// Whether its kind or its annotations let `replace=jobs` replace it.
+        /// Whether the object's kind or annotations allow it to be replaced under `replace=jobs`.
         is_invited: bool,
     },
     HookPolicy {
@@ -53,7 +53,7 @@ pub enum Purpose<'a> {
 #[derive(Clone, Copy)]
 pub struct Permissions {
     action: Action,
-    /// Whether a `ttl` has caused it, so that nobody has asked for these very deletes.
+    /// Whether an expired `ttl` started the job, so that no person has asked for these deletes.
     is_expiry: bool,
     allow_data_loss: bool,
     may_delete: bool,
@@ -125,7 +125,8 @@ fn marked_to_keep(deletion: &Deletion<'_>) -> Option<String> {
     (!deletion.replaces()).then(|| format!("it is marked {mark}"))
 }
 
-/// What runs once is replaced despite the mark, since that is the only way to run it again.
+/// A Job or Pod is replaced even if it is marked to be kept, since that is the only way to run it
+/// again.
 fn marked_not_to_replace(deletion: &Deletion<'_>) -> Option<String> {
     let mark = keep_mark(deletion.live)?;
     (deletion.replaces() && !deletion.runs_once())
@@ -179,10 +180,11 @@ fn predates_the_release(deletion: &Deletion<'_>) -> Option<String> {
 
 fn caller_may_not_delete(deletion: &Deletion<'_>) -> Option<String> {
     let (needs_right, doing) = match deletion.purpose {
-        // Only a rollback gets here without the right, and it is still worth doing.
+        // Only a rollback gets here without the right. It keeps the object, since the rest of the
+        // rollback is still worth doing.
         Purpose::Remove(_) => (deletion.permissions.action.writes(), "deleting"),
         Purpose::Replace { .. } => (!deletion.runs_once(), "replacing"),
-        // Or any object could be deleted by applying it as a hook.
+        // Otherwise a caller could delete any object by applying it as a hook.
         Purpose::HookPolicy { is_new } => (!is_new && !deletion.runs_once(), "deleting"),
     };
     (needs_right && !deletion.permissions.may_delete)

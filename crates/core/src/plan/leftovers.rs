@@ -15,8 +15,8 @@ struct Leftover {
     has_manager: bool,
 }
 
-/// What `merged`, the result of an apply, has and `desired` has not. The likeliest cause of a
-/// complaint about the field `blamed` comes first.
+/// The fields that `merged`, the result of an apply, has but `desired` does not. Those most likely
+/// to have caused an error about the field `blamed` come first.
 pub fn suspects(merged: &Value, desired: &Value, owners: &Owners, blamed: &str) -> Vec<Field> {
     let mut search = Search { path: Vec::new(), found: Vec::new() };
     search.visit(merged, desired, &Field::default(), [&owners.ours, &owners.theirs]);

@@ -1,7 +1,9 @@
-//! Changes of ownership that must come before an apply, for the apply to mean what the user meant.
+//! Edits to `managedFields` that must precede an apply, so that it has the effect that the user
+//! meant.
 //!
-//! Server-side apply removes a field only if this manager alone owned it. So fields are handed to
-//! landfall where they should go with the manifest, and away from it where they should stay.
+//! Server-side apply removes a field only if this manager alone owned it. So landfall takes over
+//! the fields that should be removed when the manifest drops them, and gives up those that should
+//! stay.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -14,15 +16,16 @@ use crate::product::FIELD_MANAGER;
 
 const REPLICAS: &str = "spec.replicas";
 
-/// What Helm needs to recognise its objects. They stay its own, so that a team can go back.
+/// The fields by which Helm recognises its objects. Helm keeps owning them, so that a team can go
+/// back to it.
 const HELM_MARKS: [(&str, &str); 3] = [
     ("metadata.annotations", "meta.helm.sh/release-name"),
     ("metadata.annotations", "meta.helm.sh/release-namespace"),
     ("metadata.labels", "app.kubernetes.io/managed-by"),
 ];
 
-/// The name under which an object is written. Releases share Namespaces, and under one manager each
-/// would strip the others' labels.
+/// The field manager for an object. A Namespace gets one for each release: releases share
+/// Namespaces, and under one manager each would strip the others' labels.
 pub fn field_manager(kind: GroupKind<'_>, release: Option<&ReleaseId>) -> String {
     match release {
         Some(release) if kind == object::NAMESPACE => {
@@ -57,27 +60,30 @@ pub fn is_deploy_tool(manager: &str) -> bool {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct FieldOwner {
     pub manager: String,
-    /// A Helm release of this name is continued, not shared with.
+    /// If Helm manages the object under this release name, landfall takes over Helm's fields.
     pub release: Option<String>,
-    /// The field managers whose fields become its own, as `take_over` asks.
+    /// The field managers whose fields landfall takes over, as `take_over` asks.
     pub predecessors: Vec<String>,
     /// Whether an autoscaler targets the object.
     pub autoscaled: bool,
     /// Live fields that would make the manifest invalid if they stayed.
     pub leftovers: Vec<Field>,
-    /// Whether all entries are to name the manifest's API version. An apply converts the object to
-    /// the version of each, and fails if one of those lacks a field that the object has.
+    /// Whether to set every entry of `managedFields` to the manifest's API version. An apply
+    /// converts the object to each entry's version, and fails if one of those lacks a field that
+    /// the object has.
     pub moves_versions: bool,
 }
 
 #[derive(PartialEq)]
 pub struct ManagedFieldsUpgrade {
     pub managed_fields: Vec<Value>,
-    /// What other managers lose, other than those that landfall succeeds.
+    /// The fields that other managers lose, not counting the managers that landfall takes over
+    /// from.
     pub taken: Vec<Takeover>,
 }
 
-/// The `managedFields` that `live` needs before `desired` is applied, if not the ones it has.
+/// The `managedFields` that `live` needs before `desired` is applied. `None` if they need no
+/// change.
 pub fn upgrade(
     live: &Value,
     desired: &Value,
@@ -115,7 +121,7 @@ pub fn has_other_versions(live: &Value, desired: &Value) -> bool {
     entries.any(|entry| entry["apiVersion"] != desired["apiVersion"])
 }
 
-/// Who owns what, once landfall has succeeded kubectl or Helm.
+/// Who owns which fields once landfall has taken over from kubectl or Helm.
 pub fn owners(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Owners {
     let Inherited { own, mut others, .. } = inherit(live, desired, field_owner);
     others.push(own);
@@ -133,11 +139,11 @@ pub fn taken_over(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Ve
     from
 }
 
-/// Entries of `managedFields`.
+/// The entries of `managedFields` once landfall has taken over from its predecessors.
 struct Inherited {
     own: Value,
     others: Vec<Value>,
-    /// The managers that have had fields to leave to landfall.
+    /// The managers whose fields landfall has taken over.
     from: Vec<String>,
 }
 
@@ -167,7 +173,7 @@ fn inherit(live: &Value, desired: &Value, field_owner: &FieldOwner) -> Inherited
         {
             return true;
         }
-        // Paths of two versions cannot be joined.
+        // Field sets of different API versions cannot be merged.
         if *api_version.get_or_insert_with(|| entry["apiVersion"].clone()) != entry["apiVersion"] {
             return true;
         }
@@ -199,7 +205,8 @@ pub fn owns_replicas(live: &Value, manager: &str) -> bool {
         .any(|entry| is_apply_of(entry, manager) && Field::at(REPLICAS).is_in(&entry["fieldsV1"]))
 }
 
-/// Client-side, it is whoever wrote the last-applied annotation, as in kubectl's own rule.
+/// Whether an entry comes from `kubectl apply`. As in kubectl itself, any manager that owns the
+/// last-applied annotation counts as a client-side apply.
 fn is_kubectl_apply(entry: &Value) -> bool {
     let last_applied = || Field::at("metadata.annotations").child(LAST_APPLIED);
     match (entry.text("operation"), entry.text("manager")) {
@@ -227,7 +234,7 @@ pub fn helm_release(live: &Value) -> Option<&str> {
     live.annotation("meta.helm.sh/release-name")
 }
 
-/// Another deploy tool's claim to an object, unless `take_over` names that tool.
+/// A warning that another deploy tool manages the object, unless `take_over` names that tool.
 pub fn foreign_owner(live: &Value, release: Option<&str>, take_over: &[String]) -> Option<String> {
     const MARKS: [(&str, &str, Option<&str>); 5] = [
         ("argocd.argoproj.io/tracking-id", "Argo CD", Some("argocd")),

@@ -1,7 +1,8 @@
 //! The order in which objects are applied.
 //!
-//! From the outside in: the hook moment, the wave, the depth of `depends-on`, and the stage of the
-//! kind. A wave starts once the one before it is ready; a stage once the one before is written.
+//! Objects are sorted by hook phase, then wave, then depth of `depends-on`, then the stage of their
+//! kind. A wave starts once the previous wave is ready, and a stage once the previous stage is
+//! written.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -18,7 +19,7 @@ pub enum Stage {
     /// Bindings need their roles, and pods get variables for the Services that precede them.
     BindingsAndServices,
     Workloads,
-    /// Late, since they intercept requests before their own backend runs.
+    /// These come late, since they would intercept requests before their own backend runs.
     Webhooks,
     Custom,
 }
@@ -59,7 +60,7 @@ pub struct Item<'a> {
     pub crd_name: String,
 }
 
-/// Objects that are written side by side.
+/// Objects that are written concurrently.
 #[derive(Debug, Default, PartialEq)]
 pub struct Batch {
     pub members: Vec<usize>,
@@ -83,7 +84,8 @@ pub fn plain_rank(kind: GroupKind<'_>) -> i64 {
     rank((HookPhase::During, 0, None), 0, Stage::of(kind))
 }
 
-/// The moment, the wave, and the turn of a hook that runs alone.
+/// The hook phase, the wave's number, and the name of a hook that runs alone. Such hooks run in
+/// order of name.
 type Wave<'a> = (HookPhase, i32, Option<&'a str>);
 
 /// Each wave's batches, by their depth of `depends-on` and their stage.
@@ -99,7 +101,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
     let namespace_of = |item: &Item<'_>| find(object::NAMESPACE, item.object.namespace.as_ref()?);
     let crd_of = |item: &Item<'_>| find(object::CRD, &item.crd_name);
 
-    // A Namespace or CRD is pulled forward to its first user.
+    // A Namespace or CRD moves to the earliest wave that needs it.
     let mut waves: Vec<Wave<'_>> = items.iter().map(wave).collect();
     for (at, item) in items.iter().enumerate() {
         for definition in [namespace_of(item), crd_of(item)].into_iter().flatten() {
@@ -177,7 +179,9 @@ fn chain_waves(grouped: BatchesByWave<'_>, items: &[Item<'_>], waves: &[Wave<'_>
             batch.gate.append(&mut earlier);
             batch.gate.sort_unstable();
             batch.gate.dedup();
-            // A claim may bind only once a pod uses it. After a failure, little else will be ready.
+            // Do not wait for a PersistentVolumeClaim, which may bind only once a pod uses it.
+            // On-failure hooks wait only for each other, since little else is ready after a
+            // failure.
             batch.gate.retain(|&at| {
                 items[at].object.group_kind() != object::PVC
                     && (batch.hook_phase == HookPhase::OnFailure)
@@ -196,7 +200,8 @@ fn wave<'a>(item: &Item<'a>) -> Wave<'a> {
     (item.hook_phase, item.annotations.wave, serial.then_some(item.object.name.as_str()))
 }
 
-/// The longest path to each node, by edges of (from, to, length); or a node behind a cycle.
+/// The length of the longest path to each node, given edges of (from, to, length). The error is a
+/// node that is in a cycle or depends on one.
 fn depths(
     nodes: usize,
     edges: impl Iterator<Item = (usize, usize, usize)>,

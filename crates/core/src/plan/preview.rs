@@ -1,5 +1,6 @@
-//! Works out locally what an apply would make of an object, for when the server cannot be asked:
-//! before a handover, before the bundle has changed a CRD, or in place of an immutable object.
+//! Works out locally what an apply would do to an object, for when a dry run is impossible: before
+//! `managedFields` has been edited, before the bundle has changed a CRD, or for an object that must
+//! be replaced.
 
 use std::collections::BTreeSet;
 
@@ -96,7 +97,8 @@ fn merge_items(live: &[Value], desired: &[Value], ours: &Value, theirs: &Value) 
             surviving(item, &Value::Null, ours, theirs)
         };
         if let Some(mut kept) = kept {
-            // An item that another manager keeps alive keeps its keys too.
+            // A list item that stays because another manager owns part of it keeps its merge keys
+            // too.
             for name in key_names.iter().filter(|name| item.get(name).is_some()) {
                 crate::object::set(&mut kept, "", name, item[name].clone());
             }

@@ -24,8 +24,8 @@ pub fn data_at_stake(live: &Value) -> Option<&'static str> {
     }
 }
 
-/// Whether `create_namespace` has made a Namespace, as one of these field managers. All else that
-/// landfall writes is an apply.
+/// Whether `create_namespace` made this Namespace, under a field manager that `is_creator` accepts.
+/// That is landfall's only write that is recorded as an `Update`; all others are applies.
 pub fn is_created_by(live: &Value, is_creator: impl Fn(&str) -> bool) -> bool {
     let is_creation =
         |entry: &Value| entry.text("operation") == "Update" && is_creator(entry.text("manager"));

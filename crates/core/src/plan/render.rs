@@ -176,7 +176,8 @@ impl Comment {
         if self.text.len() + line.len() <= COMMENT_BYTES && !self.is_full {
             self.text.push_str(&line);
         } else {
-            // What follows must not pass for the plan of the clusters above.
+            // Without this heading, later changes would seem to belong to the clusters above, so
+            // add no more.
             self.is_full = true;
         }
     }

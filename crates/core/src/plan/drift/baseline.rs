@@ -1,4 +1,4 @@
-//! What an object is expected to be, and how a write renews that.
+//! The state that an object is expected to have, and how each write updates it.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,11 +11,13 @@ use crate::plan::diff::{is_within, visible};
 use crate::plan::fields::is_apply_of;
 use crate::plan::{absent, preview};
 
-/// The API server's answer to a release's last write of an object, less what others had changed.
+/// The API server's response to a release's last write of an object, without the changes that other
+/// managers had made.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Baseline {
     pub object: Value,
-    /// The merge patch that turns `object` into the manifest, which is far smaller than that.
+    /// The merge patch that turns `object` into the manifest. It is far smaller than the manifest
+    /// itself.
     to_manifest: Value,
     pub(super) manager: String,
     /// The time of that manager's entry in `managedFields`.
@@ -31,7 +33,7 @@ pub struct Baseline {
 pub(super) enum Basis {
     #[default]
     Answer,
-    /// No answer was stored, so the manifest stands in for it.
+    /// No response was stored, so the manifest takes its place.
     Manifest {
         /// False if the object was there before the release, with other managers' fields.
         was_created: bool,
@@ -47,14 +49,14 @@ pub struct Write<'a> {
     pub is_create_only: bool,
 }
 
-/// A baseline that may still have other managers' changes in it.
+/// The API server's response to a write: a baseline that may still include other managers' changes.
 pub struct Answer {
     pub stamp: String,
     baseline: Baseline,
     version: String,
-    /// Empty unless it has another manager.
+    /// Empty unless the object has another field manager.
     managed_fields: Vec<Value>,
-    /// For an object that the release had before: whether the release has created it.
+    /// `None` if the object is new to the release. Otherwise, whether the release created it.
     was_created: Option<bool>,
 }
 
@@ -63,7 +65,7 @@ fn applied_at(managed_fields: &[Value], manager: &str) -> Option<Timestamp> {
 }
 
 impl Write<'_> {
-    /// A digest that stays the same for as long as a stored baseline holds.
+    /// A digest that changes whenever the stored baseline must be replaced.
     pub fn stamp(&self, live: &Value) -> String {
         let Self { manifest, manager, volatile, rendered, is_create_only } = self;
         let time = applied_at(live.items("metadata.managedFields"), manager);
@@ -95,13 +97,14 @@ impl Write<'_> {
 }
 
 impl Answer {
-    /// Whether [`Self::into_baseline`] has any use for the baseline before.
+    /// Whether [`Self::into_baseline`] needs the previous baseline.
     pub fn needs_previous(&self) -> bool {
         self.was_created.is_some() && !self.managed_fields.is_empty()
     }
 
-    /// Takes out what others have changed since the release first had the object, so that no deploy
-    /// hides drift. It comes with the resourceVersion at which a status need not open it, if any.
+    /// Removes what other managers have changed since the release first had the object, so that no
+    /// deploy hides drift. Also returns the resourceVersion, if a status check can skip the
+    /// comparison while the object is still at that version.
     pub fn into_baseline(self, previous: Option<Baseline>) -> (Baseline, Option<String>) {
         let Self { mut baseline, version, managed_fields, was_created, .. } = self;
         let mut is_as_live = true;
@@ -138,13 +141,13 @@ impl Answer {
 }
 
 impl Baseline {
-    /// For an object that an earlier version of landfall has written.
+    /// For an object with no stored baseline, such as one last written under stored format 1.
     pub fn of_manifest(manifest: Manifest, manager: String, was_created: bool) -> Self {
         let Manifest { mut object, volatile, mut rendered, .. } = manifest;
         absent::leave_out(&mut object);
         object::remove(&mut object, "metadata", "namespace");
         let policy = Annotations::of(&object).unwrap_or_default().apply_policy;
-        // What the manifest has there was never deployed.
+        // The manifest's values in volatile fields were never deployed, so they are not shown.
         rendered.hidden.extend(volatile.iter().cloned());
         Self {
             object: visible(&object),
@@ -164,7 +167,8 @@ impl Baseline {
         manifest
     }
 
-    /// Whether landfall has written the object since, with a request whose answer was lost.
+    /// Whether landfall has applied the object since this baseline, by a request whose response was
+    /// lost.
     pub fn is_outdated(&self, live: &Value) -> bool {
         self.basis == Basis::Answer
             && applied_at(live.items("metadata.managedFields"), &self.manager) > self.applied_at
@@ -177,8 +181,9 @@ impl Baseline {
             || !(secrets.is_empty() && public.is_empty() && hidden.is_empty())
     }
 
-    /// Tells which of these entries are others' changes. With only a manifest to go by, what an
-    /// adopted object had before landfall's last write is taken to have come with it.
+    /// Returns a test for whether an entry of `managedFields` is someone else's change. If the
+    /// baseline is only the manifest of an adopted object, entries from before landfall's last
+    /// apply are taken to predate the adoption.
     pub(super) fn foreign(&self, managed_fields: &[Value]) -> impl Fn(&Value) -> bool {
         let adopted_at = (self.basis == Basis::Manifest { was_created: false })
             .then(|| applied_at(managed_fields, &self.manager).unwrap_or(Timestamp::MAX));

@@ -15,14 +15,15 @@ pub(super) struct Difference<'a> {
     pub owners: Vec<&'a Value>,
 }
 
-/// One place in each of the things that are walked side by side.
+/// The same position in the expected object, the live object, the manifest and `managedFields`.
 struct Place<'a> {
     expected: Option<&'a Value>,
     live: Option<&'a Value>,
     manifest: Option<&'a Value>,
-    /// The entries of `managedFields` that reach this far, each with its part of its set.
+    /// The entries of `managedFields` whose `fieldsV1` includes this position, each with its
+    /// subtree there.
     sets: Vec<(&'a Value, &'a Value)>,
-    /// Those whose sets have ended on the way, as they do at a map that is only replaced whole.
+    /// The entries whose `fieldsV1` ends at a parent of this position, as it does at an atomic map.
     enclosing: Vec<&'a Value>,
 }
 
@@ -47,7 +48,7 @@ pub(super) fn differences<'a>(
     found
 }
 
-/// Whether an entry of `managedFields` is that of a controller's reports.
+/// Whether an entry of `managedFields` is for the `status` subresource.
 pub(super) fn is_of_status(entry: &Value) -> bool {
     entry.text("subresource") == "status"
 }
@@ -96,7 +97,8 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// An item that the manifest or a webhook has added may have parts that are someone else's.
+    /// Whether a list item counts as one difference: it was removed, or a manager added it. An item
+    /// from the manifest or a webhook is compared field by field, since others may own parts of it.
     fn is_whole_item(&self) -> bool {
         let is_owned = self.sets.iter().any(|(_, set)| is_leaf(set) || set.get(".").is_some());
         self.live.is_none() || self.expected.is_none() && self.manifest.is_none() && is_owned
@@ -118,7 +120,8 @@ impl<'a> Place<'a> {
         let known = self.sets.iter().find_map(|(_, set)| set_items(set).next());
         let example = match known {
             Some((keys, _)) => keys,
-            // A list that is gone has taken its keys along.
+            // Once a list is removed, `managedFields` no longer shows its merge keys. Assume
+            // `name`.
             None if live.is_empty() && item_names(expected).is_some() => {
                 serde_json::json!({"name": ""})
             }

@@ -24,7 +24,7 @@ use crate::object::{self, Object};
 use baseline::Basis;
 use compare::{Difference, differences, is_of_status};
 
-/// With which Flux's and kluctl's users exempt an object.
+/// The annotations or labels with which Flux and kluctl exempt an object from drift detection.
 const EXEMPTIONS: [(&str, &str); 2] =
     [("helm.toolkit.fluxcd.io/driftDetection", "disabled"), ("kluctl.io/ignore-diff", "true")];
 /// What `kubectl rollout restart` sets, and its counterpart for an Argo Rollout.
@@ -32,7 +32,7 @@ const RESTARTS: [&[&str]; 2] = [
     &["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"],
     &["spec", "restartAt"],
 ];
-/// They scale workloads without the `scale` subresource.
+/// Field managers that scale workloads without the `scale` subresource.
 const SCALERS: [&str; 2] = ["flagger", "rollouts-controller"];
 
 /// Drift whose values have yet to be masked.
@@ -48,7 +48,7 @@ impl From<Drift> for Unmasked {
     }
 }
 
-/// For an object with another uid than the release has recorded.
+/// The drift of an object whose uid differs from the one in the inventory.
 pub fn recreation(live: &Value) -> Drift {
     let entries = live.items("metadata.managedFields").iter().filter(|entry| !is_of_status(entry));
     let first = entries.min_by_key(|entry| entry.time("time").unwrap_or(jiff::Timestamp::MAX));
@@ -156,8 +156,9 @@ impl DriftCheck<'_> {
         difference.path.get(&self.redeployed) != difference.live
     }
 
-    /// A removal has no manager to tell a person from a controller, so only what the manifest sets
-    /// counts. A field that still has an owner was never stored.
+    /// A removed field has no manager that would tell a person from a controller, so only fields
+    /// that the manifest sets count. A field that is absent but still has an owner was never stored
+    /// by the API server.
     fn is_removed(&self, Difference { path, owners, .. }: &Difference<'_>) -> bool {
         let may_be_omitted = |wanted| self.baseline.basis != Basis::Answer && is_zero(wanted);
         owners.is_empty() && path.get(self.manifest).is_some_and(|wanted| !may_be_omitted(wanted))
@@ -165,7 +166,7 @@ impl DriftCheck<'_> {
 
     fn is_edited(&self, difference: &Difference<'_>, writer: Option<&Value>) -> bool {
         let Difference { expected, live, owners, .. } = difference;
-        // The server has its own way of writing what a manifest says.
+        // The API server may normalise a manifest's value, and that is not drift.
         let agrees = |(wanted, live)| is_within(wanted, live);
         if self.baseline.basis != Basis::Answer && expected.zip(*live).is_some_and(agrees) {
             return false;
@@ -178,8 +179,8 @@ impl DriftCheck<'_> {
         !self.managers.is_ignored(manager) && (self.managers.is_manual(manager) || is_contested())
     }
 
-    /// Whether a controller does this even to a field that the manifest sets: autoscaling, or a queue
-    /// admitting a Job.
+    /// Whether controllers make this change even to a field that the manifest sets: autoscaling, or
+    /// a queue admitting a Job.
     fn is_routine(&self, Difference { path, .. }: &Difference<'_>, writer: &Value) -> bool {
         writer.text("subresource") == "scale"
             || path.is(&["spec", "replicas"]) && SCALERS.contains(&writer.text("manager"))

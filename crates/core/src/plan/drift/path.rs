@@ -41,7 +41,7 @@ impl Step {
         }
     }
 
-    /// Its part of a set of fields in the `FieldsV1` form.
+    /// The subtree for this step in a `FieldsV1` set.
     pub fn in_set<'a>(&self, set: &'a Value) -> Option<&'a Value> {
         match self {
             Self::Field(name) => set.get(format!("f:{name}")),
@@ -61,7 +61,7 @@ impl Step {
     }
 }
 
-/// The keys of the list items in a set of fields, each with its part of the set.
+/// The list items in a `FieldsV1` set: each one's keys, and its subtree.
 pub(super) fn set_items(set: &Value) -> impl Iterator<Item = (Value, &Value)> {
     set.as_object().into_iter().flatten().filter_map(|(set_key, below)| {
         let keys = set_key.strip_prefix("k:").or_else(|| set_key.strip_prefix("v:"))?;
@@ -99,7 +99,7 @@ impl Path {
                 .all(|(step, name)| matches!(step, Step::Field(own) if own == name))
     }
 
-    /// Whether it may be one of `fields`, or lie inside one, or hold one.
+    /// Whether this path may equal one of `fields`, or be a child or a parent of one.
     pub fn overlaps(&self, fields: &[FieldPath]) -> bool {
         fields
             .iter()
