@@ -12,7 +12,7 @@ use serde_json::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GoDuration(SignedDuration);
 
-/// Keeps every deadline representable.
+/// The cap on durations, so that computing a deadline cannot overflow.
 const LONGEST: Duration = Duration::from_hours(24 * 3650);
 
 impl GoDuration {

@@ -23,7 +23,8 @@ use crate::random;
 const DATA_KEY: &str = "data key";
 
 thread_local! {
-    /// A new one takes 300 KB from the kernel, which costs more than deflating a small object.
+    /// Reused, since a new encoder allocates 300 KB, which costs more than deflating a small
+    /// object.
     static IDLE_ENCODER: Cell<Option<DeflateEncoder<Vec<u8>>>> = const { Cell::new(None) };
 }
 
@@ -35,7 +36,7 @@ pub enum KeyError {
     File(PathBuf, #[source] std::io::Error),
 }
 
-/// Sealed data that cannot be opened, by what it should have been.
+/// Sealed data cannot be opened. The text says what kind of data it was.
 #[derive(Debug)]
 pub struct Damaged(pub &'static str);
 
@@ -60,7 +61,8 @@ impl SealingKey {
         Self::parse(&text.map_err(|error| KeyError::File(path.to_owned(), error))?)
     }
 
-    /// The key is whole and on disk before anything is sealed with it.
+    /// Writes the file atomically and syncs it, so that nothing is sealed with a key that a crash
+    /// could lose.
     pub fn create(path: &Path) -> std::io::Result<Self> {
         let key = Self::new(random::secure_bytes());
         let folder =
@@ -181,7 +183,8 @@ impl Keyring {
         json::parse(&text).map_err(|_| Damaged("bundle"))
     }
 
-    /// A digest that cannot be used to guess at the secrets in `pieces`. It outlasts a rotation.
+    /// A keyed digest, so that it cannot be used to guess the secrets in `pieces`. A key rotation
+    /// does not change it.
     pub fn digest<'a>(&self, pieces: impl IntoIterator<Item = &'a [u8]>) -> String {
         let mut digest = hmac::Context::with_key(&self.0[0].derive("request digest"));
         for piece in pieces {
@@ -191,7 +194,8 @@ impl Keyring {
         hex::encode(digest.sign())
     }
 
-    /// The key of chunks' digests. A rotation changes it, so that no new job's data has an old key.
+    /// The key for the digests of chunks. A rotation changes it, so that a new job never shares a
+    /// chunk that an old key has sealed.
     pub fn chunk_key(&self) -> hmac::Key {
         self.0[self.0.len() - 1].derive("chunk digest")
     }

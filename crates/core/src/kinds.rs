@@ -44,8 +44,8 @@ impl ApiResource {
 
     /// The versions that a CustomResourceDefinition serves.
     ///
-    /// It may never reach the server, so one that claims a built-in group defines nothing: it could
-    /// otherwise give Secrets another name.
+    /// The CRD may come from a bundle and never be validated by the API server. So one that claims
+    /// a built-in group defines nothing, or it could give Secrets another name.
     pub fn defined_by(crd: &Value) -> impl Iterator<Item = Self> {
         let group = crd.text("spec.group");
         let is_sound = crd.text("apiVersion") == "apiextensions.k8s.io/v1"

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a typo of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).collect::<String>().to_lowercase();
     let tolerance = (word.len() / 3).max(2);
@@ -30,8 +30,8 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
     }
 }
 
-/// For what a caller has typed. Text from a cluster must be masked before it is cut, which only a
-/// job's report can do.
+/// Truncates text that a caller has typed. Do not use it on text from a cluster: that must be
+/// masked first, which only a job's report can do.
 pub fn shorten(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -48,7 +48,8 @@ pub fn abridge(text: &str, most: usize) -> String {
     }
 }
 
-/// Text from elsewhere as one line that cannot steer a terminal or start a line of its own.
+/// Untrusted text as one line, with no control characters that could affect a terminal or forge a
+/// log line.
 pub fn one_line(text: &str) -> String {
     let breaks = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
     let parts = text.split(breaks).map(str::trim).filter(|part| !part.is_empty());

@@ -1,4 +1,4 @@
-//! What the API server means when it says no.
+//! Classifies and explains the API server's error responses.
 //!
 //! The status code alone does not tell: many mistakes in a manifest arrive as HTTP 500.
 
@@ -44,7 +44,7 @@ struct StatusCause {
     message: String,
 }
 
-/// A refusal that may pass with time.
+/// An error that may go away if the request is retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transient {
     /// The server or its storage is overloaded or restarting.
@@ -80,7 +80,8 @@ impl ApiError {
         Self { code, reason, message, causes, retry_after: None }
     }
 
-    /// Tells the aggregator's 503 for one group from that of the whole server, by the request's path.
+    /// Uses the request's path to tell a 503 for one aggregated API group from a 503 of the whole
+    /// API server.
     pub fn for_path(self, path: &str) -> Self {
         let mut segments = path.strip_prefix("/apis/").unwrap_or_default().split('/');
         let from_aggregator = self.code == 503
@@ -110,7 +111,8 @@ impl ApiError {
         self.code == 409 && self.says("the object has been modified")
     }
 
-    /// A field is not in the schema of the manifest's version, or of one in `managedFields`.
+    /// A field is missing from the schema of the manifest's API version, or of a version that
+    /// `managedFields` names.
     pub fn is_about_undeclared_field(&self) -> bool {
         self.says("field not declared in schema") && !self.is_denial()
     }
@@ -146,7 +148,8 @@ impl ApiError {
         }
     }
 
-    /// A 500 is retried only if it is known to heal: any other would only delay its own report.
+    /// A 500 is retried only if its message is known to be temporary. Retrying any other would only
+    /// delay the error.
     pub fn transient(&self) -> Option<Transient> {
         const BUSY: [&str; 6] = [
             "etcdserver:",
@@ -202,7 +205,8 @@ impl ApiError {
         causes.map(|cause| cause.field.as_str()).collect()
     }
 
-    /// The fields that cannot change on the live object. Being invalid is not being immutable.
+    /// The fields that cannot change on the live object. Fields that are merely invalid are left
+    /// out.
     pub fn immutable_fields(&self) -> Vec<&str> {
         const PHRASES: [&str; 8] = [
             "immutable",
@@ -223,7 +227,8 @@ impl ApiError {
         causes.filter(immutable).map(|cause| cause.field.as_str()).collect()
     }
 
-    /// Whether, for a dry run of creating an object again, all that is in the way is `live` itself.
+    /// Whether a dry-run create failed only because `live`, which it is to replace, still holds its
+    /// name, quota, IP address or node ports.
     pub fn is_only_clash_with(&self, live: &Value) -> bool {
         let own_address = |cause: &StatusCause| {
             let holds =
@@ -267,7 +272,7 @@ impl ApiError {
         });
         match lines.collect::<Vec<_>>().join(" ").trim_end() {
             "" => format!("the API server answered {}", self.code),
-            // An apply that would create is refused with no reason given.
+            // The API server gives no reason when it forbids an apply that would create the object.
             text if text.ends_with("forbidden:") => format!("{text} the account cannot create it"),
             text => text.to_owned(),
         }

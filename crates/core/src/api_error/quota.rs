@@ -1,4 +1,4 @@
-//! Whether a replacement that a ResourceQuota refuses would fit once its predecessor is gone.
+//! Whether an object that exceeds a ResourceQuota would fit once the object it replaces is deleted.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::object::{self, Object, quantity};
 
-/// `refusal` reads `exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4`.
+/// `api_error` is a message like
+/// `exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4`.
 pub fn fits_without(api_error: &str, old: &Value) -> bool {
     let amounts = |heading: &str| -> HashMap<&str, f64> {
         let list = api_error.split_once(heading).and_then(|(_, rest)| rest.split(", ").next());

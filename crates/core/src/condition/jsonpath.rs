@@ -19,11 +19,11 @@ pub struct JsonPath {
 enum PathStep {
     Field(String),
     Children,
-    /// The value itself and all that it holds, at any depth.
+    /// The value itself and everything nested in it.
     Descendants,
     Index(i64),
     Slice(Option<i64>, Option<i64>),
-    /// Items in which a path exists, or compares as asked.
+    /// List items in which the path exists, and passes the comparison if there is one.
     Filter(Vec<PathStep>, Option<Comparison>),
 }
 

@@ -32,7 +32,7 @@ pub enum Condition {
 #[derive(Debug, PartialEq)]
 pub enum Check {
     Met,
-    /// With what was seen instead.
+    /// Says what was seen instead.
     Unmet(String),
     /// The condition cannot be applied to this object.
     Misfit(String),
@@ -56,7 +56,7 @@ impl Condition {
     }
 }
 
-/// How far the status lags, if it describes an earlier generation.
+/// A message, if the status describes an earlier generation.
 fn lag(object: &Value, observed: &Value) -> Option<String> {
     let observed = observed.as_i64()?;
     let generation = object.generation();
@@ -90,7 +90,7 @@ pub fn describe(condition: &Value) -> String {
     }
 }
 
-/// `Reason: message`, of anything that may have either.
+/// `Reason: message` of a condition or status. Either part may be absent.
 pub fn explanation(state: &Value) -> String {
     let parts = [state.text("reason"), state.text("message")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")

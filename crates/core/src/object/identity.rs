@@ -146,7 +146,8 @@ impl Collection {
         Key::new(("", Self::ALL), name, "").collection
     }
 
-    /// All that a Namespace or a CRD holds, as one collection. Any other object holds none.
+    /// A wildcard collection for all objects in a Namespace, or all objects of a CRD's kind. `None`
+    /// for any other object.
     pub fn held_by(container: &Value) -> Option<Self> {
         match container.group_kind() {
             NAMESPACE => Some(Self::of_namespace(container.name())),
@@ -158,7 +159,7 @@ impl Collection {
         }
     }
 
-    /// The same for the Namespace and the CRD that hold this collection, as far as it has those.
+    /// [`Self::held_by`] of this collection's Namespace and of its CRD, if it has them.
     pub fn containers(&self) -> impl Iterator<Item = Self> + use<> {
         let namespace = (!self.namespace.is_empty()).then(|| Self::of_namespace(&self.namespace));
         let definition = (!is_built_in(&self.group))
@@ -218,7 +219,7 @@ impl Key {
         &self.collection.namespace
     }
 
-    /// [`Collection::containers`]. To write a Namespace is to write into it.
+    /// Like [`Collection::containers`], but a Namespace also counts as being inside itself.
     pub fn containers(&self) -> impl Iterator<Item = Collection> + use<> {
         let own = self.is_namespace().then(|| Collection::of_namespace(&self.name));
         self.collection.containers().chain(own)
@@ -229,8 +230,8 @@ impl Key {
     }
 }
 
-/// Whether a name can stand as one segment of an API path. A group, a kind, a namespace and a name
-/// of the greatest length still fit one entry of a PostgreSQL index.
+/// Whether a name can be one segment of an API path. The length limit lets a group, a kind, a
+/// namespace and a name fit together in one entry of a PostgreSQL index.
 pub fn is_addressable(name: &str) -> bool {
     name.len() <= 500
         && !matches!(name, "" | "." | "..")

@@ -27,8 +27,8 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 pub const BOOKKEEPING_ANNOTATIONS: [&str; 3] =
     [LAST_APPLIED, "deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"];
 
-/// Total accessors: a field that is absent or of another type reads as its zero value, as in Go.
-/// Paths are dotted, such as `status.readyReplicas`.
+/// Accessors that never fail: a field that is absent or of another type reads as its zero value, as
+/// in Go. Paths are dotted, such as `status.readyReplicas`.
 pub trait Object {
     fn at(&self, path: &str) -> &Value;
 
@@ -79,7 +79,7 @@ pub trait Object {
 
     fn is_created_since(&self, time: Option<Timestamp>) -> bool {
         let times = self.time("metadata.creationTimestamp").zip(time);
-        // Its own time is cut to whole seconds.
+        // `creationTimestamp` has only whole seconds.
         times.is_some_and(|(created, time)| created.as_second() >= time.as_second())
     }
 
@@ -107,7 +107,8 @@ pub trait Object {
 
 impl Object for Value {
     fn at(&self, path: &str) -> &Value {
-        // An array is matched by a plain loop, which beats `memchr` on text this short.
+        // An array as the pattern makes `split` use a plain loop, which beats `memchr` on text this
+        // short.
         path.split(['.']).fold(self, |value, key| &value[key])
     }
 }
@@ -142,7 +143,8 @@ pub fn last_write(object: &Value) -> Option<Timestamp> {
     object.items("metadata.managedFields").iter().filter_map(|write| write.time("time")).max()
 }
 
-/// Who owns which field is most of an object's memory. This leaves only the top level of that.
+/// Keeps only the top-level keys of each `fieldsV1`, since `managedFields` takes most of an
+/// object's memory.
 pub fn forget_owned_fields(object: &mut Value) {
     let owners = at_mut(object, "metadata.managedFields").and_then(Value::as_array_mut);
     let fields =

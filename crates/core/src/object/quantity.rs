@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// Its size in base units, close enough to compare.
+/// The quantity in base units. It is not exact, but close enough to compare.
 pub fn parse(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let power =
@@ -21,7 +21,7 @@ pub fn parse(text: &str) -> Option<f64> {
     Some(number.parse::<f64>().ok()? * factor)
 }
 
-/// A manifest may write one as a plain number.
+/// Also accepts a plain number, which a manifest may use for a quantity.
 pub fn of(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| parse(value.as_str()?))
 }

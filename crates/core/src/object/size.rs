@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// For each value and each key, beyond its text: its slot, and the allocator's rounding.
+/// The overhead of each value and each key: its slot, and the allocator's rounding.
 pub const VALUE: usize = 48;
 /// A map allocates room for eleven entries along with its first.
 pub const MAP: usize = 512;
@@ -18,7 +18,7 @@ pub fn of(value: &Value) -> usize {
     }
 }
 
-/// As JSON spells it, since that is how it is stored and sent.
+/// Counts JSON escapes, since the text is stored and sent as JSON.
 pub fn of_text(text: &str) -> usize {
     let escape = |byte: u8| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 1,
@@ -28,7 +28,7 @@ pub fn of_text(text: &str) -> usize {
     VALUE + text.len() + text.bytes().map(escape).sum::<usize>()
 }
 
-/// Of what a JSON text would parse to.
+/// Estimates the size that a JSON text would have once parsed.
 pub fn of_json(text: &str) -> usize {
     let cost = |byte: u8| match byte {
         b'{' => MAP + VALUE,

@@ -1,4 +1,4 @@
-//! What a pod takes from other objects of its namespace, and whose pod it is.
+//! The ConfigMaps, Secrets and other objects that a pod uses, and the workload that owns it.
 
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ impl ConfigKind {
 pub struct Reference<'a> {
     pub source: ConfigKind,
     pub name: &'a str,
-    /// None stands for all.
+    /// Empty if it uses all keys.
     pub keys: Vec<&'a str>,
     pub is_optional: bool,
     /// Whether a running container never sees a change.
@@ -98,7 +98,7 @@ pub fn is_usable(kind: GroupKind<'_>) -> bool {
     matches!(kind, CONFIG_MAP | SECRET | SERVICE_ACCOUNT | PVC)
 }
 
-/// Whether a pod needs this object to run, or to be made again.
+/// Whether a pod needs this object in order to run or to be recreated.
 pub fn needs(pod_spec: &Value, kind: GroupKind<'_>, name: &str) -> bool {
     let is_read = references(pod_spec)
         .any(|used| Some(used.source) == ConfigKind::of(kind) && used.name == name);

@@ -1,6 +1,6 @@
 //! The `set` and `set_string` options, in [Helm's syntax](https://helm.sh/docs/intro/using_helm/#the-format-and-limitations-of---set).
 //!
-//! They are not passed on as flags, since every user of a machine can read a command line.
+//! They are not passed to Helm as flags, since every user of a machine can read a command line.
 
 use std::fmt;
 
@@ -29,7 +29,7 @@ enum Step {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Typing {
-    /// `true`, `null` and whole numbers are not text.
+    /// `true`, `false`, `null` and whole numbers get their types, as with `--set`.
     Guessed,
     Text,
 }
@@ -37,7 +37,7 @@ pub(super) enum Typing {
 struct Reader<'a>(std::iter::Peekable<std::str::Chars<'a>>);
 
 impl Reader<'_> {
-    /// The text up to one of `ends` that has no backslash in front, and which one that is.
+    /// Reads up to the first unescaped character in `ends`. Returns the text and that character.
     fn until(&mut self, ends: &str) -> (String, Option<char>) {
         let mut text = String::new();
         while let Some(next) = self.0.next() {
@@ -113,7 +113,7 @@ impl Assignment {
         Ok(assignments)
     }
 
-    /// Whatever is in the way is replaced.
+    /// Sets the value. Where the key needs a map or a list, a value of another type is replaced.
     pub fn apply(&self, mut values: &mut Value) {
         for step in &self.key.0 {
             values = match step {
@@ -135,7 +135,7 @@ impl Assignment {
         values.clone_from(&self.value);
     }
 
-    /// How many list items it can make.
+    /// An upper bound on the list items that applying it creates.
     pub fn items(&self) -> usize {
         self.key.0.iter().map(|step| if let Step::Item(index) = step { index + 1 } else { 1 }).sum()
     }

@@ -13,7 +13,7 @@ pub enum Manifests {
 
 pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
     let action = options.action();
-    // The job that is undone has the release and the rings.
+    // A rollback with `job` takes its release and rings from that job.
     if options.release.is_none() && options.job.is_none() {
         if let Some(option) = options.in_use().find(|option| option.needs_release) {
             return Some(format!("`{}` needs `release`", option.name));

@@ -6,7 +6,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Image<'a> {
     pub name: &'a str,
-    /// Its tag and digest, each with the mark in front. It may be empty.
+    /// `:tag`, `@digest`, both, or empty.
     pub version: &'a str,
 }
 
@@ -72,8 +72,8 @@ impl ImageOverride {
             && (self.new == earlier.new || !Image::of(&self.new).version.is_empty())
     }
 
-    /// Changes those of `images` that it is for, and says whether there are any. A new name with no
-    /// version keeps the image's.
+    /// Changes the images that match, and returns whether any did. If the new name has no version,
+    /// the image keeps its own.
     pub fn apply(&self, images: &mut [&mut String]) -> bool {
         let is_exact =
             |image: &str| self.old == image || self.old.strip_suffix(":latest") == Some(image);

@@ -100,9 +100,9 @@ pub enum Restart {
 /// How long a container must have run without a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Settle {
-    /// By the job, for every container.
+    /// Set by the job. It applies to every container.
     Explicit(Duration),
-    /// By the server, for those with no readiness probe.
+    /// The server's default. It applies only to containers with no readiness probe.
     Default(Duration),
 }
 
@@ -209,7 +209,7 @@ impl Options {
         }
     }
 
-    /// Whether it is a rollback of what one job wrote.
+    /// Whether these options roll back what one job wrote.
     pub fn undoes_a_job(&self) -> bool {
         self.action() == Action::Rollback && (self.job.is_some() || self.ring.is_some())
     }
@@ -218,7 +218,8 @@ impl Options {
     pub fn for_automatic_rollback(&self) -> Self {
         let mut inherited = self.inherited();
         inherited.action = Some(Action::Rollback);
-        // Pods that were rolled onto the failed settings must be rolled off them, and no others.
+        // Pods that were restarted for the failed deploy's ConfigMaps and Secrets must be restarted
+        // again, but no others.
         inherited.restart = match self.restart {
             Some(Restart::Changed | Restart::All) => Some(Restart::Changed),
             other @ (Some(Restart::Never | Restart::Needed) | None) => other,

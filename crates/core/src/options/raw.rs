@@ -67,7 +67,8 @@ impl RawOptions {
 
     /// Checks the options against each other.
     pub fn finish(mut self, manifests: Manifests) -> Result<Options, BadOption> {
-        // Generated clients send empty lists for what is unset, but this one would widen a delete.
+        // Generated clients send an empty list for an unset option, so that normally counts as
+        // absent. With `all=true`, that would widen a delete to the whole release.
         if self.0.get("resource").is_some_and(|list| *list == Value::Array(Vec::new()))
             && self.0.get("all") == Some(&true.into())
         {

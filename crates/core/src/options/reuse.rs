@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 #[derive(Debug, PartialEq)]
 pub enum Reuse {
-    /// The revision of the job's own release that serves.
+    /// The revision that the job's own release is running.
     Current,
     Job(String),
     Release {

@@ -1,4 +1,5 @@
-//! A job's options as it runs by them: parsed, with defaults filled in, and only those of its action.
+//! A job's options in the form that it runs with: parsed, with defaults filled in, and limited to
+//! those of its action.
 
 use std::fmt;
 use std::time::Duration;
@@ -80,7 +81,7 @@ pub struct ReadinessSpec {
     pub no_wait: Vec<KindOrName>,
 }
 
-/// What comes between a plan and its first write.
+/// What must happen between a plan and its first write.
 #[derive(Clone, Copy, Default)]
 pub struct StartSpec {
     pub approval: bool,

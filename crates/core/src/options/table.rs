@@ -29,7 +29,7 @@ pub enum Shape {
         choices: &'static [&'static str],
         default: &'static str,
     },
-    /// With the word that stands for its value in the client's help.
+    /// The string is the value's placeholder in the client's help.
     Text(&'static str, Check),
     /// Text that may be given several times.
     List(&'static str, Check),

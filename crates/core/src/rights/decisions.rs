@@ -10,9 +10,9 @@ type Decision<T = ()> = Result<T, Forbidden>;
 /// How a caller may stop a job.
 #[derive(Debug, PartialEq)]
 pub enum Stop {
-    /// Whatever it is doing.
+    /// The caller may stop the job in any state.
     Cancel,
-    /// Only while it awaits approval.
+    /// The caller may stop the job only while it awaits approval.
     Reject,
 }
 
@@ -31,12 +31,13 @@ impl Grant {
         )))
     }
 
-    /// `purpose` is such as `listing jobs`.
+    /// `purpose` goes into the error message, for example `listing jobs`.
     pub fn check_read(&self, purpose: &str) -> Decision {
         self.require(Right::Read, purpose)
     }
 
-    /// Whether a status shows it the values of drifted fields, which a diff would show too.
+    /// Whether the caller sees the values of drifted fields in a status. A diff would show them
+    /// too.
     pub fn may_see_live_values(&self) -> bool {
         self.has(Right::Diff)
     }
@@ -45,13 +46,14 @@ impl Grant {
         self.has(Right::Logs)
     }
 
-    /// Whether its jobs may delete an object on the way to something else, as a replace does.
+    /// Whether the caller's jobs may delete an object as a side effect, as a replace does.
     pub fn may_delete_objects(&self) -> bool {
         self.has(Right::Delete)
     }
 
-    /// Whether a chart that it sends gets the values of the Secrets that it looks up. Whoever may
-    /// deploy a pod can read those anyway, but not by a diff, which nobody has to approve.
+    /// Whether the caller's charts get the real values of the Secrets that they look up. Whoever
+    /// may deploy a pod can read those anyway. But a caller that needs approval must not get them
+    /// from a diff, which nobody approves.
     pub fn may_look_up_secrets(&self, action: Action) -> bool {
         self.has(Right::Deploy) && (action.writes() || !self.require_approval)
     }
@@ -77,7 +79,7 @@ impl Grant {
         }
     }
 
-    /// Whether it may submit any job at all, which is known before the body is read.
+    /// Whether the caller may submit any job at all. This can be checked before the body is read.
     pub fn check_submit(&self) -> Decision {
         if [Right::Diff, Right::Deploy, Right::Delete].into_iter().any(|right| self.has(right)) {
             return Ok(());
@@ -125,7 +127,7 @@ impl Grant {
         self.check_namespace(Some(namespace))
     }
 
-    /// `usable` are the configured clusters that it may use.
+    /// `usable` are the configured clusters that the caller may use, for the error message.
     pub fn check_cluster(&self, cluster: &str, usable: &[&str]) -> Decision {
         if self.scope.has_cluster(cluster) {
             return Ok(());
@@ -225,18 +227,20 @@ impl Grant {
         self.require(Right::Approve, "rejecting another caller's plan")
     }
 
-    /// Whether it may write with nobody's approval, and so carry out a plan of its own.
+    /// Whether the plan is the caller's own and the caller needs no approval, so that it may start
+    /// the plan itself.
     pub fn may_run_own_plan(&self, created_by: &str) -> bool {
         self.caller == created_by && !self.require_approval
     }
 
-    /// Whether it may approve any other plan at all.
+    /// Whether the caller may approve other callers' plans at all.
     pub fn check_approve(&self) -> Decision {
         self.require(Right::Approve, "approving a plan")
     }
 
-    /// `creator` is the job's caller as it is now, with the job's actor. People who share a caller may
-    /// approve each other's jobs, and nobody may approve their own through a second caller.
+    /// `creator` is the current grant of the job's caller, with the job's actor. People who share a
+    /// caller may approve each other's jobs, and nobody may approve their own through a second
+    /// caller.
     pub fn check_approve_job_of(&self, creator: &Self) -> Decision {
         let is_own = match (&self.actor, &creator.actor) {
             (Some(approver), Some(actor)) => approver.eq_ignore_ascii_case(actor),
@@ -256,7 +260,7 @@ impl Grant {
         if self.has(Right::Freeze) { Ok(()) } else { self.check_read("listing freezes") }
     }
 
-    /// Whether it may make or lift any freeze at all.
+    /// Whether the caller may make or lift any freeze at all.
     pub fn check_freeze(&self) -> Decision {
         self.require(Right::Freeze, "making or lifting a freeze")
     }

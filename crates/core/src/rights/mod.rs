@@ -40,7 +40,7 @@ pub struct Identity {
     pub groups: Vec<String>,
 }
 
-/// `None` is everything.
+/// The clusters and namespaces that a caller may use. In either field, `None` means all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
     pub clusters: Option<Vec<String>>,
@@ -79,7 +79,8 @@ impl Scope {
             .is_none_or(|clusters| clusters.iter().any(|allowed| allowed == cluster))
     }
 
-    /// Whether it has all that `other` has. A pattern is within another that matches its very text.
+    /// Whether this scope covers all of `other`. A pattern of `other` is covered if a pattern here
+    /// matches it as literal text.
     pub fn includes(&self, other: &Self) -> bool {
         let has_all = |names: &Option<Vec<String>>, has: &dyn Fn(&str) -> bool| {
             names.as_ref().is_some_and(|names| names.iter().all(|name| has(name)))
