@@ -3,7 +3,8 @@
 use landfall_core::matching::{glob_matches, short_ref_name};
 use landfall_core::rights::Forbidden;
 
-/// Patterns. `None` is every branch, tag and version, but no other ref, such as a pull request's.
+/// Glob patterns. `None` allows every branch, tag and version, but no other ref, such as a pull
+/// request's.
 pub struct AllowedRefs(pub Option<Vec<String>>);
 
 impl AllowedRefs {
@@ -13,7 +14,8 @@ impl AllowedRefs {
             .is_none_or(|patterns| patterns.iter().any(|pattern| glob_matches(pattern, version)))
     }
 
-    /// Only a pattern that starts with `refs/` is held against the full name.
+    /// A pattern that starts with `refs/` is matched against the full name, and any other against
+    /// the short name.
     pub fn has_git_ref(&self, full_name: &str) -> bool {
         let short_name = short_ref_name(full_name);
         let Some(patterns) = &self.0 else { return short_name.is_some() };

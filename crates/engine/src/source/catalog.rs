@@ -19,7 +19,7 @@ pub struct Catalog {
 pub struct Source {
     pub location: Location,
     pub refs: AllowedRefs,
-    /// Patterns. `None` is every caller.
+    /// Glob patterns for the callers that may use it. `None` allows every caller.
     pub callers: Option<Vec<String>>,
 }
 
@@ -33,7 +33,7 @@ pub enum Location {
 pub struct Named<'a> {
     pub name: &'a str,
     pub source: &'a Source,
-    /// What follows the name and a slash. It may be empty.
+    /// The `CHART` of `NAME/CHART`. It may be empty.
     pub chart: &'a str,
 }
 

@@ -69,7 +69,7 @@ fn edit_package(package: &[u8], edit: Edit) -> std::io::Result<Option<Vec<u8>>> 
     zipped.finish().map(Some)
 }
 
-/// Refuses a schema that Helm would complete from a URL or a file.
+/// Refuses a values schema with a reference that Helm would load from a URL or a file.
 pub(super) fn check_schema(path: &str, bytes: &[u8], limits: &Limits) -> Result<(), Error> {
     let text = String::from_utf8_lossy(bytes);
     let text = text.trim_start_matches('\u{feff}');

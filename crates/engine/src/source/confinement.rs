@@ -22,7 +22,7 @@ impl Confinement<'_> {
     }
 }
 
-/// It holds for the programs that the child starts, too.
+/// The limit also applies to the programs that the child starts.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub(super) fn limit_file_size(child: &Child, bytes: u64) {
     #[cfg(target_os = "linux")]
@@ -46,7 +46,7 @@ mod linux {
     use super::{Child, Command, Confinement, Path, PathBuf};
 
     const MEMORY_BYTES: u64 = 2 << 30;
-    /// The first that covers TCP, which came with Linux 6.7.
+    /// The first ABI that can restrict TCP. It came with Linux 6.7.
     const LANDLOCK: ABI = ABI::V4;
     /// What a program needs to start, and Go to know time zones. None of it is configuration.
     const SYSTEM: [&str; 12] = [
@@ -84,7 +84,7 @@ mod linux {
             })?;
             limit(&child, Resource::Data, MEMORY_BYTES);
             limit(&child, Resource::Core, 0);
-            // This holds even if the server is killed first.
+            // Unlike the timeout, this limit works even if the server is killed first.
             limit(&child, Resource::Cpu, self.timeout.as_secs() * 4 + 1);
             Ok(child)
         }

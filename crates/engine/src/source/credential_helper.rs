@@ -29,7 +29,7 @@ pub(super) async fn login(name: &str, host: &str) -> Result<RegistryAuth, Error>
             .kill_on_drop(true)
             .spawn()?;
         if let Some(mut input) = child.stdin.take() {
-            // A helper need not read it.
+            // A helper may exit without reading its input.
             _ = input.write_all(host.as_bytes()).await;
         }
         child.wait_with_output().await
@@ -37,7 +37,7 @@ pub(super) async fn login(name: &str, host: &str) -> Result<RegistryAuth, Error>
     let output = run.await.map_err(|error| {
         Error::Fetch(format!("cannot run {program} on the landfall server: {error}"))
     })?;
-    // Its output is never quoted.
+    // The output holds a secret, so the error never quotes it.
     let Login { username, secret } = serde_json::from_slice(&output.stdout).map_err(|_| {
         Error::Fetch(format!("{program} gives no login for {host} ({})", output.status))
     })?;

@@ -19,7 +19,8 @@ impl Sources {
         fetched: &mut Vec<Part>,
         grant: &Grant,
     ) -> Result<(), Error> {
-        // Each chart to complete: where it was written, and where it is now.
+        // Each chart that may lack dependencies: its original folder, which `file://` paths are
+        // relative to, and the folder that it has been copied to.
         let mut pending = vec![(chart.folder.clone(), chart.folder.clone())];
         let mut count = 0;
         while let Some((written_at, folder)) = pending.pop() {
@@ -77,7 +78,8 @@ impl Sources {
         }
         let catalog = self.catalog();
         let mut candidates = sources_of(&catalog, dependency);
-        // Several sources can be one repository, for different callers.
+        // Several sources can point to one repository, for different callers. Prefer one that this
+        // caller may use.
         candidates.sort_by_key(|(name, _)| {
             grant.check_source(name, catalog.sources[*name].callers.as_deref()).is_err()
         });
@@ -126,7 +128,8 @@ fn sources_of<'a>(
     found.collect()
 }
 
-/// Never a range: the same files must give the same objects.
+/// The exact versions to fetch. A range is never resolved, since the same files must give the same
+/// objects.
 fn pinned_versions(dependency: &Dependency) -> Result<Vec<&str>, Error> {
     let Dependency { wanted, locked, .. } = dependency;
     let Some(locked) = locked else {
@@ -151,7 +154,7 @@ fn pinned_versions(dependency: &Dependency) -> Result<Vec<&str>, Error> {
     }
 }
 
-/// Without any login that the repository's URL has.
+/// Names a dependency for a message, without any credentials in its repository's URL.
 fn describe(Dependency { name, repository, .. }: &Dependency) -> String {
     let shown = repository
         .split_once("://")

@@ -16,7 +16,8 @@ pub(super) struct Artifact {
 }
 
 impl Sources {
-    /// It follows no redirect. It is built on first use, since loading certificates would slow every start.
+    /// The client follows no redirects. It is built on first use, since loading certificates would
+    /// slow every start.
     pub(super) async fn http_client(&self) -> Result<&Client, Error> {
         let build = || async { http_client().build() };
         self.http_client

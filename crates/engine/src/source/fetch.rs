@@ -11,7 +11,7 @@ use super::download::Artifact;
 use super::git::{Depth, Git, RemoteRef};
 use super::{AllowedRefs, Error, Location, Named, Repository, Sources};
 
-/// The most refs that are searched for a commit which is the tip of none. Branches come first.
+/// How many refs are searched for a commit that is not the tip of any. Branches come first.
 const SEARCHED_REFS: usize = 500;
 
 impl Sources {
@@ -81,7 +81,7 @@ impl Sources {
             .partition(|each| allowed.has_git_ref(&each.name));
         let names = full_names(&wanted);
         let is_named = |each: &&RemoteRef| names.contains(&each.name);
-        // A branch that is called like a commit must not pass for it.
+        // A branch that is named like a commit id must not be mistaken for that commit.
         let named = Vec::from_iter(
             usable.iter().filter(is_named).filter(|_| !landfall_core::matching::is_commit(&wanted)),
         );

@@ -54,7 +54,7 @@ impl Repository {
             .into_iter()
             .filter_map(|name| Some((name, std::env::var(name).ok()?)))
             .collect();
-        // A git that is built with GnuTLS reads only the former.
+        // A git that is built with GnuTLS reads only `GIT_SSL_CAINFO`.
         let authorities = ["GIT_SSL_CAINFO", "SSL_CERT_FILE"]
             .into_iter()
             .find_map(|name| std::env::var(name).ok());
@@ -123,7 +123,8 @@ impl<'a> Git<'a> {
         Ok(Self { sources, repository, program, scratch, _permit })
     }
 
-    /// Makes it ready to fetch. `commit` is any id of the repository, which shows its hash.
+    /// Creates the repository. `commit` is any commit id of the remote: its length tells SHA-1 from
+    /// SHA-256.
     pub async fn init(&self, commit: &str) -> Result<(), Error> {
         let format =
             if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
@@ -207,7 +208,7 @@ impl<'a> Git<'a> {
         let refspecs = Vec::from_iter(
             refs.enumerate().map(|(index, each)| format!("+{}:refs/searched/{index}", each.name)),
         );
-        // With none, git would fetch the default branch.
+        // With no refspecs, git would fetch the default branch.
         if refspecs.is_empty() { Ok(()) } else { self.fetch_refspecs(&refspecs, Depth::All).await }
     }
 
@@ -231,7 +232,7 @@ impl<'a> Git<'a> {
         self.text(&arguments).await.map(drop)
     }
 
-    /// The commit with this id or start of one, if a fetched ref leads to it.
+    /// The commit with this full or abbreviated id, if it is reachable from a fetched ref.
     pub async fn reachable_commit(&self, id: &str) -> Result<Option<Commit>, Error> {
         let Ok(commit) = self.commit(id).await else { return Ok(None) };
         let holders = self.text(&["for-each-ref", "--count=1", "--contains", &commit.id]).await?;
@@ -267,7 +268,7 @@ impl<'a> Git<'a> {
             .collect())
     }
 
-    /// The commit that this is, or that this annotated tag points to.
+    /// Resolves the id of a commit or of an annotated tag.
     pub async fn commit(&self, id: &str) -> Result<Commit, Error> {
         let described =
             self.text(&["log", "-1", "--format=%H %ct", &format!("{id}^{{commit}}"), "--"]).await?;
@@ -281,7 +282,8 @@ impl<'a> Git<'a> {
         commit: &str,
         selections: &BTreeSet<Selection>,
     ) -> Result<Bytes, Error> {
-        // A file that the repository keeps out of its archives would be pruned.
+        // Override `export-ignore`: the objects of a file that is missing from the archive would be
+        // pruned.
         let info = self.scratch.path().join("repository/info");
         tokio::fs::create_dir_all(&info).await?;
         tokio::fs::write(info.join("attributes"), "* -export-ignore -export-subst\n").await?;

@@ -25,7 +25,7 @@ pub struct Chart<'a> {
     pub words: Words,
 }
 
-/// What a chart is told about where it goes.
+/// What a chart sees as `.Release`.
 pub struct ReleaseInfo<'a> {
     /// The chart's own name by default.
     pub name: Option<&'a str>,
@@ -68,8 +68,8 @@ impl<'a> Chart<'a> {
         })
     }
 
-    /// What the `crds/` folders of the chart and its enabled subcharts hold. Helm installs that before
-    /// it renders, so the templates are left out here.
+    /// The objects in the `crds/` folders of the chart and its enabled subcharts. Helm installs
+    /// them before it renders, so the templates are left out here.
     pub async fn crds(
         &self,
         release: &ReleaseInfo<'_>,
@@ -111,7 +111,7 @@ impl<'a> Chart<'a> {
         variant: Variant,
         view: &ViewAddress,
     ) -> Result<Objects, Error> {
-        // With releases in memory, Helm asks the cluster only for its APIs and for what is looked up.
+        // With the memory driver, Helm asks the cluster only for discovery and for `lookup` calls.
         let variables = [
             ("HELM_DRIVER", "memory"),
             ("HELM_MEMORY_DRIVER_DATA", "releases.json"),
@@ -143,7 +143,7 @@ impl<'a> Chart<'a> {
         rendered.await.map_err(|error| self.scrubbed(error))
     }
 
-    /// All that the chart and its values have in writing.
+    /// The text of the chart's files and of its values, without the decrypted values.
     pub fn texts(&self) -> Vec<String> {
         let packaged = unpack_nested(&self.files, &self.sources.limits).unwrap_or_default();
         let files = self

@@ -20,7 +20,7 @@ enum Within {
     List,
 }
 
-/// `None` if it is no index.
+/// `None` if `index` is not a valid index.
 pub(super) fn entries_of(index: &[u8], chart: &str) -> Option<Vec<ChartVersion>> {
     // libyaml-safer panics on some malformed tags.
     catch_unwind(AssertUnwindSafe(|| walk(index, chart))).ok()?

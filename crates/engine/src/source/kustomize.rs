@@ -69,7 +69,8 @@ fn texts(value: &Value) -> impl Iterator<Item = &str> {
     one_or_many(value).iter().filter_map(Value::as_str).filter(|text| !text.is_empty())
 }
 
-/// Whether the colons of a file's name, such as `system:auth-delegator.yaml`, make no address of it.
+/// Whether an entry with a colon is a plain file name, such as `system:auth-delegator.yaml`, and
+/// not a remote address.
 fn is_plain_name(entry: &str) -> bool {
     let start = entry.split(':').next().unwrap_or_default().to_lowercase();
     !["http", "https", "ssh", "git", "gh", "file"].contains(&start.as_str())

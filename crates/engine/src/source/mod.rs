@@ -112,7 +112,7 @@ impl Error {
         if token.is_some() { Self::TokenRefused } else { Self::LoginNeeded }
     }
 
-    /// Says what could not be fetched.
+    /// Prefixes the error with what was being fetched.
     pub fn about(self, what: &str) -> Self {
         match self {
             Self::Forbidden(_) | Self::Rejected(_) => self,
@@ -136,7 +136,7 @@ pub struct Sources {
     limits: Limits,
     scratch: PathBuf,
     memory: Memory,
-    /// For the programs that render and decrypt.
+    /// Limits how many programs render or decrypt at once.
     turns: Arc<Semaphore>,
     downloads: Arc<Semaphore>,
     cache: Arc<Cache>,

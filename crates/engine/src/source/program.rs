@@ -18,7 +18,7 @@ pub(super) enum Network {
     None,
     /// One TCP port.
     Port(u16),
-    /// Such a program is not confined at all.
+    /// Anything. The program is then not confined at all.
     Any,
 }
 
@@ -51,7 +51,7 @@ impl Program {
         Self { variables, network, ..self }
     }
 
-    /// Its standard output. `scratch` is its home and working folder.
+    /// Runs the program and returns its standard output. `scratch` is its home and working folder.
     pub async fn run(
         &self,
         sources: &Sources,
@@ -113,7 +113,7 @@ impl Program {
     }
 }
 
-/// Ends a program's helpers with it, such as the one through which git speaks HTTP.
+/// Kills a program's process group when dropped, to end helpers such as `git-remote-https` too.
 struct ProcessGroup(Option<u32>);
 
 impl Drop for ProcessGroup {

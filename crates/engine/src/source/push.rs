@@ -9,7 +9,7 @@ use super::{Error, Repository, Sources};
 
 pub enum Fetched {
     Archive(Bytes, Commit),
-    /// With the reason.
+    /// The commit must not be deployed, for this reason.
     Outdated(String),
 }
 
@@ -22,7 +22,7 @@ pub struct Tree {
 }
 
 impl Sources {
-    /// `last` is the newest commit that the webhook has taken up.
+    /// `last` is the newest commit that the webhook has accepted.
     pub async fn fetch_push(
         &self,
         checkout: &Checkout,
@@ -36,7 +36,7 @@ impl Sources {
         git.fetch(reference, Depth::Tip).await?;
         let is_branch = reference.starts_with("refs/heads/");
         let is_tip = git.is_tip(pushed).await?;
-        // The tip of a branch is right by definition, even after a forced push.
+        // The tip of a branch is never outdated, even after a force push.
         let last = if is_tip && is_branch { None } else { last };
         let mut history = Vec::new();
         if !is_tip || last.is_some() {
@@ -106,7 +106,8 @@ fn is_older(commit: &Commit, last: &Commit, history: &[String]) -> bool {
     }
     match history.iter().position(|id| *id == last.id) {
         Some(position) => !history[..position].contains(&commit.id),
-        // Neither leads to the other, or this tag is the older one.
+        // `last` is not in the fetched history: the two have diverged, or `commit` is an older tag.
+        // The commit times decide.
         None => commit.time <= last.time,
     }
 }

@@ -31,7 +31,7 @@ const KNOWN_TOKEN_SERVICES: [(&str, &str); 2] = [
 ];
 
 pub struct Registry {
-    /// Its path is what the names of the repositories start with.
+    /// Its path is the prefix of every repository's name.
     pub url: Url,
     pub login: Option<RegistryLogin>,
     /// Another server that may be given the login.
@@ -121,7 +121,8 @@ impl Registry {
             return Err(too_large(limit));
         }
         let download = async {
-            // By its digest alone, so that no URL in the manifest is followed. The stream checks the digest.
+            // Fetch by digest alone, so that no URL in the manifest is followed. The stream
+            // verifies the digest.
             let blob = client
                 .pull_blob_stream(&reference, layer.digest.as_str())
                 .await
@@ -167,7 +168,8 @@ impl Registry {
         Ok(RepositoryClient { client, auth, host, repository })
     }
 
-    /// The registry's address, and the token service that it names. `oci-client` would send the login to any.
+    /// The registry's address, and the token service that it names. The caller must check that
+    /// service, since `oci-client` would send the login to any.
     async fn probe(&self, sources: &Sources) -> Result<(Url, Option<Url>), Error> {
         let client = sources.http_client().await?;
         let mut url = self.url.clone();
@@ -219,7 +221,7 @@ fn is_plain(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
 }
 
-/// Whether it can only be a tag, and so needs no list of them.
+/// Whether `text` can only be a tag and not a range, so that the tags need not be listed.
 fn is_tag(text: &str) -> bool {
     is_plain(text) && (versions::is_exact(text) || Range::parse(text).is_none())
 }

@@ -11,7 +11,7 @@ use landfall_core::redact::{SecretValues, without_quoted_pieces};
 use serde_json::Value;
 
 pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
-    // Its log comes before its error.
+    // Skip the log lines that Helm prints before its error.
     let error = output.find("Error: ").map_or(output, |start| &output[start..]);
     let private = SecretValues::of_texts(&words.private);
     let error = error
@@ -42,7 +42,7 @@ pub(super) fn scrub_for_kustomize(output: &str, template: &Template) -> String {
             values.extend(text.lines().map(str::to_owned));
         }
     }
-    // Of `key: value` and `KEY=value`, and of several on one line, the values.
+    // Extracts the values from `key: value` and `KEY=value`, also where one line has several.
     let pieces = values.iter().flat_map(|line| {
         let after_key = after_key(line);
         let inner =

@@ -13,7 +13,7 @@ pub struct AgeKey {
     pub name: String,
     /// The content of its file.
     pub identities: String,
-    /// Patterns for where its plain text may go.
+    /// Glob patterns for the namespaces that may receive what this key decrypts.
     pub namespaces: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl AgeKey {
 }
 
 impl Format {
-    /// By its content, since a request's body has no file name.
+    /// Detects the format from the content, since a request's body has no file name.
     fn of(name: &str, text: &str) -> Self {
         let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
         let has_only_data = || {
@@ -59,7 +59,7 @@ impl Format {
 }
 
 impl Sources {
-    /// With a key that serves `namespace`.
+    /// Decrypts with a key that is allowed for `namespace`.
     pub async fn decrypt(&self, file: &Part, namespace: &str) -> Result<Decrypted, Error> {
         const NO_KEY_FITS: &str = "Failed to get the data key";
 
@@ -78,7 +78,7 @@ impl Sources {
         for key in catalog.age_keys.iter().filter(|key| key.serves(namespace)) {
             let program =
                 Program::find("sops", self.settings.sops.as_ref()).ok_or(Error::Missing("sops"))?;
-            // With no network, it can ask no key service that a file names.
+            // Without a network, sops cannot contact a key service that the file names.
             let program = program.with_network(
                 Network::None,
                 vec![("SOPS_AGE_KEY".to_owned(), key.identities.clone())],

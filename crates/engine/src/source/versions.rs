@@ -9,7 +9,8 @@ use semver::{Prerelease, Version};
 
 use super::{AllowedRefs, Error};
 
-/// Any of its alternatives must hold, and all comparisons of that one.
+/// Alternatives that are separated by `||`. A version fits if it passes every comparison of one of
+/// them.
 pub(super) struct Range(Vec<Vec<Comparison>>);
 
 struct Comparison {
@@ -23,7 +24,8 @@ struct Comparison {
 /// Longer ones first.
 const OPERATORS: [&str; 11] = [">=", "=>", "<=", "=<", "!=", "~>", ">", "<", "=", "~", "^"];
 
-/// A version with any of its numbers left out or open, and how many it has.
+/// Parses a version whose numbers may be missing or wildcards. Also returns how many numbers are
+/// given.
 fn partial(text: &str) -> Option<(Version, usize)> {
     let text = text.strip_prefix('v').unwrap_or(text).split('+').next()?;
     let (numbers, prerelease) = text.split_once('-').unwrap_or((text, ""));
@@ -104,7 +106,7 @@ impl Range {
     }
 }
 
-/// As Helm chooses: the version with the very text that is wanted, or else the highest in that range.
+/// Chooses as Helm does: the version whose text equals `wanted`, or else the highest in that range.
 pub(super) fn choose<'a>(
     versions: &[&'a str],
     wanted: Option<&str>,
