@@ -12,8 +12,8 @@ fn first(claims: &Value, names: &[&str]) -> Option<String> {
     Some(shorten(&one_line(found), 255))
 }
 
-/// Where people register themselves, an address that is not verified is any text that they like.
-/// Some providers send the flag as text.
+/// Drops an unverified email address: where people register themselves, it can be anything they
+/// like. Some providers send `email_verified` as a string.
 pub(super) fn without_unverified_email(mut claims: Value) -> Value {
     let is_verified = &claims["email_verified"];
     if !(is_verified.is_null() || is_verified == true || is_verified == "true") {
@@ -22,7 +22,7 @@ pub(super) fn without_unverified_email(mut claims: Value) -> Value {
     claims
 }
 
-/// GitHub Actions and GitLab CI come first.
+/// The claims of GitHub Actions and GitLab CI are tried first.
 pub(super) fn actor(claims: &Value) -> Option<String> {
     first(claims, &["actor", "user_login", "email", "preferred_username", "sub"])
 }

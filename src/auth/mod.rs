@@ -158,7 +158,8 @@ impl Callers {
         self.directory.borrow().grants.get(caller).cloned()
     }
 
-    /// The same for whoever showed a credential, unless that has been replaced or withdrawn since.
+    /// The current grant for a credential, unless that has been replaced or withdrawn since it was
+    /// checked.
     pub fn grant_for(&self, proof: &Proof) -> Option<Arc<Grant>> {
         let directory = self.directory.borrow();
         let grant = match proof {
@@ -190,7 +191,7 @@ impl Callers {
             return Ok(local);
         }
         let token = token.ok_or(Denial::Missing)?;
-        // Timing this look-up tells of the hash alone, which does not lead to the token.
+        // The timing of this lookup can leak only the hash, which does not reveal the token.
         if let Some(caller) = accept(Proof::Token(hash(token))) {
             return Ok(caller);
         }

@@ -43,7 +43,7 @@ pub(super) fn claimed_issuer(token: &str) -> Option<String> {
     claims["iss"].as_str().map(str::to_owned)
 }
 
-/// When a token expires; or if it is accepted only by the leeway, when that ends.
+/// When a token expires. For an expired token that the leeway still admits, when the leeway ends.
 pub(super) fn expiry(claims: &Value) -> Option<Timestamp> {
     let second = claims["exp"].as_f64()? as i64;
     let ends = [0, LEEWAY_SECONDS]
@@ -110,7 +110,7 @@ pub(super) fn client() -> Result<reqwest::Client, String> {
     http_client().timeout(Duration::from_secs(5)).build().map_err(|error| with_causes(&error))
 }
 
-/// The issuer's discovery document, in which each of `urls` is safe to use.
+/// The issuer's discovery document. Each field that `urls` names is checked to be a secure URL.
 pub(super) async fn discover(
     client: &reqwest::Client,
     issuer: &str,

@@ -12,7 +12,7 @@ use super::Denial;
 
 const PREFIX: &str = "lfs_";
 
-/// The right to read one job, for as long as the caller who shared it may.
+/// The right to read one job. It lasts only as long as the caller who shared the job may read it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Share {
     pub job: JobId,

@@ -15,7 +15,8 @@ use crate::config::SignInSettings;
 
 pub struct SignIn {
     settings: SignInSettings,
-    /// The last discovery, and until when it stands. Anyone can cause one, so a failure stands too.
+    /// The cached result of discovery, and when it expires. Failures are cached too, since anyone
+    /// can trigger a discovery without signing in.
     discovered: Mutex<Option<(Instant, Result<Endpoints, SignInError>)>>,
 }
 
@@ -47,7 +48,7 @@ pub struct AuthorizationCode {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SignInError {
-    /// The log has the cause, which may name hosts that are nobody else's business.
+    /// The cause goes only to the log, since it may name internal hosts.
     #[error("the identity provider cannot be reached")]
     ProviderDown,
     #[error("the identity provider has refused the sign-in: {0}")]
@@ -87,7 +88,7 @@ impl SignIn {
             .header(http::header::CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(form);
         if let Some(secret) = client_secret {
-            // RFC 6749 has both form-encoded first.
+            // RFC 6749 requires both to be form-encoded first.
             let [user, password] = [client_id, secret]
                 .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
             request = request.basic_auth(user, Some(password));

@@ -1,4 +1,4 @@
-//! How many streams and held polls each caller has open.
+//! How many event streams and long polls each caller has open.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 #[derive(Clone, Default)]
 pub struct StreamLimiter(Arc<Mutex<HashMap<String, u32>>>);
 
-/// Taken until it is dropped.
+/// Counts as one open stream until it is dropped.
 pub struct StreamPermit(StreamLimiter, String);
 
 impl StreamLimiter {

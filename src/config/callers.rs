@@ -73,7 +73,7 @@ impl Caller {
     }
 }
 
-/// A mistake that no one table shows.
+/// Finds a mistake that shows only when a caller is compared with the other tables.
 pub(super) fn contradiction(config: &Config) -> Option<Mistake> {
     let mut tokens = HashSet::new();
     config.callers.iter().find_map(|(Name(name), Caller(table))| {
@@ -192,7 +192,7 @@ impl TryFrom<OidcTable> for Oidc {
 }
 
 impl Oidc {
-    /// How many claims are required, if the token has them all.
+    /// If the token has the audience and every required claim, the number of those claims.
     pub fn fit(&self, token: &Value) -> Option<usize> {
         let holds = |(name, patterns): (&String, &Vec<String>)| {
             texts(&token[name]).iter().any(|value| {

@@ -24,7 +24,7 @@ pub struct Limits {
     /// By default there are 2,000 more than `streams`.
     connections: Option<NonZeroU32>,
     pub unfinished_jobs: u32,
-    /// Event streams and held polls together.
+    /// Event streams and long polls together.
     pub streams: u32,
     /// For each caller. By default only configured callers are limited.
     pub requests_per_second: Option<NonZeroU32>,

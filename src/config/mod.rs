@@ -42,7 +42,7 @@ pub struct Config {
     public_url: Option<Spanned<String>>,
     #[serde(rename = "sign_in")]
     sign_in_table: Option<Spanned<sign_in::SignInTable>>,
-    /// What those settings come to, with their secrets read.
+    /// This field and the next two are built from the tables above, with their secrets read.
     #[serde(skip)]
     pub webhooks: Webhooks,
     #[serde(skip)]

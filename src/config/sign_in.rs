@@ -22,7 +22,7 @@ pub struct SignInSettings {
     pub client_id: String,
     /// A public client has none.
     pub client_secret: Option<String>,
-    /// As the authorization request has them.
+    /// The scopes, separated by spaces as in the authorization request.
     pub scope: String,
 }
 

@@ -35,7 +35,7 @@ pub struct SopsTable {
     namespaces: Vec<String>,
 }
 
-/// Git runs in another folder.
+/// Makes a path absolute, since git runs in another folder.
 pub(super) fn absolute(folder: &Path, file: Option<&PathBuf>) -> Option<PathBuf> {
     std::path::absolute(folder.join(file?)).ok()
 }

@@ -51,17 +51,17 @@ struct TargetTable {
 pub struct GitWebhook {
     pub trigger: Trigger,
     pub caller: String,
-    /// What its jobs have as their origin: its source, or its own name.
+    /// The source in its jobs' origin: the configured `source`, or else the webhook's own name.
     pub source: String,
     pub targets: Vec<Target>,
     pub poll: Option<Duration>,
 }
 
-/// One release that a webhook feeds.
+/// One release that a webhook deploys.
 pub struct Target {
-    /// The name under which the store knows its commits.
+    /// The key under which the store records this target's commits.
     pub key: String,
-    /// With none, every push is for it.
+    /// The files whose changes concern this target. If empty, every push does.
     pub paths: Vec<Pattern>,
     pub options: Options,
 }
@@ -76,7 +76,8 @@ pub struct Webhooks {
 }
 
 impl GitWebhook {
-    /// The one branch whose tip it deploys. A workflow's commit is not deployed before it is built.
+    /// The branch whose tip the webhook deploys, if there is exactly one. `None` with a `workflow`,
+    /// since a commit must then be built before it is deployed.
     pub fn followed_branch(&self) -> Option<&str> {
         let Trigger { refs, workflow, .. } = &self.trigger;
         (refs.starts_with("refs/heads/") && !refs.contains('*') && workflow.is_none())
@@ -234,7 +235,7 @@ impl GitWebhookTable {
         tables.iter().map(target).collect()
     }
 
-    /// A target's options go over the hook's.
+    /// A target's options override the webhook's.
     fn options(
         &self,
         target: &TargetTable,
@@ -243,7 +244,7 @@ impl GitWebhookTable {
     ) -> Result<Options, String> {
         let mut members = self.options.clone();
         members.extend(target.options.clone());
-        // A release is what keeps one target's deploys in order.
+        // Every target needs a release, since that keeps its deploys in order.
         members.entry("release").or_insert_with(|| name.into());
         if ["source", "ref", "from"].iter().any(|option| members.contains_key(*option)) {
             return Err("its options cannot have `source`, `ref` or `from`, since the push says what to deploy".into());

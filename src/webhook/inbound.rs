@@ -94,7 +94,8 @@ impl Trigger {
             // Gitea signs the JSON, even when it sends a form.
             Provider::Gitea => signs(header(headers, "x-gitea-signature"), &payload(body)),
             Provider::Gitlab => {
-                // Compared by their tags, so that not even the secret's length shows.
+                // Compare HMACs of the two, so that timing does not reveal even the secret's
+                // length.
                 let tag = hmac::sign(&key, header(headers, "x-gitlab-token").as_bytes());
                 hmac::verify(&key, self.secret.as_bytes(), tag.as_ref()).is_ok()
                     || self.has_standard_signature(headers, body, now)

@@ -27,8 +27,8 @@ pub enum Receiver {
 }
 
 impl Receiver {
-    /// `id` is the same for every attempt, and `kind` is such as `job.failed`. An error says why there is
-    /// nothing to send.
+    /// `id` is the same for every attempt. `kind` is the event's type, such as `job.failed`. An
+    /// error says why there is nothing to send.
     pub fn request(
         &self,
         id: &str,
@@ -52,7 +52,7 @@ impl Receiver {
         Ok(Request::signed(id, url, key, &body))
     }
 
-    /// The same for a change in a release's status.
+    /// Like [`Self::request`], for a change in a release's status.
     pub fn status_request(
         &self,
         id: &str,

@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::{Provider, Request};
 
-/// GitHub refuses a longer description. GitLab's limit is on its links too.
+/// GitHub rejects a longer description. GitLab's limit, below, applies to links too.
 const GITHUB_CHARACTERS: usize = 140;
 const MOST_CHARACTERS: usize = 255;
 
-/// One repository's statuses.
+/// Where and how to post the commit statuses of one repository.
 pub struct Forge {
     provider: Provider,
     api: Url,
@@ -83,7 +83,8 @@ impl Forge {
         Ok(Self { provider, api, project: project.join("/"), token, sources })
     }
 
-    /// The job's commit in this repository, and its ref. A label is no evidence of either.
+    /// The job's commit in this repository, and its ref. They come from the caller's OIDC token or
+    /// the job's origin, never from a label, which a caller can set freely.
     fn commit_of<'a>(&self, job: &'a Job) -> Option<(&'a str, Option<&'a str>)> {
         let pipeline = job
             .pipeline

@@ -12,12 +12,12 @@ use serde_json::Value;
 
 const IGNORE_FILE: &str = ".helmignore";
 
-/// With no times in it, so that the same chart is the same request.
+/// The archive has no timestamps, so that the same chart always gives the same request.
 pub fn pack(chart: &Path) -> anyhow::Result<Vec<u8>> {
     pack_within(chart, &[])
 }
 
-/// `dependents` are the charts that lead to this one.
+/// `dependents` is the chain of charts that depend on this one, for detecting a cycle.
 fn pack_within(chart: &Path, dependents: &[PathBuf]) -> anyhow::Result<Vec<u8>> {
     let chart = &chart.canonicalize()?;
     ensure!(!dependents.contains(chart), "it depends on itself");

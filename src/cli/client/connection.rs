@@ -25,7 +25,7 @@ const SILENCE: Duration = Duration::from_secs(45);
 pub struct ApiClient {
     pub url: String,
     token: RefCell<Option<String>>,
-    /// Takes the place of the token once that is refused.
+    /// Used in place of `token` once the server rejects that.
     share_token: Cell<Option<String>>,
     http: reqwest::Client,
     timeout: Duration,
@@ -93,7 +93,8 @@ impl ApiClient {
         }
     }
 
-    /// An OIDC token may expire before a job ends, and its stream with it. A share token outlasts it.
+    /// Fetches a share token for the job, as a fallback. An OIDC token may expire before the job
+    /// ends, which also ends its event stream.
     pub async fn outlast_token(&self, job: &str) {
         if self.token.borrow().as_ref().is_some_and(|token| token.split('.').count() == 3) {
             let share = self.text(|| self.request(Method::POST, &job_path(job, "/share"))).await;

@@ -17,7 +17,8 @@ pub struct Display {
     live: Option<MultiProgress>,
     spinners: HashMap<Key, ProgressBar>,
     is_diff: bool,
-    /// The objects that have failed. They are shown at the end, whose own line may have their cause.
+    /// The events of failed objects. They are shown at the end, so that a cause in the job's last
+    /// line is not printed twice.
     failures: Vec<EventBody>,
 }
 
@@ -49,7 +50,7 @@ impl Display {
         }
     }
 
-    /// Shows an event, but no cause twice: the last line has the job's own.
+    /// Shows an event. The job's error is left out of it, since the last line will have that.
     pub fn event(&mut self, kind: EventKind, event: &EventBody) {
         let failed = event
             .resource
@@ -133,7 +134,8 @@ impl Display {
         self.line(&format!("{} {text}", colour.for_stderr().apply_to(mark)));
     }
 
-    /// In a log no line starts with a chart's own text, which a CI runner might take for a command.
+    /// Outside a terminal each line gets a prefix, so that a CI runner cannot take a chart's text
+    /// for a command.
     pub fn notes(&self, notes: &str) {
         let margin = if self.is_live() { "" } else { "| " };
         let lines: String = notes.lines().map(|line| format!("\n{margin}{line}")).collect();

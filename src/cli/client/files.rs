@@ -48,7 +48,8 @@ impl Upload {
                     eprintln!("warning: {} is left out; -R reads it too", path.display());
                 }
             } else if is_manifest(&name) && !name.starts_with("._") {
-                // An empty file among others holds no objects, as one with only comments does not.
+                // Skip an empty file in a folder: like a file with only comments, it holds no
+                // objects.
                 let bytes = read(&path)?;
                 if !bytes.is_empty() {
                     self.add("file", &path, bytes);
@@ -114,7 +115,7 @@ fn kustomize(folder: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// With Helm itself, so that its logins and its ranges hold.
+/// Fetches a chart with the local Helm, so that its logins and version ranges apply.
 fn pull(chart: &Path, files: &Files) -> anyhow::Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let mut helm = Command::new("helm");

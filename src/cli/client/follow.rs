@@ -89,7 +89,7 @@ impl Follower<'_> {
                     }
                     let line = std::mem::take(&mut line);
                     if let Some(name) = line.strip_prefix(b"event:") {
-                        // One that a later server adds is shown as a plain line.
+                        // An event kind that a newer server adds is shown as a plain line.
                         kind = String::from_utf8_lossy(name)
                             .trim()
                             .parse()
@@ -136,7 +136,7 @@ impl Follower<'_> {
             .filter(|job| kind == EventKind::State && job.state() == State::AwaitingApproval)
             .and_then(|job| job.approval.as_ref())
         {
-            // The server's own line says how to approve with curl.
+            // Replace the server's message, which says how to approve with curl.
             Some(approval) => {
                 let (until, id, url) = (time(approval.expires_at), self.id, &self.connection.url);
                 let message = format!(

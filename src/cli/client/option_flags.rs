@@ -8,7 +8,7 @@ use utoipa::IntoParams;
 
 use super::query::Query;
 
-/// The others are the subcommand and its positional arguments.
+/// `action` is given by the subcommand, and `resource` by positional arguments except in `restart`.
 fn has_flag(option: &Declaration, action: Action) -> bool {
     option.name != "action" && (option.name != "resource" || action == Action::Restart)
 }
@@ -61,7 +61,7 @@ impl FromArgMatches for OptionFlags {
         for Declaration { name, shape, .. } in DECLARATIONS {
             // An error means that the subcommand has no such flag.
             let Ok(Some(values)) = matches.try_get_raw(name) else { continue };
-            // The variable is only a default, and rings or a job to undo take its place.
+            // `LANDFALL_CLUSTER` is only a default, which `--ring` and `--job` override.
             let is_overridden = matches.value_source(name) == Some(ValueSource::EnvVariable)
                 && ["ring", "job"].iter().any(|id| matches.try_contains_id(id).unwrap_or_default());
             if !is_overridden && (!matches!(shape, Shape::Flag) || matches.get_flag(name)) {

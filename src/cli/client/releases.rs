@@ -34,7 +34,7 @@ pub struct ReleaseArguments {
 }
 
 impl ReleaseArguments {
-    /// The path of the one release that they fit.
+    /// The API path of the one release that the arguments match.
     pub async fn path(&self, connection: &ApiClient) -> anyhow::Result<String> {
         let name = self.name.as_ref().or(self.release.as_ref()).context("name a release")?;
         let mut query = Query::default();
