@@ -1,7 +1,5 @@
 //! Every form of body, and files as people save them.
 
-use std::io::Write;
-
 use reqwest::multipart::{Form, Part};
 
 use crate::world::*;
@@ -17,9 +15,6 @@ async fn every_body_form_gives_the_same_objects() {
         format!("{a}\n---\n{b}"),
         tar(&[("k8s/a.json", &a), ("k8s/more/b.yml", b), ("notes.txt", "x")]),
     );
-    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    zip.start_file("k8s\\all.yaml", zip::write::SimpleFileOptions::default()).unwrap();
-    zip.write_all(both.as_bytes()).unwrap();
     let file = |name: &'static str, bytes: Vec<u8>| Part::bytes(bytes).file_name(name);
     let form = Form::new()
         .part("file", file("a.json", a.clone().into()))
@@ -32,23 +27,14 @@ async fn every_body_form_gives_the_same_objects() {
             diff().header("content-encoding", "gzip").body(gzip(both.as_bytes())),
             json!({"file": "body", "line": 4}),
         ),
-        (diff().body(folder.clone()), json!({"file": "k8s/more/b.yml", "line": 2})),
         (
             w.submission("action=diff&path=k8s").body(gzip(&folder)),
             json!({"file": "k8s/more/b.yml", "line": 2}),
-        ),
-        (
-            diff().body(zip.finish().unwrap().into_inner()),
-            json!({"file": "k8s/all.yaml", "line": 4}),
         ),
         (diff().multipart(form), json!({"file": "b.yaml", "line": 2})),
         (
             w.submission("").json(&json!({"action": "diff", "manifests": both, "timeout": 60})),
             json!({"file": "manifests", "line": 4}),
-        ),
-        (
-            diff().json(&json!({"manifests": [config_map("a", "low"), config_map("b", "low")]})),
-            json!({"file": "manifests", "line": 1}),
         ),
     ] {
         let job = w
@@ -167,24 +153,8 @@ async fn what_kubectl_exports_can_be_sent_back() {
 }
 
 #[tokio::test]
-async fn a_variable_set_twice_keeps_its_last_value() {
+async fn a_file_is_read_as_kubectl_reads_it_and_a_key_that_is_a_boolean_draws_a_warning() {
     let w = World::new().await;
-    let env = json!([{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]);
-    assert_has(
-        &w.deploy("", pod("twice", "app:1").with("spec.containers.0.env", env)).await.warnings(),
-        "A is set twice",
-    );
-    assert_eq!(
-        w.live("pod/twice").await["spec"]["containers"][0]["env"],
-        json!([{"name": "A", "value": "2"}])
-    );
-}
-
-#[tokio::test]
-async fn unquoted_yaml_1_1_booleans_are_booleans_and_such_keys_draw_a_warning() {
-    let w = World::new().await;
-    w.deploy("", case("yaml-booleans/1")).await;
-    assert_eq!(w.live("sa/switches").await["automountServiceAccountToken"], false);
     w.run("", case("yaml-booleans/2"))
         .await
         .failed("invalid_manifest", ".data.lamp: expected string; quote the value");
@@ -193,11 +163,10 @@ async fn unquoted_yaml_1_1_booleans_are_booleans_and_such_keys_draw_a_warning() 
         "body:6: the key `on` is read as \"true\"",
     );
     assert_eq!(w.live("cm/switch-key").await["data"], json!({"true": "lit", "false": "north"}));
-    w.deploy("", case("yaml-booleans/4")).await;
-    assert_eq!(
-        w.live("cm/look-alikes").await["data"],
-        json!({"quoted": "off", "day": "2031-04-05", "clock": "12:30"})
-    );
+
+    let in_utf_16 = w.deploy("", case_bytes("yaml-encodings/3")).await.counts(json!({"total": 2}));
+    let first = w.live(&format!("cm/{}", text(&in_utf_16.resources().await[0]["name"]))).await;
+    assert_eq!(first["data"]["text"], "café\nquai\n");
 }
 
 #[tokio::test]
@@ -214,51 +183,4 @@ async fn empty_yaml_documents_are_skipped_and_a_bundle_of_only_those_is_refused(
         "no objects",
     );
     assert_eq!(w.names("cm").await, ["after-blanks", "inner-dashes"]);
-}
-
-#[tokio::test]
-async fn a_file_is_read_whatever_its_encoding_and_line_ends() {
-    let w = World::new().await;
-    for file in 1..=4 {
-        let job = w
-            .deploy("", case_bytes(&format!("yaml-encodings/{file}")))
-            .await
-            .counts(json!({"total": 2}));
-        let first = w.live(&format!("cm/{}", text(&job.resources().await[0]["name"]))).await;
-        assert!(file == 4 || first["data"]["text"] == "café\nquai\n", "{first}");
-    }
-}
-
-#[tokio::test]
-async fn a_merge_or_a_repeated_key_overwrites_an_earlier_value_with_a_warning() {
-    let w = World::new().await;
-    for (file, name, data, warning) in [
-        (1, "merged", json!({"fleet": "blue", "size": "large"}), ""),
-        (
-            2,
-            "merged-late",
-            json!({"fleet": "blue", "size": "small"}),
-            "body:8: `<<` overwrites the key `size`",
-        ),
-        (3, "repeated-key", json!({"size": "large"}), "body:7: the key `size` is repeated"),
-    ] {
-        let warnings = w.deploy("", case(&format!("yaml-merge-keys/{file}"))).await.warnings();
-        assert!(
-            warnings.starts_with(warning) && warnings.is_empty() == warning.is_empty(),
-            "{warnings}"
-        );
-        assert_eq!(w.live(&format!("cm/{name}")).await["data"], data);
-    }
-}
-
-#[tokio::test]
-async fn a_file_mode_may_be_written_in_octal() {
-    let w = World::new().await;
-    w.deploy("", case("yaml-octal/1")).await;
-    let live = w.live("deploy/modes").await;
-    let modes: Vec<Value> = items(&live["spec"]["template"]["spec"]["volumes"])
-        .iter()
-        .map(|volume| volume["configMap"]["defaultMode"].clone())
-        .collect();
-    assert_eq!(modes, [420, 256, 493, 420]);
 }

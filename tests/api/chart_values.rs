@@ -200,22 +200,6 @@ async fn a_chart_that_would_restart_every_time_is_held_and_names_the_option() {
 }
 
 #[tokio::test]
-async fn words_that_only_change_places_are_not_taken_for_generated_ones() {
-    let w = World::new().await;
-    let chart =
-        Chart::of(settings("ConfigMap", "list", r#"names: {{ keys .Values.names | join "," }}"#));
-    let names = |last: &str| {
-        format!(
-            "names: {{{}{last}: 1}}",
-            ('a'..='p').map(|letter| format!("n{letter}: 1, ")).collect::<String>()
-        )
-    };
-    chart.deploy(&w, "", &names("old")).await;
-    chart.deploy(&w, "", &names("new")).await;
-    assert_has(text(&w.live("cm/list").await["data"]["names"]), "new");
-}
-
-#[tokio::test]
 async fn a_rollback_restores_a_generated_password_that_a_value_has_replaced() {
     let w = World::new().await;
     let chart =
@@ -225,18 +209,6 @@ async fn a_rollback_restores_a_generated_password_that_a_value_has_replaced() {
     chart.deploy(&w, "", "word: mistaken").await;
     w.deploy("release=app&action=rollback", "").await;
     assert_eq!(w.live("secret/db").await["data"], generated);
-}
-
-#[tokio::test]
-async fn a_new_conversion_of_a_generated_value_is_made_from_the_live_one() {
-    let w = World::new().await;
-    let entries = "word: {{ $word }}\n{{ if .Values.more }}low: {{ lower $word }}{{ end }}";
-    let chart =
-        Chart::of("{{ $word := randAlpha 16 }}\n".to_owned() + &settings("Secret", "db", entries));
-    chart.deploy(&w, "", "").await;
-    chart.deploy(&w, "", "more: true").await;
-    let live = w.live("secret/db").await;
-    assert_eq!(secret_value(&live, "low"), secret_value(&live, "word").to_lowercase());
 }
 
 #[tokio::test]

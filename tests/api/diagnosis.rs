@@ -26,32 +26,12 @@ async fn a_crash_loop_gives_the_crashed_runs_log_once_for_all_its_pods() {
 }
 
 #[tokio::test]
-async fn each_fault_of_a_container_is_named() {
+async fn an_invalid_image_name_fails_even_with_fail_fast_off() {
     let w = World::new().await;
-    let waiting =
-        |reason, message| json!({"state": {"waiting": {"reason": reason, "message": message}}});
-    let killed = waiting("CrashLoopBackOff", "")
-        .with("lastState.terminated", json!({"reason": "OOMKilled", "exitCode": 137}));
-    for (name, query, state, words) in [
-        ("name", "fail_fast=off", waiting("InvalidImageName", ""), "invalid image name"),
-        (
-            "config",
-            "fail_fast=500ms",
-            waiting("CreateContainerConfigError", "configmap \"settings\" not found"),
-            "configmap \"settings\" not found",
-        ),
-        (
-            "private",
-            "fail_fast=500ms",
-            waiting("ErrImagePull", "pull access denied"),
-            "pull access denied",
-        ),
-        ("memory", "fail_fast=500ms", killed, "OOMKilled: out of memory, exit code 137"),
-    ] {
-        let job = w.submit(query, deployment(name, &format!("{name}-stuck:1"))).await;
-        w.set_container_state(&w.pod_with(&format!("{name}-stuck")).await, state).await;
-        job.end().await.failed("rollout_failed", words);
-    }
+    let job = w.submit("fail_fast=off", deployment("name", "name-stuck:1")).await;
+    let state = json!({"state": {"waiting": {"reason": "InvalidImageName", "message": ""}}});
+    w.set_container_state(&w.pod_with("name-stuck").await, state).await;
+    job.end().await.failed("rollout_failed", "invalid image name");
 }
 
 #[tokio::test]
@@ -158,38 +138,20 @@ async fn lacking_the_right_to_events_and_logs_costs_only_those() {
 }
 
 #[tokio::test]
-async fn a_kill_by_a_probe_or_a_hook_is_not_taken_for_an_exit() {
+async fn a_kill_by_a_probe_is_not_taken_for_an_exit() {
     let w = World::new().await;
-    let stopped = |reason, message| {
-        json!({"restartCount": 3, "state": {"waiting": {"reason": reason, "message": message}}})
-            .with("lastState.terminated", json!({"reason": "Completed", "exitCode": 0}))
-    };
+    let stopped = json!({"restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff", "message": ""}}})
+        .with("lastState.terminated", json!({"reason": "Completed", "exitCode": 0}));
     let job = w.submit("fail_fast=0", deployment("probed", "probed-stuck:1")).await;
     let pod = w.pod_with("probed-stuck").await;
     w.event(&pod, "Warning", "Unhealthy", "Liveness probe failed: connection refused").await;
     w.event(&pod, "Normal", "Killing", "Container main failed liveness probe, will be restarted")
         .await;
     job.says("0 of 1 available").await;
-    w.set_container_state(&pod, stopped("CrashLoopBackOff", "")).await;
+    w.set_container_state(&pod, stopped).await;
     let cause =
         "container main fails its liveness probe (Liveness probe failed: connection refused)";
     job.end().await.failed("rollout_failed", cause);
-
-    let job = w.submit("fail_fast=2s", deployment("hooked", "hooked-stuck:1")).await;
-    let pod = w.pod_with("hooked-stuck").await;
-    w.set_container_state(&pod, stopped("PostStartHookError", "no licence")).await;
-    job.says("no licence").await;
-    w.set_container_state(&pod, stopped("CrashLoopBackOff", "")).await;
-    job.end()
-        .await
-        .failed("rollout_failed", "the postStart hook of container main fails (no licence)");
-
-    let job = w.submit("fail_fast=0", deployment("brief", "brief-stuck:1")).await;
-    w.set_container_state(&w.pod_with("brief-stuck").await, stopped("CrashLoopBackOff", "")).await;
-    job.end().await.failed(
-        "rollout_failed",
-        "keeps exiting with code 0 in container main, which must stay running",
-    );
 }
 
 #[tokio::test]

@@ -78,11 +78,6 @@ async fn a_deploy_without_the_option_names_it_and_a_later_one_can_still_prune() 
     let misnamed =
         w.deploy("release=other&action=diff&take_over=helm", config_map("a", "low")).await;
     assert_has(&misnamed.warnings(), "finds no record of a release other");
-    w.post("take_over=helm", config_map("a", "low")).await.is_problem(
-        400,
-        "invalid_option",
-        "needs `release`",
-    );
 }
 
 #[tokio::test]

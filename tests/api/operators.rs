@@ -39,6 +39,9 @@ async fn a_retried_failure_must_last_and_a_final_one_need_not() {
     job.says("low on oil").await;
     w.patch("widget/lamp/status", state("broken", "the glass has cracked")).await;
     job.end().await.failed("rollout_failed", "the glass has cracked");
+    w.run("action=wait&resource=widgets.NS.example.test/lamp", "")
+        .await
+        .failed("rollout_failed", "the glass has cracked");
 
     w.patch("widget/lamp/status", state("flickering", "low on oil")).await;
     w.run("fail_fast=1s", widget("lamp")).await.failed("rollout_failed", "low on oil");
@@ -78,15 +81,6 @@ async fn one_warning_sums_up_the_unverified() {
 }
 
 #[tokio::test]
-async fn a_kind_on_which_nothing_reports_is_ready_at_once() {
-    let w = World::new().await;
-    w.serve("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors").await;
-    let job = w.deploy("", object("monitoring.coreos.com/v1", "ServiceMonitor", "web")).await;
-    assert_eq!((&job["verified"], &job["warnings"]), (&json!(true), &json!([])));
-    assert_eq!(job.resource("web").await["rule"], "catalog: ServiceMonitor.monitoring.coreos.com");
-}
-
-#[tokio::test]
 async fn a_workflow_hook_is_done_only_when_it_has_ended_and_runs_on_every_deploy() {
     const HOOK: &str = "/apis/argoproj.io/v1alpha1/namespaces/NS/workflows/migrate";
     let w = World::new().await;
@@ -107,46 +101,12 @@ async fn a_workflow_hook_is_done_only_when_it_has_ended_and_runs_on_every_deploy
     job.says("Running").await;
     assert!(w.find("cm/after").await.is_none());
     report("Failed").await;
-    job.end().await.failed("rollout_failed", "the column is in use");
+    let failed = job.end().await.failed("rollout_failed", "the column is in use");
+    assert_eq!(failed.resource("migrate").await["rule"], "catalog: Workflow.argoproj.io");
 
     let job = w.submit("", bundle("low")).await;
     job.says("replaced").await;
     report("Succeeded").await;
     assert_eq!(job.end().await.succeeded()["verified"], true);
     w.disappears(HOOK).await;
-}
-
-#[tokio::test]
-async fn a_route_must_be_accepted_by_each_parent_that_it_names() {
-    const STATUS: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/NS/httproutes/web/status";
-    let w = World::new().await;
-    w.serve("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes").await;
-    let route = |host: &str| {
-        object("gateway.networking.k8s.io/v1", "HTTPRoute", "web")
-            .with("spec.parentRefs", json!([{"name": "inner"}, {"name": "outer"}]))
-            .with("spec.hostnames", [host])
-    };
-    let parent = |name: &str, generation: i64, resolved: &str| {
-        json!({"parentRef": {"name": name, "kind": "Gateway"}, "conditions": [
-            {"type": "Accepted", "status": "True", "observedGeneration": generation},
-            {"type": "ResolvedRefs", "status": resolved, "observedGeneration": generation, "reason": "BackendNotFound"},
-        ]})
-    };
-    let report =
-        async |parents: &[Value]| w.patch(STATUS, json!({"status": {"parents": parents}})).await;
-
-    let job = w.submit("", route("a.test")).await;
-    job.says("has not reported").await;
-    report(&[parent("inner", 1, "True")]).await;
-    job.says("Gateway outer has not reported").await;
-    report(&[parent("inner", 1, "True"), parent("outer", 1, "True")]).await;
-    let accepted = job.end().await.succeeded().resource("web").await;
-    assert_eq!(accepted["message"], "accepted by Gateway inner, Gateway outer");
-
-    let job = w.submit("fail_fast=1s", route("b.test")).await;
-    job.says("to see generation 2").await;
-    report(&[parent("inner", 2, "True"), parent("outer", 2, "False")]).await;
-    job.end()
-        .await
-        .failed("rollout_failed", "Gateway outer: ResolvedRefs is False (BackendNotFound");
 }

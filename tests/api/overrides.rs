@@ -176,20 +176,3 @@ async fn an_input_is_reused_only_with_the_rights_of_whoever_asks() {
         .await
         .failed("forbidden", "namespace");
 }
-
-#[tokio::test]
-async fn an_override_for_an_image_with_no_tag_leaves_the_tagged_one() {
-    let w = World::new().await;
-    let bundle = [deployment("a", "web"), deployment("b", "web:1.29")];
-    for (image, expected) in [
-        (
-            "example.test/web=example.test/web:1.30",
-            ["example.test/web:1.29", "example.test/web:1.30"],
-        ),
-        ("example.test/web:latest=mirror/web", ["example.test/web:1.29", "mirror/web"]),
-        ("example.test/web=mirror/web", ["mirror/web", "mirror/web:1.29"]),
-    ] {
-        let diff = w.deploy(&format!("action=diff&image={image}"), bundle.clone()).await;
-        assert_eq!(diff["images"], json!(expected), "{image}");
-    }
-}

@@ -175,28 +175,18 @@ async fn the_aggregated_rules_of_a_cluster_role_are_no_difference() {
 #[tokio::test]
 async fn a_live_object_that_flux_excludes_is_neither_written_nor_pruned() {
     let w = World::new().await;
-    let marks = [
-        json!({"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}),
-        json!({"labels": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}),
-        json!({"annotations": {"kustomize.toolkit.fluxcd.io/ssa": "Ignore"}}),
-    ];
-    for (number, mark) in marks.into_iter().enumerate() {
-        let [edited, dropped] = ["edited", "dropped"].map(|name| format!("{name}-{number}"));
-        let query = format!("release=r{number}&prune=true");
-        w.deploy(&query, [config_map(&edited, "low"), config_map(&dropped, "low")]).await;
-        for name in [&edited, &dropped] {
-            w.patch(&format!("cm/{name}"), json!({"metadata": mark})).await;
-        }
-        w.proxy.take_writes();
-        let job = w.deploy(&query, config_map(&edited, "high")).await;
-        assert_has(
-            &job.warnings(),
-            &format!("{edited}: skipped: the live object is marked kustomize"),
-        );
-        assert_has(&job.warnings(), &format!("{dropped}: kept: it is marked kustomize"));
-        assert_eq!(w.proxy.take_writes(), [""; 0]);
-        assert_eq!(w.inventory(&format!("r{number}")).await.len(), 2);
+    let mark = json!({"labels": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}});
+    let query = "release=shop&prune=true";
+    w.deploy(query, [config_map("edited", "low"), config_map("dropped", "low")]).await;
+    for object in ["cm/edited", "cm/dropped"] {
+        w.patch(object, json!({"metadata": mark})).await;
     }
+    w.proxy.take_writes();
+    let job = w.deploy(query, config_map("edited", "high")).await;
+    assert_has(&job.warnings(), "edited: skipped: the live object is marked kustomize");
+    assert_has(&job.warnings(), "dropped: kept: it is marked kustomize");
+    assert_eq!(w.proxy.take_writes(), [""; 0]);
+    assert_eq!(w.inventory("shop").await.len(), 2);
 }
 
 #[tokio::test]

@@ -291,16 +291,3 @@ async fn a_silent_custom_resource_gets_its_grace_after_the_workloads_and_only_on
         again.events().await.iter().all(|event| event.data["resource"]["status"] != "progressing")
     );
 }
-
-#[tokio::test]
-async fn a_health_rule_decides_for_its_kind() {
-    let w = World::configured("[[health]]\nkind = 'Widget.NS.example.test'\nready = 'status.lit == spec.size'\nfailed = 'status.lit < 0'").await;
-    let job = w.submit("", [widget_crd(), widget("gear")]).await;
-    job.says("there is no `lit` yet").await;
-    w.patch("widget/gear/status", json!({"status": {"lit": 1}})).await;
-    job.end().await.succeeded().counts(json!({"ready": 2}));
-    w.patch("widget/gear/status", json!({"status": {"lit": -1}})).await;
-    w.run("action=wait&resource=widgets.NS.example.test/gear", "")
-        .await
-        .failed("rollout_failed", "status.lit < 0");
-}

@@ -51,7 +51,6 @@ async fn it_takes_names_and_keeps_to_owners_freezes_and_its_plan() {
     ] {
         w.run(&format!("action=restart&{query}"), "").await.failed(code, words);
     }
-    w.post("action=restart", "").await.is_problem(400, "invalid_option", "needs `release`");
     w.post("action=restart&release=shop", shop()).await.is_problem(
         400,
         "invalid_option",

@@ -481,7 +481,6 @@ async fn a_job_that_cannot_be_undone_is_refused_with_the_reason() {
         (format!("action=rollback&job={}", diff.id()), 400, "invalid_option", "makes no revision"),
         (format!("action=rollback&job={}&release=b", running.id()), 400, "invalid_option", "/shop"),
         (format!("action=rollback&job={}", "0".repeat(26)), 404, "not_found", "names no job"),
-        ("action=rollback&job=7".to_owned(), 400, "invalid_option", "a job's id"),
     ] {
         w.post(&options, "").await.is_problem(status, code, words);
     }

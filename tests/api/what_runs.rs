@@ -119,18 +119,9 @@ async fn the_manifests_are_the_rendered_objects_with_secrets_masked() {
     assert_has(&shown, "db://***@host");
     assert!(!["Zq7x", "WnE3", "nbr5"].iter().any(|piece| shown.contains(piece)), "{shown}");
 
-    let key = json!({"word": WORD});
-    for malformed in [
-        object("v1", "Secret", "a").with("stringdata", &key),
-        object("v1", "Secret", "a").with("metadata.stringData", &key),
-        object("v1", "secret", "a").with("stringData", &key),
-    ] {
-        let shown = w.run("action=diff", malformed).await.get("/manifests").await.is(200).text;
-        assert!(
-            shown.contains("***") && !shown.contains("Zq7x") && !shown.contains("WnE3"),
-            "{shown}"
-        );
-    }
+    let malformed = object("v1", "Secret", "a").with("stringdata.word", WORD);
+    let shown = w.run("action=diff", malformed).await.get("/manifests").await.is(200).text;
+    assert!(shown.contains("***") && !shown.contains("Zq7x") && !shown.contains("WnE3"), "{shown}");
 
     Chart::of("{{ fail \"no\" }}").run(&w, "", "").await.get("/manifests").await.is_problem(
         422,

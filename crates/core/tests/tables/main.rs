@@ -1,0 +1,16 @@
+//! Cases that a pure function decides. `tests/api` keeps a case of each topic, to show that the
+//! server calls that function.
+//!
+//! One binary, so that the tests link once.
+
+mod objects;
+
+mod diagnosis;
+mod generated_values;
+mod health;
+mod images;
+mod marks;
+mod masks;
+mod options;
+mod rights;
+mod uploads;
