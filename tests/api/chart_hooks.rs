@@ -244,7 +244,7 @@ async fn a_workload_that_waits_for_a_later_hook_is_named_with_the_remedy() {
     let bundle =
         || [deployment("web", "web-unready:1"), hook("migrate", "migrate:1", "post-install")];
     let hung = w
-        .run("release=app&timeout=9s", bundle())
+        .run("release=app&timeout=6s", bundle())
         .await
         .failed("timeout", "pass no_wait=Deployment/web");
     assert_has(&hung.warnings(), "/migrate runs only once Deployment");

@@ -82,8 +82,9 @@ async fn a_dropped_service_account_leaves_the_pod_template_and_is_pruned() {
     assert_has(&job.diff().await, "-      serviceAccountName: uploader");
     assert_eq!((account().await, w.find("sa/uploader").await), (Value::Null, None));
 
-    let failed =
-        w.run("release=shop&rollback_on_failure=true", case("apply-dropped-account/3")).await;
+    let failed = w
+        .run("release=shop&rollback_on_failure=true&fail_fast=1s", case("apply-dropped-account/3"))
+        .await;
     assert_eq!(failed["rollback"]["state"], "succeeded");
     assert_eq!((account().await, w.find("sa/uploader").await), (Value::Null, None));
 }

@@ -98,7 +98,7 @@ async fn a_record_gives_no_object_that_is_not_marked_as_its_releases() {
 
 #[tokio::test]
 async fn the_guides_commands_move_a_release_in_from_helm_and_back_out() {
-    let w = World::new().await;
+    let w = World::configured("[jobs]\nsettle = '0s'").await;
     w.files.write("prod.yaml", "legacy: false");
     exits(
         &w,

@@ -222,7 +222,7 @@ async fn a_cluster_that_is_down_is_named_and_counts_as_a_failure() {
     let fleet = Fleet::new(2, "").await;
     let w = &fleet.w;
     let bundle = || fleet.bundle(|name| config_map(name, "high"));
-    let query = format!("{RINGS}&ring=down&timeout=20s");
+    let query = format!("{RINGS}&ring=down&timeout=8s");
     let halted = w.run(&query, bundle()).await.failed("cluster_unavailable", "cluster down: ");
     assert_eq!(
         outcomes(&halted),
@@ -239,7 +239,7 @@ async fn a_cluster_that_is_down_is_named_and_counts_as_a_failure() {
     // One that is cut off between its plan and its turn.
     let mut canary = w.proxy.trap(Fault::Hold, write_of("configmaps/canary"));
     let cut = w
-        .submit(&format!("{RINGS}&timeout=20s"), fleet.bundle(|name| config_map(name, "low")))
+        .submit(&format!("{RINGS}&timeout=8s"), fleet.bundle(|name| config_map(name, "low")))
         .await;
     canary.sprung().await;
     fleet.far.begin(Outage::Silence);

@@ -91,10 +91,12 @@ async fn a_rollback_goes_to_what_was_serving_though_it_was_not_verified() {
     let app = |tag: &str| case("rollback-past-unverified/app").replace("api:v1", tag);
     w.deploy("release=shop", deployment("api", "api:v1").with("spec.replicas", 1)).await;
     for tag in ["api:v2", "api:v3"] {
-        assert_eq!(w.deploy("release=shop", app(tag)).await["verified"], false);
+        assert_eq!(w.deploy("release=shop&settle=0", app(tag)).await["verified"], false);
     }
-    let failed =
-        w.run(GUARDED, app("api-missing:v4")).await.failed("rollout_failed", "cannot pull");
+    let failed = w
+        .run(&format!("{GUARDED}&settle=0"), app("api-missing:v4"))
+        .await
+        .failed("rollout_failed", "cannot pull");
     assert_eq!(failed["rollback"]["message"], "rolled back to revision 3, but not verified");
     assert!(!failed.warnings().contains("no revision to go back to"));
     assert_has(&w.live("deploy/api").await["spec"].to_string(), "api:v3");
