@@ -2,6 +2,7 @@
 
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::documents;
+use crate::order::writes;
 use crate::shell::exits;
 use crate::world::*;
 
@@ -9,15 +10,6 @@ const DELETE: &str = "release=app&action=delete&all=true";
 
 fn hook(name: &str, image: &str, events: &str) -> Value {
     job(name, image).annotated("helm.sh/hook", events)
-}
-
-/// The kinds and names of the objects that have been written or deleted, in order.
-fn writes(w: &World) -> Vec<String> {
-    let short = |request: &String| {
-        let (method, path) = request.split_once(' ').unwrap();
-        format!("{method} {}", path.split('?').next().unwrap().rsplit('/').next().unwrap())
-    };
-    w.proxy.take_writes().iter().map(short).collect()
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 
 use super::world::*;
 use crate::chart::settings;
+use crate::git_sources::tide;
 use crate::harness::gitea::{Gitea, PASSWORD, USER};
 use crate::shell::exits;
 use crate::stub::Stub;
@@ -26,10 +27,6 @@ fn needing(repository: &str, version: &str) -> Chart {
 
 fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(digest(&SHA256, bytes)))
-}
-
-async fn tide(w: &World) -> String {
-    text(&w.live("cm/a").await["data"]["tide"]).to_owned()
 }
 
 /// Helm, with nothing of the user's own.

@@ -7,7 +7,7 @@ use crate::harness::process::{Folder, free_port};
 use crate::repository::Repository;
 use crate::stub::Stub;
 
-async fn tide(w: &World) -> String {
+pub async fn tide(w: &World) -> String {
     text(&w.live("cm/a").await["data"]["tide"]).to_owned()
 }
 

@@ -13,7 +13,7 @@ const WAVE: &str = "argocd.argoproj.io/sync-wave";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 
 /// The writes since the last call, as `PATCH name`.
-fn writes(w: &World) -> Vec<String> {
+pub fn writes(w: &World) -> Vec<String> {
     let brief = |write: &String| {
         format!(
             "{} {}",
