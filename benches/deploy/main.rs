@@ -51,8 +51,8 @@ async fn main() -> ExitCode {
         println!("\n## {part}\n");
         match part {
             "idle" => footprint::idle(&rig).await,
-            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 50.0], [1.2, 1.2]).await,
-            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 50.0], [1.4, 1.2]).await,
+            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 2.0]).await,
+            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 2.0]).await,
             "chart" => race::unchanged_chart(&rig).await,
             "restart" => race::restart(&rig).await,
             "distance" => distance::round_trips(&rig).await,

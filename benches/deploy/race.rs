@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::bundles::{APP, Shape, yaml};
 use crate::harness::process::Folder;
-use crate::report::{at_least, at_most, check_target, median};
+use crate::report::{at_least, check_target, median};
 use crate::rig::{Landfall, Rig, seconds};
 use crate::rivals;
 
@@ -22,9 +22,8 @@ enum Way {
 
 const WAYS: [Way; 4] = [Way::Kubectl, Way::Helm, Way::Floor, Way::Landfall];
 
-/// `targets` says how many times faster than kubectl landfall is to be, at each step. `floors` says
-/// how many times the floor's time an install and a change may take.
-pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3], floors: [f64; 2]) {
+/// `targets` says how many times faster than kubectl landfall is to be, at each step.
+pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3]) {
     let landfall = rig.landfall("").await;
     // A warm-up, which fills each tool's discovery cache and the page cache.
     for way in WAYS {
@@ -52,11 +51,6 @@ pub async fn run(rig: &Rig, shape: Shape, targets: [f64; 3], floors: [f64; 2]) {
             helm / own,
             check_target(kubectl / own >= target)
         );
-    }
-    println!();
-    for (step, ((name, _), target)) in STEPS.into_iter().zip(floors).enumerate() {
-        let [_, _, floor, own] = medians(step);
-        at_most(&format!("{}, {name}, against the floor", shape.name), own / floor, "×", target);
     }
 }
 

@@ -116,8 +116,9 @@ async fn poll(landfall: &Landfall, job: &str, stored: &str) {
     }
     let probes = median(probes);
     let polls = median(polls);
-    let what = format!("With {stored}, {polls:.0} polls a second against {probes:.0} of /healthz");
-    at_least(&what, polls / probes, "×", 0.5);
+    let what = format!("Polls with {stored}, against {probes:.0} requests a second to /healthz");
+    // Ten callers at their default limit.
+    at_least(&what, polls, " a second", 5000.0);
 }
 
 pub fn poll_request(path: &str) -> String {

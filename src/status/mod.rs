@@ -13,7 +13,6 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use landfall_core::health::Rules;
-use landfall_core::heavy;
 use landfall_core::job::{
     InventoryEntry, JobId, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseId, ReleaseStatus,
     Status, StatusSummary,
@@ -23,6 +22,7 @@ use landfall_core::memory::Memory;
 use landfall_core::object;
 use landfall_core::plan::drift::Managers;
 use landfall_core::rights::{Grant, Identity};
+use landfall_core::task::run_sized;
 use landfall_core::text::{abridge, one_line};
 use landfall_engine::cluster::{Cluster, Clusters};
 use landfall_store::{self as store, Activity, Store};
@@ -171,7 +171,7 @@ impl Checker {
         view: View<'_>,
     ) -> Result<ReleaseStatus, Error> {
         let size = activity.size;
-        heavy::run(Box::pin(self.look(release, activity, entries, view)), || size).await
+        run_sized(Box::pin(self.look(release, activity, entries, view)), || size).await
     }
 
     async fn look(

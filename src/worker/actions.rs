@@ -108,7 +108,7 @@ impl Actions<'_> {
         add_helm_objects(&mut inventory, &self.past);
         let turn = self.runner.turn_to_plan().await;
         let draft =
-            Planner::new(&self.resolver, spec, &self.past).plan(manifests, inventory, None).await?;
+            Planner::new(&self.resolver, spec, &self.past).plan(manifests, inventory).await?;
         draft.publish(&self.runner.report, StartSpec::default())?;
         self.runner.end_turn_to_plan(turn).await;
         Ok(End::Succeeded)
@@ -117,10 +117,6 @@ impl Actions<'_> {
     async fn roll_out(&self, spec: &RolloutSpec, manifests: Vec<Manifest>) -> Result<End> {
         let Self { runner, job, .. } = *self;
         let planner = Planner::new(&self.resolver, &spec.plan, &self.past);
-        let lists = match job.has_started_writing() || runner.needs_turn_to_plan() {
-            true => None,
-            false => planner.begin_lists(&manifests, runner.allowance.bundle_size()).await?,
-        };
         let revision = self.new_revision(&manifests).await?;
         if spec.rollback_on_failure && !job.has_started_writing() && !self.past.is_imported() {
             runner.warn_if_no_rollback_target().await?;
@@ -133,7 +129,7 @@ impl Actions<'_> {
         let plan = if job.has_started_writing() {
             planner.resume(manifests, inventory).await?
         } else {
-            planner.plan(manifests, inventory, lists).await?.publish(&runner.report, spec.start)?
+            planner.plan(manifests, inventory).await?.publish(&runner.report, spec.start)?
         };
         runner.end_turn_to_plan(turn).await;
         let waiter = self.waiter(&spec.readiness, spec.plan.replace);

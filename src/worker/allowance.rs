@@ -57,7 +57,7 @@ impl Allowance {
 }
 
 impl JobRunner<'_> {
-    pub(super) fn needs_turn_to_plan(&self) -> bool {
+    fn needs_turn_to_plan(&self) -> bool {
         self.worker.memory.jobs.is_oversized(to_plan(self.allowance.bundle_size()))
     }
 

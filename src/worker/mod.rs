@@ -41,11 +41,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use landfall_core::health::Rules;
-use landfall_core::heavy;
 use landfall_core::job::JobId;
 use landfall_core::keyring::Keyring;
 use landfall_core::memory::Memory;
-use landfall_core::task::supervise;
+use landfall_core::task::{run_sized, supervise};
 use landfall_engine::cluster::Clusters;
 use landfall_engine::source::Sources;
 use landfall_engine::{Error, Interrupt};
@@ -216,7 +215,7 @@ impl Worker {
             let job = runner::run(&self, leased, &allowance, interrupt.clone());
             let job = retry::INTERRUPT.scope(interrupt.clone(), job).boxed();
             // The guard is inside, so that it sees every step.
-            heavy::run(lease.guard(job, paused), || allowance.bundle_size()).await
+            run_sized(lease.guard(job, paused), || allowance.bundle_size()).await
         };
         let is_released = AssertUnwindSafe(runner).catch_unwind().await.unwrap_or(false);
         if !is_released && !self.shutdown.is_cancelled() {

@@ -6,7 +6,6 @@ pub mod chart;
 pub mod condition;
 pub mod duration;
 pub mod health;
-pub mod heavy;
 pub mod job;
 pub mod keyring;
 pub mod kinds;

@@ -40,10 +40,6 @@ impl Prefetch {
         Self(Mutex::new(found.collect()))
     }
 
-    pub fn extend(&mut self, other: Self) {
-        self.0.get_mut().extend(other.0.into_inner());
-    }
-
     /// Answers from what has been read once for each object, so that a second read goes to the server.
     pub async fn get(&self, client: &Client, path: &ObjectPath) -> Result<Option<Value>> {
         let listed = self.0.lock().remove(&path.key());

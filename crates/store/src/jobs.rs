@@ -140,15 +140,9 @@ impl Store {
     }
 
     pub async fn job(&self, id: &JobId, scope: &Scope) -> Result<Option<StoredJob>> {
-        let read = async {
-            let mut sql = select(scope);
-            sql.push(" AND id = ").push_bind(id);
-            Ok(self.read_jobs(sql).await?.pop())
-        };
-        match &self.signals.cache {
-            Some(cache) => cache.get(id, scope, read).await,
-            None => read.await,
-        }
+        let mut sql = select(scope);
+        sql.push(" AND id = ").push_bind(id);
+        Ok(self.read_jobs(sql).await?.pop())
     }
 
     /// Newest first, from below the number `before`.

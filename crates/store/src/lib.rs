@@ -7,7 +7,6 @@
 mod admission;
 mod baselines;
 mod bulk;
-mod cache;
 mod children;
 mod chunker;
 mod chunks;

@@ -69,7 +69,7 @@ impl Store {
         db.commit().await?;
         lock.write_owner(&replica);
 
-        let signals = Arc::new(Signals::new(!database.is_shared()));
+        let signals = Arc::new(Signals::default());
         if let Database::Postgres(postgres, _) = &database {
             let postgres = postgres.clone();
             let replica = Arc::clone(&replica);

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::Store;
-use super::cache::JobCache;
 
 /// What a transaction has changed.
 #[derive(Default)]
@@ -20,24 +19,13 @@ pub(super) struct Notifications {
 
 #[derive(Default)]
 pub(super) struct Signals {
-    pub cache: Option<JobCache>,
     jobs: Mutex<HashMap<JobId, watch::Sender<()>>>,
     any_job: watch::Sender<()>,
     work: Notify,
 }
 
 impl Signals {
-    pub fn new(may_cache: bool) -> Self {
-        Self { cache: may_cache.then(JobCache::default), ..Self::default() }
-    }
-
-    /// Comes before a commit, and [`Self::send`] after it.
-    pub fn invalidate(&self, notifications: &Notifications) {
-        self.cache.iter().for_each(|cache| cache.set_changing(&notifications.jobs));
-    }
-
     pub fn send(&self, notifications: &Notifications) {
-        self.invalidate(&Notifications::default());
         let jobs = self.jobs.lock();
         notifications
             .jobs

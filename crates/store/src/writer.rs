@@ -303,7 +303,7 @@ impl Committer {
             )
             .await?;
         }
-        self.signals.invalidate(&notifications);
+
         let outcome = match db.commit().await {
             Ok(()) => {
                 self.idle = Some((db, Instant::now()));

@@ -6,12 +6,11 @@ use std::collections::HashMap;
 
 use landfall_core::object::{Object, json};
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde_json::Value;
 
 use super::ObjectPath;
 
-/// Twice this many are kept at most, in about 17 MB.
+/// Twice this many are kept at most, in about 13 MB.
 const GENERATION: usize = 100_000;
 
 type Digest = [u8; 16];
@@ -23,9 +22,6 @@ pub struct NoOp {
     /// Of all that the outcome of an apply follows from, but for the server's own settings: what is
     /// sent, its manager, and the live object with the owners of its fields.
     pub apply: Digest,
-    /// From [`Self::compared`], once a plan has found it unchanged. While that stays the same, a
-    /// later plan need not look inside the live object.
-    pub compared: Option<Digest>,
 }
 
 impl NoOp {
@@ -35,18 +31,7 @@ impl NoOp {
         let owners = live.items("metadata.managedFields").iter();
         let owners: Vec<&Value> = owners.filter(|entry| entry["subresource"] != "status").collect();
         let apply = json::digest(&(sent, manager, live.uid(), shown, owners));
-        Self { manifest, apply, compared: None }
-    }
-
-    /// Of all that a plan's comparison follows from. `None` if the server numbers no versions.
-    pub fn compared(
-        manifest: Digest,
-        sent: &Value,
-        field_owner: &impl Serialize,
-        live: &Value,
-    ) -> Option<Digest> {
-        let version = live.version()?;
-        Some(json::digest(&(manifest, sent, field_owner, live.uid(), version)))
+        Self { manifest, apply }
     }
 }
 

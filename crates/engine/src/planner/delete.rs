@@ -29,7 +29,7 @@ impl Planner<'_> {
         {
             report.warn(None, "the bundle's delete hooks are not run: a delete runs only those of the stored revision of its `release`");
         }
-        let failures = self.diff_all(&mut plan, &[], None).await?;
+        let failures = self.diff_all(&mut plan, &[]).await?;
         let mut entries = self.entries(&mut plan);
         for (index, failure) in failures {
             entries[index] = refused(

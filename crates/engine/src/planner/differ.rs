@@ -17,7 +17,6 @@ use tokio::sync::Mutex;
 
 use super::dry_run::DryRunResult;
 use super::early_dry_runs::EarlyDryRuns;
-use super::early_lists::EarlyLists;
 use super::entry::digest;
 use super::ownership::check_owner;
 use super::replace::Replacement;
@@ -210,7 +209,7 @@ impl<'a> Differ<'a> {
     }
 
     /// Reads the live objects, and meanwhile dry-runs the first of those that are likely to need it.
-    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>, lists: Option<EarlyLists>) {
+    pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
         steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
         let needs_dry_run = |step: &&Step| {
             self.known_no_op(step).is_none_or(|known| known.manifest != step.manifest_digest)
@@ -220,16 +219,11 @@ impl<'a> Differ<'a> {
         };
         let likely = steps.iter().copied().filter(needs_dry_run);
         let likely: Vec<&Step> = likely.take(self.client.cluster.concurrency()).collect();
-        let lists = lists.filter(EarlyLists::is_fresh);
-        steps.retain(|step| !lists.as_ref().is_some_and(|lists| lists.covers(&step.path)));
         let paths: Vec<ObjectPath> = steps.iter().map(|step| self.served_path(step)).collect();
-        let listed;
-        (listed, self.prefetch, self.early_dry_runs) = tokio::join!(
-            async { lists?.finish().await },
+        (self.prefetch, self.early_dry_runs) = tokio::join!(
             Prefetch::take(self.client, paths.iter().collect()),
             EarlyDryRuns::send(self.client, likely)
         );
-        self.prefetch.extend(listed.unwrap_or_default());
     }
 
     async fn live(&self, step: &Step) -> Result<Option<Value>> {
@@ -262,18 +256,12 @@ impl<'a> Differ<'a> {
         let field_owner = self.field_owner(step, &live).await?;
         let stabilised = self.with_live_values(step, &live, driver, &field_owner);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
-        let known = self.known_no_op(step);
-        let compared = NoOp::compared(step.manifest_digest, desired, &field_owner, &live);
-        if compared.is_some() && compared == known.and_then(|known| known.compared) {
-            return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
-        }
         let mut update = Update::new(&live, desired, field_owner);
         let before = step.shown(&live);
-        let no_op = update.fields_upgrade.is_none().then(|| NoOp {
-            compared,
-            ..NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
+        let no_op = update.fields_upgrade.is_none().then(|| {
+            NoOp::of(step.manifest_digest, desired, &update.field_owner.manager, &live, &before)
         });
-        if let Some((no_op, known)) = no_op.zip(known)
+        if let Some((no_op, known)) = no_op.zip(self.known_no_op(step))
             && no_op.apply == known.apply
         {
             self.client.cluster.no_ops.insert(&step.path, no_op);

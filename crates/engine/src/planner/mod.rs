@@ -7,7 +7,6 @@ mod differ;
 mod draft;
 mod dry_run;
 mod early_dry_runs;
-mod early_lists;
 mod entry;
 mod hooks;
 mod new_pods;
@@ -35,7 +34,6 @@ use landfall_core::plan::BundleDependencies;
 use super::helm_record::warn_of_helm_record;
 use super::{Client, Past, Resolver, Result, waiter};
 use differ::Decision;
-use early_lists::EarlyLists;
 use entry::{Entry, refused};
 use removals::RemovalPlanner;
 use secrets::mask_live_secrets;
@@ -63,17 +61,12 @@ impl<'a> Planner<'a> {
         Self { client: resolver.client.clone(), job: resolver.job, resolver, removals, spec, past }
     }
 
-    pub async fn plan(
-        &self,
-        manifests: Vec<Manifest>,
-        inventory: Inventory,
-        lists: Option<EarlyLists>,
-    ) -> Result<Draft> {
+    pub async fn plan(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Draft> {
         begin_diff(&self.client)?;
         self.client.report.mask_bundle(&manifests);
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
-        let mut failures = self.diff_all(&mut plan, &[], lists).await?;
+        let mut failures = self.diff_all(&mut plan, &[]).await?;
         let removals = self.plan_prune(&plan).await?;
         let mut ownerless = self.refuse_lost_owners(&plan.steps, &removals).await?;
         ownerless.retain(|(index, _)| failures.iter().all(|(failed, _)| failed != index));
@@ -106,7 +99,7 @@ impl<'a> Planner<'a> {
         let earlier = self.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         plan.removals = Removals::of(&earlier);
-        let failures = self.diff_all(&mut plan, &earlier, None).await?;
+        let failures = self.diff_all(&mut plan, &earlier).await?;
         mask_live_secrets(&self.client, &plan, &[]).await?;
         for (index, failure) in failures {
             self.client.report.fail(index, &failure);

@@ -7,7 +7,6 @@ use landfall_core::object;
 use landfall_core::plan::BundleDependencies;
 
 use super::differ::Differ;
-use super::early_lists::EarlyLists;
 use super::{Plan, Planner, Step};
 use crate::Result;
 use crate::drivers::Drivers;
@@ -27,7 +26,6 @@ impl Planner<'_> {
         &self,
         plan: &mut Plan,
         earlier: &[Row],
-        mut lists: Option<EarlyLists>,
     ) -> Result<Vec<(usize, Failure)>> {
         let Plan { steps, dependencies, inventory, .. } = plan;
         let is_open = |index: &usize| {
@@ -55,7 +53,6 @@ impl Planner<'_> {
             inventory.own.values().filter(|entry| self.is_pruned(entry)).map(|entry| &entry.object),
         );
         for round in [Round::Prerequisites, Round::Rest, Round::Restarts] {
-            let lists = lists.take_if(|_| matches!(round, Round::Rest));
             let round = match round {
                 Round::Prerequisites => prerequisites.clone(),
                 Round::Rest => rest.clone(),
@@ -67,7 +64,7 @@ impl Planner<'_> {
             let discovery = self.client.discovery(|_| !redefined).await?;
             let mut differ =
                 Differ::new(self, steps, dependencies, inventory, &fresh, &discovery, &drivers);
-            differ.read_ahead(round.iter().map(|&index| &steps[index]).collect(), lists).await;
+            differ.read_ahead(round.iter().map(|&index| &steps[index]).collect()).await;
             let decisions = self
                 .client
                 .for_each(round.clone(), |index| {
