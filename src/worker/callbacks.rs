@@ -1,4 +1,4 @@
-//! Delivers what the outbox owes. Each receiver has its own loop, so one that is down delays no other.
+//! Sends the callbacks in the outbox. Each receiver has its own loop, so one that is down delays no other.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use landfall_core::job::{Delivery, DeliveryAttempt, DeliveryState};
 use landfall_core::metrics::{self, CallbackOutcome};
 use landfall_core::text::with_causes;
 use landfall_engine::http_client;
-use landfall_store::PendingDelivery;
+use landfall_store::{News, PendingDelivery};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +23,7 @@ const AT_ONCE: u32 = 8;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 
 /// Built on first use, since loading the system's certificates would slow every start.
-pub(super) type Client = OnceCell<reqwest::Client>;
+type Client = OnceCell<reqwest::Client>;
 
 impl Worker {
     pub(super) async fn deliver_callbacks(&self) {
@@ -43,7 +43,7 @@ impl Worker {
         }
     }
 
-    /// What is owed to a receiver that has left the configuration waits for it to come back.
+    /// If the receiver leaves the configuration, its callbacks wait for it to come back.
     async fn deliver_to(&self, name: String, client: &Client) {
         let mut changes = self.store.changes_of_any_job();
         loop {
@@ -65,38 +65,6 @@ impl Worker {
         }
     }
 
-    /// Like [`Self::deliver_to`], for changes in the status of releases.
-    pub(super) async fn deliver_statuses(&self, name: &str, client: &Client) {
-        loop {
-            let webhooks = self.webhooks.borrow().clone();
-            let mut attempts = Vec::new();
-            if let Some(receiver) = webhooks.receivers.get(name) {
-                let public_url = webhooks.public_url.as_deref();
-                let due = self.store.due_status_deliveries(name, AT_ONCE).await.unwrap_or_default();
-                attempts.extend(due.into_iter().map(|mut owed| async move {
-                    let request = receiver.status_request(
-                        &owed.id,
-                        &owed.delivery.event,
-                        &owed.status,
-                        public_url,
-                    );
-                    attempt(receiver, request, &mut owed.delivery, client).await;
-                    if owed.delivery.state != DeliveryState::Delivered {
-                        tracing::warn!(
-                            release = %owed.status.release,
-                            callback = name,
-                            "a callback was not delivered"
-                        );
-                    }
-                    _ = self.retry_store(|| self.store.note_status_attempt(&owed)).await;
-                }));
-            }
-            if join_all(attempts).await.is_empty() {
-                sleep(Duration::from_secs(1)).await;
-            }
-        }
-    }
-
     /// A crash between the request and its record sends it again, under the same id.
     async fn attempt(
         &self,
@@ -105,19 +73,24 @@ impl Worker {
         mut pending: PendingDelivery,
         client: &Client,
     ) {
-        let delivery = &mut pending.delivery;
-        let request = receiver.request(&pending.id, &delivery.event, &pending.event, public_url);
+        let PendingDelivery { id, delivery, news } = &mut pending;
+        let request = match news {
+            News::OfJob(_, event) => receiver.request(id, &delivery.event, event, public_url),
+            News::OfRelease(status) => {
+                receiver.status_request(id, &delivery.event, status, public_url)
+            }
+        };
         attempt(receiver, request, delivery, client).await;
         if delivery.state != DeliveryState::Delivered {
             let status = delivery.attempts.last().and_then(|attempt| attempt.status);
-            tracing::warn!(
-                job_id = %pending.job,
-                callback = delivery.name,
-                status,
-                "a callback was not delivered"
-            );
+            let (job_id, release) = match news {
+                News::OfJob(job, _) => (Some(job.as_str()), None),
+                News::OfRelease(status) => (None, Some(status.release.to_string())),
+            };
+            let callback = &delivery.name;
+            tracing::warn!(job_id, release, callback, status, "a callback was not delivered");
         }
-        _ = self.retry_store(|| self.store.note_attempt(&pending)).await;
+        _ = self.retry_store(|| self.store.note_attempt(pending.clone())).await;
     }
 }
 

@@ -4,17 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
-use landfall_core::job::{Delivery, ObjectStatus, ReleaseId, ReleaseStatus};
+use landfall_core::job::{ObjectStatus, ReleaseId};
 use landfall_core::object::json;
 use landfall_core::task::supervise;
-use landfall_store::{self as store, Checked, Lease, StatusDelivery};
+use landfall_store::{self as store, Checked, Lease, StatusChange};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::Worker;
 use super::announcement::Announced;
-use super::callbacks::Client;
 use crate::status;
 
 /// How often to look for releases that are due, and for a checker that has died.
@@ -53,11 +51,7 @@ impl Worker {
                 lease.guard(checks, drop).await;
             });
         }
-        let client = Client::new();
-        let deliveries = join_all(
-            self.checker.settings.callbacks().map(|name| self.deliver_statuses(name, &client)),
-        );
-        tokio::join!(tasks.join_all(), deliveries);
+        tasks.join_all().await;
     }
 
     async fn check_cluster(&self, cluster: &str, interval: Duration) {
@@ -123,34 +117,14 @@ impl Worker {
             }
         };
         let mut announced: Announced = serde_json::from_str(announced).unwrap_or_default();
-        let mut deliveries = Vec::new();
-        if let Some(event) = announced.update(&status) {
-            tracing::info!(
-                cluster = release.cluster,
-                %release,
-                event,
-                "a release's status has changed"
-            );
+        let change = announced.update(&status).map(|event| {
+            tracing::info!(cluster = release.cluster, %release, event, "a release's status has changed");
             status.resources.retain(ObjectStatus::is_notable);
             status.resources.truncate(MOST_OBJECTS_IN_CALLBACK);
-            deliveries.extend(
-                self.checker.settings.callbacks().map(|name| new_delivery(name, event, &status)),
-            );
-        }
-        Some(Checked {
-            release: status.release,
-            summary: status.summary,
-            announced: json::text(&announced),
-            deliveries,
-        })
-    }
-}
-
-fn new_delivery(receiver: &str, event: &str, status: &ReleaseStatus) -> StatusDelivery {
-    let delivery = Delivery::new(receiver.to_owned(), event.to_owned(), Timestamp::now());
-    StatusDelivery {
-        id: format!("msg_{}", ulid::Ulid::generate()),
-        delivery,
-        status: status.clone(),
+            let receivers = self.checker.settings.callbacks().cloned().collect();
+            StatusChange { event, status: status.clone(), receivers }
+        });
+        let announced = json::text(&announced);
+        Some(Checked { release: status.release, summary: status.summary, announced, change })
     }
 }

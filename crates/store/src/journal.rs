@@ -198,7 +198,7 @@ pub(super) async fn save(tx: &mut Tx, row: &JobRow, events: &[EventRow]) -> sqlx
 /// Queues the callbacks for these events.
 pub(super) async fn announce(tx: &mut Tx, job: &Job, events: &[EventRow]) -> sqlx::Result<()> {
     for event in events {
-        outbox::enqueue(tx, job, event).await?;
+        outbox::add_event(tx, job, event).await?;
     }
     Ok(())
 }

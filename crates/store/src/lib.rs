@@ -46,7 +46,6 @@ mod signals;
 mod sql;
 mod sqlite;
 mod status;
-mod status_outbox;
 mod submit;
 mod upgrade;
 mod writer;
@@ -71,7 +70,7 @@ pub use journal::Next;
 pub use lease::Lease;
 pub use open::Opened;
 pub use open_error::OpenError;
-pub use outbox::PendingDelivery;
+pub use outbox::{News, PendingDelivery};
 pub use pending_inserts::{Idempotency, NewJob};
 pub use postgres::Postgres;
 pub use queue::LeasedJob;
@@ -81,8 +80,7 @@ pub use releases::{ReleaseFilter, ReleaseRecord};
 pub use revisions::{Revision, Snapshot};
 pub use signals::Changes;
 pub use sqlite::Sqlite;
-pub use status::{Activity, Checked};
-pub use status_outbox::StatusDelivery;
+pub use status::{Activity, Checked, StatusChange};
 pub use submit::{Approved, Submitted};
 
 #[derive(Clone)]

@@ -1,70 +1,56 @@
-//! Callbacks that have yet to be delivered. Each is stored in the transaction that stores its event.
+//! Callbacks that have yet to be delivered. Each is stored in the transaction that stores its news.
+//!
+//! Some have a topic: a commit's status, or a release's. Those of one topic are sent in order, and
+//! one that fails is not tried again if a later one is waiting.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use landfall_core::job::{Delivery, DeliveryState, EventBody, Job, JobId, State};
+use landfall_core::job::{Delivery, DeliveryState, EventBody, Job, JobId, ReleaseStatus, State};
 use landfall_core::object::json;
+use sqlx::FromRow;
 
 use super::log::EventRow;
-use super::sql::sql;
+use super::releases::parts;
+use super::sql::{Sql, sql};
 use super::writer::{Tx, TxMode};
 use super::{Result, Store, decode, ms_until};
 
+#[derive(Clone)]
 pub struct PendingDelivery {
     pub id: String,
-    pub job: JobId,
     pub delivery: Delivery,
-    pub event: EventBody,
+    pub news: News,
 }
 
-/// Queues the event for those of the job's callbacks that hear of it.
-pub(super) async fn enqueue(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
-    let &EventRow { seq, state: Some(state), has_commit, .. } = event else { return Ok(()) };
-    let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
-    let mut has_added = false;
-    for (index, name) in
-        job.options.callbacks().iter().collect::<BTreeSet<_>>().into_iter().enumerate()
-    {
-        let status_key = job
-            .commit()
-            .filter(|_| has_commit && job.status_callbacks.contains(name))
-            .map(|commit| format!("{name} {commit} {}", job.status_context()));
-        // A commit's status is set to pending once, as soon as the commit is known.
-        let earlier = sql("SELECT 1 FROM deliveries WHERE job = $1 AND receiver = $2")
-            .bind(&job.id)
-            .bind(name);
-        if !is_news_to_all && (status_key.is_none() || earlier.gives_a_row(&mut *tx).await?) {
-            continue;
-        }
-        if let Some(key) = &status_key {
-            // An earlier one gets one more attempt, and is then superseded.
-            sql("UPDATE deliveries SET due_at = 0 WHERE status_key = $1 AND due_at IS NOT NULL")
-                .bind(key)
-                .run(&mut *tx)
-                .await?;
-        }
-        let delivery = Delivery::new(name.clone(), format!("job.{state}"), Timestamp::now());
-        let id = format!("msg_{}_{seq}_{index}", job.id);
-        let insert = sql(
-            "INSERT INTO deliveries (id, job, seq, receiver, due_at, document, status_key, place) \
-            VALUES ($1, $2, $3, $4, 0, $5, $6, (SELECT coalesce(max(place), 0) + 1 FROM deliveries WHERE status_key = $6))",
-        );
-        let insert =
-            insert.bind(&id).bind(&job.id).bind(seq).bind(name).bind(&json::text(&delivery));
-        insert.bind(status_key.as_deref()).run(&mut *tx).await?;
-        has_added = true;
+#[derive(Clone)]
+pub enum News {
+    OfJob(JobId, Box<EventBody>),
+    OfRelease(Box<ReleaseStatus>),
+}
+
+#[derive(FromRow)]
+struct DeliveryRow {
+    id: String,
+    document: String,
+    job: Option<String>,
+    /// The job's event, or the release's status.
+    news: Option<String>,
+}
+
+impl DeliveryRow {
+    fn parse(&self) -> Result<PendingDelivery> {
+        let news = self.news.as_deref().unwrap_or_default();
+        let news = match &self.job {
+            Some(job) => News::OfJob(job.clone().into(), decode("event", news)?),
+            None => News::OfRelease(decode("status", news)?),
+        };
+        Ok(PendingDelivery {
+            id: self.id.clone(),
+            delivery: decode("delivery", &self.document)?,
+            news,
+        })
     }
-    if has_added { show_on_job(tx, &job.id).await } else { Ok(()) }
-}
-
-async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
-    let query = sql("SELECT document FROM deliveries WHERE job = $1 ORDER BY seq, id").bind(job);
-    let documents: Vec<String> = query.column(&mut *tx).await?;
-    let update = sql("UPDATE jobs SET callbacks = $2 WHERE id = $1").bind(job);
-    update.bind(&format!("[{}]", documents.join(","))).run(&mut *tx).await?;
-    tx.notifications.jobs.push(job.clone());
-    Ok(())
 }
 
 impl Store {
@@ -78,74 +64,143 @@ impl Store {
         let skip_locked = self.readers.dialect().skip_locked();
         let due = format!(
             "SELECT id FROM deliveries d WHERE receiver = $1 AND due_at <= {now} AND holder IS NULL \
-            AND NOT EXISTS (SELECT 1 FROM deliveries earlier WHERE earlier.status_key = d.status_key \
-            AND earlier.place < d.place AND earlier.due_at IS NOT NULL) \
-            ORDER BY due_at, job, seq LIMIT $2"
+             AND NOT EXISTS (SELECT 1 FROM deliveries earlier WHERE earlier.topic = d.topic \
+             AND earlier.place < d.place AND earlier.due_at IS NOT NULL) \
+             ORDER BY due_at, job, seq LIMIT $2"
         );
         if !sql(due.clone()).bind(receiver).bind(most).gives_a_row(&self.readers).await? {
             return Ok(Vec::new());
         }
-        let leased = sql(format!(
-            "UPDATE deliveries SET holder = $3 WHERE id IN ({due} {skip_locked}) RETURNING id, job, document, \
-             (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))"
+        let lease = sql(format!(
+            "UPDATE deliveries SET holder = $3 WHERE id IN ({due} {skip_locked}) \
+             RETURNING id, document, job, coalesce(status, \
+             (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))) AS news"
         ));
-        let leased = leased.bind(receiver).bind(most).bind(&*self.replica);
+        let lease = lease.bind(receiver).bind(most).bind(&*self.replica);
         let leased = self.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 // A delivery may have been added in this very group, with its event yet to be inserted.
                 tx.log.flush(&mut tx.db).await?;
-                leased.all(tx).await
+                lease.all::<DeliveryRow>(tx).await
             })
         });
-        let rows: Vec<(String, String, String, Option<String>)> = leased.await?;
         let mut pending = Vec::new();
-        for (id, job, document, data) in rows {
-            match (decode("delivery", document), decode("event", data.unwrap_or_default())) {
-                (Ok(delivery), Ok(event)) => {
-                    pending.push(PendingDelivery { id, job: job.into(), delivery, event })
-                }
-                _ => {
-                    tracing::error!(
-                        job_id = job,
-                        "a callback is given up, since its record is damaged"
-                    );
-                    let give_up =
-                        sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
-                    self.writer.run(TxMode::SharedLeased, give_up.bind(&id)).await?;
-                }
+        for row in leased.await? {
+            if let Ok(delivery) = row.parse() {
+                pending.push(delivery);
+                continue;
             }
+            tracing::error!(id = row.id, "a callback is given up, since its record is damaged");
+            let give_up = sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
+            self.writer.run(TxMode::SharedLeased, give_up.bind(&row.id)).await?;
         }
         Ok(pending)
     }
 
-    /// Lets go of the delivery too.
-    pub async fn note_attempt(&self, pending: &PendingDelivery) -> Result<()> {
-        let now = self.now_ms();
-        let (id, job, mut delivery) =
-            (pending.id.clone(), pending.job.clone(), pending.delivery.clone());
-        let note = self.writer.write(TxMode::ExclusiveLeased, move |tx| {
-            Box::pin(async move {
-                let later = sql("SELECT 1 FROM deliveries d JOIN deliveries later \
-                    ON later.status_key = d.status_key AND later.place > d.place WHERE d.id = $1");
-                if delivery.state == DeliveryState::Pending
-                    && later.bind(&id).gives_a_row(&mut *tx).await?
-                {
-                    delivery.state = DeliveryState::Superseded;
-                    delivery.next_attempt_at = None;
-                }
-                let update = sql(format!(
-                    "UPDATE deliveries SET holder = NULL, due_at = {now} + $2, \
-                     document = $3 WHERE id = $1"
-                ));
-                update
-                    .bind(&id)
-                    .bind(delivery.next_attempt_at.map(ms_until))
-                    .bind(&json::text(&delivery))
-                    .run(&mut *tx)
-                    .await?;
-                show_on_job(tx, &job).await
-            })
-        });
+    /// Stores what has come of an attempt, and lets go of the delivery.
+    pub async fn note_attempt(&self, pending: PendingDelivery) -> Result<()> {
+        let PendingDelivery { id, delivery, news } = pending;
+        let job = match news {
+            News::OfJob(job, _) => Some(job),
+            News::OfRelease(_) => None,
+        };
+        let note = self
+            .writer
+            .write(TxMode::ExclusiveLeased, |tx| Box::pin(save_attempt(tx, id, delivery, job)));
         note.await
     }
+}
+
+async fn save_attempt(
+    tx: &mut Tx,
+    id: String,
+    mut delivery: Delivery,
+    job: Option<JobId>,
+) -> sqlx::Result<()> {
+    let later = sql("SELECT 1 FROM deliveries d JOIN deliveries later \
+         ON later.topic = d.topic AND later.place > d.place WHERE d.id = $1");
+    if delivery.state == DeliveryState::Pending && later.bind(&id).gives_a_row(&mut *tx).await? {
+        delivery.state = DeliveryState::Superseded;
+        delivery.next_attempt_at = None;
+    }
+    // Only a job shows the deliveries that are over.
+    if job.is_none() && delivery.state != DeliveryState::Pending {
+        return sql("DELETE FROM deliveries WHERE id = $1").bind(&id).run(tx).await;
+    }
+    let now = tx.db.now_ms();
+    let update = sql(format!(
+        "UPDATE deliveries SET holder = NULL, due_at = {now} + $2, document = $3 WHERE id = $1"
+    ));
+    let update = update.bind(&id).bind(delivery.next_attempt_at.map(ms_until));
+    update.bind(&json::text(&delivery)).run(&mut *tx).await?;
+    match job {
+        Some(job) => show_on_job(tx, &job).await,
+        None => Ok(()),
+    }
+}
+
+/// It has the parameters `$1` to `$4`. `values` are for the further `columns`, from `$5` on.
+fn insert(id: &str, delivery: &Delivery, topic: Option<&str>, columns: &str, values: &str) -> Sql {
+    let insert = sql(format!(
+        "INSERT INTO deliveries (id, receiver, due_at, document, topic, place, {columns}) SELECT $1, $2, 0, \
+         $3, $4, (SELECT coalesce(max(place), 0) + 1 FROM deliveries WHERE topic = $4), {values}"
+    ));
+    insert.bind(id).bind(&delivery.name).bind(&json::text(delivery)).bind(topic)
+}
+
+/// Queues the event for those of the job's callbacks that hear of it.
+pub(super) async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
+    let &EventRow { seq, state: Some(state), has_commit, .. } = event else { return Ok(()) };
+    let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
+    let mut has_added = false;
+    for (index, name) in BTreeSet::from_iter(job.options.callbacks()).into_iter().enumerate() {
+        let commit = job.commit().filter(|_| has_commit && job.status_callbacks.contains(name));
+        let topic = commit.map(|commit| format!("{name} {commit} {}", job.status_context()));
+        // A commit's status is set to pending once, as soon as the commit is known.
+        let earlier = sql("SELECT 1 FROM deliveries WHERE job = $1 AND receiver = $2");
+        let earlier = earlier.bind(&job.id).bind(name);
+        if !is_news_to_all && (topic.is_none() || earlier.gives_a_row(&mut *tx).await?) {
+            continue;
+        }
+        if let Some(topic) = &topic {
+            // An earlier one gets one more attempt at once, since this one waits for it.
+            let hurry =
+                sql("UPDATE deliveries SET due_at = 0 WHERE topic = $1 AND due_at IS NOT NULL");
+            hurry.bind(topic).run(&mut *tx).await?;
+        }
+        let delivery = Delivery::new(name.clone(), format!("job.{state}"), Timestamp::now());
+        let id = format!("msg_{}_{seq}_{index}", job.id);
+        let insert = insert(&id, &delivery, topic.as_deref(), "job, seq", "$5, $6");
+        insert.bind(&job.id).bind(seq).run(&mut *tx).await?;
+        has_added = true;
+    }
+    if has_added { show_on_job(tx, &job.id).await } else { Ok(()) }
+}
+
+/// Queues a release's status in place of any earlier one that the receiver has not got.
+pub(super) async fn add_status(
+    tx: &mut Tx,
+    receiver: &str,
+    event: &str,
+    status: &ReleaseStatus,
+) -> sqlx::Result<()> {
+    let release = &status.release;
+    let topic = format!("{receiver} {}/{release}", release.cluster);
+    let withdraw = sql("DELETE FROM deliveries WHERE topic = $1 AND holder IS NULL");
+    withdraw.bind(&topic).run(&mut *tx).await?;
+
+    let id = format!("msg_{}", ulid::Ulid::generate());
+    let delivery = Delivery::new(receiver.to_owned(), event.to_owned(), Timestamp::now());
+    let values = "$5, cluster, namespace, name FROM releases WHERE (cluster, namespace, name) = ($6, $7, $8)";
+    let insert = insert(&id, &delivery, Some(&topic), "status, cluster, namespace, name", values);
+    parts(release).into_iter().fold(insert.bind(&json::text(status)), Sql::bind).run(tx).await
+}
+
+async fn show_on_job(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
+    let query = sql("SELECT document FROM deliveries WHERE job = $1 ORDER BY seq, id").bind(job);
+    let documents: Vec<String> = query.column(&mut *tx).await?;
+    let update = sql("UPDATE jobs SET callbacks = $2 WHERE id = $1").bind(job);
+    update.bind(&format!("[{}]", documents.join(","))).run(&mut *tx).await?;
+    tx.notifications.jobs.push(job.clone());
+    Ok(())
 }

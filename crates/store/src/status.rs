@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use landfall_core::job::{JobId, ReleaseId, StatusSummary};
+use landfall_core::job::{JobId, ReleaseId, ReleaseStatus, StatusSummary};
 use landfall_core::metrics::ReleaseCount;
 use landfall_core::object::json;
 use sqlx::FromRow;
@@ -11,9 +11,8 @@ use sqlx::FromRow;
 use super::bulk::run_with_rows;
 use super::releases::parts;
 use super::sql::{Sql, sql, values};
-use super::status_outbox::{self, StatusDelivery};
 use super::writer::TxMode;
-use super::{Result, Store, decode};
+use super::{Result, Store, decode, outbox};
 
 /// The writing jobs that are running for the release `r`.
 const RUNNING: &str = "FROM queue q CROSS JOIN jobs running WHERE running.id = q.job AND q.writes \
@@ -41,12 +40,21 @@ pub struct Activity {
 }
 
 /// The outcome of one periodic check.
+#[derive(Clone)]
 pub struct Checked {
     pub release: ReleaseId,
     pub summary: StatusSummary,
-    /// What callbacks have been told, once they have had `deliveries`.
+    /// What callbacks have been told, once they have heard of `change`.
     pub announced: String,
-    pub deliveries: Vec<StatusDelivery>,
+    pub change: Option<StatusChange>,
+}
+
+/// News for callbacks.
+#[derive(Clone)]
+pub struct StatusChange {
+    pub event: &'static str,
+    pub status: ReleaseStatus,
+    pub receivers: Vec<String>,
 }
 
 impl Store {
@@ -140,8 +148,11 @@ impl Store {
         let save = self.writer.write(TxMode::SharedLeased, move |tx| {
             Box::pin(async move {
                 run_with_rows(&mut tx.db, &insert, rows, UPDATE).await?;
-                for Checked { release, deliveries, .. } in &checked {
-                    status_outbox::enqueue(tx, release, deliveries).await?;
+                let changes = checked.iter().filter_map(|checked| checked.change.as_ref());
+                for StatusChange { event, status, receivers } in changes {
+                    for receiver in receivers {
+                        outbox::add_status(tx, receiver, event, status).await?;
+                    }
                 }
                 forget.run(tx).await
             })
