@@ -91,7 +91,7 @@ impl FromRequestParts<Arc<App>> for Caller {
 impl Caller {
     /// A job outside the caller's scope does not exist for it.
     pub async fn job(&self, app: &App, id: &JobId) -> Result<StoredJob> {
-        app.store.job(id, &self.0.scope).await?.ok_or_else(|| Problem::no_such("job"))
+        app.store.jobs().get(id, &self.0.scope).await?.ok_or_else(|| Problem::no_such("job"))
     }
 }
 
@@ -115,7 +115,7 @@ impl JobReader {
         if !self.is_acting {
             self.grant.check_read("reading a job")?;
         }
-        app.store.job(id, &self.grant.scope).await?.ok_or_else(|| Problem::no_such("job"))
+        app.store.jobs().get(id, &self.grant.scope).await?.ok_or_else(|| Problem::no_such("job"))
     }
 
     /// Takes one of the places for streams and held polls.

@@ -51,7 +51,7 @@ pub async fn cancel_job(
     }
     let job = job?;
     let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
-    if !app.store.cancel(&id, &why).await? {
+    if !app.store.queue().cancel(&id, &why).await? {
         return Err(Problem::wrong_state(
             caller.job(&app, &id).await?.parse()?,
             "it has already finished",
@@ -85,7 +85,7 @@ pub async fn reject_job(
 
 async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
     let message = format!("cancelled by {}, who rejected the plan", caller.0.caller);
-    if !app.store.reject(&job.id, &Failure::new(ErrorCode::Cancelled, message)).await? {
+    if !app.store.queue().reject(&job.id, &Failure::new(ErrorCode::Cancelled, message)).await? {
         let now = caller.job(app, &job.id).await?.parse()?;
         return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
     }
@@ -128,7 +128,7 @@ pub async fn approve_job(
     } else if let Some(creator) = app.callers.grant(&job.created_by) {
         caller.0.check_approve_job_of(&Grant { actor: job.actor, ..Grant::clone(&creator) })?;
     }
-    match app.store.approve(&id, &caller.0).await? {
+    match app.store.queue().approve(&id, &caller.0).await? {
         Approved::Now(job) => {
             audit::record("approve", &caller.0, &job);
             Ok(document(json::text(&job)))

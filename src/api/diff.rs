@@ -104,7 +104,7 @@ pub async fn get_diff(
     let (mut parts, mut largest) = (VecDeque::new(), 0);
     for (id, group) in jobs {
         parts.extend(group.map(|group| Part::Group(Box::new(group))));
-        for page in app.store.diff_pages(&id, PIECE_BYTES).await? {
+        for page in app.store.jobs().diff_pages(&id, PIECE_BYTES).await? {
             largest = largest.max(page.bytes);
             parts.push_back(Part::Page(id.clone(), page));
         }
@@ -118,13 +118,15 @@ pub async fn get_diff(
 
 async fn check_may_see_plans(app: &App, reader: &JobReader, job: &Job) -> Result<()> {
     let check = async |job: &Job| {
-        let mut resources = app.store.resources_with_diffs(&job.id, i32::MAX as usize).await?;
+        let mut resources =
+            app.store.jobs().resources_with_diffs(&job.id, i32::MAX as usize).await?;
         // The Namespace of `create_namespace` shows only its name.
         resources.retain(|shown| shown.source.is_some() || shown.change != Some(Change::Create));
         let objects = Vec::from_iter(resources.into_iter().map(|shown| shown.object));
         reader.check_may_see(app, job, &objects).await
     };
-    let jobs = if job.is_parent() { app.store.children(&job.id).await? } else { vec![job.clone()] };
+    let jobs =
+        if job.is_parent() { app.store.jobs().children(&job.id).await? } else { vec![job.clone()] };
     try_join_all(Vec::from_iter(jobs.iter().map(check))).await.map(drop)
 }
 
@@ -136,7 +138,7 @@ pub(super) async fn with_changes<T: Send + 'static>(
     mut state: T,
     add: fn(&mut T, &(Resource, Diff)),
 ) -> Result<T> {
-    let changes = app.store.diffs(id, page).await?;
+    let changes = app.store.jobs().diffs(id, page).await?;
     if changes.bytes() != page.bytes {
         return Err(Problem::new(
             Code::NotPlanned,

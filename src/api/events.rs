@@ -99,7 +99,7 @@ impl Tail {
     }
 
     async fn read_page(&mut self) -> Result<()> {
-        let mut events = self.app.store.events(&self.id, self.after, PAGE).await?;
+        let mut events = self.app.store.events().of_job(&self.id, self.after, PAGE).await?;
         // Checked second: a job's scope is stored before any event about its objects.
         let job = self.reader.job(&self.app, &self.id).await?;
         self.is_over = job.is_finished && job.last_event <= self.after;

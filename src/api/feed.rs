@@ -48,6 +48,7 @@ impl Tail {
             let positions = self
                 .app
                 .store
+                .events()
                 .feed_positions()
                 .await
                 .ok()
@@ -55,7 +56,8 @@ impl Tail {
             if self.position < *positions.end() {
                 let page = self.position + 1..=(self.position + PAGE).min(*positions.end());
                 self.position = *page.end();
-                let events = self.app.store.feed(page, &self.filter, &grant.scope).await.ok()?;
+                let events =
+                    self.app.store.events().feed(page, &self.filter, &grant.scope).await.ok()?;
                 if !events.is_empty() {
                     return Some(events.into_iter().map(server_sent).collect());
                 }
@@ -108,7 +110,7 @@ async fn send_feed(
     let after = params.one("after")?;
     params.finish()?;
     let changes = app.store.changes_of_any_job();
-    let positions = app.store.feed_positions().await?;
+    let positions = app.store.events().feed_positions().await?;
     let position = match last_event_id(headers).or(after.as_deref()) {
         None => *positions.end(),
         Some(id) => {

@@ -151,7 +151,7 @@ pub async fn create_freeze(
     let freeze = request.into_freeze(&caller.0)?;
     caller.0.check_freeze_of(&freeze.scope())?;
     check_clusters_exist(&app, &freeze, &caller.0)?;
-    match app.store.add_freeze(&freeze).await? {
+    match app.store.freezes().add(&freeze).await? {
         Frozen::Stored(freeze) => {
             audit::record_freeze("freeze", &caller.0, &freeze);
             Ok((StatusCode::CREATED, Json(*freeze)))
@@ -180,7 +180,7 @@ pub async fn list_freezes(
 ) -> Result<Json<FreezeList>> {
     caller.0.check_list_freezes()?;
     params.finish()?;
-    let freezes = app.store.freezes().await?.into_iter();
+    let freezes = app.store.freezes().all().await?.into_iter();
     Ok(Json(FreezeList {
         items: freezes.filter_map(|freeze| freeze.seen_from(&caller.0.scope)).collect(),
     }))
@@ -200,10 +200,10 @@ pub async fn lift_freeze(
     params.finish()?;
     caller.0.check_freeze()?;
     let is_visible = |freeze: &Freeze| freeze.clone().seen_from(&caller.0.scope).is_some();
-    let found = app.store.freezes().await?.into_iter().find(|freeze| freeze.id == id);
+    let found = app.store.freezes().all().await?.into_iter().find(|freeze| freeze.id == id);
     let freeze = found.filter(is_visible).ok_or_else(|| Problem::no_such("freeze"))?;
     caller.0.check_freeze_of(&freeze.scope())?;
-    if !app.store.lift_freeze(&id).await? {
+    if !app.store.freezes().lift(&id).await? {
         return Err(Problem::no_such("freeze"));
     }
     audit::record_freeze("lift_freeze", &caller.0, &freeze);

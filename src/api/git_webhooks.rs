@@ -151,7 +151,8 @@ async fn answer(app: &AppState, jobs: Vec<JobId>, why_none: &str) -> Result<Resp
     };
     let job = app
         .store
-        .job(id, &Scope::default())
+        .jobs()
+        .get(id, &Scope::default())
         .await?
         .ok_or_else(|| Problem::no_such("job"))?
         .parse()?;

@@ -84,7 +84,7 @@ pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Res
     let limit = params.limit(50)?;
     let cursor = params.cursor()?;
     params.finish()?;
-    let mut jobs = app.store.jobs(&filter, &caller.0.scope, cursor, limit + 1).await?;
+    let mut jobs = app.store.jobs().list(&filter, &caller.0.scope, cursor, limit + 1).await?;
     let next = cut_page(&mut jobs, limit, |last| last.number.to_string());
     let items =
         jobs.into_iter().map(|job| RawValue::from_string(job.document)).collect::<Result<_, _>>();
@@ -184,7 +184,7 @@ pub async fn list_resources(
     let limit = params.limit(1000)?;
     let from = params.cursor()?.unwrap_or(0);
     params.finish()?;
-    let mut items = app.store.resources(&id, from, limit + 1).await?;
+    let mut items = app.store.jobs().resources(&id, from, limit + 1).await?;
     // Checked second: a job's scope is stored before its objects are.
     let job = reader.job(&app, &id).await?;
     let next = cut_page(&mut items, limit, |_| from.saturating_add(limit.into()).to_string());

@@ -69,9 +69,9 @@ pub async fn get_manifests(
         });
     }
 
-    let size = app.store.bundle_size(&id).await?;
+    let size = app.store.bundles().size(&id).await?;
     let mut reservation = app.reserve(&app.memory.transfers, size).await?;
-    let (text, objects) = match app.store.bundle(&id).await? {
+    let (text, objects) = match app.store.bundles().bundle(&id).await? {
         Some(sealed) => {
             let (keyring, turn) = (app.keyring.clone(), app.memory.turn_to_open(size).await);
             let namespace = job.namespace.clone();

@@ -42,10 +42,10 @@ impl PlanGroup {
 /// In the order of the rings. Clusters with no plan are together if they have the same error.
 pub async fn of(app: &App, parent: &JobId) -> Result<Vec<PlanGroup>> {
     let mut groups: Vec<(String, PlanGroup)> = Vec::new();
-    for job in app.store.children(parent).await? {
+    for job in app.store.jobs().children(parent).await? {
         let error = job.error.filter(|_| job.changed.is_none());
         let mut digests = Vec::new();
-        for page in app.store.diff_pages(&job.id, PIECE_BYTES).await? {
+        for page in app.store.jobs().diff_pages(&job.id, PIECE_BYTES).await? {
             let _reservation = app.reserve(&app.memory.transfers, page.bytes).await?;
             digests = with_changes(app, &job.id, &page, digests, |digests, change| {
                 digests.push(render::digest(change))

@@ -21,7 +21,7 @@ pub async fn check_readiness(app: AppState) -> Result<&'static str> {
     if app.shutdown.is_cancelled() {
         return Err(Problem::shutting_down());
     }
-    app.store.probe().await?;
+    app.store.replica().probe().await?;
     Ok("ok\n")
 }
 
@@ -36,9 +36,9 @@ pub async fn get_metrics(app: AppState) -> Result<impl IntoResponse> {
     let clusters = app.clusters.destinations().map(|destination| &destination.cluster);
     metrics::declare(clusters, webhooks.git.keys(), webhooks.receivers.keys());
     probe_clusters(&app).await;
-    let (unfinished, oldest) = app.store.backlog().await?;
+    let (unfinished, oldest) = app.store.queue().backlog().await?;
     if app.checker.settings.interval().is_some() {
-        let counts = app.store.count_statuses().await?;
+        let counts = app.store.statuses().count().await?;
         app.clusters.destinations().for_each(|to| metrics::set_releases(&to.cluster, &counts));
     }
     Ok((

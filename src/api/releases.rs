@@ -54,7 +54,12 @@ impl Release {
         let has_replaced_all = state == job::State::Succeeded && latest.action != Action::Delete;
         if !has_replaced_all && !record.is_deleted {
             images.extend(
-                store.last_deploy(&record.id()).await?.into_iter().flat_map(|job| job.images),
+                store
+                    .jobs()
+                    .last_deploy(&record.id())
+                    .await?
+                    .into_iter()
+                    .flat_map(|job| job.images),
             );
         }
         Ok(Self {
@@ -147,7 +152,8 @@ pub async fn list_releases(
     // The store cannot filter by image, so one page may take several reads.
     let at_once = if image.is_some() { 1000 } else { limit + 1 };
     while items.len() <= limit as usize {
-        let records = app.store.releases(&filter, &caller.0.scope, after.as_ref(), at_once).await?;
+        let records =
+            app.store.releases().list(&filter, &caller.0.scope, after.as_ref(), at_once).await?;
         for record in &records {
             let release = Release::of(record, &app.store).await?;
             if image.as_ref().is_none_or(|pattern| release.has_image(pattern)) {
@@ -184,14 +190,15 @@ pub async fn get_release(
     caller.0.check_read("reading a release")?;
     let limit = params.limit(100)?;
     params.finish()?;
-    let resources = app.store.inventory_entries(&id).await?;
+    let resources = app.store.inventories().entries(&id).await?;
     let record = app
         .store
-        .release(&id, &caller.0.scope)
+        .releases()
+        .get(&id, &caller.0.scope)
         .await?
         .ok_or_else(|| Problem::no_such("release"))?;
     let mut revisions = Vec::new();
-    for job in app.store.revisions(&id, &caller.0.scope, limit).await? {
+    for job in app.store.jobs().of_revisions(&id, &caller.0.scope, limit).await? {
         revisions.extend(Revision::of(job, &app.store).await?);
     }
     let mut release = Release::of(&record, &app.store).await?;
@@ -202,7 +209,7 @@ pub async fn get_release(
 async fn add_statuses(app: &App, releases: &mut [Release]) -> Result<()> {
     if app.checker.settings.interval().is_some() {
         let ids = Vec::from_iter(releases.iter().map(|release| release.id.clone()));
-        let mut statuses = app.store.statuses(&ids).await?;
+        let mut statuses = app.store.statuses().of_releases(&ids).await?;
         releases.iter_mut().for_each(|release| release.status = statuses.remove(&release.id));
     }
     Ok(())

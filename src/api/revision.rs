@@ -56,7 +56,7 @@ impl Revision {
         let Some(revision) = job.revision else { return Ok(None) };
         let mut changes = Vec::new();
         if job.summary.has_changes() {
-            for resource in store.resources_with_diffs(&job.id, MOST_CHANGES).await? {
+            for resource in store.jobs().resources_with_diffs(&job.id, MOST_CHANGES).await? {
                 let change = resource.change.filter(|change| change.writes());
                 changes
                     .extend(change.map(|change| ChangedObject { object: resource.object, change }));

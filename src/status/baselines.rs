@@ -61,11 +61,11 @@ impl Checker {
         mut wanted: HashSet<Key>,
     ) -> Result<HashMap<Key, Manifest>> {
         let mut found = HashMap::new();
-        for revision in self.store.revisions_from(release, u32::MAX).await? {
+        for revision in self.store.releases().revisions_from(release, u32::MAX).await? {
             let applied = self.applied_by(&revision, release).await?;
             for manifest in applied
                 .into_iter()
-                .chain(self.manifests(self.store.leftovers(&revision.job).await?))
+                .chain(self.manifests(self.store.bundles().leftovers(&revision.job).await?))
             {
                 let mut keys = manifest.possible_keys(&release.namespace).into_iter();
                 found.extend(keys.find(|key| wanted.remove(key)).map(|key| (key, manifest)));
@@ -82,9 +82,9 @@ impl Checker {
         if revision.is_delete {
             return Ok(Vec::new());
         }
-        let mut manifests = self.manifests(self.store.bundle(&revision.job).await?);
+        let mut manifests = self.manifests(self.store.bundles().bundle(&revision.job).await?);
         if !revision.has_succeeded {
-            let rows = match self.store.rows(&revision.job, &self.keyring).await {
+            let rows = match self.store.jobs().rows(&revision.job).await {
                 Err(store::Error::Damaged(_)) => Vec::new(),
                 rows => rows?,
             };
@@ -99,7 +99,7 @@ impl Checker {
 
     /// The objects that the release has, but that this revision's bundle has not.
     pub(super) async fn leftovers(&self, job: &JobId, release: &ReleaseId) -> Result<HashSet<Key>> {
-        let manifests = self.manifests(self.store.leftovers(job).await?);
+        let manifests = self.manifests(self.store.bundles().leftovers(job).await?);
         Ok(manifests
             .iter()
             .flat_map(|manifest| manifest.possible_keys(&release.namespace))

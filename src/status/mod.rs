@@ -106,7 +106,7 @@ impl Checker {
         release: &ReleaseId,
         grant: &Grant,
     ) -> Result<ReleaseStatus, Error> {
-        self.store.release(release, &grant.scope).await?.ok_or(Error::NoRelease)?;
+        self.store.releases().get(release, &grant.scope).await?.ok_or(Error::NoRelease)?;
         let size = self.activity(release).await?.size;
         let room = async {
             let turn = match self.turns.get(&release.cluster) {
@@ -151,12 +151,12 @@ impl Checker {
     }
 
     async fn activity(&self, release: &ReleaseId) -> Result<Activity, Error> {
-        self.store.activity(release).await?.ok_or(Error::NoRelease)
+        self.store.releases().activity(release).await?.ok_or(Error::NoRelease)
     }
 
     /// A hook's Secret is read only so that its values are masked.
     async fn entries(&self, release: &ReleaseId) -> Result<Vec<InventoryEntry>, Error> {
-        let mut entries = self.store.inventory_entries(release).await?;
+        let mut entries = self.store.inventories().entries(release).await?;
         entries.retain(|entry| {
             entry.is_owned && (!entry.is_hook || entry.object.group_kind() == object::SECRET)
         });
@@ -197,7 +197,8 @@ impl Checker {
             Ok(subjects) => subjects,
             Err(why) => return Ok(unknown(release, before, &why)),
         };
-        self.add_baselines(release, self.store.baselines(release).await?, &mut subjects).await?;
+        self.add_baselines(release, self.store.baselines().all(release).await?, &mut subjects)
+            .await?;
 
         // A job that has begun or ended meanwhile has written between these reads.
         let after = self.activity(release).await?;
@@ -215,7 +216,7 @@ impl Checker {
                 .flat_map(|subject| &mut subject.drift)
                 .for_each(|found| found.drift.next_deploy = NextDeploy::Keeps);
         }
-        let memos = self.store.memos_of(release).await?;
+        let memos = self.store.memos().of_release(release).await?;
         let (mut summary, resources) =
             present::present(subjects, &memos, after.revision, view.shows_values);
         if after.has_stopped {

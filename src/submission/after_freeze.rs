@@ -30,8 +30,8 @@ impl Submitter {
         if webhooks.git.is_empty() {
             return Ok(());
         }
-        let failed = self.store.targets_with_failed_jobs().await?;
-        let freezes = self.store.freezes_in_force().await?;
+        let failed = self.store.webhooks().targets_with_failed_jobs().await?;
+        let freezes = self.store.freezes().in_force().await?;
         let has_ended = |id: &String| freezes.iter().all(|freeze| freeze.id != *id);
         let mut outcomes = Vec::new();
         for (key, job) in
@@ -63,7 +63,7 @@ impl Submitter {
         }
         let _turn = self.taking_commits.lock().await;
         // A newer push may have come meanwhile.
-        let seen = self.store.seen_commit(&target.key).await?;
+        let seen = self.store.webhooks().seen_commit(&target.key).await?;
         let Some(seen) = seen.filter(|seen| seen.job.as_deref() == Some(frozen.id.as_str())) else {
             return Ok(());
         };
@@ -78,6 +78,7 @@ impl Submitter {
             .await?;
         Ok(self
             .store
+            .webhooks()
             .note_seen_commit(&target.key, &SeenCommit { job: Some(id.to_string()), ..seen })
             .await?)
     }
@@ -88,7 +89,8 @@ impl Submitter {
         for cluster in job.clusters() {
             let record = self
                 .store
-                .release(&ReleaseId { cluster, ..release.clone() }, &Scope::default())
+                .releases()
+                .get(&ReleaseId { cluster, ..release.clone() }, &Scope::default())
                 .await?;
             let latest = record.map(|record| record.latest_job()).transpose()?;
             if latest.is_some_and(|latest| latest.created_at > job.created_at) {

@@ -104,7 +104,7 @@ impl Submitter {
         })?;
         let mut before = Vec::new();
         for target in &webhook.targets {
-            before.push(self.store.seen_commit(&target.key).await?);
+            before.push(self.store.webhooks().seen_commit(&target.key).await?);
         }
         let Some(commit) = self.sources.tip_of(name, branch).await? else { return Ok(Vec::new()) };
         let push = Push { reference: branch.to_owned(), commit, actor };
@@ -146,11 +146,11 @@ impl Submitter {
         occasion: Occasion,
     ) -> Result<Option<JobId>> {
         let (key, tip) = (&offer.target.key, &offer.push.commit);
-        if self.store.seen_commit(key).await? != seen {
+        if self.store.webhooks().seen_commit(key).await? != seen {
             // A webhook has come in between, and knows better.
             return Ok(None);
         }
-        let head = self.store.webhook_head(key).await?;
+        let head = self.store.webhooks().head(key).await?;
         let is_known = match &seen {
             _ if head.as_ref().is_some_and(|head| head.id == *tip) => true,
             Some(seen) => {
@@ -177,7 +177,7 @@ impl Submitter {
         }
         now_seen.is_caught_up |= made.is_some();
         if Some(&now_seen) != seen.as_ref() {
-            self.store.note_seen_commit(key, &now_seen).await?;
+            self.store.webhooks().note_seen_commit(key, &now_seen).await?;
         }
         if seen.is_none() && made.is_none() {
             tracing::info!(
@@ -205,13 +205,15 @@ impl Submitter {
         else {
             return Ok(false);
         };
-        let Some(last) = self.store.revisions_from(&release, u32::MAX).await?.into_iter().next()
+        let Some(last) =
+            self.store.releases().revisions_from(&release, u32::MAX).await?.into_iter().next()
         else {
             return Ok(false);
         };
         let job = self
             .store
-            .job(&last.job, &Scope::default())
+            .jobs()
+            .get(&last.job, &Scope::default())
             .await?
             .and_then(|stored| stored.parse().ok());
         Ok(job.is_some_and(|job| job.action == Action::Rollback))

@@ -22,11 +22,11 @@ impl Submitter {
     }
 
     async fn submit_due_deletes(&self) -> Result<()> {
-        let due = self.store.expired_releases().await?;
+        let due = self.store.expiries().due().await?;
         if due.is_empty() {
             return Ok(());
         }
-        let freezes = self.store.freezes_in_force().await?;
+        let freezes = self.store.freezes().in_force().await?;
         for expired in due {
             let ReleaseId { cluster, namespace, name } = &expired.id();
             let place = Place { cluster, namespace: Some(namespace), release: Some(name) };
@@ -41,7 +41,7 @@ impl Submitter {
                     "cannot delete the expired release: {error}"
                 );
             }
-            self.store.postpone_expiry(&expired).await?;
+            self.store.expiries().postpone(&expired).await?;
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Submitter {
         if job.action != Action::Wait
             && let Some(release) = job.release_id()
         {
-            let all = self.store.namespaces_of(&release).await?.into_iter();
+            let all = self.store.inventories().namespaces(&release).await?.into_iter();
             namespaces.extend(
                 all.filter(|name| grant.scope.has_namespace((!name.is_empty()).then_some(name))),
             );
@@ -201,7 +201,7 @@ impl Submitter {
     pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<Enqueued> {
         let _turn = new.turn.take();
         if new.job.options.override_freeze.is_some() {
-            let in_force = self.store.freezes_in_force().await?.into_iter();
+            let in_force = self.store.freezes().in_force().await?.into_iter();
             let visible = in_force.filter_map(|freeze| freeze.seen_from(&grant.scope));
             new.job.overridden_freezes = visible.map(|freeze| freeze.id).collect();
         }
@@ -218,7 +218,7 @@ impl Submitter {
         self.add_namespaces_of_release(grant, &mut new).await?;
 
         let most = self.most_unfinished_jobs;
-        match self.store.submit(new, most, self.callers.share_of(most)).await? {
+        match self.store.queue().submit(new, most, self.callers.share_of(most)).await? {
             Submitted::Created => {
                 audit::record("submit", grant, &job);
                 Ok(Enqueued::New(Box::new(job)))

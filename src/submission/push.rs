@@ -90,7 +90,7 @@ impl Submitter {
 
     async fn offer_push(&self, offer: &Offer<'_>, delivery: &[u8]) -> Result<Option<JobId>> {
         let key = &offer.target.key;
-        if let Some(seen) = self.store.seen_commit(key).await? {
+        if let Some(seen) = self.store.webhooks().seen_commit(key).await? {
             let own_job =
                 self.last_job(&seen).await?.filter(|job| job.commit() == Some(&offer.push.commit));
             let is_late = !offer.target.paths.is_empty()
@@ -102,7 +102,7 @@ impl Submitter {
             }
             // A job that has yet to fetch finds its commit gone if this push was forced.
             if offer.leaves_paths_as(&seen) && self.unfetched_job(key, &seen).await?.is_none() {
-                self.store.note_seen_commit(key, &offer.as_seen(seen.job)).await?;
+                self.store.webhooks().note_seen_commit(key, &offer.as_seen(seen.job)).await?;
                 return Ok(None);
             }
         }
@@ -110,7 +110,10 @@ impl Submitter {
         let id = self.submit_commit(offer, delivery).await?;
         // Unread, it could be an old commit, which must not take the place of a newer one.
         if offer.target.paths.is_empty() || offer.tree.is_some() {
-            self.store.note_seen_commit(key, &offer.as_seen(Some(id.to_string()))).await?;
+            self.store
+                .webhooks()
+                .note_seen_commit(key, &offer.as_seen(Some(id.to_string())))
+                .await?;
         }
         Ok(Some(id))
     }
@@ -121,7 +124,7 @@ impl Submitter {
         target: &str,
         seen: &SeenCommit,
     ) -> Result<Option<Job>> {
-        let head = self.store.webhook_head(target).await?.map(|head| head.id);
+        let head = self.store.webhooks().head(target).await?.map(|head| head.id);
         let has_lost_its_commit = |job: &Job| {
             job.phase() == Some(Phase::Fetch)
                 && job.error.as_ref().is_some_and(|error| {
@@ -136,7 +139,8 @@ impl Submitter {
         let Some(id) = seen.job.clone() else { return Ok(None) };
         Ok(self
             .store
-            .job(&id.into(), &Scope::default())
+            .jobs()
+            .get(&id.into(), &Scope::default())
             .await?
             .and_then(|stored| stored.parse().ok()))
     }

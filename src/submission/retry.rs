@@ -34,7 +34,7 @@ impl Submitter {
         // An override was for that job, and for the freezes of its time.
         options.override_freeze = None;
         if let Some(id) = earlier.parent.clone() {
-            let parent = self.store.job(&id, &Scope::default()).await?;
+            let parent = self.store.jobs().get(&id, &Scope::default()).await?;
             let parent = parent.map(|stored| stored.parse()).transpose()?;
             if earlier.action.writes() && !has_had_its_turn(&earlier, parent.as_ref()) {
                 return Err(Error::NeverStarted(Box::new(earlier), id));
@@ -58,15 +58,15 @@ impl Submitter {
         if !earlier.state().is_finished() {
             return Err(Error::Unfinished(Box::new(earlier)));
         }
-        if let Some(server) = self.store.server_of(&earlier.id).await? {
+        if let Some(server) = self.store.jobs().server_of(&earlier.id).await? {
             new.server = server;
         }
         // A rollback reads its revision again.
         if earlier.action != Action::Rollback {
             self.copy_bundle(&earlier, &mut new).await?;
-            new.input = self.store.input(&earlier.id).await?;
+            new.input = self.store.bundles().input(&earlier.id).await?;
             if let (None, Some(parent)) = (&new.input, &earlier.parent) {
-                new.input = self.store.input(parent).await?;
+                new.input = self.store.bundles().input(parent).await?;
             }
             new.job.origin.clone_from(&earlier.origin);
             // Its manifests are those of the earlier pipeline, whatever commit this one runs for.
@@ -95,9 +95,9 @@ impl Submitter {
         earlier: &JobId,
         children: &mut [NewJob],
     ) -> Result<()> {
-        for earlier in self.store.children(earlier).await? {
+        for earlier in self.store.jobs().children(earlier).await? {
             if let Some(new) = children.iter_mut().find(|new| new.job.cluster == earlier.cluster) {
-                if let Some(server) = self.store.server_of(&earlier.id).await? {
+                if let Some(server) = self.store.jobs().server_of(&earlier.id).await? {
                     new.server = server;
                 }
                 new.job.restores_revision = earlier.restores_revision;
@@ -108,8 +108,8 @@ impl Submitter {
     }
 
     async fn copy_bundle(&self, earlier: &Job, new: &mut NewJob) -> Result<()> {
-        let _turn = self.memory.turn_to_open(self.store.bundle_size(&earlier.id).await?).await;
-        let Some(sealed) = self.store.bundle(&earlier.id).await? else {
+        let _turn = self.memory.turn_to_open(self.store.bundles().size(&earlier.id).await?).await;
+        let Some(sealed) = self.store.bundles().bundle(&earlier.id).await? else {
             return if earlier.needs_bundle() { Err(Error::BundleGone) } else { Ok(()) };
         };
         new.bundle = Some(sealed.clone());

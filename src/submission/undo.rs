@@ -54,7 +54,8 @@ impl Submitter {
         grant: &Grant,
         mut options: Options,
     ) -> Result<(NewJob, Option<Undone>)> {
-        let job = self.store.job(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
+        let job =
+            self.store.jobs().get(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
         check_fits(&job, &options)?;
         options.release.clone_from(&job.release);
         options.namespace = Some(job.namespace.clone());
@@ -69,7 +70,7 @@ impl Submitter {
         } else {
             self.new_job(grant, Options { cluster: Some(job.cluster.clone()), ..options })?
         };
-        let writers = self.store.job_and_children(id).await?.into_iter();
+        let writers = self.store.jobs().with_children(id).await?.into_iter();
         let clusters = writers.filter(has_changed_its_release).map(|job| job.cluster).collect();
         Ok((new, Some(Undone { id: job.id, clusters })))
     }
@@ -94,14 +95,16 @@ impl Submitter {
     async fn last_change_of(&self, release: &ReleaseId) -> Result<Option<(i64, Job)>> {
         let mut newest = u32::MAX;
         loop {
-            let page = self.store.revisions_from(release, newest).await?;
+            let page = self.store.releases().revisions_from(release, newest).await?;
             let Some(oldest) = page.last() else { return Ok(None) };
             newest = oldest.number.saturating_sub(1);
             for revision in page {
                 if revision.is_delete {
                     return Ok(None);
                 }
-                if let Some(stored) = self.store.job(&revision.job, &Scope::default()).await? {
+                if let Some(stored) =
+                    self.store.jobs().get(&revision.job, &Scope::default()).await?
+                {
                     let job = stored.parse()?;
                     if has_changed_its_release(&job) && job.rolls_back.is_none() {
                         return Ok(Some((stored.number, job)));
@@ -118,14 +121,16 @@ impl Submitter {
         new: &NewJob,
         grant: &Grant,
     ) -> Result<()> {
-        let Some(stored) = self.store.job(undone, &Scope::default()).await? else { return Ok(()) };
+        let Some(stored) = self.store.jobs().get(undone, &Scope::default()).await? else {
+            return Ok(());
+        };
         let job = stored.parse()?;
         if stored.is_finished || job.revision.is_some() {
             return Ok(());
         }
         // A request that is sent again finds its own rollback.
         if let Some(Idempotency { key, .. }) = &new.idempotency
-            && self.store.is_key_used(&grant.caller, key).await?
+            && self.store.jobs().is_key_used(&grant.caller, key).await?
         {
             return Ok(());
         }

@@ -245,7 +245,7 @@ impl Actions<'_> {
         }
         let why =
             Failure::new(ErrorCode::Superseded, format!("cancelled: superseded by job {}", job.id));
-        worker.retry_store(|| worker.store.cancel_older_jobs(&job.id, &why)).await?;
+        worker.retry_store(|| worker.store.queue().cancel_older_jobs(&job.id, &why)).await?;
         // They may write once more as they stop, so the plan is made again after them.
         Ok(Some(End::Requeued("superseding the release's older jobs")))
     }
@@ -262,7 +262,9 @@ impl Actions<'_> {
         let snapshot =
             History { worker, job: self.job, release: &release }.snapshot(plan, contents).await?;
         let number = worker
-            .retry_store(|| worker.store.begin_revision(self.job, &release, server, &snapshot))
+            .retry_store(|| {
+                worker.store.releases().begin_revision(self.job, &release, server, &snapshot)
+            })
             .await?;
         report.update_job(|job| job.revision = Some(number));
         Ok(())
@@ -280,13 +282,17 @@ impl Actions<'_> {
         let is_own = |key: &Key| inventory.own.contains_key(key);
         let memos = match self.job.release_id() {
             Some(release) if self.keys.iter().all(is_own) => {
-                worker.retry_store(|| worker.store.memos_of(&release)).await?
+                worker.retry_store(|| worker.store.memos().of_release(&release)).await?
             }
             _ => {
                 let keys = self.keys.iter().chain(inventory.own.keys());
                 let namespaces = keys.map(Key::namespace).chain([self.job.namespace.as_str()]);
                 let namespaces = Vec::from_iter(BTreeSet::from_iter(namespaces));
-                worker.retry_store(|| worker.store.memos_in(&self.job.cluster, &namespaces)).await?
+                worker
+                    .retry_store(|| {
+                        worker.store.memos().in_namespaces(&self.job.cluster, &namespaces)
+                    })
+                    .await?
             }
         };
         report.recall(memos);

@@ -83,8 +83,9 @@ impl JobRunner<'_> {
         if !self.is_prepared(&bundle) {
             // Its objects are not known yet, so it can only queue by release.
             if waits_its_turn {
-                let admission =
-                    worker.retry_store(|| worker.store.check_release_is_free(&job.id)).await?;
+                let admission = worker
+                    .retry_store(|| worker.store.locks().check_release_is_free(&job.id))
+                    .await?;
                 if let Some(end) = self.end_unless_admitted(admission) {
                     return Ok(ControlFlow::Break(end));
                 }
@@ -103,7 +104,7 @@ impl JobRunner<'_> {
         let keys = Arc::new(self.with_inventory_keys(named, resolver.grant).await?);
         if job.action != Action::Diff {
             let admission = worker
-                .retry_store(|| worker.store.try_lock_objects(&job.id, Arc::clone(&keys)))
+                .retry_store(|| worker.store.locks().try_lock_objects(&job.id, Arc::clone(&keys)))
                 .await?;
             if waits_its_turn && let Some(end) = self.end_unless_admitted(admission) {
                 return Ok(ControlFlow::Break(end));
@@ -154,9 +155,10 @@ impl JobRunner<'_> {
         if job.has_started_writing() {
             return Ok(false);
         }
-        let older_jobs = worker.retry_store(|| worker.store.older_jobs(&job.id)).await?;
+        let older_jobs = worker.retry_store(|| worker.store.queue().older_jobs(&job.id)).await?;
         for older_job in &older_jobs {
-            let visible = worker.retry_store(|| worker.store.job(older_job, &grant.scope)).await?;
+            let visible =
+                worker.retry_store(|| worker.store.jobs().get(older_job, &grant.scope)).await?;
             visible.ok_or_else(Forbidden::supersedes_outside_scope)?;
         }
         Ok(!older_jobs.is_empty())
@@ -172,10 +174,11 @@ impl JobRunner<'_> {
             && let Some(release) = job.release_id()
         {
             // Even a job that leaves the release's objects alone names them in a warning.
-            of_release = worker.retry_store(|| worker.store.namespaces_of(&release)).await?;
+            of_release =
+                worker.retry_store(|| worker.store.inventories().namespaces(&release)).await?;
             grant.check_release(&release.to_string(), of_release.iter().map(String::as_str))?;
             if job.may_remove() {
-                let read = || worker.store.inventory_entries(&release);
+                let read = || worker.store.inventories().entries(&release);
                 keys.extend(worker.retry_store(read).await?.iter().map(|entry| entry.object.key()));
             }
         }
@@ -186,7 +189,7 @@ impl JobRunner<'_> {
             .map(|key| if is_limited && key.is_namespace() { &key.name } else { key.namespace() })
             .chain(of_release.iter().map(String::as_str))
             .collect();
-        worker.retry_store(|| worker.store.note_namespaces(job, &namespaces)).await?;
+        worker.retry_store(|| worker.store.journal().note_namespaces(job, &namespaces)).await?;
         Ok(keys)
     }
 }

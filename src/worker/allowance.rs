@@ -108,7 +108,7 @@ impl Worker {
             bytes = to_plan(size),
             "the job waits for room within `limits.memory_bytes`"
         );
-        self.retry_store(|| self.store.stop_clock(&job.id)).await?;
+        self.retry_store(|| self.store.leased_jobs().stop_clock(&job.id)).await?;
         if job.started_at.is_none() {
             let report = Report::new(job.clone(), Vec::new());
             report.announce(WAITING_FOR_MEMORY);
@@ -127,7 +127,7 @@ impl Worker {
             reservation = budget.reserve(to_plan(size)) => reservation,
             never = Box::pin(listing) => never,
         };
-        self.retry_store(|| self.store.start_clock(&job.id)).await?;
+        self.retry_store(|| self.store.leased_jobs().start_clock(&job.id)).await?;
         Ok(Allowance::new(reservation, size))
     }
 
@@ -140,7 +140,7 @@ impl Worker {
             return Ok(());
         }
         let turn = self.memory.turn_for_large_work().await;
-        let sealed = self.retry_store(|| self.store.bundle(&job.id)).await?;
+        let sealed = self.retry_store(|| self.store.bundles().bundle(&job.id)).await?;
         let listed = block_in_place(|| {
             let bundle = sealed
                 .map_or(Ok(Vec::new().into()), |sealed| {
@@ -158,10 +158,10 @@ impl Worker {
             && let Some(release) = job.release_id()
         {
             let inventory_entries =
-                self.retry_store(|| self.store.inventory_entries(&release)).await?;
+                self.retry_store(|| self.store.inventories().entries(&release)).await?;
             keys.extend(inventory_entries.iter().map(|entry| entry.object.key()));
         }
         let keys = Arc::new(keys);
-        self.retry_store(|| self.store.list_objects(&job.id, Arc::clone(&keys))).await
+        self.retry_store(|| self.store.locks().list_objects(&job.id, Arc::clone(&keys))).await
     }
 }

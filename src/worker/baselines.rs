@@ -13,7 +13,7 @@ impl Worker {
     /// For [`landfall_core::job::Inventory::stamps`].
     pub(super) async fn stamps(&self, job: &Job) -> Result<HashMap<Key, String>> {
         let Some(release) = job.release_id() else { return Ok(HashMap::new()) };
-        self.retry_store(|| self.store.stamps(&release, &self.keyring)).await
+        self.retry_store(|| self.store.baselines().stamps(&release)).await
     }
 
     pub(super) async fn seal_baselines(
@@ -26,7 +26,8 @@ impl Worker {
         };
         let shared = answers.iter().filter(|(_, answer)| answer.needs_previous());
         let shared: Vec<&Key> = shared.map(|(key, _)| key).collect();
-        let mut previous = self.retry_store(|| self.store.baselines_of(&release, &shared)).await?;
+        let mut previous =
+            self.retry_store(|| self.store.baselines().of_objects(&release, &shared)).await?;
         let seal = |(key, answer)| {
             let previous = previous.remove(&key);
             NewBaseline::seal(&self.keyring, key, answer, previous)

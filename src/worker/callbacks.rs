@@ -50,7 +50,7 @@ impl Worker {
             let webhooks = self.webhooks.borrow().clone();
             let mut attempts = Vec::new();
             if let Some(receiver) = webhooks.receivers.get(&name) {
-                let due = self.store.lease_due_deliveries(&name, AT_ONCE).await.unwrap_or_default();
+                let due = self.store.outbox().lease_due(&name, AT_ONCE).await.unwrap_or_default();
                 attempts.extend(due.into_iter().map(|pending| {
                     self.attempt(receiver, webhooks.public_url.as_deref(), pending, client)
                 }));
@@ -90,7 +90,7 @@ impl Worker {
             let callback = &delivery.name;
             tracing::warn!(job_id, release, callback, status, "a callback was not delivered");
         }
-        _ = self.retry_store(|| self.store.note_attempt(pending.clone())).await;
+        _ = self.retry_store(|| self.store.outbox().note_attempt(pending.clone())).await;
     }
 }
 

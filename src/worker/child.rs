@@ -41,8 +41,10 @@ impl JobRunner<'_> {
     ) -> Result<()> {
         let Some(release) = self.job.release_id() else { return Ok(()) };
         let everything = Scope::default();
-        let record =
-            self.worker.retry_store(|| self.worker.store.release(&release, &everything)).await?;
+        let record = self
+            .worker
+            .retry_store(|| self.worker.store.releases().get(&release, &everything))
+            .await?;
         let Some(mut latest) = record.and_then(|record| record.latest_job().ok()) else {
             return Ok(());
         };

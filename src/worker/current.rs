@@ -56,7 +56,7 @@ impl JobRunner<'_> {
         let history = self.history(release);
         let mut walk = history.walk(u32::MAX);
         while let Some(later) = walk.next().await?.filter(|later| later.number > number) {
-            let rows = worker.retry_store(|| worker.store.rows(&later.job, &worker.keyring)).await;
+            let rows = worker.retry_store(|| worker.store.jobs().rows(&later.job)).await;
             if if_readable(rows)?.iter().any(has_written) {
                 return Ok(Some(later));
             }

@@ -50,7 +50,8 @@ impl JobRunner<'_> {
         if self.job.action == Action::Rollback {
             return Ok(Vec::new());
         }
-        let mut freezes = self.worker.retry_store(|| self.worker.store.freezes_in_force()).await?;
+        let mut freezes =
+            self.worker.retry_store(|| self.worker.store.freezes().in_force()).await?;
         if !freezes.is_empty() {
             self.report.rows(|rows| {
                 let places = places(&self.job, rows);

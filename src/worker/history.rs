@@ -24,7 +24,7 @@ pub(super) struct Walk<'a> {
 impl Walk<'_> {
     pub async fn next(&mut self) -> Result<Option<Revision>> {
         if self.page.is_empty() && self.newest > 0 {
-            let read = || self.worker.store.revisions_from(self.release, self.newest);
+            let read = || self.worker.store.releases().revisions_from(self.release, self.newest);
             self.page = self.worker.retry_store(read).await?.into();
             self.newest = self.page.back().map_or(0, |last| last.number.saturating_sub(1));
         }
@@ -204,8 +204,10 @@ impl History<'_> {
             return self.stored_leftovers(revision).await;
         }
         // None were stored, so what is still in the inventory from then has to do.
-        let inventory_entries =
-            self.worker.retry_store(|| self.worker.store.inventory_entries(self.release)).await?;
+        let inventory_entries = self
+            .worker
+            .retry_store(|| self.worker.store.inventories().entries(self.release))
+            .await?;
         let older = inventory_entries.iter().filter(|entry| entry.since_revision < revision.number);
         let mut wanted: HashSet<Key> = older.map(|entry| entry.object.key()).collect();
         for manifest in bundle {
@@ -215,7 +217,8 @@ impl History<'_> {
     }
 
     async fn stored_leftovers(&self, revision: &Revision) -> Result<Vec<Manifest>> {
-        let stored = self.worker.unsealed(|| self.worker.store.leftovers(&revision.job)).await?;
+        let stored =
+            self.worker.unsealed(|| self.worker.store.bundles().leftovers(&revision.job)).await?;
         Ok(stored
             .and_then(Bundle::into_objects)
             .map(|objects| objects.manifests)
@@ -252,10 +255,8 @@ impl History<'_> {
         // Some will be kept apart from the Secrets whose values they have.
         block_in_place(|| redact::note_secrets(&mut manifests));
         if !revision.has_succeeded {
-            let rows = self
-                .worker
-                .retry_store(|| self.worker.store.rows(&revision.job, &self.worker.keyring))
-                .await?;
+            let rows =
+                self.worker.retry_store(|| self.worker.store.jobs().rows(&revision.job)).await?;
             let reached = rows.iter().filter(|row| row.has_reached_cluster());
             let mut keys = reached.map(|row| row.resource.object.key()).collect();
             manifests.retain(|manifest| take_key(&mut keys, manifest, self.job));

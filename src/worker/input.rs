@@ -57,11 +57,11 @@ impl JobRunner<'_> {
         let store = &self.worker.store;
         // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
         let (archive, commit) = loop {
-            let last = self.worker.retry_store(|| store.webhook_head(target)).await?;
+            let last = self.worker.retry_store(|| store.webhooks().head(target)).await?;
             let (archive, commit) = renderer.fetch_push(checkout, last.as_ref(), &input).await?;
             if self
                 .worker
-                .retry_store(|| store.move_webhook_head(target, last.as_ref(), &commit))
+                .retry_store(|| store.webhooks().move_head(target, last.as_ref(), &commit))
                 .await?
             {
                 break (archive, commit);
@@ -76,7 +76,9 @@ impl JobRunner<'_> {
 
     pub(super) async fn store_input(&self, input: &Input) -> Result<()> {
         let sealed = self.worker.seal(input);
-        self.worker.retry_store(|| self.worker.store.replace_input(&self.job.id, &sealed)).await
+        self.worker
+            .retry_store(|| self.worker.store.bundles().replace_input(&self.job.id, &sealed))
+            .await
     }
 
     async fn on_top_of_earlier(

@@ -70,15 +70,18 @@ impl<'a> Journal<'a> {
         progress.events.iter().for_each(|event| self.observe(event));
         let job = &progress.job;
         if self.crashed_at.take_if(|then| *then != (job.phase(), job.summary)).is_some() {
-            self.worker.retry_store(|| self.worker.store.forget_crashes(&job.id)).await?;
+            self.worker
+                .retry_store(|| self.worker.store.leased_jobs().forget_crashes(&job.id))
+                .await?;
         }
         let entry = Arc::new(
             self.worker
                 .store
-                .prepare(&self.worker.keyring, progress, self.last_event, next)
+                .journal()
+                .prepare(progress, self.last_event, next)
                 .with_baselines(baselines),
         );
-        self.worker.retry_store(|| self.worker.store.record(Arc::clone(&entry))).await?;
+        self.worker.retry_store(|| self.worker.store.journal().record(Arc::clone(&entry))).await?;
         self.last_event = entry.last_event();
         self.report.confirm(receipt);
         Ok(self.last_event)

@@ -105,22 +105,22 @@ impl Worker {
     pub async fn run(self) -> Result<(), ShutOut> {
         let worker = Arc::new(self);
         loop {
-            let lease = worker.store.lease();
+            let lease = worker.store.replica().lease();
             let mut running = Running::default();
             tokio::select! {
                 () = lease.guard(worker.work(&lease, &mut running), drop) => {
                     // If this fails, the lease runs out by itself.
-                    _ = worker.store.leave().await;
+                    _ = worker.store.replica().leave().await;
                     return Ok(());
                 }
-                () = worker.store.keep(&lease) => {}
+                () = worker.store.replica().keep(&lease) => {}
             }
             tracing::warn!(
                 jobs = running.tasks.len(),
                 "the lease is lost, and other replicas have its jobs"
             );
             running.tasks.shutdown().await;
-            match worker.retry_store(|| worker.store.rejoin(&worker.keyring)).await {
+            match worker.retry_store(|| worker.store.replica().rejoin()).await {
                 Ok(true) => {}
                 Ok(false) => return Err(ShutOut::KeyRotated),
                 Err(Error::Shutdown) => return Ok(()),
@@ -178,11 +178,11 @@ impl Worker {
         running: &mut Running,
         at_once: u32,
     ) -> Result<bool, store::Error> {
-        for (cancelled, why) in self.store.cancellations().await? {
+        for (cancelled, why) in self.store.leased_jobs().cancellations().await? {
             let interrupts = running.interrupts.values().filter(|(job, _)| *job == cancelled);
             interrupts.for_each(|(_, interrupt)| interrupt.cancel(why.clone()));
         }
-        let leased_jobs = self.store.lease_due_jobs(at_once).await?;
+        let leased_jobs = self.store.leased_jobs().take_due(at_once).await?;
         let has_more = leased_jobs.len() == at_once as usize;
         for leased in leased_jobs {
             let id = leased.id.clone();
@@ -219,7 +219,7 @@ impl Worker {
         };
         let is_released = AssertUnwindSafe(runner).catch_unwind().await.unwrap_or(false);
         if !is_released && !self.shutdown.is_cancelled() {
-            _ = self.retry_store(|| self.store.requeue_after_a_minute(&id)).await;
+            _ = self.retry_store(|| self.store.leased_jobs().requeue_after_a_minute(&id)).await;
         }
     }
 }

@@ -110,7 +110,7 @@ impl JobRunner<'_> {
 
     pub(super) async fn advance_rings(&self) -> Result<End> {
         let Self { worker, job, report, .. } = self;
-        worker.retry_store(|| worker.store.listen_to_children(&job.id)).await?;
+        worker.retry_store(|| worker.store.locks().listen_to_children(&job.id)).await?;
         self.check_not_cancelled()?;
         let children = self.read_children().await?;
         if report.lifecycle() == Lifecycle::AwaitingChildren(Children::Plans)
@@ -153,7 +153,8 @@ impl JobRunner<'_> {
 
     /// Brings the parent's list of them up to date.
     async fn read_children(&self) -> Result<Vec<Job>> {
-        let children = self.worker.retry_store(|| self.worker.store.children(&self.job.id)).await?;
+        let children =
+            self.worker.retry_store(|| self.worker.store.jobs().children(&self.job.id)).await?;
         let stored = BTreeSet::from_iter(children.iter().map(|child| child.id.as_str()));
         if let Some(lost) =
             self.job.children.iter().find(|child| !stored.contains(child.id.as_str()))
@@ -187,9 +188,11 @@ impl JobRunner<'_> {
 
     async fn cancel_all(&self, ids: &[JobId], why: &Failure) -> Result<()> {
         let worker = self.worker;
-        try_join_all(ids.iter().map(|id| worker.retry_store(|| worker.store.cancel(id, why))))
-            .await
-            .map(drop)
+        try_join_all(
+            ids.iter().map(|id| worker.retry_store(|| worker.store.queue().cancel(id, why))),
+        )
+        .await
+        .map(drop)
     }
 
     /// Ends a parent that is cancelled or has failed by itself, after all its children.

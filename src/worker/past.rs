@@ -51,7 +51,7 @@ impl JobRunner<'_> {
 impl History<'_> {
     async fn past(&self) -> Result<Past> {
         let Self { worker, job, release } = *self;
-        let inventory = worker.retry_store(|| worker.store.inventory_entries(release)).await?;
+        let inventory = worker.retry_store(|| worker.store.inventories().entries(release)).await?;
         let owned = || inventory.iter().filter(|entry| entry.is_owned);
         // A delete has ended the release unless an object from before it is still owned. But a delete
         // that has begun has itself changed the inventory.
@@ -97,9 +97,8 @@ impl History<'_> {
             _ => !revision.is_delete && !past.has_served,
         };
         if let Some(attempt) = newest.filter(is_same_attempt) {
-            let rows = if_readable(
-                worker.retry_store(|| worker.store.rows(&attempt.job, &worker.keyring)).await,
-            )?;
+            let rows =
+                if_readable(worker.retry_store(|| worker.store.jobs().rows(&attempt.job)).await)?;
             // Unless a delete had begun to delete, what its hooks saved or checked may be out of date.
             if !attempt.is_delete || rows.iter().any(has_begun_deleting) {
                 past.finished_hooks = finished(&rows);

@@ -63,7 +63,7 @@ impl JobRunner<'_> {
         let size = block_in_place(|| bundle.size());
         let admitted = self.allowance.try_grow(size).then_some(bundle);
         self.worker
-            .retry_store(|| self.worker.store.replace_bundle(&self.job, &sealed, size))
+            .retry_store(|| self.worker.store.bundles().replace_bundle(&self.job, &sealed, size))
             .await?;
         Ok(admitted)
     }

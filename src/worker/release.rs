@@ -25,7 +25,7 @@ impl JobRunner<'_> {
         if job.action != Action::Delete {
             return Ok(Some(id));
         }
-        let names = || store.release_names(&id.cluster, &id.namespace, &grant.scope);
+        let names = || store.releases().names(&id.cluster, &id.namespace, &grant.scope);
         let names = self.worker.retry_store(names).await?;
         if names.contains(&id.name) {
             return Ok(Some(id));
@@ -49,7 +49,7 @@ impl JobRunner<'_> {
         let store = &self.worker.store;
         let everything = Scope::default();
         let release = match job.release_id() {
-            Some(id) => self.worker.retry_store(|| store.release(&id, &everything)).await?,
+            Some(id) => self.worker.retry_store(|| store.releases().get(&id, &everything)).await?,
             None => None,
         };
         if let Some(release) = release.as_ref().filter(|release| release.server != self.server) {
@@ -87,7 +87,8 @@ impl JobRunner<'_> {
         let adopted = inventory.others.iter().filter(|(key, _)| spec.adopt && is_touched(key));
         let owners: HashSet<_> = adopted.map(|(_, owner)| owner).collect();
         for owner in owners {
-            let visible = self.worker.retry_store(|| store.release(owner, &grant.scope)).await?;
+            let visible =
+                self.worker.retry_store(|| store.releases().get(owner, &grant.scope)).await?;
             visible.ok_or_else(Forbidden::adopts_outside_scope)?;
         }
         Ok(inventory)
@@ -97,7 +98,10 @@ impl JobRunner<'_> {
     pub(super) async fn check_still_expired(&self) -> Result<()> {
         let job = &self.job;
         if let Some(release) = job.release_id().filter(|_| job.expired_at.is_some())
-            && !self.worker.retry_store(|| self.worker.store.has_expired(&release)).await?
+            && !self
+                .worker
+                .retry_store(|| self.worker.store.expiries().has_expired(&release))
+                .await?
         {
             let why = "cancelled: the release has been deployed or deleted since it expired";
             return Err(Error::Cancelled(Box::new(Failure::new(ErrorCode::Superseded, why))));
@@ -108,13 +112,13 @@ impl JobRunner<'_> {
     async fn read_inventory(&self, keys: &[Key]) -> Result<Inventory> {
         let Self { worker, job, .. } = self;
         let read = || async {
-            let mut inventory = worker.store.inventory(job, keys).await?;
+            let mut inventory = worker.store.inventories().for_job(job, keys).await?;
             let holds_others = |key: &Key| matches!(key.group_kind(), NAMESPACE | CRD);
             // An expiry deletes a Namespace that is in no inventory.
             let may_delete_container = job.action == Action::Delete
                 || keys.iter().chain(inventory.own.keys()).any(holds_others);
             if job.options.allow_data_loss == Some(true) && may_delete_container {
-                worker.store.add_neighbours(job, &mut inventory).await?;
+                worker.store.inventories().add_neighbours(job, &mut inventory).await?;
             }
             Ok(inventory)
         };
@@ -132,7 +136,7 @@ impl Fence for QueueFence<'_> {
     fn put_up<'a>(&'a self, contents: &'a Collection) -> BoxFuture<'a, Result<Option<Inventory>>> {
         let JobRunner { worker, job, .. } = self.runner;
         Box::pin(async move {
-            if worker.retry_store(|| worker.store.fence(&job.id, contents)).await? {
+            if worker.retry_store(|| worker.store.locks().fence(&job.id, contents)).await? {
                 return Ok(None);
             }
             self.runner.read_inventory(self.keys).await.map(Some)

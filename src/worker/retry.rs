@@ -34,7 +34,7 @@ impl Worker {
             }
             // In an outage a cancelled job goes on waiting, so that it loses none of its events.
             if let Ok(Some(why)) = INTERRUPT.try_with(Interrupt::cancellation)
-                && Box::pin(self.store.probe()).await.is_ok()
+                && Box::pin(self.store.replica().probe()).await.is_ok()
             {
                 failures_since_cancel += 1;
                 if failures_since_cancel >= FAILURES_BEFORE_A_CANCEL_COUNTS {

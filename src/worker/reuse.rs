@@ -44,7 +44,7 @@ impl Worker {
             return Ok(());
         }
         let origins = match earlier.is_parent() {
-            true => self.retry_store(|| self.store.children(&earlier.id)).await?,
+            true => self.retry_store(|| self.store.jobs().children(&earlier.id)).await?,
             false => vec![earlier.clone()],
         };
         let mut objects = Vec::new();

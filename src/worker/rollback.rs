@@ -91,7 +91,7 @@ impl JobRunner<'_> {
         let mut bundle = self.worker.manifests_of(&revision.job).await?.ok_or_else(gone)?;
         let leftovers = history.leftovers_at(&revision, &bundle).await?;
         let inventory_entries =
-            self.worker.retry_store(|| store.inventory_entries(&release)).await?;
+            self.worker.retry_store(|| store.inventories().entries(&release)).await?;
         bundle.extend(without_removed_by_others(resolver, leftovers, &inventory_entries).await?);
         self.report.announce(&format!("going back to revision {number}, of job {}", target.id));
         self.report.update_job(|job| {
@@ -102,15 +102,16 @@ impl JobRunner<'_> {
             job.labels = target.labels.into_iter().chain(job.options.labels()).collect();
         });
         let job = self.report.job();
-        self.worker.retry_store(|| store.copy_input(&revision.job, &job.id)).await?;
-        self.worker.retry_store(|| store.index_labels(&job)).await?;
+        self.worker.retry_store(|| store.bundles().copy_input(&revision.job, &job.id)).await?;
+        self.worker.retry_store(|| store.journal().index_labels(&job)).await?;
         self.report.stored().await;
         Ok(bundle.into())
     }
 
     /// The revision that this cluster ran before the job `undone` wrote to it.
     async fn serving_before(&self, undone: &JobId, history: &History<'_>) -> Result<Revision> {
-        let jobs = self.worker.retry_store(|| self.worker.store.job_and_children(undone)).await?;
+        let jobs =
+            self.worker.retry_store(|| self.worker.store.jobs().with_children(undone)).await?;
         let here = jobs.iter().find(|job| job.cluster == self.job.cluster);
         let written = match here.and_then(|job| job.revision) {
             Some(number) => history.revision(number).await?,
@@ -183,8 +184,10 @@ impl JobRunner<'_> {
             return Err(Error::new(ErrorCode::Internal, "the record of its rollback is gone"));
         };
         if let Some(why) = &self.interrupt.cancellation() {
-            worker.retry_store(|| worker.store.cancel(&id, why)).await?;
-        } else if worker.retry_store(|| worker.store.check_has_finished(&job.id, &id)).await?
+            worker.retry_store(|| worker.store.queue().cancel(&id, why)).await?;
+        } else if worker
+            .retry_store(|| worker.store.locks().check_has_finished(&job.id, &id))
+            .await?
             != Admission::Admitted
         {
             return Ok(End::Behind(id));

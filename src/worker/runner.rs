@@ -46,7 +46,7 @@ pub(super) async fn run(
     };
     let may_have_rows = job.phase().is_some() || job.has_started_writing();
     let rows = if may_have_rows {
-        worker.retry_store(|| worker.store.rows(&id, &worker.keyring)).await
+        worker.retry_store(|| worker.store.jobs().rows(&id)).await
     } else {
         Ok(Vec::new())
     };
@@ -98,7 +98,7 @@ async fn end_as_last_stored(worker: &Worker, id: &JobId, error: Error) -> Result
     };
     let everything = Scope::default();
     let read = || async {
-        let Some(stored) = worker.store.job(id, &everything).await? else { return Ok(None) };
+        let Some(stored) = worker.store.jobs().get(id, &everything).await? else { return Ok(None) };
         Ok(Some((stored.parse()?, stored.last_event)))
     };
     let Some((job, last_event)) = worker.retry_store(read).await? else { return Ok(()) };

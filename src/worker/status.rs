@@ -33,10 +33,10 @@ impl Worker {
         let clusters = self.clusters.destinations().filter(|_| interval.is_some());
         let clusters: Vec<&str> =
             clusters.map(|destination| destination.cluster.as_str()).collect();
-        _ = self.retry_store(|| self.store.keep_statuses_of(&clusters)).await;
+        _ = self.retry_store(|| self.store.statuses().keep_only(&clusters)).await;
         let Some(interval) = interval else { return };
         // It keeps the claim until it loses its lease, which ends this too.
-        while !self.store.claim_status_checks().await.unwrap_or(false) {
+        while !self.store.statuses().claim_checks().await.unwrap_or(false) {
             sleep(POLL).await;
         }
         tracing::info!("this replica makes the periodic checks of releases");
@@ -69,7 +69,7 @@ impl Worker {
 
     /// Checks some of the releases that are due, and says how many.
     async fn check_page(&self, cluster: &str, interval: Duration) -> Result<usize, store::Error> {
-        let due = self.store.due_releases(cluster, interval, PAGE).await?;
+        let due = self.store.statuses().due_releases(cluster, interval, PAGE).await?;
         let Some(cluster) = self.clusters.get(cluster, None).filter(|_| !due.is_empty()) else {
             return Ok(0);
         };
@@ -79,7 +79,7 @@ impl Worker {
         let page_began = Instant::now();
         // What has been found is stored soon, however slow the cluster.
         while !rest.is_empty() && page_began.elapsed() < POLL {
-            let has_jobs = self.store.has_running_jobs().await?;
+            let has_jobs = self.store.queue().has_running_jobs().await?;
             let group;
             (group, rest) =
                 rest.split_at(rest.len().min(if has_jobs { 1 } else { CHECKS_AT_ONCE }));
@@ -93,7 +93,7 @@ impl Worker {
             }
         }
         let count = checked.len();
-        self.store.save_statuses(checked).await.map(|()| count)
+        self.store.statuses().save(checked).await.map(|()| count)
     }
 
     /// `None` if it has to wait for a job's end, for memory or for the database.

@@ -14,17 +14,17 @@ use super::{JobId, Result, Worker};
 impl Worker {
     pub(super) async fn stored_job(&self, id: &JobId, scope: &Scope) -> Result<Option<Job>> {
         self.retry_store(|| async {
-            self.store.job(id, scope).await?.map(|stored| stored.parse()).transpose()
+            self.store.jobs().get(id, scope).await?.map(|stored| stored.parse()).transpose()
         })
         .await
     }
 
     pub(super) async fn bundle_of(&self, job: &JobId) -> Result<Option<Bundle>> {
-        self.unsealed(|| self.store.bundle(job)).await
+        self.unsealed(|| self.store.bundles().bundle(job)).await
     }
 
     pub(super) async fn input_of(&self, job: &JobId) -> Result<Option<Input>> {
-        self.unsealed(|| self.store.input(job)).await
+        self.unsealed(|| self.store.bundles().input(job)).await
     }
 
     pub(super) async fn manifests_of(&self, job: &JobId) -> Result<Option<Vec<Manifest>>> {

@@ -52,7 +52,9 @@ impl JobRunner<'_> {
         let mut finished = new.job.clone();
         let done = finished.finish_as_imported(*revision, Timestamp::now())?;
         let imported = ImportedRevision { new, finished, done, content };
-        self.worker.retry_store(|| self.worker.store.import_revision(imported.clone())).await
+        self.worker
+            .retry_store(|| self.worker.store.releases().import_revision(imported.clone()))
+            .await
     }
 }
 

@@ -14,10 +14,10 @@ impl Worker {
     pub(super) async fn sweep(&self) {
         let retention = self.settings.retention.duration();
         loop {
-            while let Ok(jobs @ 1..) = self.store.sweep(retention).await {
+            while let Ok(jobs @ 1..) = self.store.retention().sweep(retention).await {
                 tracing::debug!(jobs, "deleted jobs past their retention");
             }
-            if let Err(error) = self.store.sweep_chunks().await {
+            if let Err(error) = self.store.compaction().delete_unused_chunks().await {
                 tracing::warn!(%error, "cannot delete unused chunks");
             }
             sleep(retention.clamp(Duration::from_secs(1), Duration::from_mins(10))).await;
@@ -37,9 +37,9 @@ impl Worker {
     }
 
     async fn compact_all(&self) -> Result<(), store::Error> {
-        while let Some(rows) = self.store.next_to_compact().await? {
-            let _turn = self.memory.turn_to_open(self.store.bundle_size(&rows.job).await?).await;
-            self.store.compact(rows).await?;
+        while let Some(rows) = self.store.compaction().next().await? {
+            let _turn = self.memory.turn_to_open(self.store.bundles().size(&rows.job).await?).await;
+            self.store.compaction().compact(rows).await?;
         }
         Ok(())
     }

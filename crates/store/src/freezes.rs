@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use landfall_core::job::Freeze;
 use landfall_core::object::json;
 
-use super::sql::{Sql, sql};
-use super::writer::TxMode;
-use super::{Result, Store, decode};
+use crate::backend::sql::{Sql, sql};
+use crate::commit::TxMode;
+use crate::db::Db;
+use crate::error::{Result, decode};
 
 pub const MOST_FREEZES: usize = 1000;
 
@@ -56,11 +57,18 @@ fn upsert(freeze: &Freeze) -> Sql {
     upsert.bind(&freeze.id).bind(starts_at).bind(ends_at).bind(&json::text(freeze))
 }
 
-impl Store {
-    pub async fn add_freeze(&self, freeze: &Freeze) -> Result<Frozen> {
+/// Makes, lifts and reads them.
+#[derive(Clone, Copy)]
+pub struct Freezes<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Freezes<'_> {
+    pub async fn add(self, freeze: &Freeze) -> Result<Frozen> {
         let new = freeze.clone();
-        let forget_ended = sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.now_ms()));
-        let add = self.writer.write(TxMode::Exclusive, |tx| {
+        let forget_ended =
+            sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.db.now_ms()));
+        let add = self.db.writer.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
                 forget_ended.run(&mut *tx).await?;
                 let known: Vec<FreezeRow> = sql(SELECT).all(&mut *tx).await?;
@@ -78,25 +86,25 @@ impl Store {
     }
 
     /// False if it is not there any more.
-    pub async fn lift_freeze(&self, id: &str) -> Result<bool> {
+    pub async fn lift(self, id: &str) -> Result<bool> {
         let delete = sql("DELETE FROM freezes WHERE id = $1 RETURNING id").bind(id);
-        self.writer.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
+        self.db.writer.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
     }
 
     /// Those that have not ended, oldest first.
-    pub async fn freezes(&self) -> Result<Vec<Freeze>> {
+    pub async fn all(self) -> Result<Vec<Freeze>> {
         self.read_freezes("TRUE").await
     }
 
-    pub async fn freezes_in_force(&self) -> Result<Vec<Freeze>> {
-        self.read_freezes(&format!("starts_at <= {}", self.now_ms())).await
+    pub async fn in_force(self) -> Result<Vec<Freeze>> {
+        self.read_freezes(&format!("starts_at <= {}", self.db.now_ms())).await
     }
 
-    async fn read_freezes(&self, condition: &str) -> Result<Vec<Freeze>> {
-        let now = self.now_ms();
+    async fn read_freezes(self, condition: &str) -> Result<Vec<Freeze>> {
+        let now = self.db.now_ms();
         let query = sql(format!(
             "{SELECT} WHERE {condition} AND (ends_at IS NULL OR ends_at > {now}) ORDER BY id"
         ));
-        Ok(query.all::<FreezeRow>(&self.readers).await?.into_iter().map(Freeze::from).collect())
+        Ok(query.all::<FreezeRow>(self.db).await?.into_iter().map(Freeze::from).collect())
     }
 }

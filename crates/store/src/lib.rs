@@ -1,207 +1,168 @@
-//! The only user of sqlx: jobs and their leases, events, bundles, and releases.
+//! The only user of sqlx: jobs, their queue, their bundles and releases, in SQLite or PostgreSQL.
 //!
-//! Reads go to a pool. Writes go to one connection, which commits all that are waiting together.
-//! SQLite and PostgreSQL share most statements, with the differing words in `sql::Dialect`. Each
-//! has its own migrations.
+//! A [`Store`] hands out small repositories, as in `store.jobs().get(…)`. Each takes the locks that
+//! it needs. Reads go to a pool. Writes go to one connection, which commits all that are waiting
+//! together.
 
-mod admission;
-mod baselines;
-mod bulk;
-mod children;
-mod chunker;
-mod chunks;
-mod compaction;
-mod copy;
-mod damage;
-mod data_keys;
-mod database;
-mod expiry;
-mod feed;
-mod format;
+mod backend;
+mod bundles;
+mod commit;
+mod db;
+mod error;
 mod freezes;
-mod heads;
-mod import;
-mod inputs;
-mod inventory;
 mod jobs;
-mod journal;
-mod lease;
-mod lock;
-mod log;
-mod maintenance;
-mod memos;
 mod open;
-mod open_error;
 mod outbox;
-mod pending_inserts;
-mod postgres;
 mod queue;
-mod queue_changes;
-mod queue_rule;
-mod records;
 mod releases;
-mod replicas;
-mod revisions;
-mod signals;
-mod sql;
-mod sqlite;
-mod status;
-mod submit;
-mod upgrade;
-mod writer;
+mod replica;
+mod scope;
+mod webhooks;
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use jiff::Timestamp;
-use landfall_core::keyring::{Damaged, Keyring};
-use landfall_core::rights::Scope;
-use serde::de::DeserializeOwned;
+use landfall_core::job::JobId;
+use landfall_core::keyring::{Keyring, SealingKey};
+use tokio::sync::watch;
 
-use sql::Sql;
+use db::Db;
 
-pub use baselines::{NewBaseline, SealedBaseline};
-pub use database::Database;
-pub use expiry::Expired;
-pub use freezes::{Frozen, MOST_FREEZES};
-pub use heads::SeenCommit;
-pub use import::ImportedRevision;
-pub use jobs::{Filter, StoredJob};
-pub use journal::Next;
-pub use lease::Lease;
-pub use open::Opened;
-pub use open_error::OpenError;
-pub use outbox::{News, PendingDelivery};
-pub use pending_inserts::{Idempotency, NewJob};
-pub use postgres::Postgres;
-pub use queue::LeasedJob;
-pub use queue_rule::Admission;
-pub use records::{DiffPage, StoredEvent};
-pub use releases::{ReleaseFilter, ReleaseRecord};
-pub use revisions::{Revision, Snapshot};
-pub use signals::Changes;
-pub use sqlite::Sqlite;
-pub use status::{Activity, Checked, StatusChange};
-pub use submit::{Approved, Submitted};
+pub use backend::database::Database;
+pub use backend::open_error::OpenError;
+pub use backend::postgres::Postgres;
+pub use backend::signals::Changes;
+pub use backend::sqlite::Sqlite;
+pub use bundles::{Bundles, Compaction};
+pub use commit::{Idempotency, NewJob};
+pub use error::Error;
+pub use freezes::{Freezes, Frozen, MOST_FREEZES};
+pub use jobs::{DiffPage, Events, Filter, Jobs, StoredDiffs, StoredEvent, StoredJob};
+pub use outbox::{News, Outbox, PendingDelivery};
+pub use queue::{
+    Admission, Approved, Entry, Journal, LeasedJob, LeasedJobs, Locks, Next, Queue, Submitted,
+};
+pub use releases::{
+    Activity, Baselines, Checked, Expired, Expiries, ImportedRevision, Inventories, NewBaseline,
+    ReleaseFilter, ReleaseRecord, Releases, Retention, Revision, SealedBaseline, Snapshot,
+    StatusChange, Statuses, StoredMemos,
+};
+pub use replica::{Lease, Replica};
+pub use webhooks::{SeenCommit, Webhooks};
 
 #[derive(Clone)]
 pub struct Store {
-    database: Arc<Database>,
-    /// This process's name among those that share the database.
-    replica: Arc<str>,
-    /// For chunks, which no caller sees.
-    keyring: Keyring,
-    readers: sql::Pool,
-    writer: writer::Writer,
-    signals: Arc<signals::Signals>,
-    /// Held until the process ends, to keep a second server off its files.
-    _lock: Arc<lock::Lock>,
+    db: Db,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the database cannot be read: {0}")]
-    Read(sqlx::Error),
-    /// The log has the cause.
-    #[error("the database cannot be written; is it down, or its disk full?")]
-    Write,
-    #[error("the database refuses a statement; the server's log has the cause")]
-    Refused,
-    #[error("the stored {0} is damaged")]
-    Damaged(&'static str),
-}
-
-impl Error {
-    /// Whether trying again would give the same.
-    pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::Refused | Self::Damaged(_))
-    }
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        if !is_refusal(&error) {
-            return Self::Read(error);
-        }
-        tracing::error!(%error, "cannot read from the database");
-        Self::Refused
-    }
-}
-
-/// Whether the fault is in the statement or in its rows, as opposed to an outage or a full disk.
-fn is_refusal(error: &sqlx::Error) -> bool {
-    use sqlx::Error::{ColumnDecode, Database, Decode, Encode, RowNotFound};
-    let Database(error) = error else {
-        return matches!(error, ColumnDecode { .. } | Decode(_) | Encode(_) | RowNotFound);
-    };
-    let code = error.code().unwrap_or_default();
-    if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {
-        // TOOBIG, CONSTRAINT and MISMATCH, whatever their extended codes.
-        code.parse::<u32>().is_ok_and(|code| matches!(code & 0xff, 18..=20))
-    } else {
-        // Bad data, a constraint, a limit, and a trigger's exception.
-        ["22", "23", "54", "P0"].iter().any(|class| code.starts_with(class))
-    }
-}
-
-impl From<Damaged> for Error {
-    fn from(Damaged(what): Damaged) -> Self {
-        Self::Damaged(what)
-    }
+pub struct Opened {
+    pub store: Store,
+    pub keyring: Keyring,
+    /// A folder for scratch files, which is this process's alone.
+    pub scratch: PathBuf,
 }
 
 impl Store {
+    /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
+    pub async fn open(
+        database: Database,
+        key: Option<&SealingKey>,
+        previous_key: Option<&SealingKey>,
+    ) -> Result<Opened, OpenError> {
+        let (db, scratch) = open::open(database, key, previous_key).await?;
+        Ok(Opened { keyring: db.keyring.clone(), store: Self { db }, scratch })
+    }
+
     /// Whether other replicas may use it too.
     pub fn is_shared(&self) -> bool {
-        self.database.is_shared()
+        self.db.database.is_shared()
     }
 
-    /// See [`sql::Dialect::now_ms`].
-    fn now_ms(&self) -> &'static str {
-        self.readers.dialect().now_ms()
+    pub fn changes(&self, id: &JobId) -> Changes {
+        self.db.signals.subscribe(id)
     }
-}
 
-type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// A deadline is stored as the database's time plus this, so that no other clock decides it.
-fn ms_until(deadline: Timestamp) -> i64 {
-    deadline.as_millisecond() - Timestamp::now().as_millisecond()
-}
-
-fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[u8]>) -> Result<T> {
-    landfall_core::object::json::parse(json.as_ref()).map_err(|_| Error::Damaged(what))
-}
-
-/// Adds `AND` conditions that keep only rows within `scope`. Their own columns are in `table`, and
-/// `others` selects, as `o`, the rows that hold their further namespaces.
-fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
-    if let Some(clusters) = &scope.clusters {
-        push_is_in(sql.push(" AND "), table, clusters);
+    pub fn changes_of_any_job(&self) -> watch::Receiver<()> {
+        self.db.signals.any_job.subscribe()
     }
-    push_namespace_scope(sql, scope, table, others);
-}
 
-fn push_is_in(sql: &mut Sql, table: &'static str, clusters: &[String]) {
-    sql.push("(FALSE");
-    for cluster in clusters {
-        sql.push(format_args!(" OR {table}.cluster = ")).push_bind(cluster);
+    /// Waits until a job has become due, or has been cancelled.
+    pub async fn work(&self) {
+        self.db.signals.work.notified().await;
     }
-    sql.push(")");
-}
 
-fn push_namespace_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
-    let Some(patterns) = &scope.namespaces else { return };
-    let push_allowed = |sql: &mut Sql, table: &str| {
-        sql.push(format_args!("({table}.namespace <> '' AND (FALSE"));
-        // The configuration allows no `%` or `_` in a pattern.
-        patterns.iter().for_each(|pattern| {
-            _ = sql
-                .push(format_args!(" OR {table}.namespace LIKE "))
-                .push_bind(&pattern.replace('*', "%"))
-        });
-        sql.push("))");
-    };
-    push_allowed(sql.push(" AND "), table);
-    push_allowed(sql.push(format_args!(" AND NOT EXISTS ({others} AND NOT ")), "o");
-    sql.push(")");
+    pub fn queue(&self) -> Queue<'_> {
+        Queue { db: &self.db }
+    }
+
+    pub fn leased_jobs(&self) -> LeasedJobs<'_> {
+        LeasedJobs { db: &self.db }
+    }
+
+    pub fn locks(&self) -> Locks<'_> {
+        Locks { db: &self.db }
+    }
+
+    pub fn journal(&self) -> Journal<'_> {
+        Journal { db: &self.db }
+    }
+
+    pub fn jobs(&self) -> Jobs<'_> {
+        Jobs { db: &self.db }
+    }
+
+    pub fn events(&self) -> Events<'_> {
+        Events { db: &self.db }
+    }
+
+    pub fn bundles(&self) -> Bundles<'_> {
+        Bundles { db: &self.db }
+    }
+
+    pub fn compaction(&self) -> Compaction<'_> {
+        Compaction { db: &self.db }
+    }
+
+    pub fn releases(&self) -> Releases<'_> {
+        Releases { db: &self.db }
+    }
+
+    pub fn inventories(&self) -> Inventories<'_> {
+        Inventories { db: &self.db }
+    }
+
+    pub fn baselines(&self) -> Baselines<'_> {
+        Baselines { db: &self.db }
+    }
+
+    pub fn memos(&self) -> StoredMemos<'_> {
+        StoredMemos { db: &self.db }
+    }
+
+    pub fn expiries(&self) -> Expiries<'_> {
+        Expiries { db: &self.db }
+    }
+
+    pub fn statuses(&self) -> Statuses<'_> {
+        Statuses { db: &self.db }
+    }
+
+    pub fn retention(&self) -> Retention<'_> {
+        Retention { db: &self.db }
+    }
+
+    pub fn outbox(&self) -> Outbox<'_> {
+        Outbox { db: &self.db }
+    }
+
+    pub fn freezes(&self) -> Freezes<'_> {
+        Freezes { db: &self.db }
+    }
+
+    pub fn webhooks(&self) -> Webhooks<'_> {
+        Webhooks { db: &self.db }
+    }
+
+    pub fn replica(&self) -> Replica<'_> {
+        Replica { db: &self.db }
+    }
 }

@@ -10,11 +10,10 @@ use landfall_core::job::{Delivery, DeliveryState, EventBody, Job, JobId, Release
 use landfall_core::object::json;
 use sqlx::FromRow;
 
-use super::log::EventRow;
-use super::releases::parts;
-use super::sql::{Sql, sql};
-use super::writer::{Tx, TxMode};
-use super::{Result, Store, decode, ms_until};
+use crate::backend::sql::{Sql, ms_until, parts, sql};
+use crate::commit::{EventRow, Tx, TxMode};
+use crate::db::Db;
+use crate::error::{Result, decode};
 
 #[derive(Clone)]
 pub struct PendingDelivery {
@@ -53,22 +52,24 @@ impl DeliveryRow {
     }
 }
 
-impl Store {
+/// Hands out the callbacks that are due.
+#[derive(Clone, Copy)]
+pub struct Outbox<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Outbox<'_> {
     /// Leases the deliveries to one receiver that are due, oldest first.
-    pub async fn lease_due_deliveries(
-        &self,
-        receiver: &str,
-        most: u32,
-    ) -> Result<Vec<PendingDelivery>> {
-        let now = self.now_ms();
-        let skip_locked = self.readers.dialect().skip_locked();
+    pub async fn lease_due(self, receiver: &str, most: u32) -> Result<Vec<PendingDelivery>> {
+        let now = self.db.now_ms();
+        let skip_locked = self.db.readers.dialect().skip_locked();
         let due = format!(
             "SELECT id FROM deliveries d WHERE receiver = $1 AND due_at <= {now} AND holder IS NULL \
              AND NOT EXISTS (SELECT 1 FROM deliveries earlier WHERE earlier.topic = d.topic \
              AND earlier.place < d.place AND earlier.due_at IS NOT NULL) \
              ORDER BY due_at, job, seq LIMIT $2"
         );
-        if !sql(due.clone()).bind(receiver).bind(most).gives_a_row(&self.readers).await? {
+        if !sql(due.clone()).bind(receiver).bind(most).gives_a_row(self.db).await? {
             return Ok(Vec::new());
         }
         let lease = sql(format!(
@@ -76,8 +77,8 @@ impl Store {
              RETURNING id, document, job, coalesce(status, \
              (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))) AS news"
         ));
-        let lease = lease.bind(receiver).bind(most).bind(&*self.replica);
-        let leased = self.writer.write(TxMode::SharedLeased, |tx| {
+        let lease = lease.bind(receiver).bind(most).bind(&*self.db.replica);
+        let leased = self.db.writer.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 // A delivery may have been added in this very group, with its event yet to be inserted.
                 tx.log.flush(&mut tx.db).await?;
@@ -92,19 +93,20 @@ impl Store {
             }
             tracing::error!(id = row.id, "a callback is given up, since its record is damaged");
             let give_up = sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
-            self.writer.run(TxMode::SharedLeased, give_up.bind(&row.id)).await?;
+            self.db.writer.run(TxMode::SharedLeased, give_up.bind(&row.id)).await?;
         }
         Ok(pending)
     }
 
     /// Stores what has come of an attempt, and lets go of the delivery.
-    pub async fn note_attempt(&self, pending: PendingDelivery) -> Result<()> {
+    pub async fn note_attempt(self, pending: PendingDelivery) -> Result<()> {
         let PendingDelivery { id, delivery, news } = pending;
         let job = match news {
             News::OfJob(job, _) => Some(job),
             News::OfRelease(_) => None,
         };
         let note = self
+            .db
             .writer
             .write(TxMode::ExclusiveLeased, |tx| Box::pin(save_attempt(tx, id, delivery, job)));
         note.await
@@ -148,8 +150,15 @@ fn insert(id: &str, delivery: &Delivery, topic: Option<&str>, columns: &str, val
     insert.bind(id).bind(&delivery.name).bind(&json::text(delivery)).bind(topic)
 }
 
-/// Queues the event for those of the job's callbacks that hear of it.
-pub(super) async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
+/// Queues the events for those of the job's callbacks that hear of them.
+pub(crate) async fn add_events(tx: &mut Tx, job: &Job, events: &[EventRow]) -> sqlx::Result<()> {
+    for event in events {
+        add_event(tx, job, event).await?;
+    }
+    Ok(())
+}
+
+async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
     let &EventRow { seq, state: Some(state), has_commit, .. } = event else { return Ok(()) };
     let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
     let mut has_added = false;
@@ -178,7 +187,7 @@ pub(super) async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx:
 }
 
 /// Queues a release's status in place of any earlier one that the receiver has not got.
-pub(super) async fn add_status(
+pub(crate) async fn add_status(
     tx: &mut Tx,
     receiver: &str,
     event: &str,

@@ -1,0 +1,41 @@
+//! A file that one process at a time holds, and in which it leaves its name.
+
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::open_error::OpenError;
+use crate::error::Result;
+
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// `None` if another process holds it.
+    pub fn take(path: &Path) -> Result<Option<Self>, OpenError> {
+        let file = private_file(path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(OpenError::File(path.to_owned(), error)),
+        }
+    }
+
+    /// Empty if no process has left its name.
+    pub fn predecessor(&self) -> String {
+        std::io::read_to_string(&self.0).unwrap_or_default()
+    }
+
+    /// A failure only makes the next holder wait for this one's lease to run out.
+    pub fn write_owner(&self, replica: &str) {
+        _ = self.0.set_len(0).and_then(|()| self.0.write_all_at(replica.as_bytes(), 0));
+    }
+}
+
+/// Opens a file, making it and its folder, for their owner alone, if need be.
+pub(crate) fn private_file(path: &Path) -> Result<File, OpenError> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.map_err(|error| OpenError::File(folder.to_owned(), error))?;
+    let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path);
+    file.map_err(|error| OpenError::File(path.to_owned(), error))
+}

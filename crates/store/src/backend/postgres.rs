@@ -1,0 +1,177 @@
+//! What is particular to PostgreSQL: replicas share it, and a network lies in between.
+
+use std::fmt;
+use std::time::Duration;
+
+use landfall_core::job::JobId;
+use sqlx::Row;
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
+use tokio::time::{interval, sleep};
+use url::Url;
+
+use super::format::format_version;
+use super::open_error::{OpenError, PARAMETERS};
+use super::signals::{Notifications, Signals};
+use super::sql::{Locking, within};
+use crate::error::Result;
+
+/// For anything small to be answered.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often everyone looks for themselves, in case a notification was lost.
+const SLOW_POLL: Duration = Duration::from_secs(5);
+/// For each connection. Preparing one again takes round trips.
+const PREPARED_STATEMENTS: usize = 256;
+const CHANNEL: &str = "landfall";
+/// A notification holds 8,000 bytes.
+const JOBS_PER_NOTIFICATION: usize = 250;
+
+#[derive(Clone)]
+pub struct Postgres(Box<PgConnectOptions>);
+
+/// Without the password.
+impl fmt::Display for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let database = self.0.get_database().unwrap_or_default();
+        write!(f, "postgres://{}:{}/{database}", self.0.get_host(), self.0.get_port())
+    }
+}
+
+impl Postgres {
+    pub fn from_url(url: &str) -> Result<Self, OpenError> {
+        let is_postgres = |url: &Url| ["postgres", "postgresql"].contains(&url.scheme());
+        let url = Url::parse(url).ok().filter(is_postgres).ok_or(OpenError::Unsupported)?;
+        // sqlx passes over the others, so a typo in `sslmode` would leave the server unchecked.
+        if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
+            return Err(OpenError::Parameter);
+        }
+        let options = PgConnectOptions::from_url(&url).map_err(|_| OpenError::Parameter)?;
+        let options = options.statement_cache_capacity(PREPARED_STATEMENTS);
+        // PgBouncer refuses `extra_float_digits`, and no float is stored.
+        Ok(Self(Box::new(options.extra_float_digits(None).disable_statement_logging())))
+    }
+
+    /// Its connections bear this name, by which other replicas end them if this one freezes.
+    pub(crate) fn named(self, replica: &str) -> Self {
+        Self(Box::new(self.0.application_name(replica)))
+    }
+
+    pub(crate) async fn connect(&self) -> sqlx::Result<PgConnection> {
+        // A process that stalls in a transaction must not hold up the others, and a 202 promises
+        // that the job survives a loss of power.
+        const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; \
+            SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+        let connect = async {
+            let mut connection = self.0.connect().await?;
+            connection.execute(SETTINGS).await.map(|_| connection)
+        };
+        within(TIMEOUT, connect).await
+    }
+
+    pub(crate) fn pool(&self, connections: u32) -> PgPool {
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(TIMEOUT);
+        pool.connect_lazy_with((*self.0).clone())
+    }
+
+    /// Passes on what other replicas commit, for as long as the process lives.
+    pub(crate) async fn relay_notifications(&self, replica: &str, signals: &Signals) {
+        let listen = async {
+            loop {
+                if let Err(error) = self.listen(replica, signals).await {
+                    tracing::warn!(%error, "cannot listen to the other replicas");
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let poll = async {
+            loop {
+                sleep(SLOW_POLL).await;
+                signals.wake_everyone();
+            }
+        };
+        tokio::join!(listen, poll);
+    }
+
+    async fn listen(&self, replica: &str, signals: &Signals) -> sqlx::Result<()> {
+        let mut listener = PgListener::connect_with(&self.pool(1)).await?;
+        listener.eager_reconnect(false);
+        within(TIMEOUT, listener.listen(CHANNEL)).await?;
+        signals.wake_everyone();
+        let mut checks = interval(SLOW_POLL);
+        loop {
+            tokio::select! {
+                notification = listener.try_recv() => {
+                    let Some(notification) = notification? else { return Ok(()) };
+                    let mut words = notification.payload().split(' ');
+                    if words.next() != Some(replica) {
+                        let work = words.next() == Some("true");
+                        let jobs = words.map(|id| id.to_owned().into()).collect();
+                        signals.send(&Notifications { work, jobs });
+                    }
+                }
+                _ = checks.tick() => {
+                    within(TIMEOUT, listener.execute("SELECT 1")).await.map(drop)?;
+                }
+            }
+        }
+    }
+}
+
+/// Begins a transaction, and says whether this replica has its lease. It fails once a newer version
+/// has upgraded the database.
+pub(crate) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
+    let lock = match locking {
+        Locking::Exclusive => "pg_advisory_xact_lock",
+        Locking::Shared => "pg_advisory_xact_lock_shared",
+    };
+    let version = format_version();
+    let begin = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {lock}('queue'::regclass::oid::bigint); \
+         SELECT require_version({version}); \
+         SELECT EXISTS (SELECT 1 FROM replicas WHERE id = current_setting('application_name'))"
+    );
+    db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+}
+
+/// From here to its commit, a transaction with the shared lock is alone with the queue and the feed.
+pub(crate) async fn take_turn(db: &mut PgConnection) -> sqlx::Result<()> {
+    db.execute("SELECT pg_advisory_xact_lock('state_changes'::regclass::oid::bigint)")
+        .await
+        .map(drop)
+}
+
+/// The last statement of a transaction: it notes its `number`, and has the others told.
+pub(crate) async fn record_commit(
+    db: &mut PgConnection,
+    replica: &str,
+    number: i64,
+    notifications: &Notifications,
+) -> sqlx::Result<()> {
+    let jobs: Vec<&str> = notifications.jobs.iter().map(JobId::as_str).collect();
+    let mut payloads: Vec<String> = jobs
+        .chunks(JOBS_PER_NOTIFICATION)
+        .map(|jobs| format!("{replica} false {}", jobs.join(" ")))
+        .collect();
+    payloads.extend(notifications.work.then(|| format!("{replica} true")));
+    let record = sqlx::query(
+        "WITH noted AS (UPDATE replicas SET last_commit = $2 WHERE id = $1) \
+         SELECT pg_notify($3, payload) FROM unnest($4) payload",
+    );
+    record.bind(replica).bind(number).bind(CHANNEL).bind(payloads).execute(db).await.map(drop)
+}
+
+/// Whether the transaction `number` was committed, though its connection broke before the answer.
+pub(crate) async fn was_committed(
+    database: &Postgres,
+    replica: &str,
+    number: i64,
+) -> sqlx::Result<bool> {
+    let mut db = database.connect().await?;
+    let ask = async {
+        // The lock is had only once that transaction is over, one way or the other.
+        begin(&mut db, Locking::Exclusive).await?;
+        let query = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 AND last_commit = $2");
+        Ok(query.bind(replica).bind(number).fetch_optional(&mut db).await?.is_some())
+    };
+    within(TIMEOUT, ask).await
+}

@@ -1,0 +1,324 @@
+//! Statements that are written once, and run on either database.
+//!
+//! A fixed statement has `$1` placeholders, filled with [`Sql::bind`]. One whose shape varies is put
+//! together with [`Sql::push`] and [`Sql::push_bind`]. The few words in which the two databases
+//! differ come from a [`Dialect`].
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use landfall_core::job::{JobId, ReleaseId};
+use landfall_core::object::Collection;
+use sqlx::postgres::PgRow;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{
+    AssertSqlSafe, Encode, FromRow, PgConnection, PgPool, SqliteConnection, SqlitePool, Type,
+};
+
+const READ_LIMIT: Duration = Duration::from_secs(20);
+
+pub(crate) enum DbConnection {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+#[derive(Clone)]
+pub(crate) enum Pool {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    /// An expression for the database's clock, in milliseconds since the Unix epoch.
+    pub fn now_ms(self) -> &'static str {
+        match self {
+            Self::Sqlite => "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+            Self::Postgres => "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+        }
+    }
+
+    /// Makes a `SELECT` pass over the rows that another replica is taking.
+    pub fn skip_locked(self) -> &'static str {
+        match self {
+            Self::Sqlite => "",
+            Self::Postgres => "FOR UPDATE SKIP LOCKED",
+        }
+    }
+}
+
+impl Pool {
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            Self::Sqlite(_) => Dialect::Sqlite,
+            Self::Postgres(_) => Dialect::Postgres,
+        }
+    }
+}
+
+impl DbConnection {
+    /// See [`Dialect::now_ms`].
+    pub fn now_ms(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => Dialect::Sqlite.now_ms(),
+            Self::Postgres(_) => Dialect::Postgres.now_ms(),
+        }
+    }
+}
+
+/// Whether other replicas may write during a transaction. In SQLite there are none.
+#[derive(Clone, Copy)]
+pub(crate) enum Locking {
+    /// It sees all that came before it, and nothing changes while it runs.
+    Exclusive,
+    Shared,
+}
+
+/// Where a statement runs.
+pub(crate) enum On<'a> {
+    DbConnection(&'a mut DbConnection),
+    Pool(&'a Pool),
+}
+
+impl<'a> From<&'a mut DbConnection> for On<'a> {
+    fn from(connection: &'a mut DbConnection) -> Self {
+        Self::DbConnection(connection)
+    }
+}
+
+impl<'a> From<&'a Pool> for On<'a> {
+    fn from(pool: &'a Pool) -> Self {
+        Self::Pool(pool)
+    }
+}
+
+pub(crate) trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> {}
+
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Row for T {}
+
+/// PostgreSQL needs to know the type even of a null.
+pub(crate) enum Value {
+    Boolean(bool),
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Bytes(Vec<u8>),
+}
+
+macro_rules! conversions {
+    ($($type:ty: $value:ident => $conversion:expr;)*) => {$(
+        impl From<$type> for Value {
+            fn from($value: $type) -> Self {
+                $conversion
+            }
+        }
+    )*};
+}
+
+conversions! {
+    bool: flag => Self::Boolean(flag);
+    i64: number => Self::Integer(Some(number));
+    Option<i64>: number => Self::Integer(number);
+    u32: number => Self::Integer(Some(number.into()));
+    usize: number => Self::Integer(number.try_into().ok());
+    Option<u32>: number => Self::Integer(number.map(i64::from));
+    &str: text => Some(text).into();
+    &String: text => text.as_str().into();
+    &JobId: id => id.as_str().into();
+    &Collection: collection => collection.to_string().as_str().into();
+    // PostgreSQL refuses NUL. JSON documents escape it, so only a lookup value can contain one.
+    Option<&str>: text => Self::Text(text.map(|text| text.replace('\0', "\u{fffd}")));
+    &[u8]: bytes => Self::Bytes(bytes.to_vec());
+    Vec<u8>: bytes => Self::Bytes(bytes);
+}
+
+/// The values of one row.
+macro_rules! values {
+    ($($value:expr),* $(,)?) => {
+        vec![$($crate::backend::sql::Value::from($value)),*]
+    };
+}
+pub(crate) use values;
+
+/// Its text never comes from a user: what does is bound.
+pub(crate) struct Sql {
+    text: Cow<'static, str>,
+    values: Vec<Value>,
+    /// Where in the text the values that were pushed belong.
+    placeholders: Vec<usize>,
+}
+
+pub(crate) fn sql(text: impl Into<Cow<'static, str>>) -> Sql {
+    Sql { text: text.into(), values: Vec::new(), placeholders: Vec::new() }
+}
+
+enum Rows {
+    Sqlite(Vec<SqliteRow>),
+    Postgres(Vec<PgRow>),
+}
+
+impl Sql {
+    pub fn bind(mut self, value: impl Into<Value>) -> Self {
+        self.values.push(value.into());
+        self
+    }
+
+    pub fn push(&mut self, text: impl Display) -> &mut Self {
+        _ = write!(self.text.to_mut(), "{text}");
+        self
+    }
+
+    pub fn push_bind(&mut self, value: impl Into<Value>) -> &mut Self {
+        self.values.push(value.into());
+        self.placeholders.push(self.text.len());
+        self
+    }
+
+    /// `(a, b, c)`, of at least one value.
+    pub fn push_list(&mut self, values: impl IntoIterator<Item: Into<Value>>) -> &mut Self {
+        for (at, value) in values.into_iter().enumerate() {
+            self.push(if at == 0 { '(' } else { ',' }).push_bind(value);
+        }
+        self.push(')')
+    }
+
+    /// For `IN`. The last value is repeated up to a power of two, so that a few prepared statements
+    /// serve every length.
+    pub fn push_padded_list<'a, T>(&mut self, values: &'a [T]) -> &mut Self
+    where
+        &'a T: Into<Value>,
+    {
+        let padded = values.iter().chain(values.last().into_iter().cycle());
+        self.push_list(padded.take(values.len().next_power_of_two()))
+    }
+
+    pub async fn run(self, on: impl Into<On<'_>>) -> sqlx::Result<()> {
+        self.fetch(on.into()).await.map(drop)
+    }
+
+    pub async fn gives_a_row(self, on: impl Into<On<'_>>) -> sqlx::Result<bool> {
+        Ok(match self.fetch(on.into()).await? {
+            Rows::Sqlite(rows) => !rows.is_empty(),
+            Rows::Postgres(rows) => !rows.is_empty(),
+        })
+    }
+
+    pub async fn all<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<Vec<T>> {
+        match self.fetch(on.into()).await? {
+            Rows::Sqlite(rows) => rows.iter().map(T::from_row).collect(),
+            Rows::Postgres(rows) => rows.iter().map(T::from_row).collect(),
+        }
+    }
+
+    pub async fn optional<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<Option<T>> {
+        Ok(self.all(on).await?.pop())
+    }
+
+    pub async fn one<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<T> {
+        self.optional(on).await?.ok_or(sqlx::Error::RowNotFound)
+    }
+
+    /// The values of its only column.
+    pub async fn column<T>(self, on: impl Into<On<'_>>) -> sqlx::Result<Vec<T>>
+    where
+        (T,): Row,
+    {
+        Ok(self.all(on).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    async fn fetch(self, on: On<'_>) -> sqlx::Result<Rows> {
+        Ok(match on {
+            On::DbConnection(DbConnection::Sqlite(db)) => {
+                Rows::Sqlite(self.for_sqlite().fetch_all(db).await?)
+            }
+            On::Pool(Pool::Sqlite(db)) => Rows::Sqlite(self.for_sqlite().fetch_all(db).await?),
+            On::DbConnection(DbConnection::Postgres(db)) => {
+                Rows::Postgres(self.for_postgres().fetch_all(db).await?)
+            }
+            On::Pool(Pool::Postgres(pool)) => {
+                // Boxed, or every open stream would keep room for a TLS handshake.
+                let mut db = Box::pin(pool.acquire()).await?;
+                let rows = within(READ_LIMIT, self.for_postgres().fetch_all(&mut *db)).await;
+                // The pool would wait for a silent connection for ever.
+                Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
+            }
+        })
+    }
+
+    fn for_sqlite(self) -> Query<'static, sqlx::Sqlite, sqlx::sqlite::SqliteArguments> {
+        bound(self.text_for(Dialect::Sqlite), self.values)
+    }
+
+    fn for_postgres(self) -> Query<'static, sqlx::Postgres, sqlx::postgres::PgArguments> {
+        bound(self.text_for(Dialect::Postgres), self.values)
+    }
+
+    fn text_for(&self, dialect: Dialect) -> String {
+        let mut text = String::new();
+        let mut copied = 0;
+        for (&place, number) in self.placeholders.iter().zip(1..) {
+            text.push_str(&self.text[copied..place]);
+            copied = place;
+            match dialect {
+                // SQLite looks up a numbered one by name, which is slow for thousands.
+                Dialect::Sqlite => text.push('?'),
+                Dialect::Postgres => _ = write!(text, "${number}"),
+            }
+        }
+        text + &self.text[copied..]
+    }
+}
+
+fn bound<DB: sqlx::Database>(text: String, values: Vec<Value>) -> Query<'static, DB, DB::Arguments>
+where
+    bool: for<'q> Encode<'q, DB> + Type<DB>,
+    Option<i64>: for<'q> Encode<'q, DB> + Type<DB>,
+    Option<String>: for<'q> Encode<'q, DB> + Type<DB>,
+    Vec<u8>: for<'q> Encode<'q, DB> + Type<DB>,
+{
+    values.into_iter().fold(sqlx::query(AssertSqlSafe(text)), |query, value| match value {
+        Value::Boolean(flag) => query.bind(flag),
+        Value::Integer(number) => query.bind(number),
+        Value::Text(text) => query.bind(text),
+        Value::Bytes(bytes) => query.bind(bytes),
+    })
+}
+
+/// The values of the three columns that name a release.
+pub(crate) fn parts(release: &ReleaseId) -> [&String; 3] {
+    [&release.cluster, &release.namespace, &release.name]
+}
+
+/// A deadline is stored as the database's time plus this, so that no other clock decides it.
+pub(crate) fn ms_until(deadline: Timestamp) -> i64 {
+    deadline.as_millisecond() - Timestamp::now().as_millisecond()
+}
+
+/// A network that drops packets gives no error.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let timed_out = |_| std::io::Error::from(std::io::ErrorKind::TimedOut);
+    tokio::time::timeout(limit, work).await.map_err(timed_out)?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_mark_in_the_text_is_no_placeholder() {
+        let mut query = sql("SELECT '?' WHERE a IN ");
+        query.push_list(["x", "y"]).push(" LIMIT ").push_bind(1_i64);
+        assert_eq!(query.text_for(Dialect::Sqlite), "SELECT '?' WHERE a IN (?,?) LIMIT ?");
+        assert_eq!(query.text_for(Dialect::Postgres), "SELECT '?' WHERE a IN ($1,$2) LIMIT $3");
+    }
+}

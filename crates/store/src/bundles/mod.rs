@@ -1,0 +1,96 @@
+//! What jobs deploy, sealed: their bundles, the inputs that those were made from, and the leftovers
+//! of revisions. A large one is stored as chunks once its job has ended.
+
+mod chunker;
+mod chunks;
+mod compaction;
+
+use landfall_core::job::{Job, JobId};
+use landfall_core::keyring::SealedBundle;
+use tokio::task::block_in_place;
+
+use crate::backend::sql::sql;
+use crate::commit::TxMode;
+use crate::db::Db;
+use crate::error::Result;
+
+pub(crate) use chunker::join_chunks;
+pub(crate) use chunks::read_chunks;
+pub use compaction::Compaction;
+
+/// Reads and replaces them.
+#[derive(Clone, Copy)]
+pub struct Bundles<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Bundles<'_> {
+    pub async fn bundle(self, job: &JobId) -> Result<Option<SealedBundle>> {
+        self.sealed_bundle("bundles", job).await
+    }
+
+    /// The memory that a job's bundle takes once it is opened.
+    pub async fn size(self, job: &JobId) -> Result<usize> {
+        let query = sql("SELECT coalesce(bundle_size, 0) FROM jobs WHERE id = $1").bind(job);
+        let size: Option<i64> = query.column(self.db).await?.pop();
+        Ok(size.and_then(|size| size.try_into().ok()).unwrap_or_default())
+    }
+
+    pub async fn leftovers(self, job: &JobId) -> Result<Option<SealedBundle>> {
+        self.sealed_bundle("leftovers", job).await
+    }
+
+    pub async fn input(self, job: &JobId) -> Result<Option<SealedBundle>> {
+        self.sealed_bundle("inputs", job).await
+    }
+
+    pub async fn replace_input(self, job: &JobId, input: &SealedBundle) -> Result<()> {
+        let upsert = sql("INSERT INTO inputs (job, sealed) VALUES ($1, $2) \
+             ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed, chunk_list = NULL");
+        self.db.writer.run(TxMode::SharedLeased, upsert.bind(job).bind(&input.0[..])).await
+    }
+
+    /// Gives a rollback the input of the revision that it restores, if that has one.
+    pub async fn copy_input(self, from: &JobId, to: &JobId) -> Result<()> {
+        let copy = sql("INSERT INTO inputs (job, sealed, chunk_list) \
+             SELECT $2, sealed, chunk_list FROM inputs WHERE job = $1 ON CONFLICT DO NOTHING");
+        self.db.writer.run(TxMode::SharedLeased, copy.bind(from).bind(to)).await
+    }
+
+    /// Replaces a job's bundle by what it has rendered, or by the revision that it restores.
+    pub async fn replace_bundle(self, job: &Job, bundle: &SealedBundle, size: usize) -> Result<()> {
+        let upsert = sql("INSERT INTO bundles (job, sealed) VALUES ($1, $2) \
+             ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed");
+        let upsert = upsert.bind(&job.id).bind(&bundle.0[..]);
+        let resize = sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1").bind(&job.id).bind(size);
+        let replace = self.db.writer.write(TxMode::SharedLeased, |tx| {
+            Box::pin(async move {
+                upsert.run(&mut *tx).await?;
+                resize.run(tx).await
+            })
+        });
+        replace.await
+    }
+
+    /// A job's row of `bundles`, `inputs` or `leftovers`, whether it is whole or in chunks.
+    pub(super) async fn sealed_bundle(
+        self,
+        table: &'static str,
+        job: &JobId,
+    ) -> Result<Option<SealedBundle>> {
+        let query =
+            sql(format!("SELECT sealed, nullif(chunk_list, '') FROM {table} WHERE job = $1"));
+        Ok(match query.bind(job).optional::<(Vec<u8>, Option<String>)>(self.db).await? {
+            None => None,
+            Some((sealed, None)) => Some(SealedBundle(sealed)),
+            Some((_, Some(list))) => {
+                let chunks = read_chunks(self.db, std::slice::from_ref(&list)).await?.remove(&list);
+                // As with a whole one, damage shows when it is opened.
+                block_in_place(|| {
+                    let deflated = join_chunks(&self.db.keyring, chunks.unwrap_or_default());
+                    Some(self.db.keyring.seal_deflated(deflated.unwrap_or_default()))
+                })
+            }
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Appends events to jobs' logs and to the feed. Those of a whole group of writes go in together.
+
+use landfall_core::job::{Event, EventKind, JobId, State};
+use landfall_core::object::json;
+
+use crate::backend::bulk::{insert, run_with_rows};
+use crate::backend::sql::{DbConnection, values};
+
+#[derive(Clone)]
+pub(crate) struct EventRow {
+    pub seq: i64,
+    /// The job's state, if the event tells of a change to it.
+    pub state: Option<State>,
+    /// Whether the job had a commit by then. It may have got one before the event was stored.
+    pub has_commit: bool,
+    kind: &'static str,
+    data: String,
+}
+
+impl EventRow {
+    pub fn new(Event { kind, mut body }: Event, seq: i64) -> Self {
+        body.seq = seq;
+        let state = match &body.job {
+            Some(job) if kind != EventKind::Warning => Some(job.state()),
+            _ => None,
+        };
+        let has_commit = body.job.as_ref().is_some_and(|job| job.commit().is_some());
+        Self { seq, state, has_commit, kind: kind.into(), data: json::text(&body) }
+    }
+}
+
+/// What a transaction has yet to insert.
+#[derive(Default)]
+pub(crate) struct Log {
+    events: Vec<(JobId, EventRow)>,
+    state_changes: Vec<(JobId, i64, State)>,
+}
+
+impl Log {
+    pub fn append(&mut self, job: &JobId, events: &[EventRow]) {
+        self.events.extend(events.iter().map(|event| (job.clone(), event.clone())));
+        let changes =
+            events.iter().filter_map(|event| Some((job.clone(), event.seq, event.state?)));
+        self.state_changes.extend(changes);
+    }
+
+    /// Only the jobs' own logs, which needs no turn among the replicas.
+    pub async fn flush_events(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
+        let events = std::mem::take(&mut self.events).into_iter();
+        let rows = events.map(|(job, event)| values![&job, event.seq, event.kind, &event.data]);
+        insert(db, "events (job, seq, kind, data)", rows.collect(), "").await
+    }
+
+    pub async fn flush(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
+        self.flush_events(db).await?;
+        let changes = std::mem::take(&mut self.state_changes).into_iter().enumerate();
+        let rows = changes
+            .map(|(place, (job, seq, state))| values![place, &job, seq, <&str>::from(state)])
+            .collect();
+        // A database sequence would leave gaps in the ids, and commit them out of order.
+        let append = format!(
+            "INSERT INTO state_changes (id, job, seq, state, time) \
+             SELECT (SELECT coalesce(max(id), 0) FROM state_changes) \
+             + row_number() OVER (ORDER BY column1), column2, column3, column4, {} FROM (",
+            db.now_ms()
+        );
+        run_with_rows(db, &append, rows, ") AS changes").await
+    }
+}

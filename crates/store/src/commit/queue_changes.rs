@@ -1,0 +1,64 @@
+//! What a group's steps leave to be done to the queue, for all of them at once.
+
+use landfall_core::job::JobId;
+
+use super::QueueState::{Locked, Waiting};
+use super::queue_state::QueueState;
+use crate::backend::signals::Notifications;
+use crate::backend::sql::{DbConnection, sql};
+
+#[derive(Default)]
+pub(crate) struct QueueChanges {
+    /// Those that have just listed their objects.
+    pub listed: Vec<JobId>,
+    pub finished: Vec<JobId>,
+    /// The group's later questions still see these as waiting. That changes no answer, since a job
+    /// is admitted only if no earlier one has listed any of its objects.
+    pub admitted: Vec<JobId>,
+}
+
+impl QueueChanges {
+    pub async fn apply_after_first_steps(
+        &self,
+        db: &mut DbConnection,
+        notifications: &mut Notifications,
+    ) -> sqlx::Result<()> {
+        set_states(db, &self.listed, Waiting).await?;
+        run_for(db, "DELETE FROM queue".to_owned(), &self.finished).await?;
+        let moved = [&self.listed[..], &self.finished].concat();
+        if moved.is_empty() { Ok(()) } else { wake_followers(db, notifications, &moved).await }
+    }
+
+    pub async fn apply_after_second_steps(&self, db: &mut DbConnection) -> sqlx::Result<()> {
+        set_states(db, &self.admitted, Locked).await
+    }
+}
+
+pub(crate) async fn set_states(
+    db: &mut DbConnection,
+    jobs: &[JobId],
+    state: QueueState,
+) -> sqlx::Result<()> {
+    run_for(db, format!("UPDATE queue SET standing = {state}"), jobs).await
+}
+
+async fn run_for(db: &mut DbConnection, statement: String, jobs: &[JobId]) -> sqlx::Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let mut statement = sql(statement);
+    statement.push(" WHERE job IN ").push_padded_list(jobs);
+    statement.run(db).await
+}
+
+/// Lets the jobs that are behind any of these ask for their turn again.
+pub(crate) async fn wake_followers(
+    db: &mut DbConnection,
+    notifications: &mut Notifications,
+    jobs: &[JobId],
+) -> sqlx::Result<()> {
+    let mut wake = sql("UPDATE queue SET behind = NULL, due_at = 0 WHERE behind IN ");
+    wake.push_padded_list(jobs).push(" RETURNING 1");
+    notifications.work |= wake.gives_a_row(db).await?;
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Stands in for what cannot be read of a job, so that one bad row fails no list, and the job can
+//! still be ended.
+
+use jiff::Timestamp;
+use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, State};
+use landfall_core::object::{ObjectRef, json};
+use landfall_core::options::{Action, Options};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use sqlx::FromRow;
+
+use crate::backend::sql::sql;
+use crate::db::Db;
+use crate::error::{Result, decode};
+
+/// What the table holds of a job besides its document.
+#[derive(FromRow)]
+struct Columns {
+    id: String,
+    state: String,
+    action: String,
+    cluster: String,
+    server: String,
+    namespace: String,
+    release_name: Option<String>,
+    revision: Option<i64>,
+    parent: Option<String>,
+    caller: String,
+    created_at: i64,
+    finished_at: Option<i64>,
+}
+
+/// Replaces a document that is damaged.
+pub(crate) async fn make_readable(db: &Db, number: i64, document: &mut String) -> Result<()> {
+    if decode::<Job>("job", &*document).is_err()
+        && let Some(job) = stand_in(db, number).await?
+    {
+        *document = json::text(&job);
+    }
+    Ok(())
+}
+
+pub(crate) async fn stand_in(db: &Db, number: i64) -> Result<Option<Job>> {
+    let query =
+        sql("SELECT id, state, action, cluster, server, namespace, release_name, revision, \
+             parent, caller, created_at, finished_at FROM jobs WHERE number = $1");
+    let columns: Option<Columns> = query.bind(number).optional(db).await?;
+    Ok(columns.map(Columns::into_job))
+}
+
+impl Columns {
+    fn into_job(self) -> Job {
+        let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
+        let state = serde_json::from_value(json!(self.state)).unwrap_or(State::Failed);
+        let action: Action = serde_json::from_value(json!(self.action)).unwrap_or_default();
+        let options =
+            Options { action: Some(action), release: self.release_name, ..Options::default() };
+        let destination = Destination {
+            cluster: self.cluster,
+            server: self.server,
+            default_namespace: self.namespace,
+        };
+        let mut job = Job::with_id(
+            JobId::from(self.id),
+            options,
+            &destination,
+            &self.caller,
+            time(self.created_at),
+        );
+        job.parent = self.parent.map(JobId::from);
+        job.revision = self.revision.and_then(|revision| revision.try_into().ok());
+
+        job.warnings
+            .push("the stored job is damaged, so only the outline of it is shown".to_owned());
+        job.with_stored_state(state, self.finished_at.map(time))
+    }
+}
+
+pub(crate) fn resource_or_stand_in(document: &str) -> Resource {
+    decode("resource", document).unwrap_or_else(|damaged| {
+        let object = ObjectRef {
+            api_version: String::new(),
+            kind: "Unknown".to_owned(),
+            namespace: None,
+            name: "unknown".to_owned(),
+        };
+        Resource { message: damaged.to_string(), ..Resource::new(object, None) }
+    })
+}
+
+/// It keeps its place, since a job's events have no gaps.
+pub(crate) fn make_event_readable(seq: i64, data: &mut String) {
+    if let Err(damaged) = decode::<IgnoredAny>("event", data.as_str()) {
+        *data = json::text(&EventBody {
+            seq,
+            time: Timestamp::UNIX_EPOCH,
+            message: damaged.to_string(),
+            job: None,
+            resource: None,
+        });
+    }
+}

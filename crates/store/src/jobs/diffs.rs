@@ -1,0 +1,34 @@
+//! A job's diffs, which are read a page at a time since they can be large.
+
+use landfall_core::job::{Diff, Resource};
+use landfall_core::object::size;
+
+use crate::error::{Result, decode};
+
+/// The diffs of some objects that follow one another.
+pub struct DiffPage {
+    pub(super) first: i64,
+    pub(super) last: i64,
+    pub bytes: usize,
+}
+
+/// Resources with their diffs, as text.
+pub struct StoredDiffs(pub(super) Vec<(String, String)>);
+
+impl StoredDiffs {
+    /// As [`DiffPage::bytes`] counts them.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, diff)| diff.len()).sum()
+    }
+
+    /// The memory that the largest takes once it is parsed. Slow, as parsing is.
+    pub fn largest_size(&self) -> usize {
+        self.0.iter().map(|(_, diff)| size::of_json(diff)).max().unwrap_or_default()
+    }
+
+    /// Each is parsed as it is asked for.
+    pub fn parse(self) -> impl Iterator<Item = Result<(Resource, Diff)>> {
+        let parse = |(resource, diff)| Ok((decode("resource", resource)?, decode("diff", diff)?));
+        self.0.into_iter().map(parse)
+    }
+}

@@ -1,0 +1,97 @@
+//! Which jobs a list shows: those that fit its filter, within the caller's scope.
+
+use jiff::Timestamp;
+use landfall_core::job::{MANY_CLUSTERS, State};
+use landfall_core::rights::Scope;
+
+use crate::backend::sql::Sql;
+use crate::scope::{push_is_in, push_namespace_scope};
+
+/// Every filter that is given must hold.
+#[derive(Debug, Default)]
+pub struct Filter {
+    /// Any of them.
+    pub states: Vec<String>,
+    pub action: Option<String>,
+    pub cluster: Option<String>,
+    pub namespace: Option<String>,
+    pub release: Option<String>,
+    /// Each `key=value`.
+    pub labels: Vec<String>,
+    pub parent: Option<String>,
+    pub caller: Option<String>,
+    /// Submitted at this time or later.
+    pub since: Option<Timestamp>,
+    /// Submitted before this time.
+    pub until: Option<Timestamp>,
+}
+
+impl Filter {
+    /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
+    pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
+        // SQLite takes any index that fits, so all but the most telling are hidden from it.
+        const HIDDEN: &str = " || ''";
+        let Filter {
+            states,
+            action,
+            cluster,
+            namespace,
+            release,
+            labels,
+            parent,
+            caller,
+            since,
+            until,
+        } = self;
+        let is_rare = !states.is_empty()
+            && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
+        let mut has_index = !labels.is_empty() && !is_rare;
+        let mut hidden_unless_first =
+            || if std::mem::replace(&mut has_index, true) { HIDDEN } else { "" };
+        if !states.is_empty() {
+            let hidden = if is_rare && release.is_none() && parent.is_none() {
+                hidden_unless_first()
+            } else {
+                HIDDEN
+            };
+            sql.push(format_args!(" AND {states_of}.state{hidden} IN ")).push_list(states);
+        }
+        for (column, value) in [
+            ("parent", parent),
+            ("release_name", release),
+            ("namespace", namespace),
+            ("action", action),
+            ("cluster", cluster),
+        ] {
+            if let Some(value) = value {
+                sql.push(format_args!(" AND {column}{} = ", hidden_unless_first()))
+                    .push_bind(value);
+            }
+        }
+        if let Some(caller) = caller {
+            sql.push(" AND caller = ").push_bind(caller);
+        }
+        for (comparison, time) in [(">=", since), ("<", until)] {
+            if let Some(time) = time {
+                sql.push(format_args!(" AND created_at {comparison} "))
+                    .push_bind(time.as_millisecond());
+            }
+        }
+        for label in labels {
+            sql.push(" AND number IN (SELECT number FROM job_labels WHERE label = ")
+                .push_bind(label)
+                .push(")");
+        }
+    }
+}
+
+pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
+    if let Some(clusters) = &scope.clusters {
+        push_is_in(sql.push(" AND ("), "j", clusters);
+        // A parent is within the scope if all its children are.
+        sql.push(format_args!(" OR j.cluster = '{MANY_CLUSTERS}' AND NOT EXISTS (SELECT 1 FROM jobs child WHERE child.parent = j.id AND NOT "));
+        push_is_in(sql, "child", clusters);
+        sql.push("))");
+    }
+    push_namespace_scope(sql, scope, "j", "SELECT 1 FROM job_namespaces o WHERE o.job = j.id");
+}

@@ -1,0 +1,40 @@
+//! How a job for rings and its children wake each other in the queue.
+//!
+//! A child is parked, and not due, until its parent releases it. A parent that waits for news is
+//! behind itself, which any change in a child's state undoes.
+
+use landfall_core::job::{ErrorCode, Failure, JobId};
+use landfall_core::object::json;
+
+use crate::backend::sql::sql;
+use crate::commit::{QueueState, Tx};
+
+pub(super) async fn wake_parent(tx: &mut Tx, parent: &JobId) -> sqlx::Result<()> {
+    let wake = sql(
+        "UPDATE queue SET behind = NULL, due_at = 0 WHERE job = $1 AND behind IS NOT NULL RETURNING 1",
+    );
+    let has_woken = wake.bind(parent).gives_a_row(&mut *tx).await?;
+    tx.notifications.work |= has_woken;
+    Ok(())
+}
+
+/// Each joins the back of its cluster's queue.
+pub(super) async fn release(tx: &mut Tx, children: &[JobId]) -> sqlx::Result<()> {
+    for child in children {
+        let release = sql(
+            "UPDATE queue SET standing = $2, due_at = 0, ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1",
+        );
+        release.bind(child).bind(QueueState::Unrendered.stored()).run(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+/// A parent waits for its children, unless it is damaged. They must not then be parked for ever.
+pub(super) async fn halt_orphans(tx: &mut Tx, parent: &JobId) -> sqlx::Result<()> {
+    let why = Failure::new(ErrorCode::Halted, format!("halted: job {parent} has ended"));
+    let halt = sql(
+        "UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 WHERE job IN (SELECT id FROM jobs WHERE parent = $1)",
+    );
+    tx.notifications.work = true;
+    halt.bind(parent).bind(&json::text(&why)).run(tx).await
+}

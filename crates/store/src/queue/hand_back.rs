@@ -1,0 +1,82 @@
+//! Puts a job back into the queue when its worker lets go of it.
+
+use jiff::Timestamp;
+use landfall_core::job::{Job, JobId};
+
+use super::admission::park;
+use super::children;
+use crate::backend::sql::{ms_until, sql};
+use crate::commit::{NewJob, Tx};
+
+/// Why a worker lets go of a job.
+#[derive(Clone)]
+pub enum Next {
+    Finished,
+    /// It is to be taken up again at once, by this process or the next.
+    Again,
+    Behind(JobId),
+    /// It leaves the queue until it is approved, or until this time.
+    ForApproval(Timestamp),
+    /// New jobs take its place in the queue, and it waits for their end.
+    ForChildren(Vec<NewJob>),
+    /// A job for rings lets these children go on, and waits for news of any.
+    Releases(Vec<JobId>),
+    /// It leaves the queue until its parent releases it.
+    ForParent,
+}
+
+pub(super) async fn hand_back(tx: &mut Tx, document: &Job, next: &Next) -> sqlx::Result<()> {
+    let job = &document.id;
+    let (behind, due_in) = match next {
+        Next::Finished if document.is_parent() => return children::halt_orphans(tx, job).await,
+        Next::Finished => return Ok(()),
+        Next::Again => (None, Some(0)),
+        Next::Behind(other) => behind_unless_woken(tx, job, other).await?,
+        Next::Releases(released) => {
+            children::release(tx, released).await?;
+            behind_unless_woken(tx, job, job).await?
+        }
+        Next::ForParent => {
+            park(tx, job).await?;
+            (None, None)
+        }
+        Next::ForApproval(expiry) => {
+            park(tx, job).await?;
+            (None, Some(ms_until(*expiry)))
+        }
+        Next::ForChildren(children) => {
+            tx.pending_inserts.jobs.extend(children.iter().cloned());
+            tx.insert_new_jobs().await?;
+            // They inherit a cancellation too: a job that has been superseded meanwhile must not be
+            // rolled back over its successor.
+            let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
+            for child in children {
+                sql(inherit).bind(job).bind(&child.job.id).run(&mut *tx).await?;
+            }
+            park(tx, job).await?;
+            match children.last() {
+                Some(last) => (Some(&last.job.id), None),
+                None => (None, Some(0)),
+            }
+        }
+    };
+    tx.notifications.work = true;
+    let now = tx.db.now_ms();
+    let update = sql(format!(
+        "UPDATE queue SET behind = $2, holder = NULL, leased_at = NULL, \
+         due_at = CASE WHEN cancellation IS NOT NULL OR $3 = 0 THEN 0 ELSE {now} + $3 END, \
+         ran_ms = ran_ms + coalesce({now} - leased_at, 0) WHERE job = $1"
+    ));
+    update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await
+}
+
+/// Whom the job is behind, and in how many milliseconds it is due. The job ahead may have moved on
+/// since it was found to be in the way.
+async fn behind_unless_woken<'a>(
+    tx: &mut Tx,
+    job: &JobId,
+    other: &'a JobId,
+) -> sqlx::Result<(Option<&'a JobId>, Option<i64>)> {
+    let still = sql("SELECT 1 FROM queue WHERE job = $1 AND behind IS NOT NULL").bind(job);
+    Ok(if still.gives_a_row(tx).await? { (Some(other), None) } else { (None, Some(0)) })
+}

@@ -1,0 +1,167 @@
+//! The jobs that this replica has taken from the queue to run.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use landfall_core::job::{ErrorCode, Failure, Job, JobId};
+
+use crate::backend::sql::sql;
+use crate::commit::TxMode;
+use crate::db::Db;
+use crate::error::{Result, decode};
+use crate::jobs::damage;
+
+/// To be followed by a list of job ids.
+const SELECT_DUE_ROWS: &str = "SELECT number, id, document, server, last_event, ran_ms, \
+    cancellation, revision, crashes, bundle_size, \
+    (SELECT r.bundle_size FROM jobs r WHERE j.action <> 'wait' AND r.revision IS NOT NULL \
+    AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
+    ORDER BY r.revision DESC LIMIT 1) AS release_size \
+    FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ";
+/// Taken for the bundle of a job that an earlier version has stored.
+const UNKNOWN_SIZE: i64 = 1 << 20;
+
+/// A job that this process has leased.
+pub struct LeasedJob {
+    pub id: JobId,
+    pub job: Result<Job>,
+    /// Whether `job` only stands in for one that cannot be read.
+    pub is_damaged: bool,
+    /// The API server's address when the job was submitted.
+    pub server: String,
+    pub last_event: i64,
+    /// Running time used so far.
+    pub spent: Duration,
+    pub cancellation: Option<Failure>,
+    /// The size of its bundle, or of what its release consists of if that is more.
+    pub size: usize,
+    /// How many times in a row the server has died without the job getting further.
+    pub crashes: i64,
+}
+
+#[derive(sqlx::FromRow)]
+struct DueRow {
+    number: i64,
+    id: String,
+    document: String,
+    server: String,
+    last_event: i64,
+    ran_ms: i64,
+    cancellation: Option<String>,
+    revision: Option<i64>,
+    bundle_size: Option<i64>,
+    release_size: Option<i64>,
+    crashes: i64,
+}
+
+/// A cancellation stands even if its reason cannot be read.
+fn reason(stored: String) -> Failure {
+    decode("cancellation", stored)
+        .unwrap_or_else(|_| Failure::new(ErrorCode::Cancelled, "cancelled"))
+}
+
+/// Takes jobs, and counts their running time and crashes.
+#[derive(Clone, Copy)]
+pub struct LeasedJobs<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl LeasedJobs<'_> {
+    /// Takes the jobs that are due under this process's lease, in order.
+    pub async fn take_due(self, most: u32) -> Result<Vec<LeasedJob>> {
+        let now = self.db.now_ms();
+        let due = format!(
+            "SELECT job FROM queue WHERE holder IS NULL AND due_at <= {now} \
+             ORDER BY due_at, ticket LIMIT $1"
+        );
+        if !sql(due.clone()).bind(1_i64).gives_a_row(self.db).await? {
+            return Ok(Vec::new());
+        }
+        let take = sql(format!(
+            "UPDATE queue SET holder = $2, leased_at = {now} WHERE job IN ({due} {}) RETURNING job",
+            self.db.readers.dialect().skip_locked()
+        ));
+        let take = take.bind(most).bind(&*self.db.replica);
+        let leased = self.db.writer.write(TxMode::SharedLeased, |tx| {
+            Box::pin(async move {
+                let ids: Vec<String> = take.column(&mut *tx).await?;
+                if ids.is_empty() {
+                    return Ok(Vec::new());
+                }
+                let mut query = sql(SELECT_DUE_ROWS);
+                query.push_padded_list(&ids).push(" ORDER BY +ticket");
+                query.all::<DueRow>(tx).await
+            })
+        });
+        Ok(join_all(leased.await?.into_iter().map(|row| self.read_leased_job(row))).await)
+    }
+
+    async fn read_leased_job(self, row: DueRow) -> LeasedJob {
+        let read = decode::<Job>("job", row.document);
+        let is_damaged = read.is_err();
+        let job = match read {
+            Ok(job) => Ok(job),
+            Err(damaged) => {
+                damage::stand_in(self.db, row.number).await.and_then(|job| job.ok_or(damaged))
+            }
+        };
+        // A crash can come between taking a revision number and storing it in the document.
+        let revision = row.revision.and_then(|revision| revision.try_into().ok());
+        LeasedJob {
+            id: row.id.into(),
+            job: job.map(|mut job| {
+                job.revision = revision;
+                job
+            }),
+            is_damaged,
+            server: row.server,
+            last_event: row.last_event,
+            spent: Duration::from_millis(row.ran_ms.try_into().unwrap_or_default()),
+            cancellation: row.cancellation.map(reason),
+            size: row
+                .bundle_size
+                .unwrap_or(UNKNOWN_SIZE)
+                .max(row.release_size.unwrap_or_default())
+                .try_into()
+                .unwrap_or_default(),
+            crashes: row.crashes,
+        }
+    }
+
+    /// Lets go of a job that this process cannot run, for a minute.
+    pub async fn requeue_after_a_minute(self, job: &JobId) -> Result<()> {
+        let now = self.db.now_ms();
+        let free = sql(format!(
+            "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = {now} + 60000 \
+             WHERE job = $1 AND holder = $2"
+        ));
+        self.db.writer.run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.db.replica)).await
+    }
+
+    /// Until [`Self::start_clock`], neither time nor a crash counts against the job.
+    pub async fn stop_clock(self, job: &JobId) -> Result<()> {
+        self.update_own(job, "leased_at = NULL").await
+    }
+
+    pub async fn start_clock(self, job: &JobId) -> Result<()> {
+        self.update_own(job, &format!("leased_at = {}", self.db.now_ms())).await
+    }
+
+    pub async fn forget_crashes(self, job: &JobId) -> Result<()> {
+        self.update_own(job, "crashes = 0").await
+    }
+
+    async fn update_own(self, job: &JobId, assignments: &str) -> Result<()> {
+        let update = sql(format!("UPDATE queue SET {assignments} WHERE job = $1 AND holder = $2"));
+        self.db.writer.run(TxMode::SharedLeased, update.bind(job).bind(&*self.db.replica)).await
+    }
+
+    /// This process's jobs that have been cancelled.
+    pub async fn cancellations(self) -> Result<Vec<(JobId, Failure)>> {
+        let query = sql(
+            "SELECT job, cancellation FROM queue WHERE cancellation IS NOT NULL AND holder = $1",
+        );
+        let rows: Vec<(String, String)> = query.bind(&*self.db.replica).all(self.db).await?;
+        Ok(rows.into_iter().map(|(job, why)| (job.into(), reason(why))).collect())
+    }
+}

@@ -1,0 +1,173 @@
+//! The unfinished jobs, in order: adding and cancelling them, leasing them, their locks, and storing
+//! their progress.
+
+use jiff::Timestamp;
+use landfall_core::job::{Failure, Job, JobId};
+use landfall_core::object::json;
+use landfall_core::rights::Grant;
+
+use crate::backend::sql::sql;
+use crate::commit::QueueState::NeedsKeys;
+use crate::commit::{EventRow, Idempotency, NewJob, Tx, TxMode};
+use crate::db::Db;
+use crate::error::Result;
+use crate::jobs::{JobRow, save_job};
+use crate::outbox;
+
+mod admission;
+mod children;
+mod hand_back;
+mod journal;
+mod leased;
+mod locks;
+mod rule;
+
+pub use hand_back::Next;
+pub use journal::{Entry, Journal};
+pub use leased::{LeasedJob, LeasedJobs};
+pub use locks::Locks;
+pub use rule::Admission;
+
+/// The unfinished writers of a job's release that were submitted before it.
+const OLDER_JOBS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster, namespace, release_name) \
+    WHERE q.writes AND q.seniority < me.seniority AND q.cancellation IS NULL AND me.job = $1";
+
+pub enum Submitted {
+    Created,
+    /// The same request has made this job before.
+    Repeated(JobId),
+    KeyReused,
+    QueueFull,
+}
+
+pub enum Approved {
+    Now(Box<Job>),
+    /// The job does not await approval, has expired or been cancelled, or is damaged.
+    TooLate,
+}
+
+/// What callers do to jobs, and what they can ask of the queue as a whole.
+#[derive(Clone, Copy)]
+pub struct Queue<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Queue<'_> {
+    /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
+    pub async fn submit(self, mut new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
+        let submit = self.db.writer.write(TxMode::Ordered, move |tx| {
+            Box::pin(async move {
+                let caller = &new.job.created_by;
+                if let Some(Idempotency { key, digest }) = &new.idempotency
+                    && let Some((id, earlier)) =
+                        tx.pending_inserts.made_with(&mut tx.db, caller, key).await?
+                {
+                    return Ok(if earlier == *digest {
+                        Submitted::Repeated(id)
+                    } else {
+                        Submitted::KeyReused
+                    });
+                }
+                if tx.pending_inserts.is_full(&mut tx.db, caller, most, most_of_one).await? {
+                    return Ok(Submitted::QueueFull);
+                }
+                let children = std::mem::take(&mut new.children);
+                tx.pending_inserts.jobs.push(new);
+                tx.pending_inserts.jobs.extend(children);
+                Ok(Submitted::Created)
+            })
+        });
+        submit.await
+    }
+
+    /// Sends a job that awaits approval to the back of the queue.
+    pub async fn approve(self, id: &JobId, approver: &Grant) -> Result<Approved> {
+        let id = id.clone();
+        let approver = approver.clone();
+        self.db.writer.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
+    }
+
+    /// Asks for a job to be cancelled, which its worker does. False if it has finished.
+    pub async fn cancel(self, id: &JobId, why: &Failure) -> Result<bool> {
+        self.cancel_if("TRUE", id, why).await
+    }
+
+    /// The same, but false unless it awaits approval. Of this and an approval, only one succeeds.
+    pub async fn reject(self, id: &JobId, why: &Failure) -> Result<bool> {
+        self.cancel_if("(SELECT state FROM jobs WHERE id = $1) = 'awaiting_approval'", id, why)
+            .await
+    }
+
+    async fn cancel_if(self, condition: &'static str, id: &JobId, why: &Failure) -> Result<bool> {
+        let cancel = sql(format!(
+            "UPDATE queue SET cancellation = coalesce(cancellation, $2), due_at = 0 \
+             WHERE job = $1 AND {condition} RETURNING job"
+        ));
+        let cancel = cancel.bind(id).bind(&json::text(why));
+        let write = self.db.writer.write(TxMode::Exclusive, |tx| {
+            tx.notifications.work = true;
+            Box::pin(cancel.gives_a_row(tx))
+        });
+        write.await
+    }
+
+    pub async fn older_jobs(self, job: &JobId) -> Result<Vec<JobId>> {
+        let ids: Vec<String> = sql(OLDER_JOBS).bind(job).column(self.db).await?;
+        Ok(ids.into_iter().map(JobId::from).collect())
+    }
+
+    /// One statement, so that a rollback which one of them starts meanwhile is cancelled too.
+    pub async fn cancel_older_jobs(self, job: &JobId, why: &Failure) -> Result<()> {
+        let cancel = sql(format!(
+            "UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({OLDER_JOBS})"
+        ));
+        let cancel = cancel.bind(job).bind(&json::text(why));
+        let write = self.db.writer.write(TxMode::ExclusiveLeased, |tx| {
+            tx.notifications.work = true;
+            Box::pin(cancel.run(tx))
+        });
+        write.await
+    }
+
+    /// How many unfinished jobs are in each state, and the age in seconds of the oldest queued one.
+    /// A child may wait long for its ring, and has no age.
+    pub async fn backlog(self) -> Result<(Vec<(String, i64)>, i64)> {
+        let now = self.db.now_ms();
+        let query = sql(format!(
+            "SELECT state, count(*), ({now} - min(CASE WHEN parent IS NULL THEN created_at ELSE {now} END)) / 1000 \
+             FROM queue q CROSS JOIN jobs j WHERE j.id = q.job GROUP BY state"
+        ));
+        let rows: Vec<(String, i64, i64)> = query.all(self.db).await?;
+        let age = rows.iter().find(|(state, ..)| state == "queued").map_or(0, |(.., age)| *age);
+        Ok((rows.into_iter().map(|(state, count, _)| (state, count)).collect(), age))
+    }
+
+    /// Whether any replica is running a job.
+    pub async fn has_running_jobs(self) -> Result<bool> {
+        let query = sql("SELECT 1 FROM queue WHERE holder IS NOT NULL LIMIT 1");
+        Ok(query.gives_a_row(self.db).await?)
+    }
+}
+
+async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approved> {
+    let now = tx.db.now_ms();
+    let query = sql(format!(
+        "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id \
+         WHERE id = $1 AND state = 'awaiting_approval' AND holder IS NULL \
+         AND cancellation IS NULL AND due_at > {now}"
+    ));
+    let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
+    let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
+    let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
+    let Ok(event) = job.approve(&approver, Timestamp::now()) else { return Ok(Approved::TooLate) };
+    let events = [EventRow::new(event, last_event + 1)];
+    save_job(tx, &JobRow::new(&job, last_event + 1), &events).await?;
+    outbox::add_events(tx, &job, &events).await?;
+    let requeue = format!(
+        "UPDATE queue SET standing = {NeedsKeys}, due_at = 0, \
+         ticket = (SELECT max(ticket) + 1 FROM queue) WHERE job = $1"
+    );
+    sql(requeue).bind(&id).run(&mut *tx).await?;
+    tx.notifications.work = true;
+    Ok(Approved::Now(Box::new(job)))
+}

@@ -1,0 +1,150 @@
+//! The sealed baseline of each object in an inventory. It goes when the object leaves that.
+
+use std::collections::HashMap;
+
+use landfall_core::job::{Job, ReleaseId};
+use landfall_core::keyring::{Keyring, SealedBundle};
+use landfall_core::object::{Collection, Key};
+use landfall_core::plan::drift::{Answer, Baseline};
+use sqlx::FromRow;
+
+use crate::backend::bulk::run_with_rows;
+use crate::backend::sql::{Sql, parts, sql, values};
+use crate::commit::Tx;
+use crate::db::Db;
+use crate::error::Result;
+
+const STAMP: &str = "baseline stamp";
+
+pub struct SealedBaseline {
+    /// A live object of this resourceVersion has not drifted.
+    pub version: Option<String>,
+    sealed: SealedBundle,
+}
+
+pub struct NewBaseline {
+    key: Key,
+    stamp: Vec<u8>,
+    baseline: SealedBaseline,
+}
+
+#[derive(FromRow)]
+struct BaselineRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
+    name: String,
+    resource_version: Option<String>,
+    sealed: Vec<u8>,
+}
+
+impl SealedBaseline {
+    /// `None` if it is damaged, which is as good as having none.
+    pub fn open(self, keyring: &Keyring) -> Option<Baseline> {
+        keyring.unseal_bundle(self.sealed).ok()
+    }
+}
+
+impl NewBaseline {
+    /// Slow for a large object.
+    pub fn seal(
+        keyring: &Keyring,
+        key: Key,
+        answer: Answer,
+        previous: Option<SealedBaseline>,
+    ) -> Self {
+        let stamp = keyring.seal(STAMP, answer.stamp.clone().into_bytes());
+        let (baseline, version) =
+            answer.into_baseline(previous.and_then(|previous| previous.open(keyring)));
+        Self {
+            key,
+            stamp,
+            baseline: SealedBaseline { version, sealed: keyring.seal_bundle(&baseline) },
+        }
+    }
+}
+
+/// Gives the column `sealed` as that of a [`BaselineRow`].
+fn select(sealed: &str, release: &ReleaseId) -> Sql {
+    let mut query = sql(format!(
+        "SELECT collection, name, resource_version, {sealed} AS sealed FROM baselines \
+         WHERE (cluster, release_namespace, release_name) = "
+    ));
+    query.push_list(parts(release));
+    query
+}
+
+/// Reads the baselines. They change with the progress of jobs.
+#[derive(Clone, Copy)]
+pub struct Baselines<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Baselines<'_> {
+    async fn read_baselines(self, query: Sql) -> Result<HashMap<Key, SealedBaseline>> {
+        let entry = |BaselineRow { collection, name, resource_version, sealed }| {
+            (
+                Key { collection, name },
+                SealedBaseline { version: resource_version, sealed: SealedBundle(sealed) },
+            )
+        };
+        Ok(query.all(self.db).await?.into_iter().map(entry).collect())
+    }
+
+    pub async fn all(self, release: &ReleaseId) -> Result<HashMap<Key, SealedBaseline>> {
+        self.read_baselines(select("sealed", release)).await
+    }
+
+    /// Those of these objects only.
+    pub async fn of_objects(
+        self,
+        release: &ReleaseId,
+        keys: &[&Key],
+    ) -> Result<HashMap<Key, SealedBaseline>> {
+        let mut found = HashMap::new();
+        for keys in
+            keys.chunk_by(|a, b| a.collection == b.collection).flat_map(|run| run.chunks(256))
+        {
+            let mut query = select("sealed", release);
+            query.push(" AND collection = ").push_bind(&keys[0].collection);
+            query.push(" AND name IN ").push_list(keys.iter().map(|key| &key.name));
+            found.extend(self.read_baselines(query).await?);
+        }
+        Ok(found)
+    }
+
+    /// For [`landfall_core::job::Inventory::stamps`]. A damaged one is left out, and so is made again.
+    pub async fn stamps(self, release: &ReleaseId) -> Result<HashMap<Key, String>> {
+        let open = |BaselineRow { collection, name, sealed, .. }| {
+            let stamp = String::from_utf8(self.db.keyring.unseal(STAMP, sealed).ok()?).ok()?;
+            Some((Key { collection, name }, stamp))
+        };
+        Ok(select("stamp", release).all(self.db).await?.into_iter().filter_map(open).collect())
+    }
+}
+
+/// Comes after the changes to the inventory, and passes over an object that has left it.
+pub(crate) async fn save(tx: &mut Tx, job: &Job, baselines: &[NewBaseline]) -> sqlx::Result<()> {
+    const INSERT: &str = "INSERT INTO baselines (cluster, release_namespace, release_name, collection, \
+        name, resource_version, stamp, sealed) SELECT v.* FROM (";
+    const IF_OWNED: &str = ") AS v WHERE EXISTS (SELECT 1 FROM inventory WHERE owned \
+        AND (cluster, release_namespace, release_name, collection, name) = (column1, column2, column3, column4, column5)) \
+        ON CONFLICT (cluster, release_namespace, release_name, collection, name) DO UPDATE \
+        SET resource_version = excluded.resource_version, stamp = excluded.stamp, sealed = excluded.sealed";
+    let row = |NewBaseline { key, stamp, baseline }: &NewBaseline| {
+        values![
+            &job.cluster,
+            &job.namespace,
+            job.release.as_deref(),
+            &key.collection,
+            &key.name,
+            baseline.version.as_deref(),
+            &stamp[..],
+            &baseline.sealed.0[..]
+        ]
+    };
+    // A few at a time, since binding copies them.
+    for baselines in baselines.chunks(32) {
+        run_with_rows(&mut tx.db, INSERT, baselines.iter().map(row).collect(), IF_OWNED).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,287 @@
+//! The inventory of what each release has applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use landfall_core::job::{Inventory, InventoryChange, InventoryEntry, Job, ReleaseId};
+use landfall_core::object::{Collection, Key, NAMESPACE, ObjectRef};
+use sqlx::FromRow;
+
+use super::expiry;
+use crate::backend::bulk::{batches, insert};
+use crate::backend::sql::{Sql, parts, sql, values};
+use crate::commit::Tx;
+use crate::db::Db;
+use crate::error::Result;
+
+#[derive(FromRow)]
+struct InventoryRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
+    name: String,
+    api_version: String,
+    uid: Option<String>,
+    #[sqlx(try_from = "i64")]
+    since_revision: u32,
+    created: bool,
+    rank: i64,
+    hook: bool,
+    owned: bool,
+}
+
+/// An object in another release's inventory.
+#[derive(FromRow)]
+struct OtherRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
+    name: String,
+    release_namespace: String,
+    release_name: String,
+    owned: bool,
+}
+
+#[derive(FromRow)]
+struct NeighbourRow {
+    #[sqlx(try_from = "String")]
+    collection: Collection,
+    name: String,
+    owned: bool,
+}
+
+impl From<InventoryRow> for InventoryEntry {
+    fn from(row: InventoryRow) -> Self {
+        let InventoryRow {
+            collection,
+            name,
+            api_version,
+            uid,
+            since_revision,
+            created,
+            rank,
+            hook,
+            owned,
+        } = row;
+        let key = Key { collection, name };
+        let namespace = Some(key.namespace().to_owned()).filter(|namespace| !namespace.is_empty());
+        let object =
+            ObjectRef { api_version, kind: key.kind().to_owned(), namespace, name: key.name };
+        Self { object, uid, since_revision, created, rank, is_hook: hook, is_owned: owned }
+    }
+}
+
+fn select_inventory(columns: &str, release: &ReleaseId) -> Sql {
+    let mut query = sql(format!(
+        "SELECT {columns} FROM inventory WHERE (cluster, release_namespace, release_name) = "
+    ));
+    query.push_list(parts(release));
+    query
+}
+
+/// Selects from the inventories of the cluster's releases, other than the job's own.
+fn push_others(query: &mut Sql, columns: &str, job: &Job) {
+    query.push(format_args!("SELECT {columns} FROM inventory WHERE cluster = "));
+    query.push_bind(&job.cluster);
+    if let Some(own) = job.release_id() {
+        query
+            .push(" AND (release_namespace, release_name) <> ")
+            .push_list([&own.namespace, &own.name]);
+    }
+}
+
+/// Reads the inventories. They change with the progress of jobs.
+#[derive(Clone, Copy)]
+pub struct Inventories<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Inventories<'_> {
+    /// The namespaces of a release's objects; the empty name is the cluster scope.
+    pub async fn namespaces(self, release: &ReleaseId) -> Result<Vec<String>> {
+        Ok(select_inventory("DISTINCT namespace", release).column(self.db).await?)
+    }
+
+    pub async fn entries(self, release: &ReleaseId) -> Result<Vec<InventoryEntry>> {
+        let mut query = select_inventory(
+            "collection, name, api_version, uid, since_revision, created, rank, hook, owned",
+            release,
+        );
+        query.push(" ORDER BY rank, collection, name");
+        Ok(query
+            .all::<InventoryRow>(self.db)
+            .await?
+            .into_iter()
+            .map(InventoryEntry::from)
+            .collect())
+    }
+
+    /// The inventory of the job's release, and other releases' entries for its objects and `keys`.
+    pub async fn for_job(self, job: &Job, keys: &[Key]) -> Result<Inventory> {
+        let own = job.release_id();
+        let mut inventory = Inventory::default();
+        if let Some(own) = &own {
+            let inventory_entries = self.entries(own).await?.into_iter();
+            inventory.own = inventory_entries.map(|entry| (entry.object.key(), entry)).collect();
+        }
+
+        let mut wanted: BTreeMap<Collection, BTreeSet<String>> = BTreeMap::new();
+        // An expiry may delete it, though it is in neither.
+        let namespace = Key::new(NAMESPACE, "", &job.namespace);
+        for Key { collection, name } in keys.iter().chain(inventory.own.keys()).chain([&namespace])
+        {
+            wanted.entry(collection.clone()).or_default().insert(name.clone());
+        }
+        let mut conditions = Vec::new();
+        for (collection, names) in &wanted {
+            if names.contains(Key::ANY) {
+                conditions.push((collection, Vec::new()));
+            } else {
+                let names = Vec::from_iter(names);
+                conditions.extend(names.chunks(256).map(|names| (collection, names.to_vec())));
+            }
+        }
+        for conditions in batches(&conditions, 256, |(_, names)| names.len().max(8)) {
+            let mut query = sql("");
+            for (at, (collection, names)) in conditions.iter().enumerate() {
+                query.push(if at == 0 { "" } else { " UNION ALL " });
+                push_others(
+                    &mut query,
+                    "collection, name, release_namespace, release_name, owned",
+                    job,
+                );
+                query.push(" AND collection = ").push_bind(*collection);
+                if !names.is_empty() {
+                    query.push(" AND name IN ").push_list(names.iter().copied());
+                }
+            }
+            for row in query.all::<OtherRow>(self.db).await? {
+                let key = Key { collection: row.collection, name: row.name };
+                if !row.owned {
+                    inventory.disowned.insert(key);
+                    continue;
+                }
+                let release = ReleaseId {
+                    cluster: job.cluster.clone(),
+                    namespace: row.release_namespace,
+                    name: row.release_name,
+                };
+                inventory.others.insert(key, release);
+            }
+        }
+        Ok(inventory)
+    }
+
+    /// Adds what only the delete of a Namespace or a CRD needs to know of the other releases.
+    pub async fn add_neighbours(self, job: &Job, inventory: &mut Inventory) -> Result<()> {
+        let mut query = sql("");
+        push_others(&mut query, "DISTINCT collection, '' AS name, owned", job);
+        push_others(query.push(" AND owned UNION ALL "), "collection, name, owned", job);
+        query.push(" AND NOT owned");
+        for NeighbourRow { collection, name, owned } in query.all(self.db).await? {
+            if owned {
+                inventory.used_by_other_releases.insert(collection);
+            } else {
+                inventory.disowned.insert(Key { collection, name });
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) async fn change_inventory(
+    tx: &mut Tx,
+    job: &Job,
+    changes: &[InventoryChange],
+) -> sqlx::Result<()> {
+    let release = job.release.as_deref().unwrap_or_default();
+    let is_record = |change: &InventoryChange| matches!(change, InventoryChange::Record { .. });
+    for run in changes.chunk_by(|a, b| is_record(a) && is_record(b)) {
+        let (key, condition) = match &run[0] {
+            InventoryChange::Record { .. } => {
+                record(tx, job, run).await?;
+                continue;
+            }
+            InventoryChange::Adopt(key) if key.is_namespace() => continue,
+            InventoryChange::LookAgain(is_wanted) => {
+                expiry::look_again(tx, job, *is_wanted).await?;
+                continue;
+            }
+            InventoryChange::DisownAll => {
+                let mut update = sql(
+                    "UPDATE inventory SET owned = FALSE WHERE (cluster, release_namespace, release_name) = ",
+                );
+                update.push_list([job.cluster.as_str(), &job.namespace, release]);
+                update.run(&mut *tx).await?;
+                // Nothing is left to check.
+                for rows in [
+                    "baselines WHERE (cluster, release_namespace, release_name)",
+                    "statuses WHERE (cluster, namespace, name)",
+                ] {
+                    let mut delete = sql(format!("DELETE FROM {rows} = "));
+                    delete.push_list([job.cluster.as_str(), &job.namespace, release]);
+                    delete.run(&mut *tx).await?;
+                }
+                continue;
+            }
+            InventoryChange::Adopt(key) | InventoryChange::TakeDisowned(key) => (key, "<>"),
+            InventoryChange::Forget(key) | InventoryChange::Withdraw(key) => (key, "="),
+        };
+        let mut delete = sql("DELETE FROM inventory WHERE (cluster, collection, name) = ");
+        delete.push_list(values![&job.cluster, &key.collection, &key.name]);
+        delete.push(format_args!(" AND (release_namespace, release_name) {condition} "));
+        delete.push_list([job.namespace.as_str(), release]);
+        if matches!(run[0], InventoryChange::Withdraw(_)) {
+            delete.push(" AND uid IS NULL AND since_revision = ").push_bind(job.revision);
+        }
+        if matches!(run[0], InventoryChange::TakeDisowned(_)) {
+            delete.push(" AND NOT owned");
+        }
+        delete.run(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Result<()> {
+    const TABLE: &str = "inventory (cluster, release_namespace, release_name, collection, name, \
+        api_version, namespace, uid, since_revision, created, rank, hook)";
+    const UPDATE: &str = "ON CONFLICT (cluster, release_namespace, release_name, collection, name) \
+        DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank, \
+        hook = excluded.hook, owned = TRUE, \
+        since_revision = CASE WHEN inventory.owned THEN inventory.since_revision ELSE excluded.since_revision END";
+    // One statement may touch a row only once, so two records of an object are merged as it would.
+    let mut inventory_entries: BTreeMap<Key, InventoryEntry> = BTreeMap::new();
+    for change in changes {
+        if let InventoryChange::Record { object, uid, created, rank, is_hook } = change.clone() {
+            let key = object.key();
+            let since_revision = job.revision.unwrap_or_default();
+            let created = inventory_entries.get(&key).map_or(created, |first| first.created);
+            inventory_entries.insert(
+                key,
+                InventoryEntry {
+                    object,
+                    uid,
+                    since_revision,
+                    created,
+                    rank,
+                    is_hook,
+                    is_owned: true,
+                },
+            );
+        }
+    }
+    let row = |(key, entry): (Key, InventoryEntry)| {
+        values![
+            &job.cluster,
+            &job.namespace,
+            job.release.as_deref(),
+            &key.collection,
+            &key.name,
+            &entry.object.api_version,
+            key.namespace(),
+            entry.uid.as_deref(),
+            entry.since_revision,
+            entry.created,
+            entry.rank,
+            entry.is_hook
+        ]
+    };
+    insert(&mut tx.db, TABLE, inventory_entries.into_iter().map(row).collect(), UPDATE).await
+}

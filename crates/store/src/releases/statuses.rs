@@ -1,0 +1,180 @@
+//! What the periodic checks of releases have found.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use landfall_core::job::{ReleaseId, ReleaseStatus, StatusSummary};
+use landfall_core::metrics::ReleaseCount;
+use landfall_core::object::json;
+
+use super::activity::{HAS_OBJECTS, RUNNING};
+use crate::backend::bulk::run_with_rows;
+use crate::backend::sql::{Sql, parts, sql, values};
+use crate::commit::TxMode;
+use crate::db::Db;
+use crate::error::{Result, decode};
+use crate::outbox;
+
+/// The outcome of one periodic check.
+#[derive(Clone)]
+pub struct Checked {
+    pub release: ReleaseId,
+    pub summary: StatusSummary,
+    /// What callbacks have been told, once they have heard of `change`.
+    pub announced: String,
+    pub change: Option<StatusChange>,
+}
+
+/// News for callbacks.
+#[derive(Clone)]
+pub struct StatusChange {
+    pub event: &'static str,
+    pub status: ReleaseStatus,
+    pub receivers: Vec<String>,
+}
+
+/// What the periodic checks read and write.
+#[derive(Clone, Copy)]
+pub struct Statuses<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Statuses<'_> {
+    /// Says whether this replica makes the periodic checks, which it takes on if no other does.
+    pub async fn claim_checks(self) -> Result<bool> {
+        const HOLDER: &str =
+            "SELECT holder FROM status_checker JOIN replicas ON replicas.id = holder";
+        if let Some(holder) = sql(HOLDER).column::<String>(self.db).await?.pop() {
+            return Ok(holder == *self.db.replica);
+        }
+        let claim = sql(format!(
+            "INSERT INTO status_checker (id, holder) SELECT 1, $1 WHERE NOT EXISTS ({HOLDER}) \
+             ON CONFLICT (id) DO UPDATE SET holder = excluded.holder RETURNING id"
+        ));
+        let claim = claim.bind(&*self.db.replica);
+        self.db.writer.write(TxMode::ExclusiveLeased, |tx| Box::pin(claim.gives_a_row(tx))).await
+    }
+
+    /// The releases whose status is older than `interval` or than their revision, longest due first,
+    /// each with its [`Checked::announced`]. One with a running job waits for the job's end.
+    pub async fn due_releases(
+        self,
+        cluster: &str,
+        interval: Duration,
+        most: u32,
+    ) -> Result<Vec<(ReleaseId, String)>> {
+        let now = self.db.now_ms();
+        let query = sql(format!(
+            "SELECT r.namespace, r.name, coalesce(s.announced, '') FROM releases r LEFT JOIN statuses s \
+             ON (s.cluster, s.namespace, s.name) = (r.cluster, r.namespace, r.name) WHERE r.cluster = $1 \
+             AND (s.revision IS NULL OR s.revision <> r.revision OR s.checked_at <= {now} - $2) \
+             AND (s.revision IS NOT NULL OR {HAS_OBJECTS}) AND NOT EXISTS (SELECT 1 {RUNNING}) \
+             ORDER BY coalesce(s.checked_at, 0) LIMIT $3"
+        ));
+        let interval = i64::try_from(interval.as_millis()).unwrap_or(i64::MAX);
+        let rows = query.bind(cluster).bind(interval).bind(most).all(self.db).await?;
+        let due = |(namespace, name, announced)| {
+            (ReleaseId { cluster: cluster.to_owned(), namespace, name }, announced)
+        };
+        Ok(rows.into_iter().map(due).collect())
+    }
+
+    /// A release that has no objects left loses its status instead.
+    pub async fn save(self, checked: Vec<Checked>) -> Result<()> {
+        let now = self.db.now_ms();
+        let insert = format!(
+            "INSERT INTO statuses (cluster, namespace, name, revision, health, drifted, document, announced, checked_at) \
+             SELECT v.*, {now} FROM ("
+        );
+        const UPDATE: &str = ") AS v WHERE EXISTS (SELECT 1 FROM releases WHERE (cluster, namespace, name) = (column1, column2, column3)) \
+            ON CONFLICT (cluster, namespace, name) DO UPDATE SET revision = excluded.revision, \
+            checked_at = excluded.checked_at, health = excluded.health, drifted = excluded.drifted, \
+            document = excluded.document, announced = excluded.announced";
+        if checked.is_empty() {
+            return Ok(());
+        }
+        let row = |Checked { release, summary, announced, .. }: &Checked| {
+            values![
+                &release.cluster,
+                &release.namespace,
+                &release.name,
+                summary.revision,
+                &summary.health.to_string(),
+                summary.drifted,
+                &json::text(summary),
+                announced
+            ]
+        };
+        let rows = checked.iter().map(row).collect();
+        let mut forget = sql(format!("DELETE FROM statuses AS r WHERE NOT {HAS_OBJECTS} AND "));
+        push_among(&mut forget, checked.iter().map(|checked| &checked.release));
+        let save = self.db.writer.write(TxMode::SharedLeased, move |tx| {
+            Box::pin(async move {
+                run_with_rows(&mut tx.db, &insert, rows, UPDATE).await?;
+                let changes = checked.iter().filter_map(|checked| checked.change.as_ref());
+                for StatusChange { event, status, receivers } in changes {
+                    for receiver in receivers {
+                        outbox::add_status(tx, receiver, event, status).await?;
+                    }
+                }
+                forget.run(tx).await
+            })
+        });
+        save.await
+    }
+
+    /// Drops the statuses that nothing would renew: those of all other clusters.
+    pub async fn keep_only(self, clusters: &[&str]) -> Result<()> {
+        let others = |verb: &str| {
+            let mut statement = sql(format!("{verb} FROM statuses WHERE cluster NOT IN "));
+            // No cluster has the empty name, and a list must not be empty.
+            statement.push_list(clusters.iter().copied().chain([""]));
+            statement
+        };
+        if others("SELECT 1").gives_a_row(self.db).await? {
+            self.db.writer.run(TxMode::SharedLeased, others("DELETE")).await?;
+        }
+        Ok(())
+    }
+
+    /// Those that are stored for these releases. A damaged one is left out until its next check.
+    pub async fn of_releases(
+        self,
+        releases: &[ReleaseId],
+    ) -> Result<HashMap<ReleaseId, StatusSummary>> {
+        if releases.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let mut query = sql("SELECT cluster, namespace, name, document FROM statuses WHERE ");
+        push_among(&mut query, releases.iter());
+        let status = |(cluster, namespace, name, document): (_, _, _, String)| {
+            Some((ReleaseId { cluster, namespace, name }, decode("status", document).ok()?))
+        };
+        Ok(query.all(self.db).await?.into_iter().filter_map(status).collect())
+    }
+
+    pub async fn count(self) -> Result<Vec<ReleaseCount>> {
+        let now = self.db.now_ms();
+        let query = sql(format!(
+            "SELECT cluster, health, drifted, count(*), ({now} - min(checked_at)) / 1000 \
+             FROM statuses GROUP BY cluster, health, drifted"
+        ));
+        let count = |(cluster, health, drifted, releases, oldest_seconds)| ReleaseCount {
+            cluster,
+            health,
+            drifted,
+            releases,
+            oldest_seconds,
+        };
+        Ok(query.all(self.db).await?.into_iter().map(count).collect())
+    }
+}
+
+/// Adds the condition that a row is of one of these releases, of which there is at least one.
+fn push_among<'a>(query: &mut Sql, releases: impl Iterator<Item = &'a ReleaseId>) {
+    query.push("(cluster, namespace, name) IN (VALUES ");
+    for (at, release) in releases.enumerate() {
+        query.push(if at == 0 { "" } else { "," }).push_list(parts(release));
+    }
+    query.push(")");
+}

@@ -1,0 +1,200 @@
+//! A process's lease, under which it holds the jobs and callbacks that it has taken.
+//!
+//! A replica renews its lease every second. Once it has not for [`TERM`], any other ends the lease
+//! and frees what it held. The replica itself stops a little before that, by its own clock.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::backend::data_keys;
+use crate::backend::postgres::TIMEOUT;
+use crate::backend::replicas::{self, LeaseFilter, TERM};
+use crate::backend::sql::{DbConnection, Sql, sql, within};
+use crate::commit::TxMode;
+use crate::db::Db;
+use crate::error::{Result, is_refusal};
+
+/// For a request to leave the process, and for clocks that differ in pace.
+const MARGIN: Duration = Duration::from_secs(2);
+/// After an outage of the database every lease has run out, and all get this long to renew.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Until when no other replica can have this one's jobs. `None` is for good.
+#[derive(Clone)]
+pub struct Lease(watch::Sender<Option<Instant>>);
+
+impl Lease {
+    /// Runs `work`, but never a step of it while the lease is in doubt. A process that has been
+    /// frozen thus does nothing on waking, and one that is cut off does nothing meanwhile.
+    /// `paused` is told the length of each pause, before the work goes on.
+    pub async fn guard<T>(&self, work: impl Future<Output = T>, paused: impl Fn(Duration)) -> T {
+        let lapse = |until: &Option<Instant>| until.filter(|until| *until <= Instant::now());
+        let mut work = pin!(work);
+        let mut renewals = self.0.subscribe();
+        loop {
+            let steps = poll_fn(|context| {
+                let lapse = lapse(&renewals.borrow());
+                lapse.map_or_else(|| work.as_mut().poll(context).map(Ok), |at| Poll::Ready(Err(at)))
+            });
+            match steps.await {
+                Ok(outcome) => return outcome,
+                Err(lapsed_at) => {
+                    _ = renewals.wait_for(|until| lapse(until).is_none()).await;
+                    paused(lapsed_at.elapsed());
+                }
+            }
+        }
+    }
+}
+
+/// This process, as one of those that use the database.
+#[derive(Clone, Copy)]
+pub struct Replica<'a> {
+    pub(crate) db: &'a Db,
+}
+
+impl Replica<'_> {
+    fn renewal(self, rest: &str) -> Sql {
+        let now = self.db.now_ms();
+        sql(format!("UPDATE replicas SET renewed_at = {now} WHERE id = $1 {rest}"))
+            .bind(&*self.db.replica)
+    }
+
+    /// It is in doubt until [`Self::keep`] has renewed it.
+    pub fn lease(self) -> Lease {
+        Lease(watch::Sender::new(self.db.database.is_shared().then(Instant::now)))
+    }
+
+    /// Renews the lease, and ends those of dead replicas. Returns if the lease is lost.
+    pub async fn keep(self, lease: &Lease) {
+        if self.db.database.is_shared() {
+            let found_dead = Notify::new();
+            tokio::select! {
+                () = self.renew_among_replicas(lease, &found_dead) => {}
+                () = self.take_over(&found_dead) => {}
+            }
+            return;
+        }
+        // Nobody can take it. The renewal only counts running time across a crash.
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            let renew = self.renewal("AND EXISTS (SELECT 1 FROM queue WHERE holder = $1)");
+            _ = self.db.writer.run(TxMode::SharedLeased, renew).await;
+        }
+    }
+
+    /// On a connection of its own, so that neither a large write nor a lock delays it.
+    async fn renew_among_replicas(self, lease: &Lease, found_dead: &Notify) {
+        let mut link: Option<(DbConnection, Instant)> = None;
+        loop {
+            let asked = Instant::now();
+            let renewal = async {
+                let (mut db, connected) = match link.take() {
+                    Some(link) => link,
+                    None => (self.db.database.connect().await?, Instant::now()),
+                };
+                if !self.renewal("RETURNING id").gives_a_row(&mut db).await? {
+                    return Ok(false);
+                }
+                lease.0.send_replace(Some(asked + TERM - MARGIN));
+                if connected.elapsed() >= GRACE && replicas::disconnect_expired(&mut db).await? {
+                    found_dead.notify_one();
+                }
+                link = Some((db, connected));
+                Ok(true)
+            };
+            match within(TIMEOUT, renewal).await {
+                Ok(false) => return,
+                Ok(true) => {}
+                Err(error) if is_refusal(&error) => return,
+                Err(error) => tracing::warn!(%error, "cannot renew this replica's lease"),
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn take_over(self, found_dead: &Notify) {
+        loop {
+            found_dead.notified().await;
+            tracing::warn!("a replica has not renewed its lease, so its jobs are taken over");
+            _ = self.end_leases(LeaseFilter::Expired).await;
+        }
+    }
+
+    /// Takes a new lease in place of a lost one. False if the sealing key has been rotated meanwhile.
+    pub async fn rejoin(self) -> Result<bool> {
+        let (replica, keyring) = (Arc::clone(&self.db.replica), self.db.keyring.clone());
+        let rejoin = self.db.writer.write(TxMode::Exclusive, |tx| {
+            Box::pin(async move {
+                let is_current = data_keys::is_current(&mut tx.db, &keyring).await?;
+                if is_current {
+                    replicas::begin_lease(&mut tx.db, &replica).await?;
+                }
+                Ok(is_current)
+            })
+        });
+        rejoin.await
+    }
+
+    /// Frees all that this process holds, for others to take at once.
+    pub async fn leave(self) -> Result<()> {
+        self.end_leases(LeaseFilter::Own(self.db.replica.to_string())).await
+    }
+
+    async fn end_leases(self, filter: LeaseFilter) -> Result<()> {
+        let end = self.db.writer.write(TxMode::Exclusive, |tx| {
+            tx.notifications.work = true;
+            Box::pin(async move { replicas::end_leases(&mut tx.db, filter).await })
+        });
+        end.await
+    }
+
+    /// Whether jobs can be read and stored. A disk that is nearly full may still take a small
+    /// write, so after a failure it has to take one as large as a job's.
+    pub async fn probe(self) -> Result<()> {
+        sql("SELECT 1 FROM data_keys LIMIT 1").run(self.db).await?;
+        let has_failed = self.db.writer.has_failed.load(Ordering::Relaxed);
+        let mut filler = vec![0; if has_failed { 256 << 10 } else { 8 }];
+        fastrand::fill(&mut filler);
+        let write = sql("UPDATE replicas SET probe = $2 WHERE id = $1")
+            .bind(&*self.db.replica)
+            .bind(&filler[..]);
+        self.db.writer.run(TxMode::SharedLeased, write).await?;
+        self.db.writer.has_failed.fetch_and(!has_failed, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_pauses_while_the_lease_is_in_doubt() {
+        let (began, second) = (Instant::now(), Duration::from_secs(1));
+        let lease = Lease(watch::Sender::new(Some(began + second * 5)));
+        let work = async {
+            let mut steps = Vec::new();
+            for _ in 0..4 {
+                sleep(second * 2).await;
+                steps.push(began.elapsed().as_secs());
+            }
+            steps
+        };
+        let renew = async {
+            sleep(second * 20).await;
+            lease.0.send_replace(Some(began + second * 30));
+        };
+        let pause = std::cell::Cell::new(Duration::ZERO);
+        let (steps, ()) = tokio::join!(lease.guard(work, |length| pause.set(length)), renew);
+        assert_eq!(steps, [2, 4, 20, 22]);
+        assert_eq!(pause.get().as_secs(), 15);
+    }
+}

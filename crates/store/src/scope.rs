@@ -1,0 +1,44 @@
+//! A caller's scope, as conditions on rows.
+
+use landfall_core::rights::Scope;
+
+use crate::backend::sql::Sql;
+
+/// Adds `AND` conditions that keep only rows within `scope`. Their own columns are in `table`, and
+/// `others` selects, as `o`, the rows that hold their further namespaces.
+pub(crate) fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
+    if let Some(clusters) = &scope.clusters {
+        push_is_in(sql.push(" AND "), table, clusters);
+    }
+    push_namespace_scope(sql, scope, table, others);
+}
+
+pub(crate) fn push_is_in(sql: &mut Sql, table: &'static str, clusters: &[String]) {
+    sql.push("(FALSE");
+    for cluster in clusters {
+        sql.push(format_args!(" OR {table}.cluster = ")).push_bind(cluster);
+    }
+    sql.push(")");
+}
+
+pub(crate) fn push_namespace_scope(
+    sql: &mut Sql,
+    scope: &Scope,
+    table: &'static str,
+    others: &'static str,
+) {
+    let Some(patterns) = &scope.namespaces else { return };
+    let push_allowed = |sql: &mut Sql, table: &str| {
+        sql.push(format_args!("({table}.namespace <> '' AND (FALSE"));
+        // The configuration allows no `%` or `_` in a pattern.
+        patterns.iter().for_each(|pattern| {
+            _ = sql
+                .push(format_args!(" OR {table}.namespace LIKE "))
+                .push_bind(&pattern.replace('*', "%"))
+        });
+        sql.push("))");
+    };
+    push_allowed(sql.push(" AND "), table);
+    push_allowed(sql.push(format_args!(" AND NOT EXISTS ({others} AND NOT ")), "o");
+    sql.push(")");
+}
