@@ -1,6 +1,7 @@
 //! Jobs that another job makes.
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Destination, Job, Row};
 use landfall_core::manifest::Manifest;
 use landfall_core::object::Object;
@@ -12,7 +13,7 @@ pub fn automatic_rollback(failed: &Job, rows: &[Row], server: &str, revision: u3
     let mut options = failed.options.for_automatic_rollback();
     options.namespace = Some(failed.namespace.clone());
     let mut new = beside(failed, options, server);
-    new.job.rolls_back = Some(failed.id.clone());
+    new.job.set_role(Role::AutomaticRollback(failed.id.clone()));
     new.job.restores_revision = Some(revision);
     new.namespaces =
         rows.iter().map(|row| row.resource.object.key().namespace().to_owned()).collect();

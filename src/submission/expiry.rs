@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Place, ReleaseId};
 use landfall_core::options::{Action, Options};
 use landfall_core::rights::Forbidden;
@@ -72,9 +73,8 @@ impl Submitter {
         new.idempotency = Some(Idempotency { key: format!("ttl:{digest}"), digest });
         // It was approved along with the `ttl`.
         new.job.options.approval = None;
-        new.job.expired_at =
-            Some(Timestamp::from_millisecond(expired.expires_at).unwrap_or(new.job.created_at));
-
+        let expired_at = Timestamp::from_millisecond(expired.expires_at);
+        new.job.set_role(Role::Expiry(expired_at.unwrap_or(new.job.created_at)));
         self.enqueue(&grant, new).await.map(drop)
     }
 }

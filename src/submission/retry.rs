@@ -1,6 +1,7 @@
 //! A job that repeats a finished one.
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Child, ChildProgress, Job, JobId};
 use landfall_core::options::{Action, Options};
 use landfall_core::rights::{Grant, Scope};
@@ -33,7 +34,7 @@ impl Submitter {
             Options { namespace: Some(earlier.namespace.clone()), ..earlier.options.clone() };
         // An override was for that job, and for the freezes of its time.
         options.override_freeze = None;
-        if let Some(id) = earlier.parent.clone() {
+        if let Role::Child(id) = earlier.role() {
             let parent = self.store.jobs().get(&id, &Scope::default()).await?;
             let parent = parent.map(|stored| stored.parse()).transpose()?;
             if earlier.action.writes() && !has_had_its_turn(&earlier, parent.as_ref()) {
@@ -65,7 +66,7 @@ impl Submitter {
         if earlier.action != Action::Rollback {
             self.copy_bundle(&earlier, &mut new).await?;
             new.input = self.store.bundles().input(&earlier.id).await?;
-            if let (None, Some(parent)) = (&new.input, &earlier.parent) {
+            if let (None, Some(parent)) = (&new.input, earlier.parent()) {
                 new.input = self.store.bundles().input(parent).await?;
             }
             new.job.origin.clone_from(&earlier.origin);
@@ -82,8 +83,10 @@ impl Submitter {
             new.idempotency = Some(Idempotency { key, digest });
         }
         new.job.restores_revision = earlier.restores_revision;
+        if let role @ Role::Expiry(_) = earlier.role() {
+            new.job.set_role(role);
+        }
         new.job.undoes = earlier.undoes;
-        new.job.expired_at = earlier.expired_at;
         new.job.retry_of = Some(earlier.id);
         Ok(new)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Child, Destination, Job, JobId, MANY_CLUSTERS};
 use landfall_core::manifest::Bundle;
 use landfall_core::options::{BadOption, Options};
@@ -93,7 +94,7 @@ impl Submitter {
         let options =
             Options { namespace: Some(namespace.clone()), ..options.for_child(&child.cluster) };
         let mut job = Job::with_id(child.id.clone(), options, destination, created_by, *created_at);
-        job.parent = Some(id.clone());
+        job.set_role(Role::Child(id.clone()));
         job.overridden_freezes.clone_from(&parent.job.overridden_freezes);
         job.undoes.clone_from(&parent.job.undoes);
         job.actor.clone_from(actor);

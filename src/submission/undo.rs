@@ -1,6 +1,7 @@
 //! A rollback of one job, which leaves alone the clusters where that job did not write.
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Child, Job, JobId, ReleaseId};
 use landfall_core::options::{Action, BadOption, Options};
 use landfall_core::rights::{Grant, Scope};
@@ -82,7 +83,7 @@ impl Submitter {
         for cluster in rollback.clusters() {
             changes.extend(self.last_change_of(&ReleaseId { cluster, ..release.clone() }).await?);
         }
-        let asked_as = |job: &Job| job.parent.as_ref().unwrap_or(&job.id).clone();
+        let asked_as = |job: &Job| job.parent().unwrap_or(&job.id).clone();
         let newest = changes.iter().max_by_key(|(number, _)| *number);
         Ok(newest.map(|(_, job)| asked_as(job)).map(|id| {
             let its_own = changes.iter().filter(|(_, job)| asked_as(job) == id);
@@ -106,7 +107,9 @@ impl Submitter {
                     self.store.jobs().get(&revision.job, &Scope::default()).await?
                 {
                     let job = stored.parse()?;
-                    if has_changed_its_release(&job) && job.rolls_back.is_none() {
+                    if has_changed_its_release(&job)
+                        && !matches!(job.role(), Role::AutomaticRollback(_))
+                    {
                         return Ok(Some((stored.number, job)));
                     }
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use landfall_core::job::Role;
 use landfall_core::job::{ErrorCode, Failure, Inventory, Job, ReleaseId};
 use landfall_core::manifest::Manifest;
 use landfall_core::object::Key;
@@ -223,9 +224,7 @@ impl Actions<'_> {
             return Ok(None);
         }
         // An automatic rollback or an expiry was approved along with the deploy that asked for it.
-        let is_required = self.grant.must_await_approval(job.action)
-            && job.rolls_back.is_none()
-            && job.expired_at.is_none();
+        let is_required = self.grant.must_await_approval(job.action) && job.role() == Role::Single;
         let pause = match &self.parent {
             Some(parent) if parent.has_opened_ring => {
                 runner.check_not_overtaken(parent).await.map(|()| None)?

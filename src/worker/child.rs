@@ -2,6 +2,7 @@
 //!
 //! It runs twice: once for its plan, and once its ring is open, to plan again and write.
 
+use landfall_core::job::Role;
 use landfall_core::job::{ChildProgress, ErrorCode, Failure, Job};
 use landfall_core::rights::Scope;
 use landfall_engine::Error;
@@ -18,7 +19,7 @@ pub(super) struct Parent {
 impl JobRunner<'_> {
     /// It takes over the parent's approval, which holds the job to the plan that was approved.
     pub(super) async fn read_parent(&self) -> Result<Option<Parent>> {
-        let Some(id) = &self.job.parent else { return Ok(None) };
+        let Some(id) = self.job.parent() else { return Ok(None) };
         let job = self.worker.stored_job(id, &Scope::default()).await?;
         let job = job.ok_or_else(|| {
             Error::new(ErrorCode::Internal, format!("its parent {id} is no longer stored"))
@@ -49,7 +50,7 @@ impl JobRunner<'_> {
             return Ok(());
         };
         // An automatic rollback is as old as the job that it undoes.
-        if let Some(undone) = &latest.rolls_back {
+        if let Role::AutomaticRollback(undone) = &latest.role() {
             latest = self.worker.stored_job(undone, &everything).await?.unwrap_or(latest);
         }
         if latest.created_at > parent.created_at {

@@ -69,7 +69,7 @@ impl JobRunner<'_> {
             }
             End::AwaitsRing => {
                 report.transition("queued until its ring opens", |job, now| {
-                    job.queued_behind.clone_from(&job.parent);
+                    job.queued_behind = job.parent().cloned();
                     job.transition(Transition::Queue, now)
                 })?;
                 Ok(Next::ForParent)

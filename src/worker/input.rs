@@ -20,7 +20,7 @@ impl JobRunner<'_> {
             || Error::new(ErrorCode::Internal, "the stored input is missing; submit the job again");
         let own = self.worker.input_of(&self.job.id).await?;
         let is_stored = own.is_some();
-        let stored = match &self.job.parent {
+        let stored = match self.job.parent() {
             Some(parent) if !is_stored => self.worker.input_of(parent).await?,
             _ => own,
         };

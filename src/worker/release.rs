@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures::future::BoxFuture;
+use landfall_core::job::Role;
 use landfall_core::job::{ErrorCode, Failure, Inventory, ReleaseId};
 use landfall_core::object::{CRD, Collection, Key, NAMESPACE};
 use landfall_core::options::{Action, RemovalSpec};
@@ -97,7 +98,7 @@ impl JobRunner<'_> {
     /// The delete that a `ttl` has caused gives way to a deploy that has got in ahead of it.
     pub(super) async fn check_still_expired(&self) -> Result<()> {
         let job = &self.job;
-        if let Some(release) = job.release_id().filter(|_| job.expired_at.is_some())
+        if let Some(release) = job.release_id().filter(|_| matches!(job.role(), Role::Expiry(_)))
             && !self
                 .worker
                 .retry_store(|| self.worker.store.expiries().has_expired(&release))

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Role;
 use super::rings::{Child, MANY_CLUSTERS};
 use super::{
     Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Origin,
@@ -69,20 +70,21 @@ pub struct Job {
     pub approval: Option<Approval>,
     /// Present once `rollback_on_failure` has come into play.
     pub rollback: Option<Rollback>,
+    // Private, with `rolls_back` and `expired_at`, so that a job has one `role`.
     /// The job with `ring` that this job is one cluster of.
     #[serde(default)]
-    pub parent: Option<JobId>,
+    parent: Option<JobId>,
     /// For a job with `ring`: a job for each cluster, in the order of the rings.
     #[serde(default)]
     pub children: Vec<Child>,
     /// The failed job that this automatic rollback undoes.
-    pub rolls_back: Option<JobId>,
+    rolls_back: Option<JobId>,
     /// For a rollback with `job` or `ring`: the job whose writes it takes back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undoes: Option<JobId>,
     /// For a delete that a `ttl` has caused: when the release expired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expired_at: Option<Timestamp>,
+    expired_at: Option<Timestamp>,
     /// The freeze that has made it fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen_by: Option<String>,
@@ -238,9 +240,32 @@ impl Job {
             .try_for_each(|cluster| grant.check_job(&self.options, cluster, &self.namespace))
     }
 
-    /// Whether it is a job with `ring`, which itself touches no cluster.
+    pub fn role(&self) -> Role {
+        match (&self.parent, &self.rolls_back, self.expired_at) {
+            _ if self.is_parent() => Role::Parent,
+            (Some(parent), _, _) => Role::Child(parent.clone()),
+            (_, Some(failed), _) => Role::AutomaticRollback(failed.clone()),
+            (_, _, Some(expired_at)) => Role::Expiry(expired_at),
+            (None, None, None) => Role::Single,
+        }
+    }
+
+    /// For a new job. What makes a parent is its cluster, [`MANY_CLUSTERS`].
+    pub fn set_role(&mut self, role: Role) {
+        (self.parent, self.rolls_back, self.expired_at) = match role {
+            Role::Single | Role::Parent => (None, None, None),
+            Role::Child(parent) => (Some(parent), None, None),
+            Role::AutomaticRollback(failed) => (None, Some(failed), None),
+            Role::Expiry(expired_at) => (None, None, Some(expired_at)),
+        };
+    }
+
     pub fn is_parent(&self) -> bool {
         self.cluster == MANY_CLUSTERS
+    }
+
+    pub fn parent(&self) -> Option<&JobId> {
+        self.parent.as_ref()
     }
 
     pub fn release_id(&self) -> Option<ReleaseId> {

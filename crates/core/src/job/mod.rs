@@ -12,6 +12,7 @@ mod origin;
 mod release;
 mod resource;
 mod rings;
+mod role;
 mod status;
 mod summary;
 
@@ -36,6 +37,7 @@ pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
 pub use rings::{Child, ChildProgress, MANY_CLUSTERS, Rings};
+pub use role::Role;
 pub use status::{
     Drift, DriftChange, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseStatus, StatusSummary,
 };

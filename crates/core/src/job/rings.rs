@@ -56,7 +56,7 @@ impl Child {
     pub fn updated(&self, job: &Job) -> Self {
         let has_planned = self.progress == ChildProgress::Planning
             && job.queued_behind.is_some()
-            && job.queued_behind == job.parent;
+            && job.queued_behind.as_ref() == job.parent();
         Self {
             state: job.state(),
             progress: if has_planned { ChildProgress::Planned } else { self.progress },

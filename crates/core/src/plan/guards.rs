@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::removal;
 use crate::job::Job;
+use crate::job::Role;
 use crate::manifest::keep_mark;
 use crate::object::{self, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, Replace};
@@ -80,7 +81,7 @@ impl Permissions {
     pub fn new(job: &Job, spec: RemovalSpec, grant: &Grant) -> Self {
         Self {
             action: job.action,
-            is_expiry: job.expired_at.is_some(),
+            is_expiry: matches!(job.role(), Role::Expiry(_)),
             allow_data_loss: spec.allow_data_loss,
             may_delete: grant.may_delete_objects(),
         }

@@ -146,7 +146,7 @@ impl Draft {
         let job = report.job();
         // With no release, only its first plan can tell a child that a newer job has passed it.
         let keeps_to_first_plan =
-            job.parent.is_some() && job.release.is_none() && job.changed.is_some();
+            job.parent().is_some() && job.release.is_none() && job.changed.is_some();
         if job.is_approved() || keeps_to_first_plan {
             report.rows(|approved| still_as_approved(&entries, approved))?;
         }

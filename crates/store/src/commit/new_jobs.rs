@@ -189,7 +189,7 @@ fn job_row(
         1_i64,
         &json::text(job),
         *bundle_size,
-        job.parent.as_ref().map(JobId::as_str),
+        job.parent().map(JobId::as_str),
     ]
 }
 
@@ -201,7 +201,7 @@ fn queue_row(
     position: i64,
     submit_order: i64,
 ) -> Vec<Value> {
-    let queue_state = if job.is_parent() || job.parent.is_some() {
+    let queue_state = if job.is_parent() || job.parent().is_some() {
         QueueState::Parked
     } else if *is_unrendered || job.action == Action::Rollback {
         QueueState::Unrendered
@@ -218,6 +218,6 @@ fn queue_row(
         release,
         job.action.writes(),
         queue_state.stored(),
-        job.parent.is_none().then_some(0_i64),
+        job.parent().is_none().then_some(0_i64),
     ]
 }

@@ -2,6 +2,7 @@
 //! still be ended.
 
 use jiff::Timestamp;
+use landfall_core::job::Role;
 use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, State};
 use landfall_core::object::{ObjectRef, json};
 use landfall_core::options::{Action, Options};
@@ -67,7 +68,7 @@ impl Columns {
             &self.caller,
             time(self.created_at),
         );
-        job.parent = self.parent.map(JobId::from);
+        job.set_role(self.parent.map_or(Role::Single, |parent| Role::Child(parent.into())));
         job.revision = self.revision.and_then(|revision| revision.try_into().ok());
 
         job.warnings

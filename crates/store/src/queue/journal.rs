@@ -74,7 +74,7 @@ impl Entry {
     async fn tell_others(&self, tx: &mut Tx) -> sqlx::Result<()> {
         let job = &self.job.job;
         outbox::add_events(tx, job, &self.events).await?;
-        if let Some(parent) = &job.parent
+        if let Some(parent) = job.parent()
             && self.changes_state()
         {
             children::wake_parent(tx, parent).await?;
@@ -131,14 +131,14 @@ impl Journal<'_> {
     pub async fn note_namespaces(self, job: &Job, namespaces: &BTreeSet<&str>) -> Result<()> {
         let others = namespaces.iter().copied().filter(|name| *name != job.namespace);
         // A parent shows its children's diffs.
-        let ids = Vec::from_iter([&job.id].into_iter().chain(&job.parent).cloned());
+        let ids = Vec::from_iter([&job.id].into_iter().chain(job.parent()).cloned());
         let rows =
             Vec::from_iter(others.flat_map(|name| ids.iter().map(move |id| values![id, name])));
         if rows.is_empty() {
             return Ok(());
         }
         let mode =
-            if job.parent.is_some() { TxMode::ExclusiveLeased } else { TxMode::SharedLeased };
+            if job.parent().is_some() { TxMode::ExclusiveLeased } else { TxMode::SharedLeased };
         let note = self.db.writer.write(mode, |tx| {
             tx.notifications.jobs.extend(ids);
             Box::pin(insert(
