@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::ChildProgress;
 use super::Role;
 use super::rings::{Child, MANY_CLUSTERS};
 use super::{
@@ -262,6 +263,18 @@ impl Job {
 
     pub fn is_parent(&self) -> bool {
         self.cluster == MANY_CLUSTERS
+    }
+
+    /// For a parent: whether it has let this child write.
+    pub fn has_started_child(&self, id: &JobId) -> bool {
+        self.children
+            .iter()
+            .any(|child| child.id == *id && child.progress == ChildProgress::Started)
+    }
+
+    pub fn set_progress_of(&mut self, children: &[JobId], progress: ChildProgress) {
+        let named = self.children.iter_mut().filter(|child| children.contains(&child.id));
+        named.for_each(|child| child.progress = progress);
     }
 
     pub fn parent(&self) -> Option<&JobId> {

@@ -1,0 +1,211 @@
+//! Whether a job that has a plan may write.
+//!
+//! [`decide`] tries each of [`RULES`] in order, and the first that objects has the say. A new rule is
+//! a function in that list, and what it must know is a field of [`Facts`].
+
+mod freezes;
+mod proof;
+#[cfg(test)]
+mod tests;
+
+use crate::history::Revision;
+use crate::job::{ErrorCode, Failure, Freeze, Job, JobId, Role, Row, Stopped};
+
+pub use proof::{Proof, Requirement, images_of, is_proof};
+
+/// All that the rules know besides the job and its plan. It is read once, while the job holds its release.
+#[derive(Default)]
+pub struct Facts {
+    /// Whether its caller has `require_approval`.
+    pub caller_needs_approval: bool,
+    pub parent: Option<Job>,
+    /// The release's last revision, if it is newer than the job that [`compared_with_history`] names.
+    pub newer_revision: Option<Revision>,
+    /// For a child with `from=current`: the job whose revision is current now.
+    pub current: Option<JobId>,
+    /// For an expiry: whether its release is still expired.
+    pub is_expired: bool,
+    /// Those in force.
+    pub freezes: Vec<Freeze>,
+    /// Whether `supersede` has any job to cancel.
+    pub has_older_jobs: bool,
+    pub requirement: Option<Requirement>,
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Write,
+    Wait(Wait),
+    Refuse(Stopped),
+    /// A refusal that the freeze with this id has caused.
+    Frozen(String, Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    ForApproval,
+    ForParent,
+    /// They are to be cancelled, and the plan is to be made again after them.
+    ForOlderJobs,
+}
+
+pub struct Decision<'a> {
+    pub verdict: Verdict,
+    pub warnings: Vec<String>,
+    /// The cluster that has verified what the job deploys, if its own requires that.
+    pub verified_in: Option<&'a str>,
+    /// The freezes that the job writes through.
+    pub overridden: Vec<&'a Freeze>,
+}
+
+struct Case<'a> {
+    job: &'a Job,
+    facts: &'a Facts,
+    /// The freezes that cover the plan.
+    freezes: &'a [&'a Freeze],
+}
+
+const RULES: [fn(&Case) -> Option<Verdict>; 8] = [
+    must_be_verified_elsewhere,
+    child_waits_for_its_parent,
+    child_gives_way_to_a_newer_job,
+    child_builds_on_what_is_still_current,
+    waits_for_approval,
+    expiry_gives_way_to_a_deploy,
+    must_not_be_frozen,
+    waits_for_the_jobs_that_it_supersedes,
+];
+
+pub fn decide<'a>(job: &Job, plan: &[Row], facts: &'a Facts) -> Decision<'a> {
+    let freezes = freezes::covering(job, plan, &facts.freezes);
+    let case = Case { job, facts, freezes: &freezes };
+    let verdict = RULES.iter().find_map(|rule| rule(&case)).unwrap_or(Verdict::Write);
+    let warnings =
+        case.warning_of_newer_revision().into_iter().chain(case.warnings_of_freezes(&verdict));
+    let met = facts.requirement.as_ref().filter(|requirement| requirement.why_unmet(job).is_none());
+    Decision {
+        warnings: warnings.collect(),
+        verified_in: met.map(|requirement| requirement.cluster.as_str()),
+        overridden: if matches!(verdict, Verdict::Write) { freezes } else { Vec::new() },
+        verdict,
+    }
+}
+
+/// The job that must not be overtaken: a child that is about to write, or else the one that this retries.
+pub fn compared_with_history<'a>(job: &'a Job, parent: Option<&Job>) -> Option<&'a JobId> {
+    match parent {
+        Some(parent) if parent.has_started_child(&job.id) => Some(&job.id),
+        _ => job.retry_of.as_ref(),
+    }
+}
+
+/// Also for a parent, which is approved in place of its children.
+pub fn needs_approval(job: &Job, caller_needs_approval: bool) -> bool {
+    let is_asked_for = job.options.approval == Some(true);
+    let is_needed = match job.role() {
+        Role::Single | Role::Parent => is_asked_for || caller_needs_approval,
+        // These were approved along with the deploy that asked for them.
+        Role::AutomaticRollback(_) | Role::Expiry(_) => is_asked_for,
+        Role::Child(_) => false,
+    };
+    is_needed && !job.is_approved()
+}
+
+fn must_be_verified_elsewhere(case: &Case) -> Option<Verdict> {
+    let requirement = case.facts.requirement.as_ref()?;
+    // The proof may yet come, and the child is asked again when it is started.
+    if case.waiting_for().is_some_and(|parent| requirement.is_for_earlier_ring(case.job, parent)) {
+        return None;
+    }
+    Some(fail(ErrorCode::NotVerified, requirement.why_unmet(case.job)?))
+}
+
+fn child_waits_for_its_parent(case: &Case) -> Option<Verdict> {
+    case.waiting_for().map(|_| Verdict::Wait(Wait::ForParent))
+}
+
+/// A child holds no place in the queue while it waits for its parent, so later jobs can pass it. It
+/// must not then put an older version over theirs.
+fn child_gives_way_to_a_newer_job(Case { job, facts, .. }: &Case) -> Option<Verdict> {
+    let newer = facts.newer_revision.as_ref().filter(|_| job.parent().is_some())?;
+    Some(give_way(format!("job {}, which is newer, has changed the release meanwhile", newer.job)))
+}
+
+/// An older job may have been waiting for its own parent when `from=current` was resolved.
+fn child_builds_on_what_is_still_current(Case { job, facts, .. }: &Case) -> Option<Verdict> {
+    let builds_on = job.origin.as_ref().and_then(|origin| origin.from.as_ref());
+    let has_moved = job.options.reuses_current() && facts.current.as_ref() != builds_on;
+    let why = "the release has been deployed since `from=current` was resolved; nothing was written; retry the job";
+    (job.parent().is_some() && has_moved).then(|| fail(ErrorCode::StalePlan, why))
+}
+
+fn waits_for_approval(Case { job, facts, .. }: &Case) -> Option<Verdict> {
+    needs_approval(job, facts.caller_needs_approval).then_some(Verdict::Wait(Wait::ForApproval))
+}
+
+fn expiry_gives_way_to_a_deploy(Case { job, facts, .. }: &Case) -> Option<Verdict> {
+    (matches!(job.role(), Role::Expiry(_)) && !facts.is_expired)
+        .then(|| give_way("the release has been deployed or deleted since it expired"))
+}
+
+fn must_not_be_frozen(Case { job, freezes, .. }: &Case) -> Option<Verdict> {
+    let freeze = freezes.iter().rfind(|freeze| !job.overridden_freezes.contains(&freeze.id))?;
+    let remedy = match job.options.override_freeze {
+        Some(_) => "override_freeze was given before this freeze began, so submit it again",
+        None => {
+            "retry it afterwards, or submit it with override_freeze=REASON and the right `freeze`"
+        }
+    };
+    let why = format!("{freeze}; nothing was written; {remedy}");
+    Some(Verdict::Frozen(freeze.id.clone(), Failure::new(ErrorCode::Frozen, why)))
+}
+
+/// It is last, so that a job which may not write cancels no other.
+fn waits_for_the_jobs_that_it_supersedes(case: &Case) -> Option<Verdict> {
+    case.facts.has_older_jobs.then_some(Verdict::Wait(Wait::ForOlderJobs))
+}
+
+fn fail(code: ErrorCode, why: impl AsRef<str>) -> Verdict {
+    Verdict::Refuse(Stopped::Failed(Failure::new(code, why)))
+}
+
+fn give_way(why: impl AsRef<str>) -> Verdict {
+    let why = Failure::new(ErrorCode::Superseded, format!("cancelled: {}", why.as_ref()));
+    Verdict::Refuse(Stopped::Cancelled(why))
+}
+
+impl Case<'_> {
+    /// The parent, if it has yet to start this child.
+    fn waiting_for(&self) -> Option<&Job> {
+        self.facts.parent.as_ref().filter(|parent| !parent.has_started_child(&self.job.id))
+    }
+
+    fn warning_of_newer_revision(&self) -> Option<String> {
+        let retried = compared_with_history(self.job, self.facts.parent.as_ref())?;
+        let newer = self.facts.newer_revision.as_ref()?;
+        (*retried != self.job.id).then(|| {
+            format!(
+                "revision {} is newer than job {retried}, and this retry overwrites it",
+                newer.number
+            )
+        })
+    }
+
+    fn warnings_of_freezes(&self, verdict: &Verdict) -> Vec<String> {
+        let reason = self.job.options.override_freeze.as_deref().unwrap_or_default();
+        match verdict {
+            // The freeze may have ended by the time that it writes.
+            Verdict::Wait(Wait::ForApproval | Wait::ForParent) => {
+                Vec::from_iter(self.freezes.last().map(|it| format!("what it would write is {it}")))
+            }
+            Verdict::Write => {
+                let warning =
+                    |freeze| format!("override_freeze ({reason}) writes what is {freeze}");
+                self.freezes.iter().map(warning).collect()
+            }
+            Verdict::Wait(Wait::ForOlderJobs) | Verdict::Refuse(_) | Verdict::Frozen(..) => {
+                Vec::new()
+            }
+        }
+    }
+}
