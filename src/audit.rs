@@ -36,7 +36,7 @@ pub fn record_freeze(what: &str, grant: &Grant, freeze: &Freeze) {
     );
 }
 
-pub fn record_override(job: &Job, freeze: &Freeze, reason: &str) {
+pub fn record_override(job: &Job, freeze: &Freeze) {
     tracing::info!(
         target: "audit",
         audit = "override_freeze",
@@ -47,7 +47,7 @@ pub fn record_override(job: &Job, freeze: &Freeze, reason: &str) {
         cluster = job.cluster,
         namespace = job.namespace,
         release = job.release,
-        reason,
+        reason = job.options.override_freeze,
         "override_freeze"
     );
 }

@@ -13,6 +13,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use landfall_core::job::{Change, Diff, Job, JobId, Resource, Summary};
 use landfall_core::memory::Reservation;
+use landfall_core::memory::SMALL_WORK_BYTES;
 use landfall_core::options::Action;
 use landfall_core::plan::render::ObjectChange;
 use landfall_store::{self as store, DiffPage};
@@ -30,8 +31,6 @@ use super::{App, AppState, Code, Problem, Result};
 
 /// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
 pub(super) const PIECE_BYTES: usize = 1 << 20;
-/// An object's diff that is no larger once parsed need not wait for a turn.
-const SMALL_BYTES: usize = 8 << 20;
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes what `DiffWriter` writes")]
@@ -153,7 +152,7 @@ pub(super) async fn with_changes<T: Send + 'static>(
         }
         Ok::<_, store::Error>(state)
     };
-    Ok(if size > SMALL_BYTES {
+    Ok(if size > SMALL_WORK_BYTES {
         app.run_blocking_large(fold).await??
     } else {
         app.run_blocking(fold).await??

@@ -7,6 +7,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use landfall_core::job::{Job, JobId};
+use landfall_core::memory::SMALL_WEBHOOK_BYTES;
 use landfall_core::metrics::{self, HookOutcome};
 use landfall_core::rights::Scope;
 use serde::Serialize;
@@ -20,8 +21,6 @@ use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
 use crate::config::GitWebhook;
 use crate::submission::Occasion;
-
-const USUAL_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, ToSchema)]
 struct Ignored {
@@ -101,10 +100,10 @@ async fn take_delivery(
             "the signature is missing or wrong; check the hook's secret and provider",
         ));
     }
-    let turn =
-        if body.len() > USUAL_BYTES { Some(app.memory.turn_for_large_work().await) } else { None };
+    let permit =
+        if body.len() > SMALL_WEBHOOK_BYTES { Some(app.memory.large_work().await) } else { None };
     let read = block_in_place(|| webhook.trigger.read(headers, &body));
-    drop(turn);
+    drop(permit);
     let push = match read {
         Ok(push) => push,
         Err(why) => return Ok(Json(Ignored { ignored: why.to_string() }).into_response()),

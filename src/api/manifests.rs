@@ -71,11 +71,11 @@ pub async fn get_manifests(
 
     let size = app.store.bundles().size(&id).await?;
     let mut reservation = app.reserve(&app.memory.transfers, size).await?;
-    let (text, objects) = match app.store.bundles().bundle(&id).await? {
+    let (text, objects) = match app.store.bundles().sealed_bundle(&id).await? {
         Some(sealed) => {
-            let (keyring, turn) = (app.keyring.clone(), app.memory.turn_to_open(size).await);
+            let (keyring, permit) = (app.keyring.clone(), app.memory.large_work_for(size).await);
             let namespace = job.namespace.clone();
-            app.run_blocking(move || (write(sealed, &keyring, &namespace), turn).0)
+            app.run_blocking(move || (write(sealed, &keyring, &namespace), permit).0)
                 .await?
                 .map_err(store::Error::from)?
         }

@@ -131,9 +131,9 @@ impl App {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let turn = Arc::clone(&self.heavy_work).acquire_owned().await;
+        let permit = Arc::clone(&self.heavy_work).acquire_owned().await;
         let work = move || {
-            let _turn = turn;
+            let _permit = permit;
             work()
         };
         tokio::task::spawn_blocking(work).await.map_err(|_| Problem::internal())
@@ -144,10 +144,10 @@ impl App {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        // The work goes on if the client leaves, so it holds the turn.
-        let turn = self.memory.turn_for_large_work().await;
+        // The work goes on if the client leaves, so it holds the permit.
+        let permit = self.memory.large_work().await;
         self.run_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             work()
         })
         .await

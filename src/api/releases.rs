@@ -52,15 +52,12 @@ impl Release {
         let state = latest.state();
         let mut images = BTreeSet::from_iter(latest.images);
         let has_replaced_all = state == job::State::Succeeded && latest.action != Action::Delete;
-        if !has_replaced_all && !record.is_deleted {
-            images.extend(
-                store
-                    .jobs()
-                    .last_deploy(&record.id())
-                    .await?
-                    .into_iter()
-                    .flat_map(|job| job.images),
-            );
+        if !has_replaced_all
+            && !record.is_deleted
+            && let Some(deploy) = store.history(&record.id()).last_deploy().await?
+        {
+            let job = store.jobs().unscoped(&deploy.job).await?;
+            images.extend(job.into_iter().flat_map(|job| job.images));
         }
         Ok(Self {
             id: record.id(),
@@ -101,6 +98,9 @@ pub struct ReleaseList {
 pub struct ReleaseDetail {
     #[serde(flatten)]
     release: Release,
+    /// The last revision that has succeeded, unless a delete came after it.
+    #[schema(example = 6)]
+    serving_revision: Option<u32>,
     /// Newest first.
     revisions: Vec<Revision>,
     /// The objects on record, in the order of applying.
@@ -203,7 +203,8 @@ pub async fn get_release(
     }
     let mut release = Release::of(&record, &app.store).await?;
     add_statuses(&app, std::slice::from_mut(&mut release)).await?;
-    Ok(Json(ReleaseDetail { release, revisions, resources }))
+    let serving_revision = app.store.history(&id).serving().await?.map(|serving| serving.number);
+    Ok(Json(ReleaseDetail { release, serving_revision, revisions, resources }))
 }
 
 async fn add_statuses(app: &App, releases: &mut [Release]) -> Result<()> {

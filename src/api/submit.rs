@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use landfall_core::job::{Job, JobId};
 use landfall_core::manifest::Limits;
+use landfall_core::memory::SMALL_WORK_BYTES;
 use landfall_core::object::json;
 use landfall_core::options::{Options, RawOptions};
 use landfall_core::rights::Grant;
@@ -82,24 +83,23 @@ struct Submission {
 }
 
 impl Submission {
-    /// Only parsing tells how much a body unpacks to. Most are small, and need not take turns.
+    /// Only parsing tells how much a body unpacks to. Most are small, and need not wait for the permit.
     async fn into_request(self) -> Result<Request> {
-        const SMALL_BYTES: usize = 8 << 20;
         let app = Arc::clone(&self.app);
         let limits = self.app.limits.of_uploads();
-        if self.body.bytes.len() < SMALL_BYTES / 4 {
+        if self.body.bytes.len() < SMALL_WORK_BYTES / 4 {
             let attempt = self.clone();
-            match app.run_blocking(move || attempt.parse(limits.within(SMALL_BYTES))).await? {
+            match app.run_blocking(move || attempt.parse(limits.within(SMALL_WORK_BYTES))).await? {
                 Err(problem) if problem.is(Code::TooLarge) => {}
                 outcome => return outcome,
             }
         }
-        // The work goes on if the client leaves, so it holds the turn.
-        let turn = Some(Arc::new(app.memory.turn_for_large_work().await));
+        // The work goes on if the client leaves, so it holds the permit.
+        let permit = Some(Arc::new(app.memory.large_work().await));
         let parse = move || {
             let mut request = self.parse(limits)?;
             if let Request::Job(new) = &mut request {
-                new.turn = turn;
+                new.large_work = permit;
             }
             Ok(request)
         };

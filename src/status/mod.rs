@@ -40,10 +40,6 @@ const TIME_TO_GET_A_TURN: Duration = Duration::from_secs(20);
 const TIME_TO_READ: Duration = Duration::from_secs(30);
 /// After this long, the cluster is asked whether it is there at all.
 const SLOW: Duration = Duration::from_millis(500);
-/// What a check takes whatever its release, as for pods and events.
-const CHECK_BYTES: usize = 256 << 10;
-/// A check holds each live object with its `managedFields`, and perhaps its baseline.
-const COPIES: usize = 4;
 
 pub struct Checker {
     pub settings: StatusSettings,
@@ -113,7 +109,7 @@ impl Checker {
                 Some(turns) => turns.acquire().await.ok(),
                 None => None,
             };
-            (turn, self.memory.jobs.reserve(bytes_to_check(size)).await)
+            (turn, self.memory.reserve_for_check(size).await)
         };
         let _room = timeout(TIME_TO_GET_A_TURN, room).await.map_err(|_| Error::Busy)?;
 
@@ -145,8 +141,7 @@ impl Checker {
         if let Some(outage) = outage {
             return Ok(unknown(release, activity, outage));
         }
-        let _room =
-            self.memory.jobs.try_reserve(bytes_to_check(activity.size)).ok_or(Error::Busy)?;
+        let _room = self.memory.try_reserve_for_check(activity.size).ok_or(Error::Busy)?;
         self.check(release, activity, self.entries(release).await?, View::default()).await
     }
 
@@ -269,10 +264,6 @@ impl Checker {
         });
         Ok(stream::iter(subjects).buffered(live::CONCURRENCY).collect().await)
     }
-}
-
-fn bytes_to_check(bundle_size: usize) -> usize {
-    bundle_size.saturating_mul(COPIES).saturating_add(CHECK_BYTES)
 }
 
 /// Gives up early on a cluster that does not answer at all.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use landfall_core::job::{Job, ReleaseId};
-use landfall_core::rights::Scope;
 use landfall_store::SeenCommit;
 
 use super::push::Offer;
@@ -61,7 +60,7 @@ impl Submitter {
         if self.is_overtaken(frozen).await? {
             return Ok(());
         }
-        let _turn = self.taking_commits.lock().await;
+        let _lock = self.taking_commits.lock().await;
         // A newer push may have come meanwhile.
         let seen = self.store.webhooks().seen_commit(&target.key).await?;
         let Some(seen) = seen.filter(|seen| seen.job.as_deref() == Some(frozen.id.as_str())) else {
@@ -87,13 +86,8 @@ impl Submitter {
     async fn is_overtaken(&self, job: &Job) -> Result<bool> {
         let Some(release) = job.release_id() else { return Ok(false) };
         for cluster in job.clusters() {
-            let record = self
-                .store
-                .releases()
-                .get(&ReleaseId { cluster, ..release.clone() }, &Scope::default())
-                .await?;
-            let latest = record.map(|record| record.latest_job()).transpose()?;
-            if latest.is_some_and(|latest| latest.created_at > job.created_at) {
+            let release = ReleaseId { cluster, ..release.clone() };
+            if self.store.history(&release).overtaking(&job.id).await?.is_some() {
                 return Ok(true);
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use landfall_core::job::JobId;
 use landfall_core::options::{Action, BadOption, Options};
-use landfall_core::rights::{Grant, Scope};
+use landfall_core::rights::Grant;
 use landfall_store::SeenCommit;
 use tokio::time::{Instant, sleep_until};
 
@@ -123,7 +123,7 @@ impl Submitter {
             None
         };
 
-        let _turn = self.taking_commits.lock().await;
+        let _lock = self.taking_commits.lock().await;
         let mut outcomes = Vec::new();
         for (target, seen) in webhook.targets.iter().zip(before) {
             outcomes.push(
@@ -205,17 +205,8 @@ impl Submitter {
         else {
             return Ok(false);
         };
-        let Some(last) =
-            self.store.releases().revisions_from(&release, u32::MAX).await?.into_iter().next()
-        else {
-            return Ok(false);
-        };
-        let job = self
-            .store
-            .jobs()
-            .get(&last.job, &Scope::default())
-            .await?
-            .and_then(|stored| stored.parse().ok());
+        let Some(last) = self.store.history(&release).latest().await? else { return Ok(false) };
+        let job = self.store.jobs().unscoped(&last.job).await?;
         Ok(job.is_some_and(|job| job.action == Action::Rollback))
     }
 }

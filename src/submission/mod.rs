@@ -199,7 +199,7 @@ impl Submitter {
 
     /// Stores a job, unless the same request has made one before.
     pub async fn enqueue(&self, grant: &Grant, mut new: NewJob) -> Result<Enqueued> {
-        let _turn = new.turn.take();
+        let _permit = new.large_work.take();
         if new.job.options.override_freeze.is_some() {
             let in_force = self.store.freezes().in_force().await?.into_iter();
             let visible = in_force.filter_map(|freeze| freeze.seen_from(&grant.scope));

@@ -6,7 +6,7 @@ use landfall_core::job::{ErrorCode, Job, JobId, Origin, Phase};
 use landfall_core::manifest::{Bundle, Checkout};
 use landfall_core::matching::short_ref_name;
 use landfall_core::object::json;
-use landfall_core::rights::{Forbidden, Grant, Scope};
+use landfall_core::rights::{Forbidden, Grant};
 use landfall_engine::source::Tree;
 use landfall_store::{Idempotency, SeenCommit};
 
@@ -74,7 +74,7 @@ impl Submitter {
                 );
             }
         }
-        let _turn = self.taking_commits.lock().await;
+        let _lock = self.taking_commits.lock().await;
         let mut outcomes = Vec::new();
         for target in &webhook.targets {
             outcomes.push(
@@ -137,12 +137,7 @@ impl Submitter {
 
     async fn last_job(&self, seen: &SeenCommit) -> Result<Option<Job>> {
         let Some(id) = seen.job.clone() else { return Ok(None) };
-        Ok(self
-            .store
-            .jobs()
-            .get(&id.into(), &Scope::default())
-            .await?
-            .and_then(|stored| stored.parse().ok()))
+        Ok(self.store.jobs().unscoped(&id.into()).await?)
     }
 
     /// The same `occasion` again gives the same job.

@@ -1,20 +1,14 @@
 //! A job that repeats a finished one.
 
 use jiff::Timestamp;
-use landfall_core::job::Role;
-use landfall_core::job::{Child, ChildProgress, Job, JobId};
+use landfall_core::job::{Child, Job, JobId, Role};
 use landfall_core::options::{Action, Options};
-use landfall_core::rights::{Grant, Scope};
-use landfall_store::{self as store, Idempotency, NewJob};
+use landfall_core::rights::Grant;
+use landfall_store as store;
+use landfall_store::{Idempotency, NewJob};
 use tokio::task::block_in_place;
 
 use super::{Error, Result, Submitter, describe};
-
-/// Whether the rings before a child's own have let it write.
-fn has_had_its_turn(child: &Job, parent: Option<&Job>) -> bool {
-    let Some(parent) = parent else { return child.has_ended_in_writing() };
-    parent.children.iter().any(|one| one.id == child.id && one.progress == ChildProgress::Started)
-}
 
 impl Submitter {
     /// It has the earlier job's bundle and options, and the rights of whoever asks. A job for rings
@@ -35,9 +29,12 @@ impl Submitter {
         // An override was for that job, and for the freezes of its time.
         options.override_freeze = None;
         if let Role::Child(id) = earlier.role() {
-            let parent = self.store.jobs().get(&id, &Scope::default()).await?;
-            let parent = parent.map(|stored| stored.parse()).transpose()?;
-            if earlier.action.writes() && !has_had_its_turn(&earlier, parent.as_ref()) {
+            let parent = self.store.jobs().unscoped(&id).await?;
+            let was_started = match &parent {
+                Some(parent) => parent.has_started_child(&earlier.id),
+                None => earlier.has_ended_in_writing(),
+            };
+            if earlier.action.writes() && !was_started {
                 return Err(Error::NeverStarted(Box::new(earlier), id));
             }
             // On its own, a child must ask and tell as its parent did.
@@ -47,11 +44,12 @@ impl Submitter {
             });
         }
         options.approval = approval.or(options.approval);
-        let is_owed = |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
+        let is_unfinished =
+            |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
         let again = |child: &Child| {
             Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
         };
-        let children = Vec::from_iter(earlier.children.iter().filter(is_owed).map(again));
+        let children = Vec::from_iter(earlier.children.iter().filter(is_unfinished).map(again));
         if earlier.is_parent() && children.is_empty() {
             return Err(Error::NothingToRetry(Box::new(earlier)));
         }
@@ -65,9 +63,9 @@ impl Submitter {
         // A rollback reads its revision again.
         if earlier.action != Action::Rollback {
             self.copy_bundle(&earlier, &mut new).await?;
-            new.input = self.store.bundles().input(&earlier.id).await?;
+            new.input = self.store.bundles().sealed_input(&earlier.id).await?;
             if let (None, Some(parent)) = (&new.input, earlier.parent()) {
-                new.input = self.store.bundles().input(parent).await?;
+                new.input = self.store.bundles().sealed_input(parent).await?;
             }
             new.job.origin.clone_from(&earlier.origin);
             // Its manifests are those of the earlier pipeline, whatever commit this one runs for.
@@ -111,8 +109,9 @@ impl Submitter {
     }
 
     async fn copy_bundle(&self, earlier: &Job, new: &mut NewJob) -> Result<()> {
-        let _turn = self.memory.turn_to_open(self.store.bundles().size(&earlier.id).await?).await;
-        let Some(sealed) = self.store.bundles().bundle(&earlier.id).await? else {
+        let _permit =
+            self.memory.large_work_for(self.store.bundles().size(&earlier.id).await?).await;
+        let Some(sealed) = self.store.bundles().sealed_bundle(&earlier.id).await? else {
             return if earlier.needs_bundle() { Err(Error::BundleGone) } else { Ok(()) };
         };
         new.bundle = Some(sealed.clone());

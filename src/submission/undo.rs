@@ -1,8 +1,7 @@
 //! A rollback of one job, which leaves alone the clusters where that job did not write.
 
 use jiff::Timestamp;
-use landfall_core::job::Role;
-use landfall_core::job::{Child, Job, JobId, ReleaseId};
+use landfall_core::job::{Child, Job, JobId, ReleaseId, Role};
 use landfall_core::options::{Action, BadOption, Options};
 use landfall_core::rights::{Grant, Scope};
 use landfall_store::{Idempotency, NewJob};
@@ -94,27 +93,18 @@ impl Submitter {
     /// With the job's number. An automatic rollback counts as part of the deploy that it follows,
     /// and no rollback crosses a delete unasked.
     async fn last_change_of(&self, release: &ReleaseId) -> Result<Option<(i64, Job)>> {
-        let mut newest = u32::MAX;
-        loop {
-            let page = self.store.releases().revisions_from(release, newest).await?;
-            let Some(oldest) = page.last() else { return Ok(None) };
-            newest = oldest.number.saturating_sub(1);
-            for revision in page {
-                if revision.is_delete {
-                    return Ok(None);
-                }
-                if let Some(stored) =
-                    self.store.jobs().get(&revision.job, &Scope::default()).await?
+        let mut walk = self.store.history(release).walk(u32::MAX);
+        while let Some(revision) = walk.next_since_delete().await? {
+            if let Some(stored) = self.store.jobs().get(&revision.job, &Scope::default()).await? {
+                let job = stored.parse()?;
+                if has_changed_its_release(&job)
+                    && !matches!(job.role(), Role::AutomaticRollback(_))
                 {
-                    let job = stored.parse()?;
-                    if has_changed_its_release(&job)
-                        && !matches!(job.role(), Role::AutomaticRollback(_))
-                    {
-                        return Ok(Some((stored.number, job)));
-                    }
+                    return Ok(Some((stored.number, job)));
                 }
             }
         }
+        Ok(None)
     }
 
     /// A job for one cluster that has begun to write holds its release, and so is waited for.

@@ -1,12 +1,18 @@
-//! How a worker's turn at a job ends, and what that means for the job's state and for the queue.
+//! Why a worker lets go of a job, and what that means for the job's state and for the queue.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
-use landfall_core::job::{ErrorCode, Failure, IllegalTransition, JobId, Stopped, Transition};
-use landfall_engine::{self as engine, Error};
-use landfall_store::Next;
+use landfall_core::job::Children;
+use landfall_core::job::{
+    Child, ChildProgress, ErrorCode, Failure, IllegalTransition, JobId, Rollback, State, Stopped,
+    Transition,
+};
+use landfall_core::text::some_of;
+use landfall_engine::Report;
+use landfall_store::{NewJob, Next};
 
-use super::children::ChildJobs;
-use super::runner::JobRunner;
+use super::Result;
 
 pub(super) enum End {
     Succeeded,
@@ -19,109 +25,83 @@ pub(super) enum End {
     QueuedBehind(JobId),
     /// It waits for the given job, with no change of state and no event.
     Behind(JobId),
-    AwaitsApproval,
-    /// It has a plan, and waits for its parent to open its ring.
-    AwaitsRing,
-    Starts(ChildJobs),
+    /// For at most this long.
+    AwaitsApproval(Duration),
+    /// It has a plan, and waits for its parent to start it.
+    AwaitsParent,
+    /// A parent lets these children plan or write, and waits for news of any child.
+    AwaitsChildren(Vec<Child>, ChildProgress),
+    /// It has failed, and waits for this new job to take its release back.
+    AwaitsRollback {
+        failure: Failure,
+        revision: u32,
+        rollback: Box<NewJob>,
+    },
 }
 
-impl JobRunner<'_> {
+impl End {
     /// Makes the job's last transition. It is not async, so the journal cannot store that without
     /// the change to the queue that goes with it.
-    pub(super) fn hand_back(&self, end: End) -> Next {
-        self.last_transition(end).unwrap_or_else(|illegal| {
+    pub fn hand_back(self, report: &Report) -> Next {
+        self.last_transition(report).unwrap_or_else(|illegal| {
             tracing::error!(%illegal, "the job cannot go on");
-            _ = self.report.finish(Err(Stopped::Failed(Failure::new(
-                ErrorCode::Internal,
-                illegal.to_string(),
-            ))));
+            let failure = Failure::new(ErrorCode::Internal, illegal.to_string());
+            _ = report.finish(Err(Stopped::Failed(failure)));
             Next::Finished
         })
     }
 
-    fn last_transition(&self, end: End) -> Result<Next, IllegalTransition> {
-        let report = &self.report;
-        match end {
-            End::Succeeded => report.finish(Ok(())).map(|()| Next::Finished),
-            End::Stopped(stopped) => report.finish(Err(stopped)).map(|()| Next::Finished),
-            End::Interrupted => Ok(Next::Again),
-            End::Requeued(why) => {
-                report.transition(why, |job, now| job.transition(Transition::Queue, now))?;
-                Ok(Next::Again)
-            }
-            End::QueuedBehind(other) => {
-                report.transition(&format!("queued behind job {other}"), |job, now| {
-                    job.queued_behind = Some(other.clone());
-                    job.transition(Transition::Queue, now)
-                })?;
+    fn last_transition(self, report: &Report) -> Result<Next, IllegalTransition> {
+        let queue = |message: &str, behind: Option<JobId>| {
+            report.transition(message, |job, now| {
+                job.queued_behind = behind.or(job.queued_behind.take());
+                job.transition(Transition::Queue, now)
+            })
+        };
+        match self {
+            Self::Succeeded => report.finish(Ok(())).map(|()| Next::Finished),
+            Self::Stopped(stopped) => report.finish(Err(stopped)).map(|()| Next::Finished),
+            Self::Interrupted => Ok(Next::Again),
+            Self::Requeued(why) => queue(why, None).map(|()| Next::Again),
+            Self::QueuedBehind(other) => {
+                queue(&format!("queued behind job {other}"), Some(other.clone()))?;
                 Ok(Next::Behind(other))
             }
-            End::Behind(other) => Ok(Next::Behind(other)),
-            End::AwaitsApproval => {
-                let expiry = self.worker.settings.approval_expiry.duration();
+            Self::Behind(other) => Ok(Next::Behind(other)),
+            Self::AwaitsApproval(expiry) => {
                 let expires_at = Timestamp::now().checked_add(expiry).unwrap_or(Timestamp::MAX);
-                let message = format!(
-                    "awaiting approval until {expires_at:.0}: POST {}/approve",
-                    self.job.links.this
-                );
+                let link = report.job().links.this;
+                let message =
+                    format!("awaiting approval until {expires_at:.0}: POST {link}/approve");
                 report.transition(&message, |job, now| job.await_approval(expires_at, now))?;
                 Ok(Next::ForApproval(expires_at))
             }
-            End::AwaitsRing => {
-                report.transition("queued until its ring opens", |job, now| {
-                    job.queued_behind = job.parent().cloned();
-                    job.transition(Transition::Queue, now)
-                })?;
+            Self::AwaitsParent => {
+                queue("queued until its ring opens", report.job().parent().cloned())?;
                 Ok(Next::ForParent)
             }
-            End::Starts(children) => children.start(report),
-        }
-    }
-
-    /// What becomes of a job that an error has stopped.
-    pub(super) async fn end_after(&self, error: Error) -> End {
-        let written = || self.report.rows(engine::written);
-        let error = match error {
-            Error::Shutdown => return End::Interrupted,
-            Error::Cancelled(why) => {
-                return End::Stopped(match why.code {
-                    // Its caller has lost the right to run it.
-                    ErrorCode::Forbidden => Stopped::Failed(why.and(written())),
-                    _ if self.job.action.writes() => Stopped::Cancelled(why.and(written())),
-                    _ => Stopped::Cancelled(*why),
-                });
+            Self::AwaitsChildren(children, progress) => {
+                let ids = Vec::from_iter(children.iter().map(|child| child.id.clone()));
+                report.update_job(|job| job.set_progress_of(&ids, progress));
+                if let (Some(first), ChildProgress::Started) = (children.first(), progress) {
+                    let clusters = some_of(children.iter().map(|child| &child.cluster), 20);
+                    report.announce(&format!("ring {}: starting {clusters}", first.ring));
+                }
+                Ok(Next::ForChildren(ids))
             }
-            timeout if timeout.is(ErrorCode::Timeout) => self.blame_cluster_if_down(timeout).await,
-            other => other,
-        };
-        let failure =
-            error.failure().unwrap_or_else(|| Failure::new(ErrorCode::Internal, error.to_string()));
-        let mut failure = self.report.clean(&failure);
-        let is_of_rollout = matches!(
-            failure.code,
-            ErrorCode::RolloutFailed
-                | ErrorCode::TestFailed
-                | ErrorCode::Timeout
-                | ErrorCode::Superseded
-        );
-        if self.report.lifecycle().has_started_writing() && !is_of_rollout {
-            failure = failure.and(written());
-        }
-        match self.automatic_rollback(&failure).await {
-            Ok(Some(rollback)) => End::Starts(rollback),
-            Err(Error::Shutdown) => End::Interrupted,
-            Ok(None) | Err(_) => End::Stopped(Stopped::Failed(failure)),
-        }
-    }
-
-    /// A request or a watch that is never answered brings no error, so the cluster is asked once more.
-    async fn blame_cluster_if_down(&self, timeout: Error) -> Error {
-        let Some(cluster) = self.worker.clusters.get(&self.job.cluster, None) else {
-            return timeout;
-        };
-        match self.worker.shutdown.run_until_cancelled(cluster.outage()).await.flatten() {
-            Some(outage) => outage.and(timeout.to_string()).into(),
-            None => timeout,
+            Self::AwaitsRollback { failure, revision, rollback } => {
+                let id = rollback.job.id.clone();
+                let message = format!("rolling back to revision {revision} in job {id}");
+                report.transition(&format!("{}; {message}", failure.message), |job, now| {
+                    job.transition(Transition::AwaitChildren(Children::Rollback), now)?;
+                    job.error = Some(failure);
+                    let state = Some(State::Running);
+                    job.rollback =
+                        Some(Rollback { job: Some(id), revision: Some(revision), state, message });
+                    Ok(())
+                })?;
+                Ok(Next::ForRollback(rollback))
+            }
         }
     }
 }

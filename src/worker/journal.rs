@@ -1,25 +1,25 @@
 //! Carries a job's report to the store as it grows, many changes at a time.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use landfall_core::job::{Event, EventKind, Failure, Job, Phase, State, Summary};
 use landfall_core::metrics;
-use landfall_engine::{Error, Report};
-use landfall_store::Next;
+use landfall_core::run::Error;
+use landfall_engine::Report;
+use landfall_store::{Next, Store};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Worker;
+use super::Result;
 
-/// Before each commit of mere progress, so that it carries many changes, and a quick job has none.
+/// Progress that is not urgent waits this long, so that one commit carries many changes.
 const PAUSE: Duration = Duration::from_millis(100);
-/// So many are a wide plan's, and likely to change again in a moment.
+/// With this many changed rows it waits twice as long: a wide plan's rows soon change again.
 const MANY_ROWS: usize = 200;
 
 pub(super) struct Journal<'a> {
-    worker: &'a Worker,
+    store: &'a Store,
     report: &'a Report,
     last_event: i64,
     /// The phase that is running, and since when.
@@ -29,9 +29,9 @@ pub(super) struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(worker: &'a Worker, report: &'a Report, last_event: i64, crashes: i64) -> Self {
+    pub fn new(store: &'a Store, report: &'a Report, last_event: i64, crashes: i64) -> Self {
         let crashed_at = (crashes > 0).then(|| report.job()).map(|job| (job.phase(), job.summary));
-        Self { worker, report, last_event, phase: None, crashed_at }
+        Self { store, report, last_event, phase: None, crashed_at }
     }
 
     /// Stores changes until the job is handed back, which is stored together with the last of them.
@@ -65,24 +65,14 @@ impl<'a> Journal<'a> {
     /// Returns the number of the job's last event.
     pub async fn store(&mut self, next: Option<Next>) -> Result<i64, Error> {
         let (progress, receipt) = self.report.take();
-        let baselines =
-            self.worker.seal_baselines(&progress.job, self.report.take_answers()).await?;
+        let answers = self.report.take_answers();
         progress.events.iter().for_each(|event| self.observe(event));
         let job = &progress.job;
         if self.crashed_at.take_if(|then| *then != (job.phase(), job.summary)).is_some() {
-            self.worker
-                .retry_store(|| self.worker.store.leased_jobs().forget_crashes(&job.id))
-                .await?;
+            self.store.leased_jobs().forget_crashes(&job.id).await?;
         }
-        let entry = Arc::new(
-            self.worker
-                .store
-                .journal()
-                .prepare(progress, self.last_event, next)
-                .with_baselines(baselines),
-        );
-        self.worker.retry_store(|| self.worker.store.journal().record(Arc::clone(&entry))).await?;
-        self.last_event = entry.last_event();
+        self.last_event =
+            self.store.journal().record(progress, answers, self.last_event, next).await?;
         self.report.confirm(receipt);
         Ok(self.last_event)
     }

@@ -23,6 +23,7 @@ pub mod promotion;
 pub mod random;
 pub mod redact;
 pub mod rights;
+pub mod run;
 pub mod task;
 #[cfg(test)]
 mod testing;

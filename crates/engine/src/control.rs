@@ -4,9 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use landfall_core::duration::GoDuration;
-use landfall_core::job::{ErrorCode, Failure};
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use landfall_core::job::ErrorCode;
+use landfall_core::run::Interrupt;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -14,38 +13,6 @@ use super::{Error, Result};
 
 /// How long a replace that has deleted may go on after the job was stopped.
 const TIME_TO_RECREATE: Duration = Duration::from_mins(5);
-
-/// How a worker stops a run.
-#[derive(Clone)]
-pub struct Interrupt {
-    cancellation: watch::Sender<Option<Failure>>,
-    shutdown: CancellationToken,
-    /// How long the worker has held the run up, which is not running time.
-    paused: Arc<Mutex<Duration>>,
-}
-
-impl Interrupt {
-    pub fn new(shutdown: CancellationToken) -> Self {
-        Self { cancellation: watch::Sender::default(), shutdown, paused: Arc::default() }
-    }
-
-    pub fn exclude_from_timeout(&self, pause: Duration) {
-        *self.paused.lock() += pause;
-    }
-
-    pub fn cancel(&self, why: Failure) {
-        self.cancellation
-            .send_if_modified(|current| current.is_none() && current.replace(why).is_none());
-    }
-
-    pub async fn cancelled(&self) {
-        _ = self.cancellation.subscribe().wait_for(Option::is_some).await;
-    }
-
-    pub fn cancellation(&self) -> Option<Failure> {
-        self.cancellation.borrow().clone()
-    }
-}
 
 #[derive(Clone)]
 pub struct Control {
@@ -63,7 +30,7 @@ impl Control {
     /// `spent` is the running time that earlier processes have used.
     pub fn new(interrupt: Interrupt, timeout: Duration, spent: Duration) -> Self {
         let deadline = Instant::now() + timeout.saturating_sub(spent);
-        let paused_before = *interrupt.paused.lock();
+        let paused_before = interrupt.paused();
         Self {
             interrupt,
             timeout,
@@ -98,12 +65,12 @@ impl Control {
     }
 
     fn deadline(&self) -> Instant {
-        self.deadline + self.interrupt.paused.lock().saturating_sub(self.paused_before)
+        self.deadline + self.interrupt.paused().saturating_sub(self.paused_before)
     }
 
     fn stop(&self) -> Option<Error> {
         if let Some(why) = self.interrupt.cancellation() {
-            Some(Error::Cancelled(Box::new(why)))
+            Some(Error::cancelled(why))
         } else if Instant::now() >= self.deadline() {
             let message = match self.timeout {
                 Duration::ZERO => "not met at the one check that timeout=0 asks for".to_owned(),
@@ -134,7 +101,6 @@ impl Control {
     }
 
     pub(super) async fn halted(&self) -> Error {
-        let mut cancellation = self.interrupt.cancellation.subscribe();
         loop {
             if let Err(stop) = self.check() {
                 return stop;
@@ -143,7 +109,7 @@ impl Control {
             tokio::select! {
                 () = self.interrupt.shutdown.cancelled() => {}
                 () = sleep_until(grace_end.unwrap_or_else(|| self.deadline())) => {}
-                _ = cancellation.changed(), if grace_end.is_none() => {}
+                () = self.interrupt.cancelled(), if grace_end.is_none() => {}
                 () = self.failure.cancelled(), if grace_end.is_none() => {}
             }
         }
@@ -183,6 +149,8 @@ impl Control {
 
 #[cfg(test)]
 mod tests {
+    use landfall_core::job::Failure;
+
     use super::*;
 
     fn control(interrupt: &Interrupt) -> Control {

@@ -18,7 +18,7 @@ mod container;
 mod control;
 mod deletion;
 mod drivers;
-mod error;
+mod fetcher;
 mod helm_record;
 mod http_client;
 mod observer;
@@ -35,11 +35,13 @@ pub mod source;
 mod testing;
 mod waiter;
 
+use landfall_core::run::Error;
+
 pub use applier::Applier;
 pub use client::Client;
 pub use container::Fence;
-pub use control::{Control, Interrupt};
-pub use error::Error;
+pub use control::Control;
+pub use fetcher::Fetcher;
 pub use helm_record::HelmRecord;
 pub use http_client::http_client;
 pub use observer::Observer;

@@ -1,14 +1,25 @@
 //! What every repository reads and writes through.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
 use landfall_core::keyring::Keyring;
+use landfall_core::run::{self, Interrupt};
+use tokio::time::sleep;
 
 use crate::backend::database::Database;
 use crate::backend::lock::Lock;
 use crate::backend::signals::Signals;
-use crate::backend::sql::{On, Pool};
-use crate::commit::Writer;
+use crate::backend::sql::{Pool, Rows, Sql, Target, sql};
+use crate::commit::{Tx, TxMode, Writer};
+use crate::error::Error;
+use crate::error::Result;
+
+/// So many failures of one statement, while others work, are no outage.
+const FAILURES_BEFORE_A_CANCEL_COUNTS: u32 = 3;
 
 #[derive(Clone)]
 pub(crate) struct Db {
@@ -19,6 +30,8 @@ pub(crate) struct Db {
     pub readers: Pool,
     pub writer: Writer,
     pub signals: Arc<Signals>,
+    /// If set, each read and write is repeated until it works, or until this stops it.
+    pub retries_until: Option<Interrupt>,
     /// Held until the process ends, to keep a second server off its files.
     pub _lock: Arc<Lock>,
 }
@@ -28,10 +41,105 @@ impl Db {
     pub fn now_ms(&self) -> &'static str {
         self.readers.dialect().now_ms()
     }
+
+    /// Writes with one statement.
+    pub fn run(&self, mode: TxMode, statement: Sql) -> impl Future<Output = Result<()>> {
+        self.write(mode, |tx| Box::pin(statement.run(tx)))
+    }
+
+    /// Runs `write` in a transaction, and returns once that is on disk. An SQL error fails all the
+    /// writes that share the transaction, so an expected refusal must be a value.
+    pub fn write<T, F>(&self, mode: TxMode, write: F) -> impl Future<Output = Result<T>>
+    where
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Clone + Send + 'static,
+    {
+        self.write_in_steps(mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx))
+    }
+
+    /// The same for a write that touches only the rows of a leased job and of its release.
+    pub fn write_own_rows<T, F>(&self, mode: TxMode, write: F) -> impl Future<Output = Result<T>>
+    where
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Clone + Send + 'static,
+    {
+        self.write_in_steps(mode, write, |_, value| Box::pin(async { Ok(value) }))
+    }
+
+    /// Both in one write. See [`Writer::write`] for the steps.
+    pub fn write_in_steps<A, T, F, S>(
+        &self,
+        mode: TxMode,
+        own_rows: F,
+        shared_rows: S,
+    ) -> impl Future<Output = Result<T>>
+    where
+        A: Send + 'static,
+        T: Send + 'static,
+        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<A>> + Clone + Send + 'static,
+        S: for<'a> FnOnce(&'a mut Tx, A) -> BoxFuture<'a, sqlx::Result<T>> + Clone + Send + 'static,
+    {
+        // Boxed, or every caller's future would hold several copies of the steps' values.
+        Box::pin(async move {
+            let Some(interrupt) = &self.retries_until else {
+                return self.writer.write(mode, own_rows, shared_rows).await;
+            };
+            let write = move || self.writer.write(mode, own_rows.clone(), shared_rows.clone());
+            self.retry(interrupt, write).await
+        })
+    }
+
+    /// Whether jobs can be read and stored. A disk that is nearly full may still take a small
+    /// write, so after a failure it has to take one as large as a job's.
+    pub async fn probe(&self) -> Result<()> {
+        sql("SELECT 1 FROM data_keys LIMIT 1").run(&self.readers).await?;
+        let has_failed = self.writer.has_failed.load(Ordering::Relaxed);
+        let mut filler = vec![0; if has_failed { 256 << 10 } else { 8 }];
+        fastrand::fill(&mut filler);
+        let update = sql("UPDATE replicas SET probe = $2 WHERE id = $1");
+        self.writer.run(TxMode::SharedLeased, update.bind(&*self.replica).bind(filler)).await?;
+        self.writer.has_failed.fetch_and(!has_failed, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn retry<T, F>(&self, interrupt: &Interrupt, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut failures_since_cancel = 0;
+        loop {
+            match attempt().await {
+                Err(error @ (Error::Read(_) | Error::Write)) => {
+                    tracing::warn!(%error, "waiting for the database");
+                }
+                outcome => return outcome,
+            }
+            // In an outage a cancelled job goes on waiting, so that it loses none of its events.
+            if let Some(why) = interrupt.cancellation()
+                && Box::pin(self.probe()).await.is_ok()
+            {
+                failures_since_cancel += 1;
+                if failures_since_cancel >= FAILURES_BEFORE_A_CANCEL_COUNTS {
+                    return Err(Error::Interrupted(run::Error::cancelled(why)));
+                }
+            }
+            let pause = sleep(Duration::from_millis(fastrand::u64(500..1500)));
+            if interrupt.shutdown.run_until_cancelled(pause).await.is_none() {
+                return Err(Error::Interrupted(run::Error::Shutdown));
+            }
+        }
+    }
 }
 
-impl<'a> From<&'a Db> for On<'a> {
-    fn from(db: &'a Db) -> Self {
-        Self::Pool(&db.readers)
+/// A statement that runs on it only reads.
+impl Target for &Db {
+    type Error = Error;
+
+    async fn fetch(self, query: Sql) -> Result<Rows> {
+        let read = |query| self.readers.fetch(query).map_err(Error::from);
+        match &self.retries_until {
+            Some(interrupt) => Box::pin(self.retry(interrupt, || read(query.clone()))).await,
+            None => read(query).await,
+        }
     }
 }

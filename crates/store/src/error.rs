@@ -1,6 +1,8 @@
 //! Why a read or a write has failed.
 
+use landfall_core::job::ErrorCode;
 use landfall_core::keyring::Damaged;
+use landfall_core::run;
 use serde::de::DeserializeOwned;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,12 +18,24 @@ pub enum Error {
     Refused,
     #[error("the stored {0} is damaged")]
     Damaged(&'static str),
+    /// Only from [`crate::Store::retrying`].
+    #[error(transparent)]
+    Interrupted(run::Error),
 }
 
 impl Error {
     /// Whether trying again would give the same.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::Refused | Self::Damaged(_))
+    }
+}
+
+impl From<Error> for run::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Interrupted(stop) => stop,
+            other => Self::new(ErrorCode::Internal, other.to_string()),
+        }
     }
 }
 
@@ -59,4 +73,12 @@ pub(crate) fn is_refusal(error: &sqlx::Error) -> bool {
 
 pub(crate) fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[u8]>) -> Result<T> {
     landfall_core::object::json::parse(json.as_ref()).map_err(|_| Error::Damaged(what))
+}
+
+/// Takes what is damaged as absent, so that it fails none of the jobs that come after it.
+pub fn if_readable<T: Default>(read: Result<T>) -> Result<T> {
+    match read {
+        Err(error) if error.is_lasting() => Ok(T::default()),
+        other => other,
+    }
 }

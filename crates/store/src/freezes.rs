@@ -68,7 +68,7 @@ impl Freezes<'_> {
         let new = freeze.clone();
         let forget_ended =
             sql(format!("DELETE FROM freezes WHERE ends_at <= {}", self.db.now_ms()));
-        let add = self.db.writer.write(TxMode::Exclusive, |tx| {
+        let add = self.db.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
                 forget_ended.run(&mut *tx).await?;
                 let known: Vec<FreezeRow> = sql(SELECT).all(&mut *tx).await?;
@@ -88,7 +88,7 @@ impl Freezes<'_> {
     /// False if it is not there any more.
     pub async fn lift(self, id: &str) -> Result<bool> {
         let delete = sql("DELETE FROM freezes WHERE id = $1 RETURNING id").bind(id);
-        self.db.writer.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
+        self.db.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
     }
 
     /// Those that have not ended, oldest first.
@@ -105,6 +105,6 @@ impl Freezes<'_> {
         let query = sql(format!(
             "{SELECT} WHERE {condition} AND (ends_at IS NULL OR ends_at > {now}) ORDER BY id"
         ));
-        Ok(query.all::<FreezeRow>(self.db).await?.into_iter().map(Freeze::from).collect())
+        Ok(query.all::<FreezeRow, _>(self.db).await?.into_iter().map(Freeze::from).collect())
     }
 }

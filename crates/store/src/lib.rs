@@ -21,8 +21,9 @@ mod webhooks;
 
 use std::path::PathBuf;
 
-use landfall_core::job::JobId;
+use landfall_core::job::{JobId, ReleaseId};
 use landfall_core::keyring::{Keyring, SealingKey};
+use landfall_core::run::Interrupt;
 use tokio::sync::watch;
 
 use db::Db;
@@ -34,17 +35,17 @@ pub use backend::signals::Changes;
 pub use backend::sqlite::Sqlite;
 pub use bundles::{Bundles, Compaction};
 pub use commit::{Idempotency, NewJob};
-pub use error::Error;
+pub use error::{Error, if_readable};
 pub use freezes::{Freezes, Frozen, MOST_FREEZES};
 pub use jobs::{DiffPage, Events, Filter, Jobs, StoredDiffs, StoredEvent, StoredJob};
 pub use outbox::{News, Outbox, PendingDelivery};
 pub use queue::{
-    Admission, Approved, Entry, Journal, LeasedJob, LeasedJobs, Locks, Next, Queue, Submitted,
+    Admission, Approved, Journal, LeasedJob, LeasedJobs, Locks, Next, Queue, Submitted,
 };
 pub use releases::{
-    Activity, Baselines, Checked, Expired, Expiries, ImportedRevision, Inventories, NewBaseline,
-    ReleaseFilter, ReleaseRecord, Releases, Retention, Revision, SealedBaseline, Snapshot,
-    StatusChange, Statuses, StoredMemos,
+    Activity, Baselines, Checked, Expired, Expiries, History, ImportedRevision, Inventories,
+    ReleaseFilter, ReleaseRecord, Releases, Retention, SealedBaseline, Snapshot, StatusChange,
+    Statuses, StoredMemos, Walk,
 };
 pub use replica::{Lease, Replica};
 pub use webhooks::{SeenCommit, Webhooks};
@@ -70,6 +71,12 @@ impl Store {
     ) -> Result<Opened, OpenError> {
         let (db, scratch) = open::open(database, key, previous_key).await?;
         Ok(Opened { keyring: db.keyring.clone(), store: Self { db }, scratch })
+    }
+
+    /// The same store, but it waits out an outage or a full disk instead of failing, until `interrupt`
+    /// says that the server is shutting down.
+    pub fn retrying(&self, interrupt: Interrupt) -> Self {
+        Self { db: Db { retries_until: Some(interrupt), ..self.db.clone() } }
     }
 
     /// Whether other replicas may use it too.
@@ -124,6 +131,10 @@ impl Store {
 
     pub fn releases(&self) -> Releases<'_> {
         Releases { db: &self.db }
+    }
+
+    pub fn history<'a>(&'a self, release: &'a ReleaseId) -> History<'a> {
+        History { db: &self.db, release }
     }
 
     pub fn inventories(&self) -> Inventories<'_> {

@@ -76,6 +76,15 @@ pub(crate) async fn open(
     }
     let writer = Writer::spawn(database.clone(), db, Arc::clone(&replica), Arc::clone(&signals));
     let database = Arc::new(database);
-    let db = Db { database, replica, keyring, readers, writer, signals, _lock: Arc::new(lock) };
+    let db = Db {
+        database,
+        replica,
+        keyring,
+        readers,
+        writer,
+        signals,
+        retries_until: None,
+        _lock: Arc::new(lock),
+    };
     Ok((db, scratch))
 }

@@ -78,11 +78,11 @@ impl Outbox<'_> {
              (SELECT data FROM events e WHERE (e.job, e.seq) = (deliveries.job, deliveries.seq))) AS news"
         ));
         let lease = lease.bind(receiver).bind(most).bind(&*self.db.replica);
-        let leased = self.db.writer.write(TxMode::SharedLeased, |tx| {
+        let leased = self.db.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 // A delivery may have been added in this very group, with its event yet to be inserted.
                 tx.log.flush(&mut tx.db).await?;
-                lease.all::<DeliveryRow>(tx).await
+                lease.all::<DeliveryRow, _>(tx).await
             })
         });
         let mut pending = Vec::new();
@@ -93,7 +93,7 @@ impl Outbox<'_> {
             }
             tracing::error!(id = row.id, "a callback is given up, since its record is damaged");
             let give_up = sql("UPDATE deliveries SET holder = NULL, due_at = NULL WHERE id = $1");
-            self.db.writer.run(TxMode::SharedLeased, give_up.bind(&row.id)).await?;
+            self.db.run(TxMode::SharedLeased, give_up.bind(&row.id)).await?;
         }
         Ok(pending)
     }
@@ -107,7 +107,6 @@ impl Outbox<'_> {
         };
         let note = self
             .db
-            .writer
             .write(TxMode::ExclusiveLeased, |tx| Box::pin(save_attempt(tx, id, delivery, job)));
         note.await
     }

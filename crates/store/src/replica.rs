@@ -6,7 +6,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -86,7 +85,7 @@ impl Replica<'_> {
         loop {
             sleep(Duration::from_secs(1)).await;
             let renew = self.renewal("AND EXISTS (SELECT 1 FROM queue WHERE holder = $1)");
-            _ = self.db.writer.run(TxMode::SharedLeased, renew).await;
+            _ = self.db.run(TxMode::SharedLeased, renew).await;
         }
     }
 
@@ -131,7 +130,7 @@ impl Replica<'_> {
     /// Takes a new lease in place of a lost one. False if the sealing key has been rotated meanwhile.
     pub async fn rejoin(self) -> Result<bool> {
         let (replica, keyring) = (Arc::clone(&self.db.replica), self.db.keyring.clone());
-        let rejoin = self.db.writer.write(TxMode::Exclusive, |tx| {
+        let rejoin = self.db.write(TxMode::Exclusive, |tx| {
             Box::pin(async move {
                 let is_current = data_keys::is_current(&mut tx.db, &keyring).await?;
                 if is_current {
@@ -149,26 +148,16 @@ impl Replica<'_> {
     }
 
     async fn end_leases(self, filter: LeaseFilter) -> Result<()> {
-        let end = self.db.writer.write(TxMode::Exclusive, |tx| {
+        let end = self.db.write(TxMode::Exclusive, |tx| {
             tx.notifications.work = true;
             Box::pin(async move { replicas::end_leases(&mut tx.db, filter).await })
         });
         end.await
     }
 
-    /// Whether jobs can be read and stored. A disk that is nearly full may still take a small
-    /// write, so after a failure it has to take one as large as a job's.
+    /// Whether jobs can be read and stored.
     pub async fn probe(self) -> Result<()> {
-        sql("SELECT 1 FROM data_keys LIMIT 1").run(self.db).await?;
-        let has_failed = self.db.writer.has_failed.load(Ordering::Relaxed);
-        let mut filler = vec![0; if has_failed { 256 << 10 } else { 8 }];
-        fastrand::fill(&mut filler);
-        let write = sql("UPDATE replicas SET probe = $2 WHERE id = $1")
-            .bind(&*self.db.replica)
-            .bind(&filler[..]);
-        self.db.writer.run(TxMode::SharedLeased, write).await?;
-        self.db.writer.has_failed.fetch_and(!has_failed, Ordering::Relaxed);
-        Ok(())
+        self.db.probe().await
     }
 }
 

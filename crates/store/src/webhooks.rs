@@ -45,7 +45,7 @@ impl Webhooks<'_> {
         let upsert = upsert.bind(target).bind(&seen.commit_id).bind(seen.committed_at);
         let upsert =
             upsert.bind(seen.content.as_deref()).bind(seen.job.as_deref()).bind(seen.is_caught_up);
-        self.db.writer.run(TxMode::Exclusive, upsert).await
+        self.db.run(TxMode::Exclusive, upsert).await
     }
 
     /// The targets whose last job has failed, each with that job.
@@ -80,6 +80,6 @@ impl Webhooks<'_> {
         );
         let upsert =
             upsert.bind(webhook).bind(&to.id).bind(to.time).bind(from.map(|from| from.id.as_str()));
-        self.db.writer.write(TxMode::ExclusiveLeased, |tx| Box::pin(upsert.gives_a_row(tx))).await
+        self.db.write(TxMode::ExclusiveLeased, |tx| Box::pin(upsert.gives_a_row(tx))).await
     }
 }

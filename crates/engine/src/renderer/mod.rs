@@ -1,4 +1,4 @@
-//! The fetch and render phases: from a source, encrypted files, a chart or a kustomization to plain objects.
+//! The render phase: from encrypted files, a chart or a kustomization to plain objects.
 
 mod chart;
 mod decryption;
@@ -6,12 +6,15 @@ mod input;
 mod listener;
 mod view;
 
-use bytes::Bytes;
-use landfall_core::job::{ErrorCode, Failure, Job, Preparation, Transition};
-use landfall_core::manifest::{Checkout, Commit, ImageOverrides, Input, Objects, Template, Tool};
+use landfall_core::job::{ErrorCode, Job, Preparation, Transition};
+use landfall_core::manifest::{ImageOverrides, Objects, Template, Tool};
 
-use super::{Client, Error, Past, Resolver, Result};
-use crate::source::{self, Fetched, Sources};
+use crate::client::Client;
+use crate::fetcher::guard_source;
+use crate::past::Past;
+use crate::resolver::Resolver;
+use crate::source::{self, Sources};
+use crate::{Error, Result};
 
 pub use input::Opened;
 
@@ -23,63 +26,8 @@ pub struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    /// `last` is the newest commit that the webhook's target has taken up. An older one cancels the job.
-    pub async fn fetch_push(
-        &self,
-        checkout: &Checkout,
-        last: Option<&Commit>,
-        input: &Input,
-    ) -> Result<(Bytes, Commit)> {
-        self.enter_fetch(&format!("commit {}", checkout.commit))?;
-        match self.guard(self.sources.fetch_push(checkout, last, input)).await? {
-            Fetched::Archive(archive, commit) => Ok((archive, commit)),
-            Fetched::Outdated(why) => Err(Error::Cancelled(Box::new(Failure::new(
-                ErrorCode::Superseded,
-                format!("cancelled: {why}"),
-            )))),
-        }
-    }
-
-    /// Gives `input` the files and the origin of a source's ref.
-    pub async fn fetch(
-        &self,
-        source: &str,
-        reference: Option<&str>,
-        input: &mut Input,
-    ) -> Result<()> {
-        let catalog = self.sources.catalog();
-        let named = catalog
-            .find(source, self.resolver.grant)
-            .map_err(|why| Error::new(ErrorCode::FetchFailed, why.to_string()))?;
-        named.check_use(self.resolver.grant, reference)?;
-        self.enter_fetch(format!("{source} {}", reference.unwrap_or_default()).trim_end())?;
-        self.guard(async {
-            self.sources
-                .fetch(&named, reference, input)
-                .await
-                .map_err(|error| error.about(&format!("the source {source}")))
-        })
-        .await
-    }
-
-    fn enter_fetch(&self, what: &str) -> Result<()> {
-        Ok(self
-            .client
-            .report
-            .enter(Transition::Prepare(Preparation::Fetch), &format!("fetching {what}"))?)
-    }
-
-    /// Ends `work` when the job is stopped.
-    async fn guard<T>(
-        &self,
-        work: impl Future<Output = std::result::Result<T, source::Error>>,
-    ) -> Result<T> {
-        self.client.control.guard(Box::pin(work)).await?.map_err(|error| match error {
-            source::Error::Rejected(rejection) => invalid(rejection),
-            source::Error::Forbidden(forbidden) => forbidden.into(),
-            source::Error::Missing(_) => render_failed(error),
-            other => Error::new(ErrorCode::FetchFailed, other.to_string()),
-        })
+    async fn guard<T>(&self, work: impl Future<Output = Result<T, source::Error>>) -> Result<T> {
+        guard_source(&self.client.control, work).await
     }
 
     /// `past` matters only to a chart.

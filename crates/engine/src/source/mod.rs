@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use landfall_core::duration::GoDuration;
 use landfall_core::manifest::{Contents, Files, Input, Limits, Objects, Rejection, Template};
-use landfall_core::memory::Memory;
+use landfall_core::memory::{Memory, SMALL_RENDER_BYTES};
 use landfall_core::rights::Forbidden;
 use parking_lot::RwLock;
 use serde::Deserialize;
@@ -208,17 +208,17 @@ impl Sources {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        const USUAL_BYTES: usize = 32 << 20;
         let _turn = self.turns.acquire().await;
-        let outcome = work(Self { limits: self.limits.within(USUAL_BYTES), ..self.clone() }).await;
+        let outcome =
+            work(Self { limits: self.limits.within(SMALL_RENDER_BYTES), ..self.clone() }).await;
         let is_large = matches!(
             outcome,
             Err(Error::TooLarge { .. } | Error::Rejected(Rejection::TooLarge(_)))
         );
-        if !is_large || self.limits.unpacked_bytes <= USUAL_BYTES {
+        if !is_large || self.limits.unpacked_bytes <= SMALL_RENDER_BYTES {
             return outcome;
         }
-        let _alone = self.memory.turn_for_large_work().await;
+        let _alone = self.memory.large_work().await;
         work(self.clone()).await
     }
 

@@ -81,5 +81,5 @@ pub(crate) async fn load(
 
 /// Whether no rotation has added a data key since the keyring was loaded.
 pub(crate) async fn is_current(db: &mut DbConnection, keyring: &Keyring) -> sqlx::Result<bool> {
-    Ok(sql("SELECT id FROM data_keys").column::<i64>(db).await?.len() == keyring.key_count())
+    Ok(sql("SELECT id FROM data_keys").column::<i64, _>(db).await?.len() == keyring.key_count())
 }

@@ -13,6 +13,7 @@ pub(crate) fn expired(now_ms: &str) -> String {
     format!("renewed_at < {now_ms} - {}", TERM.as_millis())
 }
 
+#[derive(Clone)]
 pub(crate) enum LeaseFilter {
     Everyones,
     Expired,
@@ -44,7 +45,7 @@ pub(crate) async fn end_leases(db: &mut DbConnection, filter: LeaseFilter) -> sq
         LeaseFilter::Own(replica) => delete.push("id = ").push_bind(replica),
     };
     delete.push(" RETURNING id, renewed_at");
-    for (replica, renewed_at) in delete.all::<(String, i64)>(&mut *db).await? {
+    for (replica, renewed_at) in delete.all::<(String, i64), _>(&mut *db).await? {
         if !matches!(filter, LeaseFilter::Own(_)) {
             count_crash(db, &replica).await?;
         }

@@ -83,20 +83,39 @@ pub(crate) enum Locking {
 }
 
 /// Where a statement runs.
-pub(crate) enum On<'a> {
-    DbConnection(&'a mut DbConnection),
-    Pool(&'a Pool),
+pub(crate) trait Target: Send {
+    type Error: From<sqlx::Error>;
+
+    fn fetch(self, statement: Sql) -> impl Future<Output = Result<Rows, Self::Error>> + Send;
 }
 
-impl<'a> From<&'a mut DbConnection> for On<'a> {
-    fn from(connection: &'a mut DbConnection) -> Self {
-        Self::DbConnection(connection)
+impl Target for &mut DbConnection {
+    type Error = sqlx::Error;
+
+    async fn fetch(self, statement: Sql) -> sqlx::Result<Rows> {
+        Ok(match self {
+            DbConnection::Sqlite(db) => Rows::Sqlite(statement.for_sqlite().fetch_all(db).await?),
+            DbConnection::Postgres(db) => {
+                Rows::Postgres(statement.for_postgres().fetch_all(db).await?)
+            }
+        })
     }
 }
 
-impl<'a> From<&'a Pool> for On<'a> {
-    fn from(pool: &'a Pool) -> Self {
-        Self::Pool(pool)
+impl Target for &Pool {
+    type Error = sqlx::Error;
+
+    async fn fetch(self, statement: Sql) -> sqlx::Result<Rows> {
+        Ok(match self {
+            Pool::Sqlite(pool) => Rows::Sqlite(statement.for_sqlite().fetch_all(pool).await?),
+            Pool::Postgres(pool) => {
+                // Boxed, or every open stream would keep room for a TLS handshake.
+                let mut db = Box::pin(pool.acquire()).await?;
+                let rows = within(READ_LIMIT, statement.for_postgres().fetch_all(&mut *db)).await;
+                // The pool would wait for a silent connection for ever.
+                Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
+            }
+        })
     }
 }
 
@@ -105,6 +124,7 @@ pub(crate) trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow
 impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Row for T {}
 
 /// PostgreSQL needs to know the type even of a null.
+#[derive(Clone)]
 pub(crate) enum Value {
     Boolean(bool),
     Integer(Option<i64>),
@@ -148,6 +168,7 @@ macro_rules! values {
 pub(crate) use values;
 
 /// Its text never comes from a user: what does is bound.
+#[derive(Clone)]
 pub(crate) struct Sql {
     text: Cow<'static, str>,
     values: Vec<Value>,
@@ -159,7 +180,7 @@ pub(crate) fn sql(text: impl Into<Cow<'static, str>>) -> Sql {
     Sql { text: text.into(), values: Vec::new(), placeholders: Vec::new() }
 }
 
-enum Rows {
+pub(crate) enum Rows {
     Sqlite(Vec<SqliteRow>),
     Postgres(Vec<PgRow>),
 }
@@ -199,57 +220,39 @@ impl Sql {
         self.push_list(padded.take(values.len().next_power_of_two()))
     }
 
-    pub async fn run(self, on: impl Into<On<'_>>) -> sqlx::Result<()> {
-        self.fetch(on.into()).await.map(drop)
+    pub async fn run<O: Target>(self, on: O) -> Result<(), O::Error> {
+        on.fetch(self).await.map(drop)
     }
 
-    pub async fn gives_a_row(self, on: impl Into<On<'_>>) -> sqlx::Result<bool> {
-        Ok(match self.fetch(on.into()).await? {
+    pub async fn gives_a_row<O: Target>(self, on: O) -> Result<bool, O::Error> {
+        Ok(match on.fetch(self).await? {
             Rows::Sqlite(rows) => !rows.is_empty(),
             Rows::Postgres(rows) => !rows.is_empty(),
         })
     }
 
-    pub async fn all<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<Vec<T>> {
-        match self.fetch(on.into()).await? {
+    pub async fn all<T: Row, O: Target>(self, on: O) -> Result<Vec<T>, O::Error> {
+        let rows: sqlx::Result<_> = match on.fetch(self).await? {
             Rows::Sqlite(rows) => rows.iter().map(T::from_row).collect(),
             Rows::Postgres(rows) => rows.iter().map(T::from_row).collect(),
-        }
+        };
+        Ok(rows?)
     }
 
-    pub async fn optional<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<Option<T>> {
+    pub async fn optional<T: Row, O: Target>(self, on: O) -> Result<Option<T>, O::Error> {
         Ok(self.all(on).await?.pop())
     }
 
-    pub async fn one<T: Row>(self, on: impl Into<On<'_>>) -> sqlx::Result<T> {
-        self.optional(on).await?.ok_or(sqlx::Error::RowNotFound)
+    pub async fn one<T: Row, O: Target>(self, on: O) -> Result<T, O::Error> {
+        Ok(self.optional(on).await?.ok_or(sqlx::Error::RowNotFound)?)
     }
 
     /// The values of its only column.
-    pub async fn column<T>(self, on: impl Into<On<'_>>) -> sqlx::Result<Vec<T>>
+    pub async fn column<T, O: Target>(self, on: O) -> Result<Vec<T>, O::Error>
     where
         (T,): Row,
     {
         Ok(self.all(on).await?.into_iter().map(|(value,)| value).collect())
-    }
-
-    async fn fetch(self, on: On<'_>) -> sqlx::Result<Rows> {
-        Ok(match on {
-            On::DbConnection(DbConnection::Sqlite(db)) => {
-                Rows::Sqlite(self.for_sqlite().fetch_all(db).await?)
-            }
-            On::Pool(Pool::Sqlite(db)) => Rows::Sqlite(self.for_sqlite().fetch_all(db).await?),
-            On::DbConnection(DbConnection::Postgres(db)) => {
-                Rows::Postgres(self.for_postgres().fetch_all(db).await?)
-            }
-            On::Pool(Pool::Postgres(pool)) => {
-                // Boxed, or every open stream would keep room for a TLS handshake.
-                let mut db = Box::pin(pool.acquire()).await?;
-                let rows = within(READ_LIMIT, self.for_postgres().fetch_all(&mut *db)).await;
-                // The pool would wait for a silent connection for ever.
-                Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
-            }
-        })
     }
 
     fn for_sqlite(self) -> Query<'static, sqlx::Sqlite, sqlx::sqlite::SqliteArguments> {

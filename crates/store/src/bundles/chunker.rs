@@ -25,6 +25,7 @@ pub(crate) enum Text {
 }
 
 /// The digests of a text's chunks, in order.
+#[derive(Clone)]
 pub(crate) struct ChunkList {
     pub digest: String,
     pub chunks: Vec<String>,

@@ -73,6 +73,7 @@ impl Table {
 type Texts = Vec<(i64, Option<Text>)>;
 
 /// A job's large rows in one table.
+#[derive(Clone)]
 pub struct Uncompacted {
     table: Table,
     pub job: JobId,
@@ -86,6 +87,7 @@ impl Uncompacted {
 }
 
 /// What one transaction changes.
+#[derive(Clone)]
 struct Compacted {
     of: Uncompacted,
     /// As in [`Texts`].
@@ -123,7 +125,8 @@ impl Compaction<'_> {
                  AND NOT EXISTS (SELECT 1 FROM queue WHERE queue.job = t.job) \
                  AND (SELECT min(id) FROM replicas) = $1 ORDER BY job LIMIT 1"
             ));
-            if let Some(job) = query.bind(&*self.db.replica).column::<String>(self.db).await?.pop()
+            if let Some(job) =
+                query.bind(&*self.db.replica).column::<String, _>(self.db).await?.pop()
             {
                 return Ok(Some(Uncompacted { table, job: job.into() }));
             }
@@ -147,7 +150,7 @@ impl Compaction<'_> {
         let digests = BTreeSet::from_iter(lists().flatten().flat_map(|list| list.chunks.clone()));
         let mut known = HashSet::new();
         for digests in Vec::from_iter(digests).chunks(256) {
-            known.extend(select_chunks(digests).column::<String>(self.db).await?);
+            known.extend(select_chunks(digests).column::<String, _>(self.db).await?);
         }
         let mut new = BTreeMap::new();
         for ((_, text), list) in texts.into_iter().zip(lists()) {
@@ -159,7 +162,7 @@ impl Compaction<'_> {
             }
         }
         let compacted = Compacted { of, rows, known, new };
-        self.db.writer.write_first(TxMode::SharedLeased, |tx| Box::pin(compacted.save(tx))).await
+        self.db.write_own_rows(TxMode::SharedLeased, |tx| Box::pin(compacted.save(tx))).await
     }
 
     async fn read_large_bundle(self, of: &Uncompacted) -> Result<Texts> {
@@ -189,13 +192,13 @@ impl Compaction<'_> {
     pub async fn delete_unused_chunks(self) -> Result<()> {
         let unused =
             sql(format!("SELECT list FROM chunk_lists l WHERE position = 0 AND {}", is_unused()));
-        for lists in unused.column::<String>(self.db).await?.chunks(16) {
+        for lists in unused.column::<String, _>(self.db).await?.chunks(16) {
             let mut delete =
                 sql(format!("DELETE FROM chunk_lists AS l WHERE {} AND list IN ", is_unused()));
             delete.push_padded_list(lists).push(" RETURNING chunk");
-            let sweep = self.db.writer.write(TxMode::Exclusive, |tx| {
+            let sweep = self.db.write(TxMode::Exclusive, |tx| {
                 Box::pin(async move {
-                    for digests in delete.column::<String>(&mut *tx).await?.chunks(256) {
+                    for digests in delete.column::<String, _>(&mut *tx).await?.chunks(256) {
                         let mut delete = sql("DELETE FROM chunks WHERE NOT EXISTS \
                              (SELECT 1 FROM chunk_lists WHERE chunk = digest) AND digest IN ");
                         delete.push_padded_list(digests);
@@ -215,7 +218,7 @@ impl Compacted {
     async fn save(self, tx: &mut Tx) -> sqlx::Result<()> {
         let Self { of: Uncompacted { table, job }, rows, known, new } = self;
         for digests in Vec::from_iter(known).chunks(256) {
-            if select_chunks(digests).column::<String>(&mut *tx).await?.len() < digests.len() {
+            if select_chunks(digests).column::<String, _>(&mut *tx).await?.len() < digests.len() {
                 return Ok(());
             }
         }

@@ -7,12 +7,15 @@ mod compaction;
 
 use landfall_core::job::{Job, JobId};
 use landfall_core::keyring::SealedBundle;
+use landfall_core::manifest::{Bundle, Input, Manifest};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::task::block_in_place;
 
 use crate::backend::sql::sql;
 use crate::commit::TxMode;
 use crate::db::Db;
-use crate::error::Result;
+use crate::error::{Result, if_readable};
 
 pub(crate) use chunker::join_chunks;
 pub(crate) use chunks::read_chunks;
@@ -25,8 +28,50 @@ pub struct Bundles<'a> {
 }
 
 impl Bundles<'_> {
-    pub async fn bundle(self, job: &JobId) -> Result<Option<SealedBundle>> {
-        self.sealed_bundle("bundles", job).await
+    pub async fn bundle(self, job: &JobId) -> Result<Option<Bundle>> {
+        self.opened("bundles", job).await
+    }
+
+    /// `None` also if the bundle has yet to be rendered.
+    pub async fn manifests(self, job: &JobId) -> Result<Option<Vec<Manifest>>> {
+        Ok(manifests_in(self.bundle(job).await?))
+    }
+
+    /// None if they are gone or damaged.
+    pub async fn readable_manifests(self, job: &JobId) -> Result<Vec<Manifest>> {
+        Ok(if_readable(self.manifests(job).await)?.unwrap_or_default())
+    }
+
+    /// The manifests of what the release had at this job's revision, apart from the job's bundle.
+    pub async fn leftovers(self, job: &JobId) -> Result<Vec<Manifest>> {
+        Ok(manifests_in(self.opened("leftovers", job).await?).unwrap_or_default())
+    }
+
+    pub async fn input(self, job: &JobId) -> Result<Option<Input>> {
+        self.opened("inputs", job).await
+    }
+
+    pub async fn sealed_bundle(self, job: &JobId) -> Result<Option<SealedBundle>> {
+        self.sealed("bundles", job).await
+    }
+
+    pub async fn sealed_input(self, job: &JobId) -> Result<Option<SealedBundle>> {
+        self.sealed("inputs", job).await
+    }
+
+    pub fn seal(self, bundle: &impl Serialize) -> SealedBundle {
+        block_in_place(|| self.db.keyring.seal_bundle(bundle))
+    }
+
+    async fn opened<T: DeserializeOwned>(
+        self,
+        table: &'static str,
+        job: &JobId,
+    ) -> Result<Option<T>> {
+        let Some(sealed) = self.sealed(table, job).await? else { return Ok(None) };
+        let is_small = sealed.is_small();
+        let open = || self.db.keyring.unseal_bundle(sealed);
+        Ok(Some(if is_small { open() } else { block_in_place(open) }?))
     }
 
     /// The memory that a job's bundle takes once it is opened.
@@ -36,34 +81,26 @@ impl Bundles<'_> {
         Ok(size.and_then(|size| size.try_into().ok()).unwrap_or_default())
     }
 
-    pub async fn leftovers(self, job: &JobId) -> Result<Option<SealedBundle>> {
-        self.sealed_bundle("leftovers", job).await
-    }
-
-    pub async fn input(self, job: &JobId) -> Result<Option<SealedBundle>> {
-        self.sealed_bundle("inputs", job).await
-    }
-
-    pub async fn replace_input(self, job: &JobId, input: &SealedBundle) -> Result<()> {
+    pub async fn replace_input(self, job: &JobId, input: &Input) -> Result<()> {
         let upsert = sql("INSERT INTO inputs (job, sealed) VALUES ($1, $2) \
              ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed, chunk_list = NULL");
-        self.db.writer.run(TxMode::SharedLeased, upsert.bind(job).bind(&input.0[..])).await
+        self.db.run(TxMode::SharedLeased, upsert.bind(job).bind(self.seal(input).0)).await
     }
 
     /// Gives a rollback the input of the revision that it restores, if that has one.
     pub async fn copy_input(self, from: &JobId, to: &JobId) -> Result<()> {
         let copy = sql("INSERT INTO inputs (job, sealed, chunk_list) \
              SELECT $2, sealed, chunk_list FROM inputs WHERE job = $1 ON CONFLICT DO NOTHING");
-        self.db.writer.run(TxMode::SharedLeased, copy.bind(from).bind(to)).await
+        self.db.run(TxMode::SharedLeased, copy.bind(from).bind(to)).await
     }
 
     /// Replaces a job's bundle by what it has rendered, or by the revision that it restores.
-    pub async fn replace_bundle(self, job: &Job, bundle: &SealedBundle, size: usize) -> Result<()> {
+    pub async fn replace_bundle(self, job: &Job, bundle: SealedBundle, size: usize) -> Result<()> {
         let upsert = sql("INSERT INTO bundles (job, sealed) VALUES ($1, $2) \
              ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed");
-        let upsert = upsert.bind(&job.id).bind(&bundle.0[..]);
+        let upsert = upsert.bind(&job.id).bind(bundle.0);
         let resize = sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1").bind(&job.id).bind(size);
-        let replace = self.db.writer.write(TxMode::SharedLeased, |tx| {
+        let replace = self.db.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 upsert.run(&mut *tx).await?;
                 resize.run(tx).await
@@ -73,14 +110,10 @@ impl Bundles<'_> {
     }
 
     /// A job's row of `bundles`, `inputs` or `leftovers`, whether it is whole or in chunks.
-    pub(super) async fn sealed_bundle(
-        self,
-        table: &'static str,
-        job: &JobId,
-    ) -> Result<Option<SealedBundle>> {
+    async fn sealed(self, table: &'static str, job: &JobId) -> Result<Option<SealedBundle>> {
         let query =
             sql(format!("SELECT sealed, nullif(chunk_list, '') FROM {table} WHERE job = $1"));
-        Ok(match query.bind(job).optional::<(Vec<u8>, Option<String>)>(self.db).await? {
+        Ok(match query.bind(job).optional::<(Vec<u8>, Option<String>), _>(self.db).await? {
             None => None,
             Some((sealed, None)) => Some(SealedBundle(sealed)),
             Some((_, Some(list))) => {
@@ -93,4 +126,8 @@ impl Bundles<'_> {
             }
         })
     }
+}
+
+fn manifests_in(bundle: Option<Bundle>) -> Option<Vec<Manifest>> {
+    bundle?.into_objects().map(|objects| objects.manifests)
 }

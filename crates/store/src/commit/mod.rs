@@ -46,20 +46,13 @@ impl Writer {
         Self { writes: sender, has_failed: Arc::default() }
     }
 
-    /// Runs `write` in a transaction, and returns once that is on disk. It is carried out even if
-    /// the caller goes away. An error fails the whole group, so a refusal must be a value.
-    pub fn write<T, F>(&self, tx_mode: TxMode, write: F) -> impl Future<Output = Result<T>>
-    where
-        T: Send + 'static,
-        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
-    {
-        self.write_in_steps(tx_mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx))
-    }
-
-    /// The same for a write whose `first` step touches only the rows of a job that this replica
-    /// holds, and of its release. All of a group's first steps run before it waits for its turn
-    /// among the replicas, so they must lock no row that another replica's second step needs.
-    pub fn write_in_steps<A, T, F, S>(
+    /// Runs a write in a transaction, and returns once that is on disk. It is carried out even if the
+    /// caller goes away.
+    ///
+    /// The `first` step may touch only the rows of a job that this replica has leased, and of its
+    /// release. All of a group's first steps run before it takes the lock that orders the replicas'
+    /// commits, so they must lock no row that another replica's `second` step needs.
+    pub fn write<A, T, F, S>(
         &self,
         tx_mode: TxMode,
         first: F,
@@ -99,18 +92,10 @@ impl Writer {
         }
     }
 
-    /// For a write that is only a first step.
-    pub fn write_first<T, F>(&self, tx_mode: TxMode, first: F) -> impl Future<Output = Result<T>>
-    where
-        T: Send + 'static,
-        F: for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send + 'static,
-    {
-        self.write_in_steps(tx_mode, first, |_, value| Box::pin(async { Ok(value) }))
-    }
-
     /// Writes with one statement.
     pub async fn run(&self, tx_mode: TxMode, statement: Sql) -> Result<()> {
-        self.write(tx_mode, |tx| Box::pin(statement.run(tx))).await
+        self.write(tx_mode, |_| Box::pin(async { Ok(()) }), |tx, ()| Box::pin(statement.run(tx)))
+            .await
     }
 }
 
@@ -129,12 +114,16 @@ mod tests {
         let create = || sql("CREATE TABLE made (id INTEGER)");
 
         let panicked: Result<()> = writer
-            .write(TxMode::Exclusive, move |tx| {
-                Box::pin(async move {
-                    create().run(tx).await?;
-                    panic!("a bug")
-                })
-            })
+            .write(
+                TxMode::Exclusive,
+                |_| Box::pin(async { Ok(()) }),
+                move |tx, ()| {
+                    Box::pin(async move {
+                        create().run(tx).await?;
+                        panic!("a bug")
+                    })
+                },
+            )
             .await;
         assert!(matches!(panicked, Err(Error::Refused)));
         writer.run(TxMode::Exclusive, create()).await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use landfall_core::job::{Event, EventKind, Job, JobId};
 use landfall_core::keyring::SealedBundle;
-use landfall_core::memory::Turn;
+use landfall_core::memory::LargeWork;
 use landfall_core::object::json;
 use landfall_core::options::Action;
 
@@ -23,8 +23,8 @@ pub struct NewJob {
     pub input: Option<SealedBundle>,
     /// The memory that its bundle takes once it is opened.
     pub bundle_size: usize,
-    /// That of a large upload, until it is stored: the database makes copies of its own.
-    pub turn: Option<Arc<Turn>>,
+    /// A large upload keeps its permit until it is stored, since the database copies it.
+    pub large_work: Option<Arc<LargeWork>>,
     /// Whether the bundle has yet to be fetched or rendered.
     pub is_unrendered: bool,
     pub idempotency: Option<Idempotency>,
@@ -42,7 +42,7 @@ impl NewJob {
             bundle: None,
             input: None,
             bundle_size: 0,
-            turn: None,
+            large_work: None,
             is_unrendered: false,
             idempotency: None,
             namespaces: BTreeSet::new(),

@@ -4,7 +4,7 @@ use super::log::Log;
 use super::new_jobs::PendingInserts;
 use super::queue_changes::QueueChanges;
 use crate::backend::signals::Notifications;
-use crate::backend::sql::{DbConnection, On};
+use crate::backend::sql::{DbConnection, Rows, Sql, Target};
 
 pub(crate) struct Tx {
     pub db: DbConnection,
@@ -33,8 +33,10 @@ impl Tx {
     }
 }
 
-impl<'a> From<&'a mut Tx> for On<'a> {
-    fn from(tx: &'a mut Tx) -> Self {
-        Self::DbConnection(&mut tx.db)
+impl Target for &mut Tx {
+    type Error = sqlx::Error;
+
+    async fn fetch(self, statement: Sql) -> sqlx::Result<Rows> {
+        self.db.fetch(statement).await
     }
 }

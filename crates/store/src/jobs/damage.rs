@@ -16,12 +16,12 @@ use crate::error::{Result, decode};
 
 /// What the table holds of a job besides its document.
 #[derive(FromRow)]
-struct Columns {
+pub(crate) struct Outline {
     id: String,
     state: String,
     action: String,
     cluster: String,
-    server: String,
+    pub server: String,
     namespace: String,
     release_name: Option<String>,
     revision: Option<i64>,
@@ -41,16 +41,16 @@ pub(crate) async fn make_readable(db: &Db, number: i64, document: &mut String) -
     Ok(())
 }
 
-pub(crate) async fn stand_in(db: &Db, number: i64) -> Result<Option<Job>> {
+async fn stand_in(db: &Db, number: i64) -> Result<Option<Job>> {
     let query =
         sql("SELECT id, state, action, cluster, server, namespace, release_name, revision, \
              parent, caller, created_at, finished_at FROM jobs WHERE number = $1");
-    let columns: Option<Columns> = query.bind(number).optional(db).await?;
-    Ok(columns.map(Columns::into_job))
+    let columns: Option<Outline> = query.bind(number).optional(db).await?;
+    Ok(columns.map(Outline::into_job))
 }
 
-impl Columns {
-    fn into_job(self) -> Job {
+impl Outline {
+    pub fn into_job(self) -> Job {
         let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
         let state = serde_json::from_value(json!(self.state)).unwrap_or(State::Failed);
         let action: Action = serde_json::from_value(json!(self.action)).unwrap_or_default();

@@ -15,7 +15,7 @@ use sqlx::FromRow;
 use tokio::task::block_in_place;
 
 use crate::backend::bulk::batches;
-use crate::backend::sql::{Sql, sql};
+use crate::backend::sql::{Sql, parts, sql};
 use crate::bundles::{join_chunks, read_chunks};
 use crate::db::Db;
 use crate::error::{Error, Result, decode};
@@ -81,6 +81,15 @@ impl Jobs<'_> {
         Ok(self.read_jobs(sql).await?.pop())
     }
 
+    pub async fn parsed(self, id: &JobId, scope: &Scope) -> Result<Option<Job>> {
+        self.get(id, scope).await?.map(|stored| stored.parse()).transpose()
+    }
+
+    /// In any scope, so for landfall's own decisions and not for a caller to see.
+    pub async fn unscoped(self, id: &JobId) -> Result<Option<Job>> {
+        self.parsed(id, &Scope::default()).await
+    }
+
     /// Newest first, from below the number `before`.
     pub async fn list(
         self,
@@ -109,15 +118,6 @@ impl Jobs<'_> {
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 
-    /// The last job that has deployed the release with success.
-    pub async fn last_deploy(self, release: &ReleaseId) -> Result<Option<Job>> {
-        let mut sql = select(&Scope::default());
-        push_release(&mut sql, release).push(
-            " AND state || '' = 'succeeded' AND action <> 'delete' ORDER BY revision DESC LIMIT 1",
-        );
-        self.read_jobs(sql).await?.first().map(StoredJob::parse).transpose()
-    }
-
     /// The jobs that made a release's revisions, newest first.
     pub async fn of_revisions(
         self,
@@ -126,7 +126,8 @@ impl Jobs<'_> {
         limit: u32,
     ) -> Result<Vec<Job>> {
         let mut sql = select(scope);
-        push_release(&mut sql, release).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
+        sql.push(" AND revision IS NOT NULL AND (cluster, namespace, release_name) = ");
+        sql.push_list(parts(release)).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 
@@ -209,12 +210,4 @@ impl Jobs<'_> {
         let found: Option<(String,)> = query.bind(caller).bind(key).optional(self.db).await?;
         Ok(found.is_some())
     }
-}
-
-fn push_release<'a>(sql: &'a mut Sql, release: &ReleaseId) -> &'a mut Sql {
-    sql.push(" AND revision IS NOT NULL AND cluster = ").push_bind(&release.cluster);
-    sql.push(" AND namespace = ")
-        .push_bind(&release.namespace)
-        .push(" AND release_name = ")
-        .push_bind(&release.name)
 }

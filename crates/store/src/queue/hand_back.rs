@@ -17,10 +17,10 @@ pub enum Next {
     Behind(JobId),
     /// It leaves the queue until it is approved, or until this time.
     ForApproval(Timestamp),
-    /// New jobs take its place in the queue, and it waits for their end.
-    ForChildren(Vec<NewJob>),
-    /// A job for rings lets these children go on, and waits for news of any.
-    Releases(Vec<JobId>),
+    /// This new job takes its place in the queue, and it waits for that job's end.
+    ForRollback(Box<NewJob>),
+    /// A parent lets these children go on, and waits for news of any.
+    ForChildren(Vec<JobId>),
     /// It leaves the queue until its parent releases it.
     ForParent,
 }
@@ -32,7 +32,7 @@ pub(super) async fn hand_back(tx: &mut Tx, document: &Job, next: &Next) -> sqlx:
         Next::Finished => return Ok(()),
         Next::Again => (None, Some(0)),
         Next::Behind(other) => behind_unless_woken(tx, job, other).await?,
-        Next::Releases(released) => {
+        Next::ForChildren(released) => {
             children::release(tx, released).await?;
             behind_unless_woken(tx, job, job).await?
         }
@@ -44,20 +44,16 @@ pub(super) async fn hand_back(tx: &mut Tx, document: &Job, next: &Next) -> sqlx:
             park(tx, job).await?;
             (None, Some(ms_until(*expiry)))
         }
-        Next::ForChildren(children) => {
-            tx.pending_inserts.jobs.extend(children.iter().cloned());
+        Next::ForRollback(rollback) => {
+            tx.pending_inserts.jobs.push((**rollback).clone());
             tx.insert_new_jobs().await?;
-            // They inherit a cancellation too: a job that has been superseded meanwhile must not be
+            // It inherits a cancellation too: a job that has been superseded meanwhile must not be
             // rolled back over its successor.
-            let inherit = "UPDATE queue SET (ticket, seniority, cancellation) = (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2";
-            for child in children {
-                sql(inherit).bind(job).bind(&child.job.id).run(&mut *tx).await?;
-            }
+            let inherit = sql("UPDATE queue SET (ticket, seniority, cancellation) = \
+                 (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2");
+            inherit.bind(job).bind(&rollback.job.id).run(&mut *tx).await?;
             park(tx, job).await?;
-            match children.last() {
-                Some(last) => (Some(&last.job.id), None),
-                None => (None, Some(0)),
-            }
+            (Some(&rollback.job.id), None)
         }
     };
     tx.notifications.work = true;

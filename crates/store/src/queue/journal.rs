@@ -1,10 +1,12 @@
 //! Stores a running job's progress.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use landfall_core::job::{InventoryChange, Job, Progress};
-use landfall_core::object::json;
+use landfall_core::keyring::Keyring;
+use landfall_core::object::{Key, json};
+use landfall_core::plan::drift::Answer;
 
 use super::children;
 use super::hand_back::{Next, hand_back};
@@ -15,11 +17,12 @@ use crate::db::Db;
 use crate::error::Result;
 use crate::jobs::{JobRow, save_job};
 use crate::outbox;
+use crate::releases::baselines::{self, NewBaseline};
 use crate::releases::memos::{self, SealedMemo};
-use crate::releases::{NewBaseline, baselines, expiry, inventory};
+use crate::releases::{Baselines, expiry, inventory};
 
 /// Progress in the form in which it is stored, so that the writer's own work is short.
-pub struct Entry {
+struct Entry {
     job: JobRow,
     replanned: bool,
     resources: Vec<(i64, String, Vec<u8>)>,
@@ -32,12 +35,27 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn with_baselines(self, baselines: Vec<NewBaseline>) -> Self {
-        Self { baselines, ..self }
-    }
-
-    pub fn last_event(&self) -> i64 {
-        self.job.last_event
+    fn new(
+        keyring: &Keyring,
+        progress: Progress,
+        baselines: Vec<NewBaseline>,
+        last_event: i64,
+        next: Option<Next>,
+    ) -> Self {
+        let Progress { job, replanned, rows, events, inventory, memos } = progress;
+        let numbered = events.into_iter().zip(last_event + 1..);
+        let events = Vec::from_iter(numbered.map(|(event, seq)| EventRow::new(event, seq)));
+        let mut resources = Vec::new();
+        let mut diffs = Vec::new();
+        for (position, row, diff) in rows {
+            let position = i64::try_from(position).unwrap_or(i64::MAX);
+            let checkpoint = keyring.seal("checkpoint", json::text(&row.checkpoint).into_bytes());
+            resources.push((position, json::text(&row.resource), checkpoint));
+            diffs.extend(diff.map(|diff| (position, json::text(&diff))));
+        }
+        let job = JobRow::new(&job, events.last().map_or(last_event, |event| event.seq));
+        let memos = memos::seal(keyring, memos);
+        Self { job, replanned, resources, diffs, events, inventory, baselines, memos, next }
     }
 
     fn changes_state(&self) -> bool {
@@ -93,38 +111,24 @@ pub struct Journal<'a> {
 }
 
 impl Journal<'_> {
-    /// Numbers the events on from `last_event`. While a job is leased, nobody else adds any.
-    pub fn prepare(self, progress: Progress, last_event: i64, next: Option<Next>) -> Entry {
-        let keyring = &self.db.keyring;
-        let Progress { job, replanned, rows, events, inventory, memos } = progress;
-        let events: Vec<EventRow> = events
-            .into_iter()
-            .zip(last_event + 1..)
-            .map(|(event, seq)| EventRow::new(event, seq))
-            .collect();
-        let mut resources = Vec::new();
-        let mut diffs = Vec::new();
-        for (position, row, diff) in rows {
-            let position = i64::try_from(position).unwrap_or(i64::MAX);
-            resources.push((
-                position,
-                json::text(&row.resource),
-                keyring.seal("checkpoint", json::text(&row.checkpoint).into_bytes()),
-            ));
-            diffs.extend(diff.map(|diff| (position, json::text(&diff))));
-        }
-        let job = JobRow::new(&job, events.last().map_or(last_event, |event| event.seq));
-        let (baselines, memos) = (Vec::new(), memos::seal(keyring, memos));
-        Entry { job, replanned, resources, diffs, events, inventory, baselines, memos, next }
-    }
-
-    pub async fn record(self, entry: Arc<Entry>) -> Result<()> {
-        let record = self.db.writer.write_in_steps(
+    /// Stores progress, and with `next` hands the job back in the same transaction. The events are
+    /// numbered on from `last_event`, since nobody else adds any to a leased job. Returns the new last.
+    pub async fn record(
+        self,
+        progress: Progress,
+        answers: BTreeMap<Key, Answer>,
+        last_event: i64,
+        next: Option<Next>,
+    ) -> Result<i64> {
+        let baselines = Baselines { db: self.db }.seal(&progress.job, answers).await?;
+        let entry = Arc::new(Entry::new(&self.db.keyring, progress, baselines, last_event, next));
+        let last_event = entry.job.last_event;
+        let record = self.db.write_in_steps(
             entry.tx_mode(),
             |tx| Box::pin(async move { entry.save_own_rows(tx).await.map(|()| entry) }),
             |tx, entry| Box::pin(async move { entry.tell_others(tx).await }),
         );
-        record.await
+        record.await.map(|()| last_event)
     }
 
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
@@ -139,7 +143,7 @@ impl Journal<'_> {
         }
         let mode =
             if job.parent().is_some() { TxMode::ExclusiveLeased } else { TxMode::SharedLeased };
-        let note = self.db.writer.write(mode, |tx| {
+        let note = self.db.write(mode, |tx| {
             tx.notifications.jobs.extend(ids);
             Box::pin(insert(
                 &mut tx.db,
@@ -157,7 +161,7 @@ impl Journal<'_> {
             let insert = sql("INSERT INTO job_labels (label, number) \
                  SELECT $1, number FROM jobs WHERE id = $2 ON CONFLICT DO NOTHING");
             let insert = insert.bind(&format!("{key}={value}")).bind(&job.id);
-            self.db.writer.run(TxMode::SharedLeased, insert).await?;
+            self.db.run(TxMode::SharedLeased, insert).await?;
         }
         Ok(())
     }

@@ -2,29 +2,28 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use landfall_core::job::{ErrorCode, Failure, Job, JobId};
 
 use crate::backend::sql::sql;
 use crate::commit::TxMode;
 use crate::db::Db;
 use crate::error::{Result, decode};
-use crate::jobs::damage;
+use crate::jobs::damage::Outline;
 
 /// To be followed by a list of job ids.
-const SELECT_DUE_ROWS: &str = "SELECT number, id, document, server, last_event, ran_ms, \
-    cancellation, revision, crashes, bundle_size, \
+const SELECT_DUE_ROWS: &str = "SELECT id, state, action, j.cluster, server, j.namespace, j.release_name, \
+    revision, parent, caller, created_at, finished_at, document, last_event, ran_ms, cancellation, \
+    crashes, bundle_size, \
     (SELECT r.bundle_size FROM jobs r WHERE j.action <> 'wait' AND r.revision IS NOT NULL \
     AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
     ORDER BY r.revision DESC LIMIT 1) AS release_size \
     FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ";
-/// Taken for the bundle of a job that an earlier version has stored.
+/// Taken for the bundle of a job that was stored in format 1.
 const UNKNOWN_SIZE: i64 = 1 << 20;
 
 /// A job that this process has leased.
 pub struct LeasedJob {
-    pub id: JobId,
-    pub job: Result<Job>,
+    pub job: Job,
     /// Whether `job` only stands in for one that cannot be read.
     pub is_damaged: bool,
     /// The API server's address when the job was submitted.
@@ -41,17 +40,40 @@ pub struct LeasedJob {
 
 #[derive(sqlx::FromRow)]
 struct DueRow {
-    number: i64,
-    id: String,
+    #[sqlx(flatten)]
+    outline: Outline,
     document: String,
-    server: String,
     last_event: i64,
     ran_ms: i64,
     cancellation: Option<String>,
-    revision: Option<i64>,
     bundle_size: Option<i64>,
     release_size: Option<i64>,
     crashes: i64,
+}
+
+impl From<DueRow> for LeasedJob {
+    fn from(row: DueRow) -> Self {
+        let server = row.outline.server.clone();
+        let outline = row.outline.into_job();
+        // A crash can come between taking a revision number and storing it in the document.
+        let revision = outline.revision;
+        let read = decode::<Job>("job", row.document);
+        let is_damaged = read.is_err();
+        let mut job = read.unwrap_or(outline);
+        job.revision = revision;
+        let size =
+            row.bundle_size.unwrap_or(UNKNOWN_SIZE).max(row.release_size.unwrap_or_default());
+        Self {
+            job,
+            is_damaged,
+            server,
+            last_event: row.last_event,
+            spent: Duration::from_millis(row.ran_ms.try_into().unwrap_or_default()),
+            cancellation: row.cancellation.map(reason),
+            size: size.try_into().unwrap_or_default(),
+            crashes: row.crashes,
+        }
+    }
 }
 
 /// A cancellation stands even if its reason cannot be read.
@@ -82,7 +104,7 @@ impl LeasedJobs<'_> {
             self.db.readers.dialect().skip_locked()
         ));
         let take = take.bind(most).bind(&*self.db.replica);
-        let leased = self.db.writer.write(TxMode::SharedLeased, |tx| {
+        let leased = self.db.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
                 let ids: Vec<String> = take.column(&mut *tx).await?;
                 if ids.is_empty() {
@@ -90,42 +112,10 @@ impl LeasedJobs<'_> {
                 }
                 let mut query = sql(SELECT_DUE_ROWS);
                 query.push_padded_list(&ids).push(" ORDER BY +ticket");
-                query.all::<DueRow>(tx).await
+                query.all::<DueRow, _>(tx).await
             })
         });
-        Ok(join_all(leased.await?.into_iter().map(|row| self.read_leased_job(row))).await)
-    }
-
-    async fn read_leased_job(self, row: DueRow) -> LeasedJob {
-        let read = decode::<Job>("job", row.document);
-        let is_damaged = read.is_err();
-        let job = match read {
-            Ok(job) => Ok(job),
-            Err(damaged) => {
-                damage::stand_in(self.db, row.number).await.and_then(|job| job.ok_or(damaged))
-            }
-        };
-        // A crash can come between taking a revision number and storing it in the document.
-        let revision = row.revision.and_then(|revision| revision.try_into().ok());
-        LeasedJob {
-            id: row.id.into(),
-            job: job.map(|mut job| {
-                job.revision = revision;
-                job
-            }),
-            is_damaged,
-            server: row.server,
-            last_event: row.last_event,
-            spent: Duration::from_millis(row.ran_ms.try_into().unwrap_or_default()),
-            cancellation: row.cancellation.map(reason),
-            size: row
-                .bundle_size
-                .unwrap_or(UNKNOWN_SIZE)
-                .max(row.release_size.unwrap_or_default())
-                .try_into()
-                .unwrap_or_default(),
-            crashes: row.crashes,
-        }
+        Ok(leased.await?.into_iter().map(LeasedJob::from).collect())
     }
 
     /// Lets go of a job that this process cannot run, for a minute.
@@ -135,7 +125,7 @@ impl LeasedJobs<'_> {
             "UPDATE queue SET holder = NULL, leased_at = NULL, due_at = {now} + 60000 \
              WHERE job = $1 AND holder = $2"
         ));
-        self.db.writer.run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.db.replica)).await
+        self.db.run(TxMode::ExclusiveLeased, free.bind(job).bind(&*self.db.replica)).await
     }
 
     /// Until [`Self::start_clock`], neither time nor a crash counts against the job.
@@ -153,7 +143,7 @@ impl LeasedJobs<'_> {
 
     async fn update_own(self, job: &JobId, assignments: &str) -> Result<()> {
         let update = sql(format!("UPDATE queue SET {assignments} WHERE job = $1 AND holder = $2"));
-        self.db.writer.run(TxMode::SharedLeased, update.bind(job).bind(&*self.db.replica)).await
+        self.db.run(TxMode::SharedLeased, update.bind(job).bind(&*self.db.replica)).await
     }
 
     /// This process's jobs that have been cancelled.

@@ -22,7 +22,7 @@ impl Locks<'_> {
     /// Whether the job's release is free for it, which is all that can be asked before rendering.
     pub async fn check_release_is_free(self, job: &JobId) -> Result<Admission> {
         let job = job.clone();
-        let ask = self.db.writer.write(TxMode::OrderedLeased, |tx| {
+        let ask = self.db.write(TxMode::OrderedLeased, |tx| {
             Box::pin(async move { admission::check_release(tx, &job).await })
         });
         ask.await
@@ -31,7 +31,7 @@ impl Locks<'_> {
     /// Lists the job's objects, and takes them all at once if it is the job's turn.
     pub async fn try_lock_objects(self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Admission> {
         let job = job.clone();
-        let ask = self.db.writer.write_in_steps(
+        let ask = self.db.write_in_steps(
             TxMode::OrderedLeased,
             |tx| Box::pin(async move { Ok((admission::list(tx, &job, &keys).await?, job)) }),
             |tx, (state, job)| {
@@ -49,7 +49,7 @@ impl Locks<'_> {
     /// Lists the objects of a job that cannot ask for its turn yet, so that others need not wait to know.
     pub async fn list_objects(self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
         let job = job.clone();
-        let list = self.db.writer.write_first(TxMode::OrderedLeased, |tx| {
+        let list = self.db.write_own_rows(TxMode::OrderedLeased, |tx| {
             Box::pin(async move {
                 match admission::list(tx, &job, &keys).await? {
                     QueueState::Locked => Ok(()),
@@ -63,7 +63,7 @@ impl Locks<'_> {
     /// For the last look at a Namespace or a CRD. Says whether another job is writing into it.
     pub async fn fence(self, job: &JobId, contents: &Collection) -> Result<bool> {
         let (job, contents) = (job.clone(), contents.clone());
-        let fence = self.db.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let fence = self.db.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move { admission::fence(tx, &job, &contents).await })
         });
         fence.await
@@ -73,7 +73,7 @@ impl Locks<'_> {
     pub async fn check_has_finished(self, job: &JobId, other: &JobId) -> Result<Admission> {
         let job = job.clone();
         let other = other.clone();
-        let ask = self.db.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let ask = self.db.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
                 let is_unfinished = sql("SELECT 1 FROM queue WHERE job = $1")
                     .bind(&other)
@@ -93,7 +93,7 @@ impl Locks<'_> {
     /// Comes before a parent reads its children, so that it misses no later change.
     pub async fn listen_to_children(self, parent: &JobId) -> Result<()> {
         let parent = parent.clone();
-        let listen = self.db.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let listen = self.db.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
                 set_blocked_by(tx, &parent, Admission::Behind(parent.clone())).await.map(drop)
             })

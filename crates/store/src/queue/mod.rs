@@ -23,7 +23,7 @@ mod locks;
 mod rule;
 
 pub use hand_back::Next;
-pub use journal::{Entry, Journal};
+pub use journal::Journal;
 pub use leased::{LeasedJob, LeasedJobs};
 pub use locks::Locks;
 pub use rule::Admission;
@@ -55,7 +55,7 @@ pub struct Queue<'a> {
 impl Queue<'_> {
     /// `most` unfinished jobs may exist in all, and `most_of_one` of any one caller.
     pub async fn submit(self, mut new: NewJob, most: u32, most_of_one: u32) -> Result<Submitted> {
-        let submit = self.db.writer.write(TxMode::Ordered, move |tx| {
+        let submit = self.db.write(TxMode::Ordered, move |tx| {
             Box::pin(async move {
                 let caller = &new.job.created_by;
                 if let Some(Idempotency { key, digest }) = &new.idempotency
@@ -84,7 +84,7 @@ impl Queue<'_> {
     pub async fn approve(self, id: &JobId, approver: &Grant) -> Result<Approved> {
         let id = id.clone();
         let approver = approver.clone();
-        self.db.writer.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
+        self.db.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
     }
 
     /// Asks for a job to be cancelled, which its worker does. False if it has finished.
@@ -104,7 +104,7 @@ impl Queue<'_> {
              WHERE job = $1 AND {condition} RETURNING job"
         ));
         let cancel = cancel.bind(id).bind(&json::text(why));
-        let write = self.db.writer.write(TxMode::Exclusive, |tx| {
+        let write = self.db.write(TxMode::Exclusive, |tx| {
             tx.notifications.work = true;
             Box::pin(cancel.gives_a_row(tx))
         });
@@ -122,7 +122,7 @@ impl Queue<'_> {
             "UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({OLDER_JOBS})"
         ));
         let cancel = cancel.bind(job).bind(&json::text(why));
-        let write = self.db.writer.write(TxMode::ExclusiveLeased, |tx| {
+        let write = self.db.write(TxMode::ExclusiveLeased, |tx| {
             tx.notifications.work = true;
             Box::pin(cancel.run(tx))
         });
@@ -145,7 +145,7 @@ impl Queue<'_> {
     /// Whether any replica is running a job.
     pub async fn has_running_jobs(self) -> Result<bool> {
         let query = sql("SELECT 1 FROM queue WHERE holder IS NOT NULL LIMIT 1");
-        Ok(query.gives_a_row(self.db).await?)
+        query.gives_a_row(self.db).await
     }
 }
 

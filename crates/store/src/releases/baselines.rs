@@ -1,6 +1,6 @@
 //! The sealed baseline of each object in an inventory. It goes when the object leaves that.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use landfall_core::job::{Job, ReleaseId};
 use landfall_core::keyring::{Keyring, SealedBundle};
@@ -22,7 +22,7 @@ pub struct SealedBaseline {
     sealed: SealedBundle,
 }
 
-pub struct NewBaseline {
+pub(crate) struct NewBaseline {
     key: Key,
     stamp: Vec<u8>,
     baseline: SealedBaseline,
@@ -46,12 +46,7 @@ impl SealedBaseline {
 
 impl NewBaseline {
     /// Slow for a large object.
-    pub fn seal(
-        keyring: &Keyring,
-        key: Key,
-        answer: Answer,
-        previous: Option<SealedBaseline>,
-    ) -> Self {
+    fn seal(keyring: &Keyring, key: Key, answer: Answer, previous: Option<SealedBaseline>) -> Self {
         let stamp = keyring.seal(STAMP, answer.stamp.clone().into_bytes());
         let (baseline, version) =
             answer.into_baseline(previous.and_then(|previous| previous.open(keyring)));
@@ -94,8 +89,24 @@ impl Baselines<'_> {
         self.read_baselines(select("sealed", release)).await
     }
 
-    /// Those of these objects only.
-    pub async fn of_objects(
+    /// Makes the API server's answers to a job's writes into the baselines to store.
+    pub(crate) async fn seal(
+        self,
+        job: &Job,
+        answers: BTreeMap<Key, Answer>,
+    ) -> Result<Vec<NewBaseline>> {
+        let Some(release) = job.release_id() else { return Ok(Vec::new()) };
+        let shared = answers.iter().filter(|(_, answer)| answer.needs_previous());
+        let shared = Vec::from_iter(shared.map(|(key, _)| key));
+        let mut previous = self.of_objects(&release, &shared).await?;
+        let seal = |(key, answer)| {
+            let previous = previous.remove(&key);
+            NewBaseline::seal(&self.db.keyring, key, answer, previous)
+        };
+        Ok(answers.into_iter().map(seal).collect())
+    }
+
+    async fn of_objects(
         self,
         release: &ReleaseId,
         keys: &[&Key],

@@ -125,7 +125,7 @@ impl Expiries<'_> {
              AND NOT EXISTS (SELECT 1 FROM queue q WHERE q.writes AND q.standing <> {Parked} \
              AND (q.cluster, q.namespace, q.release_name) = (r.cluster, r.namespace, r.name))"
         ));
-        Ok(query.all(self.db).await?)
+        query.all(self.db).await
     }
 
     /// Should this attempt fail, the next one waits as long as the release is overdue, from ten
@@ -135,7 +135,7 @@ impl Expiries<'_> {
         let pause = clamp(&format!("{now} - {EXPIRY}"), 10_000, 3_600_000);
         let due = format!("expiry_due_at = {now} + {pause}");
         let postpone = update(&expired.id(), &due, "expiry_due_at = $4").bind(expired.due_at);
-        self.db.writer.run(TxMode::Exclusive, postpone).await
+        self.db.run(TxMode::Exclusive, postpone).await
     }
 
     pub async fn has_expired(self, release: &ReleaseId) -> Result<bool> {
@@ -144,6 +144,6 @@ impl Expiries<'_> {
             self.db.now_ms()
         ));
         query.push_list(parts(release));
-        Ok(query.gives_a_row(self.db).await?)
+        query.gives_a_row(self.db).await
     }
 }

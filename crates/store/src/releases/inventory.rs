@@ -96,7 +96,7 @@ pub struct Inventories<'a> {
 impl Inventories<'_> {
     /// The namespaces of a release's objects; the empty name is the cluster scope.
     pub async fn namespaces(self, release: &ReleaseId) -> Result<Vec<String>> {
-        Ok(select_inventory("DISTINCT namespace", release).column(self.db).await?)
+        select_inventory("DISTINCT namespace", release).column(self.db).await
     }
 
     pub async fn entries(self, release: &ReleaseId) -> Result<Vec<InventoryEntry>> {
@@ -106,7 +106,7 @@ impl Inventories<'_> {
         );
         query.push(" ORDER BY rank, collection, name");
         Ok(query
-            .all::<InventoryRow>(self.db)
+            .all::<InventoryRow, _>(self.db)
             .await?
             .into_iter()
             .map(InventoryEntry::from)
@@ -152,7 +152,7 @@ impl Inventories<'_> {
                     query.push(" AND name IN ").push_list(names.iter().copied());
                 }
             }
-            for row in query.all::<OtherRow>(self.db).await? {
+            for row in query.all::<OtherRow, _>(self.db).await? {
                 let key = Key { collection: row.collection, name: row.name };
                 if !row.owned {
                     inventory.disowned.insert(key);

@@ -3,11 +3,13 @@
 mod activity;
 pub(crate) mod baselines;
 pub(crate) mod expiry;
+mod history;
 pub(crate) mod inventory;
 pub(crate) mod memos;
 mod retention;
 mod revisions;
 mod statuses;
+mod walk;
 
 use jiff::Timestamp;
 use landfall_core::job::{Job, ReleaseId};
@@ -24,13 +26,15 @@ use crate::scope::push_scope;
 use activity::RUNNING;
 
 pub use activity::Activity;
-pub use baselines::{Baselines, NewBaseline, SealedBaseline};
+pub use baselines::{Baselines, SealedBaseline};
 pub use expiry::{Expired, Expiries};
+pub use history::History;
 pub use inventory::Inventories;
 pub use memos::StoredMemos;
 pub use retention::Retention;
-pub use revisions::{ImportedRevision, Revision, Snapshot};
+pub use revisions::{ImportedRevision, Snapshot};
 pub use statuses::{Checked, StatusChange, Statuses};
+pub use walk::Walk;
 
 #[derive(Debug, FromRow)]
 pub struct ReleaseRecord {
@@ -152,18 +156,7 @@ impl Releases<'_> {
     pub async fn names(self, cluster: &str, namespace: &str, scope: &Scope) -> Result<Vec<String>> {
         let mut query = sql("SELECT name FROM releases r WHERE (cluster, namespace) = ");
         push_release_scope(query.push_list([cluster, namespace]), scope);
-        Ok(query.column(self.db).await?)
-    }
-
-    /// The next few revisions from `newest` down.
-    pub async fn revisions_from(self, release: &ReleaseId, newest: u32) -> Result<Vec<Revision>> {
-        let mut query =
-            sql("SELECT id AS job, revision AS number, state = 'succeeded' AS has_succeeded, \
-             action = 'delete' AS is_delete, action <> 'apply' AS has_waited, content \
-             FROM jobs WHERE revision IS NOT NULL AND (cluster, namespace, release_name) = ");
-        query.push_list(parts(release)).push(" AND revision <= ").push_bind(newest);
-        query.push(" ORDER BY revision DESC LIMIT 32");
-        Ok(query.all(self.db).await?)
+        query.column(self.db).await
     }
 
     /// Gives a job its release's next revision number, once, and ties the release to `server`.
@@ -172,19 +165,19 @@ impl Releases<'_> {
         job: &Job,
         release: &ReleaseId,
         server: &str,
-        snapshot: &Snapshot,
+        snapshot: Snapshot,
     ) -> Result<u32> {
         let next = sql("INSERT INTO releases (cluster, namespace, name, server, revision) \
              VALUES ($1, $2, $3, $4, 1) ON CONFLICT (cluster, namespace, name) \
              DO UPDATE SET revision = releases.revision + 1, server = excluded.server RETURNING revision");
         let next = parts(release).into_iter().fold(next, Sql::bind).bind(server);
         let (id, Snapshot { content, leftovers, leftovers_size, creates_namespace }) =
-            (job.id.clone(), snapshot.clone());
+            (job.id.clone(), snapshot);
         let set_expiry = expiry::begin(job, release, creates_namespace, self.db.now_ms());
         let update = sql("UPDATE jobs SET revision = $2, content = $3, \
              bundle_size = bundle_size + $4 WHERE id = $1");
         // The job holds its release, so no other writes to that.
-        let begin = self.db.writer.write_first(TxMode::SharedLeased, move |tx| {
+        let begin = self.db.write_own_rows(TxMode::SharedLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
                 if let (Some(revision),) = query.one(&mut *tx).await? {
@@ -209,7 +202,7 @@ impl Releases<'_> {
     /// It does nothing if the release has a revision already.
     pub async fn import_revision(self, imported: ImportedRevision) -> Result<()> {
         let ImportedRevision { new, finished: job, done, content } = imported;
-        let import = self.db.writer.write(TxMode::ExclusiveLeased, move |tx| {
+        let import = self.db.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
                 let release =
                     sql("INSERT INTO releases (cluster, namespace, name, server, revision) \
@@ -240,6 +233,6 @@ impl Releases<'_> {
              WHERE (r.cluster, r.namespace, r.name) = "
         ));
         query.push_list(parts(release));
-        Ok(query.optional(self.db).await?)
+        query.optional(self.db).await
     }
 }

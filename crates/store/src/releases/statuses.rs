@@ -44,7 +44,7 @@ impl Statuses<'_> {
     pub async fn claim_checks(self) -> Result<bool> {
         const HOLDER: &str =
             "SELECT holder FROM status_checker JOIN replicas ON replicas.id = holder";
-        if let Some(holder) = sql(HOLDER).column::<String>(self.db).await?.pop() {
+        if let Some(holder) = sql(HOLDER).column::<String, _>(self.db).await?.pop() {
             return Ok(holder == *self.db.replica);
         }
         let claim = sql(format!(
@@ -52,7 +52,7 @@ impl Statuses<'_> {
              ON CONFLICT (id) DO UPDATE SET holder = excluded.holder RETURNING id"
         ));
         let claim = claim.bind(&*self.db.replica);
-        self.db.writer.write(TxMode::ExclusiveLeased, |tx| Box::pin(claim.gives_a_row(tx))).await
+        self.db.write(TxMode::ExclusiveLeased, |tx| Box::pin(claim.gives_a_row(tx))).await
     }
 
     /// The releases whose status is older than `interval` or than their revision, longest due first,
@@ -108,7 +108,7 @@ impl Statuses<'_> {
         let rows = checked.iter().map(row).collect();
         let mut forget = sql(format!("DELETE FROM statuses AS r WHERE NOT {HAS_OBJECTS} AND "));
         push_among(&mut forget, checked.iter().map(|checked| &checked.release));
-        let save = self.db.writer.write(TxMode::SharedLeased, move |tx| {
+        let save = self.db.write(TxMode::SharedLeased, move |tx| {
             Box::pin(async move {
                 run_with_rows(&mut tx.db, &insert, rows, UPDATE).await?;
                 let changes = checked.iter().filter_map(|checked| checked.change.as_ref());
@@ -132,7 +132,7 @@ impl Statuses<'_> {
             statement
         };
         if others("SELECT 1").gives_a_row(self.db).await? {
-            self.db.writer.run(TxMode::SharedLeased, others("DELETE")).await?;
+            self.db.run(TxMode::SharedLeased, others("DELETE")).await?;
         }
         Ok(())
     }

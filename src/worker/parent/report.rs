@@ -1,4 +1,4 @@
-//! What a job for rings says of its children. Their texts are masked already.
+//! What a parent says of its children. Their texts are masked already.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use landfall_core::redact::MOST_IMAGES;
 use landfall_core::text::{count, some_of};
 use landfall_engine::Report;
 
-use super::end::End;
+use crate::worker::end::End;
 
 /// Updates the parent, with an event for each child that has failed or succeeded.
 pub(super) fn follow(parent: &Report, children: &[Job]) {
@@ -76,8 +76,8 @@ fn pass_on_warnings(parent: &Report, children: &[Job]) {
     }
 }
 
-/// The parent's end, once all children have finished. A failure that `max_failures` has borne is
-/// still a cluster where the new version does not run.
+/// The parent's end, once all children have finished. It fails even if `max_failures` let it go on,
+/// since the new version does not run in every cluster.
 pub(super) fn conclude(parent: &Report, children: &[Job]) -> End {
     pass_on_warnings(parent, children);
     parent.update_job(|job| {

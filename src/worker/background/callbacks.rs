@@ -16,8 +16,9 @@ use landfall_store::{News, PendingDelivery};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
-use super::Worker;
-use crate::webhook::{Receiver, Request};
+use crate::webhook::Receiver;
+use crate::webhook::Request;
+use crate::worker::{Result, Worker};
 
 const AT_ONCE: u32 = 8;
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
@@ -25,73 +26,69 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
 /// Built on first use, since loading the system's certificates would slow every start.
 type Client = OnceCell<reqwest::Client>;
 
-impl Worker {
-    pub(super) async fn deliver_callbacks(&self) {
-        let client = Client::new();
-        let mut reloads = self.webhooks.clone();
-        let mut names = HashSet::new();
-        let mut loops = FuturesUnordered::new();
-        loop {
-            let configured = Vec::from_iter(reloads.borrow_and_update().receivers.keys().cloned());
-            let added = configured.into_iter().filter(|name| names.insert(name.clone()));
-            loops.extend(added.map(|name| self.deliver_to(name, &client)));
-            tokio::select! {
-                Ok(()) = reloads.changed() => {}
-                Some(()) = loops.next() => {}
-                else => return,
-            }
+pub(super) async fn deliver(worker: &Worker) {
+    let client = Client::new();
+    let mut reloads = worker.webhooks.clone();
+    let mut names = HashSet::new();
+    let mut loops = FuturesUnordered::new();
+    loop {
+        let configured = Vec::from_iter(reloads.borrow_and_update().receivers.keys().cloned());
+        let added = configured.into_iter().filter(|name| names.insert(name.clone()));
+        loops.extend(added.map(|name| deliver_to(worker, name, &client)));
+        tokio::select! {
+            Ok(()) = reloads.changed() => {}
+            Some(()) = loops.next() => {}
+            else => return,
         }
     }
+}
 
-    /// If the receiver leaves the configuration, its callbacks wait for it to come back.
-    async fn deliver_to(&self, name: String, client: &Client) {
-        let mut changes = self.store.changes_of_any_job();
-        loop {
-            let webhooks = self.webhooks.borrow().clone();
-            let mut attempts = Vec::new();
-            if let Some(receiver) = webhooks.receivers.get(&name) {
-                let due = self.store.outbox().lease_due(&name, AT_ONCE).await.unwrap_or_default();
-                attempts.extend(due.into_iter().map(|pending| {
-                    self.attempt(receiver, webhooks.public_url.as_deref(), pending, client)
-                }));
-            }
-            if join_all(attempts).await.is_empty() {
-                // The pause bounds how often a busy server looks.
-                _ = tokio::join!(
-                    timeout(Duration::from_secs(1), changes.changed()),
-                    sleep(Duration::from_millis(50))
-                );
-            }
+/// If the receiver leaves the configuration, its callbacks wait for it to come back.
+async fn deliver_to(worker: &Worker, name: String, client: &Client) {
+    let mut changes = worker.store.changes_of_any_job();
+    loop {
+        let webhooks = worker.webhooks.borrow().clone();
+        let mut attempts = Vec::new();
+        if let Some(receiver) = webhooks.receivers.get(&name) {
+            let due = worker.store.outbox().lease_due(&name, AT_ONCE).await.unwrap_or_default();
+            attempts.extend(due.into_iter().map(|pending| {
+                deliver_one(worker, receiver, webhooks.public_url.as_deref(), pending, client)
+            }));
+        }
+        if join_all(attempts).await.is_empty() {
+            // The pause bounds how often a busy server looks.
+            _ = tokio::join!(
+                timeout(Duration::from_secs(1), changes.changed()),
+                sleep(Duration::from_millis(50))
+            );
         }
     }
+}
 
-    /// A crash between the request and its record sends it again, under the same id.
-    async fn attempt(
-        &self,
-        receiver: &Receiver,
-        public_url: Option<&str>,
-        mut pending: PendingDelivery,
-        client: &Client,
-    ) {
-        let PendingDelivery { id, delivery, news } = &mut pending;
-        let request = match news {
-            News::OfJob(_, event) => receiver.request(id, &delivery.event, event, public_url),
-            News::OfRelease(status) => {
-                receiver.status_request(id, &delivery.event, status, public_url)
-            }
+/// A crash between the request and its record sends it again, under the same id.
+async fn deliver_one(
+    worker: &Worker,
+    receiver: &Receiver,
+    public_url: Option<&str>,
+    mut pending: PendingDelivery,
+    client: &Client,
+) {
+    let PendingDelivery { id, delivery, news } = &mut pending;
+    let request = match news {
+        News::OfJob(_, event) => receiver.request(id, &delivery.event, event, public_url),
+        News::OfRelease(status) => receiver.status_request(id, &delivery.event, status, public_url),
+    };
+    attempt(receiver, request, delivery, client).await;
+    if delivery.state != DeliveryState::Delivered {
+        let status = delivery.attempts.last().and_then(|attempt| attempt.status);
+        let (job_id, release) = match news {
+            News::OfJob(job, _) => (Some(job.as_str()), None),
+            News::OfRelease(status) => (None, Some(status.release.to_string())),
         };
-        attempt(receiver, request, delivery, client).await;
-        if delivery.state != DeliveryState::Delivered {
-            let status = delivery.attempts.last().and_then(|attempt| attempt.status);
-            let (job_id, release) = match news {
-                News::OfJob(job, _) => (Some(job.as_str()), None),
-                News::OfRelease(status) => (None, Some(status.release.to_string())),
-            };
-            let callback = &delivery.name;
-            tracing::warn!(job_id, release, callback, status, "a callback was not delivered");
-        }
-        _ = self.retry_store(|| self.store.outbox().note_attempt(pending.clone())).await;
+        let callback = &delivery.name;
+        tracing::warn!(job_id, release, callback, status, "a callback was not delivered");
     }
+    _ = worker.retrying_store().outbox().note_attempt(pending).await;
 }
 
 /// Sends the request, if there is one, and notes in `delivery` what has come of it.

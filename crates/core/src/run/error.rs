@@ -1,9 +1,9 @@
 //! Why a run stopped.
 
-use landfall_core::api_error::ApiError;
-use landfall_core::job::{ErrorCode, Failure, IllegalTransition};
-use landfall_core::object::ObjectRef;
-use landfall_core::rights::Forbidden;
+use crate::api_error::ApiError;
+use crate::job::{ErrorCode, Failure, IllegalTransition};
+use crate::object::ObjectRef;
+use crate::rights::Forbidden;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -45,6 +45,10 @@ impl Error {
         Failure::new(code, message).into()
     }
 
+    pub fn cancelled(why: Failure) -> Self {
+        Self::Cancelled(Box::new(why))
+    }
+
     /// The job's own failure, as opposed to its being stopped.
     pub fn failure(&self) -> Option<Failure> {
         match self {
@@ -59,11 +63,11 @@ impl Error {
     }
 
     /// Whether the server has answered, and said no.
-    pub(super) fn is_api_error(&self) -> bool {
+    pub fn is_api_error(&self) -> bool {
         matches!(self, Self::Api(_))
     }
 
-    pub(super) fn about(self, object: &ObjectRef) -> Self {
+    pub fn about(self, object: &ObjectRef) -> Self {
         self.failure().map_or(self, |failure| failure.about(object).into())
     }
 }

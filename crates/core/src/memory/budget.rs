@@ -1,52 +1,8 @@
-//! Keeps the server's memory within `limits.memory_bytes`.
-//!
-//! What is held for long, such as a running job or a body that is arriving, is reserved from a
-//! [`Budget`] first. What is brief but of unknown size, such as parsing, is tried within a small
-//! limit, and otherwise done one at a time.
+//! A number of bytes, from which parts are reserved in order.
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, OwnedMutexGuard, watch};
-
-/// Whoever holds it is the only one to do large work.
-pub type Turn = OwnedMutexGuard<()>;
-
-#[derive(Clone)]
-pub struct Memory {
-    pub jobs: Budget,
-    /// The bodies of uploads, and diffs on their way to a client.
-    pub transfers: Budget,
-    /// Apart from the others, since anyone can send one.
-    pub webhooks: Budget,
-    large_work: Arc<Mutex<()>>,
-}
-
-impl Memory {
-    pub fn new(bytes: usize) -> Self {
-        let sixteenths = |count: usize| Budget::new(bytes / 16 * count);
-        Self {
-            jobs: sixteenths(13),
-            transfers: sixteenths(2),
-            webhooks: sixteenths(1),
-            large_work: Arc::default(),
-        }
-    }
-
-    /// A turn, unless a bundle of this size is too small to matter. 0 is a size that is not known.
-    pub async fn turn_to_open(&self, bundle_size: usize) -> Option<Turn> {
-        const SMALL_BYTES: usize = 8 << 20;
-        if (1..=SMALL_BYTES).contains(&bundle_size) {
-            None
-        } else {
-            Some(self.turn_for_large_work().await)
-        }
-    }
-
-    /// Its holder must not wait for a [`Budget`].
-    pub async fn turn_for_large_work(&self) -> Turn {
-        Arc::clone(&self.large_work).lock_owned().await
-    }
-}
+use tokio::sync::{Mutex, watch};
 
 /// Large reservations may take three quarters of it, and wait in a line of their own. So they never
 /// keep out the small ones. One that is larger than that share counts as all of the share.
@@ -74,7 +30,7 @@ pub struct Reservation {
 }
 
 impl Budget {
-    fn new(limit: usize) -> Self {
+    pub(super) fn new(limit: usize) -> Self {
         let (small_line, large_line) = Default::default();
         Self(Arc::new(Shared { limit, used: watch::Sender::default(), small_line, large_line }))
     }
@@ -88,12 +44,12 @@ impl Budget {
         Amount { all, large: if self.is_large(bytes) { all } else { 0 } }
     }
 
-    pub fn is_large(&self, bytes: usize) -> bool {
+    pub(super) fn is_large(&self, bytes: usize) -> bool {
         bytes > (self.0.limit / 64).max(512 << 10)
     }
 
     /// Whether a reservation of this size counts as less than it is.
-    pub fn is_oversized(&self, bytes: usize) -> bool {
+    pub(super) fn is_oversized(&self, bytes: usize) -> bool {
         bytes > self.large_share()
     }
 
@@ -101,12 +57,12 @@ impl Budget {
         if self.is_large(bytes) { &self.0.large_line } else { &self.0.small_line }
     }
 
-    pub fn nothing(&self) -> Reservation {
+    pub(super) fn nothing(&self) -> Reservation {
         Reservation { budget: self.clone(), amount: Amount::default() }
     }
 
     /// `None` if there is no room, or others are waiting for it.
-    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+    pub(super) fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
         let _first = self.line(bytes).try_lock().ok()?;
         let mut reservation = self.nothing();
         reservation.try_grow(bytes).then_some(reservation)
@@ -126,7 +82,7 @@ impl Budget {
 
 impl Reservation {
     /// Says whether it now covers this many bytes.
-    pub fn try_grow(&mut self, bytes: usize) -> bool {
+    pub(super) fn try_grow(&mut self, bytes: usize) -> bool {
         let limit = self.budget.0.limit;
         let large_share = self.budget.large_share();
         self.budget.amount(bytes).all <= self.amount.all

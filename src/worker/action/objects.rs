@@ -1,0 +1,115 @@
+//! Gets a job its objects: from the store, its input, a renderer or a revision.
+
+use landfall_core::job::ErrorCode;
+use landfall_core::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
+use landfall_core::options::Action;
+use landfall_core::run::Error;
+use landfall_engine::{Control, Opened, Past, Renderer, Resolver};
+use tokio::task::block_in_place;
+
+use super::{past, restore};
+use crate::worker::Result;
+use crate::worker::context::Context;
+use crate::worker::input::InputResolver;
+
+pub(super) enum Stored {
+    Objects(Objects),
+    /// It has yet to be fetched, rendered or restored.
+    Unprepared(Bundle),
+}
+
+/// A missing bundle must not read as an empty one, from which a prune would delete everything.
+pub(super) async fn stored(Context { store, job, .. }: &Context<'_>) -> Result<Stored> {
+    let bundle = match store.bundles().bundle(&job.id).await? {
+        Some(bundle) => bundle,
+        None if !job.needs_bundle() => Vec::new().into(),
+        None => {
+            let why = "the stored bundle is missing; post the manifests again";
+            return Err(Error::new(ErrorCode::Internal, why));
+        }
+    };
+    let is_unrestored = job.action == Action::Rollback
+        && (bundle.known_manifests().is_empty() || job.restores_revision.is_none());
+    Ok(match bundle {
+        Bundle::Objects(objects) if !is_unrestored => Stored::Objects(objects),
+        bundle => Stored::Unprepared(bundle),
+    })
+}
+
+/// The result is stored, so that a restart, a retry or a rollback has the very same objects.
+/// `None` if the job must wait for the memory to plan with it.
+pub(super) async fn prepare(
+    context: &Context<'_>,
+    bundle: Bundle,
+    resolver: &Resolver<'_>,
+    control: &Control,
+) -> Result<Option<Objects>> {
+    let Context { worker, store, job, memory, .. } = context;
+    let renderer = &Renderer { client: &resolver.client, resolver, sources: &worker.sources, job };
+    let inputs = InputResolver::new(context, resolver.grant, control);
+    let objects = match bundle {
+        _ if job.action == Action::Rollback => restore::objects(context, resolver).await?,
+        Bundle::Objects(objects) => objects,
+        Bundle::Template { template, mut beside } => {
+            beside
+                .append(render(context, renderer, &template, &mut ImageOverrides::new(&[])).await?);
+            beside
+        }
+        Bundle::Checkout(checkout) => {
+            of_input(context, renderer, inputs.of_push(&checkout).await?).await?
+        }
+        Bundle::Input => of_input(context, renderer, inputs.complete().await?).await?,
+    };
+    let bundle = Bundle::Objects(objects);
+    let sealed = store.bundles().seal(&bundle);
+    let size = block_in_place(|| bundle.size());
+    let objects = bundle.into_objects().filter(|_| memory.try_grow(size));
+    store.bundles().replace_bundle(job, sealed, size).await?;
+    Ok(objects)
+}
+
+async fn of_input(
+    context: &Context<'_>,
+    renderer: &Renderer<'_>,
+    mut input: Input,
+) -> Result<Objects> {
+    let Context { store, job, report, .. } = context;
+    report.update_job(|job| job.origin.clone_from(&input.origin));
+    let known_dependencies = input.dependencies.len();
+    let Opened { template, beside: mut objects, plaintext } = renderer.open(&mut input).await?;
+    if input.dependencies.len() > known_dependencies {
+        store.bundles().replace_input(&job.id, &input).await?;
+    }
+
+    let mut images = ImageOverrides::new(&input.images);
+    images.apply(&mut objects);
+    if let Some(template) = template {
+        let rendered = render(context, renderer, &template, &mut images).await;
+        let mut rendered = rendered.map_err(|error| plaintext.scrub(error))?;
+        if template.tool == Tool::Kustomize {
+            plaintext.hide_in(&mut rendered);
+        }
+        objects.append(rendered);
+    }
+    let own_images = job.options.image.as_ref().map_or(0, Vec::len);
+    images
+        .check_matched(own_images)
+        .map_err(|why| plaintext.scrub(Error::new(ErrorCode::InvalidManifest, why)))?;
+    block_in_place(|| plaintext.confine(&mut objects, &job.namespace))?;
+    // The stored objects and the stored origin must agree, wherever the server stops.
+    report.stored().await;
+    Ok(objects)
+}
+
+async fn render(
+    context: &Context<'_>,
+    renderer: &Renderer<'_>,
+    template: &Template,
+    images: &mut ImageOverrides,
+) -> Result<Objects> {
+    let past = match template.tool {
+        Tool::Helm => past::read(context, renderer.resolver).await?,
+        Tool::Kustomize => Past::default(),
+    };
+    renderer.render(template, &past, images).await
+}

@@ -1,0 +1,108 @@
+//! The revision that a job makes when it begins to write.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use landfall_core::history::Content;
+use landfall_core::job::ReleaseId;
+use landfall_core::manifest::{Bundle, Manifest};
+use landfall_core::object::{self, Key};
+use landfall_core::options::Action;
+use landfall_core::rights::Grant;
+use landfall_core::text::nearest;
+use landfall_engine::{HelmRecord, Past, Plan};
+use landfall_store::{History, ImportedRevision, Snapshot};
+
+use crate::submission;
+use crate::worker::Result;
+use crate::worker::context::Context;
+
+pub(super) struct NewRevision {
+    release: ReleaseId,
+    /// That of the job's own bundle.
+    content: Content,
+}
+
+impl NewRevision {
+    /// `None` if the job has its revision already, or makes none. Deleting from no release makes none.
+    pub async fn of(
+        context: &Context<'_>,
+        grant: &Grant,
+        manifests: &[Manifest],
+    ) -> Result<Option<Self>> {
+        let Context { store, job, report, .. } = context;
+        let Some(release) = job.release_id().filter(|_| job.revision.is_none()) else {
+            return Ok(None);
+        };
+        if job.action == Action::Delete {
+            let ReleaseId { cluster, namespace, name } = &release;
+            let names = store.releases().names(cluster, namespace, &grant.scope).await?;
+            if !names.contains(name) {
+                let meant = nearest(name, names.iter().map(String::as_str));
+                let hint =
+                    meant.map(|meant| format!("; did you mean {meant}?")).unwrap_or_default();
+                report.warn(
+                    None,
+                    &format!("there is no release {release} in the cluster {cluster}{hint}"),
+                );
+                return Ok(None);
+            }
+        }
+        Ok(Some(Self { release, content: Content::of(manifests) }))
+    }
+
+    /// Stores it with its leftovers, so that a rollback can restore the whole release.
+    pub async fn begin(self, context: &Context<'_>, plan: &Plan, past: &Past) -> Result<()> {
+        let Context { worker, store, job, report, server, .. } = context;
+        import_from_helm(context, past).await?;
+        let leftovers =
+            restorable(store.history(&self.release), u32::MAX, plan.leftovers()).await?;
+        let content = match job.action {
+            // It is like no other revision, so that the next rollback tries the same one again.
+            Action::Rollback if plan.is_partial_rollback() => self.content.unique_to(&job.id),
+            Action::Rollback => self.content,
+            _ => self.content.with(&leftovers),
+        };
+        let has_leftovers = !leftovers.is_empty();
+        let leftovers = Bundle::from(leftovers);
+        let snapshot = Snapshot {
+            content: content.digest(&worker.keyring),
+            leftovers: has_leftovers.then(|| store.bundles().seal(&leftovers)),
+            leftovers_size: leftovers.size(),
+            creates_namespace: plan.creates_namespace(),
+        };
+        drop(leftovers);
+        let number = store.releases().begin_revision(job, &self.release, server, snapshot).await?;
+        report.update_job(|job| job.revision = Some(number));
+        Ok(())
+    }
+}
+
+/// The manifests that were last applied for these objects, apart from those that no rollback runs again.
+pub(super) async fn restorable(
+    history: History<'_>,
+    newest: u32,
+    mut wanted: HashSet<Key>,
+) -> Result<Vec<Manifest>> {
+    wanted.retain(|key| !object::runs_once(key.group_kind()) || key.group_kind() == object::POD);
+    let applied = history.last_applied(newest, wanted).await?;
+    Ok(applied.into_iter().map(|(_, manifest)| manifest).collect())
+}
+
+/// `take_over=helm`: stores what Helm has deployed as the revision before this job's.
+async fn import_from_helm(
+    Context { worker, store, job, server, .. }: &Context<'_>,
+    past: &Past,
+) -> Result<()> {
+    let Some(HelmRecord { revision, deployed: Some(manifests), .. }) = &past.helm else {
+        return Ok(());
+    };
+    let content = Content::of(manifests).digest(&worker.keyring);
+    let bundle = Bundle::from(manifests.clone());
+    let mut new = submission::imported_revision(job, manifests, server);
+    new.bundle = Some(store.bundles().seal(&bundle));
+    new.bundle_size = bundle.size();
+    let mut finished = new.job.clone();
+    let done = finished.finish_as_imported(*revision, Timestamp::now())?;
+    Ok(store.releases().import_revision(ImportedRevision { new, finished, done, content }).await?)
+}
