@@ -131,7 +131,7 @@ async fn the_retry_of_a_job_for_rings_names_a_newer_revision_and_its_cluster() {
     w.deploy("cluster=prod&release=shop", deployment("web", "web:2")).await;
     let browser = Browser::on(&w, &old).await;
     browser.click("main button", "Retry").await;
-    browser.shows("dialog", "Revision 2 in prod is newer").await;
+    browser.shows("main", "prod: revision 2 is newer").await;
     browser.assert_quiet(&[]).await;
 }
 

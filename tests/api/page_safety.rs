@@ -23,11 +23,8 @@ async fn a_retry_names_a_newer_revision_and_shows_what_it_would_delete() {
     let old = w.run("release=shop&prune=true&fail_fast=0", deployment("web", "crash:1")).await;
     w.deploy("release=shop", [deployment("web", "web:2"), config_map("added", "low")]).await;
     let browser = Browser::on(&w, &old).await;
-    for answer in ["Go back", "Show the plan"] {
-        browser.click("main button", "Retry").await;
-        browser.shows("dialog", "Revision 2 is newer").await;
-        browser.click("dialog button", answer).await;
-    }
+    browser.click("main button", "Retry").await;
+    browser.shows("main", &format!("revision 2 is newer than job {}", old.id())).await;
     browser.shows("#outcome", &format!("Deletes ConfigMap {}/added", w.ns)).await;
     browser.shows(".diff del", "web:2").await;
     assert_eq!(job_count(&w).await, 3);

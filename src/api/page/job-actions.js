@@ -1,7 +1,7 @@
 // What can be done to a job: approve, reject, cancel, retry and share.
 
 import { createJob, openJob } from "./actions.js";
-import { get, hasStatus, jobPath, post, Problem, releasePath } from "./api.js";
+import { jobPath, post, Problem } from "./api.js";
 import { mayApprove, mayCancel, mayReject, mayRetry, mayRunOwnPlan } from "./caller.js";
 import { confirmed, showDialog } from "./dialog.js";
 import { button, h } from "./dom.js";
@@ -68,48 +68,13 @@ async function cancel(job) {
 }
 
 /**
- * The release, if a later job has changed it. The job's own rollback does not count.
+ * One that writes stops at its plan, which warns of any newer revision that it would overwrite.
  * @param {Job} job
+ * @param {AbortSignal} signal
  */
-async function newerRelease({ id, cluster, namespace, release: name, rollback }) {
-  if (!name) return null;
-  /** @type {Release | null} */
-  const release = await get(`${releasePath({ cluster, namespace, name })}?limit=1`).catch(
-    (error) => (hasStatus(error, 404) ? null : Promise.reject(error)),
-  );
-  // Ids sort by time.
-  return release && release.job > id && release.job !== rollback?.job ? release : null;
-}
-
-/**
- * The first release that a retry would overwrite. One for rings leaves out the clusters that are done.
- * @param {Job} job
- */
-async function overwrittenRelease(job) {
-  if (!job.children?.length) return newerRelease(job);
-  const mustVerify = ["deploy", "rollback", "restart"].includes(job.action);
-  for (const { id, state, verified } of job.children) {
-    const isDone = mustVerify ? verified : state === "succeeded";
-    const newer = !isDone && (await newerRelease(await get(jobPath(id))));
-    if (newer) return newer;
-  }
-  return null;
-}
-
-/** @param {Job} job @param {AbortSignal} signal */
 async function retry(job, signal) {
-  const path = `${jobPath(job.id)}/retry`;
-  if (!writes(job)) return openJob(await createJob(path), signal);
-  const newer = await overwrittenRelease(job);
-  if (signal.aborted) return;
-  if (newer) {
-    const where = job.children?.length ? ` in ${newer.cluster}` : "";
-    const question = `Revision ${newer.revision}${where} is newer than this job`;
-    const deletes = job.options.prune ? ", and deletes the objects that were added since" : "";
-    const consequence = `Running this job again overwrites that revision${deletes}. You see the plan first.`;
-    if (!(await confirmed(question, consequence, "Show the plan"))) return;
-  }
-  openJob(await createJob(`${path}?approval=true`), signal);
+  const query = writes(job) ? "?approval=true" : "";
+  openJob(await createJob(`${jobPath(job.id)}/retry${query}`), signal);
 }
 
 /** @param {Job} job @param {AbortSignal} signal @returns {(Action | false)[]} */

@@ -8,7 +8,7 @@ import { every, follow, refresher } from "./live.js";
 import { planNotice, waitingPlans } from "./plans.js";
 import { releaseActions, rollbackButton } from "./release-actions.js";
 import { revisionList } from "./revisions.js";
-import { isFinished, servingRevision, standingOfRelease, writes } from "./standing.js";
+import { isFinished, standingOfRelease, writes } from "./standing.js";
 import { statusContent } from "./status.js";
 import { badge, link, notice } from "./widgets.js";
 
@@ -35,8 +35,8 @@ function heading(release) {
 /** @param {ReleaseDetail} release */
 function unsuccessfulNotice(release) {
   if (!isFinished(release) || release.state === "succeeded") return null;
-  const serving = servingRevision(release);
-  const last = serving ? ` Revision ${serving.revision} is the last that succeeded.` : "";
+  const serving = release.serving_revision;
+  const last = serving ? ` Revision ${serving} is the last that succeeded.` : "";
   const title = `Revision ${release.revision} did not succeed`;
   return notice("bad", title, h("p", "", `What it wrote is still in the cluster.${last}`));
 }

@@ -32,11 +32,6 @@ export function standingOf(job) {
 /** @param {Release} release */
 export const standingOfRelease = (release) => (release.deleted ? "deleted" : resultOf(release));
 
-/**
- * The last revision that succeeded, unless a delete came after it.
- * @param {ReleaseDetail} release
- */
-export function servingRevision({ revisions, deleted }) {
-  const last = revisions.find(({ state }) => state === "succeeded");
-  return deleted || last?.action === "delete" ? undefined : last;
-}
+/** @param {ReleaseDetail} release */
+export const servingRevision = ({ revisions, serving_revision: serving }) =>
+  revisions.find(({ revision }) => revision === serving);
