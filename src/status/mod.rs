@@ -1,8 +1,6 @@
 //! Checks a release against its cluster: its health, its images and its drift. It only reads.
 
 mod baselines;
-mod health;
-mod live;
 mod present;
 mod subject;
 
@@ -21,22 +19,22 @@ use landfall_core::keyring::Keyring;
 use landfall_core::memory::Memory;
 use landfall_core::object;
 use landfall_core::plan::drift::Managers;
+use landfall_core::redact::{Presenter, Redactor};
 use landfall_core::rights::{Grant, Identity};
 use landfall_core::task::run_sized;
-use landfall_core::text::{abridge, one_line};
 use landfall_engine::cluster::{Cluster, Clusters};
-use landfall_store::{self as store, Activity, Store};
+use landfall_engine::inspector::{self, Inspection, Inspector, Live};
+use landfall_store as store;
+use landfall_store::{Activity, Store};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::config::StatusSettings;
-use health::{Judge, Verdict};
-use live::Live;
 use subject::Subject;
 
 /// For each cluster. With their requests, they leave a third of its connections to jobs.
 const ASKED_AT_ONCE: usize = 4;
-const TIME_TO_GET_A_TURN: Duration = Duration::from_secs(20);
+const TIME_TO_START: Duration = Duration::from_secs(20);
 const TIME_TO_READ: Duration = Duration::from_secs(30);
 /// After this long, the cluster is asked whether it is there at all.
 const SLOW: Duration = Duration::from_millis(500);
@@ -50,7 +48,7 @@ pub struct Checker {
     memory: Memory,
     managers: Managers,
     /// By cluster, for the checks that callers ask for.
-    turns: HashMap<String, Semaphore>,
+    permits: HashMap<String, Semaphore>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +78,7 @@ impl Checker {
         memory: Memory,
         settings: StatusSettings,
     ) -> Self {
-        let turns = clusters
+        let permits = clusters
             .destinations()
             .map(|to| (to.cluster.clone(), Semaphore::new(ASKED_AT_ONCE)))
             .collect();
@@ -92,7 +90,7 @@ impl Checker {
             clusters,
             rules,
             memory,
-            turns,
+            permits,
         }
     }
 
@@ -105,13 +103,13 @@ impl Checker {
         self.store.releases().get(release, &grant.scope).await?.ok_or(Error::NoRelease)?;
         let size = self.activity(release).await?.size;
         let room = async {
-            let turn = match self.turns.get(&release.cluster) {
-                Some(turns) => turns.acquire().await.ok(),
+            let permit = match self.permits.get(&release.cluster) {
+                Some(permits) => permits.acquire().await.ok(),
                 None => None,
             };
-            (turn, self.memory.reserve_for_check(size).await)
+            (permit, self.memory.reserve_for_check(size).await)
         };
-        let _room = timeout(TIME_TO_GET_A_TURN, room).await.map_err(|_| Error::Busy)?;
+        let _room = timeout(TIME_TO_START, room).await.map_err(|_| Error::Busy)?;
 
         let activity = self.activity(release).await?;
         let entries = self.entries(release).await?;
@@ -250,19 +248,22 @@ impl Checker {
         view: View<'_>,
     ) -> Result<Vec<Subject>, String> {
         let objects = Vec::from_iter(entries.iter().map(|entry| &entry.object));
-        let found = live::read_all(cluster, &objects).await.map_err(|outage| outage.to_string())?;
-        let judge = &Judge::new(cluster, &self.rules, view.shows_logs);
+        let found =
+            inspector::read_all(cluster, &objects).await.map_err(|outage| outage.to_string())?;
+        let inspector = &Inspector::new(cluster, &self.rules, view.shows_logs);
         let subjects = entries.into_iter().zip(found).map(|(entry, live)| async move {
-            let verdict = match &live {
-                Live::Present { object, has_status } => judge.judge(object, *has_status).await,
-                Live::Absent => Verdict::new(Status::Failed, "it does not exist"),
+            let inspection = match &live {
+                Live::Present { object, has_status } => {
+                    inspector.inspect(object, *has_status).await
+                }
+                Live::Absent => Inspection::new(Status::Failed, "it does not exist"),
                 Live::Unreadable(why) => {
-                    Verdict::new(Status::Unverified, format!("it cannot be read: {why}"))
+                    Inspection::new(Status::Unverified, format!("it cannot be read: {why}"))
                 }
             };
-            Subject::new(entry, live, verdict)
+            Subject::new(entry, live, inspection)
         });
-        Ok(stream::iter(subjects).buffered(live::CONCURRENCY).collect().await)
+        Ok(stream::iter(subjects).buffered(inspector::CONCURRENCY).collect().await)
     }
 }
 
@@ -288,7 +289,7 @@ fn unknown(release: &ReleaseId, activity: Activity, why: &str) -> ReleaseStatus 
         checked_at: Timestamp::now(),
         revision: activity.revision,
         health: ReleaseHealth::Unknown,
-        message: Some(abridge(&one_line(why), present::MESSAGE_CHARACTERS)),
+        message: Some(Presenter(&Redactor::default()).message(why)),
         drifted: false,
         images: Vec::new(),
     };

@@ -7,9 +7,7 @@ use landfall_core::manifest::images_in;
 use landfall_core::object::{self, Object};
 use landfall_core::plan::drift::{self, Baseline, Managers, Unmasked};
 use landfall_core::redact::MASK;
-
-use super::health::Verdict;
-use super::live::Live;
+use landfall_engine::inspector::{Inspection, Live};
 
 pub(super) struct Subject {
     pub entry: InventoryEntry,
@@ -18,13 +16,13 @@ pub(super) struct Subject {
     pub baseline: Option<Baseline>,
     /// One that no longer holds, but whose secrets must still be masked.
     pub outdated: Option<Baseline>,
-    pub verdict: Verdict,
+    pub inspection: Inspection,
     pub drift: Vec<Unmasked>,
 }
 
 impl Subject {
-    pub fn new(entry: InventoryEntry, live: Live, verdict: Verdict) -> Self {
-        Self { entry, live, baseline: None, outdated: None, verdict, drift: Vec::new() }
+    pub fn new(entry: InventoryEntry, live: Live, inspection: Inspection) -> Self {
+        Self { entry, live, baseline: None, outdated: None, inspection, drift: Vec::new() }
     }
 
     /// While a job `is_writing`, what has no manager may be that job's own doing.
@@ -39,17 +37,17 @@ impl Subject {
                 found.extend(baseline.iter().flat_map(|baseline| baseline.drift(object, managers)));
                 // It is as good as missing, however long a finalizer holds it.
                 if object.is_terminating() && !is_writing && !self.runs_to_its_end() {
-                    self.verdict.status = Status::Failed;
+                    self.inspection.status = Status::Failed;
                 }
             }
             Live::Absent if is_writing => {
-                self.verdict = Verdict::new(Status::Pending, "it does not exist just now")
+                self.inspection = Inspection::new(Status::Pending, "it does not exist just now")
             }
             // A job has stopped as it was about to write it.
             Live::Absent if entry.uid.is_none() => {}
             Live::Absent if self.runs_to_its_end() => {
-                self.verdict =
-                    Verdict::new(Status::Deleted, "it is gone, as it may be once it has run");
+                self.inspection =
+                    Inspection::new(Status::Deleted, "it is gone, as it may be once it has run");
             }
             Live::Absent => {
                 found.push(Drift::of_object(DriftChange::Missing, NextDeploy::Reverts).into())
@@ -69,7 +67,7 @@ impl Subject {
     }
 
     pub fn health(&self) -> ReleaseHealth {
-        match (&self.live, self.verdict.status) {
+        match (&self.live, self.inspection.status) {
             (Live::Unreadable(_), _) => ReleaseHealth::Unknown,
             (_, Status::Failed) => ReleaseHealth::Degraded,
             (_, Status::Pending | Status::Progressing) => ReleaseHealth::Progressing,
@@ -89,7 +87,7 @@ impl Subject {
         if !is_idle {
             images_in(live, &mut declared);
         }
-        let images = self.verdict.images.clone().filter(|_| !is_driven);
+        let images = self.inspection.images.clone().filter(|_| !is_driven);
         let mut images =
             images.unwrap_or_else(|| declared.into_iter().map(str::to_owned).collect());
         let hidden = [&self.baseline, &self.outdated]

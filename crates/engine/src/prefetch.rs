@@ -1,20 +1,14 @@
-//! Reads live objects in one round trip: a list at a time, where that is cheaper than a request for each.
+//! Reads live objects for a plan, in one round trip.
 
 use std::collections::HashMap;
 
-use landfall_core::object::{self, GroupKind, Key, Object};
+use landfall_core::object::Key;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Client, Result};
-use crate::client::{Effect, default_retry_for, retry_for_overload};
-use crate::cluster::{ObjectPath, Selection};
-
-/// Fewer objects of one kind and namespace are read one by one.
-const WORTH_A_LIST: usize = 8;
-
-/// By name, since a hook that runs in two phases is asked for twice.
-type Wanted<'a> = HashMap<&'a str, &'a ObjectPath>;
+use crate::Result;
+use crate::client::{Client, Effect, default_retry_for, retry_for_overload};
+use crate::cluster::{ListOf, ObjectPath};
 
 /// The objects that were found, and those known not to exist.
 #[derive(Default)]
@@ -22,18 +16,10 @@ pub(super) struct Prefetch(Mutex<HashMap<Key, Option<Value>>>);
 
 impl Prefetch {
     pub async fn take(client: &Client, paths: Vec<&ObjectPath>) -> Self {
-        let mut groups: HashMap<Selection, Wanted<'_>> = HashMap::new();
-        for path in paths {
-            groups.entry(collection_of(path)).or_default().insert(&path.name, path);
-        }
-        let (listed, others): (Vec<_>, Vec<_>) =
-            groups.into_iter().partition(|(selection, wanted)| {
-                wanted.len() >= WORTH_A_LIST && may_list(selection.api.group_kind())
-            });
-        let singles = others.into_iter().flat_map(|(_, wanted)| wanted.into_values());
-        let singles: Vec<&ObjectPath> = singles.take(client.cluster.concurrency()).collect();
+        let (lists, mut singles) = ListOf::cover(paths);
+        singles.truncate(client.cluster.concurrency());
         let (from_lists, from_gets) = tokio::join!(
-            client.for_each(0..listed.len(), |at| look_up(client, &listed[at].0, &listed[at].1)),
+            client.for_each(0..lists.len(), |at| list(client, &lists[at])),
             client.for_each(0..singles.len(), |at| read(client, singles[at]))
         );
         let found = from_lists.into_iter().flatten().chain(from_gets.into_iter().flatten());
@@ -50,15 +36,6 @@ impl Prefetch {
     }
 }
 
-pub(super) fn collection_of(path: &ObjectPath) -> Selection {
-    Selection::all(&path.api, path.namespace.as_deref().unwrap_or_default())
-}
-
-/// A list of the others would bring other people's secrets, or megabytes of their schemas.
-pub(super) fn may_list(kind: GroupKind<'_>) -> bool {
-    !matches!(kind, object::SECRET | object::CRD)
-}
-
 /// A failure is left for [`Prefetch::get`] to meet.
 async fn read(client: &Client, path: &ObjectPath) -> Option<(Key, Option<Value>)> {
     let get = || client.cluster.get(path);
@@ -66,19 +43,7 @@ async fn read(client: &Client, path: &ObjectPath) -> Option<(Key, Option<Value>)
 }
 
 /// A failure is left for the objects' own requests to meet, which may be allowed where a list is not.
-async fn look_up(
-    client: &Client,
-    selection: &Selection,
-    wanted: &Wanted<'_>,
-) -> Vec<(Key, Option<Value>)> {
-    // The bundle may be a small part of what is there.
-    let list = || client.cluster.list(selection, 2 * wanted.len());
-    let Ok(listing) = client.request(Effect::Reads, default_retry_for, list).await else {
-        return Vec::new();
-    };
-    let mut found: HashMap<String, Value> =
-        listing.objects.into_iter().map(|object| (object.name().to_owned(), object)).collect();
-    let is_whole = listing.version.is_some();
-    let known = wanted.iter().map(|(name, path)| (path.key(), found.remove(*name)));
-    known.filter(|(_, live)| is_whole || live.is_some()).collect()
+async fn list(client: &Client, list: &ListOf<'_>) -> Vec<(Key, Option<Value>)> {
+    let read = || list.read(&client.cluster);
+    client.request(Effect::Reads, default_retry_for, read).await.unwrap_or_default()
 }

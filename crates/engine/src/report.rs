@@ -1,7 +1,6 @@
 //! The one way out of the engine: a job's current state, and what of it has yet to be stored.
 //!
-//! All text is masked here, so that no caller can forget to. It is cut here too, and only here,
-//! since a value that has been cut is hard to recognise.
+//! All text goes through a [`Presenter`] here, so that no caller can forget to mask it.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
@@ -16,8 +15,7 @@ use landfall_core::manifest::Manifest;
 use landfall_core::object::{FieldPath, Key, ObjectRef};
 use landfall_core::options::Action;
 use landfall_core::plan::drift::Answer;
-use landfall_core::redact::{self, Redactor};
-use landfall_core::text::{abridge, one_line};
+use landfall_core::redact::{self, Presenter, Redactor};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -25,9 +23,6 @@ use tokio::sync::watch;
 use super::Error;
 
 const MOST_WARNINGS: usize = 100;
-const MESSAGE_CHARACTERS: usize = 2000;
-const LOG_CHARACTERS: usize = 8000;
-const NOTES_CHARACTERS: usize = 16_000;
 
 #[derive(Clone)]
 pub struct Report(Arc<Shared>);
@@ -58,15 +53,11 @@ struct ReportState {
 
 impl ReportState {
     fn clean(&self, text: &str) -> String {
-        abridge(&one_line(&self.redactor.scrub(text)), MESSAGE_CHARACTERS)
+        Presenter(&self.redactor).message(text)
     }
 
     fn clean_failure(&self, failure: &Failure) -> Failure {
-        let clean = Failure::new(failure.code, self.clean(failure.cause()));
-        match &failure.resource {
-            Some(object) => clean.about(object),
-            None => clean,
-        }
+        Presenter(&self.redactor).failure(failure)
     }
 
     fn hidden_in(&self, object: &ObjectRef) -> &[FieldPath] {
@@ -222,15 +213,9 @@ impl Report {
         failure.resource.iter().fold(clean, Failure::about).into()
     }
 
-    /// Gives the job a chart's NOTES.txt, with its lines as they are and no other control character.
+    /// Gives the job a chart's NOTES.txt.
     pub fn set_notes(&self, notes: &str) {
-        self.edit(|state| {
-            let notes = state
-                .redactor
-                .scrub(notes)
-                .replace(|c: char| c.is_control() && !"\n\t".contains(c), "");
-            state.job.notes = Some(abridge(notes.trim(), NOTES_CHARACTERS));
-        });
+        self.edit(|state| state.job.notes = Some(Presenter(&state.redactor).notes(notes)));
     }
 
     /// Changes the job without an event.
@@ -366,25 +351,13 @@ impl Report {
     pub(super) fn diagnose(
         &self,
         index: usize,
-        mut diagnosis: Vec<Diagnosis>,
+        diagnosis: Vec<Diagnosis>,
         secrets: &[Value],
         news: Option<&str>,
     ) {
         self.edit(|state| {
-            for entry in &mut diagnosis {
-                for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
-                    *text = state.clean(text);
-                }
-                entry.logs = entry.logs.as_ref().map(|logs| {
-                    let logs = state.redactor.scrub_log(logs, secrets);
-                    logs[logs
-                        .char_indices()
-                        .rev()
-                        .nth(LOG_CHARACTERS)
-                        .map_or(0, |(start, _)| start)..]
-                        .to_owned()
-                });
-            }
+            let shown = |entry| Presenter(&state.redactor).diagnosis(entry, secrets);
+            let diagnosis = diagnosis.into_iter().map(shown).collect();
             state.row(index).resource.diagnosis = diagnosis;
             if let Some(news) = news.map(|news| state.clean(news)) {
                 state.emit(EventKind::Resource, index, &news);

@@ -9,6 +9,7 @@ mod fields;
 mod images;
 mod manifests;
 mod pieces;
+mod presenter;
 mod secret_values;
 mod stand_in;
 
@@ -24,6 +25,7 @@ pub use fields::hide;
 pub use images::{MOST_IMAGES, images_of};
 pub use manifests::{masked_objects, note_secrets};
 pub use pieces::{without_pieces, without_quoted_pieces};
+pub use presenter::Presenter;
 pub use secret_values::{MASK, SecretValues};
 pub use stand_in::StandIns;
 

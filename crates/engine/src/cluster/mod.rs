@@ -12,6 +12,7 @@ mod informers;
 mod kubeconfig;
 mod no_op_cache;
 mod pod_selector;
+mod read_many;
 mod registry;
 mod requests;
 mod transport;
@@ -28,6 +29,7 @@ pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
 pub use no_op_cache::NoOp;
 pub use pod_selector::PodSelector;
+pub use read_many::ListOf;
 pub use registry::{ClusterSettings, Clusters};
 pub use requests::{Reply, Write};
 

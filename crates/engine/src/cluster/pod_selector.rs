@@ -21,7 +21,10 @@ impl PodSelector {
             // A Job's own selector is known only once it exists.
             vec![("job-name", workload.name())]
         } else {
-            let labels = workload.at("spec.selector.matchLabels").as_object().into_iter().flatten();
+            // A ReplicationController's selector is a plain map.
+            let selector = workload.at("spec.selector");
+            let labels =
+                selector.get("matchLabels").unwrap_or(selector).as_object().into_iter().flatten();
             labels.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?))).collect()
         };
         // One that the server refuses would break a watch that other jobs share.
@@ -39,17 +42,17 @@ impl PodSelector {
         (!union.selects_everything()).then_some(union)
     }
 
-    pub(super) fn selects_everything(&self) -> bool {
+    pub(crate) fn selects_everything(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Whether it selects all that `other` does.
-    pub(super) fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         self.0.iter().all(|(key, values)| other.0.get(key).is_some_and(|own| own.is_subset(values)))
     }
 
     /// As `labelSelector` takes it.
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let requirement = |(key, values): (&String, &BTreeSet<String>)| {
             format!("{key} in ({})", Vec::from_iter(values.iter().map(String::as_str)).join(","))
         };

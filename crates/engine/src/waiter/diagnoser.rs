@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
 use landfall_core::health::RelatedObjects;
@@ -14,13 +13,12 @@ use landfall_core::object::{self, Object};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::InFlight;
+use super::in_flight::InFlight;
 use super::related::Related;
+use crate::Result;
+use crate::client::Client;
 use crate::cluster::ObjectPath;
-use crate::{Client, Result};
-
-/// How long a look may wait for a log, or for another single object.
-const TIME_TO_READ: Duration = Duration::from_secs(2);
+use crate::evidence::{self, TIME_TO_READ};
 
 #[derive(Default)]
 pub(super) struct Findings {
@@ -203,7 +201,9 @@ impl<'a> Diagnoser<'a> {
             occasion == Occasion::Closing || !self.logs.contains_key(&log_key(finding))
         };
         let reads: Vec<_> = (findings.iter().filter(is_due))
-            .map(|finding| async { (log_key(finding), self.read_log(namespace, finding).await) })
+            .map(|finding| async {
+                (log_key(finding), evidence::log_of(&self.client.cluster, namespace, finding).await)
+            })
             .collect();
         for (key, log) in join_all(reads).await {
             let kept = self.logs.entry(key).or_default();
@@ -240,28 +240,11 @@ impl<'a> Diagnoser<'a> {
         }
     }
 
-    async fn read_log(&self, namespace: &str, finding: &Finding) -> Option<String> {
-        let Diagnosis { pod, container, .. } = &finding.diagnosis;
-        let pod = ObjectPath::new(&ApiResource::pods(), namespace, pod.as_ref()?);
-        let previous = finding.log? == diagnosis::ContainerRun::Previous;
-        let read = self.client.cluster.log_tail(&pod, container.as_ref()?, previous);
-        let log = timeout(TIME_TO_READ, read).await.ok()?.ok()?;
-        diagnosis::is_log(&log).then_some(log)
-    }
-
     /// Whether a claim is pending only because no pod uses it. Its class or its events can tell.
     pub async fn awaits_consumer(&mut self, claim: &Arc<Value>) -> Result<bool> {
-        let class = claim.text("spec.storageClassName");
-        if self.binds_late.is_none() && object::is_addressable(class) {
-            let classes = ApiResource::cluster_scoped(
-                ("storage.k8s.io", "StorageClass"),
-                "v1",
-                "storageclasses",
-            );
-            self.binds_late = match self.client.get(&ObjectPath::new(&classes, "", class)).await {
-                Ok(class) => Some(class.is_some_and(|class| {
-                    class.text("volumeBindingMode") == "WaitForFirstConsumer"
-                })),
+        if let (None, Some(class)) = (self.binds_late, evidence::storage_class_of(claim)) {
+            self.binds_late = match self.client.get(&class).await {
+                Ok(class) => Some(class.as_ref().is_some_and(evidence::binds_late)),
                 Err(error) if error.is_api_error() => Some(false),
                 Err(stop) => return Err(stop),
             };

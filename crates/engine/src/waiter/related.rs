@@ -1,23 +1,23 @@
 //! Reads the objects around an awaited one from the shared watches.
-//!
-//! Whatever cannot be read, for lack of rights or of time, is left out.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_all;
-use landfall_core::health::{RelatedObjects, diagnosis};
+use landfall_core::health::RelatedObjects;
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Result;
 use crate::cluster::{
     self, Cluster, Informer, InformerStatus, ObjectPath, PodSelector, Selection, Subscription,
     WatchEvent,
 };
+use crate::evidence::{self, Events, Finder};
 use crate::planner::Step;
 
 /// How long one look may wait for new watches to start.
@@ -40,7 +40,8 @@ pub(crate) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>
         }
         let has_sets = matches!(step.path.api.group_kind(), object::DEPLOYMENT | object::ROLLOUT);
         let own = PodSelector::of(&step.desired);
-        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(replica_sets)) {
+        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(evidence::replica_sets))
+        {
             let selectors =
                 wanted.entry((api, step.desired.text("metadata.namespace"))).or_default();
             match selectors.iter_mut().find_map(|other| Some((other.union(&own)?, other))) {
@@ -54,10 +55,6 @@ pub(crate) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>
         informers.extend(selectors.iter().map(covering));
     }
     informers
-}
-
-fn replica_sets() -> ApiResource {
-    ApiResource::namespaced(object::REPLICA_SET, "v1", "replicasets")
 }
 
 pub(super) struct Related<'a> {
@@ -96,14 +93,6 @@ impl<'a> Related<'a> {
         let informer = Arc::clone(informer);
         _ = timeout_at(self.deadline, informer.started()).await;
         informer
-    }
-
-    /// The objects of a kind that `owner` controls. [`Self::changed`] follows them from now on.
-    async fn controlled_by(&mut self, owner: &Value, api: &ApiResource) -> Vec<Arc<Value>> {
-        let informer = self.informer(api, owner.text("metadata.namespace")).await;
-        let subscription = self.subscriptions.entry((api.plural.clone(), owner.uid().to_owned()));
-        subscription.or_insert_with(|| Arc::clone(&informer).subscribe_about(owner.uid()));
-        informer.about(owner.uid())
     }
 
     /// One object, unless its watch is behind. [`Self::changed`] follows it from now on.
@@ -155,27 +144,13 @@ impl<'a> Related<'a> {
             self.informers.retain(|plural, _| !CONTROLLED.contains(&plural.as_str()));
             self.subscriptions.retain(|(plural, _), _| !CONTROLLED.contains(&plural.as_str()));
         }
-        let mut related = RelatedObjects::default();
-        match workload.group_kind() {
-            object::POD => related.pods = vec![Arc::clone(workload)],
-            object::DEPLOYMENT | object::ROLLOUT => {
-                related.replica_sets = self.controlled_by(workload, &replica_sets()).await;
-                for set in &related.replica_sets {
-                    related.pods.extend(self.controlled_by(set, &ApiResource::pods()).await);
-                }
-            }
-            object::JOB => {
-                related.pods = self.controlled_by(workload, &ApiResource::pods()).await;
-                self.take_in(None);
-                let listed: HashSet<String> =
-                    related.pods.iter().map(|pod| pod.uid().to_owned()).collect();
-                let deleted = self.deleted_pods.iter().filter(|pod| !listed.contains(pod.uid()));
-                related.pods.extend(deleted.cloned());
-            }
-            kind if object::is_workload(kind) => {
-                related.pods = self.controlled_by(workload, &ApiResource::pods()).await;
-            }
-            _ => {}
+        let mut related = evidence::pods_of(self, workload).await;
+        if workload.group_kind() == object::JOB {
+            self.take_in(None);
+            let listed: HashSet<String> =
+                related.pods.iter().map(|pod| pod.uid().to_owned()).collect();
+            let deleted = self.deleted_pods.iter().filter(|pod| !listed.contains(pod.uid()));
+            related.pods.extend(deleted.cloned());
         }
         related
     }
@@ -208,31 +183,57 @@ impl<'a> Related<'a> {
 
     /// All that a diagnosis needs.
     pub async fn all(&mut self, object: &Arc<Value>) -> RelatedObjects {
-        let namespace = object.text("metadata.namespace");
-        if namespace.is_empty() || object.group_kind() == object::SECRET {
+        if !evidence::has_surroundings(object) {
             return RelatedObjects::default();
         }
         let mut related = self.pods(object).await;
-        let claim_names: HashSet<String> =
-            related.pods.iter().flat_map(|pod| diagnosis::claim_names(pod)).collect();
-        if !claim_names.is_empty() {
-            let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
-            let claims = self.informer(&api, namespace).await;
-            related.claims = claim_names.iter().filter_map(|name| claims.get(name)).collect();
-        }
-        if related.claims.iter().any(|claim| claim.has("spec.volumeName")) {
-            let api =
-                ApiResource::cluster_scoped(object::VOLUME_ATTACHMENT, "v1", "volumeattachments");
-            let attachments = self.informer(&api, "").await;
-            let volumes = related.claims.iter().map(|claim| claim.text("spec.volumeName"));
-            related.attachments = volumes.flat_map(|volume| attachments.about(volume)).collect();
-        }
-        let events =
-            self.informer(&ApiResource::namespaced(("", "Event"), "v1", "events"), namespace).await;
-        let subjects =
-            [&related.pods, &related.claims, &related.replica_sets].into_iter().flatten();
-        let about = |subject: &Arc<Value>| (subject.uid().to_owned(), events.about(subject.uid()));
-        related.events = events.has_listed().then(|| subjects.chain([object]).map(about).collect());
+        evidence::add_volumes_and_events(self, object, &mut related).await;
         related
+    }
+}
+
+impl Finder for Related<'_> {
+    /// [`Self::changed`] follows them from now on.
+    async fn controlled(
+        &mut self,
+        workload: &Value,
+        api: &ApiResource,
+        owners: &[Arc<Value>],
+    ) -> Vec<Arc<Value>> {
+        let mut found = Vec::new();
+        for owner in owners {
+            let informer = self.informer(api, workload.text("metadata.namespace")).await;
+            let subscription =
+                self.subscriptions.entry((api.plural.clone(), owner.uid().to_owned()));
+            subscription.or_insert_with(|| Arc::clone(&informer).subscribe_about(owner.uid()));
+            found.extend(informer.about(owner.uid()));
+        }
+        found
+    }
+
+    async fn claims(
+        &mut self,
+        api: &ApiResource,
+        namespace: &str,
+        names: &BTreeSet<String>,
+    ) -> Vec<Arc<Value>> {
+        let claims = self.informer(api, namespace).await;
+        names.iter().filter_map(|name| claims.get(name)).collect()
+    }
+
+    async fn attachments(&mut self, api: &ApiResource, volumes: &[&str]) -> Vec<Arc<Value>> {
+        let attachments = self.informer(api, "").await;
+        volumes.iter().flat_map(|volume| attachments.about(volume)).collect()
+    }
+
+    async fn events(
+        &mut self,
+        api: &ApiResource,
+        namespace: &str,
+        uids: &[&str],
+    ) -> Option<Events> {
+        let events = self.informer(api, namespace).await;
+        let about = |uid: &&str| ((*uid).to_owned(), events.about(uid));
+        events.has_listed().then(|| uids.iter().map(about).collect())
     }
 }

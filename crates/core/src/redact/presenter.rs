@@ -1,0 +1,58 @@
+//! Makes text fit to show, for jobs and statuses alike. It masks first and cuts afterwards, since a
+//! secret value that has been cut is hard to recognise.
+
+use serde_json::Value;
+
+use super::Redactor;
+use crate::job::{Diagnosis, Failure};
+use crate::text::{abridge, one_line, shorten};
+
+const MESSAGE_CHARACTERS: usize = 2000;
+const LOG_CHARACTERS: usize = 8000;
+const NOTES_CHARACTERS: usize = 16_000;
+const IMAGE_CHARACTERS: usize = 512;
+
+#[derive(Clone, Copy)]
+pub struct Presenter<'a>(pub &'a Redactor);
+
+impl Presenter<'_> {
+    pub fn message(self, text: &str) -> String {
+        abridge(&one_line(&self.0.scrub(text)), MESSAGE_CHARACTERS)
+    }
+
+    pub fn failure(self, failure: &Failure) -> Failure {
+        let shown = Failure::new(failure.code, self.message(failure.cause()));
+        failure.resource.iter().fold(shown, Failure::about)
+    }
+
+    /// `secrets` are those that the pod reads, which its log may show.
+    pub fn diagnosis(self, mut entry: Diagnosis, secrets: &[Value]) -> Diagnosis {
+        for text in entry.events.iter_mut().chain([&mut entry.message, &mut entry.reason]) {
+            *text = self.message(text);
+        }
+        entry.logs = entry.logs.map(|log| {
+            let mut log = self.0.scrub_log(&log, secrets);
+            let start = log.char_indices().rev().nth(LOG_CHARACTERS).map_or(0, |(start, _)| start);
+            log.split_off(start)
+        });
+        entry
+    }
+
+    /// A chart's NOTES.txt, with its lines as they are and no other control character.
+    pub fn notes(self, notes: &str) -> String {
+        let is_unwanted = |c: char| c.is_control() && !"\n\t".contains(c);
+        abridge(self.0.scrub(notes).replace(is_unwanted, "").trim(), NOTES_CHARACTERS)
+    }
+
+    pub fn image(self, image: &str) -> String {
+        shorten(&self.0.scrub(image), IMAGE_CHARACTERS)
+    }
+
+    /// The value of a field that has drifted. A long one becomes text.
+    pub fn field(self, value: Value, is_hidden: bool) -> Value {
+        let masked = self.0.mask_field(value, is_hidden);
+        let text = masked.as_str().map_or_else(|| masked.to_string(), str::to_owned);
+        let fits = text.chars().nth(MESSAGE_CHARACTERS).is_none();
+        if fits { masked } else { abridge(&text, MESSAGE_CHARACTERS).into() }
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds the objects around one that is being diagnosed, with lists that are limited in size and time.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use landfall_core::kinds::ApiResource;
+use landfall_core::object::{self, Object};
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::cluster::{Cluster, ObjectPath, PodSelector, Selection};
+use crate::evidence::{self, Events, Finder, TIME_TO_READ};
+
+/// The pods or ReplicaSets of one workload.
+const MOST_CONTROLLED: usize = 500;
+const MOST_CLAIMS: usize = 5;
+/// The events of a namespace, or the VolumeAttachments of the cluster.
+const MOST_IN_SHARED_LIST: usize = 2000;
+
+/// The lists that all the objects of one status share, each indexed by the field that is looked up.
+/// `None` is one that cannot be read.
+#[derive(Default)]
+pub(super) struct SharedLists(Mutex<HashMap<Selection, Option<Index>>>);
+
+type Index = HashMap<String, Vec<Arc<Value>>>;
+
+pub(super) struct ListFinder<'a> {
+    cluster: &'a Cluster,
+    shared: &'a SharedLists,
+    /// Whether a list of pods or ReplicaSets has failed.
+    pub has_missed_pods: bool,
+}
+
+impl<'a> ListFinder<'a> {
+    pub fn new(cluster: &'a Cluster, shared: &'a SharedLists) -> Self {
+        Self { cluster, shared, has_missed_pods: false }
+    }
+
+    pub async fn binds_late(&self, claim: &Value) -> bool {
+        let Some(class) = evidence::storage_class_of(claim) else { return false };
+        self.get(&class).await.as_ref().is_some_and(evidence::binds_late)
+    }
+
+    /// The objects of a shared list whose `field` has one of these values, by that value.
+    async fn look_up(&self, selection: Selection, field: &str, values: &[&str]) -> Option<Index> {
+        let mut lists = self.shared.0.lock().await;
+        if !lists.contains_key(&selection) {
+            let index = self.list(&selection, MOST_IN_SHARED_LIST).await.map(|listed| {
+                let mut index = Index::new();
+                for object in listed {
+                    index.entry(object.text(field).to_owned()).or_default().push(Arc::new(object));
+                }
+                index
+            });
+            lists.insert(selection.clone(), index);
+        }
+        let index = lists.get(&selection)?.as_ref()?;
+        let found = |value: &&str| Some(((*value).to_owned(), index.get(*value)?.clone()));
+        Some(values.iter().filter_map(found).collect())
+    }
+
+    async fn get(&self, path: &ObjectPath) -> Option<Value> {
+        timeout(TIME_TO_READ, self.cluster.get(path)).await.ok()?.ok()?
+    }
+
+    async fn list(&self, selection: &Selection, most: usize) -> Option<Vec<Value>> {
+        Some(
+            timeout(2 * TIME_TO_READ, self.cluster.list(selection, most)).await.ok()?.ok()?.objects,
+        )
+    }
+}
+
+impl Finder for ListFinder<'_> {
+    async fn controlled(
+        &mut self,
+        workload: &Value,
+        api: &ApiResource,
+        owners: &[Arc<Value>],
+    ) -> Vec<Arc<Value>> {
+        let selector = PodSelector::of(workload);
+        let selection = Selection {
+            labels: (!selector.selects_everything()).then(|| selector.text()),
+            ..Selection::all(api, workload.text("metadata.namespace"))
+        };
+        let is_owned = |found: &Value| {
+            let mut references = found.items("metadata.ownerReferences").iter();
+            references
+                .any(|reference| owners.iter().any(|owner| owner.uid() == reference.text("uid")))
+        };
+        let listed = self.list(&selection, MOST_CONTROLLED).await;
+        self.has_missed_pods |= listed.is_none();
+        listed.into_iter().flatten().filter(is_owned).map(Arc::new).collect()
+    }
+
+    async fn claims(
+        &mut self,
+        api: &ApiResource,
+        namespace: &str,
+        names: &BTreeSet<String>,
+    ) -> Vec<Arc<Value>> {
+        let mut claims = Vec::new();
+        for name in names.iter().take(MOST_CLAIMS) {
+            if object::is_addressable(name) {
+                claims.extend(self.get(&ObjectPath::new(api, namespace, name)).await.map(Arc::new));
+            }
+        }
+        claims
+    }
+
+    async fn attachments(&mut self, api: &ApiResource, volumes: &[&str]) -> Vec<Arc<Value>> {
+        let found = self
+            .look_up(Selection::all(api, ""), "spec.source.persistentVolumeName", volumes)
+            .await;
+        found.unwrap_or_default().into_values().flatten().collect()
+    }
+
+    async fn events(
+        &mut self,
+        api: &ApiResource,
+        namespace: &str,
+        uids: &[&str],
+    ) -> Option<Events> {
+        self.look_up(Selection::all(api, namespace), "involvedObject.uid", uids).await
+    }
+}

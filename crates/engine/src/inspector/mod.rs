@@ -1,0 +1,147 @@
+//! Judges live objects at a single look, for a release's status, and finds out why one is not ready.
+
+mod lists;
+mod live;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::future::join_all;
+use landfall_core::health::diagnosis::{self, FaultTracker, Finding, Severity, Writes};
+use landfall_core::health::{self, Health, HealthContext, RelatedObjects, Rules};
+use landfall_core::job::{Diagnosis, Status};
+use landfall_core::object::{self, Object};
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::evidence;
+use lists::{ListFinder, SharedLists};
+
+pub use live::{CONCURRENCY, Live, read_all};
+
+/// The objects of one status whose pods and events are read.
+const MOST_DIAGNOSED: usize = 50;
+
+/// Its texts have yet to be masked.
+pub struct Inspection {
+    pub status: Status,
+    pub message: String,
+    pub diagnosis: Vec<Diagnosis>,
+    /// Those that the pods read whose logs are in `diagnosis`.
+    pub secrets: Vec<Value>,
+    /// What a workload's pods run, if they were read.
+    pub images: Option<BTreeSet<String>>,
+}
+
+impl Inspection {
+    pub fn new(status: Status, message: impl Into<String>) -> Self {
+        Self {
+            status,
+            message: message.into(),
+            diagnosis: Vec::new(),
+            secrets: Vec::new(),
+            images: None,
+        }
+    }
+}
+
+pub struct Inspector<'a> {
+    cluster: &'a Cluster,
+    rules: &'a Rules,
+    reads_logs: bool,
+    diagnosed: AtomicUsize,
+    lists: SharedLists,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(cluster: &'a Cluster, rules: &'a Rules, reads_logs: bool) -> Self {
+        Self {
+            cluster,
+            rules,
+            reads_logs,
+            diagnosed: AtomicUsize::new(0),
+            lists: SharedLists::default(),
+        }
+    }
+
+    pub async fn inspect(&self, object: &Arc<Value>, has_status: bool) -> Inspection {
+        let context = HealthContext {
+            rules: self.rules,
+            stale: &[],
+            has_status,
+            must_complete: false,
+            may_be_suspended: true,
+        };
+        let health = health::compute_status(object, &context).await;
+        let status = match health {
+            Health::Ready(_) if health.is_ready_once_applied() => {
+                return Inspection::new(Status::Ready, "exists");
+            }
+            Health::Ready(_) => return Inspection::new(Status::Ready, health.message()),
+            Health::Unreported(_) | Health::Expected(_) | Health::Unverified(_) => {
+                return Inspection::new(Status::Unverified, health.message());
+            }
+            Health::Held(_) => Status::Held,
+            Health::Progressing(_) => Status::Progressing,
+            Health::Failing(_) | Health::Failed(_) => Status::Failed,
+        };
+        let inspection = Inspection::new(status, health.message());
+        if self.diagnosed.fetch_add(1, Ordering::Relaxed) >= MOST_DIAGNOSED {
+            return inspection;
+        }
+        Box::pin(self.diagnose(object, inspection)).await
+    }
+
+    async fn diagnose(&self, object: &Arc<Value>, mut inspection: Inspection) -> Inspection {
+        let mut finder = ListFinder::new(self.cluster, &self.lists);
+        let mut related = RelatedObjects::default();
+        if evidence::has_surroundings(object) {
+            related = evidence::pods_of(&mut finder, object).await;
+            evidence::add_volumes_and_events(&mut finder, object, &mut related).await;
+        }
+
+        if object::is_workload(object.group_kind()) && !finder.has_missed_pods {
+            let images = related.live_pods().flat_map(health::started_images);
+            inspection.images = Some(images.map(str::to_owned).collect());
+        }
+        if object.group_kind() == object::PVC
+            && inspection.status == Status::Progressing
+            && !object.is_terminating()
+            && diagnosis::awaits_consumer(object, finder.binds_late(object).await, &related)
+        {
+            return Inspection::new(Status::Held, "it is bound once a pod uses it");
+        }
+        let now = self.cluster.now();
+        let findings = FaultTracker::new(None, Writes::default()).examine(object, &related, now);
+        // A Job tries again by itself, and says when it has given up.
+        let is_broken = object.group_kind() != object::JOB
+            && (findings.iter().any(|finding| finding.severity >= Severity::Definite)
+                || related.current_pods(object).into_iter().any(|pod| health::is_stuck(pod, now)));
+        if is_broken {
+            inspection.status = Status::Failed;
+        }
+        if let Some(worst) = findings.first() {
+            inspection.message += &format!("; {}", worst.diagnosis.message);
+            inspection
+                .message
+                .extend(diagnosis::still_serving(object, &related).map(|old| format!("; {old}")));
+        }
+        let namespace = object.text("metadata.namespace");
+        inspection.diagnosis =
+            join_all(findings.into_iter().map(|finding| self.with_log(namespace, finding))).await;
+        let with_logs = inspection.diagnosis.iter().filter(|entry| entry.logs.is_some());
+        for pod in Vec::from_iter(with_logs.filter_map(|entry| related.pod_of(entry))) {
+            inspection.secrets.extend(self.cluster.secrets_of(pod).await);
+        }
+        inspection
+    }
+
+    async fn with_log(&self, namespace: &str, finding: Finding) -> Diagnosis {
+        if !self.reads_logs {
+            return finding.diagnosis;
+        }
+        let log = evidence::log_of(self.cluster, namespace, &finding).await;
+        finding.with_log(log.unwrap_or_default())
+    }
+}
