@@ -11,26 +11,23 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
-use landfall_core::job::{Change, Diff, Job, JobId, Resource, Summary};
+use landfall_core::job::{Change, Job, JobId, Summary};
 use landfall_core::memory::Reservation;
-use landfall_core::memory::SMALL_WORK_BYTES;
 use landfall_core::options::Action;
 use landfall_core::plan::render::ObjectChange;
-use landfall_store::{self as store, DiffPage};
+use landfall_store::DiffPage;
 use utoipa::ToSchema;
 
 use super::access::JobReader;
 use super::body::counted;
+use super::diff_pages::{PIECE_BYTES, with_changes};
 use super::diff_writer::DiffWriter;
 use super::jobs::poll;
 use super::middleware::LongDocument;
 use super::params::Params;
 use super::plan_groups::{self, PlanGroup};
-use super::problem::Details;
-use super::{App, AppState, Code, Problem, Result};
-
-/// A diff is read and sent in pieces of about this size, since it can be twice that of a bundle.
-pub(super) const PIECE_BYTES: usize = 1 << 20;
+use super::problem::{Code, Details, Problem};
+use super::{App, AppState, Result};
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes what `DiffWriter` writes")]
@@ -127,36 +124,6 @@ async fn check_may_see_plans(app: &App, reader: &JobReader, job: &Job) -> Result
     let jobs =
         if job.is_parent() { app.store.jobs().children(&job.id).await? } else { vec![job.clone()] };
     try_join_all(Vec::from_iter(jobs.iter().map(check))).await.map(drop)
-}
-
-/// Folds one page of a job's diffs into `state`, away from the async runtime's threads.
-pub(super) async fn with_changes<T: Send + 'static>(
-    app: &App,
-    id: &JobId,
-    page: &DiffPage,
-    mut state: T,
-    add: fn(&mut T, &(Resource, Diff)),
-) -> Result<T> {
-    let changes = app.store.jobs().diffs(id, page).await?;
-    if changes.bytes() != page.bytes {
-        return Err(Problem::new(
-            Code::NotPlanned,
-            "the plan has just been made again; ask once more",
-        )
-        .retry_soon());
-    }
-    let (size, changes) = app.run_blocking(move || (changes.largest_size(), changes)).await?;
-    let fold = move || {
-        for change in changes.parse() {
-            add(&mut state, &change?);
-        }
-        Ok::<_, store::Error>(state)
-    };
-    Ok(if size > SMALL_WORK_BYTES {
-        app.run_blocking_large(fold).await??
-    } else {
-        app.run_blocking(fold).await??
-    })
 }
 
 enum Part {

@@ -8,6 +8,7 @@ mod body_schemas;
 mod clusters;
 mod control;
 mod diff;
+mod diff_pages;
 mod diff_writer;
 mod events;
 mod feed;

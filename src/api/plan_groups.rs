@@ -7,7 +7,7 @@ use landfall_core::text::{count, shorten, some_of};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::diff::{PIECE_BYTES, with_changes};
+use super::diff_pages::{PIECE_BYTES, with_changes};
 use super::{App, Result};
 
 #[derive(Clone, Serialize, ToSchema)]

@@ -386,8 +386,9 @@ impl Report {
     pub fn finish(&self, result: Result<(), Stopped>) -> Result<(), IllegalTransition> {
         self.edit(|state| {
             state.count();
-            let done = state.job.finish(result, Timestamp::now())?;
-            state.events.push(done);
+            let now = Timestamp::now();
+            state.job.finish(result, now)?;
+            state.events.push(Event::done(&state.job, now));
             Ok(())
         })
     }

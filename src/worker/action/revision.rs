@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use landfall_core::history::Content;
 use landfall_core::job::ReleaseId;
+use landfall_core::job::{Event, EventKind};
 use landfall_core::manifest::{Bundle, Manifest};
 use landfall_core::object::{self, Key};
 use landfall_core::options::Action;
@@ -103,6 +104,10 @@ async fn import_from_helm(
     new.bundle = Some(store.bundles().seal(&bundle));
     new.bundle_size = bundle.size();
     let mut finished = new.job.clone();
-    let done = finished.finish_as_imported(*revision, Timestamp::now())?;
+    let now = Timestamp::now();
+    finished.finish_as_imported(*revision, now)?;
+    let message =
+        format!("succeeded, but not verified: read from Helm's record of its revision {revision}");
+    let done = Event::about_job(EventKind::Done, &finished, message, now);
     Ok(store.releases().import_revision(ImportedRevision { new, finished, done, content }).await?)
 }

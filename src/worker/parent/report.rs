@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use landfall_core::job::last_line;
 use landfall_core::job::{Child, ChildProgress, ErrorCode, Failure, Job, Rings, State, Stopped};
 use landfall_core::redact::MOST_IMAGES;
 use landfall_core::text::{count, some_of};
@@ -24,7 +25,7 @@ pub(super) fn follow(parent: &Report, children: &[Job]) {
             Some(_) => {
                 rollback.as_ref().filter(|_| has_ended).map(|rollback| rollback.message.clone())
             }
-            None => has_ended.then(|| job.last_line()),
+            None => has_ended.then(|| last_line(job)),
         };
         news.inspect(|news| parent.announce(&format!("{cluster}: {news}")));
     }
@@ -33,7 +34,7 @@ pub(super) fn follow(parent: &Report, children: &[Job]) {
 pub(super) fn follow_quietly(parent: &Report, children: &[Job]) {
     parent.update_job(|job| {
         job.children =
-            job.children.iter().zip(children).map(|(child, job)| child.updated(job)).collect();
+            job.children.iter().zip(children).map(|(child, job)| job.as_child(child)).collect();
         job.summary = children.iter().map(|child| child.summary).sum();
     });
 }

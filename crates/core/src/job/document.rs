@@ -6,13 +6,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::ChildProgress;
-use super::Role;
-use super::rings::{Child, MANY_CLUSTERS};
-use super::{
-    Delivery, Destination, Event, EventKind, Failure, IllegalTransition, JobId, Lifecycle, Origin,
-    Outcome, Phase, Preparation, ReleaseId, State, Summary, Transition, summary,
-};
+use super::child::{Child, ChildProgress, MANY_CLUSTERS};
+use super::delivery::Delivery;
+use super::failure::Failure;
+use super::lifecycle::{IllegalTransition, Lifecycle, Outcome, Phase, Preparation, Transition};
+use super::origin::Origin;
+use super::release::ReleaseId;
+use super::role::Role;
+use super::summary::Summary;
+use super::{Destination, JobId, State};
 use crate::options::{Action, Options};
 use crate::rights::{Forbidden, Grant, Pipeline};
 
@@ -277,6 +279,19 @@ impl Job {
         named.for_each(|child| child.progress = progress);
     }
 
+    /// This job as its parent sees it now, given what that saw before.
+    pub fn as_child(&self, before: &Child) -> Child {
+        let waits_for_parent = self.queued_behind.is_some() && self.queued_behind == self.parent;
+        let has_planned = before.progress == ChildProgress::Planning && waits_for_parent;
+        Child {
+            state: self.state,
+            progress: if has_planned { ChildProgress::Planned } else { before.progress },
+            verified: self.verified && self.state.is_finished(),
+            error_code: self.error.as_ref().map(|error| error.code),
+            ..before.clone()
+        }
+    }
+
     pub fn parent(&self) -> Option<&JobId> {
         self.parent.as_ref()
     }
@@ -316,11 +331,6 @@ impl Job {
             self.phase,
             Some(Phase::Apply | Phase::Wait | Phase::Prune | Phase::Delete | Phase::Rollback)
         )
-    }
-
-    /// The message of a finished job's `done` event.
-    pub fn last_line(&self) -> String {
-        summary::last_line(self)
     }
 
     /// Whether it cannot be run without a stored bundle. A rollback gets its own.
@@ -395,25 +405,14 @@ impl Job {
         Ok(())
     }
 
-    /// Returns the event that says so.
-    pub fn approve(
-        &mut self,
-        approver: &Grant,
-        now: Timestamp,
-    ) -> Result<Event, IllegalTransition> {
+    pub fn approve(&mut self, approver: &Grant, now: Timestamp) -> Result<(), IllegalTransition> {
         self.transition(Transition::Approve, now)?;
         if let Some(approval) = &mut self.approval {
             approval.approved_by = Some(approver.caller.clone());
             approval.actor.clone_from(&approver.actor);
             approval.approved_at = Some(now);
         }
-        let actor = approver.actor.as_ref().map(|actor| format!(" ({actor})")).unwrap_or_default();
-        Ok(Event::about_job(
-            EventKind::State,
-            self,
-            format!("approved by {}{actor}", approver.caller),
-            now,
-        ))
+        Ok(())
     }
 
     /// Ends a new job that only stands for a revision which Helm has deployed.
@@ -421,22 +420,17 @@ impl Job {
         &mut self,
         revision: u32,
         now: Timestamp,
-    ) -> Result<Event, IllegalTransition> {
+    ) -> Result<(), IllegalTransition> {
         self.revision = Some(revision);
         self.transition(Transition::Prepare(Preparation::Diff), now)?;
-        self.finish(Ok(()), now)?;
-        let message = format!(
-            "succeeded, but not verified: read from Helm's record of its revision {revision}"
-        );
-        Ok(Event::about_job(EventKind::Done, self, message, now))
+        self.finish(Ok(()), now)
     }
 
-    /// Ends the job, and returns its `done` event.
     pub fn finish(
         &mut self,
         result: Result<(), Stopped>,
         now: Timestamp,
-    ) -> Result<Event, IllegalTransition> {
+    ) -> Result<(), IllegalTransition> {
         let (outcome, error) = match result {
             Ok(()) => (Outcome::Succeeded, None),
             Err(Stopped::Failed(failure)) => (Outcome::Failed, Some(failure)),
@@ -452,6 +446,6 @@ impl Job {
             _ => 1,
         });
         self.finished_at = Some(now);
-        Ok(Event::about_job(EventKind::Done, self, summary::last_line(self), now))
+        Ok(())
     }
 }

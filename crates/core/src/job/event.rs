@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 use utoipa::ToSchema;
 
-use super::{Job, Resource, Status};
+use super::document::Job;
+use super::last_line::last_line;
+use super::resource::{Resource, Status};
+use crate::rights::Grant;
 use crate::text::one_line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, strum::EnumString)]
@@ -60,6 +63,20 @@ impl Event {
         let mut event = Self::unnumbered(kind, message.as_ref(), now);
         event.body.job = Some(Box::new(job.clone()));
         event
+    }
+
+    pub fn done(job: &Job, now: Timestamp) -> Self {
+        Self::about_job(EventKind::Done, job, last_line(job), now)
+    }
+
+    pub fn approved(job: &Job, approver: &Grant, now: Timestamp) -> Self {
+        let actor = approver.actor.as_ref().map(|actor| format!(" ({actor})")).unwrap_or_default();
+        Self::about_job(
+            EventKind::State,
+            job,
+            format!("approved by {}{actor}", approver.caller),
+            now,
+        )
     }
 
     pub fn about_resource(

@@ -1,11 +1,13 @@
 //! A job as callers see it: its states, resources and events. Pure.
 
 mod checkpoint;
+mod child;
 mod delivery;
 mod document;
 mod event;
 mod failure;
 mod freeze;
+mod last_line;
 mod lifecycle;
 mod memo;
 mod origin;
@@ -23,11 +25,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use checkpoint::{Applied, CanaryRun, Checkpoint, Intent, Pair, Progress, Row};
+pub use child::{Child, ChildProgress, MANY_CLUSTERS};
 pub use delivery::{Delivery, DeliveryAttempt, DeliveryState};
 pub use document::{Job, Rollback, Stopped};
 pub use event::{Event, EventBody, EventKind};
 pub use failure::{ErrorCode, Failure};
 pub use freeze::{Freeze, Place};
+pub use last_line::last_line;
 pub use lifecycle::{
     Children, IllegalTransition, Lifecycle, Outcome, Phase, Preparation, State, Transition,
     WritePhase,
@@ -36,7 +40,7 @@ pub use memo::{Memo, Memos, OldSettings};
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
-pub use rings::{Child, ChildProgress, MANY_CLUSTERS, Rings};
+pub use rings::Rings;
 pub use role::Role;
 pub use status::{
     Drift, DriftChange, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseStatus, StatusSummary,

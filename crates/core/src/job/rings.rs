@@ -1,85 +1,9 @@
-//! A job for many clusters: its children, and which of them may write next.
+//! Which of a parent's children may write next.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-use super::{ErrorCode, Job, JobId, State};
+use super::child::{Child, ChildProgress};
+use super::document::Job;
+use super::failure::ErrorCode;
 use crate::options::Action;
-
-/// A parent's `cluster`, which no configured one can be called.
-pub const MANY_CLUSTERS: &str = "*";
-
-/// One cluster's job, as its parent last saw it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Child {
-    pub id: JobId,
-    #[schema(example = "prod-eu")]
-    pub cluster: String,
-    /// The `ring` option that has selected the cluster.
-    #[schema(example = "tier=prod")]
-    pub ring: String,
-    pub state: State,
-    pub progress: ChildProgress,
-    pub verified: bool,
-    /// It is set as soon as the job has failed, even while its rollback runs.
-    pub error_code: Option<ErrorCode>,
-}
-
-/// How far the parent has let a child go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ChildProgress {
-    Pending,
-    Planning,
-    /// It has a plan, and waits for its turn.
-    Planned,
-    /// It may write.
-    Started,
-    /// It will not be started, since others have failed.
-    Halted,
-}
-
-impl Child {
-    pub fn new(id: JobId, cluster: String, ring: String) -> Self {
-        Self {
-            id,
-            cluster,
-            ring,
-            state: State::Queued,
-            progress: ChildProgress::Pending,
-            verified: false,
-            error_code: None,
-        }
-    }
-
-    /// The same child, given its job as that is now.
-    pub fn updated(&self, job: &Job) -> Self {
-        let has_planned = self.progress == ChildProgress::Planning
-            && job.queued_behind.is_some()
-            && job.queued_behind.as_ref() == job.parent();
-        Self {
-            state: job.state(),
-            progress: if has_planned { ChildProgress::Planned } else { self.progress },
-            verified: job.verified && job.state().is_finished(),
-            error_code: job.error.as_ref().map(|error| error.code),
-            ..self.clone()
-        }
-    }
-
-    pub fn is_at(&self, progress: ChildProgress) -> bool {
-        self.progress == progress && !self.state.is_finished()
-    }
-
-    /// Whether it has done all that can be asked of this action. A retry leaves it out.
-    pub fn is_done(&self, action: Action) -> bool {
-        match action {
-            Action::Deploy | Action::Rollback | Action::Restart => self.verified,
-            Action::Apply | Action::Delete | Action::Diff | Action::Wait => {
-                self.state == State::Succeeded
-            }
-        }
-    }
-}
 
 fn has_ended(ring: &[Child]) -> bool {
     ring.iter().all(|child| child.state.is_finished())
@@ -152,6 +76,7 @@ impl<'a> Rings<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::job::State;
 
     /// Rings are divided by `|`. A child is planned (`.`), running (`r`), verified (`v`), succeeded
     /// but not verified (`u`), failed (`f`), failed and rolling back (`b`), or halted (`h`).

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Change, Job, Resource, State, Status};
-use crate::options::Action;
+use super::resource::{Change, Resource, Status};
 
 /// How many objects have each change, and each good status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -98,41 +97,8 @@ impl std::iter::Sum for Summary {
     }
 }
 
-fn tally(counts: &[(usize, &str)]) -> String {
+pub(super) fn tally(counts: &[(usize, &str)]) -> String {
     let parts = counts.iter().filter(|(count, _)| *count > 0);
     let parts: Vec<String> = parts.map(|(count, what)| format!("{count} {what}")).collect();
     if parts.is_empty() { "no objects".to_owned() } else { parts.join(", ") }
-}
-
-/// The message of a finished job's `done` event.
-pub(super) fn last_line(job: &Job) -> String {
-    let summary = &job.summary;
-    if let Some(error) = &job.error {
-        let rollback = job.rollback.as_ref().map(|rollback| format!("; {}", rollback.message));
-        let rollback = rollback.unwrap_or_default();
-        return match job.state() {
-            State::Cancelled => format!("{}{rollback}", error.message),
-            _ => format!("failed ({}): {}{rollback}", error.code, error.message),
-        };
-    }
-    let done = summary.done();
-    let seen = tally(&[
-        (summary.ready, "ready"),
-        (summary.held, "held"),
-        (summary.unverified, "unverified"),
-    ]);
-    match job.action {
-        Action::Diff if summary.has_changes() => format!("succeeded: {}", summary.planned()),
-        Action::Diff => format!("succeeded: no differences ({done})"),
-        Action::Delete => format!("succeeded: {done}"),
-        Action::Wait if summary.held + summary.unverified == 0 => {
-            format!(
-                "succeeded: the wait is over for {}",
-                crate::text::count(summary.total, "object")
-            )
-        }
-        Action::Wait => format!("succeeded, but not verified: {seen}"),
-        _ if job.verified => format!("succeeded: {done}; {seen}"),
-        _ => format!("succeeded, but not verified: {done}; {seen}"),
-    }
 }

@@ -2,6 +2,7 @@
 //! their progress.
 
 use jiff::Timestamp;
+use landfall_core::job::Event;
 use landfall_core::job::{Failure, Job, JobId};
 use landfall_core::object::json;
 use landfall_core::rights::Grant;
@@ -159,8 +160,9 @@ async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approv
     let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
     let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
-    let Ok(event) = job.approve(&approver, Timestamp::now()) else { return Ok(Approved::TooLate) };
-    let events = [EventRow::new(event, last_event + 1)];
+    let time = Timestamp::now();
+    let Ok(()) = job.approve(&approver, time) else { return Ok(Approved::TooLate) };
+    let events = [EventRow::new(Event::approved(&job, &approver, time), last_event + 1)];
     save_job(tx, &JobRow::new(&job, last_event + 1), &events).await?;
     outbox::add_events(tx, &job, &events).await?;
     let requeue = format!(
