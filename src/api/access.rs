@@ -19,7 +19,7 @@ use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 
-/// A caller with its own credential. Every route that is not one job's to read takes this.
+/// A caller with its own credential. Every route takes this, unless a share token may read it.
 pub struct Caller(pub Arc<Grant>, Proof);
 
 /// A caller, or the holder of a share token.

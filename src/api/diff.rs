@@ -34,7 +34,7 @@ use super::{App, AppState, Result};
 pub(super) struct PlanDiff {
     changed: bool,
     summary: Summary,
-    /// The objects that change, and those that are spared. Unchanged ones are left out.
+    /// The objects that change, and those that a prune or delete keeps. Unchanged ones are left out.
     items: Vec<ObjectChange>,
     /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
     hooks: Vec<ObjectChange>,

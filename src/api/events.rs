@@ -113,7 +113,7 @@ impl Tail {
     }
 
     async fn drop_forbidden_logs(&self, job: &StoredJob, event: &mut StoredEvent) -> Result<()> {
-        // Only these are about a resource. The others may hold members that only a later version knows.
+        // Only these are about a resource, so the others need not be parsed.
         if !matches!(event.kind, EventKind::Resource | EventKind::Warning) {
             return Ok(());
         }

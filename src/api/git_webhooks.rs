@@ -20,7 +20,7 @@ use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
 use crate::config::GitWebhook;
-use crate::submission::Occasion;
+use crate::submission::CatchUp;
 
 #[derive(Serialize, ToSchema)]
 struct Ignored {
@@ -86,7 +86,7 @@ async fn take_delivery(
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    // Nobody is known yet, so nobody may hold memory by sending slowly.
+    // The sender is not authenticated yet, so it must not hold memory by sending slowly.
     let read = timeout(
         app.limits.read_timeout.duration(),
         body::read_bytes(app, &app.memory.webhooks, body),
@@ -139,8 +139,8 @@ pub async fn sync_git_webhook(
     params.finish()?;
     let webhooks = app.submitter.webhooks();
     let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
-    let occasion = if is_forced { Occasion::ForcedSync } else { Occasion::Sync };
-    let jobs = app.submitter.sync(&caller.0, &name, webhook, occasion).await?;
+    let kind = if is_forced { CatchUp::ForcedSync } else { CatchUp::Sync };
+    let jobs = app.submitter.sync(&caller.0, &name, webhook, kind).await?;
     answer(&app, jobs, "every target has had the tip of the branch; `force` deploys it again").await
 }
 

@@ -91,7 +91,7 @@ impl MakeRequestId for MakeUlid {
     }
 }
 
-/// Marks an answer that may be sent in pieces, though nobody waits for any one of them.
+/// Marks an answer that is sent in pieces but is no live stream, and so may be compressed.
 #[derive(Clone)]
 pub(super) struct LongDocument;
 
@@ -170,7 +170,7 @@ fn as_problem(response: Response) -> Response {
     problem
 }
 
-/// With no callers there is no token for a foreign page to lack. It could post a form to this
+/// With no callers configured, no token is needed. Another site's page could then post a form to this
 /// server, or have its own name resolve to it, so both its origin and that name are refused.
 pub(super) async fn refuse_foreign_pages(
     app: AppState,

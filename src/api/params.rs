@@ -133,13 +133,13 @@ impl Params {
         self.pairs.first().map_or(Ok(()), |(name, _)| Err(unknown_option(name, &self.known).into()))
     }
 
-    /// What the route has not asked for, and what it has.
+    /// The parameters that the route has not read, and the names of those that it has.
     pub fn rest(self) -> (Vec<(String, String)>, Vec<&'static str>) {
         (self.pairs, self.known)
     }
 }
 
-/// Cuts what was read with one item to spare down to a page, and gives the cursor of the next.
+/// Takes one more item than a page holds, drops it, and gives the next page's cursor if it was there.
 pub fn cut_page<T>(
     items: &mut Vec<T>,
     limit: u32,

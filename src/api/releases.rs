@@ -103,7 +103,7 @@ pub struct ReleaseDetail {
     serving_revision: Option<u32>,
     /// Newest first.
     revisions: Vec<Revision>,
-    /// The objects on record, in the order of applying.
+    /// The objects in its inventory, in the order of applying.
     resources: Vec<InventoryEntry>,
 }
 

@@ -128,7 +128,7 @@ impl Submission {
     responses(
         (status = 202, description = "The new job is accepted.", body = Job, headers(("Location" = String))),
         (status = 200, description = "With `wait`: the new job has succeeded.", body = Job),
-        (status = 409, description = "The job has not finished, or never had its turn in its parent's rings; or, with `wait`, the new one has not.", body = Details),
+        (status = 409, description = "The job has not finished, or its parent never started it; or, with `wait`, the new one has not.", body = Details),
         (status = 422, description = "The key was used for another request; or, with `wait`, the new job has failed.", body = Details),
     ),
 )]

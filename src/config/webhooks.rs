@@ -254,7 +254,7 @@ impl GitWebhookTable {
             .add_members(&Vec::from_iter(members))
             .and_then(|()| given.finish(Manifests::Given))
             .map_err(|error| error.to_string())?;
-        if !matches!(options.action(), Action::Deploy | Action::Apply | Action::Diff) {
+        if !options.action().takes_new_manifests() {
             return Err("its action must be deploy, apply or diff".into());
         }
         if let Some(callback) = options

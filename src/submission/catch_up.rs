@@ -20,9 +20,9 @@ use crate::webhook::Push;
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+pub enum CatchUp {
     /// A start, a reload or a poll.
-    Unasked,
+    Automatic,
     Sync,
     /// The tip is deployed even if it has been before.
     ForcedSync,
@@ -62,7 +62,7 @@ impl Submitter {
 
     /// Says how long to wait before the next time, if there is one.
     async fn poll(&self, name: &str, webhook: &GitWebhook) -> Option<Duration> {
-        let Err(error) = self.catch_up(name, webhook, Occasion::Unasked, None).await else {
+        let Err(error) = self.catch_up(name, webhook, CatchUp::Automatic, None).await else {
             return webhook.poll;
         };
         tracing::warn!(webhook = name, "cannot catch up with the branch: {error}");
@@ -75,7 +75,7 @@ impl Submitter {
         grant: &Grant,
         name: &str,
         webhook: &GitWebhook,
-        occasion: Occasion,
+        kind: CatchUp,
     ) -> Result<Vec<JobId>> {
         for target in &webhook.targets {
             let Options { action, cluster, ring, namespace, .. } = target.options.clone();
@@ -84,17 +84,17 @@ impl Submitter {
                 Options { action, cluster, ring, namespace, ..Options::default() },
             )?;
         }
-        if occasion == Occasion::ForcedSync {
+        if kind == CatchUp::ForcedSync {
             grant.check_unapproved_write()?;
         }
-        self.catch_up(name, webhook, occasion, grant.actor.clone()).await
+        self.catch_up(name, webhook, kind, grant.actor.clone()).await
     }
 
     async fn catch_up(
         &self,
         name: &str,
         webhook: &GitWebhook,
-        occasion: Occasion,
+        kind: CatchUp,
         actor: Option<String>,
     ) -> Result<Vec<JobId>> {
         let branch = webhook.followed_branch().ok_or_else(|| {
@@ -130,7 +130,7 @@ impl Submitter {
                 self.offer_tip(
                     &Offer { name, webhook, target, push: &push, tree: tree.as_ref() },
                     seen,
-                    occasion,
+                    kind,
                 )
                 .await,
             );
@@ -143,7 +143,7 @@ impl Submitter {
         &self,
         offer: &Offer<'_>,
         seen: Option<SeenCommit>,
-        occasion: Occasion,
+        kind: CatchUp,
     ) -> Result<Option<JobId>> {
         let (key, tip) = (&offer.target.key, &offer.push.commit);
         if self.store.webhooks().seen_commit(key).await? != seen {
@@ -155,13 +155,13 @@ impl Submitter {
             _ if head.as_ref().is_some_and(|head| head.id == *tip) => true,
             Some(seen) => {
                 (seen.commit_id == *tip || offer.leaves_paths_as(seen))
-                    && !self.is_owed(key, seen, occasion).await?
+                    && !self.was_never_deployed(key, seen, kind).await?
             }
-            None if head.is_some() || occasion != Occasion::Unasked => false,
+            None if head.is_some() || kind != CatchUp::Automatic => false,
             None => self.is_rolled_back(offer.target).await?,
         };
         let mut made = None;
-        if !is_known || occasion == Occasion::ForcedSync {
+        if !is_known || kind == CatchUp::ForcedSync {
             // Replicas that find the same commit make one job of it.
             let last_job = seen.as_ref().and_then(|seen| seen.job.as_deref()).unwrap_or_default();
             made = Some(
@@ -189,12 +189,17 @@ impl Submitter {
     }
 
     /// Whether a commit that was seen has never reached a deploy.
-    async fn is_owed(&self, target: &str, seen: &SeenCommit, occasion: Occasion) -> Result<bool> {
+    async fn was_never_deployed(
+        &self,
+        target: &str,
+        seen: &SeenCommit,
+        kind: CatchUp,
+    ) -> Result<bool> {
         if seen.job.is_none() {
-            return Ok(occasion == Occasion::Sync);
+            return Ok(kind == CatchUp::Sync);
         }
-        // Unasked, it is tried again only once: the cause may be in the commit.
-        let may_try_again = !seen.is_caught_up || occasion == Occasion::Sync;
+        // Without a `sync` it is tried again only once: the cause may be in the commit.
+        let may_try_again = !seen.is_caught_up || kind == CatchUp::Sync;
         Ok(may_try_again
             && self.unfetched_job(target, seen).await?.is_some_and(|job| job.state().is_finished()))
     }

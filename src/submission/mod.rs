@@ -29,7 +29,7 @@ use crate::auth::Callers;
 use crate::config::Webhooks;
 use crate::webhook::Receiver;
 
-pub use catch_up::Occasion;
+pub use catch_up::CatchUp;
 pub use child::{automatic_rollback, imported_revision};
 pub use undo::Undo;
 pub use upload::Request;
@@ -51,7 +51,7 @@ pub enum Error {
     NothingToRetry(Box<Job>),
     #[error("job {0} may still write, so it cannot be undone yet; cancel it or await its end")]
     StillWriting(JobId),
-    #[error("it never had its turn in the rings of job {}; retry that job, so that they hold", .1)]
+    #[error("its parent {} never started it; retry that job, so that the order of the rings holds", .1)]
     NeverStarted(Box<Job>, JobId),
     #[error("`job` names no job that the caller can see")]
     NoSuchJob,

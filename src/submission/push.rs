@@ -140,11 +140,11 @@ impl Submitter {
         Ok(self.store.jobs().unscoped(&id.into()).await?)
     }
 
-    /// The same `occasion` again gives the same job.
+    /// The same `cause` again gives the same job.
     pub(super) async fn submit_commit(
         &self,
         Offer { name, webhook, target, push, .. }: &Offer<'_>,
-        occasion: &[u8],
+        cause: &[u8],
     ) -> Result<JobId> {
         let Push { reference, commit, actor } = (*push).clone();
         let grant = self
@@ -159,7 +159,7 @@ impl Submitter {
             format!("hook={name}"),
         ]);
         let mut new = self.new_job(&grant, options)?;
-        let digest = self.keyring.digest([target.key.as_bytes(), occasion]);
+        let digest = self.keyring.digest([target.key.as_bytes(), cause]);
         new.idempotency = Some(Idempotency { key: format!("hook:{digest}"), digest });
         new.job.origin = Some(Origin {
             source: Some(webhook.source.clone()),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use landfall_core::job::{Child, Job, JobId, ReleaseId, Role};
-use landfall_core::options::{Action, BadOption, Options};
+use landfall_core::options::{BadOption, Options};
 use landfall_core::rights::{Grant, Scope};
 use landfall_store::{Idempotency, NewJob};
 
@@ -133,8 +133,7 @@ impl Submitter {
 
 fn check_fits(job: &Job, options: &Options) -> std::result::Result<(), BadOption> {
     let Job { id, namespace, .. } = job;
-    let release =
-        job.release.as_ref().filter(|_| job.action.writes() && job.action != Action::Restart);
+    let release = job.release.as_ref().filter(|_| job.action.makes_revision());
     let Some(release) = release else {
         return Err(BadOption(format!(
             "job {id} makes no revision of a release, so it cannot be undone"

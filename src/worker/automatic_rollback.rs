@@ -62,7 +62,7 @@ pub(super) async fn await_end(context: &Context<'_>) -> Result<End> {
     let (Some(Rollback { job: Some(id), revision: Some(revision), .. }), Some(failure)) =
         (job.rollback.clone(), job.error.clone())
     else {
-        return Err(Error::new(ErrorCode::Internal, "the record of its rollback is gone"));
+        return Err(Error::new(ErrorCode::Internal, "the stored job does not name its rollback"));
     };
     if let Some(why) = &interrupt.cancellation() {
         store.queue().cancel(&id, why).await?;

@@ -119,7 +119,7 @@ fn check_may_go_on(Context { job, report, interrupt, .. }: &Context, crashes: i6
 
 fn end_as_damaged(interrupt: &Interrupt) -> End {
     let damage =
-        "the stored job is damaged; what it has written stays, and is on its release's record";
+        "the stored job is damaged; what it has written stays, and is in its release's inventory";
     End::Stopped(match interrupt.cancellation() {
         Some(why) => Stopped::Cancelled(why.and(damage)),
         None => Stopped::Failed(Failure::new(ErrorCode::Internal, damage)),

@@ -446,7 +446,7 @@ async fn a_rollback_undoes_the_job_that_it_names_and_no_later_one() {
     let undo = |job: &Job| format!("action=rollback&job={}", job.id());
 
     w.submit(&undo(&second), "").await.end().await.failed("superseded", hotfix.id());
-    w.submit(&undo(&first), "").await.end().await.failed("not_found", "no revision on record");
+    w.submit(&undo(&first), "").await.end().await.failed("not_found", "no stored revision");
     let elsewhere = format!("{}&cluster=canary", undo(&hotfix));
     w.submit(&elsewhere, "").await.end().await.failed("not_found", "has not written");
     assert_eq!(fleet.images().await, ["web:2", "web:fix"]);

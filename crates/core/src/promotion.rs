@@ -2,12 +2,12 @@
 
 use crate::job::{Job, State};
 use crate::manifest::{CLUSTER_PLACEHOLDER, Input};
-use crate::options::{Action, Image};
+use crate::options::Image;
 use crate::text::some_of;
 
 /// A wait is no proof, since it passes on whatever runs under its objects' names.
 pub fn has_verified_its_manifests(job: &Job) -> bool {
-    job.verified && matches!(job.action, Action::Deploy | Action::Rollback)
+    job.verified && job.action.verifies() && job.action.makes_revision()
 }
 
 /// `revision 7 of staging/shop/web`.

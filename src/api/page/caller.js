@@ -44,7 +44,7 @@ function maySubmitLike({ action, options }) {
 /** @param {Job} job */
 export function mayRetry(job) {
   const isDoneEverywhere = job.children?.length && writes(job) && job.state === "succeeded";
-  // A cluster that never had its turn is retried through its parent.
+  // A child that was never started is retried through its parent.
   const wasHalted = job.parent && job.error?.code === "halted";
   return isFinished(job) && !isDoneEverywhere && !wasHalted && maySubmitLike(job);
 }

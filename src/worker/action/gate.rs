@@ -3,7 +3,6 @@
 use landfall_core::gate::{self, Facts, Proof, Requirement, Verdict, Wait};
 use landfall_core::job::{ErrorCode, Failure, Job, Role, Stopped};
 use landfall_core::manifest::Manifest;
-use landfall_core::options::Action;
 use landfall_core::promotion;
 use landfall_core::rights::Grant;
 use landfall_core::run::Error;
@@ -26,9 +25,7 @@ pub(super) async fn early_facts(
     let job = report.job();
     let caller_needs_approval = grant.must_await_approval(job.action);
     let mut facts = Facts { caller_needs_approval, parent, has_older_jobs, ..Facts::default() };
-    if job.has_started_writing()
-        || !matches!(job.action, Action::Deploy | Action::Apply | Action::Diff)
-    {
+    if job.has_started_writing() || !job.action.takes_new_manifests() {
         return Ok(facts);
     }
 

@@ -23,7 +23,7 @@ pub(super) async fn objects(context: &Context<'_>, resolver: &Resolver<'_>) -> R
     let Context { store, job, report, .. } = context;
     let asked = job.restores_revision.or(job.options.revision);
     let absent = || match asked {
-        Some(revision) => missing(&format!("the release has no revision {revision} on record")),
+        Some(revision) => missing(&format!("the release has no stored revision {revision}")),
         None => missing(NO_TARGET),
     };
     let release = job.release_id().ok_or_else(absent)?;
@@ -92,7 +92,7 @@ async fn serving_before(store: &Store, release: &ReleaseId, undone: &JobId) -> R
         written.ok_or_else(|| missing(&format!("job {undone} has not written to this cluster")))?;
     let target = history.serving_at(written.number.saturating_sub(1)).await?;
     let target = target.ok_or_else(|| {
-        missing(&format!("no revision on record was serving here before job {undone}"))
+        missing(&format!("no stored revision was serving here before job {undone}"))
     })?;
     let Some(later) = history.other_version_since(&written, &target).await? else {
         return Ok(target);

@@ -5,8 +5,8 @@ use landfall_core::job::Inventory;
 use landfall_core::manifest::Manifest;
 use landfall_core::object::Key;
 use landfall_core::options::{
-    Action, DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RestartSpec, RolloutSpec,
-    StartSpec, WaitSpec,
+    DeleteSpec, PlanSpec, ReadinessSpec, RemovalSpec, Replace, RestartSpec, RolloutSpec, StartSpec,
+    WaitSpec,
 };
 use landfall_core::plan::guards::Permissions;
 use landfall_engine as engine;
@@ -82,7 +82,7 @@ impl Steps<'_> {
         if job.may_remove() {
             self.pruner(&plan, spec.plan.removal).prune().await?;
         }
-        if job.action != Action::Apply {
+        if job.action.verifies() {
             engine::note_verified(&context.report);
         }
         Ok(End::Succeeded)

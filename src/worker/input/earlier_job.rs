@@ -59,7 +59,7 @@ async fn job_of_revision(
     };
     revision.map(|revision| revision.job).ok_or_else(|| {
         not_found(match number {
-            Some(number) => format!("the release {release} has no revision {number} with manifests on record"),
+            Some(number) => format!("the release {release} has no revision {number} with stored manifests"),
             None => format!(
                 "the release {release} has no revision, or has been deleted; check its cluster and namespace, or deploy its manifests first"
             ),

@@ -45,7 +45,7 @@ pub struct Checkpoint {
     /// With [`Intent::Replace`]: the rights with which the job began it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_under: Option<Box<Grant>>,
-    /// With [`Intent::Create`]: whether the object, if it is absent, cannot have run.
+    /// With [`Intent::Create`]: whether its absence proves that it has never run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeatable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,12 +59,13 @@ pub struct Checkpoint {
     pub in_doubt: bool,
     /// For a delete: higher ranks go first.
     pub rank: i64,
-    /// Whether the object is gone or someone else's, and so only comes off the record.
+    /// Whether the object is gone or someone else's, and so is only removed from the inventory.
     pub forget: bool,
     /// Whether it is a Namespace or a CRD that is kept only for what it holds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_occupied: bool,
-    /// Whether the hooks were chosen for an upgrade, which after a crash every install looks like.
+    /// Whether the hooks were chosen for an upgrade. It is stored, since an install that is resumed
+    /// would look like an upgrade.
     pub upgrade: bool,
     /// For a workload: since when, by the API server's clock, something has been written that may
     /// fix it. The failures of a pod from before then may be out of date.
@@ -73,7 +74,7 @@ pub struct Checkpoint {
     /// Whether it is a hook that is skipped because it succeeded in an earlier attempt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_run: bool,
-    /// Whether something may be deleted on its account even if it is unchanged, such as a pod that
+    /// Whether the job may delete something for it even if it is unchanged, such as a pod that
     /// blocks a StatefulSet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_delete: bool,
@@ -117,13 +118,13 @@ pub struct CanaryRun {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Intent {
-    /// The old object is being deleted, so the new one is owed.
+    /// The old object is being deleted, so the new one must be created, whatever else happens.
     Replace,
     /// Something that runs once is being created.
     Create,
 }
 
-/// The version of an object that a job answers for.
+/// The version of an object that a job has applied, and waits for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Applied {

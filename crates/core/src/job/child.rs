@@ -32,7 +32,7 @@ pub struct Child {
 pub enum ChildProgress {
     Pending,
     Planning,
-    /// It has a plan, and waits for its turn.
+    /// It has a plan, and waits for its parent to start it.
     Planned,
     /// It may write.
     Started,
@@ -59,11 +59,6 @@ impl Child {
 
     /// Whether it has done all that can be asked of this action. A retry leaves it out.
     pub fn is_done(&self, action: Action) -> bool {
-        match action {
-            Action::Deploy | Action::Rollback | Action::Restart => self.verified,
-            Action::Apply | Action::Delete | Action::Diff | Action::Wait => {
-                self.state == State::Succeeded
-            }
-        }
+        if action.verifies() { self.verified } else { self.state == State::Succeeded }
     }
 }

@@ -20,7 +20,7 @@ pub type Memos = HashMap<Key, Memo>;
 #[serde(default)]
 pub struct Memo {
     /// The secret texts that it was written with, newest first. A Secret's own data is not among
-    /// them, since that is known for what it is.
+    /// them, since that is masked anyway.
     pub secrets: Vec<String>,
     /// The fields that no diff may show.
     pub hidden: Vec<FieldPath>,
@@ -43,7 +43,7 @@ impl Memo {
         *self == Self::default()
     }
 
-    /// What is known already of the same template is older, and so is what its pods have.
+    /// An earlier entry for the same template stays, since its pods still have those settings.
     pub fn add_old_settings(&mut self, new: &OldSettings) {
         let mut merged = new.clone();
         for known in self.old_settings.extract_if(.., |known| known.template == new.template) {

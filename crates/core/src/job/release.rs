@@ -1,4 +1,4 @@
-//! A release's name, and its record of the objects that it applied.
+//! A release's name, and its inventory of the objects that it has applied.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -24,7 +24,7 @@ impl fmt::Display for ReleaseId {
     }
 }
 
-/// An object on a release's record.
+/// An object in a release's inventory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Holding)]
 pub struct InventoryEntry {
@@ -42,7 +42,7 @@ pub struct InventoryEntry {
     /// Whether a hook has made it.
     #[serde(skip)]
     pub is_hook: bool,
-    /// False for what the release's delete has spared. Any other release may take that.
+    /// False for what the release's delete has kept. Any other release may take that.
     #[serde(skip)]
     pub is_owned: bool,
 }
@@ -69,17 +69,17 @@ pub struct Inventory {
 
 #[derive(Clone, Debug)]
 pub enum InventoryChange {
-    /// Puts an object on record: with no uid before a write, with one after it.
+    /// Adds an object to the inventory: with no uid before a write, with one after it.
     Record { object: ObjectRef, uid: Option<String>, created: bool, rank: i64, is_hook: bool },
-    /// Takes back this job's record of a write that was never made.
+    /// Removes an object that this job has added, if its write was never made.
     Withdraw(Key),
-    /// Takes an object off the record of this job's release.
+    /// Removes an object from this release's inventory.
     Forget(Key),
-    /// Takes an object off the record of every other release, unless it is a Namespace.
+    /// Removes an object from every other release's inventory, unless it is a Namespace.
     Adopt(Key),
-    /// Takes an object off the record of every deleted release.
+    /// Removes an object from the inventories of deleted releases.
     TakeDisowned(Key),
-    /// Gives up all that is still on the record of this job's release.
+    /// Marks all that is still in this release's inventory as not owned.
     DisownAll,
     /// Whether the delete of the whole release has left a Namespace or a CRD only for what it holds.
     LookAgain(bool),
@@ -93,7 +93,7 @@ impl From<InventoryEntry> for InventoryChange {
 
 impl Inventory {
     /// The other release that an object belongs to. Namespaces are shared, and so is a CRD that is
-    /// on two records.
+    /// in two inventories.
     pub fn other_owner(&self, key: &Key) -> Option<&ReleaseId> {
         let is_shared = key.is_namespace()
             || key.group_kind() == CRD && self.own.get(key).is_some_and(|entry| entry.is_owned);

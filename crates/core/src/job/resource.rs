@@ -80,7 +80,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// What the plan does to an object. `keep` is spared by a prune or delete.
+/// What the plan does to an object. `keep` is one that a prune or delete leaves in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

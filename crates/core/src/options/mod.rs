@@ -5,6 +5,7 @@
 //! parameter, its JSON member, its place in the OpenAPI document and its flag in the client; and a
 //! field in its action's spec.
 
+mod action;
 mod assignment;
 mod checks;
 mod conflicts;
@@ -25,6 +26,7 @@ use utoipa::ToSchema;
 use crate::object::Object;
 use assignment::Typing;
 
+pub use action::Action;
 pub use assignment::Assignment;
 pub use conflicts::Manifests;
 pub use image::{Image, ImageOverride};
@@ -35,40 +37,6 @@ pub use spec::{
     StartSpec, TargetSpec, WaitSpec,
 };
 pub use table::{DECLARATIONS, Declaration, Options, Shape};
-
-/// What a job does.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    Display,
-    IntoStaticStr,
-    VariantNames,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Action {
-    #[default]
-    Deploy,
-    Diff,
-    Apply,
-    Wait,
-    Delete,
-    Rollback,
-    Restart,
-}
-
-impl Action {
-    pub fn writes(self) -> bool {
-        !matches!(self, Self::Diff | Self::Wait)
-    }
-}
 
 /// What may be deleted and created again on an immutable change. `jobs` covers Jobs and Pods.
 #[derive(
