@@ -1,4 +1,6 @@
 //! Git webhooks, with a real repository.
+//!
+//! The hooks here have a pattern for their branch, so that they deploy only what they are told of.
 
 use crate::repository::{Repository, deliver};
 use std::io::Write;
@@ -21,7 +23,7 @@ async fn push(w: &Client, hook: &str, event: &str, reference: &str, commit: &str
 #[tokio::test]
 async fn a_signed_push_is_rolled_out_and_reported_across_a_restart() {
     let (repository, receiver) = (Repository::new(), Receiver::start(&[]).await);
-    let hook = "provider = 'github'\nbranch = 'main'\ncaller = 'git'\noptions = { path = 'k8s', namespace = 'NS', callback = ['portal'] }";
+    let hook = "provider = 'github'\nbranch = 'main*'\ncaller = 'git'\noptions = { path = 'k8s', namespace = 'NS', callback = ['portal'] }";
     let callers = caller("admin", ALL) + "[callers.git]\nallow = ['deploy']\nnamespaces = ['NS']\n";
     let mut w =
         World::configured(&(repository.hook("shop", hook) + &receiver.config + &callers)).await;
@@ -62,7 +64,7 @@ async fn a_signed_push_is_rolled_out_and_reported_across_a_restart() {
 async fn an_older_commit_never_goes_over_a_newer_one_unless_the_branch_was_put_back() {
     let repository = Repository::new();
     let w =
-        World::configured(&repository.hook("shop", "provider = 'gitlab'\nbranch = 'main'")).await;
+        World::configured(&repository.hook("shop", "provider = 'gitlab'\nbranch = 'main*'")).await;
     let commits = ["1", "2", "3"].map(|value| repository.commit(config_map("a", value)));
     let deploy = async |index: usize, state: &str, value: &str| {
         let job = push(&w, "shop", "Push Hook", "refs/heads/main", &commits[index]).await;
@@ -124,7 +126,7 @@ async fn a_private_repository_is_fetched_with_its_token() {
     let settings = |token: &str| {
         let file = repository.0.write(token, token);
         format!(
-            "provider = 'github'\nbranch = 'main'\nrepository = 'https://127.0.0.1:{port}/git'\ntoken_file = '{}'",
+            "provider = 'github'\nbranch = 'main*'\nrepository = 'https://127.0.0.1:{port}/git'\ntoken_file = '{}'",
             file.display()
         )
     };
@@ -191,7 +193,7 @@ async fn a_private_repository_is_fetched_with_its_token() {
 async fn a_webhook_takes_no_options_and_one_that_cannot_run_is_warned_of() {
     let files = Folder::new();
     let config = format!(
-        "[hooks.shop]\nprovider = 'gitea'\nsecret_file = '{}'\nrepository = 'unused'\nbranch = 'main'\ncaller = 'ci'\n\
+        "[hooks.shop]\nprovider = 'gitea'\nsecret_file = '{}'\nrepository = 'unused'\nbranch = 'main*'\ncaller = 'ci'\n\
          options = {{ prune = true }}\n{}",
         files.write("secret", "a-word-known-to-both-sides").display(),
         caller("ci", "allow = ['deploy']")
@@ -208,7 +210,7 @@ async fn unfinished_deliveries_are_cut_off_and_keep_out_no_real_one() {
     let repository = Repository::new();
     let commit = repository.commit(config_map("a", "low"));
     let w = World::configured(
-        &(repository.hook("shop", "provider = 'github'\nbranch = 'main'")
+        &(repository.hook("shop", "provider = 'github'\nbranch = 'main*'")
             + "[limits]\nread_timeout = '3s'"),
     )
     .await;

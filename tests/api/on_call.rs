@@ -52,7 +52,7 @@ async fn a_failed_job_is_a_warning_and_a_refusal_is_audited() {
 async fn what_the_alerts_read_exists_from_the_start_and_counts() {
     let repository = Repository::new();
     let commit = repository.commit(config_map("a", "low"));
-    let config = repository.hook("shop", "provider = 'gitea'\nbranch = 'main'")
+    let config = repository.hook("shop", "provider = 'gitea'\nbranch = 'main*'")
         + &format!(
             "[callbacks.chat]\nformat = 'slack'\nurl = 'http://127.0.0.1:{}'\n[status]\ninterval = '1h'",
             free_port()

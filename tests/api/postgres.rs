@@ -146,7 +146,7 @@ async fn a_database_that_is_not_utf8_is_refused() {
     let mut w = World::new().await;
     w.server.process.kill();
     let url = postgres::shared().database_with("ENCODING 'LATIN1' TEMPLATE template0").await;
-    w.server.command.env("LANDFALL_DATABASE_URL", url);
+    w.server.command.env("LANDFALL_DATABASE_URL", url).env("LANDFALL_SEALING_KEY", SEALING_KEY);
     assert_has(&w.server.failed_start().await, "ENCODING 'UTF8'");
 }
 
