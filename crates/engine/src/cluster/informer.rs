@@ -11,7 +11,6 @@ use std::time::Duration;
 use futures::FutureExt;
 use http_body_util::BodyExt;
 use landfall_core::api_error::ApiError;
-use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object, json};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -19,46 +18,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::connection::{Connection, transport_error};
-use super::informers::Registry;
-use super::{Cluster, Error, ObjectPath, requests};
+use super::{Error, Selection, requests};
 
 /// The server ends each watch after this many seconds, so a longer silence is a dead connection.
 const ROUND_SECONDS: u32 = 10;
 const SILENCE: Duration = Duration::from_secs(15);
 /// A restarting API server refuses everyone until it has loaded its roles.
 const RESTART_GRACE: Duration = Duration::from_secs(15);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Selection {
-    pub api: ApiResource,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    pub labels: Option<String>,
-}
-
-impl Selection {
-    pub fn all(api: &ApiResource, namespace: &str) -> Self {
-        Self {
-            api: api.clone(),
-            namespace: api.namespaced.then(|| namespace.to_owned()),
-            name: None,
-            labels: None,
-        }
-    }
-
-    /// What to watch for one object: its whole namespace, which many jobs can share, unless that
-    /// would be large or would hold other people's secrets.
-    pub(super) fn around(path: &ObjectPath) -> Self {
-        let alone = path.namespace.is_none()
-            || matches!(path.api.group_kind(), object::SECRET | object::CONFIG_MAP);
-        Self {
-            api: path.api.clone(),
-            namespace: path.namespace.clone(),
-            name: alone.then(|| path.name.clone()),
-            labels: None,
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub enum WatchEvent {
@@ -259,7 +225,6 @@ impl InformerCache {
 /// The task behind an informer.
 pub(super) struct Watcher {
     connection: Arc<Connection>,
-    registry: Arc<Registry>,
     selection: Selection,
     informer: Arc<Informer>,
     /// From where to watch on. With none, the next round lists first.
@@ -269,10 +234,9 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(cluster: &Cluster, selection: Selection, informer: Arc<Informer>) -> Self {
+    pub fn new(connection: Arc<Connection>, selection: Selection, informer: Arc<Informer>) -> Self {
         Self {
-            connection: Arc::clone(&cluster.connection),
-            registry: Arc::clone(&cluster.informers),
+            connection,
             selection,
             informer,
             version: None,
@@ -281,8 +245,9 @@ impl Watcher {
         }
     }
 
-    pub async fn run(mut self) {
-        while !self.registry.retire_if_unused(&self.selection, &self.informer) {
+    /// `should_end` is asked before each round.
+    pub async fn run(mut self, should_end: impl Fn(&Selection, &Arc<Informer>) -> bool) {
+        while !should_end(&self.selection, &self.informer) {
             let began = Instant::now();
             match self.supervised_round().await {
                 Ok(()) => {}

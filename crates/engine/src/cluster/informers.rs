@@ -99,8 +99,15 @@ impl Cluster {
     ) -> Arc<Informer> {
         let entry = entries.entry(selection).or_insert_with_key(|selection| {
             let informer = Arc::new(Informer::default());
-            let watcher = Watcher::new(self, selection.clone(), Arc::clone(&informer));
-            Entry { informer, selector, task: tokio::spawn(watcher.run()).abort_handle() }
+            let watcher = Watcher::new(
+                Arc::clone(&self.connection),
+                selection.clone(),
+                Arc::clone(&informer),
+            );
+            let registry = Arc::clone(&self.informers);
+            let task = watcher
+                .run(move |selection, informer| registry.retire_if_unused(selection, informer));
+            Entry { informer, selector, task: tokio::spawn(task).abort_handle() }
         });
         Arc::clone(&entry.informer)
     }

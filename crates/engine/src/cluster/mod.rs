@@ -15,6 +15,7 @@ mod pod_selector;
 mod read_many;
 mod registry;
 mod requests;
+mod selection;
 mod transport;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use landfall_core::object::Object;
 use landfall_core::text::abridge;
 
 pub use access::Exposure;
-pub use informer::{Informer, InformerStatus, Selection, Subscription, WatchEvent};
+pub use informer::{Informer, InformerStatus, Subscription, WatchEvent};
 pub use kube::core::params::PropagationPolicy;
 pub use kubeconfig::{Access, ConnectError};
 pub use no_op_cache::NoOp;
@@ -32,6 +33,7 @@ pub use pod_selector::PodSelector;
 pub use read_many::ListOf;
 pub use registry::{ClusterSettings, Clusters};
 pub use requests::{Reply, Write};
+pub use selection::Selection;
 
 use landfall_core::api_error::{ApiError, Transient};
 use landfall_core::job::{Destination, ErrorCode, Failure};

@@ -6,9 +6,7 @@ use std::collections::HashMap;
 use landfall_core::object::{self, Key, Object};
 use serde_json::Value;
 
-use super::informer::Selection;
-use super::{Cluster, ObjectPath};
-use crate::cluster::Error;
+use super::{Cluster, Error, ObjectPath, Selection};
 
 /// Fewer objects of one kind and namespace are read one by one.
 const WORTH_A_LIST: usize = 8;
