@@ -11,7 +11,7 @@ use landfall_core::plan::order::plain_rank;
 use serde_json::Value;
 use tokio::task::block_in_place;
 
-use super::{Error, Plan, Resolver, Result};
+use super::{Error, Resolver, Result};
 use crate::cluster::Selection;
 
 pub struct HelmRecord {
@@ -24,7 +24,7 @@ pub struct HelmRecord {
 }
 
 /// Helm's revisions of the job's release, but for those that a later one has superseded.
-fn selection(job: &Job) -> Selection {
+pub(super) fn helm_secrets(job: &Job) -> Selection {
     let name = job.release.as_deref().unwrap_or_default();
     Selection {
         labels: Some(format!("owner=helm,name={name},status notin (superseded,uninstalled)")),
@@ -40,7 +40,7 @@ fn number(secret: &Value) -> u32 {
 impl HelmRecord {
     pub async fn read(resolver: &Resolver<'_>, limits: Limits) -> Result<Option<Self>> {
         let resolver = &resolver.for_reads();
-        let mut secrets = resolver.client.list(&selection(resolver.job)).await?;
+        let mut secrets = resolver.client.list(&helm_secrets(resolver.job)).await?;
         secrets.sort_by_key(number);
         let Some(newest) = secrets.last() else { return Ok(None) };
         let read =
@@ -107,40 +107,4 @@ async fn live_objects(
         }
     }
     Ok(entries)
-}
-
-/// Warns for as long as Helm has a record of a release whose objects the plan applies.
-pub async fn warn_of_helm_record(
-    resolver: &Resolver<'_>,
-    plan: &Plan,
-    record: Option<&HelmRecord>,
-) -> Result<()> {
-    let Resolver { client, job, .. } = resolver;
-    let Some(name) = job.release.as_deref() else { return Ok(()) };
-    let namespace = &job.namespace;
-    let mut lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
-    let has_record = match record {
-        Some(_) => true,
-        None if job.options.takes_over_from_helm() => false,
-        None => {
-            lives.any(|live| helm_release(live) == Some(name))
-                && !client.list_if_allowed(&selection(job)).await?.is_empty()
-        }
-    };
-    if has_record {
-        let offer = match record {
-            Some(_) => "",
-            None => {
-                "one deploy with take_over=helm reads it, so that what only Helm deployed can be pruned; after that, "
-            }
-        };
-        let warning = format!(
-            "Helm has a record of the release {name}, so `helm uninstall` would delete the live service; {offer}\
-             retire the record with `kubectl delete secret -n {namespace} -l owner=helm,name={name}`"
-        );
-        client.report.warn(None, &warning);
-    } else if job.options.takes_over_from_helm() && plan.inventory.own.is_empty() {
-        client.report.warn(None, &format!("take_over=helm finds no record of a release {name} in the namespace {namespace}; `helm list --all-namespaces` shows the names"));
-    }
-    Ok(())
 }

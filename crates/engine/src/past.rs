@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
-use landfall_core::manifest::Manifest;
-use landfall_core::object::{CRD, Key, Object};
+use futures::StreamExt;
+use landfall_core::manifest::{Annotations, Manifest, keep_mark};
+use landfall_core::object::{self, CRD, Key, Object};
+use landfall_core::plan::order::Stage;
+use serde_json::Value;
 
-use super::HelmRecord;
+use super::{HelmRecord, Resolver, Result};
 
 /// Only charts, hooks and `take_over=helm` need it. For any other job it is left empty.
 #[derive(Default)]
@@ -37,5 +40,39 @@ impl Past {
 
     pub fn delete_hooks(&self) -> Vec<Manifest> {
         self.manifests.iter().filter(|manifest| manifest.is_delete_hook()).cloned().collect()
+    }
+
+    /// Whether the bundle has been installed before, by any tool: one of its own objects exists.
+    pub(super) async fn is_installed(
+        &self,
+        resolver: &Resolver<'_>,
+        manifests: &[Manifest],
+    ) -> Result<bool> {
+        let telling = |object: &Value| {
+            let is_hook =
+                Annotations::of(object).is_ok_and(|annotations| annotations.hook.is_some());
+            // These outlive an uninstall, or are made ahead of an install.
+            let lingers = Stage::of(object.group_kind()) == Stage::Definitions
+                || keep_mark(object).is_some()
+                || object.group_kind() == object::PVC && self.last_revision > 0;
+            !is_hook && !lingers && !object.name().is_empty()
+        };
+        let mappings = resolver.resolve(manifests).await?;
+        let candidates: Vec<usize> = (0..manifests.len())
+            .filter(|&at| mappings[at].unknown.is_none() && telling(&manifests[at].object))
+            .filter(|&at| !self.made_by_failed_installs.contains(&mappings[at].path.key()))
+            .collect();
+        let mut lookups = futures::stream::iter(candidates)
+            .map(|at| resolver.client.get(&mappings[at].path))
+            .buffer_unordered(resolver.client.cluster.concurrency());
+        while let Some(found) = lookups.next().await {
+            match found {
+                Ok(Some(_)) => return Ok(true),
+                // The plan reports refusals, each with its object.
+                Err(error) if !error.is_api_error() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 }

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 
-use futures::StreamExt;
 use landfall_core::job::{ErrorCode, Failure, Job};
 use landfall_core::kinds::{ApiResource, Discovery};
-use landfall_core::manifest::{Annotations, Manifest};
+use landfall_core::manifest::Manifest;
 use landfall_core::object::{self, Key, Object, ObjectRef};
 use landfall_core::options::TargetSpec;
-use landfall_core::plan::order::Stage;
 use landfall_core::rights::Grant;
 use serde_json::Value;
 
-use super::{Client, Error, Past, Result};
+use super::{Client, Error, Result};
 use crate::cluster::{ObjectPath, Selection};
 
 /// Where one manifest goes.
@@ -192,35 +190,5 @@ impl Resolver<'_> {
             Err(stop) => return Err(stop),
         }
         Ok(keys)
-    }
-
-    /// Whether the bundle has been installed before, by any tool: one of its own objects exists.
-    pub(super) async fn is_installed(&self, manifests: &[Manifest], past: &Past) -> Result<bool> {
-        let telling = |object: &Value| {
-            let is_hook =
-                Annotations::of(object).is_ok_and(|annotations| annotations.hook.is_some());
-            // These outlive an uninstall, or are made ahead of an install.
-            let lingers = Stage::of(object.group_kind()) == Stage::Definitions
-                || landfall_core::manifest::keep_mark(object).is_some()
-                || object.group_kind() == object::PVC && past.last_revision > 0;
-            !is_hook && !lingers && !object.name().is_empty()
-        };
-        let mappings = self.resolve(manifests).await?;
-        let candidates: Vec<usize> = (0..manifests.len())
-            .filter(|&at| mappings[at].unknown.is_none() && telling(&manifests[at].object))
-            .filter(|&at| !past.made_by_failed_installs.contains(&mappings[at].path.key()))
-            .collect();
-        let mut lookups = futures::stream::iter(candidates)
-            .map(|at| self.client.get(&mappings[at].path))
-            .buffer_unordered(self.client.cluster.concurrency());
-        while let Some(found) = lookups.next().await {
-            match found {
-                Ok(Some(_)) => return Ok(true),
-                // The plan reports refusals, each with its object.
-                Err(error) if !error.is_api_error() => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(false)
     }
 }

@@ -63,7 +63,7 @@ impl Planner<'_> {
         if self.job.action == Action::Delete || !manifests.iter().any(depends_on_it) {
             return Ok(false);
         }
-        Ok(self.past.has_served || self.resolver.is_installed(manifests, self.past).await?)
+        Ok(self.past.has_served || self.past.is_installed(&self.resolver, manifests).await?)
     }
 
     /// When a step runs. With no phase, it is marked as skipped. `earlier` is its row in the job's last

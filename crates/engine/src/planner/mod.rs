@@ -7,7 +7,9 @@ mod differ;
 mod draft;
 mod dry_run;
 mod early_dry_runs;
+mod early_watches;
 mod entry;
+mod helm;
 mod hooks;
 mod new_pods;
 mod old_settings;
@@ -31,8 +33,7 @@ use landfall_core::object::{self, uses};
 use landfall_core::options::{Action, PlanSpec};
 use landfall_core::plan::BundleDependencies;
 
-use super::helm_record::warn_of_helm_record;
-use super::{Client, Past, Resolver, Result, waiter};
+use super::{Client, Past, Resolver, Result};
 use differ::Decision;
 use entry::{Entry, refused};
 use removals::RemovalPlanner;
@@ -85,7 +86,7 @@ impl<'a> Planner<'a> {
         self.warn_of_what_stays(&plan.steps);
         self.warn_of_missing_tests(&plan.steps);
         self.warn_of_uncompared(&plan.steps);
-        warn_of_helm_record(&self.resolver, &plan, self.past.helm.as_ref()).await?;
+        helm::warn_of_helm_record(&self.resolver, &plan, self.past.helm.as_ref()).await?;
         Ok(Draft { plan, entries })
     }
 
@@ -128,7 +129,7 @@ impl<'a> Planner<'a> {
         let applied = plan.steps.iter().filter(|step| step.skip.is_none());
         plan.dependencies = BundleDependencies::of(applied.map(|step| &step.desired));
         if matches!(self.job.action, Action::Deploy | Action::Rollback) {
-            plan.informers = waiter::open_ahead(&self.client.cluster, &plan.steps);
+            plan.informers = early_watches::open_ahead(&self.client.cluster, &plan.steps);
         }
         Ok(plan)
     }

@@ -73,7 +73,7 @@ pub(super) async fn render(
     };
     let (mut first, mut second, mut lookups) = renders.all(&release).await?;
     // Without a record, only the objects can tell an upgrade from an install.
-    if !release.is_upgrade && resolver.is_installed(&first.manifests, past).await? {
+    if !release.is_upgrade && past.is_installed(resolver, &first.manifests).await? {
         release.is_upgrade = true;
         (first, second, lookups) = renders.all(&release).await?;
     }

@@ -28,7 +28,6 @@ use super::{Client, Plan};
 pub(super) use gone::{follow_until_gone, wait_until_gone};
 pub(super) use in_flight::{InFlight, Pending};
 pub(super) use recheck::Checked;
-pub(super) use related::open_ahead;
 pub(super) use watch::ObjectWatch;
 
 use super::client::timeout_cause;

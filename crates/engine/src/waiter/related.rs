@@ -18,44 +18,12 @@ use crate::cluster::{
     WatchEvent,
 };
 use crate::evidence::{self, Events, Finder};
-use crate::planner::Step;
 
 /// How long one look may wait for new watches to start.
 const TIME_TO_START: Duration = Duration::from_secs(2);
 const MOST_DELETED_PODS: usize = 5;
 /// The plurals of the kinds that are watched by a workload's selector.
 const CONTROLLED: [&str; 2] = ["replicasets", "pods"];
-
-/// Opens the watches that the waits for these workloads will need, so that they start meanwhile.
-pub(crate) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>> {
-    let mut informers = Vec::new();
-    let mut wanted: HashMap<(ApiResource, &str), Vec<PodSelector>> = HashMap::new();
-    for step in steps.iter().filter(|step| step.is_workload() && step.skip.is_none()) {
-        let may_roll = cluster
-            .no_ops
-            .get(&step.path)
-            .is_none_or(|known| known.manifest != step.manifest_digest);
-        if may_roll && step.unknown.is_none() && object::is_built_in(step.path.api.group_kind().0) {
-            informers.push(cluster.informer_around(&step.path));
-        }
-        let has_sets = matches!(step.path.api.group_kind(), object::DEPLOYMENT | object::ROLLOUT);
-        let own = PodSelector::of(&step.desired);
-        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(evidence::replica_sets))
-        {
-            let selectors =
-                wanted.entry((api, step.desired.text("metadata.namespace"))).or_default();
-            match selectors.iter_mut().find_map(|other| Some((other.union(&own)?, other))) {
-                Some((union, other)) => *other = union,
-                None => selectors.push(own.clone()),
-            }
-        }
-    }
-    for ((api, namespace), selectors) in wanted {
-        let covering = |selector| cluster.informer_covering(&api, namespace, selector);
-        informers.extend(selectors.iter().map(covering));
-    }
-    informers
-}
 
 pub(super) struct Related<'a> {
     cluster: &'a Cluster,
