@@ -1,118 +1,72 @@
 //! Compares one object with its server-side dry run.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use landfall_core::job::{Change, Diff, ErrorCode, Intent, Inventory, Row};
 use landfall_core::kinds::{ApiResource, Discovery};
 use landfall_core::manifest::{ApplyPolicy, exclusion_mark};
 use landfall_core::object::{self, Key, Object};
-use landfall_core::options::Action;
+use landfall_core::options::{Action, PlanSpec};
 use landfall_core::plan::diff::drop_invented;
+use landfall_core::plan::guards::Permissions;
 use landfall_core::plan::managed_fields::{self, FieldOwner};
 use landfall_core::plan::{BundleDependencies, absent, defaults, takeovers};
 use landfall_core::text::some_of;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
-use super::dry_run::DryRunResult;
+use super::autoscalers::Autoscalers;
+use super::dry_run::{DryRunResult, DryRunner};
 use super::early_dry_runs::EarlyDryRuns;
 use super::entry::digest;
-use super::ownership::check_owner;
-use super::replace::Replacement;
+use super::replace::{Comparison, Replacement, warn_of_unlike_claims};
+use super::step::{Decision, Step};
 use super::update::Update;
-use super::{Step, restart};
+use super::{ownership, pairs, restart, rollback};
 use crate::cluster::{NoOp, ObjectPath, Reply};
 use crate::drivers::{Driver, Drivers};
 use crate::prefetch::Prefetch;
-use crate::{Client, Error, Planner, Result};
+use crate::{Error, Resolver, Result};
 
 /// How often to look again at an object that changes between the read and the dry run.
 const LOOKS: usize = 4;
 
-/// What to do about one object.
-#[derive(Clone)]
-pub(crate) struct Decision {
-    pub change: Change,
-    pub validated: bool,
-    pub live: Option<Arc<Value>>,
-    /// Present if `managedFields` must be patched before the apply.
-    pub field_owner: Option<FieldOwner>,
-    /// Whether the cluster gives it a TTL, as a policy may do to every Job.
-    pub gets_ttl: bool,
-    pub(super) driver: Option<Box<Driver>>,
-    /// The manifest, where live values have been put into it.
-    pub(super) desired: Option<Value>,
-    pub(super) diff: Option<Diff>,
-    pub(super) digest: String,
-    pub(super) note: Option<String>,
-}
-
-impl Default for Decision {
-    fn default() -> Self {
-        Self {
-            change: Change::Unchanged,
-            validated: true,
-            live: None,
-            field_owner: None,
-            gets_ttl: false,
-            driver: None,
-            desired: None,
-            diff: None,
-            digest: String::new(),
-            note: None,
-        }
-    }
+/// What is known when a round of diffs begins.
+pub(super) struct Known<'a> {
+    pub dependencies: &'a BundleDependencies,
+    pub inventory: &'a Inventory,
+    /// Namespaces and CRDs that the plan creates, so that no object in or of them can exist.
+    pub fresh: &'a HashSet<Key>,
+    pub discovery: &'a Discovery,
+    pub drivers: &'a Drivers,
 }
 
 pub(super) struct Differ<'a> {
-    pub planner: &'a Planner<'a>,
-    pub client: &'a Client,
-    pub dependencies: &'a BundleDependencies,
-    inventory: &'a Inventory,
-    /// Namespaces and CRDs that the plan creates, so that nothing in or of them can remain.
-    fresh: &'a HashSet<Key>,
-    discovery: &'a Discovery,
-    drivers: &'a Drivers,
+    resolver: &'a Resolver<'a>,
+    spec: &'a PlanSpec,
+    known: Known<'a>,
     prefetch: Prefetch,
-    pub early_dry_runs: EarlyDryRuns,
-    pub bundled_scalers: Vec<&'a Value>,
-    pub live_scalers: Mutex<HashMap<String, Arc<Vec<Value>>>>,
+    dry_runner: DryRunner<'a>,
+    autoscalers: Autoscalers<'a>,
 }
 
 impl<'a> Differ<'a> {
     pub fn new(
-        planner: &'a Planner<'a>,
+        resolver: &'a Resolver<'a>,
+        spec: &'a PlanSpec,
         steps: &'a [Step],
-        dependencies: &'a BundleDependencies,
-        inventory: &'a Inventory,
-        fresh: &'a HashSet<Key>,
-        discovery: &'a Discovery,
-        drivers: &'a Drivers,
+        known: Known<'a>,
     ) -> Self {
-        let bundled_scalers = steps
-            .iter()
-            .map(|step| &step.desired)
-            .filter(|object| object.has("spec.scaleTargetRef"))
-            .collect();
-        Self {
-            planner,
-            client: &planner.client,
-            dependencies,
-            inventory,
-            fresh,
-            discovery,
-            drivers,
-            prefetch: Prefetch::default(),
-            early_dry_runs: EarlyDryRuns::default(),
-            bundled_scalers,
-            live_scalers: Mutex::default(),
-        }
+        let client = &resolver.client;
+        let dry_runner =
+            DryRunner { client, dependencies: known.dependencies, early: EarlyDryRuns::default() };
+        let autoscalers = Autoscalers::new(client, steps);
+        Self { resolver, spec, known, prefetch: Prefetch::default(), dry_runner, autoscalers }
     }
 
     /// `earlier` is the step's row if the job was interrupted while carrying out its plan.
     pub async fn diff_object(&self, step: &Step, earlier: Option<&Row>) -> Result<Decision> {
-        check_owner(&step.path.key(), self.inventory, self.planner.spec.removal)?;
+        ownership::check_owner(&step.path.key(), self.known.inventory, self.spec.removal)?;
         match &step.unknown {
             Some(_) if step.annotations.kind_comes_later => {
                 return Ok(creation(step, None, Some("its kind".into())));
@@ -150,7 +104,10 @@ impl<'a> Differ<'a> {
                 && let Some(mark) = live.as_ref().and_then(exclusion_mark)
             {
                 let why = format!("the live object is marked {mark}");
-                self.client.report.warn(Some(&step.path.reference()), &format!("skipped: {why}"));
+                self.resolver
+                    .client
+                    .report
+                    .warn(Some(&step.path.reference()), &format!("skipped: {why}"));
                 return Ok(Decision {
                     change: Change::Skip,
                     note: Some(why),
@@ -162,7 +119,8 @@ impl<'a> Differ<'a> {
             let mut decision = match live {
                 Some(live) if live.is_terminating() => {
                     let missing =
-                        Box::pin(self.check_recreation(step, &step.desired, &live)).await?;
+                        Box::pin(self.dry_runner.check_recreation(step, &step.desired, &live))
+                            .await?;
                     creation(step, Some(live), missing)
                 }
                 Some(live) if step.annotations.apply_policy == ApplyPolicy::CreateOnly => {
@@ -186,7 +144,7 @@ impl<'a> Differ<'a> {
                 decision.change = Change::Replace;
                 decision.note = Some("this hook runs a second time".to_owned());
             }
-            self.warn_of_autoscaler(step, &decision).await?;
+            self.autoscalers.warn_of_replicas(step, &decision).await?;
             decision.gets_ttl |= decision.live.as_deref().is_some_and(object::has_ttl);
             return Ok(Decision { driver: driver.map(Box::new), ..decision });
         }
@@ -195,16 +153,26 @@ impl<'a> Differ<'a> {
     async fn driver(&self, step: &Step, live: Option<&Value>) -> Result<Option<Driver>> {
         let is_zero = |workload: &Value| workload.at("spec.replicas") == 0;
         let is_idle = live.is_some_and(is_zero) && !is_zero(&step.desired);
-        self.drivers.find(self.client, &step.desired, is_idle).await
+        self.known.drivers.find(&self.resolver.client, &step.desired, is_idle).await
     }
 
-    pub fn is_new_kind(&self, api: &ApiResource) -> bool {
-        self.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
+    async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
+        let api = &step.path.api;
+        if self.is_new_kind(api) {
+            let definition = format!("CustomResourceDefinition {}", api.crd_name());
+            return Ok(DryRunResult::Deferred(definition));
+        }
+        self.dry_runner.check_creation(step).await
+    }
+
+    fn is_new_kind(&self, api: &ApiResource) -> bool {
+        self.known.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
     }
 
     /// Whether it may exist: neither its kind nor its namespace is yet to be made.
     fn may_exist(&self, ObjectPath { api, namespace, .. }: &ObjectPath) -> bool {
-        let is_fresh = |name: &String| self.fresh.contains(&Key::new(object::NAMESPACE, "", name));
+        let is_fresh =
+            |name: &String| self.known.fresh.contains(&Key::new(object::NAMESPACE, "", name));
         !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
     }
 
@@ -215,14 +183,14 @@ impl<'a> Differ<'a> {
             self.known_no_op(step).is_none_or(|known| known.manifest != step.manifest_digest)
                 && step.annotations.apply_policy == ApplyPolicy::Apply
                 && step.source.is_some()
-                && self.inventory.other_owner(&step.path.key()).is_none()
+                && self.known.inventory.other_owner(&step.path.key()).is_none()
         };
         let likely = steps.iter().copied().filter(needs_dry_run);
-        let likely: Vec<&Step> = likely.take(self.client.cluster.concurrency()).collect();
+        let likely: Vec<&Step> = likely.take(self.resolver.client.cluster.concurrency()).collect();
         let paths: Vec<ObjectPath> = steps.iter().map(|step| self.served_path(step)).collect();
-        (self.prefetch, self.early_dry_runs) = tokio::join!(
-            Prefetch::take(self.client, paths.iter().collect()),
-            EarlyDryRuns::send(self.client, likely)
+        (self.prefetch, self.dry_runner.early) = tokio::join!(
+            Prefetch::take(&self.resolver.client, paths.iter().collect()),
+            EarlyDryRuns::send(&self.resolver.client, likely)
         );
     }
 
@@ -230,15 +198,15 @@ impl<'a> Differ<'a> {
         if !self.may_exist(&step.path) {
             return Ok(None);
         }
-        self.prefetch.get(self.client, &self.served_path(step)).await
+        self.prefetch.get(&self.resolver.client, &self.served_path(step)).await
     }
 
     /// The bundle may be adding the very version that the manifest uses.
     fn served_path(&self, step: &Step) -> ObjectPath {
         let api = &step.path.api;
-        let unserved = self.dependencies.changes_definition_of(api)
-            && self.discovery.exact(&api.api_version, &api.kind).is_none();
-        let api = match self.discovery.preferred(api.group_kind()) {
+        let unserved = self.known.dependencies.changes_definition_of(api)
+            && self.known.discovery.exact(&api.api_version, &api.kind).is_none();
+        let api = match self.known.discovery.preferred(api.group_kind()) {
             Some(served) if unserved => served,
             _ => api,
         };
@@ -253,7 +221,9 @@ impl<'a> Differ<'a> {
         driver: Option<&Driver>,
         last: bool,
     ) -> Result<Option<Decision>> {
-        let field_owner = self.field_owner(step, &live).await?;
+        let Resolver { client, job, grant } = self.resolver;
+        let field_owner =
+            ownership::field_owner(job, self.spec, &self.autoscalers, step, &live).await?;
         let stabilised = self.with_live_values(step, &live, driver, &field_owner);
         let desired = stabilised.as_ref().unwrap_or(&step.desired);
         let mut update = Update::new(&live, desired, field_owner);
@@ -264,11 +234,11 @@ impl<'a> Differ<'a> {
         if let Some((no_op, known)) = no_op.zip(self.known_no_op(step))
             && no_op.apply == known.apply
         {
-            self.client.cluster.no_ops.insert(&step.path, no_op);
+            client.cluster.no_ops.insert(&step.path, no_op);
             return Ok(Some(Decision { desired: stabilised, ..unchanged(live) }));
         }
 
-        let dry_run = Box::pin(self.dry_run_apply(step, &mut update)).await?;
+        let dry_run = Box::pin(update.dry_run(&self.dry_runner, step)).await?;
         let mut taken = update
             .fields_upgrade
             .as_ref()
@@ -296,7 +266,7 @@ impl<'a> Differ<'a> {
             && !has_moved
             && warnings.is_empty()
         {
-            self.client.cluster.no_ops.insert(&step.path, no_op);
+            client.cluster.no_ops.insert(&step.path, no_op);
         }
 
         let predecessors = managed_fields::taken_over(&live, desired, &update.field_owner);
@@ -304,8 +274,12 @@ impl<'a> Differ<'a> {
             field_owner: update.fields_upgrade.is_some().then_some(update.field_owner),
             ..Decision::default()
         };
+        let comparison =
+            Comparison { step, desired, live: &live, dry_run: &dry_run, differs: before != after };
+        let permissions = Permissions::new(job, self.spec.removal, grant);
         if let Some(Replacement { why, missing }) =
-            Box::pin(self.replacement(step, desired, &live, &dry_run, before != after)).await?
+            Box::pin(comparison.replacement(&self.dry_runner, job.action, self.spec, permissions))
+                .await?
         {
             decision = Decision {
                 change: Change::Replace,
@@ -313,7 +287,7 @@ impl<'a> Differ<'a> {
                 note: Some(why),
                 ..Decision::default()
             };
-            self.warn_of_unlike_claims(step).await?;
+            warn_of_unlike_claims(client, step).await?;
         } else if before != after || !predecessors.is_empty() {
             decision.change = Change::Update;
             if !predecessors.is_empty() {
@@ -332,7 +306,7 @@ impl<'a> Differ<'a> {
                     None => "the `restart` option rolls its pods".to_owned(),
                 });
             }
-            self.check_takeovers(step, &live, &taken)?;
+            ownership::check_takeovers(self.resolver, self.spec, step, &live, &taken)?;
         }
         if decision.change.writes() {
             decision.digest = digest(decision.change, Some(&before), Some(&after));
@@ -347,10 +321,10 @@ impl<'a> Differ<'a> {
     /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
     /// changed CRD may bring new defaults.
     fn known_no_op(&self, step: &Step) -> Option<NoOp> {
-        let may_skip = self.planner.job.action != Action::Diff
+        let may_skip = self.resolver.job.action != Action::Diff
             && !step.runs_once()
-            && !self.dependencies.changes_definition_of(&step.path.api);
-        self.client.cluster.no_ops.get(&step.path).filter(|_| may_skip)
+            && !self.known.dependencies.changes_definition_of(&step.path.api);
+        self.resolver.client.cluster.no_ops.get(&step.path).filter(|_| may_skip)
     }
 
     /// The manifest with those live values in it that an apply must not undo, if there are any.
@@ -362,13 +336,14 @@ impl<'a> Differ<'a> {
         field_owner: &FieldOwner,
     ) -> Option<Value> {
         type Rule<'a> = &'a dyn Fn(&Value) -> Option<Value>;
+        let Resolver { client, job, .. } = self.resolver;
         let owners = || managed_fields::owners(live, &step.desired, field_owner);
         let rules: [Rule; 5] = [
             &|desired| absent::without_filled_placeholders(desired, live, owners),
             &|desired| defaults::with_single_stack(desired, live, owners),
             &|desired| restart::with_earlier_restart(desired, live),
-            &|desired| self.leave_replicas(step, desired, live, driver),
-            &|desired| self.planner.keep_grown_claim(step, desired, live),
+            &|desired| pairs::leave_replicas(&client.report, step, desired, live, driver),
+            &|desired| rollback::keep_grown_claim(&client.report, job.action, step, desired, live),
         ];
         rules.iter().fold(keep_generated_values(step, live), |changed, rule| {
             rule(changed.as_ref().unwrap_or(&step.desired)).or(changed)

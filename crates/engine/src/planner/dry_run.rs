@@ -2,13 +2,14 @@
 
 use landfall_core::api_error::ApiError;
 use landfall_core::job::ErrorCode;
+use landfall_core::plan::BundleDependencies;
 use serde_json::Value;
 
 use super::Step;
-use super::differ::Differ;
+use super::early_dry_runs::EarlyDryRuns;
 use crate::client::{Effect, default_retry_for};
 use crate::cluster::{Reply, Write};
-use crate::{Error, Result};
+use crate::{Client, Error, Result};
 
 /// What the server says that an apply would make of an object.
 pub(super) enum DryRunResult {
@@ -31,14 +32,15 @@ impl DryRunResult {
     }
 }
 
-impl Differ<'_> {
+pub(super) struct DryRunner<'a> {
+    pub client: &'a Client,
+    pub dependencies: &'a BundleDependencies,
+    pub early: EarlyDryRuns,
+}
+
+impl DryRunner<'_> {
     /// It is deferred if the bundle must make something before the server can answer.
-    pub(super) async fn dry_run(
-        &self,
-        step: &Step,
-        write: Write,
-        body: &Value,
-    ) -> Result<DryRunResult> {
+    pub async fn send(&self, step: &Step, write: Write, body: &Value) -> Result<DryRunResult> {
         let retry_for = |api_error: &ApiError| match self.missing_dependency(step, api_error) {
             Some(_) => None,
             None => default_retry_for(api_error),
@@ -52,15 +54,15 @@ impl Differ<'_> {
     }
 
     /// The dry run of an apply to `live`, or of one that creates the object.
-    pub(super) async fn dry_run_apply_to(
+    pub async fn apply(
         &self,
         step: &Step,
         live: Option<&Value>,
         body: &Value,
     ) -> Result<DryRunResult> {
-        match self.early_dry_runs.take(step, live, body) {
+        match self.early.take(step, live, body) {
             Some(answer) => self.result_of(step, answer),
-            None => self.dry_run(step, Write::Apply { force: true }, body).await,
+            None => self.send(step, Write::Apply { force: true }, body).await,
         }
     }
 
@@ -81,15 +83,9 @@ impl Differ<'_> {
     }
 
     /// What the server would make of a new object, or what it lacks to tell.
-    pub(super) async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
+    pub async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
         let api = &step.path.api;
-        if self.is_new_kind(api) {
-            return Ok(DryRunResult::Deferred(format!(
-                "CustomResourceDefinition {}",
-                api.crd_name()
-            )));
-        }
-        match self.dry_run_apply_to(step, None, &step.desired).await {
+        match self.apply(step, None, &step.desired).await {
             Err(Error::Api(api_error))
                 if api_error.message.starts_with("namespaces \"") && api_error.is_not_found() =>
             {
@@ -105,6 +101,19 @@ impl Differ<'_> {
                 ))
             }
             outcome => outcome,
+        }
+    }
+
+    /// Checks that the object could be created once `live` is gone. Returns what is missing for that.
+    pub async fn check_recreation(
+        &self,
+        step: &Step,
+        desired: &Value,
+        live: &Value,
+    ) -> Result<Option<String>> {
+        match self.send(step, Write::Create, desired).await {
+            Err(Error::Api(api_error)) if api_error.is_only_clash_with(live) => Ok(None),
+            answer => Ok(answer?.missing()),
         }
     }
 }

@@ -9,137 +9,170 @@ use landfall_core::health;
 use landfall_core::job::{
     Change, Checkpoint, Diff, ErrorCode, Failure, HookPhase, Inventory, Resource, Row, Status,
 };
-use landfall_core::object::{self, Object};
+use landfall_core::object::{self, Object, uses};
 use landfall_core::options::{Action, Replace};
 use landfall_core::plan::diff::differences;
 use landfall_core::redact;
 use landfall_core::text::some_of;
 use serde_json::Value;
 
-use super::Step;
-use crate::{Error, Planner, Result};
+use super::pairs::pairs;
+use super::{Plan, Step};
+use crate::cluster::Cluster;
+use crate::{Error, Report, Resolver, Result};
 
 pub(super) type Entry = (Row, Option<Diff>);
 
-impl Planner<'_> {
-    pub(super) fn entry(
-        &self,
-        step: &mut Step,
-        inventory: &Inventory,
-        writes_from: Option<Timestamp>,
-    ) -> Entry {
-        let writes_from = if step.is_workload() { writes_from } else { None };
-        let mut resource = Resource::new(step.path.reference(), step.source.clone());
-        let mut checkpoint = Checkpoint {
-            writes_from,
-            restarts: step.restarts,
-            held: step.reason_to_hold(),
-            has_run: step.has_run,
-            cannot_go_back: step.cannot_go_back,
-            ..Checkpoint::default()
-        };
-        if let Some(why) = &step.skip {
-            resource.change = Some(Change::Skip);
-            resource.message = describe(Change::Skip, Some(why));
-            return (Row { resource, checkpoint }, None);
+/// What the plan says of each of its steps. Those in `failures` are shown as refused.
+pub(super) fn of_steps(
+    resolver: &Resolver<'_>,
+    replace: Replace,
+    plan: &mut Plan,
+    failures: Vec<(usize, Failure)>,
+) -> Vec<Entry> {
+    let writes_from = writes_from(&resolver.client.cluster, &plan.steps);
+    let pairs = pairs(&plan.steps);
+    let mut entries = Vec::with_capacity(plan.steps.len());
+    for step in &mut plan.steps {
+        let (mut row, diff) =
+            of_step(resolver.job.action, replace, step, &plan.inventory, writes_from);
+        row.checkpoint.upgrade = plan.is_upgrade;
+        if !pairs.is_empty() {
+            row.checkpoint.pair = pairs.get(&step.path.key()).cloned().map(Box::new);
         }
+        entries.push((row, diff));
+    }
+    for (index, failure) in failures {
+        entries[index] = refused(entries[index].0.resource.clone(), failure);
+    }
+    entries
+}
 
-        let change = step.decision.change;
-        resource.hook = step.is_hook().then_some(step.hook_phase);
-        if self.is_listed_apart(step) {
-            resource.change = Some(Change::Unchanged);
-            resource.validated = step.decision.validated;
-            let note = when_it_runs(step.hook_phase);
-            resource.message = describe(Change::Unchanged, Some(note));
-            let diff =
-                Diff { note: Some(note.to_owned()), is_unchanged_hook: true, ..Diff::default() };
-            return (Row { resource, checkpoint }, Some(diff));
-        }
-        let is_for_failure = step.hook_phase == HookPhase::OnFailure;
-        let deletes = self.further_deletes(step);
-        let is_shown = deletes.is_some() && self.job.action.writes();
-        checkpoint.may_delete = is_shown;
-        let condition = is_for_failure
-            .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
-        let sharing =
-            step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {
-                format!(
-                    "it is shared with the release {other}, and stays as it is; adopt=true \
-                     would apply this chart's copy"
-                )
-            });
-        let notes: Vec<String> = [condition, step.decision.note.clone(), sharing, deletes]
-            .into_iter()
-            .flatten()
-            .collect();
-        let note = (!notes.is_empty()).then(|| notes.join("; "));
-        let planned = if is_for_failure { Change::Skip } else { change };
-        resource.change = Some(planned);
+/// The time before which a pod's failure may be out of date: now if the plan writes, or else
+/// the last write to its ConfigMaps and Secrets, which the kubelet may not have tried yet.
+fn writes_from(cluster: &Cluster, steps: &[Step]) -> Option<Timestamp> {
+    if steps.iter().any(|step| step.decision.change.writes()) {
+        return Some(cluster.now());
+    }
+    let settings =
+        steps.iter().filter(|step| uses::ConfigKind::of(step.path.api.group_kind()).is_some());
+    let live = settings.filter_map(|step| step.decision.live.as_deref());
+    live.filter_map(object::last_write).max()
+}
+
+fn of_step(
+    action: Action,
+    replace: Replace,
+    step: &mut Step,
+    inventory: &Inventory,
+    writes_from: Option<Timestamp>,
+) -> Entry {
+    let writes_from = if step.is_workload() { writes_from } else { None };
+    let mut resource = Resource::new(step.path.reference(), step.source.clone());
+    let mut checkpoint = Checkpoint {
+        writes_from,
+        restarts: step.restarts,
+        held: step.reason_to_hold(),
+        has_run: step.has_run,
+        cannot_go_back: step.cannot_go_back,
+        ..Checkpoint::default()
+    };
+    if let Some(why) = &step.skip {
+        resource.change = Some(Change::Skip);
+        resource.message = describe(Change::Skip, Some(why));
+        return (Row { resource, checkpoint }, None);
+    }
+
+    let change = step.decision.change;
+    resource.hook = step.is_hook().then_some(step.hook_phase);
+    if is_listed_apart(action, step) {
+        resource.change = Some(Change::Unchanged);
         resource.validated = step.decision.validated;
-        resource.message = describe(planned, note.as_deref());
-        checkpoint.plan = std::mem::take(&mut step.decision.digest);
-
-        // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
-        if let Some(live) = &step.decision.live
-            && planned == Change::Unchanged
-            && self.job.action.writes()
-        {
-            let mut applied = health::version::applied(&step.desired, None, live);
-            applied.stale = health::version::failure_before(live, writes_from);
-            checkpoint.applied = Some(applied);
-            if step.runs_once() && health::has_ended(live) && !health::has_failed(live) {
-                resource.status = Status::Ready;
-                resource.message = "unchanged; it has already run".to_owned();
-            }
-        }
-        let uncompared: Vec<String> = step.uncompared().map(ToString::to_string).collect();
-        let diff = step
-            .decision
-            .diff
-            .take()
-            .or_else(|| (is_shown || !uncompared.is_empty()).then(Diff::default));
-        let mut diff = diff.map(|diff| Diff { note, uncompared, ..diff });
-        diff.iter_mut().for_each(|diff| redact::hide(diff, &step.rendered.hidden));
-        with_adoption((Row { resource, checkpoint }, diff), inventory)
+        let note = when_it_runs(step.hook_phase);
+        resource.message = describe(Change::Unchanged, Some(note));
+        let diff = Diff { note: Some(note.to_owned()), is_unchanged_hook: true, ..Diff::default() };
+        return (Row { resource, checkpoint }, Some(diff));
     }
+    let is_for_failure = step.hook_phase == HookPhase::OnFailure;
+    let deletes = further_deletes(replace, step);
+    let is_shown = deletes.is_some() && action.writes();
+    checkpoint.may_delete = is_shown;
+    let condition = is_for_failure
+        .then(|| format!("it runs only if the deploy fails ({})", describe(change, None)));
+    let sharing = step.shared_with.as_ref().filter(|_| change == Change::Unchanged).map(|other| {
+        format!(
+            "it is shared with the release {other}, and stays as it is; adopt=true \
+                 would apply this chart's copy"
+        )
+    });
+    let notes: Vec<String> =
+        [condition, step.decision.note.clone(), sharing, deletes].into_iter().flatten().collect();
+    let note = (!notes.is_empty()).then(|| notes.join("; "));
+    let planned = if is_for_failure { Change::Skip } else { change };
+    resource.change = Some(planned);
+    resource.validated = step.decision.validated;
+    resource.message = describe(planned, note.as_deref());
+    checkpoint.plan = std::mem::take(&mut step.decision.digest);
 
-    /// Whether it is a hook that a diff leaves out of its differences. One that stays in the cluster,
-    /// and that someone has changed there, is a difference like any other.
-    fn is_listed_apart(&self, step: &Step) -> bool {
-        let is_made_anew = step.runs_once() || step.decision.change == Change::Create;
-        self.job.action == Action::Diff && step.is_unchanged_hook && is_made_anew
-    }
-
-    pub(super) fn warn_of_uncompared(&self, steps: &[Step]) {
-        let fields = steps.iter().flat_map(|step| {
-            step.uncompared().map(|path| format!("{} {path}", step.path.reference()))
-        });
-        let fields = some_of(fields, 5);
-        if !fields.is_empty() {
-            let why = "the chart may compute them from a Secret, which only a job with the right `deploy` gets to read";
-            self.client.report.warn(None, &format!("the diff could not compare {fields}: {why}"));
+    // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
+    if let Some(live) = &step.decision.live
+        && planned == Change::Unchanged
+        && action.writes()
+    {
+        let mut applied = health::version::applied(&step.desired, None, live);
+        applied.stale = health::version::failure_before(live, writes_from);
+        checkpoint.applied = Some(applied);
+        if step.runs_once() && health::has_ended(live) && !health::has_failed(live) {
+            resource.status = Status::Ready;
+            resource.message = "unchanged; it has already run".to_owned();
         }
     }
+    let uncompared: Vec<String> = step.uncompared().map(ToString::to_string).collect();
+    let diff = step
+        .decision
+        .diff
+        .take()
+        .or_else(|| (is_shown || !uncompared.is_empty()).then(Diff::default));
+    let mut diff = diff.map(|diff| Diff { note, uncompared, ..diff });
+    diff.iter_mut().for_each(|diff| redact::hide(diff, &step.rendered.hidden));
+    with_adoption((Row { resource, checkpoint }, diff), inventory)
+}
 
-    /// What may be deleted on account of a step, besides an object that it replaces.
-    fn further_deletes(&self, step: &Step) -> Option<String> {
-        if let Some(hook) = &step.annotations.hook {
-            let when = match (hook.delete_on_success, hook.delete_on_failure) {
-                (true, true) => "after the rollout",
-                (true, false) => "if it succeeds",
-                (false, true) => "if it fails",
-                (false, false) => return None,
-            };
-            return Some(format!("its hook policy deletes it {when}"));
-        }
-        let live = step.decision.live.as_deref()?;
-        let may_be_blocked = live.group_kind() == object::STATEFUL_SET
-            && (step.renews_pods || health::has_unready_replicas(live));
-        (may_be_blocked && self.spec.replace != Replace::Never).then(|| {
-            "a pod of an earlier revision is deleted if it is broken and blocks the rollout"
-                .to_owned()
-        })
+/// Whether it is a hook that a diff leaves out of its differences. One that stays in the cluster,
+/// and that someone has changed there, is a difference like any other.
+fn is_listed_apart(action: Action, step: &Step) -> bool {
+    let is_made_anew = step.runs_once() || step.decision.change == Change::Create;
+    action == Action::Diff && step.is_unchanged_hook && is_made_anew
+}
+
+pub(super) fn warn_of_uncompared(report: &Report, steps: &[Step]) {
+    let fields = steps
+        .iter()
+        .flat_map(|step| step.uncompared().map(|path| format!("{} {path}", step.path.reference())));
+    let fields = some_of(fields, 5);
+    if !fields.is_empty() {
+        let why = "the chart may compute them from a Secret, which only a job with the right `deploy` gets to read";
+        report.warn(None, &format!("the diff could not compare {fields}: {why}"));
     }
+}
+
+/// What may be deleted on account of a step, besides an object that it replaces.
+fn further_deletes(replace: Replace, step: &Step) -> Option<String> {
+    if let Some(hook) = &step.annotations.hook {
+        let when = match (hook.delete_on_success, hook.delete_on_failure) {
+            (true, true) => "after the rollout",
+            (true, false) => "if it succeeds",
+            (false, true) => "if it fails",
+            (false, false) => return None,
+        };
+        return Some(format!("its hook policy deletes it {when}"));
+    }
+    let live = step.decision.live.as_deref()?;
+    let may_be_blocked = live.group_kind() == object::STATEFUL_SET
+        && (step.renews_pods || health::has_unready_replicas(live));
+    (may_be_blocked && replace != Replace::Never).then(|| {
+        "a pod of an earlier revision is deleted if it is broken and blocks the rollout".to_owned()
+    })
 }
 
 fn when_it_runs(phase: HookPhase) -> &'static str {

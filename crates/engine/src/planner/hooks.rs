@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use landfall_core::job::{Change, HookPhase, Row};
 use landfall_core::manifest::{Hook, Manifest};
 use landfall_core::object::Object;
-use landfall_core::options::Action;
+use landfall_core::options::{Action, PlanSpec};
 use serde_json::Value;
 
-use super::{Planner, Step};
-use crate::{Past, Result};
+use super::Step;
+use super::rollback::reason_not_to_restore;
+use crate::{Past, Report, Resolver, Result};
 
 /// The hooks of the revision that serves, by kind and by name, unless that is generated.
 pub(super) struct LastHooks<'a>(HashMap<(&'a str, &'a str), Vec<&'a Manifest>>);
@@ -45,43 +46,27 @@ fn kind_and_name(Manifest { object, volatile, .. }: &Manifest) -> (&str, &str) {
     (object.text("kind"), if is_generated { "" } else { object.name() })
 }
 
-impl Planner<'_> {
-    /// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
-    pub(super) async fn is_for_upgrade(
-        &self,
-        manifests: &[Manifest],
-        earlier: &[Row],
-    ) -> Result<bool> {
-        if self.job.has_started_writing()
-            && let Some(row) = earlier.first()
-        {
-            return Ok(row.checkpoint.upgrade);
-        }
-        let depends_on_it = |manifest: &Manifest| {
-            manifest.hook().is_some_and(|hook| hook.on_install != hook.on_upgrade)
-        };
-        if self.job.action == Action::Delete || !manifests.iter().any(depends_on_it) {
-            return Ok(false);
-        }
-        Ok(self.past.has_served || self.past.is_installed(&self.resolver, manifests).await?)
-    }
+/// Decides in which phases each hook of a job runs.
+pub(super) struct HookSchedule<'a> {
+    pub action: Action,
+    pub is_resumed: bool,
+    pub upgrade: bool,
+    pub spec: &'a PlanSpec,
+    pub past: &'a Past,
+}
 
+impl HookSchedule<'_> {
     /// When a step runs. With no phase, it is marked as skipped. `earlier` is its row in the job's last
     /// plan.
-    pub(super) fn hook_phases(
-        &self,
-        step: &mut Step,
-        upgrade: bool,
-        earlier: Option<&Row>,
-    ) -> Vec<HookPhase> {
-        if let Some(why) = self.reason_not_to_restore(step) {
+    pub fn phases(&self, step: &mut Step, earlier: Option<&Row>) -> Vec<HookPhase> {
+        if let Some(why) = reason_not_to_restore(self.action, step) {
             step.skip = Some(why.to_owned());
         }
         let (Some(hook), None) = (&step.annotations.hook, &step.skip) else { return Vec::new() };
-        let (all, occasion) = match self.job.action {
+        let (all, kind_of_job) = match self.action {
             Action::Delete => (&hook.on_delete, "a delete"),
             Action::Rollback if !hook.on_rollback.is_empty() => (&hook.on_rollback, "a rollback"),
-            _ if upgrade => (&hook.on_upgrade, "an upgrade"),
+            _ if self.upgrade => (&hook.on_upgrade, "an upgrade"),
             _ => (&hook.on_install, "an install"),
         };
         let phases =
@@ -94,14 +79,14 @@ impl Planner<'_> {
             row.resource.change == Some(Change::Skip) && row.checkpoint.plan.is_empty()
         };
         step.has_run = step.runs_once()
-            && self.runs_only_once(hook, upgrade)
+            && self.runs_only_once(hook)
             && self.past.finished_hooks.contains(&step.path.key());
-        step.skip = match earlier.filter(|_| self.job.has_started_writing()) {
+        step.skip = match earlier.filter(|_| self.is_resumed) {
             // A resumed job runs the hooks of its plan, and no others.
             Some(row) => Some(row).filter(was_skipped).map(|row| row.resource.message.clone()),
             None if step.has_run => Some("it has succeeded in an earlier attempt".to_owned()),
             None if !self.spec.hooks => Some("hooks=false".to_owned()),
-            None if all.is_empty() => Some(format!("this hook does not run in {occasion}")),
+            None if all.is_empty() => Some(format!("this hook does not run in {kind_of_job}")),
             None if phases.is_empty() => Some("a test runs only with test=true".to_owned()),
             None => None,
         };
@@ -109,21 +94,42 @@ impl Planner<'_> {
     }
 
     /// Whether another attempt at a failed install or delete leaves out a hook that has succeeded.
-    fn runs_only_once(&self, hook: &Hook, upgrade: bool) -> bool {
-        match self.job.action {
+    fn runs_only_once(&self, hook: &Hook) -> bool {
+        match self.action {
             Action::Delete => true,
-            _ => !upgrade && hook.on_upgrade.is_empty(),
+            _ => !self.upgrade && hook.on_upgrade.is_empty(),
         }
     }
+}
 
-    pub(super) fn warn_of_missing_tests(&self, steps: &[Step]) {
-        if self.spec.test && !steps.iter().any(|step| step.hook_phase == HookPhase::Test) {
-            let why = if self.spec.hooks {
-                "no object is annotated `helm.sh/hook: test`"
-            } else {
-                "hooks=false skips tests too"
-            };
-            self.client.report.warn(None, &format!("test=true runs no test: {why}"));
-        }
+/// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
+pub(super) async fn is_for_upgrade(
+    resolver: &Resolver<'_>,
+    past: &Past,
+    manifests: &[Manifest],
+    earlier: &[Row],
+) -> Result<bool> {
+    if resolver.job.has_started_writing()
+        && let Some(row) = earlier.first()
+    {
+        return Ok(row.checkpoint.upgrade);
+    }
+    let depends_on_it = |manifest: &Manifest| {
+        manifest.hook().is_some_and(|hook| hook.on_install != hook.on_upgrade)
+    };
+    if resolver.job.action == Action::Delete || !manifests.iter().any(depends_on_it) {
+        return Ok(false);
+    }
+    Ok(past.has_served || past.is_installed(resolver, manifests).await?)
+}
+
+pub(super) fn warn_of_missing_tests(report: &Report, spec: &PlanSpec, steps: &[Step]) {
+    if spec.test && !steps.iter().any(|step| step.hook_phase == HookPhase::Test) {
+        let why = if spec.hooks {
+            "no object is annotated `helm.sh/hook: test`"
+        } else {
+            "hooks=false skips tests too"
+        };
+        report.warn(None, &format!("test=true runs no test: {why}"));
     }
 }

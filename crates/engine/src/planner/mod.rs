@@ -2,7 +2,7 @@
 //!
 //! A planner returns a [`Draft`], which becomes a [`Plan`] when it is published to the job's report.
 
-mod delete;
+mod autoscalers;
 mod differ;
 mod draft;
 mod dry_run;
@@ -16,6 +16,7 @@ mod old_settings;
 mod owner_references;
 mod ownership;
 mod pairs;
+mod plan;
 mod prune;
 mod removals;
 mod replace;
@@ -23,34 +24,31 @@ mod restart;
 mod rollback;
 mod rounds;
 mod secrets;
+mod step;
 mod steps;
 mod update;
 
-use jiff::Timestamp;
-use landfall_core::job::{Inventory, Job, Preparation, Row, Transition};
+use landfall_core::job::{Change, Failure, Inventory, Preparation, Row, Transition};
 use landfall_core::manifest::Manifest;
-use landfall_core::object::{self, uses};
-use landfall_core::options::{Action, PlanSpec};
+use landfall_core::options::{Action, PlanSpec, TargetSpec};
 use landfall_core::plan::BundleDependencies;
 
 use super::{Client, Past, Resolver, Result};
-use differ::Decision;
-use entry::{Entry, refused};
+use new_pods::RestartPlanner;
 use removals::RemovalPlanner;
+use rounds::diff_all;
 use secrets::mask_live_secrets;
 
-pub(super) use draft::Delete;
-pub use draft::{Draft, Plan, Removals};
-
+pub use draft::Draft;
+pub(super) use plan::Delete;
+pub use plan::{Plan, Removals};
 pub use rollback::without_removed_by_others;
-pub(super) use steps::Step;
+pub(super) use step::Step;
 
 /// Plans any job but a wait.
 pub struct Planner<'a> {
-    client: Client,
     resolver: Resolver<'a>,
     removals: RemovalPlanner<'a>,
-    job: &'a Job,
     spec: &'a PlanSpec,
     past: &'a Past,
 }
@@ -58,54 +56,116 @@ pub struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(resolver: &Resolver<'a>, spec: &'a PlanSpec, past: &'a Past) -> Self {
         let removals = RemovalPlanner::new(resolver, spec.removal);
-        let resolver = resolver.for_reads();
-        Self { client: resolver.client.clone(), job: resolver.job, resolver, removals, spec, past }
+        Self { resolver: resolver.for_reads(), removals, spec, past }
     }
 
     pub async fn plan(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Draft> {
-        begin_diff(&self.client)?;
-        self.client.report.mask_bundle(&manifests);
-        let earlier = self.client.report.rows(<[Row]>::to_vec);
+        let Self { resolver, spec, past, .. } = self;
+        let Resolver { client, job, .. } = resolver;
+        begin_diff(client)?;
+        client.report.mask_bundle(&manifests);
+        let earlier = client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
-        let mut failures = self.diff_all(&mut plan, &[]).await?;
-        let removals = self.plan_prune(&plan).await?;
-        let mut ownerless = self.refuse_lost_owners(&plan.steps, &removals).await?;
+        let mut failures = diff_all(resolver, spec, &mut plan, &[]).await?;
+        let removals = prune::plan_prune(resolver, &self.removals, spec, &plan).await?;
+        let mut ownerless =
+            owner_references::refuse_lost_owners(resolver, &plan.steps, &removals).await?;
         ownerless.retain(|(index, _)| failures.iter().all(|(failed, _)| failed != index));
         failures.extend(ownerless);
-        let failures = self.skip_what_cannot_go_back(&mut plan.steps, &removals, failures);
+        let deletes_any =
+            removals.iter().any(|(row, _)| row.resource.change == Some(Change::Delete));
+        let failures =
+            rollback::skip_what_cannot_go_back(job.action, &mut plan.steps, deletes_any, failures);
         if failures.is_empty() {
-            self.warn_of_unread_settings(&plan.steps).await?;
+            restart::warn_of_unread_settings(client, &plan.steps).await?;
         }
 
-        let mut entries = self.entries(&mut plan);
-        for (index, failure) in failures {
-            entries[index] = refused(entries[index].0.resource.clone(), failure);
-        }
+        let mut entries = entry::of_steps(resolver, spec.replace, &mut plan, failures);
         entries.extend(removals);
-        mask_live_secrets(&self.client, &plan, &entries).await?;
-        self.warn_of_what_stays(&plan.steps);
-        self.warn_of_missing_tests(&plan.steps);
-        self.warn_of_uncompared(&plan.steps);
-        helm::warn_of_helm_record(&self.resolver, &plan, self.past.helm.as_ref()).await?;
+        mask_live_secrets(client, &plan, &entries).await?;
+        rollback::warn_of_what_stays(&client.report, &plan.steps);
+        hooks::warn_of_missing_tests(&client.report, spec, &plan.steps);
+        entry::warn_of_uncompared(&client.report, &plan.steps);
+        helm::warn_of_helm_record(resolver, &plan, past.helm.as_ref()).await?;
+        Ok(Draft { plan, entries })
+    }
+
+    /// Plans `action=delete`: the release's delete hooks, and the deletes between them.
+    ///
+    /// `manifests` name objects to delete. The hooks are those of the release's stored revision, so a
+    /// caller who may only delete cannot run anything of its own.
+    pub async fn plan_delete(
+        &self,
+        manifests: &[Manifest],
+        targets: &TargetSpec,
+        inventory: Inventory,
+    ) -> Result<Draft> {
+        let Self { resolver, spec, past, .. } = self;
+        let client = &resolver.client;
+        begin_diff(client)?;
+        client.report.mask_bundle(manifests.iter().chain(&past.manifests));
+        let earlier = client.report.rows(<[Row]>::to_vec);
+        let mut plan = self.schedule(past.delete_hooks(), inventory, &earlier).await?;
+        if spec.hooks && plan.steps.is_empty() && manifests.iter().any(Manifest::is_delete_hook) {
+            client.report.warn(None, "the bundle's delete hooks are not run: a delete runs only those of the stored revision of its `release`");
+        }
+        let failures = diff_all(resolver, spec, &mut plan, &[]).await?;
+        let advice = "hooks=false deletes without running hooks";
+        let failures =
+            failures.into_iter().map(|(index, failure)| (index, failure.and(advice))).collect();
+        let mut entries = entry::of_steps(resolver, spec.replace, &mut plan, failures);
+        entries.extend(self.removals.plan_delete(manifests, targets, &plan).await?);
+        mask_live_secrets(client, &plan, &entries).await?;
+        Ok(Draft { plan, entries })
+    }
+
+    pub async fn plan_restart(&self, targets: &TargetSpec, inventory: Inventory) -> Result<Draft> {
+        let client = &self.resolver.client;
+        begin_diff(client)?;
+        client.report.mask_bundle([]);
+        let (mut plan, failures) = self.restarts().plan(targets, inventory).await?;
+        let entries = entry::of_steps(&self.resolver, self.spec.replace, &mut plan, failures);
+        mask_live_secrets(client, &plan, &entries).await?;
         Ok(Draft { plan, entries })
     }
 
     /// The plan that an earlier process was carrying out, with what remains to be done.
     pub async fn resume(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
-        self.client.report.mask_bundle(&manifests);
+        self.resolver.client.report.mask_bundle(&manifests);
         self.resume_steps(manifests, inventory).await
     }
 
+    /// Like [`Self::resume`], with the hooks and deletes that remain.
+    pub async fn resume_delete(
+        &self,
+        manifests: &[Manifest],
+        inventory: Inventory,
+    ) -> Result<Plan> {
+        let report = &self.resolver.client.report;
+        report.mask_bundle(manifests.iter().chain(&self.past.manifests));
+        let has_hooks = report.rows(|rows| rows.iter().any(|row| row.resource.hook.is_some()));
+        let hooks = if has_hooks { self.past.delete_hooks() } else { Vec::new() };
+        self.resume_steps(hooks, inventory).await
+    }
+
+    pub async fn resume_restart(&self, inventory: Inventory) -> Result<Plan> {
+        self.resolver.client.report.mask_bundle([]);
+        let (plan, failures) = self.restarts().resume(inventory).await?;
+        report_resumed(&self.resolver.client, &plan, failures).await?;
+        Ok(plan)
+    }
+
     async fn resume_steps(&self, manifests: Vec<Manifest>, inventory: Inventory) -> Result<Plan> {
-        let earlier = self.client.report.rows(<[Row]>::to_vec);
+        let earlier = self.resolver.client.report.rows(<[Row]>::to_vec);
         let mut plan = self.schedule(manifests, inventory, &earlier).await?;
         plan.removals = Removals::of(&earlier);
-        let failures = self.diff_all(&mut plan, &earlier).await?;
-        mask_live_secrets(&self.client, &plan, &[]).await?;
-        for (index, failure) in failures {
-            self.client.report.fail(index, &failure);
-        }
+        let failures = diff_all(&self.resolver, self.spec, &mut plan, &earlier).await?;
+        report_resumed(&self.resolver.client, &plan, failures).await?;
         Ok(plan)
+    }
+
+    fn restarts(&self) -> RestartPlanner<'_> {
+        RestartPlanner { resolver: &self.resolver, removal: self.spec.removal }
     }
 
     /// A plan with its steps in order, and none of them decided.
@@ -115,52 +175,40 @@ impl<'a> Planner<'a> {
         inventory: Inventory,
         earlier: &[Row],
     ) -> Result<Plan> {
+        let Self { resolver, spec, past, .. } = self;
+        let Resolver { client, job, .. } = resolver;
         let mut plan = Plan::new(inventory);
-        plan.is_upgrade = self.is_for_upgrade(&manifests, earlier).await?;
-        plan.steps = self.steps(manifests, earlier, plan.is_upgrade).await?;
-        self.share_definitions(&mut plan);
+        plan.is_upgrade = hooks::is_for_upgrade(resolver, past, &manifests, earlier).await?;
+        plan.steps =
+            steps::of_bundle(resolver, spec, past, manifests, earlier, plan.is_upgrade).await?;
+        ownership::share_definitions(job.action, spec.removal, past, &mut plan);
         plan.batches = steps::schedule(&mut plan.steps)?;
         for (step, row) in plan.steps.iter_mut().zip(earlier) {
-            if self.job.has_started_writing() && row.checkpoint.cannot_go_back {
+            if job.has_started_writing() && row.checkpoint.cannot_go_back {
                 step.skip = Some(row.resource.message.clone());
                 step.cannot_go_back = true;
             }
         }
         let applied = plan.steps.iter().filter(|step| step.skip.is_none());
         plan.dependencies = BundleDependencies::of(applied.map(|step| &step.desired));
-        if matches!(self.job.action, Action::Deploy | Action::Rollback) {
-            plan.informers = early_watches::open_ahead(&self.client.cluster, &plan.steps);
+        if matches!(job.action, Action::Deploy | Action::Rollback) {
+            plan.informers = early_watches::open_ahead(&client.cluster, &plan.steps);
         }
         Ok(plan)
     }
+}
 
-    /// What the plan says of each of its steps.
-    fn entries(&self, plan: &mut Plan) -> Vec<Entry> {
-        let writes_from = self.writes_from(&plan.steps);
-        let pairs = pairs::pairs(&plan.steps);
-        let mut entries = Vec::with_capacity(plan.steps.len());
-        for step in &mut plan.steps {
-            let (mut row, diff) = self.entry(step, &plan.inventory, writes_from);
-            row.checkpoint.upgrade = plan.is_upgrade;
-            if !pairs.is_empty() {
-                row.checkpoint.pair = pairs.get(&step.path.key()).cloned().map(Box::new);
-            }
-            entries.push((row, diff));
-        }
-        entries
+/// Secrets are masked first, since a failure may quote one.
+async fn report_resumed(
+    client: &Client,
+    plan: &Plan,
+    failures: Vec<(usize, Failure)>,
+) -> Result<()> {
+    mask_live_secrets(client, plan, &[]).await?;
+    for (index, failure) in failures {
+        client.report.fail(index, &failure);
     }
-
-    /// The time before which a pod's failure may be out of date: now if the plan writes, or else
-    /// the last write to its ConfigMaps and Secrets, which the kubelet may not have tried yet.
-    fn writes_from(&self, steps: &[Step]) -> Option<Timestamp> {
-        if steps.iter().any(|step| step.decision.change.writes()) {
-            return Some(self.client.cluster.now());
-        }
-        let settings =
-            steps.iter().filter(|step| uses::ConfigKind::of(step.path.api.group_kind()).is_some());
-        let live = settings.filter_map(|step| step.decision.live.as_deref());
-        live.filter_map(object::last_write).max()
-    }
+    Ok(())
 }
 
 fn begin_diff(client: &Client) -> Result<()> {

@@ -8,19 +8,16 @@ use std::sync::Arc;
 use landfall_core::job::{Change, Diff, ErrorCode, Failure, Inventory, Location};
 use landfall_core::manifest::{Manifest, exclusion_mark};
 use landfall_core::object::{self, Object, ObjectRef};
-use landfall_core::options::TargetSpec;
+use landfall_core::options::{RemovalSpec, TargetSpec};
 use serde_json::{Value, json};
 
-use super::differ::Decision;
-use super::entry::refused;
 use super::ownership::check_owner;
-use super::restart::is_rollable;
-use super::secrets::mask_live_secrets;
-use super::{Draft, Plan, Planner, Step, begin_diff, steps};
+use super::step::{Decision, Step, is_rollable};
+use super::{Plan, steps};
 use crate::client::{Effect, default_retry_for};
 use crate::cluster::{ObjectPath, Write};
 use crate::drivers::Drivers;
-use crate::resolver::RestMapping;
+use crate::resolver::{Resolver, RestMapping};
 use crate::{Error, Result};
 
 const MANAGER: &str = "landfall-restart";
@@ -30,18 +27,27 @@ const KINDS: &str = "Deployments, StatefulSets, DaemonSets and Rollouts with a t
 
 type Workload = (ObjectPath, Value);
 
-impl Planner<'_> {
-    pub async fn plan_restart(&self, targets: &TargetSpec, inventory: Inventory) -> Result<Draft> {
-        begin_diff(&self.client)?;
-        self.client.report.mask_bundle([]);
+pub(super) struct RestartPlanner<'a> {
+    pub resolver: &'a Resolver<'a>,
+    pub removal: RemovalSpec,
+}
+
+impl RestartPlanner<'_> {
+    /// The plan, and the steps of it that the cluster refuses.
+    pub async fn plan(
+        &self,
+        targets: &TargetSpec,
+        inventory: Inventory,
+    ) -> Result<(Plan, Vec<(usize, Failure)>)> {
         let mut workloads = if targets.resources.is_empty() {
             self.workloads_of(&inventory).await?
         } else {
             self.named_workloads(targets).await?
         };
+        let report = &self.resolver.client.report;
         workloads.retain(|(path, live)| {
             let skipped = exclusion_mark(live).map(|mark| format!("skipped: it is marked {mark}"));
-            skipped.inspect(|why| self.client.report.warn(Some(&path.reference()), why)).is_none()
+            skipped.inspect(|why| report.warn(Some(&path.reference()), why)).is_none()
         });
         if workloads.is_empty() {
             let why = format!(
@@ -49,26 +55,15 @@ impl Planner<'_> {
             );
             return Err(Error::new(ErrorCode::NotFound, why));
         }
-
-        let (mut plan, failures) = self.restart_of(workloads, inventory).await?;
-        let mut entries = self.entries(&mut plan);
-        for (index, failure) in failures {
-            entries[index] = refused(entries[index].0.resource.clone(), failure);
-        }
-        mask_live_secrets(&self.client, &plan, &entries).await?;
-        Ok(Draft { plan, entries })
+        self.restart_of(workloads, inventory).await
     }
 
-    /// The plan that an earlier process was carrying out.
-    pub async fn resume_restart(&self, inventory: Inventory) -> Result<Plan> {
-        let report = &self.client.report;
-        report.mask_bundle([]);
+    /// Like [`Self::plan`], for the workloads that an earlier process chose.
+    pub async fn resume(&self, inventory: Inventory) -> Result<(Plan, Vec<(usize, Failure)>)> {
+        let report = &self.resolver.client.report;
         let objects =
             report.rows(|rows| Vec::from_iter(rows.iter().map(|row| row.resource.object.clone())));
-        let (plan, failures) = self.restart_of(self.find_all(&objects).await?, inventory).await?;
-        mask_live_secrets(&self.client, &plan, &[]).await?;
-        failures.iter().for_each(|(index, failure)| report.fail(*index, failure));
-        Ok(plan)
+        self.restart_of(self.find_all(&objects).await?, inventory).await
     }
 
     async fn workloads_of(&self, inventory: &Inventory) -> Result<Vec<Workload>> {
@@ -78,14 +73,18 @@ impl Planner<'_> {
             object::is_workload(object.group_kind()) && !object::runs_once(object.group_kind())
         });
         objects.sort_by_cached_key(|object| object.key());
-        let found =
-            self.client.for_each(0..objects.len(), |at| self.resolver.find(objects[at])).await;
+        let found = self
+            .resolver
+            .client
+            .for_each(0..objects.len(), |at| self.resolver.find(objects[at]))
+            .await;
 
         let mut workloads = Vec::new();
         for (object, found) in objects.into_iter().zip(found) {
             match found.map_err(|error| error.about(object))? {
                 Some(workload) => workloads.extend(is_rollable(&workload.1).then_some(workload)),
                 None => self
+                    .resolver
                     .client
                     .report
                     .warn(Some(object), "it is gone, so only a deploy gives it pods"),
@@ -113,10 +112,14 @@ impl Planner<'_> {
             let found = self.resolver.find(object).await.map_err(|error| error.about(object))?;
             found.ok_or_else(|| Error::new(ErrorCode::NotFound, "it does not exist").about(object))
         };
-        self.client.for_each(0..objects.len(), |at| find(&objects[at])).await.into_iter().collect()
+        self.resolver
+            .client
+            .for_each(0..objects.len(), |at| find(&objects[at]))
+            .await
+            .into_iter()
+            .collect()
     }
 
-    /// Also gives the steps that the cluster refuses.
     async fn restart_of(
         &self,
         workloads: Vec<Workload>,
@@ -133,7 +136,7 @@ impl Planner<'_> {
         let decide = |at: usize| {
             self.decide_restart(&plan.steps[at], &workloads[at].1, &plan.inventory, drivers)
         };
-        let decisions = self.client.for_each(0..workloads.len(), decide).await;
+        let decisions = self.resolver.client.for_each(0..workloads.len(), decide).await;
         let mut failures = Vec::new();
         for (index, (step, decision)) in plan.steps.iter_mut().zip(decisions).enumerate() {
             match decision.map_err(|error| error.about(&step.path.reference())) {
@@ -150,7 +153,7 @@ impl Planner<'_> {
             "apiVersion": path.api.api_version,
             "kind": path.api.kind,
             "metadata": {"name": path.name, "uid": live.uid()},
-            "spec": {"template": {"metadata": {"annotations": {MARK: self.job.id}}}},
+            "spec": {"template": {"metadata": {"annotations": {MARK: self.resolver.job.id}}}},
         });
         let manifest = Manifest::new(object, Location { file: String::new(), line: 0 });
         let step = Step::new(manifest, RestMapping { path: path.clone(), unknown: None }, None)?;
@@ -165,11 +168,12 @@ impl Planner<'_> {
         drivers: &Drivers,
     ) -> Result<Decision> {
         let Step { path, desired, manager, .. } = step;
-        check_owner(&path.key(), inventory, self.spec.removal)?;
+        check_owner(&path.key(), inventory, self.removal)?;
+        let client = &self.resolver.client;
         let dry_run =
-            || self.client.cluster.dry_run(path, Write::Apply { force: true }, desired, manager);
-        let result = self.client.request(Effect::Reads, default_retry_for, dry_run).await?.object;
-        let driver = drivers.find(&self.client, live, live.at("spec.replicas") == 0).await?;
+            || client.cluster.dry_run(path, Write::Apply { force: true }, desired, manager);
+        let result = client.request(Effect::Reads, default_retry_for, dry_run).await?.object;
+        let driver = drivers.find(client, live, live.at("spec.replicas") == 0).await?;
         let (before, after) = (Some(step.shown(live)), Some(step.shown(&result)));
         Ok(Decision {
             change: Change::Update,

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use landfall_core::health::delivery::canary;
 use landfall_core::job::OldSettings;
 use landfall_core::kinds::ApiResource;
-use landfall_core::manifest::ApplyPolicy;
 use landfall_core::object::json::fingerprint;
 use landfall_core::object::uses::{self, ConfigKind};
 use landfall_core::object::{self, Object};
@@ -14,10 +13,9 @@ use landfall_core::options::Restart;
 use landfall_core::text::some_of;
 use serde_json::Value;
 
-use super::restart::{is_rollable, is_serving};
-use super::{Planner, Step};
-use crate::Result;
+use super::Step;
 use crate::cluster::Selection;
+use crate::{Client, Result};
 
 /// What a plan means for the pods of one workload.
 pub(super) struct Unread {
@@ -95,104 +93,86 @@ fn template_of(workload: &Value) -> String {
     fingerprint(workload.at(if workload.has("spec.template") { "spec.template" } else { "spec" }))
 }
 
-impl Step {
-    pub(super) fn can_be_rolled(&self) -> bool {
-        is_rollable(&self.desired)
-            && self.skip.is_none()
-            && self.annotations.apply_policy == ApplyPolicy::Apply
-    }
-
-    /// For [`landfall_core::job::Checkpoint::held`].
-    pub(super) fn reason_to_hold(&self) -> Option<String> {
-        let settings = self.unread_settings.as_ref().filter(|_| !self.restarts)?;
-        let remedy = if self.can_be_rolled() {
-            "action=restart gives it new pods, and so does the next deploy with restart=needed"
-        } else {
-            "delete them, so that new ones start"
+pub(super) async fn unread_settings(
+    client: &Client,
+    restart: Restart,
+    steps: &[Step],
+) -> Result<Vec<Unread>> {
+    let settings = Settings::of(steps);
+    let changes_any = settings.0.values().any(|step| step.decision.change.writes());
+    let mut found = Vec::new();
+    let mut pods = HashMap::new();
+    for (index, step) in steps.iter().enumerate() {
+        let (Some(now), Some(result)) = (step.decision.live.as_deref(), step.result()) else {
+            continue;
         };
-        Some(format!("its pods read {settings} only at start, and keep the old values; {remedy}"))
+        if !object::keeps_running(now) || step.skip.is_some() {
+            continue;
+        }
+        let remembered = client.report.old_settings(&step.path.key());
+        if !changes_any && remembered.is_empty() {
+            continue;
+        }
+
+        let read = settings.read_by(step, result);
+        let is_changed = |read: &Read<'_>| read.before != read.after;
+        // Pods that start before a later wave writes the new values get the old ones too.
+        let is_late = read.values().any(|read| is_changed(read) && read.step.rank > step.rank);
+        let old_settings = old_settings(&settings, step, if is_late { result } else { now });
+        let template = template_of(result);
+        let is_unread = |name: &String, read: &Read<'_>| {
+            let mut known =
+                remembered.iter().chain(&old_settings).filter(|old| old.template == template);
+            known.any(|old| old.values.get(name).is_some_and(|values| *values != read.after))
+        };
+        let unread = Vec::from_iter(read.iter().filter(|(name, read)| is_unread(name, read)));
+
+        let is_mended_by_restart = step.can_be_rolled() && !is_late;
+        let is_news = unread.iter().any(|(_, read)| is_changed(read));
+        let has_old_pods = match unread.as_slice() {
+            [] => false,
+            _ if is_news && is_mended_by_restart && restart != Restart::Never => true,
+            _ => {
+                let written =
+                    unread.iter().filter_map(|(_, read)| object::last_write(live(read.step)));
+                let until = written.max().filter(|_| !is_news);
+                has_pod_from(client, step, until.unwrap_or(Timestamp::MAX), &mut pods).await?
+            }
+        };
+        let settings = has_old_pods.then(|| some_of(unread.iter().map(|(name, _)| name), 3));
+        found.push(Unread { index, old_settings, settings, is_mended_by_restart });
     }
+    Ok(found)
 }
 
-impl Planner<'_> {
-    pub(super) async fn unread_settings(&self, steps: &[Step]) -> Result<Vec<Unread>> {
-        let settings = Settings::of(steps);
-        let changes_any = settings.0.values().any(|step| step.decision.change.writes());
-        let mut found = Vec::new();
-        let mut pods = HashMap::new();
-        for (index, step) in steps.iter().enumerate() {
-            let (Some(now), Some(result)) = (step.decision.live.as_deref(), step.result()) else {
-                continue;
-            };
-            if !object::keeps_running(now) || step.skip.is_some() {
-                continue;
-            }
-            let remembered = self.client.report.old_settings(&step.path.key());
-            if !changes_any && remembered.is_empty() {
-                continue;
-            }
-
-            let read = settings.read_by(step, result);
-            let is_changed = |read: &Read<'_>| read.before != read.after;
-            // Pods that start before a later wave writes the new values get the old ones too.
-            let is_late = read.values().any(|read| is_changed(read) && read.step.rank > step.rank);
-            let old_settings = old_settings(&settings, step, if is_late { result } else { now });
-            let template = template_of(result);
-            let is_unread = |name: &String, read: &Read<'_>| {
-                let mut known =
-                    remembered.iter().chain(&old_settings).filter(|old| old.template == template);
-                known.any(|old| old.values.get(name).is_some_and(|values| *values != read.after))
-            };
-            let unread = Vec::from_iter(read.iter().filter(|(name, read)| is_unread(name, read)));
-
-            let is_mended_by_restart = step.can_be_rolled() && !is_late;
-            let is_news = unread.iter().any(|(_, read)| is_changed(read));
-            let has_old_pods = match unread.as_slice() {
-                [] => false,
-                _ if is_news && is_mended_by_restart && self.spec.restart != Restart::Never => true,
-                _ => {
-                    let written =
-                        unread.iter().filter_map(|(_, read)| object::last_write(live(read.step)));
-                    let until = written.max().filter(|_| !is_news);
-                    self.has_pod_from(step, until.unwrap_or(Timestamp::MAX), &mut pods).await?
-                }
-            };
-            let settings = has_old_pods.then(|| some_of(unread.iter().map(|(name, _)| name), 3));
-            found.push(Unread { index, old_settings, settings, is_mended_by_restart });
-        }
-        Ok(found)
-    }
-
-    /// Whether a pod that was made by `until` serves, or may. `pods` has what is listed, by namespace.
-    async fn has_pod_from<'s>(
-        &self,
-        workload: &'s Step,
-        until: Timestamp,
-        pods: &mut HashMap<&'s str, Option<Vec<Value>>>,
-    ) -> Result<bool> {
-        let namespace = workload.path.namespace.as_deref().unwrap_or_default();
-        if !pods.contains_key(namespace) {
-            let listed =
-                match self.client.list(&Selection::all(&ApiResource::pods(), namespace)).await {
-                    Err(error) if error.is_api_error() => None,
-                    listed => Some(listed?),
-                };
-            pods.insert(namespace, listed);
-        }
-        let driver = workload.decision.driver.as_ref().map(|driver| &driver.wanted);
-        let owners = Vec::from_iter(
-            [&workload.desired]
-                .into_iter()
-                .chain(driver)
-                .map(|owner| (owner.text("kind"), owner.name())),
-        );
-        let is_old = |pod: &Value| {
-            owners.contains(&uses::workload_of(pod))
-                && is_serving(pod)
-                && pod.time("metadata.creationTimestamp") <= Some(until)
+/// Whether a pod that was made by `until` serves, or may. `pods` has what is listed, by namespace.
+async fn has_pod_from<'s>(
+    client: &Client,
+    workload: &'s Step,
+    until: Timestamp,
+    pods: &mut HashMap<&'s str, Option<Vec<Value>>>,
+) -> Result<bool> {
+    let namespace = workload.path.namespace.as_deref().unwrap_or_default();
+    if !pods.contains_key(namespace) {
+        let listed = match client.list(&Selection::all(&ApiResource::pods(), namespace)).await {
+            Err(error) if error.is_api_error() => None,
+            listed => Some(listed?),
         };
-        Ok(pods[namespace].as_ref().is_none_or(|pods| pods.iter().any(is_old)))
+        pods.insert(namespace, listed);
     }
+    let driver = workload.decision.driver.as_ref().map(|driver| &driver.wanted);
+    let owners = Vec::from_iter(
+        [&workload.desired]
+            .into_iter()
+            .chain(driver)
+            .map(|owner| (owner.text("kind"), owner.name())),
+    );
+    let is_old = |pod: &Value| {
+        owners.contains(&uses::workload_of(pod))
+            && is_serving(pod)
+            && pod.time("metadata.creationTimestamp") <= Some(until)
+    };
+    Ok(pods[namespace].as_ref().is_none_or(|pods| pods.iter().any(is_old)))
 }
 
 /// What the pods of this version of a workload have read of the settings that the plan changes.
@@ -207,4 +187,12 @@ fn old_settings<'a>(
         .filter(|(_, read)| read.before != read.after);
     let values = BTreeMap::from_iter(changed.map(|(name, read)| (name, read.before)));
     (!values.is_empty()).then(|| OldSettings { template: template_of(version), values })
+}
+
+/// Whether it runs, and will go on running. One that crashes reads its settings at every attempt.
+pub(super) fn is_serving(pod: &Value) -> bool {
+    let mut statuses = pod.items("status.containerStatuses").iter();
+    !pod.is_terminating()
+        && object::keeps_running(pod)
+        && statuses.any(|status| status.has("state.running"))
 }

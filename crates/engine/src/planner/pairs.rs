@@ -10,8 +10,8 @@ use landfall_core::plan::managed_fields;
 use serde_json::Value;
 
 use super::Step;
-use super::differ::Differ;
 use super::restart::Changes;
+use crate::Report;
 use crate::drivers::{Driver, pair_of};
 
 /// The pairs that the steps are in, under the key of each member.
@@ -43,28 +43,26 @@ fn replaced_run(canary: &Value, target: &Step, changes: &Changes<'_>) -> Option<
         .then(|| CanaryRun { changes_settings, ..canary::last_run(canary) })
 }
 
-impl Differ<'_> {
-    /// The manifest without `replicas`, once a driver has taken them over. An apply would otherwise
-    /// start pods that the driver has stopped.
-    pub(super) fn leave_replicas(
-        &self,
-        step: &Step,
-        desired: &Value,
-        live: &Value,
-        driver: Option<&Driver>,
-    ) -> Option<Value> {
-        let driver = &driver.filter(|driver| delivery::scales_target(&driver.wanted))?.wanted;
-        let is_taken = desired.has("spec.replicas")
-            && desired.at("spec.replicas") != live.at("spec.replicas")
-            && !managed_fields::owns_replicas(live, &step.manager);
-        let mut desired = is_taken.then(|| desired.clone())?;
-        object::remove(&mut desired, "spec", "replicas");
-        let warning = format!(
-            "{} {} sets its replicas, so those of the manifest are not applied; leave them out",
-            driver.text("kind"),
-            driver.name()
-        );
-        self.client.report.warn(Some(&step.path.reference()), &warning);
-        Some(desired)
-    }
+/// The manifest without `replicas`, once a driver has taken them over. An apply would otherwise
+/// start pods that the driver has stopped.
+pub(super) fn leave_replicas(
+    report: &Report,
+    step: &Step,
+    desired: &Value,
+    live: &Value,
+    driver: Option<&Driver>,
+) -> Option<Value> {
+    let driver = &driver.filter(|driver| delivery::scales_target(&driver.wanted))?.wanted;
+    let is_taken = desired.has("spec.replicas")
+        && desired.at("spec.replicas") != live.at("spec.replicas")
+        && !managed_fields::owns_replicas(live, &step.manager);
+    let mut desired = is_taken.then(|| desired.clone())?;
+    object::remove(&mut desired, "spec", "replicas");
+    let warning = format!(
+        "{} {} sets its replicas, so those of the manifest are not applied; leave them out",
+        driver.text("kind"),
+        driver.name()
+    );
+    report.warn(Some(&step.path.reference()), &warning);
+    Some(desired)
 }

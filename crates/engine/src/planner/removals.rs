@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use landfall_core::job::{
-    Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Job, Location,
-    Resource, Row, Status,
+    Change, Checkpoint, Diff, ErrorCode, HookPhase, Inventory, InventoryEntry, Location, Resource,
+    Row, Status,
 };
 use landfall_core::kinds::ApiResource;
-use landfall_core::manifest::{Annotations, Manifest};
+use landfall_core::manifest::{Annotations, ApplyPolicy, Manifest};
 use landfall_core::object::{self, Key, Object, ObjectRef};
 use landfall_core::options::{Action, RemovalSpec, TargetSpec};
 use landfall_core::plan::contents::Contents;
@@ -22,7 +22,7 @@ use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
 use crate::cluster::{ObjectPath, Selection};
 use crate::deletion::reason_to_keep;
-use crate::{Client, Plan, Resolver, Result, container};
+use crate::{Plan, Resolver, Result, container};
 
 pub(super) struct Candidate<'a> {
     pub object: ObjectRef,
@@ -80,18 +80,16 @@ fn deleted<'a, 'c>(
 
 /// Plans a delete, and the prune of any other job.
 pub(super) struct RemovalPlanner<'a> {
-    client: Client,
     resolver: Resolver<'a>,
-    job: &'a Job,
     spec: RemovalSpec,
-    pub(super) permissions: Permissions,
+    permissions: Permissions,
 }
 
 impl<'a> RemovalPlanner<'a> {
     pub fn new(resolver: &Resolver<'a>, spec: RemovalSpec) -> Self {
         let resolver = resolver.for_reads();
         let permissions = Permissions::new(resolver.job, spec, resolver.grant);
-        Self { client: resolver.client.clone(), job: resolver.job, resolver, spec, permissions }
+        Self { resolver, spec, permissions }
     }
 
     /// `plan` has the hooks that run around these deletes.
@@ -115,7 +113,10 @@ impl<'a> RemovalPlanner<'a> {
         let mut seen: HashSet<Key> = hooks.map(|step| step.path.key()).collect();
         candidates.retain(|candidate| seen.insert(candidate.object.key()));
         if seen.is_empty() {
-            self.client.report.warn(None, "nothing matches, so there is nothing to delete");
+            self.resolver
+                .client
+                .report
+                .warn(None, "nothing matches, so there is nothing to delete");
         }
         self.plan_removals(candidates, Vec::new(), inventory).await
     }
@@ -124,14 +125,14 @@ impl<'a> RemovalPlanner<'a> {
     /// goes only with a release that was never meant to last.
     async fn created_namespace(&self) -> Result<Option<Candidate<'static>>> {
         let api = ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces");
-        let path = ObjectPath::new(&api, "", &self.job.namespace);
-        let live = match self.client.get(&path).await {
+        let path = ObjectPath::new(&api, "", &self.resolver.job.namespace);
+        let live = match self.resolver.client.get(&path).await {
             Ok(live) => live,
             // An account that cannot read Namespaces has made none.
             Err(error) if error.is(ErrorCode::Forbidden) => None,
             Err(error) => return Err(error),
         };
-        let manager = field_manager(object::NAMESPACE, self.job.release_id().as_ref());
+        let manager = field_manager(object::NAMESPACE, self.resolver.job.release_id().as_ref());
         let Some(live) =
             live.filter(|live| removal::is_created_by(live, |creator| creator == manager))
         else {
@@ -140,7 +141,7 @@ impl<'a> RemovalPlanner<'a> {
         if !removal::is_plain_namespace(&live)
             && let Err(why) = self.resolver.grant.check_delete_of_configured_namespace()
         {
-            self.client.report.warn(Some(&path.reference()), &format!("kept: {why}"));
+            self.resolver.client.report.warn(Some(&path.reference()), &format!("kept: {why}"));
             return Ok(None);
         }
         Ok(Some(Candidate::named(path.reference(), None)))
@@ -162,7 +163,7 @@ impl<'a> RemovalPlanner<'a> {
                 return Err(unknown.about(&mapping.path.reference()).into());
             }
             let annotations = Annotations::of(&manifest.object).unwrap_or_default();
-            if !matches!(annotations.apply_policy, landfall_core::manifest::ApplyPolicy::Skip(_)) {
+            if !matches!(annotations.apply_policy, ApplyPolicy::Skip(_)) {
                 candidates.push(Candidate::named(
                     mapping.path.reference(),
                     Some(manifest.source.clone()),
@@ -257,7 +258,7 @@ impl<'a> RemovalPlanner<'a> {
         inventory: &Inventory,
     ) -> Vec<Decided<'c>> {
         let decide = |index: usize| self.decision(&candidates[index], inventory);
-        let decisions = self.client.for_each(0..candidates.len(), decide).await;
+        let decisions = self.resolver.client.for_each(0..candidates.len(), decide).await;
         candidates.into_iter().zip(decisions).collect()
     }
 
@@ -271,7 +272,8 @@ impl<'a> RemovalPlanner<'a> {
         if !self.spec.allow_data_loss {
             return Ok(Vec::new());
         }
-        let ends_preview = inventory.is_preview && self.job.options.selects_whole_release();
+        let ends_preview =
+            inventory.is_preview && self.resolver.job.options.selects_whole_release();
         let of_kind = |kind| deleted(decided).filter(move |(_, live)| live.group_kind() == kind);
         let known: HashSet<Key> =
             decided.iter().map(|(candidate, _)| candidate.object.key()).collect();
@@ -285,7 +287,8 @@ impl<'a> RemovalPlanner<'a> {
             }
             // After the pods that hold them, and before the look at their Namespace.
             let rank = around.map_or(i64::MAX, |(around, _)| around.rank + 1).min(set.rank - 1);
-            let listed = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
+            let listed =
+                self.resolver.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
             let made = listed.iter().filter(|claim| removal::has_made_claim(live, claim));
             let made = made.map(ObjectRef::of).filter(|claim| !known.contains(&claim.key()));
             claims.extend(made.map(|claim| Candidate { rank, ..Candidate::named(claim, None) }));
@@ -308,13 +311,13 @@ impl<'a> RemovalPlanner<'a> {
         let known = inventory.own.keys().chain(leaves.keys());
         staying.extend(known.filter(|key| leaves.get(key) != Some(&true)).cloned());
         let leaving = &deleted(decided).map(|(_, live)| live.uid().to_owned()).collect();
-        let is_named = self.job.deletes_by_name();
+        let is_named = self.resolver.job.deletes_by_name();
         let contents = Contents { leaving, staying: &staying, inventory, is_named };
 
         for (_, decision) in decided {
             if let Ok(PruneDecision::Delete(live)) = decision
                 && let Some(why) =
-                    Box::pin(container::objection(&self.client, live, contents)).await?
+                    Box::pin(container::objection(&self.resolver.client, live, contents)).await?
             {
                 *decision = Ok(PruneDecision::Occupied(why));
             }
@@ -333,13 +336,14 @@ impl<'a> RemovalPlanner<'a> {
         }
         for (message, objects) in by_reason {
             if objects.len() > MOST_ALONE {
-                self.client
+                self.resolver
+                    .client
                     .report
                     .warn(None, &format!("{}, each {message}", some_of(objects, MOST_ALONE)));
             } else {
                 objects
                     .into_iter()
-                    .for_each(|object| self.client.report.warn(Some(object), message));
+                    .for_each(|object| self.resolver.client.report.warn(Some(object), message));
             }
         }
     }
@@ -364,8 +368,8 @@ impl<'a> RemovalPlanner<'a> {
             // A group that is down must neither stop a deploy nor pass for its objects being gone.
             Err(error)
                 if error.is(ErrorCode::ClusterUnavailable)
-                    && self.job.action != Action::Delete
-                    && self.client.control.check().is_ok() =>
+                    && self.resolver.job.action != Action::Delete
+                    && self.resolver.client.control.check().is_ok() =>
             {
                 return Ok(PruneDecision::Keep(error.to_string()));
             }
@@ -376,7 +380,8 @@ impl<'a> RemovalPlanner<'a> {
             Some(Some(uid)) => uid == live.uid(),
             // The write was sent and its answer lost, so the object itself has to tell.
             Some(None) => {
-                let manager = field_manager(path.api.group_kind(), self.job.release_id().as_ref());
+                let manager =
+                    field_manager(path.api.group_kind(), self.resolver.job.release_id().as_ref());
                 live.items("metadata.managedFields")
                     .iter()
                     .any(|entry| entry.text("manager") == manager)
@@ -394,8 +399,13 @@ impl<'a> RemovalPlanner<'a> {
             ..Users::default()
         };
         Ok(
-            match reason_to_keep(&self.client, &live, Purpose::Remove(users), self.permissions)
-                .await?
+            match reason_to_keep(
+                &self.resolver.client,
+                &live,
+                Purpose::Remove(users),
+                self.permissions,
+            )
+            .await?
             {
                 Some(why) => PruneDecision::Keep(why),
                 None => PruneDecision::Delete(live),

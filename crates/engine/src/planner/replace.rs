@@ -7,16 +7,15 @@ use landfall_core::manifest::Recreate;
 use landfall_core::object::{self, Object};
 use landfall_core::options::{Action, PlanSpec, Replace};
 use landfall_core::plan::diff::is_within;
-use landfall_core::plan::guards::Purpose;
+use landfall_core::plan::guards::{Permissions, Purpose};
 use landfall_core::text::some_of;
 use serde_json::Value;
 
 use super::Step;
-use super::differ::Differ;
-use super::dry_run::DryRunResult;
-use crate::cluster::{Selection, Write};
+use super::dry_run::{DryRunResult, DryRunner};
+use crate::cluster::Selection;
 use crate::deletion::reason_to_keep;
-use crate::{Error, Result};
+use crate::{Client, Error, Result};
 
 pub(super) struct Replacement {
     pub why: String,
@@ -25,12 +24,12 @@ pub(super) struct Replacement {
 }
 
 /// An object that exists, and what an apply would do to it.
-struct Comparison<'a> {
-    step: &'a Step,
-    desired: &'a Value,
-    live: &'a Value,
-    dry_run: &'a DryRunResult,
-    differs: bool,
+pub(super) struct Comparison<'a> {
+    pub step: &'a Step,
+    pub desired: &'a Value,
+    pub live: &'a Value,
+    pub dry_run: &'a DryRunResult,
+    pub differs: bool,
 }
 
 impl Comparison<'_> {
@@ -61,33 +60,27 @@ impl Comparison<'_> {
         };
         Some(why.to_owned())
     }
-}
 
-impl Differ<'_> {
     /// How the object is replaced, if it is. It is an error if it has to be, and may not be.
-    pub(super) async fn replacement(
+    pub async fn replacement(
         &self,
-        step: &Step,
-        desired: &Value,
-        live: &Value,
-        dry_run: &DryRunResult,
-        differs: bool,
+        runner: &DryRunner<'_>,
+        action: Action,
+        spec: &PlanSpec,
+        permissions: Permissions,
     ) -> Result<Option<Replacement>> {
-        let comparison = Comparison { step, desired, live, dry_run, differs };
-        let Some(why) = comparison.reason_to_replace(self.planner.job.action, self.planner.spec)
-        else {
+        let Self { step, desired, live, dry_run, .. } = *self;
+        let Some(why) = self.reason_to_replace(action, spec) else {
             return Ok(None);
         };
         // First, since a change can be both immutable and invalid.
-        let missing = self.check_recreation(step, desired, live).await?;
+        let missing = runner.check_recreation(step, desired, live).await?;
         let is_invited = step.runs_once()
             || step.is_hook()
             || step.annotations.recreate != Recreate::ByOption
             || Recreate::allowed_by_live(live);
-        let purpose = Purpose::Replace { option: self.planner.spec.replace, is_invited };
-        if let Some(remedy) =
-            reason_to_keep(self.client, live, purpose, self.planner.removals.permissions).await?
-        {
+        let purpose = Purpose::Replace { option: spec.replace, is_invited };
+        if let Some(remedy) = reason_to_keep(runner.client, live, purpose, permissions).await? {
             let cause = if let DryRunResult::Immutable { explanation, .. } = dry_run {
                 explanation
             } else {
@@ -97,49 +90,36 @@ impl Differ<'_> {
         }
         Ok(Some(Replacement { why, missing }))
     }
+}
 
-    /// A new StatefulSet adopts the old one's claims as they are.
-    pub(super) async fn warn_of_unlike_claims(&self, step: &Step) -> Result<()> {
-        let templates = step.desired.items("spec.volumeClaimTemplates");
-        if step.path.api.group_kind() != object::STATEFUL_SET || templates.is_empty() {
-            return Ok(());
-        }
-        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
-        let namespace = step.desired.text("metadata.namespace");
-        let claims = self.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
-        let differs = |claim: &Value, template: &Value| {
-            let prefix = format!("{}-{}-", template.name(), step.path.name);
-            let ordinal = claim.name().strip_prefix(&prefix);
-            ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
-                && !is_within(&template["spec"], &claim["spec"])
-        };
-        let unlike: Vec<&str> = claims
-            .iter()
-            .filter(|claim| templates.iter().any(|template| differs(claim, template)))
-            .map(Object::name)
-            .collect();
-        if !unlike.is_empty() {
-            let warning = format!(
-                "its existing claims stay as they are, and these differ from the new template: {}; change or resize them one by one",
-                some_of(unlike, 20)
-            );
-            self.client.report.warn(Some(&step.path.reference()), &warning);
-        }
-        Ok(())
+/// A new StatefulSet adopts the old one's claims as they are.
+pub(super) async fn warn_of_unlike_claims(client: &Client, step: &Step) -> Result<()> {
+    let templates = step.desired.items("spec.volumeClaimTemplates");
+    if step.path.api.group_kind() != object::STATEFUL_SET || templates.is_empty() {
+        return Ok(());
     }
-
-    /// Checks that the object could be created once `live` is gone. Returns what is missing for that.
-    pub(super) async fn check_recreation(
-        &self,
-        step: &Step,
-        desired: &Value,
-        live: &Value,
-    ) -> Result<Option<String>> {
-        match self.dry_run(step, Write::Create, desired).await {
-            Err(Error::Api(api_error)) if api_error.is_only_clash_with(live) => Ok(None),
-            answer => Ok(answer?.missing()),
-        }
+    let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+    let namespace = step.desired.text("metadata.namespace");
+    let claims = client.list_if_allowed(&Selection::all(&api, namespace)).await?;
+    let differs = |claim: &Value, template: &Value| {
+        let prefix = format!("{}-{}-", template.name(), step.path.name);
+        let ordinal = claim.name().strip_prefix(&prefix);
+        ordinal.is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+            && !is_within(&template["spec"], &claim["spec"])
+    };
+    let unlike: Vec<&str> = claims
+        .iter()
+        .filter(|claim| templates.iter().any(|template| differs(claim, template)))
+        .map(Object::name)
+        .collect();
+    if !unlike.is_empty() {
+        let warning = format!(
+            "its existing claims stay as they are, and these differ from the new template: {}; change or resize them one by one",
+            some_of(unlike, 20)
+        );
+        client.report.warn(Some(&step.path.reference()), &warning);
     }
+    Ok(())
 }
 
 /// Whether an apply changes the spec of an object that has ended, so that the change would never

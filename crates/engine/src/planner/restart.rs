@@ -15,9 +15,11 @@ use landfall_core::options::Restart;
 use landfall_core::text::some_of;
 use serde_json::Value;
 
-use super::Step;
+use super::old_settings::{is_serving, unread_settings};
+use super::rollback::cannot_go_back;
+use super::step::{Step, is_rollable};
 use crate::cluster::Selection;
-use crate::{Planner, Result};
+use crate::{Client, Resolver, Result};
 
 const MARK: &str = "landfall/restarted-by";
 
@@ -78,14 +80,6 @@ fn set_mark(desired: &mut Value, value: Value) -> bool {
     desired.at("spec.template.metadata.annotations").get(MARK).is_some()
 }
 
-pub(super) fn is_rollable(object: &Value) -> bool {
-    match object.group_kind() {
-        object::DEPLOYMENT | object::STATEFUL_SET | object::DAEMON_SET => true,
-        object::ROLLOUT => object.has("spec.template") && !object.has("spec.workloadRef"),
-        _ => false,
-    }
-}
-
 /// The workloads that run pods for this step's object, under its driver.
 fn driven_for(step: &Step) -> Vec<(&str, String)> {
     let kind = step.path.api.kind.as_str();
@@ -99,126 +93,112 @@ fn driven_for(step: &Step) -> Vec<(&str, String)> {
     }
 }
 
-impl Planner<'_> {
-    /// Marks the workloads that `restart` rolls, and returns them. `earlier` are the rows of the
-    /// plan that a resumed job is carrying out, whose settings may be written by now.
-    pub(super) async fn mark_restarts(
-        &self,
-        steps: &mut [Step],
-        earlier: &[Row],
-        failures: &[(usize, Failure)],
-    ) -> Result<Vec<usize>> {
-        if failures.iter().any(|(_, failure)| !self.cannot_go_back(failure)) {
-            return Ok(Vec::new());
-        }
-        let mut due = if earlier.is_empty() {
-            self.workloads_to_roll(steps).await?
-        } else {
-            let is_due = |row: &Row| row.checkpoint.restarts && row.checkpoint.applied.is_none();
-            (0..steps.len()).filter(|&index| earlier.get(index).is_some_and(is_due)).collect()
-        };
-        due.retain(|index| failures.iter().all(|(failed, _)| failed != index));
-        for &index in &due {
-            steps[index].restarts =
-                set_mark(&mut steps[index].desired, self.job.id.as_str().into());
-        }
-        Ok(due)
+/// Marks the workloads that `restart` rolls, and returns them. `earlier` are the rows of the
+/// plan that a resumed job is carrying out, whose settings may be written by now.
+pub(super) async fn mark_restarts(
+    Resolver { client, job, .. }: &Resolver<'_>,
+    restart: Restart,
+    steps: &mut [Step],
+    earlier: &[Row],
+    failures: &[(usize, Failure)],
+) -> Result<Vec<usize>> {
+    if failures.iter().any(|(_, failure)| !cannot_go_back(job.action, failure)) {
+        return Ok(Vec::new());
     }
-
-    /// Also notes in each step which settings its pods would not see.
-    async fn workloads_to_roll(&self, steps: &mut [Step]) -> Result<Vec<usize>> {
-        let restart = self.spec.restart;
-        let mut due = BTreeSet::new();
-        let mut held = HashSet::new();
-        for unread in self.unread_settings(steps).await? {
-            if unread.settings.is_some() && unread.is_mended_by_restart && restart != Restart::Never
-            {
-                due.insert(unread.index);
-            } else if unread.settings.is_some() {
-                held.insert(unread.index);
-            }
-            steps[unread.index].old_settings = unread.old_settings;
-            steps[unread.index].unread_settings = unread.settings;
-        }
-
-        let changes = LazyCell::new(|| Changes::of(steps));
-        let is_asked_for = |step: &Step| match restart {
-            Restart::Never | Restart::Needed => false,
-            Restart::Changed => {
-                let namespace = step.desired.text("metadata.namespace");
-                let mut references = uses::references(step.desired.at("spec.template.spec"));
-                references.any(|used| changes.touching(namespace, &used).is_some())
-            }
-            Restart::All => true,
-        };
-        let is_due = |index: &usize| {
-            let step = &steps[*index];
-            is_asked_for(step) && step.can_be_rolled() && !step.renews_pods && !held.contains(index)
-        };
-        due.extend((0..steps.len()).filter(is_due));
-        Ok(Vec::from_iter(due))
+    let mut due = if earlier.is_empty() {
+        workloads_to_roll(client, restart, steps).await?
+    } else {
+        let is_due = |row: &Row| row.checkpoint.restarts && row.checkpoint.applied.is_none();
+        (0..steps.len()).filter(|&index| earlier.get(index).is_some_and(is_due)).collect()
+    };
+    due.retain(|index| failures.iter().all(|(failed, _)| failed != index));
+    for &index in &due {
+        steps[index].restarts = set_mark(&mut steps[index].desired, job.id.as_str().into());
     }
-
-    /// Warns of the pods, in the bundle or not, that will not read a changed ConfigMap or Secret again.
-    pub(super) async fn warn_of_unread_settings(&self, steps: &[Step]) -> Result<()> {
-        for step in steps {
-            if let Some(why) = step.reason_to_hold() {
-                self.client.report.warn(Some(&step.path.reference()), &format!("held: {why}"));
-            }
-        }
-        let changes = Changes::of(steps);
-        let updated =
-            changes.0.iter().filter(|(_, changed)| changed.step.decision.change != Change::Create);
-        let namespaces: BTreeSet<&str> = updated.map(|((namespace, ..), _)| *namespace).collect();
-        for namespace in namespaces {
-            let pods = self
-                .client
-                .list_if_allowed(&Selection::all(&ApiResource::pods(), namespace))
-                .await?;
-            let bundled: HashMap<(&str, &str), &Step> = (steps.iter())
-                .filter(|step| {
-                    step.is_workload() && step.path.namespace.as_deref() == Some(namespace)
-                })
-                .map(|step| ((step.path.api.kind.as_str(), step.path.name.as_str()), step))
-                .collect();
-            let driven: HashSet<(&str, String)> =
-                bundled.values().flat_map(|step| driven_for(step)).collect();
-            let mut readers: BTreeMap<_, (&Step, BTreeSet<(&str, &str)>)> = BTreeMap::new();
-            for pod in pods.iter().filter(|pod| is_serving(pod)) {
-                let workload = uses::workload_of(pod);
-                let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
-                if is_driven || bundled.contains_key(&workload) {
-                    continue;
-                }
-                for used in uses::references(pod.at("spec")) {
-                    let Some(step) = changes.touching(namespace, &used) else { continue };
-                    // The kubelet stops watching an immutable one, which is why it is replaced.
-                    if used.is_read_at_start || step.decision.change == Change::Replace {
-                        readers
-                            .entry(step.path.key())
-                            .or_insert((step, BTreeSet::new()))
-                            .1
-                            .insert(workload);
-                    }
-                }
-            }
-            for (step, workloads) in readers.into_values() {
-                let names =
-                    some_of(workloads.iter().map(|(kind, name)| format!("{kind} {name}")), 5);
-                let warning = format!(
-                    "the running pods of {names} read it only at start, so they keep its old values; they are not this bundle's, so use action=restart"
-                );
-                self.client.report.warn(Some(&step.path.reference()), &warning);
-            }
-        }
-        Ok(())
-    }
+    Ok(due)
 }
 
-/// Whether it runs, and will go on running. One that crashes reads its settings at every attempt.
-pub(super) fn is_serving(pod: &Value) -> bool {
-    let mut statuses = pod.items("status.containerStatuses").iter();
-    !pod.is_terminating()
-        && object::keeps_running(pod)
-        && statuses.any(|status| status.has("state.running"))
+/// Also notes in each step which settings its pods would not see.
+async fn workloads_to_roll(
+    client: &Client,
+    restart: Restart,
+    steps: &mut [Step],
+) -> Result<Vec<usize>> {
+    let mut due = BTreeSet::new();
+    let mut held = HashSet::new();
+    for unread in unread_settings(client, restart, steps).await? {
+        if unread.settings.is_some() && unread.is_mended_by_restart && restart != Restart::Never {
+            due.insert(unread.index);
+        } else if unread.settings.is_some() {
+            held.insert(unread.index);
+        }
+        steps[unread.index].old_settings = unread.old_settings;
+        steps[unread.index].unread_settings = unread.settings;
+    }
+
+    let changes = LazyCell::new(|| Changes::of(steps));
+    let is_asked_for = |step: &Step| match restart {
+        Restart::Never | Restart::Needed => false,
+        Restart::Changed => {
+            let namespace = step.desired.text("metadata.namespace");
+            let mut references = uses::references(step.desired.at("spec.template.spec"));
+            references.any(|used| changes.touching(namespace, &used).is_some())
+        }
+        Restart::All => true,
+    };
+    let is_due = |index: &usize| {
+        let step = &steps[*index];
+        is_asked_for(step) && step.can_be_rolled() && !step.renews_pods && !held.contains(index)
+    };
+    due.extend((0..steps.len()).filter(is_due));
+    Ok(Vec::from_iter(due))
+}
+
+/// Warns of the pods, in the bundle or not, that will not read a changed ConfigMap or Secret again.
+pub(super) async fn warn_of_unread_settings(client: &Client, steps: &[Step]) -> Result<()> {
+    for step in steps {
+        if let Some(why) = step.reason_to_hold() {
+            client.report.warn(Some(&step.path.reference()), &format!("held: {why}"));
+        }
+    }
+    let changes = Changes::of(steps);
+    let updated =
+        changes.0.iter().filter(|(_, changed)| changed.step.decision.change != Change::Create);
+    let namespaces: BTreeSet<&str> = updated.map(|((namespace, ..), _)| *namespace).collect();
+    for namespace in namespaces {
+        let pods = client.list_if_allowed(&Selection::all(&ApiResource::pods(), namespace)).await?;
+        let bundled: HashMap<(&str, &str), &Step> = (steps.iter())
+            .filter(|step| step.is_workload() && step.path.namespace.as_deref() == Some(namespace))
+            .map(|step| ((step.path.api.kind.as_str(), step.path.name.as_str()), step))
+            .collect();
+        let driven: HashSet<(&str, String)> =
+            bundled.values().flat_map(|step| driven_for(step)).collect();
+        let mut readers: BTreeMap<_, (&Step, BTreeSet<(&str, &str)>)> = BTreeMap::new();
+        for pod in pods.iter().filter(|pod| is_serving(pod)) {
+            let workload = uses::workload_of(pod);
+            let is_driven = driven.contains(&(workload.0, workload.1.to_owned()));
+            if is_driven || bundled.contains_key(&workload) {
+                continue;
+            }
+            for used in uses::references(pod.at("spec")) {
+                let Some(step) = changes.touching(namespace, &used) else { continue };
+                // The kubelet stops watching an immutable one, which is why it is replaced.
+                if used.is_read_at_start || step.decision.change == Change::Replace {
+                    readers
+                        .entry(step.path.key())
+                        .or_insert((step, BTreeSet::new()))
+                        .1
+                        .insert(workload);
+                }
+            }
+        }
+        for (step, workloads) in readers.into_values() {
+            let names = some_of(workloads.iter().map(|(kind, name)| format!("{kind} {name}")), 5);
+            let warning = format!(
+                "the running pods of {names} read it only at start, so they keep its old values; they are not this bundle's, so use action=restart"
+            );
+            client.report.warn(Some(&step.path.reference()), &warning);
+        }
+    }
+    Ok(())
 }

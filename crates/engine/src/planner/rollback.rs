@@ -2,90 +2,83 @@
 
 use std::collections::HashMap;
 
-use landfall_core::job::{Change, ErrorCode, Failure, HookPhase, InventoryEntry};
+use landfall_core::job::{ErrorCode, Failure, HookPhase, InventoryEntry};
 use landfall_core::manifest::Manifest;
 use landfall_core::object::{self, Key, Object, quantity};
 use landfall_core::options::Action;
 use serde_json::Value;
 
 use super::Step;
-use super::entry::Entry;
-use crate::{Planner, Resolver, Result};
+use crate::{Report, Resolver, Result};
 
-impl Planner<'_> {
-    /// Why a rollback passes over a step. A hook that is lasting configuration is restored.
-    pub(super) fn reason_not_to_restore(&self, step: &Step) -> Option<&'static str> {
-        if self.job.action != Action::Rollback {
-            return None;
-        }
-        let Some(hook) = &step.annotations.hook else {
-            let runs = step.runs_once() && !object::keeps_running(&step.desired);
-            return runs.then_some("a rollback runs no Job again");
-        };
-        let is_for_failure = hook.on_upgrade == [HookPhase::OnFailure];
-        let runs = step.runs_once() || hook.delete_on_success || is_for_failure;
-        (runs && hook.on_rollback.is_empty())
-            .then_some("a rollback runs no hook again, other than rollback hooks")
+/// Why a rollback passes over a step. A hook that is lasting configuration is restored.
+pub(super) fn reason_not_to_restore(action: Action, step: &Step) -> Option<&'static str> {
+    if action != Action::Rollback {
+        return None;
     }
+    let Some(hook) = &step.annotations.hook else {
+        let runs = step.runs_once() && !object::keeps_running(&step.desired);
+        return runs.then_some("a rollback runs no Job again");
+    };
+    let is_for_failure = hook.on_upgrade == [HookPhase::OnFailure];
+    let runs = step.runs_once() || hook.delete_on_success || is_for_failure;
+    (runs && hook.on_rollback.is_empty())
+        .then_some("a rollback runs no hook again, other than rollback hooks")
+}
 
-    /// The manifest of a claim with the size that it has grown to, since no claim can shrink.
-    pub(super) fn keep_grown_claim(
-        &self,
-        step: &Step,
-        desired: &Value,
-        live: &Value,
-    ) -> Option<Value> {
-        const SIZE: &str = "spec.resources.requests.storage";
-        if self.job.action != Action::Rollback
-            || live.group_kind() != object::PVC
-            || quantity::of(live.at(SIZE))? <= quantity::of(desired.at(SIZE))?
-        {
-            return None;
-        }
-        let warning = format!(
-            "it has grown to {}, and stays so, since a claim cannot shrink",
-            live.text(SIZE)
-        );
-        self.client.report.warn(Some(&step.path.reference()), &warning);
-        let mut grown = desired.clone();
-        object::set(&mut grown, "spec.resources.requests", "storage", live.at(SIZE).clone());
-        Some(grown)
+/// The manifest of a claim with the size that it has grown to, since no claim can shrink.
+pub(super) fn keep_grown_claim(
+    report: &Report,
+    action: Action,
+    step: &Step,
+    desired: &Value,
+    live: &Value,
+) -> Option<Value> {
+    const SIZE: &str = "spec.resources.requests.storage";
+    if action != Action::Rollback
+        || live.group_kind() != object::PVC
+        || quantity::of(live.at(SIZE))? <= quantity::of(desired.at(SIZE))?
+    {
+        return None;
     }
+    let warning =
+        format!("it has grown to {}, and stays so, since a claim cannot shrink", live.text(SIZE));
+    report.warn(Some(&step.path.reference()), &warning);
+    let mut grown = desired.clone();
+    object::set(&mut grown, "spec.resources.requests", "storage", live.at(SIZE).clone());
+    Some(grown)
+}
 
-    /// Whether a refusal means that an object cannot go back, as opposed to a fault to be mended.
-    pub(super) fn cannot_go_back(&self, failure: &Failure) -> bool {
-        use ErrorCode::{Immutable, InvalidManifest, OwnedElsewhere, UnknownKind};
-        self.job.action == Action::Rollback
-            && matches!(failure.code, Immutable | InvalidManifest | OwnedElsewhere | UnknownKind)
+/// Whether a refusal means that an object cannot go back, as opposed to a fault to be mended.
+pub(super) fn cannot_go_back(action: Action, failure: &Failure) -> bool {
+    use ErrorCode::{Immutable, InvalidManifest, OwnedElsewhere, UnknownKind};
+    action == Action::Rollback
+        && matches!(failure.code, Immutable | InvalidManifest | OwnedElsewhere | UnknownKind)
+}
+
+/// Skips what cannot go back, and returns the failures that stand. A rollback that could
+/// restore nothing at all must not succeed, so then they all do.
+pub(super) fn skip_what_cannot_go_back(
+    action: Action,
+    steps: &mut [Step],
+    deletes_any: bool,
+    failures: Vec<(usize, Failure)>,
+) -> Vec<(usize, Failure)> {
+    let restores = steps.iter().any(|step| step.decision.change.writes()) || deletes_any;
+    if !restores || !failures.iter().all(|(_, failure)| cannot_go_back(action, failure)) {
+        return failures;
     }
-
-    /// Skips what cannot go back, and returns the failures that stand. A rollback that could
-    /// restore nothing at all must not succeed, so then they all do.
-    pub(super) fn skip_what_cannot_go_back(
-        &self,
-        steps: &mut [Step],
-        removals: &[Entry],
-        failures: Vec<(usize, Failure)>,
-    ) -> Vec<(usize, Failure)> {
-        let restores = steps.iter().any(|step| step.decision.change.writes())
-            || removals.iter().any(|(row, _)| row.resource.change == Some(Change::Delete));
-        if !restores || !failures.iter().all(|(_, failure)| self.cannot_go_back(failure)) {
-            return failures;
-        }
-        for (index, failure) in failures {
-            steps[index].skip =
-                Some(format!("it cannot go back, and stays as it is: {}", failure.cause()));
-            steps[index].cannot_go_back = true;
-        }
-        Vec::new()
+    for (index, failure) in failures {
+        steps[index].skip =
+            Some(format!("it cannot go back, and stays as it is: {}", failure.cause()));
+        steps[index].cannot_go_back = true;
     }
+    Vec::new()
+}
 
-    pub(super) fn warn_of_what_stays(&self, steps: &[Step]) {
-        for step in steps.iter().filter(|step| step.cannot_go_back) {
-            self.client
-                .report
-                .warn(Some(&step.path.reference()), step.skip.as_deref().unwrap_or_default());
-        }
+pub(super) fn warn_of_what_stays(report: &Report, steps: &[Step]) {
+    for step in steps.iter().filter(|step| step.cannot_go_back) {
+        report.warn(Some(&step.path.reference()), step.skip.as_deref().unwrap_or_default());
     }
 }
 

@@ -7,7 +7,8 @@ use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Key, Object, ObjectRef};
 use serde_json::Value;
 
-use super::{Entry, Plan, Step};
+use super::entry::Entry;
+use super::{Plan, Step};
 use crate::cluster::ObjectPath;
 use crate::{Client, Result};
 

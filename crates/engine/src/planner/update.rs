@@ -10,8 +10,7 @@ use landfall_core::text::some_of;
 use serde_json::Value;
 
 use super::Step;
-use super::differ::Differ;
-use super::dry_run::DryRunResult;
+use super::dry_run::{DryRunResult, DryRunner};
 use crate::cluster::Write;
 use crate::{Error, Result};
 
@@ -72,18 +71,12 @@ impl<'a> Update<'a> {
         }
         DryRunResult::Immutable { fields: some_of(fields, 3), explanation: api_error.explain() }
     }
-}
 
-impl Differ<'_> {
-    /// Adds to `update` the leftovers that must go for the server to accept it.
-    pub(super) async fn dry_run_apply(
-        &self,
-        step: &Step,
-        update: &mut Update<'_>,
-    ) -> Result<DryRunResult> {
-        let live = update.live;
-        let desired = update.desired;
-        if defaults::stops_being_headless(live, desired, || update.owners()) {
+    /// Also notes in `field_owner` which live fields must go for the server to accept the apply.
+    pub async fn dry_run(&mut self, runner: &DryRunner<'_>, step: &Step) -> Result<DryRunResult> {
+        let live = self.live;
+        let desired = self.desired;
+        if defaults::stops_being_headless(live, desired, || self.owners()) {
             let explanation =
                 "spec.clusterIP is None, and a headless Service cannot get an address".to_owned();
             return Ok(DryRunResult::Immutable {
@@ -91,23 +84,23 @@ impl Differ<'_> {
                 explanation,
             });
         }
-        let mut outcome = self.dry_run_update(step, update).await;
+        let mut outcome = self.dry_run_apply(runner, step).await;
         if let Err(Error::Api(api_error)) = &outcome
             && api_error.is_about_undeclared_field()
             && managed_fields::has_other_versions(live, desired)
         {
-            let field_owner = FieldOwner { moves_versions: true, ..update.field_owner.clone() };
-            *update = Update::new(live, desired, field_owner);
-            outcome = self.dry_run_result(step, update).await;
+            let field_owner = FieldOwner { moves_versions: true, ..self.field_owner.clone() };
+            *self = Self::new(live, desired, field_owner);
+            outcome = self.dry_run_predicted(runner, step).await;
         }
         let api_error = match outcome {
             Err(Error::Api(api_error)) if !api_error.invalid_fields().is_empty() => api_error,
             outcome => return outcome,
         };
         if api_error.error_code() == ErrorCode::Immutable {
-            return Ok(update.immutable(&api_error, api_error.immutable_fields()));
+            return Ok(self.immutable(&api_error, api_error.immutable_fields()));
         }
-        match self.check_recreation(step, desired, live).await {
+        match runner.check_recreation(step, desired, live).await {
             Ok(None) => {}
             Err(error) if !error.is_api_error() || error.is(ErrorCode::InvalidManifest) => {
                 return Err(error);
@@ -119,13 +112,13 @@ impl Differ<'_> {
         let outcome = if step.runs_once() {
             Err(Error::Api(api_error))
         } else {
-            self.remove_clashing_fields(step, update, api_error).await
+            self.remove_clashing_fields(runner, step, api_error).await
         };
         let is_about_spec =
             |field: &&str| !field.starts_with("metadata") && !field.starts_with("status");
         match outcome {
             Err(Error::Api(api_error)) if api_error.invalid_fields().iter().any(is_about_spec) => {
-                Ok(update.immutable(&api_error, api_error.invalid_fields()))
+                Ok(self.immutable(&api_error, api_error.invalid_fields()))
             }
             outcome => outcome,
         }
@@ -133,33 +126,29 @@ impl Differ<'_> {
 
     /// Removes clashing live fields one by one, as long as each removal ends a validation error.
     async fn remove_clashing_fields(
-        &self,
+        &mut self,
+        runner: &DryRunner<'_>,
         step: &Step,
-        update: &mut Update<'_>,
         mut api_error: Box<ApiError>,
     ) -> Result<DryRunResult> {
         let mut tries = 0..SUSPECTS_PER_OBJECT;
         'complaints: loop {
             let blamed = api_error.invalid_fields();
-            let suspects = leftovers::suspects(
-                &update.predicted(),
-                update.desired,
-                &update.owners(),
-                blamed[0],
-            );
+            let suspects =
+                leftovers::suspects(&self.predicted(), self.desired, &self.owners(), blamed[0]);
             for (suspect, _) in suspects.into_iter().take(SUSPECTS_PER_COMPLAINT).zip(&mut tries) {
-                let mut field_owner = update.field_owner.clone();
+                let mut field_owner = self.field_owner.clone();
                 field_owner.leftovers.push(suspect);
-                let without = Update::new(update.live, update.desired, field_owner);
-                match self.dry_run_result(step, &without).await {
+                let without = Self::new(self.live, self.desired, field_owner);
+                match without.dry_run_predicted(runner, step).await {
                     Ok(result) => {
-                        *update = without;
+                        *self = without;
                         return Ok(result);
                     }
                     Err(Error::Api(fewer))
                         if (1..blamed.len()).contains(&fewer.invalid_fields().len()) =>
                     {
-                        *update = without;
+                        *self = without;
                         api_error = fewer;
                         continue 'complaints;
                     }
@@ -171,8 +160,8 @@ impl Differ<'_> {
         }
     }
 
-    async fn dry_run_update(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
-        let answer = self.dry_run_apply_to(step, Some(update.live), update.desired).await;
+    async fn dry_run_apply(&self, runner: &DryRunner<'_>, step: &Step) -> Result<DryRunResult> {
+        let answer = runner.apply(step, Some(self.live), self.desired).await;
         // What the server says of the apply may hang on fields that the `managedFields` patch will
         // remove.
         let may_differ = match &answer {
@@ -180,17 +169,17 @@ impl Differ<'_> {
             Err(Error::Api(api_error)) => api_error.code == 422,
             Err(_) => false,
         };
-        if update.fields_upgrade.is_some() && may_differ {
-            return self.dry_run_result(step, update).await;
+        if self.fields_upgrade.is_some() && may_differ {
+            return self.dry_run_predicted(runner, step).await;
         }
         answer
     }
 
     /// A dry run cannot include the `managedFields` patch that precedes the apply, so this dry-runs
     /// the predicted result as a merge patch.
-    async fn dry_run_result(&self, step: &Step, update: &Update<'_>) -> Result<DryRunResult> {
-        let mut patch = preview::merge_patch(update.live, &update.predicted());
+    async fn dry_run_predicted(&self, runner: &DryRunner<'_>, step: &Step) -> Result<DryRunResult> {
+        let mut patch = preview::merge_patch(self.live, &self.predicted());
         object::remove(&mut patch, "", "status");
-        self.dry_run(step, Write::MergePatch, &patch).await
+        runner.send(step, Write::MergePatch, &patch).await
     }
 }

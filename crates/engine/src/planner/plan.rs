@@ -1,0 +1,120 @@
+//! A plan as a value, with all that a job will write and delete.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use landfall_core::job::{Change, Inventory, Row, Status};
+use landfall_core::object::{Key, ObjectRef};
+use landfall_core::plan::BundleDependencies;
+use landfall_core::plan::order::Batch;
+use tokio::time::Instant;
+
+use super::Step;
+use crate::cluster::Informer;
+
+pub struct Plan {
+    /// The objects to apply. A step's position is that of its row in the report.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) batches: Vec<Batch>,
+    pub removals: Removals,
+    pub(crate) dependencies: BundleDependencies,
+    pub(crate) inventory: Inventory,
+    pub(crate) made: Instant,
+    /// Whether its hooks are those of an upgrade.
+    pub(super) is_upgrade: bool,
+    /// Keeps open the watches that the waits will need.
+    pub(super) informers: Vec<Arc<Informer>>,
+}
+
+/// What a plan does about the objects that it does not apply.
+#[derive(Default)]
+pub struct Removals {
+    /// In the order of deletion.
+    pub(crate) deletes: Vec<Delete>,
+    /// Gone or someone else's, so that they only leave the inventory.
+    pub(crate) forgotten: Vec<Key>,
+    /// Those that stay in the cluster.
+    pub(crate) kept: Vec<Key>,
+}
+
+pub(crate) struct Delete {
+    /// Its position in the report.
+    pub row: usize,
+    pub object: ObjectRef,
+    /// No other object of that name is deleted.
+    pub uid: String,
+    /// Those of one rank go together.
+    pub rank: i64,
+}
+
+impl Plan {
+    pub(super) fn new(inventory: Inventory) -> Self {
+        Self {
+            steps: Vec::new(),
+            batches: Vec::new(),
+            removals: Removals::default(),
+            dependencies: BundleDependencies::default(),
+            inventory,
+            made: Instant::now(),
+            is_upgrade: false,
+            informers: Vec::new(),
+        }
+    }
+
+    /// The objects that stay in the release's inventory, though the job's bundle has not got them.
+    pub fn leftovers(&self) -> HashSet<Key> {
+        let lasting = self.inventory.own.iter().filter(|(_, entry)| !entry.is_hook);
+        let mut keys: HashSet<Key> = lasting.map(|(key, _)| key.clone()).collect();
+        let applied = self.steps.iter().map(|step| step.path.key());
+        let deleted = self.removals.deletes.iter().map(|delete| delete.object.key());
+        for key in applied.chain(deleted).chain(self.removals.forgotten.iter().cloned()) {
+            keys.remove(&key);
+        }
+        keys
+    }
+
+    /// Whether a delete leaves its release nothing but what it spares, and what hooks have made.
+    pub fn ends_release(&self) -> bool {
+        let mut leftovers = self.leftovers();
+        self.removals.kept.iter().for_each(|key| _ = leftovers.remove(key));
+        leftovers.is_empty()
+    }
+
+    /// Whether `create_namespace` finds no Namespace.
+    pub fn creates_namespace(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.source.is_none() && step.decision.change == Change::Create)
+    }
+
+    /// Whether it leaves objects that cannot go back.
+    pub fn is_partial_rollback(&self) -> bool {
+        self.steps.iter().any(|step| step.cannot_go_back)
+    }
+}
+
+impl Removals {
+    /// Those that remain to be done. A new plan and a resumed one both get theirs from the rows, so
+    /// that nothing is deleted which callers could not see.
+    pub(super) fn of(rows: &[Row]) -> Self {
+        let mut removals = Self::default();
+        for (row, Row { resource, checkpoint }) in rows.iter().enumerate() {
+            if checkpoint.forget {
+                removals.forgotten.push(resource.object.key());
+            }
+            match resource.change {
+                Some(Change::Keep) => removals.kept.push(resource.object.key()),
+                Some(Change::Delete) if resource.status != Status::Deleted => {
+                    removals.deletes.push(Delete {
+                        row,
+                        object: resource.object.clone(),
+                        uid: checkpoint.planned_uid.clone().unwrap_or_default(),
+                        rank: checkpoint.rank,
+                    })
+                }
+                _ => {}
+            }
+        }
+        removals
+    }
+}
