@@ -5,28 +5,34 @@ use landfall_core::object::{self, Object};
 use landfall_core::plan::drift::Write;
 use serde_json::Value;
 
-use super::Applier;
+use crate::{Client, Plan};
 
-impl Applier<'_> {
+pub(super) struct BaselineRecorder<'a> {
+    pub client: &'a Client,
+    pub plan: &'a Plan,
+    pub has_release: bool,
+}
+
+impl BaselineRecorder<'_> {
     /// A resumed job has not read again what its plan found unchanged.
-    pub(super) async fn record_unchanged_baseline(&self, index: usize, uid: &str) {
+    pub async fn record_unchanged(&self, index: usize, uid: &str) {
         let step = &self.plan.steps[index];
         if let Some(live) = &step.decision.live {
-            self.record_baseline(index, live, false);
-        } else if self.job.release.is_some()
+            self.record(index, live, false);
+        } else if self.has_release
             && let Ok(Some(live)) = Box::pin(self.client.get(&step.path)).await
             && live.uid() == uid
         {
-            self.record_baseline(index, &live, false);
+            self.record(index, &live, false);
         }
     }
 
     /// `live` is the answer to a write, or else what the plan found to be unchanged.
-    pub(super) fn record_baseline(&self, index: usize, live: &Value, was_written: bool) {
+    pub fn record(&self, index: usize, live: &Value, was_written: bool) {
         let step = &self.plan.steps[index];
         // A hook is never compared, but a Secret's values must be known to be masked.
         let is_needed = !step.is_hook() || step.path.api.group_kind() == object::SECRET;
-        if self.job.release.is_none() || step.source.is_none() || !is_needed {
+        if !self.has_release || step.source.is_none() || !is_needed {
             return;
         }
         let write = Write {

@@ -11,9 +11,8 @@ use landfall_core::options::Action;
 use landfall_core::plan::order::Batch;
 use landfall_core::text::some_of;
 
-use super::{Applier, ApplyPass};
-use crate::Error;
-use crate::planner::Step;
+use crate::planner::{Plan, Step};
+use crate::{Client, Error};
 
 /// Most rollouts are over by then. The warning also comes by a third of the job's timeout.
 const LONG_WAIT: Duration = Duration::from_mins(1);
@@ -30,71 +29,70 @@ fn advice(hook: &ObjectRef, awaited: &ObjectRef) -> String {
     )
 }
 
-impl ApplyPass<'_> {
-    pub(super) async fn pass_gate(&self, batch: &Batch) {
-        let report = &self.client.report;
-        let steps = &self.plan.steps;
-        let unready = || {
-            let workloads = batch.gate.iter().filter(|&&index| !steps[index].is_hook());
-            let unready = report.rows(|rows| {
-                Vec::from_iter(workloads.filter(|&&index| !rows[index].resource.status.is_final()))
-            });
-            Vec::from_iter(unready.into_iter().map(|&index| steps[index].path.reference()))
-        };
-        let hook =
-            self.applier.first_waiting_hook().filter(|_| batch.hook_phase == HookPhase::After);
-        let tell = async {
-            if let Some(hook) = hook {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                if !unready().is_empty() {
-                    report.status(
-                        hook,
-                        Status::Pending,
-                        &format!("this hook waits for {}", some_of(unready(), 3)),
-                    );
-                }
-                tokio::time::sleep(LONG_WAIT.min(self.client.control.timeout() / 3)).await;
-                if let Some(awaited) = unready().first() {
-                    report.warn(None, &advice(&steps[hook].path.reference(), awaited));
-                }
+pub(super) async fn pass_gate(client: &Client, plan: &Plan, batch: &Batch) {
+    let report = &client.report;
+    let steps = &plan.steps;
+    let unready = || {
+        let workloads = batch.gate.iter().filter(|&&index| !steps[index].is_hook());
+        let unready = report.rows(|rows| {
+            Vec::from_iter(workloads.filter(|&&index| !rows[index].resource.status.is_final()))
+        });
+        Vec::from_iter(unready.into_iter().map(|&index| steps[index].path.reference()))
+    };
+    let hook = first_waiting_hook(client, plan).filter(|_| batch.hook_phase == HookPhase::After);
+    let tell = async {
+        if let Some(hook) = hook {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !unready().is_empty() {
+                report.status(
+                    hook,
+                    Status::Pending,
+                    &format!("this hook waits for {}", some_of(unready(), 3)),
+                );
             }
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            () = report.until_final(&batch.gate) => {}
-            never = tell => never,
+            tokio::time::sleep(LONG_WAIT.min(client.control.timeout() / 3)).await;
+            if let Some(awaited) = unready().first() {
+                report.warn(None, &advice(&steps[hook].path.reference(), awaited));
+            }
         }
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        () = report.until_final(&batch.gate) => {}
+        never = tell => never,
     }
 }
 
-impl Applier<'_> {
-    fn first_waiting_hook(&self) -> Option<usize> {
-        let late = self.plan.batches.iter().filter(|batch| batch.hook_phase == HookPhase::After);
-        let mut members = late.flat_map(|batch| batch.members.iter().copied());
-        members.find(|&index| {
-            is_late_helm_hook(&self.plan.steps[index])
-                && self.client.report.checkpoint(index).applied.is_none()
-        })
-    }
+fn first_waiting_hook(client: &Client, plan: &Plan) -> Option<usize> {
+    let late = plan.batches.iter().filter(|batch| batch.hook_phase == HookPhase::After);
+    let mut members = late.flat_map(|batch| batch.members.iter().copied());
+    members.find(|&index| {
+        is_late_helm_hook(&plan.steps[index]) && client.report.checkpoint(index).applied.is_none()
+    })
+}
 
-    /// A failure, with what can be done if a hook is to blame.
-    pub(super) fn with_hook_advice(&self, error: Error) -> Error {
-        let Some(failure) = error.failure() else { return error };
-        if self.job.action == Action::Delete {
-            return failure.and("hooks=false deletes without running hooks").into();
+/// A failure, with what can be done if a hook is to blame.
+pub(super) fn with_hook_advice(
+    client: &Client,
+    plan: &Plan,
+    action: Action,
+    error: Error,
+) -> Error {
+    let Some(failure) = error.failure() else { return error };
+    if action == Action::Delete {
+        return failure.and("hooks=false deletes without running hooks").into();
+    }
+    let is_workload = |object: &ObjectRef| {
+        plan.steps.iter().any(|step| !step.is_hook() && step.path.reference() == *object)
+    };
+    match (first_waiting_hook(client, plan), failure.code, &failure.resource) {
+        (Some(hook), ErrorCode::RolloutFailed | ErrorCode::Timeout, Some(object))
+            if is_workload(object) =>
+        {
+            let advice = advice(&plan.steps[hook].path.reference(), object);
+            failure.and(advice).into()
         }
-        let is_workload = |object: &ObjectRef| {
-            self.plan.steps.iter().any(|step| !step.is_hook() && step.path.reference() == *object)
-        };
-        match (self.first_waiting_hook(), failure.code, &failure.resource) {
-            (Some(hook), ErrorCode::RolloutFailed | ErrorCode::Timeout, Some(object))
-                if is_workload(object) =>
-            {
-                let advice = advice(&self.plan.steps[hook].path.reference(), object);
-                failure.and(advice).into()
-            }
-            _ => error,
-        }
+        _ => error,
     }
 }

@@ -3,22 +3,27 @@
 use landfall_core::job::{Change, InventoryChange};
 use landfall_core::object::Object;
 
-use crate::Applier;
-use crate::planner::Step;
+use crate::Report;
+use crate::planner::{Plan, Step};
 
-impl Applier<'_> {
+pub(super) struct InventoryRecorder<'a> {
+    pub report: &'a Report,
+    pub plan: &'a Plan,
+    pub has_release: bool,
+}
+
+impl InventoryRecorder<'_> {
     /// The steps that put their object in the release's inventory.
     fn recordable(&self) -> impl Iterator<Item = (usize, &Step)> {
-        let has_release = self.job.release.is_some();
         self.plan
             .steps
             .iter()
             .enumerate()
-            .filter(move |(_, step)| has_release && step.skip.is_none() && step.source.is_some())
+            .filter(|(_, step)| self.has_release && step.skip.is_none() && step.source.is_some())
     }
 
     /// Records, with no uid, each object that is about to be written.
-    pub(super) fn record_intents(&self) {
+    pub fn record_intents(&self) {
         for (_, step) in self.recordable() {
             let object = step.path.reference();
             let key = object.key();
@@ -27,7 +32,7 @@ impl Applier<'_> {
             // One that is being adopted stays in the other release's inventory until it is written.
             let adopting = self.plan.inventory.other_owner(&key).is_some();
             if step.decision.change.writes() && !stays && !adopting {
-                self.client.report.record(InventoryChange::Record {
+                self.report.record(InventoryChange::Record {
                     object,
                     uid: None,
                     created: step.decision.change == Change::Create,
@@ -38,15 +43,15 @@ impl Applier<'_> {
         }
     }
 
-    pub(super) fn record_in_inventory(&self, index: usize, uid: &str) {
+    pub fn record(&self, index: usize, uid: &str) {
         let step = &self.plan.steps[index];
         let object = step.path.reference();
         let key = step.path.key();
         if self.plan.inventory.disowned.contains(&key) {
-            self.client.report.record(InventoryChange::TakeDisowned(key.clone()));
+            self.report.record(InventoryChange::TakeDisowned(key.clone()));
         }
         if self.plan.inventory.other_owner(&key).is_some() {
-            self.client.report.record(InventoryChange::Adopt(key.clone()));
+            self.report.record(InventoryChange::Adopt(key.clone()));
         }
         let known = self.plan.inventory.own.get(&key).is_some_and(|entry| {
             entry.uid.as_deref() == Some(uid)
@@ -55,12 +60,11 @@ impl Applier<'_> {
                 && entry.is_hook == step.is_hook()
                 && entry.is_owned
         });
-        if self.job.release.is_some() && step.source.is_some() && !known {
-            self.client.report.record(InventoryChange::Record {
+        if self.has_release && step.source.is_some() && !known {
+            self.report.record(InventoryChange::Record {
                 object,
                 uid: Some(uid.to_owned()),
                 created: self
-                    .client
                     .report
                     .rows(|rows| rows[index].resource.change == Some(Change::Create)),
                 rank: step.rank,
@@ -70,9 +74,9 @@ impl Applier<'_> {
     }
 
     /// Takes back the record of what the job stopped short of writing.
-    pub(super) fn withdraw_intents(&self) {
+    pub fn withdraw_intents(&self) {
         for (index, step) in self.recordable() {
-            let checkpoint = self.client.report.checkpoint(index);
+            let checkpoint = self.report.checkpoint(index);
             if checkpoint.applied.is_some() || checkpoint.in_doubt {
                 continue;
             }
@@ -81,12 +85,12 @@ impl Applier<'_> {
                 if step.decision.change == Change::Unchanged
                     && let Some(live) = &step.decision.live
                 {
-                    self.record_in_inventory(index, live.uid());
+                    self.record(index, live.uid());
                 }
                 continue;
             }
             let key = step.path.key();
-            self.client.report.record(
+            self.report.record(
                 match self.plan.inventory.own.get(&key).filter(|entry| entry.uid.is_some()).cloned()
                 {
                     Some(entry) => entry.into(),

@@ -2,44 +2,36 @@
 
 use landfall_core::job::Status;
 
-use super::Applier;
+use crate::Report;
 use crate::planner::Step;
 
-impl Applier<'_> {
-    /// Comes before the first write, since an answer can be lost.
-    pub(super) fn record_memos(&self) {
-        let report = &self.client.report;
-        for step in
-            self.plan.steps.iter().filter(|step| step.skip.is_none() && step.source.is_some())
-        {
-            let Step { path, desired, rendered, decision, .. } = step;
-            let may_have_secrets = !rendered.secrets.is_empty() || !rendered.hidden.is_empty();
-            if decision.change.writes() || may_have_secrets {
-                report.update_memo(path.key(), |memo, redactor| {
-                    memo.add(redactor.secrets_in(desired, &rendered.hidden), &rendered.hidden);
-                });
-            }
-            if let Some(old_settings) = &step.old_settings {
-                report.update_memo(path.key(), |memo, _| memo.add_old_settings(old_settings));
-            }
+/// Comes before the first write, since an answer can be lost.
+pub(super) fn before_writes(report: &Report, steps: &[Step]) {
+    for step in steps.iter().filter(|step| step.skip.is_none() && step.source.is_some()) {
+        let Step { path, desired, rendered, decision, .. } = step;
+        let may_have_secrets = !rendered.secrets.is_empty() || !rendered.hidden.is_empty();
+        if decision.change.writes() || may_have_secrets {
+            report.update_memo(path.key(), |memo, redactor| {
+                memo.add(redactor.secrets_in(desired, &rendered.hidden), &rendered.hidden);
+            });
+        }
+        if let Some(old_settings) = &step.old_settings {
+            report.update_memo(path.key(), |memo, _| memo.add_old_settings(old_settings));
         }
     }
+}
 
-    /// A workload that is ready, and not held, has no pod left with old settings.
-    pub(super) fn record_memo_of_wait(&self, index: usize) {
-        let (report, step) = (&self.client.report, &self.plan.steps[index]);
-        if step.is_workload() && report.rows(|rows| rows[index].resource.status == Status::Ready) {
-            report.update_memo(step.path.key(), |memo, _| memo.old_settings.clear());
-        }
+/// A workload that is ready, and not held, has no pod left with old settings.
+pub(super) fn after_wait(report: &Report, index: usize, step: &Step) {
+    if step.is_workload() && report.rows(|rows| rows[index].resource.status == Status::Ready) {
+        report.update_memo(step.path.key(), |memo, _| memo.old_settings.clear());
     }
+}
 
-    /// What was hidden in the version before is gone with it.
-    pub(super) fn record_memo_of_write(&self, step: &Step) {
-        if step.source.is_some() {
-            let hidden = &step.rendered.hidden;
-            self.client
-                .report
-                .update_memo(step.path.key(), |memo, _| memo.hidden.clone_from(hidden));
-        }
+/// What was hidden in the version before is gone with it.
+pub(super) fn after_write(report: &Report, step: &Step) {
+    if step.source.is_some() {
+        let hidden = &step.rendered.hidden;
+        report.update_memo(step.path.key(), |memo, _| memo.hidden.clone_from(hidden));
     }
 }

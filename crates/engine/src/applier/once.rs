@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::ApplyPass;
+use super::pass::ApplyPass;
 use crate::client::{Effect, timeout_cause};
 use crate::cluster::{self, Cluster, ObjectPath, Reply, Subscription, WatchEvent, Write};
 use crate::{Client, Error, Result};

@@ -12,13 +12,14 @@ use landfall_core::plan::managed_fields::{self, FieldOwner};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::memos;
 use super::once::watch_from_now;
-use super::{AppliedObject, ApplyPass, PLAN_FRESHNESS};
+use super::pass::{AppliedObject, ApplyPass, PLAN_FRESHNESS};
 use crate::client::{Effect, UNTIL_TIMEOUT, default_retry_for};
 use crate::cluster::{NoOp, ObjectPath, PropagationPolicy, Reply, Subscription, Write};
 use crate::deletion::usual_propagation;
 use crate::planner::Step;
-use crate::waiter::{ObjectWatch, wait_until_gone};
+use crate::waiter::{ObjectWatch, note_last_run, wait_until_gone};
 use crate::{Client, Error, Result};
 
 /// How long the server may take to serve a CRD's new schema, or to see a new ServiceAccount.
@@ -40,7 +41,7 @@ impl ApplyPass<'_> {
         }
 
         if step.renews_pods && self.plan.made.elapsed() > PLAN_FRESHNESS {
-            self.applier.waiter.note_last_run(index).await?;
+            note_last_run(self.client, index).await?;
         }
         let was_begun = self.client.report.checkpoint(index).intent == Some(Intent::Replace);
         if change == Change::Replace || was_begun {
@@ -98,9 +99,9 @@ impl ApplyPass<'_> {
         if applied.stale.is_empty() {
             applied.stale = version::failure_before(&current, Some(self.client.cluster.now()));
         }
-        self.applier.record_in_inventory(index, &applied.uid);
-        self.applier.record_baseline(index, &current, true);
-        self.applier.record_memo_of_write(step);
+        self.applier.inventory().record(index, &applied.uid);
+        self.applier.baselines().record(index, &current, true);
+        memos::after_write(&self.client.report, step);
         self.client.report.update_row(index, |row| {
             row.checkpoint.applied = Some(applied.clone());
             row.checkpoint.intent = None;
@@ -168,7 +169,6 @@ impl ApplyPass<'_> {
         }
         if let Some(old) = old.as_ref().filter(|old| !old.is_terminating()) {
             // Much may have changed since the plan, and after the delete there is no way back.
-
             let dry_run =
                 || self.client.cluster.dry_run(&path, Write::Create, &step.desired, &step.manager);
             let retry_for = |api_error: &ApiError| {

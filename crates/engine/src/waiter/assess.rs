@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use landfall_core::condition::{Check, Condition};
 use landfall_core::health::{self, Health, HealthContext, version};
-use landfall_core::job::{Applied, ErrorCode};
+use landfall_core::job::ErrorCode;
 use landfall_core::object::{self, Object};
 use landfall_core::text::count;
 use serde_json::Value;
@@ -12,8 +12,7 @@ use serde_json::Value;
 use super::Wait;
 use super::pair::Joint;
 use super::watch::Observed;
-use crate::cluster::ObjectPath;
-use crate::{Error, Result, Waiter};
+use crate::{Error, Result};
 
 impl Wait<'_> {
     pub(super) async fn assess(
@@ -133,22 +132,6 @@ impl Wait<'_> {
                 count(outdated, "pod")
             ))
         })
-    }
-}
-
-impl Waiter<'_> {
-    pub(super) fn context<'a>(
-        &'a self,
-        path: &ObjectPath,
-        applied: Option<(&'a Applied, &'a Value)>,
-    ) -> HealthContext<'a> {
-        HealthContext {
-            rules: self.rules,
-            stale: applied.map_or(&[], |(applied, _)| &applied.stale),
-            has_status: path.api.has_status,
-            must_complete: false,
-            may_be_suspended: applied.is_none_or(|(_, desired)| desired.flag("spec.suspend")),
-        }
     }
 }
 

@@ -12,36 +12,32 @@ mod settle;
 mod unblock;
 mod watch;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_core::health::Rules;
-use landfall_core::health::diagnosis::FaultTracker;
-use landfall_core::job::{Failure, Job};
+use landfall_core::condition::Condition;
+use landfall_core::health::diagnosis::{FaultTracker, Writes};
+use landfall_core::health::settling::Stability;
+use landfall_core::health::{self, Health, HealthContext, Rules};
+use landfall_core::job::{Applied, ErrorCode, Failure, Job, Status};
+use landfall_core::object::{self, Object};
 use landfall_core::options::{ReadinessSpec, Replace, Settle};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Client, Plan};
+use crate::client::timeout_cause;
+use crate::cluster::ObjectPath;
+use crate::{Client, Error, Plan, Result};
+use diagnoser::{Diagnoser, Occasion};
+use grace::GraceTimer;
+use unblock::Unblocker;
+use watch::Observed;
 
 pub(super) use gone::{follow_until_gone, wait_until_gone};
 pub(super) use in_flight::{InFlight, Pending};
+pub(super) use pair::{note_last_run, partner_row};
 pub(super) use recheck::Checked;
 pub(super) use watch::ObjectWatch;
-
-use super::client::timeout_cause;
-use super::{Error, Result};
-use crate::cluster::ObjectPath;
-use diagnoser::{Diagnoser, Occasion};
-use grace::GraceTimer;
-use landfall_core::condition::Condition;
-use landfall_core::health::diagnosis::Writes;
-use landfall_core::health::settling::Stability;
-use landfall_core::health::{self, Health};
-use landfall_core::job::{Applied, ErrorCode, Status};
-use landfall_core::object::{self, Object};
-use watch::Observed;
 
 /// How often a wait diagnoses its object from the informers' caches. The first diagnosis starts the
 /// Event informer, which a quicker rollout never needs.
@@ -98,9 +94,7 @@ struct Wait<'a> {
     has_seen_run: bool,
     grace_timer: GraceTimer,
     finished: Option<settle::Finished>,
-    /// The uids of the blocking pods that have been deleted, by name.
-    deleted_pods: HashMap<String, Vec<String>>,
-    may_not_delete_pods: bool,
+    unblocker: Unblocker,
     /// The last news, without the verb that may have gone in front of it.
     told: Option<(Status, String)>,
 }
@@ -120,6 +114,20 @@ impl<'a> Waiter<'a> {
 
     pub(super) fn with_client(&self, client: Client) -> Self {
         Self { client, ..*self }
+    }
+
+    fn context<'c>(
+        &'c self,
+        path: &ObjectPath,
+        applied: Option<(&'c Applied, &'c Value)>,
+    ) -> HealthContext<'c> {
+        HealthContext {
+            rules: self.rules,
+            stale: applied.map_or(&[], |(applied, _)| &applied.stale),
+            has_status: path.api.has_status,
+            must_complete: false,
+            may_be_suspended: applied.is_none_or(|(_, desired)| desired.flag("spec.suspend")),
+        }
     }
 
     pub fn warn_of_unmatched_no_wait(&self, plan: &Plan) {
@@ -142,7 +150,7 @@ impl<'a> Waiter<'a> {
         let object = watch.path().reference();
         let from = self.client.report.rows(|rows| rows[index].checkpoint.writes_from);
         let writes = Writes { from, include_workload: awaited.was_written };
-        let is_paired = self.is_paired(&awaited, &object);
+        let is_paired = pair::is_paired(&self.client.report, self.rules, &awaited, &object);
         if awaited.conditions.contains(&Condition::Ready) {
             let rule = self.rules.name_for(object.group_kind());
             self.client.report.update_row(index, |row| row.resource.rule = Some(rule));
@@ -164,12 +172,11 @@ impl<'a> Waiter<'a> {
             seen: None,
             is_paired,
             has_seen_run: false,
-            partner_row: self.partner_row(index),
+            partner_row: partner_row(&self.client.report, index),
             workload: None,
             grace_timer: GraceTimer::new(),
             finished: None,
-            deleted_pods: HashMap::new(),
-            may_not_delete_pods: false,
+            unblocker: Unblocker::new(self.replace),
             told: None,
         };
         // A failure is recorded before `pending` is dropped, or the other waits would take the job
@@ -327,7 +334,10 @@ impl Wait<'_> {
             return Ok(None);
         }
         if let Some(pod) = &diagnosed.blocking_pod
-            && self.unblock(pod).await?
+            && self
+                .unblocker
+                .unblock(self.client, self.awaited.index, self.watch.path(), pod)
+                .await?
         {
             return Ok(None);
         }

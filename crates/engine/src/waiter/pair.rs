@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use landfall_core::health::delivery::{self, canary};
-use landfall_core::health::{self, Health, HealthContext};
+use landfall_core::health::{self, Health, HealthContext, Rules};
 use landfall_core::job::{Change, Pair};
 use landfall_core::object::{self, Object, ObjectRef};
 use serde_json::Value;
 
 use super::{Awaited, Wait};
-use crate::Waiter;
 use crate::drivers::path_of;
+use crate::{Client, Report, Result};
 
 /// A verdict on a pair, and the workload whose pods bear it out.
 pub(super) struct Joint {
@@ -25,46 +25,46 @@ impl From<Health> for Joint {
     }
 }
 
-impl Waiter<'_> {
-    /// The row of the object that this one is paired with.
-    pub(crate) fn partner_row(&self, index: usize) -> Option<usize> {
-        self.client.report.rows(|rows| {
-            let pair = rows[index].checkpoint.pair.as_ref()?;
-            let is_partner = |other: &usize| {
-                *other != index && rows[*other].checkpoint.pair.as_ref() == Some(pair)
-            };
-            (0..rows.len()).find(is_partner)
-        })
-    }
+/// The row of the object that this one is paired with.
+pub(crate) fn partner_row(report: &Report, index: usize) -> Option<usize> {
+    report.rows(|rows| {
+        let pair = rows[index].checkpoint.pair.as_ref()?;
+        let is_partner =
+            |other: &usize| *other != index && rows[*other].checkpoint.pair.as_ref() == Some(pair);
+        (0..rows.len()).find(is_partner)
+    })
+}
 
-    /// Whether an object is judged as one of a pair. A rule of the user's for its kind wins, and a
-    /// target stands alone until the job has made its driver.
-    pub(super) fn is_paired(&self, awaited: &Awaited<'_>, object: &ObjectRef) -> bool {
-        let partner =
-            if awaited.comes_before_partner { self.partner_row(awaited.index) } else { None };
-        self.client.report.rows(|rows| {
-            let Some(pair) = &rows[awaited.index].checkpoint.pair else { return false };
-            let lacks_driver = pair.target.key() == object.key()
-                && partner.is_some_and(|at| rows[at].resource.change == Some(Change::Create));
-            !lacks_driver && !self.rules.cover(object.group_kind())
-        })
-    }
+/// Whether an object is judged as one of a pair. A rule of the user's for its kind wins, and a
+/// target stands alone until the job has made its driver.
+pub(super) fn is_paired(
+    report: &Report,
+    rules: &Rules,
+    awaited: &Awaited<'_>,
+    object: &ObjectRef,
+) -> bool {
+    let partner =
+        if awaited.comes_before_partner { partner_row(report, awaited.index) } else { None };
+    report.rows(|rows| {
+        let Some(pair) = &rows[awaited.index].checkpoint.pair else { return false };
+        let lacks_driver = pair.target.key() == object.key()
+            && partner.is_some_and(|at| rows[at].resource.change == Some(Change::Create));
+        !lacks_driver && !rules.cover(object.group_kind())
+    })
+}
 
-    /// Notes a Canary's last run again, just before its target is written. An earlier wave may have
-    /// started a run since the plan, which is not the target's.
-    pub(crate) async fn note_last_run(&self, index: usize) -> crate::Result<()> {
-        let pair = self.client.report.checkpoint(index).pair;
-        let Some(pair) = pair.filter(|pair| pair.replaced_run.is_some()) else { return Ok(()) };
-        let Some(live) = self.client.get(&path_of(&pair.driver)).await? else { return Ok(()) };
-        let pair = Pair { replaced_run: Some(canary::last_run(&live)), ..*pair };
-        for row in self.partner_row(index).into_iter().chain([index]) {
-            self.client
-                .report
-                .update_row(row, |row| row.checkpoint.pair = Some(Box::new(pair.clone())));
-        }
-        self.client.report.stored().await;
-        Ok(())
+/// Notes a Canary's last run again, just before its target is written. An earlier wave may have
+/// started a run since the plan, which is not the target's.
+pub(crate) async fn note_last_run(client: &Client, index: usize) -> Result<()> {
+    let pair = client.report.checkpoint(index).pair;
+    let Some(pair) = pair.filter(|pair| pair.replaced_run.is_some()) else { return Ok(()) };
+    let Some(live) = client.get(&path_of(&pair.driver)).await? else { return Ok(()) };
+    let pair = Pair { replaced_run: Some(canary::last_run(&live)), ..*pair };
+    for row in partner_row(&client.report, index).into_iter().chain([index]) {
+        client.report.update_row(row, |row| row.checkpoint.pair = Some(Box::new(pair.clone())));
     }
+    client.report.stored().await;
+    Ok(())
 }
 
 impl Wait<'_> {
