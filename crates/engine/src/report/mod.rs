@@ -1,6 +1,9 @@
 //! The one way out of the engine: a job's current state, and what of it has yet to be stored.
 //!
-//! All text goes through a [`Presenter`] here, so that no caller can forget to mask it.
+//! All text goes through [`Masks`] here, so that no caller can forget to mask it.
+
+mod counters;
+mod masks;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
@@ -12,15 +15,16 @@ use landfall_core::job::{
     Job, Lifecycle, Memo, Memos, OldSettings, Progress, Row, Status, Stopped, Summary, Transition,
 };
 use landfall_core::manifest::Manifest;
-use landfall_core::object::{FieldPath, Key, ObjectRef};
+use landfall_core::object::{Key, ObjectRef};
 use landfall_core::options::Action;
 use landfall_core::plan::drift::Answer;
-use landfall_core::redact::{self, Presenter, Redactor};
+use landfall_core::redact::Redactor;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::watch;
 
 use super::Error;
+use counters::Counters;
+use masks::Masks;
 
 const MOST_WARNINGS: usize = 100;
 
@@ -29,20 +33,13 @@ pub struct Report(Arc<Shared>);
 
 struct Shared {
     state: Mutex<ReportState>,
-    /// Counts changes.
-    changed: watch::Sender<u64>,
-    /// The count up to which changes are on disk.
-    stored: watch::Sender<u64>,
-    /// The count that the job is waiting to have on disk.
-    needed: watch::Sender<u64>,
+    counters: Counters,
 }
 
 struct ReportState {
     job: Job,
     rows: Vec<Row>,
-    redactor: Redactor,
-    memos: Memos,
-    changed_memos: Memos,
+    masks: Masks,
     warned: HashSet<String>,
     replanned: bool,
     dirty: BTreeMap<usize, Option<Diff>>,
@@ -52,33 +49,6 @@ struct ReportState {
 }
 
 impl ReportState {
-    fn clean(&self, text: &str) -> String {
-        Presenter(&self.redactor).message(text)
-    }
-
-    fn clean_failure(&self, failure: &Failure) -> Failure {
-        Presenter(&self.redactor).failure(failure)
-    }
-
-    fn hidden_in(&self, object: &ObjectRef) -> &[FieldPath] {
-        self.memos.get(&object.key()).map_or(&[], |memo| &memo.hidden)
-    }
-
-    fn learn_live<'a>(&mut self, objects: &[&Value], sent: impl Iterator<Item = Cow<'a, Value>>) {
-        let options = Cow::Owned(serde_json::json!(self.job.options));
-        self.redactor.learn_live(objects, &self.memos, sent.chain([options]));
-    }
-
-    fn clean_diff(&self, object: &ObjectRef, mut diff: Diff) -> Diff {
-        redact::hide(&mut diff, self.hidden_in(object));
-        let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
-        paths
-            .chain(&mut diff.note)
-            .chain(&mut diff.uncompared)
-            .for_each(|text| *text = self.clean(text));
-        self.redactor.mask(diff)
-    }
-
     fn count(&mut self) {
         // A parent has no rows, and sums up its children.
         if !self.job.is_parent() {
@@ -88,8 +58,12 @@ impl ReportState {
 
     fn announce(&mut self, message: &str) {
         self.count();
-        let event =
-            Event::about_job(EventKind::State, &self.job, self.clean(message), Timestamp::now());
+        let event = Event::about_job(
+            EventKind::State,
+            &self.job,
+            self.masks.message(message),
+            Timestamp::now(),
+        );
         self.events.push(event);
     }
 
@@ -119,26 +93,19 @@ impl Report {
             warned: job.warnings.iter().cloned().collect(),
             job,
             rows,
-            redactor: Redactor::default(),
-            memos: Memos::new(),
-            changed_memos: Memos::new(),
+            masks: Masks::default(),
             replanned: false,
             dirty: BTreeMap::new(),
             events: Vec::new(),
             inventory: Vec::new(),
             answers: BTreeMap::new(),
         };
-        Self(Arc::new(Shared {
-            state: Mutex::new(state),
-            changed: watch::Sender::new(0),
-            stored: watch::Sender::new(0),
-            needed: watch::Sender::new(0),
-        }))
+        Self(Arc::new(Shared { state: Mutex::new(state), counters: Counters::default() }))
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut ReportState) -> T) -> T {
         let mut state = self.0.state.lock();
-        self.0.changed.send_modify(|count| *count += 1);
+        self.0.counters.count_change();
         edit(&mut state)
     }
 
@@ -154,26 +121,16 @@ impl Report {
 
     /// Tells it what the live objects that the job may come across were written with.
     pub fn recall(&self, memos: Memos) {
-        self.0.state.lock().memos = memos;
+        self.0.state.lock().masks.recall(memos);
     }
 
     pub(super) fn old_settings(&self, workload: &Key) -> Vec<OldSettings> {
-        let state = self.0.state.lock();
-        state.memos.get(workload).map(|memo| memo.old_settings.clone()).unwrap_or_default()
+        self.0.state.lock().masks.old_settings(workload)
     }
 
     /// Changes what is remembered of an object.
     pub(super) fn update_memo(&self, key: Key, change: impl FnOnce(&mut Memo, &Redactor)) {
-        self.edit(|state| {
-            let known = state.memos.remove(&key);
-            let mut memo = known.clone().unwrap_or_default();
-            change(&mut memo, &state.redactor);
-            let kept = Some(memo).filter(|memo| !memo.is_empty());
-            if kept != known {
-                state.changed_memos.insert(key.clone(), kept.clone().unwrap_or_default());
-            }
-            state.memos.extend(kept.map(|memo| (key, memo)));
-        });
+        self.edit(|state| state.masks.update_memo(key, change));
     }
 
     /// For an object that the job has seen gone.
@@ -184,9 +141,8 @@ impl Report {
     /// From now on, masks the values of the bundle's Secrets, and those that it recalls.
     pub(super) fn mask_bundle<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) {
         let manifests = Vec::from_iter(manifests);
-        let mut state = self.0.state.lock();
-        state.redactor = Redactor::of_bundle(&manifests);
-        state.learn_live(&[], manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
+        let state = &mut *self.0.state.lock();
+        state.masks.learn_bundle(&manifests, &state.job.options);
     }
 
     /// And of the Secrets among these live objects. `sent` are the bundle's objects.
@@ -195,27 +151,25 @@ impl Report {
         objects: &[&Value],
         sent: impl Iterator<Item = Cow<'a, Value>>,
     ) {
-        self.0.state.lock().learn_live(objects, sent);
+        let state = &mut *self.0.state.lock();
+        state.masks.learn_live(objects, sent, &state.job.options);
     }
 
     /// A live object as a diff would show it.
     pub(super) fn masked(&self, live: &Value) -> Value {
         let diff = Diff { before: Some(live.clone()), ..Diff::default() };
-        self.0.state.lock().clean_diff(&ObjectRef::of(live), diff).before.unwrap_or_default()
+        self.0.state.lock().masks.diff(&ObjectRef::of(live), diff).before.unwrap_or_default()
     }
 
     /// For an error about a manifest, which the cluster may quote in part.
     pub(super) fn without_pieces_of(&self, manifest: &Value, error: Error) -> Error {
         let Some(failure) = error.failure() else { return error };
-        let state = self.0.state.lock();
-        let cause = state.redactor.scrub_about(manifest, failure.cause());
-        let clean = Failure::new(failure.code, cause);
-        failure.resource.iter().fold(clean, Failure::about).into()
+        self.0.state.lock().masks.failure_about(manifest, &failure).into()
     }
 
     /// Gives the job a chart's NOTES.txt.
     pub fn set_notes(&self, notes: &str) {
-        self.edit(|state| state.job.notes = Some(Presenter(&state.redactor).notes(notes)));
+        self.edit(|state| state.job.notes = Some(state.masks.presenter().notes(notes)));
     }
 
     /// Changes the job without an event.
@@ -261,7 +215,7 @@ impl Report {
     /// Warns about the job or one of its objects, once for each text.
     pub fn warn(&self, object: Option<&ObjectRef>, message: &str) {
         self.edit(|state| {
-            let message = state.clean(message);
+            let message = state.masks.message(message);
             let mut warning =
                 object.map_or_else(|| message.clone(), |object| format!("{object}: {message}"));
             if state.job.warnings.len() > MOST_WARNINGS || !state.warned.insert(warning.clone()) {
@@ -296,11 +250,11 @@ impl Report {
             state.rows.clear();
             state.dirty.clear();
             for (index, (mut row, diff)) in rows.into_iter().enumerate() {
-                row.resource.message = state.clean(&row.resource.message);
+                row.resource.message = state.masks.message(&row.resource.message);
                 row.checkpoint.failure =
-                    row.checkpoint.failure.map(|failure| state.clean_failure(&failure));
+                    row.checkpoint.failure.map(|failure| state.masks.failure(&failure));
                 let message = worth_telling(&row).then(|| row.resource.message.clone());
-                let diff = diff.map(|diff| state.clean_diff(&row.resource.object, diff));
+                let diff = diff.map(|diff| state.masks.diff(&row.resource.object, diff));
                 state.rows.push(row);
                 state.dirty.insert(index, diff);
                 message.inspect(|message| state.emit(EventKind::Resource, index, message));
@@ -315,7 +269,7 @@ impl Report {
             change(state.row(index));
             if state.rows[index].resource.message != earlier {
                 state.rows[index].resource.message =
-                    state.clean(&state.rows[index].resource.message);
+                    state.masks.message(&state.rows[index].resource.message);
             }
         });
     }
@@ -327,7 +281,7 @@ impl Report {
     /// Sets an object's status, and says so if that is news.
     pub(super) fn status(&self, index: usize, status: Status, message: &str) {
         self.edit(|state| {
-            let message = state.clean(message);
+            let message = state.masks.message(message);
             let resource = &state.rows[index].resource;
             if (resource.status, &resource.message) == (status, &message) {
                 return;
@@ -343,7 +297,7 @@ impl Report {
     }
 
     pub(super) fn fail(&self, index: usize, failure: &Failure) {
-        self.edit(|state| state.row(index).checkpoint.failure = Some(state.clean_failure(failure)));
+        self.edit(|state| state.row(index).checkpoint.failure = Some(state.masks.failure(failure)));
         self.status(index, Status::Failed, failure.cause());
     }
 
@@ -356,10 +310,10 @@ impl Report {
         news: Option<&str>,
     ) {
         self.edit(|state| {
-            let shown = |entry| Presenter(&state.redactor).diagnosis(entry, secrets);
+            let shown = |entry| state.masks.presenter().diagnosis(entry, secrets);
             let diagnosis = diagnosis.into_iter().map(shown).collect();
             state.row(index).resource.diagnosis = diagnosis;
-            if let Some(news) = news.map(|news| state.clean(news)) {
+            if let Some(news) = news.map(|news| state.masks.message(news)) {
                 state.emit(EventKind::Resource, index, &news);
             }
         });
@@ -380,7 +334,7 @@ impl Report {
 
     /// A failure as it may be stored and shown.
     pub fn clean(&self, failure: &Failure) -> Failure {
-        self.0.state.lock().clean_failure(failure)
+        self.0.state.lock().masks.failure(failure)
     }
 
     pub fn finish(&self, result: Result<(), Stopped>) -> Result<(), IllegalTransition> {
@@ -395,7 +349,7 @@ impl Report {
 
     /// Waits until the job has no more to do about these objects.
     pub(super) async fn until_final(&self, indices: &[usize]) {
-        let mut changes = self.0.changed.subscribe();
+        let mut changes = self.0.counters.watch_changes();
         for &index in indices {
             while !self.rows(|rows| rows[index].resource.status.is_final()) {
                 _ = changes.changed().await;
@@ -405,21 +359,17 @@ impl Report {
 
     /// Waits until all that has been reported so far is on disk.
     pub async fn stored(&self) {
-        let count = *self.0.changed.borrow();
-        self.0.needed.send_modify(|needed| *needed = count.max(*needed));
-        _ = self.0.stored.subscribe().wait_for(|stored| *stored >= count).await;
+        self.0.counters.until_stored().await;
     }
 
     /// Waits until there is something to store.
     pub async fn unstored(&self) {
-        let stored = *self.0.stored.borrow();
-        _ = self.0.changed.subscribe().wait_for(|count| *count > stored).await;
+        self.0.counters.until_unstored().await;
     }
 
     /// Waits until the job is held up in [`Self::stored`].
     pub async fn storing_is_urgent(&self) {
-        let stored = *self.0.stored.borrow();
-        _ = self.0.needed.subscribe().wait_for(|count| *count > stored).await;
+        self.0.counters.until_urgent().await;
     }
 
     pub fn unstored_rows(&self) -> usize {
@@ -437,12 +387,12 @@ impl Report {
             replanned: std::mem::take(&mut state.replanned),
             events: std::mem::take(&mut state.events),
             inventory: std::mem::take(&mut state.inventory),
-            memos: std::mem::take(&mut state.changed_memos),
+            memos: state.masks.take_changed_memos(),
         };
-        (progress, *self.0.changed.borrow())
+        (progress, self.0.counters.changes())
     }
 
     pub fn confirm(&self, receipt: u64) {
-        self.0.stored.send_replace(receipt);
+        self.0.counters.set_stored(receipt);
     }
 }
