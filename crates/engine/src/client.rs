@@ -212,11 +212,20 @@ impl Client {
         Ok(self.request(Effect::Reads, default_retry_for, list).await?.objects)
     }
 
-    /// A list that only adds detail, so that a refusal is as good as an empty one.
+    /// `None` if the API server refuses the list.
+    pub(super) async fn list_unless_refused(
+        &self,
+        selection: &Selection,
+    ) -> Result<Option<Vec<Value>>> {
+        match self.list(selection).await {
+            Err(error) if error.is_api_error() => Ok(None),
+            listed => listed.map(Some),
+        }
+    }
+
+    /// For a list that only adds detail: a refused one counts as empty.
     pub(super) async fn list_if_allowed(&self, selection: &Selection) -> Result<Vec<Value>> {
-        self.list(selection)
-            .await
-            .or_else(|error| if error.is_api_error() { Ok(Vec::new()) } else { Err(error) })
+        Ok(self.list_unless_refused(selection).await?.unwrap_or_default())
     }
 
     pub(super) async fn fresh_discovery(&self) -> Result<Arc<Discovery>> {

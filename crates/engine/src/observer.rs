@@ -304,23 +304,7 @@ impl Observer<'_> {
                 return self.client.fail_object(index, &object, Err(missing));
             }
         };
-        self.waiter
-            .wait_for(
-                Awaited {
-                    index,
-                    conditions,
-                    applied: None,
-                    must_complete: false,
-                    is_test: false,
-                    was_written: false,
-                    comes_before_partner: false,
-                    verb: None,
-                    in_flight,
-                },
-                watch,
-                pending,
-            )
-            .await
+        self.waiter.wait_for(Awaited::observed(index, conditions, in_flight), watch, pending).await
     }
 }
 

@@ -102,11 +102,10 @@ impl Pruner<'_> {
             if workloads.is_empty() {
                 continue;
             }
-            let pods =
-                match self.client.list(&Selection::all(&ApiResource::pods(), namespace)).await {
-                    Err(error) if error.is_api_error() => None,
-                    listed => Some(listed?),
-                };
+            let pods = self
+                .client
+                .list_unless_refused(&Selection::all(&ApiResource::pods(), namespace))
+                .await?;
             unfinished.insert(namespace.clone(), UnfinishedRollouts { workloads, pods });
         }
         Ok(unfinished)

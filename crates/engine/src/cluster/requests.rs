@@ -211,13 +211,7 @@ impl Cluster {
         body: &Value,
         manager: &str,
     ) -> Result<Reply, Error> {
-        self.send_write(
-            path,
-            write,
-            body,
-            PostParams { dry_run: false, field_manager: Some(manager.to_owned()) },
-        )
-        .await
+        self.send_write(path, write, body, manager, false).await
     }
 
     /// What the server would make of a write. Nothing is stored.
@@ -228,13 +222,7 @@ impl Cluster {
         body: &Value,
         manager: &str,
     ) -> Result<Reply, Error> {
-        self.send_write(
-            path,
-            write,
-            body,
-            PostParams { dry_run: true, field_manager: Some(manager.to_owned()) },
-        )
-        .await
+        self.send_write(path, write, body, manager, true).await
     }
 
     async fn send_write(
@@ -242,11 +230,13 @@ impl Cluster {
         path: &ObjectPath,
         write: Write,
         body: &Value,
-        params: PostParams,
+        manager: &str,
+        dry_run: bool,
     ) -> Result<Reply, Error> {
+        let params = PostParams { dry_run, field_manager: Some(manager.to_owned()) };
         let collection = collection_of(path);
         let patch = PatchParams {
-            dry_run: params.dry_run,
+            dry_run,
             field_manager: params.field_manager.clone(),
             ..PatchParams::default()
         };

@@ -154,10 +154,8 @@ async fn has_pod_from<'s>(
 ) -> Result<bool> {
     let namespace = workload.path.namespace.as_deref().unwrap_or_default();
     if !pods.contains_key(namespace) {
-        let listed = match client.list(&Selection::all(&ApiResource::pods(), namespace)).await {
-            Err(error) if error.is_api_error() => None,
-            listed => Some(listed?),
-        };
+        let listed =
+            client.list_unless_refused(&Selection::all(&ApiResource::pods(), namespace)).await?;
         pods.insert(namespace, listed);
     }
     let driver = workload.decision.driver.as_ref().map(|driver| &driver.wanted);

@@ -73,6 +73,23 @@ pub(super) struct Awaited<'a> {
     pub in_flight: &'a InFlight,
 }
 
+impl<'a> Awaited<'a> {
+    /// An object that is only observed: this wait follows no write.
+    pub fn observed(index: usize, conditions: &'a [Condition], in_flight: &'a InFlight) -> Self {
+        Self {
+            index,
+            conditions,
+            applied: None,
+            must_complete: false,
+            is_test: false,
+            was_written: false,
+            comes_before_partner: false,
+            verb: None,
+            in_flight,
+        }
+    }
+}
+
 struct Wait<'a> {
     waiter: &'a Waiter<'a>,
     client: &'a Client,

@@ -111,15 +111,8 @@ impl Waiter<'_> {
                     && !self.is_ready(&live, path, applied).await =>
             {
                 let awaited = Awaited {
-                    index: *index,
-                    conditions: &[Condition::Ready],
                     applied,
-                    must_complete: false,
-                    is_test: false,
-                    was_written: false,
-                    comes_before_partner: false,
-                    verb: None,
-                    in_flight,
+                    ..Awaited::observed(*index, &[Condition::Ready], in_flight)
                 };
                 let watch = ObjectWatch::new((*path).clone(), Some(Arc::new(live)), None);
                 self.wait_for(awaited, watch, in_flight.pending(kind)).await
