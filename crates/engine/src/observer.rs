@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use landfall_core::condition::Condition;
 use landfall_core::job::{
-    Checkpoint, ErrorCode, Job, Location, Pair, Resource, Row, Status, Transition,
+    Checkpoint, ErrorCode, Location, Pair, Resource, Row, Status, Transition,
 };
 use landfall_core::manifest::{Annotations, ApplyPolicy, Manifest};
 use landfall_core::object::{self, Key, Object, ObjectRef, size};
@@ -38,18 +38,20 @@ pub struct WaitTargets {
 const TARGET_BYTES: usize = 8 << 10;
 
 pub struct Observer<'a> {
-    pub client: &'a Client,
     pub resolver: &'a Resolver<'a>,
     pub waiter: &'a Waiter<'a>,
-    pub job: &'a Job,
     pub spec: &'a WaitSpec,
 }
 
 impl Observer<'_> {
+    fn client(&self) -> &Client {
+        &self.resolver.client
+    }
+
     pub async fn find_awaited(&self, manifests: Vec<Manifest>) -> Result<WaitTargets> {
         let conditions = &self.spec.conditions;
-        self.client.report.mask_bundle(&manifests);
-        self.client.report.enter(
+        self.client().report.mask_bundle(&manifests);
+        self.client().report.enter(
             Transition::Observe,
             &format!("waiting for {}", landfall_core::text::some_of(conditions, 5)),
         )?;
@@ -67,7 +69,7 @@ impl Observer<'_> {
         }
         let live: Vec<&Value> =
             targets.iter().filter_map(|target| target.current.as_ref()).collect();
-        self.client
+        self.client()
             .report
             .mask_live(&live, manifests.iter().map(|manifest| Cow::Borrowed(&manifest.object)));
         // The watch has a copy of each live object too.
@@ -80,7 +82,7 @@ impl Observer<'_> {
     pub async fn wait(&self, WaitTargets { targets, .. }: WaitTargets) -> Result<()> {
         let conditions = &self.spec.conditions;
         // What was seen before a restart stands: a Job that was complete then may be gone by now.
-        let mut met: HashMap<Key, Row> = self.client.report.rows(|rows| {
+        let mut met: HashMap<Key, Row> = self.client().report.rows(|rows| {
             let met = rows
                 .iter()
                 .filter(|row| matches!(row.resource.status, Status::Ready | Status::Deleted));
@@ -96,7 +98,7 @@ impl Observer<'_> {
                 checkpoint: Checkpoint { pair, ..Checkpoint::default() },
             })
         };
-        self.client
+        self.client()
             .report
             .publish(targets.iter().map(|target| (row(target), None)).collect(), |_| false);
 
@@ -108,7 +110,7 @@ impl Observer<'_> {
         };
         let waits: Vec<_> = targets.into_iter().enumerate().map(wait).collect();
         in_flight.all_written();
-        self.client.primary_error(join_all(waits).await)?;
+        self.client().primary_error(join_all(waits).await)?;
         if conditions.contains(&Condition::Ready) {
             let checked = self
                 .waiter
@@ -116,8 +118,8 @@ impl Observer<'_> {
                 .into_iter()
                 .map(|index| Checked { index, path: &paths[index], applied: None });
             self.waiter.recheck(checked.collect()).await?;
-            warn_of_unverified(&self.client.report);
-            note_verified(&self.client.report);
+            warn_of_unverified(&self.client().report);
+            note_verified(&self.client().report);
         }
         Ok(())
     }
@@ -132,7 +134,7 @@ impl Observer<'_> {
         if !conditions.contains(&Condition::Ready) {
             return Ok(pairs);
         }
-        let client = self.client.for_reads();
+        let client = self.client().for_reads();
         let drivers = Drivers::default();
         let objects = targets.iter().filter_map(|target| target.current.as_ref());
         for object in objects {
@@ -173,7 +175,7 @@ impl Observer<'_> {
         }
         for Selection { api, name, .. } in resolver.selections(&self.spec.targets).await? {
             targets.extend(name.map(|name| Target {
-                path: ObjectPath::new(&api, &self.job.namespace, &name),
+                path: ObjectPath::new(&api, &self.resolver.job.namespace, &name),
                 source: None,
                 current: None,
             }));
@@ -210,10 +212,14 @@ impl Observer<'_> {
         );
         let mut arrivals = None;
         loop {
-            let found = self.client.for_reads().list(selection).await?;
+            let found = self.client().for_reads().list(selection).await?;
             if !found.is_empty() || conditions.contains(&Condition::Delete) {
                 let target = |object: Value| Target {
-                    path: ObjectPath::new(&selection.api, &self.job.namespace, object.name()),
+                    path: ObjectPath::new(
+                        &selection.api,
+                        &self.resolver.job.namespace,
+                        object.name(),
+                    ),
                     source: None,
                     current: Some(object),
                 };
@@ -226,11 +232,11 @@ impl Observer<'_> {
                 ));
             }
             let arrivals = arrivals.get_or_insert_with(|| {
-                self.client.cluster.informer(selection.clone()).subscribe("")
+                self.client().cluster.informer(selection.clone()).subscribe("")
             });
             let mut last_error = None;
             loop {
-                match self.client.control.guard(arrivals.next()).await {
+                match self.client().control.guard(arrivals.next()).await {
                     Ok(WatchEvent::Present(_)) => break,
                     Ok(WatchEvent::WatchError { error, fatal: true }) => {
                         return Err(error.failure().into());
@@ -259,11 +265,11 @@ impl Observer<'_> {
     ) -> Result<()> {
         let Target { path, current, .. } = target;
         let object = path.reference();
-        if self.client.report.rows(|rows| rows[index].resource.status.is_final()) {
+        if self.client().report.rows(|rows| rows[index].resource.status.is_final()) {
             return Ok(());
         }
         if let Some(entry) = self.spec.readiness.no_wait_for(&object) {
-            self.client.report.status(
+            self.client().report.status(
                 index,
                 Status::Unverified,
                 &format!("not waited for (no_wait={entry})"),
@@ -273,11 +279,11 @@ impl Observer<'_> {
         if conditions.contains(&Condition::Delete) {
             if let Some(current) = current {
                 let uid = current.uid().to_owned();
-                self.client.fail_object(
+                self.client().fail_object(
                     index,
                     &object,
                     follow_until_gone(
-                        self.client,
+                        self.client(),
                         index,
                         ObjectWatch::new(path, Some(Arc::new(current)), None),
                         &uid,
@@ -285,7 +291,7 @@ impl Observer<'_> {
                     .await,
                 )?;
             }
-            self.client.report.status(index, Status::Deleted, "gone");
+            self.client().report.status(index, Status::Deleted, "gone");
             return Ok(());
         }
         let watch = match current {
@@ -301,7 +307,7 @@ impl Observer<'_> {
                     ErrorCode::NotFound,
                     format!("not found{ran}; add for=create to wait until it exists"),
                 );
-                return self.client.fail_object(index, &object, Err(missing));
+                return self.client().fail_object(index, &object, Err(missing));
             }
         };
         self.waiter.wait_for(Awaited::observed(index, conditions, in_flight), watch, pending).await

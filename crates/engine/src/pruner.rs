@@ -16,7 +16,6 @@ use super::{Client, Resolver, Result};
 use crate::cluster::{ObjectPath, Selection};
 
 pub struct Pruner<'a> {
-    pub client: &'a Client,
     pub resolver: &'a Resolver<'a>,
     pub permissions: Permissions,
     pub removals: &'a Removals,
@@ -44,9 +43,13 @@ fn unseen_rollout(rows: &[Row]) -> Option<ObjectRef> {
 }
 
 impl Pruner<'_> {
+    fn client(&self) -> &Client {
+        &self.resolver.client
+    }
+
     /// The deletes that follow a rollout which has succeeded.
     pub async fn prune(&self) -> Result<()> {
-        let report = &self.client.report;
+        let report = &self.client().report;
         if self.removals.deletes.is_empty() {
             self.forget();
             return Ok(());
@@ -58,7 +61,7 @@ impl Pruner<'_> {
                 .filter(|row| matches!(row.resource.status, Status::Held | Status::Unverified));
             not_ready.map(|row| row.resource.object.clone()).collect()
         });
-        let reason_not_to = if !not_ready.is_empty() && self.client.control.has_timed_out() {
+        let reason_not_to = if !not_ready.is_empty() && self.client().control.has_timed_out() {
             Some("time ran out before all was seen ready".to_owned())
         } else {
             report
@@ -79,7 +82,7 @@ impl Pruner<'_> {
     pub async fn delete(&self) -> Result<()> {
         self.remove_all(&Unfinished::new()).await?;
         if self.resolver.job.options.selects_whole_release() {
-            let report = &self.client.report;
+            let report = &self.client().report;
             let is_occupied = report.rows(|rows| rows.iter().any(|row| row.checkpoint.is_occupied));
             report.record(InventoryChange::LookAgain(is_occupied));
         }
@@ -103,7 +106,7 @@ impl Pruner<'_> {
                 continue;
             }
             let pods = self
-                .client
+                .client()
                 .list_unless_refused(&Selection::all(&ApiResource::pods(), namespace))
                 .await?;
             unfinished.insert(namespace.clone(), UnfinishedRollouts { workloads, pods });
@@ -113,10 +116,10 @@ impl Pruner<'_> {
 
     fn forget(&self) {
         for key in &self.removals.forgotten {
-            self.client.report.record(InventoryChange::Forget(key.clone()));
+            self.client().report.record(InventoryChange::Forget(key.clone()));
             // What someone has made anew may be a copy, with the same secret values.
             if !self.removals.kept.contains(key) {
-                self.client.report.forget_memo(key.clone());
+                self.client().report.forget_memo(key.clone());
             }
         }
     }
@@ -125,13 +128,13 @@ impl Pruner<'_> {
         self.forget();
         let mut kept = self.removals.kept.clone();
         // With those that an earlier process has deleted, whose dependents may still be there.
-        let leaving: HashSet<String> = self.client.report.rows(|rows| {
+        let leaving: HashSet<String> = self.client().report.rows(|rows| {
             rows.iter().filter_map(|row| row.checkpoint.planned_uid.clone()).collect()
         });
         for rank in self.removals.deletes.chunk_by(|a, b| a.rank == b.rank) {
             // All are asked to go before any is awaited, since one may hold another.
             let asked = self
-                .client
+                .client()
                 .for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &leaving, &kept))
                 .await;
             let newly_kept =
@@ -139,7 +142,7 @@ impl Pruner<'_> {
             kept.extend(newly_kept.map(|(delete, _)| delete.object.key()));
             let awaited: Vec<_> =
                 rank.iter().zip(asked).map(|(delete, asked)| self.finish(delete, asked)).collect();
-            self.client.primary_error(join_all(awaited).await)?;
+            self.client().primary_error(join_all(awaited).await)?;
         }
         Ok(())
     }
@@ -163,7 +166,8 @@ impl Pruner<'_> {
         // What is being deleted cannot be kept, but old pods may hold it for longer than the job can wait.
         if !live.is_terminating() || unfinished.is_some() {
             let purpose = Purpose::Remove(Users { unfinished, ..Users::default() });
-            if let Some(why) = reason_to_keep(self.client, &live, purpose, self.permissions).await?
+            if let Some(why) =
+                reason_to_keep(self.client(), &live, purpose, self.permissions).await?
             {
                 self.keep(delete, &why);
                 return Ok(Asked::Kept);
@@ -171,22 +175,22 @@ impl Pruner<'_> {
         }
         let is_named = self.resolver.job.deletes_by_name();
         let look = LastLook { fence: self.fence, leaving, staying: kept, is_named };
-        if let Some(why) = Box::pin(look.objection(self.client, &live)).await? {
-            self.client.report.update_row(delete.row, |row| row.checkpoint.is_occupied = true);
+        if let Some(why) = Box::pin(look.objection(self.client(), &live)).await? {
+            self.client().report.update_row(delete.row, |row| row.checkpoint.is_occupied = true);
             self.keep(delete, &why);
             return Ok(Asked::Kept);
         }
-        self.client.delete(delete.row, &path, &live, usual_propagation(&live)).await?;
+        self.client().delete(delete.row, &path, &live, usual_propagation(&live)).await?;
         Ok(Asked::Sent(path))
     }
 
     fn keep(&self, delete: &Delete, why: &str) {
         let message = format!("kept: {why}");
-        self.client.report.update_row(delete.row, |row| {
+        self.client().report.update_row(delete.row, |row| {
             row.resource.change = Some(Change::Keep);
             row.resource.message.clone_from(&message);
         });
-        self.client.report.warn(Some(&delete.object), &message);
+        self.client().report.warn(Some(&delete.object), &message);
     }
 
     async fn finish(&self, delete: &Delete, asked: Result<Asked>) -> Result<()> {
@@ -194,12 +198,12 @@ impl Pruner<'_> {
             Ok(Asked::Kept) => return Ok(()),
             Ok(Asked::AlreadyGone) => Ok(()),
             Ok(Asked::Sent(path)) => {
-                wait_until_gone(self.client, delete.row, &path, &delete.uid).await
+                wait_until_gone(self.client(), delete.row, &path, &delete.uid).await
             }
             Err(error) => Err(error),
         };
-        self.client.fail_object(delete.row, &delete.object, gone)?;
-        let report = &self.client.report;
+        self.client().fail_object(delete.row, &delete.object, gone)?;
+        let report = &self.client().report;
         report.record(InventoryChange::Forget(delete.object.key()));
         // That takes it out of the other releases' inventories too.
         report.record(InventoryChange::Adopt(delete.object.key()));

@@ -45,7 +45,7 @@ pub(super) async fn prepare(
     control: &Control,
 ) -> Result<Option<Objects>> {
     let Context { worker, store, job, memory, .. } = context;
-    let renderer = &Renderer { client: &resolver.client, resolver, sources: &worker.sources, job };
+    let renderer = &Renderer { resolver, sources: &worker.sources, job };
     let inputs = InputResolver::new(context, resolver.grant, control);
     let objects = match bundle {
         _ if job.action == Action::Rollback => restore::objects(context, resolver).await?,

@@ -116,8 +116,7 @@ impl Steps<'_> {
     pub async fn wait(&self, spec: &WaitSpec, manifests: Vec<Manifest>) -> Result<End> {
         inventory::recall_memos(self.context, self.keys, &Inventory::default()).await?;
         let (resolver, waiter) = (self.resolver, &self.waiter(&spec.readiness, Replace::Never));
-        let observer =
-            Observer { client: &resolver.client, resolver, waiter, job: resolver.job, spec };
+        let observer = Observer { resolver, waiter, spec };
         let targets = observer.find_awaited(manifests).await?;
         self.context.memory.resize_to(targets.size);
         observer.wait(targets).await?;
@@ -181,7 +180,6 @@ impl Steps<'_> {
     fn pruner<'a>(&'a self, plan: &'a Plan, spec: RemovalSpec) -> Pruner<'a> {
         let resolver = self.resolver;
         let permissions = Permissions::new(resolver.job, spec, resolver.grant);
-        let client = &resolver.client;
-        Pruner { client, resolver, permissions, removals: &plan.removals, fence: &self.fence }
+        Pruner { resolver, permissions, removals: &plan.removals, fence: &self.fence }
     }
 }

@@ -9,7 +9,6 @@ mod view;
 use landfall_core::job::{ErrorCode, Job, Preparation, Transition};
 use landfall_core::manifest::{ImageOverrides, Objects, Template, Tool};
 
-use crate::client::Client;
 use crate::fetcher::guard_source;
 use crate::past::Past;
 use crate::resolver::Resolver;
@@ -19,7 +18,6 @@ use crate::{Error, Result};
 pub use input::Opened;
 
 pub struct Renderer<'a> {
-    pub client: &'a Client,
     pub resolver: &'a Resolver<'a>,
     pub sources: &'a Sources,
     pub job: &'a Job,
@@ -27,7 +25,7 @@ pub struct Renderer<'a> {
 
 impl Renderer<'_> {
     async fn guard<T>(&self, work: impl Future<Output = Result<T, source::Error>>) -> Result<T> {
-        guard_source(&self.client.control, work).await
+        guard_source(&self.resolver.client.control, work).await
     }
 
     /// `past` matters only to a chart.
@@ -37,8 +35,9 @@ impl Renderer<'_> {
         past: &Past,
         images: &mut ImageOverrides,
     ) -> Result<Objects> {
-        let enter =
-            |message| self.client.report.enter(Transition::Prepare(Preparation::Render), message);
+        let enter = |message| {
+            self.resolver.client.report.enter(Transition::Prepare(Preparation::Render), message)
+        };
         let objects = match template.tool {
             Tool::Helm => {
                 enter("rendering the chart")?;
@@ -48,6 +47,7 @@ impl Renderer<'_> {
                 enter("rendering the kustomization")?;
                 let rendered = self.sources.kustomize(template, &self.job.namespace);
                 let mut objects = self
+                    .resolver
                     .client
                     .for_reads()
                     .control
