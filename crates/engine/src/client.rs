@@ -1,5 +1,5 @@
-//! A job's requests to its cluster. Each is sent again while what is wrong may heal, visibly and
-//! within the job's time.
+//! A job's requests to its cluster. Transient failures are retried with a warning, within the job's
+//! timeout.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,11 +36,11 @@ pub(super) fn retry_for_overload(api_error: &ApiError) -> Option<Duration> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
-    /// It can be dropped at any moment.
+    /// A request that can be abandoned at any moment.
     Reads,
     Writes,
-    /// A write whose intent is stored. It is sent even if a shutdown has just begun, since the next
-    /// process could not tell that it was not.
+    /// A write whose intent is already stored. It is sent even if a shutdown has just begun, since
+    /// the next process could not tell that it was never sent.
     WritesOnce,
 }
 
@@ -60,8 +60,9 @@ impl Client {
         Self { control, ..self.clone() }
     }
 
-    /// For the reading that precedes a job's work. A wait that checks only once must still get to
-    /// read, and a replace that has deleted must get to create, even if the job is cancelled.
+    /// The client for the reads that precede a job's work. A wait with a very short timeout must
+    /// still get to read. A job that has deleted an object to replace it must get to create the new
+    /// one, even if it is cancelled.
     pub(super) fn for_reads(&self) -> Self {
         const TIME_TO_READ: Duration = Duration::from_secs(10);
         let is_replacing = |row: &Row| row.checkpoint.intent == Some(Intent::Replace);
@@ -147,7 +148,7 @@ impl Client {
                     other => other.failure().into(),
                 });
             }
-            // What heals within a blink is not worth a warning.
+            // A very brief failure is not worth a warning.
             if asked_pause.is_some() || since.elapsed() > Duration::from_millis(250) {
                 self.report.warn(None, &format!("retrying: {error}"));
             }
@@ -165,7 +166,8 @@ impl Client {
         }
     }
 
-    /// Sends a write, and notes the object as written unless no attempt can have landed.
+    /// Sends a write, and marks the object as written unless it is certain that no attempt took
+    /// effect.
     pub(super) async fn send_write<T, F>(
         &self,
         effect: Effect,

@@ -1,4 +1,4 @@
-//! Looks at what would go with a Namespace or a CRD, before that is deleted.
+//! Checks what else would be deleted along with a Namespace or a CRD.
 
 use std::collections::HashSet;
 
@@ -13,14 +13,16 @@ use super::client::{Effect, retry_for_overload};
 use super::{Client, Error, Result};
 use crate::cluster::Cluster;
 
-/// Keeps other jobs out of a Namespace or a CRD, between the last look at it and its delete.
+/// Keeps other jobs from writing into a Namespace or a CRD between the last check of its contents
+/// and its delete.
 pub trait Fence: Sync {
-    /// It stands until the job ends. Gives the inventory as it is then, or `None` if another job is
-    /// writing into `contents` already.
+    /// The fence stays up until the job ends. Returns the current inventory, or `None` if another
+    /// job is already writing into `contents`.
     fn put_up<'a>(&'a self, contents: &'a Collection) -> BoxFuture<'a, Result<Option<Inventory>>>;
 }
 
-/// [`Contents`], less the inventory, which is read behind the fence.
+/// The check just before a delete. It has all of [`Contents`] but the inventory, which is read once
+/// the fence is up.
 pub(super) struct LastLook<'a> {
     pub fence: &'a dyn Fence,
     pub leaving: &'a HashSet<String>,
@@ -29,7 +31,7 @@ pub(super) struct LastLook<'a> {
 }
 
 impl LastLook<'_> {
-    /// Why `live` must stay. If it need not, the next thing to do is to delete it.
+    /// Why `live` must stay. On `None` the fence may be up, so the caller should delete it next.
     pub async fn objection(&self, client: &Client, live: &Value) -> Result<Option<String>> {
         let Self { fence, leaving, staying, is_named } = *self;
         let Some(contents) = Collection::held_by(live) else { return Ok(None) };
@@ -99,7 +101,8 @@ struct Look<'a> {
 }
 
 impl Look<'_> {
-    /// Few users may list every kind, so landfall's own looks at the rest, and names nothing there.
+    /// Few users may list every kind. Where the caller may not, landfall lists as its own user, and
+    /// leaves the object's name out of the answer.
     async fn at(&self, api: &ApiResource) -> Result<Option<String>> {
         let cluster = &self.client.cluster;
         let mut found = self.as_user_of(cluster, api, |held| held.to_string()).await;
@@ -109,7 +112,7 @@ impl Look<'_> {
             found = self.as_user_of(own, api, |held| format!("a {}", held.kind)).await;
         }
         match found {
-            // It can only be created, or has just stopped being served.
+            // The kind cannot be listed at all, or has just stopped being served.
             Err(Error::Api(api_error)) if matches!(api_error.code, 404 | 405) => Ok(None),
             Err(error) if error.is_api_error() => Ok(Some(format!(
                 "the {} that would go with it cannot be listed: {error}",

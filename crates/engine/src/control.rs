@@ -19,10 +19,11 @@ pub struct Control {
     interrupt: Interrupt,
     timeout: Duration,
     deadline: Instant,
-    /// The pauses that came before the deadline was set.
+    /// How long the job had been paused when the deadline was set.
     paused_before: Duration,
     failure: CancellationToken,
-    /// If set, work goes on after a stop, until this time, which is fixed when the stop is seen.
+    /// If set, work goes on after a stop until this deadline, which is fixed when the stop is first
+    /// seen.
     grace_deadline: Option<Arc<OnceLock<Instant>>>,
 }
 

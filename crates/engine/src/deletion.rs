@@ -22,7 +22,7 @@ pub(super) async fn reason_to_keep(
     Ok(deletion.reason_to_keep())
 }
 
-/// The data that would go with an object.
+/// The data that would be lost by deleting an object.
 async fn loss(client: &Client, live: &Value) -> Result<Option<String>> {
     let plain = removal::data_at_stake(live).map(str::to_owned);
     if plain.is_some() || object::is_built_in(live.group_kind().0) {

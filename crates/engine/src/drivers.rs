@@ -25,9 +25,9 @@ type Listed = Arc<Vec<Value>>;
 #[derive(Default)]
 pub(super) struct Drivers {
     bundled: Vec<Value>,
-    /// Those that the job will prune, so that their targets must stand alone.
+    /// The drivers that the job will prune. Their targets are treated as having no driver.
     leaving: Vec<Key>,
-    /// By namespace, and whether the served kinds were asked for afresh.
+    /// By namespace, and by whether discovery was refreshed for the list.
     live: Mutex<HashMap<(String, bool), Listed>>,
 }
 
@@ -91,7 +91,7 @@ impl Drivers {
     }
 }
 
-/// A driver and its target, with nothing known of what came before.
+/// A driver and its target, with no information yet about earlier runs.
 pub(super) fn pair_of(driver: &Value) -> Option<Pair> {
     Some(Pair {
         driver: ObjectRef::of(driver),
@@ -101,7 +101,7 @@ pub(super) fn pair_of(driver: &Value) -> Option<Pair> {
     })
 }
 
-/// Where one of a pair is served.
+/// Where a pair's driver or target is served.
 pub(super) fn path_of(member: &ObjectRef) -> ObjectPath {
     let kind: GroupKind<'_> = member.group_kind();
     let plural = match kind {

@@ -51,7 +51,7 @@ pub(crate) fn replica_sets() -> ApiResource {
     ApiResource::namespaced(object::REPLICA_SET, "v1", "replicasets")
 }
 
-/// Whether anything around it could explain its state.
+/// Whether related pods, volumes or events could explain the object's state.
 pub(crate) fn has_surroundings(object: &Value) -> bool {
     !object.text("metadata.namespace").is_empty() && object.group_kind() != object::SECRET
 }

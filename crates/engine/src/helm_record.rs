@@ -23,7 +23,7 @@ pub struct HelmRecord {
     pub objects: Vec<InventoryEntry>,
 }
 
-/// Helm's revisions of the job's release, but for those that a later one has superseded.
+/// The Secrets with Helm's revisions of the job's release, except superseded and uninstalled ones.
 pub(super) fn helm_secrets(job: &Job) -> Selection {
     let name = job.release.as_deref().unwrap_or_default();
     Selection {
@@ -57,7 +57,7 @@ impl HelmRecord {
     }
 }
 
-/// The Secret's value is base64 once more, of gzipped JSON.
+/// The release is gzipped JSON, base64-encoded by Helm and again by the Secret.
 fn manifests_in(secret: &Value, namespace: &str, limits: Limits) -> Result<Vec<Manifest>> {
     let read = || {
         let text = decode_base64(secret.text("data.release"))
@@ -76,8 +76,8 @@ fn manifests_in(secret: &Value, namespace: &str, limits: Limits) -> Result<Vec<M
     })
 }
 
-/// Whoever may write a Secret can forge a record. So an object counts only if it has the release's
-/// own marks.
+/// Anyone who may write a Secret can forge a record. So an object counts only if its live metadata
+/// names this Helm release.
 async fn live_objects(
     resolver: &Resolver<'_>,
     manifests: &[Manifest],

@@ -30,11 +30,12 @@ struct Target {
 /// All that a wait keeps of its bundle.
 pub struct WaitTargets {
     targets: Vec<Target>,
-    /// The memory that the wait goes on to take.
+    /// The bytes of memory that the rest of the wait needs.
     pub size: usize,
 }
 
-/// For each object that is waited for, besides the object: its row, its future and its subscription.
+/// The memory that each awaited object needs besides itself: its row, its future and its
+/// subscription.
 const TARGET_BYTES: usize = 8 << 10;
 
 pub struct Observer<'a> {

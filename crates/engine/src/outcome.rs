@@ -1,4 +1,4 @@
-//! From what happened to each object to what the job says of itself.
+//! Sums up what happened to each object in the job's error, warnings and `verified`.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ impl Client {
     }
 }
 
-/// How much an error explains, most first.
+/// Which of several errors is reported: the earliest variant wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Precedence {
     /// The job goes on in the next process, whatever else has happened.
@@ -116,7 +116,7 @@ fn is_verified(Row { resource, checkpoint }: &Row) -> bool {
     }
     let is_not_applied =
         matches!(resource.change, Some(Change::Delete | Change::Keep | Change::Skip));
-    // A PersistentVolumeClaim that no pod uses has nothing more to show.
+    // A PersistentVolumeClaim that no pod uses cannot get any further.
     let is_unused_pvc =
         resource.status == Status::Held && resource.object.group_kind() == object::PVC;
     is_not_applied || is_unused_pvc || resource.status == Status::Ready

@@ -17,9 +17,9 @@ pub struct Past {
     pub last_revision: u32,
     /// Whether a revision has succeeded since the release was made or last deleted.
     pub has_served: bool,
-    /// The manifests of the last such revision, or else of the last one that failed.
+    /// The manifests of the last successful revision, or else of the last failed one.
     pub manifests: Vec<Manifest>,
-    /// What failed attempts at an install have created. It does not make the next one an upgrade.
+    /// The objects that failed installs have created. They do not make the next attempt an upgrade.
     pub made_by_failed_installs: HashSet<Key>,
     /// The hooks that have succeeded in an install or a delete which then failed.
     pub finished_hooks: HashSet<Key>,
@@ -32,7 +32,7 @@ impl Past {
         self.helm.as_ref().is_some_and(|record| record.deployed.is_some())
     }
 
-    /// For a job with a bundle of its own, of which the other manifests would be one more copy.
+    /// Saves memory in a job that has its own bundle: a plan reads only the earlier CRDs and hooks.
     pub fn keep_only_what_plans_read(&mut self) {
         self.manifests
             .retain(|manifest| manifest.object.group_kind() == CRD || manifest.hook().is_some());
@@ -51,7 +51,8 @@ impl Past {
         let telling = |object: &Value| {
             let is_hook =
                 Annotations::of(object).is_ok_and(|annotations| annotations.hook.is_some());
-            // These outlive an uninstall, or are made ahead of an install.
+            // Such objects outlive an uninstall, or are created ahead of an install, so they prove
+            // nothing.
             let lingers = Stage::of(object.group_kind()) == Stage::Definitions
                 || keep_mark(object).is_some()
                 || object.group_kind() == object::PVC && self.last_revision > 0;

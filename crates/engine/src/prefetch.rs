@@ -26,7 +26,7 @@ impl Prefetch {
         Self(Mutex::new(found.collect()))
     }
 
-    /// Answers from what has been read once for each object, so that a second read goes to the server.
+    /// Uses the prefetched result only once for each object, so that a second call asks the server.
     pub async fn get(&self, client: &Client, path: &ObjectPath) -> Result<Option<Value>> {
         let listed = self.0.lock().remove(&path.key());
         match listed {
@@ -36,13 +36,14 @@ impl Prefetch {
     }
 }
 
-/// A failure is left for [`Prefetch::get`] to meet.
+/// A failure is ignored, since [`Prefetch::get`] then sends the request again.
 async fn read(client: &Client, path: &ObjectPath) -> Option<(Key, Option<Value>)> {
     let get = || client.cluster.get(path);
     Some((path.key(), client.request(Effect::Reads, retry_for_overload, get).await.ok()?))
 }
 
-/// A failure is left for the objects' own requests to meet, which may be allowed where a list is not.
+/// A failure is ignored: each object is then read by itself, which may be allowed where a list is
+/// not.
 async fn list(client: &Client, list: &ListOf<'_>) -> Vec<(Key, Option<Value>)> {
     let read = || list.read(&client.cluster);
     client.request(Effect::Reads, default_retry_for, read).await.unwrap_or_default()

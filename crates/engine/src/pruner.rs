@@ -25,7 +25,7 @@ pub struct Pruner<'a> {
 /// By namespace.
 type Unfinished = HashMap<String, UnfinishedRollouts>;
 
-/// What has come of asking for one delete.
+/// The result of requesting one delete.
 enum Asked {
     Sent(ObjectPath),
     AlreadyGone,
@@ -117,7 +117,8 @@ impl Pruner<'_> {
     fn forget(&self) {
         for key in &self.removals.forgotten {
             self.client().report.record(InventoryChange::Forget(key.clone()));
-            // What someone has made anew may be a copy, with the same secret values.
+            // An object that someone has recreated may be a copy with the same secret values, so
+            // its memo stays.
             if !self.removals.kept.contains(key) {
                 self.client().report.forget_memo(key.clone());
             }
@@ -127,12 +128,13 @@ impl Pruner<'_> {
     async fn remove_all(&self, unfinished: &Unfinished) -> Result<()> {
         self.forget();
         let mut kept = self.removals.kept.clone();
-        // With those that an earlier process has deleted, whose dependents may still be there.
+        // Includes the objects that an earlier process deleted, whose dependents may still exist.
         let leaving: HashSet<String> = self.client().report.rows(|rows| {
             rows.iter().filter_map(|row| row.checkpoint.planned_uid.clone()).collect()
         });
         for rank in self.removals.deletes.chunk_by(|a, b| a.rank == b.rank) {
-            // All are asked to go before any is awaited, since one may hold another.
+            // All deletes are sent before any is awaited, since one object may block another's
+            // deletion.
             let asked = self
                 .client()
                 .for_each(0..rank.len(), |at| self.ask(&rank[at], unfinished, &leaving, &kept))
@@ -163,7 +165,8 @@ impl Pruner<'_> {
             Some(namespace) if uses::is_usable(live.group_kind()) => unfinished.get(namespace),
             _ => None,
         };
-        // What is being deleted cannot be kept, but old pods may hold it for longer than the job can wait.
+        // It is too late to keep a terminating object. It is checked all the same if old pods may
+        // block its deletion for longer than the job can wait.
         if !live.is_terminating() || unfinished.is_some() {
             let purpose = Purpose::Remove(Users { unfinished, ..Users::default() });
             if let Some(why) =
@@ -205,7 +208,7 @@ impl Pruner<'_> {
         self.client().fail_object(delete.row, &delete.object, gone)?;
         let report = &self.client().report;
         report.record(InventoryChange::Forget(delete.object.key()));
-        // That takes it out of the other releases' inventories too.
+        // `Adopt` removes the object from the other releases' inventories too.
         report.record(InventoryChange::Adopt(delete.object.key()));
         report.forget_memo(delete.object.key());
         report.status(delete.row, Status::Deleted, "deleted");

@@ -14,7 +14,8 @@ pub(super) struct BaselineRecorder<'a> {
 }
 
 impl BaselineRecorder<'_> {
-    /// A resumed job has not read again what its plan found unchanged.
+    /// For an object that the plan found unchanged. A resumed job has not read it yet, so it is
+    /// read here.
     pub async fn record_unchanged(&self, index: usize, uid: &str) {
         let step = &self.plan.steps[index];
         if let Some(live) = &step.decision.live {
@@ -30,7 +31,8 @@ impl BaselineRecorder<'_> {
     /// `live` is the answer to a write, or else what the plan found to be unchanged.
     pub fn record(&self, index: usize, live: &Value, was_written: bool) {
         let step = &self.plan.steps[index];
-        // A hook is never compared, but a Secret's values must be known to be masked.
+        // Hooks are never checked for drift, but a hook Secret's values must be known in order to
+        // mask them.
         let is_needed = !step.is_hook() || step.path.api.group_kind() == object::SECRET;
         if !self.has_release || step.source.is_none() || !is_needed {
             return;

@@ -1,4 +1,5 @@
-//! Waits for what a batch comes after, and says when a hook that the rollout may need is held up.
+//! Waits for the objects that a batch depends on, and warns if that holds up a hook which the
+//! rollout may need.
 //!
 //! Unless it is told to wait, Helm runs a post-install hook as soon as the workloads exist. So some
 //! charts have workloads that become ready only once that hook has run.
@@ -14,7 +15,8 @@ use landfall_core::text::some_of;
 use crate::planner::{Plan, Step};
 use crate::{Client, Error};
 
-/// Most rollouts are over by then. The warning also comes by a third of the job's timeout.
+/// When to warn of a waiting hook, unless a third of the job's timeout is shorter. Most rollouts
+/// are over by then.
 const LONG_WAIT: Duration = Duration::from_mins(1);
 
 fn is_late_helm_hook(step: &Step) -> bool {

@@ -1,4 +1,4 @@
-//! What hooks ask for once a rollout has ended: to run on failure, and to be deleted.
+//! After a rollout: runs the on-failure hooks, and deletes hooks as their policies ask.
 
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ impl Applier<'_> {
         Ok(())
     }
 
-    /// Deletes a hook if its policy asks for that, now that the rollout has ended so.
+    /// Deletes a hook if its delete policy asks for that, given how the hook and the rollout ended.
     pub(super) async fn clean_up(
         &self,
         client: &Client,
@@ -54,7 +54,8 @@ impl Applier<'_> {
             .rows(|rows| (rows[index].resource.status, rows[index].checkpoint.applied.clone()));
         let (Some(hook), Some(applied)) = (&step.annotations.hook, applied) else { return Ok(()) };
         let is_due = match status {
-            // After a failure, what the failed hook used is left for a look.
+            // After a failure, hooks such as ConfigMaps stay, so that what the failed hook used can
+            // be inspected.
             Status::Ready => hook.delete_on_success && (rollout.is_ok() || step.runs_once()),
             Status::Failed => hook.delete_on_failure,
             _ => false,

@@ -1,4 +1,5 @@
-//! Keeps a release's inventory ahead of the cluster, so that a crash loses no object.
+//! Puts objects in a release's inventory before they are written, so that a crash loses track of
+//! none.
 
 use landfall_core::job::{Change, InventoryChange};
 use landfall_core::object::Object;
@@ -73,7 +74,7 @@ impl InventoryRecorder<'_> {
         }
     }
 
-    /// Takes back the record of what the job stopped short of writing.
+    /// Undoes [`Self::record_intents`] for the objects that the job did not get to write.
     pub fn withdraw_intents(&self) {
         for (index, step) in self.recordable() {
             let checkpoint = self.report.checkpoint(index);

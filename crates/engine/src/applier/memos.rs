@@ -1,11 +1,11 @@
-//! Remembers what each object is written with, for the jobs that come across it later.
+//! Stores in each object's memo the secret values and old settings that later jobs need to know of.
 
 use landfall_core::job::Status;
 
 use crate::Report;
 use crate::planner::Step;
 
-/// Comes before the first write, since an answer can be lost.
+/// The memos are stored before any write, since a write can take effect though its answer is lost.
 pub(super) fn before_writes(report: &Report, steps: &[Step]) {
     for step in steps.iter().filter(|step| step.skip.is_none() && step.source.is_some()) {
         let Step { path, desired, rendered, decision, .. } = step;
@@ -28,7 +28,7 @@ pub(super) fn after_wait(report: &Report, index: usize, step: &Step) {
     }
 }
 
-/// What was hidden in the version before is gone with it.
+/// The write has replaced the old version, so only the new version's hidden fields are kept.
 pub(super) fn after_write(report: &Report, step: &Step) {
     if step.source.is_some() {
         let hidden = &step.rendered.hidden;

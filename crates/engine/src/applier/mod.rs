@@ -25,7 +25,7 @@ use baseline::BaselineRecorder;
 use inventory::InventoryRecorder;
 use pass::ApplyPass;
 
-/// Carries out a plan, all but its deletes.
+/// Carries out a plan, except for its deletes, which are left to [`crate::Pruner`].
 pub struct Applier<'a> {
     pub client: &'a Client,
     pub waiter: &'a Waiter<'a>,
@@ -67,7 +67,8 @@ impl Applier<'_> {
                 report.stored().await;
             }
         }
-        // After a failure that an earlier process saw, the rollout only finishes its replaces.
+        // If an earlier process saw a failure, the rollout only completes the replaces that are
+        // half done.
         let earlier = self.stored_failure().inspect_err(|_| self.client.control.abort());
         let outcome = self.client.primary_error([earlier, self.roll_out(Batches::Ordinary).await]);
         if !matches!(outcome, Err(Error::Shutdown)) {

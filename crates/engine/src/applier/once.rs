@@ -1,7 +1,8 @@
 //! Runs a Job or Pod exactly once, even when the answer to a request is lost or the server is killed.
 //!
-//! The intent to create one is stored first. If it is absent afterwards, it was never made, unless
-//! it has a TTL. So a Job with a TTL is made suspended, and started only once that is stored.
+//! The intent to create the object is stored first. If the object is absent afterwards, it was
+//! never created, unless it has a TTL and may have been cleaned up. So a Job with a TTL is created
+//! suspended, and started only once the intent to start it is stored.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -73,7 +74,8 @@ impl ApplyPass<'_> {
             && step.decision.live.as_deref().is_some_and(|live| step.awaits_start(live))
     }
 
-    /// Sends the write after which the object runs. It creates it, or resumes the `suspended` uid.
+    /// Sends the write that makes the object run: it creates the object, or resumes the Job whose
+    /// uid is `suspended`.
     pub(super) async fn start_once(
         &self,
         client: &Client,
@@ -146,7 +148,7 @@ struct Start<'a> {
     /// The uid of the object that this one replaces, whose last events may still be on their way.
     predecessor: Option<String>,
     subscription: Mutex<Option<Subscription>>,
-    /// Whether an attempt may have landed unseen.
+    /// Whether an attempt may have taken effect, though its answer was lost.
     in_doubt: AtomicBool,
 }
 
@@ -155,7 +157,7 @@ impl Start<'_> {
         !(self.resumes && object.flag("spec.suspend"))
     }
 
-    /// Sends `write`, unless an earlier attempt has landed. `None` if that cannot be known.
+    /// Sends `write`, unless an earlier attempt has taken effect. `None` if that cannot be known.
     async fn attempt(
         &self,
         write: impl Future<Output = Result<Reply, cluster::Error>>,

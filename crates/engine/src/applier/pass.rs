@@ -37,7 +37,7 @@ pub(super) struct ApplyPass<'a> {
     pub client: &'a Client,
     pub plan: &'a Plan,
     in_flight: InFlight,
-    /// What is waited for even by `action=apply`, since something else depends on it.
+    /// The steps that even `action=apply` waits for, since a later batch depends on them.
     gating: HashSet<usize>,
 }
 
@@ -51,7 +51,8 @@ impl<'a> ApplyPass<'a> {
     pub async fn run(&self, batches: Batches) -> Result<()> {
         let (applied_object, to_await) = unbounded();
         let awaited = Mutex::new(Vec::new());
-        // This polls each wait before it makes the next, so the unchanged ones never pile up.
+        // Each wait is polled before the next is created, so waits that end at once never pile up
+        // in memory.
         let waits = to_await
             .for_each_concurrent(None, |(applied_object, pending)| {
                 self.wait(applied_object, pending).map(|outcome| awaited.lock().push(outcome))
@@ -76,7 +77,7 @@ impl<'a> ApplyPass<'a> {
     ) -> Vec<Result<()>> {
         let Self { client, plan, .. } = self;
 
-        // What an earlier process has deleted to replace it is created before all else.
+        // Objects that an earlier process deleted in order to replace them are created first.
         let mut half_replaced = Batch::default();
         if which != Batches::OnFailure {
             let is_replacing =
@@ -165,7 +166,7 @@ impl<'a> ApplyPass<'a> {
                 }
             }
             None => {
-                // Being stopped before its turn is not this object's failure.
+                // If the job is stopped before this write begins, the object is not to blame.
                 if checkpoint.intent != Some(Intent::Replace) {
                     self.client.control.check()?;
                 }

@@ -107,7 +107,7 @@ impl ApplyPass<'_> {
             row.checkpoint.intent = None;
             row.checkpoint.written = true;
             row.checkpoint.replaced_under = None;
-            // A hook for failures is planned as skipped.
+            // An on-failure hook's row says `Skip` until it runs.
             row.resource.change = row
                 .resource
                 .change
@@ -216,7 +216,7 @@ impl ApplyPass<'_> {
         }
     }
 
-    /// Applies the manifest. What runs once is watched from before it exists.
+    /// Applies the manifest. The watch of a Job or Pod is opened before the object is created.
     async fn send(
         &self,
         client: &Client,
@@ -282,7 +282,8 @@ impl ApplyPass<'_> {
         first_run.or_else(|| step.decision.live.as_deref().map(|live| live.uid().to_owned()))
     }
 
-    /// What the bundle itself brings is worth waiting for: a webhook's pods take a while to start.
+    /// How long to retry a refusal. It is longer if the cause is something that the bundle brings,
+    /// such as a webhook whose pods are still starting.
     pub(super) fn retry_for(&self, step: &Step, api_error: &ApiError) -> Option<Duration> {
         let first_run = step.previous_run.map(|_| &step.desired);
         let predecessor = step.decision.live.as_deref().or(first_run);

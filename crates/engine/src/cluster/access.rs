@@ -15,14 +15,15 @@ use super::{Cluster, Clusters, Error, ObjectPath, Write};
 
 const TIME_TO_ASK: Duration = Duration::from_secs(15);
 
-/// How much a caller would get of the stored objects.
+/// How much of the stored objects a caller would get to see.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exposure {
-    /// It can deploy them where it may read them.
+    /// The caller could deploy the objects to a place where it may read them.
     Whole,
-    /// It sees them with Secrets masked, which then show no more than ConfigMaps do.
+    /// The caller sees the objects with Secrets masked, which then reveal no more than ConfigMaps
+    /// do.
     Masked,
-    /// It sees the logs of their pods.
+    /// The caller sees the logs of the objects' pods.
     Logs,
 }
 
@@ -37,7 +38,8 @@ struct Resource {
 }
 
 impl Resource {
-    /// Those of which one must be readable. A kind that is not served may be a misspelt Secret.
+    /// The resources of which the caller must be allowed to read at least one. A kind that is not
+    /// served is treated as a Secret, since it may be a misspelt one.
     fn guarding(object: &ObjectRef, exposure: Exposure, discovery: &Discovery) -> Vec<Self> {
         let namespace = object.namespace.clone().unwrap_or_default();
         let core = |plural: &str, subresource| Self {
@@ -62,8 +64,8 @@ impl Resource {
 }
 
 impl Clusters {
-    /// A caller that impersonates nobody is landfall's own user, and has only its scope to keep to.
-    /// An object with no name stands for all of its kind.
+    /// A caller that impersonates nobody acts as landfall's own user, so only its scope limits it.
+    /// An object with no name stands for all objects of its kind.
     pub async fn check_may_read(
         &self,
         grant: &Grant,

@@ -22,7 +22,7 @@ use super::{Error, credential};
 
 /// An admission webhook may take 30 seconds.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
-/// Over all jobs. The semaphore is fair, so no job can starve another.
+/// The limit for all jobs together. The semaphore is fair, so no job can starve another.
 const REQUESTS_AT_ONCE: usize = 64;
 /// A server may allow a connection only 100 streams, and requests must never wait for a watch to end.
 const WATCHES_ON_SHARED_CONNECTION: usize = 32;

@@ -55,7 +55,7 @@ pub enum InformerStatus {
 #[derive(Default)]
 pub struct Informer {
     state: Mutex<InformerCache>,
-    /// Whether the first list has been answered, well or badly.
+    /// Whether the first list has ended, in success or failure.
     started: watch::Sender<bool>,
 }
 
@@ -66,7 +66,7 @@ struct InformerCache {
     objects: HashMap<String, Arc<Value>>,
     /// The names of objects by [`subject`].
     by_subject: HashMap<String, BTreeSet<String>>,
-    /// By name; the empty name hears of every object.
+    /// By object name. Those under the empty name get the events of every object.
     listeners: Listeners,
     /// By [`subject`].
     subject_listeners: Listeners,
@@ -101,7 +101,8 @@ fn subject(object: &Value) -> Option<&str> {
         .or(owner)
 }
 
-/// A wait asks only who has written to an object's spec.
+/// Drops the details of `managedFields`, since a wait needs only to know who has written to the
+/// spec.
 fn slimmed(mut object: Value) -> Arc<Value> {
     object::forget_owned_fields(&mut object);
     Arc::new(object)
@@ -227,7 +228,7 @@ pub(super) struct Watcher {
     connection: Arc<Connection>,
     selection: Selection,
     informer: Arc<Informer>,
-    /// From where to watch on. With none, the next round lists first.
+    /// The resourceVersion to watch from. With none, the next round lists first.
     version: Option<String>,
     has_watched: bool,
     failing_since: Option<Instant>,

@@ -1,4 +1,4 @@
-//! The informers that are open, and which of them serves whom.
+//! The open informers, and the choice of one that covers what a job needs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,8 +10,9 @@ use tokio::task::AbortHandle;
 use super::informer::Watcher;
 use super::{Cluster, Informer, ObjectPath, PodSelector, Selection, Subscription};
 
-/// For each kind and namespace. Further workloads share a watch of the whole namespace, so that
-/// watches do not grow with jobs.
+/// The most watches with a label selector for one kind in one namespace. Further workloads share a
+/// watch of the whole namespace, so that the number of watches does not grow with the number of
+/// jobs.
 const MOST_SELECTORS: usize = 4;
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ impl Entry {
 }
 
 impl Registry {
-    /// Says whether the informer is to end, since nobody holds it.
+    /// Removes the informer if nobody holds it, and returns whether its task should end.
     pub fn retire_if_unused(&self, selection: &Selection, informer: &Arc<Informer>) -> bool {
         let mut entries = self.0.lock();
         match entries.get(selection).filter(|entry| Arc::ptr_eq(&entry.informer, informer)) {

@@ -78,7 +78,8 @@ impl Cluster {
         self.connection.clock.now()
     }
 
-    /// How many requests one job has in flight. A near server would only queue more of them.
+    /// How many requests one job may have in flight. A server with low latency would only queue
+    /// further ones.
     pub fn concurrency(&self) -> usize {
         if self.connection.is_near() { 16 } else { 48 }
     }

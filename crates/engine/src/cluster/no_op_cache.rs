@@ -1,6 +1,6 @@
 //! The applies that are known to change nothing, so that a deploy need not ask again.
 //!
-//! It is only in memory, and each identity has its own. What is forgotten costs one dry run.
+//! The cache is only in memory, and each identity has its own. A lost entry costs one dry run.
 
 use std::collections::HashMap;
 
@@ -10,23 +10,24 @@ use serde_json::Value;
 
 use super::ObjectPath;
 
-/// Twice this many are kept at most, in about 13 MB.
+/// Entries in one generation. Two generations are kept, which take about 13 MB.
 const GENERATION: usize = 100_000;
 
 type Digest = [u8; 16];
 
 #[derive(Clone, Copy)]
 pub struct NoOp {
-    /// Of the manifest as the bundle has it. Before the live object is read, only this can be compared.
+    /// A digest of the manifest as the bundle has it. Only this can be compared before the live
+    /// object is read.
     pub manifest: Digest,
-    /// Of all that the outcome of an apply follows from, but for the server's own settings: what is
-    /// sent, its manager, and the live object with the owners of its fields.
+    /// A digest of everything that decides an apply's outcome, except the server's own settings:
+    /// the body, its field manager, and the live object with the owners of its fields.
     pub apply: Digest,
 }
 
 impl NoOp {
-    /// `shown` is what a diff shows of `live`. So a controller's reports make no difference, and
-    /// anything else does.
+    /// `shown` is what a diff shows of `live`. So a controller's status updates leave the digest as
+    /// it is, and any other change alters it.
     pub fn of(manifest: Digest, sent: &Value, manager: &str, live: &Value, shown: &Value) -> Self {
         let owners = live.items("metadata.managedFields").iter();
         let owners: Vec<&Value> = owners.filter(|entry| entry["subresource"] != "status").collect();
@@ -35,7 +36,7 @@ impl NoOp {
     }
 }
 
-/// The last one of each object, in the newer generation or the older.
+/// Each object's last no-op, in the newer generation or the older.
 #[derive(Default)]
 pub struct NoOpCache(Mutex<[HashMap<Digest, NoOp>; 2]>);
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use landfall_core::object::{self, Object};
 use serde_json::Value;
 
-/// For one label, which keeps the URL short.
+/// The most values for one label, to keep the URL short.
 const MOST_VALUES: usize = 100;
 
 /// The values that each label may have. With no label, it selects everything.
@@ -27,12 +27,12 @@ impl PodSelector {
                 selector.get("matchLabels").unwrap_or(selector).as_object().into_iter().flatten();
             labels.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?))).collect()
         };
-        // One that the server refuses would break a watch that other jobs share.
+        // An invalid label would make the server refuse a watch that other jobs share.
         let valid = labels.into_iter().filter(|(key, value)| is_key(key) && is_name(value));
         Self(valid.map(|(key, value)| (key.to_owned(), [value.to_owned()].into())).collect())
     }
 
-    /// One that selects what both do, unless it would select everything.
+    /// A selector that covers both. `None` if it would select everything.
     pub fn union(&self, other: &Self) -> Option<Self> {
         let common = self
             .0
@@ -60,7 +60,7 @@ impl PodSelector {
     }
 }
 
-/// `in` and `notin` are good names, but the server may read them as operators.
+/// `in` and `notin` are valid names, but the server may read them as operators.
 fn is_name(text: &str) -> bool {
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63

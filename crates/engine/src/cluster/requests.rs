@@ -77,7 +77,7 @@ fn finished(
     Ok(request)
 }
 
-/// A request for a path that is no object's.
+/// A GET of a path that names no object, such as `/version`.
 pub(super) fn get_path(path: &str) -> Result<Request<Vec<u8>>, Error> {
     finished(kube::core::Request::new(path).list(&ListParams::default()))
 }
@@ -112,7 +112,7 @@ pub(super) fn watch(
 
 pub struct Listing {
     pub objects: Vec<Value>,
-    /// From where to watch on. `None` if the list was cut short.
+    /// The resourceVersion to watch from. `None` if the list was cut short.
     pub version: Option<String>,
 }
 
@@ -182,8 +182,8 @@ impl Cluster {
         list(&self.connection, selection, most).await
     }
 
-    /// What `pick` makes of the first object for which it has anything. It gets only their metadata,
-    /// a page at a time.
+    /// The first `Some` that `pick` returns. It is given only each object's metadata, which is
+    /// listed a page at a time.
     pub async fn find_by_metadata<T>(
         &self,
         api: &ApiResource,
@@ -316,7 +316,8 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&body[..end]).into_owned())
     }
 
-    /// The Secrets that a pod's containers read, and so may print, as far as they can be had at once.
+    /// The Secrets that a pod's containers read, and so may print. Any that cannot be read quickly
+    /// are left out.
     pub async fn secrets_of(&self, pod: &Value) -> Vec<Value> {
         const MOST: usize = 32;
         const TIME_TO_READ: Duration = Duration::from_secs(2);

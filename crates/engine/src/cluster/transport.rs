@@ -15,7 +15,7 @@ use kube::{Client, Config};
 use tokio_rustls::rustls::pki_types::ServerName;
 use tower::{BoxError, ServiceBuilder, service_fn};
 
-/// Between two pings, and for the answer to one.
+/// The interval between pings, and the timeout for each.
 const PING: Duration = Duration::from_secs(15);
 
 /// Marks a request that is to go over HTTP/1.1, and so takes none of the shared connection's streams.

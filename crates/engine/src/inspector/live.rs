@@ -113,7 +113,7 @@ fn locate(discovery: &Discovery, object: &ObjectRef) -> Result<ObjectPath, Live>
         None if discovery.is_unavailable(object.group_kind().0) => {
             Err(Live::Unreadable(discovery.explain_missing(api_version, kind).message))
         }
-        // It has gone with its kind.
+        // Its kind no longer exists, so neither does the object.
         None => Err(Live::Absent),
     }
 }

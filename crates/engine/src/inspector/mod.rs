@@ -1,4 +1,5 @@
-//! Judges live objects at a single look, for a release's status, and finds out why one is not ready.
+//! Judges live objects once, without waiting, for a release's status, and finds out why one is not
+//! ready.
 
 mod lists;
 mod live;
@@ -20,7 +21,7 @@ use lists::{ListFinder, SharedLists};
 
 pub use live::{CONCURRENCY, Live, read_all};
 
-/// The objects of one status whose pods and events are read.
+/// The most objects in one status for which pods and events are read.
 const MOST_DIAGNOSED: usize = 50;
 
 /// Its texts have yet to be masked.
@@ -28,7 +29,7 @@ pub struct Inspection {
     pub status: Status,
     pub message: String,
     pub diagnosis: Vec<Diagnosis>,
-    /// Those that the pods read whose logs are in `diagnosis`.
+    /// The Secrets used by the pods whose logs are in `diagnosis`.
     pub secrets: Vec<Value>,
     /// What a workload's pods run, if they were read.
     pub images: Option<BTreeSet<String>>,

@@ -28,7 +28,7 @@ use crate::drivers::{Driver, Drivers};
 use crate::prefetch::Prefetch;
 use crate::{Error, Resolver, Result};
 
-/// How often to look again at an object that changes between the read and the dry run.
+/// How many times to compare an object that keeps changing between the read and the dry run.
 const LOOKS: usize = 4;
 
 /// What is known when a round of diffs begins.
@@ -169,14 +169,15 @@ impl<'a> Differ<'a> {
         self.known.fresh.contains(&Key::new(object::CRD, "", &api.crd_name()))
     }
 
-    /// Whether it may exist: neither its kind nor its namespace is yet to be made.
+    /// False if the plan has yet to create the object's CRD or Namespace.
     fn may_exist(&self, ObjectPath { api, namespace, .. }: &ObjectPath) -> bool {
         let is_fresh =
             |name: &String| self.known.fresh.contains(&Key::new(object::NAMESPACE, "", name));
         !self.is_new_kind(api) && !namespace.as_ref().is_some_and(is_fresh)
     }
 
-    /// Reads the live objects, and meanwhile dry-runs the first of those that are likely to need it.
+    /// Reads the live objects, and meanwhile sends the first of the dry runs that will likely be
+    /// needed.
     pub async fn read_ahead(&mut self, mut steps: Vec<&Step>) {
         steps.retain(|step| step.unknown.is_none() && self.may_exist(&step.path));
         let needs_dry_run = |step: &&Step| {
@@ -201,7 +202,8 @@ impl<'a> Differ<'a> {
         self.prefetch.get(&self.resolver.client, &self.served_path(step)).await
     }
 
-    /// The bundle may be adding the very version that the manifest uses.
+    /// Where to read the live object. If the bundle's CRD is only now adding the manifest's API
+    /// version, that is under a version which is served already.
     fn served_path(&self, step: &Step) -> ObjectPath {
         let api = &step.path.api;
         let unserved = self.known.dependencies.changes_definition_of(api)
@@ -213,7 +215,8 @@ impl<'a> Differ<'a> {
         ObjectPath { api: api.clone(), ..step.path.clone() }
     }
 
-    /// `None` if the object changed while it was being looked at, unless this is the `last` look.
+    /// `None` if the object changed between the read and the dry run, unless this is the `last`
+    /// attempt.
     async fn compare(
         &self,
         step: &Step,
@@ -260,7 +263,7 @@ impl<'a> Differ<'a> {
         if before != after && has_moved && !last {
             return Ok(None);
         }
-        // A warning is worth hearing each time.
+        // An apply that draws a warning is not cached, so that every deploy shows the warning.
         if let (Some(no_op), DryRunResult::Accepted(Reply { warnings, .. })) = (no_op, &dry_run)
             && before == after
             && !has_moved
@@ -312,14 +315,16 @@ impl<'a> Differ<'a> {
             decision.digest = digest(decision.change, Some(&before), Some(&after));
             decision.diff =
                 Some(Diff { before: Some(before), after: Some(after), taken, ..Diff::default() });
-            // The diff is two more copies of it, and the write gives it new owners.
+            // Saves memory: the diff holds two more copies of the object, and the write will change
+            // its `managedFields` anyway.
             object::forget_owned_fields(&mut live);
         }
         Ok(Some(Decision { live: Some(Arc::new(live)), desired: stabilised, ..decision }))
     }
 
-    /// A diff always asks the server. What runs once may be replaced though it is unchanged, and a
-    /// changed CRD may bring new defaults.
+    /// The cached no-op, if it may stand in for a dry run. It may not for `action=diff`, for a Job
+    /// or Pod, which may be replaced though it is unchanged, or under a changed CRD, which may
+    /// bring new defaults.
     fn known_no_op(&self, step: &Step) -> Option<NoOp> {
         let may_skip = self.resolver.job.action != Action::Diff
             && !step.runs_once()
@@ -327,7 +332,7 @@ impl<'a> Differ<'a> {
         self.resolver.client.cluster.no_ops.get(&step.path).filter(|_| may_skip)
     }
 
-    /// The manifest with those live values in it that an apply must not undo, if there are any.
+    /// The manifest, with the live values that an apply must not undo. `None` if there are none.
     fn with_live_values(
         &self,
         step: &Step,
@@ -380,7 +385,8 @@ fn unchecked(missing: &str) -> String {
     format!("not validated by the server, which first needs {missing}")
 }
 
-/// Shows the manifest, since a dry run of a new object is mostly defaults and invented values.
+/// The diff shows the manifest, since a dry run of a new object is mostly defaults and generated
+/// values.
 fn creation(step: &Step, dying: Option<Value>, missing: Option<String>) -> Decision {
     let waits =
         dying.as_ref().map(|_| "the live one is being deleted, and is awaited first".to_owned());

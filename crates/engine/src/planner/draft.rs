@@ -22,14 +22,15 @@ impl Draft {
         if let Some(failure) = refusal(&entries) {
             // An outage or a timeout is not any object's fault.
             if !matches!(failure.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
-                // An earlier plan's diff goes with its rows.
+                // These rows replace any earlier plan's, so its `changed` no longer holds.
                 report.update_job(|job| job.changed = None);
                 report.publish(entries, |row| row.resource.status == Status::Failed);
             }
             return Err(failure.into());
         }
         let job = report.job();
-        // With no release, only its first plan can tell a child that a newer job has passed it.
+        // A child job with no release can notice that a newer job has overtaken it only by
+        // comparing with its first plan.
         let keeps_to_first_plan =
             job.parent().is_some() && job.release.is_none() && job.changed.is_some();
         if job.is_approved() || keeps_to_first_plan {

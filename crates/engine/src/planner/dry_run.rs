@@ -1,4 +1,5 @@
-//! Sends a dry run, and tells a refusal from an answer that must wait for the rest of the bundle.
+//! Sends dry runs, and tells a real refusal from one that only means the bundle has yet to create
+//! something.
 
 use landfall_core::api_error::ApiError;
 use landfall_core::job::ErrorCode;
@@ -14,7 +15,7 @@ use crate::{Client, Error, Result};
 /// What the server says that an apply would make of an object.
 pub(super) enum DryRunResult {
     Accepted(Reply),
-    /// It cannot say until the bundle has made this.
+    /// The server cannot answer until the bundle has created the thing named here.
     Deferred(String),
     Immutable {
         fields: String,
@@ -39,7 +40,6 @@ pub(super) struct DryRunner<'a> {
 }
 
 impl DryRunner<'_> {
-    /// It is deferred if the bundle must make something before the server can answer.
     pub async fn send(&self, step: &Step, write: Write, body: &Value) -> Result<DryRunResult> {
         let retry_for = |api_error: &ApiError| match self.missing_dependency(step, api_error) {
             Some(_) => None,
@@ -82,7 +82,7 @@ impl DryRunner<'_> {
         }
     }
 
-    /// What the server would make of a new object, or what it lacks to tell.
+    /// What the server would make of a new object, or what must exist before it can say.
     pub async fn check_creation(&self, step: &Step) -> Result<DryRunResult> {
         let api = &step.path.api;
         match self.apply(step, None, &step.desired).await {
@@ -104,7 +104,8 @@ impl DryRunner<'_> {
         }
     }
 
-    /// Checks that the object could be created once `live` is gone. Returns what is missing for that.
+    /// Checks that the object could be created once `live` is gone. If the server cannot say yet,
+    /// returns what the bundle must create first.
     pub async fn check_recreation(
         &self,
         step: &Step,

@@ -11,7 +11,8 @@ use crate::client::{Effect, retry_for_overload};
 use crate::cluster::{Reply, Write};
 use crate::{Client, Error, Result};
 
-/// The server's answers. A failure that may heal is left for the object's own dry run to meet.
+/// The server's answers. Transient failures are dropped, so that the object's own dry run tries
+/// again.
 #[derive(Default)]
 pub(super) struct EarlyDryRuns(Mutex<HashMap<Key, Result<Reply>>>);
 
@@ -39,7 +40,8 @@ impl EarlyDryRuns {
             (Ok(reply), _) => {
                 reply.object.text(VERSION) == live.map_or("", |live| live.text(VERSION))
             }
-            // A refusal names no version, and one of these can lead to a replace.
+            // A refusal names no resourceVersion, so it may be outdated. One about invalid fields
+            // can lead to a replace, so it is not trusted.
             (Err(Error::Api(api_error)), Some(_)) => api_error.invalid_fields().is_empty(),
             (Err(_), _) => true,
         };

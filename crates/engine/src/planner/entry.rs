@@ -1,6 +1,7 @@
 //! What a plan says of each object, and whether that is still what was approved.
 //!
-//! All that a job may write or delete shows here, and has a digest that an approval holds it to.
+//! Everything that a job may write or delete gets a row, with a digest of the change. An approval
+//! holds only while those digests stay the same.
 
 use std::collections::HashSet;
 
@@ -48,8 +49,9 @@ pub(super) fn of_steps(
     entries
 }
 
-/// The time before which a pod's failure may be out of date: now if the plan writes, or else
-/// the last write to its ConfigMaps and Secrets, which the kubelet may not have tried yet.
+/// Pod failures from before this time may be out of date. It is now if the plan writes anything.
+/// Otherwise it is the last write to the bundle's ConfigMaps and Secrets, which the kubelet may not
+/// have picked up yet.
 fn writes_from(cluster: &Cluster, steps: &[Step]) -> Option<Timestamp> {
     if steps.iter().any(|step| step.decision.change.writes()) {
         return Some(cluster.now());
@@ -138,8 +140,8 @@ fn of_step(
     with_adoption((Row { resource, checkpoint }, diff), inventory)
 }
 
-/// Whether it is a hook that a diff leaves out of its differences. One that stays in the cluster,
-/// and that someone has changed there, is a difference like any other.
+/// Whether the step is an unchanged hook, which `action=diff` does not count as a difference. But a
+/// hook that stays in the cluster, and was edited there, counts like any other object.
 fn is_listed_apart(action: Action, step: &Step) -> bool {
     let is_made_anew = step.runs_once() || step.decision.change == Change::Create;
     action == Action::Diff && step.is_unchanged_hook && is_made_anew
@@ -241,8 +243,8 @@ pub(super) fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<(
     }
 }
 
-/// Tells two plans for one object apart. New values are left out: they follow from the manifest,
-/// or else are generated anew for every dry run.
+/// A digest of the change planned for one object. New values are left out: they either follow from
+/// the manifest, or are generated anew in every dry run.
 pub(super) fn digest(change: Change, before: Option<&Value>, after: Option<&Value>) -> String {
     let differences = before.zip(after).map(|(before, after)| differences(before, after));
     let old_values: Vec<_> =

@@ -12,7 +12,7 @@ use super::Step;
 use super::rollback::reason_not_to_restore;
 use crate::{Past, Report, Resolver, Result};
 
-/// The hooks of the revision that serves, by kind and by name, unless that is generated.
+/// The hooks of the last successful revision, by kind and name. A generated name counts as empty.
 pub(super) struct LastHooks<'a>(HashMap<(&'a str, &'a str), Vec<&'a Manifest>>);
 
 impl<'a> LastHooks<'a> {
@@ -26,7 +26,7 @@ impl<'a> LastHooks<'a> {
         hooks
     }
 
-    /// Whether one of them is the same, but for what a chart generates.
+    /// Whether the revision has this same hook, ignoring the values that a chart generates.
     pub fn contains(&self, manifest: &Manifest) -> bool {
         let is_same = |last: &&Manifest| {
             let [mut now, mut then] = [manifest, last].map(|manifest| manifest.object.clone());
@@ -56,8 +56,8 @@ pub(super) struct HookSchedule<'a> {
 }
 
 impl HookSchedule<'_> {
-    /// When a step runs. With no phase, it is marked as skipped. `earlier` is its row in the job's last
-    /// plan.
+    /// The phases in which a hook runs. If there are none, the step is marked as skipped. `earlier`
+    /// is the step's row in the job's last plan.
     pub fn phases(&self, step: &mut Step, earlier: Option<&Row>) -> Vec<HookPhase> {
         if let Some(why) = reason_not_to_restore(self.action, step) {
             step.skip = Some(why.to_owned());
@@ -102,7 +102,8 @@ impl HookSchedule<'_> {
     }
 }
 
-/// Whether the hooks to run are those of an upgrade. After a crash every install looks like one.
+/// Whether to run the upgrade hooks, not the install hooks. A resumed job keeps its first answer,
+/// since a half-done install looks like an upgrade.
 pub(super) async fn is_for_upgrade(
     resolver: &Resolver<'_>,
     past: &Past,

@@ -1,6 +1,7 @@
 //! Plans `action=restart`: one annotation in each workload's pod template, and nothing else.
 //!
-//! It is applied by a field manager of its own, so no deploy removes it, and it removes no one's.
+//! The annotation has a field manager of its own, so a deploy never removes it, and applying it
+//! removes no other field.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -125,7 +126,7 @@ impl RestartPlanner<'_> {
         workloads: Vec<Workload>,
         mut inventory: Inventory,
     ) -> Result<(Plan, Vec<(usize, Failure)>)> {
-        // A restart takes nothing up, not even what nobody owns.
+        // A restart adopts nothing, not even what a deleted release has left behind.
         inventory.disowned.clear();
         let mut plan = Plan::new(inventory);
         plan.steps =

@@ -1,4 +1,5 @@
-//! Finds the workloads of a bundle whose pods would go on with old values of its settings.
+//! Finds a bundle's workloads whose pods would keep old values of its settings: its ConfigMaps and
+//! Secrets.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -24,14 +25,14 @@ pub(super) struct Unread {
     pub old_settings: Option<OldSettings>,
     /// [`Step::unread_settings`].
     pub settings: Option<String>,
-    /// Whether new pods would read them.
+    /// Whether a restart would give its pods the new values.
     pub is_mended_by_restart: bool,
 }
 
 /// A bundle's ConfigMaps and Secrets, by namespace, kind and name.
 struct Settings<'a>(HashMap<(&'a str, ConfigKind, &'a str), &'a Step>);
 
-/// What a pod reads of one of those at start.
+/// What a pod reads at start from one ConfigMap or Secret.
 struct Read<'a> {
     step: &'a Step,
     /// Digests of the values, now and once the plan is carried out.
@@ -49,7 +50,8 @@ impl<'a> Settings<'a> {
         Self(steps.iter().filter(is_known).filter_map(entry).collect())
     }
 
-    /// By `Kind name`. `version` is the workload as it is, or as it will be.
+    /// The settings that a workload's pods read only at start, by `Kind name`. `version` is the
+    /// workload as it is, or as it will be.
     fn read_by(&self, workload: &'a Step, version: &'a Value) -> BTreeMap<String, Read<'a>> {
         let namespace = workload.path.namespace.as_deref().unwrap_or_default();
         let pod_spec = version.at(object::pod_spec_path(version.group_kind()).unwrap_or("spec"));
@@ -59,7 +61,8 @@ impl<'a> Settings<'a> {
         let mut keys: BTreeMap<String, (&Step, BTreeSet<&str>)> = BTreeMap::new();
         for used in uses::references(pod_spec) {
             let Some(&step) = self.0.get(&(namespace, used.source, used.name)) else { continue };
-            // The kubelet stops watching an immutable one, and Flagger rolls pods by itself.
+            // The kubelet does not refresh an immutable ConfigMap or Secret. Flagger itself rolls
+            // the pods for those that it tracks.
             let is_read_once = used.is_read_at_start || live(step).flag("immutable");
             if is_read_once && !canary.is_some_and(|canary| canary::tracks(canary, &used)) {
                 let name = format!("{} {}", step.path.api.kind, step.path.name);
@@ -145,7 +148,8 @@ pub(super) async fn unread_settings(
     Ok(found)
 }
 
-/// Whether a pod that was made by `until` serves, or may. `pods` has what is listed, by namespace.
+/// Whether the workload has a running pod that was created no later than `until`. True if pods
+/// cannot be listed. `pods` caches the lists, by namespace.
 async fn has_pod_from<'s>(
     client: &Client,
     workload: &'s Step,
@@ -187,7 +191,8 @@ fn old_settings<'a>(
     (!values.is_empty()).then(|| OldSettings { template: template_of(version), values })
 }
 
-/// Whether it runs, and will go on running. One that crashes reads its settings at every attempt.
+/// Whether a pod is running, and meant to keep running. A crashing pod does not count, since it
+/// reads its settings again at every start.
 pub(super) fn is_serving(pod: &Value) -> bool {
     let mut statuses = pod.items("status.containerStatuses").iter();
     !pod.is_terminating()

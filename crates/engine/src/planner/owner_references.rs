@@ -40,7 +40,8 @@ pub(super) async fn refuse_lost_owners(
         .collect()
 }
 
-/// An object is collected once all its owners are gone, so one that stays is enough.
+/// An object is garbage-collected only once all its owners are gone, so one remaining owner is
+/// enough.
 async fn check_owners(resolver: &Resolver<'_>, step: &Step, deleted: &HashSet<&str>) -> Result<()> {
     let live = step.decision.live.as_deref().map_or(&[][..], |live| live.items(REFERENCES));
     let mut faults = Vec::new();

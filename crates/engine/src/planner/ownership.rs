@@ -26,8 +26,8 @@ pub(super) fn check_owner(key: &Key, inventory: &Inventory, spec: RemovalSpec) -
     }
 }
 
-/// Lets a chart's CRD be on another release's record too. The two may have different versions of
-/// it, so it is written only by a deploy in which the chart's own copy has changed.
+/// Lets a chart's CRD be in another release's inventory too. The two charts may have different
+/// versions of the CRD, so a deploy writes it only if this chart's own copy has changed.
 pub(super) fn share_definitions(
     action: Action,
     spec: RemovalSpec,

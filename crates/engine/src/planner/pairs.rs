@@ -14,7 +14,7 @@ use super::restart::Changes;
 use crate::Report;
 use crate::drivers::{Driver, pair_of};
 
-/// The pairs that the steps are in, under the key of each member.
+/// The pairs that the steps belong to, each under the keys of both its driver and its target.
 pub(super) fn pairs(steps: &[Step]) -> HashMap<Key, Pair> {
     let changes = LazyCell::new(|| Changes::of(steps));
     let of_drivers = steps.iter().filter_map(|step| pair_of(&step.desired));

@@ -31,9 +31,9 @@ pub struct Plan {
 pub struct Removals {
     /// In the order of deletion.
     pub(crate) deletes: Vec<Delete>,
-    /// Gone or someone else's, so that they only leave the inventory.
+    /// Objects that are gone or someone else's. They are only removed from the inventory.
     pub(crate) forgotten: Vec<Key>,
-    /// Those that stay in the cluster.
+    /// Objects that stay in the cluster.
     pub(crate) kept: Vec<Key>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Delete {
     pub object: ObjectRef,
     /// No other object of that name is deleted.
     pub uid: String,
-    /// Those of one rank go together.
+    /// Deletes of the same rank are sent together.
     pub rank: i64,
 }
 
@@ -61,7 +61,7 @@ impl Plan {
         }
     }
 
-    /// The objects that stay in the release's inventory, though the job's bundle has not got them.
+    /// The objects that stay in the release's inventory, though they are not in the job's bundle.
     pub fn leftovers(&self) -> HashSet<Key> {
         let lasting = self.inventory.own.iter().filter(|(_, entry)| !entry.is_hook);
         let mut keys: HashSet<Key> = lasting.map(|(key, _)| key.clone()).collect();
@@ -73,29 +73,30 @@ impl Plan {
         keys
     }
 
-    /// Whether a delete leaves its release nothing but what it spares, and what hooks have made.
+    /// Whether a delete leaves the release only the objects that it deliberately keeps, and those
+    /// of hooks.
     pub fn ends_release(&self) -> bool {
         let mut leftovers = self.leftovers();
         self.removals.kept.iter().for_each(|key| _ = leftovers.remove(key));
         leftovers.is_empty()
     }
 
-    /// Whether `create_namespace` finds no Namespace.
+    /// Whether `create_namespace` has to create the Namespace.
     pub fn creates_namespace(&self) -> bool {
         self.steps
             .iter()
             .any(|step| step.source.is_none() && step.decision.change == Change::Create)
     }
 
-    /// Whether it leaves objects that cannot go back.
+    /// Whether it is a rollback that cannot restore some objects.
     pub fn is_partial_rollback(&self) -> bool {
         self.steps.iter().any(|step| step.cannot_go_back)
     }
 }
 
 impl Removals {
-    /// Those that remain to be done. A new plan and a resumed one both get theirs from the rows, so
-    /// that nothing is deleted which callers could not see.
+    /// The removals that remain to be done. New and resumed plans both take them from the report's
+    /// rows, so that nothing is deleted that callers were not shown.
     pub(super) fn of(rows: &[Row]) -> Self {
         let mut removals = Self::default();
         for (row, Row { resource, checkpoint }) in rows.iter().enumerate() {

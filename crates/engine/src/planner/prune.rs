@@ -27,7 +27,7 @@ pub(super) async fn plan_prune(
         dropped.partition(|entry| entry.is_hook);
     let (mut pruned, mut left): (Vec<&InventoryEntry>, Vec<&InventoryEntry>) =
         others.into_iter().partition(|entry| is_pruned(resolver.job, spec, entry));
-    // What a hook has made is never pruned. Once it is gone, it only comes off the record.
+    // Hooks are never pruned. One that is already gone is only removed from the inventory.
     if spec.prune {
         let found =
             resolver.client.for_each(0..hooks.len(), |at| resolver.find(&hooks[at].object)).await;

@@ -1,4 +1,4 @@
-//! Decides what a prune or a delete removes, and what it spares.
+//! Decides what a prune or a delete removes, and what it keeps.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -68,7 +68,7 @@ enum PruneDecision {
 
 type Decided<'a> = (Candidate<'a>, Result<PruneDecision>);
 
-/// Those that are to be deleted, each with its live object.
+/// The candidates that are to be deleted, each with its live object.
 fn deleted<'a, 'c>(
     decided: &'a [Decided<'c>],
 ) -> impl Iterator<Item = (&'a Candidate<'c>, &'a Value)> {
@@ -121,8 +121,8 @@ impl<'a> RemovalPlanner<'a> {
         self.plan_removals(candidates, Vec::new(), inventory).await
     }
 
-    /// The Namespace that `create_namespace` has made for the release. It is in no inventory, and
-    /// goes only with a release that was never meant to last.
+    /// The Namespace that `create_namespace` created for the release. It is in no inventory, and is
+    /// deleted only along with a preview release.
     async fn created_namespace(&self) -> Result<Option<Candidate<'static>>> {
         let api = ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces");
         let path = ObjectPath::new(&api, "", &self.resolver.job.namespace);
@@ -156,7 +156,8 @@ impl<'a> RemovalPlanner<'a> {
             .zip(mappings)
             .filter(|(manifest, _)| !manifest.object.name().is_empty())
         {
-            // A custom kind that is gone has no objects. A built-in one is misspelt or has moved.
+            // An unknown custom kind has no objects to delete. An unknown built-in kind is
+            // misspelt, or has moved to another API version.
             if let Some(unknown) = mapping.unknown
                 && object::is_built_in(manifest.object.group_kind().0)
             {
@@ -180,7 +181,7 @@ impl<'a> RemovalPlanner<'a> {
                 crd_name: crd_name.clone(),
             },
         );
-        // Annotations that give no order are no reason not to delete: the kinds still give one.
+        // If the annotations give no valid order, the delete goes ahead in the order of the kinds.
         for batch in order::batches(&items.collect::<Vec<_>>(), &[]).unwrap_or_default() {
             batch.members.iter().for_each(|&index| candidates[index].rank = batch.rank);
         }
@@ -262,8 +263,9 @@ impl<'a> RemovalPlanner<'a> {
         candidates.into_iter().zip(decisions).collect()
     }
 
-    /// The claims of the StatefulSets that go with their Namespace, or with a preview. They are in no
-    /// inventory, and would pass for someone else's once their StatefulSet is gone.
+    /// The claims of StatefulSets that are deleted along with their Namespace, or with a preview.
+    /// Such claims are in no inventory, and would look like someone else's once their StatefulSet
+    /// is gone.
     async fn claims_that_go_along(
         &self,
         decided: &[Decided<'_>],
@@ -285,7 +287,8 @@ impl<'a> RemovalPlanner<'a> {
             if around.is_none() && !ends_preview {
                 continue;
             }
-            // After the pods that hold them, and before the look at their Namespace.
+            // Delete them after the pods that mount them, and before their Namespace's contents are
+            // checked.
             let rank = around.map_or(i64::MAX, |(around, _)| around.rank + 1).min(set.rank - 1);
             let listed =
                 self.resolver.client.list_if_allowed(&Selection::all(&api, namespace)).await?;
@@ -296,7 +299,8 @@ impl<'a> RemovalPlanner<'a> {
         Ok(claims)
     }
 
-    /// Only once all is decided is it known what else stays. `staying` are the bundle's objects.
+    /// Keeps each Namespace or CRD that holds something which must stay. That is known only once
+    /// all else is decided. `staying` are the bundle's objects.
     async fn keep_occupied(
         &self,
         decided: &mut [Decided<'_>],
@@ -353,7 +357,7 @@ impl<'a> RemovalPlanner<'a> {
         candidate: &Candidate<'_>,
         inventory: &Inventory,
     ) -> Result<PruneDecision> {
-        // A deleted release may still list what another has since come to share.
+        // A deleted release may still list an object that another release now owns.
         let key = candidate.object.key();
         if let Some(owner) = inventory
             .other_owner(&key)
@@ -365,7 +369,8 @@ impl<'a> RemovalPlanner<'a> {
         let (path, live) = match self.resolver.find(&candidate.object).await {
             Ok(Some(found)) => found,
             Ok(None) => return Ok(PruneDecision::Gone),
-            // A group that is down must neither stop a deploy nor pass for its objects being gone.
+            // An API group that is down must not stop a deploy, nor be taken to mean that its
+            // objects are gone.
             Err(error)
                 if error.is(ErrorCode::ClusterUnavailable)
                     && self.resolver.job.action != Action::Delete
@@ -378,7 +383,8 @@ impl<'a> RemovalPlanner<'a> {
         let is_ours = match candidate.entry.map(|entry| &entry.uid) {
             None => true,
             Some(Some(uid)) => uid == live.uid(),
-            // The write was sent and its answer lost, so the object itself has to tell.
+            // No uid was stored, since the answer to the write was lost. The field managers show
+            // whether this release wrote the object.
             Some(None) => {
                 let manager =
                     field_manager(path.api.group_kind(), self.resolver.job.release_id().as_ref());

@@ -33,7 +33,7 @@ pub(super) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// Why an apply will not do, if it will not.
+    /// Why the object must be replaced, or `None` if an apply is enough.
     fn reason_to_replace(&self, action: Action, spec: &PlanSpec) -> Option<String> {
         let Self { step, desired, live, dry_run, differs } = *self;
         let may_replace = spec.replace != Replace::Never;
@@ -45,7 +45,7 @@ impl Comparison<'_> {
                 "its annotations ask for that on any change"
             }
             _ if !step.runs_once() => return None,
-            // A diff of the same hook is empty, or no bundle with hooks could ever show as deployed.
+            // `action=diff` ignores an unchanged hook, or a bundle with hooks would always differ.
             _ if step.is_hook() && (differs || action != Action::Diff) => {
                 "a hook runs on every deploy"
             }
@@ -61,7 +61,7 @@ impl Comparison<'_> {
         Some(why.to_owned())
     }
 
-    /// How the object is replaced, if it is. It is an error if it has to be, and may not be.
+    /// `None` if an apply is enough. It is an error if the object must be replaced, but may not be.
     pub async fn replacement(
         &self,
         runner: &DryRunner<'_>,
@@ -73,7 +73,7 @@ impl Comparison<'_> {
         let Some(why) = self.reason_to_replace(action, spec) else {
             return Ok(None);
         };
-        // First, since a change can be both immutable and invalid.
+        // Checked first, since a change can be both immutable and invalid.
         let missing = runner.check_recreation(step, desired, live).await?;
         let is_invited = step.runs_once()
             || step.is_hook()

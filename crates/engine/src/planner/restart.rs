@@ -1,7 +1,7 @@
 //! ConfigMaps and Secrets that pods read only at start: warns of them, or rolls the workloads.
 //!
-//! A workload is rolled by the job's id in an annotation of its pod template. A checksum of the
-//! settings would let whoever reads it test guesses at a Secret.
+//! A workload is rolled by putting the job's id in an annotation of its pod template. A checksum of
+//! the settings would let anyone who reads it check guesses at a Secret's value.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -80,7 +80,7 @@ fn set_mark(desired: &mut Value, value: Value) -> bool {
     desired.at("spec.template.metadata.annotations").get(MARK).is_some()
 }
 
-/// The workloads that run pods for this step's object, under its driver.
+/// The workloads that run this step's pods, if a Rollout or Canary drives it.
 fn driven_for(step: &Step) -> Vec<(&str, String)> {
     let kind = step.path.api.kind.as_str();
     let name = &step.path.name;
@@ -182,7 +182,8 @@ pub(super) async fn warn_of_unread_settings(client: &Client, steps: &[Step]) -> 
             }
             for used in uses::references(pod.at("spec")) {
                 let Some(step) = changes.touching(namespace, &used) else { continue };
-                // The kubelet stops watching an immutable one, which is why it is replaced.
+                // A replaced ConfigMap or Secret was immutable, and the kubelet does not refresh
+                // those.
                 if used.is_read_at_start || step.decision.change == Change::Replace {
                     readers
                         .entry(step.path.key())

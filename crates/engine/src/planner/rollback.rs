@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Step;
 use crate::{Report, Resolver, Result};
 
-/// Why a rollback passes over a step. A hook that is lasting configuration is restored.
+/// Why a rollback skips a step. A hook that stays in the cluster as configuration is restored.
 pub(super) fn reason_not_to_restore(action: Action, step: &Step) -> Option<&'static str> {
     if action != Action::Rollback {
         return None;
@@ -56,8 +56,8 @@ pub(super) fn cannot_go_back(action: Action, failure: &Failure) -> bool {
         && matches!(failure.code, Immutable | InvalidManifest | OwnedElsewhere | UnknownKind)
 }
 
-/// Skips what cannot go back, and returns the failures that stand. A rollback that could
-/// restore nothing at all must not succeed, so then they all do.
+/// Skips the objects that cannot be restored, and returns the remaining failures. If nothing at all
+/// could be restored, it returns every failure, so that the rollback fails.
 pub(super) fn skip_what_cannot_go_back(
     action: Action,
     steps: &mut [Step],
@@ -82,8 +82,9 @@ pub(super) fn warn_of_what_stays(report: &Report, steps: &[Step]) {
     }
 }
 
-/// Drops those of a revision's leftovers that are in the inventory, but that someone else has deleted.
-/// No deploy has looked at them since, so they may have been gone even then.
+/// Of the objects that a revision left unpruned, drops those that are still in the inventory but
+/// that someone else has deleted. No deploy has checked on them since, so they may already have
+/// been gone at that revision.
 pub async fn without_removed_by_others(
     resolver: &Resolver<'_>,
     leftovers: Vec<Manifest>,

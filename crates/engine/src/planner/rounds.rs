@@ -15,7 +15,7 @@ use crate::drivers::Drivers;
 use crate::{Report, Resolver, Result};
 
 enum Round {
-    /// What decides how the server answers for the rest, such as Namespaces and CRDs.
+    /// Objects such as Namespaces and CRDs, on which the other dry runs depend.
     Prerequisites,
     Rest,
     /// Which workloads the `restart` option rolls is known last, and they are then diffed again.
@@ -45,7 +45,7 @@ pub(super) async fn diff_all(
     let mut failures = Vec::new();
     let mut fresh = HashSet::new();
     let mut redefined = false;
-    // What an earlier process wrote a moment ago, the server may still be catching up with.
+    // The server may still be catching up with what an earlier process wrote a moment ago.
     let written = earlier.iter().filter(|row| {
         row.checkpoint.written
             && BundleDependencies::is_prerequisite(row.resource.object.group_kind())
@@ -106,11 +106,12 @@ pub(super) async fn diff_all(
     Ok(failures)
 }
 
-/// On resuming: a write has landed if it is no longer what has to be done.
+/// When a job resumes, decides whether an earlier process's write took effect: it did if the
+/// planned change is no longer needed.
 fn resolve_in_doubt(report: &Report, index: usize, step: &Step, earlier: &[Row]) {
     let Some(row) = earlier.get(index).filter(|row| row.checkpoint.in_doubt) else { return };
     let is_still_due = match row.resource.change {
-        // A hook for failures is planned as skipped.
+        // An on-failure hook's row says `Skip` until it runs.
         Some(Change::Skip) => step.decision.change.writes(),
         planned => planned == Some(step.decision.change),
     };

@@ -12,8 +12,9 @@ use super::{Plan, Step};
 use crate::cluster::ObjectPath;
 use crate::{Client, Result};
 
-/// Those that the plan has read, and the others of the bundle and of the release. A Secret that
-/// has been renamed has its old value in the workloads that are about to change.
+/// Masks the Secrets that the plan has read, and the bundle's and the release's other Secrets.
+/// Those matter because a renamed Secret's old value can still be in the workloads that are about
+/// to change.
 pub(super) async fn mask_live_secrets(
     client: &Client,
     plan: &Plan,
@@ -47,7 +48,8 @@ pub(super) async fn mask_live_secrets(
     for outcome in client.for_each(0..unread.len(), |at| client.get(&unread[at])).await {
         match outcome {
             Ok(secret) => read.extend(secret),
-            // A job that has begun to write is stopped by its rollout, which first finishes any replace.
+            // A resumed job must not stop here. The apply phase stops it, after finishing any
+            // replace that is half done.
             Err(error) if error.is_api_error() || client.control.check().is_err() && is_resumed => {
             }
             Err(error) => return Err(error),

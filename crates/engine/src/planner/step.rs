@@ -21,36 +21,38 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub(crate) struct Step {
     pub path: ObjectPath,
-    /// Why the cluster cannot take its kind.
+    /// Set if the cluster does not serve the object's kind, with the reason.
     pub unknown: Option<Failure>,
     pub desired: Value,
     /// For [`crate::cluster::NoOp::manifest`].
     pub manifest_digest: [u8; 16],
     /// The field manager that writes it.
     pub manager: String,
-    /// `None` for what is no release's manifest: the Namespace of `create_namespace`, and a restart.
+    /// `None` for a step that comes from no manifest: the Namespace of `create_namespace`, or a
+    /// restart.
     pub source: Option<Location>,
     pub volatile: Vec<FieldPath>,
     pub rendered: Rendered,
     pub annotations: Annotations,
     pub hook_phase: HookPhase,
-    /// Whether it is a hook that is as it was in the revision that serves.
+    /// Whether it is a hook that has not changed since the last successful revision.
     pub is_unchanged_hook: bool,
     /// [`landfall_core::job::Checkpoint::has_run`].
     pub has_run: bool,
-    /// For a CRD that is left as it is: the other release that has brought it.
+    /// For a shared CRD that is not written: the other release that installed it.
     pub shared_with: Option<ReleaseId>,
     /// The step in which the same hook runs before this one.
     pub previous_run: Option<usize>,
     /// Why it is not applied.
     pub skip: Option<String>,
-    /// Whether that is because a rollback cannot restore it.
+    /// Whether it is skipped because a rollback cannot restore it.
     pub cannot_go_back: bool,
     /// [`landfall_core::plan::order::Batch::rank`].
     pub rank: i64,
     /// Whether the `restart` option rolls it.
     pub restarts: bool,
-    /// What its pods have read at start of the settings that the plan changes.
+    /// Digests of the ConfigMap and Secret values that its pods read at start, and that the plan
+    /// changes.
     pub old_settings: Option<OldSettings>,
     /// The ConfigMaps and Secrets whose present values its pods will not see, unless it `restarts`.
     pub unread_settings: Option<String>,
@@ -126,8 +128,8 @@ impl Step {
         object::has_ttl(&self.desired) || self.decision.gets_ttl
     }
 
-    /// Whether it is a Job that is made suspended, and then resumed. Not one that Kueue or its
-    /// `spec.managedBy` resumes.
+    /// Whether it is a Job that landfall creates suspended, and then resumes. Not so if Kueue or
+    /// the controller in `spec.managedBy` would resume it.
     pub fn starts_suspended(&self) -> bool {
         let job = &self.desired;
         let is_managed =
@@ -151,7 +153,8 @@ impl Step {
         self.annotations.hook.is_some()
     }
 
-    /// The volatile fields that keep their live values. A hook that runs gets new ones each time.
+    /// The generated fields that keep their live values. A hook Job or Pod gets new values on each
+    /// run.
     pub(super) fn kept_fields(&self) -> &[FieldPath] {
         if self.is_hook() && self.runs_once() { &[] } else { &self.volatile }
     }

@@ -83,7 +83,8 @@ fn namespace_step(job: &Job, steps: &[Step]) -> Result<Option<Step>> {
     Ok(Some(step))
 }
 
-/// Only now is it known which kinds have no namespace, and which hooks run.
+/// This cannot be checked earlier: it depends on which kinds are cluster-scoped, and which hooks
+/// run.
 fn refuse_duplicates(steps: &[Step]) -> Result<()> {
     let mut seen = HashMap::new();
     for step in steps.iter().filter(|step| step.skip.is_none() && step.previous_run.is_none()) {

@@ -162,8 +162,7 @@ impl<'a> Update<'a> {
 
     async fn dry_run_apply(&self, runner: &DryRunner<'_>, step: &Step) -> Result<DryRunResult> {
         let answer = runner.apply(step, Some(self.live), self.desired).await;
-        // What the server says of the apply may hang on fields that the `managedFields` patch will
-        // remove.
+        // The server's answer may depend on fields that the `managedFields` patch will remove.
         let may_differ = match &answer {
             Ok(answer) => matches!(answer, DryRunResult::Accepted(_)),
             Err(Error::Api(api_error)) => api_error.code == 422,

@@ -72,12 +72,13 @@ pub(super) async fn render(
         access,
     };
     let (mut first, mut second, mut lookups) = renders.all(&release).await?;
-    // Without a record, only the objects can tell an upgrade from an install.
+    // With no successful revision, only the live objects can tell an upgrade from an install.
     if !release.is_upgrade && past.is_installed(resolver, &first.manifests).await? {
         release.is_upgrade = true;
         (first, second, lookups) = renders.all(&release).await?;
     }
-    // Before anything is compared, since a new image is a reason to roll.
+    // Images are overridden before anything is compared, since a new image is a reason to roll
+    // pods.
     let blind = lookups.from_stand_ins.as_mut().map(|(objects, _)| objects);
     [&mut first, &mut second].into_iter().chain(blind).for_each(|objects| images.apply(objects));
 
@@ -100,7 +101,8 @@ pub(super) async fn render(
 }
 
 impl Renders<'_> {
-    /// The chart as it is written and as a probe, and what it has looked up.
+    /// Renders the chart as written and as a [`Variant::Probe`], and also returns what it has
+    /// looked up.
     async fn all(&self, release: &ReleaseInfo<'_>) -> Result<(Objects, Objects, Lookups)> {
         let stand_ins = || (self.access == SecretAccess::StandIns).then(StandIns::new);
         let (first, second) = tokio::try_join!(
@@ -196,7 +198,8 @@ impl Renders<'_> {
     }
 }
 
-/// Decrypted values are hidden just as those of a Secret that the chart has looked up. This one has no name.
+/// Wraps decrypted values in a nameless Secret, so that they are hidden like those of a Secret that
+/// the chart has looked up.
 fn decrypted_as_secret(template: &Template) -> Option<Value> {
     let texts = template.decrypted_texts().into_iter().enumerate();
     let data: serde_json::Map<String, Value> =
@@ -224,7 +227,7 @@ async fn read_live(resolver: &Resolver<'_>, rendering: &Rendering<'_>) -> Result
             ),
             // The kind may be one that the chart has yet to define.
             Err(error) if error.is(ErrorCode::NotFound) => {}
-            // To go on would be to replace a password that could not be read.
+            // Going on could overwrite a password that could not be read.
             Err(error) => return Err(error.about(&mappings[position].path.reference())),
         }
     }

@@ -14,7 +14,7 @@ use super::{Renderer, invalid};
 use crate::source::{AgeKey, Decrypted, Format};
 use crate::{Error, Result};
 
-/// What names an object is no secret, even where a whole file is encrypted.
+/// The fields that identify an object are not secret, even where a whole file is encrypted.
 const IDENTITY: [&[&str]; 4] =
     [&["apiVersion"], &["kind"], &["metadata", "name"], &["metadata", "namespace"]];
 
@@ -60,7 +60,8 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    /// Only the files that it uses, since a repository has other overlays with other keys.
+    /// Decrypts only the files that the kustomization uses, since a repository may have other
+    /// overlays with other keys.
     pub(super) async fn decrypt_kustomization(
         &self,
         kustomization: &mut Template,
@@ -125,7 +126,8 @@ impl Renderer<'_> {
         Ok(all)
     }
 
-    /// In a file that was encrypted as one piece, nothing says which values are secret.
+    /// Refuses a file that was not encrypted as YAML or JSON, since nothing in it says which values
+    /// are secret.
     async fn decrypt_documents(&self, file: &Part, namespace: &str) -> Result<Decrypted> {
         let decrypted = self.guard(self.sources.decrypt(file, namespace)).await?;
         if matches!(decrypted.format, Format::Yaml | Format::Json) {
@@ -173,7 +175,7 @@ impl Renderer<'_> {
 }
 
 impl Plaintext {
-    /// For what a renderer says, which may quote its input.
+    /// Masks the values in a renderer's error, which may quote its input.
     pub fn scrub(&self, error: Error) -> Error {
         let Some(failure) = error.failure().filter(|_| !self.0.is_empty()) else { return error };
         let values = SecretValues::of_texts(self.0.iter().flat_map(|(_, texts)| texts));
@@ -205,7 +207,8 @@ impl Plaintext {
                     }
                 }
             }
-            // Any of them may turn up in a log. A status knows nothing of hooks.
+            // Any of the values may turn up in a log. They are noted on an object that is not a
+            // hook, since a release's status does not read hooks.
             let lasting = objects.manifests.iter().position(|manifest| manifest.hook().is_none());
             if let Some(first) = objects.manifests.get_mut(lasting.unwrap_or_default()) {
                 first.rendered.secrets.extend(texts.iter().cloned());

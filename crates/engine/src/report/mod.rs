@@ -1,4 +1,4 @@
-//! The one way out of the engine: a job's current state, and what of it has yet to be stored.
+//! The engine's only output: a job's current state, and the changes that have yet to be stored.
 //!
 //! All text goes through [`Masks`] here, so that no caller can forget to mask it.
 
@@ -119,7 +119,7 @@ impl Report {
         read(&self.0.state.lock().rows)
     }
 
-    /// Tells it what the live objects that the job may come across were written with.
+    /// Loads the memos that earlier jobs stored about the objects that this job may come across.
     pub fn recall(&self, memos: Memos) {
         self.0.state.lock().masks.recall(memos);
     }
@@ -138,14 +138,15 @@ impl Report {
         self.update_memo(key, |memo, _| *memo = Memo::default());
     }
 
-    /// From now on, masks the values of the bundle's Secrets, and those that it recalls.
+    /// From now on, masks the values of the bundle's Secrets, and the values in the memos.
     pub(super) fn mask_bundle<'a>(&self, manifests: impl IntoIterator<Item = &'a Manifest>) {
         let manifests = Vec::from_iter(manifests);
         let state = &mut *self.0.state.lock();
         state.masks.learn_bundle(&manifests, &state.job.options);
     }
 
-    /// And of the Secrets among these live objects. `sent` are the bundle's objects.
+    /// Also masks the values of the Secrets among these live objects. `sent` are the bundle's
+    /// objects.
     pub(super) fn mask_live<'a>(
         &self,
         objects: &[&Value],
@@ -161,7 +162,7 @@ impl Report {
         self.0.state.lock().masks.diff(&ObjectRef::of(live), diff).before.unwrap_or_default()
     }
 
-    /// For an error about a manifest, which the cluster may quote in part.
+    /// Masks an error about a manifest, since the cluster may quote parts of the manifest.
     pub(super) fn without_pieces_of(&self, manifest: &Value, error: Error) -> Error {
         let Some(failure) = error.failure() else { return error };
         self.0.state.lock().masks.failure_about(manifest, &failure).into()
@@ -182,7 +183,7 @@ impl Report {
         self.edit(|state| state.announce(message));
     }
 
-    /// Moves the job on with one of [`Job`]'s transitions, and says so.
+    /// Applies one of [`Job`]'s transitions, and adds an event.
     pub fn transition(
         &self,
         message: &str,
@@ -278,7 +279,7 @@ impl Report {
         self.rows(|rows| rows[index].checkpoint.clone())
     }
 
-    /// Sets an object's status, and says so if that is news.
+    /// Sets an object's status, with an event if the status or the message has changed.
     pub(super) fn status(&self, index: usize, status: Status, message: &str) {
         self.edit(|state| {
             let message = state.masks.message(message);
@@ -327,7 +328,8 @@ impl Report {
         self.edit(|state| state.answers.insert(key, answer));
     }
 
-    /// They are not masked, and are to be stored sealed along with what [`Self::take`] gives.
+    /// The API server's answers to writes, for baselines. They are not masked, so they must be
+    /// stored sealed, along with what [`Self::take`] returns.
     pub fn take_answers(&self) -> BTreeMap<Key, Answer> {
         std::mem::take(&mut self.0.state.lock().answers)
     }

@@ -1,4 +1,5 @@
-//! Judges one sight of an awaited object: is it still ours, and does it meet every condition?
+//! Judges one observed state of an awaited object: is it still the version that the job applied,
+//! and does it meet every condition?
 
 use std::sync::Arc;
 

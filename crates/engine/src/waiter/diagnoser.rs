@@ -24,7 +24,7 @@ use crate::evidence::{self, TIME_TO_READ};
 pub(super) struct Findings {
     /// The worst finding.
     pub cause: Option<String>,
-    /// The same, if it ends the wait.
+    /// The worst finding, if it is bad enough to end the wait.
     pub fatal: Option<String>,
     pub still_serving: Option<String>,
     /// Whether its pods wait for a ConfigMap or Secret to be created.
@@ -36,7 +36,7 @@ pub(super) struct Findings {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occasion {
     Waiting,
-    /// The wait is over, so the ordinary is worth saying too, and logs are read afresh.
+    /// The wait is over, so even ordinary findings are reported, and logs are read again.
     Closing,
 }
 
@@ -50,10 +50,10 @@ pub(super) struct Diagnoser<'a> {
     told: HashSet<String>,
     /// By [`log_key`].
     logs: HashMap<String, String>,
-    /// Those that the pods read whose logs are shown, and the names of those pods.
+    /// The Secrets used by the pods whose logs are shown, and the names of those pods.
     secrets: Vec<Value>,
     has_secrets_of: HashSet<String>,
-    /// Whether the volume sources of a pod were all there when last read, by its name.
+    /// By pod name: whether all its volume sources existed when they were last read.
     has_volume_sources: HashMap<String, bool>,
     binds_late: Option<bool>,
 }
@@ -149,8 +149,8 @@ impl<'a> Diagnoser<'a> {
         self.reported = diagnosis;
     }
 
-    /// Says whether the source is still missing. The kubelet tries a mount as rarely as every two
-    /// minutes, so its last word may be out of date.
+    /// Returns whether a volume's ConfigMap or Secret is still missing. The kubelet retries a mount
+    /// as rarely as every two minutes, so its last event may be out of date.
     async fn confirm_mount_fault(&mut self, finding: &mut Finding, pod: &Value) -> bool {
         let known = self.has_volume_sources.get(pod.name()).copied();
         let has_sources = match known {
@@ -260,7 +260,8 @@ fn log_key(finding: &Finding) -> String {
     format!("{pod:?}/{container:?}/{reason}")
 }
 
-/// What makes a finding news: a pull error and its back-off, or another pod joining in, are not.
+/// Findings with the same key get only one event. So a pull error's back-off, or the same fault in
+/// another pod, is not announced again.
 fn dedup_key(entry: &Diagnosis) -> String {
     format!(
         "{}/{:?}/{:?}",

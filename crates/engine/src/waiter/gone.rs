@@ -9,7 +9,7 @@ use super::{ObjectPath, ObjectWatch};
 use crate::client::timeout_cause;
 use crate::{Client, Error, Result};
 
-/// Waits until the object with this uid is gone, saying what holds it.
+/// Waits until the object with this uid is gone, and reports what blocks its deletion meanwhile.
 pub(crate) async fn wait_until_gone(
     client: &Client,
     index: usize,

@@ -39,8 +39,9 @@ fn grace(health: &Health) -> Option<Duration> {
 }
 
 impl Wait<'_> {
-    /// Starts the clock of a new kind of verdict. A failure that was there at first sight does not
-    /// count until the operator has tried again, since the job may have written its fix.
+    /// Restarts the timer when the kind of verdict changes. A failure that was there from the start
+    /// does not count until the operator has tried again, since the job may have just written the
+    /// fix.
     pub(super) fn time_health(&mut self, mut health: Health) -> Health {
         if let (Health::Failing(why), Some(object)) = (&health, &self.seen) {
             let status = Some(json::fingerprint(object.at("status")));
@@ -61,7 +62,8 @@ impl Wait<'_> {
         health
     }
 
-    /// An object that is old, and that this job left alone, has had all the grace it could use.
+    /// Whether to skip the grace period: the object is older than that period, and this job has not
+    /// written it.
     pub(super) fn has_had_its_chance(&self, health: &Health) -> bool {
         let created =
             self.seen.as_ref().and_then(|object| object.time("metadata.creationTimestamp"));
@@ -72,14 +74,15 @@ impl Wait<'_> {
         is_old && !self.awaited.was_written && !self.is_paired
     }
 
-    /// Ends the wait if a silence or a failure has lasted long enough.
+    /// Ends the wait if the operator has been silent, or failing, for long enough.
     pub(super) async fn check_grace(
         &mut self,
         health: &Health,
     ) -> Result<Option<(Status, String)>> {
         self.note_stalled();
         let in_flight = self.awaited.in_flight;
-        // What it lacks may be on its way: its operator's pods, or another custom resource.
+        // The job may still be bringing up what the object needs: its operator's pods, or another
+        // custom resource.
         if in_flight.may_create() && !matches!(health, Health::Unreported(_)) {
             self.grace_timer.since = Instant::now();
             return Ok(None);

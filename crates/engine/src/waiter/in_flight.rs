@@ -1,5 +1,5 @@
-//! What a job is still writing or waiting for. Until it is not, an operator may yet start, a pod
-//! may yet come to use a claim, and what was ready may yet break.
+//! What a job is still writing or waiting for. Until all that is done, an operator may yet start, a
+//! pod may yet use a claim, and a ready object may yet break.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ struct Counts {
     counts: [usize; 3],
     last_busy: Instant,
     all_written: bool,
-    /// The last object to settle, of those that took time.
+    /// The last object to finish, of those that were not ready at once.
     slowest: Option<usize>,
 }
 
@@ -98,7 +98,7 @@ impl InFlight {
         pending.creating = pending.runs_code.then(|| self.begin(Work::Creating));
     }
 
-    /// A workload that no controller reports on is not one that is still starting.
+    /// A workload that no controller reports on does not count as [`Work::Busy`].
     pub(super) fn set_silent(&self, pending: &mut Pending, silent: bool) {
         if pending.is_workload && pending.busy.is_some() == silent {
             pending.busy = (!silent).then(|| self.begin(Work::Busy));
@@ -131,7 +131,7 @@ impl InFlight {
         (!state.has(Work::Busy)).then(|| state.last_busy.elapsed())
     }
 
-    /// Whether it is quiet for good, with no later wave to come.
+    /// Whether every batch is written, and no workload is still waited for.
     pub(super) fn is_over(&self) -> bool {
         let state = self.0.borrow();
         !state.has(Work::Busy) && state.all_written

@@ -42,7 +42,7 @@ pub(super) use watch::ObjectWatch;
 /// How often a wait diagnoses its object from the informers' caches. The first diagnosis starts the
 /// Event informer, which a quicker rollout never needs.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
-/// A pod's change brings the next look forward, since some of its states last only a moment.
+/// A change to a pod brings the next diagnosis forward, since some pod states last only a moment.
 const BETWEEN_EARLY_LOOKS: Duration = Duration::from_millis(100);
 
 /// Waits for objects to become ready, by the health rules and the job's options.
@@ -59,16 +59,17 @@ pub struct Waiter<'a> {
 pub(super) struct Awaited<'a> {
     pub index: usize,
     pub conditions: &'a [Condition],
-    /// The version to hold out for, and the manifest that made it.
+    /// The version that must become ready, and the manifest that made it.
     pub applied: Option<(&'a Applied, &'a Value)>,
     pub must_complete: bool,
     /// Whether its failure is that of a chart's test.
     pub is_test: bool,
     /// Whether this job has written it.
     pub was_written: bool,
-    /// Whether the other of its [`landfall_core::job::Pair`] is written only once this wait has ended.
+    /// Whether the other object of its [`landfall_core::job::Pair`] is written only after this wait
+    /// ends.
     pub comes_before_partner: bool,
-    /// What was done to it, to be said along with the first news of it.
+    /// What was done to it, such as `created`. It goes in front of the first status message.
     pub verb: Option<&'static str>,
     pub in_flight: &'a InFlight,
 }
@@ -103,16 +104,16 @@ struct Wait<'a> {
     /// The last state of the object.
     seen: Option<Arc<Value>>,
     is_paired: bool,
-    /// The row of the other of the pair, if the job has one.
+    /// The row of the pair's other object, if the job has one.
     partner_row: Option<usize>,
-    /// For one of a pair: the workload whose pods count.
+    /// If the object is in a pair: the workload whose pods are checked.
     workload: Option<Arc<Value>>,
     /// [`health::delivery::canary::Evidence::has_seen_run`].
     has_seen_run: bool,
     grace_timer: GraceTimer,
     finished: Option<settle::Finished>,
     unblocker: Unblocker,
-    /// The last news, without the verb that may have gone in front of it.
+    /// The last status and message that were reported, without [`Awaited::verb`].
     told: Option<(Status, String)>,
 }
 
@@ -346,7 +347,7 @@ impl Wait<'_> {
         } else {
             self.note_active()
         }
-        // A wait for a mere condition has no use for healthy pods.
+        // Unless the wait is for readiness, broken pods do not end it.
         if !self.awaited.conditions.contains(&Condition::Ready) {
             return Ok(None);
         }
@@ -359,7 +360,8 @@ impl Wait<'_> {
             return Ok(None);
         }
         if let Some(fault) = diagnosed.fatal {
-            // The pod may be between two crashes by now, which the closing look would word differently.
+            // By now the pod may be between two crashes, so the final diagnosis may not find the
+            // fault again.
             let diagnosed = self.diagnoser.diagnose(&object, Occasion::Closing).await;
             let parts = [diagnosed.fatal.or(Some(fault)), diagnosed.still_serving];
             return Err(joined(ErrorCode::RolloutFailed, parts));

@@ -13,7 +13,7 @@ use super::{Awaited, Wait};
 use crate::drivers::path_of;
 use crate::{Client, Report, Result};
 
-/// A verdict on a pair, and the workload whose pods bear it out.
+/// A verdict on a pair, and the workload whose pods must confirm it.
 pub(super) struct Joint {
     pub health: Health,
     pub workload: Option<Arc<Value>>,
@@ -35,8 +35,8 @@ pub(crate) fn partner_row(report: &Report, index: usize) -> Option<usize> {
     })
 }
 
-/// Whether an object is judged as one of a pair. A rule of the user's for its kind wins, and a
-/// target stands alone until the job has made its driver.
+/// Whether an object is judged together with its partner. Not if the user has a health rule for its
+/// kind, nor if it is a target whose driver the job has yet to create.
 pub(super) fn is_paired(
     report: &Report,
     rules: &Rules,
@@ -53,8 +53,8 @@ pub(super) fn is_paired(
     })
 }
 
-/// Notes a Canary's last run again, just before its target is written. An earlier wave may have
-/// started a run since the plan, which is not the target's.
+/// Reads a Canary's last run again, just before its target is written. An earlier wave may have
+/// started a run since the plan, which must not be taken for the one that this write starts.
 pub(crate) async fn note_last_run(client: &Client, index: usize) -> Result<()> {
     let pair = client.report.checkpoint(index).pair;
     let Some(pair) = pair.filter(|pair| pair.replaced_run.is_some()) else { return Ok(()) };
@@ -113,7 +113,8 @@ impl Wait<'_> {
         Joint { health, workload }
     }
 
-    /// The other of the pair, no older than this job's write to it. Or else the verdict without it.
+    /// The pair's other object, no older than this job's write to it. If that is not available, the
+    /// error is the verdict to give meanwhile.
     async fn partner(&mut self, other: &ObjectRef) -> Result<Arc<Value>, Health> {
         let (is_planned, applied) = self.client.report.rows(|rows| {
             let row = self.partner_row.map(|index| &rows[index]);

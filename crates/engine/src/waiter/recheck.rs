@@ -1,4 +1,5 @@
-//! The last look: what was ready may have been deleted or overwritten while the job waited for the rest.
+//! The final check: a ready object may have been deleted or overwritten while the job waited for
+//! the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,14 +16,14 @@ use crate::cluster::ObjectPath;
 use crate::prefetch::Prefetch;
 use crate::{Error, Result, Waiter};
 
-/// For a job whose time ran out while an object was unreported.
+/// The extra time for a job that timed out while waiting for an operator to report.
 const TIME_TO_RECHECK: Duration = Duration::from_secs(10);
 
 /// An object that was seen ready.
 pub(crate) struct Checked<'a> {
     pub index: usize,
     pub path: &'a ObjectPath,
-    /// The version that the job answers for, and its manifest. A wait has none.
+    /// The version that the job applied, and its manifest. `None` for `action=wait`.
     pub applied: Option<(Applied, &'a Value)>,
 }
 
@@ -87,7 +88,7 @@ impl Waiter<'_> {
             _ => Some(version::DELETED.to_owned()),
         };
         match (loss, live) {
-            // It may have run to its end, and been cleared away.
+            // The Pod may have completed, and been cleaned up.
             (Some(_), _)
                 if kind == object::POD
                     && !applied.is_some_and(|(_, pod)| object::keeps_running(pod)) =>

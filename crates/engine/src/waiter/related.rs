@@ -19,7 +19,7 @@ use crate::cluster::{
 };
 use crate::evidence::{self, Events, Finder};
 
-/// How long one look may wait for new watches to start.
+/// How long one lookup may wait for new watches to start.
 const TIME_TO_START: Duration = Duration::from_secs(2);
 const MOST_DELETED_PODS: usize = 5;
 /// The plurals of the kinds that are watched by a workload's selector.
@@ -29,12 +29,14 @@ pub(super) struct Related<'a> {
     cluster: &'a Cluster,
     /// By the kind's plural.
     informers: HashMap<String, Arc<Informer>>,
-    /// What those of pods and ReplicaSets cover.
+    /// What the informers of pods and ReplicaSets cover.
     selector: PodSelector,
     deadline: Instant,
-    /// To what an owner controls, by the kind's plural and the owner's uid. Or to one object, by name.
+    /// Keyed by the kind's plural, and by an owner's uid (for all that it controls) or one object's
+    /// name.
     subscriptions: HashMap<(String, String), Subscription>,
-    /// The last states of the last pods to go. They explain a Job that has deleted them.
+    /// The final states of the most recently deleted pods. They explain the failure of a Job that
+    /// has deleted its pods.
     deleted_pods: VecDeque<Arc<Value>>,
 }
 
@@ -88,7 +90,7 @@ impl<'a> Related<'a> {
         self.take_in(Some(event));
     }
 
-    /// Reads all that has come, since one look covers it.
+    /// Drains the queued events, since one diagnosis covers them all.
     fn take_in(&mut self, first: Option<WatchEvent>) {
         let subscriptions = self.subscriptions.values_mut();
         let waiting =
@@ -161,7 +163,7 @@ impl<'a> Related<'a> {
 }
 
 impl Finder for Related<'_> {
-    /// [`Self::changed`] follows them from now on.
+    /// [`Self::changed`] follows the objects from now on.
     async fn controlled(
         &mut self,
         workload: &Value,

@@ -1,4 +1,5 @@
-//! Holds a finished rollout back until its containers have settled, and then keeps an eye on them.
+//! Delays calling a finished rollout ready until its containers have settled, and keeps watching
+//! them afterwards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ const LAG: Duration = Duration::from_secs(5);
 
 /// A rollout that its controller has called finished.
 pub(super) struct Finished {
-    /// What the workload is, once it has settled.
+    /// The verdict to give once the workload has settled.
     health: Health,
     pods: usize,
     settling: Settling,
@@ -81,7 +82,8 @@ impl Wait<'_> {
         let since = finished.unexplained_since.unwrap_or_else(Instant::now);
         finished.unexplained_since = is_unexplained.then_some(since);
         if is_unexplained && since.elapsed() > LAG {
-            // By its controller's word they are all of this revision, whatever their labels say.
+            // The controller says that all the pods are of this revision, so their labels are
+            // ignored.
             let all: Vec<&Value> = related.live_pods().collect();
             finished.stability = finished.settling.assess(&all, needed, now);
             if object.group_kind() == object::ROLLOUT && related.replica_sets.is_empty() {
@@ -170,7 +172,8 @@ impl Wait<'_> {
     }
 }
 
-/// A pod that is slow to obey SIGTERM is in no count, and runs on for its grace period.
+/// Mentions old pods that are still stopping. One that is slow to obey SIGTERM runs on for its
+/// grace period, though the workload's status does not count it.
 fn with_stopping_pods(health: Health, object: &Value, related: &RelatedObjects) -> Health {
     let stopping =
         related.old_pods(object).filter(|pod| pod.is_terminating() && !health::has_ended(pod));

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::cluster::{ObjectPath, PropagationPolicy};
 use crate::{Client, Result};
 
-/// The controller can make a pod of the old revision again. Once more is worth a try.
+/// The controller may recreate the pod from the old revision, so a second delete is worth a try.
 const MOST_DELETES_OF_ONE_NAME: usize = 2;
 
 pub(super) struct Unblocker {
@@ -26,7 +26,8 @@ impl Unblocker {
         Self { may_delete: replace != Replace::Never, deleted_pods: HashMap::new() }
     }
 
-    /// Says whether the pod is on its way out. If not, its finding fails the job in time.
+    /// Returns whether the pod has been deleted. If not, the diagnosis of it eventually fails the
+    /// job.
     pub async fn unblock(
         &mut self,
         client: &Client,

@@ -22,7 +22,8 @@ pub(crate) struct ObjectWatch {
     /// Opened only once it is needed: most objects are ready as soon as they are written.
     subscription: Option<Subscription>,
     newest: Option<Arc<Value>>,
-    /// Whether the server itself has to be asked, because nothing is known or the watch lacks it.
+    /// Whether a GET is needed, because no state is known yet or the watch does not have the
+    /// object.
     must_read: bool,
     last_error: Option<cluster::Error>,
 }
