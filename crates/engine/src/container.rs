@@ -23,14 +23,14 @@ pub trait Fence: Sync {
 
 /// The check just before a delete. It has all of [`Contents`] but the inventory, which is read once
 /// the fence is up.
-pub(super) struct LastLook<'a> {
+pub(super) struct FinalCheck<'a> {
     pub fence: &'a dyn Fence,
     pub leaving: &'a HashSet<String>,
     pub staying: &'a [Key],
     pub is_named: bool,
 }
 
-impl LastLook<'_> {
+impl FinalCheck<'_> {
     /// Why `live` must stay. On `None` the fence may be up, so the caller should delete it next.
     pub async fn objection(&self, client: &Client, live: &Value) -> Result<Option<String>> {
         let Self { fence, leaving, staying, is_named } = *self;
@@ -67,9 +67,14 @@ pub(super) async fn objection(
     }
 
     let apis = if is_namespace { kinds_in_namespaces(discovery) } else { kind_of(live) };
-    let look =
-        Look { client, live, contents, discovery, namespace: is_namespace.then(|| live.name()) };
-    let found = client.for_each(0..apis.len(), |at| look.at(&apis[at])).await;
+    let check = ContentsCheck {
+        client,
+        live,
+        contents,
+        discovery,
+        namespace: is_namespace.then(|| live.name()),
+    };
+    let found = client.for_each(0..apis.len(), |at| check.objection_among(&apis[at])).await;
     found.into_iter().find_map(Result::transpose).transpose()
 }
 
@@ -92,7 +97,7 @@ fn kind_of(crd: &Value) -> Vec<ApiResource> {
     Vec::from_iter(ApiResource::defined_by(crd).min_by_key(is_converted))
 }
 
-struct Look<'a> {
+struct ContentsCheck<'a> {
     client: &'a Client,
     live: &'a Value,
     contents: Contents<'a>,
@@ -100,10 +105,10 @@ struct Look<'a> {
     namespace: Option<&'a str>,
 }
 
-impl Look<'_> {
+impl ContentsCheck<'_> {
     /// Few users may list every kind. Where the caller may not, landfall lists as its own user, and
     /// leaves the object's name out of the answer.
-    async fn at(&self, api: &ApiResource) -> Result<Option<String>> {
+    async fn objection_among(&self, api: &ApiResource) -> Result<Option<String>> {
         let cluster = &self.client.cluster;
         let mut found = self.as_user_of(cluster, api, |held| held.to_string()).await;
         if let Some(own) = &cluster.unimpersonated

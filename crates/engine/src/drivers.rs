@@ -102,8 +102,8 @@ pub(super) fn pair_of(driver: &Value) -> Option<Pair> {
 }
 
 /// Where a pair's driver or target is served.
-pub(super) fn path_of(member: &ObjectRef) -> ObjectPath {
-    let kind: GroupKind<'_> = member.group_kind();
+pub(super) fn path_of(paired: &ObjectRef) -> ObjectPath {
+    let kind: GroupKind<'_> = paired.group_kind();
     let plural = match kind {
         object::ROLLOUT => "rollouts",
         object::CANARY => "canaries",
@@ -111,6 +111,6 @@ pub(super) fn path_of(member: &ObjectRef) -> ObjectPath {
         _ => "deployments",
     };
     let api =
-        ApiResource::namespaced(kind, object::split_api_version(&member.api_version).1, plural);
-    ObjectPath::new(&api, member.namespace.as_deref().unwrap_or_default(), &member.name)
+        ApiResource::namespaced(kind, object::split_api_version(&paired.api_version).1, plural);
+    ObjectPath::new(&api, paired.namespace.as_deref().unwrap_or_default(), &paired.name)
 }

@@ -8,7 +8,7 @@ use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Key, Object, ObjectRef, uses};
 use landfall_core::plan::guards::{Permissions, Purpose, UnfinishedRollouts, Users};
 
-use super::container::{Fence, LastLook};
+use super::container::{Fence, FinalCheck};
 use super::deletion::{reason_to_keep, usual_propagation};
 use super::planner::{Delete, Removals};
 use super::waiter::wait_until_gone;
@@ -177,8 +177,8 @@ impl Pruner<'_> {
             }
         }
         let is_named = self.resolver.job.deletes_by_name();
-        let look = LastLook { fence: self.fence, leaving, staying: kept, is_named };
-        if let Some(why) = Box::pin(look.objection(self.client(), &live)).await? {
+        let check = FinalCheck { fence: self.fence, leaving, staying: kept, is_named };
+        if let Some(why) = Box::pin(check.objection(self.client(), &live)).await? {
             self.client().report.update_row(delete.row, |row| row.checkpoint.is_occupied = true);
             self.keep(delete, &why);
             return Ok(Asked::Kept);

@@ -18,7 +18,7 @@ use landfall_core::plan::order::Batch;
 use landfall_core::rights::Grant;
 use serde_json::Value;
 
-use super::container::{Fence, LastLook};
+use super::container::{Fence, FinalCheck};
 use super::outcome::warn_of_unverified;
 use super::{Client, Error, Plan, Result, Waiter};
 use baseline::BaselineRecorder;
@@ -138,9 +138,13 @@ impl Applier<'_> {
 
     /// Why a Namespace or a CRD must not be replaced, or deleted as a hook.
     async fn objection_to_contents(&self, client: &Client, live: &Value) -> Result<Option<String>> {
-        let look =
-            LastLook { fence: self.fence, leaving: &HashSet::new(), staying: &[], is_named: false };
-        Box::pin(look.objection(client, live)).await
+        let check = FinalCheck {
+            fence: self.fence,
+            leaving: &HashSet::new(),
+            staying: &[],
+            is_named: false,
+        };
+        Box::pin(check.objection(client, live)).await
     }
 
     fn stored_failure(&self) -> Result<()> {

@@ -40,7 +40,7 @@ pub(super) struct Connection {
     access: Access,
     identity: Option<Identity>,
     client: Mutex<Option<Built>>,
-    turns: Semaphore,
+    request_slots: Semaphore,
     watch_streams: Semaphore,
     is_near: AtomicBool,
 }
@@ -74,7 +74,7 @@ impl Connection {
             identity: None,
             clock: Clock::default(),
             client: Mutex::default(),
-            turns: Semaphore::new(REQUESTS_AT_ONCE),
+            request_slots: Semaphore::new(REQUESTS_AT_ONCE),
             watch_streams: Semaphore::new(WATCHES_ON_SHARED_CONNECTION),
             is_near: AtomicBool::new(false),
         })
@@ -90,7 +90,7 @@ impl Connection {
             identity: Some(identity.clone()),
             clock: Clock::default(),
             client: Mutex::default(),
-            turns: Semaphore::new(REQUESTS_AT_ONCE),
+            request_slots: Semaphore::new(REQUESTS_AT_ONCE),
             watch_streams: Semaphore::new(WATCHES_ON_SHARED_CONNECTION),
             is_near: AtomicBool::new(false),
         }
@@ -196,7 +196,7 @@ impl Connection {
 
     /// Sends a request, and reads the whole of a successful response.
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Response<bytes::Bytes>, Error> {
-        let _turn = self.turns.acquire().await;
+        let _slot = self.request_slots.acquire().await;
         let exchange = async {
             let (head, body) = self.open_stream(request).await?.into_parts();
             Ok(Response::from_parts(

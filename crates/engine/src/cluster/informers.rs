@@ -16,18 +16,18 @@ use super::{Cluster, Informer, ObjectPath, PodSelector, Selection, Subscription}
 const MOST_SELECTORS: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Registry(Mutex<Entries>);
+pub(super) struct Registry(Mutex<OpenInformers>);
 
-type Entries = HashMap<Selection, Entry>;
+type OpenInformers = HashMap<Selection, OpenInformer>;
 
-struct Entry {
+struct OpenInformer {
     informer: Arc<Informer>,
     /// Present if it was opened for workloads' pods or ReplicaSets.
     selector: Option<PodSelector>,
     task: AbortHandle,
 }
 
-impl Entry {
+impl OpenInformer {
     /// Whether only the registry and its own task hold it. A new holder must take the registry's lock.
     fn is_unused(&self) -> bool {
         Arc::strong_count(&self.informer) == 2
@@ -94,7 +94,7 @@ impl Cluster {
 
     fn open_informer(
         &self,
-        entries: &mut Entries,
+        entries: &mut OpenInformers,
         selection: Selection,
         selector: Option<PodSelector>,
     ) -> Arc<Informer> {
@@ -108,7 +108,7 @@ impl Cluster {
             let registry = Arc::clone(&self.informers);
             let task = watcher
                 .run(move |selection, informer| registry.retire_if_unused(selection, informer));
-            Entry { informer, selector, task: tokio::spawn(task).abort_handle() }
+            OpenInformer { informer, selector, task: tokio::spawn(task).abort_handle() }
         });
         Arc::clone(&entry.informer)
     }

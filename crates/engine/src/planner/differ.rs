@@ -18,8 +18,8 @@ use serde_json::Value;
 use super::autoscalers::Autoscalers;
 use super::dry_run::{DryRunResult, DryRunner};
 use super::early_dry_runs::EarlyDryRuns;
-use super::entry::digest;
 use super::replace::{Comparison, Replacement, warn_of_unlike_claims};
+use super::rows::digest;
 use super::step::{Decision, Step};
 use super::update::Update;
 use super::{ownership, pairs, restart, rollback};
@@ -29,7 +29,7 @@ use crate::prefetch::Prefetch;
 use crate::{Error, Resolver, Result};
 
 /// How many times to compare an object that keeps changing between the read and the dry run.
-const LOOKS: usize = 4;
+const MOST_ATTEMPTS: usize = 4;
 
 /// What is known when a round of diffs begins.
 pub(super) struct Known<'a> {
@@ -74,7 +74,7 @@ impl<'a> Differ<'a> {
             Some(failure) => return Err(failure.clone().into()),
             None => {}
         }
-        let mut looks = 0;
+        let mut attempts = 0;
         loop {
             let live = match self.live(step).await {
                 Err(error) if step.source.is_none() && error.is(ErrorCode::Forbidden) => {
@@ -114,7 +114,7 @@ impl<'a> Differ<'a> {
                     ..Decision::default()
                 });
             }
-            looks += 1;
+            attempts += 1;
             let driver = self.driver(step, live.as_ref()).await?;
             let mut decision = match live {
                 Some(live) if live.is_terminating() => {
@@ -127,7 +127,10 @@ impl<'a> Differ<'a> {
                     unchanged(live)
                 }
                 Some(live) => {
-                    match self.compare(step, live, driver.as_ref(), looks == LOOKS).await? {
+                    match self
+                        .compare(step, live, driver.as_ref(), attempts == MOST_ATTEMPTS)
+                        .await?
+                    {
                         Some(decision) => decision,
                         None => continue,
                     }

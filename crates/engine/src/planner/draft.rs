@@ -4,27 +4,27 @@ use landfall_core::job::{Change, ErrorCode, Failure, Status};
 use landfall_core::options::{Action, StartSpec};
 use landfall_core::text::{count, some_of};
 
-use super::entry::{Entry, still_as_approved};
+use super::rows::{PlannedRow, still_as_approved};
 use super::{Plan, Removals};
 use crate::{Report, Result};
 
 /// A plan, and what it says of each object. It may hold refusals.
 pub struct Draft {
     pub(super) plan: Plan,
-    pub(super) entries: Vec<Entry>,
+    pub(super) planned: Vec<PlannedRow>,
 }
 
 impl Draft {
     /// Shows the plan to callers. It fails if an object was refused, or if the job was approved
     /// with another plan.
     pub fn publish(self, report: &Report, start: StartSpec) -> Result<Plan> {
-        let Self { mut plan, entries } = self;
-        if let Some(failure) = refusal(&entries) {
+        let Self { mut plan, planned } = self;
+        if let Some(failure) = refusal(&planned) {
             // An outage or a timeout is not any object's fault.
             if !matches!(failure.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
                 // These rows replace any earlier plan's, so its `changed` no longer holds.
                 report.update_job(|job| job.changed = None);
-                report.publish(entries, |row| row.resource.status == Status::Failed);
+                report.publish(planned, |row| row.resource.status == Status::Failed);
             }
             return Err(failure.into());
         }
@@ -34,10 +34,10 @@ impl Draft {
         let keeps_to_first_plan =
             job.parent().is_some() && job.release.is_none() && job.changed.is_some();
         if job.is_approved() || keeps_to_first_plan {
-            report.rows(|approved| still_as_approved(&entries, approved))?;
+            report.rows(|approved| still_as_approved(&planned, approved))?;
         }
         let is_for_review = !job.is_approved() && (job.action == Action::Diff || start.approval);
-        report.publish(entries, |row| match row.resource.change {
+        report.publish(planned, |row| match row.resource.change {
             Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
                 row.resource.status.is_final()
                     || job.action == Action::Diff && row.resource.hook.is_some()
@@ -54,8 +54,8 @@ impl Draft {
 }
 
 /// The failure of the first object that was refused, with the names of the others.
-fn refusal(entries: &[Entry]) -> Option<Failure> {
-    let mut failures = entries.iter().filter_map(|(row, _)| row.checkpoint.failure.as_ref());
+fn refusal(planned: &[PlannedRow]) -> Option<Failure> {
+    let mut failures = planned.iter().filter_map(|(row, _)| row.checkpoint.failure.as_ref());
     let mut failure = failures.next()?.clone();
     let others: Vec<&Failure> = failures.collect();
     if !others.is_empty() {

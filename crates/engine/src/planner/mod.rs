@@ -8,7 +8,6 @@ mod draft;
 mod dry_run;
 mod early_dry_runs;
 mod early_watches;
-mod entry;
 mod helm;
 mod hooks;
 mod new_pods;
@@ -23,6 +22,7 @@ mod replace;
 mod restart;
 mod rollback;
 mod rounds;
+mod rows;
 mod secrets;
 mod step;
 mod steps;
@@ -80,14 +80,14 @@ impl<'a> Planner<'a> {
             restart::warn_of_unread_settings(client, &plan.steps).await?;
         }
 
-        let mut entries = entry::of_steps(resolver, spec.replace, &mut plan, failures);
-        entries.extend(removals);
-        mask_live_secrets(client, &plan, &entries).await?;
+        let mut planned = rows::of_steps(resolver, spec.replace, &mut plan, failures);
+        planned.extend(removals);
+        mask_live_secrets(client, &plan, &planned).await?;
         rollback::warn_of_what_stays(&client.report, &plan.steps);
         hooks::warn_of_missing_tests(&client.report, spec, &plan.steps);
-        entry::warn_of_uncompared(&client.report, &plan.steps);
+        rows::warn_of_uncompared(&client.report, &plan.steps);
         helm::warn_of_helm_record(resolver, &plan, past.helm.as_ref()).await?;
-        Ok(Draft { plan, entries })
+        Ok(Draft { plan, planned })
     }
 
     /// Plans `action=delete`: the release's delete hooks, and the deletes between them.
@@ -113,10 +113,10 @@ impl<'a> Planner<'a> {
         let advice = "hooks=false deletes without running hooks";
         let failures =
             failures.into_iter().map(|(index, failure)| (index, failure.and(advice))).collect();
-        let mut entries = entry::of_steps(resolver, spec.replace, &mut plan, failures);
-        entries.extend(self.removals.plan_delete(manifests, targets, &plan).await?);
-        mask_live_secrets(client, &plan, &entries).await?;
-        Ok(Draft { plan, entries })
+        let mut planned = rows::of_steps(resolver, spec.replace, &mut plan, failures);
+        planned.extend(self.removals.plan_delete(manifests, targets, &plan).await?);
+        mask_live_secrets(client, &plan, &planned).await?;
+        Ok(Draft { plan, planned })
     }
 
     pub async fn plan_restart(&self, targets: &TargetSpec, inventory: Inventory) -> Result<Draft> {
@@ -124,9 +124,9 @@ impl<'a> Planner<'a> {
         begin_diff(client)?;
         client.report.mask_bundle([]);
         let (mut plan, failures) = self.restarts().plan(targets, inventory).await?;
-        let entries = entry::of_steps(&self.resolver, self.spec.replace, &mut plan, failures);
-        mask_live_secrets(client, &plan, &entries).await?;
-        Ok(Draft { plan, entries })
+        let planned = rows::of_steps(&self.resolver, self.spec.replace, &mut plan, failures);
+        mask_live_secrets(client, &plan, &planned).await?;
+        Ok(Draft { plan, planned })
     }
 
     /// The plan that an earlier process was carrying out, with what remains to be done.

@@ -26,7 +26,7 @@ pub(super) struct Unread {
     /// [`Step::unread_settings`].
     pub settings: Option<String>,
     /// Whether a restart would give its pods the new values.
-    pub is_mended_by_restart: bool,
+    pub is_fixed_by_restart: bool,
 }
 
 /// A bundle's ConfigMaps and Secrets, by namespace, kind and name.
@@ -130,11 +130,11 @@ pub(super) async fn unread_settings(
         };
         let unread = Vec::from_iter(read.iter().filter(|(name, read)| is_unread(name, read)));
 
-        let is_mended_by_restart = step.can_be_rolled() && !is_late;
+        let is_fixed_by_restart = step.can_be_rolled() && !is_late;
         let is_news = unread.iter().any(|(_, read)| is_changed(read));
         let has_old_pods = match unread.as_slice() {
             [] => false,
-            _ if is_news && is_mended_by_restart && restart != Restart::Never => true,
+            _ if is_news && is_fixed_by_restart && restart != Restart::Never => true,
             _ => {
                 let written =
                     unread.iter().filter_map(|(_, read)| object::last_write(live(read.step)));
@@ -143,7 +143,7 @@ pub(super) async fn unread_settings(
             }
         };
         let settings = has_old_pods.then(|| some_of(unread.iter().map(|(name, _)| name), 3));
-        found.push(Unread { index, old_settings, settings, is_mended_by_restart });
+        found.push(Unread { index, old_settings, settings, is_fixed_by_restart });
     }
     Ok(found)
 }

@@ -7,7 +7,7 @@ use landfall_core::object::{self, Object, ObjectRef};
 use serde_json::Value;
 
 use super::Step;
-use super::entry::Entry;
+use super::rows::PlannedRow;
 use crate::{Error, Resolver, Result};
 
 const REFERENCES: &str = "metadata.ownerReferences";
@@ -16,7 +16,7 @@ const REFERENCES: &str = "metadata.ownerReferences";
 pub(super) async fn refuse_lost_owners(
     resolver: &Resolver<'_>,
     steps: &[Step],
-    removals: &[Entry],
+    removals: &[PlannedRow],
 ) -> Result<Vec<(usize, Failure)>> {
     let is_owned = |index: &usize| {
         steps[*index].skip.is_none() && !steps[*index].desired.items(REFERENCES).is_empty()

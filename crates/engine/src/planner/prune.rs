@@ -8,8 +8,8 @@ use landfall_core::options::{Action, PlanSpec};
 use landfall_core::text::{count, some_of};
 use serde_json::Value;
 
-use super::entry::Entry;
 use super::removals::{Candidate, RemovalPlanner};
+use super::rows::PlannedRow;
 use super::{Plan, Step};
 use crate::{Resolver, Result};
 
@@ -18,7 +18,7 @@ pub(super) async fn plan_prune(
     removals: &RemovalPlanner<'_>,
     spec: &PlanSpec,
     Plan { steps, inventory, .. }: &Plan,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<PlannedRow>> {
     let wanted: Vec<Key> = steps.iter().map(|step| step.path.key()).collect();
     let is_wanted: HashSet<&Key> = wanted.iter().collect();
     let dropped =

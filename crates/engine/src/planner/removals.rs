@@ -18,8 +18,8 @@ use landfall_core::plan::{diff, removal};
 use landfall_core::text::some_of;
 use serde_json::Value;
 
-use super::entry::{Entry, describe, refused, with_adoption};
 use super::ownership::check_owner;
+use super::rows::{PlannedRow, describe, refused, with_adoption};
 use crate::cluster::{ObjectPath, Selection};
 use crate::deletion::reason_to_keep;
 use crate::{Plan, Resolver, Result, container};
@@ -98,7 +98,7 @@ impl<'a> RemovalPlanner<'a> {
         manifests: &[Manifest],
         targets: &TargetSpec,
         plan: &Plan,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<PlannedRow>> {
         let inventory = &plan.inventory;
         let mut candidates = self.bundled_candidates(manifests).await?;
         let named = self.resolver.selected_objects(targets).await?;
@@ -193,7 +193,7 @@ impl<'a> RemovalPlanner<'a> {
         candidates: Vec<Candidate<'_>>,
         staying: Vec<Key>,
         inventory: &Inventory,
-    ) -> Result<Vec<Entry>> {
+    ) -> Result<Vec<PlannedRow>> {
         let mut decided = self.decide_all(candidates, inventory).await;
         let claims = self.claims_that_go_along(&decided, inventory).await?;
         decided.extend(self.decide_all(claims, inventory).await);
@@ -202,7 +202,7 @@ impl<'a> RemovalPlanner<'a> {
         });
         self.keep_occupied(&mut decided, staying, inventory).await?;
 
-        let mut entries = Vec::new();
+        let mut planned = Vec::new();
         for (candidate, decision) in decided {
             let mut resource = Resource::new(candidate.object, candidate.source);
             let mut checkpoint = Checkpoint { rank: candidate.rank, ..Checkpoint::default() };
@@ -233,7 +233,7 @@ impl<'a> RemovalPlanner<'a> {
                     (Change::Skip, Some("it is already gone".to_owned()), None)
                 }
                 Err(error) => {
-                    entries.push(refused(resource, error.failure().ok_or(error)?));
+                    planned.push(refused(resource, error.failure().ok_or(error)?));
                     continue;
                 }
             };
@@ -242,15 +242,15 @@ impl<'a> RemovalPlanner<'a> {
             resource.message = describe(change, note.as_deref());
 
             let diff = (change != Change::Skip).then(|| Diff { before, note, ..Diff::default() });
-            let entry = (Row { resource, checkpoint }, diff);
-            entries.push(if change == Change::Delete {
-                with_adoption(entry, inventory)
+            let row = (Row { resource, checkpoint }, diff);
+            planned.push(if change == Change::Delete {
+                with_adoption(row, inventory)
             } else {
-                entry
+                row
             });
         }
-        self.warn_of_kept(&entries);
-        Ok(entries)
+        self.warn_of_kept(&planned);
+        Ok(planned)
     }
 
     async fn decide_all<'c>(
@@ -330,11 +330,11 @@ impl<'a> RemovalPlanner<'a> {
     }
 
     /// Many objects that stay for the same reason, such as a chart's CRDs, share one warning.
-    fn warn_of_kept(&self, entries: &[Entry]) {
+    fn warn_of_kept(&self, planned: &[PlannedRow]) {
         const MOST_ALONE: usize = 3;
         let mut by_reason: BTreeMap<&str, Vec<&ObjectRef>> = BTreeMap::new();
         for (Row { resource, .. }, _) in
-            entries.iter().filter(|(row, _)| row.resource.change == Some(Change::Keep))
+            planned.iter().filter(|(row, _)| row.resource.change == Some(Change::Keep))
         {
             by_reason.entry(&resource.message).or_default().push(&resource.object);
         }

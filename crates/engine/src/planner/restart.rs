@@ -127,7 +127,7 @@ async fn workloads_to_roll(
     let mut due = BTreeSet::new();
     let mut held = HashSet::new();
     for unread in unread_settings(client, restart, steps).await? {
-        if unread.settings.is_some() && unread.is_mended_by_restart && restart != Restart::Never {
+        if unread.settings.is_some() && unread.is_fixed_by_restart && restart != Restart::Never {
             due.insert(unread.index);
         } else if unread.settings.is_some() {
             held.insert(unread.index);

@@ -7,7 +7,7 @@ use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Key, Object, ObjectRef};
 use serde_json::Value;
 
-use super::entry::Entry;
+use super::rows::PlannedRow;
 use super::{Plan, Step};
 use crate::cluster::ObjectPath;
 use crate::{Client, Result};
@@ -18,10 +18,10 @@ use crate::{Client, Result};
 pub(super) async fn mask_live_secrets(
     client: &Client,
     plan: &Plan,
-    entries: &[Entry],
+    planned: &[PlannedRow],
 ) -> Result<()> {
     let is_resumed = client.report.lifecycle().has_started_writing();
-    let diffs = || entries.iter().filter_map(|(_, diff)| diff.as_ref());
+    let diffs = || planned.iter().filter_map(|(_, diff)| diff.as_ref());
     let lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
     let mut live: Vec<&Value> =
         lives.chain(diffs().filter_map(|diff| diff.before.as_ref())).collect();

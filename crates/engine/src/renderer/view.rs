@@ -32,7 +32,7 @@ pub(super) struct View {
     /// Those of the chart's `crds/`, which the cluster may not have yet.
     own_kinds: Vec<ApiResource>,
     /// Held during a request, so that two renders cannot get different answers.
-    turn: tokio::sync::Mutex<()>,
+    lookup_lock: tokio::sync::Mutex<()>,
     answers: parking_lot::Mutex<Answers>,
 }
 
@@ -83,7 +83,7 @@ impl View {
             version,
             discovery,
             own_kinds: Vec::new(),
-            turn: Default::default(),
+            lookup_lock: Default::default(),
             answers: Default::default(),
         })
     }
@@ -242,7 +242,7 @@ impl View {
             name.as_deref().unwrap_or(Key::ANY),
         );
         let key = (key, api.api_version.clone());
-        let _turn = self.turn.lock().await;
+        let _guard = self.lookup_lock.lock().await;
         if !self.answers.lock().found.contains_key(&key) {
             let read = self.read(selection).await;
             self.answers.lock().add(key.clone(), read)?;

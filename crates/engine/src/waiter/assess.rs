@@ -11,7 +11,7 @@ use landfall_core::text::count;
 use serde_json::Value;
 
 use super::Wait;
-use super::pair::Joint;
+use super::pair::PairVerdict;
 use super::watch::Observed;
 use crate::{Error, Result};
 
@@ -96,7 +96,7 @@ impl Wait<'_> {
         if self.is_paired
             && let Some(pair) = self.client.report.checkpoint(self.awaited.index).pair
         {
-            let Joint { health, workload } = self.compute_pair_status(object, &pair).await;
+            let PairVerdict { health, workload } = self.compute_pair_status(object, &pair).await;
             let uid = |workload: &Option<Arc<Value>>| Some(workload.as_ref()?.uid().to_owned());
             if uid(&workload) != uid(&self.workload) {
                 self.finished = None;

@@ -34,10 +34,10 @@ pub(super) struct Findings {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
-    Waiting,
+pub(super) enum WaitStage {
+    Ongoing,
     /// The wait is over, so even ordinary findings are reported, and logs are read again.
-    Closing,
+    Ended,
 }
 
 pub(super) struct Diagnoser<'a> {
@@ -90,12 +90,11 @@ impl<'a> Diagnoser<'a> {
     }
 
     /// Reports what is wrong with an object.
-    pub async fn diagnose(&mut self, object: &Arc<Value>, occasion: Occasion) -> Findings {
+    pub async fn diagnose(&mut self, object: &Arc<Value>, stage: WaitStage) -> Findings {
         let related = self.related.all(object).await;
         let mut findings = self.fault_tracker.examine(object, &related, self.client.cluster.now());
-        findings.retain(|finding| {
-            occasion == Occasion::Closing || finding.severity > Severity::Ordinary
-        });
+        findings
+            .retain(|finding| stage == WaitStage::Ended || finding.severity > Severity::Ordinary);
         let mut diagnosed = Findings {
             still_serving: diagnosis::still_serving(object, &related),
             ..Findings::default()
@@ -124,22 +123,22 @@ impl<'a> Diagnoser<'a> {
         // A Job's pods may be gone by the time that it has failed, and with them the cause.
         let has_lost_pods =
             object.group_kind() == object::JOB && related.current_pods(object).is_empty();
-        if !(findings.is_empty() && (occasion == Occasion::Closing || has_lost_pods)) {
+        if !(findings.is_empty() && (stage == WaitStage::Ended || has_lost_pods)) {
             let namespace = object.text("metadata.namespace");
-            let diagnosis = self.with_logs(namespace, findings, occasion).await;
+            let diagnosis = self.with_logs(namespace, findings, stage).await;
             self.read_secrets(&diagnosis, &related).await;
-            self.report(diagnosis, occasion);
+            self.report(diagnosis, stage);
         }
         Findings { cause: self.reported.first().map(|worst| worst.message.clone()), ..diagnosed }
     }
 
-    fn report(&mut self, diagnosis: Vec<Diagnosis>, occasion: Occasion) {
+    fn report(&mut self, diagnosis: Vec<Diagnosis>, stage: WaitStage) {
         if diagnosis == self.reported {
             return;
         }
         let news: Vec<&Diagnosis> =
             diagnosis.iter().filter(|entry| self.told.insert(dedup_key(entry))).collect();
-        let first = if occasion == Occasion::Waiting { news.first() } else { None };
+        let first = if stage == WaitStage::Ongoing { news.first() } else { None };
         self.client.report.diagnose(
             self.index,
             diagnosis.clone(),
@@ -195,10 +194,10 @@ impl<'a> Diagnoser<'a> {
         &mut self,
         namespace: &str,
         findings: Vec<Finding>,
-        occasion: Occasion,
+        stage: WaitStage,
     ) -> Vec<Diagnosis> {
         let is_due = |finding: &&Finding| {
-            occasion == Occasion::Closing || !self.logs.contains_key(&log_key(finding))
+            stage == WaitStage::Ended || !self.logs.contains_key(&log_key(finding))
         };
         let reads: Vec<_> = (findings.iter().filter(is_due))
             .map(|finding| async {

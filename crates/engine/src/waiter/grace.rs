@@ -64,7 +64,7 @@ impl Wait<'_> {
 
     /// Whether to skip the grace period: the object is older than that period, and this job has not
     /// written it.
-    pub(super) fn has_had_its_chance(&self, health: &Health) -> bool {
+    pub(super) fn is_past_grace(&self, health: &Health) -> bool {
         let created =
             self.seen.as_ref().and_then(|object| object.time("metadata.creationTimestamp"));
         let age = created.map(|created| self.client.cluster.now().duration_since(created));

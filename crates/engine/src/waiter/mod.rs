@@ -28,7 +28,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::client::timeout_cause;
 use crate::cluster::ObjectPath;
 use crate::{Client, Error, Plan, Result};
-use diagnoser::{Diagnoser, Occasion};
+use diagnoser::{Diagnoser, WaitStage};
 use grace::GraceTimer;
 use unblock::Unblocker;
 use watch::Observed;
@@ -311,7 +311,7 @@ impl Wait<'_> {
             Health::Ready(_) => Status::Ready,
             Health::Held(_) => Status::Held,
             Health::Unverified(_) => Status::Unverified,
-            _ if self.has_had_its_chance(health) => Status::Unverified,
+            _ if self.is_past_grace(health) => Status::Unverified,
             Health::Failed(why) => return Err(self.explain(ErrorCode::RolloutFailed, why).await),
             _ => return Ok(None),
         };
@@ -341,7 +341,7 @@ impl Wait<'_> {
         }
         let Some(object) = self.subject() else { return Ok(None) };
         let diagnosed =
-            self.client.control.guard(self.diagnoser.diagnose(&object, Occasion::Waiting)).await?;
+            self.client.control.guard(self.diagnoser.diagnose(&object, WaitStage::Ongoing)).await?;
         if diagnosed.lacks_volume_source {
             self.note_stalled()
         } else {
@@ -362,7 +362,7 @@ impl Wait<'_> {
         if let Some(fault) = diagnosed.fatal {
             // By now the pod may be between two crashes, so the final diagnosis may not find the
             // fault again.
-            let diagnosed = self.diagnoser.diagnose(&object, Occasion::Closing).await;
+            let diagnosed = self.diagnoser.diagnose(&object, WaitStage::Ended).await;
             let parts = [diagnosed.fatal.or(Some(fault)), diagnosed.still_serving];
             return Err(joined(ErrorCode::RolloutFailed, parts));
         }
@@ -418,7 +418,7 @@ impl Wait<'_> {
     /// A failure with its root cause, which is kept as the object's diagnosis too.
     async fn explain(&mut self, code: ErrorCode, headline: &str) -> Error {
         let diagnosed = match &self.subject() {
-            Some(object) => Box::pin(self.diagnoser.diagnose(object, Occasion::Closing)).await,
+            Some(object) => Box::pin(self.diagnoser.diagnose(object, WaitStage::Ended)).await,
             None => diagnoser::Findings::default(),
         };
         let headline =

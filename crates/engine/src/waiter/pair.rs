@@ -14,12 +14,12 @@ use crate::drivers::path_of;
 use crate::{Client, Report, Result};
 
 /// A verdict on a pair, and the workload whose pods must confirm it.
-pub(super) struct Joint {
+pub(super) struct PairVerdict {
     pub health: Health,
     pub workload: Option<Arc<Value>>,
 }
 
-impl From<Health> for Joint {
+impl From<Health> for PairVerdict {
     fn from(health: Health) -> Self {
         Self { health, workload: None }
     }
@@ -68,12 +68,16 @@ pub(crate) async fn note_last_run(client: &Client, index: usize) -> Result<()> {
 }
 
 impl Wait<'_> {
-    pub(super) async fn compute_pair_status(&mut self, own: &Arc<Value>, pair: &Pair) -> Joint {
+    pub(super) async fn compute_pair_status(
+        &mut self,
+        own: &Arc<Value>,
+        pair: &Pair,
+    ) -> PairVerdict {
         let is_driver = own.group_kind() == pair.driver.group_kind();
         let other = if is_driver { &pair.target } else { &pair.driver };
         if is_driver && self.awaited.comes_before_partner {
             let later = format!("it is judged with {other}, in a later wave");
-            return Joint::from(Health::Ready(later.into()));
+            return PairVerdict::from(Health::Ready(later.into()));
         }
         let found = match self.partner(other).await {
             Ok(found) => found,
@@ -110,7 +114,7 @@ impl Wait<'_> {
             },
             _ => Some(Arc::clone(target)),
         };
-        Joint { health, workload }
+        PairVerdict { health, workload }
     }
 
     /// The pair's other object, no older than this job's write to it. If that is not available, the

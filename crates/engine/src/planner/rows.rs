@@ -22,7 +22,8 @@ use super::{Plan, Step};
 use crate::cluster::Cluster;
 use crate::{Error, Report, Resolver, Result};
 
-pub(super) type Entry = (Row, Option<Diff>);
+/// An object's row in the report, with its diff.
+pub(super) type PlannedRow = (Row, Option<Diff>);
 
 /// What the plan says of each of its steps. Those in `failures` are shown as refused.
 pub(super) fn of_steps(
@@ -30,10 +31,10 @@ pub(super) fn of_steps(
     replace: Replace,
     plan: &mut Plan,
     failures: Vec<(usize, Failure)>,
-) -> Vec<Entry> {
+) -> Vec<PlannedRow> {
     let writes_from = writes_from(&resolver.client.cluster, &plan.steps);
     let pairs = pairs(&plan.steps);
-    let mut entries = Vec::with_capacity(plan.steps.len());
+    let mut planned = Vec::with_capacity(plan.steps.len());
     for step in &mut plan.steps {
         let (mut row, diff) =
             of_step(resolver.job.action, replace, step, &plan.inventory, writes_from);
@@ -41,12 +42,12 @@ pub(super) fn of_steps(
         if !pairs.is_empty() {
             row.checkpoint.pair = pairs.get(&step.path.key()).cloned().map(Box::new);
         }
-        entries.push((row, diff));
+        planned.push((row, diff));
     }
     for (index, failure) in failures {
-        entries[index] = refused(entries[index].0.resource.clone(), failure);
+        planned[index] = refused(planned[index].0.resource.clone(), failure);
     }
-    entries
+    planned
 }
 
 /// Pod failures from before this time may be out of date. It is now if the plan writes anything.
@@ -68,7 +69,7 @@ fn of_step(
     step: &mut Step,
     inventory: &Inventory,
     writes_from: Option<Timestamp>,
-) -> Entry {
+) -> PlannedRow {
     let writes_from = if step.is_workload() { writes_from } else { None };
     let mut resource = Resource::new(step.path.reference(), step.source.clone());
     let mut checkpoint = Checkpoint {
@@ -110,15 +111,15 @@ fn of_step(
     let notes: Vec<String> =
         [condition, step.decision.note.clone(), sharing, deletes].into_iter().flatten().collect();
     let note = (!notes.is_empty()).then(|| notes.join("; "));
-    let planned = if is_for_failure { Change::Skip } else { change };
-    resource.change = Some(planned);
+    let shown_change = if is_for_failure { Change::Skip } else { change };
+    resource.change = Some(shown_change);
     resource.validated = step.decision.validated;
-    resource.message = describe(planned, note.as_deref());
+    resource.message = describe(shown_change, note.as_deref());
     checkpoint.plan = std::mem::take(&mut step.decision.digest);
 
     // Stored with the plan, since a Job that has ended may be gone by the time of a restart.
     if let Some(live) = &step.decision.live
-        && planned == Change::Unchanged
+        && shown_change == Change::Unchanged
         && action.writes()
     {
         let mut applied = health::version::applied(&step.desired, None, live);
@@ -188,7 +189,7 @@ fn when_it_runs(phase: HookPhase) -> &'static str {
 }
 
 /// Shows a change of owner, which need not change the object itself.
-pub(super) fn with_adoption((mut row, diff): Entry, inventory: &Inventory) -> Entry {
+pub(super) fn with_adoption((mut row, diff): PlannedRow, inventory: &Inventory) -> PlannedRow {
     let key = row.resource.object.key();
     let Some(owner) = inventory.other_owner(&key) else {
         return (row, diff);
@@ -209,7 +210,7 @@ pub(super) fn describe(change: Change, note: Option<&str>) -> String {
     note.map_or_else(|| words.clone(), |note| format!("{words}: {note}"))
 }
 
-pub(super) fn refused(resource: Resource, failure: Failure) -> Entry {
+pub(super) fn refused(resource: Resource, failure: Failure) -> PlannedRow {
     let resource = Resource {
         change: None,
         status: Status::Failed,
@@ -225,10 +226,10 @@ pub(super) fn refused(resource: Resource, failure: Failure) -> Entry {
     )
 }
 
-pub(super) fn still_as_approved(entries: &[Entry], approved: &[Row]) -> Result<()> {
+pub(super) fn still_as_approved(planned: &[PlannedRow], approved: &[Row]) -> Result<()> {
     let writes = |row: &&Row| !row.checkpoint.plan.is_empty();
     let essence = |row: &Row| (row.resource.object.key(), row.checkpoint.plan.clone());
-    let now = || entries.iter().map(|(row, _)| row).filter(writes);
+    let now = || planned.iter().map(|(row, _)| row).filter(writes);
     let old: HashSet<_> = approved.iter().filter(writes).map(essence).collect();
     let new: HashSet<_> = now().map(essence).collect();
     let mut differing = now()
