@@ -20,7 +20,7 @@ use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
 use crate::config::GitWebhook;
-use crate::submission::CatchUp;
+use crate::submission::hooks::{self, CatchUp};
 
 #[derive(Serialize, ToSchema)]
 struct Ignored {
@@ -108,7 +108,7 @@ async fn take_delivery(
         Ok(push) => push,
         Err(why) => return Ok(Json(Ignored { ignored: why.to_string() }).into_response()),
     };
-    let jobs = app.submitter.submit_push(name, webhook, &push, &body).await?;
+    let jobs = hooks::submit_push(&app.submitter, name, webhook, &push, &body).await?;
     answer(app, jobs, "the push has changed none of the targets' paths").await
 }
 
@@ -140,7 +140,7 @@ pub async fn sync_git_webhook(
     let webhooks = app.submitter.webhooks();
     let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
     let kind = if is_forced { CatchUp::ForcedSync } else { CatchUp::Sync };
-    let jobs = app.submitter.sync(&caller.0, &name, webhook, kind).await?;
+    let jobs = hooks::sync(&app.submitter, &caller.0, &name, webhook, kind).await?;
     answer(&app, jobs, "every target has had the tip of the branch; `force` deploys it again").await
 }
 

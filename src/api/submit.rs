@@ -22,7 +22,7 @@ use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
 use super::{App, AppState, Code, Problem, Result};
-use crate::submission::{Enqueued, Request};
+use crate::submission::{self, Enqueued, Request};
 
 /// Submit a job
 ///
@@ -67,7 +67,9 @@ pub async fn submit_job(
         Submission { app: Arc::clone(&app), grant: Arc::clone(&caller.0), given, key, body };
     let new = match submission.into_request().await? {
         Request::Job(new) => *new,
-        Request::Undo(undo) => app.submitter.job_that_undoes(&caller.0, *undo).await?,
+        Request::Undo(undo) => {
+            submission::job_that_undoes(&app.submitter, &caller.0, *undo).await?
+        }
     };
     accept(&app, &caller, new, wait).await
 }
@@ -109,7 +111,7 @@ impl Submission {
     fn parse(self, limits: Limits) -> Result<Request> {
         let Self { app, grant, given, key, body } = self;
         let upload = body.take_apart(&limits)?;
-        Ok(app.submitter.read_request(&grant, given, upload, key, limits)?)
+        Ok(submission::read_request(&app.submitter, &grant, given, upload, key, limits)?)
     }
 }
 
@@ -148,7 +150,7 @@ pub async fn retry_job(
         return Err(Problem::bad_option("`approval` is only for a job that writes"));
     }
     let key = idempotency_key(&headers)?;
-    let new = app.submitter.retry_of(&caller.0, earlier, approval, key).await?;
+    let new = submission::retry_of(&app.submitter, &caller.0, earlier, approval, key).await?;
     accept(&app, &caller, new, wait).await
 }
 

@@ -19,11 +19,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::{self, App};
-use crate::auth::Callers;
-use crate::auth::SignIn;
+use crate::auth::{Callers, SignIn};
 use crate::config::{Config, Name};
 use crate::status::Checker;
-use crate::submission::Submitter;
+use crate::submission::{self, Submitter};
 use crate::worker::Worker;
 use listener::Listener;
 
@@ -133,7 +132,7 @@ fn wire(
         taking_commits: Arc::default(),
         memory: memory.clone(),
     };
-    submitter.warn_of_webhooks_that_cannot_run();
+    submission::hooks::warn_of_webhooks_that_cannot_run(&submitter);
     let rules = Arc::new(config.health);
     let checker = Arc::new(Checker::new(
         store.clone(),
@@ -154,7 +153,7 @@ fn wire(
     if let Some(reloader) = reloader {
         tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
     }
-    let timers = async move { Box::pin(submitter.run_timers()).await };
+    let timers = async move { Box::pin(submission::run_timers(&submitter)).await };
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(timers));
     let worker = Worker {
         store,

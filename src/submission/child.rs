@@ -1,8 +1,7 @@
 //! Jobs that another job makes.
 
 use jiff::Timestamp;
-use landfall_core::job::Role;
-use landfall_core::job::{Destination, Job, Row};
+use landfall_core::job::{Destination, Job, Role, Row};
 use landfall_core::manifest::Manifest;
 use landfall_core::object::Object;
 use landfall_core::options::Options;

@@ -1,73 +1,39 @@
 //! Makes jobs, whoever asks: a request, a Git webhook, or another job. It knows nothing of HTTP.
 
-mod after_freeze;
-mod catch_up;
+mod attachments;
 mod child;
+mod destinations;
+mod error;
 mod expiry;
-mod push;
+pub mod hooks;
 mod retry;
-mod rings;
 mod undo;
 mod upload;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use landfall_core::job::{Child, Destination, Job, JobId};
+use landfall_core::job::{Child, Job, JobId};
 use landfall_core::keyring::Keyring;
-use landfall_core::manifest::{Bundle, Input, Rejection};
 use landfall_core::memory::Memory;
 use landfall_core::options::{Action, BadOption, Options, unknown_choice};
-use landfall_core::rights::{Forbidden, Grant};
+use landfall_core::rights::Grant;
 use landfall_engine::cluster::Clusters;
-use landfall_engine::source::{self, Sources};
-use landfall_store::{self as store, NewJob, Store, Submitted};
+use landfall_engine::source::Sources;
+use landfall_store::{NewJob, Store, Submitted};
 use tokio::sync::{Mutex, watch};
 
 use crate::audit;
 use crate::auth::Callers;
 use crate::config::Webhooks;
 use crate::webhook::Receiver;
+use error::Result;
 
-pub use catch_up::CatchUp;
 pub use child::{automatic_rollback, imported_revision};
-pub use undo::Undo;
-pub use upload::Request;
-
-/// Why no job was made.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    BadOption(#[from] BadOption),
-    #[error(transparent)]
-    Forbidden(#[from] Forbidden),
-    #[error(transparent)]
-    Rejected(#[from] Rejection),
-    #[error(transparent)]
-    Store(#[from] store::Error),
-    #[error("only a finished job can be retried")]
-    Unfinished(Box<Job>),
-    #[error("it has been verified in all its clusters, so a retry has nothing to do")]
-    NothingToRetry(Box<Job>),
-    #[error("job {0} may still write, so it cannot be undone yet; cancel it or await its end")]
-    StillWriting(JobId),
-    #[error("its parent {} never started it; retry that job, so that the order of the rings holds", .1)]
-    NeverStarted(Box<Job>, JobId),
-    #[error("`job` names no job that the caller can see")]
-    NoSuchJob,
-    #[error("the job's bundle is not stored any more; post the manifests again")]
-    BundleGone,
-    #[error(
-        "this Idempotency-Key was used for a request with another body or other options; use a new key"
-    )]
-    KeyReused,
-    #[error("the server or this caller has as many unfinished jobs as it may")]
-    QueueFull,
-    #[error("cannot read the hook's repository: {0}")]
-    Source(#[from] source::Error),
-}
-
-type Result<T> = std::result::Result<T, Error>;
+pub use error::Error;
+pub use retry::retry_of;
+pub use undo::job_that_undoes;
+pub use upload::{Request, read_request};
 
 /// The job that a request has led to.
 pub enum Enqueued {
@@ -105,14 +71,9 @@ impl Submitter {
         Arc::clone(&self.webhooks.borrow())
     }
 
-    /// Makes the jobs that are due without a request. It never returns.
-    pub async fn run_timers(&self) {
-        tokio::join!(self.follow_branches(), self.follow_freezes(), self.expire_releases());
-    }
-
     /// A job with no bundle yet, if the caller may run it.
     fn new_job(&self, grant: &Grant, options: Options) -> Result<NewJob> {
-        let children = self.children_for(grant, options.rings())?;
+        let children = destinations::children_for(&self.clusters, grant, options.rings())?;
         self.new_job_with(children, grant, options)
     }
 
@@ -123,9 +84,9 @@ impl Submitter {
         mut options: Options,
     ) -> Result<NewJob> {
         let destination = &if children.is_empty() {
-            self.destination(grant, options.cluster.as_deref())?.clone()
+            destinations::destination(&self.clusters, grant, options.cluster.as_deref())?.clone()
         } else {
-            self.destination_of_parent(grant, &children, &options)?
+            destinations::destination_of_parent(&self.clusters, grant, &children, &options)?
         };
         let webhooks = self.webhooks();
         check_callbacks(&options, &webhooks)?;
@@ -147,35 +108,6 @@ impl Submitter {
                 .check_use(grant, job.options.reference.as_deref())?;
         }
         Ok(NewJob::new(job, destination.server.clone()))
-    }
-
-    fn destination(&self, grant: &Grant, asked: Option<&str>) -> Result<&Destination> {
-        let name = asked.unwrap_or("default");
-        let found = self.clusters.destinations().find(|destination| destination.cluster == name);
-        let configured =
-            self.clusters.destinations().map(|destination| destination.cluster.as_str());
-        let usable: Vec<&str> = configured.filter(|name| grant.scope.has_cluster(name)).collect();
-        if asked.is_none() && found.is_none() {
-            let names = usable.join(", ");
-            return Err(BadOption(format!(
-                "no cluster is called `default`, so name one with `cluster`: {names}"
-            ))
-            .into());
-        }
-        grant.check_cluster(name, &usable)?;
-        Ok(found.ok_or_else(|| unknown_choice("cluster", name, &usable))?)
-    }
-
-    fn attach(&self, new: &mut NewJob, bundle: &Bundle) {
-        describe(new, bundle);
-        if new.is_unrendered || !bundle.known_manifests().is_empty() {
-            new.bundle = Some(self.keyring.seal_bundle(bundle));
-        }
-    }
-
-    fn attach_input(&self, new: &mut NewJob, input: &Input) {
-        new.bundle_size = new.bundle_size.max(input.size());
-        new.input = Some(self.keyring.seal_bundle(input));
     }
 
     /// Callers who may not see the whole release must not see the job while it is queued. Its own
@@ -207,13 +139,14 @@ impl Submitter {
         }
         let job = new.job.clone();
         for child in &job.children {
-            let mut child = self.child_job(grant, &new, child)?;
+            let mut child =
+                destinations::child_job(&self.clusters, &self.keyring, grant, &new, child)?;
             self.add_namespaces_of_release(grant, &mut child).await?;
             new.namespaces.extend(child.namespaces.iter().cloned());
             new.children.push(child);
         }
         if let Some(earlier) = job.retry_of.as_ref().filter(|_| job.is_parent()) {
-            self.continue_children(earlier, &mut new.children).await?;
+            retry::continue_children(&self.store, earlier, &mut new.children).await?;
         }
         self.add_namespaces_of_release(grant, &mut new).await?;
 
@@ -230,15 +163,13 @@ impl Submitter {
     }
 }
 
-fn take_input(job: &mut Job) -> Input {
-    let clusters = job.clusters();
-    Input::take_from(&mut job.options, clusters)
-}
-
-/// Notes what the queue must know of a bundle without opening it.
-fn describe(new: &mut NewJob, bundle: &Bundle) {
-    new.is_unrendered = !matches!(bundle, Bundle::Objects(_));
-    new.bundle_size = bundle.size();
+/// Makes the jobs that are due without a request. It never returns.
+pub async fn run_timers(submitter: &Submitter) {
+    tokio::join!(
+        hooks::follow_branches(submitter),
+        hooks::follow_freezes(submitter),
+        expiry::expire_releases(submitter)
+    );
 }
 
 fn check_callbacks(options: &Options, webhooks: &Webhooks) -> Result<()> {

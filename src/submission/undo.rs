@@ -6,7 +6,8 @@ use landfall_core::options::{BadOption, Options};
 use landfall_core::rights::{Grant, Scope};
 use landfall_store::{Idempotency, NewJob};
 
-use super::{Error, Result, Submitter};
+use super::Submitter;
+use super::error::{Error, Result};
 
 /// A rollback with `job` or `ring`, as it was asked for.
 pub struct Undo {
@@ -24,111 +25,107 @@ fn has_changed_its_release(job: &Job) -> bool {
     job.revision.is_some() && job.changed != Some(false)
 }
 
-impl Submitter {
-    pub async fn job_that_undoes(&self, grant: &Grant, undo: Undo) -> Result<NewJob> {
-        let Undo { options, idempotency } = undo;
-        let (mut new, undone) = match options.job.clone() {
-            Some(id) => self.undo_of(&id.into(), grant, options).await?,
-            None => {
-                let new = self.new_job(grant, options)?;
-                let undone = self.newest_change(&new.job).await?;
-                (new, undone)
-            }
-        };
-        new.idempotency = idempotency;
-        let Some(Undone { id, clusters }) = undone else { return Ok(new) };
-        self.check_has_stopped_writing(&id, &new, grant).await?;
-        // If it has changed none of them, each child fails and says so.
-        let is_changed = |child: &Child| clusters.contains(&child.cluster);
-        if new.job.children.iter().any(is_changed) {
-            new.job.children.retain(is_changed);
+pub async fn job_that_undoes(submitter: &Submitter, grant: &Grant, undo: Undo) -> Result<NewJob> {
+    let Undo { options, idempotency } = undo;
+    let (mut new, undone) = match options.job.clone() {
+        Some(id) => undo_of(submitter, &id.into(), grant, options).await?,
+        None => {
+            let new = submitter.new_job(grant, options)?;
+            let undone = newest_change(submitter, &new.job).await?;
+            (new, undone)
         }
-        new.job.undoes = Some(id);
-        Ok(new)
+    };
+    new.idempotency = idempotency;
+    let Some(Undone { id, clusters }) = undone else { return Ok(new) };
+    check_has_stopped_writing(submitter, &id, &new, grant).await?;
+    // If it has changed none of them, each child fails and says so.
+    let is_changed = |child: &Child| clusters.contains(&child.cluster);
+    if new.job.children.iter().any(is_changed) {
+        new.job.children.retain(is_changed);
     }
+    new.job.undoes = Some(id);
+    Ok(new)
+}
 
-    /// The release, the namespace and the clusters are that job's, unless they are given.
-    async fn undo_of(
-        &self,
-        id: &JobId,
-        grant: &Grant,
-        mut options: Options,
-    ) -> Result<(NewJob, Option<Undone>)> {
-        let job =
-            self.store.jobs().get(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
-        check_fits(&job, &options)?;
-        options.release.clone_from(&job.release);
-        options.namespace = Some(job.namespace.clone());
-        let new = if options.cluster.is_some() || options.ring.is_some() {
-            self.new_job(grant, options)?
-        } else if job.is_parent() {
-            let again = |child: &Child| {
-                Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
-            };
-            let options = Options { ring: job.options.ring.clone(), ..options };
-            self.new_job_with(job.children.iter().map(again).collect(), grant, options)?
-        } else {
-            self.new_job(grant, Options { cluster: Some(job.cluster.clone()), ..options })?
+/// The release, the namespace and the clusters are that job's, unless they are given.
+async fn undo_of(
+    submitter: &Submitter,
+    id: &JobId,
+    grant: &Grant,
+    mut options: Options,
+) -> Result<(NewJob, Option<Undone>)> {
+    let job =
+        submitter.store.jobs().get(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
+    check_fits(&job, &options)?;
+    options.release.clone_from(&job.release);
+    options.namespace = Some(job.namespace.clone());
+    let new = if options.cluster.is_some() || options.ring.is_some() {
+        submitter.new_job(grant, options)?
+    } else if job.is_parent() {
+        let again = |child: &Child| {
+            Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
         };
-        let writers = self.store.jobs().with_children(id).await?.into_iter();
-        let clusters = writers.filter(has_changed_its_release).map(|job| job.cluster).collect();
-        Ok((new, Some(Undone { id: job.id, clusters })))
-    }
+        let options = Options { ring: job.options.ring.clone(), ..options };
+        submitter.new_job_with(job.children.iter().map(again).collect(), grant, options)?
+    } else {
+        submitter.new_job(grant, Options { cluster: Some(job.cluster.clone()), ..options })?
+    };
+    let writers = submitter.store.jobs().with_children(id).await?.into_iter();
+    let clusters = writers.filter(has_changed_its_release).map(|job| job.cluster).collect();
+    Ok((new, Some(Undone { id: job.id, clusters })))
+}
 
-    /// The newest job that has changed the release in any of a rollback's clusters.
-    async fn newest_change(&self, rollback: &Job) -> Result<Option<Undone>> {
-        let Some(release) = rollback.release_id() else { return Ok(None) };
-        let mut changes = Vec::new();
-        for cluster in rollback.clusters() {
-            changes.extend(self.last_change_of(&ReleaseId { cluster, ..release.clone() }).await?);
-        }
-        let asked_as = |job: &Job| job.parent().unwrap_or(&job.id).clone();
-        let newest = changes.iter().max_by_key(|(number, _)| *number);
-        Ok(newest.map(|(_, job)| asked_as(job)).map(|id| {
-            let its_own = changes.iter().filter(|(_, job)| asked_as(job) == id);
-            Undone { clusters: its_own.map(|(_, job)| job.cluster.clone()).collect(), id }
-        }))
+/// The newest job that has changed the release in any of a rollback's clusters.
+async fn newest_change(submitter: &Submitter, rollback: &Job) -> Result<Option<Undone>> {
+    let Some(release) = rollback.release_id() else { return Ok(None) };
+    let mut changes = Vec::new();
+    for cluster in rollback.clusters() {
+        changes.extend(last_change_of(submitter, &ReleaseId { cluster, ..release.clone() }).await?);
     }
+    let asked_as = |job: &Job| job.parent().unwrap_or(&job.id).clone();
+    let newest = changes.iter().max_by_key(|(number, _)| *number);
+    Ok(newest.map(|(_, job)| asked_as(job)).map(|id| {
+        let its_own = changes.iter().filter(|(_, job)| asked_as(job) == id);
+        Undone { clusters: its_own.map(|(_, job)| job.cluster.clone()).collect(), id }
+    }))
+}
 
-    /// With the job's number. An automatic rollback counts as part of the deploy that it follows,
-    /// and no rollback crosses a delete unasked.
-    async fn last_change_of(&self, release: &ReleaseId) -> Result<Option<(i64, Job)>> {
-        let mut walk = self.store.history(release).walk(u32::MAX);
-        while let Some(revision) = walk.next_since_delete().await? {
-            if let Some(stored) = self.store.jobs().get(&revision.job, &Scope::default()).await? {
-                let job = stored.parse()?;
-                if has_changed_its_release(&job)
-                    && !matches!(job.role(), Role::AutomaticRollback(_))
-                {
-                    return Ok(Some((stored.number, job)));
-                }
+/// With the job's number. An automatic rollback counts as part of the deploy that it follows,
+/// and no rollback crosses a delete unasked.
+async fn last_change_of(submitter: &Submitter, release: &ReleaseId) -> Result<Option<(i64, Job)>> {
+    let mut walk = submitter.store.history(release).walk(u32::MAX);
+    while let Some(revision) = walk.next_since_delete().await? {
+        if let Some(stored) = submitter.store.jobs().get(&revision.job, &Scope::default()).await? {
+            let job = stored.parse()?;
+            if has_changed_its_release(&job) && !matches!(job.role(), Role::AutomaticRollback(_)) {
+                return Ok(Some((stored.number, job)));
             }
         }
-        Ok(None)
     }
+    Ok(None)
+}
 
-    /// A job for one cluster that has begun to write holds its release, and so is waited for.
-    async fn check_has_stopped_writing(
-        &self,
-        undone: &JobId,
-        new: &NewJob,
-        grant: &Grant,
-    ) -> Result<()> {
-        let Some(stored) = self.store.jobs().get(undone, &Scope::default()).await? else {
-            return Ok(());
-        };
-        let job = stored.parse()?;
-        if stored.is_finished || job.revision.is_some() {
-            return Ok(());
-        }
-        // A request that is sent again finds its own rollback.
-        if let Some(Idempotency { key, .. }) = &new.idempotency
-            && self.store.jobs().is_key_used(&grant.caller, key).await?
-        {
-            return Ok(());
-        }
-        Err(Error::StillWriting(job.id))
+/// A job for one cluster that has begun to write holds its release, and so is waited for.
+async fn check_has_stopped_writing(
+    submitter: &Submitter,
+    undone: &JobId,
+    new: &NewJob,
+    grant: &Grant,
+) -> Result<()> {
+    let Some(stored) = submitter.store.jobs().get(undone, &Scope::default()).await? else {
+        return Ok(());
+    };
+    let job = stored.parse()?;
+    if stored.is_finished || job.revision.is_some() {
+        return Ok(());
     }
+    // A request that is sent again finds its own rollback.
+    if let Some(Idempotency { key, .. }) = &new.idempotency
+        && submitter.store.jobs().is_key_used(&grant.caller, key).await?
+    {
+        return Ok(());
+    }
+    Err(Error::StillWriting(job.id))
 }
 
 fn check_fits(job: &Job, options: &Options) -> std::result::Result<(), BadOption> {

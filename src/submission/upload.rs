@@ -9,7 +9,10 @@ use landfall_core::options::{Action, BadOption, Manifests, Options, RawOptions};
 use landfall_core::rights::Grant;
 use landfall_store::{Idempotency, NewJob};
 
-use super::{Result, Submitter, Undo, take_input};
+use super::Submitter;
+use super::attachments::{attach, attach_input, take_input};
+use super::error::Result;
+use super::undo::Undo;
 
 /// What a caller has asked for.
 pub enum Request {
@@ -18,72 +21,69 @@ pub enum Request {
     Undo(Box<Undo>),
 }
 
-impl Submitter {
-    /// Parses the manifests, so it blocks.
-    pub fn read_request(
-        &self,
-        grant: &Grant,
-        mut options: RawOptions,
-        upload: Upload,
-        idempotency_key: Option<String>,
-        limits: Limits,
-    ) -> Result<Request> {
-        options.add_members(&upload.members)?;
-        let manifests = match (upload.parts.is_empty(), upload.values.is_empty()) {
-            (false, _) => Manifests::Given,
-            (true, false) => Manifests::OnlyValues,
-            (true, true) => Manifests::Absent,
-        };
-        let options = options.finish(manifests)?;
-        let idempotency = |options: &Options| {
-            let key = idempotency_key?;
-            let options = json::text(options);
-            let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
-            Some(Idempotency {
-                key,
-                digest: self.keyring.digest(files.chain([options.as_bytes()])),
-            })
-        };
-        if options.undoes_a_job() {
-            let idempotency = idempotency(&options);
-            return Ok(Request::Undo(Box::new(Undo { options, idempotency })));
-        }
-        let mut new = self.new_job(grant, options)?;
-        new.idempotency = idempotency(&new.job.options);
-
-        let input = take_input(&mut new.job);
-        let (bundle, kept) =
-            read_bundle(&upload, &new.job, input.selection().path.as_deref(), limits)?;
-        new.namespaces = named_namespaces(&bundle, grant)?;
-        if input.has_values()
-            && matches!(
-                &bundle,
-                Bundle::Objects(_)
-                    | Bundle::Template { template: Template { tool: Tool::Kustomize, .. }, .. }
-            )
-        {
-            return Err(BadOption(
-                "`set`, `set_string` and `values_file` are for a Helm chart, and none was sent"
-                    .into(),
-            )
-            .into());
-        }
-        let is_for_children = new.job.is_parent() && upload.has_files();
-        let is_made_from_input = input.has_values() || !input.images.is_empty() || is_for_children;
-        self.attach(&mut new, if is_made_from_input { &Bundle::Input } else { &bundle });
-        if is_made_from_input {
-            // The job parses the files again, and they may be far smaller than their objects.
-            new.bundle_size = bundle.size();
-        }
-        drop(bundle);
-        if is_made_from_input || kept == Kept::Files {
-            self.attach_input(
-                &mut new,
-                &Input { parts: upload.parts, values: upload.values, ..input },
-            );
-        }
-        Ok(Request::Job(Box::new(new)))
+/// Parses the manifests, so it blocks.
+pub fn read_request(
+    submitter: &Submitter,
+    grant: &Grant,
+    mut options: RawOptions,
+    upload: Upload,
+    idempotency_key: Option<String>,
+    limits: Limits,
+) -> Result<Request> {
+    options.add_members(&upload.members)?;
+    let manifests = match (upload.parts.is_empty(), upload.values.is_empty()) {
+        (false, _) => Manifests::Given,
+        (true, false) => Manifests::OnlyValues,
+        (true, true) => Manifests::Absent,
+    };
+    let options = options.finish(manifests)?;
+    let idempotency = |options: &Options| {
+        let key = idempotency_key?;
+        let options = json::text(options);
+        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
+        Some(Idempotency {
+            key,
+            digest: submitter.keyring.digest(files.chain([options.as_bytes()])),
+        })
+    };
+    if options.undoes_a_job() {
+        let idempotency = idempotency(&options);
+        return Ok(Request::Undo(Box::new(Undo { options, idempotency })));
     }
+    let mut new = submitter.new_job(grant, options)?;
+    new.idempotency = idempotency(&new.job.options);
+
+    let input = take_input(&mut new.job);
+    let (bundle, kept) = read_bundle(&upload, &new.job, input.selection().path.as_deref(), limits)?;
+    new.namespaces = named_namespaces(&bundle, grant)?;
+    if input.has_values()
+        && matches!(
+            &bundle,
+            Bundle::Objects(_)
+                | Bundle::Template { template: Template { tool: Tool::Kustomize, .. }, .. }
+        )
+    {
+        return Err(BadOption(
+            "`set`, `set_string` and `values_file` are for a Helm chart, and none was sent".into(),
+        )
+        .into());
+    }
+    let is_for_children = new.job.is_parent() && upload.has_files();
+    let is_made_from_input = input.has_values() || !input.images.is_empty() || is_for_children;
+    attach(&submitter.keyring, &mut new, if is_made_from_input { &Bundle::Input } else { &bundle });
+    if is_made_from_input {
+        // The job parses the files again, and they may be far smaller than their objects.
+        new.bundle_size = bundle.size();
+    }
+    drop(bundle);
+    if is_made_from_input || kept == Kept::Files {
+        attach_input(
+            &submitter.keyring,
+            &mut new,
+            &Input { parts: upload.parts, values: upload.values, ..input },
+        );
+    }
+    Ok(Request::Job(Box::new(new)))
 }
 
 fn read_bundle(

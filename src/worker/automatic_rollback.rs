@@ -2,8 +2,7 @@
 //! It takes the failed job's place in the queue, and the failed job ends after it.
 
 use landfall_core::history::{Revision, RollbackCause};
-use landfall_core::job::Children;
-use landfall_core::job::{ErrorCode, Failure, Rollback, State, Stopped, Transition};
+use landfall_core::job::{Children, ErrorCode, Failure, Rollback, State, Stopped, Transition};
 use landfall_core::run::Error;
 use landfall_store::Admission;
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use landfall_core::job::Children;
 use landfall_core::job::{
-    Child, ChildProgress, ErrorCode, Failure, IllegalTransition, JobId, Rollback, State, Stopped,
-    Transition,
+    Child, ChildProgress, Children, ErrorCode, Failure, IllegalTransition, JobId, Rollback, State,
+    Stopped, Transition,
 };
 use landfall_core::text::some_of;
 use landfall_engine::Report;

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use landfall_core::history::Content;
-use landfall_core::job::ReleaseId;
-use landfall_core::job::{Event, EventKind};
+use landfall_core::job::{Event, EventKind, ReleaseId};
 use landfall_core::manifest::{Bundle, Manifest};
 use landfall_core::object::{self, Key};
 use landfall_core::options::Action;

@@ -16,8 +16,7 @@ use landfall_store::{News, PendingDelivery};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
-use crate::webhook::Receiver;
-use crate::webhook::Request;
+use crate::webhook::{Receiver, Request};
 use crate::worker::{Result, Worker};
 
 const AT_ONCE: u32 = 8;

@@ -2,8 +2,7 @@
 
 use landfall_core::history::Content;
 use landfall_core::job::{Job, JobId};
-use landfall_core::manifest::Lineage;
-use landfall_core::manifest::{ImageOverrides, Input, Objects};
+use landfall_core::manifest::{ImageOverrides, Input, Lineage, Objects};
 use landfall_core::object::json;
 use landfall_store::{Store, if_readable};
 

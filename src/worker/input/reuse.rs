@@ -2,8 +2,7 @@
 
 use futures::future::try_join_all;
 use landfall_core::job::{ErrorCode, Job, Origin};
-use landfall_core::manifest::Input;
-use landfall_core::manifest::Lineage;
+use landfall_core::manifest::{Input, Lineage};
 use landfall_core::object::ObjectRef;
 use landfall_core::options::Reuse;
 use landfall_core::promotion;

@@ -11,9 +11,9 @@ use std::collections::HashSet;
 
 use futures::future::try_join_all;
 use landfall_core::gate;
-use landfall_core::job::Children;
 use landfall_core::job::{
-    Child, ChildProgress, ErrorCode, Failure, Job, JobId, Lifecycle, Rings, Stopped, Transition,
+    Child, ChildProgress, Children, ErrorCode, Failure, Job, JobId, Lifecycle, Rings, Stopped,
+    Transition,
 };
 use landfall_core::manifest::Bundle;
 use landfall_core::run::Error;

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use landfall_core::job::last_line;
-use landfall_core::job::{Child, ChildProgress, ErrorCode, Failure, Job, Rings, State, Stopped};
+use landfall_core::job::{
+    Child, ChildProgress, ErrorCode, Failure, Job, Rings, State, Stopped, last_line,
+};
 use landfall_core::redact::MOST_IMAGES;
 use landfall_core::text::{count, some_of};
 use landfall_engine::Report;

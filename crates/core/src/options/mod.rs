@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use strum::{Display, IntoStaticStr, VariantNames};
+use strum::VariantNames;
 use utoipa::ToSchema;
 
 use crate::object::Object;

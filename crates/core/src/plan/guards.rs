@@ -5,8 +5,7 @@
 use serde_json::Value;
 
 use super::removal;
-use crate::job::Job;
-use crate::job::Role;
+use crate::job::{Job, Role};
 use crate::manifest::keep_mark;
 use crate::object::{self, Object, ObjectRef};
 use crate::options::{Action, RemovalSpec, Replace};

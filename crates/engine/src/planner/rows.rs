@@ -6,15 +6,14 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use landfall_core::health;
 use landfall_core::job::{
     Change, Checkpoint, Diff, ErrorCode, Failure, HookPhase, Inventory, Resource, Row, Status,
 };
 use landfall_core::object::{self, Object, uses};
 use landfall_core::options::{Action, Replace};
 use landfall_core::plan::diff::differences;
-use landfall_core::redact;
 use landfall_core::text::some_of;
+use landfall_core::{health, redact};
 use serde_json::Value;
 
 use super::pairs::pairs;
