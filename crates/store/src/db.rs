@@ -18,7 +18,8 @@ use crate::commit::{Tx, TxMode, Writer};
 use crate::error::Error;
 use crate::error::Result;
 
-/// So many failures of one statement, while others work, are no outage.
+/// A cancelled job stops retrying once a statement has failed this many times while the database
+/// was otherwise working.
 const FAILURES_BEFORE_A_CANCEL_COUNTS: u32 = 3;
 
 #[derive(Clone)]
@@ -30,7 +31,7 @@ pub(crate) struct Db {
     pub readers: Pool,
     pub writer: Writer,
     pub signals: Arc<Signals>,
-    /// If set, each read and write is repeated until it works, or until this stops it.
+    /// If set, a failed read or write is retried until it works or this interrupts it.
     pub retries_until: Option<Interrupt>,
     /// Held until the process ends, to keep a second server off its files.
     pub _lock: Arc<Lock>,
@@ -57,7 +58,8 @@ impl Db {
         self.write_in_steps(mode, |_| Box::pin(async { Ok(()) }), |tx, ()| write(tx))
     }
 
-    /// The same for a write that touches only the rows of a leased job and of its release.
+    /// Like [`Self::write`], for a write that touches only the rows of a leased job and of its
+    /// release. It runs before the commit-order lock is taken.
     pub fn write_own_rows<T, F>(&self, mode: TxMode, write: F) -> impl Future<Output = Result<T>>
     where
         T: Send + 'static,
@@ -66,7 +68,8 @@ impl Db {
         self.write_in_steps(mode, write, |_, value| Box::pin(async { Ok(value) }))
     }
 
-    /// Both in one write. See [`Writer::write`] for the steps.
+    /// Runs `own_rows` and then `shared_rows` in one transaction. See [`Writer::write`] for what
+    /// each step may touch.
     pub fn write_in_steps<A, T, F, S>(
         &self,
         mode: TxMode,
@@ -89,8 +92,8 @@ impl Db {
         })
     }
 
-    /// Whether jobs can be read and stored. A disk that is nearly full may still take a small
-    /// write, so after a failure it has to take one as large as a job's.
+    /// Checks that jobs can be read and stored. A nearly full disk may still take a small write, so
+    /// after a failed write the probe writes as much as a job would.
     pub async fn probe(&self) -> Result<()> {
         sql("SELECT 1 FROM data_keys LIMIT 1").run(&self.readers).await?;
         let has_failed = self.writer.has_failed.load(Ordering::Relaxed);
@@ -131,7 +134,7 @@ impl Db {
     }
 }
 
-/// A statement that runs on it only reads.
+/// Statements run on `&Db` go to the pool of readers, so they must not write.
 impl Target for &Db {
     type Error = Error;
 

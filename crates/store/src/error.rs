@@ -24,7 +24,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether trying again would give the same.
+    /// Whether a retry would fail in the same way.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::Refused | Self::Damaged(_))
     }
@@ -75,7 +75,8 @@ pub(crate) fn decode<T: DeserializeOwned>(what: &'static str, json: impl AsRef<[
     landfall_core::object::json::parse(json.as_ref()).map_err(|_| Error::Damaged(what))
 }
 
-/// Takes what is damaged as absent, so that it fails none of the jobs that come after it.
+/// Treats damaged data and a refused read as absent data, so that one bad row does not fail every
+/// later job.
 pub fn if_readable<T: Default>(read: Result<T>) -> Result<T> {
     match read {
         Err(error) if error.is_lasting() => Ok(T::default()),

@@ -1,4 +1,4 @@
-//! Freezes. Whether one is in force is by the database's clock.
+//! Stores freezes. The database's clock decides whether a freeze is in force.
 
 use jiff::Timestamp;
 use landfall_core::job::Freeze;
@@ -12,7 +12,7 @@ use crate::error::{Result, decode};
 pub const MOST_FREEZES: usize = 1000;
 
 pub enum Frozen {
-    /// The new freeze, or the one that it repeats.
+    /// The new freeze, or the existing freeze that it repeats or prolongs.
     Stored(Box<Freeze>),
     TooMany,
 }
@@ -28,7 +28,8 @@ struct FreezeRow {
 const SELECT: &str = "SELECT id, starts_at, ends_at, document FROM freezes";
 
 impl From<FreezeRow> for Freeze {
-    /// Nothing tells what a damaged one was for, so it covers everything until it is lifted.
+    /// The scope of a damaged freeze is unknown, so it covers everything until it ends or is
+    /// lifted.
     fn from(FreezeRow { id, starts_at, ends_at, document }: FreezeRow) -> Self {
         let time = |ms: i64| Timestamp::from_millisecond(ms).unwrap_or_default();
         decode("freeze", document).unwrap_or_else(|_| Self {
@@ -48,7 +49,7 @@ impl From<FreezeRow> for Freeze {
 }
 
 fn upsert(freeze: &Freeze) -> Sql {
-    // One that starts at once must not wait for the database's clock to catch up with this one.
+    // An immediate freeze starts at 0, in case the database's clock is behind this process's.
     let starts_at = if freeze.is_scheduled() { freeze.from.as_millisecond() } else { 0 };
     let upsert =
         sql("INSERT INTO freezes (id, starts_at, ends_at, document) VALUES ($1, $2, $3, $4) \
@@ -57,7 +58,7 @@ fn upsert(freeze: &Freeze) -> Sql {
     upsert.bind(&freeze.id).bind(starts_at).bind(ends_at).bind(&json::text(freeze))
 }
 
-/// Makes, lifts and reads them.
+/// Adds, lifts and reads freezes.
 #[derive(Clone, Copy)]
 pub struct Freezes<'a> {
     pub(crate) db: &'a Db,
@@ -85,13 +86,13 @@ impl Freezes<'_> {
         add.await
     }
 
-    /// False if it is not there any more.
+    /// False if there is no such freeze.
     pub async fn lift(self, id: &str) -> Result<bool> {
         let delete = sql("DELETE FROM freezes WHERE id = $1 RETURNING id").bind(id);
         self.db.write(TxMode::Exclusive, |tx| Box::pin(delete.gives_a_row(tx))).await
     }
 
-    /// Those that have not ended, oldest first.
+    /// The freezes that have not ended, oldest first.
     pub async fn all(self) -> Result<Vec<Freeze>> {
         self.read_freezes("TRUE").await
     }

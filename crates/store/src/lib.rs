@@ -58,12 +58,13 @@ pub struct Store {
 pub struct Opened {
     pub store: Store,
     pub keyring: Keyring,
-    /// A folder for scratch files, which is this process's alone.
+    /// A folder for scratch files that no other process uses.
     pub scratch: PathBuf,
 }
 
 impl Store {
-    /// With no `key`, the one beside a SQLite file is used, and made if the database is new.
+    /// With no `key`, SQLite uses the key file beside the database, and creates that file if the
+    /// database is new. PostgreSQL needs a `key`.
     pub async fn open(
         database: Database,
         key: Option<&SealingKey>,
@@ -73,13 +74,14 @@ impl Store {
         Ok(Opened { keyring: db.keyring.clone(), store: Self { db }, scratch })
     }
 
-    /// The same store, but it waits out an outage or a full disk instead of failing, until `interrupt`
-    /// says that the server is shutting down.
+    /// The same store, but it waits out an outage or a full disk instead of failing. It gives up
+    /// when `interrupt` signals a shutdown, or a cancellation while the database is otherwise
+    /// working.
     pub fn retrying(&self, interrupt: Interrupt) -> Self {
         Self { db: Db { retries_until: Some(interrupt), ..self.db.clone() } }
     }
 
-    /// Whether other replicas may use it too.
+    /// Whether other replicas may use the same database.
     pub fn is_shared(&self) -> bool {
         self.db.database.is_shared()
     }

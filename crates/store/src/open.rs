@@ -1,4 +1,5 @@
-//! Opens the database: the lock, the migrations and the keys.
+//! Opens the database: takes the file lock, migrates, loads the keys and begins this replica's
+//! lease.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,7 +39,8 @@ pub(crate) async fn open(
         Database::Postgres(..) => OpenError::Unreachable(error),
     })?;
     if database.is_shared() {
-        // Before the upgrade, which would shut out the replicas that have the right key.
+        // Check the key first, since an upgrade would shut out the replicas that have the right
+        // key.
         data_keys::check(&mut db, key.ok_or(OpenError::UnsharedKey)?, previous_key).await?;
     }
     upgrade(&mut db, &lock.predecessor()).await?;
@@ -50,7 +52,8 @@ pub(crate) async fn open(
     };
 
     db.begin(Locking::Exclusive).await?;
-    // Whoever had the lock before has ended, so its jobs need not wait for its lease to run out.
+    // The file lock's previous holder has exited, so its jobs need not wait for its lease to run
+    // out.
     let dead = if database.is_shared() {
         LeaseFilter::Predecessors(lock.predecessor())
     } else {

@@ -1,7 +1,8 @@
-//! Callbacks that have yet to be delivered. Each is stored in the transaction that stores its news.
+//! The outbox of callbacks. A delivery is stored in the same transaction as the event or status
+//! that it reports.
 //!
-//! Some have a topic: a commit's status, or a release's. Those of one topic are sent in order, and
-//! one that fails is not tried again if a later one is waiting.
+//! A delivery may have a topic: the status of one commit, or of one release. The deliveries of a
+//! topic are sent in order, and a failed delivery is not retried if a later one is waiting.
 
 use std::collections::BTreeSet;
 
@@ -52,7 +53,7 @@ impl DeliveryRow {
     }
 }
 
-/// Hands out the callbacks that are due.
+/// Leases due deliveries to a sender, and stores the results.
 #[derive(Clone, Copy)]
 pub struct Outbox<'a> {
     pub(crate) db: &'a Db,
@@ -80,7 +81,8 @@ impl Outbox<'_> {
         let lease = lease.bind(receiver).bind(most).bind(&*self.db.replica);
         let leased = self.db.write(TxMode::SharedLeased, |tx| {
             Box::pin(async move {
-                // A delivery may have been added in this very group, with its event yet to be inserted.
+                // An earlier write of this transaction may have added a delivery whose event is not
+                // inserted yet.
                 tx.log.flush(&mut tx.db).await?;
                 lease.all::<DeliveryRow, _>(tx).await
             })
@@ -98,7 +100,7 @@ impl Outbox<'_> {
         Ok(pending)
     }
 
-    /// Stores what has come of an attempt, and lets go of the delivery.
+    /// Stores the result of an attempt, and gives up this replica's lease on the delivery.
     pub async fn note_attempt(self, pending: PendingDelivery) -> Result<()> {
         let PendingDelivery { id, delivery, news } = pending;
         let job = match news {
@@ -124,7 +126,7 @@ async fn save_attempt(
         delivery.state = DeliveryState::Superseded;
         delivery.next_attempt_at = None;
     }
-    // Only a job shows the deliveries that are over.
+    // A job shows its finished deliveries. A release does not, so its row is no longer needed.
     if job.is_none() && delivery.state != DeliveryState::Pending {
         return sql("DELETE FROM deliveries WHERE id = $1").bind(&id).run(tx).await;
     }
@@ -140,7 +142,8 @@ async fn save_attempt(
     }
 }
 
-/// It has the parameters `$1` to `$4`. `values` are for the further `columns`, from `$5` on.
+/// An `INSERT` with `$1` to `$4` already bound. `values` is the SQL for the extra `columns`, and
+/// its parameters start at `$5`.
 fn insert(id: &str, delivery: &Delivery, topic: Option<&str>, columns: &str, values: &str) -> Sql {
     let insert = sql(format!(
         "INSERT INTO deliveries (id, receiver, due_at, document, topic, place, {columns}) SELECT $1, $2, 0, \
@@ -149,7 +152,7 @@ fn insert(id: &str, delivery: &Delivery, topic: Option<&str>, columns: &str, val
     insert.bind(id).bind(&delivery.name).bind(&json::text(delivery)).bind(topic)
 }
 
-/// Queues the events for those of the job's callbacks that hear of them.
+/// Queues a delivery of each event for each of the job's callbacks that should hear of it.
 pub(crate) async fn add_events(tx: &mut Tx, job: &Job, events: &[EventRow]) -> sqlx::Result<()> {
     for event in events {
         add_event(tx, job, event).await?;
@@ -159,7 +162,7 @@ pub(crate) async fn add_events(tx: &mut Tx, job: &Job, events: &[EventRow]) -> s
 
 async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()> {
     let &EventRow { seq, state: Some(state), has_commit, .. } = event else { return Ok(()) };
-    let is_news_to_all = state.is_finished() || state == State::AwaitingApproval;
+    let is_for_every_callback = state.is_finished() || state == State::AwaitingApproval;
     let mut has_added = false;
     for (index, name) in BTreeSet::from_iter(job.options.callbacks()).into_iter().enumerate() {
         let commit = job.commit().filter(|_| has_commit && job.status_callbacks.contains(name));
@@ -167,11 +170,12 @@ async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()>
         // A commit's status is set to pending once, as soon as the commit is known.
         let earlier = sql("SELECT 1 FROM deliveries WHERE job = $1 AND receiver = $2");
         let earlier = earlier.bind(&job.id).bind(name);
-        if !is_news_to_all && (topic.is_none() || earlier.gives_a_row(&mut *tx).await?) {
+        if !is_for_every_callback && (topic.is_none() || earlier.gives_a_row(&mut *tx).await?) {
             continue;
         }
         if let Some(topic) = &topic {
-            // An earlier one gets one more attempt at once, since this one waits for it.
+            // The new delivery waits for the topic's earlier ones, so their last attempt is made
+            // due now.
             let hurry =
                 sql("UPDATE deliveries SET due_at = 0 WHERE topic = $1 AND due_at IS NOT NULL");
             hurry.bind(topic).run(&mut *tx).await?;
@@ -185,7 +189,8 @@ async fn add_event(tx: &mut Tx, job: &Job, event: &EventRow) -> sqlx::Result<()>
     if has_added { show_on_job(tx, &job.id).await } else { Ok(()) }
 }
 
-/// Queues a release's status in place of any earlier one that the receiver has not got.
+/// Queues a release's status for a receiver. It replaces any earlier status that is not being sent
+/// right now.
 pub(crate) async fn add_status(
     tx: &mut Tx,
     receiver: &str,

@@ -1,7 +1,8 @@
 //! A process's lease, under which it holds the jobs and callbacks that it has taken.
 //!
-//! A replica renews its lease every second. Once it has not for [`TERM`], any other ends the lease
-//! and frees what it held. The replica itself stops a little before that, by its own clock.
+//! A replica renews its lease every second. After [`TERM`] without a renewal, any other replica
+//! ends the lease and frees what it held. The replica pauses its own work a little earlier, by its
+//! own clock.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -20,19 +21,20 @@ use crate::commit::TxMode;
 use crate::db::Db;
 use crate::error::{Result, is_refusal};
 
-/// For a request to leave the process, and for clocks that differ in pace.
+/// How long before the end of its lease a replica pauses. It leaves time for a request to leave the
+/// process, and allows for clocks that run at different speeds.
 const MARGIN: Duration = Duration::from_secs(2);
-/// After an outage of the database every lease has run out, and all get this long to renew.
+/// After a database outage every lease has run out, so all replicas get this long to renew.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// Until when no other replica can have this one's jobs. `None` is for good.
+/// The time until which no other replica can take this replica's jobs. `None` means for ever.
 #[derive(Clone)]
 pub struct Lease(watch::Sender<Option<Instant>>);
 
 impl Lease {
-    /// Runs `work`, but never a step of it while the lease is in doubt. A process that has been
-    /// frozen thus does nothing on waking, and one that is cut off does nothing meanwhile.
-    /// `paused` is told the length of each pause, before the work goes on.
+    /// Runs `work`, but does not poll it while the lease may have run out. So a process does
+    /// nothing on waking from a freeze, or while it is cut off from the database. `paused` is
+    /// called with the length of each pause, before the work goes on.
     pub async fn guard<T>(&self, work: impl Future<Output = T>, paused: impl Fn(Duration)) -> T {
         let lapse = |until: &Option<Instant>| until.filter(|until| *until <= Instant::now());
         let mut work = pin!(work);
@@ -53,7 +55,7 @@ impl Lease {
     }
 }
 
-/// This process, as one of those that use the database.
+/// This process, as one of the replicas that use the database.
 #[derive(Clone, Copy)]
 pub struct Replica<'a> {
     pub(crate) db: &'a Db,
@@ -66,7 +68,7 @@ impl Replica<'_> {
             .bind(&*self.db.replica)
     }
 
-    /// It is in doubt until [`Self::keep`] has renewed it.
+    /// On a shared database, the lease counts as run out until [`Self::keep`] has renewed it.
     pub fn lease(self) -> Lease {
         Lease(watch::Sender::new(self.db.database.is_shared().then(Instant::now)))
     }
@@ -81,7 +83,8 @@ impl Replica<'_> {
             }
             return;
         }
-        // Nobody can take it. The renewal only counts running time across a crash.
+        // No other process can take the lease. It is renewed only so that a job's running time is
+        // known after a crash.
         loop {
             sleep(Duration::from_secs(1)).await;
             let renew = self.renewal("AND EXISTS (SELECT 1 FROM queue WHERE holder = $1)");
@@ -89,7 +92,7 @@ impl Replica<'_> {
         }
     }
 
-    /// On a connection of its own, so that neither a large write nor a lock delays it.
+    /// Uses its own connection, so that neither a large write nor a lock delays a renewal.
     async fn renew_among_replicas(self, lease: &Lease, found_dead: &Notify) {
         let mut link: Option<(DbConnection, Instant)> = None;
         loop {
@@ -155,7 +158,7 @@ impl Replica<'_> {
         end.await
     }
 
-    /// Whether jobs can be read and stored.
+    /// Checks that jobs can be read and stored.
     pub async fn probe(self) -> Result<()> {
         self.db.probe().await
     }

@@ -4,8 +4,9 @@ use landfall_core::rights::Scope;
 
 use crate::backend::sql::Sql;
 
-/// Adds `AND` conditions that keep only rows within `scope`. Their own columns are in `table`, and
-/// `others` selects, as `o`, the rows that hold their further namespaces.
+/// Adds `AND` conditions that keep only the rows within `scope`. `table` has each row's own cluster
+/// and namespace. `others` is a subquery, aliased `o`, for the other namespaces that the row
+/// touches.
 pub(crate) fn push_scope(sql: &mut Sql, scope: &Scope, table: &'static str, others: &'static str) {
     if let Some(clusters) = &scope.clusters {
         push_is_in(sql.push(" AND "), table, clusters);

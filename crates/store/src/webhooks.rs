@@ -1,4 +1,5 @@
-//! The newest commit that each target of a Git webhook has been told of, and the newest that it has fetched.
+//! The last commit that each target of a Git webhook has seen, and the newest commit that each
+//! webhook has fetched.
 
 use landfall_core::job::Job;
 use landfall_core::manifest::Commit;
@@ -17,11 +18,11 @@ pub struct SeenCommit {
     pub content: Option<String>,
     /// The last job that was made for the target.
     pub job: Option<String>,
-    /// Whether landfall has found the commit by itself, so that its webhook may yet come.
+    /// Whether landfall found the commit by itself, in which case its webhook may still arrive.
     pub is_caught_up: bool,
 }
 
-/// Reads and moves those commits.
+/// Reads and updates the commits of webhooks and their targets.
 #[derive(Clone, Copy)]
 pub struct Webhooks<'a> {
     pub(crate) db: &'a Db,

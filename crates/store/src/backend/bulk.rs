@@ -4,12 +4,12 @@ use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::sql::{DbConnection, Value, sql};
 
-/// For one statement in SQLite, well within its limit on bound values.
+/// The most rows in one SQLite statement, well within its limit on bound values.
 const MOST_ROWS: usize = 256;
-/// For one statement, since binding copies them.
+/// The most bytes in one statement, since binding copies them.
 const MOST_BYTES: usize = 16 << 20;
 
-/// Runs of items that have at most this many bytes together, or else are one item.
+/// Splits `items` into batches of at most `most_bytes`. A larger item gets a batch of its own.
 pub(crate) fn batches<T>(
     mut items: &[T],
     most_bytes: usize,
@@ -34,7 +34,8 @@ pub(crate) fn first_batch<T>(items: &[T], most_bytes: usize, size: impl Fn(&T) -
     fitting.count().max(items.len().min(1))
 }
 
-/// `table` names the columns too, as in `events (job, seq)`. `conflict` says what to do about a row that is there.
+/// `table` names the columns too, as in `events (job, seq)`. `conflict` is an `ON CONFLICT` clause,
+/// or empty.
 pub(crate) async fn insert(
     db: &mut DbConnection,
     table: &str,
@@ -79,12 +80,13 @@ fn fitting(rows: &[Vec<Value>]) -> usize {
     first_batch(rows, MOST_BYTES, |row| row.iter().map(size).sum())
 }
 
-/// For SQLite: a power of two, so that a few prepared statements serve every number of rows.
+/// How many rows the next SQLite statement takes. It is a power of two, so that a few prepared
+/// statements serve every number of rows.
 fn next_run(rows: &[Vec<Value>]) -> usize {
     1 << fitting(&rows[..rows.len().min(MOST_ROWS)]).ilog2()
 }
 
-/// The values of one column. Only the list of its own type has any.
+/// The values of one column. Only the list for the column's type is filled.
 #[derive(Default)]
 struct Column {
     booleans: Vec<bool>,

@@ -23,14 +23,14 @@ impl Sqlite {
             DbConnection::Postgres(target.connect().await.map_err(OpenError::Unreachable)?);
         upgrade(&mut from, "").await?;
         upgrade(&mut to, "").await?;
-        // In the order of their making, so that each follows those that it refers to.
+        // In the order of creation, so that each table comes after the tables that it refers to.
         let tables = sql(
             "SELECT name FROM sqlite_schema WHERE type = 'table' AND name <> '_sqlx_migrations' \
              AND name NOT LIKE 'sqlite%' ORDER BY rowid",
         );
         let tables: Vec<String> = tables.column(&mut from).await?;
 
-        // Nobody else is waiting, and the link may be slow.
+        // No time limit, since nobody else is waiting and the network may be slow.
         sql("SET idle_in_transaction_session_timeout = 0").run(&mut to).await?;
         to.begin(Locking::Exclusive).await?;
         if sql("SELECT 1 FROM data_keys").gives_a_row(&mut to).await? {

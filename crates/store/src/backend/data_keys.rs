@@ -9,7 +9,7 @@ use super::replicas;
 use super::sql::{DbConnection, sql};
 use crate::error::Result;
 
-/// The sealing key in a file, which is made if the database is new.
+/// Reads the sealing key from a file, which is created if the database is new.
 pub(crate) async fn key_in_file(
     db: &mut DbConnection,
     path: &Path,
@@ -23,7 +23,8 @@ pub(crate) async fn key_in_file(
     }
 }
 
-/// Whether [`load`] would take these keys. The database is PostgreSQL, of any format or new.
+/// Checks that [`load`] would accept these keys. The database must be PostgreSQL, and may be new or
+/// of any format.
 pub(crate) async fn check(
     db: &mut DbConnection,
     key: &SealingKey,
@@ -45,7 +46,7 @@ async fn wrapped_keys(db: &mut DbConnection) -> sqlx::Result<Vec<Vec<u8>>> {
     sql("SELECT wrapped FROM data_keys ORDER BY id").column(db).await
 }
 
-/// Runs within a transaction, so that a rotation is whole or not at all.
+/// Must run within a transaction, so that a rotation is atomic.
 pub(crate) async fn load(
     db: &mut DbConnection,
     key: &SealingKey,
@@ -61,7 +62,8 @@ pub(crate) async fn load(
         let old = previous.and_then(|previous| Keyring::from_wrapped(&wrapped, previous));
         old.ok_or(OpenError::WrongKey)?.with_new_key()
     };
-    // A replica that only seems dead then has to rejoin, and so learns of the new key.
+    // If a replica with an expired lease is still alive, this makes it rejoin, and so notice the
+    // new key.
     replicas::end_leases(db, replicas::LeaseFilter::Expired).await?;
     if sql("SELECT 1 FROM replicas").gives_a_row(&mut *db).await? {
         return Err(OpenError::KeyInUse);

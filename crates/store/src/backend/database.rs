@@ -50,7 +50,7 @@ impl Database {
         }
     }
 
-    /// A folder that is this process's alone, and the lock that makes it so.
+    /// Returns a scratch folder, and the lock that keeps other processes out of it.
     pub(crate) fn take_scratch(&self) -> Result<(PathBuf, Lock), OpenError> {
         let folder = match self {
             Self::Sqlite(sqlite) => {
@@ -58,7 +58,8 @@ impl Database {
             }
             Self::Postgres(_, folder) => folder,
         };
-        // Replicas on one machine take the first that is free, and so clear up after a dead one.
+        // Each replica on a machine takes the first free folder, and so reuses and clears the
+        // folder of a dead replica.
         let mut number = 1;
         loop {
             match Lock::take(&folder.join(format!("replica-{number}.lock")))? {

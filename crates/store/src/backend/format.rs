@@ -1,17 +1,19 @@
-//! The format of the stored data, which is what its migrations make it. Each migration is one file
-//! for each database.
+//! The format of the stored data, as its migrations define it. Each migration has one file for each
+//! database.
 
 use sqlx::migrate::{Migration, Migrator};
 
 pub(crate) static SQLITE: Migrator = sqlx::migrate!("./migrations");
 static POSTGRES: Migrator = sqlx::migrate!("./migrations/postgres");
 
-/// The number of the last migration. Two programs are the same version if they have the same.
+/// The number of the last migration. Two programs count as the same version if this number is
+/// equal.
 pub(crate) fn format_version() -> i64 {
     SQLITE.iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
-/// For the first three, databases in use hold the checksums of SQLite's files.
+/// PostgreSQL's migrations. The first three get the checksums of SQLite's files, since those are
+/// what existing databases have stored.
 pub(crate) fn for_postgres() -> Migrator {
     let mut migrations: Vec<Migration> = POSTGRES.iter().cloned().collect();
     for (migration, for_sqlite) in migrations.iter_mut().zip(SQLITE.iter()).take(3) {

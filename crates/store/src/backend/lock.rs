@@ -1,4 +1,4 @@
-//! A file that one process at a time holds, and in which it leaves its name.
+//! A lock file, into which its holder writes its replica name.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -20,18 +20,20 @@ impl Lock {
         }
     }
 
-    /// Empty if no process has left its name.
+    /// The name of the lock's previous holder, or empty if there was none.
     pub fn predecessor(&self) -> String {
         std::io::read_to_string(&self.0).unwrap_or_default()
     }
 
-    /// A failure only makes the next holder wait for this one's lease to run out.
+    /// Errors are ignored: the next holder then only has to wait for this replica's lease to run
+    /// out.
     pub fn write_owner(&self, replica: &str) {
         _ = self.0.set_len(0).and_then(|()| self.0.write_all_at(replica.as_bytes(), 0));
     }
 }
 
-/// Opens a file, making it and its folder, for their owner alone, if need be.
+/// Opens a file. If the file or its folder is missing, it is created with access for the owner
+/// only.
 pub(crate) fn private_file(path: &Path) -> Result<File, OpenError> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);

@@ -25,7 +25,8 @@ pub enum OpenError {
         "the database URL must be sqlite://PATH or postgres://USER:PASSWORD@HOST/NAME, with any special character percent-encoded"
     )]
     Unsupported,
-    /// It is not named, since it may be a piece of a password that was not encoded.
+    /// The message does not name the parameter, which may be part of a password that was not
+    /// encoded.
     #[error(
         "a parameter of the database URL is unknown, or has a wrong value; it takes {}",
         PARAMETERS.join(", ")
@@ -80,7 +81,7 @@ pub enum OpenError {
     NotEmpty,
 }
 
-/// Without sqlx's preamble, and the line of PostgreSQL's source that it adds.
+/// The error's message, without the preamble and the line of PostgreSQL's source that sqlx adds.
 fn cause(error: &sqlx::Error) -> String {
     match error {
         sqlx::Error::Database(error) => error.message().to_owned(),
@@ -89,7 +90,8 @@ fn cause(error: &sqlx::Error) -> String {
     }
 }
 
-/// sqlx's message has its cause in it, so it is not given as a source too.
+/// Not `#[from]`, which would also make the error a source: sqlx's message already includes its
+/// cause.
 impl From<sqlx::Error> for OpenError {
     fn from(error: sqlx::Error) -> Self {
         Self::Database(error)

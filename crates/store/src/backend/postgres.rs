@@ -16,11 +16,12 @@ use super::signals::{Notifications, Signals};
 use super::sql::{Locking, within};
 use crate::error::Result;
 
-/// For anything small to be answered.
+/// The time limit for connecting, and for a small statement.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
-/// How often everyone looks for themselves, in case a notification was lost.
+/// How often all waiters are woken to read the database, in case a notification was lost.
 const SLOW_POLL: Duration = Duration::from_secs(5);
-/// For each connection. Preparing one again takes round trips.
+/// How many prepared statements each connection keeps. Preparing a statement again takes round
+/// trips.
 const PREPARED_STATEMENTS: usize = 256;
 const CHANNEL: &str = "landfall";
 /// A notification holds 8,000 bytes.
@@ -41,7 +42,8 @@ impl Postgres {
     pub fn from_url(url: &str) -> Result<Self, OpenError> {
         let is_postgres = |url: &Url| ["postgres", "postgresql"].contains(&url.scheme());
         let url = Url::parse(url).ok().filter(is_postgres).ok_or(OpenError::Unsupported)?;
-        // sqlx passes over the others, so a typo in `sslmode` would leave the server unchecked.
+        // sqlx ignores unknown parameters, so a typo in `sslmode` would leave the server's
+        // certificate unchecked.
         if url.query_pairs().any(|(name, _)| !PARAMETERS.contains(&&*name)) {
             return Err(OpenError::Parameter);
         }
@@ -51,7 +53,8 @@ impl Postgres {
         Ok(Self(Box::new(options.extra_float_digits(None).disable_statement_logging())))
     }
 
-    /// Its connections bear this name, by which other replicas end them if this one freezes.
+    /// Gives its connections the replica's name, so that other replicas can end them if this
+    /// replica freezes.
     pub(crate) fn named(self, replica: &str) -> Self {
         Self(Box::new(self.0.application_name(replica)))
     }
@@ -117,8 +120,8 @@ impl Postgres {
     }
 }
 
-/// Begins a transaction, and says whether this replica has its lease. It fails once a newer version
-/// has upgraded the database.
+/// Begins a transaction, takes the write lock, and returns whether this replica has its lease. It
+/// fails once a newer version has upgraded the database.
 pub(crate) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
     let lock = match locking {
         Locking::Exclusive => "pg_advisory_xact_lock",
@@ -133,14 +136,16 @@ pub(crate) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Resu
     db.fetch_all(AssertSqlSafe(begin)).await?.last().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
 }
 
-/// From here to its commit, a transaction with the shared lock is alone with the queue and the feed.
-pub(crate) async fn take_turn(db: &mut PgConnection) -> sqlx::Result<()> {
+/// Takes the commit-order lock. From here to its commit, no other transaction changes the order of
+/// the queue or appends to the feed. A transaction with the exclusive write lock does not need it.
+pub(crate) async fn lock_commit_order(db: &mut PgConnection) -> sqlx::Result<()> {
     db.execute("SELECT pg_advisory_xact_lock('state_changes'::regclass::oid::bigint)")
         .await
         .map(drop)
 }
 
-/// The last statement of a transaction: it notes its `number`, and has the others told.
+/// The last statement of a transaction. It stores the transaction's `number` for [`was_committed`],
+/// and notifies the other replicas.
 pub(crate) async fn record_commit(
     db: &mut PgConnection,
     replica: &str,
@@ -168,7 +173,7 @@ pub(crate) async fn was_committed(
 ) -> sqlx::Result<bool> {
     let mut db = database.connect().await?;
     let ask = async {
-        // The lock is had only once that transaction is over, one way or the other.
+        // The exclusive lock is granted only once that transaction has committed or rolled back.
         begin(&mut db, Locking::Exclusive).await?;
         let query = sqlx::query("SELECT 1 FROM replicas WHERE id = $1 AND last_commit = $2");
         Ok(query.bind(replica).bind(number).fetch_optional(&mut db).await?.is_some())

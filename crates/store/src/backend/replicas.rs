@@ -17,9 +17,10 @@ pub(crate) fn expired(now_ms: &str) -> String {
 pub(crate) enum LeaseFilter {
     Everyones,
     Expired,
-    /// Those of other versions, and that of the replica which last held this process's lock file.
+    /// The leases of other versions, and that of the named replica, which last held this process's
+    /// lock file.
     Predecessors(String),
-    /// This process's, as it shuts down.
+    /// This process's own lease, as it shuts down.
     Own(String),
 }
 
@@ -32,7 +33,8 @@ pub(crate) async fn begin_lease(db: &mut DbConnection, replica: &str) -> sqlx::R
     insert.bind(replica).bind(version).run(db).await
 }
 
-/// Frees what was held under these leases. The jobs' running time counts up to the last renewal.
+/// Ends these leases, and frees their jobs and callbacks. A job's running time counts up to the
+/// lease's last renewal.
 pub(crate) async fn end_leases(db: &mut DbConnection, filter: LeaseFilter) -> sqlx::Result<()> {
     let mut delete = sql("DELETE FROM replicas WHERE ");
     match &filter {
@@ -61,8 +63,9 @@ pub(crate) async fn end_leases(db: &mut DbConnection, filter: LeaseFilter) -> sq
     Ok(())
 }
 
-/// Any of the jobs that were running may be what killed the server. After three crashes in a row,
-/// all but the likeliest one are delayed, so that it alone runs out of tries.
+/// Counts a crash against each job that was running, since any of them may have killed the server.
+/// After three crashes in a row, all but the likeliest culprit are delayed, so that only the
+/// culprit runs out of tries.
 async fn count_crash(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
     const RUNNING: &str = "holder = $1 AND leased_at IS NOT NULL";
     sql(format!("UPDATE queue SET crashes = crashes + 1 WHERE {RUNNING}"))
@@ -78,7 +81,8 @@ async fn count_crash(db: &mut DbConnection, replica: &str) -> sqlx::Result<()> {
     delay.bind(replica).run(db).await
 }
 
-/// A frozen replica may hold a lock, so its connections go first. Says whether any has expired.
+/// Ends the connections of replicas whose lease has expired, since a frozen replica may hold a
+/// lock. Returns whether any lease has expired.
 pub(crate) async fn disconnect_expired(db: &mut DbConnection) -> sqlx::Result<bool> {
     let disconnect = sql(format!(
         "SELECT pg_terminate_backend(pid) FROM replicas LEFT JOIN pg_stat_activity \

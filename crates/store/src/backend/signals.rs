@@ -1,4 +1,4 @@
-//! Wake-ups. They carry nothing: whoever wakes reads the database.
+//! Wake-ups. They carry no data: whoever wakes reads the database.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ impl Signals {
         Changes { id: id.clone(), receiver, signals: Arc::clone(self) }
     }
 
-    /// For when news may have been missed.
+    /// For when a notification may have been missed.
     pub fn wake_everyone(&self) {
         self.jobs.lock().values().for_each(|job| job.send_replace(()));
         self.any_job.send_replace(());
@@ -51,7 +51,7 @@ impl Signals {
     }
 }
 
-/// Changes to one job. Take it before reading the job, and no change is missed.
+/// Signals each change to one job. Subscribe before reading the job, so that no change is missed.
 pub struct Changes {
     id: JobId,
     receiver: watch::Receiver<()>,
@@ -67,7 +67,8 @@ impl Changes {
 impl Drop for Changes {
     fn drop(&mut self) {
         let mut jobs = self.signals.jobs.lock();
-        // Given up under the lock, so that of two that end together one sees the count reach zero.
+        // The receiver is dropped under the lock, so that if two subscribers end together, one of
+        // them sees the count reach zero.
         self.receiver = watch::channel(()).1;
         if jobs.get(&self.id).is_some_and(|job| job.receiver_count() == 0) {
             jobs.remove(&self.id);

@@ -46,7 +46,7 @@ impl Dialect {
         }
     }
 
-    /// Makes a `SELECT` pass over the rows that another replica is taking.
+    /// Makes a `SELECT` skip the rows that another replica is leasing.
     pub fn skip_locked(self) -> &'static str {
         match self {
             Self::Sqlite => "",
@@ -74,10 +74,11 @@ impl DbConnection {
     }
 }
 
-/// Whether other replicas may write during a transaction. In SQLite there are none.
+/// How a transaction takes PostgreSQL's write lock, which decides whether other replicas may write
+/// meanwhile. SQLite has no other replicas.
 #[derive(Clone, Copy)]
 pub(crate) enum Locking {
-    /// It sees all that came before it, and nothing changes while it runs.
+    /// The transaction sees every earlier commit, and no other transaction runs beside it.
     Exclusive,
     Shared,
 }
@@ -112,7 +113,8 @@ impl Target for &Pool {
                 // Boxed, or every open stream would keep room for a TLS handshake.
                 let mut db = Box::pin(pool.acquire()).await?;
                 let rows = within(READ_LIMIT, statement.for_postgres().fetch_all(&mut *db)).await;
-                // The pool would wait for a silent connection for ever.
+                // After an error the connection is detached, since the pool would wait for ever for
+                // a silent connection.
                 Rows::Postgres(rows.inspect_err(|_| drop(db.detach()))?)
             }
         })
@@ -123,7 +125,7 @@ pub(crate) trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow
 
 impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow>> Row for T {}
 
-/// PostgreSQL needs to know the type even of a null.
+/// A value to bind. Even a null has a type, since PostgreSQL needs to know it.
 #[derive(Clone)]
 pub(crate) enum Value {
     Boolean(bool),
@@ -167,7 +169,7 @@ macro_rules! values {
 }
 pub(crate) use values;
 
-/// Its text never comes from a user: what does is bound.
+/// A statement with its values. User input never goes into the text, and is always bound.
 #[derive(Clone)]
 pub(crate) struct Sql {
     text: Cow<'static, str>,
@@ -270,7 +272,8 @@ impl Sql {
             text.push_str(&self.text[copied..place]);
             copied = place;
             match dialect {
-                // SQLite looks up a numbered one by name, which is slow for thousands.
+                // SQLite looks up a numbered placeholder by name, which is slow when there are
+                // thousands.
                 Dialect::Sqlite => text.push('?'),
                 Dialect::Postgres => _ = write!(text, "${number}"),
             }
@@ -299,12 +302,13 @@ pub(crate) fn parts(release: &ReleaseId) -> [&String; 3] {
     [&release.cluster, &release.namespace, &release.name]
 }
 
-/// A deadline is stored as the database's time plus this, so that no other clock decides it.
+/// The milliseconds left until `deadline`. A deadline is stored as the database's time plus this,
+/// so that only the database's clock decides when it has passed.
 pub(crate) fn ms_until(deadline: Timestamp) -> i64 {
     deadline.as_millisecond() - Timestamp::now().as_millisecond()
 }
 
-/// A network that drops packets gives no error.
+/// Puts a time limit on `work`, since a network that drops packets gives no error.
 pub(crate) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = sqlx::Result<T>>,

@@ -12,7 +12,7 @@ use super::lock::{Lock, private_file};
 use super::open_error::OpenError;
 use crate::error::Result;
 
-/// The database's file. Its lock and its key stand beside it.
+/// The path of the database. Its lock file and its key file are in the same folder.
 #[derive(Clone)]
 pub struct Sqlite(pub(crate) PathBuf);
 
@@ -32,7 +32,8 @@ impl Sqlite {
     fn options(&self) -> SqliteConnectOptions {
         // A large statement would spill into a temporary folder, and a read-only root has none.
         let options = SqliteConnectOptions::new().filename(&self.0).pragma("temp_store", "MEMORY");
-        // Every query's rows are collected, so its thread need not stop for the reader.
+        // Every query's rows are collected anyway, so with a large buffer SQLite's thread need not
+        // wait for the reader.
         options.row_buffer_size(4096).disable_statement_logging()
     }
 

@@ -7,11 +7,12 @@ use sqlx::Executor;
 use super::postgres;
 use super::sql::{DbConnection, Locking, within};
 
-/// Only a connection that has gone silent takes this long over one step.
+/// The time limit for one step of a transaction. Only a connection that has gone silent takes this
+/// long.
 pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 
 impl DbConnection {
-    /// Says whether this replica has its lease.
+    /// Returns whether this replica has its lease.
     pub async fn begin(&mut self, locking: Locking) -> sqlx::Result<bool> {
         match self {
             Self::Sqlite(db) => db.execute("BEGIN IMMEDIATE").await.map(|_| true),

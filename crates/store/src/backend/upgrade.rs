@@ -15,7 +15,8 @@ use crate::error::Result;
 
 /// Held while one process looks at the format and changes it. Any fixed number would do.
 const UPGRADE_LOCK: &str = "SELECT pg_advisory_xact_lock(7310582)";
-/// A replica takes the first in each transaction, and needs the second to renew its lease.
+/// Blocks all replicas: each of their transactions takes the advisory lock, and renewing a lease
+/// needs the table.
 const STOP_REPLICAS: &str =
     "SELECT pg_advisory_xact_lock('queue'::regclass::oid::bigint); LOCK TABLE replicas";
 
@@ -33,7 +34,7 @@ async fn upgrade_postgres(db: &mut PgConnection, predecessor: &str) -> Result<()
     if !is_utf8.fetch_one(&mut *db).await? {
         return Err(OpenError::Encoding);
     }
-    // First without locks, which would hold up the very replicas that it waits for.
+    // Check first without locks, which would hold up the older replicas that are still running.
     if has_older_format(db).await? {
         check_no_lease_is_held(db, predecessor).await?;
     }

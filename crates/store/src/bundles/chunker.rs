@@ -34,7 +34,7 @@ pub(crate) struct ChunkList {
 pub(crate) struct Chunker<'a> {
     keyring: &'a Keyring,
     key: hmac::Key,
-    /// It is secret, or the lengths of the chunks would say something of their content.
+    /// The seed is secret, or the lengths of the chunks would reveal something of their content.
     seed: u64,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Chunker<'a> {
         Ok(ChunkList { digest: self.digest(chunks.concat().as_bytes()), chunks })
     }
 
-    /// Adds the text's chunks to `sealed`, but for the `known` ones.
+    /// Seals the text's chunks and adds them to `sealed`, except for the `known` chunks.
     pub fn seal(
         &self,
         text: &Text,
@@ -99,7 +99,7 @@ impl<'a> Chunker<'a> {
     }
 }
 
-/// Sealed chunks as one deflate stream.
+/// Unseals the chunks, and joins them into one deflate stream.
 pub(crate) fn join_chunks(keyring: &Keyring, chunks: Vec<Vec<u8>>) -> Result<Vec<u8>, Damaged> {
     // With room for sealing it again.
     let mut deflated = Vec::with_capacity(chunks.iter().map(Vec::len).sum::<usize>() + 64);

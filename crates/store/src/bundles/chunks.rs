@@ -17,7 +17,7 @@ pub(crate) async fn read_chunks(
                  CROSS JOIN chunks WHERE digest = chunk AND list IN ");
         query.push_padded_list(lists);
         let mut rows: Vec<(String, i64, Vec<u8>)> = query.all(db).await?;
-        // The database would copy them all to sort them.
+        // Sorted here, since the database would copy all the chunks to sort them.
         rows.sort_unstable_by_key(|(_, position, _)| *position);
         rows.into_iter().for_each(|(list, _, sealed)| found.entry(list).or_default().push(sealed));
     }

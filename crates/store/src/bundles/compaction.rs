@@ -1,6 +1,8 @@
-//! Replaces the large rows of finished jobs by chunks, most of which earlier jobs have stored already.
+//! Replaces the large rows of finished jobs by chunks, most of which earlier jobs have stored
+//! already.
 //!
-//! It comes after a job's end, so no deploy waits for it, and rows from earlier versions shrink too.
+//! Compaction runs after a job has ended, so no deploy waits for it, and rows that were stored in
+//! format 1 shrink too.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -15,12 +17,12 @@ use crate::commit::{Tx, TxMode};
 use crate::db::Db;
 use crate::error::{Error, Result};
 
-/// Of diffs, for one transaction.
+/// How many bytes of diffs one transaction compacts.
 const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Table {
-    /// It has one sealed row for each job.
+    /// The name of a table that has one sealed row for each job.
     Bundles(&'static str),
     Diffs,
 }
@@ -40,7 +42,8 @@ impl Table {
         }
     }
 
-    /// The rows that are worth compacting. The condition is word for word that of its index.
+    /// The rows that are worth compacting. The condition must match that of the table's partial
+    /// index word for word.
     fn large_rows(self) -> String {
         let is_large = match self {
             Self::Bundles(_) => "length(sealed) >= 16384",
@@ -49,7 +52,8 @@ impl Table {
         format!("{} t WHERE chunk_list IS NULL AND {is_large}", self.name())
     }
 
-    /// Gives a row its list in place of its content. A damaged row is only marked as seen.
+    /// Replaces a row's content by its chunk list. A damaged row has no list, and is only marked so
+    /// that it is not found again.
     fn update(self, job: &JobId, position: i64, list: Option<ChunkList>) -> Sql {
         let mut update = sql(format!("UPDATE {} SET chunk_list = ", self.name()));
         match (self, list) {
@@ -69,7 +73,8 @@ impl Table {
     }
 }
 
-/// Rows by position, which only a diff has. A damaged one has no text.
+/// Each row's position and text. The position is 0 except for a diff, and a damaged row has no
+/// text.
 type Texts = Vec<(i64, Option<Text>)>;
 
 /// A job's large rows in one table.
@@ -90,14 +95,14 @@ impl Uncompacted {
 #[derive(Clone)]
 struct Compacted {
     of: Uncompacted,
-    /// As in [`Texts`].
+    /// Each row's position and chunk list. A damaged row has no list.
     rows: Vec<(i64, Option<ChunkList>)>,
-    /// The chunks that were found to be stored.
+    /// The chunks that were already stored when compaction looked.
     known: HashSet<String>,
     new: BTreeMap<String, Vec<u8>>,
 }
 
-/// A condition on the row `l` of `chunk_lists`.
+/// The condition that no row refers to the list `l` of `chunk_lists`.
 fn is_unused() -> String {
     let absent = |table| format!("NOT EXISTS (SELECT 1 FROM {table} WHERE chunk_list = l.list)");
     TABLES.map(|table| absent(table.name())).join(" AND ")
@@ -116,7 +121,8 @@ pub struct Compaction<'a> {
 }
 
 impl Compaction<'_> {
-    /// Only one replica finds any, so that no work is done twice.
+    /// The next rows to compact. Only the replica with the lowest id finds any, so that no work is
+    /// done twice.
     pub async fn next(self) -> Result<Option<Uncompacted>> {
         for table in TABLES {
             let rows = table.large_rows();
@@ -134,7 +140,7 @@ impl Compaction<'_> {
         Ok(None)
     }
 
-    /// Compacts a bundle, or some diffs. It takes about the memory of that bundle.
+    /// Compacts one bundle, or one batch of diffs. It needs about as much memory as the bundle.
     pub async fn compact(self, of: Uncompacted) -> Result<()> {
         let chunker = Chunker::new(&self.db.keyring);
         let texts = match of.table {
@@ -173,7 +179,7 @@ impl Compaction<'_> {
         Ok(of.select("sealed", "").column(self.db).await?.into_iter().map(open).collect())
     }
 
-    /// The first few.
+    /// The first batch of the job's large diffs.
     async fn read_large_diffs(self, of: &Uncompacted) -> Result<Texts> {
         let lengths = of.select(
             "position, CAST(octet_length(document) AS BIGINT)",
@@ -188,7 +194,7 @@ impl Compaction<'_> {
         Ok(diffs.into_iter().map(|(position, text)| (position, Some(Text::Plain(text)))).collect())
     }
 
-    /// For after jobs have been deleted.
+    /// Call this after jobs have been deleted.
     pub async fn delete_unused_chunks(self) -> Result<()> {
         let unused =
             sql(format!("SELECT list FROM chunk_lists l WHERE position = 0 AND {}", is_unused()));
@@ -214,7 +220,8 @@ impl Compaction<'_> {
 }
 
 impl Compacted {
-    /// It does nothing if a sweep has taken a known chunk meanwhile. The rows are then found again.
+    /// Does nothing if a known chunk has been deleted meanwhile. [`Compaction::next`] then finds
+    /// the same rows again.
     async fn save(self, tx: &mut Tx) -> sqlx::Result<()> {
         let Self { of: Uncompacted { table, job }, rows, known, new } = self;
         for digests in Vec::from_iter(known).chunks(256) {

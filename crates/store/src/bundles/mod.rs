@@ -21,7 +21,7 @@ pub(crate) use chunker::join_chunks;
 pub(crate) use chunks::read_chunks;
 pub use compaction::Compaction;
 
-/// Reads and replaces them.
+/// Reads and replaces bundles and inputs, and reads leftovers.
 #[derive(Clone, Copy)]
 pub struct Bundles<'a> {
     pub(crate) db: &'a Db,
@@ -37,12 +37,13 @@ impl Bundles<'_> {
         Ok(manifests_in(self.bundle(job).await?))
     }
 
-    /// None if they are gone or damaged.
+    /// Empty if the manifests are gone or damaged.
     pub async fn readable_manifests(self, job: &JobId) -> Result<Vec<Manifest>> {
         Ok(if_readable(self.manifests(job).await)?.unwrap_or_default())
     }
 
-    /// The manifests of what the release had at this job's revision, apart from the job's bundle.
+    /// The manifests of the objects that the release had at this job's revision, but that are not
+    /// in the job's bundle.
     pub async fn leftovers(self, job: &JobId) -> Result<Vec<Manifest>> {
         Ok(manifests_in(self.opened("leftovers", job).await?).unwrap_or_default())
     }
@@ -118,7 +119,8 @@ impl Bundles<'_> {
             Some((sealed, None)) => Some(SealedBundle(sealed)),
             Some((_, Some(list))) => {
                 let chunks = read_chunks(self.db, std::slice::from_ref(&list)).await?.remove(&list);
-                // As with a whole one, damage shows when it is opened.
+                // Damage is reported when the result is opened, as for a bundle that is stored
+                // whole.
                 block_in_place(|| {
                     let deflated = join_chunks(&self.db.keyring, chunks.unwrap_or_default());
                     Some(self.db.keyring.seal_deflated(deflated.unwrap_or_default()))

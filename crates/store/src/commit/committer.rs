@@ -19,8 +19,9 @@ use crate::backend::transaction::SILENCE;
 use crate::error::is_refusal;
 
 const LARGEST_GROUP: usize = 256;
-/// After a group is refused, writes go singly for this long, which is until each has been tried again.
-const SINGLY: Duration = Duration::from_secs(3);
+/// After the database refuses a group, each write gets its own transaction for this long. That is
+/// enough for all the group's writes to be retried, so that only the faulty write is refused.
+const UNGROUPED_FOR: Duration = Duration::from_secs(3);
 
 pub(crate) type Reply = Box<dyn FnOnce() + Send>;
 pub(crate) type Step<T> =
@@ -28,12 +29,14 @@ pub(crate) type Step<T> =
 /// A write has two steps. Running the first returns the second, which returns the reply to send.
 pub(crate) type Write = Step<Step<Reply>>;
 
-/// A write, and where to say that the database has refused this very one.
+/// A write, with a channel that tells its caller if the database has refused this write in
+/// particular.
 pub(crate) type Request = (TxMode, Write, oneshot::Sender<()>);
 
 pub(crate) struct Committer {
     database: Database,
-    /// A connection that has failed is dropped, which rolls its transaction back.
+    /// The connection between transactions, and when it was last used. A connection that fails is
+    /// dropped, which rolls its transaction back.
     idle: Option<(DbConnection, Instant)>,
     replica: Arc<str>,
     signals: Arc<Signals>,
@@ -54,9 +57,9 @@ impl Committer {
 
     pub async fn run(mut self) {
         let mut requests = Vec::new();
-        let mut singly_until = Instant::now();
+        let mut ungrouped_until = Instant::now();
         loop {
-            let most = if Instant::now() < singly_until { 1 } else { LARGEST_GROUP };
+            let most = if Instant::now() < ungrouped_until { 1 } else { LARGEST_GROUP };
             if self.writes.recv_many(&mut requests, most).await == 0 {
                 return;
             }
@@ -82,7 +85,7 @@ impl Committer {
             if is_refused && refusals.len() == 1 {
                 _ = refusals.remove(0).send(());
             } else if is_refused {
-                singly_until = Instant::now() + SINGLY;
+                ungrouped_until = Instant::now() + UNGROUPED_FOR;
             }
         }
     }
@@ -106,14 +109,15 @@ impl Committer {
         let (db, has_lease) = self.begin(locking).await?;
         let mut tx = Tx::new(db);
         group.retain(|(tx_mode, _)| has_lease || !tx_mode.needs_lease());
-        let takes_turn = !is_exclusive && group.iter().any(|(tx_mode, _)| tx_mode.is_ordered());
+        let needs_commit_order =
+            !is_exclusive && group.iter().any(|(tx_mode, _)| tx_mode.is_ordered());
         let mut second_steps = Vec::new();
         for (_, first) in group {
             second_steps.push(within(SILENCE, first(&mut tx)).await?);
         }
         within(SILENCE, tx.log.flush_events(&mut tx.db)).await?;
-        if takes_turn && let DbConnection::Postgres(db) = &mut tx.db {
-            within(SILENCE, postgres::take_turn(db)).await?;
+        if needs_commit_order && let DbConnection::Postgres(db) = &mut tx.db {
+            within(SILENCE, postgres::lock_commit_order(db)).await?;
         }
         let moves = tx.queue_changes.apply_after_first_steps(&mut tx.db, &mut tx.notifications);
         within(SILENCE, moves).await?;
@@ -148,8 +152,8 @@ impl Committer {
         outcome
     }
 
-    /// Over a network, a commit can fail only in its answer. Guessing would store a job's events
-    /// twice, or leave a leased job with nobody to run it.
+    /// Over a network, a commit may succeed although its answer is lost. A wrong guess would store
+    /// a job's events twice, or leave a leased job with nobody to run it.
     async fn was_committed(&mut self) -> bool {
         let Database::Postgres(database, _) = &self.database else { return false };
         loop {

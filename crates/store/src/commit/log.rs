@@ -1,4 +1,5 @@
-//! Appends events to jobs' logs and to the feed. Those of a whole group of writes go in together.
+//! Appends events to jobs' logs and to the feed. The events of a whole group of writes are inserted
+//! together.
 
 use landfall_core::job::{Event, EventKind, JobId, State};
 use landfall_core::object::json;
@@ -11,7 +12,8 @@ pub(crate) struct EventRow {
     pub seq: i64,
     /// The job's state, if the event tells of a change to it.
     pub state: Option<State>,
-    /// Whether the job had a commit by then. It may have got one before the event was stored.
+    /// Whether the job had a Git commit when the event happened. The job that is stored with the
+    /// event may have got its commit since.
     pub has_commit: bool,
     kind: &'static str,
     data: String,
@@ -29,7 +31,7 @@ impl EventRow {
     }
 }
 
-/// What a transaction has yet to insert.
+/// The events that a transaction has yet to insert.
 #[derive(Default)]
 pub(crate) struct Log {
     events: Vec<(JobId, EventRow)>,
@@ -44,7 +46,8 @@ impl Log {
         self.state_changes.extend(changes);
     }
 
-    /// Only the jobs' own logs, which needs no turn among the replicas.
+    /// Inserts into the jobs' own logs but not into the feed, so it does not need the commit-order
+    /// lock.
     pub async fn flush_events(&mut self, db: &mut DbConnection) -> sqlx::Result<()> {
         let events = std::mem::take(&mut self.events).into_iter();
         let rows = events.map(|(job, event)| values![&job, event.seq, event.kind, &event.data]);

@@ -46,12 +46,12 @@ impl Writer {
         Self { writes: sender, has_failed: Arc::default() }
     }
 
-    /// Runs a write in a transaction, and returns once that is on disk. It is carried out even if the
-    /// caller goes away.
+    /// Runs a write in a transaction, and returns once that is on disk. The write is carried out
+    /// even if the caller goes away.
     ///
     /// The `first` step may touch only the rows of a job that this replica has leased, and of its
-    /// release. All of a group's first steps run before it takes the lock that orders the replicas'
-    /// commits, so they must lock no row that another replica's `second` step needs.
+    /// release. All of a group's first steps run before the group takes the commit-order lock, so
+    /// they must lock no row that another replica's `second` step needs.
     pub fn write<A, T, F, S>(
         &self,
         tx_mode: TxMode,

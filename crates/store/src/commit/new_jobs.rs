@@ -1,4 +1,5 @@
-//! Stores new jobs. Those of a whole group of writes go in together, as if they had come last.
+//! Stores new jobs. The jobs of a whole group of writes are inserted together, after the group's
+//! other writes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,14 +24,14 @@ pub struct NewJob {
     pub input: Option<SealedBundle>,
     /// The memory that its bundle takes once it is opened.
     pub bundle_size: usize,
-    /// A large upload keeps its permit until it is stored, since the database copies it.
+    /// A large upload keeps its memory permit until it is stored, since storing makes a copy of it.
     pub large_work: Option<Arc<LargeWork>>,
     /// Whether the bundle has yet to be fetched or rendered.
     pub is_unrendered: bool,
     pub idempotency: Option<Idempotency>,
     /// The namespaces that it is already known to touch; the empty name is the cluster scope.
     pub namespaces: BTreeSet<String>,
-    /// For a job with `ring`.
+    /// The child jobs of a job with `ring`.
     pub children: Vec<NewJob>,
 }
 
@@ -62,7 +63,8 @@ pub struct Idempotency {
 #[derive(Default)]
 pub(crate) struct PendingInserts {
     pub jobs: Vec<NewJob>,
-    /// At least the number of rows in the queue, once they have been counted.
+    /// The number of rows in the queue, counted once for each transaction. It may since have
+    /// fallen.
     queued: Option<i64>,
 }
 

@@ -1,4 +1,5 @@
-//! What a group's steps leave to be done to the queue, for all of them at once.
+//! Changes to the queue that are collected from a group's writes, and then made for all of them at
+//! once.
 
 use landfall_core::job::JobId;
 
@@ -9,11 +10,11 @@ use crate::backend::sql::{DbConnection, sql};
 
 #[derive(Default)]
 pub(crate) struct QueueChanges {
-    /// Those that have just listed their objects.
+    /// The jobs that have just listed their objects.
     pub listed: Vec<JobId>,
     pub finished: Vec<JobId>,
-    /// The group's later questions still see these as waiting. That changes no answer, since a job
-    /// is admitted only if no earlier one has listed any of its objects.
+    /// Later admission checks in the same group still see these jobs as waiting. That changes no
+    /// result, since a job is admitted only if no earlier job has listed any of its objects.
     pub admitted: Vec<JobId>,
 }
 
@@ -51,7 +52,7 @@ async fn run_for(db: &mut DbConnection, statement: String, jobs: &[JobId]) -> sq
     statement.run(db).await
 }
 
-/// Lets the jobs that are behind any of these ask for their turn again.
+/// Makes the jobs that wait for any of `jobs` due, so that they ask to be admitted again.
 pub(crate) async fn wake_followers(
     db: &mut DbConnection,
     notifications: &mut Notifications,

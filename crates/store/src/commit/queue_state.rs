@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::error::Result;
 
-/// An unfinished job's state in the queue. It is stored in the column `standing`, under other
-/// names.
+/// An unfinished job's state in the queue. The column `standing` stores it under the names given
+/// here.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]
 pub(crate) enum QueueState {
     /// Its objects are not known until it has been rendered or restored, which may take long.
@@ -14,13 +14,13 @@ pub(crate) enum QueueState {
     /// Its objects are about to be listed.
     #[strum(serialize = "unlisted")]
     NeedsKeys,
-    /// Its objects are listed, and it is not its turn.
+    /// Its objects are listed, and it has not been admitted.
     #[strum(serialize = "listed")]
     Waiting,
     /// It has been admitted, and holds its objects.
     #[strum(serialize = "admitted")]
     Locked,
-    /// It awaits approval or its child jobs, and is in nobody's way.
+    /// It awaits approval, its parent, its children or its rollback, and blocks no other job.
     #[strum(serialize = "aside")]
     Parked,
 }
@@ -31,7 +31,7 @@ impl QueueState {
     }
 }
 
-/// As an SQL literal. A partial index does not serve a condition on a bound value.
+/// Formats it as an SQL literal, since a condition on a bound value cannot use a partial index.
 impl fmt::Display for QueueState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "'{}'", self.stored())

@@ -11,7 +11,7 @@ pub(crate) struct Tx {
     pub pending_inserts: PendingInserts,
     pub queue_changes: QueueChanges,
     pub log: Log,
-    /// Whom to wake once it is committed.
+    /// Whom to wake once the transaction is committed.
     pub notifications: Notifications,
 }
 

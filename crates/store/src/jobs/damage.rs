@@ -1,5 +1,5 @@
-//! Stands in for what cannot be read of a job, so that one bad row fails no list, and the job can
-//! still be ended.
+//! Stand-ins for a job's damaged rows, so that one bad row does not fail a whole list, and the job
+//! can still be ended.
 
 use jiff::Timestamp;
 use landfall_core::job::Role;
@@ -14,7 +14,7 @@ use crate::backend::sql::sql;
 use crate::db::Db;
 use crate::error::{Result, decode};
 
-/// What the table holds of a job besides its document.
+/// A job's columns, from which a stand-in for its document is built.
 #[derive(FromRow)]
 pub(crate) struct Outline {
     id: String,
@@ -31,7 +31,7 @@ pub(crate) struct Outline {
     finished_at: Option<i64>,
 }
 
-/// Replaces a document that is damaged.
+/// Replaces `document` with a stand-in if it is damaged.
 pub(crate) async fn make_readable(db: &Db, number: i64, document: &mut String) -> Result<()> {
     if decode::<Job>("job", &*document).is_err()
         && let Some(job) = stand_in(db, number).await?
@@ -89,7 +89,7 @@ pub(crate) fn resource_or_stand_in(document: &str) -> Resource {
     })
 }
 
-/// It keeps its place, since a job's events have no gaps.
+/// Replaces a damaged event with a stand-in, since a job's events must have no gaps.
 pub(crate) fn make_event_readable(seq: i64, data: &mut String) {
     if let Err(damaged) = decode::<IgnoredAny>("event", data.as_str()) {
         *data = json::text(&EventBody {

@@ -26,7 +26,7 @@ impl StoredEvent {
     }
 }
 
-/// What streams read.
+/// Reads events for the event streams.
 #[derive(Clone, Copy)]
 pub struct Events<'a> {
     pub(crate) db: &'a Db,
@@ -46,7 +46,8 @@ impl Events<'_> {
         Ok(events)
     }
 
-    /// The positions from which the feed can be resumed with nothing missed. The last is now.
+    /// The positions from which the feed can be resumed with nothing missed. The range ends at the
+    /// newest event.
     pub async fn feed_positions(self) -> Result<RangeInclusive<i64>> {
         let query = sql(
             "SELECT coalesce((SELECT min(id) FROM state_changes), 1) - 1, coalesce((SELECT max(id) FROM state_changes), 0)",

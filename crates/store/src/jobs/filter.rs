@@ -10,7 +10,7 @@ use crate::scope::{push_is_in, push_namespace_scope};
 /// Every filter that is given must hold.
 #[derive(Debug, Default)]
 pub struct Filter {
-    /// Any of them.
+    /// A job matches if it is in any of these states.
     pub states: Vec<String>,
     pub action: Option<String>,
     pub cluster: Option<String>,
@@ -29,7 +29,8 @@ pub struct Filter {
 impl Filter {
     /// Adds `AND` conditions on the job `j`, whose state is read from the table `states_of`.
     pub(super) fn push(&self, sql: &mut Sql, states_of: &'static str) {
-        // SQLite takes any index that fits, so all but the most telling are hidden from it.
+        // SQLite uses any index that fits. Appending this to a column hides its index, so that only
+        // the most selective index is left.
         const HIDDEN: &str = " || ''";
         let Filter {
             states,
@@ -43,13 +44,13 @@ impl Filter {
             since,
             until,
         } = self;
-        let is_rare = !states.is_empty()
+        let has_only_rare_states = !states.is_empty()
             && !states.iter().any(|state| state == <&str>::from(State::Succeeded));
-        let mut has_index = !labels.is_empty() && !is_rare;
+        let mut has_index = !labels.is_empty() && !has_only_rare_states;
         let mut hidden_unless_first =
             || if std::mem::replace(&mut has_index, true) { HIDDEN } else { "" };
         if !states.is_empty() {
-            let hidden = if is_rare && release.is_none() && parent.is_none() {
+            let hidden = if has_only_rare_states && release.is_none() && parent.is_none() {
                 hidden_unless_first()
             } else {
                 HIDDEN

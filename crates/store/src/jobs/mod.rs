@@ -1,4 +1,5 @@
-//! Reads jobs, within a caller's scope.
+//! Jobs with their resources, diffs and events: reading them within a caller's scope, and saving a
+//! job's document.
 
 pub(crate) mod damage;
 mod diffs;
@@ -33,7 +34,8 @@ pub struct StoredJob {
     /// Rises with every submission.
     pub number: i64,
     pub document: String,
-    /// Stored apart, since they change after the job has ended. Reading moves them into the document.
+    /// The deliveries are stored apart from the document, since they change after the job has
+    /// ended. Reading merges them into the document.
     callbacks: Option<String>,
     pub is_finished: bool,
     pub awaits_approval: bool,
@@ -66,9 +68,9 @@ impl Jobs<'_> {
         for job in &mut jobs {
             if let Some(callbacks) = job.callbacks.take()
                 && decode::<Vec<Delivery>>("callbacks", &callbacks).is_ok()
-                && let Some(members) = job.document.strip_suffix('}')
+                && let Some(fields) = job.document.strip_suffix('}')
             {
-                job.document = format!(r#"{members},"callbacks":{callbacks}}}"#);
+                job.document = format!(r#"{fields},"callbacks":{callbacks}}}"#);
             }
             damage::make_readable(self.db, job.number, &mut job.document).await?;
         }
@@ -85,12 +87,12 @@ impl Jobs<'_> {
         self.get(id, scope).await?.map(|stored| stored.parse()).transpose()
     }
 
-    /// In any scope, so for landfall's own decisions and not for a caller to see.
+    /// Ignores scopes. Use it for landfall's own decisions, never for what a caller sees.
     pub async fn unscoped(self, id: &JobId) -> Result<Option<Job>> {
         self.parsed(id, &Scope::default()).await
     }
 
-    /// Newest first, from below the number `before`.
+    /// The jobs whose number is below `before`, newest first.
     pub async fn list(
         self,
         filter: &Filter,
@@ -105,7 +107,7 @@ impl Jobs<'_> {
         self.read_jobs(sql).await
     }
 
-    /// In the order of the rings. They are stored for as long as their parent.
+    /// In the order of the rings. Retention keeps children for as long as their parent.
     pub async fn children(self, parent: &JobId) -> Result<Vec<Job>> {
         let mut sql = select(&Scope::default());
         sql.push(" AND parent = ").push_bind(parent).push(" ORDER BY number");
@@ -159,7 +161,7 @@ impl Jobs<'_> {
         Ok(documents.iter().map(|document| resource_or_stand_in(document)).collect())
     }
 
-    /// The first few objects that have a diff.
+    /// The first `limit` objects that have a diff.
     pub async fn resources_with_diffs(self, job: &JobId, limit: usize) -> Result<Vec<Resource>> {
         let query = sql(
             "SELECT r.document FROM diffs d JOIN resources r USING (job, position) WHERE d.job = $1 ORDER BY d.position LIMIT $2",
@@ -168,7 +170,8 @@ impl Jobs<'_> {
         Ok(documents.iter().map(|document| resource_or_stand_in(document)).collect())
     }
 
-    /// A job's diffs, in pages of at most this many bytes, or of one object.
+    /// Splits a job's diffs into pages of at most `most_bytes`. A larger diff gets a page of its
+    /// own.
     pub async fn diff_pages(self, job: &JobId, most_bytes: usize) -> Result<Vec<DiffPage>> {
         let query = sql(
             "SELECT position, coalesce(bytes, CAST(octet_length(document) AS BIGINT)) FROM diffs \

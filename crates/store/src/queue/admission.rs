@@ -1,7 +1,7 @@
-//! Decides whose turn it is, by applying the queue's rule to the stored queue.
+//! Decides whether a job is admitted, by applying [`super::rule`] to the stored queue.
 //!
-//! The rule needs only the last job of each kind that can be in the way. Each of those is found at
-//! the end of an index, so a question costs the same however long the queue is.
+//! For each way in which a job can be blocked, the rule needs only the last such blocker. Each of
+//! those is at the end of an index, so a check costs the same however long the queue is.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,8 @@ struct Listing {
     blocks_after: Option<i64>,
 }
 
-/// Locks all the objects that the job has listed, if it is its turn.
+/// Admits the job, which locks all the objects that it has listed, unless another job is in its
+/// way.
 pub(super) async fn try_lock(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission> {
     let candidates = [
         last_in_release(),
@@ -41,16 +42,16 @@ pub(super) async fn try_lock(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission
     set_blocked_by(tx, job, admission).await
 }
 
-/// For a job whose objects are not known yet.
+/// Checks only the job's release, for a job whose objects are not known yet.
 pub(super) async fn check_release(tx: &mut Tx, job: &JobId) -> sqlx::Result<Admission> {
     let nobody = "SELECT job FROM queue WHERE FALSE";
     let admission = decide(tx, job, &[last_in_release(), locked_in_release()], nobody).await?;
     set_blocked_by(tx, job, admission).await
 }
 
-/// Lets the jobs that come later see whether this one is in their way. Returns its state then.
-/// It is a first step, which [`super::queue_changes`] completes. The objects are stored as a locked
-/// job has them, since most jobs are admitted at once.
+/// Stores the job's objects, so that later jobs can see whether it is in their way, and returns its
+/// new state. This runs in a write's first step, and the transaction's `queue_changes` then sets
+/// the state. The objects are stored as if already locked, since most jobs are admitted at once.
 pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result<QueueState> {
     let query = sql(
         "SELECT standing AS state, CASE WHEN writes THEN CAST(0 AS BIGINT) END AS blocks_after \
@@ -64,7 +65,8 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
     let objects = keys.iter().filter(|key| !key.is_namespace());
     let mut rows =
         Vec::from_iter(objects.map(|key| values![job, &key.collection, &key.name, blocks_after]));
-    // Under its own name, so that it shares them with no job but one that has put up a [`fence`].
+    // A writer also lists the Namespaces and CRDs that contain its objects. The rows have the job's
+    // id as their name, so they conflict only with a [`fence`].
     if blocks_after.is_some() {
         let collections = keys.chunk_by(|a, b| a.collection == b.collection && !a.is_namespace());
         let containers = BTreeSet::from_iter(collections.flat_map(|keys| keys[0].containers()));
@@ -83,8 +85,8 @@ pub(super) async fn list(tx: &mut Tx, job: &JobId, keys: &[Key]) -> sqlx::Result
     Ok(Waiting)
 }
 
-/// Admits no further job that writes into `contents` until this one has ended. Says whether one
-/// has been admitted already.
+/// Keeps new writers out of `contents` until `job` has ended. Returns whether another writer has
+/// been admitted already.
 pub(super) async fn fence(tx: &mut Tx, job: &JobId, contents: &Collection) -> sqlx::Result<bool> {
     let insert = sql("INSERT INTO queue_objects (job, collection, name, blocks_after) \
          VALUES ($1, $2, '', 0) ON CONFLICT DO NOTHING");
@@ -95,7 +97,8 @@ pub(super) async fn fence(tx: &mut Tx, job: &JobId, contents: &Collection) -> sq
     others.bind(job).bind(contents).gives_a_row(tx).await
 }
 
-/// For a job that has listed its objects, and has not got them.
+/// Makes the job's objects block only later jobs, since it has listed them but has not been
+/// admitted.
 pub(super) async fn block_only_later_jobs(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     let update =
         sql("UPDATE queue_objects SET blocks_after = (SELECT ticket FROM queue WHERE job = $1) \
@@ -103,7 +106,7 @@ pub(super) async fn block_only_later_jobs(tx: &mut Tx, job: &JobId) -> sqlx::Res
     update.bind(job).run(tx).await
 }
 
-/// Takes a job out of everyone's way.
+/// Parks a job: it gives up its objects, and the jobs that waited for it are woken.
 pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     let jobs = std::slice::from_ref(job);
     set_states(&mut tx.db, jobs, Parked).await?;
@@ -111,7 +114,8 @@ pub(super) async fn park(tx: &mut Tx, job: &JobId) -> sqlx::Result<()> {
     wake_followers(&mut tx.db, &mut tx.notifications, jobs).await
 }
 
-/// Notes whom the job waits for in the same transaction that found it, so that no wake-up is lost.
+/// Stores which job this job waits for. It must run in the transaction that found the blocker, or a
+/// wake-up could be lost.
 pub(super) async fn set_blocked_by(
     tx: &mut Tx,
     job: &JobId,
@@ -123,7 +127,8 @@ pub(super) async fn set_blocked_by(
     Ok(admission)
 }
 
-/// Each of `candidates`, and `sharer`, is a query for at most one job, where `$1` is the one that asks.
+/// `sharer` and each of `candidates` is a query for at most one possible blocker, in which `$1` is
+/// `job`.
 async fn decide(
     tx: &mut Tx,
     job: &JobId,
@@ -146,7 +151,7 @@ async fn decide(
 const SAME_RELEASE: &str = "q.namespace = me.namespace AND q.release_name = me.release_name \
     AND q.release_name IS NOT NULL";
 
-/// Whether the job `q` goes before the job `me`, should they share something.
+/// The condition that the job `q` goes before the job `me` if they share a release or an object.
 fn goes_before() -> String {
     format!(
         "q.cluster = me.cluster AND q.job <> me.job AND q.writes AND q.standing <> {Parked} \
@@ -175,7 +180,7 @@ fn last_earlier(condition: &str) -> String {
 
 fn last_sharing_an_object() -> String {
     // A job that is alone in its cluster's queue need not look up each of its objects.
-    let has_company = format!(
+    let has_other_writers = format!(
         "EXISTS (SELECT 1 FROM queue q WHERE q.writes AND q.standing IN ({Waiting}, {Locked}) \
          AND q.cluster = me.cluster AND q.job <> me.job)"
     );
@@ -186,7 +191,7 @@ fn last_sharing_an_object() -> String {
          WHERE b.collection = a.collection AND {overlap} AND b.blocks_after < me.ticket \
          AND q.job = b.job AND {} ORDER BY b.blocks_after DESC LIMIT 1) \
          FROM queue me CROSS JOIN queue_objects a \
-         WHERE me.job = $1 AND {has_company} AND a.job = me.job",
+         WHERE me.job = $1 AND {has_other_writers} AND a.job = me.job",
             goes_before()
         )
     };
@@ -246,7 +251,7 @@ mod tests {
         if let Some(name) = name {
             list(tx, &entry.job, &[Key::new(object::SECRET, "shop", name)]).await.unwrap();
         }
-        // One that is listed in the same transaction may not have asked for its turn yet.
+        // A job that was listed in the same transaction may not have asked to be admitted yet.
         if state == Waiting && random.bool() {
             block_only_later_jobs(tx, &entry.job).await.unwrap();
         }
@@ -277,7 +282,7 @@ mod tests {
             }
 
             let found = try_lock(tx, &job.job).await.unwrap();
-            // Any job that is in the way will do, since the job asks again after it.
+            // Any blocker will do, since the job asks again once that blocker has moved on.
             match &found {
                 Admission::Behind(id) => assert!(
                     others.iter().any(|other| other.job == *id && other.blocks(&job)),

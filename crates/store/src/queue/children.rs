@@ -1,7 +1,8 @@
 //! How a job for rings and its children wake each other in the queue.
 //!
-//! A child is parked, and not due, until its parent releases it. A parent that waits for news is
-//! behind itself, which any change in a child's state undoes.
+//! A child is parked, and not due, until its parent releases it. A parent that waits for its
+//! children is stored as being behind itself. Any change in a child's state clears that, and makes
+//! the parent due.
 
 use landfall_core::job::{ErrorCode, Failure, JobId};
 use landfall_core::object::json;
@@ -18,7 +19,7 @@ pub(super) async fn wake_parent(tx: &mut Tx, parent: &JobId) -> sqlx::Result<()>
     Ok(())
 }
 
-/// Each joins the back of its cluster's queue.
+/// Moves each child to the back of its cluster's queue, and makes it due.
 pub(super) async fn release(tx: &mut Tx, children: &[JobId]) -> sqlx::Result<()> {
     for child in children {
         let release = sql(
@@ -29,7 +30,8 @@ pub(super) async fn release(tx: &mut Tx, children: &[JobId]) -> sqlx::Result<()>
     Ok(())
 }
 
-/// A parent waits for its children, unless it is damaged. They must not then be parked for ever.
+/// Cancels the unfinished children of a parent that has ended, which would otherwise stay parked
+/// for ever. Only a damaged parent ends before its children.
 pub(super) async fn halt_orphans(tx: &mut Tx, parent: &JobId) -> sqlx::Result<()> {
     let why = Failure::new(ErrorCode::Halted, format!("halted: job {parent} has ended"));
     let halt = sql(

@@ -12,16 +12,17 @@ use crate::commit::{NewJob, Tx};
 #[derive(Clone)]
 pub enum Next {
     Finished,
-    /// It is to be taken up again at once, by this process or the next.
+    /// The job is due again at once, for this process or another.
     Again,
     Behind(JobId),
-    /// It leaves the queue until it is approved, or until this time.
+    /// The job is parked until it is approved, or until this time.
     ForApproval(Timestamp),
-    /// This new job takes its place in the queue, and it waits for that job's end.
+    /// This new rollback job takes the failed job's place in the queue. The failed job waits for
+    /// the rollback to end.
     ForRollback(Box<NewJob>),
-    /// A parent lets these children go on, and waits for news of any.
+    /// The job is a parent. It releases these children, and waits until any child changes state.
     ForChildren(Vec<JobId>),
-    /// It leaves the queue until its parent releases it.
+    /// The job is parked until its parent releases it.
     ForParent,
 }
 
@@ -47,8 +48,8 @@ pub(super) async fn hand_back(tx: &mut Tx, document: &Job, next: &Next) -> sqlx:
         Next::ForRollback(rollback) => {
             tx.pending_inserts.jobs.push((**rollback).clone());
             tx.insert_new_jobs().await?;
-            // It inherits a cancellation too: a job that has been superseded meanwhile must not be
-            // rolled back over its successor.
+            // The rollback inherits any cancellation too: a job that has been superseded meanwhile
+            // must not be rolled back over its successor.
             let inherit = sql("UPDATE queue SET (ticket, seniority, cancellation) = \
                  (SELECT ticket, seniority, cancellation FROM queue WHERE job = $1) WHERE job = $2");
             inherit.bind(job).bind(&rollback.job.id).run(&mut *tx).await?;
@@ -66,8 +67,8 @@ pub(super) async fn hand_back(tx: &mut Tx, document: &Job, next: &Next) -> sqlx:
     update.bind(job).bind(behind.map(JobId::as_str)).bind(due_in).run(tx).await
 }
 
-/// Whom the job is behind, and in how many milliseconds it is due. The job ahead may have moved on
-/// since it was found to be in the way.
+/// Returns the job that `job` waits for, or else in how many milliseconds it is due. It is due at
+/// once if `other` has moved on since it was found to be in the way.
 async fn behind_unless_woken<'a>(
     tx: &mut Tx,
     job: &JobId,

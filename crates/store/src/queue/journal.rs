@@ -21,7 +21,7 @@ use crate::releases::baselines::{self, NewBaseline};
 use crate::releases::memos::{self, SealedMemo};
 use crate::releases::{Baselines, expiry, inventory};
 
-/// Progress in the form in which it is stored, so that the writer's own work is short.
+/// Progress that is already serialized and sealed, so that the single writer has little left to do.
 struct Entry {
     job: JobRow,
     replanned: bool,
@@ -62,7 +62,8 @@ impl Entry {
         self.events.iter().any(|event| event.state.is_some())
     }
 
-    /// The feed and the queue are everyone's, and so are other releases' inventories and statuses.
+    /// Changing other releases' inventories, or a status, needs the exclusive lock. Changing the
+    /// feed or the queue needs the commit-order lock.
     fn tx_mode(&self) -> TxMode {
         use InventoryChange::{Adopt, DisownAll, TakeDisowned};
         let mut changes = self.inventory.iter();
@@ -89,7 +90,7 @@ impl Entry {
         Ok(())
     }
 
-    async fn tell_others(&self, tx: &mut Tx) -> sqlx::Result<()> {
+    async fn save_shared_rows(&self, tx: &mut Tx) -> sqlx::Result<()> {
         let job = &self.job.job;
         outbox::add_events(tx, job, &self.events).await?;
         if let Some(parent) = job.parent()
@@ -111,8 +112,9 @@ pub struct Journal<'a> {
 }
 
 impl Journal<'_> {
-    /// Stores progress, and with `next` hands the job back in the same transaction. The events are
-    /// numbered on from `last_event`, since nobody else adds any to a leased job. Returns the new last.
+    /// Stores progress, and with `next` hands the job back in the same transaction. The new events
+    /// are numbered on from `last_event`, which is safe because only its holder adds events to a
+    /// leased job. Returns the number of the last event.
     pub async fn record(
         self,
         progress: Progress,
@@ -126,7 +128,7 @@ impl Journal<'_> {
         let record = self.db.write_in_steps(
             entry.tx_mode(),
             |tx| Box::pin(async move { entry.save_own_rows(tx).await.map(|()| entry) }),
-            |tx, entry| Box::pin(async move { entry.tell_others(tx).await }),
+            |tx, entry| Box::pin(async move { entry.save_shared_rows(tx).await }),
         );
         record.await.map(|()| last_event)
     }
@@ -134,7 +136,7 @@ impl Journal<'_> {
     /// Notes the namespaces of a job's objects, so that callers outside them do not see the job.
     pub async fn note_namespaces(self, job: &Job, namespaces: &BTreeSet<&str>) -> Result<()> {
         let others = namespaces.iter().copied().filter(|name| *name != job.namespace);
-        // A parent shows its children's diffs.
+        // The parent gets them too, since it shows its children's diffs.
         let ids = Vec::from_iter([&job.id].into_iter().chain(job.parent()).cloned());
         let rows =
             Vec::from_iter(others.flat_map(|name| ids.iter().map(move |id| values![id, name])));

@@ -18,13 +18,13 @@ const SELECT_DUE_ROWS: &str = "SELECT id, state, action, j.cluster, server, j.na
     AND (r.cluster, r.namespace, r.release_name) = (j.cluster, j.namespace, j.release_name) \
     ORDER BY r.revision DESC LIMIT 1) AS release_size \
     FROM queue q JOIN jobs j ON j.id = q.job WHERE q.job IN ";
-/// Taken for the bundle of a job that was stored in format 1.
+/// The size assumed for the bundle of a job that was stored in format 1.
 const UNKNOWN_SIZE: i64 = 1 << 20;
 
 /// A job that this process has leased.
 pub struct LeasedJob {
     pub job: Job,
-    /// Whether `job` only stands in for one that cannot be read.
+    /// Whether the stored job is damaged, so that `job` is only a stand-in.
     pub is_damaged: bool,
     /// The API server's address when the job was submitted.
     pub server: String,
@@ -32,7 +32,7 @@ pub struct LeasedJob {
     /// Running time used so far.
     pub spent: Duration,
     pub cancellation: Option<Failure>,
-    /// The size of its bundle, or of what its release consists of if that is more.
+    /// The size of its bundle, or of its release's last revision if that is larger.
     pub size: usize,
     /// How many times in a row the server has died without the job getting further.
     pub crashes: i64,
@@ -89,7 +89,7 @@ pub struct LeasedJobs<'a> {
 }
 
 impl LeasedJobs<'_> {
-    /// Takes the jobs that are due under this process's lease, in order.
+    /// Leases up to `most` due jobs to this process, in the order of the queue.
     pub async fn take_due(self, most: u32) -> Result<Vec<LeasedJob>> {
         let now = self.db.now_ms();
         let due = format!(

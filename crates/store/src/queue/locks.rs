@@ -12,14 +12,15 @@ use crate::commit::{QueueState, TxMode};
 use crate::db::Db;
 use crate::error::Result;
 
-/// A job that is refused is woken once the job in its way has moved on.
+/// Admits jobs. A job that is not admitted is woken once the job in its way has moved on.
 #[derive(Clone, Copy)]
 pub struct Locks<'a> {
     pub(crate) db: &'a Db,
 }
 
 impl Locks<'_> {
-    /// Whether the job's release is free for it, which is all that can be asked before rendering.
+    /// Checks that no other job of the release is in the way. Before rendering, nothing more can be
+    /// checked.
     pub async fn check_release_is_free(self, job: &JobId) -> Result<Admission> {
         let job = job.clone();
         let ask = self.db.write(TxMode::OrderedLeased, |tx| {
@@ -28,7 +29,7 @@ impl Locks<'_> {
         ask.await
     }
 
-    /// Lists the job's objects, and takes them all at once if it is the job's turn.
+    /// Lists the job's objects, and locks them all at once if the job is admitted.
     pub async fn try_lock_objects(self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<Admission> {
         let job = job.clone();
         let ask = self.db.write_in_steps(
@@ -46,7 +47,8 @@ impl Locks<'_> {
         ask.await
     }
 
-    /// Lists the objects of a job that cannot ask for its turn yet, so that others need not wait to know.
+    /// Lists the objects of a job that cannot ask to be admitted yet, so that later jobs need not
+    /// wait to learn whether it is in their way.
     pub async fn list_objects(self, job: &JobId, keys: Arc<Vec<Key>>) -> Result<()> {
         let job = job.clone();
         let list = self.db.write_own_rows(TxMode::OrderedLeased, |tx| {
@@ -60,7 +62,8 @@ impl Locks<'_> {
         list.await
     }
 
-    /// For the last look at a Namespace or a CRD. Says whether another job is writing into it.
+    /// Keeps new writers out of a Namespace or a CRD, for the last check before `job` deletes it.
+    /// Returns whether another job is already writing into it.
     pub async fn fence(self, job: &JobId, contents: &Collection) -> Result<bool> {
         let (job, contents) = (job.clone(), contents.clone());
         let fence = self.db.write(TxMode::ExclusiveLeased, |tx| {
@@ -69,7 +72,7 @@ impl Locks<'_> {
         fence.await
     }
 
-    /// Whether `other` has finished, which `job` must wait for.
+    /// Admits `job` if `other` has finished, and otherwise puts it behind `other`.
     pub async fn check_has_finished(self, job: &JobId, other: &JobId) -> Result<Admission> {
         let job = job.clone();
         let other = other.clone();
@@ -90,7 +93,7 @@ impl Locks<'_> {
         ask.await
     }
 
-    /// Comes before a parent reads its children, so that it misses no later change.
+    /// Call this before a parent reads its children, so that it misses no later change.
     pub async fn listen_to_children(self, parent: &JobId) -> Result<()> {
         let parent = parent.clone();
         let listen = self.db.write(TxMode::ExclusiveLeased, |tx| {

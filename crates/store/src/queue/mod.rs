@@ -35,7 +35,7 @@ const OLDER_JOBS: &str = "SELECT q.job FROM queue me JOIN queue q USING (cluster
 
 pub enum Submitted {
     Created,
-    /// The same request has made this job before.
+    /// The same request has already made this job.
     Repeated(JobId),
     KeyReused,
     QueueFull,
@@ -47,7 +47,7 @@ pub enum Approved {
     TooLate,
 }
 
-/// What callers do to jobs, and what they can ask of the queue as a whole.
+/// Submits, approves and cancels jobs, and reports on the queue as a whole.
 #[derive(Clone, Copy)]
 pub struct Queue<'a> {
     pub(crate) db: &'a Db,
@@ -81,19 +81,20 @@ impl Queue<'_> {
         submit.await
     }
 
-    /// Sends a job that awaits approval to the back of the queue.
+    /// Approves a job that awaits approval, which sends it to the back of the queue.
     pub async fn approve(self, id: &JobId, approver: &Grant) -> Result<Approved> {
         let id = id.clone();
         let approver = approver.clone();
         self.db.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
     }
 
-    /// Asks for a job to be cancelled, which its worker does. False if it has finished.
+    /// Asks the job's worker to cancel it. False if the job has finished.
     pub async fn cancel(self, id: &JobId, why: &Failure) -> Result<bool> {
         self.cancel_if("TRUE", id, why).await
     }
 
-    /// The same, but false unless it awaits approval. Of this and an approval, only one succeeds.
+    /// Like [`Self::cancel`], but false unless the job awaits approval. If a rejection and an
+    /// approval race, only one succeeds.
     pub async fn reject(self, id: &JobId, why: &Failure) -> Result<bool> {
         self.cancel_if("(SELECT state FROM jobs WHERE id = $1) = 'awaiting_approval'", id, why)
             .await
@@ -117,7 +118,8 @@ impl Queue<'_> {
         Ok(ids.into_iter().map(JobId::from).collect())
     }
 
-    /// One statement, so that a rollback which one of them starts meanwhile is cancelled too.
+    /// Cancels the [`Self::older_jobs`]. It finds them in the same statement, so that it also
+    /// cancels a rollback that one of them has just started.
     pub async fn cancel_older_jobs(self, job: &JobId, why: &Failure) -> Result<()> {
         let cancel = sql(format!(
             "UPDATE queue SET due_at = 0, cancellation = $2 WHERE job IN ({OLDER_JOBS})"
@@ -130,8 +132,8 @@ impl Queue<'_> {
         write.await
     }
 
-    /// How many unfinished jobs are in each state, and the age in seconds of the oldest queued one.
-    /// A child may wait long for its ring, and has no age.
+    /// How many unfinished jobs are in each state, and the age in seconds of the oldest queued job.
+    /// Children do not count for the age, since they may wait long for their ring.
     pub async fn backlog(self) -> Result<(Vec<(String, i64)>, i64)> {
         let now = self.db.now_ms();
         let query = sql(format!(

@@ -1,9 +1,9 @@
-//! Whose turn it is. Pure.
+//! The rule that decides whether a job is admitted. Pure.
 //!
-//! A writing job goes after every earlier writer that shares its release or one of its objects,
-//! and after any such writer that has already been admitted. A wait goes after the earlier ones only.
-//! An admitted job waits for nobody, and the others only for admitted or earlier ones, so the queue
-//! cannot deadlock.
+//! A writing job goes after every earlier writer that shares its release or one of its objects, and
+//! after any such writer that has already been admitted. A job with `action=wait` goes only after
+//! the earlier writers. An admitted job waits for nobody, and the others wait only for admitted or
+//! earlier jobs, so the queue cannot deadlock.
 
 use landfall_core::job::JobId;
 
@@ -17,7 +17,7 @@ pub enum Admission {
     Undecided(JobId),
 }
 
-/// An unfinished job of one cluster, as seen by the job that asks for its turn.
+/// An unfinished job of the same cluster, as seen by the job that asks to be admitted.
 #[derive(Clone, Debug, sqlx::FromRow)]
 pub(super) struct QueueEntry {
     #[sqlx(try_from = "String")]
@@ -28,7 +28,7 @@ pub(super) struct QueueEntry {
     pub writes: bool,
     #[sqlx(try_from = "String")]
     pub state: QueueState,
-    /// Whether it is itself behind another.
+    /// Whether it is itself waiting for another job.
     pub is_blocked: bool,
     /// Whether it has listed one of the asking job's objects.
     pub shares_object: bool,
@@ -40,8 +40,8 @@ impl QueueEntry {
         let shares_release = self.release_name.is_some()
             && self.release_name == job.release_name
             && self.namespace == job.namespace;
-        // A wait must not pass on the old version of what an earlier chart is about to render. One
-        // of another namespace that is itself blocked is not worth waiting for.
+        // A wait must not succeed on the old version of an object that an earlier chart is about to
+        // render. But it does not wait for a chart of another namespace that is itself blocked.
         let may_render_object = !job.writes
             && self.state == QueueState::Unrendered
             && (self.namespace == job.namespace || !self.is_blocked);
@@ -58,7 +58,7 @@ impl QueueEntry {
     }
 }
 
-/// A job waits for the last of those in its way, and asks again when that one has moved on.
+/// A job waits for the last of the jobs in its way, and asks again when that job has moved on.
 pub(super) fn admission(job: &QueueEntry, others: &[QueueEntry]) -> Admission {
     let last = |picks: &dyn Fn(&QueueEntry) -> bool| {
         let picked = others.iter().filter(|other| picks(other));
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn two_releases_take_turns_only_if_they_share_an_object() {
+    fn one_release_waits_for_another_only_if_they_share_an_object() {
         let job = deploy(2, "web", Waiting);
         let other = deploy(1, "db", Locked);
         assert_eq!(admission(&job, std::slice::from_ref(&other)), Admitted);

@@ -10,7 +10,7 @@ pub(super) const RUNNING: &str = "FROM queue q CROSS JOIN jobs running WHERE run
 pub(super) const HAS_OBJECTS: &str = "EXISTS (SELECT 1 FROM inventory i WHERE i.owned AND NOT i.hook \
     AND (i.cluster, i.release_namespace, i.release_name) = (r.cluster, r.namespace, r.name))";
 
-/// Where a release stands.
+/// A release's last revision, and any job that is changing the release now.
 #[derive(FromRow)]
 pub struct Activity {
     pub server: String,

@@ -1,4 +1,5 @@
-//! The sealed baseline of each object in an inventory. It goes when the object leaves that.
+//! The sealed baseline of each object in an inventory. A baseline is deleted when its object leaves
+//! the inventory.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -38,7 +39,7 @@ struct BaselineRow {
 }
 
 impl SealedBaseline {
-    /// `None` if it is damaged, which is as good as having none.
+    /// `None` if the baseline is damaged, which callers treat like a missing baseline.
     pub fn open(self, keyring: &Keyring) -> Option<Baseline> {
         keyring.unseal_bundle(self.sealed).ok()
     }
@@ -58,7 +59,7 @@ impl NewBaseline {
     }
 }
 
-/// Gives the column `sealed` as that of a [`BaselineRow`].
+/// Selects a release's [`BaselineRow`]s. `sealed` names the column to read into the field `sealed`.
 fn select(sealed: &str, release: &ReleaseId) -> Sql {
     let mut query = sql(format!(
         "SELECT collection, name, resource_version, {sealed} AS sealed FROM baselines \
@@ -68,7 +69,7 @@ fn select(sealed: &str, release: &ReleaseId) -> Sql {
     query
 }
 
-/// Reads the baselines. They change with the progress of jobs.
+/// Reads baselines. They are written with a job's progress.
 #[derive(Clone, Copy)]
 pub struct Baselines<'a> {
     pub(crate) db: &'a Db,
@@ -89,7 +90,7 @@ impl Baselines<'_> {
         self.read_baselines(select("sealed", release)).await
     }
 
-    /// Makes the API server's answers to a job's writes into the baselines to store.
+    /// Turns the API server's answers to a job's writes into sealed baselines.
     pub(crate) async fn seal(
         self,
         job: &Job,
@@ -123,7 +124,8 @@ impl Baselines<'_> {
         Ok(found)
     }
 
-    /// For [`landfall_core::job::Inventory::stamps`]. A damaged one is left out, and so is made again.
+    /// For [`landfall_core::job::Inventory::stamps`]. A damaged stamp is left out, so the next
+    /// deploy replaces its baseline.
     pub async fn stamps(self, release: &ReleaseId) -> Result<HashMap<Key, String>> {
         let open = |BaselineRow { collection, name, sealed, .. }| {
             let stamp = String::from_utf8(self.db.keyring.unseal(STAMP, sealed).ok()?).ok()?;
@@ -133,7 +135,7 @@ impl Baselines<'_> {
     }
 }
 
-/// Comes after the changes to the inventory, and passes over an object that has left it.
+/// Must run after the changes to the inventory. It skips any object that the release does not own.
 pub(crate) async fn save(tx: &mut Tx, job: &Job, baselines: &[NewBaseline]) -> sqlx::Result<()> {
     const INSERT: &str = "INSERT INTO baselines (cluster, release_namespace, release_name, collection, \
         name, resource_version, stamp, sealed) SELECT v.* FROM (";

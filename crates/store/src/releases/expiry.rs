@@ -1,4 +1,5 @@
-//! When releases with a `ttl` are deleted, and when what that has had to leave is looked at again.
+//! When a release with a `ttl` is deleted, and when a Namespace or a CRD that the delete had to
+//! spare is checked again.
 
 use landfall_core::job::{Job, ReleaseId, State};
 use landfall_core::options::Action;
@@ -17,7 +18,7 @@ pub struct Expired {
     namespace: String,
     name: String,
     pub expires_at: i64,
-    /// Tells one attempt from the next.
+    /// When this attempt was due, which tells it apart from the next attempt.
     pub due_at: i64,
     pub caller: String,
     pub allows_data_loss: bool,
@@ -33,10 +34,10 @@ impl Expired {
     }
 }
 
-/// Since when a release is to be deleted, or what is left of it.
+/// When the release expired, or, once it is deleted, when its Namespace or CRD was spared.
 const EXPIRY: &str = "coalesce(expires_at, spared_at)";
 
-/// The release is `$1` to `$3`.
+/// An `UPDATE` of one release, with `$1` to `$3` already bound.
 fn update(release: &ReleaseId, assignments: &str, condition: &str) -> Sql {
     let update = sql(format!(
         "UPDATE releases SET {assignments} WHERE (cluster, namespace, name) = ($1, $2, $3) AND {condition}"
@@ -44,8 +45,9 @@ fn update(release: &ReleaseId, assignments: &str, condition: &str) -> Sql {
     parts(release).into_iter().fold(update, Sql::bind)
 }
 
-/// What to store with a deploy's revision. One without `ttl` keeps that of a release which has not
-/// been deleted, and starts any other as a release that is meant to last.
+/// The change to a release's expiry when a job begins a revision. A deploy without `ttl` keeps the
+/// release's `ttl`, unless the release has been deleted. In that case it starts again as a
+/// permanent release.
 pub(crate) fn begin(
     job: &Job,
     release: &ReleaseId,
@@ -68,7 +70,8 @@ pub(crate) fn begin(
     Some(update.bind(&job.created_by).bind(job.options.allow_data_loss == Some(true)))
 }
 
-/// Only for a release whose expiry may delete a Namespace or a CRD by itself.
+/// Stores whether a spared Namespace or CRD is to be checked again. It affects only a release whose
+/// expiry is allowed to delete those.
 pub(crate) async fn look_again(tx: &mut Tx, job: &Job, is_wanted: bool) -> sqlx::Result<()> {
     let Some(release) = job.release_id() else { return Ok(()) };
     let since =
@@ -79,8 +82,9 @@ pub(crate) async fn look_again(tx: &mut Tx, job: &Job, is_wanted: bool) -> sqlx:
         .await
 }
 
-/// A deploy's end starts the time again, and the delete of the whole release stops it. Each look at
-/// what that has left waits ten times as long as the one before, from ten seconds to a day.
+/// The end of a deploy restarts the `ttl`, and a delete of the whole release stops it. If that
+/// delete has spared something, the next check waits ten times as long as has passed since it was
+/// first spared, but from ten seconds to a day.
 pub(crate) async fn after_job(tx: &mut Tx, job: &Job) -> sqlx::Result<()> {
     let Some(release) = job.release_id().filter(|_| job.revision.is_some()) else { return Ok(()) };
     let now = tx.db.now_ms();
@@ -101,7 +105,7 @@ pub(crate) async fn after_job(tx: &mut Tx, job: &Job) -> sqlx::Result<()> {
     statement.run(tx).await
 }
 
-/// It is NULL if `ms` is.
+/// An SQL expression that limits `ms` to a range. It is NULL if `ms` is NULL.
 fn clamp(ms: &str, least: u32, most: u32) -> String {
     format!("CASE WHEN {ms} < {least} THEN {least} WHEN {ms} > {most} THEN {most} ELSE {ms} END")
 }
@@ -113,8 +117,8 @@ pub struct Expiries<'a> {
 }
 
 impl Expiries<'_> {
-    /// But for those that a job is about to write to. What is left of one waits for the other
-    /// releases of its namespace.
+    /// The releases whose delete is due, except those that a job is about to write to. What a
+    /// delete has spared is not due while any release of that namespace still owns objects.
     pub async fn due(self) -> Result<Vec<Expired>> {
         let now = self.db.now_ms();
         let query = sql(format!(
@@ -128,8 +132,8 @@ impl Expiries<'_> {
         query.all(self.db).await
     }
 
-    /// Should this attempt fail, the next one waits as long as the release is overdue, from ten
-    /// seconds to an hour.
+    /// Schedules the next attempt, in case this attempt fails. The pause is as long as the release
+    /// is overdue, but from ten seconds to an hour.
     pub async fn postpone(self, expired: &Expired) -> Result<()> {
         let now = self.db.now_ms();
         let pause = clamp(&format!("{now} - {EXPIRY}"), 10_000, 3_600_000);

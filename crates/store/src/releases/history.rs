@@ -1,5 +1,5 @@
-//! The one place that answers for a release's past: which revision serves, what was last applied,
-//! and whether a job is overtaken. It goes by the numbers of revisions and jobs, never by a clock.
+//! Answers every question about a release's past: which revision serves, what was last applied, and
+//! whether a job is overtaken. It goes by the numbers of revisions and jobs, never by a clock.
 
 use std::collections::HashSet;
 
@@ -24,7 +24,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    /// From the revision `newest` down.
+    /// Reads the revisions from `newest` down.
     pub fn walk(self, newest: u32) -> Walk<'a> {
         Walk::new(self.db, self.release, newest)
     }
@@ -43,7 +43,7 @@ impl<'a> History<'a> {
         self.serving_at(u32::MAX).await
     }
 
-    /// The same, as it was when `newest` was the last revision.
+    /// The revision that was serving when `newest` was the last revision.
     pub async fn serving_at(self, newest: u32) -> Result<Option<Revision>> {
         let mut walk = self.walk(newest);
         while let Some(revision) = walk.next_since_delete().await? {
@@ -62,7 +62,8 @@ impl<'a> History<'a> {
         }
     }
 
-    /// The last deploy that has succeeded, even if a delete has followed, which may have left some of it.
+    /// The last deploy that has succeeded, even if a delete came after it, since a delete may leave
+    /// some objects.
     pub async fn last_deploy(self) -> Result<Option<Revision>> {
         let mut walk = self.walk(u32::MAX);
         while let Some(revision) = walk.next().await? {
@@ -85,8 +86,8 @@ impl<'a> History<'a> {
         Ok(None)
     }
 
-    /// The last revision, if its job was submitted after this one. An automatic rollback is as old
-    /// as the job that it undoes.
+    /// The last revision, if its job was submitted after `job`. An automatic rollback counts as
+    /// submitted when the job that it undoes was.
     pub async fn overtaking(self, job: &JobId) -> Result<Option<Revision>> {
         let Some(last) = self.walk(u32::MAX).next().await? else { return Ok(None) };
         let undone = match self.jobs().unscoped(&last.job).await?.map(|job| job.role()) {
@@ -99,7 +100,8 @@ impl<'a> History<'a> {
         Ok(is_later.gives_a_row(self.db).await?.then_some(last))
     }
 
-    /// The newest succeeded revision after `undone`, if going to `target` would undo that too.
+    /// The newest succeeded revision after `undone`, if it is a delete or differs from both
+    /// `undone` and `target`. A rollback to `target` would undo that revision too.
     pub async fn other_version_since(
         self,
         undone: &Revision,
@@ -116,7 +118,7 @@ impl<'a> History<'a> {
         Ok(None)
     }
 
-    /// The newest revision after this one that has changed anything but a hook in the cluster.
+    /// The newest revision after `number` that has changed anything but a hook in the cluster.
     pub async fn last_to_write_after(self, number: u32) -> Result<Option<Revision>> {
         let has_written = |row: &Row| {
             let resource = &row.resource;
@@ -162,7 +164,8 @@ impl<'a> History<'a> {
             return Ok(Vec::new());
         }
         let mut manifests = self.bundles().readable_manifests(&revision.job).await?;
-        // Some will be kept apart from the Secrets whose values they have.
+        // Note the secret values now, since some manifests will be stored without the Secrets that
+        // those values come from.
         block_in_place(|| redact::note_secrets(&mut manifests));
         if !revision.has_succeeded {
             let rows = self.jobs().rows(&revision.job).await?;

@@ -87,7 +87,7 @@ fn push_others(query: &mut Sql, columns: &str, job: &Job) {
     }
 }
 
-/// Reads the inventories. They change with the progress of jobs.
+/// Reads inventories. They are written with a job's progress.
 #[derive(Clone, Copy)]
 pub struct Inventories<'a> {
     pub(crate) db: &'a Db,
@@ -123,7 +123,8 @@ impl Inventories<'_> {
         }
 
         let mut wanted: BTreeMap<Collection, BTreeSet<String>> = BTreeMap::new();
-        // An expiry may delete it, though it is in neither.
+        // An expiry may delete the job's Namespace, even if that is neither in `keys` nor in the
+        // inventory.
         let namespace = Key::new(NAMESPACE, "", &job.namespace);
         for Key { collection, name } in keys.iter().chain(inventory.own.keys()).chain([&namespace])
         {
@@ -169,7 +170,7 @@ impl Inventories<'_> {
         Ok(inventory)
     }
 
-    /// Adds what only the delete of a Namespace or a CRD needs to know of the other releases.
+    /// Adds the facts about other releases that only the delete of a Namespace or a CRD needs.
     pub async fn add_neighbours(self, job: &Job, inventory: &mut Inventory) -> Result<()> {
         let mut query = sql("");
         push_others(&mut query, "DISTINCT collection, '' AS name, owned", job);
@@ -210,7 +211,7 @@ pub(crate) async fn change_inventory(
                 );
                 update.push_list([job.cluster.as_str(), &job.namespace, release]);
                 update.run(&mut *tx).await?;
-                // Nothing is left to check.
+                // The release owns nothing now, so it has no drift or health to check.
                 for rows in [
                     "baselines WHERE (cluster, release_namespace, release_name)",
                     "statuses WHERE (cluster, namespace, name)",
@@ -246,7 +247,8 @@ async fn record(tx: &mut Tx, job: &Job, changes: &[InventoryChange]) -> sqlx::Re
         DO UPDATE SET api_version = excluded.api_version, uid = excluded.uid, rank = excluded.rank, \
         hook = excluded.hook, owned = TRUE, \
         since_revision = CASE WHEN inventory.owned THEN inventory.since_revision ELSE excluded.since_revision END";
-    // One statement may touch a row only once, so two records of an object are merged as it would.
+    // One statement may touch a row only once, so two changes to the same object are merged here,
+    // in the way that `UPDATE` would merge them.
     let mut inventory_entries: BTreeMap<Key, InventoryEntry> = BTreeMap::new();
     for change in changes {
         if let InventoryChange::Record { object, uid, created, rank, is_hook } = change.clone() {

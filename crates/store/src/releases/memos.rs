@@ -14,7 +14,8 @@ use crate::error::Result;
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    /// The migration that made the table has copied whole baselines into it.
+    /// Migration 0009 copies whole baselines of format 2 into the table, and those call this field
+    /// `rendered`.
     #[serde(alias = "rendered")]
     memo: Memo,
 }
@@ -35,14 +36,14 @@ pub(crate) fn seal(keyring: &Keyring, memos: Memos) -> Vec<SealedMemo> {
     memos.into_iter().map(|(key, memo)| (key, seal(memo))).collect()
 }
 
-/// Reads the memos. They change with the progress of jobs.
+/// Reads memos. They are written with a job's progress.
 #[derive(Clone, Copy)]
 pub struct StoredMemos<'a> {
     pub(crate) db: &'a Db,
 }
 
 impl StoredMemos<'_> {
-    /// Those of the objects in a release's inventory.
+    /// The memos of the objects in a release's inventory.
     pub async fn of_release(self, release: &ReleaseId) -> Result<Memos> {
         let mut query = sql("SELECT collection, name, sealed FROM inventory \
              JOIN memos USING (cluster, namespace, collection, name) \
@@ -51,7 +52,7 @@ impl StoredMemos<'_> {
         self.read_memos(query).await
     }
 
-    /// The empty name is the cluster scope.
+    /// The memos of all objects in these namespaces. The empty name is the cluster scope.
     pub async fn in_namespaces(self, cluster: &str, namespaces: &[&str]) -> Result<Memos> {
         let mut memos = Memos::new();
         for namespaces in namespaces.chunks(256) {
@@ -65,7 +66,7 @@ impl StoredMemos<'_> {
         Ok(memos)
     }
 
-    /// A damaged one is left out, or it would stop every job in its namespace.
+    /// A damaged memo is left out, or it would stop every job in its namespace.
     async fn read_memos(self, query: Sql) -> Result<Memos> {
         let open = |MemoRow { collection, name, sealed }| {
             let stored = self.db.keyring.unseal_bundle::<Stored>(SealedBundle(sealed));

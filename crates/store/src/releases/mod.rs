@@ -1,4 +1,4 @@
-//! Releases, each with the job of its current revision.
+//! Releases: their revisions, inventories, expiries and statuses.
 
 mod activity;
 pub(crate) mod baselines;
@@ -47,7 +47,7 @@ pub struct ReleaseRecord {
     /// The job of the current revision, as stored.
     pub latest_job: String,
     latest_number: i64,
-    /// Whether a delete has left it nothing.
+    /// Whether its last revision is a succeeded delete, and it owns no objects.
     pub is_deleted: bool,
     /// Whether it began with `ttl`, even if it has been deleted since.
     pub has_ttl: bool,
@@ -125,7 +125,7 @@ impl Releases<'_> {
         Ok(self.read_releases(query).await?.pop())
     }
 
-    /// In order of their names, from after `after`.
+    /// The releases that come after `after`, ordered by cluster, namespace and name.
     pub async fn list(
         self,
         ReleaseFilter { cluster, namespace, name, labels, is_deleted }: &ReleaseFilter,
@@ -176,7 +176,7 @@ impl Releases<'_> {
         let set_expiry = expiry::begin(job, release, creates_namespace, self.db.now_ms());
         let update = sql("UPDATE jobs SET revision = $2, content = $3, \
              bundle_size = bundle_size + $4 WHERE id = $1");
-        // The job holds its release, so no other writes to that.
+        // The job has locked its release, so no other job writes to the release's rows.
         let begin = self.db.write_own_rows(TxMode::SharedLeased, move |tx| {
             Box::pin(async move {
                 let query = sql("SELECT revision FROM jobs WHERE id = $1").bind(&id);
@@ -199,7 +199,8 @@ impl Releases<'_> {
         begin.await?.try_into().map_err(|_| super::Error::Damaged("revision"))
     }
 
-    /// It does nothing if the release has a revision already.
+    /// Stores another tool's deploy as the release's first revision. Does nothing if the release
+    /// has a revision already.
     pub async fn import_revision(self, imported: ImportedRevision) -> Result<()> {
         let ImportedRevision { new, finished: job, done, content } = imported;
         let import = self.db.write(TxMode::ExclusiveLeased, move |tx| {

@@ -13,7 +13,8 @@ use crate::commit::{Tx, TxMode};
 use crate::db::Db;
 use crate::error::Result;
 
-/// For each transaction, since it holds up all other writes.
+/// How many jobs one transaction deletes. It is small, since the transaction holds up all other
+/// writes.
 const JOBS_AT_ONCE: usize = 32;
 const RELEASES_AT_ONCE: u32 = 200;
 /// How far back `/v1/events` can be resumed.
@@ -91,7 +92,8 @@ impl Retention<'_> {
         Ok(query.all(self.db).await?.into_iter().map(release).collect())
     }
 
-    /// `releases` follow one another in the order of their names.
+    /// `releases` must be one page of [`Self::releases_after`], since the query reads the range
+    /// from the first to the last.
     async fn unneeded_revisions(
         self,
         releases: &[(ReleaseId, Remains)],
@@ -129,8 +131,8 @@ impl Retention<'_> {
         Ok(unneeded)
     }
 
-    /// The beginning of a statement for [`Self::delete`]. It spares a job that a callback, a queued
-    /// job or its parent still refers to.
+    /// The beginning of a statement for [`Self::delete`]. It spares a job that still has a pending
+    /// callback, a job queued behind it, or a parent.
     fn old_jobs(self, retention: Duration, condition: &str) -> Sql {
         let since = self.time_ago(retention);
         sql(format!(
@@ -153,11 +155,12 @@ impl Retention<'_> {
     }
 }
 
-/// A release goes with its last revision.
+/// Also deletes each release that has no revision left.
 async fn delete_jobs(tx: &mut Tx, statement: Sql) -> sqlx::Result<usize> {
     const FORGET_RELEASE: &str = "DELETE FROM releases WHERE (cluster, namespace, name) = ($1, $2, $3) \
         AND NOT EXISTS (SELECT 1 FROM jobs WHERE (cluster, namespace, release_name) = ($1, $2, $3) AND revision IS NOT NULL)";
-    // A job that has ended in this very group may be old enough.
+    // Insert pending events first, since a job that has ended in this transaction may already be
+    // old enough to delete.
     tx.log.flush(&mut tx.db).await?;
     let deleted: Vec<(String, String, String, Option<String>)> = statement.all(&mut *tx).await?;
     let releases = deleted

@@ -20,7 +20,7 @@ use crate::outbox;
 pub struct Checked {
     pub release: ReleaseId,
     pub summary: StatusSummary,
-    /// What callbacks have been told, once they have heard of `change`.
+    /// The state that callbacks know of, once `change` has been delivered.
     pub announced: String,
     pub change: Option<StatusChange>,
 }
@@ -40,7 +40,8 @@ pub struct Statuses<'a> {
 }
 
 impl Statuses<'_> {
-    /// Says whether this replica makes the periodic checks, which it takes on if no other does.
+    /// Returns whether this replica makes the periodic checks. It takes them on if no other replica
+    /// has them.
     pub async fn claim_checks(self) -> Result<bool> {
         const HOLDER: &str =
             "SELECT holder FROM status_checker JOIN replicas ON replicas.id = holder";
@@ -55,8 +56,9 @@ impl Statuses<'_> {
         self.db.write(TxMode::ExclusiveLeased, |tx| Box::pin(claim.gives_a_row(tx))).await
     }
 
-    /// The releases whose status is older than `interval` or than their revision, longest due first,
-    /// each with its [`Checked::announced`]. One with a running job waits for the job's end.
+    /// The releases whose status is missing, older than `interval` or of an earlier revision,
+    /// longest due first. Each comes with its [`Checked::announced`]. A release with a running job
+    /// is left out until the job ends.
     pub async fn due_releases(
         self,
         cluster: &str,
@@ -79,7 +81,8 @@ impl Statuses<'_> {
         Ok(rows.into_iter().map(due).collect())
     }
 
-    /// A release that has no objects left loses its status instead.
+    /// Stores the checks, and queues their callbacks. A release that has no objects left loses its
+    /// status instead.
     pub async fn save(self, checked: Vec<Checked>) -> Result<()> {
         let now = self.db.now_ms();
         let insert = format!(
@@ -123,7 +126,7 @@ impl Statuses<'_> {
         save.await
     }
 
-    /// Drops the statuses that nothing would renew: those of all other clusters.
+    /// Deletes the statuses of all clusters except `clusters`, since no check would renew them.
     pub async fn keep_only(self, clusters: &[&str]) -> Result<()> {
         let others = |verb: &str| {
             let mut statement = sql(format!("{verb} FROM statuses WHERE cluster NOT IN "));
@@ -137,7 +140,8 @@ impl Statuses<'_> {
         Ok(())
     }
 
-    /// Those that are stored for these releases. A damaged one is left out until its next check.
+    /// The stored statuses of these releases. A damaged status is left out until the next check
+    /// replaces it.
     pub async fn of_releases(
         self,
         releases: &[ReleaseId],
@@ -170,7 +174,7 @@ impl Statuses<'_> {
     }
 }
 
-/// Adds the condition that a row is of one of these releases, of which there is at least one.
+/// Adds the condition that a row belongs to one of `releases`, which must not be empty.
 fn push_among<'a>(query: &mut Sql, releases: impl Iterator<Item = &'a ReleaseId>) {
     query.push("(cluster, namespace, name) IN (VALUES ");
     for (at, release) in releases.enumerate() {

@@ -60,7 +60,8 @@ impl<'a> Walk<'a> {
         Ok(self.page.pop_front())
     }
 
-    /// Ends at the release's last delete, which no rollback crosses unasked.
+    /// Like [`Self::next`], but `None` at a delete, since a rollback goes past a delete only if it
+    /// names its revision.
     pub async fn next_since_delete(&mut self) -> Result<Option<Revision>> {
         Ok(self.next().await?.filter(|revision| !revision.is_delete))
     }
