@@ -15,8 +15,7 @@ use crate::backend::lock::Lock;
 use crate::backend::signals::Signals;
 use crate::backend::sql::{Pool, Rows, Sql, Target, sql};
 use crate::commit::{Tx, TxMode, Writer};
-use crate::error::Error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A cancelled job stops retrying once a statement has failed this many times while the database
 /// was otherwise working.

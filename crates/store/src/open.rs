@@ -16,7 +16,6 @@ use crate::backend::sql::{Locking, Pool};
 use crate::backend::upgrade::upgrade;
 use crate::commit::Writer;
 use crate::db::Db;
-use crate::error::Result;
 
 pub(crate) async fn open(
     database: Database,

@@ -1,9 +1,8 @@
 //! Copies a SQLite store into PostgreSQL, table by table, in one transaction.
 
 use futures::{StreamExt, TryStreamExt};
-use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, SqliteConnection};
+use sqlx::{AssertSqlSafe, Row, SqliteConnection};
 
 use super::bulk::insert;
 use super::open_error::OpenError;
@@ -11,7 +10,6 @@ use super::postgres::Postgres;
 use super::sql::{DbConnection, Locking, Value, sql};
 use super::sqlite::Sqlite;
 use super::upgrade::upgrade;
-use crate::error::Result;
 
 impl Sqlite {
     /// Returns how many jobs were copied, and how many of them are unfinished.

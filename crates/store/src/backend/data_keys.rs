@@ -7,7 +7,6 @@ use landfall_core::keyring::{Keyring, SealingKey};
 use super::open_error::OpenError;
 use super::replicas;
 use super::sql::{DbConnection, sql};
-use crate::error::Result;
 
 /// Reads the sealing key from a file, which is created if the database is new.
 pub(crate) async fn key_in_file(

@@ -8,7 +8,6 @@ use super::open_error::OpenError;
 use super::postgres::Postgres;
 use super::sql::DbConnection;
 use super::sqlite::Sqlite;
-use crate::error::Result;
 
 #[derive(Clone)]
 pub enum Database {

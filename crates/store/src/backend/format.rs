@@ -3,18 +3,18 @@
 
 use sqlx::migrate::{Migration, Migrator};
 
-pub(crate) static SQLITE: Migrator = sqlx::migrate!("./migrations");
+pub(super) static SQLITE: Migrator = sqlx::migrate!("./migrations");
 static POSTGRES: Migrator = sqlx::migrate!("./migrations/postgres");
 
 /// The number of the last migration. Two programs count as the same version if this number is
 /// equal.
-pub(crate) fn format_version() -> i64 {
+pub(super) fn format_version() -> i64 {
     SQLITE.iter().map(|migration| migration.version).max().unwrap_or_default()
 }
 
 /// PostgreSQL's migrations. The first three get the checksums of SQLite's files, since those are
 /// what existing databases have stored.
-pub(crate) fn for_postgres() -> Migrator {
+pub(super) fn for_postgres() -> Migrator {
     let mut migrations: Vec<Migration> = POSTGRES.iter().cloned().collect();
     for (migration, for_sqlite) in migrations.iter_mut().zip(SQLITE.iter()).take(3) {
         migration.checksum.clone_from(&for_sqlite.checksum);

@@ -5,7 +5,6 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::open_error::OpenError;
-use crate::error::Result;
 
 pub(crate) struct Lock(File);
 
@@ -34,7 +33,7 @@ impl Lock {
 
 /// Opens a file. If the file or its folder is missing, it is created with access for the owner
 /// only.
-pub(crate) fn private_file(path: &Path) -> Result<File, OpenError> {
+pub(super) fn private_file(path: &Path) -> Result<File, OpenError> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.map_err(|error| OpenError::File(folder.to_owned(), error))?;

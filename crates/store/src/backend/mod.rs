@@ -1,10 +1,10 @@
 //! The two databases: connecting to them, their formats, and statements that run on both.
 
 pub(crate) mod bulk;
-pub(crate) mod copy;
+mod copy;
 pub(crate) mod data_keys;
 pub(crate) mod database;
-pub(crate) mod format;
+mod format;
 pub(crate) mod lock;
 pub(crate) mod open_error;
 pub(crate) mod postgres;

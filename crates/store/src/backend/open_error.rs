@@ -6,7 +6,7 @@ use landfall_core::keyring::KeyError;
 use sqlx::migrate::MigrateError;
 
 /// What a PostgreSQL URL may have in its query.
-pub(crate) const PARAMETERS: &[&str] = &[
+pub(super) const PARAMETERS: &[&str] = &[
     "sslmode",
     "sslrootcert",
     "sslcert",

@@ -4,9 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use landfall_core::job::JobId;
-use sqlx::Row;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, PgPool, Row};
 use tokio::time::{interval, sleep};
 use url::Url;
 
@@ -14,7 +13,6 @@ use super::format::format_version;
 use super::open_error::{OpenError, PARAMETERS};
 use super::signals::{Notifications, Signals};
 use super::sql::{Locking, within};
-use crate::error::Result;
 
 /// The time limit for connecting, and for a small statement.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,7 +57,7 @@ impl Postgres {
         Self(Box::new(self.0.application_name(replica)))
     }
 
-    pub(crate) async fn connect(&self) -> sqlx::Result<PgConnection> {
+    pub(super) async fn connect(&self) -> sqlx::Result<PgConnection> {
         // A process that stalls in a transaction must not hold up the others, and a 202 promises
         // that the job survives a loss of power.
         const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '5s'; \
@@ -122,7 +120,7 @@ impl Postgres {
 
 /// Begins a transaction, takes the write lock, and returns whether this replica has its lease. It
 /// fails once a newer version has upgraded the database.
-pub(crate) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
+pub(super) async fn begin(db: &mut PgConnection, locking: Locking) -> sqlx::Result<bool> {
     let lock = match locking {
         Locking::Exclusive => "pg_advisory_xact_lock",
         Locking::Shared => "pg_advisory_xact_lock_shared",

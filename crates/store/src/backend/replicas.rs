@@ -9,7 +9,7 @@ use super::sql::{DbConnection, sql};
 pub(crate) const TERM: Duration = Duration::from_secs(10);
 
 /// The condition for a lease that has run out.
-pub(crate) fn expired(now_ms: &str) -> String {
+pub(super) fn expired(now_ms: &str) -> String {
     format!("renewed_at < {now_ms} - {}", TERM.as_millis())
 }
 

@@ -10,14 +10,13 @@ use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
 
 use super::lock::{Lock, private_file};
 use super::open_error::OpenError;
-use crate::error::Result;
 
 /// The path of the database. Its lock file and its key file are in the same folder.
 #[derive(Clone)]
-pub struct Sqlite(pub(crate) PathBuf);
+pub struct Sqlite(pub(super) PathBuf);
 
 impl Sqlite {
-    pub(crate) fn from_url(url: &str) -> Option<Self> {
+    pub(super) fn from_url(url: &str) -> Option<Self> {
         if url.contains("memory") {
             return None;
         }
@@ -37,7 +36,7 @@ impl Sqlite {
         options.row_buffer_size(4096).disable_statement_logging()
     }
 
-    pub(crate) async fn connect(&self) -> sqlx::Result<SqliteConnection> {
+    pub(super) async fn connect(&self) -> sqlx::Result<SqliteConnection> {
         // FULL, because a 202 promises that the job survives a loss of power.
         let options = self
             .options()
@@ -51,12 +50,12 @@ impl Sqlite {
         pool.connect_lazy_with(self.options().read_only(true))
     }
 
-    pub(crate) fn require_file(&self) -> Result<(), OpenError> {
+    pub(super) fn require_file(&self) -> Result<(), OpenError> {
         self.0.metadata().map(drop).map_err(|error| OpenError::File(self.0.clone(), error))
     }
 
     /// Makes the file if need be, and keeps every other server off it.
-    pub(crate) fn lock(&self) -> Result<Lock, OpenError> {
+    pub(super) fn lock(&self) -> Result<Lock, OpenError> {
         // SQLite gives its other files the mode of this one.
         private_file(&self.0)?;
         let path = self.0.canonicalize().map_err(|error| OpenError::File(self.0.clone(), error))?;

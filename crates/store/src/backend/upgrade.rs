@@ -11,7 +11,6 @@ use super::format::{SQLITE, for_postgres, format_version};
 use super::open_error::OpenError;
 use super::replicas;
 use super::sql::{DbConnection, Dialect};
-use crate::error::Result;
 
 /// Held while one process looks at the format and changes it. Any fixed number would do.
 const UPGRADE_LOCK: &str = "SELECT pg_advisory_xact_lock(7310582)";

@@ -11,27 +11,25 @@ use flate2::read::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 use landfall_core::keyring::{Damaged, Keyring};
 
-use crate::error::Result;
-
 const CHUNK: &str = "chunk";
 /// Smaller chunks would be shared more often, but compress worse and take more rows.
 const AVERAGE_BYTES: usize = 8 << 10;
 /// An empty block that ends a deflate stream.
 const FINAL_BLOCK: [u8; 5] = [1, 0, 0, 0xff, 0xff];
 
-pub(crate) enum Text {
+pub(super) enum Text {
     Plain(String),
     Deflated(Vec<u8>),
 }
 
 /// The digests of a text's chunks, in order.
 #[derive(Clone)]
-pub(crate) struct ChunkList {
+pub(super) struct ChunkList {
     pub digest: String,
     pub chunks: Vec<String>,
 }
 
-pub(crate) struct Chunker<'a> {
+pub(super) struct Chunker<'a> {
     keyring: &'a Keyring,
     key: hmac::Key,
     /// The seed is secret, or the lengths of the chunks would reveal something of their content.

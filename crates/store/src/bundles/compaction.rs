@@ -21,13 +21,13 @@ use crate::error::{Error, Result};
 const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
-pub(super) enum Table {
+enum Table {
     /// The name of a table that has one sealed row for each job.
     Bundles(&'static str),
     Diffs,
 }
 
-pub(super) const TABLES: [Table; 4] = [
+const TABLES: [Table; 4] = [
     Table::Bundles("bundles"),
     Table::Bundles("inputs"),
     Table::Bundles("leftovers"),
@@ -35,7 +35,7 @@ pub(super) const TABLES: [Table; 4] = [
 ];
 
 impl Table {
-    pub fn name(self) -> &'static str {
+    fn name(self) -> &'static str {
         match self {
             Self::Bundles(name) => name,
             Self::Diffs => "diffs",

@@ -23,17 +23,17 @@ const LARGEST_GROUP: usize = 256;
 /// enough for all the group's writes to be retried, so that only the faulty write is refused.
 const UNGROUPED_FOR: Duration = Duration::from_secs(3);
 
-pub(crate) type Reply = Box<dyn FnOnce() + Send>;
-pub(crate) type Step<T> =
+pub(super) type Reply = Box<dyn FnOnce() + Send>;
+pub(super) type Step<T> =
     Box<dyn for<'a> FnOnce(&'a mut Tx) -> BoxFuture<'a, sqlx::Result<T>> + Send>;
 /// A write has two steps. Running the first returns the second, which returns the reply to send.
-pub(crate) type Write = Step<Step<Reply>>;
+pub(super) type Write = Step<Step<Reply>>;
 
 /// A write, with a channel that tells its caller if the database has refused this write in
 /// particular.
-pub(crate) type Request = (TxMode, Write, oneshot::Sender<()>);
+pub(super) type Request = (TxMode, Write, oneshot::Sender<()>);
 
-pub(crate) struct Committer {
+pub(super) struct Committer {
     database: Database,
     /// The connection between transactions, and when it was last used. A connection that fails is
     /// dropped, which rolls its transaction back.

@@ -3,8 +3,7 @@
 
 use landfall_core::job::JobId;
 
-use super::QueueState::{Locked, Waiting};
-use super::queue_state::QueueState;
+use super::queue_state::QueueState::{self, Locked, Waiting};
 use crate::backend::signals::Notifications;
 use crate::backend::sql::{DbConnection, sql};
 

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::error::Result;
-
 /// An unfinished job's state in the queue. The column `standing` stores it under the names given
 /// here.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::IntoStaticStr)]

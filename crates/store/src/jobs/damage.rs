@@ -2,8 +2,7 @@
 //! can still be ended.
 
 use jiff::Timestamp;
-use landfall_core::job::Role;
-use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, State};
+use landfall_core::job::{Destination, EventBody, Job, JobId, Resource, Role, State};
 use landfall_core::object::{ObjectRef, json};
 use landfall_core::options::{Action, Options};
 use serde::de::IgnoredAny;
@@ -77,7 +76,7 @@ impl Outline {
     }
 }
 
-pub(crate) fn resource_or_stand_in(document: &str) -> Resource {
+pub(super) fn resource_or_stand_in(document: &str) -> Resource {
     decode("resource", document).unwrap_or_else(|damaged| {
         let object = ObjectRef {
             api_version: String::new(),
@@ -90,7 +89,7 @@ pub(crate) fn resource_or_stand_in(document: &str) -> Resource {
 }
 
 /// Replaces a damaged event with a stand-in, since a job's events must have no gaps.
-pub(crate) fn make_event_readable(seq: i64, data: &mut String) {
+pub(super) fn make_event_readable(seq: i64, data: &mut String) {
     if let Err(damaged) = decode::<IgnoredAny>("event", data.as_str()) {
         *data = json::text(&EventBody {
             seq,

@@ -40,7 +40,7 @@ impl Events<'_> {
         self.read_events(query.bind(job).bind(after).bind(limit)).await
     }
 
-    pub(super) async fn read_events(self, query: Sql) -> Result<Vec<StoredEvent>> {
+    async fn read_events(self, query: Sql) -> Result<Vec<StoredEvent>> {
         let mut events: Vec<StoredEvent> = query.all(self.db).await?;
         events.iter_mut().for_each(|event| make_event_readable(event.seq, &mut event.data));
         Ok(events)

@@ -206,12 +206,12 @@ fn last_sharing_an_object() -> String {
 
 #[cfg(test)]
 mod tests {
+    use landfall_core::object;
     use sqlx::{Connection, SqliteConnection};
 
     use super::*;
     use crate::backend::sql::DbConnection;
     use crate::backend::upgrade::upgrade;
-    use landfall_core::object;
 
     /// Stores a random job, and returns it with the name of the object that it has listed.
     async fn enqueue(

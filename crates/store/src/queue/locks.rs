@@ -5,7 +5,7 @@ use std::sync::Arc;
 use landfall_core::job::JobId;
 use landfall_core::object::{Collection, Key};
 
-use super::admission::{self, set_blocked_by};
+use super::admission;
 use super::rule::Admission;
 use crate::backend::sql::sql;
 use crate::commit::{QueueState, TxMode};
@@ -98,7 +98,9 @@ impl Locks<'_> {
         let parent = parent.clone();
         let listen = self.db.write(TxMode::ExclusiveLeased, |tx| {
             Box::pin(async move {
-                set_blocked_by(tx, &parent, Admission::Behind(parent.clone())).await.map(drop)
+                admission::set_blocked_by(tx, &parent, Admission::Behind(parent.clone()))
+                    .await
+                    .map(drop)
             })
         });
         listen.await

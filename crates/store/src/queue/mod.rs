@@ -1,9 +1,16 @@
 //! The unfinished jobs, in order: adding and cancelling them, leasing them, their locks, and storing
 //! their progress.
 
+mod admission;
+mod children;
+mod hand_back;
+mod journal;
+mod leased;
+mod locks;
+mod rule;
+
 use jiff::Timestamp;
-use landfall_core::job::Event;
-use landfall_core::job::{Failure, Job, JobId};
+use landfall_core::job::{Event, Failure, Job, JobId};
 use landfall_core::object::json;
 use landfall_core::rights::Grant;
 
@@ -14,14 +21,6 @@ use crate::db::Db;
 use crate::error::Result;
 use crate::jobs::{JobRow, save_job};
 use crate::outbox;
-
-mod admission;
-mod children;
-mod hand_back;
-mod journal;
-mod leased;
-mod locks;
-mod rule;
 
 pub use hand_back::Next;
 pub use journal::Journal;

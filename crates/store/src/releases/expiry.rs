@@ -48,7 +48,7 @@ fn update(release: &ReleaseId, assignments: &str, condition: &str) -> Sql {
 /// The change to a release's expiry when a job begins a revision. A deploy without `ttl` keeps the
 /// release's `ttl`, unless the release has been deleted. In that case it starts again as a
 /// permanent release.
-pub(crate) fn begin(
+pub(super) fn begin(
     job: &Job,
     release: &ReleaseId,
     creates_namespace: bool,
@@ -72,7 +72,7 @@ pub(crate) fn begin(
 
 /// Stores whether a spared Namespace or CRD is to be checked again. It affects only a release whose
 /// expiry is allowed to delete those.
-pub(crate) async fn look_again(tx: &mut Tx, job: &Job, is_wanted: bool) -> sqlx::Result<()> {
+pub(super) async fn look_again(tx: &mut Tx, job: &Job, is_wanted: bool) -> sqlx::Result<()> {
     let Some(release) = job.release_id() else { return Ok(()) };
     let since =
         format!("spared_at = CASE WHEN $4 THEN coalesce(spared_at, {}) END", tx.db.now_ms());

@@ -20,7 +20,7 @@ use sqlx::FromRow;
 use crate::backend::sql::{Sql, parts, sql};
 use crate::commit::{EventRow, TxMode};
 use crate::db::Db;
-use crate::error::{Result, decode};
+use crate::error::{Error, Result, decode};
 use crate::jobs::{JobRow, damage, save_job};
 use crate::scope::push_scope;
 use activity::RUNNING;
@@ -196,7 +196,7 @@ impl Releases<'_> {
                 Ok(revision)
             })
         });
-        begin.await?.try_into().map_err(|_| super::Error::Damaged("revision"))
+        begin.await?.try_into().map_err(|_| Error::Damaged("revision"))
     }
 
     /// Stores another tool's deploy as the release's first revision. Does nothing if the release
