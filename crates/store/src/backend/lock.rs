@@ -1,6 +1,7 @@
 //! A lock file, into which its holder writes its replica name.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::io::Seek;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -21,7 +22,9 @@ impl Lock {
 
     /// The name of the lock's previous holder, or empty if there was none.
     pub fn predecessor(&self) -> String {
-        std::io::read_to_string(&self.0).unwrap_or_default()
+        // An earlier call leaves the file's position at its end.
+        let mut file = &self.0;
+        file.rewind().and_then(|()| std::io::read_to_string(file)).unwrap_or_default()
     }
 
     /// Errors are ignored: the next holder then only has to wait for this replica's lease to run
