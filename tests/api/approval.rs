@@ -1,7 +1,7 @@
 //! A plan is carried out as it was approved, or not at all.
 
-use super::callers::{ALL, as_caller, caller};
-use super::world::*;
+use crate::callers::{ALL, as_caller, caller};
+use crate::world::*;
 
 async fn approve(job: &Job) -> Job {
     job.post("/approve").await.is(200);

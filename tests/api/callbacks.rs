@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use axum::body::Bytes;
 use http::{HeaderMap, StatusCode};
 
-use super::world::*;
 use crate::harness::process::Folder;
+use crate::world::*;
 
 const SECRET: &str = "whsec_dGlkZXMgYW5kIHdpbmRzIGFuZCBzYWZlIGhhcmJvdXJz";
 

@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::process::Signal;
 
-use super::world::*;
+use crate::world::*;
 
 /// A caller whose token is `token-of-NAME`.
 pub fn caller(name: &str, settings: &str) -> String {

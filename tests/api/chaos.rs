@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::world::*;
+use crate::harness::cluster::Cluster;
+use crate::world::*;
 
 const CLIENTS: usize = 4;
 
@@ -52,10 +53,19 @@ async fn deploy_on(
 }
 
 #[tokio::test]
-async fn no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
+async fn on_sqlite_no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
+    survives(Database::Sqlite).await;
+}
+
+#[tokio::test]
+async fn on_postgres_no_accepted_job_or_event_is_lost_and_none_is_left_unfinished() {
+    survives(Database::Postgres).await;
+}
+
+async fn survives(database: Database) {
     let kills = number_from_env("LANDFALL_CHAOS_KILLS", 12);
     let mut random = seeded(number_from_env("LANDFALL_TEST_SEED", 7));
-    let mut w = World::with_own_cluster().await;
+    let mut w = World::on(Cluster::start().await.into(), database, "").await;
     let (client, over, seen) = (w.client.clone(), Cell::new(false), RefCell::default());
     let load = futures::future::join_all(
         (0..CLIENTS).map(|index| deploy_on(&client, index, &over, &seen)),

@@ -2,12 +2,12 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use super::world::*;
 use crate::chart::settings;
 use crate::git_sources::tide;
 use crate::harness::gitea::{Gitea, PASSWORD, USER};
 use crate::shell::exits;
 use crate::stub::Stub;
+use crate::world::*;
 
 fn chart(version: &str) -> Chart {
     let template = settings("ConfigMap", "a", "tide: {{ .Chart.Version }}-{{ .Values.tide }}");

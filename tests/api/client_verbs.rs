@@ -1,8 +1,8 @@
 //! The client's commands for releases, retries, hooks and freezes.
 
-use super::world::*;
 use crate::repository::Repository;
 use crate::shell::exits;
+use crate::world::*;
 
 const CLUSTERS: &str = "[clusters.staging]\nkubeconfig = 'ADMIN_KUBECONFIG'\n[clusters.prod]\nkubeconfig = 'ADMIN_KUBECONFIG'\n";
 

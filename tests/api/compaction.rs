@@ -1,6 +1,6 @@
 //! What finished jobs have stored shrinks, and reads as it did before.
 
-use super::world::*;
+use crate::world::*;
 
 /// 60 KB that do not compress, with `mark` in the middle.
 fn large(name: &str, mark: &str) -> Value {

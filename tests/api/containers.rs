@@ -1,8 +1,8 @@
 //! A Namespace or a CRD never takes along what is someone else's.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::repository::jobs_of;
+use crate::world::*;
 
 const PREVIEW: &str = "namespace=NS-pr&create_namespace=true&allow_data_loss=true";
 const END: &str = "namespace=NS-pr&release=pr&action=delete&all=true&allow_data_loss=true";

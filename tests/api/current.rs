@@ -1,6 +1,6 @@
 //! `from=current` after a deploy that has failed.
 
-use super::world::*;
+use crate::world::*;
 
 fn app(image: &str, tide: &str) -> [Value; 2] {
     [config_map("settings", tide), deployment("web", image)]

@@ -1,7 +1,7 @@
 //! Stored data that is missing, unreadable or half written fails its own job, and deletes nothing.
 
-use super::world::*;
 use crate::freezes::{freeze, lift};
+use crate::world::*;
 
 async fn alter(w: &World, statement: &'static str, job: &Job) {
     sqlx::query(statement).bind(job.id()).execute(&mut w.database().await).await.unwrap();

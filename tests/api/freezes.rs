@@ -1,8 +1,8 @@
 //! Times during which jobs may not write.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::repository::{Repository, jobs_of};
+use crate::world::*;
 
 pub async fn post_freeze(client: &Client, body: impl Payload) -> Answer {
     Answer::of(client.request(Method::POST, "/v1/freezes").body(body.encode(&client.ns))).await

@@ -1,11 +1,11 @@
 //! Jobs that name a Git source.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::settings;
 use crate::harness::process::{Folder, free_port};
 use crate::repository::Repository;
 use crate::stub::Stub;
+use crate::world::*;
 
 pub async fn tide(w: &World) -> String {
     text(&w.live("cm/a").await["data"]["tide"]).to_owned()

@@ -1,8 +1,8 @@
 //! Git webhooks with several targets, and catching up with a branch.
 
-use super::world::*;
 use crate::harness::gitea::{Gitea, PASSWORD, USER};
 use crate::repository::{Repository, SECRET, deliver, jobs_of};
+use crate::world::*;
 
 fn hook(repository: &Repository, settings: &str) -> String {
     let target = |name: &str| {

@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 use axum::extract::Request;
 use axum::response::IntoResponse;
 
-use super::world::*;
 use crate::callbacks::Receiver;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::https;
 use crate::harness::process::{Folder, free_port};
+use crate::world::*;
 
 async fn push(w: &Client, hook: &str, event: &str, reference: &str, commit: &str) -> Job {
     let payload = json!({"ref": reference, "after": commit, "before": fastrand::u64(..), "repository": {"clone_url": "/nowhere"}});

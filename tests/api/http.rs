@@ -1,6 +1,6 @@
 //! The routes' own behaviour: statuses, headers, paging and problems.
 
-use super::world::*;
+use crate::world::*;
 
 #[tokio::test]
 async fn the_curl_lines_work_as_documented() {

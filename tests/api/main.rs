@@ -58,7 +58,6 @@ mod memory;
 mod model;
 mod moving_in;
 mod oidc;
-mod on_postgres;
 mod operations;
 mod operators;
 mod order;

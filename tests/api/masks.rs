@@ -1,9 +1,9 @@
 //! A secret value stays masked for as long as a live object may have it, and in pieces too.
 
-use super::world::*;
 use crate::callers::as_caller;
 use crate::chart::{documents, settings};
 use crate::sops::{Key, assert_hidden};
+use crate::world::*;
 
 const VALUE: &str = "spec.template.spec.containers[0].env[0].value";
 

@@ -3,7 +3,7 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::world::*;
+use crate::world::*;
 
 const SMALLEST: &str = "[limits]\nmemory_bytes = 16777216";
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::world::*;
+use crate::world::*;
 
 type Contents = BTreeMap<String, String>;
 
@@ -55,7 +55,8 @@ impl Release {
 }
 
 async fn live_through(seed: u64, steps: usize) {
-    let mut w = World::new().await;
+    let database = if seed.is_multiple_of(2) { Database::Sqlite } else { Database::Postgres };
+    let mut w = World::with_database(database, "").await;
     let mut random = seeded(seed);
     // Applied by landfall too, but by no release.
     w.deploy("", config_map("bystander", "untouched")).await;

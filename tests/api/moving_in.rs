@@ -1,8 +1,8 @@
 //! Taking a release over from Helm, Argo CD, Flux or kubectl, and giving it back.
 
-use super::world::*;
 use crate::chart::{reader, settings};
 use crate::shell::exits;
+use crate::world::*;
 
 const CHART: &str = "takeover-helm/chart";
 const CRON_JOB: &str = "/apis/batch/v1/namespaces/NS/cronjobs/app-legacy-billing";

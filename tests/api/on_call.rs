@@ -1,12 +1,12 @@
 //! What whoever runs the service sees of trouble: the log, the audit lines, metrics, and `serve --check`.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::process::free_port;
 use crate::proxy::Outage;
 use crate::repository::{Repository, deliver};
 use crate::shell::exits;
 use crate::upkeep::metric;
+use crate::world::*;
 
 /// The first line of the log that `is_meant` picks.
 async fn logged(w: &World, is_meant: impl Fn(&Value) -> bool) -> Value {

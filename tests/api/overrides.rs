@@ -1,10 +1,10 @@
 //! `image`, `set`, `set_string`, `values_file` and `from`.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::settings;
 use crate::harness::tools;
 use crate::shell::exits;
+use crate::world::*;
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 

@@ -76,7 +76,7 @@ async fn a_replica_that_stalls_in_a_transaction_holds_up_no_other_for_long() {
 
 #[tokio::test]
 async fn text_that_postgres_cannot_hold_fails_no_write() {
-    let w = WorldOn::<POSTGRES>::new().await;
+    let w = World::with_database(Database::Postgres, "").await;
     // Random, since PostgreSQL compresses what it indexes.
     let noise =
         |length| std::iter::repeat_with(fastrand::lowercase).take(length).collect::<String>();

@@ -1,9 +1,9 @@
 //! Releases with a `ttl`.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::freezes::{freeze, lift};
 use crate::repository::jobs_of;
+use crate::world::*;
 
 fn expiry(release: &Value) -> jiff::Timestamp {
     text(&release["expires_at"]).parse().unwrap()

@@ -1,7 +1,7 @@
 //! Deploying what another cluster or release has verified.
 
-use super::world::*;
 use crate::chart::settings;
+use crate::world::*;
 
 const CLUSTERS: &str = "[clusters.default]\nkubeconfig = 'ADMIN_KUBECONFIG'\n\
     [clusters.staging]\nkubeconfig = 'ADMIN_KUBECONFIG'\n\

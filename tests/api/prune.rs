@@ -1,6 +1,6 @@
 //! Pruning and deleting: only what was asked for, and nothing that holds data.
 
-use super::world::*;
+use crate::world::*;
 
 pub const PRUNE: &str = "release=shop&prune=true";
 

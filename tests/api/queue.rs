@@ -1,6 +1,6 @@
 //! Which jobs queue behind which.
 
-use super::world::*;
+use crate::world::*;
 
 async fn hanging(w: &World, query: &str, name: &str) -> Job {
     let job = w.submit(query, deployment(name, &format!("{name}-stuck:1"))).await;

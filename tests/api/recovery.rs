@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::world::*;
+use crate::world::*;
 
 #[tokio::test]
 async fn a_job_killed_in_any_phase_resumes_and_its_stream_has_no_gap() {

@@ -8,8 +8,6 @@ use crate::harness::server::Server;
 use crate::status_checks::{checked_anew, every_second};
 use crate::world::*;
 
-type World = WorldOn<POSTGRES>;
-
 const TAKEOVER: &str = "has not renewed its lease";
 
 async fn logs(server: &Server, words: &str) {
@@ -18,7 +16,7 @@ async fn logs(server: &Server, words: &str) {
 
 #[tokio::test]
 async fn any_replica_answers_for_any_job() {
-    let w = World::new().await;
+    let w = World::with_database(Database::Postgres, "").await;
     let submit = |client: &Client| {
         let body = deployment("web", "web-stuck:1").to_string();
         Answer::of(client.submission("approval=true").header("idempotency-key", "once").body(body))
@@ -46,7 +44,7 @@ async fn any_replica_answers_for_any_job() {
 #[tokio::test]
 async fn the_queue_the_feed_and_callbacks_hold_across_replicas() {
     let receiver = Receiver::start(&[]).await;
-    let w = World::configured(&receiver.config).await;
+    let w = World::with_database(Database::Postgres, &receiver.config).await;
     let (_replica, other) = w.replica().await;
     let clients = [&w.client, &other];
     let mut feeds =
@@ -91,7 +89,7 @@ async fn the_queue_the_feed_and_callbacks_hold_across_replicas() {
 
 #[tokio::test]
 async fn a_killed_replicas_job_resumes_on_another() {
-    let mut w = World::new().await;
+    let mut w = World::with_database(Database::Postgres, "").await;
     let job = w.submit("release=shop", deployment("web", "web-stuck:1")).await;
     job.says("waiting until").await;
     let (_replica, other) = w.replica().await;
@@ -111,7 +109,7 @@ async fn a_killed_replicas_job_resumes_on_another() {
 
 #[tokio::test]
 async fn a_replica_frozen_past_its_lease_writes_nothing_when_it_wakes() {
-    let w = World::new().await;
+    let w = World::with_database(Database::Postgres, "").await;
     let bundle =
         |version: &str| [config_map("a", version), deployment("web", &format!("web:{version}"))];
     let mut first_stage = w.proxy.trap(Fault::HoldAnswer, write_of("configmaps/a"));
@@ -137,7 +135,7 @@ async fn a_replica_frozen_past_its_lease_writes_nothing_when_it_wakes() {
 
 #[tokio::test]
 async fn sigterm_hands_jobs_over_without_waiting_for_the_lease() {
-    let mut w = World::new().await;
+    let mut w = World::with_database(Database::Postgres, "").await;
     let job = w.submit("", deployment("web", "web-stuck:1")).await;
     job.says("waiting until").await;
     let (replica, other) = w.replica().await;
@@ -151,7 +149,7 @@ async fn sigterm_hands_jobs_over_without_waiting_for_the_lease() {
 
 #[tokio::test]
 async fn replicas_must_share_their_sealing_key() {
-    let mut w = World::new().await;
+    let mut w = World::with_database(Database::Postgres, "").await;
     let (mut replica, _) = w.replica().await;
     w.deploy("release=shop", secret("key", "word")).await;
     replica.process.signal(Signal::TERM);
@@ -182,7 +180,7 @@ async fn replicas_must_share_their_sealing_key() {
 async fn one_replica_checks_the_releases_and_another_takes_over() {
     const CHECKING: &str = "makes the periodic checks";
     let receiver = Receiver::start(&[]).await;
-    let mut w = World::configured(&every_second(&receiver)).await;
+    let mut w = World::with_database(Database::Postgres, &every_second(&receiver)).await;
     logs(&w.server, CHECKING).await;
     let (replica, other) = w.replica().await;
     other.deploy("release=shop", config_map("a", "low")).await;

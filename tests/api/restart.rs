@@ -1,9 +1,9 @@
 //! `action=restart` makes new pods, and does nothing else.
 
-use super::world::*;
 use crate::freezes::freeze;
 use crate::shell::exits;
 use crate::status::{drift, status};
+use crate::world::*;
 
 fn shop() -> [Value; 5] {
     [

@@ -1,11 +1,11 @@
 //! One job for many clusters, over two real API servers.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::cluster::{self, Api};
 use crate::harness::process::{Folder, free_port};
 use crate::proxy::{Outage, Proxy};
 use crate::repository::{Repository, jobs_of};
+use crate::world::*;
 
 /// `canary` and the even ones of `prod-NN` on the first server, the odd ones on
 /// the second, and `down` nowhere.

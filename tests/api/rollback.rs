@@ -1,6 +1,6 @@
 //! Revisions, and going back to one.
 
-use super::world::*;
+use crate::world::*;
 
 const GUARDED: &str = "release=shop&rollback_on_failure=true&fail_fast=0";
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use reqwest::RequestBuilder;
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::harness::process::Folder;
+use crate::world::*;
 
 /// The status that each kind of caller gets. `{id}` is a job of `deployer` that has succeeded.
 /// `share` is a share token for that job, and `other-share` is one for another job.

@@ -7,7 +7,7 @@ use crate::world::*;
 
 /// A shell in the test's folder, in which `landfall` is the client of the test's server.
 /// `helm` and `kubectl` reach its cluster, and `$CASES` is the folder of the cases.
-pub fn shell<const IS_POSTGRES: bool>(w: &WorldOn<IS_POSTGRES>, script: &str) -> Command {
+pub fn shell(w: &World, script: &str) -> Command {
     let folders =
         [std::path::Path::new(PROGRAM).parent().unwrap().to_owned(), tools::folder().to_owned()];
     let path = std::env::join_paths(
@@ -28,11 +28,7 @@ pub fn shell<const IS_POSTGRES: bool>(w: &WorldOn<IS_POSTGRES>, script: &str) ->
 }
 
 /// Asserts the exit code, and returns standard output and standard error.
-pub async fn exits<const IS_POSTGRES: bool>(
-    w: &WorldOn<IS_POSTGRES>,
-    code: i32,
-    script: &str,
-) -> (String, String) {
+pub async fn exits(w: &World, code: i32, script: &str) -> (String, String) {
     let output = tokio::process::Command::from(shell(w, script)).output().await.unwrap();
     let (stdout, stderr) =
         (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());

@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::{documents, secret_value, settings};
 use crate::harness::process::Folder;
 use crate::harness::tools::{run, source_folder};
+use crate::world::*;
 
 const PASSWORD: &str = "swordfish-and-chips";
 

@@ -1,8 +1,8 @@
 //! The periodic check of releases.
 
-use super::world::*;
 use crate::callbacks::Receiver;
 use crate::status::drift;
+use crate::world::*;
 
 pub fn every_second(receiver: &Receiver) -> String {
     format!("{}[status]\ninterval = '1s'\ncallbacks = ['portal']\n", receiver.config)

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, Uri};
 
-use super::world::*;
 use crate::callbacks::Receiver;
 use crate::oidc::Issuer;
 use crate::repository::Repository;
+use crate::world::*;
 
 const TOKEN: &str = "a-status-token";
 

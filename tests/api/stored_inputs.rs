@@ -1,8 +1,8 @@
 //! What landfall has stored of one team's jobs stays behind the cluster's RBAC.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::{documents, secret_value, settings};
+use crate::world::*;
 
 const PASSWORD: &str = "canary-payments-password";
 

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::settings;
 use crate::sops::Key;
+use crate::world::*;
 
 /// Every secret value begins with it.
 const CANARY: &str = "canary";

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::world::*;
+use crate::world::*;
 
 /// The value of one series, such as `landfall_queue_depth{state="queued"}`.
 pub async fn metric(w: &Client, series: &str) -> f64 {

@@ -1,8 +1,8 @@
 //! What runs where: revisions, the filters of lists, and a job's manifests.
 
-use super::world::*;
 use crate::callers::{ALL, as_caller, caller};
 use crate::chart::settings;
+use crate::world::*;
 
 async fn listed(client: &Client, path: &str, member: &str) -> String {
     let list = client.get(path).await.is(200).json;

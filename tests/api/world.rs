@@ -25,9 +25,12 @@ pub use crate::proxy::{Fault, write_of};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_landfall");
 
-pub const POSTGRES: bool = true;
-const SQLITE: bool = false;
-pub type World = WorldOn<SQLITE>;
+/// `tests/store` shows that the store does the same on both, so most tests need only SQLite.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Database {
+    Sqlite,
+    Postgres,
+}
 
 fn shared_database(url: &str) -> [(&str, &str); 2] {
     [("LANDFALL_DATABASE_URL", url), ("LANDFALL_SEALING_KEY", SEALING_KEY)]
@@ -54,7 +57,7 @@ pub fn landfall(arguments: &[&str]) -> (bool, String) {
     (output.status.success(), String::from_utf8(said).unwrap())
 }
 
-pub struct WorldOn<const IS_POSTGRES: bool> {
+pub struct World {
     pub client: Client,
     pub server: Server,
     pub proxy: Proxy,
@@ -63,7 +66,7 @@ pub struct WorldOn<const IS_POSTGRES: bool> {
     pub files: Folder,
 }
 
-impl<const IS_POSTGRES: bool> Deref for WorldOn<IS_POSTGRES> {
+impl Deref for World {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -71,7 +74,7 @@ impl<const IS_POSTGRES: bool> Deref for WorldOn<IS_POSTGRES> {
     }
 }
 
-impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
+impl World {
     pub async fn new() -> Self {
         Self::configured("").await
     }
@@ -79,17 +82,21 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
     /// In the configuration, `NS` stands for the test's namespace, and `ADMIN_KUBECONFIG` for the
     /// path of its kubeconfig.
     pub async fn configured(config: &str) -> Self {
-        Self::on(cluster::shared(), config).await
+        Self::with_database(Database::Sqlite, config).await
+    }
+
+    pub async fn with_database(database: Database, config: &str) -> Self {
+        Self::on(cluster::shared(), database, config).await
     }
 
     /// For a test that would disturb others.
     pub async fn with_own_cluster() -> Self {
-        Self::on(Arc::new(Cluster::start().await), "").await
+        Self::on(Arc::new(Cluster::start().await), Database::Sqlite, "").await
     }
 
     /// On a cluster that serves Argo Rollouts and Flagger Canaries.
     pub async fn with_drivers() -> Self {
-        let world = Self::on(cluster::second(), "").await;
+        let world = Self::on(cluster::second(), Database::Sqlite, "").await;
         world.serve("argoproj.io/v1alpha1", "Rollout", "rollouts").await;
         world.serve("flagger.app/v1beta1", "Canary", "canaries").await;
         world
@@ -107,7 +114,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         self.deploy("", definition).await;
     }
 
-    async fn on(cluster: Arc<Cluster>, config: &str) -> Self {
+    pub async fn on(cluster: Arc<Cluster>, database: Database, config: &str) -> Self {
         let ns =
             format!("t{}", std::iter::repeat_with(fastrand::lowercase).take(8).collect::<String>());
         let api = cluster.api();
@@ -119,7 +126,7 @@ impl<const IS_POSTGRES: bool> WorldOn<IS_POSTGRES> {
         let config =
             config.in_namespace(&ns).replace("ADMIN_KUBECONFIG", kubeconfig.to_str().unwrap());
         let mut setup = Setup::new(Path::new(PROGRAM), &kubeconfig, &config);
-        if IS_POSTGRES {
+        if database == Database::Postgres {
             setup.command.envs(shared_database(&postgres::shared().database().await));
         }
         let server = setup.start().await;
