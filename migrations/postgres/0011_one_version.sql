@@ -19,3 +19,21 @@ BEGIN
 END $$;
 CREATE TRIGGER replicas_have_one_version BEFORE INSERT OR UPDATE OF renewed_at ON replicas
     FOR EACH ROW EXECUTE FUNCTION require_version_of_replica();
+
+-- The programs of formats 1 and 2 make no such check, and need no lease for an approval, a cancel, a
+-- freeze or a sweep. They are known by the names of their connections.
+CREATE FUNCTION refuse_early_version() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM require_version(0);
+    RETURN NULL;
+END $$;
+DO $$
+DECLARE name TEXT;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['jobs', 'queue', 'releases', 'freezes', 'hook_targets', 'chunk_lists'] LOOP
+        EXECUTE format(
+            'CREATE TRIGGER refuse_early_version BEFORE INSERT OR UPDATE OR DELETE ON %I FOR EACH STATEMENT '
+            'WHEN (current_setting(''application_name'') ~ ''^landfall-(v2-)?[0-9A-Z]+$'') '
+            'EXECUTE FUNCTION refuse_early_version()', name);
+    END LOOP;
+END $$;

@@ -100,8 +100,15 @@ async fn take_over(settings: &Settings) -> Result<Opened, OpenError> {
     tracing::warn!("waiting: {}", OpenError::OlderReplicas);
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
-        if let Some(opened) = open_store(settings).await? {
-            return Ok(opened);
+        match open_store(settings).await {
+            Ok(Some(opened)) => return Ok(opened),
+            Ok(None) => {}
+            // It has answered before, so this is an outage, and the requests that are held can wait.
+            Err(error @ (OpenError::Unreachable(_) | OpenError::Database(_))) => {
+                tracing::warn!(%error, "waiting for the database");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            Err(error) => return Err(error),
         }
     }
 }

@@ -74,6 +74,41 @@ async fn the_lease_of_an_older_replica_that_has_died_is_ended_for_good() {
 }
 
 #[tokio::test]
+async fn an_older_replica_cannot_make_even_the_writes_that_need_no_lease() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    database.execute("DELETE FROM replicas").await.unwrap();
+    w.server.restart().await;
+    for name in ["landfall-01MB8CTA044RHKBAHVMNTJXBD1", "landfall-v2-01MB8CTA044RHKBAHVMNTJXBD1"] {
+        database.execute(AssertSqlSafe(format!("SET application_name = '{name}'"))).await.unwrap();
+        for statement in
+            ["UPDATE jobs SET state = state", "UPDATE queue SET due_at = 0", "DELETE FROM freezes"]
+        {
+            assert_has(
+                &database.execute(statement).await.unwrap_err().to_string(),
+                "a newer landfall",
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_older_replica_whose_lease_ran_out_in_an_outage_gets_time_to_renew_it() {
+    let (mut w, mut database) = beside_an_older_replica().await;
+    database.execute("UPDATE replicas SET renewed_at = 0").await.unwrap();
+    w.server.process = Process::spawn(&mut w.server.command, &w.server.folder.join("server.log"));
+    let has_looked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
+        AND state = 'idle' AND query = 'SELECT 1 FROM replicas WHERE id <> $1'";
+    until("its look at the leases", async || {
+        (w.number_in_database(has_looked).await > 0).then_some(())
+    })
+    .await;
+    database.execute("UPDATE replicas SET renewed_at = 9000000000000").await.unwrap();
+    let waits = async || w.server.process.log().contains("waiting: replicas").then_some(());
+    until("the server to wait", waits).await;
+    assert_eq!(format(&mut database).await, 8);
+}
+
+#[tokio::test]
 async fn a_newer_version_with_the_wrong_key_neither_waits_nor_upgrades() {
     let (mut w, mut database) = beside_an_older_replica().await;
     w.server.command.env("LANDFALL_SEALING_KEY", "cd".repeat(32));

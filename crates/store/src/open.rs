@@ -22,7 +22,7 @@ pub(crate) async fn open(
     key: Option<&SealingKey>,
     previous_key: Option<&SealingKey>,
 ) -> Result<(Db, PathBuf), OpenError> {
-    let replica: Arc<str> = format!("landfall-{}", ulid::Ulid::generate()).into();
+    let replica: Arc<str> = format!("landfall-replica-{}", ulid::Ulid::generate()).into();
     let (scratch, lock) = database.take_scratch()?;
     let (database, readers) = match database {
         Database::Sqlite(sqlite) => {

@@ -24,8 +24,6 @@ use crate::error::{Result, is_refusal};
 /// How long before the end of its lease a replica pauses. It leaves time for a request to leave the
 /// process, and allows for clocks that run at different speeds.
 const MARGIN: Duration = Duration::from_secs(2);
-/// After a database outage every lease has run out, so all replicas get this long to renew.
-const GRACE: Duration = Duration::from_secs(3);
 
 /// The time until which no other replica can take this replica's jobs. `None` means for ever.
 #[derive(Clone)]
@@ -106,7 +104,9 @@ impl Replica<'_> {
                     return Ok(false);
                 }
                 lease.0.send_replace(Some(asked + TERM - MARGIN));
-                if connected.elapsed() >= GRACE && replicas::disconnect_expired(&mut db).await? {
+                if connected.elapsed() >= replicas::GRACE
+                    && replicas::disconnect_expired(&mut db).await?
+                {
                     found_dead.notify_one();
                 }
                 link = Some((db, connected));

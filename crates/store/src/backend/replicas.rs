@@ -7,6 +7,8 @@ use super::sql::{DbConnection, sql};
 
 /// How long a lease lasts after its last renewal.
 pub(crate) const TERM: Duration = Duration::from_secs(10);
+/// After a database outage every lease has run out, so all replicas get this long to renew.
+pub(crate) const GRACE: Duration = Duration::from_secs(3);
 
 /// The condition for a lease that has run out.
 pub(super) fn expired(now_ms: &str) -> String {

@@ -36,6 +36,11 @@ async fn upgrade_postgres(db: &mut PgConnection, predecessor: &str) -> Result<()
     // Check first without locks, which would hold up the older replicas that are still running.
     if has_older_format(db).await? {
         check_no_lease_is_held(db, predecessor).await?;
+        // After an outage of the database, the leases of living replicas have run out too.
+        let any_lease = sqlx::query("SELECT 1 FROM replicas WHERE id <> $1").bind(predecessor);
+        if any_lease.fetch_optional(&mut *db).await?.is_some() {
+            tokio::time::sleep(replicas::GRACE).await;
+        }
     }
 
     let mut transaction = db.begin().await?;
