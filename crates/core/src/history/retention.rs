@@ -17,7 +17,13 @@ pub struct Remains {
 pub fn still_needed(revisions: &[Revision], remains: Remains) -> BTreeSet<u32> {
     let latest = revisions.first().filter(|latest| !latest.is_delete || remains.has_anything);
     let needed = latest.into_iter().chain(rollback_targets(revisions));
-    needed.chain(with_delete_hooks(revisions, remains)).map(|revision| revision.number).collect()
+    let needed = needed.chain(with_delete_hooks(revisions, remains));
+    let mut numbers: BTreeSet<u32> = needed.map(|revision| revision.number).collect();
+    // Without the delete that has followed it, an earlier revision would seem to be serving again.
+    let oldest = numbers.first().copied().unwrap_or(u32::MAX);
+    let last_delete = revisions.iter().find(|revision| revision.is_delete);
+    numbers.extend(last_delete.map(|delete| delete.number).filter(|number| *number > oldest));
+    numbers
 }
 
 /// The serving revision, and the last success that differs from it.
@@ -62,12 +68,30 @@ mod tests {
             ("a b -", NOTHING, &[]),
             ("a b -", SPARED, &[3]),
             ("a b -", OBJECTS, &[2, 3]),
-            ("a b -!", NOTHING, &[2]),
+            ("a b -!", NOTHING, &[2, 3]),
             ("a b - c", OBJECTS, &[4]),
-            ("a b - c!", OBJECTS, &[2, 4]),
+            ("a b - c!", OBJECTS, &[2, 3, 4]),
         ] {
             let needed = Vec::from_iter(still_needed(&revisions(history), remains));
             assert_eq!(needed, expected, "{history}");
+        }
+    }
+
+    #[test]
+    fn the_same_revision_serves_after_a_sweep() {
+        let serving = |revisions: &[Revision]| {
+            let mut since_delete = revisions.iter().take_while(|revision| !revision.is_delete);
+            since_delete.find(|revision| revision.has_succeeded).map(|revision| revision.number)
+        };
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..2000 {
+            let remains = random.choice([NOTHING, SPARED, OBJECTS]).unwrap();
+            let mut word = || random.choice(["a", "b", "a!", "b!", "-", "-!"]).unwrap();
+            let history = [word(), word(), word(), word(), word()].join(" ");
+            let mut revisions = revisions(&history);
+            let (before, needed) = (serving(&revisions), still_needed(&revisions, remains));
+            revisions.retain(|revision| needed.contains(&revision.number));
+            assert_eq!(serving(&revisions), before, "{history}");
         }
     }
 
