@@ -17,7 +17,7 @@ use super::undo::Undo;
 /// What a caller has asked for.
 pub enum Request {
     Job(Box<NewJob>),
-    /// Where that goes is known only from the store.
+    /// A rollback of a job. Its clusters are that job's, which has yet to be read from the store.
     Undo(Box<Undo>),
 }
 

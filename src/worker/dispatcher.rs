@@ -17,7 +17,7 @@ use tracing::Instrument;
 
 use super::{Result, Worker, memory, runner};
 
-/// For each commit. So a burst of submits is stored first and run after, and replicas share it.
+/// For each transaction. So a burst of submits is stored first and run after, and replicas share it.
 const LEASES_AT_ONCE: u32 = 4;
 /// While a backlog lasts, the number doubles up to this if the database is shared, since its commits
 /// are slow.
@@ -103,7 +103,7 @@ async fn run_job(worker: Arc<Worker>, mut leased: LeasedJob, interrupt: Interrup
         let reserve = memory::reserve(&worker, &mut leased, &interrupt).boxed();
         let memory = lease.guard(reserve, paused).await?;
         let job = runner::run(&worker, leased, &memory, interrupt.clone()).boxed();
-        // The guard is inside, so that it sees every step.
+        // In this order, the lease is checked just before each step, on the thread that runs it.
         run_sized(lease.guard(job, paused), || memory.bundle_size()).await
     };
     let is_handed_back = matches!(AssertUnwindSafe(run).catch_unwind().await, Ok(Ok(())));

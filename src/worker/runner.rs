@@ -88,7 +88,7 @@ async fn step(context: &Context<'_>, crashes: i64) -> Result<End> {
 fn check_may_go_on(Context { job, report, interrupt, .. }: &Context, crashes: i64) -> Result<()> {
     const RESUMED: &str = "resumed, after the server that ran it stopped";
     match job.lifecycle() {
-        // It passes a cancel on to them.
+        // If it is cancelled, it must first cancel its children and wait for them.
         Lifecycle::AwaitingChildren(_) => {}
         _ if crashes >= MOST_CRASHES => {
             let message = format!(

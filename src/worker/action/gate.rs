@@ -13,7 +13,7 @@ use crate::worker::Result;
 use crate::worker::context::Context;
 use crate::worker::end::End;
 
-/// The facts that are known before the plan is made.
+/// The facts that are known before the plan is made. It fails if they already rule the job out.
 pub(super) async fn early_facts(
     context: &Context<'_>,
     grant: &Grant,
@@ -47,10 +47,11 @@ pub(super) async fn early_facts(
         facts.requirement =
             Some(Requirement { cluster, images: gate::images_of(manifests), proofs });
     }
-    Ok(facts)
+    gate::missing_proof(&job, &facts).map_or(Ok(facts), |failure| Err(failure.into()))
 }
 
-/// A parent stands for its child in `cluster`. A retry has none where an earlier attempt is verified.
+/// A parent stands for its child in `cluster`. A retried parent skips the clusters that are
+/// verified, so then the child is looked for in the job that it retries.
 async fn proof_in(
     store: &Store,
     cluster: &str,

@@ -13,7 +13,8 @@ use crate::job::{ErrorCode, Failure, Freeze, Job, JobId, Role, Row, Stopped};
 
 pub use proof::{Proof, Requirement, images_of, is_proof};
 
-/// All that the rules know besides the job and its plan. It is read once, while the job holds its release.
+/// All that the rules know besides the job and its plan. Each fact is read once, while the job
+/// holds its release: some before the plan is made, and the rest just after it.
 #[derive(Default)]
 pub struct Facts {
     /// Whether its caller has `require_approval`.
@@ -99,6 +100,18 @@ pub fn compared_with_history<'a>(job: &'a Job, parent: Option<&Job>) -> Option<&
     }
 }
 
+/// The one rule that needs no plan. It is also asked before the plan, so that a cluster with
+/// `require_from` gets not even a dry run of what is not verified.
+pub fn missing_proof(job: &Job, facts: &Facts) -> Option<Failure> {
+    let requirement = facts.requirement.as_ref()?;
+    // The proof may yet come, and the child is asked again when it is started.
+    let waiting_for = facts.parent.as_ref().filter(|parent| !parent.has_started_child(&job.id));
+    if waiting_for.is_some_and(|parent| requirement.is_for_earlier_ring(job, parent)) {
+        return None;
+    }
+    Some(Failure::new(ErrorCode::NotVerified, requirement.why_unmet(job)?))
+}
+
 /// Also for a parent, which is approved in place of its children.
 pub fn needs_approval(job: &Job, caller_needs_approval: bool) -> bool {
     let is_asked_for = job.options.approval == Some(true);
@@ -112,12 +125,7 @@ pub fn needs_approval(job: &Job, caller_needs_approval: bool) -> bool {
 }
 
 fn must_be_verified_elsewhere(case: &Case) -> Option<Verdict> {
-    let requirement = case.facts.requirement.as_ref()?;
-    // The proof may yet come, and the child is asked again when it is started.
-    if case.waiting_for().is_some_and(|parent| requirement.is_for_earlier_ring(case.job, parent)) {
-        return None;
-    }
-    Some(fail(ErrorCode::NotVerified, requirement.why_unmet(case.job)?))
+    missing_proof(case.job, case.facts).map(|failure| Verdict::Refuse(Stopped::Failed(failure)))
 }
 
 fn child_waits_for_its_parent(case: &Case) -> Option<Verdict> {
