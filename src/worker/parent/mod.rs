@@ -1,5 +1,4 @@
-//! Runs a job that has children. It fetches once, lets every child plan, and then lets them write
-//! in the order that [`Rings`] decides.
+//! Runs a job that has children. It fetches once, and then takes the steps that [`Rings`] decides.
 //!
 //! It does not run all the while. Whenever a child changes its state, a worker leases the parent,
 //! which reads all its children, starts those that are due, and goes back into the queue. So a
@@ -12,8 +11,8 @@ use std::collections::HashSet;
 use futures::future::try_join_all;
 use landfall_core::gate;
 use landfall_core::job::{
-    Child, ChildProgress, Children, ErrorCode, Failure, Job, JobId, Lifecycle, Rings, Stopped,
-    Transition,
+    Child, ChildProgress, Children, ErrorCode, Failure, Job, JobId, Lifecycle, ParentStep, Rings,
+    Stopped, Transition,
 };
 use landfall_core::manifest::Bundle;
 use landfall_core::run::Error;
@@ -88,41 +87,40 @@ impl<'a> ParentRunner<'a> {
         self.store.locks().listen_to_children(&self.job.id).await?;
         self.context.interrupt.check_not_cancelled()?;
         let children = self.read_children().await?;
-        if self.report.lifecycle() == Lifecycle::AwaitingChildren(Children::Plans)
-            && let Some(end) = self.end_while_planning(&children)?
-        {
-            return Ok(end);
+        let mut is_reviewed =
+            self.report.lifecycle() != Lifecycle::AwaitingChildren(Children::Plans);
+        let let_go = |children: Vec<&Child>, progress| {
+            Ok(End::AwaitsChildren(children.into_iter().cloned().collect(), progress))
+        };
+        loop {
+            let parent = self.report.job();
+            let rings = Rings::of(&parent);
+            match rings.next_step(is_reviewed) {
+                ParentStep::Plan(due) => return let_go(due, ChildProgress::Planning),
+                ParentStep::Review => match self.review(&children)? {
+                    Some(end) => return Ok(end),
+                    None => is_reviewed = true,
+                },
+                ParentStep::Start(due) => {
+                    self.begin_writing()?;
+                    return let_go(due, ChildProgress::Started);
+                }
+                ParentStep::Halt(waiting) => {
+                    self.halt(&waiting, &rings.failures()).await?;
+                    return let_go(Vec::new(), ChildProgress::Started);
+                }
+                ParentStep::Conclude => return Ok(report::conclude(self.report, &children)),
+            }
         }
-
-        let parent = self.report.job();
-        let rings = Rings::of(&parent);
-        if parent.children.iter().all(|child| child.state.is_finished()) {
-            return Ok(report::conclude(self.report, &children));
-        }
-        if rings.must_halt() {
-            self.halt(&parent, &rings.failures()).await?;
-        } else {
-            self.begin_writing()?;
-        }
-        Ok(End::AwaitsChildren(rings.due().into_iter().cloned().collect(), ChildProgress::Started))
     }
 
-    /// `None` once all that remains is to write, or to halt.
-    fn end_while_planning(&self, children: &[Job]) -> Result<Option<End>> {
-        let parent = self.report.job();
-        let at = |progress| parent.children.iter().filter(move |child| child.is_at(progress));
-        if at(ChildProgress::Pending).chain(at(ChildProgress::Planning)).next().is_some() {
-            let pending = at(ChildProgress::Pending).cloned().collect();
-            return Ok(Some(End::AwaitsChildren(pending, ChildProgress::Planning)));
-        }
-        if Rings::of(&parent).must_halt() {
-            return Ok(None);
-        }
+    /// `None` if the plans need no approval.
+    fn review(&self, children: &[Job]) -> Result<Option<End>> {
         report::publish_plan(self.report, children);
-        let caller_needs_approval = self.context.grant()?.must_await_approval(parent.action);
+        let caller_needs_approval = self.context.grant()?.must_await_approval(self.job.action);
+        let needs_approval = gate::needs_approval(self.job, caller_needs_approval);
         let expiry = self.context.worker.settings.approval_expiry.duration();
-        Ok(gate::needs_approval(&parent, caller_needs_approval)
-            .then_some(End::AwaitsApproval(expiry)))
+        Ok(needs_approval.then_some(End::AwaitsApproval(expiry)))
     }
 
     /// Brings the parent's list of them up to date.
@@ -137,15 +135,14 @@ impl<'a> ParentRunner<'a> {
     }
 
     /// Those that have been started go on to their ends.
-    async fn halt(&self, parent: &Job, failures: &[&Child]) -> Result<()> {
-        let waiting = parent.children.iter().filter(|child| child.is_at(ChildProgress::Planned));
-        let ids = Vec::from_iter(waiting.map(|child| child.id.clone()));
+    async fn halt(&self, waiting: &[&Child], failures: &[&Child]) -> Result<()> {
+        let ids = Vec::from_iter(waiting.iter().map(|child| child.id.clone()));
         if ids.is_empty() {
             return Ok(());
         }
         let cause = format!(
             "job {} has failed in {}",
-            parent.id,
+            self.job.id,
             some_of(failures.iter().map(|child| &child.cluster), 5)
         );
         self.cancel_all(&ids, &Failure::new(ErrorCode::Halted, format!("halted: {cause}"))).await?;

@@ -40,7 +40,7 @@ pub use memo::{Memo, Memos, OldSettings};
 pub use origin::Origin;
 pub use release::{Inventory, InventoryChange, InventoryEntry, ReleaseId};
 pub use resource::{Change, Diagnosis, Diff, HookPhase, Location, Resource, Status, Takeover};
-pub use rings::Rings;
+pub use rings::{ParentStep, Rings};
 pub use role::Role;
 pub use status::{
     Drift, DriftChange, NextDeploy, ObjectStatus, ReleaseHealth, ReleaseStatus, StatusSummary,

@@ -9,6 +9,21 @@ fn has_ended(ring: &[Child]) -> bool {
     ring.iter().all(|child| child.state.is_finished())
 }
 
+/// What a parent is to do now. It is asked again whenever a child has changed its state.
+#[derive(Debug)]
+pub enum ParentStep<'a> {
+    /// Let these make their plans. Others may still be at theirs.
+    Plan(Vec<&'a Child>),
+    /// Show the plans, and have them approved if that is needed.
+    Review,
+    /// Let these write. Others may still be writing.
+    Start(Vec<&'a Child>),
+    /// Cancel these, which have not been started.
+    Halt(Vec<&'a Child>),
+    /// All have ended.
+    Conclude,
+}
+
 /// The rule by which a parent starts its children.
 pub struct Rings<'a> {
     children: &'a [Child],
@@ -24,6 +39,23 @@ impl<'a> Rings<'a> {
             action: parent.action,
             parallel: parent.options.parallel.unwrap_or(5) as usize,
             max_failures: parent.options.max_failures.unwrap_or(0) as usize,
+        }
+    }
+
+    /// Every child plans before any writes. `is_reviewed` once [`ParentStep::Review`] is over.
+    pub fn next_step(&self, is_reviewed: bool) -> ParentStep<'a> {
+        let at = |progress| Vec::from_iter(self.children.iter().filter(|it| it.is_at(progress)));
+        let (pending, planning) = (at(ChildProgress::Pending), at(ChildProgress::Planning));
+        if !pending.is_empty() || !planning.is_empty() {
+            ParentStep::Plan(pending)
+        } else if !is_reviewed && !self.must_halt() {
+            ParentStep::Review
+        } else if has_ended(self.children) {
+            ParentStep::Conclude
+        } else if self.must_halt() {
+            ParentStep::Halt(at(ChildProgress::Planned))
+        } else {
+            ParentStep::Start(self.due())
         }
     }
 
@@ -53,7 +85,7 @@ impl<'a> Rings<'a> {
 
     /// Whether nothing more may start. Whatever `max_failures` is, no ring follows one that has
     /// failed as a whole.
-    pub fn must_halt(&self) -> bool {
+    fn must_halt(&self) -> bool {
         let mut ended = self.rings().take_while(|ring| has_ended(ring));
         let has_failed_whole = |ring: &[Child]| ring.iter().all(|child| self.is_failure(child));
         self.failures().len() > self.max_failures
@@ -62,9 +94,9 @@ impl<'a> Rings<'a> {
     }
 
     /// Those that may start now, all of the first ring that has not ended.
-    pub fn due(&self) -> Vec<&'a Child> {
+    fn due(&self) -> Vec<&'a Child> {
         let open = self.rings().find(|ring| !has_ended(ring));
-        let ring = open.filter(|_| !self.must_halt()).unwrap_or_default();
+        let ring = open.unwrap_or_default();
         let running = ring.iter().filter(|child| child.is_at(ChildProgress::Started)).count();
         ring.iter()
             .filter(|child| child.is_at(ChildProgress::Planned))
@@ -78,24 +110,24 @@ mod tests {
     use super::*;
     use crate::job::State;
 
-    /// Rings are divided by `|`. A child is planned (`.`), running (`r`), verified (`v`), succeeded
+    /// Rings are divided by `|`. A child is pending (`?`), planned (`.`), running (`r`), verified (`v`), succeeded
     /// but not verified (`u`), failed (`f`), failed and rolling back (`b`), or halted (`h`).
-    fn next(rings: &str, parallel: usize, max_failures: usize) -> String {
+    fn next(rings: &str, parallel: usize, max_failures: usize, is_reviewed: bool) -> String {
         let mut children = Vec::new();
         for (ring, letters) in rings.split('|').enumerate() {
             for letter in letters.chars() {
                 children.push(Child {
                     state: match letter {
-                        '.' => State::Queued,
+                        '?' | '.' => State::Queued,
                         'r' | 'b' => State::Running,
                         'f' => State::Failed,
                         'h' => State::Cancelled,
                         _ => State::Succeeded,
                     },
-                    progress: if letter == '.' {
-                        ChildProgress::Planned
-                    } else {
-                        ChildProgress::Started
+                    progress: match letter {
+                        '?' => ChildProgress::Pending,
+                        '.' => ChildProgress::Planned,
+                        _ => ChildProgress::Started,
                     },
                     verified: letter == 'v',
                     error_code: match letter {
@@ -108,10 +140,27 @@ mod tests {
             }
         }
         let rings = Rings { children: &children, action: Action::Deploy, parallel, max_failures };
-        if rings.must_halt() {
-            "halt".to_owned()
-        } else {
-            rings.due().iter().map(|child| child.cluster.as_str()).collect()
+        let names =
+            |children: Vec<&Child>| String::from_iter(children.iter().map(|it| &*it.cluster));
+        match rings.next_step(is_reviewed) {
+            ParentStep::Plan(children) => format!("plan {}", names(children)),
+            ParentStep::Review => "review".to_owned(),
+            ParentStep::Start(children) => names(children),
+            ParentStep::Halt(_) => "halt".to_owned(),
+            ParentStep::Conclude => "conclude".to_owned(),
+        }
+    }
+
+    #[test]
+    fn all_plan_before_the_review_and_a_failure_skips_that() {
+        for (rings, expected) in [
+            ("?|?", "plan 01"),
+            (".|?", "plan 1"),
+            (".|.", "review"),
+            (".|f", "halt"),
+            ("f|f", "conclude"),
+        ] {
+            assert_eq!(next(rings, 5, 0, false), expected, "{rings}");
         }
     }
 
@@ -133,8 +182,9 @@ mod tests {
             ("f|..", 5, 3, "halt"),
             (".|f", 5, 1, "0"),
             ("h|..", 5, 3, "halt"),
+            ("v|vv", 5, 0, "conclude"),
         ] {
-            assert_eq!(next(rings, parallel, max_failures), expected, "{rings}");
+            assert_eq!(next(rings, parallel, max_failures, true), expected, "{rings}");
         }
     }
 }
