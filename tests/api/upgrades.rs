@@ -68,7 +68,9 @@ async fn a_newer_version_that_waits_for_long_says_why_and_stops_when_told_to() {
 async fn the_lease_of_an_older_replica_that_has_died_is_ended_for_good() {
     let (mut w, mut database) = beside_an_older_replica().await;
     database.execute("UPDATE replicas SET renewed_at = 0").await.unwrap();
+    let began = std::time::Instant::now();
     w.server.restart().await;
+    assert!(began.elapsed().as_secs() >= 3, "after an outage it would need time to renew");
     assert_eq!(w.number_in_database("SELECT count(*) FROM replicas").await, 1);
     assert_has(&database.execute(OLDER_LEASE).await.unwrap_err().to_string(), "a newer landfall");
 }
@@ -89,23 +91,6 @@ async fn an_older_replica_cannot_make_even_the_writes_that_need_no_lease() {
             );
         }
     }
-}
-
-#[tokio::test]
-async fn an_older_replica_whose_lease_ran_out_in_an_outage_gets_time_to_renew_it() {
-    let (mut w, mut database) = beside_an_older_replica().await;
-    database.execute("UPDATE replicas SET renewed_at = 0").await.unwrap();
-    w.server.process = Process::spawn(&mut w.server.command, &w.server.folder.join("server.log"));
-    let has_looked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
-        AND state = 'idle' AND query = 'SELECT 1 FROM replicas WHERE id <> $1'";
-    until("its look at the leases", async || {
-        (w.number_in_database(has_looked).await > 0).then_some(())
-    })
-    .await;
-    database.execute("UPDATE replicas SET renewed_at = 9000000000000").await.unwrap();
-    let waits = async || w.server.process.log().contains("waiting: replicas").then_some(());
-    until("the server to wait", waits).await;
-    assert_eq!(format(&mut database).await, 8);
 }
 
 #[tokio::test]

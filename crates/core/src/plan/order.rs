@@ -65,7 +65,7 @@ pub struct Item<'a> {
 pub struct Batch {
     pub members: Vec<usize>,
     /// What must be ready first.
-    pub gate: Vec<usize>,
+    pub awaits: Vec<usize>,
     pub hook_phase: HookPhase,
     /// Its place in the order, comparable between bundles.
     pub rank: i64,
@@ -128,7 +128,7 @@ pub fn batches(items: &[Item<'_>], inert: &[Key]) -> Result<Vec<Batch>, Failure>
         let batch = grouped.entry(waves[at]).or_default().entry((depths[at], stage)).or_default();
         batch.members.push(at);
         batch.rank = rank(waves[at], depths[at], stage);
-        batch.gate.extend(dependencies[at].iter().copied().chain(crd_of(item)));
+        batch.awaits.extend(dependencies[at].iter().copied().chain(crd_of(item)));
         batch.hook_phase = waves[at].0;
     }
     Ok(chain_waves(grouped, items, &waves))
@@ -176,18 +176,18 @@ fn chain_waves(grouped: BatchesByWave<'_>, items: &[Item<'_>], waves: &[Wave<'_>
         let members = wave.values().flat_map(|batch| batch.members.clone()).collect();
         let mut earlier = std::mem::replace(&mut previous_wave, members);
         for mut batch in wave.into_values() {
-            batch.gate.append(&mut earlier);
-            batch.gate.sort_unstable();
-            batch.gate.dedup();
+            batch.awaits.append(&mut earlier);
+            batch.awaits.sort_unstable();
+            batch.awaits.dedup();
             // Do not wait for a PersistentVolumeClaim, which may bind only once a pod uses it.
             // On-failure hooks wait only for each other, since little else is ready after a
             // failure.
-            batch.gate.retain(|&at| {
+            batch.awaits.retain(|&at| {
                 items[at].object.group_kind() != object::PVC
                     && (batch.hook_phase == HookPhase::OnFailure)
                         == (waves[at].0 == HookPhase::OnFailure)
             });
-            batch.members.iter_mut().chain(&mut batch.gate).for_each(|at| *at = items[*at].index);
+            batch.members.iter_mut().chain(&mut batch.awaits).for_each(|at| *at = items[*at].index);
             batches.push(batch);
         }
     }
@@ -232,7 +232,7 @@ mod tests {
 
     use super::*;
 
-    /// Each object is `apiVersion kind namespace/name annotation=value`; gates are shown in brackets.
+    /// Each object is `apiVersion kind namespace/name annotation=value`; what a batch awaits is in brackets.
     fn schedule(objects: &[&str]) -> Result<String, String> {
         let parse = |text: &&str| {
             let words: Vec<&str> = text.split(' ').collect();
@@ -261,7 +261,7 @@ mod tests {
         Ok(batches
             .iter()
             .map(|batch| {
-                format!("[{}]{}", names(&batch.gate), names(&batch.members)).replace("[]", "")
+                format!("[{}]{}", names(&batch.awaits), names(&batch.members)).replace("[]", "")
             })
             .collect::<Vec<_>>()
             .join(" "))

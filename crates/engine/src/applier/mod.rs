@@ -1,12 +1,12 @@
 //! The apply and delete phases: carries out a plan, and runs its hooks.
 
 mod baseline;
-mod gate;
 mod hooks;
 mod inventory;
 mod memos;
 mod once;
 mod pass;
+mod prerequisites;
 mod test_logs;
 mod write;
 

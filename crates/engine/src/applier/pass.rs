@@ -14,7 +14,7 @@ use landfall_core::options::Action;
 use landfall_core::plan::order::{Batch, Stage};
 use parking_lot::Mutex;
 
-use super::{Applier, Batches, gate, memos, test_logs};
+use super::{Applier, Batches, memos, prerequisites, test_logs};
 use crate::planner::{Plan, Step};
 use crate::waiter::{Awaited, Checked, InFlight, ObjectWatch, Pending, partner_row};
 use crate::{Client, Result};
@@ -38,14 +38,14 @@ pub(super) struct ApplyPass<'a> {
     pub plan: &'a Plan,
     in_flight: InFlight,
     /// The steps that even `action=apply` waits for, since a later batch depends on them.
-    gating: HashSet<usize>,
+    awaited: HashSet<usize>,
 }
 
 impl<'a> ApplyPass<'a> {
     pub fn new(applier: &'a Applier<'a>) -> Self {
         let Applier { client, plan, .. } = *applier;
-        let gating = plan.batches.iter().flat_map(|batch| batch.gate.iter().copied()).collect();
-        Self { applier, client, plan, in_flight: InFlight::default(), gating }
+        let awaited = plan.batches.iter().flat_map(|batch| batch.awaits.iter().copied()).collect();
+        Self { applier, client, plan, in_flight: InFlight::default(), awaited }
     }
 
     pub async fn run(&self, batches: Batches) -> Result<()> {
@@ -61,7 +61,7 @@ impl<'a> ApplyPass<'a> {
         let (written, ()) = tokio::join!(self.write_all(batches, applied_object), waits);
         let outcome = self.client.primary_error(written.into_iter().chain(awaited.into_inner()));
         outcome.map_err(|error| {
-            gate::with_hook_advice(self.client, self.plan, self.applier.job.action, error)
+            prerequisites::with_hook_advice(self.client, self.plan, self.applier.job.action, error)
         })?;
         if batches != Batches::Ordinary || self.applier.job.action == Action::Apply {
             return Ok(());
@@ -89,8 +89,9 @@ impl<'a> ApplyPass<'a> {
 
         let mut started = HashSet::new();
         for (position, batch) in batches.iter().enumerate() {
-            if !batch.gate.is_empty()
-                && let Err(stop) = client.control.guard(gate::pass_gate(client, plan, batch)).await
+            if !batch.awaits.is_empty()
+                && let Err(stop) =
+                    client.control.guard(prerequisites::await_all(client, plan, batch)).await
             {
                 return vec![Err(stop)];
             }
@@ -217,7 +218,7 @@ impl<'a> ApplyPass<'a> {
     /// [`Awaited::comes_before_partner`].
     fn comes_before_partner(&self, index: usize) -> bool {
         let Some(partner) = partner_row(&self.client.report, index) else { return false };
-        let mut later = self.plan.batches.iter().skip_while(|batch| !batch.gate.contains(&index));
+        let mut later = self.plan.batches.iter().skip_while(|batch| !batch.awaits.contains(&index));
         later.any(|batch| batch.members.contains(&partner))
     }
 
@@ -247,7 +248,7 @@ impl<'a> ApplyPass<'a> {
         } else {
             let needed = self.applier.job.action != Action::Apply
                 || step.is_hook()
-                || self.gating.contains(&index);
+                || self.awaited.contains(&index);
             (!needed).then(|| "action=apply".to_owned())
         }
     }

@@ -31,11 +31,11 @@ fn advice(hook: &ObjectRef, awaited: &ObjectRef) -> String {
     )
 }
 
-pub(super) async fn pass_gate(client: &Client, plan: &Plan, batch: &Batch) {
+pub(super) async fn await_all(client: &Client, plan: &Plan, batch: &Batch) {
     let report = &client.report;
     let steps = &plan.steps;
     let unready = || {
-        let workloads = batch.gate.iter().filter(|&&index| !steps[index].is_hook());
+        let workloads = batch.awaits.iter().filter(|&&index| !steps[index].is_hook());
         let unready = report.rows(|rows| {
             Vec::from_iter(workloads.filter(|&&index| !rows[index].resource.status.is_final()))
         });
@@ -61,7 +61,7 @@ pub(super) async fn pass_gate(client: &Client, plan: &Plan, batch: &Batch) {
     };
     tokio::select! {
         biased;
-        () = report.until_final(&batch.gate) => {}
+        () = report.until_final(&batch.awaits) => {}
         never = tell => never,
     }
 }
