@@ -93,6 +93,10 @@ impl Caller {
     pub async fn job(&self, app: &App, id: &JobId) -> Result<StoredJob> {
         app.store.jobs().get(id, &self.0.scope).await?.ok_or_else(|| Problem::no_such("job"))
     }
+
+    pub async fn parsed_job(&self, app: &App, id: &JobId) -> Result<Job> {
+        Ok(self.job(app, id).await?.parse()?)
+    }
 }
 
 impl JobReader {

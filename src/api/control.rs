@@ -37,7 +37,7 @@ pub async fn cancel_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let job = caller.parsed_job(&app, &id).await;
     // The rights are checked first, so that a caller without them cannot tell which jobs exist.
     let stop = match &job {
         Ok(job) if job.created_by == caller.0.caller => Stop::Cancel,
@@ -53,7 +53,7 @@ pub async fn cancel_job(
     let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
     if !app.store.queue().cancel(&id, &why).await? {
         return Err(Problem::wrong_state(
-            caller.job(&app, &id).await?.parse()?,
+            caller.parsed_job(&app, &id).await?,
             "it has already finished",
         ));
     }
@@ -75,7 +75,7 @@ pub async fn reject_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let job = caller.parsed_job(&app, &id).await;
     let is_own = job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller);
     if !is_own {
         caller.0.check_reject_of_other()?;
@@ -86,7 +86,7 @@ pub async fn reject_job(
 async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
     let message = format!("cancelled by {}, who rejected the plan", caller.0.caller);
     if !app.store.queue().reject(&job.id, &Failure::new(ErrorCode::Cancelled, message)).await? {
-        let now = caller.job(app, &job.id).await?.parse()?;
+        let now = caller.parsed_job(app, &job.id).await?;
         return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
     }
     audit::record("reject", &caller.0, &job);
@@ -117,7 +117,7 @@ pub async fn approve_job(
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.job(&app, &id).await.and_then(|job| Ok(job.parse()?));
+    let job = caller.parsed_job(&app, &id).await;
     let runs_own_plan = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
     if !runs_own_plan {
         caller.0.check_approve()?;
@@ -134,7 +134,7 @@ pub async fn approve_job(
             Ok(document(json::text(&job)))
         }
         Approved::TooLate => Err(Problem::wrong_state(
-            caller.job(&app, &id).await?.parse()?,
+            caller.parsed_job(&app, &id).await?,
             "only a plan that awaits approval can be approved",
         )),
     }
@@ -167,7 +167,7 @@ pub async fn share_job(
         return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
     }
     caller.0.check_read("sharing a job")?;
-    audit::record("share", &caller.0, &caller.job(&app, &id).await?.parse()?);
+    audit::record("share", &caller.0, &caller.parsed_job(&app, &id).await?);
     let share =
         Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
     Ok(Json(ShareToken {

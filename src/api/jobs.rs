@@ -148,10 +148,9 @@ pub async fn get_result(
     app: AppState,
     mut reader: JobReader,
     Path(id): Path<JobId>,
-    mut params: Params,
+    params: Params,
 ) -> Result<Response> {
-    let wait = params.duration("wait")?;
-    params.finish()?;
+    let wait = params.only_wait()?;
     answer_with_result(
         poll(&app, &mut reader, &id, wait, |job| Ok(job.is_finished)).await?,
         StatusCode::REQUEST_TIMEOUT,

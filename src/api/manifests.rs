@@ -44,10 +44,9 @@ pub async fn get_manifests(
     app: AppState,
     mut reader: JobReader,
     Path(id): Path<JobId>,
-    mut params: Params,
+    params: Params,
 ) -> Result<Response> {
-    let wait = params.duration("wait")?;
-    params.finish()?;
+    let wait = params.only_wait()?;
     let job = poll(&app, &mut reader, &id, wait, |job| {
         Ok(job.is_finished || job.parse().map(|job| job.is_parent() || has_objects(&job))?)
     })

@@ -129,6 +129,12 @@ impl Params {
         self.parsed("cursor", "the `next` of the page before", |cursor| *cursor >= 0)
     }
 
+    /// For a route that takes no other parameter.
+    pub fn only_wait(mut self) -> Result<Option<Duration>> {
+        let wait = self.duration("wait")?;
+        self.finish().map(|()| wait)
+    }
+
     pub fn finish(self) -> Result<()> {
         self.pairs.first().map_or(Ok(()), |(name, _)| Err(unknown_option(name, &self.known).into()))
     }

@@ -145,7 +145,7 @@ pub async fn retry_job(
     let approval = params.parsed("approval", "true or false", |_| true)?;
     params.finish()?;
     caller.0.check_read("retrying a job")?;
-    let earlier = caller.job(&app, &id).await?.parse()?;
+    let earlier = caller.parsed_job(&app, &id).await?;
     if approval.is_some() && !earlier.action.writes() {
         return Err(Problem::bad_option("`approval` is only for a job that writes"));
     }

@@ -112,6 +112,7 @@ impl Checker {
         let _room = timeout(TIME_TO_START, room).await.map_err(|_| Error::Busy)?;
 
         let activity = self.activity(release).await?;
+        let size = activity.size;
         let entries = self.entries(release).await?;
         // A job may have added some meanwhile.
         grant
@@ -125,7 +126,7 @@ impl Checker {
             shows_values: grant.may_see_live_values(),
             shows_logs: grant.may_see_logs(),
         };
-        self.check(release, activity, entries, view).await
+        run_sized(Box::pin(self.look(release, activity, entries, view)), || size).await
     }
 
     /// As landfall's own user, with neither values nor logs. It never waits for memory, which a job
@@ -140,7 +141,8 @@ impl Checker {
             return Ok(unknown(release, activity, outage));
         }
         let _room = self.memory.try_reserve_for_check(activity.size).ok_or(Error::Busy)?;
-        self.check(release, activity, self.entries(release).await?, View::default()).await
+        let (size, entries) = (activity.size, self.entries(release).await?);
+        run_sized(Box::pin(self.look(release, activity, entries, View::default())), || size).await
     }
 
     async fn activity(&self, release: &ReleaseId) -> Result<Activity, Error> {
@@ -154,17 +156,6 @@ impl Checker {
             entry.is_owned && (!entry.is_hook || entry.object.group_kind() == object::SECRET)
         });
         Ok(entries)
-    }
-
-    async fn check(
-        &self,
-        release: &ReleaseId,
-        activity: Activity,
-        entries: Vec<InventoryEntry>,
-        view: View<'_>,
-    ) -> Result<ReleaseStatus, Error> {
-        let size = activity.size;
-        run_sized(Box::pin(self.look(release, activity, entries, view)), || size).await
     }
 
     async fn look(

@@ -63,17 +63,21 @@ impl Fetcher<'_> {
 }
 
 /// Ends `work` when the job is stopped, and gives its error a code.
-pub(crate) async fn guard_source<T>(
+pub(crate) fn guard_source<T>(
     control: &Control,
     work: impl Future<Output = Result<T, source::Error>>,
-) -> Result<T> {
-    control.guard(Box::pin(work)).await?.map_err(|error| {
-        let code = match error {
-            source::Error::Rejected(_) => ErrorCode::InvalidManifest,
-            source::Error::Forbidden(_) => ErrorCode::Forbidden,
-            source::Error::Missing(_) => ErrorCode::RenderFailed,
-            _ => ErrorCode::FetchFailed,
-        };
-        Error::new(code, error.to_string())
-    })
+) -> impl Future<Output = Result<T>> {
+    // Boxed at once, since a fetch is large and its callers' futures would each hold a copy.
+    let work = Box::pin(work);
+    async move { control.guard(work).await?.map_err(with_code) }
+}
+
+fn with_code(error: source::Error) -> Error {
+    let code = match error {
+        source::Error::Rejected(_) => ErrorCode::InvalidManifest,
+        source::Error::Forbidden(_) => ErrorCode::Forbidden,
+        source::Error::Missing(_) => ErrorCode::RenderFailed,
+        _ => ErrorCode::FetchFailed,
+    };
+    Error::new(code, error.to_string())
 }

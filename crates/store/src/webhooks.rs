@@ -33,7 +33,7 @@ impl Webhooks<'_> {
         let query = sql(
             "SELECT commit_id, committed_at, content, job, is_caught_up FROM hook_targets WHERE target = $1",
         );
-        Ok(query.bind(target).optional(self.db).await?)
+        query.bind(target).optional(self.db).await
     }
 
     pub async fn note_seen_commit(self, target: &str, seen: &SeenCommit) -> Result<()> {

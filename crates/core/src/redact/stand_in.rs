@@ -19,7 +19,7 @@ pub struct StandIns {
 }
 
 impl StandIns {
-    pub fn new() -> Self {
+    pub fn random() -> Self {
         Self { seed: random::secure_bytes() }
     }
 
@@ -79,11 +79,11 @@ mod tests {
             r#"{apiVersion: v1, kind: Secret, data: {word: aHVudGVyMmh1bnRlcjI=}, metadata: {annotations:
                 {plain: text, copy: it is hunter2hunter2, applied: '{"data":{"old":"bG9zdA=="}}'}}}"#,
         );
-        let stand_ins = StandIns::new();
+        let stand_ins = StandIns::random();
         let stand_in = stand_ins.of(&secret);
         assert_eq!(stand_in["metadata"]["annotations"], yaml("{plain: text}"));
         assert_eq!(stand_in, stand_ins.of(&secret));
-        assert_ne!(stand_in["data"]["word"], StandIns::new().of(&secret)["data"]["word"]);
+        assert_ne!(stand_in["data"]["word"], StandIns::random().of(&secret)["data"]["word"]);
     }
 
     #[test]

@@ -104,14 +104,14 @@ impl Renders<'_> {
     /// Renders the chart as written and as a [`Variant::Probe`], and also returns what it has
     /// looked up.
     async fn all(&self, release: &ReleaseInfo<'_>) -> Result<(Objects, Objects, Lookups)> {
-        let stand_ins = || (self.access == SecretAccess::StandIns).then(StandIns::new);
+        let stand_ins = || (self.access == SecretAccess::StandIns).then(StandIns::random);
         let (first, second) = tokio::try_join!(
             self.run(release, Variant::AsWritten, stand_ins()),
             self.run(release, Variant::Probe, stand_ins())
         )?;
         let mut blind = None;
         if self.access == SecretAccess::Values && !first.secrets.is_empty() {
-            blind = Some(self.run(release, Variant::AsWritten, Some(StandIns::new())).await?);
+            blind = Some(self.run(release, Variant::AsWritten, Some(StandIns::random())).await?);
         }
         let objects =
             first.outcome.map_err(|error| self.explain(error, &first.secrets, blind.as_ref()))?;

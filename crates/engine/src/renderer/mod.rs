@@ -24,8 +24,11 @@ pub struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    async fn guard<T>(&self, work: impl Future<Output = Result<T, source::Error>>) -> Result<T> {
-        guard_source(&self.resolver.client.control, work).await
+    fn guard<T>(
+        &self,
+        work: impl Future<Output = Result<T, source::Error>>,
+    ) -> impl Future<Output = Result<T>> {
+        guard_source(&self.resolver.client.control, work)
     }
 
     /// `past` matters only to a chart.
