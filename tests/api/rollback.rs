@@ -247,7 +247,9 @@ async fn a_rollback_by_request_goes_to_the_last_succeeded_revision_or_the_one_na
     assert_eq!(image(&w).await, "example.test/web:2");
     w.deploy("release=shop&action=delete&all=true", "").await;
     w.run("release=shop&action=rollback&revision=5", "").await.failed("not_found", "is a delete");
-    w.run("release=shop&action=rollback&revision=9", "").await.failed("not_found", "no revision 9");
+    w.run("release=shop&action=rollback&revision=9", "")
+        .await
+        .failed("not_found", "no stored revision 9");
     w.deploy("release=shop&action=rollback&revision=1", "").await.counts(json!({"create": 1}));
     assert_eq!(image(&w).await, "example.test/web:1");
 }
