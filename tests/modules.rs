@@ -34,6 +34,8 @@ fn paths_in(text: &str) -> Vec<Vec<String>> {
     let words = code.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
     let inline = words.filter(|word| word.starts_with("crate::") || word.starts_with("super::"));
     let paths = trees.flat_map(expand).chain(inline.map(str::to_owned));
+    // What comes before a brace, or after a list's last comma, names nothing.
+    let paths = paths.filter(|path| !path.ends_with("::"));
     let segments = |path: &str| path.split("::").map(str::to_owned).collect();
     paths.map(|path| segments(path.split(" as ").next().unwrap())).collect()
 }
@@ -121,8 +123,8 @@ fn no_crate_has_a_circle_of_imports() {
 #[test]
 fn a_circle_is_found_through_a_re_export_and_a_submodule() {
     let modules = [
-        ("", "mod a; mod b; mod c;\npub use a::{Alpha, Other};"),
-        ("a", "use crate::{b::inner::Beta, c};"),
+        ("", "mod a; mod b; mod c;\npub use a::{Alpha, Other,};"),
+        ("a", "use crate::{b::inner::Beta, c,};"),
         ("b", "mod inner;"),
         ("b::inner", "fn beta() -> crate::Alpha {}"),
         ("c", "use std::fmt;"),
