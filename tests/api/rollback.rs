@@ -243,9 +243,11 @@ async fn a_rollback_by_request_goes_to_the_last_succeeded_revision_or_the_one_na
     w.run("release=shop", deployment("web", "web:4").with("spec.replicas", -1))
         .await
         .failed("invalid_manifest", "replicas");
+    assert_eq!(w.release("shop").await["serving_revision"], 3);
     assert_eq!(w.deploy("release=shop&action=rollback", "").await["restores_revision"], 2);
     assert_eq!(image(&w).await, "example.test/web:2");
     w.deploy("release=shop&action=delete&all=true", "").await;
+    assert!(w.release("shop").await["serving_revision"].is_null());
     w.run("release=shop&action=rollback&revision=5", "").await.failed("not_found", "is a delete");
     w.run("release=shop&action=rollback&revision=9", "")
         .await
