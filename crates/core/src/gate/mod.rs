@@ -33,6 +33,13 @@ pub struct Facts {
     pub requirement: Option<Requirement>,
 }
 
+impl Facts {
+    /// The parent, if it has yet to start `child`.
+    fn parent_awaited_by(&self, child: &Job) -> Option<&Job> {
+        self.parent.as_ref().filter(|parent| !parent.has_started_child(&child.id))
+    }
+}
+
 #[derive(Debug)]
 pub enum Verdict {
     Write,
@@ -105,7 +112,7 @@ pub fn compared_with_history<'a>(job: &'a Job, parent: Option<&Job>) -> Option<&
 pub fn missing_proof(job: &Job, facts: &Facts) -> Option<Failure> {
     let requirement = facts.requirement.as_ref()?;
     // The proof may yet come, and the child is asked again when it is started.
-    let waiting_for = facts.parent.as_ref().filter(|parent| !parent.has_started_child(&job.id));
+    let waiting_for = facts.parent_awaited_by(job);
     if waiting_for.is_some_and(|parent| requirement.is_for_earlier_ring(job, parent)) {
         return None;
     }
@@ -128,8 +135,8 @@ fn must_be_verified_elsewhere(case: &Case) -> Option<Verdict> {
     missing_proof(case.job, case.facts).map(|failure| Verdict::Refuse(Stopped::Failed(failure)))
 }
 
-fn child_waits_for_its_parent(case: &Case) -> Option<Verdict> {
-    case.waiting_for().map(|_| Verdict::Wait(Wait::ForParent))
+fn child_waits_for_its_parent(Case { job, facts, .. }: &Case) -> Option<Verdict> {
+    facts.parent_awaited_by(job).map(|_| Verdict::Wait(Wait::ForParent))
 }
 
 /// A child holds no place in the queue while it waits for its parent, so later jobs can pass it. It
@@ -183,11 +190,6 @@ fn give_way(why: impl AsRef<str>) -> Verdict {
 }
 
 impl Case<'_> {
-    /// The parent, if it has yet to start this child.
-    fn waiting_for(&self) -> Option<&Job> {
-        self.facts.parent.as_ref().filter(|parent| !parent.has_started_child(&self.job.id))
-    }
-
     fn warning_of_newer_revision(&self) -> Option<String> {
         let retried = compared_with_history(self.job, self.facts.parent.as_ref())?;
         let newer = self.facts.newer_revision.as_ref()?;
