@@ -20,18 +20,15 @@ async fn assert_behind(job: &Job, other: &Job) {
 async fn only_jobs_that_share_a_release_or_an_object_wait() {
     let w = World::new().await;
     let first = w.submit("release=a", [namespace("NS"), deployment("web", "web-stuck:1")]).await;
+    // One at a time: a job is behind another's object only once that other has listed its objects.
     let same_release = w.submit("release=a&timeout=3s", config_map("shared", "second")).await;
+    assert_behind(&same_release, &first).await;
     let same_object = w.submit("adopt=true", config_map("shared", "third")).await;
+    assert_behind(&same_object, &same_release).await;
     let wait = w.submit("action=wait&resource=cm/shared&for=create", "").await;
+    assert_behind(&wait, &same_object).await;
     let selecting = w.submit("action=wait&resource=deploy&all=true", "").await;
-    for (job, ahead) in [
-        (&same_release, &first),
-        (&same_object, &same_release),
-        (&wait, &same_object),
-        (&selecting, &first),
-    ] {
-        assert_behind(job, ahead).await;
-    }
+    assert_behind(&selecting, &first).await;
     w.deploy("release=b", [namespace("NS"), config_map("apart", "low")]).await;
     w.deploy("release=a&action=diff", config_map("shared", "any")).await;
     w.deploy(
