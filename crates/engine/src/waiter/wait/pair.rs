@@ -9,8 +9,9 @@ use landfall_core::job::{Change, Pair};
 use landfall_core::object::{self, Object, ObjectRef};
 use serde_json::Value;
 
-use super::{Awaited, Wait};
+use super::Wait;
 use crate::drivers::path_of;
+use crate::waiter::Awaited;
 use crate::{Client, Report, Result};
 
 /// A verdict on a pair, and the workload whose pods must confirm it.

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Wait;
 use super::pair::PairVerdict;
-use super::watch::Observed;
+use crate::waiter::watch::Observed;
 use crate::{Error, Result};
 
 impl Wait<'_> {
