@@ -67,10 +67,7 @@ impl Applier<'_> {
                 report.stored().await;
             }
         }
-        // If an earlier process saw a failure, the rollout only completes the replaces that are
-        // half done.
-        let earlier = self.stored_failure().inspect_err(|_| self.client.control.abort());
-        let outcome = self.client.primary_error([earlier, self.roll_out(Batches::Ordinary).await]);
+        let outcome = self.first_pass(Batches::Ordinary).await;
         if !matches!(outcome, Err(Error::Shutdown)) {
             self.after_hooks(&outcome).await?;
             self.inventory().withdraw_intents();
@@ -105,8 +102,7 @@ impl Applier<'_> {
     }
 
     async fn run_hooks_around(&self, deletes: impl Future<Output = Result<()>>) -> Result<()> {
-        let earlier = self.stored_failure().inspect_err(|_| self.client.control.abort());
-        self.client.primary_error([earlier, self.roll_out(Batches::BeforeDeletes).await])?;
+        self.first_pass(Batches::BeforeDeletes).await?;
         // Even a pod that has ended keeps its claim from being deleted.
         for (index, step) in self.plan.steps.iter().enumerate() {
             if step.hook_phase == HookPhase::Before && step.runs_once() {
@@ -145,6 +141,12 @@ impl Applier<'_> {
             is_named: false,
         };
         Box::pin(check.objection(client, live)).await
+    }
+
+    /// If an earlier process saw a failure, this only completes the replaces that are half done.
+    async fn first_pass(&self, batches: Batches) -> Result<()> {
+        let earlier = self.stored_failure().inspect_err(|_| self.client.control.abort());
+        self.client.primary_error([earlier, self.roll_out(batches).await])
     }
 
     fn stored_failure(&self) -> Result<()> {
