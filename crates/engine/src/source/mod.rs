@@ -137,7 +137,7 @@ pub struct Sources {
     scratch: PathBuf,
     memory: Memory,
     /// Limits how many programs render or decrypt at once.
-    turns: Arc<Semaphore>,
+    programs: Arc<Semaphore>,
     downloads: Arc<Semaphore>,
     cache: Arc<Cache>,
     http_client: Arc<OnceCell<reqwest::Client>>,
@@ -158,7 +158,7 @@ impl Sources {
             std::fs::remove_dir_all(&scratch)?;
         }
         std::fs::DirBuilder::new().mode(0o700).create(&scratch)?;
-        let turns = Arc::new(Semaphore::new(
+        let programs = Arc::new(Semaphore::new(
             std::thread::available_parallelism().map_or(2, usize::from).min(4),
         ));
         Ok(Self {
@@ -170,7 +170,7 @@ impl Sources {
             limits,
             scratch: scratch.canonicalize()?,
             memory,
-            turns,
+            programs,
         })
     }
 
@@ -208,7 +208,7 @@ impl Sources {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.programs.acquire().await;
         let outcome =
             work(Self { limits: self.limits.within(SMALL_RENDER_BYTES), ..self.clone() }).await;
         let is_large = matches!(

@@ -83,7 +83,7 @@ impl Sources {
                 Network::None,
                 vec![("SOPS_AGE_KEY".to_owned(), key.identities.clone())],
             );
-            let _permit = self.turns.acquire().await;
+            let _permit = self.programs.acquire().await;
             let scratch = block_in_place(|| {
                 self.unpack(&Files::from([("file".to_owned(), text.clone().into_bytes())]))
             })?;
