@@ -38,6 +38,22 @@ impl ApiResource {
         Self::namespaced(crate::object::POD, "v1", "pods")
     }
 
+    pub fn replica_sets() -> Self {
+        Self::namespaced(crate::object::REPLICA_SET, "v1", "replicasets")
+    }
+
+    pub fn persistent_volume_claims() -> Self {
+        Self::namespaced(crate::object::PVC, "v1", "persistentvolumeclaims")
+    }
+
+    pub fn secrets() -> Self {
+        Self::namespaced(crate::object::SECRET, "v1", "secrets")
+    }
+
+    pub fn namespaces() -> Self {
+        Self::cluster_scoped(crate::object::NAMESPACE, "v1", "namespaces")
+    }
+
     pub fn group_kind(&self) -> GroupKind<'_> {
         (split_api_version(&self.api_version).0, &self.kind)
     }

@@ -47,10 +47,6 @@ pub(crate) trait Finder {
     -> Option<Events>;
 }
 
-pub(crate) fn replica_sets() -> ApiResource {
-    ApiResource::namespaced(object::REPLICA_SET, "v1", "replicasets")
-}
-
 /// Whether related pods, volumes or events could explain the object's state.
 pub(crate) fn has_surroundings(object: &Value) -> bool {
     !object.text("metadata.namespace").is_empty() && object.group_kind() != object::SECRET
@@ -63,7 +59,8 @@ pub(crate) async fn pods_of(finder: &mut impl Finder, workload: &Arc<Value>) -> 
     match workload.group_kind() {
         object::POD => related.pods = itself.to_vec(),
         object::DEPLOYMENT | object::ROLLOUT => {
-            related.replica_sets = finder.controlled(workload, &replica_sets(), itself).await;
+            related.replica_sets =
+                finder.controlled(workload, &ApiResource::replica_sets(), itself).await;
             related.pods = finder.controlled(workload, pods, &related.replica_sets).await;
         }
         kind if object::is_workload(kind) => {
@@ -84,7 +81,7 @@ pub(crate) async fn add_volumes_and_events(
     let names: BTreeSet<String> =
         related.pods.iter().flat_map(|pod| diagnosis::claim_names(pod)).collect();
     if !names.is_empty() {
-        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+        let api = ApiResource::persistent_volume_claims();
         related.claims = finder.claims(&api, namespace, &names).await;
     }
     let mut volumes =

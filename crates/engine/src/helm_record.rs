@@ -5,7 +5,7 @@ use landfall_core::kinds::ApiResource;
 use landfall_core::manifest::{
     Limits, Manifest, Rejection, decode_base64, gunzip, read_helm_release,
 };
-use landfall_core::object::{self, Object, ObjectRef};
+use landfall_core::object::{Object, ObjectRef};
 use landfall_core::plan::managed_fields::helm_release;
 use landfall_core::plan::order::plain_rank;
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub(super) fn helm_secrets(job: &Job) -> Selection {
     let name = job.release.as_deref().unwrap_or_default();
     Selection {
         labels: Some(format!("owner=helm,name={name},status notin (superseded,uninstalled)")),
-        ..Selection::all(&ApiResource::namespaced(object::SECRET, "v1", "secrets"), &job.namespace)
+        ..Selection::all(&ApiResource::secrets(), &job.namespace)
     }
 }
 

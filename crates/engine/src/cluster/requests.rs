@@ -322,7 +322,7 @@ impl Cluster {
         const MOST: usize = 32;
         const TIME_TO_READ: Duration = Duration::from_secs(2);
 
-        let api = &ApiResource::namespaced(object::SECRET, "v1", "secrets");
+        let api = &ApiResource::secrets();
         let used =
             uses::references(pod.at("spec")).filter(|used| used.source == ConfigKind::Secret);
         let names = BTreeSet::from_iter(used.map(|used| used.name));

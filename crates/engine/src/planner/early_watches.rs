@@ -8,7 +8,6 @@ use landfall_core::object::{self, Object};
 
 use super::Step;
 use crate::cluster::{Cluster, Informer, PodSelector};
-use crate::evidence;
 
 /// Opens the watches that the waits for these workloads will need.
 pub(super) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>> {
@@ -24,7 +23,8 @@ pub(super) fn open_ahead(cluster: &Cluster, steps: &[Step]) -> Vec<Arc<Informer>
         }
         let has_sets = matches!(step.path.api.group_kind(), object::DEPLOYMENT | object::ROLLOUT);
         let own = PodSelector::of(&step.desired);
-        for api in std::iter::once(ApiResource::pods()).chain(has_sets.then(evidence::replica_sets))
+        for api in
+            std::iter::once(ApiResource::pods()).chain(has_sets.then(ApiResource::replica_sets))
         {
             let selectors =
                 wanted.entry((api, step.desired.text("metadata.namespace"))).or_default();

@@ -124,7 +124,7 @@ impl<'a> RemovalPlanner<'a> {
     /// The Namespace that `create_namespace` created for the release. It is in no inventory, and is
     /// deleted only along with a preview release.
     async fn created_namespace(&self) -> Result<Option<Candidate<'static>>> {
-        let api = ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces");
+        let api = ApiResource::namespaces();
         let path = ObjectPath::new(&api, "", &self.resolver.job.namespace);
         let live = match self.resolver.client.get(&path).await {
             Ok(live) => live,
@@ -279,7 +279,7 @@ impl<'a> RemovalPlanner<'a> {
         let of_kind = |kind| deleted(decided).filter(move |(_, live)| live.group_kind() == kind);
         let known: HashSet<Key> =
             decided.iter().map(|(candidate, _)| candidate.object.key()).collect();
-        let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+        let api = ApiResource::persistent_volume_claims();
         let mut claims = Vec::new();
         for (set, live) in Vec::from_iter(of_kind(object::STATEFUL_SET)) {
             let namespace = live.text("metadata.namespace");

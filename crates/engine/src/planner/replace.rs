@@ -98,7 +98,7 @@ pub(super) async fn warn_of_unlike_claims(client: &Client, step: &Step) -> Resul
     if step.path.api.group_kind() != object::STATEFUL_SET || templates.is_empty() {
         return Ok(());
     }
-    let api = ApiResource::namespaced(object::PVC, "v1", "persistentvolumeclaims");
+    let api = ApiResource::persistent_volume_claims();
     let namespace = step.desired.text("metadata.namespace");
     let claims = client.list_if_allowed(&Selection::all(&api, namespace)).await?;
     let differs = |claim: &Value, template: &Value| {

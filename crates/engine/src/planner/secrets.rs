@@ -35,7 +35,7 @@ pub(super) async fn mask_live_secrets(
     }
     let secrets = live.iter().filter(|object| object.group_kind() == object::SECRET);
     let mut known: HashSet<Key> = secrets.map(|secret| ObjectRef::of(secret).key()).collect();
-    let api = ApiResource::namespaced(object::SECRET, "v1", "secrets");
+    let api = ApiResource::secrets();
     let unread: Vec<ObjectPath> = others
         .into_iter()
         .filter(|other| other.group_kind() == object::SECRET && known.insert(other.key()))

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use landfall_core::job::{ErrorCode, HookPhase, Job, Location, Row};
 use landfall_core::kinds::ApiResource;
 use landfall_core::manifest::{ApplyPolicy, Manifest};
-use landfall_core::object;
 use landfall_core::options::{Action, PlanSpec};
 use landfall_core::plan::order::{self, Batch, Item};
 use serde_json::json;
@@ -66,11 +65,7 @@ pub(super) async fn of_bundle(
 }
 
 fn namespace_step(job: &Job, steps: &[Step]) -> Result<Option<Step>> {
-    let path = ObjectPath::new(
-        &ApiResource::cluster_scoped(object::NAMESPACE, "v1", "namespaces"),
-        "",
-        &job.namespace,
-    );
+    let path = ObjectPath::new(&ApiResource::namespaces(), "", &job.namespace);
     if steps.iter().any(|step| step.skip.is_none() && step.path.reference() == path.reference()) {
         return Ok(None);
     }

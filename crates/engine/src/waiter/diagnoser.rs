@@ -178,7 +178,7 @@ impl<'a> Diagnoser<'a> {
                 ConfigKind::ConfigMap => {
                     ApiResource::namespaced(object::CONFIG_MAP, "v1", "configmaps")
                 }
-                ConfigKind::Secret => ApiResource::namespaced(object::SECRET, "v1", "secrets"),
+                ConfigKind::Secret => ApiResource::secrets(),
             };
             let path = ObjectPath::new(&api, pod.text("metadata.namespace"), mounted.name);
             let found = timeout(TIME_TO_READ, self.client.cluster.get(&path)).await.ok()?.ok()?;
