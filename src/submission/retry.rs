@@ -46,9 +46,7 @@ pub async fn retry_of(
     }
     options.approval = approval.or(options.approval);
     let is_unfinished = |child: &&Child| !earlier.action.writes() || !child.is_done(earlier.action);
-    let again = |child: &Child| {
-        Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
-    };
+    let again = |child: &Child| child.anew(Timestamp::now());
     let children = Vec::from_iter(earlier.children.iter().filter(is_unfinished).map(again));
     if earlier.is_parent() && children.is_empty() {
         return Err(Error::NothingToRetry(Box::new(earlier)));

@@ -54,17 +54,14 @@ async fn undo_of(
     grant: &Grant,
     mut options: Options,
 ) -> Result<(NewJob, Option<Undone>)> {
-    let job =
-        submitter.store.jobs().get(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?.parse()?;
+    let job = submitter.store.jobs().parsed(id, &grant.scope).await?.ok_or(Error::NoSuchJob)?;
     check_fits(&job, &options)?;
     options.release.clone_from(&job.release);
     options.namespace = Some(job.namespace.clone());
     let new = if options.cluster.is_some() || options.ring.is_some() {
         submitter.new_job(grant, options)?
     } else if job.is_parent() {
-        let again = |child: &Child| {
-            Child::new(JobId::new(Timestamp::now()), child.cluster.clone(), child.ring.clone())
-        };
+        let again = |child: &Child| child.anew(Timestamp::now());
         let options = Options { ring: job.options.ring.clone(), ..options };
         submitter.new_job_with(job.children.iter().map(again).collect(), grant, options)?
     } else {

@@ -1,5 +1,6 @@
 //! What a parent knows of each of its children.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -51,6 +52,11 @@ impl Child {
             verified: false,
             error_code: None,
         }
+    }
+
+    /// A new child for the same cluster and ring, as a retry or an undo has.
+    pub fn anew(&self, now: Timestamp) -> Self {
+        Self::new(JobId::new(now), self.cluster.clone(), self.ring.clone())
     }
 
     pub fn is_at(&self, progress: ChildProgress) -> bool {

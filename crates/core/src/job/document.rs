@@ -207,7 +207,6 @@ impl Job {
             pipeline: None,
             status_callbacks: Vec::new(),
             labels: options.labels(),
-
             options,
             queued_behind: None,
             approval: None,

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::presenter::IMAGE_CHARACTERS;
 use super::{MASK, SecretValues};
 use crate::manifest::{Manifest, images_in};
 use crate::text::shorten;
 
 pub const MOST_IMAGES: usize = 200;
-const LONGEST: usize = 512;
 
 /// The manifests' images, with any part masked that comes from a Secret or a decrypted value.
 pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
@@ -21,7 +21,9 @@ pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
         }
         let mut images = BTreeSet::new();
         images_in(&object, &mut images);
-        shown.extend(images.into_iter().map(|image| shorten(&secrets.scrub(image), LONGEST)));
+        shown.extend(
+            images.into_iter().map(|image| shorten(&secrets.scrub(image), IMAGE_CHARACTERS)),
+        );
     }
     shown.into_iter().take(MOST_IMAGES).collect()
 }

@@ -5,12 +5,13 @@ use serde_json::Value;
 
 use super::Redactor;
 use crate::job::{Diagnosis, Failure};
+use crate::object::json;
 use crate::text::{abridge, one_line, shorten};
 
 const MESSAGE_CHARACTERS: usize = 2000;
 const LOG_CHARACTERS: usize = 8000;
 const NOTES_CHARACTERS: usize = 16_000;
-const IMAGE_CHARACTERS: usize = 512;
+pub(super) const IMAGE_CHARACTERS: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct Presenter<'a>(pub &'a Redactor);
@@ -51,7 +52,7 @@ impl Presenter<'_> {
     /// The value of a field that has drifted. A long one becomes text.
     pub fn field(self, value: Value, is_hidden: bool) -> Value {
         let masked = self.0.mask_field(value, is_hidden);
-        let text = masked.as_str().map_or_else(|| masked.to_string(), str::to_owned);
+        let text = json::unquoted(&masked);
         let fits = text.chars().nth(MESSAGE_CHARACTERS).is_none();
         if fits { masked } else { abridge(&text, MESSAGE_CHARACTERS).into() }
     }

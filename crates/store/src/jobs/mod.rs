@@ -210,7 +210,6 @@ impl Jobs<'_> {
     /// Whether the caller has made a job with this Idempotency-Key.
     pub async fn is_key_used(self, caller: &str, key: &str) -> Result<bool> {
         let query = sql("SELECT id FROM jobs WHERE caller = $1 AND idempotency_key = $2");
-        let found: Option<(String,)> = query.bind(caller).bind(key).optional(self.db).await?;
-        Ok(found.is_some())
+        query.bind(caller).bind(key).gives_a_row(self.db).await
     }
 }
