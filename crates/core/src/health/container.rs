@@ -57,13 +57,42 @@ impl<'a> Container<'a> {
         self.status.state.terminated.is_some()
     }
 
-    /// Whether the kubelet starts it again even after an exit with code 0.
+    /// Whether an exit with code 0 is a fault: the kubelet starts it again, or its pod is meant to
+    /// stay ready.
     pub fn must_keep_running(self) -> bool {
         match self.role {
             Role::Init => false,
             Role::Sidecar => true,
-            Role::Main => matches!(self.pod.text("spec.restartPolicy"), "" | "Always"),
+            Role::Main => !self.is_in_pod_that_ends() || self.restarts_after(0),
         }
+    }
+
+    pub fn is_in_pod_that_ends(self) -> bool {
+        !matches!(self.pod.text("spec.restartPolicy"), "" | "Always")
+    }
+
+    /// Its own `restartPolicyRules` come first, then its own `restartPolicy`, then its pod's. Every
+    /// action of a rule restarts it.
+    fn restarts_after(self, exit_code: i64) -> bool {
+        let fits = |rule: &Value| {
+            let is_listed = rule.items("exitCodes.values").iter().any(|code| *code == exit_code);
+            rule.text("exitCodes.operator") == if is_listed { "In" } else { "NotIn" }
+        };
+        let own_policy = self.spec.at("restartPolicy").as_str();
+        self.spec.items("restartPolicyRules").iter().any(fits)
+            || match own_policy.unwrap_or_else(|| self.pod.text("spec.restartPolicy")) {
+                "Never" => false,
+                "OnFailure" => exit_code != 0,
+                _ => true,
+            }
+    }
+
+    /// Whether it has exited, and its own `restartPolicy` keeps the kubelet from starting it again.
+    pub fn has_exited_for_good(self) -> bool {
+        let exit = self.status.state.terminated;
+        let exit = exit.filter(|exit| exit.reason != Some("RestartingAllContainers"));
+        self.spec.has("restartPolicy")
+            && exit.and_then(|exit| exit.exit_code).is_some_and(|code| !self.restarts_after(code))
     }
 
     /// Whether the container has exited with code 0, and is not meant to restart.

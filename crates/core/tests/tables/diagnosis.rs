@@ -97,3 +97,78 @@ fn a_container_that_keeps_exiting_with_code_0_is_told_to_stay_running() {
         "keeps exiting with code 0 in container main, which must stay running",
     );
 }
+
+/// A pod of the Deployment, created so many seconds after the write.
+fn pod(name: &str, second: i64, spec: &Value, status: Value) -> Value {
+    let created = Timestamp::from_second(second).unwrap();
+    let owners = json!([{"uid": "set"}]);
+    let metadata =
+        json!({"name": name, "uid": name, "creationTimestamp": created, "ownerReferences": owners});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
+}
+
+/// The worst finding, once these pods, and these events about the first, have lasted a minute.
+fn lasting(pods: &[Value], events: &[Value]) -> Finding {
+    let web = deployment("web", "web:1");
+    let set = with(object("apps/v1", "ReplicaSet", "web-a"), "metadata.uid", "set");
+    let shared = |objects: &[Value]| objects.iter().cloned().map(Arc::new).collect();
+    let uid = pods[0]["metadata"]["uid"].as_str().unwrap();
+    let related = RelatedObjects {
+        replica_sets: shared(&[with(set, "spec.template", web["spec"]["template"].clone())]),
+        pods: shared(pods),
+        events: Some(HashMap::from([(uid.to_owned(), shared(events))])),
+        ..RelatedObjects::default()
+    };
+    let Rollout(mut tracker) = Rollout::new(Duration::from_secs(10));
+    tracker.examine(&web, &related, Timestamp::UNIX_EPOCH);
+    tracker.examine(&web, &related, Timestamp::UNIX_EPOCH + Duration::from_mins(1)).remove(0)
+}
+
+fn exited(name: &str, code: i64) -> Value {
+    json!({"name": name, "state": {"terminated": {"exitCode": code}}})
+}
+
+#[test]
+fn a_failed_init_container_that_is_never_restarted_is_fatal_unless_a_later_pod_gets_past_it() {
+    let init = json!({"name": "migrate", "restartPolicy": "Never"});
+    let spec = json!({"initContainers": [init], "containers": [{"name": "main"}]});
+    let status =
+        |phase, code| json!({"phase": phase, "initContainerStatuses": [exited("migrate", code)]});
+    let failed = pod("web-a-1", 5, &spec, status("Failed", 1));
+    let passed = |second| pod("web-a-2", second, &spec, status("Pending", 0));
+    assert_fatal(
+        &lasting(&[failed.clone(), passed(1)], &[]),
+        "failed in init container migrate (exit code 1), and its restartPolicy leaves it stopped",
+    );
+    assert_eq!(lasting(&[failed.clone(), passed(9)], &[]).severity, Severity::Notable);
+    let evicted = with(failed, "status.reason", "Evicted");
+    assert_eq!(lasting(&[evicted], &[]).severity, Severity::Notable);
+}
+
+#[test]
+fn an_exit_is_judged_by_the_containers_own_restart_policy_and_rules() {
+    use Severity::{Fatal, Notable};
+    let stays = "its restartPolicy leaves it stopped";
+    for (of_pod, own, rule, code, severity, words) in [
+        ("Always", "Never", None, 1, Fatal, stays),
+        ("Always", "OnFailure", None, 1, Notable, "failed in container main"),
+        ("Always", "Never", Some("In"), 42, Notable, "failed in container main"),
+        ("Always", "Never", Some("In"), 1, Fatal, stays),
+        ("Always", "Never", Some("NotIn"), 42, Fatal, stays),
+        ("Always", "Never", Some("NotIn"), 1, Notable, "failed in container main"),
+        ("Always", "OnFailure", None, 0, Fatal, "is not restarted, so its pod cannot be ready"),
+        ("Always", "Always", None, 0, Notable, "must stay running"),
+        ("Never", "Always", None, 0, Notable, "is restarted, so its pod cannot end"),
+        ("Never", "Never", Some("NotIn"), 0, Notable, "is restarted, so its pod cannot end"),
+    ] {
+        let rules = Vec::from_iter(rule.map(|operator| {
+            json!({"action": "Restart", "exitCodes": {"operator": operator, "values": [42]}})
+        }));
+        let main = json!({"name": "main", "restartPolicy": own, "restartPolicyRules": rules});
+        let spec = json!({"restartPolicy": of_pod, "containers": [main]});
+        let status = json!({"phase": "Running", "containerStatuses": [exited("main", code)]});
+        let finding = lasting(&[pod("web-a-1", 0, &spec, status)], &[]);
+        assert_eq!(finding.severity, severity, "{spec}, code {code}");
+        assert_has(&finding.diagnosis.message, words);
+    }
+}

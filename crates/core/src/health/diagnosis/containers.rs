@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::exits::{self, AfterExit};
 use super::fail_fast::Observation;
 use super::finding::Severity::{Fatal, Notable, Ordinary};
 use super::finding::{ContainerRun, Fault, Finding};
 use super::{events, pulls};
+use crate::health::completion::has_ended;
 use crate::health::container::Container;
+use crate::health::related_objects::RelatedObjects;
 use crate::health::view::{PodPhase, pod_phase};
 use crate::object::Object;
 
@@ -63,6 +67,7 @@ pub(super) fn examine(
         "ContainerCreating" | "PodInitializing" if has_crashed => exited(AfterExit::Restarted),
         "ContainerCreating" | "PodInitializing" => return None,
         "" if container.has_completed() => return None,
+        "" if is_left_stopped(container, observation.related) => exited(AfterExit::LeftStopped),
         "" if container.is_terminated() => {
             let loops = container.restarts() > 0 && pod_phase(container.pod) != PodPhase::Failed;
             exited(if loops { AfterExit::Looping } else { AfterExit::Ended })
@@ -76,6 +81,22 @@ pub(super) fn examine(
         "" => not_ready(container, observation),
         _ => Finding::new(Notable, reason, cannot_start()),
     })
+}
+
+/// Such a container never backs off. If its pod fails for it, the workload makes another, and the
+/// failed pod stays. So that pod counts only until a later one gets further.
+fn is_left_stopped(container: Container<'_>, related: &RelatedObjects) -> bool {
+    let pod = container.pod;
+    let is_disrupted = pod.has("status.reason") || pod.true_condition("DisruptionTarget").is_some();
+    let created = |pod: &Value| pod.time("metadata.creationTimestamp");
+    let is_replaced = || {
+        let later =
+            related.live_pods().filter(|other| created(other) >= created(pod) && !has_ended(other));
+        later.flat_map(Container::all).any(|other| {
+            other.name() == container.name() && (other.has_completed() || other.status.ready)
+        })
+    };
+    container.has_exited_for_good() && !is_disrupted && !(has_ended(pod) && is_replaced())
 }
 
 /// CRI-O notices a missing command when it creates the container, and containerd when it starts it.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::events;
 use super::finding::{ContainerRun, Fault, Finding, Severity};
-use crate::health::container::Container;
+use crate::health::container::{Container, Role};
 use crate::health::related_objects::RelatedObjects;
 use crate::health::view::Terminated;
 use crate::object::Object;
@@ -18,6 +18,8 @@ const LONGEST_WHOLE_MESSAGE: usize = 2047;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum AfterExit {
     Ended,
+    /// Its own `restartPolicy` leaves it stopped, and no later pod has done better.
+    LeftStopped,
     Restarted,
     Looping,
 }
@@ -42,7 +44,7 @@ pub(super) fn finding(
 ) -> Finding {
     let exit = container.last_exit().unwrap_or_default();
     let restarted = match after_exit {
-        AfterExit::Ended => "was stopped",
+        AfterExit::Ended | AfterExit::LeftStopped => "was stopped",
         AfterExit::Restarted => "was restarted",
         AfterExit::Looping => "keeps being restarted",
     };
@@ -69,16 +71,12 @@ pub(super) fn finding(
         Cause::Completed => {
             let exits =
                 if after_exit == AfterExit::Looping { "keeps exiting" } else { "has exited" };
-            let remedy = "run its process in the foreground, or make it a Job";
-            (
-                "Completed",
-                format!("{exits} with code 0 in {container}, which must stay running: {remedy}"),
-            )
+            ("Completed", format!("{exits} with code 0 in {container}, {}", advice(container)))
         }
         Cause::Crashed => crash(container, exit, after_exit),
     };
     let mut finding = Finding::definite(Fault::Crash, reason, message);
-    if after_exit != AfterExit::Looping {
+    if matches!(after_exit, AfterExit::Ended | AfterExit::Restarted) {
         finding.severity = Severity::Notable;
     }
     finding.diagnosis.exit_code = exit.exit_code;
@@ -91,6 +89,17 @@ pub(super) fn finding(
         finding.termination_message = termination_message(exit);
     }
     finding
+}
+
+/// For a container that exits with code 0, though it must keep running.
+fn advice(container: Container<'_>) -> &'static str {
+    if container.has_exited_for_good() {
+        "which is not restarted, so its pod cannot be ready: keep it running, or make it an init container"
+    } else if container.role == Role::Main && container.is_in_pod_that_ends() {
+        "which is restarted, so its pod cannot end: change its own restartPolicy or restartPolicyRules"
+    } else {
+        "which must stay running: run its process in the foreground, or make it a Job"
+    }
 }
 
 fn cause<'a>(
@@ -152,6 +161,9 @@ fn crash<'a>(
     };
     match after_exit {
         AfterExit::Ended => (reason, format!("failed in {container}{how}")),
+        AfterExit::LeftStopped => {
+            (reason, format!("failed in {container}{how}, and its restartPolicy leaves it stopped"))
+        }
         AfterExit::Restarted => {
             (reason, format!("was restarted after a crash in {container}{how}"))
         }
