@@ -172,3 +172,64 @@ fn an_exit_is_judged_by_the_containers_own_restart_policy_and_rules() {
         assert_has(&finding.diagnosis.message, words);
     }
 }
+
+#[test]
+fn a_failed_pull_names_the_image_of_the_volume_or_of_the_container() {
+    let main = json!({"name": "main", "image": "web:1", "volumeMounts": [{"name": "data"}]});
+    let volumes = json!([
+        {"name": "unused", "image": {"reference": "unused:1"}},
+        {"name": "data", "image": {"reference": "web:1-data"}},
+    ]);
+    let spec = json!({"containers": [main], "volumes": volumes});
+    let failure = |image: &str| {
+        let message = format!("Failed to pull image {image:?}: manifest unknown");
+        vec![json!({"reason": "Failed", "message": message})]
+    };
+    let of_volume = "cannot pull web:1-data for volume data (";
+    let back_off = |image: &str| format!("Back-off pulling image {image:?}");
+    for (reason, message, events, severity, words) in [
+        (
+            "ErrImagePull",
+            "docker.io/library/web:1-data: not found",
+            vec![],
+            Severity::Fatal,
+            of_volume,
+        ),
+        ("ErrImagePull", "manifest unknown", failure("web:1-data"), Severity::Fatal, of_volume),
+        (
+            "ImagePullBackOff",
+            &back_off("web:1-data"),
+            failure("web:1-data"),
+            Severity::Fatal,
+            of_volume,
+        ),
+        (
+            "InvalidImageName",
+            "cannot parse \"web:1-data\"",
+            vec![],
+            Severity::Fatal,
+            "name for volume data, \"web:1-data\"",
+        ),
+        (
+            "ErrImagePull",
+            "docker.io/library/web:1: not found",
+            vec![],
+            Severity::Fatal,
+            "cannot pull web:1 (",
+        ),
+        // Another image's failure is not its cause.
+        (
+            "ImagePullBackOff",
+            &back_off("web:1"),
+            failure("unused:1"),
+            Severity::Notable,
+            "cannot pull web:1 (ImagePullBackOff)",
+        ),
+    ] {
+        let state = with(waiting(reason, message), "name", "main");
+        let status = json!({"phase": "Pending", "containerStatuses": [state]});
+        let finding = lasting(&[pod("web-a-1", 0, &spec, status)], &events);
+        assert_eq!(finding.severity, severity, "{finding:?}");
+        assert_has(&finding.diagnosis.message, words);
+    }
+}

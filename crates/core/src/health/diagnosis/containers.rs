@@ -8,6 +8,7 @@ use super::exits::{self, AfterExit};
 use super::fail_fast::Observation;
 use super::finding::Severity::{Fatal, Notable, Ordinary};
 use super::finding::{ContainerRun, Fault, Finding};
+use super::pulls::Image;
 use super::{events, pulls};
 use crate::health::completion::has_ended;
 use crate::health::container::Container;
@@ -33,7 +34,6 @@ pub(super) fn examine(
     let has_just_crashed = observation.has_just_crashed(container);
     let reason = container.waiting_reason();
     let message = container.waiting_message();
-    let image = container.spec.text("image");
     if reason == "PostStartHookError" {
         causes.post_start_errors.insert(container.name().to_owned(), message.to_owned());
     }
@@ -44,14 +44,15 @@ pub(super) fn examine(
     // The reasons about images: <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/images/types.go>.
     Some(match reason {
         "InvalidImageName" => {
-            Finding::new(Fatal, reason, format!("has an invalid image name, {image:?} ({reason})"))
+            let image = Image::awaited_by(container, observation.related);
+            let (name, purpose) = (image.reference, image.purpose());
+            let message = format!("has an invalid image name{purpose}, {name:?} ({reason})");
+            Finding::new(Fatal, reason, message)
         }
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "ImageInspectError" => {
-            pulls::finding(
-                container,
-                causes.pulls.entry(image.to_owned()).or_default(),
-                observation.related,
-            )
+            let image = Image::awaited_by(container, observation.related);
+            let known = causes.pulls.entry(image.reference.to_owned()).or_default();
+            pulls::finding(container, image, known, observation.related)
         }
         // The kubelet's own cache can lag behind a ConfigMap that exists.
         "CreateContainerConfigError" if !message.contains("failed to sync") => {

@@ -30,26 +30,94 @@ const NOT_ALLOWED: [&str; 7] = [
     "403 (forbidden)",
 ];
 
+/// A container's own image, or that of an image volume.
+#[derive(Clone, Copy)]
+pub(super) struct Image<'a> {
+    pub reference: &'a str,
+    volume: Option<&'a str>,
+}
+
+impl<'a> Image<'a> {
+    /// The kubelet reports a volume's failed pull in the status of each container that mounts it.
+    pub fn awaited_by(container: Container<'a>, related: &RelatedObjects) -> Self {
+        let own = Self { reference: container.spec.text("image"), volume: None };
+        let mounts = container.spec.items("volumeMounts");
+        let mounted = || {
+            Self::of_volumes(container.pod)
+                .filter(|image| mounts.iter().any(|mount| image.volume == mount["name"].as_str()))
+        };
+        let has_failed = |image: &Self| {
+            let latest = image
+                .events(container, related)
+                .into_iter()
+                .find(|event| matches!(event.text("reason"), "Failed" | "BackOff" | "Pulled"));
+            latest.is_some_and(|event| event.text("reason") != "Pulled")
+        };
+        // One reference may be the end of another.
+        let named = mounted().chain([own]).filter(|image| image.is_in(container.waiting_message()));
+        let named = named.max_by_key(|image| image.reference.len());
+        named.or_else(|| mounted().find(has_failed)).unwrap_or(own)
+    }
+
+    fn of_volumes(pod: &'a Value) -> impl Iterator<Item = Self> {
+        pod.items("spec.volumes").iter().filter_map(|volume| {
+            let reference = volume.at("image.reference").as_str()?;
+            Some(Self { reference, volume: Some(volume.text("name")) })
+        })
+    }
+
+    /// ` for volume models`, if it is a volume's.
+    pub fn purpose(self) -> String {
+        self.volume.map(|name| format!(" for volume {name}")).unwrap_or_default()
+    }
+
+    /// A runtime may add a registry before the reference, and a tag after it.
+    fn is_in(self, message: &str) -> bool {
+        let continues_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+        let is_whole = |(at, found): (usize, &str)| {
+            let before = message.get(..at).unwrap_or_default();
+            let after = message.get(at + found.len()..).unwrap_or_default();
+            !before.ends_with(continues_name)
+                && !after.starts_with(|c| continues_name(c) || c == '/')
+        };
+        !self.reference.is_empty() && message.match_indices(self.reference).any(is_whole)
+    }
+
+    /// The container's events, without those about other images. A volume's name no container.
+    fn events<'r>(self, container: Container<'_>, related: &'r RelatedObjects) -> Vec<&'r Value> {
+        let is_about_it = |event: &&Value| {
+            let is_of_pod = event.text("involvedObject.fieldPath").is_empty();
+            let is_named = |image: Image<'_>| is_of_pod && image.is_in(event.text("message"));
+            match self.volume {
+                Some(_) => is_named(self),
+                None => !Image::of_volumes(container.pod).any(is_named),
+            }
+        };
+        events::of_container(container, related).filter(is_about_it).collect()
+    }
+}
+
 /// `known` is the last cause that was given for the image. `ImagePullBackOff` often gives none.
 pub(super) fn finding(
     container: Container<'_>,
+    image: Image<'_>,
     known: &mut String,
     related: &RelatedObjects,
 ) -> Finding {
-    let image = container.spec.text("image");
     let reason = container.waiting_reason();
-    let events: Vec<&Value> = events::of_container(container, related).collect();
+    let events = image.events(container, related);
     let failure =
         events.iter().find(|event| event.text("message").starts_with("Failed to pull image"));
     let reported = failure.map(|event| event.text("message"));
     if let Some(cause) = stated_cause(container.waiting_message()).or(reported) {
         *known = events::without_credentials(without_preambles(cause));
     }
-    let words = words_besides(image, known);
+    let words = words_besides(image.reference, known);
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
 
     let cause = if known.is_empty() { String::new() } else { format!(": {known}") };
-    let mut message = format!("cannot pull {image} ({reason}{cause})");
+    let mut message =
+        format!("cannot pull {}{} ({reason}{cause})", image.reference, image.purpose());
     if says(&NOT_ALLOWED) {
         message += &format!("; {}", credentials(container.pod, related));
     }
