@@ -27,13 +27,17 @@ pub(in crate::health) fn compute_status(rollout: &Value, context: &HealthContext
     {
         return waiting;
     }
-    let Some(cause) = degradation(rollout) else {
+    let (message, is_retried) = if let Some(cause) = degradation(rollout) {
+        (format!("it is degraded ({cause})"), names_a_missing_object(&cause))
+    } else if let Some(refusal) = progressing_for(rollout, "ReplicaSetCreateError") {
+        // The phase and the counts are still those of the version before.
+        (format!("its ReplicaSet cannot be created ({})", explanation(refusal)), true)
+    } else {
         return progress(rollout).unwrap_or_else(unreadable);
     };
-    let message = format!("it is degraded ({cause})");
     if context.is_stale(&failure_mark(rollout)) {
         Progressing(from_before(&message))
-    } else if names_a_missing_object(&cause) {
+    } else if is_retried {
         Failing(message)
     } else {
         Failed(message)
@@ -44,6 +48,18 @@ pub(in crate::health) fn compute_status(rollout: &Value, context: &HealthContext
 /// that this is the cause.
 fn names_a_missing_object(cause: &str) -> bool {
     cause.contains("InvalidSpec") && cause.contains("not found")
+}
+
+fn progressing_for<'a>(rollout: &'a Value, reason: &str) -> Option<&'a Value> {
+    rollout.condition("Progressing").filter(|condition| condition.text("reason") == reason)
+}
+
+/// When it scales or resumes, the controller stamps the new generation on the old counts and hash.
+/// So they give `Healthy` even if the template has changed too.
+fn has_earlier_counts(rollout: &Value, counts: &RolloutCounts, wanted: u32) -> bool {
+    let most = rollout.int("spec.strategy.canary.minPodsPerReplicaSet").max(wanted.into());
+    i64::from(counts.updated_replicas) > most
+        || progressing_for(rollout, "NewReplicaSetCreated").is_some()
 }
 
 fn progress(rollout: &Value) -> serde_json::Result<Health> {
@@ -57,6 +73,9 @@ fn progress(rollout: &Value) -> serde_json::Result<Health> {
     Ok(match (rollout.text("status.phase"), remaining_work(rollout, &counts, wanted)) {
         // Between a promotion and the next step, the phase is out of date.
         _ if rollout.flag("status.controllerPause") => Progressing(format!("{position}; resuming")),
+        ("Healthy", _) if has_earlier_counts(rollout, &counts, wanted) => {
+            Progressing("waiting for Argo Rollouts to count the pods of this version".into())
+        }
         ("Healthy", _) | ("", None) => {
             Ready(format!("{wanted} of {wanted} updated and available").into())
         }
