@@ -40,6 +40,7 @@ mod containers;
 mod credentials;
 mod current;
 mod damage;
+mod dependents;
 mod deploy;
 mod diagnosis;
 mod dropped_fields;

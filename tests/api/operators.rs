@@ -69,7 +69,9 @@ async fn a_failure_from_before_the_write_does_not_count() {
 #[tokio::test]
 async fn one_warning_sums_up_the_unverified() {
     let w = World::new().await;
-    let job = w.submit("timeout=4s", [widget_crd(), widget("a"), widget("b"), widget("c")]).await;
+    let job = w
+        .submit("timeout=4s&settle=0", [widget_crd(), widget("a"), widget("b"), widget("c")])
+        .await;
     w.appears("widget/c").await;
     w.patch("widget/c/status", json!({"status": {"phase": "Ready"}})).await;
     let job = job.end().await.succeeded();

@@ -45,7 +45,7 @@ fn resource<'a>(status: &'a Value, name: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {name} in {status:#}"))
 }
 
-async fn becomes(client: &Client, release: &str, health: &str) -> Value {
+pub async fn becomes(client: &Client, release: &str, health: &str) -> Value {
     until(health, async || {
         Some(status(client, release).await).filter(|status| status["health"] == health)
     })

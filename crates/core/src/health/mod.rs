@@ -12,17 +12,21 @@
 //! - **A reason why a pod does not start:** [`diagnosis`].
 //!
 //! A kind is decided by the first of these that covers it: the configuration's rules, a built-in
-//! function, the catalog, and the convention in `custom/convention.rs`.
+//! function, the catalog, and the convention in `custom/convention.rs`. Whatever a rule or the
+//! convention says, a custom resource is no more ready than its [`dependents`].
 
 mod built_in;
 mod clues;
 mod completion;
+mod confirmation;
 mod container;
 mod context;
 mod custom;
 pub mod delivery;
+pub mod dependents;
 pub mod diagnosis;
 mod generation;
+pub mod ownership;
 mod related_objects;
 mod rules;
 mod running;
@@ -38,10 +42,11 @@ use serde_json::Value;
 
 pub use built_in::held_deletion;
 pub use completion::{has_ended, has_failed};
+pub use confirmation::{Confirmation, Stage};
 pub use context::HealthContext;
-pub use related_objects::{RelatedObjects, is_ready, outdated_pods};
+pub use related_objects::{Gap, RelatedObjects, is_owned_by, is_ready, outdated_pods};
 pub use rules::Rules;
-pub use running::{is_stuck, started_images};
+pub use running::{has_crashed_recently, is_stuck, started_images};
 pub use status::{Health, from_before};
 pub use workloads::{has_unready_replicas, rolled_out_pods, wanted_pods};
 
@@ -59,6 +64,11 @@ fn built_in_status_fn(kind: GroupKind<'_>) -> Option<StatusFn> {
         (group, _) if object::is_built_in(group) => |object, _| built_in::compute_status(object),
         _ => return None,
     })
+}
+
+/// Whether it is a custom kind that stays, and that only a rule or the convention judges.
+pub fn takes_confirmation(kind: GroupKind<'_>) -> bool {
+    built_in_status_fn(kind).is_none() && !object::runs_once(kind)
 }
 
 /// What decides the health of a kind.
@@ -100,6 +110,12 @@ impl Rules {
     /// Whether the configuration has a rule for this kind.
     pub fn cover(&self, kind: GroupKind<'_>) -> bool {
         self.find(kind).is_some()
+    }
+
+    /// Whether the workloads that an object of this kind owns are read, to judge or explain it.
+    pub fn follow_dependents(&self, kind: GroupKind<'_>) -> bool {
+        built_in_status_fn(kind).is_none()
+            && !matches!(Evaluator::of(kind, self), Evaluator::Rule(rule) if rule.ignores_dependents())
     }
 
     /// The name of the rule that decides a kind's health, for [`crate::job::Resource::rule`].

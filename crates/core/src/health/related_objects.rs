@@ -15,6 +15,10 @@ use crate::object::{self, Object, uses};
 /// Any of these may be empty because landfall is not allowed to list them.
 #[derive(Default)]
 pub struct RelatedObjects {
+    /// The workloads that a custom resource owns. The other fields then have all that is around them.
+    pub dependents: Vec<Arc<Value>>,
+    /// Why dependents or pods may be missing.
+    pub gap: Option<Gap>,
     /// A Deployment's or Rollout's ReplicaSets.
     pub replica_sets: Vec<Arc<Value>>,
     /// Its pods, of every revision.
@@ -27,7 +31,37 @@ pub struct RelatedObjects {
     pub events: Option<HashMap<String, Vec<Arc<Value>>>>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Gap {
+    /// They have not been read yet, or what was read may be out of date.
+    Behind,
+    /// They cannot be read, for this reason.
+    Refused(String),
+}
+
 impl RelatedObjects {
+    /// The ReplicaSets, pods and own events of one of the dependents.
+    pub fn around(&self, dependent: &Value) -> Self {
+        let owned = |objects: &[Arc<Value>], owners: &[&str]| {
+            let is_owned = |found: &&Arc<Value>| owners.iter().any(|uid| is_owned_by(found, uid));
+            Vec::from_iter(objects.iter().filter(is_owned).cloned())
+        };
+        let uid = dependent.uid();
+        let replica_sets = owned(&self.replica_sets, &[uid]);
+        let pods = if dependent.group_kind() == object::POD {
+            Vec::from_iter(self.pods.iter().find(|pod| pod.uid() == uid).cloned())
+        } else {
+            owned(
+                &self.pods,
+                &Vec::from_iter(replica_sets.iter().map(|set| set.uid()).chain([uid])),
+            )
+        };
+        let own_events = |events: &HashMap<String, Vec<Arc<Value>>>| {
+            events.get(uid).map(|own| (uid.to_owned(), own.clone())).into_iter().collect()
+        };
+        Self { replica_sets, pods, events: self.events.as_ref().map(own_events), ..Self::default() }
+    }
+
     pub fn pod_of(&self, diagnosis: &Diagnosis) -> Option<&Arc<Value>> {
         let name = diagnosis.pod.as_ref()?;
         self.pods.iter().find(|pod| pod.name() == name)
@@ -69,12 +103,7 @@ impl RelatedObjects {
             }
             object::DEPLOYMENT | object::ROLLOUT => {
                 let Some(set) = self.new_replica_set(workload) else { return Vec::new() };
-                let is_owned = |pod: &&Value| {
-                    pod.items("metadata.ownerReferences")
-                        .iter()
-                        .any(|owner| owner.text("uid") == set.uid())
-                };
-                live.filter(is_owned).collect()
+                live.filter(|pod| is_owned_by(pod, set.uid())).collect()
             }
             object::STATEFUL_SET => match view::status::<StatefulSetStatus>(workload) {
                 Ok(status) if is_observed(workload, status.observed_generation) => {
@@ -92,7 +121,19 @@ impl RelatedObjects {
                 })
                 .collect()
             }
-            _ => live.filter(|pod| !is_outdated(pod, workload)).collect(),
+            kind if object::is_workload(kind) => {
+                live.filter(|pod| !is_outdated(pod, workload)).collect()
+            }
+            _ => {
+                let mut current = HashSet::new();
+                for dependent in &self.dependents {
+                    let around = self.around(dependent);
+                    current.extend(
+                        around.current_pods(dependent).iter().map(|pod| pod.uid().to_owned()),
+                    );
+                }
+                self.all_pods().filter(|pod| current.contains(pod.uid())).collect()
+            }
         }
     }
 
@@ -102,6 +143,10 @@ impl RelatedObjects {
             self.current_pods(workload).into_iter().map(Object::uid).collect();
         self.all_pods().filter(move |pod| !current.contains(pod.uid()))
     }
+}
+
+pub fn is_owned_by(object: &Value, uid: &str) -> bool {
+    object.items("metadata.ownerReferences").iter().any(|owner| owner.text("uid") == uid)
 }
 
 /// Whether a pod is ready. If its container statuses cannot be parsed it is not, since the

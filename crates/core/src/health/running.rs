@@ -9,6 +9,30 @@ use crate::object::{self, Object};
 
 /// A Deployment's default `progressDeadlineSeconds`, which Kubernetes applies only during a rollout.
 const TIME_TO_GET_READY: SignedDuration = SignedDuration::from_mins(10);
+/// After a run this long the kubelet itself forgets a crash, and resets its back-off.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
+
+/// Whether a container of a pod that should serve has crashed or was killed a short while ago.
+pub fn has_crashed_recently(pod: &Value, now: Timestamp) -> bool {
+    Container::all(pod).any(|container| is_recent_crash(container, now))
+}
+
+pub(super) fn is_recent_crash(container: Container<'_>, now: Timestamp) -> bool {
+    let Some(exit) = container.last_exit().filter(|_| container.must_keep_running()) else {
+        return false;
+    };
+    let is_crash = match exit.reason {
+        // Its node was restarted.
+        Some("Unknown" | "ContainerStatusUnknown") => false,
+        // One clean exit is how some programs reload, and how a changed image takes effect.
+        _ => exit.exit_code != Some(0) || container.restarts() > 1,
+    };
+    // The first is by the node's clock, which may be ahead, and the second by the API server's.
+    let times = [exit.finished_at, object::last_write(container.pod)];
+    is_crash
+        && object::keeps_running(container.pod)
+        && times.into_iter().flatten().min().is_some_and(|at| now.duration_since(at) < RECENT)
+}
 
 /// Whether a pod that should serve has been unready for long, or is between two of many crashes.
 pub fn is_stuck(pod: &Value, now: Timestamp) -> bool {

@@ -38,6 +38,19 @@ pub enum Stability {
     Troubled(String),
 }
 
+impl Stability {
+    /// The less stable of the two, or this one in a tie.
+    pub(super) fn or_worse(self, other: Self) -> Self {
+        let rank = |stability: &Self| match stability {
+            Self::Settled => (0, Duration::ZERO),
+            Self::Settling { left, .. } => (1, *left),
+            Self::Incomplete => (2, Duration::ZERO),
+            Self::Troubled(_) => (3, Duration::ZERO),
+        };
+        if rank(&other) > rank(&self) { other } else { self }
+    }
+}
+
 /// Follows the pods of one workload. Times are by the API server's clock.
 pub struct Settling {
     settle: Settle,
@@ -85,17 +98,17 @@ impl Settling {
             for container in Container::all(pod).filter(|container| container.role != Role::Init) {
                 let (left, stability) = self.assess_container(container, now);
                 slowest = slowest.max(Countdown { left, total: self.settle.of(container.spec) });
-                worst = worse(worst, stability);
+                worst = worst.or_worse(stability);
             }
             if is_ready(pod) {
                 self.were_ready.insert(pod.uid().to_owned());
                 ready_pods.push(slowest);
             } else if self.were_ready.contains(pod.uid()) {
                 let message = format!("pod {} is not ready any more", pod.name());
-                worst = worse(worst, Stability::Troubled(message));
+                worst = worst.or_worse(Stability::Troubled(message));
             }
         }
-        worse(worst, stability_of_count(ready_pods, needed))
+        worst.or_worse(stability_of_count(ready_pods, needed))
     }
 
     /// How much longer the container must run, and what its restarts mean for the whole workload.
@@ -195,17 +208,6 @@ fn started_by(container: Container<'_>) -> Option<Timestamp> {
 /// Scaling down and eviction stop containers that have done nothing wrong.
 fn is_leaving(pod: &Value) -> bool {
     pod.is_terminating() || has_ended(pod) || pod.true_condition("DisruptionTarget").is_some()
-}
-
-/// The less stable of the two, or the first in a tie.
-fn worse(first: Stability, second: Stability) -> Stability {
-    let rank = |stability: &Stability| match stability {
-        Stability::Settled => (0, Duration::ZERO),
-        Stability::Settling { left, .. } => (1, *left),
-        Stability::Incomplete => (2, Duration::ZERO),
-        Stability::Troubled(_) => (3, Duration::ZERO),
-    };
-    if rank(&second) > rank(&first) { second } else { first }
 }
 
 #[cfg(test)]

@@ -43,6 +43,11 @@ impl Health {
         }
     }
 
+    /// Whether the object is ready, or nothing is known against it.
+    pub fn finds_no_fault(&self) -> bool {
+        matches!(self, Self::Ready(_) | Self::Unreported(_) | Self::Expected(_))
+    }
+
     /// Whether the object is ready just because it exists.
     pub fn is_ready_once_applied(&self) -> bool {
         matches!(self, Self::Ready(Readiness::OnceApplied))

@@ -124,15 +124,23 @@ pub(super) fn overwritten(applied: &Applied, desired: &Value, current: &Value) -
     })
 }
 
-/// The field manager that last wrote outside the status and metadata.
-fn last_writer(object: &Value) -> String {
-    let writes_spec = |entry: &&Value| {
+/// The `managedFields` entries of those who have written outside the status and metadata.
+fn spec_writers(object: &Value) -> impl Iterator<Item = &Value> {
+    object.items("metadata.managedFields").iter().filter(|entry| {
         let mut fields = entry.at("fieldsV1").as_object().into_iter().flatten();
         entry.text("subresource").is_empty()
             && fields.any(|(field, _)| !matches!(field.as_str(), "f:status" | "f:metadata"))
-    };
+    })
+}
+
+pub(super) fn last_spec_write(object: &Value) -> Option<Timestamp> {
+    spec_writers(object).filter_map(|entry| entry.time("time")).max()
+}
+
+/// The field manager that last wrote outside the status and metadata.
+fn last_writer(object: &Value) -> String {
     // Times are in whole seconds. In a tie, landfall is taken to have written first.
-    let entries = object.items("metadata.managedFields").iter().filter(writes_spec);
+    let entries = spec_writers(object);
     match entries.max_by_key(|entry| (entry.text("time"), entry.text("manager") != FIELD_MANAGER)) {
         Some(entry) => format!("{:?}", entry.text("manager")),
         None => "someone else".to_owned(),

@@ -67,8 +67,8 @@ pub struct Checkpoint {
     /// Whether the hooks were chosen for an upgrade. It is stored, since an install that is resumed
     /// would look like an upgrade.
     pub upgrade: bool,
-    /// For a workload: since when, by the API server's clock, something has been written that may
-    /// fix it. The failures of a pod from before then may be out of date.
+    /// For what may have pods: since when, by the API server's clock, something has been written
+    /// that may fix it. The failures of a pod from before then may be out of date.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writes_from: Option<Timestamp>,
     /// Whether it is a hook that is skipped because it succeeded in an earlier attempt.
@@ -84,6 +84,9 @@ pub struct Checkpoint {
     /// Why it is held even once it is ready: its pods keep old settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
+    /// Whether it is a custom resource that was seen to own workloads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_dependents: bool,
     /// Whether a rollback leaves it as it is, since it cannot be restored.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cannot_go_back: bool,

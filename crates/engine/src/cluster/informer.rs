@@ -3,7 +3,7 @@
 //! kube's `watcher` is not used: it cannot take up a renewed credential without listing again,
 //! which would lose the end of a Job that deleted itself in between.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use http_body_util::BodyExt;
 use landfall_core::api_error::ApiError;
+use landfall_core::health::ownership;
 use landfall_core::object::{self, Object, json};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -63,14 +64,22 @@ pub struct Informer {
 struct InformerCache {
     listed: bool,
     status: InformerStatus,
+    /// By [`Self::key`].
     objects: HashMap<String, Arc<Value>>,
-    /// The names of objects by [`subject`].
+    /// Whether the objects are of many namespaces, so that a name does not tell them apart.
+    spans_namespaces: bool,
+    /// The keys of objects by each of their [`subjects`].
     by_subject: HashMap<String, BTreeSet<String>>,
+    owner_kinds: OwnerKinds,
     /// By object name. Those under the empty name get the events of every object.
     listeners: Listeners,
-    /// By [`subject`].
+    /// By one of the [`subjects`].
     subject_listeners: Listeners,
 }
+
+/// The group and kind of each custom resource that has owned any of the objects, and when that was
+/// first seen.
+pub type OwnerKinds = BTreeMap<(String, String), Instant>;
 
 type Listeners = HashMap<String, Vec<mpsc::UnboundedSender<WatchEvent>>>;
 
@@ -89,16 +98,11 @@ impl Subscription {
     }
 }
 
-/// What an object is looked up by: its controller, the object of an event, or an attached volume.
-fn subject(object: &Value) -> Option<&str> {
-    let controller =
-        object.items("metadata.ownerReferences").iter().find(|owner| owner.flag("controller"));
-    let owner = controller.and_then(|owner| owner["uid"].as_str());
-    object
-        .at("involvedObject.uid")
-        .as_str()
-        .or_else(|| object.at("spec.source.persistentVolumeName").as_str())
-        .or(owner)
+/// What an object is looked up by: its owners, the object of an event, or an attached volume.
+fn subjects(object: &Value) -> impl Iterator<Item = &str> {
+    let owners = object.items("metadata.ownerReferences").iter().map(|owner| &owner["uid"]);
+    let others = ["involvedObject.uid", "spec.source.persistentVolumeName"];
+    owners.chain(others.map(|field| object.at(field))).filter_map(Value::as_str)
 }
 
 /// Drops the details of `managedFields`, since a wait needs only to know who has written to the
@@ -109,6 +113,17 @@ fn slimmed(mut object: Value) -> Arc<Value> {
 }
 
 impl Informer {
+    /// One that has the outcome of a single list, and no watch.
+    pub(super) fn of_list(selection: &Selection, listed: Result<Vec<Value>, Error>) -> Self {
+        let informer = Self::default();
+        match listed {
+            Ok(objects) => informer.state.lock().relist(selection, objects),
+            Err(error) => informer.state.lock().status = InformerStatus::Unreadable(error),
+        }
+        informer.started.send_replace(true);
+        informer
+    }
+
     /// Follows the object of this name, or with an empty name, all objects.
     pub fn subscribe(self: Arc<Self>, name: &str) -> Subscription {
         let (sender, events) = mpsc::unbounded_channel();
@@ -136,6 +151,10 @@ impl Informer {
         self.state.lock().listed
     }
 
+    pub fn has_started(&self) -> bool {
+        *self.started.borrow()
+    }
+
     pub async fn started(&self) {
         _ = self.started.subscribe().wait_for(|started| *started).await;
     }
@@ -144,7 +163,11 @@ impl Informer {
         self.state.lock().objects.get(name).cloned()
     }
 
-    /// The objects that this uid controls, the events about it, or the attachments of this volume.
+    pub fn owner_kinds(&self) -> OwnerKinds {
+        self.state.lock().owner_kinds.clone()
+    }
+
+    /// The objects that this uid owns, the events about it, or the attachments of this volume.
     pub fn about(&self, subject: &str) -> Vec<Arc<Value>> {
         let state = self.state.lock();
         let names = state.by_subject.get(subject).into_iter().flatten();
@@ -159,46 +182,58 @@ impl InformerCache {
         found.cloned().map_or(WatchEvent::Absent, WatchEvent::Present)
     }
 
-    fn insert(&mut self, object: Arc<Value>) {
-        self.remove(object.name());
-        if let Some(subject) = subject(&object) {
-            self.by_subject.entry(subject.to_owned()).or_default().insert(object.name().to_owned());
+    fn key(&self, object: &Value) -> String {
+        let name = object.name();
+        if self.spans_namespaces {
+            format!("{}/{name}", object.text("metadata.namespace"))
+        } else {
+            name.to_owned()
         }
-        self.objects.insert(object.name().to_owned(), object);
     }
 
-    fn remove(&mut self, name: &str) {
-        let Some(object) = self.objects.remove(name) else { return };
-        if let Some(subject) = subject(&object)
-            && self
-                .by_subject
-                .get_mut(subject)
-                .is_some_and(|names| names.remove(name) && names.is_empty())
-        {
-            self.by_subject.remove(subject);
+    fn insert(&mut self, object: Arc<Value>) {
+        let key = self.key(&object);
+        self.remove(&key);
+        for subject in subjects(&object) {
+            self.by_subject.entry(subject.to_owned()).or_default().insert(key.clone());
+        }
+        for (group, kind) in ownership::custom_owners(&object).map(Object::group_kind) {
+            self.owner_kinds.entry((group.into(), kind.into())).or_insert_with(Instant::now);
+        }
+        self.objects.insert(key, object);
+    }
+
+    fn remove(&mut self, key: &str) {
+        let Some(object) = self.objects.remove(key) else { return };
+        for subject in subjects(&object) {
+            let keys = self.by_subject.get_mut(subject);
+            if keys.is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.by_subject.remove(subject);
+            }
         }
     }
 
     fn change(&mut self, object: Value, deleted: bool) {
         let object = slimmed(object);
         let event = if deleted {
-            self.remove(object.name());
+            self.remove(&self.key(&object));
             WatchEvent::Deleted(Arc::clone(&object))
         } else {
             self.insert(Arc::clone(&object));
             WatchEvent::Present(Arc::clone(&object))
         };
         let by_name = [object.name(), ""].map(|name| self.listeners.get(name));
-        let by_subject = subject(&object).and_then(|subject| self.subject_listeners.get(subject));
-        for listener in by_name.into_iter().chain([by_subject]).flatten().flatten() {
+        let by_subject = subjects(&object).map(|subject| self.subject_listeners.get(subject));
+        for listener in by_name.into_iter().chain(by_subject).flatten().flatten() {
             _ = listener.send(event.clone());
         }
     }
 
-    fn relist(&mut self, objects: Vec<Value>) {
+    fn relist(&mut self, selection: &Selection, objects: Vec<Value>) {
         *self = Self {
             listed: true,
             status: InformerStatus::Current,
+            spans_namespaces: selection.api.namespaced && selection.namespace.is_none(),
             listeners: std::mem::take(&mut self.listeners),
             subject_listeners: std::mem::take(&mut self.subject_listeners),
             ..Self::default()
@@ -305,7 +340,7 @@ impl Watcher {
             Some(version) => version,
             None => {
                 let listing = requests::list(&self.connection, &self.selection, usize::MAX).await?;
-                self.informer.state.lock().relist(listing.objects);
+                self.informer.state.lock().relist(&self.selection, listing.objects);
                 self.informer.started.send_replace(true);
                 self.version.insert(listing.version.unwrap_or_default()).clone()
             }
@@ -342,7 +377,12 @@ impl Watcher {
         }
         self.version = object.at("metadata.resourceVersion").as_str().map(str::to_owned);
         if event.text("type") != "BOOKMARK" {
-            self.informer.state.lock().change(object, event.text("type") == "DELETED");
+            let mut state = self.informer.state.lock();
+            let key = state.key(&object);
+            match self.selection.take(object) {
+                Some(object) => state.change(object, event.text("type") == "DELETED"),
+                None => state.remove(&key),
+            }
         }
         Ok(())
     }

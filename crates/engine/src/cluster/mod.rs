@@ -13,6 +13,7 @@ mod kubeconfig;
 mod no_op_cache;
 mod pod_selector;
 mod read_many;
+mod recent_lists;
 mod registry;
 mod requests;
 mod selection;
@@ -48,6 +49,7 @@ pub struct Cluster {
     connection: Arc<connection::Connection>,
     discovery: discovery::Cache,
     informers: Arc<informers::Registry>,
+    recent_lists: recent_lists::RecentLists,
 }
 
 impl Cluster {
@@ -70,6 +72,7 @@ impl Cluster {
             connection: Arc::new(connection),
             discovery: discovery::Cache::default(),
             informers: Arc::default(),
+            recent_lists: recent_lists::RecentLists::default(),
         }
     }
 

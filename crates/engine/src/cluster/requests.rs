@@ -25,6 +25,8 @@ const SHORT_LIST: usize = 2000;
 /// An aggregated API may have only whole objects.
 const METADATA: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const WATCHED_METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const LOG_LINES: i64 = 25;
 const LOG_BYTES: usize = 64 << 10;
 
@@ -107,7 +109,14 @@ pub(super) fn watch(
         timeout: Some(seconds),
         ..WatchParams::default()
     };
-    finished(collection(&selection.api, selection.namespace.as_deref()).watch(&params, version))
+    let collection = collection(&selection.api, selection.namespace.as_deref());
+    let request = finished(collection.watch(&params, version))?;
+    Ok(if selection.only_links { accepting(WATCHED_METADATA, request) } else { request })
+}
+
+fn accepting(media_type: &'static str, mut request: Request<Vec<u8>>) -> Request<Vec<u8>> {
+    request.headers_mut().insert(header::ACCEPT, http::HeaderValue::from_static(media_type));
+    request
 }
 
 pub struct Listing {
@@ -133,8 +142,9 @@ pub(super) async fn list(
     while objects.len() < most {
         params.limit = page_size.min(most - objects.len()).try_into().ok();
         let request = finished(collection.list(&params))?;
+        let request = if selection.only_links { accepting(METADATA, request) } else { request };
         let mut page = decode(connection.send(request).await?.body())?;
-        objects.extend(take_items(&mut page, &selection.api));
+        objects.extend(take_items(&mut page, selection));
         let token = page.text("metadata.continue");
         params.continue_token = Some(token.to_owned());
         if token.is_empty() {
@@ -147,14 +157,9 @@ pub(super) async fn list(
     Ok(Listing { objects, version: None })
 }
 
-/// A list leaves its items' kind out.
-fn take_items(page: &mut Value, api: &ApiResource) -> Vec<Value> {
-    let Value::Array(mut items) = page["items"].take() else { return Vec::new() };
-    for item in &mut items {
-        object::set(item, "", "apiVersion", api.api_version.as_str());
-        object::set(item, "", "kind", api.kind.as_str());
-    }
-    items
+fn take_items(page: &mut Value, selection: &Selection) -> Vec<Value> {
+    let Value::Array(items) = page["items"].take() else { return Vec::new() };
+    items.into_iter().filter_map(|item| selection.take(item)).collect()
 }
 
 /// The texts of headers such as `Warning: 299 - "text"`.
@@ -192,10 +197,9 @@ impl Cluster {
     ) -> Result<Option<T>, Error> {
         let mut params = ListParams { limit: PAGE.try_into().ok(), ..ListParams::default() };
         loop {
-            let mut request = finished(collection(api, namespace).list(&params))?;
-            request.headers_mut().insert(header::ACCEPT, http::HeaderValue::from_static(METADATA));
+            let request = accepting(METADATA, finished(collection(api, namespace).list(&params))?);
             let mut page = decode(self.connection.send(request).await?.body())?;
-            let found = take_items(&mut page, api).iter().find_map(&pick);
+            let found = take_items(&mut page, &Selection::all(api, "")).iter().find_map(&pick);
             let token = page.text("metadata.continue");
             if found.is_some() || token.is_empty() {
                 return Ok(found);

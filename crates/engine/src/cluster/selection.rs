@@ -1,7 +1,9 @@
 //! Which objects a list or a watch asks for.
 
+use landfall_core::health::ownership;
 use landfall_core::kinds::ApiResource;
 use landfall_core::object;
+use serde_json::Value;
 
 use super::ObjectPath;
 
@@ -11,6 +13,8 @@ pub struct Selection {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub labels: Option<String>,
+    /// Only the objects that a custom resource owns, each as its [`ownership::link`].
+    pub only_links: bool,
 }
 
 impl Selection {
@@ -20,7 +24,14 @@ impl Selection {
             namespace: api.namespaced.then(|| namespace.to_owned()),
             name: None,
             labels: None,
+            only_links: false,
         }
+    }
+
+    /// Who owns the objects of a kind in a namespace, or with none in the whole cluster.
+    pub fn links(api: &ApiResource, namespace: Option<&str>) -> Self {
+        let namespace = namespace.filter(|_| api.namespaced).map(str::to_owned);
+        Self { namespace, only_links: true, ..Self::all(api, "") }
     }
 
     /// What to watch for one object: its whole namespace, which many jobs can share, unless that
@@ -29,10 +40,16 @@ impl Selection {
         let alone = path.namespace.is_none()
             || matches!(path.api.group_kind(), object::SECRET | object::CONFIG_MAP);
         Self {
-            api: path.api.clone(),
             namespace: path.namespace.clone(),
             name: alone.then(|| path.name.clone()),
-            labels: None,
+            ..Self::all(&path.api, "")
         }
+    }
+
+    /// What is kept of an object that the server sends, which in a list has no kind.
+    pub(super) fn take(&self, mut object: Value) -> Option<Value> {
+        object::set(&mut object, "", "apiVersion", self.api.api_version.as_str());
+        object::set(&mut object, "", "kind", self.api.kind.as_str());
+        if self.only_links { ownership::link(&object) } else { Some(object) }
     }
 }

@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
+use landfall_core::health::is_owned_by;
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use crate::cluster::{Cluster, ObjectPath, PodSelector, Selection};
+use crate::cluster::{Cluster, Informer, ObjectPath, PodSelector, Selection};
 use crate::evidence::{self, Events, Finder, TIME_TO_READ};
 
 /// The pods or ReplicaSets of one workload.
 const MOST_CONTROLLED: usize = 500;
+const TIME_TO_LIST: Duration = Duration::from_secs(4);
 const MOST_CLAIMS: usize = 5;
 /// The events of a namespace, or the VolumeAttachments of the cluster.
 const MOST_IN_SHARED_LIST: usize = 2000;
@@ -65,13 +69,18 @@ impl<'a> ListFinder<'a> {
     }
 
     async fn list(&self, selection: &Selection, most: usize) -> Option<Vec<Value>> {
-        Some(
-            timeout(2 * TIME_TO_READ, self.cluster.list(selection, most)).await.ok()?.ok()?.objects,
-        )
+        Some(timeout(TIME_TO_LIST, self.cluster.list(selection, most)).await.ok()?.ok()?.objects)
     }
 }
 
 impl Finder for ListFinder<'_> {
+    async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>> {
+        let lists = selections
+            .iter()
+            .map(|selection| timeout(TIME_TO_LIST, self.cluster.recent_list(selection)));
+        join_all(Vec::from_iter(lists)).await.into_iter().map(Result::unwrap_or_default).collect()
+    }
+
     async fn controlled(
         &mut self,
         workload: &Value,
@@ -83,11 +92,7 @@ impl Finder for ListFinder<'_> {
             labels: (!selector.selects_everything()).then(|| selector.text()),
             ..Selection::all(api, workload.text("metadata.namespace"))
         };
-        let is_owned = |found: &Value| {
-            let mut references = found.items("metadata.ownerReferences").iter();
-            references
-                .any(|reference| owners.iter().any(|owner| owner.uid() == reference.text("uid")))
-        };
+        let is_owned = |found: &Value| owners.iter().any(|owner| is_owned_by(found, owner.uid()));
         let listed = self.list(&selection, MOST_CONTROLLED).await;
         self.has_missed_pods |= listed.is_none();
         listed.into_iter().flatten().filter(is_owned).map(Arc::new).collect()

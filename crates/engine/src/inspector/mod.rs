@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::future::join_all;
-use landfall_core::health::diagnosis::{self, FaultTracker, Finding, Severity, Writes};
-use landfall_core::health::{self, Health, HealthContext, RelatedObjects, Rules};
+use landfall_core::health::diagnosis::{self, FaultTracker, Finding, Severity};
+use landfall_core::health::{self, Gap, Health, HealthContext, RelatedObjects, Rules, dependents};
 use landfall_core::job::{Diagnosis, Status};
 use landfall_core::object::{self, Object};
 use serde_json::Value;
@@ -21,7 +21,7 @@ use lists::{ListFinder, SharedLists};
 
 pub use live::{CONCURRENCY, Live, read_all};
 
-/// The most objects in one status for which pods and events are read.
+/// The most objects in one status for which events and logs are read.
 const MOST_DIAGNOSED: usize = 50;
 
 /// Its texts have yet to be masked.
@@ -31,7 +31,7 @@ pub struct Inspection {
     pub diagnosis: Vec<Diagnosis>,
     /// The Secrets used by the pods whose logs are in `diagnosis`.
     pub secrets: Vec<Value>,
-    /// What a workload's pods run, if they were read.
+    /// What its pods run, if it has any and they were read.
     pub images: Option<BTreeSet<String>>,
 }
 
@@ -44,6 +44,20 @@ impl Inspection {
             secrets: Vec::new(),
             images: None,
         }
+    }
+
+    fn of(health: &Health) -> Self {
+        let status = match health {
+            _ if health.is_ready_once_applied() => return Self::new(Status::Ready, "exists"),
+            Health::Ready(_) => Status::Ready,
+            Health::Unreported(_) | Health::Expected(_) | Health::Unverified(_) => {
+                Status::Unverified
+            }
+            Health::Held(_) => Status::Held,
+            Health::Progressing(_) => Status::Progressing,
+            Health::Failing(_) | Health::Failed(_) => Status::Failed,
+        };
+        Self::new(status, health.message())
     }
 }
 
@@ -74,38 +88,46 @@ impl<'a> Inspector<'a> {
             must_complete: false,
             may_be_suspended: true,
         };
-        let health = health::compute_status(object, &context).await;
-        let status = match health {
-            Health::Ready(_) if health.is_ready_once_applied() => {
-                return Inspection::new(Status::Ready, "exists");
-            }
-            Health::Ready(_) => return Inspection::new(Status::Ready, health.message()),
-            Health::Unreported(_) | Health::Expected(_) | Health::Unverified(_) => {
-                return Inspection::new(Status::Unverified, health.message());
-            }
-            Health::Held(_) => Status::Held,
-            Health::Progressing(_) => Status::Progressing,
-            Health::Failing(_) | Health::Failed(_) => Status::Failed,
-        };
-        let inspection = Inspection::new(status, health.message());
-        if self.diagnosed.fetch_add(1, Ordering::Relaxed) >= MOST_DIAGNOSED {
-            return inspection;
-        }
-        Box::pin(self.diagnose(object, inspection)).await
-    }
-
-    async fn diagnose(&self, object: &Arc<Value>, mut inspection: Inspection) -> Inspection {
+        let kind = object.group_kind();
+        let mut health = health::compute_status(object, &context).await;
         let mut finder = ListFinder::new(self.cluster, &self.lists);
-        let mut related = RelatedObjects::default();
-        if evidence::has_surroundings(object) {
-            related = evidence::pods_of(&mut finder, object).await;
-            evidence::add_volumes_and_events(&mut finder, object, &mut related).await;
+        let mut related = if self.rules.follow_dependents(kind) {
+            Box::pin(evidence::dependents_of(self.cluster, &mut finder, object, &[])).await
+        } else {
+            Box::pin(evidence::pods_of(&mut finder, object)).await
+        };
+        let has_seen_pods = !finder.has_missed_pods && related.gap.is_none();
+        if health::takes_confirmation(kind) {
+            // A status is not held up by what a single look has missed.
+            related.gap.take_if(|gap| *gap == Gap::Behind);
+            health = dependents::limit(health, object, &related);
         }
-
-        if object::is_workload(object.group_kind()) && !finder.has_missed_pods {
+        let mut inspection = Inspection::of(&health);
+        if has_seen_pods && (object::is_workload(kind) || !related.dependents.is_empty()) {
             let images = related.live_pods().flat_map(health::started_images);
             inspection.images = Some(images.map(str::to_owned).collect());
         }
+        let now = self.cluster.now();
+        let pods = related.current_pods(object);
+        if pods.into_iter().any(|pod| health::has_crashed_recently(pod, now)) {
+            inspection.status = Status::Failed;
+        }
+        if matches!(inspection.status, Status::Ready | Status::Unverified)
+            || self.diagnosed.fetch_add(1, Ordering::Relaxed) >= MOST_DIAGNOSED
+        {
+            return inspection;
+        }
+        Box::pin(self.diagnose(finder, object, related, inspection)).await
+    }
+
+    async fn diagnose(
+        &self,
+        mut finder: ListFinder<'_>,
+        object: &Arc<Value>,
+        mut related: RelatedObjects,
+        mut inspection: Inspection,
+    ) -> Inspection {
+        evidence::add_volumes_and_events(&mut finder, object, &mut related).await;
         if object.group_kind() == object::PVC
             && inspection.status == Status::Progressing
             && !object.is_terminating()
@@ -114,7 +136,7 @@ impl<'a> Inspector<'a> {
             return Inspection::new(Status::Held, "it is bound once a pod uses it");
         }
         let now = self.cluster.now();
-        let findings = FaultTracker::new(None, Writes::default()).examine(object, &related, now);
+        let findings = FaultTracker::looking_back().examine(object, &related, now);
         // A Job tries again by itself, and says when it has given up.
         let is_broken = object.group_kind() != object::JOB
             && (findings.iter().any(|finding| finding.severity >= Severity::Definite)
@@ -128,9 +150,8 @@ impl<'a> Inspector<'a> {
                 .message
                 .extend(diagnosis::still_serving(object, &related).map(|old| format!("; {old}")));
         }
-        let namespace = object.text("metadata.namespace");
         inspection.diagnosis =
-            join_all(findings.into_iter().map(|finding| self.with_log(namespace, finding))).await;
+            join_all(findings.into_iter().map(|finding| self.with_log(&related, finding))).await;
         let with_logs = inspection.diagnosis.iter().filter(|entry| entry.logs.is_some());
         for pod in Vec::from_iter(with_logs.filter_map(|entry| related.pod_of(entry))) {
             inspection.secrets.extend(self.cluster.secrets_of(pod).await);
@@ -138,11 +159,11 @@ impl<'a> Inspector<'a> {
         inspection
     }
 
-    async fn with_log(&self, namespace: &str, finding: Finding) -> Diagnosis {
+    async fn with_log(&self, related: &RelatedObjects, finding: Finding) -> Diagnosis {
         if !self.reads_logs {
             return finding.diagnosis;
         }
-        let log = evidence::log_of(self.cluster, namespace, &finding).await;
+        let log = evidence::log_of(self.cluster, related, &finding).await;
         finding.with_log(log.unwrap_or_default())
     }
 }

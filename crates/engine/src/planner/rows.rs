@@ -69,7 +69,9 @@ fn of_step(
     inventory: &Inventory,
     writes_from: Option<Timestamp>,
 ) -> PlannedRow {
-    let writes_from = if step.is_workload() { writes_from } else { None };
+    let may_have_pods =
+        step.is_workload() || health::takes_confirmation(step.path.api.group_kind());
+    let writes_from = writes_from.filter(|_| may_have_pods);
     let mut resource = Resource::new(step.path.reference(), step.source.clone());
     let mut checkpoint = Checkpoint {
         writes_from,

@@ -161,10 +161,9 @@ impl View {
         let is_sound = namespace.into_iter().chain(name).all(object::is_addressable);
         let api = api.filter(|api| is_sound && is_addressed(api)).ok_or_else(Refusal::not_found)?;
         let selection = Selection {
-            api: api.clone(),
             namespace: namespace.map(str::to_owned),
             name: name.map(str::to_owned),
-            labels: None,
+            ..Selection::all(api, "")
         };
 
         let mut objects = self.look_up(&selection, stand_ins).await?;

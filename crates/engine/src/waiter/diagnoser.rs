@@ -63,13 +63,14 @@ impl<'a> Diagnoser<'a> {
         client: &'a Client,
         index: usize,
         in_flight: &'a InFlight,
+        related: Related<'a>,
         fault_tracker: FaultTracker,
     ) -> Self {
         Self {
             client,
             index,
             in_flight,
-            related: Related::new(&client.cluster),
+            related,
             fault_tracker,
             reported: Vec::new(),
             told: HashSet::new(),
@@ -105,7 +106,9 @@ impl<'a> Diagnoser<'a> {
                 (Some(Fault::Mount), _) => {
                     diagnosed.lacks_volume_source |= self.confirm_mount_fault(finding, pod).await;
                 }
-                (Some(Fault::BrokenOldPod), _) | (Some(Fault::UnreadyOldPod), Severity::Fatal) => {
+                (Some(Fault::BrokenOldPod), _) | (Some(Fault::UnreadyOldPod), Severity::Fatal)
+                    // An operator's pods are not landfall's to delete.
+                    if related.dependents.is_empty() => {
                     diagnosed.blocking_pod = Some(Arc::clone(pod));
                 }
                 _ => {}
@@ -124,8 +127,7 @@ impl<'a> Diagnoser<'a> {
         let has_lost_pods =
             object.group_kind() == object::JOB && related.current_pods(object).is_empty();
         if !(findings.is_empty() && (stage == WaitStage::Ended || has_lost_pods)) {
-            let namespace = object.text("metadata.namespace");
-            let diagnosis = self.with_logs(namespace, findings, stage).await;
+            let diagnosis = self.with_logs(&related, findings, stage).await;
             self.read_secrets(&diagnosis, &related).await;
             self.report(diagnosis, stage);
         }
@@ -192,7 +194,7 @@ impl<'a> Diagnoser<'a> {
 
     async fn with_logs(
         &mut self,
-        namespace: &str,
+        related: &RelatedObjects,
         findings: Vec<Finding>,
         stage: WaitStage,
     ) -> Vec<Diagnosis> {
@@ -201,7 +203,7 @@ impl<'a> Diagnoser<'a> {
         };
         let reads: Vec<_> = (findings.iter().filter(is_due))
             .map(|finding| async {
-                (log_key(finding), evidence::log_of(&self.client.cluster, namespace, finding).await)
+                (log_key(finding), evidence::log_of(&self.client.cluster, related, finding).await)
             })
             .collect();
         for (key, log) in join_all(reads).await {

@@ -109,7 +109,8 @@ impl Waiter<'_> {
             (None, Some(live))
                 if !object::is_workload(kind)
                     && self.client.report.checkpoint(*index).pair.is_none()
-                    && !self.is_ready(&live, path, applied).await =>
+                    && (self.client.report.checkpoint(*index).has_dependents
+                        || !self.is_ready(&live, path, applied).await) =>
             {
                 let awaited = Awaited {
                     applied,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_all;
-use landfall_core::health::RelatedObjects;
+use landfall_core::health::{Gap, RelatedObjects};
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object};
 use serde_json::Value;
@@ -22,45 +22,43 @@ use crate::evidence::{self, Events, Finder};
 /// How long one lookup may wait for new watches to start.
 const TIME_TO_START: Duration = Duration::from_secs(2);
 const MOST_DELETED_PODS: usize = 5;
-/// The plurals of the kinds that are watched by a workload's selector.
-const CONTROLLED: [&str; 2] = ["replicasets", "pods"];
 
 pub(super) struct Related<'a> {
     cluster: &'a Cluster,
-    /// By the kind's plural.
-    informers: HashMap<String, Arc<Informer>>,
-    /// What the informers of pods and ReplicaSets cover.
-    selector: PodSelector,
+    /// By what was asked for, which an informer may have more than.
+    informers: HashMap<Selection, Arc<Informer>>,
+    /// The selections of pods and ReplicaSets that the current lookup has needed.
+    needed: HashSet<Selection>,
     deadline: Instant,
-    /// Keyed by the kind's plural, and by an owner's uid (for all that it controls) or one object's
-    /// name.
-    subscriptions: HashMap<(String, String), Subscription>,
+    /// Keyed by the selection, and by an owner's uid (for all that it owns) or one object's name.
+    subscriptions: HashMap<(Selection, String), Subscription>,
     /// The final states of the most recently deleted pods. They explain the failure of a Job that
     /// has deleted its pods.
     deleted_pods: VecDeque<Arc<Value>>,
+    /// The last that were read. `None` for a kind whose dependents are not followed.
+    dependents: Option<Vec<Arc<Value>>>,
 }
 
 impl<'a> Related<'a> {
-    pub fn new(cluster: &'a Cluster) -> Self {
+    pub fn new(cluster: &'a Cluster, follows_dependents: bool) -> Self {
         Self {
             cluster,
             informers: HashMap::new(),
-            selector: PodSelector::default(),
+            needed: HashSet::new(),
             deadline: Instant::now(),
             subscriptions: HashMap::new(),
             deleted_pods: VecDeque::new(),
+            dependents: follows_dependents.then(Vec::new),
         }
     }
 
-    async fn informer(&mut self, api: &ApiResource, namespace: &str) -> Arc<Informer> {
-        let informer = self.informers.entry(api.plural.clone()).or_insert_with(|| {
-            if CONTROLLED.contains(&api.plural.as_str()) {
-                self.cluster.informer_covering(api, namespace, &self.selector)
-            } else {
-                self.cluster.informer(Selection::all(api, namespace))
-            }
-        });
-        let informer = Arc::clone(informer);
+    fn open(&mut self, selection: &Selection) -> Arc<Informer> {
+        let entry = self.informers.entry(selection.clone());
+        Arc::clone(entry.or_insert_with(|| self.cluster.informer(selection.clone())))
+    }
+
+    async fn informer(&mut self, selection: &Selection) -> Arc<Informer> {
+        let informer = self.open(selection);
         _ = timeout_at(self.deadline, informer.started()).await;
         informer
     }
@@ -69,8 +67,9 @@ impl<'a> Related<'a> {
     pub async fn named(&mut self, path: &ObjectPath) -> Result<Option<Arc<Value>>, cluster::Error> {
         self.deadline = Instant::now() + TIME_TO_START;
         let ObjectPath { api, namespace, name } = path;
-        let informer = self.informer(api, namespace.as_deref().unwrap_or_default()).await;
-        let subscription = self.subscriptions.entry((api.plural.clone(), name.clone()));
+        let selection = Selection::all(api, namespace.as_deref().unwrap_or_default());
+        let informer = self.informer(&selection).await;
+        let subscription = self.subscriptions.entry((selection, name.clone()));
         subscription.or_insert_with(|| Arc::clone(&informer).subscribe(name));
         match informer.status() {
             InformerStatus::Current => Ok(informer.get(name)),
@@ -103,18 +102,26 @@ impl<'a> Related<'a> {
         }
     }
 
-    /// A workload's pods and ReplicaSets.
+    /// A workload's pods and ReplicaSets, or a custom resource's dependents and theirs.
     pub async fn pods(&mut self, workload: &Arc<Value>) -> RelatedObjects {
         self.deadline = Instant::now() + TIME_TO_START;
         self.take_in(None);
-        // The wait for a Canary moves on from its target to its primary.
-        let selector = PodSelector::of(workload);
-        if selector != self.selector {
-            self.selector = selector;
-            self.informers.retain(|plural, _| !CONTROLLED.contains(&plural.as_str()));
-            self.subscriptions.retain(|(plural, _), _| !CONTROLLED.contains(&plural.as_str()));
+        self.needed.clear();
+        let mut related = match self.dependents.clone() {
+            Some(known) => {
+                Box::pin(evidence::dependents_of(self.cluster, self, workload, &known)).await
+            }
+            None => evidence::pods_of(self, workload).await,
+        };
+        if let Some(known) = &mut self.dependents {
+            known.clone_from(&related.dependents);
         }
-        let mut related = evidence::pods_of(self, workload).await;
+        // Dependents come and go, and the wait for a Canary moves on from its target to its primary.
+        let stays =
+            |selection: &Selection| selection.labels.is_none() || self.needed.contains(selection);
+        self.informers.retain(|selection, _| stays(selection));
+        self.subscriptions.retain(|(selection, _), _| stays(selection));
+        related.gap = related.gap.or_else(|| self.gap_in_pods());
         if workload.group_kind() == object::JOB {
             self.take_in(None);
             let listed: HashSet<String> =
@@ -128,34 +135,26 @@ impl<'a> Related<'a> {
     /// The latest state of a bare Pod, if its namespace's watch has one that is newer.
     pub async fn latest(&mut self, pod: &Arc<Value>) -> Arc<Value> {
         self.deadline = Instant::now() + TIME_TO_START;
-        let found = self
-            .informer(&ApiResource::pods(), pod.text("metadata.namespace"))
-            .await
-            .get(pod.name());
+        let pods = Selection::all(&ApiResource::pods(), pod.text("metadata.namespace"));
+        let found = self.informer(&pods).await.get(pod.name());
         let newer =
             found.filter(|found| found.uid() == pod.uid() && found.version() > pod.version());
         newer.unwrap_or_else(|| Arc::clone(pod))
     }
 
-    /// Whether what [`Self::pods`] gave is up to date. An error says why it never will be.
-    pub fn has_current_pods(&self) -> Result<bool, cluster::Error> {
-        let informers = CONTROLLED.into_iter().filter_map(|plural| self.informers.get(plural));
-        let mut is_current = true;
-        for informer in informers {
-            match informer.status() {
-                InformerStatus::Current => {}
-                InformerStatus::Behind => is_current = false,
-                InformerStatus::Unreadable(error) => return Err(error),
-            }
-        }
-        Ok(is_current)
+    /// Why the watches of pods and ReplicaSets are not up to date. A refusal comes first.
+    fn gap_in_pods(&self) -> Option<Gap> {
+        let is_of_pods = |selection: &Selection| {
+            !selection.only_links
+                && matches!(selection.api.group_kind(), object::POD | object::REPLICA_SET)
+        };
+        let informers = self.informers.iter().filter(|(selection, _)| is_of_pods(selection));
+        let gaps = informers.filter_map(|(_, informer)| evidence::gap_in(informer));
+        gaps.min_by_key(|gap| *gap == Gap::Behind)
     }
 
     /// All that a diagnosis needs.
     pub async fn all(&mut self, object: &Arc<Value>) -> RelatedObjects {
-        if !evidence::has_surroundings(object) {
-            return RelatedObjects::default();
-        }
         let mut related = self.pods(object).await;
         evidence::add_volumes_and_events(self, object, &mut related).await;
         related
@@ -163,6 +162,14 @@ impl<'a> Related<'a> {
 }
 
 impl Finder for Related<'_> {
+    async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>> {
+        let informers = Vec::from_iter(selections.iter().map(|selection| self.open(selection)));
+        for informer in &informers {
+            _ = timeout_at(self.deadline, informer.started()).await;
+        }
+        informers
+    }
+
     /// [`Self::changed`] follows the objects from now on.
     async fn controlled(
         &mut self,
@@ -170,11 +177,18 @@ impl Finder for Related<'_> {
         api: &ApiResource,
         owners: &[Arc<Value>],
     ) -> Vec<Arc<Value>> {
+        let (selector, namespace) =
+            (PodSelector::of(workload), workload.text("metadata.namespace"));
+        let selection =
+            Selection { labels: Some(selector.text()), ..Selection::all(api, namespace) };
+        self.needed.insert(selection.clone());
         let mut found = Vec::new();
         for owner in owners {
-            let informer = self.informer(api, workload.text("metadata.namespace")).await;
+            let covering = || self.cluster.informer_covering(api, namespace, &selector);
+            self.informers.entry(selection.clone()).or_insert_with(covering);
+            let informer = self.informer(&selection).await;
             let subscription =
-                self.subscriptions.entry((api.plural.clone(), owner.uid().to_owned()));
+                self.subscriptions.entry((selection.clone(), owner.uid().to_owned()));
             subscription.or_insert_with(|| Arc::clone(&informer).subscribe_about(owner.uid()));
             found.extend(informer.about(owner.uid()));
         }
@@ -187,12 +201,12 @@ impl Finder for Related<'_> {
         namespace: &str,
         names: &BTreeSet<String>,
     ) -> Vec<Arc<Value>> {
-        let claims = self.informer(api, namespace).await;
+        let claims = self.informer(&Selection::all(api, namespace)).await;
         names.iter().filter_map(|name| claims.get(name)).collect()
     }
 
     async fn attachments(&mut self, api: &ApiResource, volumes: &[&str]) -> Vec<Arc<Value>> {
-        let attachments = self.informer(api, "").await;
+        let attachments = self.informer(&Selection::all(api, "")).await;
         volumes.iter().flat_map(|volume| attachments.about(volume)).collect()
     }
 
@@ -202,7 +216,7 @@ impl Finder for Related<'_> {
         namespace: &str,
         uids: &[&str],
     ) -> Option<Events> {
-        let events = self.informer(api, namespace).await;
+        let events = self.informer(&Selection::all(api, namespace)).await;
         let about = |uid: &&str| ((*uid).to_owned(), events.about(uid));
         events.has_listed().then(|| uids.iter().map(about).collect())
     }

@@ -51,6 +51,13 @@ pub(super) fn if_current(
     }
 }
 
+/// Whether the status, or one of its conditions, says that it is about the current generation.
+pub(super) fn names_its_generation(object: &Value) -> bool {
+    let mut named = condition_generations(object.at("status"));
+    named.push(observed_generation(object));
+    named.contains(&Some(object.generation()))
+}
+
 /// For a kind whose controller is known to write a status: an empty status means that the
 /// controller has not seen the object yet.
 pub(super) fn expecting_a_report(health: Health, object: &Value) -> Health {

@@ -14,6 +14,7 @@ use super::events;
 use super::finding::{Fault, Finding, Severity};
 use crate::health::container::Container;
 use crate::health::related_objects::RelatedObjects;
+use crate::health::running::is_recent_crash;
 use crate::object::Object;
 
 /// On a slow node, the time from the kubelet reading a container's configuration until the status
@@ -64,7 +65,9 @@ impl ClockKey {
 
 pub(super) struct Clocks {
     fail_fast: Option<Duration>,
-    writes: Writes,
+    pub writes: Writes,
+    /// Whether a recent crash counts, though it came before the first observation.
+    pub looks_back: bool,
     first_observation: Option<Timestamp>,
     /// When each fault was first seen. A fault that the next observation does not find is dropped.
     since: HashMap<ClockKey, Timestamp>,
@@ -87,6 +90,7 @@ impl Clocks {
         Self {
             fail_fast,
             writes,
+            looks_back: false,
             first_observation: None,
             since: HashMap::new(),
             earlier_attempts: HashMap::new(),
@@ -127,6 +131,7 @@ impl Observation<'_> {
             }
         };
         container.runs_ended() > earlier_runs
+            || self.clocks.looks_back && is_recent_crash(container, self.now)
     }
 
     fn since_first_observation(&self) -> Duration {

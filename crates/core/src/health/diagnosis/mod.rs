@@ -14,6 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::completion::{has_ended, has_failed};
 use super::related_objects::{RelatedObjects, is_ready};
 use crate::job::Diagnosis;
 use crate::object::{self, Object};
@@ -41,6 +42,13 @@ impl FaultTracker {
         }
     }
 
+    /// For a single look outside any job.
+    pub fn looking_back() -> Self {
+        let mut tracker = Self::new(None, Writes::default());
+        tracker.clocks.looks_back = true;
+        tracker
+    }
+
     /// The object is ready, so the faults that it has had are over.
     pub fn reset_clocks(&mut self) {
         self.clocks.reset();
@@ -53,22 +61,37 @@ impl FaultTracker {
         related: &RelatedObjects,
         now: Timestamp,
     ) -> Vec<Finding> {
-        let mut observation = self.clocks.observe(related, now);
-        let current = related.current_pods(object);
+        let writes = self.clocks.writes;
+        let observation = &mut self.clocks.observe(related, now);
         let mut findings = Vec::new();
-        if let Some((controller, finding)) = controllers::failed_create(object, related) {
-            findings.push(observation.time_failed_create(finding, controller, current.len()));
-        }
         let mut groups = Vec::new();
-        for pod in current {
-            for finding in pods::examine(object, pod, &mut self.causes, &mut observation) {
-                add_to_group(&mut groups, finding, pod.name());
+        let mut examine = |workload: &Value, around: &RelatedObjects, is_dependent: bool| {
+            let current = around.current_pods(workload);
+            if let Some((controller, finding)) = controllers::failed_create(workload, around) {
+                findings.push(observation.time_failed_create(finding, controller, current.len()));
+            }
+            let weighed = |finding: Finding, pod: &Value| {
+                if is_dependent { under_operator(finding, pod, writes) } else { finding }
+            };
+            for pod in current {
+                for finding in pods::examine(workload, pod, &mut self.causes, observation) {
+                    add_to_group(&mut groups, weighed(finding, pod), pod.name());
+                }
+            }
+            if let Some((pod, finding)) = controllers::blocking_pod(workload, around) {
+                findings.push(weighed(observation.time_pod(finding, pod), pod));
+            }
+        };
+        if object::is_workload(object.group_kind()) {
+            examine(object, related, false);
+        }
+        for dependent in &related.dependents {
+            // A run that ended before this job says nothing about it, unless it is the object's own.
+            if !(has_ended(dependent) && writes.came_after(dependent)) || has_failed(object) {
+                examine(dependent, &related.around(dependent), true);
             }
         }
         findings.extend(groups.into_iter().map(PodGroup::into_finding));
-        if let Some((pod, finding)) = controllers::blocking_pod(object, related) {
-            findings.push(observation.time_pod(finding, pod));
-        }
         if !object::is_workload(object.group_kind()) {
             findings.extend(events::latest_trouble(object, related));
         }
@@ -76,6 +99,17 @@ impl FaultTracker {
         findings.truncate(MOST_FINDINGS);
         findings
     }
+}
+
+/// The operator may yet replace a pod from before the job's write to its custom resource. It also
+/// decides how often a run may crash.
+fn under_operator(mut finding: Finding, pod: &Value, writes: Writes) -> Finding {
+    if finding.fault == Some(Fault::Crash) && !object::keeps_running(pod) {
+        finding.severity = finding.severity.min(Severity::Notable);
+    } else if writes.include_workload && writes.came_after(pod) {
+        finding.severity = finding.severity.min(Severity::Definite);
+    }
+    finding
 }
 
 /// The pods that are in the same trouble.

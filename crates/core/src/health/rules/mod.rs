@@ -66,6 +66,7 @@ impl From<Rule<Parsed>> for ValidRule {
             held: rule.held.map(inner),
             message: rule.message.map(inner),
             ignore_observed_generation: rule.ignore_observed_generation,
+            ignore_dependents: rule.ignore_dependents,
         }))
     }
 }
@@ -80,6 +81,16 @@ impl fmt::Display for Match<'_> {
 }
 
 impl Match<'_> {
+    /// Whether the rule is for a kind on which nothing reports.
+    pub fn is_always_ready(self) -> bool {
+        self.rule.ready.text.trim() == "true"
+    }
+
+    /// The catalog's kinds on which nothing reports are settings, and run nothing.
+    pub fn ignores_dependents(self) -> bool {
+        self.rule.ignore_dependents || self.origin == Origin::Catalog && self.is_always_ready()
+    }
+
     pub async fn assess(self, object: &Arc<Value>, is_hook: bool) -> Assessment {
         let rule = Arc::clone(self.rule);
         let object = Arc::clone(object);

@@ -26,6 +26,9 @@ pub(super) struct Rule<E = Expression> {
     /// For an operator whose `status.observedGeneration` does not follow the object's generation.
     #[serde(default)]
     pub ignore_observed_generation: bool,
+    /// For a kind that is ready whatever becomes of the workloads that it owns.
+    #[serde(default)]
+    pub ignore_dependents: bool,
 }
 
 /// `Kind.group`, or just `Kind` in the core group. The kind may be `*`, and the group `*.suffix`.

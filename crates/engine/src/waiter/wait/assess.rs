@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use landfall_core::condition::{Check, Condition};
-use landfall_core::health::{self, Health, HealthContext, version};
+use landfall_core::health::{self, Health, HealthContext, RelatedObjects, dependents, version};
 use landfall_core::job::ErrorCode;
 use landfall_core::object::{self, Object};
 use landfall_core::text::count;
@@ -106,6 +106,9 @@ impl Wait<'_> {
             return self.with_settling(&workload, health).await;
         }
         let health = self.compute_status(object).await;
+        if self.confirmation.is_some() {
+            return self.confirmed(object, health).await;
+        }
         if matches!(health, Health::Ready(_)) {
             if self.watch.was_scaled_to_zero(self.awaited.applied) {
                 let why = "someone scaled it to zero before its pods were seen ready";
@@ -119,6 +122,30 @@ impl Wait<'_> {
             return health;
         }
         self.with_settling(object, health).await
+    }
+
+    /// The verdict on a custom resource, given the one that its status alone would get.
+    async fn confirmed(&mut self, object: &Arc<Value>, by_status: Health) -> Health {
+        self.depends_on_more = by_status.finds_no_fault();
+        let related = if self.depends_on_more {
+            self.diagnoser.related.pods(object).await
+        } else {
+            RelatedObjects::default()
+        };
+        let index = self.awaited.index;
+        if dependents::serving(&related).next().is_some()
+            && !self.client.report.rows(|rows| rows[index].checkpoint.has_dependents)
+        {
+            self.client.report.update_row(index, |row| row.checkpoint.has_dependents = true);
+        }
+        let Some(confirmation) = &mut self.confirmation else { return by_status };
+        confirmation.assess(
+            by_status,
+            object,
+            &related,
+            self.waiter.rules,
+            self.client.cluster.now(),
+        )
     }
 
     async fn outdated_pods(&mut self, object: &Arc<Value>) -> Option<Health> {

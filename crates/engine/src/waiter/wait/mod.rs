@@ -11,13 +11,14 @@ use std::time::Duration;
 use landfall_core::condition::Condition;
 use landfall_core::health::diagnosis::{FaultTracker, Writes};
 use landfall_core::health::settling::Stability;
-use landfall_core::health::{self, Health};
+use landfall_core::health::{self, Confirmation, Health, Stage};
 use landfall_core::job::{ErrorCode, Failure, Status};
 use landfall_core::object::{self, Object};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::diagnoser::{Diagnoser, Findings, WaitStage};
+use super::related::Related;
 use super::unblock::Unblocker;
 use super::watch::Observed;
 use super::{Awaited, ObjectWatch, Pending, Waiter};
@@ -54,6 +55,10 @@ pub(super) struct Wait<'a> {
     has_seen_run: bool,
     grace_timer: GraceTimer,
     finished: Option<settle::Finished>,
+    /// For a custom resource.
+    confirmation: Option<Confirmation>,
+    /// Whether the last verdict went by its dependents or the time, and not by its status alone.
+    depends_on_more: bool,
     unblocker: Unblocker,
     /// The last status and message that were reported, without [`Awaited::verb`].
     told: Option<(Status, String)>,
@@ -71,10 +76,14 @@ impl<'a> Wait<'a> {
         let writes = Writes { from, include_workload: awaited.was_written };
         let fault_tracker = FaultTracker::new(waiter.readiness.fail_fast, writes);
         let object = watch.path().reference();
+        let kind = object.group_kind();
+        let related = Related::new(&client.cluster, waiter.rules.follow_dependents(kind));
         Self {
             waiter,
             client,
-            diagnoser: Diagnoser::new(client, index, awaited.in_flight, fault_tracker),
+            diagnoser: Diagnoser::new(client, index, awaited.in_flight, related, fault_tracker),
+            confirmation: health::takes_confirmation(kind)
+                .then(|| Confirmation::new(waiter.settle, writes)),
             is_paired: pair::is_paired(&client.report, waiter.rules, &awaited, &object),
             awaited,
             watch,
@@ -87,6 +96,7 @@ impl<'a> Wait<'a> {
             workload: None,
             grace_timer: GraceTimer::new(),
             finished: None,
+            depends_on_more: false,
             unblocker: Unblocker::new(waiter.replace),
             told: None,
         }
@@ -181,11 +191,15 @@ impl<'a> Wait<'a> {
                 () = sleep_until(settles_at.unwrap_or(next_look)),
                     if is_idle && settles_at.is_some() => {}
             }
-            // A settling or paired object's health can change while the object does not.
-            if self.finished.is_some() || self.is_paired {
+            // The health of these can change while the object does not.
+            if self.finished.is_some() || self.is_paired || self.depends_on_more {
                 observed = self.seen.clone().map(Observed::Present);
             }
         }
+    }
+
+    fn stage(&self) -> Stage {
+        self.confirmation.as_ref().map_or(Stage::Other, |confirmation| confirmation.stage)
     }
 
     /// The object whose pods and events explain this one.
@@ -299,16 +313,18 @@ impl<'a> Wait<'a> {
         }
         let message = format!("{stop}: {}", health.message());
         // With further conditions, one of those may be what is lacking.
-        let finished = if self.awaited.conditions == [Condition::Ready] {
-            self.finished.as_ref()
-        } else {
-            None
-        };
-        match (health, finished.map(|finished| &finished.stability)) {
-            (Health::Unreported(message) | Health::Expected(message), _) => {
+        let is_only_ready = self.awaited.conditions == [Condition::Ready];
+        let stability = self.finished.as_ref().map(|finished| &finished.stability);
+        let is_troubled =
+            matches!(stability, Some(Stability::Troubled(_))) || self.stage() == Stage::Troubled;
+        match health {
+            Health::Unreported(message) | Health::Expected(message) => {
                 Ok((Status::Unverified, message.clone()))
             }
-            (_, Some(Stability::Troubled(_))) => {
+            _ if is_only_ready && matches!(self.stage(), Stage::Steady(_)) => {
+                Ok((Status::Unverified, message))
+            }
+            _ if is_only_ready && is_troubled => {
                 Err(self.explain(ErrorCode::RolloutFailed, &message).await)
             }
             _ => Err(self.explain(ErrorCode::Timeout, &message).await),

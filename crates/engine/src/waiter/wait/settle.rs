@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use landfall_core::duration::GoDuration;
 use landfall_core::health::settling::{self, Settling, Stability};
-use landfall_core::health::{self, Health, RelatedObjects};
+use landfall_core::health::{self, Gap, Health, RelatedObjects, Stage};
 use landfall_core::object::{self, Object};
 use landfall_core::options::Settle;
 use landfall_core::text::count;
@@ -67,10 +67,10 @@ impl Wait<'_> {
     ) -> Health {
         let related = self.diagnoser.related.pods(object).await;
         let state = finished.health.message().to_owned();
-        match self.diagnoser.related.has_current_pods() {
-            Err(error) => return self.without_pods(object, finished, &error.to_string()),
-            Ok(true) if self.watch.is_current() => {}
-            Ok(_) => {
+        match &related.gap {
+            Some(Gap::Refused(why)) => return self.without_pods(object, finished, why),
+            None if self.watch.is_current() => {}
+            _ => {
                 finished.stability = Stability::Incomplete;
                 return Health::Progressing(format!("{state}; waiting to see its pods"));
             }
@@ -130,8 +130,9 @@ impl Wait<'_> {
 
     /// When its settling will be over, if nothing happens.
     pub(super) fn settles_at(&self) -> Option<Instant> {
-        match self.finished.as_ref()?.stability {
-            Stability::Settling { left, .. } => Some(Instant::now() + left),
+        match (self.finished.as_ref().map(|finished| &finished.stability), self.stage()) {
+            (Some(&Stability::Settling { left, .. }), _)
+            | (_, Stage::Settling(left) | Stage::Steady(left)) => Some(Instant::now() + left),
             _ => None,
         }
     }
@@ -155,7 +156,7 @@ impl Wait<'_> {
             if health::has_failed(&object) {
                 return Some("it has failed since it was ready".to_owned());
             }
-            if matches!(informers.has_current_pods(), Ok(true)) {
+            if related.gap.is_none() {
                 let finished = self.finished.as_mut()?;
                 let pods = related.current_pods(&object);
                 finished.stability = finished.settling.assess(&pods, 0, self.client.cluster.now());

@@ -3,19 +3,22 @@
 //! A job's wait gets them from watches, and a status from lists. Whatever cannot be read, for lack
 //! of rights or of time, is left out.
 
+mod dependents;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_core::health::RelatedObjects;
 use landfall_core::health::diagnosis::{self, ContainerRun, Finding};
-use landfall_core::job::Diagnosis;
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::cluster::{Cluster, ObjectPath};
+use crate::cluster::{Cluster, Informer, ObjectPath, Selection};
+
+pub(crate) use dependents::{dependents_of, gap_in};
 
 /// How long a diagnosis may wait for a log, or for another single object.
 pub(crate) const TIME_TO_READ: Duration = Duration::from_secs(2);
@@ -25,6 +28,9 @@ pub(crate) type Events = HashMap<String, Vec<Arc<Value>>>;
 
 /// Finds the objects around one that is being diagnosed.
 pub(crate) trait Finder {
+    /// An index for each of these [`Selection::links`].
+    async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>>;
+
     /// The objects of a kind that `workload` selects, and that one of `owners` controls.
     async fn controlled(
         &mut self,
@@ -45,11 +51,6 @@ pub(crate) trait Finder {
     /// `None` if they cannot be read.
     async fn events(&mut self, api: &ApiResource, namespace: &str, uids: &[&str])
     -> Option<Events>;
-}
-
-/// Whether related pods, volumes or events could explain the object's state.
-pub(crate) fn has_surroundings(object: &Value) -> bool {
-    !object.text("metadata.namespace").is_empty() && object.group_kind() != object::SECRET
 }
 
 /// A workload's pods and ReplicaSets.
@@ -77,12 +78,29 @@ pub(crate) async fn add_volumes_and_events(
     object: &Arc<Value>,
     related: &mut RelatedObjects,
 ) {
-    let namespace = object.text("metadata.namespace");
-    let names: BTreeSet<String> =
-        related.pods.iter().flat_map(|pod| diagnosis::claim_names(pod)).collect();
-    if !names.is_empty() {
-        let api = ApiResource::persistent_volume_claims();
-        related.claims = finder.claims(&api, namespace, &names).await;
+    if object.group_kind() == object::SECRET {
+        return;
+    }
+    let namespace_of = |found: &Arc<Value>| found.text("metadata.namespace").to_owned();
+    // The dependents of a cluster-scoped object can be anywhere.
+    let mut namespaces =
+        BTreeSet::from_iter(related.dependents.iter().chain([object]).map(namespace_of));
+    namespaces.remove("");
+    for namespace in &namespaces {
+        let is_here = |found: &&Arc<Value>| found.text("metadata.namespace") == namespace;
+        let pods = related.pods.iter().filter(is_here);
+        let names = BTreeSet::from_iter(pods.flat_map(|pod| diagnosis::claim_names(pod)));
+        if !names.is_empty() {
+            let api = ApiResource::persistent_volume_claims();
+            related.claims.extend(finder.claims(&api, namespace, &names).await);
+        }
+        let around = [&related.pods, &related.claims, &related.replica_sets, &related.dependents];
+        let subjects = around.into_iter().flatten().chain([object]).filter(is_here);
+        let uids = Vec::from_iter(subjects.map(|subject| subject.uid()));
+        let api = ApiResource::namespaced(("", "Event"), "v1", "events");
+        if let Some(events) = finder.events(&api, namespace, &uids).await {
+            related.events.get_or_insert_default().extend(events);
+        }
     }
     let mut volumes =
         Vec::from_iter(related.claims.iter().map(|claim| claim.text("spec.volumeName")));
@@ -91,21 +109,18 @@ pub(crate) async fn add_volumes_and_events(
         let api = ApiResource::cluster_scoped(object::VOLUME_ATTACHMENT, "v1", "volumeattachments");
         related.attachments = finder.attachments(&api, &volumes).await;
     }
-    let subjects = [&related.pods, &related.claims, &related.replica_sets].into_iter().flatten();
-    let uids = Vec::from_iter(subjects.chain([object]).map(|subject| subject.uid()));
-    let api = ApiResource::namespaced(("", "Event"), "v1", "events");
-    related.events = finder.events(&api, namespace, &uids).await;
 }
 
 /// The end of the log of the container that a finding is about, not yet masked.
 pub(crate) async fn log_of(
     cluster: &Cluster,
-    namespace: &str,
+    related: &RelatedObjects,
     finding: &Finding,
 ) -> Option<String> {
-    let Diagnosis { pod, container, .. } = &finding.diagnosis;
-    let pod = ObjectPath::new(&ApiResource::pods(), namespace, pod.as_ref()?);
-    let read = cluster.log_tail(&pod, container.as_ref()?, finding.log? == ContainerRun::Previous);
+    let pod = related.pod_of(&finding.diagnosis)?;
+    let pod = ObjectPath::new(&ApiResource::pods(), pod.text("metadata.namespace"), pod.name());
+    let container = finding.diagnosis.container.as_ref()?;
+    let read = cluster.log_tail(&pod, container, finding.log? == ContainerRun::Previous);
     timeout(TIME_TO_READ, read).await.ok()?.ok().filter(|log| diagnosis::is_log(log))
 }
 
