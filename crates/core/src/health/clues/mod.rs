@@ -1,44 +1,53 @@
 //! Looks for signs of health in a status of unknown shape: in conditions, phases, flags and replica counts.
 
+mod conditions;
+mod fields;
+mod progress;
+mod replicas;
 mod words;
 
 use serde_json::Value;
 
 pub(super) use words::Sign;
 
-use super::generation::{is_current, observed_generation, unobserved_message};
 use crate::condition::describe;
-use crate::object::{Object, json};
+use crate::object::Object;
+use fields::MAIN_FIELDS;
+use words::Words;
 
 pub(super) struct Clue {
     pub sign: Sign,
     pub text: String,
+    /// A guess counts only for a kind with no rule. It is left out of a rule's messages.
+    is_guess: bool,
 }
 
-const MAIN_FIELDS: [&str; 4] = ["phase", "state", "status", "health"];
-const ERROR_FIELDS: [&str; 5] =
-    ["error", "errorMessage", "failureMessage", "failureReason", "lastError"];
+impl Clue {
+    fn new(sign: Sign, text: String) -> Self {
+        Self { sign, text, is_guess: sign >= Sign::PartReady }
+    }
+
+    fn guess(sign: Sign, text: String) -> Self {
+        Self { sign, text, is_guess: true }
+    }
+}
+
 const EXPLAINING_FIELDS: [&str; 5] =
     ["message", "reason", "phaseReason", "description", "lastMessage"];
 
 pub(super) fn of_status(object: &Value) -> Vec<Clue> {
-    let status = object.at("status");
-    let mut clues = of_conditions(object);
-    clues.extend(of_fields(status, ""));
-    if is_a_run(object) {
-        for clue in clues.iter_mut().filter(|clue| clue.sign == Sign::Running) {
-            clue.sign = Sign::MaybeBusy;
-        }
+    let mut clues = conditions::of_object(object);
+    clues.extend(replicas::of_replicas(object));
+    clues.extend(fields::of_status(object));
+    clues.extend(progress::of_status(object));
+    clues.extend(like_a_pause(object));
+    let is_a_run = is_a_run(object) || restarts_as_a_job(object);
+    for clue in clues.iter_mut().filter(|clue| is_a_run && clue.sign == Sign::Running) {
+        clue.sign = Sign::MaybeBusy;
     }
-    clues.extend(of_replicas(object));
-    // A nested status cannot make the object ready, and a problem in it counts only as a doubt.
-    let is_part = |(key, _): &(&String, &Value)| !key.starts_with("last") && *key != "atProvider";
-    let maps = status.as_object().into_iter().flatten().filter(is_part);
-    let of_maps = maps.flat_map(|(key, part)| of_fields(part, &format!("{key}.")));
-    let of_lists = parts(status).flat_map(|part| part.items("conditions"));
-    let of_parts = of_maps.chain(of_lists.filter_map(|found| of_condition(found, object)));
-    let troubles = of_parts.filter(|clue| clue.sign <= Sign::Doubt);
-    clues.extend(troubles.map(|clue| Clue { sign: Sign::Doubt, ..clue }));
+    // Parts speak for the whole only if all are understood. A run's steps succeed before it does.
+    let parts_count = !is_a_run && clues.iter().all(|clue| clue.sign != Sign::Unclear);
+    clues.retain(|clue| parts_count || clue.sign < Sign::PartReady);
     clues
 }
 
@@ -51,6 +60,11 @@ pub(super) fn is_a_run(object: &Value) -> bool {
         || starts.iter().any(|field| object.at("status").has(field))
 }
 
+fn restarts_as_a_job(object: &Value) -> bool {
+    let policies = ["spec.restartPolicy", "spec.restartPolicy.type"];
+    policies.iter().any(|path| matches!(object.text(path), "Never" | "OnFailure"))
+}
+
 /// The items of a status's lists, such as a Gateway's listeners.
 pub(super) fn parts(status: &Value) -> impl Iterator<Item = &Value> {
     let fields = status.as_object().into_iter().flat_map(|fields| fields.values());
@@ -61,15 +75,26 @@ pub(super) fn pause_in_spec(object: &Value) -> Option<String> {
     const FIELDS: &str = "spec.paused spec.pause spec.suspend spec.suspended \
         spec.updateStrategy.paused spec.updateStrategy.rollingUpdate.paused";
     let field = FIELDS.split_whitespace().find(|field| object.flag(field));
-    let mut annotations = object.at("metadata.annotations").as_object().into_iter().flatten();
-    let annotation = annotations.find(|(key, value)| key.ends_with("/paused") && *value == "true");
-    field.or(annotation.map(|(key, _)| key.as_str())).map(|by| format!("it is paused by {by}"))
+    let annotation = true_annotations(object).find(|key| key.ends_with("/paused"));
+    field.or(annotation).map(|by| format!("it is paused by {by}"))
+}
+
+/// An annotation such as `pause-reconciliation` may pause the object, or only a part of its work.
+fn like_a_pause(object: &Value) -> Option<Clue> {
+    let key = true_annotations(object).find(|key| Words::of(key).asks_to_pause())?;
+    Some(Clue::guess(Sign::Doubt, format!("it has the annotation {key}")))
+}
+
+fn true_annotations(object: &Value) -> impl Iterator<Item = &str> {
+    let annotations = object.at("metadata.annotations").as_object().into_iter().flatten();
+    annotations.filter(|(_, value)| *value == "true").map(|(key, _)| key.as_str())
 }
 
 /// Describes an object in its operator's words: by the worst clues, or else its phase or last
 /// condition.
 pub(super) fn own_words(object: &Value) -> Option<String> {
     let mut clues = of_status(object);
+    clues.retain(|clue| !clue.is_guess);
     clues.sort_by_key(|clue| clue.sign);
     let is_trouble = |clue: &&Clue| clue.sign < Sign::MaybeBusy;
     let others = clues.iter().skip(1).filter(is_trouble).take(1);
@@ -90,102 +115,5 @@ pub(super) fn with_explanation(text: String, object: &Value) -> String {
     match texts.find(|explanation| !explanation.is_empty()) {
         Some(explanation) if !text.contains(explanation) => format!("{text} ({explanation})"),
         _ => text,
-    }
-}
-
-fn truth(condition: &Value) -> Option<bool> {
-    let status = &condition["status"];
-    status.as_bool().or_else(|| status.as_str()?.to_lowercase().parse().ok())
-}
-
-fn of_conditions(object: &Value) -> Vec<Clue> {
-    let main = words::MAIN_CONDITIONS.into_iter().find_map(|name| object.condition(name));
-    let others = object.items("status.conditions").iter().filter(|other| Some(*other) != main);
-    let others = others.filter_map(|condition| of_condition(condition, object));
-    main.map(|main| of_main_condition(main, object)).into_iter().chain(others).collect()
-}
-
-fn of_main_condition(condition: &Value, object: &Value) -> Clue {
-    if !is_current(condition, object) {
-        return Clue { sign: Sign::Unready, text: unobserved_message(object) };
-    }
-    let sign = match (condition.text("type"), truth(condition), condition.text("reason")) {
-        (.., "ReconcilePaused") => Sign::Paused,
-        // Crossplane's resources have a Ready condition too, which may come later.
-        ("Synced", Some(true), "ReconcileSuccess") => Sign::Doubt,
-        (_, Some(true), _) => Sign::Ready,
-        // Knative's and Tekton's way to say that a run is over.
-        ("Succeeded", Some(false), _) => Sign::Failed,
-        _ => Sign::Unready,
-    };
-    Clue { sign, text: describe(condition) }
-}
-
-fn of_condition(condition: &Value, object: &Value) -> Option<Clue> {
-    let name = condition.text("type");
-    if !is_current(condition, object) {
-        let text = format!("its condition {name} is of an earlier generation");
-        return words::is_needed(name).then_some(Clue { sign: Sign::Doubt, text });
-    }
-    let sign = words::of_condition(name, truth(condition), condition.text("reason"))?;
-    let only_informs = condition.text("severity") == "Info" && truth(condition) != Some(true);
-    (!only_informs).then(|| Clue { sign, text: describe(condition) })
-}
-
-/// `prefix` is the path to the map, within the status.
-fn of_fields(map: &Value, prefix: &str) -> Vec<Clue> {
-    let clue = |(key, value): (&String, &Value)| {
-        let is_like_main = || {
-            let key = key.to_lowercase();
-            MAIN_FIELDS.iter().any(|field| key.ends_with(field)) && !key.starts_with("last")
-        };
-        let sign = match (key.as_str(), value) {
-            ("ready" | "readyToUse" | "healthy", Value::Bool(true)) => Sign::Ready,
-            ("ready" | "readyToUse" | "healthy", Value::Bool(false)) => Sign::Unready,
-            ("paused" | "suspended", Value::Bool(true)) => Sign::Paused,
-            (_, Value::String(text)) if text.is_empty() => return None,
-            (key, Value::String(_)) if ERROR_FIELDS.contains(&key) => Sign::Doubt,
-            (key, Value::String(word)) if MAIN_FIELDS.contains(&key) => words::of_main_word(word)?,
-            (_, Value::String(word)) if is_like_main() => {
-                words::of_word(word).filter(|sign| *sign < Sign::Ready)?.max(Sign::Doubt)
-            }
-            _ => return None,
-        };
-        let value = json::unquoted(value);
-        Some(Clue { sign, text: format!("its {prefix}{key} is {value}") })
-    };
-    map.as_object().into_iter().flatten().filter_map(clue).collect()
-}
-
-/// Compares the counts of ready and updated replicas with the count that is wanted.
-fn of_replicas(object: &Value) -> Option<Clue> {
-    const WANTED: &str = "spec.replicas spec.instances status.desiredReplicas \
-        status.desiredNumberScheduled status.expectedNodes status.size status.replicas";
-    const READY: &str = "readyReplicas availableReplicas readyInstances numberReady \
-        numberAvailable availableNodes updatedReadyReplicas updatedAvailableReplicas ready";
-    const UPDATED: &str = "updatedReplicas updatedNumberScheduled upToDateReplicas";
-    let status = object.at("status");
-    let wanted = WANTED.split_whitespace().find_map(|path| object.at(path).as_i64())?;
-    let least = |fields: &'static str| {
-        fields.split_whitespace().filter_map(|field| Some((status[field].as_i64()?, field))).min()
-    };
-    let unavailable = status.int("unavailableReplicas").max(status.int("numberUnavailable"));
-    let existing = status.int("replicas");
-    let clue = |sign, count: i64, field: &str| {
-        Some(Clue { sign, text: format!("it has {count} {field} of {wanted}") })
-    };
-    match least(READY).into_iter().chain(least(UPDATED)).min() {
-        Some((count, field)) if count < wanted => clue(Sign::Unready, count, field),
-        _ if unavailable > 0 => clue(Sign::Unready, unavailable, "unavailable"),
-        Some(_) if least(UPDATED).is_some_and(|(updated, _)| updated < existing) => {
-            clue(Sign::MaybeBusy, existing, "replicas")
-        }
-        // Go's `omitempty` leaves out a count of zero.
-        Some(_) if wanted > 0 && least(READY).is_none() => clue(Sign::Doubt, 0, "ready replicas"),
-        _ if wanted > 0 && observed_generation(object).is_some() => {
-            let (count, field) = least(READY)?;
-            clue(Sign::Ready, count, field)
-        }
-        _ => None,
     }
 }

@@ -1,4 +1,4 @@
-//! What the names of conditions, and the words in phases, usually mean.
+//! What the words in phases, and in the names and reasons of conditions, usually mean.
 
 /// What a part of a status suggests about its object, worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,116 +15,158 @@ pub(in crate::health) enum Sign {
     Ready,
     /// Counts as ready, unless the object is meant to end.
     Running,
+    /// One part is well. That counts as ready if nothing is unclear.
+    PartReady,
+    Unclear,
 }
 
-/// The first of these conditions that an object has decides whether it is ready.
-pub(super) const MAIN_CONDITIONS: [&str; 11] = [
-    "Ready",
-    "Available",
-    "Healthy",
-    "Programmed",
-    "Succeeded",
-    "Complete",
-    "Completed",
-    "Established",
-    "Reconciled",
-    "Synced",
-    "Valid",
-];
+// Whole words.
+const GOOD: &str = "ready available healthy bound succeeded successful success complete completed \
+    deployed operational online green ok installed synced synchronized reconciled applied \
+    established programmed stable up-to-date in-sync";
+const RUNNING: &str = "running active serving";
+/// As a condition, each is all that some kinds report. As a phase, more may follow it.
+const ACCEPTED: &str = "accepted admitted provided";
+/// Steps on the way to ready.
+const STEPS: &str = "created initialized scheduled resolved released promoted registered launched \
+    bootstrapped connected reachable approved verified validated issued attached started done \
+    finished configured provisioned valid succeeding passing";
+const NEGATIONS: [&str; 4] = ["-no-", "-not-", "-non-", "-without-"];
 
-/// Conditions that must not be false.
-const NEEDED: &str = "Ready Available Healthy Programmed Synced Reconciled Accepted ResolvedRefs \
-    Installed Valid";
-/// Conditions that must not be true.
-const TROUBLE: &str =
-    "NotReady Degraded HasErrors Error ErrorOccurred Invalid InvalidSpec Reconciling";
-
-/// A condition whose name only contains one of these words is read like those above, but counts
-/// only as a doubt.
-const LIKE_NEEDED: &str = "Ready Available Healthy Programmed Synced Synchronized Reconciled \
-    Accepted Resolved Installed Valid Succeeded Success Established Deployed Applied Configured \
-    Admitted UpToDate Complete Initialized Provisioned Released Promoted";
-const LIKE_TROUBLE: &str = "NotReady Unready Unhealthy Unavailable Degraded Error Invalid Fail \
-    Stalled Terminal Conflict Fallback Blocked Partial Missing Rejected Abort OutOf Warning";
-const LIKE_BUSY: &str = "Progress Pending Waiting Reconciling Creating Updating Upgrading Scaling \
-    Deleting Provisioning Installing Issuing Rolling Restart Migrating Recovering";
-const PAUSE: &str = "Paused Suspended Hibernat Stopped";
-
-const GOOD_WORDS: &str = "ready available healthy bound succeeded successful success complete \
-    completed deployed operational online green";
-const RUNNING_WORDS: &str = "running active serving";
-const ERROR_WORDS: &str = "fail error invalid abort crash";
-const UNWELL_WORDS: &str = "degraded unhealthy notready unready unavailable critical stalled";
-const BUSY_WORDS: &str = "pending progress waiting creating updating upgrading provisioning \
+// Beginnings of words. One that ends with a hyphen is a whole word.
+const PAUSE: &str = "paused suspended hibernat stopped";
+const ERROR: &str = "fail- fails failed failing failure err- error invalid abort crash fatal";
+const UNWELL: &str =
+    "degraded unhealthy not-ready notready unready unavailable critical stalled red-";
+const BUSY: &str = "pending progress inprogress waiting creating updating upgrading provisioning \
     initializing scaling starting stopping applying deploying migrating reconciling installing \
-    deleting terminating";
-const DOUBTFUL_WORDS: &str = "unknown yellow warn partial missing outof inconclusive denied \
-    rejected cancel expired blocked lost";
+    deleting terminating issuing rolling restart recovering";
+const DOUBTFUL: &str = "unknown yellow warn partial missing out-of outof inconclusive denied \
+    rejected refused forbidden unauthorized cancel expired blocked lost terminal conflict fallback \
+    exceeded exhausted insufficient mismatch timeout timed-out back-off backoff not-found stale \
+    outdated drift incomplete incompatible unreachable unschedulable unsupported unable cannot \
+    disconnected offline down- broken stuck disabled cordoned ignored orphan rollback rolled-back \
+    deleted terminated";
 
-fn is_one_of(words: &str, text: &str) -> bool {
-    words.split_whitespace().any(|word| word == text)
-}
+/// A name or a phrase as words, however it was cased: `NotReady` and `NOT_READY` are `-not-ready-`.
+pub(super) struct Words(String);
 
-fn has_one_of(words: &str, text: &str) -> bool {
-    words.split_whitespace().any(|word| text.contains(word))
-}
-
-pub(super) fn is_needed(condition: &str) -> bool {
-    is_one_of(NEEDED, condition)
-}
-
-/// What a condition other than the main one means. `status` is `None` for Unknown.
-pub(super) fn of_condition(name: &str, status: Option<bool>, reason: &str) -> Option<Sign> {
-    // `NoWarnings` is read as `Warnings` with the opposite status. `NotReady` is in the lists itself.
-    let (name, status) =
-        match name.strip_prefix("No").filter(|rest| rest.starts_with(char::is_uppercase)) {
-            Some(rest) if has_one_of(LIKE_TROUBLE, rest) => (rest, status.map(|status| !status)),
-            Some(_) => return (status == Some(true)).then_some(Sign::Doubt),
-            None => (name, status),
-        };
-    let has_bad_reason =
-        has_one_of("Error Fail Abort Exceeded", reason) && !reason.starts_with("No");
-    match status {
-        Some(true) if matches!(name, "Stalled" | "Failed") => Some(Sign::Failed),
-        Some(true) if has_one_of(PAUSE, name) => Some(Sign::Paused),
-        Some(true) if is_one_of(TROUBLE, name) => Some(Sign::Unready),
-        Some(true) if has_one_of(LIKE_TROUBLE, name) => Some(Sign::Doubt),
-        // A Deployment's `Progressing` stays true after its rollout, and many operators copy that.
-        Some(true) if name == "Progressing" && has_one_of("Available Complete Succe", reason) => {
-            None
+impl Words {
+    pub fn of(text: &str) -> Self {
+        let mut words = String::from("-");
+        let mut last = ' ';
+        let mut letters = text.chars().peekable();
+        while let Some(letter) = letters.next() {
+            let starts_word = letter.is_uppercase()
+                && (!last.is_uppercase() || letters.peek().is_some_and(|next| next.is_lowercase()));
+            if (starts_word || !letter.is_alphanumeric()) && !words.ends_with('-') {
+                words.push('-');
+            }
+            words.extend(letter.to_lowercase().filter(|letter| letter.is_alphanumeric()));
+            last = letter;
         }
-        Some(true) if has_one_of(LIKE_BUSY, name) || name == "Running" && reason != "Ready" => {
-            Some(Sign::MaybeBusy)
+        if !words.ends_with('-') {
+            words.push('-');
         }
-        Some(true) => None,
-        _ if reason.ends_with("Paused") && !has_one_of(PAUSE, name) => Some(Sign::Paused),
-        _ if has_one_of(LIKE_TROUBLE, name) || has_one_of(PAUSE, name) => None,
-        Some(false) if is_needed(name) => Some(Sign::Unready),
-        _ => (has_one_of(LIKE_NEEDED, name) || has_bad_reason).then_some(Sign::Doubt),
+        Self(words)
     }
-}
 
-/// [`of_word`] for a field that describes the whole object, where an unknown word casts doubt.
-pub(super) fn of_main_word(text: &str) -> Option<Sign> {
-    let word = text.to_lowercase();
-    let is_harmless = word.ends_with("ed") || word.ends_with("ok") || has_one_of(GOOD_WORDS, &word);
-    of_word(text).or((!is_harmless).then_some(Sign::Doubt))
-}
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.split('-').filter(|word| !word.is_empty())
+    }
 
-/// What a phase, a state or a word for health means, if it is a usual one.
-pub(super) fn of_word(text: &str) -> Option<Sign> {
-    let word: String = text.chars().filter(char::is_ascii_alphanumeric).collect();
-    let word = word.to_lowercase();
-    Some(match word.as_str() {
-        word if is_one_of(GOOD_WORDS, word) => Sign::Ready,
-        word if is_one_of(RUNNING_WORDS, word) => Sign::Running,
-        word if has_one_of(&PAUSE.to_lowercase(), word) => Sign::Paused,
-        word if has_one_of(ERROR_WORDS, word) || word == "healtherr" => Sign::Error,
-        word if has_one_of(UNWELL_WORDS, word) || word == "red" => Sign::Unready,
-        word if has_one_of(BUSY_WORDS, word) => Sign::Unready,
-        word if has_one_of(DOUBTFUL_WORDS, word) => Sign::Doubt,
-        word if word.starts_with("not") || word.starts_with("un") => Sign::Doubt,
-        word if word.ends_with("ing") => Sign::MaybeBusy,
-        _ => return None,
-    })
+    /// The text from each word on.
+    fn tails(&self) -> impl Iterator<Item = &str> {
+        self.0.match_indices('-').filter_map(|(at, _)| self.0.get(at + 1..))
+    }
+
+    pub fn is(&self, list: &str) -> bool {
+        list.split_whitespace().any(|word| word == self.0.trim_matches('-'))
+    }
+
+    pub fn ends_with(&self, list: &str) -> bool {
+        let is_listed = |tail| list.split_whitespace().any(|word| word == tail);
+        self.tails().filter_map(|tail| tail.strip_suffix('-')).any(is_listed)
+    }
+
+    /// Whether a word begins with one of these.
+    pub fn has(&self, stems: &str) -> bool {
+        stems.split_whitespace().any(|stem| self.tails().any(|tail| tail.starts_with(stem)))
+    }
+
+    fn has_word(&self, list: &str) -> bool {
+        list.split_whitespace().any(|listed| self.iter().any(|word| word == listed))
+    }
+
+    /// Not so for `NotReady` and `NotFound`, which are words of their own, or for `FailedNoQuota`.
+    pub fn is_negated(&self) -> bool {
+        let before = NEGATIONS.iter().find_map(|negation| Some(self.0.split_once(negation)?.0));
+        before.is_some_and(|before| !Self::of(before).is_trouble())
+            && !self.has("not-ready not-found")
+    }
+
+    pub fn is_pause(&self) -> bool {
+        self.has(PAUSE)
+    }
+
+    pub fn asks_to_pause(&self) -> bool {
+        self.has_word("pause paused suspend suspended") && !self.is_negated()
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.has(ERROR)
+    }
+
+    pub fn is_trouble(&self) -> bool {
+        self.is_error() || self.has(UNWELL) || self.has(DOUBTFUL)
+    }
+
+    /// The last word decides, so `ScalingCompleted` is not busy.
+    pub fn is_busy(&self) -> bool {
+        let is_a_verb = self.0.ends_with("ing-") && self.iter().count() == 1;
+        (self.has(BUSY) || is_a_verb) && !self.ends_well() && !self.is_running()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ends_with(RUNNING)
+    }
+
+    /// Whether a condition of this name says that something is ready.
+    pub fn is_good(&self) -> bool {
+        (self.ends_with(GOOD) || self.ends_with(ACCEPTED)) && !self.is_negated()
+    }
+
+    fn ends_well(&self) -> bool {
+        self.is_good() || self.ends_with(STEPS)
+    }
+
+    /// Whether it is bad for a condition of this name to be false.
+    pub fn is_wanted(&self) -> bool {
+        self.ends_well() || self.has_word(GOOD) || self.has_word("resolved")
+    }
+
+    /// Whether, as a reason, it tells of trouble or of work under way. `NoErrors` does not.
+    pub fn is_bad_reason(&self) -> bool {
+        let is_bad = self.is_trouble() || self.has(BUSY) && self.is_busy();
+        is_bad && !self.is_negated() && !self.has("disabled")
+    }
+
+    /// What it means as a phase, a state or a word for health, if it is a usual one.
+    pub fn as_phase(&self) -> Option<Sign> {
+        let denies = |word: &str| word.starts_with("not") || word.starts_with("un");
+        Some(match () {
+            () if self.is(GOOD) || self.is("valid health-ok") => Sign::Ready,
+            () if self.is(RUNNING) => Sign::Running,
+            () if self.is_pause() => Sign::Paused,
+            () if self.is_error() => Sign::Error,
+            () if self.has(UNWELL) => Sign::Unready,
+            () if self.has(BUSY) && !self.ends_with("complete completed succeeded successful") => {
+                Sign::Unready
+            }
+            () if self.has(DOUBTFUL) || self.is_negated() || self.iter().any(denies) => Sign::Doubt,
+            () if self.is_busy() => Sign::MaybeBusy,
+            () if self.is_wanted() || self.is_running() => Sign::Unclear,
+            () => return None,
+        })
+    }
 }

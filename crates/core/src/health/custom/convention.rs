@@ -24,7 +24,9 @@ pub(in crate::health) fn assess(object: &Value, context: &HealthContext<'_>) -> 
         found.map(|Clue { text, .. }| clues::with_explanation(text.clone(), object))
     };
     let in_hook = |sign: Sign| if context.must_complete { said(sign) } else { None };
-    let ready = said(Sign::Ready).or_else(|| said(Sign::Running));
+    // Good parts do not show that a hook has ended.
+    let by_parts = || said(Sign::PartReady).filter(|_| !context.must_complete);
+    let ready = said(Sign::Ready).or_else(|| said(Sign::Running)).or_else(by_parts);
     // A hook that reports Ready, such as a database, is meant to keep running.
     let still_running = if said(Sign::Ready).is_some() { None } else { in_hook(Sign::Running) };
     let health = if let Some(failure) = said(Sign::Failed).or_else(|| in_hook(Sign::Error)) {
