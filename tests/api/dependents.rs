@@ -170,3 +170,28 @@ async fn a_status_with_no_generation_must_last() {
     report(json!({"phase": "Ready"})).await;
     assert_eq!(job.end().await.succeeded()["verified"], true);
 }
+
+#[tokio::test]
+async fn a_run_is_made_anew_only_once_all_that_the_last_one_owned_is_gone() {
+    const RUN: &str = "/apis/tekton.dev/v1/namespaces/NS/pipelineruns/migrate";
+    let w = World::new().await;
+    w.serve("tekton.dev/v1", "PipelineRun", "pipelineruns").await;
+    let hook = || {
+        object("tekton.dev/v1", "PipelineRun", "migrate")
+            .annotated("argocd.argoproj.io/hook", "PreSync")
+    };
+    let first = w.submit("", hook()).await;
+    let result = owned_by(&w.appears(RUN).await, config_map("result", "passed"))
+        .with("metadata.ownerReferences.0.blockOwnerDeletion", true)
+        .with("metadata.finalizers", ["example.test/slow"]);
+    create(&w, "cm", result).await;
+    let succeeded = json!({"conditions": [{"type": "Succeeded", "status": "True"}]});
+    w.patch(&format!("{RUN}/status"), json!({"status": succeeded})).await;
+    first.end().await.succeeded();
+
+    w.submit("", hook()).await;
+    let finalizers = until("the old run to wait for its dependents", async || {
+        w.find(RUN).await?["metadata"].get("finalizers").cloned()
+    });
+    assert_eq!(finalizers.await, json!(["foregroundDeletion"]));
+}

@@ -1,5 +1,6 @@
 //! What every delete has in common: the guards, with the facts that they need from the cluster.
 
+use landfall_core::health;
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, Object};
 use landfall_core::plan::guards::{Deletion, Permissions, Purpose};
@@ -46,10 +47,12 @@ async fn loss(client: &Client, live: &Value) -> Result<Option<String>> {
     }
 }
 
-/// A workload is gone only once its pods are.
+/// A workload is gone only once its pods are. So is a run, or the next one of its name could take
+/// the results of what this one has left: Tekton finds a PipelineRun's TaskRuns by name.
 pub(super) fn usual_propagation(live: &Value) -> PropagationPolicy {
     match live.group_kind() {
         kind if kind != object::POD && object::is_workload(kind) => PropagationPolicy::Foreground,
+        _ if health::is_custom_run(live) => PropagationPolicy::Foreground,
         _ => PropagationPolicy::Background,
     }
 }

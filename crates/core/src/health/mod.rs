@@ -128,17 +128,23 @@ impl Rules {
     }
 }
 
+/// Whether it is a custom resource that runs to an end, such as a PipelineRun.
+pub fn is_custom_run(object: &Value) -> bool {
+    !object::is_built_in(object.group_kind().0) && clues::is_a_run(object)
+}
+
 pub async fn compute_status(object: &Arc<Value>, context: &HealthContext<'_>) -> Health {
     let kind = object.group_kind();
     // A Job that is deleted right after it finishes is still judged by its result.
     if object.is_terminating() && !(object::runs_once(kind) && has_ended(object)) {
         return Health::Progressing(held_deletion(object));
     }
-    let is_custom_run = || !object::is_built_in(kind.0) && clues::is_a_run(object);
     match Evaluator::of(kind, context.rules).evaluate(object, context).await {
         Health::Expected(why) if context.must_complete => Health::Progressing(why),
         // Later waves must not start while a hook waits for a person.
-        Health::Held(why) | Health::Unreported(why) if context.must_complete && is_custom_run() => {
+        Health::Held(why) | Health::Unreported(why)
+            if context.must_complete && is_custom_run(object) =>
+        {
             Health::Progressing(why)
         }
         health => health,
