@@ -57,6 +57,7 @@ mod leftovers;
 mod masks;
 mod memory;
 mod model;
+mod moved_tags;
 mod moving_in;
 mod oidc;
 mod operations;

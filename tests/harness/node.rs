@@ -11,7 +11,8 @@
 //!
 //! A real kubelet behaves the same, except that its back-off begins at 10 seconds and this one at 2.
 //!
-//! A container's log is its environment, so a test decides what it says.
+//! A container's log is its environment, so a test decides what it says. Its `imageID` is the pod's
+//! annotation `example.test/image-id`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -211,11 +212,12 @@ pub fn status_at(pod: &Value, as_image: Option<&str>, moment: Moment) -> Option<
     };
     let running = json!({"running": {"startedAt": now}});
     let mut phase = if runs_once { "Succeeded" } else { "Running" };
+    let image_id = pod["metadata"]["annotations"]["example.test/image-id"].as_str().unwrap_or("");
     let mut statuses = Vec::new();
     for container in containers(pod) {
         let image = container["image"].as_str().unwrap();
         let says = |word| as_image.unwrap_or(image).contains(word);
-        let mut status = json!({"name": container["name"], "image": image, "imageID": "", "ready": false, "restartCount": 0});
+        let mut status = json!({"name": container["name"], "image": image, "imageID": image_id, "ready": false, "restartCount": 0});
         status["state"] = if says("stuck") {
             return None;
         } else if says("missing") {

@@ -4,6 +4,7 @@
 pub mod api_error;
 pub mod chart;
 pub mod condition;
+pub mod digests;
 pub mod duration;
 pub mod gate;
 pub mod health;

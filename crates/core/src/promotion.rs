@@ -1,5 +1,6 @@
 //! Deploying what has been verified somewhere else.
 
+use crate::digests::Verified;
 use crate::job::{Job, State};
 use crate::manifest::{CLUSTER_PLACEHOLDER, Input};
 use crate::options::Image;
@@ -28,7 +29,7 @@ pub fn is_same_place(job: &Job, earlier: &Job) -> bool {
 }
 
 /// Whether reusing the input of `earlier` takes a deploy from one place to another.
-fn promotes(job: &Job, earlier: &Job) -> bool {
+pub fn promotes(job: &Job, earlier: &Job) -> bool {
     earlier.action.writes() && !is_same_place(job, earlier)
 }
 
@@ -67,8 +68,10 @@ pub fn warning_of_inherited_values(
     })
 }
 
-pub fn warning_of_tags(job: &Job, earlier: &Job) -> Option<String> {
-    let has_no_digest = |image: &&String| !Image::of(image).version.contains('@');
+/// For the images that no pod of `earlier` was seen to run, such as a CronJob's.
+pub fn warning_of_tags(job: &Job, earlier: &Job, verified: &Verified) -> Option<String> {
+    let has_no_digest =
+        |image: &&String| !Image::of(image).version.contains('@') && !verified.has(image);
     let tagged = some_of(job.images.iter().filter(has_no_digest), 5);
     (promotes(job, earlier) && !tagged.is_empty()).then(|| {
         format!(

@@ -3,7 +3,6 @@
 use landfall_core::gate::{self, Facts, Proof, Requirement, Verdict, Wait};
 use landfall_core::job::{ErrorCode, Failure, Job, Role, Stopped};
 use landfall_core::manifest::Manifest;
-use landfall_core::promotion;
 use landfall_core::rights::Grant;
 use landfall_core::run::Error;
 use landfall_store::Store;
@@ -29,17 +28,12 @@ pub(super) async fn early_facts(
         return Ok(facts);
     }
 
-    let earlier = match job.origin.as_ref().and_then(|origin| origin.from.as_ref()) {
-        Some(id) => store.jobs().unscoped(id).await?,
-        None => None,
-    };
-    if let Some(warning) =
-        earlier.as_ref().and_then(|earlier| promotion::warning_of_tags(&job, earlier))
-    {
-        report.warn(None, &warning);
-    }
     let required = worker.clusters.settings(&job.cluster).and_then(|it| it.require_from.clone());
     if let Some(cluster) = required.filter(|_| job.action.writes()) {
+        let earlier = match job.origin.as_ref().and_then(|origin| origin.from.as_ref()) {
+            Some(id) => store.jobs().unscoped(id).await?,
+            None => None,
+        };
         let mut proofs = Vec::new();
         for candidate in earlier.into_iter().chain(facts.parent.clone()) {
             proofs.extend(proof_in(store, &cluster, &job, candidate).await?);

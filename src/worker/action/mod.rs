@@ -1,6 +1,7 @@
 //! Runs a job for one cluster: it gets its objects and locks them, plans, passes the gate, and writes.
 
 mod admission;
+mod digests;
 mod gate;
 mod inventory;
 mod objects;
@@ -60,7 +61,7 @@ pub(super) async fn run(context: &Context<'_>) -> Result<End> {
         keys: &keys,
     };
     let end = match &spec.action {
-        ActionSpec::Diff(spec) => Box::pin(steps.diff(spec, manifests)).await,
+        ActionSpec::Diff(spec) => Box::pin(steps.diff(spec, manifests, facts)).await,
         ActionSpec::Rollout(spec) => Box::pin(steps.roll_out(spec, manifests, facts)).await,
         ActionSpec::Restart(spec) => Box::pin(steps.restart(spec, facts)).await,
         ActionSpec::Wait(spec) => steps.wait(spec, manifests).await,

@@ -14,7 +14,7 @@ use landfall_engine::{Applier, Observer, Past, Plan, Planner, Pruner, Resolver, 
 
 use super::inventory::{self, QueueFence};
 use super::revision::NewRevision;
-use super::{gate, past};
+use super::{digests, gate, past};
 use crate::worker::context::Context;
 use crate::worker::end::End;
 use crate::worker::memory::while_planning;
@@ -30,7 +30,12 @@ pub(super) struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    pub async fn diff(&self, spec: &PlanSpec, manifests: Vec<Manifest>) -> Result<End> {
+    pub async fn diff(
+        &self,
+        spec: &PlanSpec,
+        manifests: Vec<Manifest>,
+        facts: Facts,
+    ) -> Result<End> {
         let mut inventory = self.inventory(spec.removal).await?;
         past::add_helm_objects(&mut inventory, &self.past);
         let planner = Planner::new(self.resolver, spec, &self.past);
@@ -40,7 +45,13 @@ impl Steps<'_> {
                 .await?
                 .publish(&self.context.report, StartSpec::default())
         };
-        while_planning(self.context, Box::pin(plan)).await?;
+        let (context, grant) = (self.context, self.resolver.grant);
+        let plan = while_planning(context, Box::pin(plan)).await?;
+        let mut verified = Box::pin(digests::verified_before(context, &facts)).await?;
+        if let Some(how) = Box::pin(digests::moved_tag(context, grant, &plan, &mut verified)).await
+        {
+            context.report.warn(None, &how);
+        }
         Ok(End::Succeeded)
     }
 
@@ -48,7 +59,7 @@ impl Steps<'_> {
         &self,
         spec: &RolloutSpec,
         manifests: Vec<Manifest>,
-        facts: Facts,
+        mut facts: Facts,
     ) -> Result<End> {
         let (context, job) = (self.context, self.resolver.job);
         let revision = NewRevision::of(context, self.resolver.grant, &manifests).await?;
@@ -68,7 +79,10 @@ impl Steps<'_> {
             planner.plan(manifests, inventory).await?.publish(&context.report, spec.start)
         };
         let plan = while_planning(context, Box::pin(plan)).await?;
-        let waiter = self.waiter(&spec.readiness, spec.plan.replace);
+        let mut verified = Box::pin(digests::verified_before(context, &facts)).await?;
+        facts.moved_tag =
+            Box::pin(digests::moved_tag(context, self.resolver.grant, &plan, &mut verified)).await;
+        let waiter = self.waiter(&spec.readiness, spec.plan.replace).held_to(&verified);
         waiter.warn_of_unmatched_no_wait(&plan);
         if let Some(end) = gate::pass(self.context, facts).await? {
             return Ok(end);

@@ -31,6 +31,8 @@ pub struct Facts {
     /// Whether `supersede` has any job to cancel.
     pub has_older_jobs: bool,
     pub requirement: Option<Requirement>,
+    /// How a tag that it would deploy has moved since it was verified elsewhere.
+    pub moved_tag: Option<String>,
 }
 
 impl Facts {
@@ -73,8 +75,9 @@ struct Case<'a> {
     freezes: &'a [&'a Freeze],
 }
 
-const RULES: [fn(&Case) -> Option<Verdict>; 8] = [
+const RULES: [fn(&Case) -> Option<Verdict>; 9] = [
     must_be_verified_elsewhere,
+    must_run_the_verified_images,
     child_waits_for_its_parent,
     child_gives_way_to_a_newer_job,
     child_builds_on_what_is_still_current,
@@ -133,6 +136,10 @@ pub fn needs_approval(job: &Job, caller_needs_approval: bool) -> bool {
 
 fn must_be_verified_elsewhere(case: &Case) -> Option<Verdict> {
     missing_proof(case.job, case.facts).map(|failure| Verdict::Refuse(Stopped::Failed(failure)))
+}
+
+fn must_run_the_verified_images(case: &Case) -> Option<Verdict> {
+    case.facts.moved_tag.as_ref().map(|how| fail(ErrorCode::NotVerified, how))
 }
 
 fn child_waits_for_its_parent(Case { job, facts, .. }: &Case) -> Option<Verdict> {

@@ -13,7 +13,7 @@ use crate::job::Diagnosis;
 use crate::object::{self, Object, uses};
 
 /// Any of these may be empty because landfall is not allowed to list them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RelatedObjects {
     /// The workloads that a custom resource owns. The other fields then have all that is around them.
     pub dependents: Vec<Arc<Value>>,

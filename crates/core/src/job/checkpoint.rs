@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Diff, Event, Failure, InventoryChange, Job, Memos, Phase, Resource, Status};
+use crate::digests::Digests;
 use crate::object::ObjectRef;
 use crate::rights::Grant;
 
@@ -87,6 +88,9 @@ pub struct Checkpoint {
     /// Whether it is a custom resource that was seen to own workloads.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_dependents: bool,
+    /// What its pods ran when it was ready.
+    #[serde(skip_serializing_if = "Digests::is_empty")]
+    pub digests: Digests,
     /// Whether a rollback leaves it as it is, since it cannot be restored.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cannot_go_back: bool,

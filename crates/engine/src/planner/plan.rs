@@ -7,6 +7,7 @@ use landfall_core::job::{Change, Inventory, Row, Status};
 use landfall_core::object::{Key, ObjectRef};
 use landfall_core::plan::BundleDependencies;
 use landfall_core::plan::order::Batch;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Step;
@@ -86,6 +87,11 @@ impl Plan {
         self.steps
             .iter()
             .any(|step| step.source.is_none() && step.decision.change == Change::Create)
+    }
+
+    pub fn manifests_to_write(&self) -> impl Iterator<Item = &Value> {
+        let steps = self.steps.iter().filter(|step| step.skip.is_none());
+        steps.filter(|step| step.decision.change.writes()).map(|step| &step.desired)
     }
 
     /// Whether it is a rollback that cannot restore some objects.

@@ -17,6 +17,7 @@ mod git;
 mod helm;
 mod helm_index;
 mod helm_repository;
+mod images;
 mod kustomize;
 mod program;
 mod push;

@@ -1,4 +1,4 @@
-//! Fetches a chart or a Flux artifact from an OCI registry.
+//! Fetches a chart or a Flux artifact from an OCI registry, and looks up the tags of images.
 
 use futures::TryStreamExt;
 use landfall_core::matching::{http_url, is_loopback_host};
@@ -7,7 +7,9 @@ use landfall_core::redact::SecretValues;
 use landfall_core::text::{shorten, with_causes};
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError;
-use oci_client::manifest::{IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
+use oci_client::manifest::{
+    IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OciImageManifest, OciManifest,
+};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use reqwest::Url;
@@ -134,6 +136,25 @@ impl Registry {
             .get_or_fetch(format!("{}/{path} {}", self.url, layer.digest), download)
             .await?;
         Ok(Artifact { archive, version, digest })
+    }
+
+    /// The digest of an image's tag, and then those of its architectures.
+    pub(super) async fn digests(
+        &self,
+        sources: &Sources,
+        path: &str,
+        tag: &str,
+    ) -> Result<Vec<String>, Error> {
+        let connection = self.connect(sources, path).await?;
+        let RepositoryClient { client, auth, host, repository } = &connection;
+        let reference = Reference::with_tag(host.clone(), repository.clone(), tag.to_owned());
+        let pulled = client.pull_manifest(&reference, auth).await;
+        let (manifest, digest) = pulled.map_err(|error| connection.explain(&error))?;
+        let parts = match manifest {
+            OciManifest::ImageIndex(index) => index.manifests,
+            OciManifest::Image(_) => Vec::new(),
+        };
+        Ok(std::iter::once(digest).chain(parts.into_iter().map(|part| part.digest)).collect())
     }
 
     async fn connect(&self, sources: &Sources, path: &str) -> Result<RepositoryClient, Error> {

@@ -12,6 +12,7 @@ mod watch;
 use std::time::Duration;
 
 use landfall_core::condition::Condition;
+use landfall_core::digests::Verified;
 use landfall_core::health::{HealthContext, Rules};
 use landfall_core::job::{Applied, Job};
 use landfall_core::object::Object;
@@ -37,6 +38,8 @@ pub struct Waiter<'a> {
     settle: Settle,
     /// Unless it is `never`, a broken pod that blocks a StatefulSet is deleted.
     replace: Replace,
+    /// For a promotion or a later ring.
+    verified: Option<&'a Verified>,
 }
 
 pub(super) struct Awaited<'a> {
@@ -84,7 +87,12 @@ impl<'a> Waiter<'a> {
         replace: Replace,
     ) -> Self {
         let settle = readiness.settle.map_or(Settle::Default(default_settle), Settle::Explicit);
-        Self { client: client.clone(), rules, job, readiness, settle, replace }
+        Self { client: client.clone(), rules, job, readiness, settle, replace, verified: None }
+    }
+
+    /// Fails an object whose pods run another digest of these images.
+    pub fn held_to(self, verified: &'a Verified) -> Self {
+        Self { verified: Some(verified).filter(|verified| !verified.is_empty()), ..self }
     }
 
     pub(super) fn with_client(&self, client: Client) -> Self {

@@ -2,6 +2,7 @@
 
 mod assess;
 mod grace;
+mod images;
 mod pair;
 mod settle;
 
@@ -46,6 +47,7 @@ pub(super) struct Wait<'a> {
     pending: Option<Pending>,
     /// The last state of the object.
     seen: Option<Arc<Value>>,
+    may_have_pods: bool,
     is_paired: bool,
     /// The row of the pair's other object, if the job has one.
     partner_row: Option<usize>,
@@ -60,6 +62,7 @@ pub(super) struct Wait<'a> {
     /// Whether the last verdict went by its dependents or the time, and not by its status alone.
     depends_on_more: bool,
     unblocker: Unblocker,
+    architectures: images::Architectures,
     /// The last status and message that were reported, without [`Awaited::verb`].
     told: Option<(Status, String)>,
 }
@@ -77,8 +80,10 @@ impl<'a> Wait<'a> {
         let fault_tracker = FaultTracker::new(waiter.readiness.fail_fast, writes);
         let object = watch.path().reference();
         let kind = object.group_kind();
-        let related = Related::new(&client.cluster, waiter.rules.follow_dependents(kind));
+        let follows_dependents = waiter.rules.follow_dependents(kind);
+        let related = Related::new(&client.cluster, follows_dependents);
         Self {
+            may_have_pods: follows_dependents || object::is_workload(kind),
             waiter,
             client,
             diagnoser: Diagnoser::new(client, index, awaited.in_flight, related, fault_tracker),
@@ -98,6 +103,7 @@ impl<'a> Wait<'a> {
             finished: None,
             depends_on_more: false,
             unblocker: Unblocker::new(waiter.replace),
+            architectures: images::Architectures::default(),
             told: None,
         }
     }
@@ -209,6 +215,12 @@ impl<'a> Wait<'a> {
 
     /// The status that a verdict ends the wait with, if it does.
     async fn conclude(&mut self, health: &Health) -> Result<Option<(Status, String)>> {
+        if matches!(health, Health::Ready(_))
+            && self.may_have_pods
+            && let Some(why) = Box::pin(self.record_digests()).await?
+        {
+            return Ok(Some((Status::Unverified, why)));
+        }
         // "created" says all that there is to say about a ConfigMap.
         if health.is_ready_once_applied()
             && let Some(verb) = self.awaited.verb.take()
@@ -254,6 +266,7 @@ impl<'a> Wait<'a> {
             return self.check_grace(health).await;
         }
         let Some(object) = self.subject() else { return Ok(None) };
+        self.check_new_pods().await?;
         let diagnosed =
             self.client.control.guard(self.diagnoser.diagnose(&object, WaitStage::Ongoing)).await?;
         if diagnosed.lacks_volume_source {
