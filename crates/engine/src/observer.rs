@@ -118,7 +118,7 @@ impl Observer<'_> {
                 .ready_before_the_end(&in_flight)
                 .into_iter()
                 .map(|index| Checked { index, path: &paths[index], applied: None });
-            self.waiter.recheck(checked.collect()).await?;
+            self.waiter.recheck(checked.collect(), &|_, _| false).await?;
             warn_of_unverified(&self.client().report);
             note_verified(&self.client().report);
         }

@@ -8,6 +8,7 @@ pub mod diff;
 pub mod drift;
 mod fields;
 pub mod guards;
+pub mod hook_runs;
 pub mod leftovers;
 pub mod managed_fields;
 pub mod order;

@@ -13,6 +13,7 @@ use landfall_core::object::{self, Object};
 use landfall_core::options::Action;
 use landfall_core::plan::order::{Batch, Stage};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::{Applier, Batches, memos, prerequisites, test_logs};
 use crate::planner::{Plan, Step};
@@ -67,7 +68,14 @@ impl<'a> ApplyPass<'a> {
             return Ok(());
         }
         let ready = self.applier.waiter.ready_before_the_end(&self.in_flight).into_iter();
-        self.applier.waiter.recheck(ready.filter_map(|index| self.checked(index)).collect()).await
+        let checked = ready.filter_map(|index| self.checked(index)).collect();
+        // Charts patch their own objects in hooks, as to put a certificate into a webhook.
+        let hook_runs = self.in_flight.hook_runs();
+        let accept = |index: usize, live: &Value| {
+            let own = hook_runs.as_own_work(live, &self.plan.steps[index].manager);
+            own.inspect(|own| self.applier.baselines().record(index, own, true)).is_some()
+        };
+        self.applier.waiter.recheck(checked, &accept).await
     }
 
     async fn write_all(

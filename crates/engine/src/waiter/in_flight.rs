@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use landfall_core::object::{self, GroupKind};
+use landfall_core::plan::hook_runs::HookRuns;
+use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -16,6 +19,7 @@ struct Counts {
     all_written: bool,
     /// The last object to finish, of those that were not ready at once.
     slowest: Option<usize>,
+    hook_runs: HookRuns,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +58,7 @@ impl Default for InFlight {
             last_busy: Instant::now(),
             all_written: false,
             slowest: None,
+            hook_runs: HookRuns::default(),
         }))
     }
 }
@@ -119,6 +124,17 @@ impl InFlight {
             state.slowest = Some(index);
             false
         });
+    }
+
+    pub(super) fn note_hook_run(&self, hook: &Value, ended: Timestamp) {
+        self.0.send_if_modified(|state| {
+            state.hook_runs.add(hook, ended);
+            false
+        });
+    }
+
+    pub fn hook_runs(&self) -> HookRuns {
+        self.0.borrow().hook_runs.clone()
     }
 
     /// The object that the job waited for last, if it has had to wait at all.

@@ -27,6 +27,10 @@ pub(crate) struct Checked<'a> {
     pub applied: Option<(Applied, &'a Value)>,
 }
 
+/// Given an object's row and its live state, takes what others have changed in it for the job's own
+/// work, if it is. Says whether it is.
+pub(crate) type AcceptChanges<'a> = &'a (dyn Fn(usize, &Value) -> bool + Sync);
+
 impl Waiter<'_> {
     /// The objects that were seen ready before the job's last wait ended, and are meant to stay.
     pub(crate) fn ready_before_the_end(&self, in_flight: &InFlight) -> Vec<usize> {
@@ -46,7 +50,11 @@ impl Waiter<'_> {
         })
     }
 
-    pub(crate) async fn recheck(&self, objects: Vec<Checked<'_>>) -> Result<()> {
+    pub(crate) async fn recheck(
+        &self,
+        objects: Vec<Checked<'_>>,
+        accept: AcceptChanges<'_>,
+    ) -> Result<()> {
         let control = &self.client.control;
         let control = if control.has_timed_out() {
             control.renewed(TIME_TO_RECHECK)
@@ -65,7 +73,7 @@ impl Waiter<'_> {
         let in_flight = InFlight::default();
         in_flight.all_written();
         let checks: Vec<_> = (objects.iter().zip(found))
-            .map(|(checked, live)| waiter.recheck_one(checked, live, &in_flight))
+            .map(|(checked, live)| waiter.recheck_one(checked, live, accept, &in_flight))
             .collect();
         self.client.primary_error(join_all(checks).await)
     }
@@ -74,6 +82,7 @@ impl Waiter<'_> {
         &self,
         checked: &Checked<'_>,
         live: Result<Option<Value>>,
+        accept: AcceptChanges<'_>,
         in_flight: &InFlight,
     ) -> Result<()> {
         let Checked { index, path, applied } = checked;
@@ -81,6 +90,14 @@ impl Waiter<'_> {
         let kind = path.api.group_kind();
         let applied = applied.as_ref().map(|(applied, desired)| (applied, *desired));
         let live = self.client.fail_object(*index, &object, live)?;
+        // The pods of a workload that has changed have not been waited for.
+        let is_own_work = |live: &Value| {
+            applied.is_some_and(|(applied, _)| applied.uid == live.uid())
+                && !object::is_workload(kind)
+                && !live.is_terminating()
+                && accept(*index, live)
+        };
+        let applied = applied.filter(|_| !live.as_ref().is_some_and(is_own_work));
         let loss = match (&live, applied) {
             (Some(live), Some((applied, desired))) => version::lost(applied, desired, live)
                 .or_else(|| version::content_changed(applied, desired, live)),

@@ -133,6 +133,11 @@ impl<'a> Wait<'a> {
             if matches!(self.told, Some((Status::Progressing, _))) {
                 self.awaited.in_flight.note_slow(self.awaited.index);
             }
+            let is_hook_run = self.awaited.must_complete && self.awaited.was_written;
+            if let Some(hook) = self.seen.as_ref().filter(|it| is_hook_run && health::has_ended(it))
+            {
+                self.awaited.in_flight.note_hook_run(hook, self.client.cluster.now());
+            }
             self.report_final(status, &message);
             self.pending = None;
             let is_running = status == Status::Ready && self.finished.is_some();
