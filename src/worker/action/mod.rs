@@ -45,7 +45,9 @@ pub(super) async fn run(context: &Context<'_>) -> Result<End> {
     warnings.iter().for_each(|warning| report.warn(None, warning));
     let deploys_manifests = matches!(spec.action, ActionSpec::Diff(_) | ActionSpec::Rollout(_));
     if deploys_manifests {
-        report.update_job(|job| job.images = redact::images_of(&manifests));
+        let runs_tests = context.job.options.test == Some(true);
+        let applied = manifests.iter().filter(|manifest| manifest.is_deployed(runs_tests));
+        report.update_job(|job| job.images = redact::images_of(applied));
     }
 
     // A rollback knows by now which revision it restores.

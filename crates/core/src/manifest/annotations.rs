@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::job::HookPhase;
-use crate::object::{Key, Object};
+use crate::object::{self, Key, Object};
 
 const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const FLUX_SSA: &str = "kustomize.toolkit.fluxcd.io/ssa";
@@ -54,6 +54,22 @@ pub struct Hook {
     pub delete_on_failure: bool,
     /// Helm runs hooks of equal weight one at a time, by name.
     pub serial: bool,
+}
+
+impl Hook {
+    /// Whether a deploy runs it, apart from its tests and what it does after a failure.
+    pub fn is_part_of_a_deploy(&self) -> bool {
+        let mut phases =
+            [&self.on_install, &self.on_upgrade, &self.on_rollback].into_iter().flatten();
+        phases.any(|phase| !matches!(phase, HookPhase::Test | HookPhase::OnFailure))
+    }
+
+    /// Whether the hook `object` is meant to outlast the deploy, as a Secret that pods read is.
+    pub fn stays(object: &Value) -> bool {
+        let hook = Annotations::of(object).ok().and_then(|annotations| annotations.hook);
+        hook.is_some_and(|hook| hook.is_part_of_a_deploy() && !hook.delete_on_success)
+            && !object::runs_once(object.group_kind())
+    }
 }
 
 impl Annotations {

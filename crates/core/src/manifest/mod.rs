@@ -43,7 +43,7 @@ pub use rendered::{HeldValue, Rendered};
 pub use template::{Template, Tool};
 pub use upload::{Contents, Kept, Part, Upload, gunzip};
 
-use crate::job::Location;
+use crate::job::{HookPhase, Location};
 use crate::object::{FieldPath, Key, Object, ObjectRef, SECRET, size};
 
 const MOST_WARNINGS: usize = 50;
@@ -74,6 +74,13 @@ impl Manifest {
 
     pub fn hook(&self) -> Option<Hook> {
         Annotations::of(&self.object).ok()?.hook
+    }
+
+    /// False for a hook that a successful deploy would not run.
+    pub fn is_deployed(&self, runs_tests: bool) -> bool {
+        self.hook().is_none_or(|hook| {
+            hook.is_part_of_a_deploy() || runs_tests && hook.on_install.contains(&HookPhase::Test)
+        })
     }
 
     pub fn is_delete_hook(&self) -> bool {

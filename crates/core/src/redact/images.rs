@@ -10,8 +10,8 @@ use crate::text::shorten;
 pub const MOST_IMAGES: usize = 200;
 
 /// The manifests' images, with any part masked that comes from a Secret or a decrypted value.
-pub fn images_of(manifests: &[Manifest]) -> Vec<String> {
-    let secrets = manifests.iter().flat_map(|manifest| &manifest.rendered.secrets);
+pub fn images_of<'a>(manifests: impl IntoIterator<Item = &'a Manifest> + Clone) -> Vec<String> {
+    let secrets = manifests.clone().into_iter().flat_map(|manifest| &manifest.rendered.secrets);
     let secrets = SecretValues::of_texts(secrets);
     let mut shown = BTreeSet::new();
     for Manifest { object, rendered, .. } in manifests {
