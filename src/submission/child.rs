@@ -5,6 +5,7 @@ use landfall_core::job::{Destination, Job, Role, Row};
 use landfall_core::manifest::Manifest;
 use landfall_core::object::Object;
 use landfall_core::options::Options;
+use landfall_core::redact;
 use landfall_store::NewJob;
 
 /// The job that takes a failed deploy's release back to `revision`. `rows` are the deploy's.
@@ -27,6 +28,9 @@ pub fn imported_revision(taker: &Job, manifests: &[Manifest], server: &str) -> N
         ..Options::default()
     };
     let mut new = beside(taker, options, server);
+    // Helm does not record who ran it.
+    new.job.actor = Some("Helm".to_owned());
+    new.job.images = redact::images_of(manifests.iter().filter(|it| it.is_deployed(false)));
     let namespaces = manifests.iter().map(|manifest| manifest.object.text("metadata.namespace"));
     new.namespaces = namespaces
         .filter(|name| !name.is_empty() && *name != taker.namespace)

@@ -43,6 +43,13 @@ async fn the_first_deploy_after_helm_prunes_and_can_be_rolled_back() {
     );
     assert_eq!((&job["revision"], w.find(CRON_JOB).await), (&json!(3), None));
     assert_eq!(w.live("deploy/app").await["metadata"]["generation"], 1);
+    let imported = w.release("app").await["revisions"][1].clone();
+    let record = w.live("secret/sh.helm.release.v1.app.v2").await;
+    assert_eq!(imported["created_at"], record["metadata"]["creationTimestamp"]);
+    assert_eq!((&imported["actor"], items(&imported["images"]).len()), (&json!("Helm"), 2));
+    let objects = w.get(&format!("/v1/jobs/{}/resources", text(&imported["job"]))).await.json;
+    assert_eq!(imported["summary"]["total"], items(&objects["items"]).len());
+    assert!(items(&objects["items"]).iter().any(|object| object["kind"] == "CronJob"));
     assert_eq!(
         chart.deploy(&w, "take_over=helm&prune=true", "legacy: false").await["changed"],
         false

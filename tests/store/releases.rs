@@ -98,7 +98,8 @@ async fn a_revision_is_imported_only_into_a_release_that_has_none(w: World) {
         let mut finished = new.job.clone();
         finished.finish_as_imported(revision, Timestamp::now()).unwrap();
         let (id, done) = (finished.id.clone(), Event::done(&finished, Timestamp::now()));
-        let imported = ImportedRevision { new, finished, done, content: "helm".into() };
+        let imported =
+            ImportedRevision { new, finished, resources: Vec::new(), done, content: "helm".into() };
         w.releases().import_revision(imported).await.unwrap();
         id
     };

@@ -1,5 +1,6 @@
 //! Reads the record that Helm keeps of a release, in Secrets of its namespace.
 
+use jiff::Timestamp;
 use landfall_core::job::{ErrorCode, InventoryEntry, Job};
 use landfall_core::kinds::ApiResource;
 use landfall_core::manifest::{
@@ -19,6 +20,8 @@ pub struct HelmRecord {
     pub revision: u32,
     /// The manifests of the revision that is deployed. `None` if none has succeeded.
     pub deployed: Option<Vec<Manifest>>,
+    /// When Helm made that revision.
+    pub deployed_at: Option<Timestamp>,
     /// The objects that the release still has in the cluster.
     pub objects: Vec<InventoryEntry>,
 }
@@ -53,7 +56,8 @@ impl HelmRecord {
         if deployed != Some(newest) {
             objects.extend(live_objects(resolver, &read(newest)?).await?);
         }
-        Ok(Some(Self { revision: number(newest), deployed: manifests, objects }))
+        let deployed_at = deployed.and_then(|secret| secret.time("metadata.creationTimestamp"));
+        Ok(Some(Self { revision: number(newest), deployed: manifests, deployed_at, objects }))
     }
 }
 

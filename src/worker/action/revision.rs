@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use landfall_core::history::Content;
-use landfall_core::job::{Event, EventKind, ReleaseId};
+use landfall_core::job::{Event, EventKind, ReleaseId, Resource, Status, Summary};
 use landfall_core::manifest::{Bundle, Manifest};
 use landfall_core::object::{self, Key};
 use landfall_core::options::Action;
@@ -94,7 +94,8 @@ async fn import_from_helm(
     Context { worker, store, job, server, .. }: &Context<'_>,
     past: &Past,
 ) -> Result<()> {
-    let Some(HelmRecord { revision, deployed: Some(manifests), .. }) = &past.helm else {
+    let Some(HelmRecord { revision, deployed: Some(manifests), deployed_at, objects }) = &past.helm
+    else {
         return Ok(());
     };
     let content = Content::of(manifests).digest(&worker.keyring);
@@ -102,11 +103,19 @@ async fn import_from_helm(
     let mut new = submission::imported_revision(job, manifests, server);
     new.bundle = Some(store.bundles().seal(&bundle));
     new.bundle_size = bundle.size();
+    let resources = Vec::from_iter(objects.iter().map(|entry| Resource {
+        status: Status::Unverified,
+        message: "deployed by Helm".to_owned(),
+        ..Resource::new(entry.object.clone(), None)
+    }));
+    new.job.created_at = deployed_at.unwrap_or(new.job.created_at);
+    new.job.summary = Summary::of(&resources);
     let mut finished = new.job.clone();
     let now = Timestamp::now();
     finished.finish_as_imported(*revision, now)?;
     let message =
         format!("succeeded, but not verified: read from Helm's record of its revision {revision}");
     let done = Event::about_job(EventKind::Done, &finished, message, now);
-    Ok(store.releases().import_revision(ImportedRevision { new, finished, done, content }).await?)
+    let imported = ImportedRevision { new, finished, resources, done, content };
+    Ok(store.releases().import_revision(imported).await?)
 }

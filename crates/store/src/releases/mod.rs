@@ -12,12 +12,14 @@ mod statuses;
 mod walk;
 
 use jiff::Timestamp;
-use landfall_core::job::{Job, ReleaseId};
+use landfall_core::job::{Checkpoint, Job, ReleaseId, Resource};
 use landfall_core::keyring::SealedBundle;
+use landfall_core::object::json;
 use landfall_core::rights::Scope;
 use sqlx::FromRow;
 
-use crate::backend::sql::{Sql, parts, sql};
+use crate::backend::bulk::insert;
+use crate::backend::sql::{Sql, parts, sql, values};
 use crate::commit::{EventRow, TxMode};
 use crate::db::Db;
 use crate::error::{Error, Result, decode};
@@ -202,7 +204,13 @@ impl Releases<'_> {
     /// Stores another tool's deploy as the release's first revision. Does nothing if the release
     /// has a revision already.
     pub async fn import_revision(self, imported: ImportedRevision) -> Result<()> {
-        let ImportedRevision { new, finished: job, done, content } = imported;
+        let ImportedRevision { new, finished: job, resources, done, content } = imported;
+        let checkpoint = json::text(&Checkpoint::default()).into_bytes();
+        let checkpoint = self.db.keyring.seal("checkpoint", checkpoint);
+        let row = |(position, resource): (i64, &Resource)| {
+            values![&job.id, position, &json::text(resource), &checkpoint[..]]
+        };
+        let resources = (0..).zip(&resources).map(row).collect();
         let import = self.db.write(TxMode::ExclusiveLeased, move |tx| {
             Box::pin(async move {
                 let release =
@@ -218,6 +226,13 @@ impl Releases<'_> {
                 sql("DELETE FROM queue WHERE job = $1").bind(&job.id).run(&mut *tx).await?;
                 let number = sql("UPDATE jobs SET revision = $2, content = $3 WHERE id = $1");
                 number.bind(&job.id).bind(job.revision).bind(&content).run(&mut *tx).await?;
+                insert(
+                    &mut tx.db,
+                    "resources (job, position, document, checkpoint)",
+                    resources,
+                    "",
+                )
+                .await?;
                 save_job(tx, &JobRow::new(&job, 2), &[EventRow::new(done, 2)]).await
             })
         });

@@ -1,6 +1,6 @@
 //! What is stored with a release's revisions.
 
-use landfall_core::job::{Event, Job};
+use landfall_core::job::{Event, Job, Resource};
 use landfall_core::keyring::SealedBundle;
 
 use crate::commit::NewJob;
@@ -23,6 +23,7 @@ pub struct ImportedRevision {
     pub new: NewJob,
     /// The same job at its end, with its revision.
     pub finished: Job,
+    pub resources: Vec<Resource>,
     pub done: Event,
     /// [`Snapshot::content`].
     pub content: String,
