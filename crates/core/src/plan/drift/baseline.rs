@@ -27,6 +27,10 @@ pub struct Baseline {
     pub(super) is_create_only: bool,
     #[serde(skip)]
     pub(super) basis: Basis,
+    /// Whether it is known to be of the last write on record. Any later one by landfall is then
+    /// drift: it comes from another server, or from before the database was restored.
+    #[serde(skip)]
+    pub is_last_on_record: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -88,6 +92,7 @@ impl Write<'_> {
                 rendered: self.rendered.clone(),
                 is_create_only: self.is_create_only,
                 basis: Basis::Answer,
+                is_last_on_record: false,
             },
             version: live.text("metadata.resourceVersion").to_owned(),
             managed_fields: if is_shared { entries.to_vec() } else { Vec::new() },
@@ -158,6 +163,7 @@ impl Baseline {
             is_create_only: policy != ApplyPolicy::Apply || rendered.is_shared,
             rendered,
             basis: Basis::Manifest { was_created },
+            is_last_on_record: false,
         }
     }
 
@@ -172,6 +178,16 @@ impl Baseline {
     pub fn is_outdated(&self, live: &Value) -> bool {
         self.basis == Basis::Answer
             && applied_at(live.items("metadata.managedFields"), &self.manager) > self.applied_at
+    }
+
+    /// Whether landfall's own entry in `managedFields` can be to blame for a difference. Times are
+    /// in whole seconds, so it can be as long as nobody else is known to have written since.
+    pub(super) fn suspects_own_writes(&self, live: &Value) -> bool {
+        let mut entries =
+            live.items("metadata.managedFields").iter().filter(|it| !is_of_status(it));
+        self.is_last_on_record
+            && !self.rendered.is_shared
+            && (self.is_outdated(live) || entries.all(|it| it.time("time") <= self.applied_at))
     }
 
     /// Whether it knows of values that must be masked.

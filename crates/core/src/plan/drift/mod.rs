@@ -16,6 +16,7 @@ pub use baseline::{Answer, Baseline, Write};
 pub use managers::Managers;
 
 use super::diff::{is_within, visible};
+use super::fields::is_apply_of;
 use super::managed_fields::{self, FieldOwner};
 use super::{absent, preview};
 use crate::job::{Drift, DriftChange, NextDeploy};
@@ -147,8 +148,13 @@ impl DriftCheck<'_> {
     fn writer<'a>(&self, difference: &Difference<'a>) -> Option<&'a Value> {
         let is_foreign = self.baseline.foreign(self.live.items("metadata.managedFields"));
         let others = difference.owners.iter().copied().filter(|entry| is_foreign(entry));
-        others.max_by_key(|entry| {
+        let other = others.max_by_key(|entry| {
             (self.managers.is_manual(entry.text("manager")), entry.time("time"))
+        });
+        other.or_else(|| {
+            let mut owners = difference.owners.iter().copied();
+            let own = owners.find(|entry| is_apply_of(entry, &self.baseline.manager));
+            own.filter(|_| self.baseline.suspects_own_writes(self.live))
         })
     }
 
