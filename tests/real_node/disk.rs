@@ -66,10 +66,10 @@ crun = { runtime_type = "io.containerd.runc.v2", options = { BinaryName = "crun"
 runc = { runtime_type = "io.containerd.runc.v2" }
 "#;
 
-pub fn build(image: &Path, cluster: &Cluster, kubelet_port: u16) {
+pub fn build(image: &Path, cluster: &Cluster, kubelet_port: u16, registry_port: u16) {
     let tree = Tree::with_busybox();
     add_programs(&tree);
-    add_settings(&tree, cluster, kubelet_port);
+    add_settings(&tree, cluster, kubelet_port, registry_port);
     for folder in ["proc", "sys", "dev", "run", "var/log"] {
         tree.folder(folder, 0o755);
     }
@@ -97,7 +97,7 @@ fn add_programs(tree: &Tree) {
     }
 }
 
-fn add_settings(tree: &Tree, cluster: &Cluster, kubelet_port: u16) {
+fn add_settings(tree: &Tree, cluster: &Cluster, kubelet_port: u16, registry_port: u16) {
     tree.write("init", &INIT.replace("NODE_ADDRESS", NODE_ADDRESS));
     tree.write("etc/passwd", "root:x:0:0::/:/bin/sh\n");
     tree.write("etc/resolv.conf", "");
@@ -108,9 +108,15 @@ fn add_settings(tree: &Tree, cluster: &Cluster, kubelet_port: u16) {
     tree.write("etc/hosts", &hosts);
 
     tree.write("etc/containerd/config.toml", CONTAINERD);
-    for host in ["registry.test", "private.test"] {
+    let on_host = format!("127.0.0.1:{registry_port}");
+    let mirrors = [
+        ("registry.test", "registry.test"),
+        ("private.test", "private.test"),
+        (&on_host, "registry.test"),
+    ];
+    for (name, host) in mirrors {
         let plain_http = format!("server = \"http://{host}\"\n[host.\"http://{host}\"]\n");
-        tree.write(&format!("etc/containerd/hosts/{host}/hosts.toml"), &plain_http);
+        tree.write(&format!("etc/containerd/hosts/{name}/hosts.toml"), &plain_http);
     }
     let ipam =
         json!({"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "10.0.2.0/24"}]});

@@ -26,6 +26,7 @@ mod jobs;
 mod obstacles;
 mod pooler;
 mod rollouts;
+mod tags;
 
 use std::process::ExitCode;
 
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         rollouts::SCENARIOS,
         obstacles::SCENARIOS,
         jobs::SCENARIOS,
+        tags::SCENARIOS,
         itself::SCENARIOS,
     ]
     .concat();

@@ -37,7 +37,7 @@ impl RealNode {
             "--service-cluster-ip-range=10.0.2.96/27 --kubelet-preferred-address-types=Hostname";
         let cluster = Cluster::without_node(flags).await;
         let (folder, kubelet_port) = (Folder::new(), free_port());
-        disk::build(&folder.join("disk.img"), &cluster, kubelet_port);
+        disk::build(&folder.join("disk.img"), &cluster, kubelet_port, registries.public_port);
         let mut qemu = qemu(&network(&cluster, &registries, kubelet_port));
         let qemu = Process::spawn(qemu.current_dir(folder.join("")), &folder.join("guest.log"));
         let mut node = Self { cluster, registries, qemu, _folder: folder };

@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `registry.test/app:1`, `:2`, `:3` | busybox as root, which idles until SIGTERM |
 //! | `private.test/app:1` | The same, for the user `lab` with the password `lab-password` |
+//! | `127.0.0.1:PORT/…` | The first, by its address on the host, as through a mirror |
 //! | `down.test/…` | A registry that refuses connections |
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
+use crate::client::text;
 use crate::debian;
 use crate::harness::process::{Folder, Process, free_port};
 use crate::harness::{https, until};
@@ -66,19 +68,60 @@ impl Registries {
 
     /// Pushes an image of one layer.
     pub async fn push(&self, repository: &str, tag: &str, layer: &[u8], config: Value) {
-        const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+        self.push_for("amd64", repository, tag, layer, config).await;
+    }
+
+    /// The same for two architectures. Returns the digest of their index.
+    pub async fn push_index(
+        &self,
+        repository: &str,
+        tag: &str,
+        layer: &[u8],
+        config: Value,
+    ) -> String {
+        let mut parts = Vec::new();
+        for architecture in ["amd64", "arm64"] {
+            let part =
+                self.push_for(architecture, repository, architecture, layer, config.clone()).await;
+            parts.push(part.with("platform", json!({"architecture": architecture, "os": "linux"})));
+        }
+        let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": parts});
+        text(&self.put_manifest(repository, tag, index).await["digest"]).to_owned()
+    }
+
+    async fn push_for(
+        &self,
+        architecture: &str,
+        repository: &str,
+        tag: &str,
+        layer: &[u8],
+        config: Value,
+    ) -> Value {
         let rootfs = json!({"type": "layers", "diff_ids": [sha256(layer)]});
-        let config =
-            json!({"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs});
+        let config = json!({"architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs});
         let manifest = json!({
             "schemaVersion": 2,
-            "mediaType": MANIFEST,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
             "config": self.upload(repository, "config.v1+json", config.to_string().into()).await,
             "layers": [self.upload(repository, "layer.v1.tar+gzip", gzip(layer)).await],
         });
+        self.put_manifest(repository, tag, manifest).await
+    }
+
+    /// Returns its descriptor.
+    async fn put_manifest(&self, repository: &str, tag: &str, manifest: Value) -> Value {
+        let (media_type, body) = (text(&manifest["mediaType"]), manifest.to_string());
+        let descriptor =
+            json!({"mediaType": media_type, "digest": sha256(body.as_bytes()), "size": body.len()});
         let put = https::client().put(self.url(&format!("/v2/{repository}/manifests/{tag}")));
-        let put = put.header("content-type", MANIFEST).body(manifest.to_string());
-        put.send().await.unwrap().error_for_status().unwrap();
+        put.header("content-type", media_type)
+            .body(body)
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+        descriptor
     }
 
     /// Returns the blob's descriptor.
