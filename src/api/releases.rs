@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Json;
 use axum::extract::Path;
 use jiff::Timestamp;
-use landfall_core::job::{self, InventoryEntry, JobId, Origin, ReleaseId, StatusSummary};
+use landfall_core::job::{
+    self, InventoryEntry, JobId, Origin, ReleaseHealth, ReleaseId, StatusSummary,
+};
 use landfall_core::matching::glob_matches;
 use landfall_core::options::{Action, Image};
 use landfall_store::{ReleaseFilter, ReleaseRecord, Store};
@@ -15,7 +17,7 @@ use utoipa::ToSchema;
 use super::access::Caller;
 use super::params::{Params, cut_page};
 use super::revision::Revision;
-use super::{App, AppState, Problem, Result};
+use super::{AppState, Problem, Result};
 
 /// A release, as its current revision left it.
 #[derive(Serialize, ToSchema)]
@@ -34,30 +36,42 @@ pub struct Release {
     deleted: bool,
     /// When its `ttl` deletes it, unless it is deployed again.
     expires_at: Option<Timestamp>,
-    /// Those of that revision. Unless it is a deploy that has succeeded, also those of the last one
-    /// that is, which may still run.
+    /// Those that `status` has found running. Without that, those of the revision, and unless it is a
+    /// deploy that has succeeded, also those of the last one that is.
     #[schema(example = json!(["shop/web:1.9"]))]
     images: BTreeSet<String>,
     origin: Option<Origin>,
     labels: BTreeMap<String, String>,
     created_by: String,
     actor: Option<String>,
-    /// What the last periodic check found. Null without `[status] interval`, or before the first.
+    /// What the last check of this revision found, whether periodic or asked for.
     status: Option<StatusSummary>,
 }
 
 impl Release {
-    async fn of(record: &ReleaseRecord, store: &Store) -> Result<Self> {
+    async fn of(
+        record: &ReleaseRecord,
+        status: Option<StatusSummary>,
+        store: &Store,
+    ) -> Result<Self> {
         let latest = record.latest_job()?;
         let state = latest.state();
-        let mut images = BTreeSet::from_iter(latest.images);
-        let has_replaced_all = state == job::State::Succeeded && latest.action != Action::Delete;
-        if !has_replaced_all
-            && !record.is_deleted
-            && let Some(deploy) = store.history(&record.id()).last_deploy().await?
-        {
-            let job = store.jobs().unscoped(&deploy.job).await?;
-            images.extend(job.into_iter().flat_map(|job| job.images));
+        let status = status.filter(|status| status.revision == record.revision);
+        let mut images = BTreeSet::from_iter(status.iter().flat_map(|it| &it.images).cloned());
+        // A rollout that was under way has started more since.
+        let is_settled =
+            |health| matches!(health, ReleaseHealth::Healthy | ReleaseHealth::Degraded);
+        if !status.as_ref().is_some_and(|status| is_settled(status.health)) {
+            images.extend(latest.images);
+            let has_replaced_all =
+                state == job::State::Succeeded && latest.action != Action::Delete;
+            if !has_replaced_all
+                && !record.is_deleted
+                && let Some(deploy) = store.history(&record.id()).last_deploy().await?
+            {
+                let job = store.jobs().unscoped(&deploy.job).await?;
+                images.extend(job.into_iter().flat_map(|job| job.images));
+            }
         }
         Ok(Self {
             id: record.id(),
@@ -74,7 +88,7 @@ impl Release {
             labels: latest.labels,
             created_by: latest.created_by,
             actor: latest.actor,
-            status: None,
+            status,
         })
     }
 
@@ -98,7 +112,7 @@ pub struct ReleaseList {
 pub struct ReleaseDetail {
     #[serde(flatten)]
     release: Release,
-    /// The last revision that has succeeded, unless a delete came after it.
+    /// That of `status`. Without one, the last that has succeeded, unless a delete came after it.
     #[schema(example = 6)]
     serving_revision: Option<u32>,
     /// Newest first.
@@ -154,8 +168,10 @@ pub async fn list_releases(
     while items.len() <= limit as usize {
         let records =
             app.store.releases().list(&filter, &caller.0.scope, after.as_ref(), at_once).await?;
-        for record in &records {
-            let release = Release::of(record, &app.store).await?;
+        let ids = Vec::from_iter(records.iter().map(ReleaseRecord::id));
+        let mut statuses = app.store.statuses().of_releases(&ids).await?;
+        for (record, id) in records.iter().zip(&ids) {
+            let release = Release::of(record, statuses.remove(id), &app.store).await?;
             if image.as_ref().is_none_or(|pattern| release.has_image(pattern)) {
                 items.push(release);
             }
@@ -166,7 +182,6 @@ pub async fn list_releases(
         after = records.last().map(ReleaseRecord::id);
     }
     let next = cut_page(&mut items, limit, |last| format!("{}/{}", last.id.cluster, last.id));
-    add_statuses(&app, &mut items).await?;
     Ok(Json(ReleaseList { items, next }))
 }
 
@@ -201,17 +216,11 @@ pub async fn get_release(
     for job in app.store.jobs().of_revisions(&id, &caller.0.scope, limit).await? {
         revisions.extend(Revision::of(job, &app.store).await?);
     }
-    let mut release = Release::of(&record, &app.store).await?;
-    add_statuses(&app, std::slice::from_mut(&mut release)).await?;
-    let serving_revision = app.store.history(&id).serving().await?.map(|serving| serving.number);
+    let status = app.store.statuses().of_releases(std::slice::from_ref(&id)).await?.remove(&id);
+    let release = Release::of(&record, status, &app.store).await?;
+    let serving_revision = match &release.status {
+        Some(status) if status.health != ReleaseHealth::Unknown => status.serving_revision,
+        _ => app.store.history(&id).serving().await?.map(|serving| serving.number),
+    };
     Ok(Json(ReleaseDetail { release, serving_revision, revisions, resources }))
-}
-
-async fn add_statuses(app: &App, releases: &mut [Release]) -> Result<()> {
-    if app.checker.settings.interval().is_some() {
-        let ids = Vec::from_iter(releases.iter().map(|release| release.id.clone()));
-        let mut statuses = app.store.statuses().of_releases(&ids).await?;
-        releases.iter_mut().for_each(|release| release.status = statuses.remove(&release.id));
-    }
-    Ok(())
 }

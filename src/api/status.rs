@@ -12,7 +12,7 @@ use crate::status::Error;
 
 /// Get a release's health and drift
 ///
-/// It reads the cluster now, makes no job and writes nothing. The values of drifted fields take the
+/// It reads the cluster now, makes no job and writes nothing there. The values of drifted fields take the
 /// right `diff`, and pod logs the right `logs`.
 #[utoipa::path(
     get,

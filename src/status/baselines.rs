@@ -8,7 +8,7 @@ use landfall_core::object::{Key, Object};
 use landfall_core::plan::drift::Baseline;
 use landfall_core::plan::managed_fields::field_manager;
 use landfall_store as store;
-use landfall_store::{SealedBaseline, if_readable};
+use landfall_store::{Activity, SealedBaseline, if_readable};
 use serde_json::Value;
 
 use super::Checker;
@@ -21,9 +21,11 @@ impl Checker {
     pub(super) async fn add_baselines(
         &self,
         release: &ReleaseId,
+        activity: &Activity,
         mut stored: HashMap<Key, SealedBaseline>,
         subjects: &mut [Subject],
     ) -> Result<()> {
+        let unanswered = self.unanswered_writes(activity).await?;
         let mut lacking = HashSet::new();
         for subject in subjects.iter_mut() {
             let (key, live) = (subject.entry.object.key(), subject.live.object());
@@ -35,10 +37,17 @@ impl Checker {
                 continue;
             }
             subject.baseline = sealed.and_then(|sealed| sealed.open(&self.keyring));
-            let holds = |baseline: &Baseline| !live.is_some_and(|live| baseline.is_outdated(live));
+            if let Some(baseline) = &mut subject.baseline {
+                baseline.is_last_on_record =
+                    activity.running_job.is_none() && !unanswered.contains(&key);
+            }
+            let holds = |baseline: &Baseline| {
+                baseline.is_last_on_record || !live.is_some_and(|live| baseline.is_outdated(live))
+            };
             if !subject.baseline.as_ref().is_some_and(holds) {
                 subject.outdated = subject.baseline.take();
-                lacking.insert(key);
+                // A hook's newest manifest may never have been applied, so it shows no drift.
+                lacking.extend((!subject.entry.is_hook || live.is_none()).then_some(key));
             }
         }
         if lacking.is_empty() {
@@ -53,6 +62,16 @@ impl Checker {
             }
         }
         Ok(())
+    }
+
+    /// The objects that the last revision may have written as it stopped, without storing the answer.
+    async fn unanswered_writes(&self, activity: &Activity) -> Result<HashSet<Key>> {
+        if !activity.has_stopped {
+            return Ok(HashSet::new());
+        }
+        let mut rows = if_readable(self.store.jobs().rows(&activity.job).await)?;
+        rows.retain(|row| row.checkpoint.applied.is_none());
+        Ok(rows.iter().map(|row| row.resource.object.key()).collect())
     }
 
     /// The objects that the release has, but that this revision's bundle has not.

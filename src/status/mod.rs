@@ -1,7 +1,9 @@
-//! Checks a release against its cluster: its health, its images and its drift. It only reads.
+//! Checks a release against its cluster: its health, its images and its drift. It only reads
+//! the cluster.
 
 mod baselines;
 mod present;
+mod serving;
 mod subject;
 
 use std::collections::HashMap;
@@ -126,7 +128,16 @@ impl Checker {
             shows_values: grant.may_see_live_values(),
             shows_logs: grant.may_see_logs(),
         };
-        run_sized(Box::pin(self.look(release, activity, entries, view)), || size).await
+        let status =
+            run_sized(Box::pin(self.look(release, activity, entries, view)), || size).await?;
+        // Others would be shown what only this caller's Kubernetes user sees, or fails to see.
+        if view.identity.is_none()
+            && status.running_job.is_none()
+            && let Err(error) = self.store.statuses().keep(release, &status.summary).await
+        {
+            tracing::warn!(%release, %error, "cannot keep a release's status");
+        }
+        Ok(status)
     }
 
     /// As landfall's own user, with neither values nor logs. It never waits for memory, which a job
@@ -149,11 +160,10 @@ impl Checker {
         self.store.releases().activity(release).await?.ok_or(Error::NoRelease)
     }
 
-    /// A hook's Secret is read only so that its values are masked.
     async fn entries(&self, release: &ReleaseId) -> Result<Vec<InventoryEntry>, Error> {
         let mut entries = self.store.inventories().entries(release).await?;
         entries.retain(|entry| {
-            entry.is_owned && (!entry.is_hook || entry.object.group_kind() == object::SECRET)
+            entry.is_owned && !(entry.is_hook && object::runs_once(entry.object.group_kind()))
         });
         Ok(entries)
     }
@@ -181,28 +191,29 @@ impl Checker {
             Ok(subjects) => subjects,
             Err(why) => return Ok(unknown(release, before, &why)),
         };
-        self.add_baselines(release, self.store.baselines().all(release).await?, &mut subjects)
-            .await?;
+        let baselines = self.store.baselines().all(release).await?;
+        self.add_baselines(release, &before, baselines, &mut subjects).await?;
+        let serving = serving::revision(self.store.history(release), &before, &subjects).await?;
 
         // A job that has begun or ended meanwhile has written between these reads.
         let after = self.activity(release).await?;
         let passing = (after.revision != before.revision).then(|| after.job.clone());
         let running_job = after.running_job.or(before.running_job).map(JobId::from).or(passing);
-        for subject in subjects.iter_mut().filter(|subject| !subject.entry.is_hook) {
+        for subject in subjects.iter_mut().filter(|subject| subject.counts()) {
             subject.find_drift(&self.managers, running_job.is_some());
         }
         if !after.is_delete && subjects.iter().any(|subject| !subject.drift.is_empty()) {
             let leftovers = self.leftovers(&after.job, release).await?;
-            let undeployed = subjects
-                .iter_mut()
-                .filter(|subject| leftovers.contains(&subject.entry.object.key()));
+            let undeployed = subjects.iter_mut().filter(|subject| {
+                subject.is_only_installed() || leftovers.contains(&subject.entry.object.key())
+            });
             undeployed
                 .flat_map(|subject| &mut subject.drift)
                 .for_each(|found| found.drift.next_deploy = NextDeploy::Keeps);
         }
         let memos = self.store.memos().of_release(release).await?;
         let (mut summary, resources) =
-            present::present(subjects, &memos, after.revision, view.shows_values);
+            present::present(subjects, &memos, after.revision, serving, view.shows_values);
         if after.has_stopped {
             let why = summary.message.map(|message| format!("{message}; ")).unwrap_or_default();
             summary.message = Some(format!(
@@ -283,6 +294,7 @@ fn unknown(release: &ReleaseId, activity: Activity, why: &str) -> ReleaseStatus 
         message: Some(Presenter(&Redactor::default()).message(why)),
         drifted: false,
         images: Vec::new(),
+        serving_revision: None,
     };
     status(release, summary, activity.running_job.map(JobId::from), Vec::new())
 }

@@ -21,6 +21,7 @@ pub(super) fn present(
     mut subjects: Vec<Subject>,
     memos: &Memos,
     revision: u32,
+    serving_revision: Option<u32>,
     shows_values: bool,
 ) -> (StatusSummary, Vec<ObjectStatus>) {
     let live = Vec::from_iter(subjects.iter().filter_map(|subject| subject.live.object()));
@@ -32,7 +33,7 @@ pub(super) fn present(
     let driven: HashSet<Key> =
         live.into_iter().filter_map(delivery::target_of).map(|target| target.key()).collect();
 
-    subjects.retain(|subject| !subject.entry.is_hook);
+    subjects.retain(Subject::counts);
     let images = subjects.iter().flat_map(|subject| {
         subject.images(!driven.is_empty() && driven.contains(&subject.entry.object.key()))
     });
@@ -45,6 +46,7 @@ pub(super) fn present(
         message: why(&subjects, health).map(|why| presenter.message(&why)),
         drifted: subjects.iter().any(|subject| !subject.drift.is_empty()),
         images: images.into_iter().take(MOST_IMAGES).collect(),
+        serving_revision,
     };
     let mut room_for_drift = MOST_DRIFT;
     let shown = |subject| object_status(presenter, subject, shows_values, &mut room_for_drift);

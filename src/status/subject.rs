@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use landfall_core::history::serving::ReadyPods;
 use landfall_core::job::{Drift, DriftChange, InventoryEntry, NextDeploy, ReleaseHealth, Status};
-use landfall_core::manifest::images_in;
+use landfall_core::manifest::{Annotations, Hook, images_in};
 use landfall_core::object::{self, Object};
 use landfall_core::plan::drift::{self, Baseline, Managers, Unmasked};
 use landfall_core::redact::MASK;
@@ -25,8 +26,31 @@ impl Subject {
         Self { entry, live, baseline: None, outdated: None, inspection, drift: Vec::new() }
     }
 
+    /// False for a hook that is not meant to stay, which is read only so that its secrets are masked.
+    pub fn counts(&self) -> bool {
+        let written = self.baseline.as_ref().map(|baseline| &baseline.object);
+        !self.entry.is_hook || self.live.object().or(written).is_some_and(Hook::stays)
+    }
+
+    /// Whether it is a hook that no upgrade applies again.
+    pub fn is_only_installed(&self) -> bool {
+        let annotations = self.baseline.as_ref().and_then(|it| Annotations::of(&it.object).ok());
+        annotations.and_then(|it| it.hook).is_some_and(|hook| hook.on_upgrade.is_empty())
+    }
+
+    /// `None` if it is not meant to keep pods running, or they were not read.
+    pub fn ready_pods(&self) -> Option<ReadyPods> {
+        let is_missing = matches!(self.live, Live::Absent)
+            && object::is_workload(self.entry.object.group_kind())
+            && !self.runs_to_its_end();
+        self.inspection.ready_pods.or(is_missing.then(ReadyPods::default)).filter(|_| self.counts())
+    }
+
     /// While a job `is_writing`, what has no manager may be that job's own doing.
     pub fn find_drift(&mut self, managers: &Managers, is_writing: bool) {
+        if let Some(baseline) = &mut self.baseline {
+            baseline.is_last_on_record &= !is_writing;
+        }
         let Self { entry, live, baseline, .. } = &*self;
         let mut found = Vec::new();
         match live {
@@ -77,8 +101,8 @@ impl Subject {
         }
     }
 
-    /// A ready workload's pods all run its template. One that `is_driven` by a Rollout or a Canary has
-    /// its pods made for it.
+    /// Those of its pods, or if it has none of its own, those that it names. One that `is_driven` by
+    /// a Rollout or a Canary has its pods made for it.
     pub fn images(&self, is_driven: bool) -> BTreeSet<String> {
         let Some(live) = self.live.object() else { return BTreeSet::new() };
         let is_idle = live.at("spec.replicas") == 0 && !is_driven
@@ -94,8 +118,16 @@ impl Subject {
             .into_iter()
             .flatten()
             .flat_map(|baseline| &baseline.rendered.hidden);
-        for image in hidden.filter_map(|path| path.get(live)?.as_str()) {
-            if images.remove(image) {
+        for hidden in hidden.filter_map(|path| path.get(live)?.as_str()) {
+            // A webhook may have moved a pod's image to a mirror, or added its digest.
+            let end = hidden.rsplit('/').next().filter(|end| !end.is_empty()).unwrap_or(hidden);
+            let is_it = |image: &String| {
+                image
+                    .rsplit('/')
+                    .next()
+                    .is_some_and(|it| it == end || it.starts_with(&format!("{end}@")))
+            };
+            if images.extract_if(.., is_it).count() > 0 {
                 images.insert(MASK.to_owned());
             }
         }

@@ -91,6 +91,7 @@ mod shortcuts;
 mod sops;
 mod status;
 mod status_checks;
+mod status_of_pods;
 mod statuses;
 mod stored_inputs;
 mod stuck_pods;

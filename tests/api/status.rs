@@ -232,14 +232,14 @@ async fn autoscaling_a_restart_controllers_and_what_an_adopted_object_had_are_no
 #[tokio::test]
 async fn hooks_and_jobs_that_have_run_are_not_missing_and_no_deploy_restores_a_leftover() {
     let w = World::new().await;
-    let hook = config_map("hook", "low").annotated("helm.sh/hook", "pre-install");
+    let hook = job("hook", "once:1").annotated("helm.sh/hook", "pre-install");
     let jobs =
         [job("brief", "once:1").with("spec.ttlSecondsAfterFinished", 0), job("done", "once:1")];
     w.deploy("release=shop", [hook, jobs[0].clone(), jobs[1].clone(), config_map("old", "low")])
         .await;
     w.disappears("job/brief").await;
     assert_eq!(status(&w, "shop").await["images"], json!([]));
-    w.kubectl("delete cm/hook job/done", "").await;
+    w.kubectl("delete job/hook job/done", "").await;
     let after = status(&w, "shop").await;
     assert_eq!(
         json!([
@@ -454,7 +454,6 @@ async fn a_baseline_that_is_outdated_or_damaged_gives_way_to_the_manifest() {
         [config_map("a", "low").with("data.wind", "west"), config_map("b", "low")],
     )
     .await;
-    database.execute("CREATE TABLE earlier AS SELECT * FROM baselines").await.unwrap();
     let written = text(&w.live("cm/a").await["metadata"]["creationTimestamp"])
         .parse::<jiff::Timestamp>()
         .unwrap();
@@ -463,9 +462,14 @@ async fn a_baseline_that_is_outdated_or_damaged_gives_way_to_the_manifest() {
     })
     .await;
     let second = [config_map("a", "high"), config_map("b", "low")];
-    w.deploy("release=shop", second.clone()).await;
-    // As if the answers to that job's writes had been lost.
-    database.execute("REPLACE INTO baselines SELECT * FROM earlier; UPDATE baselines SET sealed = x'00', stamp = x'00' WHERE name = 'b'").await.unwrap();
+    let mut lost = w.proxy.trap(Fault::LoseAnswer, write_of("configmaps/a"));
+    let job = w.submit("release=shop", second.clone()).await;
+    lost.sprung().await;
+    job.post("/cancel").await;
+    drop(lost);
+    assert_eq!(job.end().await["state"], "cancelled");
+    let damage = "UPDATE baselines SET sealed = x'00', stamp = x'00' WHERE name = 'b'";
+    database.execute(damage).await.unwrap();
     w.kubectl("label cm/a cm/b team=a", "").await;
     let expected =
         ["a", "b"].map(|name| format!("{name} metadata.labels.team added kubectl-label keeps"));

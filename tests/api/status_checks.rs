@@ -71,7 +71,7 @@ async fn the_list_the_gauges_and_a_callback_follow_each_change_once() {
 }
 
 #[tokio::test]
-async fn an_outage_is_listed_as_unknown_and_no_status_is_kept_without_an_interval() {
+async fn an_outage_is_listed_as_unknown_and_only_periodic_checks_have_gauges() {
     let mut w = World::configured("[status]\ninterval = '1s'").await;
     w.deploy("release=shop", config_map("a", "low")).await;
     w.proxy.begin(crate::proxy::Outage::Overload);
@@ -80,7 +80,8 @@ async fn an_outage_is_listed_as_unknown_and_no_status_is_kept_without_an_interva
 
     w.server.folder.write("landfall.toml", "");
     w.server.restart().await;
-    assert_eq!(listed(&w).await, Value::Null);
+    assert_eq!(listed(&w).await["health"], "unknown");
+    assert!(!w.get("/metrics").await.text.contains("health=\"unknown\""));
 }
 
 #[tokio::test]

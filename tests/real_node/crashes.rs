@@ -6,6 +6,7 @@ use crate::scene::*;
 scenarios! {
     essential: [a_crash_with_no_probe_is_rolled_back_and_never_rolled_back_to, a_liveness_probe_kills_it],
     others: [
+        a_crash_after_the_deploy_degrades_the_release,
         it_crashes_at_once, it_crashes_at_once_in_an_update, it_crashes_at_once_under_runc,
         it_crashes_after_two_seconds, a_later_crash_is_caught_by_a_bake,
         a_later_crash_is_caught_when_sent_again, a_probe_keeps_the_old_pod_serving,
@@ -166,4 +167,24 @@ async fn it_leaves_only_a_termination_message(s: &Scene) {
     let script = "echo 'licence expired' >/dev/termination-log; exit 9";
     let job = s.fails("", app(script).probed(), "(exit code 9)").await;
     assert_has(&logs(&job).await, "termination message: licence expired");
+}
+
+async fn a_crash_after_the_deploy_degrades_the_release(s: &Scene) {
+    // The volume outlasts the container, so only the first run crashes.
+    let script = format!(
+        "test -e /mnt/ran || {{ touch /mnt/ran; (sleep 45; kill -USR1 1) & }}; trap 'exit 3' USR1; {SERVE}"
+    );
+    s.verifies("release=web", app(&script).probed().mounting(json!({"emptyDir": {}}))).await;
+    s.restarts_reach(1).await;
+    let path = format!("/v1/releases/default/{}/web/status", s.ns);
+    let status = eventually("the pod to be ready again", async || {
+        let status = s.get(&path).await.json;
+        text_or_empty(&status["message"]).contains("updated and available").then_some(status)
+    });
+    let status = status.await;
+    assert_eq!((text(&status["health"]), &status["serving_revision"]), ("degraded", &json!(1)));
+    assert_has(
+        text(&status["message"]),
+        "was restarted after a crash in container app (exit code 3)",
+    );
 }

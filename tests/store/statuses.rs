@@ -50,6 +50,24 @@ async fn a_release_is_due_when_its_status_is_missing_old_or_of_an_earlier_revisi
     assert_eq!(due(&w, 9).await, ["web:degraded"]);
 }
 
+async fn a_status_that_was_asked_for_is_kept_and_puts_off_no_periodic_check(w: World) {
+    w.succeed(deploy("web"), vec![add("a")]).await;
+    let keep = async |name: &str, health| {
+        let asked = checked(release(name), health, &[]);
+        w.statuses().keep(&asked.release, &asked.summary).await.unwrap();
+    };
+    keep("web", Degraded).await;
+    keep("unknown", Degraded).await;
+    assert_eq!(stored(&w, &["web", "unknown"]).await, ["web:degraded"]);
+    assert_eq!(due(&w, 9).await, ["web:"]);
+
+    save(&w, "web", Healthy).await;
+    w.age_by_hours(2).await;
+    keep("web", Degraded).await;
+    assert_eq!(stored(&w, &["web"]).await, ["web:degraded"]);
+    assert_eq!(due(&w, 9).await, ["web:healthy"]);
+}
+
 async fn a_status_is_kept_only_for_a_release_with_objects_in_a_checked_cluster(w: World) {
     let names = ["a", "b", "c", "unknown"];
     for name in &names[..3] {
@@ -103,6 +121,7 @@ async fn statuses_are_counted_by_health_and_drift_with_the_age_of_the_oldest(w: 
 on_both_databases![
     the_checks_pass_to_the_next_replica_when_a_lease_ends,
     a_release_is_due_when_its_status_is_missing_old_or_of_an_earlier_revision,
+    a_status_that_was_asked_for_is_kept_and_puts_off_no_periodic_check,
     a_status_is_kept_only_for_a_release_with_objects_in_a_checked_cluster,
     statuses_are_counted_by_health_and_drift_with_the_age_of_the_oldest,
 ];

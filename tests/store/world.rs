@@ -362,6 +362,7 @@ pub fn diff(after: &str) -> Option<Diff> {
 /// A check of `release` that `receivers` are to hear of.
 pub fn checked(release: ReleaseId, health: ReleaseHealth, receivers: &[&str]) -> Checked {
     let summary = StatusSummary {
+        serving_revision: None,
         checked_at: Timestamp::now(),
         revision: 1,
         health,

@@ -18,12 +18,16 @@ const optionsOf = ({ cluster, namespace, name }) =>
 /** With no version, a name would stand for the image's other versions too. @param {string} image */
 const exactly = (image) => (/[:@][^/]*$/.test(image) ? image : `${image}:latest`);
 
+/** As the manifests name them. Pods can run others, such as a sidecar's. @param {ReleaseDetail} release */
+const namedImages = ({ revisions }) => revisions.at(0)?.images ?? [];
+
 /**
  * It builds on the last revision, so that nothing which that has written is undone.
  * @param {ReleaseDetail} release @param {View} view
  */
 function askForImages(release, { signal }) {
-  const { cluster, namespace, name, revision, state, images } = release;
+  const { cluster, namespace, name, revision, state } = release;
+  const images = namedImages(release);
   const fields = [
     ...(state === "succeeded"
       ? []
@@ -62,11 +66,11 @@ function askForPromotion({ cluster, namespace, name }, { revision }, { signal })
 export function releaseActions(release, view) {
   if (!may("deploy") || release.deleted) return [];
   const serving = servingRevision(release);
-  const { images } = serving ?? release;
+  const hasImages = namedImages(release).length > 0;
   const restart = [...optionsOf(release), ["action", "restart"]];
   return [
-    release.images.length > 0 && button("Set image", () => askForImages(release, view)),
-    images.length > 0 &&
+    hasImages && button("Set image", () => askForImages(release, view)),
+    hasImages &&
       button("Restart", () => attempt(view.errors, () => openPlan(restart, view.signal))),
     serving?.verified && button("Promote", () => askForPromotion(release, serving, view)),
   ];

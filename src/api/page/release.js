@@ -36,7 +36,7 @@ function heading(release) {
 function unsuccessfulNotice(release) {
   if (!isFinished(release) || release.state === "succeeded") return null;
   const serving = release.serving_revision;
-  const last = serving ? ` Revision ${serving} is the last that succeeded.` : "";
+  const last = serving ? ` Revision ${serving} is serving.` : "";
   const title = `Revision ${release.revision} did not succeed`;
   return notice("bad", title, h("p", "", `What it wrote is still in the cluster.${last}`));
 }
@@ -55,12 +55,18 @@ export function releaseView(route) {
   const checked = h("span", "muted");
   const revisions = h("div", "card revisions");
   const loading = h("p", "muted", "Loading…");
+  /** @type {[ReleaseDetail, Job[], Freeze[]] | undefined} */
+  let shown;
 
   const check = refresher(route, async () => {
     /** @type {ReleaseStatus} */
     const read = await get(`${releasePath(id)}/status`, { signal });
     fill(checked, ["Checked ", when(read.checked_at)]);
     update(status, { ...read, checked_at: null }, () => statusContent(read, wellObjects));
+    if (shown?.[0].revision === read.revision && read.health !== "unknown") {
+      const [release, ...rest] = shown;
+      show([{ ...release, serving_revision: read.serving_revision }, ...rest]);
+    }
   });
   const live = h(
     "section",
@@ -79,13 +85,11 @@ export function releaseView(route) {
   // Not by cluster, which would leave out the jobs for rings.
   const filter = { namespace, release: name };
 
-  const load = refresher(route, async () => {
-    /** @type {[ReleaseDetail, Job[], Freeze[]]} */
-    const [release, plans, freezes] = await Promise.all([
-      get(`${releasePath(id)}?limit=1000`, { signal }),
-      waitingPlans(filter, signal),
-      readFreezes(signal),
-    ]);
+  /** @param {[ReleaseDetail, Job[], Freeze[]]} loaded */
+  function show(loaded) {
+    shown = loaded;
+    // Its kept status changes with every check, and is not drawn from here.
+    const [release, plans, freezes] = [{ ...loaded[0], status: null }, loaded[1], loaded[2]];
     update(header, release, () => [
       heading(release),
       h("div", "actions", ...releaseActions(release, view)),
@@ -98,6 +102,16 @@ export function releaseView(route) {
     update(revisions, release, () =>
       revisionList(release, (revision) => rollbackButton(release, revision, view)),
     );
+  }
+
+  const load = refresher(route, async () => {
+    /** @type {[ReleaseDetail, Job[], Freeze[]]} */
+    const [release, plans, freezes] = await Promise.all([
+      get(`${releasePath(id)}?limit=1000`, { signal }),
+      waitingPlans(filter, signal),
+      readFreezes(signal),
+    ]);
+    show([release, plans, freezes]);
     loading.replaceWith(header, view.errors, notices, live, h("h2", "", "History"), revisions);
     live.hidden = release.deleted;
     if (!release.deleted) check();

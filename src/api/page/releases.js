@@ -3,7 +3,7 @@
 import { get, getAll, hasStatus, releasePath } from "./api.js";
 import { mayApprove, mayRunOwnPlan } from "./caller.js";
 import { batched, button, h, setTitle, update } from "./dom.js";
-import { date, imageLabel, words } from "./format.js";
+import { imageLabel, now, when, words } from "./format.js";
 import { covers, freezeNotice, isInForce, readFreezes } from "./freezes.js";
 import { every, follow, refresher } from "./live.js";
 import { planNotice, waitingPlans } from "./plans.js";
@@ -13,19 +13,28 @@ import { badge, empty, flag, input, some } from "./widgets.js";
 
 /** A check reads the cluster, so only the first releases in view get one unasked. */
 const CHECKED_UNASKED = 40;
+/** A status that the server has kept is not checked again unasked until it is this old. */
+const FRESH_MS = 5 * 60_000;
 
 /** @param {Release} release */
 const versionOf = (release) => `${releasePath(release)} ${release.job} ${release.state}`;
 
+/** @param {Release} release @param {StatusSummary | undefined} status */
+const imagesOf = (release, status) =>
+  status && status.health !== "unknown" ? status.images : release.images;
+
+/** @param {Release} release */
+const hasFreshStatus = ({ status }) => !!status && now() - Date.parse(status.checked_at) < FRESH_MS;
+
 /** @param {Release} release @param {StatusSummary | undefined} status @param {boolean} isFrozen */
 function cell(release, status, isFrozen) {
   const standing = standingOfRelease(release);
-  const images = (status?.images.length ? status.images : release.images).map((image) =>
+  const images = imagesOf(release, status).map((image) =>
     h("code", { title: image }, imageLabel(image)),
   );
   return h(
     "a",
-    { href: `#/${releasePath(release)}`, title: status && `Checked ${date(status.checked_at)}` },
+    { href: `#/${releasePath(release)}` },
     h(
       "span",
       "tags",
@@ -39,6 +48,7 @@ function cell(release, status, isFrozen) {
       h("span", "cluster", `${release.cluster} / `),
       `${release.namespace} · revision ${release.revision}`,
       status && standing !== "succeeded" && ` ${words(standing).toLowerCase()}`,
+      status && h("span", "", " · checked ", when(status.checked_at)),
     ),
   );
 }
@@ -94,7 +104,9 @@ export function releasesView(route) {
 
   function matching() {
     const terms = search.value.toLowerCase().split(/\s+/);
-    return (releases ?? []).filter(({ cluster, namespace, name, images, deleted }) => {
+    return (releases ?? []).filter((release) => {
+      const { cluster, namespace, name, deleted } = release;
+      const images = imagesOf(release, statusOf(release));
       const text = `${cluster}/${namespace}/${name} ${images.join(" ")}`.toLowerCase();
       const isWanted = !deleted || showDeleted.querySelector(":checked");
       return isWanted && terms.every((term) => text.includes(term));
@@ -118,9 +130,7 @@ export function releasesView(route) {
   function nextToCheck() {
     const live = matching().filter(({ deleted }) => !deleted);
     return (checksAll ? live : live.slice(0, CHECKED_UNASKED)).find(
-      (release) =>
-        !checked.has(versionOf(release)) &&
-        (checksAll || release.status?.revision !== release.revision),
+      (release) => !checked.has(versionOf(release)) && (checksAll || !hasFreshStatus(release)),
     );
   }
 

@@ -182,6 +182,7 @@ interface StatusSummary {
   message: string | null;
   drifted: boolean;
   images: string[];
+  serving_revision: number | null;
 }
 
 interface Drift {

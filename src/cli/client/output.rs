@@ -32,6 +32,16 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String
 }
 
 /// To the second.
+/// In its largest unit, as kubectl gives an age.
+pub fn age(time: jiff::Timestamp) -> String {
+    match jiff::Timestamp::now().duration_since(time).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
 pub fn time(time: jiff::Timestamp) -> String {
     format!("{time:.0}")
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::arguments::Server;
 use super::connection::{Answer, ApiClient, Page, job_path, segment};
-use super::output::{show, table, time};
+use super::output::{age, show, table, time};
 use super::query::Query;
 
 #[derive(Args)]
@@ -140,7 +140,8 @@ pub async fn list(filters: &ReleaseFilters) -> anyhow::Result<u8> {
                    updated_at,
                }: ListedRelease| {
         let health = status.map(|status| {
-            format!("{}{}", status.health, if status.drifted { ", drifted" } else { "" })
+            let drifted = if status.drifted { ", drifted" } else { "" };
+            format!("{}{drifted} ({} ago)", status.health, age(status.checked_at))
         });
         [
             id.cluster,

@@ -30,7 +30,7 @@ const MOST_OBJECTS_IN_CALLBACK: usize = 20;
 /// Each cluster has a task of its own, so that a slow one delays neither the others nor a job.
 pub(super) async fn run(worker: &Arc<Worker>, lease: &Lease) {
     let interval = worker.checker.settings.interval();
-    let clusters = worker.clusters.destinations().filter(|_| interval.is_some());
+    let clusters = worker.clusters.destinations();
     let clusters: Vec<&str> = clusters.map(|destination| destination.cluster.as_str()).collect();
     _ = worker.retrying_store().statuses().keep_only(&clusters).await;
     let Some(interval) = interval else { return };

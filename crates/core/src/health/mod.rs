@@ -46,7 +46,7 @@ pub use confirmation::{Confirmation, Stage};
 pub use context::HealthContext;
 pub use related_objects::{Gap, RelatedObjects, is_owned_by, is_ready, outdated_pods};
 pub use rules::Rules;
-pub use running::{has_crashed_recently, is_stuck, started_images};
+pub use running::{has_crashed_recently, is_stuck, ready_pods, started_images};
 pub use status::{Health, from_before};
 pub use workloads::{has_unready_replicas, rolled_out_pods, wanted_pods};
 

@@ -4,7 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::container::Container;
-use super::{has_ended, is_ready};
+use super::{RelatedObjects, dependents, has_ended, is_ready, wanted_pods};
+use crate::history::serving::ReadyPods;
 use crate::object::{self, Object};
 
 /// A Deployment's default `progressDeadlineSeconds`, which Kubernetes applies only during a rollout.
@@ -42,6 +43,17 @@ pub fn is_stuck(pod: &Value, now: Timestamp) -> bool {
     let keeps_crashing =
         Container::all(pod).any(|container| !container.status.ready && container.restarts() > 1);
     object::keeps_running(pod) && !is_ready(pod) && (has_lasted || keeps_crashing)
+}
+
+/// `None` unless the object, or one of its dependents, is meant to keep pods running.
+pub fn ready_pods(object: &Value, related: &RelatedObjects) -> Option<ReadyPods> {
+    let mut workloads = dependents::serving(related).chain([object]);
+    let serves = |pod: &Value| !pod.is_terminating() && is_ready(pod);
+    let has_any = workloads.any(|it| object::keeps_running(it) && wanted_pods(it) > 0);
+    has_any.then(|| ReadyPods {
+        has_current: related.current_pods(object).into_iter().any(serves),
+        has_old: related.old_pods(object).any(serves),
+    })
 }
 
 /// The images of those of a pod's containers that have started.

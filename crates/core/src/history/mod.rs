@@ -2,6 +2,7 @@
 
 mod retention;
 mod rollback;
+pub mod serving;
 
 use crate::job::JobId;
 use crate::keyring::Keyring;

@@ -18,7 +18,7 @@ pub struct ReleaseStatus {
     pub summary: StatusSummary,
     /// A job that is changing the release. Only drift with a `manager` is reported meanwhile.
     pub running_job: Option<JobId>,
-    /// In the order of applying, without hooks. Empty if the cluster could not be read.
+    /// In the order of applying, with only the hooks that stay. Empty if the cluster could not be read.
     pub resources: Vec<ObjectStatus>,
 }
 
@@ -35,6 +35,10 @@ pub struct StatusSummary {
     pub drifted: bool,
     /// The images that run, up to 200.
     pub images: Vec<String>,
+    /// The revision of which every workload has a ready pod.
+    #[serde(default)]
+    #[schema(example = 7)]
+    pub serving_revision: Option<u32>,
 }
 
 /// That of the release's worst object. `unknown` means that something could not be read.

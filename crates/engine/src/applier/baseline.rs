@@ -1,6 +1,6 @@
 //! Reports what the API server has made of each of a release's objects, for later checks of drift.
 
-use landfall_core::manifest::ApplyPolicy;
+use landfall_core::manifest::{ApplyPolicy, Hook};
 use landfall_core::object::{self, Object};
 use landfall_core::plan::drift::Write;
 use serde_json::Value;
@@ -31,9 +31,10 @@ impl BaselineRecorder<'_> {
     /// `live` is the answer to a write, or else what the plan found to be unchanged.
     pub fn record(&self, index: usize, live: &Value, was_written: bool) {
         let step = &self.plan.steps[index];
-        // Hooks are never checked for drift, but a hook Secret's values must be known in order to
-        // mask them.
-        let is_needed = !step.is_hook() || step.path.api.group_kind() == object::SECRET;
+        // The values of any hook's Secret must be known in order to mask them.
+        let is_needed = !step.is_hook()
+            || Hook::stays(&step.desired)
+            || step.path.api.group_kind() == object::SECRET;
         if !self.has_release || step.source.is_none() || !is_needed {
             return;
         }

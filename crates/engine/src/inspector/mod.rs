@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::future::join_all;
 use landfall_core::health::diagnosis::{self, FaultTracker, Finding, Severity};
 use landfall_core::health::{self, Gap, Health, HealthContext, RelatedObjects, Rules, dependents};
+use landfall_core::history::serving::ReadyPods;
 use landfall_core::job::{Diagnosis, Status};
 use landfall_core::object::{self, Object};
 use serde_json::Value;
@@ -33,6 +34,8 @@ pub struct Inspection {
     pub secrets: Vec<Value>,
     /// What its pods run, if it has any and they were read.
     pub images: Option<BTreeSet<String>>,
+    /// If it is meant to keep pods running, and they were read.
+    pub ready_pods: Option<ReadyPods>,
 }
 
 impl Inspection {
@@ -43,6 +46,7 @@ impl Inspection {
             diagnosis: Vec::new(),
             secrets: Vec::new(),
             images: None,
+            ready_pods: None,
         }
     }
 
@@ -106,6 +110,7 @@ impl<'a> Inspector<'a> {
         if has_seen_pods && (object::is_workload(kind) || !related.dependents.is_empty()) {
             let images = related.live_pods().flat_map(health::started_images);
             inspection.images = Some(images.map(str::to_owned).collect());
+            inspection.ready_pods = health::ready_pods(object, &related);
         }
         let now = self.cluster.now();
         let pods = related.current_pods(object);

@@ -1,4 +1,4 @@
-//! What the periodic checks of releases have found.
+//! The newest status of each release, and the schedule of the periodic checks.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -124,6 +124,23 @@ impl Statuses<'_> {
             })
         });
         save.await
+    }
+
+    /// Stores a status that a caller has asked for. The periodic check stays as due as it was, since
+    /// only that tells callbacks.
+    pub async fn keep(self, release: &ReleaseId, summary: &StatusSummary) -> Result<()> {
+        let now = self.db.now_ms();
+        let upsert = sql(format!(
+            "INSERT INTO statuses (cluster, namespace, name, revision, health, drifted, document, announced, checked_at) \
+             SELECT cluster, namespace, name, 0, $4, $5, $6, '', {now} FROM releases r \
+             WHERE (cluster, namespace, name) = ($1, $2, $3) AND {HAS_OBJECTS} \
+             ON CONFLICT (cluster, namespace, name) DO UPDATE SET health = excluded.health, \
+             drifted = excluded.drifted, document = excluded.document"
+        ));
+        let upsert = parts(release).into_iter().fold(upsert, Sql::bind);
+        let (health, document) = (summary.health.to_string(), json::text(summary));
+        let upsert = upsert.bind(&health).bind(summary.drifted).bind(&document);
+        self.db.run(TxMode::SharedLeased, upsert).await
     }
 
     /// Deletes the statuses of all clusters except `clusters`, since no check would renew them.
