@@ -69,6 +69,7 @@ impl Hook {
         let hook = Annotations::of(object).ok().and_then(|annotations| annotations.hook);
         hook.is_some_and(|hook| hook.is_part_of_a_deploy() && !hook.delete_on_success)
             && !object::runs_once(object.group_kind())
+            && !object::is_named_as_a_run(object.group_kind())
     }
 }
 

@@ -52,6 +52,12 @@ pub fn runs_once(kind: GroupKind<'_>) -> bool {
     matches!(kind, JOB | POD | WORKFLOW | (TEKTON, "PipelineRun" | "TaskRun"))
 }
 
+/// Whether a custom kind's name suggests that its objects run to an end.
+pub fn is_named_as_a_run((group, kind): GroupKind<'_>) -> bool {
+    let endings = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
+    !is_built_in(group) && endings.iter().any(|ending| kind.ends_with(ending))
+}
+
 /// Whether Kubernetes itself serves this group. A `.k8s.io` suffix does not say so: the Gateway
 /// and snapshot APIs are custom resources.
 pub fn is_built_in(group: &str) -> bool {

@@ -16,7 +16,7 @@ pub use identity::{
     CANARY, CONFIG_MAP, CRD, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE,
     ObjectRef, POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER, ROLLOUT, SECRET, SERVICE,
     SERVICE_ACCOUNT, STATEFUL_SET, TEKTON, VOLUME_ATTACHMENT, WORKFLOW, is_addressable,
-    is_built_in, is_workload, runs_once, split_api_version,
+    is_built_in, is_named_as_a_run, is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 

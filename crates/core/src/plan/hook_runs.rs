@@ -20,15 +20,19 @@ impl HookRuns {
     }
 
     /// The object without the `managedFields` entries of the hooks, if others than `manager` have
-    /// changed it since the first hook began, and only while one ran.
+    /// changed it since the first hook after `manager`'s apply began, and only while one ran.
     pub fn as_own_work(&self, live: &Value, manager: &str) -> Option<Value> {
-        let began = self.0.iter().map(|(began, _)| *began).min()?;
+        let entries = live.items("metadata.managedFields");
+        // The entry is gone once others have taken all of its fields.
+        let own = entries.iter().find(|entry| is_apply_of(entry, manager));
+        let applied = own.and_then(|entry| entry.time("time")).unwrap_or_default();
+        let starts = self.0.iter().map(|(began, _)| *began);
+        let began = starts.filter(|began| *began >= applied.as_second()).min()?;
         let recent_write = |entry: &Value| {
             let second = entry.time("time")?.as_second();
             let is_foreign = !is_apply_of(entry, manager) && entry.text("subresource").is_empty();
             (is_foreign && second >= began).then_some(second)
         };
-        let entries = live.items("metadata.managedFields");
         let mut writes = entries.iter().filter_map(recent_write).peekable();
         let is_of_a_hook = |at: i64| self.0.iter().any(|(from, to)| (*from..=*to).contains(&at));
         (writes.peek().is_some() && writes.all(is_of_a_hook)).then(|| {
@@ -56,8 +60,9 @@ mod tests {
             (vec![], None),
             (vec![50], None),
             (vec![205], Some(1)),
-            (vec![50, 100, 210], Some(2)),
-            (vec![150], None),
+            (vec![105], None),
+            (vec![50, 200, 210], Some(2)),
+            (vec![160], None),
             (vec![205, 220], None),
         ] {
             let own = json!({"manager": "landfall", "operation": "Apply", "time": time(150)});

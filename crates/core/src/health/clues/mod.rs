@@ -11,7 +11,7 @@ use serde_json::Value;
 pub(super) use words::Sign;
 
 use crate::condition::describe;
-use crate::object::Object;
+use crate::object::{self, Object};
 use fields::MAIN_FIELDS;
 use words::Words;
 
@@ -54,9 +54,8 @@ pub(super) fn of_status(object: &Value) -> Vec<Clue> {
 /// Whether the object looks like one that runs to completion, so that "running" does not mean
 /// ready.
 pub(super) fn is_a_run(object: &Value) -> bool {
-    let kinds = ["Run", "Job", "Workflow", "Backup", "Restore", "Migration", "Experiment"];
     let starts = ["startedAt", "startTime", "startTimestamp"];
-    kinds.iter().any(|kind| object.text("kind").ends_with(kind))
+    object::is_named_as_a_run(object.group_kind())
         || starts.iter().any(|field| object.at("status").has(field))
 }
 
