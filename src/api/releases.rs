@@ -4,20 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::extract::Path;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use landfall_core::job::{
     self, InventoryEntry, JobId, Origin, ReleaseHealth, ReleaseId, StatusSummary,
 };
 use landfall_core::matching::glob_matches;
 use landfall_core::options::{Action, Image};
-use landfall_store::{ReleaseFilter, ReleaseRecord, Store};
+use landfall_store::{ReleaseFilter, ReleaseRecord};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::access::Caller;
 use super::params::{Params, cut_page};
 use super::revision::Revision;
-use super::{AppState, Problem, Result};
+use super::{App, AppState, Problem, Result};
+
+/// How long a status that no periodic check renews is taken to tell what runs.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
 /// A release, as its current revision left it.
 #[derive(Serialize, ToSchema)]
@@ -49,19 +52,13 @@ pub struct Release {
 }
 
 impl Release {
-    async fn of(
-        record: &ReleaseRecord,
-        status: Option<StatusSummary>,
-        store: &Store,
-    ) -> Result<Self> {
+    async fn of(record: &ReleaseRecord, status: Option<StatusSummary>, app: &App) -> Result<Self> {
+        let store = &app.store;
         let latest = record.latest_job()?;
         let state = latest.state();
         let status = status.filter(|status| status.revision == record.revision);
         let mut images = BTreeSet::from_iter(status.iter().flat_map(|it| &it.images).cloned());
-        // A rollout that was under way has started more since.
-        let is_settled =
-            |health| matches!(health, ReleaseHealth::Healthy | ReleaseHealth::Degraded);
-        if !status.as_ref().is_some_and(|status| is_settled(status.health)) {
+        if !status.as_ref().is_some_and(|status| still_holds(status, app)) {
             images.extend(latest.images);
             let has_replaced_all =
                 state == job::State::Succeeded && latest.action != Action::Delete;
@@ -99,6 +96,13 @@ impl Release {
         };
         self.images.iter().any(fits)
     }
+}
+
+/// Whether a status tells what runs now. A rollout that was under way has gone on since.
+fn still_holds(status: &StatusSummary, app: &App) -> bool {
+    let is_recent = Timestamp::now().duration_since(status.checked_at) < RECENT;
+    matches!(status.health, ReleaseHealth::Healthy | ReleaseHealth::Degraded)
+        && (is_recent || app.checker.settings.interval().is_some())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -171,7 +175,7 @@ pub async fn list_releases(
         let ids = Vec::from_iter(records.iter().map(ReleaseRecord::id));
         let mut statuses = app.store.statuses().of_releases(&ids).await?;
         for (record, id) in records.iter().zip(&ids) {
-            let release = Release::of(record, statuses.remove(id), &app.store).await?;
+            let release = Release::of(record, statuses.remove(id), &app).await?;
             if image.as_ref().is_none_or(|pattern| release.has_image(pattern)) {
                 items.push(release);
             }
@@ -217,9 +221,9 @@ pub async fn get_release(
         revisions.extend(Revision::of(job, &app.store).await?);
     }
     let status = app.store.statuses().of_releases(std::slice::from_ref(&id)).await?.remove(&id);
-    let release = Release::of(&record, status, &app.store).await?;
+    let release = Release::of(&record, status, &app).await?;
     let serving_revision = match &release.status {
-        Some(status) if status.health != ReleaseHealth::Unknown => status.serving_revision,
+        Some(status) if still_holds(status, &app) => status.serving_revision,
         _ => app.store.history(&id).serving().await?.map(|serving| serving.number),
     };
     Ok(Json(ReleaseDetail { release, serving_revision, revisions, resources }))
