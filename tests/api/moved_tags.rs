@@ -91,3 +91,14 @@ async fn a_registry_that_is_a_source_shows_it_before_the_write() {
     assert_eq!(w.deploy(PROMOTE, "").await["verified"], true);
     assert_eq!(registry.logins(), []);
 }
+
+#[tokio::test]
+async fn a_promotion_that_may_not_read_its_pods_is_not_verified() {
+    let mut w = World::configured(CLUSTERS).await;
+    w.deploy(STAGING, overlays("web:1", &sha256("old"), &sha256("new"))).await;
+    let rules = json!([{"apiGroups": ["apps"], "resources": ["*"], "verbs": ["*"]}]);
+    let token = w.service_account("narrow", rules).await;
+    w.use_credential(json!({"token": token})).await;
+    let job = w.deploy(PROMOTE, "").await.counts(json!({"unverified": 1}));
+    assert_has(&job.warnings(), "its pods were not seen to run the verified images");
+}

@@ -80,7 +80,26 @@ impl Digest {
     }
 }
 
+/// Whether a custom resource's manifest names an image, or at least its tag. Any other is its
+/// operator's choice, and no part of the release.
+pub fn is_chosen_in(manifest: &Value, image: &str) -> bool {
+    let tag = Image::of(image).version.strip_prefix(':');
+    texts_in(manifest.at("spec")).into_iter().any(|text| text == image || Some(text) == tag)
+}
+
+fn texts_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
+        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        other => Vec::from_iter(other.as_str()),
+    }
+}
+
 impl Digests {
+    pub fn retain(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|image, _| keeps(image));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -120,12 +139,7 @@ impl Verified {
 
     /// Those of its images that a manifest names anywhere, as a custom resource may.
     pub fn images_in<'a>(&self, manifest: &'a Value) -> Vec<&'a str> {
-        match manifest {
-            Value::Object(fields) => fields.values().flat_map(|it| self.images_in(it)).collect(),
-            Value::Array(items) => items.iter().flat_map(|it| self.images_in(it)).collect(),
-            Value::String(text) if self.has(text) => vec![text],
-            _ => Vec::new(),
-        }
+        texts_in(manifest).into_iter().filter(|text| self.has(text)).collect()
     }
 
     /// Takes in what a tag points to in its registry now: a digest, and then those of its
@@ -244,5 +258,9 @@ mod tests {
         assert!(ran("web:1@sha256:a", "containerd amd64 web@sha256:a").is_empty());
         let manifest = json!({"spec": {"pools": [{"imageName": "web:1"}, {"image": "web:2"}]}});
         assert_eq!(verified.images_in(&manifest), ["web:1"]);
+
+        let manifest = json!({"spec": {"image": "web:1", "version": "16"}});
+        let chosen = ["web:1", "db:16", "reloader:1"].map(|image| is_chosen_in(&manifest, image));
+        assert_eq!(chosen, [true, true, false]);
     }
 }
