@@ -5,6 +5,7 @@ use crate::world::*;
 
 /// Shortens the time for which a changed object must stay ready.
 const QUICK: &str = "[jobs]\nsettle = '2s'";
+const SOCKETS: &str = "/apis/NS.example.test/v1/namespaces/NS/sockets";
 
 fn owned_by(owner: &Value, dependent: Value) -> Value {
     let Value::Object(metadata) = &owner["metadata"] else { panic!("{owner}") };
@@ -89,11 +90,10 @@ async fn pods_are_found_below_another_custom_resource_and_a_neighbours_are_not()
     let w = World::configured(QUICK).await;
     w.serve(&"NS.example.test/v1".in_namespace(&w.ns), "Socket", "sockets").await;
     let job = w.submit("fail_fast=1s", [widget_crd(), widget("lamp"), widget("other")]).await;
-    let sockets = "/apis/NS.example.test/v1/namespaces/NS/sockets";
     for (name, image) in [("other", "bulb:1"), ("lamp", "missing:1")] {
         let owner = w.appears(&format!("widget/{name}")).await;
         let socket = owned_by(&owner, object("NS.example.test/v1", "Socket", name));
-        let socket = create(&w, sockets, socket).await;
+        let socket = create(&w, SOCKETS, socket).await;
         until("the namespace's ServiceAccount", async || w.find("sa/default").await).await;
         create(&w, "pod", owned_by(&socket, pod(name, image))).await;
         call_ready(&w, &format!("widget/{name}"), 1).await;
@@ -139,15 +139,24 @@ async fn a_failed_job_is_the_operators_affair_and_a_rule_can_ignore_all_dependen
 }
 
 #[tokio::test]
-async fn an_object_whose_pods_may_not_be_read_is_not_verified() {
+async fn an_object_whose_dependents_may_not_all_be_read_is_not_verified() {
     let mut w = World::configured(QUICK).await;
     w.deploy("", widget_crd()).await;
     let group = "NS.example.test".in_namespace(&w.ns);
     let verbs = ["get", "list", "watch", "create", "patch"];
-    let rules = json!([{"apiGroups": [group], "resources": ["widgets"], "verbs": verbs}]);
+    let rules = json!([
+        {"apiGroups": [group], "resources": ["widgets"], "verbs": verbs},
+        {"apiGroups": ["", "apps", "batch"], "resources": ["*"], "verbs": verbs},
+    ]);
+    w.serve(&format!("{group}/v1"), "Socket", "sockets").await;
     let token = w.service_account("narrow", rules).await;
     w.use_credential(json!({"token": token})).await;
     let job = w.submit("", [widget("plain"), widget("lamp").with("spec.image", "bulb:1")]).await;
+    let lamp = w.appears("widget/lamp").await;
+    let socket = owned_by(&lamp, object("NS.example.test/v1", "Socket", "hidden"));
+    let socket = create(&w, SOCKETS, socket).await;
+    create(&w, "deploy", owned_by(&socket, deployment("bulb", "crash:1"))).await;
+    create(&w, "job", owned_by(&lamp, crate::manifests::job("seen", "once:1"))).await;
     call_ready(&w, "widget/plain", 1).await;
     call_ready(&w, "widget/lamp", 1).await;
     let job = job.end().await.succeeded().counts(json!({"ready": 1, "unverified": 1}));

@@ -97,7 +97,7 @@ fn kind(dependent: &Value) -> &str {
     dependent.group_kind().1
 }
 
-fn health_of(dependent: &Value, related: &RelatedObjects) -> Health {
+pub(super) fn health_of(dependent: &Value, related: &RelatedObjects) -> Health {
     if dependent.is_terminating() {
         return Health::Progressing("being deleted".to_owned());
     }
@@ -110,7 +110,7 @@ fn health_of(dependent: &Value, related: &RelatedObjects) -> Health {
     };
     let health = workloads::compute_status(dependent, &context);
     // With OnDelete or a partition, the operator replaces the pods, and may be in the midst of that.
-    if matches!(health, Health::Held(_)) {
+    if matches!(health, Health::Held(_)) && related.gap.is_none() {
         let ready = related.around(dependent).live_pods().filter(|pod| is_ready(pod)).count();
         let wanted = workloads::wanted_pods(dependent);
         if ready < wanted {

@@ -42,7 +42,7 @@ use serde_json::Value;
 
 pub use built_in::held_deletion;
 pub use completion::{has_ended, has_failed};
-pub use confirmation::{Confirmation, Stage};
+pub use confirmation::{Confirmation, Stage, Written};
 pub use context::HealthContext;
 pub use related_objects::{Gap, RelatedObjects, is_owned_by, is_ready, outdated_pods};
 pub use rules::Rules;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::object::{self, Object};
@@ -41,12 +42,18 @@ pub fn link(object: &Value) -> Option<Value> {
     })
 }
 
-/// The workloads that `owner` owns, itself or through other custom resources. `owned_by` gives the
-/// objects that name a uid as an owner.
-pub fn dependents(owner: &Value, owned_by: impl Fn(&str) -> Vec<Arc<Value>>) -> Vec<Arc<Value>> {
+/// What an owner owns, itself or through other custom resources.
+pub struct Owned {
+    pub workloads: Vec<Arc<Value>>,
+    /// The custom resources on the way to them.
+    pub intermediates: Vec<Arc<Value>>,
+}
+
+/// `owned_by` gives the objects that name a uid as an owner.
+pub fn below(owner: &Value, owned_by: impl Fn(&str) -> Vec<Arc<Value>>) -> Owned {
     let mut seen = HashSet::from([owner.uid().to_owned()]);
     let mut owners = vec![owner.uid().to_owned()];
-    let mut workloads = Vec::new();
+    let (mut workloads, mut intermediates) = (Vec::new(), Vec::new());
     while let Some(uid) = owners.pop() {
         for dependent in without_superseded(owned_by(&uid)) {
             if !seen.insert(dependent.uid().to_owned()) {
@@ -56,12 +63,20 @@ pub fn dependents(owner: &Value, owned_by: impl Fn(&str) -> Vec<Arc<Value>>) -> 
                 workloads.push(dependent);
             } else {
                 owners.push(dependent.uid().to_owned());
+                intermediates.push(dependent);
             }
         }
     }
     workloads.truncate(MOST_DEPENDENTS);
     workloads.sort_by(|one, other| one.name().cmp(other.name()));
-    workloads
+    intermediates.truncate(MOST_DEPENDENTS);
+    Owned { workloads, intermediates }
+}
+
+/// Whether it is a pod that should have stopped by now, as one on a lost node never does.
+pub fn is_lost(dependent: &Value, now: Timestamp) -> bool {
+    let deadline = dependent.time("metadata.deletionTimestamp");
+    dependent.group_kind() == object::POD && deadline.is_some_and(|deadline| deadline < now)
 }
 
 /// Leaves out older Jobs, and all revisions but the newest: Knative keeps the workload of a
@@ -134,7 +149,7 @@ mod tests {
         for (owner, expected) in
             [("db", "data pool-0"), ("web", "web-2"), ("nightly", "a b c"), ("data", "")]
         {
-            let found = dependents(&json!({"metadata": {"uid": owner}}), owned_by);
+            let found = below(&json!({"metadata": {"uid": owner}}), owned_by).workloads;
             assert_eq!(Vec::from_iter(found.iter().map(|it| it.name())).join(" "), expected);
         }
     }

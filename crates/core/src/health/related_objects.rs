@@ -17,6 +17,8 @@ use crate::object::{self, Object, uses};
 pub struct RelatedObjects {
     /// The workloads that a custom resource owns. The other fields then have all that is around them.
     pub dependents: Vec<Arc<Value>>,
+    /// The custom resources between it and those, with only their metadata.
+    pub intermediates: Vec<Arc<Value>>,
     /// Why dependents or pods may be missing.
     pub gap: Option<Gap>,
     /// A Deployment's or Rollout's ReplicaSets.

@@ -7,7 +7,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use landfall_core::health::{Gap, RelatedObjects, ownership};
+use landfall_core::health::ownership::{self, Owned};
+use landfall_core::health::{Gap, RelatedObjects, dependents};
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{self, GroupKind, Object};
 use serde_json::Value;
@@ -37,19 +38,16 @@ pub(crate) async fn dependents_of(
     owner: &Value,
     known: &[Arc<Value>],
 ) -> RelatedObjects {
-    let (indexes, mut gap) = indexes_around(cluster, finder, owner).await;
+    let (indexes, gap) = indexes_around(cluster, finder, owner).await;
     let owned_by = |uid: &str| indexes.iter().flat_map(|index| index.about(uid)).collect();
-    let links = ownership::dependents(owner, owned_by);
-    // An account may be allowed just the kinds that its operators use.
-    if !links.is_empty() && matches!(gap, Some(Gap::Refused(_))) {
-        gap = None;
-    }
+    let Owned { workloads: links, intermediates } = ownership::below(owner, owned_by);
     let known: HashMap<&str, &Arc<Value>> = known.iter().map(|it| (it.uid(), it)).collect();
     let reads = Vec::from_iter(links.iter().map(|link| read(cluster, link, &known)));
     let found: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
-    let mut related = RelatedObjects { gap, ..RelatedObjects::default() };
+    let mut related = RelatedObjects { intermediates, ..RelatedObjects::default() };
     for outcome in found {
         match outcome {
+            Ok(dependent) if ownership::is_lost(&dependent, cluster.now()) => {}
             Ok(dependent) => {
                 let around = pods_of(finder, &dependent).await;
                 related.replica_sets.extend(around.replica_sets);
@@ -59,13 +57,16 @@ pub(crate) async fn dependents_of(
             Err(gap) => related.gap = Some(gap),
         }
     }
+    // An account may be allowed just the kinds that its operators use.
+    let has_found_some = dependents::serving(&related).next().is_some();
+    related.gap = related.gap.or(gap.filter(|gap| *gap == Gap::Behind || !has_found_some));
     related
 }
 
 /// Who owns the workloads where `owner` can have dependents, and who owns their owners.
-async fn indexes_around(
+async fn indexes_around<F: Finder>(
     cluster: &Cluster,
-    finder: &mut impl Finder,
+    finder: &mut F,
     owner: &Value,
 ) -> (Vec<Arc<Informer>>, Option<Gap>) {
     let namespace = owner.at("metadata.namespace").as_str();
@@ -85,7 +86,7 @@ async fn indexes_around(
         let mut apis = Vec::new();
         for (kind, first_seen) in Vec::from_iter(indexes.iter().flat_map(|it| it.owner_kinds())) {
             if seen.insert(kind.clone()) {
-                match served(cluster, (&kind.0, &kind.1), first_seen).await {
+                match served(cluster, (&kind.0, &kind.1), F::WATCHES.then_some(first_seen)).await {
                     Ok(api) => apis.extend(api),
                     Err(behind) => gap = Some(behind),
                 }
@@ -97,13 +98,21 @@ async fn indexes_around(
             break;
         }
         let more = finder.links(&Vec::from_iter(apis.iter().map(links_of))).await;
-        // These kinds may be another team's, so one that cannot be read holds nothing up.
-        if more.iter().any(|index| !index.has_started()) {
-            gap = Some(Gap::Behind);
+        // Another operator's kind that cannot be read must hold nothing up.
+        for (api, index) in apis.iter().zip(&more) {
+            let may_be_own = domain(api.group_kind()) == domain(owner.group_kind());
+            if gap != Some(Gap::Behind) && (may_be_own || !index.has_started()) {
+                gap = gap_in(index).or(gap);
+            }
         }
         indexes.extend(more);
     }
     (indexes, gap)
+}
+
+/// `strimzi.io` of `core.strimzi.io`, from its end.
+fn domain((group, _): GroupKind<'_>) -> Vec<&str> {
+    group.rsplit('.').take(2).collect()
 }
 
 pub(crate) fn gap_in(informer: &Informer) -> Option<Gap> {
@@ -118,9 +127,9 @@ pub(crate) fn gap_in(informer: &Informer) -> Option<Gap> {
 async fn served(
     cluster: &Cluster,
     kind: GroupKind<'_>,
-    first_seen: Instant,
+    first_seen: Option<Instant>,
 ) -> Result<Option<ApiResource>, Gap> {
-    for since in [None, Some(first_seen)] {
+    for since in [None, first_seen] {
         let Ok(Ok(discovery)) = timeout(2 * TIME_TO_READ, cluster.discovery(since)).await else {
             return Err(Gap::Behind);
         };

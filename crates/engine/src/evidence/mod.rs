@@ -28,6 +28,10 @@ pub(crate) type Events = HashMap<String, Vec<Arc<Value>>>;
 
 /// Finds the objects around one that is being diagnosed.
 pub(crate) trait Finder {
+    /// Whether it keeps what it has read. One that does not would take every owner's kind that is
+    /// not served for a new one, and run discovery again each time.
+    const WATCHES: bool;
+
     /// An index for each of these [`Selection::links`].
     async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>>;
 
@@ -94,7 +98,13 @@ pub(crate) async fn add_volumes_and_events(
             let api = ApiResource::persistent_volume_claims();
             related.claims.extend(finder.claims(&api, namespace, &names).await);
         }
-        let around = [&related.pods, &related.claims, &related.replica_sets, &related.dependents];
+        let around = [
+            &related.pods,
+            &related.claims,
+            &related.replica_sets,
+            &related.dependents,
+            &related.intermediates,
+        ];
         let subjects = around.into_iter().flatten().chain([object]).filter(is_here);
         let uids = Vec::from_iter(subjects.map(|subject| subject.uid()));
         let api = ApiResource::namespaced(("", "Event"), "v1", "events");

@@ -74,6 +74,8 @@ impl<'a> ListFinder<'a> {
 }
 
 impl Finder for ListFinder<'_> {
+    const WATCHES: bool = false;
+
     async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>> {
         let lists = selections
             .iter()

@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use landfall_core::condition::Condition;
 use landfall_core::digests::Verified;
-use landfall_core::health::{HealthContext, Rules};
-use landfall_core::job::{Applied, Job};
+use landfall_core::health::{HealthContext, Rules, Written};
+use landfall_core::job::{Applied, Change, Job};
 use landfall_core::object::Object;
 use landfall_core::options::{ReadinessSpec, Replace, Settle};
 use serde_json::Value;
 
 use crate::cluster::ObjectPath;
-use crate::{Client, Plan, Result};
+use crate::{Client, Plan, Report, Result};
 use wait::Wait;
 
 pub(super) use gone::{follow_until_gone, wait_until_gone};
@@ -73,6 +73,18 @@ impl<'a> Awaited<'a> {
             comes_before_partner: false,
             verb: None,
             in_flight,
+        }
+    }
+
+    fn written(&self, report: &Report) -> Written {
+        let change = report.rows(|rows| rows[self.index].resource.change);
+        match self.applied {
+            _ if !self.was_written => Written::Nothing,
+            // Only a write that raises the generation leaves a status behind as stale.
+            Some((applied, _)) if change == Some(Change::Update) && applied.stale.is_empty() => {
+                Written::Metadata
+            }
+            _ => Written::Spec,
         }
     }
 }

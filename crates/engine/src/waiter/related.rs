@@ -162,6 +162,8 @@ impl<'a> Related<'a> {
 }
 
 impl Finder for Related<'_> {
+    const WATCHES: bool = true;
+
     async fn links(&mut self, selections: &[Selection]) -> Vec<Arc<Informer>> {
         let informers = Vec::from_iter(selections.iter().map(|selection| self.open(selection)));
         for informer in &informers {

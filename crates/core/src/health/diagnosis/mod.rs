@@ -92,6 +92,16 @@ impl FaultTracker {
             }
         }
         findings.extend(groups.into_iter().map(PodGroup::into_finding));
+        // Tekton deletes a pod that cannot start, and then only its TaskRun's events say why.
+        for between in &related.intermediates {
+            findings.extend(events::latest_trouble(between, related).map(|mut finding| {
+                let Diagnosis { message, events, .. } = &mut finding.diagnosis;
+                let cause =
+                    events.iter().find(|event| event.starts_with("Failed")).unwrap_or(message);
+                *message = format!("{} {}: {cause}", between.text("kind"), between.name());
+                finding
+            }));
+        }
         if !object::is_workload(object.group_kind()) {
             findings.extend(events::latest_trouble(object, related));
         }

@@ -6,6 +6,7 @@ mod rule;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,6 +14,7 @@ use serde_json::Value;
 pub(super) use rule::Origin;
 
 use super::status::{Assessment, Health};
+use crate::duration::GoDuration;
 use crate::object::GroupKind;
 use cel::Parsed;
 use rule::{KindPattern, Rule};
@@ -67,6 +69,7 @@ impl From<Rule<Parsed>> for ValidRule {
             message: rule.message.map(inner),
             ignore_observed_generation: rule.ignore_observed_generation,
             ignore_dependents: rule.ignore_dependents,
+            settle: rule.settle,
         }))
     }
 }
@@ -84,6 +87,10 @@ impl Match<'_> {
     /// Whether the rule is for a kind on which nothing reports.
     pub fn is_always_ready(self) -> bool {
         self.rule.ready.text.trim() == "true"
+    }
+
+    pub fn settle(self) -> Option<Duration> {
+        self.rule.settle.map(GoDuration::duration)
     }
 
     /// The catalog's kinds on which nothing reports are settings, and run nothing.

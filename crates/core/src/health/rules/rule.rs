@@ -5,6 +5,7 @@ use serde_json::Value;
 use serde_with::{OneOrMany, serde_as};
 
 use super::cel::{self, Expression};
+use crate::duration::GoDuration;
 use crate::health::clues;
 use crate::health::status::Health::{Failed, Failing, Held, Progressing, Ready};
 use crate::health::status::{Assessment, Health, Readiness};
@@ -29,6 +30,8 @@ pub(super) struct Rule<E = Expression> {
     /// For a kind that is ready whatever becomes of the workloads that it owns.
     #[serde(default)]
     pub ignore_dependents: bool,
+    /// How long it must stay ready after its spec has changed, for an operator that is slow to tell.
+    pub settle: Option<GoDuration>,
 }
 
 /// `Kind.group`, or just `Kind` in the core group. The kind may be `*`, and the group `*.suffix`.

@@ -88,7 +88,7 @@ impl<'a> Wait<'a> {
             client,
             diagnoser: Diagnoser::new(client, index, awaited.in_flight, related, fault_tracker),
             confirmation: health::takes_confirmation(kind)
-                .then(|| Confirmation::new(waiter.settle, writes)),
+                .then(|| Confirmation::new(waiter.settle, awaited.written(&client.report), from)),
             is_paired: pair::is_paired(&client.report, waiter.rules, &awaited, &object),
             awaited,
             watch,
@@ -271,7 +271,7 @@ impl<'a> Wait<'a> {
             return self.check_grace(health).await;
         }
         let Some(object) = self.subject() else { return Ok(None) };
-        self.check_new_pods().await?;
+        self.check_new_pods(&object).await?;
         let diagnosed =
             self.client.control.guard(self.diagnoser.diagnose(&object, WaitStage::Ongoing)).await?;
         if diagnosed.lacks_volume_source {
@@ -355,9 +355,8 @@ impl<'a> Wait<'a> {
             Some(object) => Box::pin(self.diagnoser.diagnose(object, WaitStage::Ended)).await,
             None => Findings::default(),
         };
-        let headline =
-            Some(headline.to_owned()).filter(|headline| diagnosed.cause.as_ref() != Some(headline));
-        joined(code, [headline, diagnosed.cause, diagnosed.still_serving])
+        let cause = diagnosed.cause.filter(|cause| !headline.contains(cause));
+        joined(code, [Some(headline.to_owned()), cause, diagnosed.still_serving])
     }
 
     fn tell(&mut self, status: Status, message: &str) {
