@@ -52,8 +52,8 @@ async fn of_many_releases(rig: &Rig) {
 
     restart(&mut landfall, CHECKING).await;
     let round = seconds(all_are_checked(&landfall, &namespace)).await;
-    at_most("Checking 1,000 releases", round, " s", 60.0);
-    println!("- Peak memory: {:.0} MB", landfall.peak_memory());
+    at_most("Checking 1,000 releases", round, " s", 10.0);
+    at_most("Its peak memory", landfall.peak_memory(), " MB", 100.0);
 
     // In turns, so that a change in the machine's load falls on both.
     let (mut alone, mut beside) = (Vec::new(), Vec::new());

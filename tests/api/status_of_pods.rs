@@ -21,9 +21,10 @@ async fn a_recent_crash_of_a_ready_pod_degrades_the_release() {
     for (minutes_ago, reason, code, restarts, health) in [
         (1, "OOMKilled", 137, 1, "degraded"),
         (11, "OOMKilled", 137, 40, "healthy"),
+        (1, "Error", 1, 1, "degraded"),
         (1, "Unknown", 255, 1, "healthy"),
-        (1, "Completed", 0, 1, "healthy"),
         (1, "Completed", 0, 2, "degraded"),
+        (1, "Completed", 0, 1, "healthy"),
     ] {
         let ended = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(minutes_ago);
         let exit = json!({"reason": reason, "exitCode": code, "finishedAt": format!("{ended:.0}")});
@@ -31,8 +32,7 @@ async fn a_recent_crash_of_a_ready_pod_degrades_the_release() {
             "ready": true, "restartCount": restarts, "state": {"running": {}}, "lastState": {"terminated": exit},
         });
         w.set_container_state(&pod, state).await;
-        let status = status(&w, "shop").await;
-        assert_eq!(status["health"], health, "{status:#}");
+        let status = becomes(&w, "shop", health).await;
         if (reason, health) == ("OOMKilled", "degraded") {
             assert_has(
                 text(&status["message"]),

@@ -20,6 +20,8 @@ use super::connection::Connection;
 use super::{Cluster, Error, ObjectPath, Selection};
 
 const PAGE: usize = 500;
+/// Five kinds are listed at once, and nearly all of each page is dropped.
+const PAGE_OF_LINKS: usize = 200;
 /// A list that is cut at this many objects, or fewer, is read as one page.
 const SHORT_LIST: usize = 2000;
 /// An aggregated API may have only whole objects.
@@ -137,7 +139,11 @@ pub(super) async fn list(
         field_selector: field_selector(selection),
         ..ListParams::default()
     };
-    let page_size = if most <= SHORT_LIST { most } else { PAGE };
+    let page_size = match most {
+        ..=SHORT_LIST => most,
+        _ if selection.only_links => PAGE_OF_LINKS,
+        _ => PAGE,
+    };
     let mut objects = Vec::new();
     while objects.len() < most {
         params.limit = page_size.min(most - objects.len()).try_into().ok();
@@ -185,6 +191,16 @@ impl Cluster {
 
     pub async fn list(&self, selection: &Selection, most: usize) -> Result<Listing, Error> {
         list(&self.connection, selection, most).await
+    }
+
+    /// Lists from the API server's cache, which can be a moment behind, and has no pages. Without
+    /// it, a label selector makes the server read the whole namespace from etcd.
+    pub async fn list_cached(&self, selection: &Selection) -> Result<Vec<Value>, Error> {
+        let params =
+            ListParams { label_selector: selection.labels.clone(), ..ListParams::default() };
+        let collection = collection(&selection.api, selection.namespace.as_deref());
+        let request = finished(collection.list(&params.match_any()))?;
+        Ok(take_items(&mut decode(self.connection.send(request).await?.body())?, selection))
     }
 
     /// The first `Some` that `pick` returns. It is given only each object's metadata, which is

@@ -95,9 +95,14 @@ impl Finder for ListFinder<'_> {
             ..Selection::all(api, workload.text("metadata.namespace"))
         };
         let is_owned = |found: &Value| owners.iter().any(|owner| is_owned_by(found, owner.uid()));
-        let listed = self.list(&selection, MOST_CONTROLLED).await;
+        let listed = if selection.labels.is_some() {
+            let listed = timeout(TIME_TO_LIST, self.cluster.list_cached(&selection)).await;
+            listed.ok().and_then(Result::ok)
+        } else {
+            self.list(&selection, MOST_CONTROLLED).await
+        };
         self.has_missed_pods |= listed.is_none();
-        listed.into_iter().flatten().filter(is_owned).map(Arc::new).collect()
+        listed.into_iter().flatten().filter(is_owned).take(MOST_CONTROLLED).map(Arc::new).collect()
     }
 
     async fn claims(
