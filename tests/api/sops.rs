@@ -277,7 +277,8 @@ async fn a_status_masks_a_value_that_only_a_hook_has_decrypted() {
     let plain = json!([hook("first", "low"), config_map("a", &format!("db://u:{PASSWORD}@host"))])
         .to_string();
     admin.deploy("release=app", tar(&[("a.json", &plain), ("c.json", &encrypted)])).await;
-    w.kubectl(r#"patch cm/a -p {"data":{"tide":"low"}}"#, "").await;
+    w.kubectl(r#"patch cm/a cm/encrypted -p {"data":{"tide":"low"}}"#, "").await;
     let status = crate::status::status(&admin, "app").await;
-    assert_eq!(status["resources"][0]["drift"][0]["expected"], "db://u:***@host");
+    let drift = items(&status["resources"]).iter().flat_map(|object| items(&object["drift"]));
+    assert_eq!(Vec::from_iter(drift.map(|it| text(&it["expected"]))), ["***", "db://u:***@host"]);
 }
