@@ -5,6 +5,7 @@
 
 mod objects;
 
+mod confirmation;
 mod diagnosis;
 mod generated_values;
 mod health;
@@ -12,5 +13,6 @@ mod images;
 mod marks;
 mod masks;
 mod options;
+mod recordings;
 mod rights;
 mod uploads;
