@@ -71,6 +71,7 @@ async fn a_status_that_comes_before_the_rollout_is_not_believed() {
     job.says("keeps crashing").await;
     set_image(&w, "deploy/bulb", "bulb:1").await;
     assert_eq!(job.end().await.succeeded()["verified"], true);
+    assert!(!job.get("/log").await.text.contains("restart=all"));
     assert_eq!(becomes(&w, "lamp", "healthy").await["images"], json!(["example.test/bulb:1"]));
 }
 

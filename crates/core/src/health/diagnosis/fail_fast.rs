@@ -20,6 +20,7 @@ use crate::object::Object;
 /// On a slow node, the time from the kubelet reading a container's configuration until the status
 /// shows the start.
 const REPORT_LAG: Duration = Duration::from_secs(5);
+pub(super) const RESTART_HINT: &str = " (restart=all would not wait for it)";
 
 /// What the job has written that may have fixed a fault.
 #[derive(Clone, Copy, Default)]
@@ -250,8 +251,7 @@ fn backing_off(mut finding: Finding, who: &str) -> Finding {
     if finding.severity == Severity::Definite {
         finding.severity = Severity::Notable;
         finding.diagnosis.message += &format!(
-            "; that attempt came before this job's changes, and {who} is backing off before the next \
-             (restart=all would not wait for it)"
+            "; that attempt came before this job's changes, and {who} is backing off before the next{RESTART_HINT}"
         );
     }
     finding

@@ -119,6 +119,8 @@ fn under_operator(mut finding: Finding, pod: &Value, writes: Writes) -> Finding 
     } else if writes.include_workload && writes.came_after(pod) {
         finding.severity = finding.severity.min(Severity::Definite);
     }
+    // landfall restarts no operator's pods.
+    finding.diagnosis.message = finding.diagnosis.message.replace(fail_fast::RESTART_HINT, "");
     finding
 }
 
