@@ -75,7 +75,7 @@ pub struct App {
     streams: StreamLimiter,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
-    sign_in: Option<SignIn>,
+    sign_in: Option<Arc<SignIn>>,
     clusters_probed_at: Mutex<Option<Instant>>,
 }
 
@@ -85,7 +85,7 @@ impl App {
         checker: Arc<Checker>,
         limits: Limits,
         origins: Vec<Origin>,
-        sign_in: Option<SignIn>,
+        sign_in: Option<Arc<SignIn>>,
         shutdown: CancellationToken,
     ) -> Self {
         let Submitter { store, keyring, clusters, callers, memory, .. } = submitter.clone();

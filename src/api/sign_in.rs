@@ -54,8 +54,10 @@ pub struct SignedIn {
 )]
 pub async fn sign_in(app: AppState, params: Params, body: Body) -> Result<Json<SignedIn>> {
     params.finish()?;
-    let sign_in =
-        app.sign_in.as_ref().ok_or_else(|| Problem::no_such("identity provider on this server"))?;
+    let sign_in = app
+        .sign_in
+        .as_deref()
+        .ok_or_else(|| Problem::no_such("identity provider on this server"))?;
     let code: AuthorizationCode =
         serde_json::from_slice(&read_small(&app, body).await?).map_err(|_| {
             Problem::bad_option(

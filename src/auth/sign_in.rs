@@ -15,6 +15,8 @@ use crate::config::SignInSettings;
 
 pub struct SignIn {
     settings: SignInSettings,
+    /// It can be rotated while the server runs.
+    client_secret: parking_lot::RwLock<Option<String>>,
     /// The cached result of discovery, and when it expires. Failures are cached too, since anyone
     /// can trigger a discovery without signing in.
     discovered: Mutex<Option<(Instant, Result<Endpoints, SignInError>)>>,
@@ -56,8 +58,9 @@ pub enum SignInError {
 }
 
 impl SignIn {
-    pub fn new(settings: SignInSettings) -> Self {
-        Self { settings, discovered: Mutex::default() }
+    pub fn new(mut settings: SignInSettings) -> Self {
+        let client_secret = settings.client_secret.take().into();
+        Self { client_secret, settings, discovered: Mutex::default() }
     }
 
     pub async fn provider(&self) -> Result<SignInProvider, SignInError> {
@@ -69,9 +72,17 @@ impl SignIn {
         })
     }
 
+    /// Unless it is that of another client, which takes a restart.
+    pub fn replace_secret(&self, new: SignInSettings) {
+        if (&new.issuer, &new.client_id) == (&self.settings.issuer, &self.settings.client_id) {
+            *self.client_secret.write() = new.client_secret;
+        }
+    }
+
     /// The ID token, which has yet to be verified.
     pub async fn redeem(&self, code: &AuthorizationCode) -> Result<String, SignInError> {
-        let SignInSettings { client_id, client_secret, .. } = &self.settings;
+        let (client_id, client_secret) =
+            (&self.settings.client_id, &self.client_secret.read().clone());
         let Endpoints { client, token, .. } = self.endpoints().await?;
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "authorization_code")

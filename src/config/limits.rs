@@ -21,6 +21,8 @@ pub struct Limits {
     /// For running jobs, and for bodies that are being received or sent.
     #[serde(deserialize_with = "memory")]
     pub memory_bytes: usize,
+    /// For the repositories, indexes and charts that are kept on disk.
+    pub cache_bytes: u64,
     /// By default there are 2,000 more than `streams`.
     connections: Option<NonZeroU32>,
     pub unfinished_jobs: u32,
@@ -44,6 +46,7 @@ impl Default for Limits {
             objects,
             depth,
             memory_bytes: 512 << 20,
+            cache_bytes: 2 << 30,
             connections: None,
             unfinished_jobs: 10_000,
             streams: 10_000,

@@ -53,7 +53,7 @@ pub struct Config {
     pub jobs: JobSettings,
     pub limits: Limits,
     pub status: StatusSettings,
-    pub render: landfall_engine::source::Settings,
+    pub render: landfall_engine::tools::Settings,
     pub cors: Cors,
     pub tls: Option<Tls>,
 }

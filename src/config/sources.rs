@@ -23,6 +23,7 @@ pub struct SourceTable {
     known_hosts_file: Option<PathBuf>,
     credential_helper: Option<Name>,
     token_service: Option<String>,
+    check_digests: Option<bool>,
     refs: Option<Vec<String>>,
     callers: Option<Vec<String>>,
 }
@@ -49,6 +50,9 @@ impl SourceTable {
         {
             return Err("`credential_helper` and `token_service` go with `oci`".into());
         }
+        if self.helm.is_none() && self.check_digests.is_some() {
+            return Err("`check_digests` goes with `helm`".into());
+        }
         let token = secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?;
         let is_bare = |url: &reqwest::Url| {
             url.username().is_empty() && url.password().is_none() && url.query().is_none()
@@ -62,7 +66,8 @@ impl SourceTable {
             }),
             (None, Some(url), None) => {
                 let url = http_url(&format!("{}/", url.trim_end_matches('/'))).filter(is_bare);
-                Location::Helm(HelmRepository { url: url.ok_or("`helm` must be an http or https URL with no login or query; for a registry, use `oci`")?, token })
+                let url = url.ok_or("`helm` must be an http or https URL with no login or query; for a registry, use `oci`")?;
+                Location::Helm(HelmRepository::new(url, token, self.check_digests.unwrap_or(true)))
             }
             (None, None, Some(url)) => Location::Oci(Registry {
                 url: Registry::parse_url(url)
@@ -84,7 +89,7 @@ impl SourceTable {
             }),
             _ => return Err("it needs exactly one of `git`, `helm` and `oci`".into()),
         };
-        Ok(Source { location, refs: AllowedRefs(self.refs.clone()), callers: self.callers.clone() })
+        Ok(Source::new(location, AllowedRefs(self.refs.clone()), self.callers.clone()))
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::Context;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::RwLock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
@@ -28,9 +29,23 @@ const BUFFER_BYTES: usize = 32 << 10;
 
 pub(super) struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    pub certificate: Option<Certificate>,
     read_timeout: Duration,
     places: Arc<Semaphore>,
+}
+
+/// What each new connection is accepted with.
+#[derive(Clone)]
+pub(super) struct Certificate(Arc<RwLock<TlsAcceptor>>);
+
+impl Certificate {
+    pub fn read(files: &Tls) -> anyhow::Result<Self> {
+        Ok(Self(Arc::new(acceptor(files)?.into())))
+    }
+
+    pub fn replace(&self, files: &Tls) -> anyhow::Result<()> {
+        acceptor(files).map(|new| *self.0.write() = new)
+    }
 }
 
 impl Listener {
@@ -51,20 +66,25 @@ impl Listener {
         let socket = listen().with_context(|| format!("cannot listen on {address}"))?;
         let read_timeout = limits.read_timeout.duration();
         let places = Arc::new(Semaphore::new(limits.connections()));
-        Ok(Self { socket, tls: tls.map(acceptor).transpose()?, read_timeout, places })
+        Ok(Self {
+            socket,
+            certificate: tls.map(Certificate::read).transpose()?,
+            read_timeout,
+            places,
+        })
     }
 
     pub fn url(&self) -> std::io::Result<String> {
         Ok(format!(
             "{}://{}",
-            if self.tls.is_some() { "https" } else { "http" },
+            if self.certificate.is_some() { "https" } else { "http" },
             self.socket.local_addr()?
         ))
     }
 
     /// Returns after a shutdown, once the requests in progress have been answered.
     pub async fn serve(self, router: Router, shutdown: CancellationToken) {
-        let Self { socket, tls, read_timeout, places } = self;
+        let Self { socket, certificate, read_timeout, places } = self;
         let connections = GracefulShutdown::new();
         // Beyond the limit, connections wait in the kernel's backlog.
         let accept = async || (Arc::clone(&places).acquire_owned().await, socket.accept().await);
@@ -78,7 +98,7 @@ impl Listener {
                 }
             };
             _ = stream.set_nodelay(true);
-            let tls = tls.clone();
+            let tls = certificate.as_ref().map(|it| it.0.read().clone());
             let router = router.clone();
             let watcher = connections.watcher();
             tokio::spawn(async move {
@@ -111,7 +131,7 @@ async fn serve_connection(
         .await;
 }
 
-pub(super) fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {
+fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(cert_file).and_then(Iterator::collect);
     let chain =
         chain.with_context(|| format!("cannot read the certificate {}", cert_file.display()))?;

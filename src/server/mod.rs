@@ -11,8 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use landfall_core::keyring::SealingKey;
 use landfall_core::memory::Memory;
+use landfall_engine::Scratch;
 use landfall_engine::cluster::{Access, Clusters};
-use landfall_engine::source::Sources;
+use landfall_engine::source::{self, Sources};
+use landfall_engine::tools::Tools;
 use landfall_store::{Database, OpenError, Opened, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -24,7 +26,8 @@ use crate::config::{Config, Name};
 use crate::status::Checker;
 use crate::submission::{self, Submitter};
 use crate::worker::Worker;
-use listener::Listener;
+use listener::{Certificate, Listener};
+use reload::{Reloadable, Reloader};
 
 /// Longer than a write in flight is given, and shorter than Kubernetes' usual 30 seconds.
 const TIME_TO_STOP: Duration = Duration::from_secs(10);
@@ -41,7 +44,7 @@ pub struct Settings {
 }
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let reloader = settings.config.clone().map(reload::Reloader::new).transpose()?;
+    let reloader = settings.config.clone().map(Reloader::new).transpose()?;
     let shutdown = shutdown_on_signal()?;
     let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     let callers = Arc::new(Callers::new(&config.callers));
@@ -51,6 +54,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let first_try = open_store(&settings).await?;
     let listener = Listener::bind(settings.listen, config.tls.as_ref(), &config.limits).await?;
     let url = listener.url()?;
+    let reloader = reloader.map(|reloader| (reloader, listener.certificate.clone()));
     let (router, router_once_made) = watch::channel(None);
     let serving = tokio::spawn(listener.serve(api::standby(router_once_made), shutdown.clone()));
     let opened = match first_try {
@@ -119,14 +123,17 @@ fn wire(
     Opened { store, keyring, scratch }: Opened,
     clusters: Arc<Clusters>,
     callers: Arc<Callers>,
-    reloader: Option<reload::Reloader>,
+    reloader: Option<(Reloader, Option<Certificate>)>,
     shutdown: &CancellationToken,
 ) -> anyhow::Result<(App, Worker)> {
     let memory = Memory::new(config.limits.memory_bytes);
     let limits = config.limits.of_uploads();
-    let sources =
-        Sources::new(config.render, config.catalog, limits, memory.clone(), scratch.clone())
-            .with_context(|| format!("cannot use {}", scratch.display()))?;
+    let scratch =
+        Scratch::new(&scratch).with_context(|| format!("cannot use {}", scratch.display()))?;
+    let (cache_bytes, timeout) = (config.limits.cache_bytes, config.render.timeout());
+    let fetching = source::Settings { limits, cache_bytes, timeout };
+    let sources = Sources::new(config.catalog, fetching, memory.clone(), scratch.clone());
+    let tools = Tools::new(config.render, limits, memory.clone(), scratch);
     let (reloaded_webhooks, webhooks) = watch::channel(Arc::new(config.webhooks));
     let submitter = Submitter {
         most_unfinished_jobs: config.limits.unfinished_jobs,
@@ -149,16 +156,23 @@ fn wire(
         memory.clone(),
         config.status,
     ));
+    let sign_in = config.sign_in.map(|settings| Arc::new(SignIn::new(settings)));
     let app = App::new(
         submitter.clone(),
         Arc::clone(&checker),
         config.limits,
         config.cors.origins,
-        config.sign_in.map(SignIn::new),
+        sign_in.clone(),
         shutdown.clone(),
     );
-    if let Some(reloader) = reloader {
-        tokio::spawn(reloader.run(Arc::clone(&callers), sources.clone(), reloaded_webhooks));
+    if let Some((reloader, certificate)) = reloader {
+        tokio::spawn(reloader.run(Reloadable {
+            callers: Arc::clone(&callers),
+            sources: sources.clone(),
+            webhooks: reloaded_webhooks,
+            sign_in,
+            certificate,
+        }));
     }
     let timers = async move { Box::pin(submission::run_timers(&submitter)).await };
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(timers));
@@ -168,6 +182,7 @@ fn wire(
         clusters,
         callers,
         sources,
+        tools,
         webhooks,
         memory,
         rules,
@@ -193,7 +208,7 @@ fn check_is_guarded(callers: &Callers, listen: SocketAddr) -> anyhow::Result<()>
 pub async fn check(settings: &Settings) -> anyhow::Result<Vec<(String, Result<String, String>)>> {
     let mut config = settings.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
     check_is_guarded(&Callers::new(&config.callers), settings.listen)?;
-    config.tls.as_ref().map(listener::acceptor).transpose()?;
+    config.tls.as_ref().map(Certificate::read).transpose()?;
     Ok(open_clusters(&mut config, settings)?.probe_all(Duration::from_secs(10)).await)
 }
 

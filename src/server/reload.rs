@@ -1,8 +1,9 @@
-//! Reloads the callers, sources, keys, hooks and callbacks on SIGHUP, or when the configuration file changes.
+//! Reloads what can change while the server runs: on SIGHUP, or when the configuration file or a file
+//! that it names changes.
 //!
-//! The file is compared by content, since Kubernetes updates a mounted one by swapping a link.
+//! Files are compared by content, since Kubernetes updates a mounted one by swapping a link.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,54 +14,50 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use crate::auth::Callers;
+use super::listener::Certificate;
+use crate::auth::{Callers, SignIn};
 use crate::config::{Config, Webhooks};
 
 pub(super) struct Reloader {
     path: PathBuf,
     hangups: Signal,
-    content: Option<Vec<u8>>,
+    contents: Contents,
 }
 
+/// What a reload replaces.
+pub(super) struct Reloadable {
+    pub callers: Arc<Callers>,
+    pub sources: Sources,
+    pub webhooks: watch::Sender<Arc<Webhooks>>,
+    pub sign_in: Option<Arc<SignIn>>,
+    pub certificate: Option<Certificate>,
+}
+
+/// Of the configuration file, and then of each file that it names. `None` if one cannot be read.
+type Contents = Vec<Option<Vec<u8>>>;
+
 impl Reloader {
-    /// Made before the file is first read, so that no change falls in between.
+    /// Made before the files are first read, so that no change falls in between.
     pub fn new(path: PathBuf) -> std::io::Result<Self> {
-        Ok(Self {
-            hangups: signal(SignalKind::hangup())?,
-            content: std::fs::read(&path).ok(),
-            path,
-        })
+        Ok(Self { hangups: signal(SignalKind::hangup())?, contents: read_all(&path), path })
     }
 
-    pub async fn run(
-        mut self,
-        callers: Arc<Callers>,
-        sources: Sources,
-        webhooks: watch::Sender<Arc<Webhooks>>,
-    ) {
-        let mut last_seen = self.content.clone();
+    pub async fn run(mut self, reloadable: Reloadable) {
+        let mut last_seen = self.contents.clone();
         loop {
             let asked = tokio::select! {
                 _ = self.hangups.recv() => true,
                 () = sleep(Duration::from_secs(1)) => false,
             };
-            let content = tokio::fs::read(&self.path).await.ok();
+            let contents = block_in_place(|| read_all(&self.path));
             // Half a file can be valid, and grant more than the whole. So a change must hold still.
-            let has_settled = content == std::mem::replace(&mut last_seen, content.clone());
-            if !asked && (content == self.content || !has_settled) {
+            let has_settled = contents == std::mem::replace(&mut last_seen, contents.clone());
+            if !asked && (contents == self.contents || !has_settled) {
                 continue;
             }
-            self.content = content;
+            self.contents = contents;
             match block_in_place(|| Config::read(&self.path)) {
-                Ok(config) => {
-                    callers.replace(&config.callers);
-                    sources.replace_catalog(config.catalog);
-                    webhooks.send_replace(Arc::new(config.webhooks));
-                    tracing::info!(
-                        callers = config.callers.len(),
-                        "reloaded the callers, sources, SOPS keys, hooks and callbacks; other settings need a restart"
-                    );
-                }
+                Ok(config) => reloadable.replace(config),
                 Err(error) => {
                     tracing::error!(
                         error = with_causes(&error),
@@ -70,4 +67,45 @@ impl Reloader {
             }
         }
     }
+}
+
+impl Reloadable {
+    fn replace(&self, config: Config) {
+        self.callers.replace(&config.callers);
+        self.sources.replace_catalog(config.catalog);
+        self.webhooks.send_replace(Arc::new(config.webhooks));
+        if let Some((sign_in, settings)) = self.sign_in.as_ref().zip(config.sign_in) {
+            sign_in.replace_secret(settings);
+        }
+        if let Some((certificate, files)) = self.certificate.as_ref().zip(config.tls)
+            && let Err(error) = certificate.replace(&files)
+        {
+            tracing::error!(error = format!("{error:#}"), "the certificate stays as it was");
+        }
+        tracing::info!(
+            callers = config.callers.len(),
+            "reloaded the callers, sources, hooks, callbacks, keys and secrets; other settings need a restart"
+        );
+    }
+}
+
+fn read_all(path: &Path) -> Contents {
+    let own = std::fs::read(path).ok();
+    let table = own.as_ref().and_then(|bytes| toml::from_slice(bytes).ok()).unwrap_or_default();
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let named = named_files(&table).into_iter().map(|file| std::fs::read(folder.join(file)).ok());
+    std::iter::once(own).chain(named).collect()
+}
+
+/// The value of every setting whose name ends in `_file`, in a table or in a table of tables.
+fn named_files(table: &toml::Table) -> Vec<&str> {
+    let mut files = Vec::new();
+    for (name, value) in table {
+        match value {
+            toml::Value::String(file) if name.ends_with("_file") => files.push(file.as_str()),
+            toml::Value::Table(inner) if name != "options" => files.extend(named_files(inner)),
+            _ => {}
+        }
+    }
+    files
 }

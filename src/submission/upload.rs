@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use landfall_core::job::Job;
-use landfall_core::manifest::{Bundle, Input, Kept, Limits, Rejection, Template, Tool, Upload};
+use landfall_core::manifest::{
+    Bundle, Input, Kept, Limits, Rejection, Selection, Template, Tool, Upload,
+};
 use landfall_core::object::{Object, json};
 use landfall_core::options::{Action, BadOption, Manifests, Options, RawOptions};
 use landfall_core::rights::Grant;
@@ -54,7 +56,7 @@ pub fn read_request(
     new.idempotency = idempotency(&new.job.options);
 
     let input = take_input(&mut new.job);
-    let (bundle, kept) = read_bundle(&upload, &new.job, input.selection().path.as_deref(), limits)?;
+    let (bundle, kept) = read_bundle(&upload, &new.job, &input.selection(), limits)?;
     new.namespaces = named_namespaces(&bundle, grant)?;
     if input.has_values()
         && matches!(
@@ -89,15 +91,15 @@ pub fn read_request(
 fn read_bundle(
     upload: &Upload,
     job: &Job,
-    path: Option<&str>,
+    selection: &Selection,
     limits: Limits,
 ) -> std::result::Result<(Bundle, Kept), Rejection> {
     let options = &job.options;
     if options.names_its_input() {
         return Ok((Bundle::Input, Kept::Files));
     }
-    if upload.has_files() || path.is_some() {
-        return upload.bundle(path, &job.namespace, limits);
+    if upload.has_files() || selection.path.is_some() {
+        return upload.bundle(selection, &job.namespace, limits);
     }
     if !job.needs_bundle() {
         return Ok((Vec::new().into(), Kept::Objects));

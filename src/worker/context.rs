@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_core::job::{ErrorCode, Failure, Job, JobId};
+use landfall_core::manifest::Input;
 use landfall_core::memory::JobMemory;
 use landfall_core::options::Spec;
 use landfall_core::rights::{Forbidden, Grant};
@@ -54,6 +55,16 @@ impl Context<'_> {
 
     pub fn control(&self, spec: &Spec) -> Control {
         Control::new(self.interrupt.clone(), spec.timeout, self.spent)
+    }
+
+    /// A job's stored input, which counts towards this one's memory.
+    pub async fn stored_input(&self, job: &JobId) -> Result<Option<Input>> {
+        let read = async {
+            let input = self.store.bundles().input(job).await?;
+            self.memory.claim(input.as_ref().map_or(0, Input::size))?;
+            Ok(input)
+        };
+        self.worker.memory.briefly(read).await
     }
 
     /// Waits for the end of a job that this one has made.

@@ -13,11 +13,11 @@ use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::context::Context;
+use super::end::End;
 use super::journal::Journal;
 use super::{Result, Worker};
 
-pub(super) const WAITING_FOR_MEMORY: &str =
-    "queued until other jobs leave room within `limits.memory_bytes`";
+const WAITING_FOR_MEMORY: &str = "queued until other jobs leave room within `limits.memory_bytes`";
 
 /// A job that is cancelled before it has begun to write needs no memory to end.
 pub(super) async fn reserve(
@@ -59,6 +59,12 @@ pub(super) async fn reserve(
     };
     store.leased_jobs().start_clock(&job.id).await?;
     Ok(reserved)
+}
+
+/// Sends a job back to the queue, to run again once there is room for all that it has asked for.
+pub(super) async fn wait_for_room(Context { store, job, memory, .. }: &Context<'_>) -> Result<End> {
+    store.bundles().grow_size(&job.id, memory.bundle_size()).await?;
+    Ok(End::Requeued(WAITING_FOR_MEMORY))
 }
 
 /// Later jobs wait for a writer until they know its objects. With these, the small ones that share

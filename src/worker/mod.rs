@@ -28,6 +28,7 @@ use landfall_core::memory::Memory;
 use landfall_core::run::{Error, Interrupt};
 use landfall_engine::cluster::Clusters;
 use landfall_engine::source::Sources;
+use landfall_engine::tools::Tools;
 use landfall_store as store;
 use landfall_store::Store;
 use tokio::sync::watch;
@@ -46,6 +47,7 @@ pub struct Worker {
     pub clusters: Arc<Clusters>,
     pub callers: Arc<Callers>,
     pub sources: Sources,
+    pub tools: Tools,
     pub rules: Arc<Rules>,
     pub checker: Arc<Checker>,
     pub webhooks: watch::Receiver<Arc<Webhooks>>,

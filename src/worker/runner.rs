@@ -15,7 +15,7 @@ use super::context::Context;
 use super::end::End;
 use super::journal::Journal;
 use super::parent::ParentRunner;
-use super::{Result, Worker, action, automatic_rollback, failure};
+use super::{Result, Worker, action, automatic_rollback, failure, memory};
 
 const MOST_CRASHES: i64 = 6;
 
@@ -74,7 +74,13 @@ pub(super) async fn run(
 
 /// What a worker does with a job, by its role and its state.
 async fn step(context: &Context<'_>, crashes: i64) -> Result<End> {
-    let may_go_on = check_may_go_on(context, crashes);
+    match step_in_role(context, check_may_go_on(context, crashes)).await {
+        Err(Error::NoRoom(_)) => memory::wait_for_room(context).await,
+        outcome => outcome,
+    }
+}
+
+async fn step_in_role(context: &Context<'_>, may_go_on: Result<()>) -> Result<End> {
     match (context.job.role(), context.job.lifecycle()) {
         (Role::Parent, _) => Box::pin(ParentRunner::new(context).run(may_go_on)).await,
         (_, Lifecycle::AwaitingChildren(_)) => automatic_rollback::await_end(context).await,

@@ -187,10 +187,10 @@ async fn the_client_packs_local_dependencies_and_prints_the_notes() {
     w.files.write("db/.helmignore", "draft.yaml");
     assert_has(
         &exits(&w, 1, "landfall deploy -f shop -n NS").await.1,
-        "cannot read the dependency common at",
+        "the dependency common of file://../common is not among the files",
     );
     metadata("common", "shop");
-    assert_has(&exits(&w, 1, "landfall deploy -f shop -n NS").await.1, "it depends on itself");
+    assert_has(&exits(&w, 1, "landfall deploy -f shop -n NS").await.1, "does it depend on itself?");
     metadata("common", "");
     assert_has(&exits(&w, 0, "landfall deploy -f shop -n NS").await.1, "NOTES:\n| ::Welcome\n");
     assert_eq!(w.names("cm").await, ["common", "db", "shop"]);

@@ -153,7 +153,7 @@ async fn a_repository_that_is_too_large_is_refused() {
     let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(2 << 20).collect();
     repository
         .commit_files(&[("noise", &noise), ("k8s/a.json", &config_map("a", "low").to_string())]);
-    let w = World::configured(&(repository.source("") + "[limits]\nunpacked_bytes = 200000")).await;
+    let w = World::configured(&(repository.source("") + "[limits]\ncache_bytes = 800000")).await;
     w.run("source=shop&path=k8s", "").await.failed("fetch_failed", "800000 bytes");
 }
 

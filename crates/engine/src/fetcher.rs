@@ -3,16 +3,14 @@
 use bytes::Bytes;
 use landfall_core::job::{ErrorCode, Failure, Preparation, Transition};
 use landfall_core::manifest::{Checkout, Commit, Input};
-use landfall_core::rights::Grant;
 
 use crate::control::Control;
 use crate::report::Report;
-use crate::source::{self, Fetched, Sources};
+use crate::source::{self, Fetch, Fetched, Followed};
 use crate::{Error, Result};
 
 pub struct Fetcher<'a> {
-    pub sources: &'a Sources,
-    pub grant: &'a Grant,
+    pub fetch: &'a Fetch<'a>,
     pub control: &'a Control,
     pub report: &'a Report,
 }
@@ -21,12 +19,15 @@ impl Fetcher<'_> {
     /// `last` is the newest commit that the webhook's target has fetched. An older one cancels the job.
     pub async fn fetch_push(
         &self,
+        repository: Result<Followed<'_>, source::Error>,
         checkout: &Checkout,
         last: Option<&Commit>,
         input: &Input,
     ) -> Result<(Bytes, Commit)> {
         self.announce(&format!("commit {}", checkout.commit))?;
-        match guard_source(self.control, self.sources.fetch_push(checkout, last, input)).await? {
+        let fetch = async { repository?.fetch_push(self.fetch, checkout, last, input).await };
+        let what = format!("the repository of the hook {}", checkout.repository);
+        match guard_fetch(self.control, &what, fetch).await? {
             Fetched::Archive(archive, commit) => Ok((archive, commit)),
             Fetched::Outdated(why) => Err(Error::cancelled(Failure::new(
                 ErrorCode::Superseded,
@@ -42,17 +43,17 @@ impl Fetcher<'_> {
         reference: Option<&str>,
         input: &mut Input,
     ) -> Result<()> {
-        let catalog = self.sources.catalog();
+        let Fetch { catalog, grant, .. } = self.fetch;
         let named = catalog
-            .find(source, self.grant)
+            .find(source, grant)
             .map_err(|why| Error::new(ErrorCode::FetchFailed, why.to_string()))?;
-        named.check_use(self.grant, reference)?;
+        named.check_use(grant, reference)?;
         self.announce(format!("{source} {}", reference.unwrap_or_default()).trim_end())?;
+        let what = &format!("the source {source}");
         let fetch = async {
-            let fetched = self.sources.fetch(&named, reference, input).await;
-            fetched.map_err(|error| error.about(&format!("the source {source}")))
+            self.fetch.source(&named, reference, input).await.map_err(|error| error.about(what))
         };
-        guard_source(self.control, fetch).await
+        guard_fetch(self.control, what, fetch).await
     }
 
     fn announce(&self, what: &str) -> Result<()> {
@@ -62,21 +63,28 @@ impl Fetcher<'_> {
     }
 }
 
-/// Ends `work` when the job is stopped, and gives its error a code.
-pub(crate) fn guard_source<T>(
+/// Ends `fetch` when the job is stopped, and gives its error a code.
+pub(crate) fn guard_fetch<T>(
     control: &Control,
-    work: impl Future<Output = Result<T, source::Error>>,
+    what: &str,
+    fetch: impl Future<Output = Result<T, source::Error>>,
 ) -> impl Future<Output = Result<T>> {
     // Boxed at once, since a fetch is large and its callers' futures would each hold a copy.
-    let work = Box::pin(work);
-    async move { control.guard(work).await?.map_err(with_code) }
+    let fetch = Box::pin(fetch);
+    async move {
+        let name_it = |stop: Error| match stop.failure() {
+            Some(timeout) => timeout.and(format!("it was fetching {what}")).into(),
+            None => stop,
+        };
+        control.guard(fetch).await.map_err(name_it)?.map_err(with_code)
+    }
 }
 
 fn with_code(error: source::Error) -> Error {
     let code = match error {
+        source::Error::NoRoom(no_room) => return no_room.into(),
         source::Error::Rejected(_) => ErrorCode::InvalidManifest,
         source::Error::Forbidden(_) => ErrorCode::Forbidden,
-        source::Error::Missing(_) => ErrorCode::RenderFailed,
         _ => ErrorCode::FetchFailed,
     };
     Error::new(code, error.to_string())

@@ -28,6 +28,7 @@ mod outcome;
 mod past;
 mod planner;
 mod prefetch;
+mod program;
 mod pruner;
 mod renderer;
 mod report;
@@ -35,6 +36,7 @@ mod resolver;
 pub mod source;
 #[cfg(test)]
 mod testing;
+pub mod tools;
 mod waiter;
 
 use landfall_core::run::Error;
@@ -50,6 +52,7 @@ pub use observer::Observer;
 pub use outcome::{note_verified, written};
 pub use past::Past;
 pub use planner::{Plan, Planner, without_removed_by_others};
+pub use program::Scratch;
 pub use pruner::Pruner;
 pub use renderer::{Opened, Renderer};
 pub use report::Report;

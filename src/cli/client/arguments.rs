@@ -60,7 +60,7 @@ pub struct Files {
     /// Read the folders inside a folder too
     #[arg(short = 'R', long)]
     pub recursive: bool,
-    /// A kustomization, rendered here so that remote bases work
+    /// A kustomization. It is rendered here, unless it has helmCharts or SOPS files
     #[arg(short, long, value_name = "DIR", conflicts_with = "filename")]
     pub kustomize: Option<PathBuf>,
     /// Values for a Helm chart; later files win

@@ -5,22 +5,29 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
-use landfall_core::manifest::{KUSTOMIZATION_NAMES, is_manifest};
+use landfall_core::manifest::kustomization::{KUSTOMIZATION_NAMES, Kustomization};
+use landfall_core::manifest::tree::{Gathered, is_manifest, under};
+use landfall_core::manifest::{Limits, Template, Tool, is_encrypted};
 use reqwest::RequestBuilder;
 use reqwest::multipart::{Form, Part};
 
 use super::arguments::Files;
+use super::checkout::{self, Packed};
 
-/// Each file's form field, name and content.
 #[derive(Default)]
-pub struct Upload(Vec<(&'static str, String, Vec<u8>)>);
+pub struct Upload {
+    /// Each file's form field, name and content.
+    parts: Vec<(&'static str, String, Vec<u8>)>,
+    /// The folder that is meant, in an archive that has others too.
+    pub path: Option<String>,
+}
 
 impl Upload {
     pub fn attach(&self, request: RequestBuilder) -> RequestBuilder {
-        let parts = self.0.iter().map(|(field, name, bytes)| {
+        let parts = self.parts.iter().map(|(field, name, bytes)| {
             (*field, Part::bytes(bytes.clone()).file_name(name.clone()))
         });
-        if self.0.is_empty() {
+        if self.parts.is_empty() {
             request
         } else {
             request.multipart(parts.fold(Form::new(), |form, (field, part)| form.part(field, part)))
@@ -28,36 +35,77 @@ impl Upload {
     }
 
     fn add(&mut self, field: &'static str, path: &Path, bytes: Vec<u8>) {
-        self.0.push((field, path.display().to_string(), bytes));
+        self.parts.push((field, path.display().to_string(), bytes));
+    }
+
+    /// A chart or a kustomization.
+    fn add_template(&mut self, folder: &Path, gathered: &Gathered) -> anyhow::Result<()> {
+        let Packed { archive, path } = checkout::packed(gathered)?;
+        self.path = path.or(self.path.take());
+        self.add("file", folder, archive);
+        Ok(())
     }
 
     fn add_folder(&mut self, folder: &Path, recursive: bool) -> anyhow::Result<()> {
-        let entries = std::fs::read_dir(folder)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> =
-            entries.with_context(|| format!("cannot read {}", folder.display()))?;
-        paths.sort();
-        for path in paths {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if KUSTOMIZATION_NAMES.contains(&&*name) {
-                bail!("{} is a kustomization; deploy it with -k", folder.display());
-            } else if path.is_dir() && name != ".git" && !path.is_symlink() {
-                if recursive {
-                    self.add_folder(&path, recursive)?;
-                } else {
-                    eprintln!("warning: {} is left out; -R reads it too", path.display());
-                }
-            } else if is_manifest(&name) && !name.starts_with("._") {
-                // Skip an empty file in a folder: like a file with only comments, it holds no
-                // objects.
-                let bytes = read(&path)?;
-                if !bytes.is_empty() {
-                    self.add("file", &path, bytes);
-                }
-            }
+        if folder.join("Chart.yaml").is_file() {
+            return self.add_template(folder, &checkout::read(folder)?);
+        }
+        if KUSTOMIZATION_NAMES.iter().any(|name| folder.join(name).is_file()) {
+            bail!("{} is a kustomization; deploy it with -k", folder.display());
+        }
+        let manifests = if recursive { manifests_below(folder)? } else { manifests_in(folder)? };
+        // Like a file with only comments, an empty one holds no objects.
+        for (path, bytes) in manifests.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
+            self.add("file", &path, bytes);
         }
         Ok(())
     }
+
+    /// It is rendered here, so that this machine's logins reach its remote bases. But only the server
+    /// has the keys for SOPS, and keeps the values that a chart generates.
+    fn add_kustomization(&mut self, folder: &Path) -> anyhow::Result<()> {
+        if folder.is_dir() {
+            let gathered = checkout::read(folder)?;
+            if needs_the_server(&gathered)? {
+                return self.add_template(folder, &gathered);
+            }
+        }
+        self.add("file", &folder.join("kustomization (rendered)"), kustomize(folder)?);
+        Ok(())
+    }
+}
+
+fn manifests_below(folder: &Path) -> anyhow::Result<Vec<(PathBuf, Vec<u8>)>> {
+    let gathered = checkout::read(folder)?;
+    let files = under(&gathered.files, &gathered.folder);
+    Ok(files.map(|(path, bytes)| (folder.join(path), bytes.clone())).collect())
+}
+
+fn manifests_in(folder: &Path) -> anyhow::Result<Vec<(PathBuf, Vec<u8>)>> {
+    let entries = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    paths.sort();
+    let mut manifests = Vec::new();
+    for path in paths {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if path.is_dir() && name != ".git" {
+            eprintln!("warning: {} is left out; -R reads it too", path.display());
+        } else if is_manifest(&name) && !name.starts_with("._") {
+            manifests.push((path.clone(), read(&path)?));
+        }
+    }
+    Ok(manifests)
+}
+
+fn needs_the_server(Gathered { files, folder, tool, .. }: &Gathered) -> anyhow::Result<bool> {
+    if *tool != Some(Tool::Kustomize) {
+        return Ok(false);
+    }
+    let template = Template::new(Tool::Kustomize, files.clone(), folder.clone());
+    let all = Kustomization::all(&template, Limits::default())?;
+    Ok(all.iter().any(Kustomization::has_helm_charts) || files.values().any(|it| is_encrypted(it)))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
@@ -72,29 +120,22 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 pub fn gather(files: &Files) -> anyhow::Result<Upload> {
     let mut upload = Upload::default();
     for path in &files.filename {
-        let before = upload.0.len();
+        let before = upload.parts.len();
         if files.repo.is_some() || path.starts_with("oci://") {
             upload.add("file", path, pull(path, files)?);
         } else if files.chart_version.is_some() {
             bail!("--version is for an oci:// or --repo chart; for a source, use --ref");
-        } else if path.join("Chart.yaml").is_file() {
-            upload.add(
-                "file",
-                path,
-                super::chart::pack(path)
-                    .with_context(|| format!("cannot read {}", path.display()))?,
-            );
         } else if path.is_dir() {
             upload.add_folder(path, files.recursive)?;
         } else {
             upload.add("file", path, read(path)?);
         }
-        if upload.0.len() == before {
+        if upload.parts.len() == before {
             bail!("{} has no .yaml, .yml or .json file", path.display());
         }
     }
     if let Some(folder) = &files.kustomize {
-        upload.add("file", &folder.join("kustomization (rendered)"), kustomize(folder)?);
+        upload.add_kustomization(folder)?;
     }
     for path in &files.values {
         upload.add("values", path, read(path)?);

@@ -1,7 +1,7 @@
 //! The commands for whoever uses the service: a client of its HTTP API, and nothing more.
 
 mod arguments;
-mod chart;
+mod checkout;
 mod connection;
 mod display;
 mod files;

@@ -72,8 +72,11 @@ impl JobRequest {
         Ok(Self::new(Action::Deploy, files, common))
     }
 
-    pub async fn submit(&self) -> anyhow::Result<u8> {
+    pub async fn submit(mut self) -> anyhow::Result<u8> {
         let upload = files::gather(&self.files)?;
+        if let Some(path) = &upload.path {
+            self.common.options.0.or_insert("path", path);
+        }
         let path = format!("/v1/jobs?{}", self.common.options.0);
         make_job(&path, |request| upload.attach(request), &self.common.following, self.diff_format)
             .await

@@ -105,7 +105,8 @@ async fn catch_up(
     for target in &webhook.targets {
         before.push(submitter.store.webhooks().seen_commit(&target.key).await?);
     }
-    let Some(commit) = submitter.sources.tip_of(name, branch).await? else { return Ok(Vec::new()) };
+    let repository = submitter.sources.followed_by(name)?;
+    let Some(commit) = repository.tip_of(branch).await? else { return Ok(Vec::new()) };
     let push = Push { reference: branch.to_owned(), commit, actor };
     let is_read = |seen: &Option<SeenCommit>| {
         seen.as_ref().is_some_and(|seen| seen.commit_id == push.commit && seen.content.is_some())
@@ -115,11 +116,8 @@ async fn catch_up(
         .iter()
         .zip(&before)
         .any(|(target, seen)| !target.paths.is_empty() && !is_read(seen));
-    let tree = if needs_tree {
-        Some(submitter.sources.tree_of(name, branch, &push.commit).await?)
-    } else {
-        None
-    };
+    let tree =
+        if needs_tree { Some(repository.tree_of(branch, &push.commit).await?) } else { None };
 
     let _lock = submitter.taking_commits.lock().await;
     let mut outcomes = Vec::new();

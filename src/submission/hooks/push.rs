@@ -64,7 +64,7 @@ pub async fn submit_push(
     if webhook.targets.iter().any(|target| !target.paths.is_empty()) {
         let read = tokio::time::timeout(
             TIME_TO_READ_PATHS,
-            submitter.sources.tree_of(name, &push.reference, &push.commit),
+            submitter.sources.followed_by(name)?.tree_of(&push.reference, &push.commit),
         )
         .await;
         tree = read.ok().and_then(|read| read.ok());

@@ -17,7 +17,6 @@ use super::past;
 use crate::worker::Result;
 use crate::worker::context::Context;
 use crate::worker::end::End;
-use crate::worker::memory::WAITING_FOR_MEMORY;
 
 pub(super) struct Admitted {
     pub objects: Objects,
@@ -47,10 +46,7 @@ pub(super) async fn admit(
                     return Ok(ControlFlow::Break(end));
                 }
             }
-            match Box::pin(objects::prepare(context, bundle, resolver, control)).await? {
-                Some(objects) => objects,
-                None => return Ok(ControlFlow::Break(End::Requeued(WAITING_FOR_MEMORY))),
-            }
+            Box::pin(objects::prepare(context, bundle, resolver, control)).await?
         }
     };
 

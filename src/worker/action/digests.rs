@@ -82,7 +82,7 @@ async fn verified_children(
 /// How a tag of the objects that the plan writes has moved, if one has. A registry that does not
 /// answer only leaves that for the pods to show.
 pub(super) async fn moved_tag(
-    Context { worker, report, .. }: &Context<'_>,
+    Context { worker, report, memory, .. }: &Context<'_>,
     grant: &Grant,
     plan: &Plan,
     verified: &mut Verified,
@@ -92,9 +92,9 @@ pub(super) async fn moved_tag(
     }
     let written = plan.manifests_to_write().flat_map(|manifest| verified.images_in(manifest));
     let images = BTreeSet::from_iter(written);
-    let deadline = Instant::now() + TIME_TO_ASK;
+    let (fetch, deadline) = (&worker.sources.for_job(grant, memory), Instant::now() + TIME_TO_ASK);
     let asked = Vec::from_iter(images.into_iter().map(|image| async move {
-        (image, timeout_at(deadline, worker.sources.image_digests(image, grant)).await)
+        (image, timeout_at(deadline, fetch.image_digests(image)).await)
     }));
     let mut answers = stream::iter(asked).buffered(ASKED_AT_ONCE);
     let mut moved = None;

@@ -2,6 +2,7 @@
 
 use landfall_core::job::ErrorCode;
 use landfall_core::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
+use landfall_core::memory::NoRoom;
 use landfall_core::options::Action;
 use landfall_core::run::Error;
 use landfall_engine::{Control, Opened, Past, Renderer, Resolver};
@@ -37,16 +38,16 @@ pub(super) async fn stored(Context { store, job, .. }: &Context<'_>) -> Result<S
 }
 
 /// The result is stored, so that a restart, a retry or a rollback has the very same objects.
-/// `None` if the job must wait for the memory to plan with it.
 pub(super) async fn prepare(
     context: &Context<'_>,
     bundle: Bundle,
     resolver: &Resolver<'_>,
     control: &Control,
-) -> Result<Option<Objects>> {
+) -> Result<Objects> {
     let Context { worker, store, job, memory, .. } = context;
-    let renderer = &Renderer { resolver, sources: &worker.sources, job };
-    let inputs = InputResolver::new(context, resolver.grant, control);
+    let fetch = &worker.sources.for_job(resolver.grant, memory);
+    let renderer = &Renderer { resolver, fetch, tools: &worker.tools, memory, job };
+    let inputs = InputResolver::new(context, fetch, control);
     let objects = match bundle {
         _ if job.action == Action::Rollback => restore::objects(context, resolver).await?,
         Bundle::Objects(objects) => objects,
@@ -65,7 +66,7 @@ pub(super) async fn prepare(
     let size = block_in_place(|| bundle.size());
     let objects = bundle.into_objects().filter(|_| memory.try_grow(size));
     store.bundles().replace_bundle(job, sealed, size).await?;
-    Ok(objects)
+    Ok(objects.ok_or(NoRoom)?)
 }
 
 async fn of_input(

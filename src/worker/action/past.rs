@@ -45,7 +45,7 @@ pub(super) async fn read(context: &Context<'_>, resolver: &Resolver<'_>) -> Resu
     let mut past = from_history(store, job, &release).await?;
     // A job that has begun to write has stored all that it takes from Helm's record.
     if job.options.takes_over_from_helm() && !job.has_started_writing() {
-        past.helm = HelmRecord::read(resolver, worker.sources.limits()).await?;
+        past.helm = HelmRecord::read(resolver, worker.tools.limits).await?;
     }
     if let Some(record) = &mut past.helm {
         if past.last_revision > 0 {

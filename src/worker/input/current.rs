@@ -48,7 +48,7 @@ async fn gives_same_input(store: &Store, own: &Input, jobs: [&JobId; 2]) -> Resu
 
 /// As when the later job had other files, but they differ only in an image that `own` sets.
 async fn gives_same_objects(context: &Context<'_>, own: &Input, jobs: [&JobId; 2]) -> Result<bool> {
-    if own.has_values() || own.path.is_some() {
+    if own.reshapes_files() {
         return Ok(false);
     }
     let mut digests = Vec::new();

@@ -6,8 +6,8 @@ mod reuse;
 
 use landfall_core::job::{ErrorCode, Origin};
 use landfall_core::manifest::{Checkout, Input, Part};
-use landfall_core::rights::Grant;
 use landfall_core::run::Error;
+use landfall_engine::source::Fetch;
 use landfall_engine::{Control, Fetcher};
 
 use super::Result;
@@ -19,19 +19,18 @@ pub(super) struct InputResolver<'a> {
 }
 
 impl<'a> InputResolver<'a> {
-    pub fn new(context: &'a Context<'a>, grant: &'a Grant, control: &'a Control) -> Self {
-        let Context { worker, report, .. } = context;
-        Self { context, fetcher: Fetcher { sources: &worker.sources, grant, control, report } }
+    pub fn new(context: &'a Context<'a>, fetch: &'a Fetch<'a>, control: &'a Control) -> Self {
+        Self { context, fetcher: Fetcher { fetch, control, report: &context.report } }
     }
 
     pub async fn complete(&self) -> Result<Input> {
         let Context { store, job, .. } = self.context;
         let missing =
             || Error::new(ErrorCode::Internal, "the stored input is missing; submit the job again");
-        let own = store.bundles().input(&job.id).await?;
+        let own = self.context.stored_input(&job.id).await?;
         let is_stored = own.is_some();
         let stored = match job.parent() {
-            Some(parent) if !is_stored => store.bundles().input(parent).await?,
+            Some(parent) if !is_stored => self.context.stored_input(parent).await?,
             _ => own,
         };
         let mut input = Input { clusters: job.clusters(), ..stored.ok_or_else(missing)? };
@@ -52,7 +51,7 @@ impl<'a> InputResolver<'a> {
     }
 
     pub async fn of_push(&self, checkout: &Checkout) -> Result<Input> {
-        let Context { store, job, .. } = self.context;
+        let Context { worker, store, job, .. } = self.context;
         // A push that was stored in format 1 has none.
         let stored = store.bundles().input(&job.id).await?;
         let mut input =
@@ -61,8 +60,9 @@ impl<'a> InputResolver<'a> {
         // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
         let (archive, commit) = loop {
             let last = store.webhooks().head(target).await?;
+            let repository = worker.sources.followed_by(&checkout.repository);
             let (archive, commit) =
-                self.fetcher.fetch_push(checkout, last.as_ref(), &input).await?;
+                self.fetcher.fetch_push(repository, checkout, last.as_ref(), &input).await?;
             if store.webhooks().move_head(target, last.as_ref(), &commit).await? {
                 break (archive, commit);
             }

@@ -10,6 +10,7 @@ use landfall_core::rights::Grant;
 use landfall_core::run::Error;
 use landfall_engine::Fetcher;
 use landfall_engine::cluster::Exposure;
+use landfall_engine::source::Fetch;
 use landfall_store::Store;
 use serde_json::json;
 
@@ -34,23 +35,25 @@ pub(super) async fn on_top_of_earlier(
     reuse: Reuse,
 ) -> Result<Input> {
     let Context { store, job, report, .. } = context;
+    let Fetch { catalog, grant, .. } = fetcher.fetch;
     let asks_for_current = matches!(reuse, Reuse::Current | Reuse::Release { revision: None, .. });
-    let earlier = earlier_job::find(store, job, fetcher.grant, reuse).await?;
+    let earlier = earlier_job::find(store, job, grant, reuse).await?;
     if let Some(why) = promotion::obstacle(job, &earlier) {
         refuse_or_warn(context, &why)?;
     }
     let theirs = earlier_job::input_of(store, &earlier.id).await?;
+    context.memory.claim(theirs.size())?;
     if !theirs.is_complete() {
         return Err(not_found(format!("job {} has no manifests to reuse", earlier.id)));
     }
 
     let is_same_place = promotion::is_same_place(job, &earlier);
-    let opens_it = (own.has_values() || own.path.is_some()) && !could_fetch(fetcher, &theirs);
+    let opens_it = own.reshapes_files() && !could_fetch(fetcher.fetch, &theirs);
     if opens_it {
-        fetcher.grant.check_add_to_stored_values(job.action)?;
+        grant.check_add_to_stored_values(job.action)?;
     }
     let reach = if opens_it && !is_same_place { Reach::Everything } else { Reach::Objects };
-    check_may_read(context, fetcher.grant, &earlier, reach).await?;
+    check_may_read(context, grant, &earlier, reach).await?;
     if asks_for_current
         && earlier.release_id() == job.release_id()
         && let Some(why) = current::later_deploy_undone(context, &own, &earlier).await?
@@ -71,7 +74,7 @@ pub(super) async fn on_top_of_earlier(
     // Only what the earlier job needed of its commit is stored.
     if let (Some(source), Some(commit)) = (&origin.source, &origin.commit)
         && selects_other_files
-        && fetcher.sources.catalog().sources.contains_key(source)
+        && catalog.sources.contains_key(source)
     {
         fetcher.fetch(source, Some(commit), &mut input).await?;
     }
@@ -88,11 +91,11 @@ fn refuse_or_warn(Context { job, report, .. }: &Context, why: &str) -> Result<()
 }
 
 /// Whether the caller could fetch all of an input by itself.
-fn could_fetch(Fetcher { sources, grant, .. }: &Fetcher, input: &Input) -> bool {
-    let catalog = sources.catalog();
+fn could_fetch(Fetch { catalog, grant, .. }: &Fetch, input: &Input) -> bool {
     let origin = input.origin.as_ref();
     let source = origin.and_then(|origin| catalog.find(origin.source.as_ref()?, grant).ok());
     input.values.is_empty()
+        && input.patches.is_empty()
         && input.assignments.is_empty()
         && source.is_some_and(|source| source.check_use(grant, None).is_ok())
 }

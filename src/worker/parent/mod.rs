@@ -48,6 +48,7 @@ impl<'a> ParentRunner<'a> {
             self.advance().await
         };
         match outcome.await {
+            Err(error @ Error::NoRoom(_)) => Err(error),
             Err(error) => self.stop_children(error).await,
             end => end,
         }
@@ -73,7 +74,8 @@ impl<'a> ParentRunner<'a> {
         let Some(mut input) = store.bundles().input(&job.id).await? else { return Ok(()) };
         if !input.is_complete() && !job.options.reuses_current() {
             let (grant, control) = (context.grant()?, context.control(&context.spec()?));
-            let resolver = InputResolver::new(context, &grant, &control);
+            let fetch = context.worker.sources.for_job(&grant, context.memory);
+            let resolver = InputResolver::new(context, &fetch, &control);
             input = match store.bundles().bundle(&job.id).await? {
                 Some(Bundle::Checkout(checkout)) => resolver.of_push(&checkout).await?,
                 _ => resolver.complete().await?,

@@ -1,25 +1,83 @@
-//! Reads tar and zip archives into memory. Nothing in them can name a place outside the archive.
+//! Reads tar and zip archives into memory, and writes them. Nothing in them can name a place outside the archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, Read};
 
-use flate2::read::MultiGzDecoder;
+use flate2::Compression;
+use flate2::read::{GzEncoder, MultiGzDecoder};
 use tar::EntryType;
 
+use super::tree::{ENTRY_COST, Files, Node, Tree, is_litter, join, split, under, way};
 use super::{Limits, Rejection, UnpackLimit};
 
-/// Regular files by their clean relative path. Links have been replaced by copies.
-pub type Files = BTreeMap<String, Vec<u8>>;
+/// The entries of an archive, by their paths.
+#[derive(Default)]
+pub struct Archive(BTreeMap<String, Entry>);
 
-/// Counted against the size limit for each entry, so that a flood of empty files is bounded too.
-const ENTRY_COST: usize = 1024;
+enum Entry {
+    File(Vec<u8>),
+    Link(String),
+    /// Only an empty one has to be listed.
+    Folder,
+}
 
-/// The longest chain of links that is followed.
-const LINK_ROUNDS: usize = 8;
+impl Tree for Archive {
+    fn node(&self, path: &str) -> Result<Option<Node>, Rejection> {
+        Ok(match self.0.get(path) {
+            // A file or link that entries are stored through would hide them.
+            _ if under(&self.0, path).next().is_some() => Some(Node::Folder),
+            Some(Entry::File(bytes)) => Some(Node::File { size: bytes.len() }),
+            Some(Entry::Link(target)) => Some(Node::Link { target: target.clone() }),
+            Some(Entry::Folder) => Some(Node::Folder),
+            None => None,
+        })
+    }
 
-pub fn is_manifest(path: &str) -> bool {
-    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    fn names(&self, folder: &str) -> Result<Vec<String>, Rejection> {
+        let names = under(&self.0, folder).filter_map(|(path, _)| path.split('/').next());
+        Ok(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
+    }
+
+    fn read(&self, file: &str) -> Result<Vec<u8>, Rejection> {
+        match self.0.get(file) {
+            Some(Entry::File(bytes)) => Ok(bytes.clone()),
+            _ => Err(Rejection::of_file(file, "it is no file of the archive")),
+        }
+    }
+}
+
+impl Archive {
+    /// Reads a tar or zip archive, gzipped or not.
+    pub fn open(name: &str, bytes: &[u8], limits: &Limits) -> Result<Self, Rejection> {
+        if is_gzip(bytes) {
+            let inflated = inflate(name, bytes, &mut UnpackLimit::new(limits))?;
+            return unpack(name, &inflated, &mut UnpackLimit::new(limits));
+        }
+        unpack(name, bytes, &mut UnpackLimit::new(limits))
+    }
+}
+
+/// A tar archive with no timestamps, so that the same files always give the same bytes.
+pub fn pack<'a>(
+    files: impl IntoIterator<Item = (impl AsRef<str>, &'a Vec<u8>)>,
+) -> Result<Vec<u8>, Rejection> {
+    let mut archive = tar::Builder::new(Vec::new());
+    let unfit = |path: &str| Rejection::of_file(path, "no archive can hold this name; rename it");
+    for (path, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        header.set_mode(0o644);
+        let path = path.as_ref();
+        archive.append_data(&mut header, path, &bytes[..]).map_err(|_| unfit(path))?;
+    }
+    archive.into_inner().map_err(|_| unfit("the archive"))
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut zipped = Vec::new();
+    let mut encoder = GzEncoder::new(bytes, Compression::fast());
+    encoder.read_to_end(&mut zipped).expect("memory can be read");
+    zipped
 }
 
 pub(super) fn is_gzip(bytes: &[u8]) -> bool {
@@ -67,41 +125,19 @@ fn damaged(name: &str, error: &std::io::Error) -> Rejection {
     )
 }
 
-/// Resolves `path` against the folder `base`. `None` if it is absolute or climbs out.
-pub fn join(base: &str, path: &str) -> Option<String> {
-    if path.starts_with(['/', '\\']) || path.get(1..2) == Some(":") || path.contains('\0') {
-        return None;
-    }
-    let mut parts = Vec::new();
-    for part in base.split('/').chain(path.split(['/', '\\'])) {
-        match part {
-            "" | "." => {}
-            ".." => _ = parts.pop()?,
-            part => parts.push(part),
-        }
-    }
-    Some(parts.join("/"))
-}
-
-/// The files of a folder, with their paths inside it.
-pub fn under<'a>(
-    files: &'a Files,
-    folder: &str,
-) -> impl Iterator<Item = (&'a str, &'a Vec<u8>)> + use<'a> {
-    let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-    let from_prefix = files.range(prefix.clone()..);
-    from_prefix.map_while(move |(path, bytes)| Some((path.strip_prefix(&prefix)?, bytes)))
-}
-
 pub(super) fn unpack(
     name: &str,
     bytes: &[u8],
     budget: &mut UnpackLimit,
-) -> Result<Files, Rejection> {
-    let mut unpacker = Unpacker { name, budget, files: Files::new(), links: Vec::new() };
+) -> Result<Archive, Rejection> {
+    let mut unpacker = Unpacker { name, budget, entries: BTreeMap::new() };
     if is_zip(bytes) { unpacker.zip(bytes) } else { unpacker.tar(bytes) }?;
-    unpacker.copy_links()?;
-    Ok(unpacker.files)
+    let mut entries = unpacker.entries;
+    // An empty folder matters only if it is a submodule that was left out.
+    if entries.keys().all(|path| split(path).1 != ".gitmodules") {
+        entries.retain(|_, entry| !matches!(entry, Entry::Folder));
+    }
+    Ok(Archive(entries))
 }
 
 /// The files of every packaged chart among `files`, at any depth, under the package's path.
@@ -149,9 +185,7 @@ fn every_entry(name: &str, bytes: &[u8], budget: &mut UnpackLimit) -> Result<Fil
 struct Unpacker<'a> {
     name: &'a str,
     budget: &'a mut UnpackLimit,
-    files: Files,
-    /// Each link's path and the path that it leads to.
-    links: Vec<(String, String)>,
+    entries: BTreeMap<String, Entry>,
 }
 
 impl Unpacker<'_> {
@@ -173,8 +207,11 @@ impl Unpacker<'_> {
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     self.file(path, entry)?
                 }
-                EntryType::Symlink => self.link(&path, parent(&path), &target)?,
-                EntryType::Link => self.link(&path, "", &target)?,
+                EntryType::Symlink => self.add(path, Entry::Link(target)),
+                EntryType::Link => {
+                    self.add(path.clone(), Entry::Link(way(split(&path).0, &target)))
+                }
+                EntryType::Directory => self.add(path, Entry::Folder),
                 _ => {}
             }
         }
@@ -198,7 +235,7 @@ impl Unpacker<'_> {
             let Some(path) = self.admit(&path)? else { continue };
             if entry.is_symlink() {
                 let target = read_within(name, entry, self.budget)?;
-                self.link(&path, parent(&path), &String::from_utf8_lossy(&target))?;
+                self.add(path, Entry::Link(String::from_utf8_lossy(&target).into_owned()));
             } else {
                 self.file(path, entry)?;
             }
@@ -206,8 +243,7 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// An entry's clean path, or `None` for a folder and for clutter such as `.git` and
-    /// `.DS_Store`.
+    /// An entry's clean path, or `None` if nothing more is to be done for it.
     fn admit(&mut self, raw: &str) -> Result<Option<String>, Rejection> {
         self.budget.spend(ENTRY_COST + raw.len())?;
         let path = join("", raw).ok_or_else(|| {
@@ -217,69 +253,23 @@ impl Unpacker<'_> {
                  (`tar -C DIR .`)",
             )
         })?;
-        let litter = |part: &str| {
-            part.starts_with("._") || matches!(part, "__MACOSX" | ".DS_Store" | ".git")
-        };
-        let wanted =
-            !path.is_empty() && !raw.ends_with(['/', '\\']) && !path.split('/').any(litter);
-        Ok(wanted.then_some(path))
+        if path.is_empty() || path.split('/').any(is_litter) {
+            return Ok(None);
+        }
+        if raw.ends_with(['/', '\\']) {
+            self.add(path, Entry::Folder);
+            return Ok(None);
+        }
+        Ok(Some(path))
     }
 
     fn file(&mut self, path: String, content: impl Read) -> Result<(), Rejection> {
         let bytes = read_within(self.name, content, self.budget)?;
-        self.files.insert(path, bytes);
+        self.add(path, Entry::File(bytes));
         Ok(())
     }
 
-    fn link(&mut self, path: &str, base: &str, target: &str) -> Result<(), Rejection> {
-        let target = join(base, target).ok_or_else(|| {
-            Rejection::of_file(
-                path,
-                "this link leaves the archive's folder; archive the file itself (`tar -h`)",
-            )
-        })?;
-        if target.is_empty() || path == target || path.starts_with(&format!("{target}/")) {
-            return Err(Rejection::of_file(
-                path,
-                "this link leads to itself or to a folder that holds it; remove it",
-            ));
-        }
-        self.links.push((path.to_owned(), target));
-        Ok(())
+    fn add(&mut self, path: String, entry: Entry) {
+        self.entries.insert(path, entry);
     }
-
-    fn copy_links(&mut self) -> Result<(), Rejection> {
-        for _ in 0..LINK_ROUNDS {
-            let mut copies = Files::new();
-            for (link, target) in &self.links {
-                let file = self.files.get(target).map(|bytes| (link.clone(), bytes));
-                let folder = under(&self.files, target)
-                    .map(|(path, bytes)| (format!("{link}/{path}"), bytes));
-                for (path, bytes) in file
-                    .into_iter()
-                    .chain(folder)
-                    .filter(|(path, _)| !self.files.contains_key(path))
-                {
-                    self.budget.spend(ENTRY_COST + path.len() + bytes.len())?;
-                    copies.insert(path, bytes.clone());
-                }
-            }
-            if copies.is_empty() {
-                // Skipping a manifest would prune its objects.
-                let dangles = |link: &&String| is_manifest(link) && !self.files.contains_key(*link);
-                return match self.links.iter().map(|(link, _)| link).find(dangles) {
-                    Some(link) => {
-                        Err(Rejection::of_file(link, "this link leads to no file in the archive"))
-                    }
-                    None => Ok(()),
-                };
-            }
-            self.files.append(&mut copies);
-        }
-        Err(Rejection::of_file(self.name, "the archive's links lead to one another without end"))
-    }
-}
-
-fn parent(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::archive::{Files, join, under};
+use super::tree::{Files, join, under};
 use super::{Limits, ManifestReader};
 use crate::object::Object;
 
@@ -15,6 +15,13 @@ pub struct Dependency {
     pub wanted: String,
     /// The versions that the chart's lock has for this name and repository. `None` if there is no lock.
     pub locked: Option<Vec<String>>,
+}
+
+impl Dependency {
+    /// The folder of a `file://` dependency, from that of its chart.
+    pub fn local_path(&self) -> Option<&str> {
+        self.repository.strip_prefix("file://")
+    }
 }
 
 /// Leaves out dependencies with no repository, which Helm itself reports as missing.
@@ -73,7 +80,7 @@ pub fn missing_dependencies(files: &Files, folder: &str) -> Vec<Dependency> {
 }
 
 /// Whether a file is named as Helm names a package of this chart: `CHART-VERSION.tgz`.
-pub fn is_package_of(file_name: &str, chart: &str) -> bool {
+fn is_package_of(file_name: &str, chart: &str) -> bool {
     let version =
         file_name.strip_prefix(chart).and_then(|rest| rest.strip_prefix('-')?.strip_suffix(".tgz"));
     version.is_some_and(|version| {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Manifest, Part, Rejection, Template, is_manifest, join};
+use super::tree::{Selection, is_manifest, join, under};
+use super::{Manifest, Part, Rejection, Template};
 use crate::job::Origin;
 use crate::options::{Assignment, ImageOverride, Options};
 use crate::text::some_of;
@@ -17,24 +18,20 @@ pub struct Input {
     pub parts: Vec<Part>,
     /// In place of `parts`, where only a job's objects were stored.
     pub manifests: Vec<Manifest>,
-    /// The charts that have been fetched for a chart, named by repository, name and version.
+    /// The charts and remote bases that have been fetched for it, each named by where it is from.
     pub dependencies: Vec<Part>,
     pub path: Option<String>,
     pub values_files: Vec<String>,
-    /// What `{cluster}` stands for in `path` and `values_files`. Only a job with `ring` has more
-    /// than one.
+    pub patch_files: Vec<String>,
+    /// What `{cluster}` stands for in `path` and in the names of files. Only a job with `ring` has
+    /// more than one.
     pub clusters: Vec<String>,
     pub values: Vec<Part>,
     pub assignments: Vec<Assignment>,
+    /// The files of patches that were sent by themselves.
+    pub patches: Vec<Part>,
     pub images: Vec<String>,
     pub origin: Option<Origin>,
-}
-
-/// The files that an input uses for one cluster.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Selection {
-    pub path: Option<String>,
-    pub values_files: Vec<String>,
 }
 
 pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
@@ -46,14 +43,6 @@ pub enum Lineage {
     SameRelease,
     /// The earlier values are for another cluster or release, so new values replace them.
     OtherRelease,
-}
-
-impl Selection {
-    /// Whether it has all the files of `other`.
-    pub fn includes(&self, other: &Self) -> bool {
-        self.path == other.path
-            && other.values_files.iter().all(|file| self.values_files.contains(file))
-    }
 }
 
 impl Input {
@@ -75,6 +64,7 @@ impl Input {
         Selection {
             path: self.path.as_ref().map(fill),
             values_files: self.values_files.iter().map(fill).collect(),
+            patch_files: self.patch_files.iter().map(fill).collect(),
         }
     }
 
@@ -101,22 +91,36 @@ impl Input {
         !self.values_files.is_empty() || !self.values.is_empty() || !self.assignments.is_empty()
     }
 
+    pub fn has_patches(&self) -> bool {
+        !self.patch_files.is_empty() || !self.patches.is_empty()
+    }
+
+    /// Whether it changes what its files give, in a way that can show any part of them.
+    pub fn reshapes_files(&self) -> bool {
+        self.has_values() || self.has_patches() || self.path.is_some()
+    }
+
     pub fn size(&self) -> usize {
         self.parts
             .iter()
             .chain(&self.dependencies)
             .chain(&self.values)
+            .chain(&self.patches)
             .map(|part| part.bytes.len())
             .sum()
     }
 
-    /// `earlier`, with the path, values and images of this one on top.
+    /// `earlier`, with the path, values, patches and images of this one on top.
     pub fn on_top_of(self, mut earlier: Self, lineage: Lineage) -> Self {
         if lineage == Lineage::OtherRelease && !self.values_files.is_empty() {
             earlier.values_files.clear();
         }
         if lineage == Lineage::OtherRelease && !self.values.is_empty() {
             earlier.values.clear();
+        }
+        if lineage == Lineage::OtherRelease && self.has_patches() {
+            earlier.patch_files.clear();
+            earlier.patches.clear();
         }
         let replaces = |earlier: &String, later: &String| {
             let both =
@@ -129,6 +133,8 @@ impl Input {
             values_files: followed_by(earlier.values_files, self.values_files, |a, b| a == b),
             values: followed_by(earlier.values, self.values, |a, b| a.bytes == b.bytes),
             assignments: followed_by(earlier.assignments, self.assignments, |a, b| a.key == b.key),
+            patch_files: followed_by(earlier.patch_files, self.patch_files, |a, b| a == b),
+            patches: followed_by(earlier.patches, self.patches, |a, b| a.name == b.name),
             images: followed_by(earlier.images, self.images, replaces),
             ..earlier
         }
@@ -143,9 +149,10 @@ impl Input {
                 .into_iter()
                 .filter_map(|folder| join(folder, name));
             let bytes = places.find_map(|place| chart.files.get(&place)).ok_or_else(|| {
-                let beside = chart.own_files().map(|(path, _)| path).filter(|path| {
-                    !path.contains('/') && is_manifest(path) && *path != "Chart.yaml"
-                });
+                let beside =
+                    under(&chart.files, &chart.folder).map(|(path, _)| path).filter(|path| {
+                        !path.contains('/') && is_manifest(path) && *path != "Chart.yaml"
+                    });
                 Rejection::of_file(
                     name,
                     format!(
@@ -163,7 +170,7 @@ impl Input {
     /// Merges `files` as Helm merges its `--values`, and then makes the assignments.
     pub fn merged_values(&self, files: Vec<Value>) -> Value {
         let mut values = serde_json::Map::new().into();
-        files.into_iter().for_each(|file| merge(&mut values, file));
+        files.into_iter().for_each(|file| merge_values(&mut values, file));
         self.assignments.iter().for_each(|assignment| assignment.apply(&mut values));
         values
     }
@@ -198,11 +205,12 @@ fn followed_by<T>(mut earlier: Vec<T>, later: Vec<T>, is_same: impl Fn(&T, &T) -
     earlier
 }
 
-fn merge(values: &mut Value, later: Value) {
+/// Merges as Helm merges one `--values` over another.
+pub fn merge_values(values: &mut Value, later: Value) {
     match (values, later) {
         (Value::Object(map), Value::Object(later)) => later
             .into_iter()
-            .for_each(|(key, value)| merge(map.entry(key).or_insert(Value::Null), value)),
+            .for_each(|(key, value)| merge_values(map.entry(key).or_insert(Value::Null), value)),
         (value, later) => *value = later,
     }
 }

@@ -9,16 +9,18 @@ mod dependencies;
 mod documents;
 mod encoding;
 mod encrypted;
-mod folder;
 mod helm_release;
 mod hints;
 mod images;
 mod input;
+pub mod kustomization;
 mod normalise;
 mod parsing;
+pub mod patch_file;
 mod reader;
 mod rendered;
 mod template;
+pub mod tree;
 mod upload;
 mod yaml;
 
@@ -29,18 +31,18 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub use annotations::{Annotations, ApplyPolicy, Hook, Recreate, exclusion_mark, keep_mark};
-pub use archive::{Files, is_manifest, join, under, unpack_nested};
+pub use archive::{Archive, gzip, pack, unpack_nested};
 pub use bundle::{Bundle, Checkout, Commit, Objects};
-pub use dependencies::{Dependency, is_package_of, missing_dependencies};
+pub use dependencies::{Dependency, missing_dependencies};
 pub use encrypted::{encrypted_paths, is_encrypted, remove_encrypted_comments, texts_at};
-pub use folder::{KUSTOMIZATION_NAMES, referenced_files};
 pub use helm_release::{read_helm_output, read_helm_release};
 pub use images::{ImageOverrides, images_in};
-pub use input::{CLUSTER_PLACEHOLDER, Input, Lineage, Selection};
+pub use input::{CLUSTER_PLACEHOLDER, Input, Lineage, merge_values};
 pub use normalise::decode_base64;
 pub use reader::ManifestReader;
 pub use rendered::{HeldValue, Rendered};
-pub use template::{Template, Tool};
+pub use template::{InflatedChart, Template};
+pub use tree::{Files, Selection, Tool};
 pub use upload::{Contents, Kept, Part, Upload, gunzip};
 
 use crate::job::{HookPhase, Location};
@@ -124,6 +126,10 @@ impl Limits {
     /// The same, with at most this many unpacked bytes.
     pub fn within(self, bytes: usize) -> Self {
         Self { unpacked_bytes: self.unpacked_bytes.min(bytes), ..self }
+    }
+
+    pub fn check_unpacked(&self, bytes: usize) -> Result<(), Rejection> {
+        UnpackLimit::new(self).spend(bytes)
     }
 }
 

@@ -6,37 +6,63 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::base64::Base64;
 
-use super::archive::{Files, under};
 use super::encrypted::texts_at;
+use super::kustomization::HelmChart;
+use super::tree::{Files, Tool, under};
 use crate::object::FieldPath;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tool {
-    Kustomize,
-    Helm,
-}
-
-/// A folder that a program must render.
+/// A folder that a program must render. One that needs any of the fields that are not stored is made
+/// from its job's input each time.
 #[serde_with::serde_as]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Template {
     pub tool: Tool,
-    /// The whole archive, since an overlay reaches into its bases.
+    /// The folder's own, and those outside it that it needs.
     #[serde_as(as = "BTreeMap<_, Base64>")]
     pub files: Files,
     pub folder: String,
     /// Helm values; later ones win.
     pub values: Vec<Value>,
-    /// The paths in `values` that SOPS has decrypted. A template that has any is never stored.
+    /// The paths in `values` that SOPS has decrypted.
     #[serde(skip)]
     pub decrypted: Vec<FieldPath>,
-    /// See [`super::Input::integers`]. A template that has any is never stored either.
+    /// See [`super::Input::integers`].
     #[serde(skip)]
     pub integers: Option<Value>,
+    /// The dependencies that a chart lacked, by their paths in its folder.
+    #[serde(skip)]
+    pub dependencies: Files,
+    /// The `helmCharts` of a kustomization and its bases.
+    #[serde(skip)]
+    pub charts: Vec<InflatedChart>,
+}
+
+/// A chart whose objects a kustomization reads.
+#[derive(Clone, Debug)]
+pub struct InflatedChart {
+    pub entry: HelmChart,
+    pub template: Template,
+    /// The file in which the kustomization expects the objects.
+    pub output: String,
 }
 
 impl Template {
+    pub fn new(tool: Tool, files: Files, folder: String) -> Self {
+        let (values, decrypted, integers, dependencies, charts) = Default::default();
+        Self { tool, files, folder, values, decrypted, integers, dependencies, charts }
+    }
+
+    /// Whether it is a chart, or has one.
+    pub fn runs_helm(&self) -> bool {
+        self.tool == Tool::Helm || !self.charts.is_empty()
+    }
+
+    /// The bytes of its files.
+    pub fn size(&self) -> usize {
+        let own = self.files.values().chain(self.dependencies.values()).map(Vec::len);
+        own.chain(self.charts.iter().map(|chart| chart.template.size())).sum()
+    }
+
     pub fn decrypted_texts(&self) -> Vec<String> {
         self.values.iter().flat_map(|values| texts_at(values, &self.decrypted)).collect()
     }
@@ -50,11 +76,6 @@ impl Template {
             }
         }
         all
-    }
-
-    /// The files of the folder to render, with their paths inside it.
-    pub fn own_files(&self) -> impl Iterator<Item = (&str, &Vec<u8>)> {
-        under(&self.files, &self.folder)
     }
 
     pub fn has_folder(&self, path: &str) -> bool {

@@ -15,7 +15,8 @@ fn bundle_within(
     limits: Limits,
 ) -> Result<Objects, Rejection> {
     let upload = Upload::of_body(bytes.as_ref().to_vec().into(), &limits)?;
-    Ok(upload.bundle(path, "default", limits)?.0.into_objects().unwrap())
+    let selection = Selection { path: path.map(str::to_owned), ..Selection::default() };
+    Ok(upload.bundle(&selection, "default", limits)?.0.into_objects().unwrap())
 }
 
 fn bundle(bytes: impl AsRef<[u8]>) -> Result<Objects, Rejection> {
@@ -325,13 +326,15 @@ proptest! {
 
     #[test]
     fn no_path_of_any_archive_leaves_the_folder(
-        entries in prop::collection::btree_map(r"((a|b|\.|\.\.)[/\\]){0,3}[ab]", r"x|->/?((a|b|\.\.)/){0,3}[ab]", 1..5),
+        entries in prop::collection::btree_map(r"((a|b|\.|\.\.)[/\\]){0,3}[ab](\.yml)?", r"x|->/?((a|b|\.\.)/){0,3}[ab](\.yml)?", 1..5),
         edits in prop::collection::vec(any::<(prop::sample::Index, u8, u8)>(), 0..3),
     ) {
         let entries: Vec<(&str, &str)> = entries.iter().map(|(path, content)| (path.as_str(), content.as_str())).collect();
         for archive in [tar(&entries), zip(&entries)] {
-            let files = archive::unpack("body", &mutate(archive, &edits), &mut UnpackLimit::new(&Limits::default()));
-            let is_plain = |(path, content): &(&str, &str)| path.len() == 1 && *content == "x";
+            let files = Archive::open("body", &mutate(archive, &edits), &Limits::default())
+                .and_then(|tree| tree::gather("body", &tree, &Selection::default(), Limits::default()))
+                .map(|gathered| gathered.files);
+            let is_plain = |(path, content): &(&str, &str)| path.len() == 5 && path.ends_with("yml") && *content == "x";
             if edits.is_empty() && entries.iter().all(is_plain) {
                 prop_assert_eq!(files.as_ref().ok().map(Files::len), Some(entries.len()));
             }

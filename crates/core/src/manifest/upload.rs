@@ -10,9 +10,12 @@ use serde_with::base64::Base64;
 use serde_with::{As, Same};
 
 use super::encrypted::is_encrypted_document;
+use super::kustomization::Kustomization;
+use super::patch_file::{self, Patch};
+use super::tree::{Files, Gathered, Selection, Tool, gather};
 use super::{
-    Bundle, Limits, ManifestReader, Objects, Rejection, Template, Tool, UnpackLimit, archive,
-    encoding, folder, is_encrypted, missing_dependencies,
+    Bundle, Limits, ManifestReader, Objects, Rejection, Template, UnpackLimit, archive, encoding,
+    is_encrypted, missing_dependencies,
 };
 use crate::object::size;
 
@@ -40,6 +43,8 @@ pub struct Contents {
     pub template: Option<Template>,
     /// The manifests that cannot be read until SOPS has decrypted them.
     pub encrypted: Vec<Part>,
+    /// Those of the files that `patch` names.
+    pub patches: Vec<Patch>,
     pub has_archive: bool,
 }
 
@@ -49,6 +54,8 @@ pub struct Upload {
     pub parts: Vec<Part>,
     /// Helm values.
     pub values: Vec<Part>,
+    /// Files of patches.
+    pub patches: Vec<Part>,
     /// The options in a JSON body, in order and including duplicates.
     pub members: Vec<(String, Value)>,
 }
@@ -126,22 +133,23 @@ impl Upload {
     }
 
     pub fn has_files(&self) -> bool {
-        !self.parts.is_empty() || !self.values.is_empty()
+        !self.parts.is_empty() || !self.values.is_empty() || !self.patches.is_empty()
     }
 
     /// Parses every part. `namespace` is the default for objects that name none. Returns
     /// [`Bundle::Input`] if something must be decrypted or fetched first.
     pub fn bundle(
         &self,
-        path: Option<&str>,
+        selection: &Selection,
         namespace: &str,
         limits: Limits,
     ) -> Result<(Bundle, Kept), Rejection> {
         let (encrypted_values, plain_values): (Vec<_>, Vec<_>) =
             self.values.iter().cloned().partition(|part| is_encrypted(&part.bytes));
         let values = Part::read_values(&plain_values, limits)?;
-        let Contents { objects, template, encrypted, has_archive } =
-            Contents::of(&self.parts, path, namespace, limits)?;
+        Part::read_patches(&self.patches, limits)?;
+        let Contents { objects, template, encrypted, has_archive, .. } =
+            Contents::of(&self.parts, selection, namespace, limits)?;
         let is_chart = template.as_ref().is_some_and(|template| template.tool == Tool::Helm);
         if !is_chart && !self.values.is_empty() {
             return Err(Rejection::of_file(
@@ -151,7 +159,13 @@ impl Upload {
         }
         let needs_more = |template: &Template| {
             template.files.values().any(|bytes| is_encrypted(bytes))
-                || is_chart && !missing_dependencies(&template.files, &template.folder).is_empty()
+                || match template.tool {
+                    Tool::Helm => {
+                        !missing_dependencies(&template.files, &template.folder).is_empty()
+                    }
+                    Tool::Kustomize => Kustomization::all(template, limits)
+                        .is_ok_and(|all| all.iter().any(|it| it.needs_sources(&template.files))),
+                }
         };
         let bundle = match template {
             _ if !encrypted.is_empty() || !encrypted_values.is_empty() => Bundle::Input,
@@ -171,9 +185,14 @@ impl Upload {
 }
 
 impl Contents {
+    /// The memory that they take.
+    pub fn size(&self) -> usize {
+        self.objects.size() + self.template.as_ref().map_or(0, Template::size)
+    }
+
     pub fn of(
         parts: &[Part],
-        path: Option<&str>,
+        selection: &Selection,
         namespace: &str,
         limits: Limits,
     ) -> Result<Self, Rejection> {
@@ -191,6 +210,7 @@ impl Contents {
         let mut unpacking = UnpackLimit::new(&limits);
         let mut template = None::<Template>;
         let mut has_archive = false;
+        let mut patches = vec![None; selection.patch_files.len()];
         let first = parts.first().map_or("body", |part| &part.name);
         for Part { name, bytes } in parts {
             if bytes.is_empty() {
@@ -202,10 +222,19 @@ impl Contents {
                 continue;
             }
             has_archive = true;
-            let files = archive::unpack(name, &bytes, &mut unpacking)?;
+            let archive = archive::unpack(name, &bytes, &mut unpacking)?;
             drop(bytes);
-            if let Some(found) = folder::read(name, files, path, &mut read_file)?
-                && template.replace(found).is_some()
+            let Gathered { files, folder, tool, manifests, patch_files } =
+                gather(name, &archive, selection, limits)?;
+            drop(archive);
+            for (file, found) in patch_files.iter().zip(&mut patches) {
+                if let (Some(file), None) = (file, &found) {
+                    *found = Some(patch_file::read(file, &files[file], &files, limits)?);
+                }
+            }
+            manifests.iter().try_for_each(|path| read_file(path, &files[path]))?;
+            if let Some(tool) = tool
+                && template.replace(Template::new(tool, files, folder)).is_some()
             {
                 return Err(Rejection::of_file(
                     name,
@@ -213,12 +242,20 @@ impl Contents {
                 ));
             }
         }
-        if path.is_some() && !has_archive {
+        if selection.path.is_some() && !has_archive {
             return Err(Rejection::of_file(
                 first,
                 "`path` names a folder in a tar or zip archive, and none was sent",
             ));
         }
+        if let Some(missing) = patches.iter().position(Option::is_none) {
+            return Err(Rejection::of_file(
+                &selection.patch_files[missing],
+                "`patch` names no file of the archive or the source; send one of your own as the \
+                 form field `patch`",
+            ));
+        }
+        let patches = patches.into_iter().flatten().flatten().collect();
         let objects = reader.finish(namespace)?;
         if template.is_none() && objects.manifests.is_empty() && encrypted.is_empty() {
             return Err(Rejection::of_file(
@@ -226,7 +263,7 @@ impl Contents {
                 "there are no objects in it; to remove a whole release, use action=delete with all=true",
             ));
         }
-        Ok(Self { objects, template, encrypted, has_archive })
+        Ok(Self { objects, template, encrypted, patches, has_archive })
     }
 }
 
@@ -253,6 +290,12 @@ impl Part {
             }
         }
         Ok(values)
+    }
+
+    /// The entries of patch files that were sent by themselves.
+    pub fn read_patches(parts: &[Self], limits: Limits) -> Result<Vec<Patch>, Rejection> {
+        let read = |part: &Self| patch_file::read(&part.name, &part.bytes, &Files::new(), limits);
+        Ok(parts.iter().map(read).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     /// Its text as UTF-8 with plain line breaks, however it was saved.

@@ -9,14 +9,17 @@ mod budget;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+
+use crate::manifest::Limits;
 
 pub use budget::{Budget, Reservation};
 
 /// Work on this much, once it is parsed, is not large.
 pub const SMALL_WORK_BYTES: usize = 8 << 20;
 /// The same for unpacking and rendering, of which only a few run at once.
-pub const SMALL_RENDER_BYTES: usize = 32 << 20;
+const SMALL_RENDER_BYTES: usize = 32 << 20;
+const BRIEF_WORK_AT_ONCE: usize = 4;
 /// The same for a webhook's body, which anyone can send.
 pub const SMALL_WEBHOOK_BYTES: usize = 64 << 10;
 /// What a job or a status check takes whatever its bundle: its futures, and the pods that it reads.
@@ -44,6 +47,7 @@ pub struct Memory {
     /// Apart from the others, since anyone can send one.
     pub webhooks: Budget,
     large_work: Arc<Mutex<()>>,
+    brief_work: Arc<Semaphore>,
 }
 
 impl Memory {
@@ -54,11 +58,35 @@ impl Memory {
             transfers: sixteenths(2),
             webhooks: sixteenths(1),
             large_work: Arc::default(),
+            brief_work: Arc::new(Semaphore::new(BRIEF_WORK_AT_ONCE)),
         }
     }
 
     pub async fn large_work(&self) -> LargeWork {
         Arc::clone(&self.large_work).lock_owned().await
+    }
+
+    /// Runs `work` within small limits. If `is_too_large` says so of its error, it is run again
+    /// within `limits`, as large work.
+    pub async fn small_or_large<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        limits: Limits,
+        is_too_large: fn(&E) -> bool,
+        work: impl Fn(Limits) -> F,
+    ) -> Result<T, E> {
+        match work(limits.within(SMALL_RENDER_BYTES)).await {
+            Err(error) if is_too_large(&error) && limits.unpacked_bytes > SMALL_RENDER_BYTES => {
+                let _alone = self.large_work().await;
+                work(limits).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// For reading what a job can claim only once it knows its size. It must not wait for a network.
+    pub async fn briefly<T>(&self, work: impl Future<Output = T>) -> T {
+        let _permit = self.brief_work.acquire().await;
+        work.await
     }
 
     /// The permit, if work on this many bytes needs it. 0 is a size that is not known.
@@ -97,6 +125,7 @@ impl Memory {
             budget: self.jobs.clone(),
             reservation: reservation.into(),
             bundle_size: bundle_size.into(),
+            claimed: AtomicUsize::default(),
         }
     }
 }
@@ -106,7 +135,14 @@ pub struct JobMemory {
     budget: Budget,
     reservation: parking_lot::Mutex<Reservation>,
     bundle_size: AtomicUsize,
+    claimed: AtomicUsize,
 }
+
+/// The job must give up what it holds, and start again once there is room for its
+/// [`JobMemory::bundle_size`]. If it waited here, jobs could all wait for one another.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("there is no room within `limits.memory_bytes`")]
+pub struct NoRoom;
 
 impl JobMemory {
     pub fn bundle_size(&self) -> usize {
@@ -117,6 +153,12 @@ impl JobMemory {
     pub fn try_grow(&self, bundle_size: usize) -> bool {
         self.bundle_size.fetch_max(bundle_size, Ordering::Relaxed);
         self.reservation.lock().try_grow(to_plan(bundle_size))
+    }
+
+    /// For what the job is about to fetch, unpack or look up, besides what it has claimed before.
+    pub fn claim(&self, bytes: usize) -> Result<(), NoRoom> {
+        let claimed = self.claimed.fetch_add(bytes, Ordering::Relaxed).saturating_add(bytes);
+        if self.try_grow(claimed) { Ok(()) } else { Err(NoRoom) }
     }
 
     /// For a wait, which from now on holds only this many bytes.

@@ -2,6 +2,7 @@
 
 use crate::api_error::ApiError;
 use crate::job::{ErrorCode, Failure, IllegalTransition};
+use crate::memory::NoRoom;
 use crate::object::ObjectRef;
 use crate::rights::Forbidden;
 
@@ -20,6 +21,8 @@ pub enum Error {
     /// Another object of the job has failed, and that failure is the one to report.
     #[error("another object has failed")]
     Aborted,
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
 }
 
 impl From<Failure> for Error {
@@ -54,7 +57,7 @@ impl Error {
         match self {
             Self::Api(api_error) => Some(Failure::new(api_error.error_code(), api_error.explain())),
             Self::Failed(failure) => Some((**failure).clone()),
-            Self::Cancelled(_) | Self::Shutdown | Self::Aborted => None,
+            Self::Cancelled(_) | Self::Shutdown | Self::Aborted | Self::NoRoom(_) => None,
         }
     }
 

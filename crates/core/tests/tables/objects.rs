@@ -36,7 +36,8 @@ pub fn upload(body: impl Into<Vec<u8>>) -> Result<Upload, Rejection> {
 
 /// The objects in a request's body.
 pub fn read(body: impl Into<Vec<u8>>) -> Objects {
-    let (bundle, _) = upload(body).unwrap().bundle(None, "shop", Limits::default()).unwrap();
+    let (bundle, _) =
+        upload(body).unwrap().bundle(&Default::default(), "shop", Limits::default()).unwrap();
     bundle.into_objects().unwrap()
 }
 

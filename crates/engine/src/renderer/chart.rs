@@ -19,13 +19,14 @@ use tokio::task::block_in_place;
 use super::listener::Listener;
 use super::view::View;
 use super::{Renderer, render_failed};
-use crate::source::{self, Chart, ReleaseInfo, Sources, Variant};
+use crate::tools::helm::{Chart, ReleaseInfo, Variant};
+use crate::tools::{self, Tools};
 use crate::{Error, Past, Resolver, Result};
 
 /// One chart, and the cluster as it sees it.
 struct Renders<'a> {
     resolver: &'a Resolver<'a>,
-    sources: &'a Sources,
+    tools: &'a Tools,
     template: &'a Template,
     chart: &'a Chart<'a>,
     view: Arc<View>,
@@ -34,7 +35,7 @@ struct Renders<'a> {
 
 /// One run of Helm, and the Secrets as it got them.
 struct Run {
-    outcome: Result<Objects, source::Error>,
+    outcome: Result<Objects, tools::Error>,
     secrets: Vec<Value>,
 }
 
@@ -46,7 +47,7 @@ pub(super) async fn render(
 ) -> Result<Objects> {
     let job = renderer.job;
     let resolver = &renderer.resolver.for_reads();
-    let chart = &Chart::open(renderer.sources, template).map_err(render_failed)?;
+    let chart = &Chart::open(renderer.tools, template).map_err(render_failed)?;
     let mut release = ReleaseInfo {
         name: job.release.as_deref(),
         namespace: &job.namespace,
@@ -63,14 +64,8 @@ pub(super) async fn render(
     } else {
         SecretAccess::StandIns
     };
-    let renders = Renders {
-        resolver,
-        sources: renderer.sources,
-        template,
-        chart,
-        view: Arc::new(view),
-        access,
-    };
+    let renders =
+        Renders { resolver, tools: renderer.tools, template, chart, view: Arc::new(view), access };
     let (mut first, mut second, mut lookups) = renders.all(&release).await?;
     // With no successful revision, only the live objects can tell an upgrade from an install.
     if !release.is_upgrade && past.is_installed(resolver, &first.manifests).await? {
@@ -157,7 +152,7 @@ impl Renders<'_> {
             });
         let reopened = made_up
             .as_ref()
-            .map(|template| Chart::open(self.sources, template))
+            .map(|template| Chart::open(self.tools, template))
             .transpose()
             .map_err(render_failed)?;
         let render =
@@ -170,7 +165,7 @@ impl Renders<'_> {
     }
 
     /// Helm's error without what it quotes of `secrets`. `blind` is a run with stand-ins for those.
-    fn explain(&self, error: source::Error, secrets: &[Value], blind: Option<&Run>) -> Error {
+    fn explain(&self, error: tools::Error, secrets: &[Value], blind: Option<&Run>) -> Error {
         let scrub = |text: &str, secrets: &[Value]| {
             let values = self.chart.words.values_of(secrets);
             without_quoted_pieces(&values.scrub(text), &masked_data(secrets, &values))

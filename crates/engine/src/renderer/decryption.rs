@@ -1,9 +1,10 @@
 //! Decrypts a job's SOPS files, and sees to it that their plain text is masked and stays in its namespaces.
 
 use landfall_core::job::ErrorCode;
+use landfall_core::manifest::tree::inside;
 use landfall_core::manifest::{
-    Input, Manifest, ManifestReader, Objects, Part, Template, encrypted_paths, is_encrypted, join,
-    referenced_files, remove_encrypted_comments, texts_at,
+    Input, Manifest, ManifestReader, Objects, Part, Template, encrypted_paths, is_encrypted,
+    remove_encrypted_comments, texts_at,
 };
 use landfall_core::object::{self, FieldPath, Object, ObjectRef};
 use landfall_core::plan::diff::{Difference, differences};
@@ -11,7 +12,8 @@ use landfall_core::redact::SecretValues;
 use serde_json::Value;
 
 use super::{Renderer, invalid};
-use crate::source::{AgeKey, Decrypted, Format};
+use crate::source::AgeKey;
+use crate::tools::sops::{self, Decrypted, Format};
 use crate::{Error, Result};
 
 /// The fields that identify an object are not secret, even where a whole file is encrypted.
@@ -31,23 +33,22 @@ impl Renderer<'_> {
         input: &Input,
         plaintext: &mut Plaintext,
     ) -> Result<()> {
-        let defaults = join(&chart.folder, "values.yaml").unwrap_or_default();
+        let defaults = inside(&chart.folder, "values.yaml");
         if let Some(bytes) = chart.files.get_mut(&defaults).filter(|bytes| is_encrypted(bytes)) {
             files.insert(0, Part { name: defaults, bytes: std::mem::take(bytes).into() });
         }
         let (mut plain, mut as_sent) = (Vec::new(), Vec::new());
         for file in &files {
             if !is_encrypted(&file.bytes) {
-                let documents =
-                    Part::read_values(std::slice::from_ref(file), self.sources.limits())
-                        .map_err(invalid)?;
+                let documents = Part::read_values(std::slice::from_ref(file), self.tools.limits)
+                    .map_err(invalid)?;
                 as_sent.extend(documents.clone());
                 plain.extend(documents);
                 continue;
             }
             let decrypted = self.decrypt_documents(file, &self.job.namespace).await?;
             plain.extend(
-                Part::read_values(std::slice::from_ref(&decrypted.plain), self.sources.limits())
+                Part::read_values(std::slice::from_ref(&decrypted.plain), self.tools.limits)
                     .map_err(|_| unreadable(file))?,
             );
             as_sent.extend(self.documents(file)?);
@@ -60,20 +61,14 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    /// Decrypts only the files that the kustomization uses, since a repository may have other
-    /// overlays with other keys.
     pub(super) async fn decrypt_kustomization(
         &self,
         kustomization: &mut Template,
         input: &Input,
         plaintext: &mut Plaintext,
     ) -> Result<()> {
-        for name in referenced_files(kustomization) {
-            let Some(bytes) =
-                kustomization.files.get_mut(&name).filter(|bytes| is_encrypted(bytes))
-            else {
-                continue;
-            };
+        for (name, bytes) in kustomization.files.iter_mut().filter(|(_, it)| is_encrypted(it)) {
+            let name = name.clone();
             if input.origin.as_ref().is_none_or(|origin| origin.source.is_none()) {
                 self.resolver
                     .grant
@@ -81,7 +76,7 @@ impl Renderer<'_> {
                     .map_err(|why| why.at(&name))?;
             }
             let file = Part { name, bytes: std::mem::take(bytes).into() };
-            let decrypted = self.guard(self.sources.decrypt(&file, &self.job.namespace)).await?;
+            let decrypted = self.decrypt(&file, &self.job.namespace).await?;
             *bytes = decrypted.plain.bytes.to_vec();
             plaintext.0.push((decrypted.key.clone(), self.texts(&file, &decrypted)?));
         }
@@ -108,7 +103,7 @@ impl Renderer<'_> {
                 .map_err(|why| why.at(&file.name))?;
             let decrypted = self.decrypt_documents(file, namespace).await?;
 
-            let mut reader = ManifestReader::new(self.sources.limits());
+            let mut reader = ManifestReader::new(self.tools.limits);
             let read = reader
                 .read(&file.name, &decrypted.plain.bytes)
                 .and_then(|()| reader.finish(&self.job.namespace));
@@ -129,7 +124,7 @@ impl Renderer<'_> {
     /// Refuses a file that was not encrypted as YAML or JSON, since nothing in it says which values
     /// are secret.
     async fn decrypt_documents(&self, file: &Part, namespace: &str) -> Result<Decrypted> {
-        let decrypted = self.guard(self.sources.decrypt(file, namespace)).await?;
+        let decrypted = self.decrypt(file, namespace).await?;
         if matches!(decrypted.format, Format::Yaml | Format::Json) {
             return Ok(decrypted);
         }
@@ -139,8 +134,12 @@ impl Renderer<'_> {
         )))
     }
 
+    async fn decrypt(&self, file: &Part, namespace: &str) -> Result<Decrypted> {
+        self.guard(sops::decrypt(self.tools, &self.fetch.catalog.age_keys, file, namespace)).await
+    }
+
     fn documents(&self, file: &Part) -> Result<Vec<Value>> {
-        let mut documents = ManifestReader::new(self.sources.limits())
+        let mut documents = ManifestReader::new(self.tools.limits)
             .values(&file.name, &file.bytes)
             .map_err(|_| unreadable(file))?;
         documents.iter_mut().for_each(remove_encrypted_comments);

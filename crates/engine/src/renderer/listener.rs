@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::view::{Refusal, View};
-use crate::source::ViewAddress;
+use crate::tools::helm::ViewAddress;
 
 const MOST_CONNECTIONS: usize = 64;
 

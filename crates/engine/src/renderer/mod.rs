@@ -8,27 +8,32 @@ mod view;
 
 use landfall_core::job::{ErrorCode, Job, Preparation, Transition};
 use landfall_core::manifest::{ImageOverrides, Objects, Template, Tool};
+use landfall_core::memory::JobMemory;
 
-use crate::fetcher::guard_source;
 use crate::past::Past;
 use crate::resolver::Resolver;
-use crate::source::{self, Sources};
+use crate::source::Fetch;
+use crate::tools::{self, Tools, kustomize};
 use crate::{Error, Result};
 
 pub use input::Opened;
 
 pub struct Renderer<'a> {
     pub resolver: &'a Resolver<'a>,
-    pub sources: &'a Sources,
+    pub fetch: &'a Fetch<'a>,
+    pub tools: &'a Tools,
+    pub memory: &'a JobMemory,
     pub job: &'a Job,
 }
 
 impl Renderer<'_> {
-    fn guard<T>(
-        &self,
-        work: impl Future<Output = Result<T, source::Error>>,
-    ) -> impl Future<Output = Result<T>> {
-        guard_source(&self.resolver.client.control, work)
+    /// For unpacking and decrypting, which fail for a fault of the input.
+    async fn guard<T>(&self, work: impl Future<Output = Result<T, tools::Error>>) -> Result<T> {
+        self.resolver.client.control.guard(Box::pin(work)).await?.map_err(|error| match error {
+            tools::Error::NoRoom(no_room) => no_room.into(),
+            tools::Error::Rejected(_) => invalid(error),
+            _ => render_failed(error),
+        })
     }
 
     /// `past` matters only to a chart.
@@ -48,7 +53,7 @@ impl Renderer<'_> {
             }
             Tool::Kustomize => {
                 enter("rendering the kustomization")?;
-                let rendered = self.sources.kustomize(template, &self.job.namespace);
+                let rendered = kustomize::build(self.tools, template, &self.job.namespace);
                 let mut objects = self
                     .resolver
                     .client

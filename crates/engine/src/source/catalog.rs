@@ -2,11 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use landfall_core::matching::{glob_matches, http_url};
 use landfall_core::options::{BadOption, unknown_choice};
 use landfall_core::rights::{Forbidden, Grant};
+use reqwest::Url;
+use tokio::sync::Semaphore;
 
 use super::allowed_refs::{AllowedRefs, full_names, may_be_commit};
-use super::{AgeKey, HelmRepository, Registry, Repository};
+use super::git::{Repository, address};
+use super::helm_repository::HelmRepository;
+use super::registry::Registry;
+
+const DOWNLOADS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -21,6 +28,18 @@ pub struct Source {
     pub refs: AllowedRefs,
     /// Glob patterns for the callers that may use it. `None` allows every caller.
     pub callers: Option<Vec<String>>,
+    /// Each source has its own, so that a silent one holds up no other.
+    pub(super) downloads: Semaphore,
+}
+
+/// A `[sops.NAME]` table.
+#[derive(Clone)]
+pub struct AgeKey {
+    pub name: String,
+    /// The content of its file.
+    pub identities: String,
+    /// Glob patterns for the namespaces that may receive what this key decrypts.
+    pub namespaces: Vec<String>,
 }
 
 pub enum Location {
@@ -34,7 +53,19 @@ pub struct Named<'a> {
     pub name: &'a str,
     pub source: &'a Source,
     /// The `CHART` of `NAME/CHART`. It may be empty.
-    pub chart: &'a str,
+    pub chart: String,
+}
+
+impl Source {
+    pub fn new(location: Location, refs: AllowedRefs, callers: Option<Vec<String>>) -> Self {
+        Self { location, refs, callers, downloads: Semaphore::new(DOWNLOADS_AT_ONCE) }
+    }
+}
+
+impl AgeKey {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.namespaces.iter().any(|pattern| glob_matches(pattern, namespace))
+    }
 }
 
 impl Catalog {
@@ -62,15 +93,67 @@ impl Catalog {
             Location::Helm(_) if chart.is_empty() => Err(BadOption(format!(
                 "the source {name} is a Helm repository; name a chart in it, as in source={name}/CHART"
             ))),
-            _ => Ok(Named { name, source, chart }),
+            _ => Ok(Named { name, source, chart: chart.to_owned() }),
         }
+    }
+
+    /// The source that has a chart of a repository, as a `Chart.yaml` or `helmCharts` names them.
+    pub(super) fn with_chart(
+        &self,
+        repository: &str,
+        chart: &str,
+        grant: &Grant,
+    ) -> Option<Named<'_>> {
+        let is_plain = chart.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let alias = repository.strip_prefix('@').or_else(|| repository.strip_prefix("alias:"));
+        let repository = repository.trim_end_matches('/');
+        self.first_with(grant, |name, location| match location {
+            _ if !is_plain => None,
+            Location::Helm(_) | Location::Oci(_) if alias == Some(name) => Some(chart.to_owned()),
+            Location::Helm(helm) => {
+                (http_url(&format!("{repository}/"))? == helm.url).then(|| chart.to_owned())
+            }
+            Location::Oci(registry) if repository.starts_with("oci://") => {
+                registry.path_of(&Registry::parse_url(&format!("{repository}/{chart}"))?)
+            }
+            Location::Oci(_) | Location::Git(_) => None,
+        })
+    }
+
+    /// The source that has a repository of a registry.
+    pub(super) fn with_registry_path(&self, url: &Url, grant: &Grant) -> Option<Named<'_>> {
+        self.first_with(grant, |_, location| match location {
+            Location::Oci(registry) => registry.path_of(url),
+            Location::Git(_) | Location::Helm(_) => None,
+        })
+    }
+
+    /// The Git source that `url` is in. The rest of the URL takes the place of a chart's name.
+    pub(super) fn with_git_url(&self, url: &str, grant: &Grant) -> Option<Named<'_>> {
+        self.first_with(grant, |_, location| match location {
+            Location::Git(repository) => address::rest_of(url, &repository.url),
+            Location::Helm(_) | Location::Oci(_) => None,
+        })
+    }
+
+    /// Several sources can have one address, for different callers. One that this caller may use
+    /// comes first, and then the one that leaves the least of the address.
+    fn first_with(
+        &self,
+        grant: &Grant,
+        rest_in: impl Fn(&str, &Location) -> Option<String>,
+    ) -> Option<Named<'_>> {
+        let found = self.sources.iter().filter_map(|(name, source)| {
+            Some(Named { name, source, chart: rest_in(name, &source.location)? })
+        });
+        found.min_by_key(|named| (named.check_use(grant, None).is_err(), named.chart.len()))
     }
 }
 
 impl Named<'_> {
     /// Checks all that can be known without asking the source.
     pub fn check_use(&self, grant: &Grant, reference: Option<&str>) -> Result<(), Forbidden> {
-        let Source { location, refs, callers } = self.source;
+        let Source { location, refs, callers, .. } = self.source;
         grant.check_source(self.name, callers.as_deref())?;
         match (location, reference) {
             (Location::Git(_), Some(name))

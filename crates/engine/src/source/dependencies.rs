@@ -1,63 +1,64 @@
-//! Puts the dependencies that a chart lacks into its `charts/` folder, as `helm dependency build` does.
+//! Fetches what a chart or a kustomization names besides its own files.
 
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use landfall_core::manifest::kustomization::HelmChart;
+use landfall_core::manifest::tree::{self, chart_files, gather, inside, join};
 use landfall_core::manifest::{
-    Dependency, Files, Part, Rejection, Template, join, missing_dependencies, under,
+    Archive, Dependency, Files, Part, Rejection, Selection, Template, Tool, missing_dependencies,
 };
-use landfall_core::matching::http_url;
-use landfall_core::rights::Grant;
+use tokio::task::block_in_place;
 
+use super::catalog::Named;
+use super::error::Error;
+use super::fetch::Fetch;
 use super::versions::{self, Range};
-use super::{Catalog, Error, Location, Named, Registry, Sources};
 
 const MOST_DEPENDENCIES: usize = 100;
 
-impl Sources {
-    /// `fetched` has what an earlier job has fetched for this chart, and gets what is fetched now.
-    pub async fn add_dependencies(
-        &self,
-        chart: &mut Template,
-        fetched: &mut Vec<Part>,
-        grant: &Grant,
-    ) -> Result<(), Error> {
-        // Each chart that may lack dependencies: its original folder, which `file://` paths are
-        // relative to, and the folder that it has been copied to.
-        let mut pending = vec![(chart.folder.clone(), chart.folder.clone())];
+pub struct Dependencies<'a> {
+    pub fetch: &'a Fetch<'a>,
+    /// What an earlier job has fetched for this input, which is used again. It gets what is fetched now.
+    pub fetched: &'a mut Vec<Part>,
+}
+
+impl Dependencies<'_> {
+    /// Gives a chart what `helm dependency build` would, in it and in each `file://` dependency.
+    pub async fn add_to(&mut self, chart: &mut Template) -> Result<(), Error> {
+        // Each chart that may lack dependencies: its folder, and where in `chart` it belongs.
+        let mut pending = vec![(chart.folder.clone(), String::new())];
         let mut count = 0;
-        while let Some((written_at, folder)) = pending.pop() {
+        while let Some((folder, place)) = pending.pop() {
             for dependency in missing_dependencies(&chart.files, &folder) {
                 let name = &dependency.name;
-                let place = |file: &str| {
-                    join(&folder, &format!("charts/{file}"))
-                        .filter(|_| !file.contains(['/', '\\']) && !file.starts_with('.'))
-                        .ok_or_else(|| mistake(&dependency, "has no valid name and version"))
+                let place_of = |file: &str| {
+                    let is_plain = !file.contains(['/', '\\']) && !file.starts_with(['.', '_']);
+                    let place = is_plain.then(|| inside(&place, &format!("charts/{file}")));
+                    place.ok_or_else(|| mistake(&dependency, "has no valid name and version"))
                 };
-                if let Some(path) = dependency.repository.strip_prefix("file://") {
-                    let from = join(&written_at, path).filter(|from| {
-                        under(&chart.files, from).any(|(file, _)| file == "Chart.yaml")
-                    });
-                    let from = from.ok_or_else(|| {
-                        mistake(&dependency, "is not among the files that were sent or fetched")
-                    })?;
-                    let to = place(name)?;
-                    let copies: Files = under(&chart.files, &from)
-                        .map(|(file, bytes)| (format!("{to}/{file}"), bytes.clone()))
-                        .collect();
-                    chart.files.extend(copies);
+                if let Some(path) = dependency.local_path() {
+                    let from = join(&folder, path)
+                        .filter(|from| chart.files.contains_key(&inside(from, "Chart.yaml")))
+                        .ok_or_else(|| {
+                            mistake(&dependency, "is not among the files that were sent or fetched")
+                        })?;
+                    let (files, to) = (chart_files(&chart.files, &from)?, place_of(name)?);
+                    self.fetch.job_memory.claim(files.values().map(Vec::len).sum())?;
+                    chart
+                        .dependencies
+                        .extend(files.into_iter().map(|(it, bytes)| (inside(&to, &it), bytes)));
                     pending.push((from, to));
                 } else {
                     for version in pinned_versions(&dependency)? {
-                        let file = place(&format!("{name}-{version}.tgz"))?;
-                        chart.files.insert(
-                            file,
-                            self.dependency(&dependency, version, fetched, grant).await?,
-                        );
+                        let file = place_of(&format!("{name}-{version}.tgz"))?;
+                        chart
+                            .dependencies
+                            .insert(file, self.package(&dependency, version).await?.into());
                     }
                 }
                 count += 1;
-                if count > MOST_DEPENDENCIES
-                    || chart.files.values().map(Vec::len).sum::<usize>()
-                        > self.limits.unpacked_bytes
-                {
+                if count > MOST_DEPENDENCIES || chart.size() > self.fetch.limits.unpacked_bytes {
                     return Err(Rejection::TooLarge(format!("the chart has over {MOST_DEPENDENCIES} dependencies, or with them is over `limits.unpacked_bytes`; does it depend on itself?")).into());
                 }
             }
@@ -65,67 +66,103 @@ impl Sources {
         Ok(())
     }
 
-    async fn dependency(
-        &self,
-        dependency: &Dependency,
-        version: &str,
-        fetched: &mut Vec<Part>,
-        grant: &Grant,
-    ) -> Result<Vec<u8>, Error> {
-        let key = format!("{} {} {version}", dependency.repository, dependency.name);
-        if let Some(part) = fetched.iter().find(|part| part.name == key) {
-            return Ok(part.bytes.to_vec());
-        }
-        let catalog = self.catalog();
-        let mut candidates = sources_of(&catalog, dependency);
-        // Several sources can point to one repository, for different callers. Prefer one that this
-        // caller may use.
-        candidates.sort_by_key(|(name, _)| {
-            grant.check_source(name, catalog.sources[*name].callers.as_deref()).is_err()
-        });
-        let (name, chart) = candidates.first().ok_or_else(|| {
-            Error::Fetch(format!(
-                "{} is in no source that the server has configured; add one, or run `helm \
-                 dependency build` and send its result",
-                describe(dependency)
-            ))
-        })?;
-        let named = Named { name, source: &catalog.sources[*name], chart };
-        named.check_use(grant, None)?;
-        let archive = self
-            .fetch_artifact(&named, Some(version))
-            .await
-            .map_err(|error| error.about(&describe(dependency)))?
-            .archive;
-        fetched.push(Part { name: key, bytes: archive.clone() });
-        Ok(archive.to_vec())
-    }
-}
-
-/// The sources that have a dependency's repository, each with the chart's name there.
-fn sources_of<'a>(
-    catalog: &'a Catalog,
-    Dependency { name: chart, repository, .. }: &Dependency,
-) -> Vec<(&'a str, String)> {
-    let is_plain = chart.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let alias = repository.strip_prefix('@').or_else(|| repository.strip_prefix("alias:"));
-    let repository = repository.trim_end_matches('/');
-    let found = catalog.sources.iter().filter(|_| is_plain).filter_map(|(name, source)| {
-        let chart = match &source.location {
-            Location::Helm(_) | Location::Oci(_) if alias == Some(name) => chart.clone(),
-            Location::Helm(helm)
-                if http_url(&format!("{repository}/")).is_some_and(|url| url == helm.url) =>
-            {
-                chart.clone()
+    /// The chart of an entry of `helmCharts`, in the kustomization `file`. As for kustomize, a copy
+    /// among `files` comes first.
+    pub async fn helm_chart(
+        &mut self,
+        entry: &HelmChart,
+        file: &str,
+        files: &Files,
+    ) -> Result<Template, Error> {
+        let HelmChart { name, version, repo, .. } = entry;
+        let refuse = |why: &str| Rejection::of_file(file, format!("the chart {name} {why}"));
+        let home = entry.home(tree::split(file).0);
+        let mut chart = match home.filter(|home| files.contains_key(&inside(home, "Chart.yaml"))) {
+            Some(home) => {
+                self.fetch.job_memory.claim(files.values().map(Vec::len).sum())?;
+                Template::new(Tool::Helm, files.clone(), home)
             }
-            Location::Oci(registry) if repository.starts_with("oci://") => registry
-                .path_of(&Registry::parse_url(&format!("{repository}/{chart}"))?)?
-                .to_owned(),
-            _ => return None,
+            None if repo.is_empty() => {
+                return Err(refuse("has no `repo`, and is not in the folder `chartHome`").into());
+            }
+            None if !versions::is_exact(version) => {
+                return Err(refuse(
+                    "needs an exact `version`, since the same files must give the same objects",
+                )
+                .into());
+            }
+            None => {
+                let (name, repository) = (name.clone(), repo.clone());
+                let named = Dependency { name, repository, wanted: version.clone(), locked: None };
+                let package = self.package(&named, version).await?;
+                let (files, folder) =
+                    self.unpack(&entry.name, &package, &Selection::default()).await?;
+                Template::new(Tool::Helm, files, folder)
+            }
         };
-        Some((name.as_str(), chart))
-    });
-    found.collect()
+        self.add_to(&mut chart).await?;
+        Ok(chart)
+    }
+
+    /// The files that a folder of a Git source needs, and where that folder is among them.
+    pub(super) async fn folder_of(
+        &mut self,
+        named: &Named<'_>,
+        reference: Option<&str>,
+    ) -> Result<(Files, String), Error> {
+        let selection = Selection { path: Some(named.chart.clone()), ..Selection::default() };
+        let key = format!("{} {} {}", named.name, named.chart, reference.unwrap_or_default());
+        let (fetch, selections) = (self.fetch, BTreeSet::from([selection.clone()]));
+        let archive =
+            async { fetch.files_of(fetch.commit(named, reference).await?.0, &selections).await };
+        let archive = self.once(key, archive).await?;
+        self.unpack(named.name, &archive, &selection).await
+    }
+
+    async fn package(&mut self, dependency: &Dependency, version: &str) -> Result<Bytes, Error> {
+        let (fetch, Dependency { name, repository, .. }) = (self.fetch, dependency);
+        let download = async {
+            let named = fetch.catalog.with_chart(repository, name, fetch.grant).ok_or_else(|| {
+                Error::Fetch(format!(
+                    "{} is in no source that the server has configured; add one, or send the chart's \
+                     files too, as `helm dependency build` leaves them",
+                    describe(dependency)
+                ))
+            })?;
+            let artifact = fetch.artifact(&named, Some(version)).await;
+            fetch.read(&artifact.map_err(|error| error.about(&describe(dependency)))?).await
+        };
+        self.once(format!("{repository} {name} {version}"), download).await
+    }
+
+    async fn once(
+        &mut self,
+        name: String,
+        fetch: impl Future<Output = Result<Bytes, Error>>,
+    ) -> Result<Bytes, Error> {
+        if let Some(part) = self.fetched.iter().find(|part| part.name == name) {
+            return Ok(part.bytes.clone());
+        }
+        let bytes = Box::pin(fetch).await?;
+        self.fetched.push(Part { name, bytes: bytes.clone() });
+        Ok(bytes)
+    }
+
+    async fn unpack(
+        &self,
+        name: &str,
+        archive: &[u8],
+        selection: &Selection,
+    ) -> Result<(Files, String), Error> {
+        let Fetch { memory, job_memory, limits, .. } = self.fetch;
+        let unpack = |limits| async move {
+            let read = || gather(name, &Archive::open(name, archive, &limits)?, selection, limits);
+            let gathered = block_in_place(read)?;
+            job_memory.claim(gathered.files.values().map(Vec::len).sum())?;
+            Ok((gathered.files, gathered.folder))
+        };
+        memory.briefly(memory.small_or_large(*limits, Error::is_too_large, unpack)).await
+    }
 }
 
 /// The exact versions to fetch. A range is never resolved, since the same files must give the same

@@ -1,22 +1,48 @@
-//! Resolves a source and a ref to one commit or digest, and fetches its files.
+//! What one job fetches, with its caller's rights and within its memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use landfall_core::job::Origin;
-use landfall_core::manifest::{Input, Part, Selection};
+use landfall_core::manifest::tree::{self, Files, gather};
+use landfall_core::manifest::{Input, Limits, Part, Selection, pack};
+use landfall_core::memory::{JobMemory, Memory};
+use landfall_core::options::Image;
+use landfall_core::rights::Grant;
+use tokio::task::block_in_place;
 
-use super::allowed_refs::{full_names, may_be_commit};
-use super::download::Artifact;
-use super::git::{Depth, Git, RemoteRef};
-use super::{AllowedRefs, Error, Location, Named, Repository, Sources};
+use super::allowed_refs::AllowedRefs;
+use super::catalog::{Catalog, Location, Named};
+use super::download::{Artifact, Downloader};
+use super::error::{Error, within};
+use super::git::{CommitTree, Mirrors, Snapshot, Submodule, address};
+use super::helm_repository::{HelmRepository, Listed};
+use super::registry::Registry;
 
-/// How many refs are searched for a commit that is not the tip of any. Branches come first.
-const SEARCHED_REFS: usize = 500;
+const MOST_SUBMODULES: usize = 100;
 
-impl Sources {
+pub struct Fetch<'a> {
+    pub catalog: Arc<Catalog>,
+    pub grant: &'a Grant,
+    pub(super) limits: Limits,
+    pub(super) timeout: Duration,
+    pub(super) mirrors: &'a Mirrors,
+    pub(super) downloader: &'a Downloader,
+    pub(super) memory: &'a Memory,
+    pub(super) job_memory: &'a JobMemory,
+}
+
+/// What reading a commit has come to.
+enum Read {
+    Archive(Bytes),
+    Lacks(Submodule),
+}
+
+impl Fetch<'_> {
     /// Gives `input` its files and its origin.
-    pub async fn fetch(
+    pub async fn source(
         &self,
         named: &Named<'_>,
         reference: Option<&str>,
@@ -28,109 +54,181 @@ impl Sources {
             reference: reference.map(str::to_owned),
             ..Origin::default()
         };
-        let bytes = if let Location::Git(repository) = &named.source.location {
-            self.fetch_from_git(repository, &named.source.refs, &input.selections(), &mut origin)
-                .await?
+        let bytes = if matches!(named.source.location, Location::Git(_)) {
+            let (snapshot, reference) = self.commit(named, reference).await?;
+            (origin.reference, origin.commit) = (Some(reference), Some(snapshot.commit.id.clone()));
+            self.files_of(snapshot, &input.selections()).await?
         } else {
-            let Artifact { archive, version, digest } =
-                self.fetch_artifact(named, reference).await?;
-            (origin.version, origin.digest) = (version, Some(digest));
-            archive
+            let artifact = self.artifact(named, reference).await?;
+            let bytes = self.read(&artifact).await?;
+            (origin.version, origin.digest) = (artifact.version, Some(artifact.digest));
+            bytes
         };
         input.parts = vec![Part { name, bytes }];
         input.origin = Some(origin);
         Ok(())
     }
 
-    pub(super) async fn fetch_artifact(
-        &self,
-        Named { name, source, chart }: &Named<'_>,
-        wanted: Option<&str>,
-    ) -> Result<Artifact, Error> {
-        match &source.location {
-            Location::Helm(repository) => {
-                self.downloading(repository.fetch(self, chart, wanted, &source.refs)).await
-            }
-            Location::Oci(registry) => {
-                self.downloading(registry.fetch(self, chart, wanted, &source.refs)).await
-            }
-            Location::Git(_) => Err(Error::Fetch(format!(
-                "the source {name} is a Git repository, and holds no packaged charts"
-            ))),
-        }
+    /// The digest of a tag, and then those of its architectures. `None` if the image is in no
+    /// source that the caller may use.
+    pub async fn image_digests(&self, image: &str) -> Result<Option<Vec<String>>, Error> {
+        let Image { name, version } = Image::of(image);
+        let url = Registry::url_of_image(name);
+        let Some((registry, path)) = url.and_then(|url| self.usable_registry(&url)) else {
+            return Ok(None);
+        };
+        let repository = registry.repository(self.downloader, &path).await?;
+        repository.digests(version.strip_prefix(':').unwrap_or("latest")).await.map(Some)
     }
 
-    /// Resolves the ref of `origin`, and notes the commit there.
-    async fn fetch_from_git(
+    pub(super) async fn commit(
         &self,
-        repository: &Repository,
-        allowed: &AllowedRefs,
-        selections: &BTreeSet<Selection>,
-        origin: &mut Origin,
-    ) -> Result<Bytes, Error> {
-        let git = Git::new(self, repository).await?;
-        let wanted = match origin.reference.clone() {
-            Some(reference) => reference,
-            None => git.default_branch().await?,
+        named: &Named<'_>,
+        reference: Option<&str>,
+    ) -> Result<(Snapshot, String), Error> {
+        named.check_use(self.grant, reference)?;
+        let Location::Git(repository) = &named.source.location else {
+            return Err(Error::Fetch(format!("the source {} is no Git repository", named.name)));
         };
-        origin.reference.get_or_insert_with(|| wanted.trim_start_matches("refs/heads/").to_owned());
-        let (usable, others): (Vec<_>, Vec<_>) = git
-            .remote_refs(&wanted)
-            .await?
-            .into_iter()
-            .partition(|each| allowed.has_git_ref(&each.name));
-        let names = full_names(&wanted);
-        let is_named = |each: &&RemoteRef| names.contains(&each.name);
-        // A branch that is named like a commit id must not be mistaken for that commit.
-        let named = Vec::from_iter(
-            usable.iter().filter(is_named).filter(|_| !landfall_core::matching::is_commit(&wanted)),
-        );
-        let tip = match named[..] {
-            [only] => Some(only),
-            [_, _, ..] => {
-                return Err(Error::Fetch(format!(
-                    "{wanted} is both a branch and a tag; write {}",
-                    names.join(" or ")
-                )));
-            }
-            [] if may_be_commit(&wanted) => usable.iter().find(|each| each.commit == wanted),
-            [] if others.iter().any(|each| is_named(&each)) => {
-                return Err(allowed.refuse(&wanted).into());
-            }
-            [] => {
-                return Err(Error::Fetch(format!("the repository has no branch or tag {wanted}")));
-            }
-        };
-        let key = |commit: &str| format!("{} {commit} {selections:?}", repository.url);
-        if let Some((tip, cached)) =
-            tip.and_then(|tip| Some((tip, self.cache.get(&key(&tip.commit))?)))
-        {
-            origin.commit = Some(tip.commit.clone());
-            return Ok(cached.bytes);
-        }
+        self.mirrors.of(repository).resolve(reference, &named.source.refs).await
+    }
 
-        git.init(usable.first().map_or("", |any| &any.commit)).await?;
-        let commit = match tip {
-            Some(tip) => {
-                git.fetch(&tip.name, Depth::Tip).await?;
-                // The ref may have moved since it was listed.
-                git.commit(if may_be_commit(&wanted) && named.is_empty() {
-                    &wanted
-                } else {
-                    "refs/tip"
+    /// A tar archive of what `selections` need of a commit and its submodules.
+    pub(super) async fn files_of(
+        &self,
+        commit: Snapshot,
+        selections: &BTreeSet<Selection>,
+    ) -> Result<Bytes, Error> {
+        let name = &format!("commit {}", commit.commit.id);
+        let mut snapshots = BTreeMap::from([(String::new(), commit)]);
+        while snapshots.len() <= MOST_SUBMODULES {
+            let so_far = &snapshots;
+            let read = |limits| async move {
+                block_in_place(|| {
+                    self.read_commit(name, &CommitTree::new(so_far), selections, limits)
                 })
-                .await?
+            };
+            let read = self.memory.small_or_large(self.limits, Error::is_too_large, read);
+            let submodule = match self.memory.briefly(read).await? {
+                Read::Archive(archive) => return Ok(archive),
+                Read::Lacks(submodule) => submodule,
+            };
+            let fetched = self.submodule(&submodule).await;
+            let about = format!("the submodule {}", submodule.path);
+            snapshots.insert(submodule.path, fetched.map_err(|error| error.about(&about))?);
+        }
+        Err(Error::Fetch(format!("its files are in over {MOST_SUBMODULES} submodules")))
+    }
+
+    fn read_commit(
+        &self,
+        name: &str,
+        commit: &CommitTree<'_>,
+        selections: &BTreeSet<Selection>,
+        limits: Limits,
+    ) -> Result<Read, Error> {
+        let mut files = Files::new();
+        let outcome = selections.iter().try_for_each(|selection| {
+            let path = selection.path.as_deref().unwrap_or_default();
+            if !tree::has_folder(commit, path)? {
+                return Err(Error::Fetch(format!("`path={path}` is no folder of {name}")));
             }
-            None => {
-                git.fetch_histories(usable.iter().take(SEARCHED_REFS)).await?;
-                git.reachable_commit(&wanted).await?.ok_or_else(|| {
-                    Error::Fetch(format!("no ref that the source allows leads to commit {wanted}"))
-                })?
+            let gathered = gather(name, commit, selection, limits)?;
+            gathered.check_not_empty(name)?;
+            files.extend(gathered.files);
+            Ok(limits.check_unpacked(files.values().map(Vec::len).sum())?)
+        });
+        if let Some(submodule) = commit.missing_submodule() {
+            return Ok(Read::Lacks(submodule));
+        }
+        outcome?;
+        self.job_memory.claim(files.values().map(Vec::len).sum())?;
+        Ok(Read::Archive(pack(&files)?.into()))
+    }
+
+    async fn submodule(
+        &self,
+        Submodule { url, commit, .. }: &Submodule,
+    ) -> Result<Snapshot, Error> {
+        let url =
+            url.as_ref().ok_or_else(|| Error::Fetch(".gitmodules does not list it".into()))?;
+        let named = self.catalog.with_git_url(url, self.grant).filter(|it| it.chart.is_empty());
+        let named = named.ok_or_else(|| {
+            let url = address::place(url);
+            Error::Fetch(format!("no configured source has its repository, {url}; add one"))
+        })?;
+        Ok(self.commit(&named, Some(commit)).await?.0)
+    }
+
+    pub(super) async fn artifact(
+        &self,
+        named @ Named { name, source, chart }: &Named<'_>,
+        wanted: Option<&str>,
+    ) -> Result<Artifact, Error> {
+        named.check_use(self.grant, None)?;
+        let arrived_at = Instant::now();
+        let _permit = source.downloads.acquire().await;
+        let download = async {
+            match &source.location {
+                Location::Helm(repository) => {
+                    let wanted = (wanted, &source.refs);
+                    let listed =
+                        repository.find(self.downloader, chart, wanted, arrived_at).await?;
+                    self.listed_chart(repository, chart, listed).await
+                }
+                Location::Oci(registry) => {
+                    let repository = registry.repository(self.downloader, chart).await?;
+                    Ok(repository.pull(wanted, &source.refs).await?.0)
+                }
+                Location::Git(_) => Err(Error::Fetch(format!(
+                    "the source {name} is a Git repository, and holds no packaged charts"
+                ))),
             }
         };
-        let archive =
-            self.cache.get_or_fetch(key(&commit.id), git.archive(&commit.id, selections)).await?;
-        origin.commit = Some(commit.id);
-        Ok(archive)
+        within(self.timeout, Box::pin(download)).await
+    }
+
+    async fn listed_chart(
+        &self,
+        repository: &HelmRepository,
+        chart: &str,
+        listed: Listed,
+    ) -> Result<Artifact, Error> {
+        let (archive, digest, of_manifest) = if listed.url.scheme() == "oci" {
+            let (artifact, digest) = self.chart_in_registry(&listed).await?;
+            (artifact.archive, digest, artifact.digest)
+        } else {
+            let (url, login) = (listed.url.clone(), repository.login());
+            let (archive, digest) = self.downloader.archive(url, &login, &listed.digest).await?;
+            (archive, digest, String::new())
+        };
+        repository.check(chart, &listed, &[&digest, &of_manifest])?;
+        Ok(Artifact { archive, version: Some(listed.version), digest })
+    }
+
+    /// An index may point to any registry. It gets a login only if it is a source of the caller's too.
+    async fn chart_in_registry(&self, listed: &Listed) -> Result<(Artifact, String), Error> {
+        let Image { name, version } = Image::of(listed.url.as_str());
+        let url = Registry::parse_url(name)
+            .ok_or_else(|| Error::Fetch("the index gives no valid address for it".into()))?;
+        let anonymous = Registry { url: url.clone(), login: None, token_service: None };
+        let (registry, path) = self.usable_registry(&url).unwrap_or((&anonymous, String::new()));
+        let by_digest = version.split_once('@').map(|(_, digest)| digest);
+        let reference = by_digest.or(version.strip_prefix(':')).unwrap_or(&listed.version);
+        let repository = registry.repository(self.downloader, &path).await?;
+        repository.pull(Some(reference), &AllowedRefs(None)).await
+    }
+
+    fn usable_registry(&self, url: &reqwest::Url) -> Option<(&Registry, String)> {
+        let named = self.catalog.with_registry_path(url, self.grant)?;
+        named.check_use(self.grant, None).ok()?;
+        let Location::Oci(registry) = &named.source.location else { return None };
+        Some((registry, named.chart))
+    }
+
+    pub(super) async fn read(&self, Artifact { archive, .. }: &Artifact) -> Result<Bytes, Error> {
+        let size = tokio::fs::metadata(archive.path()).await?.len();
+        self.job_memory.claim(size.try_into().unwrap_or(usize::MAX))?;
+        Ok(tokio::fs::read(archive.path()).await?.into())
     }
 }

@@ -1,12 +1,14 @@
 //! Finds one chart in a Helm repository's index. An index can be tens of megabytes, so no tree is built of it.
 
+use std::io::BufRead;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use libyaml_safer::{EventData, Parser};
+use serde::{Deserialize, Serialize};
 
 const DEEPEST: usize = 64;
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct ChartVersion {
     pub version: String,
     pub url: Option<String>,
@@ -21,12 +23,12 @@ enum Within {
 }
 
 /// `None` if `index` is not a valid index.
-pub(super) fn entries_of(index: &[u8], chart: &str) -> Option<Vec<ChartVersion>> {
+pub(super) fn entries_of(index: impl BufRead, chart: &str) -> Option<Vec<ChartVersion>> {
     // libyaml-safer panics on some malformed tags.
     catch_unwind(AssertUnwindSafe(|| walk(index, chart))).ok()?
 }
 
-fn walk(index: &[u8], chart: &str) -> Option<Vec<ChartVersion>> {
+fn walk(index: impl BufRead, chart: &str) -> Option<Vec<ChartVersion>> {
     use Within::{List, Map};
 
     let mut parser = Parser::new();
@@ -96,10 +98,10 @@ mod tests {
     fn only_a_charts_own_fields_are_read() {
         let index = b"entries:\n  db: [{version: 9.0.0}]\n  web:\n  - dependencies: [{version: 5.0.0}]\n    version: 1.10\n    urls: [a, b]\n";
         assert_eq!(
-            entries_of(index, "web").unwrap(),
+            entries_of(&index[..], "web").unwrap(),
             [ChartVersion { version: "1.10".into(), url: Some("a".into()), digest: String::new() }]
         );
-        assert_eq!(entries_of(index, "absent").unwrap(), []);
-        assert_eq!(entries_of(b"<html>Sign in</html>", "web"), None);
+        assert_eq!(entries_of(&index[..], "absent").unwrap(), []);
+        assert_eq!(entries_of(&b"<html>Sign in</html>"[..], "web"), None);
     }
 }

@@ -1,144 +1,162 @@
-//! Fetches a chart from a Helm repository.
+//! Finds a chart in a Helm repository.
 
-use aws_lc_rs::digest::{SHA256, digest};
-use bytes::Bytes;
-use reqwest::header::{ETAG, IF_NONE_MATCH, LOCATION};
-use reqwest::{Response, StatusCode, Url};
+use std::fs::File;
+use std::io::BufReader;
+use std::time::Instant;
+
+use landfall_core::object::json;
+use parking_lot::Mutex;
+use reqwest::header::{ETAG, HeaderMap, IF_NONE_MATCH};
+use reqwest::{StatusCode, Url};
 use tokio::task::block_in_place;
 
-use super::cache::Cached;
-use super::download::{Artifact, read_body, server, unreachable};
-use super::{AllowedRefs, Error, Sources, helm_index, versions};
+use super::allowed_refs::AllowedRefs;
+use super::download::{Credential, Download, Downloader, Login, server};
+use super::error::Error;
+use super::helm_index::{self, ChartVersion};
+use super::versions;
 
-const INDEX_BYTES: usize = 64 << 20;
-const MOST_REDIRECTS: usize = 5;
+const INDEX_BYTES: usize = 256 << 20;
 
 pub struct HelmRepository {
     /// It ends with a slash, and has no login in it.
     pub url: Url,
     /// `user:password`, or a bearer token.
-    pub token: Option<String>,
+    token: Option<String>,
+    /// Whether an archive must have the digest that the index gives for it.
+    check_digests: bool,
+    /// When the index on disk was last asked for, with this token.
+    asked_at: Mutex<Option<Instant>>,
+}
+
+/// A chart's version, as the index lists it.
+pub(super) struct Listed {
+    pub version: String,
+    /// It may be of a registry, with `oci://`.
+    pub url: Url,
+    /// Empty, or `sha256:…`.
+    pub digest: String,
 }
 
 impl HelmRepository {
-    pub(super) async fn fetch(
+    pub fn new(url: Url, token: Option<String>, check_digests: bool) -> Self {
+        Self { url, token, check_digests, asked_at: Mutex::default() }
+    }
+
+    pub(super) fn login(&self) -> Login {
+        let credential = match self.token.as_ref().map(|token| (token, token.split_once(':'))) {
+            None => Credential::None,
+            Some((token, None)) => Credential::Bearer(token.clone()),
+            Some((_, Some((user, password)))) => {
+                Credential::Basic { user: user.to_owned(), password: password.to_owned() }
+            }
+        };
+        Login { server: self.url.clone(), credential }
+    }
+
+    /// `arrived_at` is when the job began to fetch.
+    pub(super) async fn find(
         &self,
-        sources: &Sources,
+        downloader: &Downloader,
         chart: &str,
-        wanted: Option<&str>,
-        allowed: &AllowedRefs,
-    ) -> Result<Artifact, Error> {
-        let index = self.index(sources).await?;
-        let entries = block_in_place(|| helm_index::entries_of(&index, chart));
-        let entries = entries.ok_or_else(|| {
-            Error::Fetch(format!(
-                "the index.yaml of {} is not that of a Helm repository",
-                server(&self.url)
-            ))
-        })?;
+        (wanted, allowed): (Option<&str>, &AllowedRefs),
+        arrived_at: Instant,
+    ) -> Result<Listed, Error> {
+        let entries = self.entries(downloader, chart, arrived_at).await?;
         if entries.is_empty() {
             return Err(Error::Fetch(format!("the repository has no chart {chart}")));
         }
-        let version = versions::choose(
-            &Vec::from_iter(entries.iter().map(|entry| entry.version.as_str())),
-            wanted,
-            allowed,
-        )?;
-        let located = entries
-            .iter()
-            .filter(|entry| entry.version == version)
-            .find_map(|entry| Some((self.url.join(entry.url.as_ref()?).ok()?, &entry.digest)));
-        let (url, listed) = located
+        let all = Vec::from_iter(entries.iter().map(|entry| entry.version.as_str()));
+        let version = versions::choose(&all, wanted, allowed)?;
+        let mut same = entries.iter().filter(|entry| entry.version == version);
+        let (url, digest) = same
+            .find_map(|entry| Some((self.url.join(entry.url.as_ref()?).ok()?, &entry.digest)))
             .ok_or_else(|| Error::Fetch(format!("the index has no URL for {chart} {version}")))?;
-        let listed = listed.trim_start_matches("sha256:").to_ascii_lowercase();
-        let sha256 = |bytes: &[u8]| hex::encode(digest(&SHA256, bytes));
-        let download = async {
-            let archive =
-                read_body(self.get(sources, url, None).await?, sources.limits.body_bytes).await?;
-            if !listed.is_empty() && sha256(&archive) != listed {
-                return Err(Error::Fetch(format!(
-                    "the archive of {chart} {version} has not the digest that the index gives for it"
-                )));
+        let digest = match digest.trim_start_matches("sha256:") {
+            "" => String::new(),
+            hex => format!("sha256:{}", hex.to_ascii_lowercase()),
+        };
+        Ok(Listed { version: version.to_owned(), url, digest })
+    }
+
+    /// `digests` are those of what has been fetched for it.
+    pub(super) fn check(
+        &self,
+        chart: &str,
+        listed: &Listed,
+        digests: &[&str],
+    ) -> Result<(), Error> {
+        if !self.check_digests || listed.digest.is_empty() || digests.contains(&&*listed.digest) {
+            return Ok(());
+        }
+        Err(Error::Fetch(format!(
+            "the archive of {chart} {} has not the digest that the index gives for it; if the index \
+             is known to be wrong, give the source check_digests = false",
+            listed.version
+        )))
+    }
+
+    /// An index can take a second to read, so what is found in it is kept beside it.
+    async fn entries(
+        &self,
+        downloader: &Downloader,
+        chart: &str,
+        arrived_at: Instant,
+    ) -> Result<Vec<ChartVersion>, Error> {
+        let key = format!("index {} {}", self.url, json::fingerprint(&self.token));
+        let _turn = downloader.disk.turn(&key).await;
+        let index = self.index(downloader, &key, arrived_at).await?;
+        let found_before = index.0.path().join(json::fingerprint(&chart));
+        block_in_place(|| {
+            let before = std::fs::read(&found_before).ok().and_then(|it| json::parse(&it).ok());
+            if let Some(entries) = before {
+                return Ok(entries);
             }
-            Ok(archive)
-        };
-        let archive = if listed.is_empty() {
-            download.await?
-        } else {
-            sources.cache.get_or_fetch(format!("{} {listed}", self.url), download).await?
-        };
-        Ok(Artifact {
-            version: Some(version.to_owned()),
-            digest: format!("sha256:{}", sha256(&archive)),
-            archive,
+            let entries = helm_index::entries_of(BufReader::new(File::open(index.path())?), chart);
+            let entries = entries.ok_or_else(|| {
+                let server = server(&self.url);
+                Error::Fetch(format!("the index.yaml of {server} is not that of a Helm repository"))
+            })?;
+            if !entries.is_empty() {
+                std::fs::write(found_before, json::text(&entries))?;
+            }
+            Ok(entries)
         })
     }
 
-    async fn index(&self, sources: &Sources) -> Result<Bytes, Error> {
-        let key = format!("{}index.yaml", self.url);
-        let url =
-            key.parse().map_err(|_| Error::Fetch("the repository's URL is not valid".into()))?;
-        let cached = sources.cache.get(&key);
-        let response = self
-            .get(sources, url, cached.as_ref().and_then(|cached| cached.etag.as_deref()))
-            .await?;
-        if let Some(cached) = cached.filter(|_| response.status() == StatusCode::NOT_MODIFIED) {
-            return Ok(cached.bytes);
-        }
-        let etag =
-            response.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
-        let bytes = read_body(response, INDEX_BYTES.max(sources.limits.body_bytes)).await?;
-        if etag.is_some() {
-            sources.cache.put(key, Cached { bytes: bytes.clone(), etag });
-        }
-        Ok(bytes)
-    }
-
-    /// An index or a redirect may point anywhere. The token goes only to the repository's own scheme,
-    /// host and port.
-    async fn get(
+    /// The index as it is no earlier than `arrived_at`. Jobs that wait together share one request.
+    async fn index(
         &self,
-        sources: &Sources,
-        mut url: Url,
-        etag: Option<&str>,
-    ) -> Result<Response, Error> {
-        for _ in 0..=MOST_REDIRECTS {
-            let is_own = url.origin() == self.url.origin();
-            let mut request = sources.http_client().await?.get(url.clone());
-            if let Some(token) = self.token.as_ref().filter(|_| is_own) {
-                request = match token.split_once(':') {
-                    Some((user, password)) => request.basic_auth(user, Some(password)),
-                    None => request.bearer_auth(token),
-                };
+        downloader: &Downloader,
+        key: &str,
+        arrived_at: Instant,
+    ) -> Result<Download, Error> {
+        let cached = match downloader.disk.get(key).map(Download) {
+            Some(index) if *self.asked_at.lock() >= Some(arrived_at) => return Ok(index),
+            cached => cached,
+        };
+        let etag_of = |index: &Download| index.0.path().join("etag");
+        let etag = cached.as_ref().and_then(|index| std::fs::read(etag_of(index)).ok());
+        let headers =
+            HeaderMap::from_iter(etag.and_then(|it| Some((IF_NONE_MATCH, it.try_into().ok()?))));
+        let url = self.url.join("index.yaml").map_err(|why| Error::Fetch(why.to_string()))?;
+        let asked_at = Instant::now();
+        let response = downloader.get(url, &self.login(), headers).await?;
+        let index = match cached {
+            Some(index) if response.status() == StatusCode::NOT_MODIFIED => index,
+            _ => {
+                let etag = response.headers().get(ETAG).cloned();
+                let (index, _) =
+                    downloader.save(response, INDEX_BYTES.max(downloader.limit)).await?;
+                block_in_place(|| {
+                    etag.map(|etag| std::fs::write(etag_of(&index), etag)).transpose()?;
+                    downloader.disk.keep(key, &index.0);
+                    std::io::Result::Ok(())
+                })?;
+                index
             }
-            if let Some(etag) = etag {
-                request = request.header(IF_NONE_MATCH, etag);
-            }
-            let response = request.send().await.map_err(|error| unreachable(&url, error))?;
-            let status = response.status();
-            let next = response
-                .headers()
-                .get(LOCATION)
-                .and_then(|location| url.join(location.to_str().ok()?).ok());
-            match (status.as_u16(), next) {
-                (200 | 304, _) => return Ok(response),
-                (300..=399, Some(next)) => url = next,
-                (401 | 403, _) if is_own => {
-                    return Err(Error::of_refused_login(self.token.as_deref()));
-                }
-                (401 | 403, _) => {
-                    return Err(Error::Fetch(format!(
-                        "{} asks for a login, but the token goes only to {}",
-                        server(&url),
-                        server(&self.url)
-                    )));
-                }
-                _ => return Err(Error::Fetch(format!("{} answers {status}", server(&url)))),
-            }
-        }
-        Err(Error::Fetch(format!(
-            "{} redirects more than {MOST_REDIRECTS} times",
-            server(&self.url)
-        )))
+        };
+        *self.asked_at.lock() = Some(asked_at);
+        Ok(index)
     }
 }

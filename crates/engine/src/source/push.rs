@@ -3,9 +3,17 @@
 
 use bytes::Bytes;
 use landfall_core::manifest::{Checkout, Commit, Input};
+use tokio::task::block_in_place;
 
-use super::git::{Depth, Git};
-use super::{Error, Repository, Sources};
+use super::error::Error;
+use super::fetch::Fetch;
+use super::git::{Mirror, Mirrors, Repository, Snapshot, Tip};
+
+/// The repository that a webhook follows.
+pub struct Followed<'a> {
+    pub(super) mirrors: &'a Mirrors,
+    pub(super) repository: Repository,
+}
 
 pub enum Fetched {
     Archive(Bytes, Commit),
@@ -21,118 +29,74 @@ pub struct Tree {
     pub files: Vec<(String, String)>,
 }
 
-impl Sources {
+impl Followed<'_> {
     /// `last` is the newest commit that the webhook has accepted.
     pub async fn fetch_push(
         &self,
-        checkout: &Checkout,
+        fetch: &Fetch<'_>,
+        Checkout { reference, commit: pushed, .. }: &Checkout,
         last: Option<&Commit>,
         input: &Input,
     ) -> Result<Fetched, Error> {
-        let Checkout { repository, reference, commit: pushed, .. } = checkout;
-        let repository = self.webhook_repository(repository)?;
-        let git = Git::new(self, &repository).await?;
-        git.init(pushed).await?;
-        git.fetch(reference, Depth::Tip).await?;
-        let is_branch = reference.starts_with("refs/heads/");
-        let is_tip = git.is_tip(pushed).await?;
+        let (tip, found) = self.find(reference, pushed).await?;
+        let Some(snapshot) = found else {
+            return Ok(Fetched::Outdated(is_gone(reference, pushed)));
+        };
+        let commit = snapshot.commit.clone();
         // The tip of a branch is never outdated, even after a force push.
-        let last = if is_tip && is_branch { None } else { last };
-        let mut history = Vec::new();
-        if !is_tip || last.is_some() {
-            git.fetch(reference, Depth::All).await?;
-            history = git.history().await?;
-        }
-        let is_reachable = is_tip || is_branch && history.contains(pushed);
-        if !is_reachable {
-            return Ok(Fetched::Outdated(format!(
-                "{reference} does not lead to commit {pushed} any more"
-            )));
-        }
-        let commit = git.commit(pushed).await?;
-        if let Some(last) = last
-            && is_older(&commit, last, &history)
+        let is_newest = tip.is(pushed) && is_branch(reference);
+        if let Some(last) = last.filter(|_| !is_newest)
+            && self.is_older(&tip, &commit, last).await?
         {
-            let why = format!(
+            return Ok(Fetched::Outdated(format!(
                 "commit {} is older than {}, which was taken up before it",
                 commit.id, last.id
-            );
-            return Ok(Fetched::Outdated(why));
+            )));
         }
-        Ok(Fetched::Archive(git.archive(&commit.id, &input.selections()).await?, commit))
+        Ok(Fetched::Archive(fetch.files_of(snapshot, &input.selections()).await?, commit))
     }
 
-    /// The commit that a branch of a webhook's repository is at.
-    pub async fn tip_of(&self, webhook: &str, branch: &str) -> Result<Option<String>, Error> {
-        let repository = self.webhook_repository(webhook)?;
-        let refs = Git::new(self, &repository).await?.remote_refs(branch).await?;
-        Ok(refs.into_iter().find(|each| each.name == branch).map(|each| each.commit))
+    /// The commit that a branch is at.
+    pub async fn tip_of(&self, branch: &str) -> Result<Option<String>, Error> {
+        Ok(self.mirror().tip(branch).await?.map(|tip| tip.commit))
     }
 
-    pub async fn tree_of(
-        &self,
-        webhook: &str,
-        reference: &str,
-        commit: &str,
-    ) -> Result<Tree, Error> {
-        let repository = self.webhook_repository(webhook)?;
-        let git = Git::new(self, &repository).await?;
-        git.init(commit).await?;
-        git.fetch(reference, Depth::Tip).await?;
-        let is_tip = git.is_tip(commit).await?;
-        if !is_tip {
-            git.fetch(reference, Depth::All).await?;
-        }
-        Ok(Tree {
-            committed_at: git.commit(commit).await?.time,
-            is_tip,
-            files: git.tree(commit).await?,
-        })
+    pub async fn tree_of(&self, reference: &str, commit: &str) -> Result<Tree, Error> {
+        let (tip, found) = self.find(reference, commit).await?;
+        let snapshot = found.ok_or_else(|| Error::Fetch(is_gone(reference, commit)))?;
+        let files = block_in_place(|| snapshot.objects()?.files(&snapshot.commit.id))?;
+        Ok(Tree { committed_at: snapshot.commit.time, is_tip: tip.is(commit), files })
     }
 
-    fn webhook_repository(&self, name: &str) -> Result<Repository, Error> {
-        self.catalog()
-            .webhook_repositories
-            .get(name)
-            .cloned()
-            .ok_or_else(|| Error::UnknownRepository(name.to_owned()))
+    fn mirror(&self) -> Mirror<'_> {
+        self.mirrors.of(&self.repository)
+    }
+
+    /// The ref's tip, and the commit if the ref still has it. A tag has only its tip.
+    async fn find(&self, reference: &str, commit: &str) -> Result<(Tip, Option<Snapshot>), Error> {
+        let mirror = self.mirror();
+        let tip = mirror.tip(reference).await?;
+        let tip =
+            tip.ok_or_else(|| Error::Fetch(format!("the repository has no ref {reference}")))?;
+        let found = match tip.is(commit) {
+            true => Some(mirror.fetch_tip(&tip).await?),
+            false if is_branch(reference) => mirror.fetch_below(&[&tip], commit).await?,
+            false => None,
+        };
+        Ok((tip, found))
+    }
+
+    /// Ancestry decides. Only if neither leads to the other do their clocks.
+    async fn is_older(&self, tip: &Tip, commit: &Commit, last: &Commit) -> Result<bool, Error> {
+        let by_ancestry = self.mirror().is_ancestor(tip, &commit.id, &last.id).await?;
+        Ok(by_ancestry.unwrap_or(commit.time <= last.time))
     }
 }
 
-/// `history` has children before their parents, and `commit` among them.
-fn is_older(commit: &Commit, last: &Commit, history: &[String]) -> bool {
-    if commit.id == last.id {
-        return false;
-    }
-    match history.iter().position(|id| *id == last.id) {
-        Some(position) => !history[..position].contains(&commit.id),
-        // `last` is not in the fetched history: the two have diverged, or `commit` is an older tag.
-        // The commit times decide.
-        None => commit.time <= last.time,
-    }
+fn is_branch(reference: &str) -> bool {
+    reference.starts_with("refs/heads/")
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn commit(id: &str, time: i64) -> Commit {
-        Commit { id: id.into(), time }
-    }
-
-    #[test]
-    fn ancestry_decides_which_commit_is_older_whatever_their_clocks_say() {
-        let history = ["child", "parent"].map(String::from);
-        let (child, parent) = (commit("child", 1), commit("parent", 9));
-        assert!(is_older(&parent, &child, &history));
-        assert!(!is_older(&child, &parent, &history));
-        assert!(!is_older(&child, &child, &history));
-    }
-
-    #[test]
-    fn of_two_unrelated_commits_the_later_one_wins() {
-        let history = ["v2".to_owned()];
-        assert!(is_older(&commit("v2", 5), &commit("v3", 6), &history));
-        assert!(!is_older(&commit("v2", 5), &commit("v1", 4), &history));
-    }
+fn is_gone(reference: &str, commit: &str) -> String {
+    format!("{reference} does not lead to commit {commit} any more")
 }

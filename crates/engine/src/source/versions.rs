@@ -7,7 +7,8 @@ use std::cmp::Ordering;
 use landfall_core::text::some_of;
 use semver::{Prerelease, Version};
 
-use super::{AllowedRefs, Error};
+use super::allowed_refs::AllowedRefs;
+use super::error::Error;
 
 /// Alternatives that are separated by `||`. A version fits if it passes every comparison of one of
 /// them.
@@ -47,6 +48,11 @@ pub(super) fn is_exact(text: &str) -> bool {
     partial(text).is_some_and(|(_, given)| given == 3)
 }
 
+/// Whether a tag is a version. As for Helm, a date, a build number or a commit id is none.
+pub(super) fn is_version(tag: &str) -> bool {
+    Version::parse(tag.strip_prefix('v').unwrap_or(tag)).is_ok()
+}
+
 impl Comparison {
     fn holds(&self, version: &Version) -> bool {
         let numbers = |version: &Version| [version.major, version.minor, version.patch];
@@ -70,7 +76,11 @@ impl Comparison {
 }
 
 impl Range {
+    /// `None` also for a version that names its build, for which no other build may stand in.
     pub fn parse(text: &str) -> Option<Self> {
+        if text.contains('+') && is_version(text) {
+            return None;
+        }
         let alternative = |text: &str| {
             let mut comparisons: Vec<Comparison> = Vec::new();
             let mut rest = text.trim();

@@ -82,6 +82,13 @@ impl Bundles<'_> {
         Ok(size.and_then(|size| size.try_into().ok()).unwrap_or_default())
     }
 
+    /// For a job that takes more memory to prepare than its bundle has shown.
+    pub async fn grow_size(self, job: &JobId, size: usize) -> Result<()> {
+        let grow =
+            sql("UPDATE jobs SET bundle_size = $2 WHERE id = $1 AND coalesce(bundle_size, 0) < $2");
+        self.db.run(TxMode::SharedLeased, grow.bind(job).bind(size)).await
+    }
+
     pub async fn replace_input(self, job: &JobId, input: &Input) -> Result<()> {
         let upsert = sql("INSERT INTO inputs (job, sealed) VALUES ($1, $2) \
              ON CONFLICT (job) DO UPDATE SET sealed = excluded.sealed, chunk_list = NULL");

@@ -9,7 +9,7 @@ use landfall_core::manifest::{Files, Limits, Rejection};
 use landfall_core::object::{json, size};
 use serde_json::Value;
 
-use super::Error;
+use super::error::Error;
 
 /// Given a file's path within its own chart and its content, returns other content or `None`.
 pub(super) type Edit = fn(&str, &[u8]) -> Option<Vec<u8>>;

@@ -5,7 +5,8 @@
 use std::collections::HashSet;
 
 use landfall_core::chart::Words;
-use landfall_core::manifest::{KUSTOMIZATION_NAMES, Template, plain_value};
+use landfall_core::manifest::kustomization::KUSTOMIZATION_NAMES;
+use landfall_core::manifest::{Template, plain_value};
 use landfall_core::object::Object;
 use landfall_core::redact::{SecretValues, without_quoted_pieces};
 use serde_json::Value;
@@ -106,14 +107,7 @@ mod tests {
             ("web.yaml", "kind: Service\nspec: {type: plain-setting}"),
         ];
         let files = files.map(|(path, text)| (path.to_owned(), Vec::from(text))).into();
-        let template = Template {
-            tool: Tool::Kustomize,
-            files,
-            folder: String::new(),
-            values: Vec::new(),
-            decrypted: Vec::new(),
-            integers: None,
-        };
+        let template = Template::new(Tool::Kustomize, files, String::new());
         let error = "Error: token.yaml: from-a-literal, from-an-env-file, from-a-manifest, plain-setting, `hunt...`";
         assert_eq!(
             scrub_for_kustomize(error, &template),

@@ -2,22 +2,21 @@
 
 use std::process::Stdio;
 
-use oci_client::secrets::RegistryAuth;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::Error;
+use crate::source::error::Error;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Login {
-    username: String,
-    secret: String,
+pub(super) struct Login {
+    pub username: String,
+    pub secret: String,
 }
 
 /// The helper gets the server's environment, which is where a cloud puts its own credentials.
-pub(super) async fn login(name: &str, host: &str) -> Result<RegistryAuth, Error> {
+pub(super) async fn login(name: &str, host: &str) -> Result<Login, Error> {
     let program = format!("docker-credential-{name}");
     let run = async {
         let mut command = Command::new(&program);
@@ -38,8 +37,7 @@ pub(super) async fn login(name: &str, host: &str) -> Result<RegistryAuth, Error>
         Error::Fetch(format!("cannot run {program} on the landfall server: {error}"))
     })?;
     // The output holds a secret, so the error never quotes it.
-    let Login { username, secret } = serde_json::from_slice(&output.stdout).map_err(|_| {
+    serde_json::from_slice(&output.stdout).map_err(|_| {
         Error::Fetch(format!("{program} gives no login for {host} ({})", output.status))
-    })?;
-    Ok(RegistryAuth::Basic(username, secret))
+    })
 }

@@ -1,29 +1,62 @@
-//! Runs one program, confined.
+//! Runs one program with a clean environment, and bounded time, memory and output.
 
+mod confinement;
+mod scratch;
+
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
+use landfall_core::duration::GoDuration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-use super::confinement::{Confinement, limit_file_size};
-use super::{Error, Sources};
+use confinement::{Confinement, limit_file_size};
+
+pub use scratch::Scratch;
 
 const ERROR_BYTES: usize = 256 << 10;
 
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{program} failed: {output}")]
+    Failed { program: &'static str, output: String },
+    #[error(
+        "{program} did not finish within {limit}; raise `render.timeout`, or do its work on the client"
+    )]
+    TooSlow { program: &'static str, limit: GoDuration },
+    #[error(
+        "{program} wrote more than {limit} bytes; split the bundle, or raise `limits.unpacked_bytes`"
+    )]
+    TooLarge { program: &'static str, limit: usize },
+    #[error("cannot use the server's disk: {0}")]
+    Disk(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds<'a> {
+    pub timeout: Duration,
+    pub output_bytes: usize,
+    /// What it may read and run, besides the system's own files and its scratch folder.
+    pub readable: &'a [PathBuf],
+}
+
 /// What a program may connect to.
 #[derive(Clone, Copy)]
-pub(super) enum Network {
+pub(crate) enum Network {
     None,
     /// One TCP port.
     Port(u16),
-    /// Anything. The program is then not confined at all.
-    Any,
+    /// Anything. The program is then not confined at all, but for the size of what it writes.
+    Any {
+        largest_file: u64,
+    },
 }
 
 #[derive(Clone)]
-pub(super) struct Program {
+pub(crate) struct Program {
     pub name: &'static str,
     path: PathBuf,
     variables: Vec<(String, String)>,
@@ -47,16 +80,24 @@ impl Program {
         })
     }
 
-    pub fn with_network(self, network: Network, variables: Vec<(String, String)>) -> Self {
-        Self { variables, network, ..self }
+    pub fn with_network(self, network: Network) -> Self {
+        Self { network, ..self }
+    }
+
+    pub fn with_variables<'a>(
+        mut self,
+        variables: impl IntoIterator<Item = (&'a str, impl Into<String>)>,
+    ) -> Self {
+        self.variables.extend(variables.into_iter().map(|(name, it)| (name.to_owned(), it.into())));
+        self
     }
 
     /// Runs the program and returns its standard output. `scratch` is its home and working folder.
     pub async fn run(
         &self,
-        sources: &Sources,
+        bounds: Bounds<'_>,
         scratch: &Path,
-        arguments: &[String],
+        arguments: &[impl AsRef<OsStr>],
     ) -> Result<Vec<u8>, Error> {
         let program = self.name;
         let mut command = Command::new(&self.path);
@@ -71,16 +112,16 @@ impl Program {
         let confinement = |port| Confinement {
             program: &self.path,
             scratch,
-            readable: &sources.settings.readable,
+            readable: bounds.readable,
             port,
-            timeout: sources.timeout(),
+            timeout: bounds.timeout,
         };
         let child = match self.network {
             Network::None => confinement(None).spawn(command),
             Network::Port(port) => confinement(Some(port)).spawn(command),
-            Network::Any => command
-                .spawn()
-                .inspect(|child| limit_file_size(child, sources.most_fetched_bytes())),
+            Network::Any { largest_file } => {
+                command.spawn().inspect(|child| limit_file_size(child, largest_file))
+            }
         };
         let mut child =
             child.map_err(|error| Error::Failed { program, output: error.to_string() })?;
@@ -89,7 +130,7 @@ impl Program {
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
         let finish = async {
-            let limit = sources.limits.unpacked_bytes;
+            let limit = bounds.output_bytes;
             let (output, errors) =
                 tokio::try_join!(read(program, stdout, limit), read(program, stderr, ERROR_BYTES))?;
             let status = child.wait().await?;
@@ -106,7 +147,7 @@ impl Program {
             };
             Err(Error::Failed { program, output })
         };
-        let limit = sources.timeout();
+        let limit = bounds.timeout;
         tokio::time::timeout(limit, finish)
             .await
             .map_err(|_| Error::TooSlow { program, limit: limit.into() })?

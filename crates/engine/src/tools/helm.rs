@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use landfall_core::chart::{Words, probe};
+use landfall_core::manifest::tree::chart_files;
 use landfall_core::manifest::{
     Files, Objects, Template, plain_value, read_helm_output, read_helm_release, unpack_nested,
 };
@@ -12,12 +13,13 @@ use tempfile::TempDir;
 use tokio::task::block_in_place;
 
 use super::chart_files::{self, Edit};
-use super::program::{Network, Program};
-use super::{Error, Sources, sensitive};
+use super::error::Error;
+use super::{Tools, sensitive};
+use crate::program::{Network, Program};
 
 /// A chart that has been checked, and can be rendered any number of times.
 pub struct Chart<'a> {
-    sources: &'a Sources,
+    tools: &'a Tools,
     template: &'a Template,
     program: Program,
     files: Files,
@@ -49,22 +51,20 @@ pub struct ViewAddress {
 }
 
 impl<'a> Chart<'a> {
-    pub fn open(sources: &'a Sources, template: &'a Template) -> Result<Self, Error> {
+    pub fn open(tools: &'a Tools, template: &'a Template) -> Result<Self, Error> {
         block_in_place(|| {
-            let files: Files = template
-                .own_files()
-                .map(|(path, bytes)| (path.to_owned(), bytes.clone()))
-                .collect();
-            let packaged = unpack_nested(&files, &sources.limits)?;
+            let mut files = chart_files(&template.files, &template.folder)?;
+            files.extend(template.dependencies.clone());
+            let packaged = unpack_nested(&files, &tools.limits)?;
             let all = || files.iter().chain(&packaged).map(|(path, bytes)| (path.as_str(), bytes));
             for (path, bytes) in all().filter(|(path, _)| path.ends_with("values.schema.json")) {
-                chart_files::check_schema(path, bytes, &sources.limits)?;
+                chart_files::check_schema(path, bytes, &tools.limits)?;
             }
             let has_crds = all().any(|(path, _)| path.split('/').any(|folder| folder == "crds"));
             let words = Words::of(all(), &template.values).with_private(template.decrypted_texts());
-            let program = Program::find("helm", sources.settings.helm.as_ref())
-                .ok_or(Error::Missing("helm"))?;
-            Ok(Self { sources, template, program, files, has_crds, words })
+            let program =
+                Tools::find("helm", tools.settings.helm.as_ref()).ok_or(Error::Missing("helm"))?;
+            Ok(Self { tools, template, program, files, has_crds, words })
         })
     }
 
@@ -86,15 +86,12 @@ impl<'a> Chart<'a> {
             &format!("--kube-version={kube_version}"),
         ];
         let arguments = &self.arguments(&flags, release);
-        let rendered = self.sources.bounded(|sources| async move {
+        let rendered = self.tools.bounded(|limits| async move {
             let scratch = block_in_place(|| self.unpack(without_templates))?;
-            let output = self.program.run(&sources, scratch.path(), arguments).await?;
+            let output =
+                self.program.run(self.tools.bounds(limits), scratch.path(), arguments).await?;
             Ok(block_in_place(|| {
-                read_helm_output(
-                    &String::from_utf8_lossy(&output),
-                    release.namespace,
-                    sources.limits,
-                )
+                read_helm_output(&String::from_utf8_lossy(&output), release.namespace, limits)
             })?)
         });
         let mut crds = rendered.await.map_err(|error| self.scrubbed(error))?;
@@ -117,9 +114,8 @@ impl<'a> Chart<'a> {
             ("HELM_MEMORY_DRIVER_DATA", "releases.json"),
             ("KUBECACHEDIR", "/dev/null"),
         ];
-        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let program =
-            &self.program.clone().with_network(Network::Port(view.port), variables.into());
+            &self.program.clone().with_network(Network::Port(view.port)).with_variables(variables);
         let flags = [
             "install",
             "--dry-run=server",
@@ -130,14 +126,15 @@ impl<'a> Chart<'a> {
             "--burst-limit=10000",
         ];
         let arguments = &self.arguments(&flags, release);
-        let rendered = self.sources.bounded(|sources| async move {
+        let rendered = self.tools.bounded(|limits| async move {
             let scratch = block_in_place(|| self.unpack_for_render(release, variant, view))?;
-            let mut output = program.run(&sources, scratch.path(), arguments).await?;
+            let mut output =
+                program.run(self.tools.bounds(limits), scratch.path(), arguments).await?;
             block_in_place(|| {
                 if variant == Variant::Probe {
                     output = probe::undo(&String::from_utf8_lossy(&output)).into_bytes();
                 }
-                Ok(read_helm_release(&output, release.namespace, sources.limits)?)
+                Ok(read_helm_release(&output, release.namespace, limits)?)
             })
         });
         rendered.await.map_err(|error| self.scrubbed(error))
@@ -145,7 +142,7 @@ impl<'a> Chart<'a> {
 
     /// The text of the chart's files and of its values, without the decrypted values.
     pub fn texts(&self) -> Vec<String> {
-        let packaged = unpack_nested(&self.files, &self.sources.limits).unwrap_or_default();
+        let packaged = unpack_nested(&self.files, &self.tools.limits).unwrap_or_default();
         let files = self
             .files
             .values()
@@ -180,7 +177,9 @@ impl<'a> Chart<'a> {
 
     /// A scratch folder with the chart and the values, both edited.
     fn unpack(&self, edit: Edit) -> std::io::Result<TempDir> {
-        let scratch = self.sources.unpack(&chart_files::edited(&self.files, edit)?)?;
+        let mut files = chart_files::edited(&self.files, edit)?;
+        files.remove(".helmignore");
+        let scratch = self.tools.unpack(&files)?;
         for (index, values) in self.template.values.iter().enumerate() {
             let text = json::yaml_safe(values).into_bytes();
             std::fs::write(

@@ -1,0 +1,273 @@
+//! Decides what a folder is, and takes the files that it needs: its manifests, a chart with its
+//! local dependencies, or a kustomization with all that it names.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::walker::{Place, Walker};
+use super::{Files, Tree, helmignore, inside, is_manifest, join, split, way};
+use crate::manifest::dependencies::missing_dependencies;
+use crate::manifest::kustomization::{self, KUSTOMIZATION_NAMES, Kustomization, Reference};
+use crate::manifest::{Limits, ManifestReader, Rejection, patch_file};
+use crate::text::some_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    Kustomize,
+    Helm,
+}
+
+/// The files that a job names, for one cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Selection {
+    pub path: Option<String>,
+    pub values_files: Vec<String>,
+    pub patch_files: Vec<String>,
+}
+
+/// Gathering from `files` again, with the same selection, gives the same.
+pub struct Gathered {
+    pub files: Files,
+    /// Where the selection's `path` is.
+    pub folder: String,
+    /// `None` for plain manifests.
+    pub tool: Option<Tool>,
+    /// The paths of the plain manifests.
+    pub manifests: Vec<String>,
+    /// Where each of the selection's patch files is, if it has been found.
+    pub patch_files: Vec<Option<String>>,
+}
+
+impl Selection {
+    /// Whether it has all the files of `other`.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.path == other.path
+            && other.values_files.iter().all(|file| self.values_files.contains(file))
+            && other.patch_files.iter().all(|file| self.patch_files.contains(file))
+    }
+}
+
+impl Gathered {
+    pub fn check_not_empty(&self, name: &str) -> Result<(), Rejection> {
+        if self.tool.is_none() && self.manifests.is_empty() {
+            let why = format!("`{}/` has no .yaml, .yml or .json file", self.folder);
+            return Err(Rejection::of_file(name, why));
+        }
+        Ok(())
+    }
+}
+
+pub fn has_folder(tree: &dyn Tree, path: &str) -> Result<bool, Rejection> {
+    let Some(path) = join("", path) else { return Ok(false) };
+    Ok(matches!(Walker::new(tree, &Limits::default()).find(&path)?, Some(Place::Folder { .. })))
+}
+
+/// `name` is what messages call the tree.
+pub fn gather(
+    name: &str,
+    tree: &dyn Tree,
+    selection: &Selection,
+    limits: Limits,
+) -> Result<Gathered, Rejection> {
+    let walker = Walker::new(tree, &limits);
+    let mut gatherer = Gatherer { name, walker, limits, seen: HashSet::new() };
+    let wrapper = gatherer.wrapper()?;
+    let (folder, real) =
+        gatherer.locate(&wrapper, selection.path.as_deref().unwrap_or_default())?;
+    let tools = Vec::from_iter(gatherer.walker.names(&real)?.iter().filter_map(|it| tool_of(it)));
+    // A kustomization beside a chart is there to wrap it, so the kustomization wins.
+    let tool = [Tool::Kustomize, Tool::Helm].into_iter().find(|tool| tools.contains(tool));
+
+    let places = [folder.as_str(), "", &wrapper];
+    gatherer.named_files(&places, &selection.values_files)?;
+    let patch_files = gatherer.named_files(&places, &selection.patch_files)?;
+    for file in patch_files.iter().flatten() {
+        for path in patch_file::paths_in(file, &gatherer.walker.files[file]) {
+            gatherer.walker.take_file(&path)?;
+        }
+    }
+    let mut manifests = Vec::new();
+    match tool {
+        Some(Tool::Helm) => gatherer.chart(&folder)?,
+        Some(Tool::Kustomize) => gatherer.kustomization(&folder)?,
+        None => manifests = gatherer.manifests(&folder)?,
+    }
+    let files = gatherer.walker.files;
+    Ok(Gathered { files, folder, tool, manifests, patch_files })
+}
+
+fn tool_of(file_name: &str) -> Option<Tool> {
+    match file_name {
+        "Chart.yaml" => Some(Tool::Helm),
+        _ => KUSTOMIZATION_NAMES.contains(&file_name).then_some(Tool::Kustomize),
+    }
+}
+
+struct Gatherer<'a> {
+    name: &'a str,
+    walker: Walker<'a>,
+    limits: Limits,
+    /// The charts and kustomizations that have been taken, by their folders.
+    seen: HashSet<(String, Tool)>,
+}
+
+impl Gatherer<'_> {
+    /// The single folder that many archives wrap everything in, or else the top.
+    fn wrapper(&self) -> Result<String, Rejection> {
+        Ok(match &self.walker.names("")?[..] {
+            [only] if matches!(self.walker.find(only)?, Some(Place::Folder { .. })) => only.clone(),
+            _ => String::new(),
+        })
+    }
+
+    /// The folder that `path` names, and where that really is.
+    fn locate(&self, wrapper: &str, path: &str) -> Result<(String, String), Rejection> {
+        let refuse = |why: String| Rejection::of_file(self.name, why);
+        let direct = join("", path)
+            .ok_or_else(|| refuse("`path` must be a relative folder inside it".into()))?;
+        let wrapped = inside(wrapper, &direct);
+        for folder in [&direct, &wrapped].into_iter().skip(usize::from(direct.is_empty())) {
+            if let Some(Place::Folder { real }) = self.walker.find(folder)? {
+                return Ok((folder.clone(), real));
+            }
+        }
+        let mut nearest = direct.as_str();
+        let real = loop {
+            nearest = split(nearest).0;
+            if let Some(Place::Folder { real }) = self.walker.find(&inside(wrapper, nearest))? {
+                break real;
+            }
+        };
+        let there = self.walker.names(&real)?.into_iter().filter(|name| !name.starts_with('.'));
+        let there = some_of(there.map(|name| inside(nearest, &name)), 12);
+        Err(refuse(format!("`path={path}` is no folder of it; it has [{there}]")))
+    }
+
+    /// Each is looked for in one of `places` after the other.
+    fn named_files(
+        &mut self,
+        places: &[&str],
+        names: &[String],
+    ) -> Result<Vec<Option<String>>, Rejection> {
+        let mut take = |name: &String| {
+            for path in places.iter().filter_map(|place| join(place, name)) {
+                if self.walker.take_file(&path)? {
+                    return Ok(Some(path));
+                }
+            }
+            Ok(None)
+        };
+        names.iter().map(&mut take).collect()
+    }
+
+    fn manifests(&mut self, folder: &str) -> Result<Vec<String>, Rejection> {
+        let patches = BTreeSet::from_iter(self.walker.files.keys().cloned());
+        let filter = |path: &str, is_folder: bool| {
+            is_folder || is_manifest(path) || tool_of(split(path).1).is_some()
+        };
+        let taken = self.walker.take_folder(folder, &filter)?;
+        let mut paths = Vec::from_iter(taken.iter().map(|path| inside(folder, path)));
+        let nested = paths.iter().map(|path| split(path));
+        let nested = nested.filter_map(|(folder, name)| tool_of(name).map(|_| folder));
+        match some_of(nested, 8) {
+            nested if nested.is_empty() => paths.retain(|path| !patches.contains(path)),
+            nested => {
+                let why = format!(
+                    "there are charts or kustomizations further down; choose one with `path`: {nested}"
+                );
+                return Err(Rejection::of_file(self.name, why));
+            }
+        }
+        Ok(paths)
+    }
+
+    /// A dependency that is not there is reported once it is needed.
+    fn chart(&mut self, folder: &str) -> Result<(), Rejection> {
+        let mut pending = vec![folder.to_owned()];
+        while let Some(folder) = pending.pop() {
+            if !self.seen.insert((folder.clone(), Tool::Helm))
+                || !self.walker.take_file(&inside(&folder, "Chart.yaml"))?
+            {
+                continue;
+            }
+            self.walker.take_file(&inside(&folder, helmignore::FILE))?;
+            let rules = helmignore::Rules::of(&self.walker.files, &folder)?;
+            // A lock counts even if it is not to be packaged.
+            self.walker.take_file(&inside(&folder, "Chart.lock"))?;
+            self.walker.take_folder(&folder, &|path, is_folder| !rules.ignore(path, is_folder))?;
+            let missing = missing_dependencies(&self.walker.files, &folder);
+            pending.extend(missing.iter().filter_map(|it| join(&folder, it.local_path()?)));
+        }
+        Ok(())
+    }
+
+    /// What is remote or not there is reported before it is rendered.
+    fn kustomization(&mut self, folder: &str) -> Result<(), Rejection> {
+        // Each folder, and that of the kustomization which takes its plugins' configurations from it.
+        let mut pending: Vec<(String, Option<String>)> = vec![(folder.to_owned(), None)];
+        while let Some((folder, configured)) = pending.pop() {
+            if !self.seen.insert((folder.clone(), Tool::Kustomize)) {
+                continue;
+            }
+            let Some(found) = self.take_kustomization(&folder)? else { continue };
+            for reference in found.references(self.limits)? {
+                let Some(path) = join(&folder, reference.entry()) else { continue };
+                let user = match reference {
+                    Reference::Plugin(_) => Some(folder.clone()),
+                    Reference::Resource(_) => configured.clone(),
+                    Reference::File(_) => None,
+                };
+                if !self.walker.take_file(&path)? {
+                    pending.push((path, user));
+                } else if let Some(user) = user {
+                    self.take_files_of_plugins(&path, &user)?;
+                }
+            }
+            for chart in found.helm_charts()? {
+                if let Some(home) = chart.home(&folder) {
+                    self.chart(&home)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// kustomize reads a linked folder's kustomization where that really is, so in the link's place
+    /// comes one that only names the real folder.
+    fn take_kustomization(&mut self, folder: &str) -> Result<Option<Kustomization>, Rejection> {
+        let Some(Place::Folder { real }) = self.walker.find(folder)? else { return Ok(None) };
+        for name in self.walker.names(&real)? {
+            if tool_of(&name) == Some(Tool::Kustomize) {
+                self.walker.take_file(&inside(&real, &name))?;
+            }
+        }
+        let Some(found) = Kustomization::read(&self.walker.files, &real, self.limits)? else {
+            return Ok(None);
+        };
+        if real == folder {
+            return Ok(Some(found));
+        }
+        let way = [way(folder, &real)];
+        let stand_in = match found.is_component() {
+            true => {
+                json!({"apiVersion": found.document["apiVersion"], "kind": "Component", "components": way})
+            }
+            false => json!({"resources": way}),
+        };
+        let path = inside(folder, KUSTOMIZATION_NAMES[0]);
+        self.walker.files.insert(path, stand_in.to_string().into());
+        Kustomization::read(&self.walker.files, folder, self.limits)
+    }
+
+    fn take_files_of_plugins(&mut self, file: &str, user: &str) -> Result<(), Rejection> {
+        for plugin in ManifestReader::new(self.limits).values(file, &self.walker.files[file])? {
+            for path in kustomization::files_of(&plugin).iter().filter_map(|it| join(user, it)) {
+                self.walker.take_file(&path)?;
+            }
+        }
+        Ok(())
+    }
+}

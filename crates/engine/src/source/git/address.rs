@@ -1,0 +1,75 @@
+//! Tells whether two URLs are of one repository. Only the configured one is ever contacted.
+
+/// What follows `repository` in `url`, such as the folder of a remote base.
+pub fn rest_of(url: &str, repository: &str) -> Option<String> {
+    let (url, repository) = (place(url), place(repository));
+    let repository = repository.trim_end_matches('/');
+    let repository = repository.strip_suffix(".git").unwrap_or(repository);
+    let (start, rest) = url.split_at_checked(repository.len())?;
+    let rest = rest.strip_prefix(".git").unwrap_or(rest);
+    (start.eq_ignore_ascii_case(repository) && (rest.is_empty() || rest.starts_with('/')))
+        .then(|| rest.trim_matches('/').to_owned())
+}
+
+/// A submodule's URL, which may be relative to that of the repository around it.
+pub fn of_submodule(url: &str, outer: &str) -> String {
+    if !url.starts_with("./") && !url.starts_with("../") {
+        return url.to_owned();
+    }
+    let outer = place(outer);
+    let mut parts = Vec::from_iter(outer.trim_end_matches('/').split('/'));
+    for part in url.split('/') {
+        match part {
+            "." => {}
+            ".." => _ = parts.pop(),
+            part => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+/// The host and the path, which stay the same over HTTPS and SSH. It has no login, so it can be shown.
+pub fn place(url: &str) -> String {
+    let url = url.strip_prefix("git::").unwrap_or(url);
+    let (has_scheme, rest) = url.split_once("://").map_or((false, url), |(_, rest)| (true, rest));
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    match host.split_once(':') {
+        // As in `git@host:group/name`.
+        Some((host, start)) if !has_scheme => format!("{host}/{start}{path}"),
+        Some((host, _port)) if url.starts_with("ssh://") => format!("{host}{path}"),
+        _ => format!("{host}{path}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_is_known_however_its_url_is_spelt() {
+        for (url, expected) in [
+            ("https://git.example.test/shop/web", Some("")),
+            ("git@git.example.test:shop/web.git", Some("")),
+            ("ssh://git@git.example.test:2222/Shop/web.git/", Some("")),
+            ("git::https://u:p@git.example.test/shop/web.git//base/a", Some("base/a")),
+            ("git.example.test/shop/web/base", Some("base")),
+            ("https://git.example.test/shop/web-two", None),
+            ("https://git.example.test:8443/shop/web", None),
+            ("https://git.example.test.other.test/shop/web", None),
+        ] {
+            let rest = rest_of(url, "https://bot@git.example.test/shop/web.git");
+            assert_eq!(rest.as_deref(), expected, "{url}");
+        }
+        assert_eq!(rest_of("file:///srv/web", "/srv/web/").as_deref(), Some(""));
+    }
+
+    #[test]
+    fn a_relative_submodule_is_beside_its_repository() {
+        assert_eq!(
+            of_submodule("../db.git", "git@host.test:shop/web.git"),
+            "host.test/shop/db.git"
+        );
+        assert_eq!(of_submodule("../db", "file:///srv/web"), "/srv/db");
+    }
+}

@@ -1,0 +1,72 @@
+//! Takes from this machine's disk the files that a folder needs, as the server does from a commit.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::Context;
+use landfall_core::manifest::tree::{Gathered, Node, Tree, gather, inside, split};
+use landfall_core::manifest::{Limits, Rejection, Selection, gzip, pack};
+
+/// The whole file system, since an overlay or a dependency can reach anywhere.
+struct Disk;
+
+/// A chart or a kustomization, ready to be sent.
+pub struct Packed {
+    pub archive: Vec<u8>,
+    /// Its folder, if the archive has others too.
+    pub path: Option<String>,
+}
+
+impl Tree for Disk {
+    fn node(&self, path: &str) -> Result<Option<Node>, Rejection> {
+        let file = Path::new("/").join(path);
+        let metadata = match file.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(unreadable(path))?,
+        };
+        Ok(Some(if metadata.is_symlink() {
+            let target = file.read_link().map_err(unreadable(path))?.display().to_string();
+            let to_top = "../".repeat(path.matches('/').count());
+            Node::Link { target: target.strip_prefix('/').map_or(target.clone(), |it| to_top + it) }
+        } else if metadata.is_dir() {
+            Node::Folder
+        } else {
+            Node::File { size: metadata.len().try_into().unwrap_or(usize::MAX) }
+        }))
+    }
+
+    fn names(&self, folder: &str) -> Result<Vec<String>, Rejection> {
+        let entries = Path::new("/").join(folder).read_dir().map_err(unreadable(folder))?;
+        let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        names.collect::<std::io::Result<_>>().map_err(unreadable(folder))
+    }
+
+    fn read(&self, file: &str) -> Result<Vec<u8>, Rejection> {
+        std::fs::read(Path::new("/").join(file)).map_err(unreadable(file))
+    }
+}
+
+fn unreadable(path: &str) -> impl FnOnce(std::io::Error) -> Rejection {
+    move |error| Rejection::of_file(path, error.to_string())
+}
+
+pub fn read(folder: &Path) -> anyhow::Result<Gathered> {
+    let name = folder.display().to_string();
+    let path =
+        std::path::absolute(folder)?.display().to_string().trim_start_matches('/').to_owned();
+    let selection = Selection { path: Some(path), ..Selection::default() };
+    // The limits are the server's to set.
+    let limits = Limits { unpacked_bytes: 2 << 30, ..Limits::default() };
+    gather(&name, &Disk, &selection, limits).with_context(|| format!("cannot read {name}"))
+}
+
+/// The archive says nothing of where on this machine the files are.
+pub fn packed(Gathered { files, folder, .. }: &Gathered) -> anyhow::Result<Packed> {
+    let mut top = folder.as_str();
+    while !top.is_empty() && !files.keys().all(|path| path.starts_with(&format!("{top}/"))) {
+        top = split(top).0;
+    }
+    let within = |path: &str| inside("files", path[top.len()..].trim_start_matches('/'));
+    let archive = gzip(&pack(files.iter().map(|(path, bytes)| (within(path), bytes)))?);
+    Ok(Packed { archive, path: (top != folder).then(|| within(folder)) })
+}
