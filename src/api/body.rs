@@ -164,7 +164,11 @@ async fn multipart(bytes: Bytes, boundary: String) -> Result<Upload> {
                 "the form field `{field_name}` is not a file; options go in the query string, and a file is sent as {field_name}=@FILE"
             )));
         };
-        let parts = if field_name == "values" { &mut upload.values } else { &mut upload.parts };
+        let parts = match field_name.as_str() {
+            "values" => &mut upload.values,
+            "patch" => &mut upload.patches,
+            _ => &mut upload.parts,
+        };
         let name = if file_name.is_empty() { field_name } else { file_name };
         parts.push(Part { name, bytes: field.bytes().await.map_err(malformed)? });
         if parts.len() > MOST_PARTS {

@@ -46,8 +46,10 @@ pub struct File(Vec<u8>);
 
 #[derive(ToSchema)]
 pub struct Form {
-    /// Manifests or archives. The field may have any name.
+    /// Manifests or archives. The field may have any other name.
     file: Vec<File>,
     /// Helm values; later files win.
     values: Option<Vec<File>>,
+    /// Files of Kustomize `patches` entries, which are applied after rendering.
+    patch: Option<Vec<File>>,
 }

@@ -64,7 +64,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<u8> {
         match self {
             Self::Client(client) => return client.run().await,
-            Self::Serve(serve) => serve.run().await,
+            Self::Serve(serve) => Box::pin(serve.run()).await,
             Self::Token => operator::token(),
             Self::Backup(backup) => backup.run().await,
             Self::CopyDatabase(copy) => copy.run().await,

@@ -33,16 +33,21 @@ pub fn read_request(
     limits: Limits,
 ) -> Result<Request> {
     options.add_members(&upload.members)?;
-    let manifests = match (upload.parts.is_empty(), upload.values.is_empty()) {
+    let manifests = match (upload.parts.is_empty(), !upload.has_files()) {
         (false, _) => Manifests::Given,
-        (true, false) => Manifests::OnlyValues,
+        (true, false) => Manifests::OnlyValuesOrPatches,
         (true, true) => Manifests::Absent,
     };
     let options = options.finish(manifests)?;
     let idempotency = |options: &Options| {
         let key = idempotency_key?;
         let options = json::text(options);
-        let files = upload.parts.iter().chain(&upload.values).map(|part| &part.bytes[..]);
+        let files = upload
+            .parts
+            .iter()
+            .chain(&upload.values)
+            .chain(&upload.patches)
+            .map(|part| &part.bytes[..]);
         Some(Idempotency {
             key,
             digest: submitter.keyring.digest(files.chain([options.as_bytes()])),
@@ -55,7 +60,7 @@ pub fn read_request(
     let mut new = submitter.new_job(grant, options)?;
     new.idempotency = idempotency(&new.job.options);
 
-    let input = take_input(&mut new.job);
+    let input = Input { patches: upload.patches.clone(), ..take_input(&mut new.job) };
     let (bundle, kept) = read_bundle(&upload, &new.job, &input.selection(), limits)?;
     new.namespaces = named_namespaces(&bundle, grant)?;
     if input.has_values()
@@ -71,7 +76,8 @@ pub fn read_request(
         .into());
     }
     let is_for_children = new.job.is_parent() && upload.has_files();
-    let is_made_from_input = input.has_values() || !input.images.is_empty() || is_for_children;
+    let is_made_from_input =
+        input.has_values() || input.has_patches() || !input.images.is_empty() || is_for_children;
     attach(&submitter.keyring, &mut new, if is_made_from_input { &Bundle::Input } else { &bundle });
     if is_made_from_input {
         // The job parses the files again, and they may be far smaller than their objects.

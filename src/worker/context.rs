@@ -59,12 +59,10 @@ impl Context<'_> {
 
     /// A job's stored input, which counts towards this one's memory.
     pub async fn stored_input(&self, job: &JobId) -> Result<Option<Input>> {
-        let read = async {
-            let input = self.store.bundles().input(job).await?;
-            self.memory.claim(input.as_ref().map_or(0, Input::size))?;
-            Ok(input)
-        };
-        self.worker.memory.briefly(read).await
+        let _permit = self.worker.memory.brief_work().await;
+        let input = self.store.bundles().input(job).await?;
+        self.memory.claim(input.as_ref().map_or(0, Input::size))?;
+        Ok(input)
     }
 
     /// Waits for the end of a job that this one has made.

@@ -48,11 +48,16 @@ impl Chart {
     }
 
     pub fn packed(&self) -> Vec<u8> {
+        self.packed_as("chart")
+    }
+
+    pub fn packed_as(&self, folder: &str) -> Vec<u8> {
         let mut archive = tar::Builder::new(Vec::new());
         for (path, bytes) in &self.0 {
             let mut header = tar::Header::new_gnu();
             header.set_size(bytes.len() as u64);
-            archive.append_data(&mut header, format!("chart/{path}"), &bytes[..]).unwrap();
+            header.set_mode(0o644);
+            archive.append_data(&mut header, format!("{folder}/{path}"), &bytes[..]).unwrap();
         }
         gzip(&archive.into_inner().unwrap())
     }

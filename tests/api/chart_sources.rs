@@ -9,7 +9,7 @@ use crate::shell::exits;
 use crate::stub::Stub;
 use crate::world::*;
 
-fn chart(version: &str) -> Chart {
+pub fn chart(version: &str) -> Chart {
     let template = settings("ConfigMap", "a", "tide: {{ .Chart.Version }}-{{ .Values.tide }}");
     Chart::of(template)
         .with("Chart.yaml", format!("{{apiVersion: v2, name: web, version: {version}}}"))
@@ -25,7 +25,7 @@ fn needing(repository: &str, version: &str) -> Chart {
     )
 }
 
-fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(digest(&SHA256, bytes)))
 }
 

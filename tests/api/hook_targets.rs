@@ -142,6 +142,22 @@ async fn a_push_during_downtime_is_deployed_once_and_a_rollback_stands() {
 }
 
 #[tokio::test]
+async fn another_folder_of_a_pushed_commit_is_reused_whole() {
+    let repository = Repository::new();
+    let file = |name| config_map(name, "1").to_string();
+    let pushed =
+        repository.commit_files(&[("k8s/web/a.json", &file("web")), ("k8s/b.json", &file("b"))]);
+    let options = "options = { path = 'k8s/web', namespace = 'NS', release = 'web' }";
+    let settings = format!("provider = 'gitea'\nbranch = 'main'\n{options}");
+    let w = World::configured(&repository.hook("shop", &settings)).await;
+    deliver(&w, "shop", "push", &json!({"ref": "refs/heads/main", "after": pushed})).await;
+    jobs_of(&w, "web", 1).await.remove(0).succeeded();
+
+    w.deploy("release=web&from=current&path=k8s", "").await;
+    assert_eq!(w.live("cm/b").await["data"]["tide"], "1");
+}
+
+#[tokio::test]
 async fn a_hook_that_a_reload_brings_polls_its_branch() {
     let repository = two_services();
     let w = World::new().await;

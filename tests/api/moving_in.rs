@@ -173,3 +173,31 @@ async fn a_checksum_from_helms_install_restarts_nothing_whatever_else_is_looked_
         .await;
     assert_eq!(w.live("deploy/web").await["metadata"]["generation"], 1);
 }
+
+#[tokio::test]
+async fn a_record_in_another_namespace_counts_only_if_flux_has_marked_the_objects_with_it() {
+    let w = deployed_by_helm().await;
+    let other = format!("{}-flux", w.ns);
+    w.api.send(Method::POST, "/api/v1/namespaces", &namespace(&other)).await;
+    let mut record = w.live("secret/sh.helm.release.v1.app.v2").await;
+    record["metadata"] =
+        json!({"name": record["metadata"]["name"], "labels": record["metadata"]["labels"]});
+    w.api.send(Method::POST, &format!("/api/v1/namespaces/{other}/secrets"), &record).await;
+    exits(&w, 0, "kubectl delete secret -n NS -l owner=helm").await;
+    let diff = async || {
+        Chart::case(CHART)
+            .deploy(&w, "action=diff&take_over=helm&prune=true", "legacy: false")
+            .await
+    };
+    assert_has(&diff().await.warnings(), "finds no record");
+
+    exits(
+        &w,
+        0,
+        "kubectl label cronjob,deploy -n NS --all helm.toolkit.fluxcd.io/namespace=NS-flux",
+    )
+    .await;
+    let job = diff().await;
+    assert_has(&job.diff().await, "# delete CronJob");
+    assert_has(&job.warnings(), &format!("kubectl delete secret -n {other} "));
+}

@@ -44,6 +44,15 @@ impl Repository {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// It is not checked out, and goes into the next commit.
+    pub fn add_submodule(&self, path: &str, url: &str, commit: &str) {
+        std::fs::create_dir_all(self.0.join("git").join(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+        for (key, value) in [("path", path), ("url", url)] {
+            self.git(&["config", "--file=.gitmodules", &format!("submodule.{path}.{key}"), value]);
+        }
+    }
+
     /// Its `[sources.shop]` table.
     pub fn source(&self, settings: &str) -> String {
         format!("[sources.shop]\ngit = '{}'\n{settings}\n", self.0.join("git").display())

@@ -5,6 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 
+use serde_json::{Value, json};
+
+use crate::chart::Chart;
 use crate::harness::process::Folder;
 
 type Answers = HashMap<String, (StatusCode, HeaderMap, Vec<u8>)>;
@@ -18,6 +21,11 @@ pub struct Stub {
 
 impl Stub {
     pub async fn start() -> Self {
+        Self::with(axum::Router::new()).await
+    }
+
+    /// The fixed answers are for the paths that `routes` has not.
+    pub async fn with(routes: axum::Router) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let stub =
@@ -34,7 +42,7 @@ impl Stub {
                 Vec::new(),
             ))
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
+        tokio::spawn(axum::serve(listener, routes.fallback(serve)).into_future());
         stub
     }
 
@@ -53,6 +61,17 @@ impl Stub {
             .lock()
             .unwrap()
             .insert(path.to_owned(), (StatusCode::from_u16(status).unwrap(), headers, body.into()));
+    }
+
+    /// Makes it a Helm repository of these names, versions and charts.
+    pub fn serve_charts(&self, charts: &[(&str, &str, &Chart)]) {
+        let entries = charts.iter().map(|(name, version, chart)| {
+            let file = format!("{name}-{version}.tgz");
+            self.answer(&format!("/{file}"), 200, &[], chart.packed_as(name));
+            (*name, json!([{"apiVersion": "v2", "name": name, "version": version, "urls": [file]}]))
+        });
+        let index = json!({"apiVersion": "v1", "entries": Value::from_iter(entries)});
+        self.answer("/index.yaml", 200, &[], index.to_string());
     }
 
     /// Those of the requests since the last call.

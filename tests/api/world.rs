@@ -91,7 +91,11 @@ impl World {
 
     /// For a test that would disturb others.
     pub async fn with_own_cluster() -> Self {
-        Self::on(Arc::new(Cluster::start().await), Database::Sqlite, "").await
+        Self::with_own_cluster_and("").await
+    }
+
+    pub async fn with_own_cluster_and(config: &str) -> Self {
+        Self::on(Arc::new(Cluster::start().await), Database::Sqlite, config).await
     }
 
     /// On a cluster that serves Argo Rollouts and Flagger Canaries.

@@ -47,6 +47,14 @@ pub fn source_folder() -> &'static Path {
     &FOLDER
 }
 
+/// Only the benchmark needs them.
+pub fn argo_folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        given_or_installed(&["argocd-cli=3.4", "redis-server"].map(str::to_owned))
+    });
+    &FOLDER
+}
+
 fn given_or_installed(packages: &[String]) -> PathBuf {
     let given = std::env::var_os("LANDFALL_TEST_TOOLS");
     given.map_or_else(|| install(packages), |folder| Ok(folder.into())).unwrap_or_else(|message| {

@@ -56,6 +56,20 @@ impl Fetcher<'_> {
         guard_fetch(self.control, what, fetch).await
     }
 
+    /// Gives an earlier job's `input` the files that it now selects of that job's commit. `source`
+    /// is as in its origin.
+    pub async fn fetch_again(&self, source: &str, commit: &str, input: &mut Input) -> Result<()> {
+        let catalog = &self.fetch.catalog;
+        let own = catalog.webhook_repositories.get(source);
+        let Some(repository) = own.filter(|_| !catalog.sources.contains_key(source)) else {
+            return self.fetch(source, Some(commit), input).await;
+        };
+        self.announce(&format!("commit {commit}"))?;
+        let what = format!("the repository of the hook {source}");
+        let fetch = self.fetch.pushed_commit((source, repository), commit, input);
+        guard_fetch(self.control, &what, fetch).await
+    }
+
     fn announce(&self, what: &str) -> Result<()> {
         Ok(self
             .report

@@ -1,4 +1,7 @@
-//! Reads the record that Helm keeps of a release, in Secrets of its namespace.
+//! Reads the record that Helm keeps of a release, in Secrets of its namespace. Flux keeps it in the
+//! namespace of the HelmRelease.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use landfall_core::job::{ErrorCode, InventoryEntry, Job};
@@ -15,7 +18,12 @@ use tokio::task::block_in_place;
 use super::{Error, Resolver, Result};
 use crate::cluster::Selection;
 
+/// Flux gives each object of a HelmRelease this label.
+const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
+
 pub struct HelmRecord {
+    /// Where it is kept.
+    pub namespace: String,
     /// The number of Helm's newest revision.
     pub revision: u32,
     /// The manifests of the revision that is deployed. `None` if none has succeeded.
@@ -43,21 +51,56 @@ fn number(secret: &Value) -> u32 {
 impl HelmRecord {
     pub async fn read(resolver: &Resolver<'_>, limits: Limits) -> Result<Option<Self>> {
         let resolver = &resolver.for_reads();
-        let mut secrets = resolver.client.list(&helm_secrets(resolver.job)).await?;
+        let own = helm_secrets(resolver.job);
+        let secrets = resolver.client.list(&own).await?;
+        if !secrets.is_empty() {
+            return Self::of(resolver, secrets, limits).await;
+        }
+        let mut elsewhere: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+        for secret in resolver.client.list_if_allowed(&Selection { namespace: None, ..own }).await?
+        {
+            elsewhere.entry(secret.text("metadata.namespace").to_owned()).or_default().push(secret);
+        }
+        elsewhere.retain(|namespace, _| resolver.grant.check_namespace(Some(namespace)).is_ok());
+        for secrets in elsewhere.into_values() {
+            match Self::of(resolver, secrets, limits).await {
+                Ok(Some(record)) if !record.objects.is_empty() => return Ok(Some(record)),
+                // Another team's release can have the same name, and any objects.
+                Err(error)
+                    if error.is(ErrorCode::Forbidden) || error.is(ErrorCode::InvalidManifest) => {}
+                other => _ = other?,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn of(
+        resolver: &Resolver<'_>,
+        mut secrets: Vec<Value>,
+        limits: Limits,
+    ) -> Result<Option<Self>> {
         secrets.sort_by_key(number);
         let Some(newest) = secrets.last() else { return Ok(None) };
+        let namespace = newest.text("metadata.namespace").to_owned();
         let read =
             |secret| block_in_place(|| manifests_in(secret, &resolver.job.namespace, limits));
         let deployed = secrets.iter().rfind(|secret| secret.label("status") == Some("deployed"));
         let manifests = deployed.map(read).transpose()?;
 
-        let mut objects = live_objects(resolver, manifests.as_deref().unwrap_or_default()).await?;
+        let mut objects =
+            live_objects(resolver, manifests.as_deref().unwrap_or_default(), &namespace).await?;
         // A revision that has failed since may have made further objects.
         if deployed != Some(newest) {
-            objects.extend(live_objects(resolver, &read(newest)?).await?);
+            objects.extend(live_objects(resolver, &read(newest)?, &namespace).await?);
         }
         let deployed_at = deployed.and_then(|secret| secret.time("metadata.creationTimestamp"));
-        Ok(Some(Self { revision: number(newest), deployed: manifests, deployed_at, objects }))
+        Ok(Some(Self {
+            namespace,
+            revision: number(newest),
+            deployed: manifests,
+            deployed_at,
+            objects,
+        }))
     }
 }
 
@@ -81,10 +124,11 @@ fn manifests_in(secret: &Value, namespace: &str, limits: Limits) -> Result<Vec<M
 }
 
 /// Anyone who may write a Secret can forge a record. So an object counts only if its live metadata
-/// names this Helm release.
+/// names this Helm release, and the place of a record that is in another namespace.
 async fn live_objects(
     resolver: &Resolver<'_>,
     manifests: &[Manifest],
+    kept_in: &str,
 ) -> Result<Vec<InventoryEntry>> {
     let Job { release, namespace, .. } = resolver.job;
     let mappings = resolver.resolve(manifests).await?;
@@ -98,6 +142,7 @@ async fn live_objects(
         let Some((path, live)) = found? else { continue };
         if helm_release(&live) == release.as_deref()
             && live.annotation("meta.helm.sh/release-namespace") == Some(namespace)
+            && (kept_in == namespace || live.label(FLUX_NAMESPACE) == Some(kept_in))
         {
             entries.push(InventoryEntry {
                 rank: plain_rank(path.api.group_kind()),

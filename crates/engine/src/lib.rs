@@ -37,6 +37,7 @@ pub mod source;
 #[cfg(test)]
 mod testing;
 pub mod tools;
+mod turns;
 mod waiter;
 
 use landfall_core::run::Error;
@@ -54,7 +55,7 @@ pub use past::Past;
 pub use planner::{Plan, Planner, without_removed_by_others};
 pub use program::Scratch;
 pub use pruner::Pruner;
-pub use renderer::{Opened, Renderer};
+pub use renderer::{Opened, Overrides, Renderer, fetch_remote_bases};
 pub use report::Report;
 pub use resolver::Resolver;
 pub use waiter::Waiter;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use futures::StreamExt;
-use landfall_core::manifest::{Annotations, Manifest, keep_mark};
+use landfall_core::manifest::{Annotations, Manifest, Recipes, keep_mark};
 use landfall_core::object::{self, CRD, Key, Object};
 use landfall_core::plan::order::Stage;
 use serde_json::Value;
@@ -19,6 +19,8 @@ pub struct Past {
     pub has_served: bool,
     /// The manifests of the last successful revision, or else of the last failed one.
     pub manifests: Vec<Manifest>,
+    /// Those of the newest revision, if that has failed and is another. Only a chart needs them.
+    pub failed_manifests: Vec<Manifest>,
     /// The objects that failed installs have created. They do not make the next attempt an upgrade.
     pub made_by_failed_installs: HashSet<Key>,
     /// The hooks that have succeeded in an install or a delete which then failed.
@@ -34,8 +36,18 @@ impl Past {
 
     /// Saves memory in a job that has its own bundle: a plan reads only the earlier CRDs and hooks.
     pub fn keep_only_what_plans_read(&mut self) {
+        self.failed_manifests = Vec::new();
         self.manifests
             .retain(|manifest| manifest.object.group_kind() == CRD || manifest.hook().is_some());
+    }
+
+    /// How the generated values that may be live were made.
+    pub(super) fn recipes(&self) -> Recipes {
+        let mut recipes = Recipes::default();
+        for manifest in self.manifests.iter().chain(&self.failed_manifests) {
+            recipes.extend(&manifest.rendered.recipes);
+        }
+        recipes
     }
 
     pub fn delete_hooks(&self) -> Vec<Manifest> {

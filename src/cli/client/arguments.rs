@@ -77,6 +77,12 @@ pub struct Files {
     pub plain_http: bool,
 }
 
+impl Files {
+    pub fn are_sent(&self) -> bool {
+        !self.filename.is_empty() || self.kustomize.is_some()
+    }
+}
+
 #[derive(Args)]
 pub struct Selecting {
     /// TYPE/NAME…, TYPE NAME…, or TYPE[,TYPE…] with -l or --all

@@ -4,8 +4,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Context;
-use landfall_core::manifest::tree::{Gathered, Node, Tree, gather, inside, split};
-use landfall_core::manifest::{Limits, Rejection, Selection, gzip, pack};
+use landfall_core::manifest::tree::{Node, Tree, common_folder, inside, split};
+use landfall_core::manifest::{Gathered, Limits, Rejection, Selection, gather, gzip, pack};
 
 /// The whole file system, since an overlay or a dependency can reach anywhere.
 struct Disk;
@@ -60,13 +60,12 @@ pub fn read(folder: &Path) -> anyhow::Result<Gathered> {
     gather(&name, &Disk, &selection, limits).with_context(|| format!("cannot read {name}"))
 }
 
-/// The archive says nothing of where on this machine the files are.
-pub fn packed(Gathered { files, folder, .. }: &Gathered) -> anyhow::Result<Packed> {
-    let mut top = folder.as_str();
-    while !top.is_empty() && !files.keys().all(|path| path.starts_with(&format!("{top}/"))) {
-        top = split(top).0;
-    }
-    let within = |path: &str| inside("files", path[top.len()..].trim_start_matches('/'));
-    let archive = gzip(&pack(files.iter().map(|(path, bytes)| (within(path), bytes)))?);
+/// The archive begins at the highest folder that is needed, so it says nothing of this machine.
+pub fn packed(Gathered { files, folder, top, .. }: &Gathered) -> anyhow::Result<Packed> {
+    let top = files.keys().fold(top.as_str(), |top, path| common_folder(top, split(path).0));
+    let wrapper = if top.is_empty() { "" } else { "files" };
+    let within = |path: &str| inside(wrapper, path[top.len()..].trim_start_matches('/'));
+    let archive = pack(files.iter().map(|(path, bytes)| (within(path), bytes)))?;
+    let archive = gzip(&archive, flate2::Compression::fast());
     Ok(Packed { archive, path: (top != folder).then(|| within(folder)) })
 }

@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
 use landfall_core::manifest::kustomization::{KUSTOMIZATION_NAMES, Kustomization};
-use landfall_core::manifest::tree::{Gathered, is_manifest, under};
-use landfall_core::manifest::{Limits, Template, Tool, is_encrypted};
+use landfall_core::manifest::tree::{self, is_manifest, under};
+use landfall_core::manifest::{Gathered, Limits, Template, Tool, is_encrypted, patch_file};
+use landfall_core::object::json;
 use reqwest::RequestBuilder;
 use reqwest::multipart::{Form, Part};
 
@@ -32,6 +33,20 @@ impl Upload {
         } else {
             request.multipart(parts.fold(Form::new(), |form, (field, part)| form.part(field, part)))
         }
+    }
+
+    /// The files that its entries name with `path` are sent inside it.
+    pub fn add_patches(&mut self, file: &Path) -> anyhow::Result<()> {
+        let name = std::path::absolute(file)?.display().to_string();
+        let (name, bytes) = (name.trim_start_matches('/'), read(file)?);
+        let mut named = tree::Files::new();
+        for path in patch_file::paths_in(name, &bytes) {
+            named.insert(path.clone(), read(&Path::new("/").join(path))?);
+        }
+        let patches = patch_file::read(name, &bytes, &named, Limits::default())?;
+        let entries = patches.into_iter().map(|patch| patch.entry).collect();
+        self.add("patch", file, json::yaml_safe(&entries).into());
+        Ok(())
     }
 
     fn add(&mut self, field: &'static str, path: &Path, bytes: Vec<u8>) {

@@ -13,6 +13,12 @@ impl Query {
         self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
+    /// Removes some values of `name`, and returns them.
+    pub fn take(&mut self, name: &str, is_taken: impl Fn(&str) -> bool) -> Vec<String> {
+        let removed = self.0.extract_if(.., |(given, value)| given == name && is_taken(value));
+        removed.map(|(_, value)| value).collect()
+    }
+
     /// Adds a value unless the flags have given one.
     pub fn or_insert(&mut self, name: &str, value: impl ToString) -> &mut Self {
         if self.get(name).is_some() { self } else { self.each(name, [value]) }

@@ -1,5 +1,7 @@
 //! The commands that make jobs, and then follow them.
 
+use std::path::Path;
+
 use anyhow::bail;
 use clap::Args;
 use landfall_core::job::{Job, JobId};
@@ -73,7 +75,12 @@ impl JobRequest {
     }
 
     pub async fn submit(mut self) -> anyhow::Result<u8> {
-        let upload = files::gather(&self.files)?;
+        let mut upload = files::gather(&self.files)?;
+        // As for curl, `@` makes it a file of this machine. With -f or -k, each one is.
+        let is_local = |file: &str| file.starts_with('@') || self.files.are_sent();
+        for file in self.common.options.0.take("patch", is_local) {
+            upload.add_patches(Path::new(file.trim_start_matches('@')))?;
+        }
         if let Some(path) = &upload.path {
             self.common.options.0.or_insert("path", path);
         }

@@ -1,11 +1,11 @@
 //! Gets a job its objects: from the store, its input, a renderer or a revision.
 
 use landfall_core::job::ErrorCode;
-use landfall_core::manifest::{Bundle, ImageOverrides, Input, Objects, Template, Tool};
+use landfall_core::manifest::{Bundle, Input, Objects, Template, Tool};
 use landfall_core::memory::NoRoom;
 use landfall_core::options::Action;
 use landfall_core::run::Error;
-use landfall_engine::{Control, Opened, Past, Renderer, Resolver};
+use landfall_engine::{Control, Opened, Overrides, Past, Renderer, Resolver};
 use tokio::task::block_in_place;
 
 use super::{past, restore};
@@ -52,14 +52,15 @@ pub(super) async fn prepare(
         _ if job.action == Action::Rollback => restore::objects(context, resolver).await?,
         Bundle::Objects(objects) => objects,
         Bundle::Template { template, mut beside } => {
-            beside
-                .append(render(context, renderer, &template, &mut ImageOverrides::new(&[])).await?);
+            beside.append(
+                render(context, renderer, &template, &mut Overrides::new(Vec::new(), &[])).await?,
+            );
             beside
         }
         Bundle::Checkout(checkout) => {
-            of_input(context, renderer, inputs.of_push(&checkout).await?).await?
+            of_input(context, renderer, &inputs, inputs.of_push(&checkout).await?).await?
         }
-        Bundle::Input => of_input(context, renderer, inputs.complete().await?).await?,
+        Bundle::Input => of_input(context, renderer, &inputs, inputs.complete().await?).await?,
     };
     let bundle = Bundle::Objects(objects);
     let sealed = store.bundles().seal(&bundle);
@@ -72,28 +73,33 @@ pub(super) async fn prepare(
 async fn of_input(
     context: &Context<'_>,
     renderer: &Renderer<'_>,
+    inputs: &InputResolver<'_>,
     mut input: Input,
 ) -> Result<Objects> {
-    let Context { store, job, report, .. } = context;
+    let Context { job, report, .. } = context;
     report.update_job(|job| job.origin.clone_from(&input.origin));
     let known_dependencies = input.dependencies.len();
-    let Opened { template, beside: mut objects, plaintext } = renderer.open(&mut input).await?;
+    let Opened { template, beside: mut objects, mut overrides, plaintext } =
+        renderer.open(&mut input).await?;
     if input.dependencies.len() > known_dependencies {
-        store.bundles().replace_input(&job.id, &input).await?;
+        inputs.save(&mut input).await?;
     }
 
-    let mut images = ImageOverrides::new(&input.images);
-    images.apply(&mut objects);
+    renderer.apply(&mut overrides, &mut objects).await.map_err(|error| plaintext.scrub(error))?;
     if let Some(template) = template {
-        let rendered = render(context, renderer, &template, &mut images).await;
+        let rendered = render(context, renderer, &template, &mut overrides).await;
         let mut rendered = rendered.map_err(|error| plaintext.scrub(error))?;
         if template.tool == Tool::Kustomize {
             plaintext.hide_in(&mut rendered);
         }
         objects.append(rendered);
     }
+    if input.has_patches() {
+        // They can move a value to another field.
+        plaintext.hide_in(&mut objects);
+    }
     let own_images = job.options.image.as_ref().map_or(0, Vec::len);
-    images
+    overrides
         .check_matched(own_images)
         .map_err(|why| plaintext.scrub(Error::new(ErrorCode::InvalidManifest, why)))?;
     block_in_place(|| plaintext.confine(&mut objects, &job.namespace))?;
@@ -106,11 +112,11 @@ async fn render(
     context: &Context<'_>,
     renderer: &Renderer<'_>,
     template: &Template,
-    images: &mut ImageOverrides,
+    overrides: &mut Overrides,
 ) -> Result<Objects> {
-    let past = match template.tool {
-        Tool::Helm => past::read(context, renderer.resolver).await?,
-        Tool::Kustomize => Past::default(),
+    let past = match template.runs_helm() {
+        true => past::read(context, renderer.resolver).await?,
+        false => Past::default(),
     };
-    renderer.render(template, &past, images).await
+    renderer.render(template, &past, overrides).await
 }

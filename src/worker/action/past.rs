@@ -99,6 +99,12 @@ async fn from_history(store: &Store, job: &Job, release: &ReleaseId) -> Result<P
     if let Some(Revision { job, .. }) = &deployed {
         past.manifests = store.bundles().readable_manifests(job).await?;
     }
+    if let Some(failed) = newest
+        .as_ref()
+        .filter(|it| !it.is_delete && Some(it.number) != deployed.as_ref().map(|it| it.number))
+    {
+        past.failed_manifests = store.bundles().readable_manifests(&failed.job).await?;
+    }
     if !past.has_served && deployed.is_some() {
         past.made_by_failed_installs =
             owned().filter(|entry| entry.created).map(|entry| entry.object.key()).collect();

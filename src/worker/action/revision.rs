@@ -94,7 +94,8 @@ async fn import_from_helm(
     Context { worker, store, job, server, .. }: &Context<'_>,
     past: &Past,
 ) -> Result<()> {
-    let Some(HelmRecord { revision, deployed: Some(manifests), deployed_at, objects }) = &past.helm
+    let Some(HelmRecord { revision, deployed: Some(manifests), deployed_at, objects, .. }) =
+        &past.helm
     else {
         return Ok(());
     };

@@ -1,5 +1,7 @@
 //! `from=current` after a failed deploy, when the release is no longer all of one revision.
 
+use std::collections::BTreeSet;
+
 use landfall_core::history::Content;
 use landfall_core::job::{Job, JobId};
 use landfall_core::manifest::{ImageOverrides, Input, Lineage, Objects};
@@ -41,7 +43,12 @@ async fn gives_same_input(store: &Store, own: &Input, jobs: [&JobId; 2]) -> Resu
     for job in jobs {
         let earlier = if_readable(earlier_job::input_of(store, job).await)?;
         let input = own.clone().on_top_of(earlier, Lineage::SameRelease);
-        digests.push(json::digest(&Input { origin: None, ..input }));
+        digests.push(json::digest(&Input {
+            origin: None,
+            sources: BTreeSet::new(),
+            is_strict: true,
+            ..input
+        }));
     }
     Ok(digests[0] == digests[1])
 }

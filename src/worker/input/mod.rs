@@ -8,7 +8,7 @@ use landfall_core::job::{ErrorCode, Origin};
 use landfall_core::manifest::{Checkout, Input, Part};
 use landfall_core::run::Error;
 use landfall_engine::source::Fetch;
-use landfall_engine::{Control, Fetcher};
+use landfall_engine::{Control, Fetcher, fetch_remote_bases};
 
 use super::Result;
 use super::context::Context;
@@ -24,7 +24,7 @@ impl<'a> InputResolver<'a> {
     }
 
     pub async fn complete(&self) -> Result<Input> {
-        let Context { store, job, .. } = self.context;
+        let job = &self.context.job;
         let missing =
             || Error::new(ErrorCode::Internal, "the stored input is missing; submit the job again");
         let own = self.context.stored_input(&job.id).await?;
@@ -46,8 +46,23 @@ impl<'a> InputResolver<'a> {
             }
             (false, None, None) => return Err(missing()),
         }
-        store.bundles().replace_input(&job.id, &input).await?;
+        self.save(&mut input).await?;
         Ok(input)
+    }
+
+    pub async fn save(&self, input: &mut Input) -> Result<()> {
+        input.sources.extend(self.fetcher.fetch.used.lock().iter().cloned());
+        Ok(self.context.store.bundles().replace_input(&self.context.job.id, input).await?)
+    }
+
+    pub async fn fetch_remote_bases(&self, input: &mut Input) -> Result<()> {
+        let Context { worker, memory, .. } = self.context;
+        let known = input.dependencies.len();
+        fetch_remote_bases(&self.fetcher, &worker.tools, memory, input).await?;
+        if input.dependencies.len() > known {
+            self.save(input).await?;
+        }
+        Ok(())
     }
 
     pub async fn of_push(&self, checkout: &Checkout) -> Result<Input> {
@@ -56,6 +71,7 @@ impl<'a> InputResolver<'a> {
         let stored = store.bundles().input(&job.id).await?;
         let mut input =
             stored.unwrap_or_else(|| Input::take_from(&mut job.options.clone(), job.clusters()));
+        input.is_strict = true;
         let target = checkout.target.as_ref().unwrap_or(&checkout.repository);
         // The queue orders a webhook's jobs, but not those that supersede, so another may get in between.
         let (archive, commit) = loop {
@@ -70,7 +86,7 @@ impl<'a> InputResolver<'a> {
         input.parts = vec![Part { name: checkout.repository.clone(), bytes: archive }];
         input.origin =
             Some(Origin { commit: Some(commit.id), ..job.origin.clone().unwrap_or_default() });
-        store.bundles().replace_input(&job.id, &input).await?;
+        self.save(&mut input).await?;
         Ok(input)
     }
 }

@@ -35,7 +35,7 @@ pub(super) async fn on_top_of_earlier(
     reuse: Reuse,
 ) -> Result<Input> {
     let Context { store, job, report, .. } = context;
-    let Fetch { catalog, grant, .. } = fetcher.fetch;
+    let grant = fetcher.fetch.grant;
     let asks_for_current = matches!(reuse, Reuse::Current | Reuse::Release { revision: None, .. });
     let earlier = earlier_job::find(store, job, grant, reuse).await?;
     if let Some(why) = promotion::obstacle(job, &earlier) {
@@ -71,12 +71,11 @@ pub(super) async fn on_top_of_earlier(
     let is_stored = |wanted| stored_files.iter().any(|stored| stored.includes(wanted));
     let selects_other_files = !input.selections().iter().all(is_stored);
     let origin = Origin { from: Some(earlier.id), ..input.origin.take().unwrap_or_default() };
-    // Only what the earlier job needed of its commit is stored.
+    // Only what the earlier job needed of its commit is stored, and a part must not pass for the whole.
     if let (Some(source), Some(commit)) = (&origin.source, &origin.commit)
         && selects_other_files
-        && catalog.sources.contains_key(source)
     {
-        fetcher.fetch(source, Some(commit), &mut input).await?;
+        fetcher.fetch_again(source, commit, &mut input).await?;
     }
     Ok(Input { origin: Some(origin), ..input })
 }
@@ -92,12 +91,16 @@ fn refuse_or_warn(Context { job, report, .. }: &Context, why: &str) -> Result<()
 
 /// Whether the caller could fetch all of an input by itself.
 fn could_fetch(Fetch { catalog, grant, .. }: &Fetch, input: &Input) -> bool {
-    let origin = input.origin.as_ref();
-    let source = origin.and_then(|origin| catalog.find(origin.source.as_ref()?, grant).ok());
+    let may_use = |name: &String| {
+        let source = catalog.sources.get(name.split('/').next().unwrap_or_default());
+        source.is_some_and(|source| grant.check_source(name, source.callers.as_deref()).is_ok())
+    };
+    let own_source = input.origin.as_ref().and_then(|origin| origin.source.as_ref());
     input.values.is_empty()
         && input.patches.is_empty()
         && input.assignments.is_empty()
-        && source.is_some_and(|source| source.check_use(grant, None).is_ok())
+        && own_source.is_some_and(may_use)
+        && input.sources.iter().all(may_use)
 }
 
 /// Asks the earlier job's clusters about an impersonated caller. Having made that job proves nothing:

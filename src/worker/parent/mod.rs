@@ -71,15 +71,18 @@ impl<'a> ParentRunner<'a> {
     /// So all get the same commit or revision. `from=current` is each cluster's own.
     async fn fetch_for_children(&self) -> Result<()> {
         let Self { context, store, job, report } = *self;
-        let Some(mut input) = store.bundles().input(&job.id).await? else { return Ok(()) };
-        if !input.is_complete() && !job.options.reuses_current() {
+        let Some(mut input) = context.stored_input(&job.id).await? else { return Ok(()) };
+        if !job.options.reuses_current() {
             let (grant, control) = (context.grant()?, context.control(&context.spec()?));
             let fetch = context.worker.sources.for_job(&grant, context.memory);
             let resolver = InputResolver::new(context, &fetch, &control);
-            input = match store.bundles().bundle(&job.id).await? {
-                Some(Bundle::Checkout(checkout)) => resolver.of_push(&checkout).await?,
-                _ => resolver.complete().await?,
-            };
+            if !input.is_complete() {
+                input = match store.bundles().bundle(&job.id).await? {
+                    Some(Bundle::Checkout(checkout)) => resolver.of_push(&checkout).await?,
+                    _ => resolver.complete().await?,
+                };
+            }
+            resolver.fetch_remote_bases(&mut input).await?;
         }
         report.update_job(|job| job.origin = input.origin);
         Ok(())

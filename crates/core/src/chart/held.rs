@@ -112,9 +112,10 @@ impl<'a> Held<'a> {
         self.fields.keys().copied().chain(written_config(searched).map(|(position, _)| position))
     }
 
-    pub fn settle(self, objects: &mut Objects, live: &LiveObjects, context: &Context<'_>) {
+    /// Says whether every field that is generated anew each time has its live value.
+    pub fn settle(self, objects: &mut Objects, live: &LiveObjects, context: &Context<'_>) -> bool {
         if self.fields.is_empty() {
-            return;
+            return true;
         }
         let manifests = &objects.manifests;
         let previous =
@@ -133,11 +134,16 @@ impl<'a> Held<'a> {
             })
         });
 
+        let mut is_all_held = true;
         for (&position, fields) in &self.fields {
+            let is_generated = fields.iter().any(|field| field.in_place_of.is_none());
             let manifest = &mut objects.manifests[position];
             manifest.rendered.held.clone_from(fields);
             manifest.rendered.looked_up.clone_from(&self.looked_up);
-            let Some(live) = live.get(&position) else { continue };
+            let Some(live) = live.get(&position) else {
+                is_all_held &= !is_generated;
+                continue;
+            };
             let is_unrolled = |then: &&Manifest| {
                 fields.iter().all(|field| field.path.get(&then.object) == field.path.get(live))
             };
@@ -155,8 +161,10 @@ impl<'a> Held<'a> {
             };
             let has_reason = has_moved_on || since_live.affect(manifest, context);
             if context.restarts_all || has_reason && !fields.iter().all(is_as_before) {
+                is_all_held &= !is_generated;
                 continue;
             }
+            is_all_held &= fields.iter().all(|field| field.path.get(live).is_some());
             for HeldValue { path, .. } in fields {
                 if let (Some(field), Some(live)) =
                     (path.get_mut(&mut manifest.object), path.get(live))
@@ -166,6 +174,7 @@ impl<'a> Held<'a> {
             }
             objects.warnings.extend(restart_warning(manifest, fields));
         }
+        is_all_held
     }
 }
 

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::pattern::{Pattern, Piece, common_length, decode, is_word_character, word_length};
+use super::pattern::{
+    Pattern, Piece, Token, common_length, decode, is_word_character, word_length,
+};
 
 /// Bounds the work, since each generated value costs a search of the live text.
 const MOST_SEARCHED: usize = 100;
@@ -19,16 +21,18 @@ struct Slot<'a> {
 }
 
 impl Pattern {
-    /// Sets each token's `live` to the text that `live` has in its place.
-    pub fn locate(&mut self, live: &str) {
+    /// Gives `note` each token that has a text in its place in `text`, which is another of this field.
+    pub fn locate(&mut self, text: &str, note: fn(&mut Token, String)) {
         let found = match self.0.len() {
-            1 if !live.is_empty() => vec![(0, 0..live.len())],
-            _ => self.match_whole(live).unwrap_or_else(|| self.search(live)),
+            1 if !text.is_empty() => vec![(0, 0..text.len())],
+            _ => self.match_whole(text).unwrap_or_else(|| self.search(text)),
         };
         for (position, range) in found {
             match &mut self.0[position] {
-                Piece::Generated(token) => token.live = Some(live[range].to_owned()),
-                Piece::Base64(inner) => inner.locate(&decode(&live[range]).unwrap_or_default()),
+                Piece::Generated(token) => note(token, text[range].to_owned()),
+                Piece::Base64(inner) => {
+                    inner.locate(&decode(&text[range]).unwrap_or_default(), note)
+                }
                 Piece::Fixed(_) => {}
             }
         }
@@ -46,7 +50,7 @@ impl Pattern {
             self.0.iter().enumerate().filter(|(_, piece)| !matches!(piece, Piece::Fixed(_)));
         generated.map(|(position, piece)| Slot {
             position,
-            fresh: piece.fill(&|token| token.first.clone()),
+            fresh: piece.fill(&mut |token| token.first.clone()),
             before: position.checked_sub(1).map_or("", |before| self.fixed(before)),
             after: self.fixed(position + 1),
         })
@@ -71,6 +75,9 @@ impl Pattern {
             let mut places = slot.after_its_key(live);
             if places.is_empty() {
                 places = slot.before_the_next_word(live);
+            }
+            if places.is_empty() && self.0.len() == 2 {
+                places.extend(slot.at_its_end(live));
             }
             for place in places.into_iter().take(MOST_SEARCHED) {
                 // Skip a key and value that are part of the fixed text: that is another setting
@@ -103,7 +110,8 @@ impl Slot<'_> {
     /// The length of the value that `text` starts with, if `following` comes after it.
     fn length_in(&self, text: &str, following: &str) -> Option<usize> {
         let word = word_length(text);
-        let is_word = word_length(&self.fresh) == self.fresh.len();
+        let is_quoted = self.before.ends_with('"') && following.starts_with('"');
+        let is_word = word_length(&self.fresh) == self.fresh.len() && !is_quoted;
         let fits = |length: &usize| {
             let Some((value, rest)) = text.split_at_checked(*length) else { return false };
             let is_alike = *length == word
@@ -111,11 +119,16 @@ impl Slot<'_> {
                     && value.lines().count() == self.fresh.lines().count();
             *length > 0 && is_alike && rest.starts_with(following)
         };
+        let is_unescaped = |at: &usize| {
+            !following.starts_with('"')
+                || text[..*at].bytes().rev().take_while(|it| *it == b'\\').count() % 2 == 0
+        };
+        let unescaped = text.match_indices(following).map(|(at, _)| at).find(is_unescaped);
         let lengths = match following {
             "" => [text.len(), word, word],
-            _ => [self.fresh.len(), word, text.find(following).unwrap_or_default()],
+            _ => [self.fresh.len(), word, unescaped.unwrap_or_default()],
         };
-        lengths.into_iter().find(fits)
+        lengths.into_iter().filter(fits).find(is_unescaped)
     }
 
     /// The last word before the value on its line, up to the value: `password: "`.
@@ -140,6 +153,15 @@ impl Slot<'_> {
             Some(start..start + self.length_in(&live[start..], delimiter)?)
         };
         keys.take(MOST_SEARCHED).filter_map(place).collect()
+    }
+
+    /// For a value with only a prefix or a suffix, which has changed. Both texts must be one word.
+    fn at_its_end(&self, live: &str) -> Option<Range<usize>> {
+        let is_word = |text: &str| word_length(text) == text.len();
+        let rest = live.len().checked_sub(self.fresh.len())?;
+        let start = if self.after.is_empty() { rest } else { 0 };
+        let are_words = [live, self.before, self.after].into_iter().all(is_word);
+        are_words.then_some(start..start + self.fresh.len())
     }
 
     /// Finds a value by the word after it, as in `user:VALUE@host`, for when the text before it has
@@ -171,9 +193,11 @@ mod tests {
     /// its letter.
     fn kept(template: &str, live: &str) -> String {
         let render = |a, b| template.replace('A', a).replace('B', b);
-        let mut pattern = Pattern::of(&render("aaaa", "bbbb"), &render("cccc", "dddd"));
-        pattern.locate(live);
-        pattern.fill(&|token| token.live.clone().unwrap_or_else(|| token.first[..1].to_uppercase()))
+        let mut pattern = Pattern::of(&render("aaaa", "bbbb"), &render("cccc", "dddd"), &[]);
+        pattern.locate(live, |token, live| token.live = Some(live));
+        pattern.fill(&mut |token| {
+            token.live.clone().unwrap_or_else(|| token.first[..1].to_uppercase())
+        })
     }
 
     #[test]
@@ -199,6 +223,8 @@ mod tests {
                 "- word: old1\n  name: bob\n",
                 "- word: B\n  name: ann\n- word: old1\n  name: bob\n",
             ),
+            (r#"word = "A""#, r#"word = "a\"b\\""#, r#"word = "a\"b\\""#),
+            ("new-A", "older-old1", "new-old1"),
             ("word: A", "word: old1\nport: 5", "word: old1"),
         ] {
             assert_eq!(kept(template, live), expected);
@@ -221,10 +247,10 @@ mod tests {
                 template.replace('A', &value)
             };
             let (first, second, live) = (render(), render(), render());
-            let mut pattern = Pattern::of(&first, &second);
-            pattern.locate(&live);
+            let mut pattern = Pattern::of(&first, &second, &[]);
+            pattern.locate(&live, |token, live| token.live = Some(live));
             assert_eq!(
-                pattern.fill(&|token| token.live.clone().unwrap_or_default()),
+                pattern.fill(&mut |token| token.live.clone().unwrap_or_default()),
                 live,
                 "{first} {second}"
             );
@@ -253,9 +279,9 @@ mod tests {
                 (0..random.usize(..8)).map(|_| random.choice(parts).unwrap()).collect::<String>()
             };
             let (first, second, live) = (text(), text(), text());
-            let mut pattern = Pattern::of(&first, &second);
-            pattern.locate(&live);
-            assert_eq!(pattern.fill(&|token| token.first.clone()), first, "{second}");
+            let mut pattern = Pattern::of(&first, &second, &[]);
+            pattern.locate(&live, |token, live| token.live = Some(live));
+            assert_eq!(pattern.fill(&mut |token| token.first.clone()), first, "{second}");
         }
     }
 }

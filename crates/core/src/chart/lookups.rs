@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::{Algorithm, ChangeTag};
 
@@ -9,19 +10,19 @@ use super::generated::is_secret_value;
 use super::pattern::segments;
 use super::{Words, pairs};
 use crate::manifest::{Manifest, Objects};
-use crate::object::{FieldPath, Key, Object};
+use crate::object::{FieldPath, Object, ObjectRef};
 use crate::plan::diff::{Difference, differences};
 use crate::redact::{self, MASK, SecretValues};
 
 /// A shorter value would match ordinary text, and a longer one is not quoted in messages.
 const MASKED_LENGTHS: std::ops::Range<usize> = 8..1024;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Lookups {
     /// The Secrets that the chart looked up, as they were returned to it.
     pub secrets: Vec<Value>,
     /// A digest of the data of each ConfigMap and Secret that the chart looked up.
-    pub settings: Vec<(Key, String)>,
+    pub settings: Vec<(ObjectRef, String)>,
     /// What the chart renders when given made-up copies of those Secrets, and the copies.
     pub from_stand_ins: Option<(Objects, Vec<Value>)>,
 }

@@ -1,31 +1,46 @@
 //! Makes one stable, safe result of what Helm renders. Pure.
 //!
-//! A chart is rendered twice. What differs between the two is generated: passwords, certificates,
-//! times, and checksums of those. Such values are taken from the live objects, so that the same
-//! chart deploys the same objects. A chart that has looked up a Secret is rendered once more with
-//! stand-ins for the Secret's values, which shows the fields that must be hidden.
+//! Each call by which a chart draws from chance or the clock is [rewritten](calls) to ask landfall.
+//! A chart that draws nothing is rendered once. Otherwise:
+//!
+//! 1. A second render, with other draws, shows which fields are generated.
+//! 2. The live objects give their values, so that the same chart deploys the same objects.
+//! 3. If the chart computes anything from its draws, it is rendered again with the live values in
+//!    their place. So landfall never has to know what the chart does with them.
+//! 4. A draw that no object has cannot be repeated. One more render, with a constant for it, shows
+//!    whether anything else that goes into the same value has changed.
+//!
+//! A chart that has looked up a Secret is also rendered with stand-ins for the Secret's values, which
+//! shows the fields that must be hidden.
 
+pub mod calls;
 mod certificate;
 mod counterpart;
+mod dice;
+mod draws;
+mod fill;
 mod generated;
 mod held;
+mod kept;
 mod locate;
 mod lookups;
 mod pattern;
-pub mod probe;
+mod rendering;
+mod salted;
 mod words;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::manifest::{Manifest, Objects};
+use crate::manifest::{Manifest, Recipes};
 use crate::object::{Key, Object};
-use generated::Generated;
-use held::Held;
 
+pub use dice::{Dice, Mode, Wishes};
+pub use draws::Draws;
 pub use lookups::{Lookups, mask_differences, with_known_words_only};
+pub use rendering::{Finished, Render, Rendering, Renders};
 pub use words::Words;
 
 /// Whether a chart's `lookup` gets the real values of Secrets, or made-up ones.
@@ -43,6 +58,8 @@ pub struct Context<'a> {
     pub namespace: &'a str,
     /// The manifests of the release's last revision.
     pub previous: &'a [Manifest],
+    /// How the generated values of that revision were made, and those of any that have failed since.
+    pub recipes: &'a Recipes,
     /// Whether landfall has no earlier revision of this release.
     pub is_first: bool,
     /// Whether the result is stored as a revision, for the next render to compare with.
@@ -51,85 +68,9 @@ pub struct Context<'a> {
     pub access: SecretAccess,
     /// Whether every workload is to get new pods.
     pub restarts_all: bool,
-}
-
-/// A chart's objects, before the live values are put into them.
-pub struct Rendering<'a> {
-    context: Context<'a>,
-    objects: Objects,
-    generated: Generated,
-    held: Held<'a>,
-    has_looked_up_secrets: bool,
-}
-
-impl<'a> Rendering<'a> {
-    /// `second` is the same chart, rendered as a [`probe`].
-    pub fn new(
-        mut objects: Objects,
-        second: &Objects,
-        lookups: &Lookups,
-        context: Context<'a>,
-    ) -> Self {
-        let mut generated = Generated::find(&objects.manifests, &second.manifests);
-        if let (Some(notes), Some(other)) = (&mut objects.notes, &second.notes) {
-            *notes = mask_differences(notes, other);
-        }
-        lookups.hide_in(&mut objects, context.words);
-
-        let keys: BTreeSet<Key> =
-            objects.manifests.iter().map(|manifest| key(manifest, context.namespace)).collect();
-        let foreign = lookups.settings.iter().filter(|(key, _)| !keys.contains(key));
-        let foreign: BTreeMap<String, String> = foreign
-            .map(|(key, digest)| (format!("{}/{}", key.collection, key.name), digest.clone()))
-            .collect();
-        // Without a stored revision to compare with, a change to a looked-up object outside the
-        // chart would never be noticed. So checksums are not held in that case.
-        let holds_hidden = context.is_first && (context.has_release || foreign.is_empty());
-        let mut held = Held::find(
-            &objects.manifests,
-            generated.take_roll_triggers(&objects.manifests),
-            foreign,
-            &context,
-        );
-        if holds_hidden {
-            held.add_hidden_checksums(&objects.manifests);
-        }
-        Self {
-            context,
-            objects,
-            generated,
-            held,
-            has_looked_up_secrets: !lookups.secrets.is_empty(),
-        }
-    }
-
-    pub fn manifests(&self) -> &[Manifest] {
-        &self.objects.manifests
-    }
-
-    /// The positions of the manifests whose live objects [`Self::finish`] needs.
-    pub fn needs(&self) -> BTreeSet<usize> {
-        self.generated.positions().chain(self.held.needs(&self.objects.manifests)).collect()
-    }
-
-    pub fn finish(self, live: &LiveObjects, now: Timestamp) -> Objects {
-        let Self { context, mut objects, generated, held, has_looked_up_secrets } = self;
-
-        match context.access {
-            SecretAccess::Values => generated.keep_live_values(&mut objects, live, now),
-            SecretAccess::StandIns if has_looked_up_secrets => {
-                generated.leave_uncompared(&mut objects.manifests)
-            }
-            SecretAccess::StandIns => generated.leave_to_the_plan(&mut objects.manifests),
-        }
-        held.settle(&mut objects, live, &context);
-        for manifest in &mut objects.manifests {
-            context.words.mark_public(manifest);
-            context.words.mark_private(manifest);
-        }
-        objects.notes = objects.notes.map(|notes| context.words.passwords.scrub(&notes));
-        objects
-    }
+    /// Whether a live value is kept even if it may not fit.
+    pub adopts: bool,
+    pub now: Timestamp,
 }
 
 fn key(manifest: &Manifest, namespace: &str) -> Key {

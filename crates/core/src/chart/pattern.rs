@@ -3,12 +3,15 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{certificate, probe};
+use super::certificate;
+use super::draws::{Draws, Function, Part};
 
 /// A random string almost never decodes from base64 to this much readable text.
 const SHORTEST_ENCODED: usize = 8;
 /// Two random values may begin or end alike by chance, but hardly with this many characters.
 const SHORTEST_FIXED: usize = 3;
+/// A shorter value could be part of another text by chance.
+const SHORTEST_SEARCHED: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Pattern(pub Vec<Piece>);
@@ -21,23 +24,109 @@ pub(super) enum Piece {
 }
 
 /// One generated value. The same `first` in two places is the same value.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Token {
     pub first: String,
     pub second: String,
+    /// The draw that it is. `None` if the chart has computed it from one.
+    pub part: Option<Part>,
     /// What the live object has in its place.
     pub live: Option<String>,
+    /// What the chart renders in its place once the kept draws have their live values.
+    pub repeated: Option<String>,
+    /// The same, but with a constant for each draw that no object has. So it changes only if what
+    /// else goes into it does.
+    pub constant: Option<String>,
+}
+
+/// A draw's text in both renders.
+pub(super) struct Drawn {
+    part: Part,
+    first: String,
+    second: String,
+}
+
+impl Drawn {
+    /// Longer ones come first, and a converted one before the one that it is made of.
+    pub fn all(first: &Draws, second: &Draws) -> Vec<Self> {
+        let mut kept =
+            Vec::from_iter(first.parts().filter(|(_, draw)| draw.function.can_be_kept()));
+        kept.sort_by_key(|(_, draw)| draw.function != Function::Converted);
+        let both = kept.into_iter().filter_map(|(part, draw)| {
+            let second = second.0.get(&part.draw)?.text(part.field);
+            Some(Self { first: draw.text(part.field), second, part })
+        });
+        let mut all = Vec::from_iter(both);
+        all.sort_by_key(|drawn| std::cmp::Reverse(drawn.first.len()));
+        all
+    }
+
+    fn as_piece(&self) -> Piece {
+        let (first, second, part) =
+            (self.first.clone(), self.second.clone(), Some(self.part.clone()));
+        Piece::Generated(Token { first, second, part, ..Token::default() })
+    }
+
+    /// Itself and the text around it, if a word differs between the renders only in this.
+    fn inside<'a>(&self, token: &'a Token) -> Option<(&Self, &'a str, &'a str)> {
+        let (before, after) = token.first.split_once(&self.first)?;
+        (self.first.len() >= SHORTEST_FIXED
+            && token.second == [before, &self.second, after].concat())
+        .then_some((self, before, after))
+    }
+
+    fn is_searched(&self) -> bool {
+        self.first.len() >= SHORTEST_SEARCHED && !certificate::is_pem(&self.first)
+    }
+
+    fn is(&self, first: &str, second: &str) -> bool {
+        match certificate::is_pem(first) {
+            true => self.first.trim_end() == certificate::unindented(first),
+            false => self.first == first && self.second == second,
+        }
+    }
 }
 
 impl Pattern {
-    pub fn of(first: &str, second: &str) -> Self {
+    /// Splits at the draws that are in both texts, and compares what is between them.
+    pub fn of(mut first: &str, mut second: &str, drawn: &[Drawn]) -> Self {
+        let searched = drawn.iter().filter(|it| it.is_searched());
+        let places =
+            searched.flat_map(|it| first.match_indices(&it.first).map(move |(at, _)| (at, it)));
+        let mut places = Vec::from_iter(places);
+        places.sort_by_key(|(at, _)| *at);
+        let (mut pattern, length) = (Self::default(), first.len());
+        for (at, found) in places {
+            let Some(at) = at.checked_sub(length - first.len()) else { continue };
+            let Some((before, after)) = second.split_once(&found.second) else { continue };
+            pattern.append(Self::compared(&first[..at], before, drawn));
+            pattern.0.push(found.as_piece());
+            (first, second) = (&first[at + found.first.len()..], after);
+        }
+        pattern.append(Self::compared(first, second, drawn));
+        pattern
+    }
+
+    fn append(&mut self, other: Self) {
+        for piece in other.0 {
+            match piece {
+                Piece::Fixed(text) => self.push_fixed(&text),
+                generated => self.0.push(generated),
+            }
+        }
+    }
+
+    fn compared(first: &str, second: &str, drawn: &[Drawn]) -> Self {
+        if first == second {
+            return Self(vec![Piece::Fixed(first.to_owned())]);
+        }
         let mut pattern = Self::default();
         if has_same_shape(first, second) {
-            pattern.push_words(first, second);
+            pattern.push_words(first, second, drawn);
         } else if first.lines().count() == second.lines().count() {
             for (first, second) in first.split_inclusive('\n').zip(second.split_inclusive('\n')) {
                 if has_same_shape(first, second) {
-                    pattern.push_words(first, second)
+                    pattern.push_words(first, second, drawn)
                 } else {
                     pattern.push_span(first, second)
                 }
@@ -46,17 +135,41 @@ impl Pattern {
             pattern.push_span(first, second);
         }
         if pattern.0.len() > 1 && !pattern.has_structure() {
-            Self::whole(first, second)
-        } else {
-            pattern
+            pattern = Self::whole(first, second);
         }
+        pattern.with_parts(drawn)
+    }
+
+    /// Names the draws that were too short to search for, or are laid out in lines.
+    fn with_parts(self, drawn: &[Drawn]) -> Self {
+        let mut named = Self::default();
+        for piece in self.0 {
+            let Piece::Generated(token) = piece else {
+                named.append(Self(vec![piece]));
+                continue;
+            };
+            if let Some(found) = drawn.iter().find(|it| it.is(&token.first, &token.second)) {
+                named.0.push(Piece::Generated(Token { part: Some(found.part.clone()), ..token }));
+            } else if let Some((found, before, after)) =
+                drawn.iter().find_map(|it| it.inside(&token))
+            {
+                named.push_fixed(before);
+                named.0.push(found.as_piece());
+                named.push_fixed(after);
+            } else {
+                named.0.push(Piece::Generated(token));
+            }
+        }
+        named
     }
 
     /// For the base64 of a Secret's value.
-    pub fn of_encoded(first: &str, second: &str) -> Self {
+    pub fn of_encoded(first: &str, second: &str, drawn: &[Drawn]) -> Self {
         match (decode(first), decode(second)) {
-            (Some(first), Some(second)) => Self(vec![Piece::Base64(Self::of(&first, &second))]),
-            _ => Self::whole(first, second),
+            (Some(first), Some(second)) => {
+                Self(vec![Piece::Base64(Self::of(&first, &second, drawn))])
+            }
+            _ => Self::whole(first, second).with_parts(drawn),
         }
     }
 
@@ -73,7 +186,7 @@ impl Pattern {
             Piece::Fixed(text) => {
                 text.split(|c: char| !c.is_alphanumeric()).any(|word| word.len() >= SHORTEST_FIXED)
             }
-            Piece::Generated(token) => !token.is_plain(),
+            Piece::Generated(token) => token.is_pem(),
             Piece::Base64(_) => true,
         })
     }
@@ -81,7 +194,7 @@ impl Pattern {
     /// Whether it is one generated value and nothing else.
     pub fn is_whole(&self) -> bool {
         match &self.0[..] {
-            [Piece::Generated(token)] => token.is_plain(),
+            [Piece::Generated(token)] => !token.is_pem(),
             [Piece::Base64(inner)] => inner.is_whole(),
             _ => false,
         }
@@ -100,17 +213,23 @@ impl Pattern {
     }
 
     /// The text with `value` in the place of each token.
-    pub fn fill(&self, value: &impl Fn(&Token) -> String) -> String {
+    pub fn fill(&self, value: &mut impl FnMut(&Token) -> String) -> String {
         self.0.iter().map(|piece| piece.fill(value)).collect()
     }
 
-    fn push_words(&mut self, first: &str, second: &str) {
+    /// A text of this field, without the base64 around the whole of it.
+    pub fn decoded(&self, text: &str) -> String {
+        let is_encoded = matches!(self.0[..], [Piece::Base64(_)]);
+        decode(text).filter(|_| is_encoded).unwrap_or_else(|| text.to_owned())
+    }
+
+    fn push_words(&mut self, first: &str, second: &str, drawn: &[Drawn]) {
         for (first, second) in segments(first).zip(segments(second)) {
             let decoded = |text| decode(text).filter(|plain| plain.len() >= SHORTEST_ENCODED);
             if first == second {
                 self.push_fixed(first);
             } else if let (Some(first), Some(second)) = (decoded(first), decoded(second)) {
-                self.0.push(Piece::Base64(Self::of(&first, &second)));
+                self.0.push(Piece::Base64(Self::of(&first, &second, drawn)));
             } else if certificate::is_pem(first) {
                 self.push_token(first, second);
             } else {
@@ -154,12 +273,13 @@ impl Pattern {
     /// Merges with the previous token if only one punctuation mark is between them, since two
     /// random values may share that by chance.
     fn push_token(&mut self, first: &str, second: &str) {
-        let token = Token { first: first.to_owned(), second: second.to_owned(), live: None };
+        let token =
+            Token { first: first.to_owned(), second: second.to_owned(), ..Token::default() };
         if let [.., Piece::Generated(last), Piece::Fixed(mark)] = &mut self.0[..]
             && mark.len() == 1
             && mark.starts_with(|c: char| c.is_ascii_punctuation())
-            && last.is_plain()
-            && token.is_plain()
+            && !last.is_pem()
+            && !token.is_pem()
         {
             last.first.extend([mark, first]);
             last.second.extend([mark, second]);
@@ -171,7 +291,7 @@ impl Pattern {
 }
 
 impl Piece {
-    pub fn fill(&self, value: &impl Fn(&Token) -> String) -> String {
+    pub fn fill(&self, value: &mut impl FnMut(&Token) -> String) -> String {
         match self {
             Self::Fixed(text) => text.clone(),
             Self::Generated(token) => value(token),
@@ -181,10 +301,14 @@ impl Piece {
 }
 
 impl Token {
-    /// Whether any live value can replace this token. A certificate or a password hash must be
-    /// checked first.
-    pub fn is_plain(&self) -> bool {
-        !certificate::is_pem(&self.first) && probe::hashed_password(&self.second).is_none()
+    /// Whether it is a draw that any live value can stand in for, whatever the chart's values are.
+    pub fn is_plain(&self, draws: &Draws) -> bool {
+        let draw = self.part.as_ref().and_then(|part| draws.0.get(&part.draw));
+        draw.is_some_and(|draw| !draw.function.is_salted()) && !self.is_pem()
+    }
+
+    pub fn is_pem(&self) -> bool {
+        certificate::is_pem(&self.first)
     }
 }
 
@@ -247,6 +371,8 @@ mod tests {
 
     #[test]
     fn generated_words_are_told_from_the_text_around_them() {
+        let part = Part { draw: "a".into(), field: "" };
+        let drawn = [Drawn { part, first: "1a!b c:d2".into(), second: "3w;x\"y,z4".into() }];
         for (first, second, expected) in [
             ("ab12cd", "ab98zz", "<ab12cd>"),
             ("db://app:Xq3z@db:5432", "db://app:Lm9k@db:5432", "db://app:<Xq3z>@db:5432"),
@@ -258,11 +384,11 @@ mod tests {
                 "host: db\nword: \"<a(b c>\"\n",
             ),
             ("auth: YWRtaW46WHEzeg==", "auth: YWRtaW46TG05aw==", "auth: base64(admin:<Xq3z>)"),
-            ("u:$2a$10$a.b/c", "u:bcrypt-7077", "u:<$2a$10$a.b/c>"),
+            ("pre1a!b c:d2post", "pre3w;x\"y,z4post", "pre<1a!b c:d2>post"),
         ] {
-            let pattern = Pattern::of(first, second);
+            let pattern = Pattern::of(first, second, &drawn);
             assert_eq!(shown(&pattern), expected);
-            assert_eq!(pattern.fill(&|token| token.second.clone()), second);
+            assert_eq!(pattern.fill(&mut |token| token.second.clone()), second);
         }
     }
 }

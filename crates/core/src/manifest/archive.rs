@@ -1,13 +1,13 @@
 //! Reads tar and zip archives into memory, and writes them. Nothing in them can name a place outside the archive.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
 use flate2::Compression;
 use flate2::read::{GzEncoder, MultiGzDecoder};
 use tar::EntryType;
 
-use super::tree::{ENTRY_COST, Files, Node, Tree, is_litter, join, split, under, way};
+use super::tree::{ENTRY_COST, Files, Node, Tree, is_litter, join, names_in, split, under, way};
 use super::{Limits, Rejection, UnpackLimit};
 
 /// The entries of an archive, by their paths.
@@ -34,8 +34,7 @@ impl Tree for Archive {
     }
 
     fn names(&self, folder: &str) -> Result<Vec<String>, Rejection> {
-        let names = under(&self.0, folder).filter_map(|(path, _)| path.split('/').next());
-        Ok(BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect())
+        Ok(names_in(&self.0, folder))
     }
 
     fn read(&self, file: &str) -> Result<Vec<u8>, Rejection> {
@@ -73,9 +72,9 @@ pub fn pack<'a>(
     archive.into_inner().map_err(|_| unfit("the archive"))
 }
 
-pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+pub fn gzip(bytes: &[u8], level: Compression) -> Vec<u8> {
     let mut zipped = Vec::new();
-    let mut encoder = GzEncoder::new(bytes, Compression::fast());
+    let mut encoder = GzEncoder::new(bytes, level);
     encoder.read_to_end(&mut zipped).expect("memory can be read");
     zipped
 }
@@ -208,9 +207,10 @@ impl Unpacker<'_> {
                     self.file(path, entry)?
                 }
                 EntryType::Symlink => self.add(path, Entry::Link(target)),
-                EntryType::Link => {
-                    self.add(path.clone(), Entry::Link(way(split(&path).0, &target)))
-                }
+                EntryType::Link => self.add(
+                    path.clone(),
+                    Entry::Link(way(split(&path).0, target.trim_start_matches("./"))),
+                ),
                 EntryType::Directory => self.add(path, Entry::Folder),
                 _ => {}
             }

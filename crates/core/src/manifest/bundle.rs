@@ -20,7 +20,7 @@ pub enum Bundle {
 }
 
 /// Plain manifests, with the warnings from reading them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Objects {
     pub manifests: Vec<Manifest>,
     pub warnings: Vec<String>,

@@ -18,9 +18,11 @@ pub struct Dependency {
 }
 
 impl Dependency {
-    /// The folder of a `file://` dependency, from that of its chart.
-    pub fn local_path(&self) -> Option<&str> {
-        self.repository.strip_prefix("file://")
+    /// For a `file://` dependency of the chart in `folder`: a folder, and its path from there. An
+    /// absolute one starts at the top, which only on a client is that of a file system.
+    pub fn local_path<'a>(&'a self, folder: &'a str) -> Option<(&'a str, &'a str)> {
+        let path = self.repository.strip_prefix("file://")?;
+        Some(path.strip_prefix('/').map_or((folder, path), |path| ("", path)))
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::tree::{Selection, is_manifest, join, under};
-use super::{Manifest, Part, Rejection, Template};
+use super::tree::{is_manifest, join, under};
+use super::{Manifest, Part, Rejection, Selection, Template};
 use crate::job::Origin;
 use crate::options::{Assignment, ImageOverride, Options};
 use crate::text::some_of;
@@ -32,6 +32,10 @@ pub struct Input {
     pub patches: Vec<Part>,
     pub images: Vec<String>,
     pub origin: Option<Origin>,
+    /// The names of all the sources that anything in it has come from.
+    pub sources: BTreeSet<String>,
+    /// False in what earlier versions have stored; see [`Selection::is_lenient`].
+    pub is_strict: bool,
 }
 
 pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
@@ -51,8 +55,10 @@ impl Input {
     pub fn take_from(options: &mut Options, clusters: Vec<String>) -> Self {
         Self {
             clusters,
+            is_strict: true,
             path: options.path.clone(),
             values_files: options.values_file.clone().unwrap_or_default(),
+            patch_files: options.patch.clone().unwrap_or_default(),
             assignments: options.take_assignments(),
             images: options.image.clone().unwrap_or_default(),
             ..Self::default()
@@ -65,6 +71,8 @@ impl Input {
             path: self.path.as_ref().map(fill),
             values_files: self.values_files.iter().map(fill).collect(),
             patch_files: self.patch_files.iter().map(fill).collect(),
+            is_chart: false,
+            is_lenient: !self.is_strict,
         }
     }
 
@@ -85,6 +93,10 @@ impl Input {
     /// False until a source has been fetched, or an earlier input reused.
     pub fn is_complete(&self) -> bool {
         !self.parts.is_empty() || !self.manifests.is_empty()
+    }
+
+    pub fn is_from_source(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.source.is_some())
     }
 
     pub fn has_values(&self) -> bool {
@@ -170,7 +182,7 @@ impl Input {
     /// Merges `files` as Helm merges its `--values`, and then makes the assignments.
     pub fn merged_values(&self, files: Vec<Value>) -> Value {
         let mut values = serde_json::Map::new().into();
-        files.into_iter().for_each(|file| merge_values(&mut values, file));
+        files.into_iter().for_each(|file| merge(&mut values, file));
         self.assignments.iter().for_each(|assignment| assignment.apply(&mut values));
         values
     }
@@ -205,12 +217,11 @@ fn followed_by<T>(mut earlier: Vec<T>, later: Vec<T>, is_same: impl Fn(&T, &T) -
     earlier
 }
 
-/// Merges as Helm merges one `--values` over another.
-pub fn merge_values(values: &mut Value, later: Value) {
+fn merge(values: &mut Value, later: Value) {
     match (values, later) {
         (Value::Object(map), Value::Object(later)) => later
             .into_iter()
-            .for_each(|(key, value)| merge_values(map.entry(key).or_insert(Value::Null), value)),
+            .for_each(|(key, value)| merge(map.entry(key).or_insert(Value::Null), value)),
         (value, later) => *value = later,
     }
 }

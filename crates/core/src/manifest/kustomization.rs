@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::tree::{Files, inside, join, split, under};
-use super::{Limits, ManifestReader, Rejection, Template};
+use super::{HelmChart, Limits, ManifestReader, Rejection, Template};
 use crate::object::{Object, json};
 
 pub const KUSTOMIZATION_NAMES: [&str; 3] =
     ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
+const MOST_KUSTOMIZATIONS: usize = 5000;
 /// The fields whose entries can be other kustomizations, and so can be remote.
 const BASES: [&str; 3] = ["resources", "bases", "components"];
 const PLUGINS: [&str; 3] = ["generators", "transformers", "validators"];
@@ -19,6 +20,8 @@ const PLUGINS: [&str; 3] = ["generators", "transformers", "validators"];
 pub struct Kustomization {
     pub file: String,
     pub document: Value,
+    /// That of the nearest kustomization which leads to this one and has one.
+    outer_namespace: Option<String>,
 }
 
 /// An entry as it is written.
@@ -31,56 +34,10 @@ pub enum Reference {
     Plugin(String),
 }
 
-/// An entry of `helmCharts`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct HelmChart {
-    pub name: String,
-    pub version: String,
-    pub repo: String,
-    pub release_name: Option<String>,
-    pub namespace: Option<String>,
-    pub values_file: Option<String>,
-    pub additional_values_files: Vec<String>,
-    pub values_inline: Option<serde_json::Map<String, Value>>,
-    pub values_merge: ValuesMerge,
-    #[serde(rename = "includeCRDs")]
-    pub include_crds: bool,
-    pub skip_hooks: bool,
-    pub skip_tests: bool,
-    /// The cluster's own take the place of these two.
-    kube_version: Value,
-    api_versions: Value,
-    debug: bool,
-    devel: bool,
-    #[serde(skip)]
-    chart_home: String,
-}
-
-/// Which wins, `valuesInline` or the values file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ValuesMerge {
-    #[default]
-    Override,
-    Merge,
-    Replace,
-}
-
 impl Reference {
     pub fn entry(&self) -> &str {
         let (Self::Resource(entry) | Self::File(entry) | Self::Plugin(entry)) = self;
         entry
-    }
-}
-
-impl HelmChart {
-    /// The folder in which kustomize looks for it before it pulls it.
-    pub fn home(&self, folder: &str) -> Option<String> {
-        let Self { name, version, repo, chart_home, .. } = self;
-        let is_versioned = !version.is_empty() && !repo.is_empty();
-        let versioned = if is_versioned { format!("{name}-{version}") } else { String::new() };
-        join(folder, &format!("{chart_home}/{versioned}/{name}"))
     }
 }
 
@@ -92,25 +49,42 @@ impl Kustomization {
         let Some((file, bytes)) = found.next() else { return Ok(None) };
         let documents = ManifestReader::new(limits).values(file, bytes)?;
         let document = documents.into_iter().next().unwrap_or_default();
-        Ok(Some(Self { file: file.clone(), document }))
+        Ok(Some(Self { file: file.clone(), document, outer_namespace: None }))
     }
 
-    /// That of the template's folder, and those that it leads to.
+    /// That of the template's folder, and those that it leads to. One that is reached under several
+    /// namespaces comes once for each.
     pub fn all(
         Template { files, folder, .. }: &Template,
         limits: Limits,
     ) -> Result<Vec<Self>, Rejection> {
-        let (mut all, mut seen, mut pending) = (Vec::new(), HashSet::new(), vec![folder.clone()]);
-        while let Some(folder) = pending.pop() {
-            if seen.insert(folder.clone())
+        let (mut all, mut seen, mut pending) =
+            (Vec::new(), HashSet::new(), vec![(folder.clone(), None)]);
+        while let Some((folder, outer_namespace)) = pending.pop() {
+            if seen.insert((folder.clone(), outer_namespace.clone()))
                 && let Some(found) = Self::read(files, &folder, limits)?
             {
-                let references = found.references(limits)?;
-                pending.extend(references.iter().filter_map(|it| join(&folder, it.entry())));
+                let found = Self { outer_namespace, ..found };
+                for path in
+                    found.references(limits)?.iter().filter_map(|it| join(&folder, it.entry()))
+                {
+                    pending.push((path, found.namespace().map(str::to_owned)));
+                }
                 all.push(found);
+            }
+            if all.len() > MOST_KUSTOMIZATIONS {
+                let why = format!("the overlay leads to over {MOST_KUSTOMIZATIONS} kustomizations");
+                return Err(Rejection::TooLarge(why));
             }
         }
         Ok(all)
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.field("namespace")
+            .as_str()
+            .filter(|it| !it.is_empty())
+            .or(self.outer_namespace.as_deref())
     }
 
     pub fn folder(&self) -> &str {

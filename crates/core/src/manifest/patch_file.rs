@@ -1,5 +1,6 @@
 //! Reads a file of Kustomize `patches` entries.
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::tree::{Files, join, split};
@@ -7,7 +8,7 @@ use super::{Limits, ManifestReader, Rejection, encoding, is_encrypted};
 use crate::object::{Object, json};
 
 /// One entry, with the content of its `path` in its `patch`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Patch {
     /// Such as `entry 2 of tolerations.yaml`.
     pub place: String,

@@ -2,14 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::base64::Base64;
 
 use super::encrypted::texts_at;
-use super::kustomization::HelmChart;
-use super::tree::{Files, Tool, under};
-use crate::object::FieldPath;
+use super::helm_chart::HelmChart;
+use super::tree::{Files, under};
+use crate::object::{FieldPath, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    Kustomize,
+    Helm,
+}
 
 /// A folder that a program must render. One that needs any of the fields that are not stored is made
 /// from its job's input each time.
@@ -61,6 +69,18 @@ impl Template {
     pub fn size(&self) -> usize {
         let own = self.files.values().chain(self.dependencies.values()).map(Vec::len);
         own.chain(self.charts.iter().map(|chart| chart.template.size())).sum()
+    }
+
+    /// Equal only for templates that render the same.
+    pub fn digest(&self) -> String {
+        let digest = |(path, bytes)| (path, hex::encode(digest(&SHA256, bytes)));
+        let [files, dependencies] = [&self.files, &self.dependencies].map(|files| {
+            Vec::from_iter(files.iter().map(|(path, bytes)| digest((path, &bytes[..]))))
+        });
+        let charts = self.charts.iter().map(|it| (&it.entry, &it.output, it.template.digest()));
+        let Self { tool, folder, values, decrypted, integers, .. } = self;
+        let charts = Vec::from_iter(charts);
+        json::fingerprint(&(tool, files, folder, values, decrypted, integers, dependencies, charts))
     }
 
     pub fn decrypted_texts(&self) -> Vec<String> {

@@ -271,6 +271,17 @@ fn links_inside_an_archive_are_followed_and_all_else_is_refused() {
     }
 }
 
+#[test]
+fn what_an_earlier_version_has_stored_is_read_as_it_was_then() {
+    let stored = json!({"parts": [Part { name: "a".into(), bytes: tar(&[("a.yaml", MAP), ("README", "->../README")]).into() }]});
+    let mut input: Input = serde_json::from_value(stored).unwrap();
+    let read =
+        |input: &Input| Contents::of(&input.parts, &input.selection(), "shop", Limits::default());
+    assert_eq!(sources(&read(&input).unwrap().objects), ["a.yaml:1"]);
+    input.is_strict = true;
+    assert!(read(&input).is_err());
+}
+
 fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         any::<bool>().prop_map(Value::from),
@@ -332,7 +343,7 @@ proptest! {
         let entries: Vec<(&str, &str)> = entries.iter().map(|(path, content)| (path.as_str(), content.as_str())).collect();
         for archive in [tar(&entries), zip(&entries)] {
             let files = Archive::open("body", &mutate(archive, &edits), &Limits::default())
-                .and_then(|tree| tree::gather("body", &tree, &Selection::default(), Limits::default()))
+                .and_then(|tree| gather("body", &tree, &Selection::default(), Limits::default()))
                 .map(|gathered| gathered.files);
             let is_plain = |(path, content): &(&str, &str)| path.len() == 5 && path.ends_with("yml") && *content == "x";
             if edits.is_empty() && entries.iter().all(is_plain) {

@@ -10,12 +10,13 @@ use serde_with::base64::Base64;
 use serde_with::{As, Same};
 
 use super::encrypted::is_encrypted_document;
+use super::gather::{Gathered, Selection, gather};
 use super::kustomization::Kustomization;
 use super::patch_file::{self, Patch};
-use super::tree::{Files, Gathered, Selection, Tool, gather};
+use super::tree::Files;
 use super::{
-    Bundle, Limits, ManifestReader, Objects, Rejection, Template, UnpackLimit, archive, encoding,
-    is_encrypted, missing_dependencies,
+    Bundle, Limits, ManifestReader, Objects, Rejection, Template, Tool, UnpackLimit, archive,
+    encoding, is_encrypted, missing_dependencies,
 };
 use crate::object::size;
 
@@ -37,6 +38,7 @@ pub enum Kept {
 }
 
 /// What some files hold.
+#[derive(Default)]
 pub struct Contents {
     pub objects: Objects,
     /// The chart or kustomization, without its values.
@@ -224,7 +226,7 @@ impl Contents {
             has_archive = true;
             let archive = archive::unpack(name, &bytes, &mut unpacking)?;
             drop(bytes);
-            let Gathered { files, folder, tool, manifests, patch_files } =
+            let Gathered { files, folder, tool, manifests, patch_files, .. } =
                 gather(name, &archive, selection, limits)?;
             drop(archive);
             for (file, found) in patch_files.iter().zip(&mut patches) {

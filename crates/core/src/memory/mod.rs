@@ -46,6 +46,7 @@ pub struct Memory {
     pub transfers: Budget,
     /// Apart from the others, since anyone can send one.
     pub webhooks: Budget,
+    for_renders: usize,
     large_work: Arc<Mutex<()>>,
     brief_work: Arc<Semaphore>,
 }
@@ -57,9 +58,15 @@ impl Memory {
             jobs: sixteenths(13),
             transfers: sixteenths(2),
             webhooks: sixteenths(1),
+            for_renders: bytes / 16,
             large_work: Arc::default(),
             brief_work: Arc::new(Semaphore::new(BRIEF_WORK_AT_ONCE)),
         }
+    }
+
+    /// For renders that are kept to be reused. It comes on top of the budgets.
+    pub fn for_renders(&self) -> usize {
+        self.for_renders
     }
 
     pub async fn large_work(&self) -> LargeWork {
@@ -67,15 +74,18 @@ impl Memory {
     }
 
     /// Runs `work` within small limits. If `is_too_large` says so of its error, it is run again
-    /// within `limits`, as large work.
+    /// within `limits`, as large work. That can take long to begin, so `let_go` first frees whatever
+    /// small work waits for.
     pub async fn small_or_large<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         limits: Limits,
         is_too_large: fn(&E) -> bool,
+        let_go: impl FnOnce(),
         work: impl Fn(Limits) -> F,
     ) -> Result<T, E> {
         match work(limits.within(SMALL_RENDER_BYTES)).await {
             Err(error) if is_too_large(&error) && limits.unpacked_bytes > SMALL_RENDER_BYTES => {
+                let_go();
                 let _alone = self.large_work().await;
                 work(limits).await
             }
@@ -83,10 +93,20 @@ impl Memory {
         }
     }
 
-    /// For reading what a job can claim only once it knows its size. It must not wait for a network.
-    pub async fn briefly<T>(&self, work: impl Future<Output = T>) -> T {
-        let _permit = self.brief_work.acquire().await;
-        work.await
+    /// The permit to read what a job can claim only once it knows its size. Its holder must not wait for a network.
+    pub async fn brief_work(&self) -> impl Sized {
+        self.brief_work.acquire().await
+    }
+
+    /// [`Self::small_or_large`] as [brief work](Self::brief_work).
+    pub async fn unpack<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        limits: Limits,
+        is_too_large: fn(&E) -> bool,
+        work: impl Fn(Limits) -> F,
+    ) -> Result<T, E> {
+        let permit = self.brief_work().await;
+        self.small_or_large(limits, is_too_large, || drop(permit), work).await
     }
 
     /// The permit, if work on this many bytes needs it. 0 is a size that is not known.

@@ -7,7 +7,7 @@ use super::{Action, Options, Replace};
 pub enum Manifests {
     Given,
     /// It has values for a chart, and nothing else.
-    OnlyValues,
+    OnlyValuesOrPatches,
     Absent,
 }
 
@@ -60,13 +60,19 @@ pub(super) fn first(options: &Options, manifests: Manifests) -> Option<String> {
         ),
         (
             options.names_its_input() && manifests == Manifests::Given,
-            "give either manifests, or `source` or `from`; only values can be sent beside those",
+            "give either manifests, or `source` or `from`; only values and patches can be sent beside those",
         ),
         (options.reference.is_some() && options.source.is_none(), "`ref` needs `source`"),
         (options.reuses_current() && options.release.is_none(), "`from=current` needs `release`"),
         (
             changes_values && !has_bundle && matches!(action, Action::Wait | Action::Delete),
             "`set`, `set_string` and `values_file` need a chart",
+        ),
+        (
+            options.patch.is_some()
+                && !has_bundle
+                && matches!(action, Action::Wait | Action::Delete),
+            "`patch` needs manifests",
         ),
         (
             options.takes_over_from_helm() && options.release.is_none(),

@@ -179,7 +179,7 @@ options! {
     /// Select every object of a kind, or delete a whole release.
     all: bool = option(Shape::Flag, SELECTING);
 
-    /// Take objects from another release, or move a release to its cluster's new address.
+    /// Take objects from another release, move a release to its cluster's new address, or keep a chart's generated values that cannot be checked.
     adopt: bool = option(Shape::Flag, CHANGING);
 
     /// Let prune, replace and delete remove Namespaces, CRDs, PersistentVolumeClaims and
@@ -246,6 +246,9 @@ options! {
 
     /// A file of values inside the archive or the source, from the chart's folder or from the top.
     values_file: Vec<String> = option(Shape::List("FILE", checks::anything), WITH_BUNDLE);
+
+    /// A file of Kustomize `patches` entries inside the archive or the source, which are applied after rendering. One that matches nothing is an error.
+    patch: Vec<String> = option(Shape::List("FILE", checks::anything), WITH_BUNDLE);
 
     /// A folder inside the archive or the source.
     path: String = option(Shape::Text("DIR", checks::anything), WITH_BUNDLE);

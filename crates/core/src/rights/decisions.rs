@@ -63,9 +63,16 @@ impl Grant {
         self.require_secret_access(action, "decrypting for an uploaded kustomization")
     }
 
+    pub fn check_patch_decrypted(&self, action: Action) -> Decision {
+        self.require_secret_access(action, "patching what SOPS has decrypted")
+    }
+
     /// A chart's value can be a template that prints the other values.
     pub fn check_add_to_stored_values(&self, action: Action) -> Decision {
-        self.require_secret_access(action, "changing the values or the path of a sealed input")
+        self.require_secret_access(
+            action,
+            "changing the values, the patches or the path of a sealed input",
+        )
     }
 
     fn require_secret_access(&self, action: Action, purpose: &str) -> Decision {

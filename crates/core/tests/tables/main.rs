@@ -7,7 +7,6 @@ mod objects;
 
 mod confirmation;
 mod diagnosis;
-mod generated_values;
 mod health;
 mod images;
 mod marks;

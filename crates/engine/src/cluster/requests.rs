@@ -133,34 +133,53 @@ pub(super) async fn list(
     selection: &Selection,
     most: usize,
 ) -> Result<Listing, Error> {
-    let collection = collection(&selection.api, selection.namespace.as_deref());
-    let mut params = ListParams {
-        label_selector: selection.labels.clone(),
-        field_selector: field_selector(selection),
-        ..ListParams::default()
-    };
     let page_size = match most {
         ..=SHORT_LIST => most,
         _ if selection.only_links => PAGE_OF_LINKS,
         _ => PAGE,
     };
-    let mut objects = Vec::new();
+    let (mut objects, mut token) = (Vec::new(), None);
     while objects.len() < most {
-        params.limit = page_size.min(most - objects.len()).try_into().ok();
-        let request = finished(collection.list(&params))?;
-        let request = if selection.only_links { accepting(METADATA, request) } else { request };
-        let mut page = decode(connection.send(request).await?.body())?;
-        objects.extend(take_items(&mut page, selection));
-        let token = page.text("metadata.continue");
-        params.continue_token = Some(token.to_owned());
-        if token.is_empty() {
-            return Ok(Listing {
-                objects,
-                version: Some(page.text("metadata.resourceVersion").to_owned()),
-            });
+        let page =
+            list_page(connection, selection, page_size.min(most - objects.len()), token).await?;
+        objects.extend(page.objects);
+        token = page.next;
+        if token.is_none() {
+            return Ok(Listing { objects, version: Some(page.version) });
         }
     }
     Ok(Listing { objects, version: None })
+}
+
+pub struct Page {
+    pub objects: Vec<Value>,
+    /// The token that leads to the next page, if there is one.
+    pub next: Option<String>,
+    version: String,
+}
+
+async fn list_page(
+    connection: &Connection,
+    selection: &Selection,
+    length: usize,
+    token: Option<String>,
+) -> Result<Page, Error> {
+    let params = ListParams {
+        label_selector: selection.labels.clone(),
+        field_selector: field_selector(selection),
+        limit: length.try_into().ok(),
+        continue_token: token,
+        ..ListParams::default()
+    };
+    let request =
+        finished(collection(&selection.api, selection.namespace.as_deref()).list(&params))?;
+    let request = if selection.only_links { accepting(METADATA, request) } else { request };
+    let mut page = decode(connection.send(request).await?.body())?;
+    Ok(Page {
+        objects: take_items(&mut page, selection),
+        next: Some(page.text("metadata.continue").to_owned()).filter(|token| !token.is_empty()),
+        version: page.text("metadata.resourceVersion").to_owned(),
+    })
 }
 
 fn take_items(page: &mut Value, selection: &Selection) -> Vec<Value> {
@@ -191,6 +210,15 @@ impl Cluster {
 
     pub async fn list(&self, selection: &Selection, most: usize) -> Result<Listing, Error> {
         list(&self.connection, selection, most).await
+    }
+
+    pub async fn list_page(
+        &self,
+        selection: &Selection,
+        length: usize,
+        token: Option<String>,
+    ) -> Result<Page, Error> {
+        list_page(&self.connection, selection, length, token).await
     }
 
     /// Lists from the API server's cache, which can be a moment behind, and has no pages. Without

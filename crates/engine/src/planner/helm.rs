@@ -14,7 +14,7 @@ pub(super) async fn warn_of_helm_record(
 ) -> Result<()> {
     let Resolver { client, job, .. } = resolver;
     let Some(name) = job.release.as_deref() else { return Ok(()) };
-    let namespace = &job.namespace;
+    let namespace = record.map_or(&job.namespace, |record| &record.namespace);
     let mut lives = plan.steps.iter().filter_map(|step| step.decision.live.as_deref());
     let has_record = match record {
         Some(_) => true,

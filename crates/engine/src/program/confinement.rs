@@ -43,7 +43,7 @@ mod linux {
         SeccompRule,
     };
 
-    use super::{Child, Command, Confinement, Path, PathBuf};
+    use super::*;
 
     const MEMORY_BYTES: u64 = 2 << 30;
     /// The first ABI that can restrict TCP. It came with Linux 6.7.

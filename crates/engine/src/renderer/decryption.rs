@@ -25,7 +25,7 @@ const IDENTITY: [&[&str]; 4] =
 pub struct Plaintext(Vec<(AgeKey, Vec<String>)>);
 
 impl Renderer<'_> {
-    /// Gives a chart its values: those of `files` in order, and then the input's assignments.
+    /// Adds to a chart's values: those of `files` in order, and then the input's assignments.
     pub(super) async fn set_values(
         &self,
         chart: &mut Template,
@@ -55,8 +55,8 @@ impl Renderer<'_> {
             plaintext.0.push((decrypted.key.clone(), self.texts(file, &decrypted)?));
         }
         let values = input.merged_values(plain);
-        chart.decrypted = encrypted_paths(&input.merged_values(as_sent));
-        chart.values = vec![values];
+        chart.decrypted.extend(encrypted_paths(&input.merged_values(as_sent)));
+        chart.values.push(values);
         chart.integers = input.integers();
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Renderer<'_> {
     ) -> Result<()> {
         for (name, bytes) in kustomization.files.iter_mut().filter(|(_, it)| is_encrypted(it)) {
             let name = name.clone();
-            if input.origin.as_ref().is_none_or(|origin| origin.source.is_none()) {
+            if !input.is_from_source() {
                 self.resolver
                     .grant
                     .check_decrypt_for_own_kustomization(self.job.action)
@@ -135,7 +135,7 @@ impl Renderer<'_> {
     }
 
     async fn decrypt(&self, file: &Part, namespace: &str) -> Result<Decrypted> {
-        self.guard(sops::decrypt(self.tools, &self.fetch.catalog.age_keys, file, namespace)).await
+        self.read(sops::decrypt(self.tools, &self.fetch.catalog.age_keys, file, namespace)).await
     }
 
     fn documents(&self, file: &Part) -> Result<Vec<Value>> {
@@ -174,6 +174,10 @@ impl Renderer<'_> {
 }
 
 impl Plaintext {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Masks the values in a renderer's error, which may quote its input.
     pub fn scrub(&self, error: Error) -> Error {
         let Some(failure) = error.failure().filter(|_| !self.0.is_empty()) else { return error };

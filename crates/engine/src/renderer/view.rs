@@ -3,51 +3,61 @@
 //! Nothing is passed through. Each path is parsed, checked against the caller's scope, and read with
 //! the job's own client. Answers are kept, so that every render of a job sees the same cluster.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::StatusCode;
 use landfall_core::job::ErrorCode;
-use landfall_core::kinds::{ApiResource, Discovery, join_api_version};
-use landfall_core::manifest::Manifest;
+use landfall_core::kinds::{ApiResource, join_api_version};
+use landfall_core::memory::JobMemory;
 use landfall_core::object::uses::ConfigKind;
-use landfall_core::object::{self, Key, Object, ObjectRef, size};
+use landfall_core::object::{self, Key, Object, ObjectRef, json, size};
 use landfall_core::redact::StandIns;
 use landfall_core::rights::Grant;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::discovery::Capabilities;
 use crate::client::{Effect, default_retry_for};
 use crate::cluster::{ObjectPath, Selection};
-use crate::{Client, Error, Resolver, Result};
+use crate::{Client, Error, Result};
 
 const MOST_LISTED: usize = 5000;
 const MOST_BYTES: usize = 64 << 20;
+/// A page is as long as fits this, going by the largest object so far.
+const PAGE_BYTES: usize = 4 << 20;
+const FIRST_PAGE: usize = 8;
 
-pub(super) struct View {
-    client: Client,
-    grant: Grant,
-    version: Value,
-    discovery: Arc<Discovery>,
-    /// Those of the chart's `crds/`, which the cluster may not have yet.
-    own_kinds: Vec<ApiResource>,
-    /// Held during a request, so that two renders cannot get different answers.
-    lookup_lock: tokio::sync::Mutex<()>,
-    answers: parking_lot::Mutex<Answers>,
+pub(super) struct View<'a> {
+    pub client: &'a Client,
+    pub grant: &'a Grant,
+    pub memory: &'a JobMemory,
+    pub capabilities: Capabilities,
+    pub answers: Mutex<Answers>,
 }
 
 #[derive(Default)]
-struct Answers {
-    /// By the object's key, or by [`Key::ANY`] for a collection, and by API version.
-    found: HashMap<(Key, String), Vec<Value>>,
+pub(super) struct Answers {
+    /// By the paths that were asked for.
+    found: BTreeMap<String, Result<Vec<Value>, Refusal>>,
+    /// The paths that Helm has asked for, and not only an earlier job's render.
+    asked: BTreeSet<String>,
     bytes: usize,
     /// What has kept a lookup from being answered, which is no fault of the chart's.
     interruption: Option<Error>,
+    /// The lookup that the cluster has yet to answer.
+    pending: Option<String>,
 }
 
+#[derive(Clone)]
 pub(super) struct Refusal {
     pub code: StatusCode,
     message: String,
+}
+
+enum Request {
+    Discovery(Value),
+    Lookup(Selection),
 }
 
 impl Refusal {
@@ -73,219 +83,186 @@ impl Refusal {
     }
 }
 
-impl View {
-    pub async fn open(Resolver { client, grant, .. }: &Resolver<'_>) -> Result<Self> {
-        let version = client.request(Effect::Reads, default_retry_for, || client.cluster.version());
-        let (version, discovery) = tokio::try_join!(version, client.fresh_discovery())?;
-        Ok(Self {
-            client: client.clone(),
-            grant: Grant::clone(grant),
-            version,
-            discovery,
-            own_kinds: Vec::new(),
-            lookup_lock: Default::default(),
-            answers: Default::default(),
-        })
+impl Answers {
+    fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.asked.iter().filter_map(|path| self.found.get(path)).flatten().flatten()
     }
 
-    pub fn kube_version(&self) -> &str {
-        self.version.text("gitVersion")
-    }
-
-    pub fn add_kinds_of(&mut self, definitions: &[Manifest]) {
-        let defined =
-            definitions.iter().flat_map(|definition| ApiResource::defined_by(&definition.object));
-        self.own_kinds = defined
-            .filter(|api| self.discovery.exact(&api.api_version, &api.kind).is_none())
-            .collect();
-    }
-
-    /// The Secrets that have been looked up, as a run with these stand-ins got them. It fails if the
-    /// cluster has left a lookup unanswered.
-    pub fn secrets_found(&self, stand_ins: Option<StandIns>) -> Result<Vec<Value>> {
-        let answers = self.answers.lock();
-        if let Some(error) = &answers.interruption {
-            return Err(error.clone());
-        }
-        let secrets =
-            answers.found.values().flatten().filter(|found| found.group_kind() == object::SECRET);
+    /// The Secrets that have been looked up, as a run with these stand-ins got them.
+    pub fn secrets(&self, stand_ins: Option<StandIns>) -> Vec<Value> {
+        let secrets = self.objects().filter(|found| found.group_kind() == object::SECRET);
         let distinct: BTreeMap<Key, &Value> =
-            secrets.map(|secret| (ObjectRef::of(secret).key(), secret)).collect();
-        Ok(distinct.into_values().map(|secret| as_shown(secret, stand_ins)).collect())
+            secrets.map(|it| (ObjectRef::of(it).key(), it)).collect();
+        distinct.into_values().map(|secret| as_shown(secret, stand_ins)).collect()
     }
 
     /// A digest of the values of each ConfigMap and Secret that has been looked up.
-    pub fn settings_found(&self) -> Vec<(Key, String)> {
-        let answers = self.answers.lock();
-        let settings = answers
-            .found
-            .values()
-            .flatten()
-            .filter(|found| ConfigKind::of(found.group_kind()).is_some());
-        let digest =
-            |found: &Value| object::json::fingerprint(&(&found["data"], &found["binaryData"]));
-        settings.map(|found| (ObjectRef::of(found).key(), digest(found))).collect()
+    pub fn settings(&self) -> Vec<(ObjectRef, String)> {
+        let settings = self.objects().filter(|found| ConfigKind::of(found.group_kind()).is_some());
+        let digest = |found: &Value| json::fingerprint(&(&found["data"], &found["binaryData"]));
+        settings.map(|found| (ObjectRef::of(found), digest(found))).collect()
+    }
+
+    /// A digest of each answer that Helm has got, by its path.
+    pub fn digests(&self) -> BTreeMap<String, String> {
+        self.asked.iter().map(|path| (path.clone(), self.digest(path))).collect()
+    }
+
+    pub fn digest(&self, path: &str) -> String {
+        json::fingerprint(&self.found.get(path).map(|answer| answer.as_ref().ok()))
+    }
+
+    /// Fails if the cluster has left a lookup unanswered.
+    pub fn check_complete(&self) -> Result<()> {
+        self.interruption.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn pending(&self) -> Option<&str> {
+        self.pending.as_deref()
+    }
+}
+
+impl View<'_> {
+    /// Whether answering `path` takes a request to the cluster.
+    pub fn must_ask_cluster(&self, path: &str) -> bool {
+        !self.answers.lock().found.contains_key(path)
+            && matches!(self.parse(path), Ok(Request::Lookup(_)))
     }
 
     pub async fn get(&self, path: &str, stand_ins: Option<StandIns>) -> Result<Value, Refusal> {
-        let segments: Vec<_> = path
-            .split('/')
-            .skip(1)
-            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
-            .collect();
+        let selection = match self.parse(path)? {
+            Request::Discovery(answer) => return Ok(answer),
+            Request::Lookup(selection) => selection,
+        };
+        self.look_up(path, &selection).await;
+        let mut answers = self.answers.lock();
+        answers.asked.insert(path.to_owned());
+        let found = answers.found[path].as_ref().map_err(Refusal::clone)?;
+        let mut objects = found.iter().map(|object| as_shown(object, stand_ins));
+        match selection.name {
+            Some(_) => objects.next().ok_or_else(Refusal::not_found),
+            None => Ok(json!({
+                "apiVersion": selection.api.api_version,
+                "kind": format!("{}List", selection.api.kind),
+                "metadata": {},
+                "items": Vec::from_iter(objects),
+            })),
+        }
+    }
+
+    /// Gets the answer ready for a later request.
+    pub async fn prepare(&self, path: &str) {
+        if let Ok(Request::Lookup(selection)) = self.parse(path) {
+            self.look_up(path, &selection).await;
+        }
+    }
+
+    fn parse(&self, path: &str) -> Result<Request, Refusal> {
+        let segments = path.split('/').skip(1).map(|it| percent_decode_str(it).decode_utf8_lossy());
+        let segments = Vec::from_iter(segments);
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+        let capabilities = &self.capabilities;
         let (api_version, rest) = match segments[..] {
-            ["version"] => return Ok(self.version.clone()),
-            ["api"] => return Ok(json!({"kind": "APIVersions", "versions": ["v1"]})),
-            ["apis"] => return Ok(self.groups()),
+            ["version"] => return Ok(Request::Discovery(capabilities.version.clone())),
+            [root @ ("api" | "apis")] => {
+                return Ok(Request::Discovery(capabilities.groups(root == "api")));
+            }
             ["api", version, ref rest @ ..] => (join_api_version("", version), rest),
             ["apis", group, version, ref rest @ ..] => (join_api_version(group, version), rest),
             _ => return Err(Refusal::not_found()),
         };
         let (namespace, plural, name) = match *rest {
-            [] => return self.resources(&api_version),
+            [] => {
+                return capabilities
+                    .resources(&api_version)
+                    .map(Request::Discovery)
+                    .ok_or_else(Refusal::not_found);
+            }
             [plural] => (None, plural, None),
             [plural, name] => (None, plural, Some(name)),
             ["namespaces", namespace, plural] => (Some(namespace), plural, None),
             ["namespaces", namespace, plural, name] => (Some(namespace), plural, Some(name)),
             _ => return Err(Refusal::not_found()),
         };
-        let api = self
-            .discovery
-            .apis()
-            .find(|api| api.api_version == api_version && api.plural == plural);
+        let mut apis = capabilities.discovery.apis();
+        let api = apis.find(|api| api.api_version == api_version && api.plural == plural);
         let is_addressed = |api: &&ApiResource| match namespace {
             Some(_) => api.namespaced,
             None => !api.namespaced || name.is_none(),
         };
         let is_sound = namespace.into_iter().chain(name).all(object::is_addressable);
         let api = api.filter(|api| is_sound && is_addressed(api)).ok_or_else(Refusal::not_found)?;
-        let selection = Selection {
+        self.grant.check_namespace(namespace).map_err(Refusal::forbidden)?;
+        Ok(Request::Lookup(Selection {
             namespace: namespace.map(str::to_owned),
             name: name.map(str::to_owned),
             ..Selection::all(api, "")
-        };
-
-        let mut objects = self.look_up(&selection, stand_ins).await?;
-        match name {
-            Some(_) => objects.pop().ok_or_else(Refusal::not_found),
-            None => Ok(json!({
-                "apiVersion": api_version,
-                "kind": format!("{}List", api.kind),
-                "metadata": {},
-                "items": objects,
-            })),
-        }
-    }
-
-    fn apis(&self) -> impl Iterator<Item = &ApiResource> {
-        self.discovery.apis().chain(&self.own_kinds)
-    }
-
-    /// A group whose server is down is listed too, or a chart would drop the objects that need it.
-    fn groups(&self) -> Value {
-        let mut groups: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
-        for api_version in
-            self.apis().map(|api| &api.api_version).chain(&self.discovery.unavailable)
-        {
-            let (group, version) = object::split_api_version(api_version);
-            let versions = groups.entry(group).or_default();
-            if versions.iter().all(|known| known["version"] != version) {
-                versions.push(json!({"groupVersion": api_version, "version": version}));
-            }
-        }
-        groups.remove("");
-        let groups = groups.into_iter().map(|(name, versions)| {
-            json!({
-                "name": name,
-                "preferredVersion": versions[0],
-                "versions": versions,
-            })
-        });
-        json!({"apiVersion": "v1", "kind": "APIGroupList", "groups": Vec::from_iter(groups)})
-    }
-
-    fn resources(&self, api_version: &str) -> Result<Value, Refusal> {
-        let describe = |api: &ApiResource| {
-            json!({
-                "name": api.plural,
-                "singularName": "",
-                "kind": api.kind,
-                "namespaced": api.namespaced,
-                "verbs": ["get", "list"],
-            })
-        };
-        let resources: Vec<Value> =
-            self.apis().filter(|api| api.api_version == api_version).map(describe).collect();
-        if resources.is_empty() {
-            return Err(Refusal::not_found());
-        }
-        Ok(json!({
-            "apiVersion": "v1",
-            "kind": "APIResourceList",
-            "groupVersion": api_version,
-            "resources": resources,
         }))
     }
 
-    async fn look_up(
-        &self,
-        selection: &Selection,
-        stand_ins: Option<StandIns>,
-    ) -> Result<Vec<Value>, Refusal> {
-        let Selection { api, namespace, name, .. } = selection;
-        self.grant.check_namespace(namespace.as_deref()).map_err(Refusal::forbidden)?;
-        let key = Key::new(
-            api.group_kind(),
-            namespace.as_deref().unwrap_or_default(),
-            name.as_deref().unwrap_or(Key::ANY),
-        );
-        let key = (key, api.api_version.clone());
-        let _guard = self.lookup_lock.lock().await;
-        if !self.answers.lock().found.contains_key(&key) {
-            let read = self.read(selection).await;
-            self.answers.lock().add(key.clone(), read)?;
+    async fn look_up(&self, path: &str, selection: &Selection) {
+        if self.answers.lock().found.contains_key(path) {
+            return;
         }
-        Ok(self.answers.lock().found[&key]
-            .iter()
-            .map(|object| as_shown(object, stand_ins))
-            .collect())
+        self.answers.lock().pending = Some(path.to_owned());
+        let read = self.read(selection).await;
+        let mut answers = self.answers.lock();
+        let answer = match read {
+            Ok(objects) => Ok(objects),
+            Err(error) if error.is(ErrorCode::NotFound) => Ok(Vec::new()),
+            Err(error) => {
+                if !error.is(ErrorCode::Forbidden) {
+                    answers.interruption = Some(error.clone());
+                }
+                Err(Refusal::forbidden(error))
+            }
+        };
+        answers.pending = None;
+        answers.found.entry(path.to_owned()).or_insert(answer);
     }
 
     async fn read(&self, selection: &Selection) -> Result<Vec<Value>> {
         let Selection { api, namespace, name, .. } = selection;
         if let Some(name) = name {
             let path = ObjectPath::new(api, namespace.as_deref().unwrap_or_default(), name);
-            return Ok(Vec::from_iter(self.client.get(&path).await?));
+            let found = Vec::from_iter(self.client.get(&path).await?);
+            self.memory.claim(self.count(&found, 1)?)?;
+            return Ok(found);
         }
-        let list = || self.client.cluster.list(selection, MOST_LISTED + 1);
-        Ok(self.client.request(Effect::Reads, default_retry_for, list).await?.objects)
-    }
-}
-
-impl Answers {
-    fn add(&mut self, key: (Key, String), read: Result<Vec<Value>>) -> Result<(), Refusal> {
-        let objects = match read {
-            Ok(objects) => objects,
-            Err(error) if error.is(ErrorCode::NotFound) => Vec::new(),
-            Err(error) => {
-                let refusal = Refusal::forbidden(&error);
-                if !error.is(ErrorCode::Forbidden) {
-                    self.interruption = Some(error);
-                }
-                return Err(refusal);
+        let (mut objects, mut token) = (Vec::new(), None);
+        let (mut length, mut largest, mut claimed, mut used) = (FIRST_PAGE, 0, 0, 0);
+        loop {
+            let expected = used + length * largest;
+            self.memory.claim(expected.saturating_sub(claimed))?;
+            claimed = claimed.max(expected);
+            let list = || self.client.cluster.list_page(selection, length, token.clone());
+            let page = self.client.request(Effect::Reads, default_retry_for, list).await?;
+            used += self.count(&page.objects, objects.len() + page.objects.len())?;
+            largest = page.objects.iter().map(size::of).fold(largest, usize::max);
+            length = (length * 4).min(PAGE_BYTES / largest.max(1)).max(1);
+            objects.extend(page.objects);
+            token = page.next;
+            if token.is_none() {
+                self.memory.claim(used.saturating_sub(claimed))?;
+                return Ok(objects);
             }
-        };
+        }
+    }
+
+    /// The size of `objects`, unless a limit is passed with them. `listed` is the length of their list so far.
+    fn count(&self, objects: &[Value], listed: usize) -> Result<usize> {
         // An empty answer costs something too.
-        self.bytes += 1024 + objects.iter().map(size::of).sum::<usize>();
-        if objects.len() > MOST_LISTED || self.bytes > MOST_BYTES {
-            return Err(Refusal::forbidden(format!(
+        let bytes = 1024 + objects.iter().map(size::of).sum::<usize>();
+        let mut answers = self.answers.lock();
+        answers.bytes += bytes;
+        if listed > MOST_LISTED || answers.bytes > MOST_BYTES {
+            let why = format!(
                 "a chart may look up {MOST_LISTED} objects at once, and {} MiB in all; look up single objects by name",
                 MOST_BYTES >> 20
-            )));
+            );
+            return Err(Error::new(ErrorCode::Forbidden, why));
         }
-        self.found.insert(key, objects);
-        Ok(())
+        Ok(bytes)
     }
 }
 

@@ -107,7 +107,7 @@ impl Catalog {
         let is_plain = chart.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         let alias = repository.strip_prefix('@').or_else(|| repository.strip_prefix("alias:"));
         let repository = repository.trim_end_matches('/');
-        self.first_with(grant, |name, location| match location {
+        let found = self.all_with(grant, |name, location| match location {
             _ if !is_plain => None,
             Location::Helm(_) | Location::Oci(_) if alias == Some(name) => Some(chart.to_owned()),
             Location::Helm(helm) => {
@@ -117,36 +117,43 @@ impl Catalog {
                 registry.path_of(&Registry::parse_url(&format!("{repository}/{chart}"))?)
             }
             Location::Oci(_) | Location::Git(_) => None,
-        })
+        });
+        found.into_iter().next()
     }
 
-    /// The source that has a repository of a registry.
+    /// The source that has a repository of a registry, if the caller may use it.
     pub(super) fn with_registry_path(&self, url: &Url, grant: &Grant) -> Option<Named<'_>> {
-        self.first_with(grant, |_, location| match location {
+        let found = self.all_with(grant, |_, location| match location {
             Location::Oci(registry) => registry.path_of(url),
             Location::Git(_) | Location::Helm(_) => None,
-        })
+        });
+        found.into_iter().find(|named| named.check_use(grant, None).is_ok())
     }
 
-    /// The Git source that `url` is in. The rest of the URL takes the place of a chart's name.
-    pub(super) fn with_git_url(&self, url: &str, grant: &Grant) -> Option<Named<'_>> {
-        self.first_with(grant, |_, location| match location {
+    /// The Git sources that `url` is in. The rest of the URL takes the place of a chart's name.
+    pub(super) fn with_git_url(&self, url: &str, grant: &Grant) -> Vec<Named<'_>> {
+        let mut found = self.all_with(grant, |_, location| match location {
             Location::Git(repository) => address::rest_of(url, &repository.url),
             Location::Helm(_) | Location::Oci(_) => None,
-        })
+        });
+        // A repository can be in a group that has the name of another.
+        let shortest = found.iter().map(|named| named.chart.len()).min();
+        found.retain(|named| Some(named.chart.len()) == shortest);
+        found
     }
 
-    /// Several sources can have one address, for different callers. One that this caller may use
-    /// comes first, and then the one that leaves the least of the address.
-    fn first_with(
+    /// Several sources can have one address, for different callers. Those that this caller may use
+    /// come first, and then the ones that leave the least of the address.
+    fn all_with(
         &self,
         grant: &Grant,
         rest_in: impl Fn(&str, &Location) -> Option<String>,
-    ) -> Option<Named<'_>> {
-        let found = self.sources.iter().filter_map(|(name, source)| {
+    ) -> Vec<Named<'_>> {
+        let mut found = Vec::from_iter(self.sources.iter().filter_map(|(name, source)| {
             Some(Named { name, source, chart: rest_in(name, &source.location)? })
-        });
-        found.min_by_key(|named| (named.check_use(grant, None).is_err(), named.chart.len()))
+        }));
+        found.sort_by_key(|named| (named.check_use(grant, None).is_err(), named.chart.len()));
+        found
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use landfall_core::manifest::kustomization::HelmChart;
-use landfall_core::manifest::tree::{self, chart_files, gather, inside, join};
+use landfall_core::manifest::tree::{self, inside, join};
 use landfall_core::manifest::{
-    Archive, Dependency, Files, Part, Rejection, Selection, Template, Tool, missing_dependencies,
+    Archive, Dependency, Files, HelmChart, Part, Rejection, Selection, Template, Tool, chart_files,
+    gather, missing_dependencies,
 };
 use tokio::task::block_in_place;
 
@@ -37,8 +37,8 @@ impl Dependencies<'_> {
                     let place = is_plain.then(|| inside(&place, &format!("charts/{file}")));
                     place.ok_or_else(|| mistake(&dependency, "has no valid name and version"))
                 };
-                if let Some(path) = dependency.local_path() {
-                    let from = join(&folder, path)
+                if let Some((start, path)) = dependency.local_path(&folder) {
+                    let from = join(start, path)
                         .filter(|from| chart.files.contains_key(&inside(from, "Chart.yaml")))
                         .ok_or_else(|| {
                             mistake(&dependency, "is not among the files that were sent or fetched")
@@ -76,11 +76,15 @@ impl Dependencies<'_> {
     ) -> Result<Template, Error> {
         let HelmChart { name, version, repo, .. } = entry;
         let refuse = |why: &str| Rejection::of_file(file, format!("the chart {name} {why}"));
-        let home = entry.home(tree::split(file).0);
+        let home = join(tree::split(file).0, &entry.home());
+        let as_chart = |path| Selection { path, is_chart: true, ..Selection::default() };
         let mut chart = match home.filter(|home| files.contains_key(&inside(home, "Chart.yaml"))) {
             Some(home) => {
-                self.fetch.job_memory.claim(files.values().map(Vec::len).sum())?;
-                Template::new(Tool::Helm, files.clone(), home)
+                let own = block_in_place(|| {
+                    gather(file, files, &as_chart(Some(home)), self.fetch.limits)
+                })?;
+                self.fetch.job_memory.claim(own.files.values().map(Vec::len).sum())?;
+                Template::new(Tool::Helm, own.files, own.folder)
             }
             None if repo.is_empty() => {
                 return Err(refuse("has no `repo`, and is not in the folder `chartHome`").into());
@@ -95,8 +99,7 @@ impl Dependencies<'_> {
                 let (name, repository) = (name.clone(), repo.clone());
                 let named = Dependency { name, repository, wanted: version.clone(), locked: None };
                 let package = self.package(&named, version).await?;
-                let (files, folder) =
-                    self.unpack(&entry.name, &package, &Selection::default()).await?;
+                let (files, folder) = self.unpack(&entry.name, &package, &as_chart(None)).await?;
                 Template::new(Tool::Helm, files, folder)
             }
         };
@@ -104,19 +107,25 @@ impl Dependencies<'_> {
         Ok(chart)
     }
 
-    /// The files that a folder of a Git source needs, and where that folder is among them.
+    /// The files that a folder of a repository needs, and where that folder is among them. `place` is
+    /// its URL, and `sources` are those that have it.
     pub(super) async fn folder_of(
         &mut self,
-        named: &Named<'_>,
+        place: &str,
+        sources: &[Named<'_>],
         reference: Option<&str>,
     ) -> Result<(Files, String), Error> {
-        let selection = Selection { path: Some(named.chart.clone()), ..Selection::default() };
-        let key = format!("{} {} {}", named.name, named.chart, reference.unwrap_or_default());
+        let selection =
+            Selection { path: sources.first().map(|it| it.chart.clone()), ..Selection::default() };
         let (fetch, selections) = (self.fetch, BTreeSet::from([selection.clone()]));
+        let archive = async {
+            let commit = fetch.commit_in(sources, reference).await?;
+            let commit = commit.ok_or_else(|| Error::Fetch("no source has it".into()))?;
+            fetch.files_of(commit, &selections).await
+        };
         let archive =
-            async { fetch.files_of(fetch.commit(named, reference).await?.0, &selections).await };
-        let archive = self.once(key, archive).await?;
-        self.unpack(named.name, &archive, &selection).await
+            self.once(format!("{place} {}", reference.unwrap_or_default()), archive).await?;
+        self.unpack(place, &archive, &selection).await
     }
 
     async fn package(&mut self, dependency: &Dependency, version: &str) -> Result<Bytes, Error> {
@@ -161,7 +170,7 @@ impl Dependencies<'_> {
             job_memory.claim(gathered.files.values().map(Vec::len).sum())?;
             Ok((gathered.files, gathered.folder))
         };
-        memory.briefly(memory.small_or_large(*limits, Error::is_too_large, unpack)).await
+        memory.unpack(*limits, Error::is_too_large, unpack).await
     }
 }
 

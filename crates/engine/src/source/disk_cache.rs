@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::sync::OwnedMutexGuard;
 
 use crate::program::Scratch;
+use crate::turns::Turns;
 
 /// A folder. One that has been evicted lasts until its last reader has done.
 pub(super) type Entry = Arc<TempDir>;
@@ -18,7 +18,8 @@ pub(super) struct DiskCache {
     scratch: Scratch,
     pub limit: u64,
     kept: Mutex<HashMap<String, Kept>>,
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    /// For filling an entry.
+    pub turns: Turns,
 }
 
 struct Kept {
@@ -29,7 +30,7 @@ struct Kept {
 
 impl DiskCache {
     pub fn new(scratch: Scratch, limit: u64) -> Self {
-        Self { scratch, limit, kept: Mutex::default(), turns: Mutex::default() }
+        Self { scratch, limit, kept: Mutex::default(), turns: Turns::default() }
     }
 
     pub fn get(&self, key: &str) -> Option<Entry> {
@@ -50,7 +51,11 @@ impl DiskCache {
         // Their folders are deleted once the lock is let go.
         let mut evicted = Vec::new();
         let mut all = self.kept.lock();
-        evicted.extend(all.insert(key.to_owned(), kept));
+        evicted.extend(if bytes > self.limit {
+            all.remove(key)
+        } else {
+            all.insert(key.to_owned(), kept)
+        });
         while all.values().map(|kept| kept.bytes).sum::<u64>() > self.limit
             && let Some((oldest, _)) = all.iter().min_by_key(|(_, kept)| kept.used_at)
         {
@@ -63,18 +68,6 @@ impl DiskCache {
     pub fn clear(&self) {
         let evicted = std::mem::take(&mut *self.kept.lock());
         drop(evicted);
-    }
-
-    /// Whoever fills an entry takes a turn, so that those who want the same find it done.
-    pub async fn turn(&self, key: &str) -> OwnedMutexGuard<()> {
-        let lock = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, lock| lock.strong_count() > 0);
-            let lock = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key.to_owned(), Arc::downgrade(&lock));
-            lock
-        };
-        lock.lock_owned().await
     }
 }
 

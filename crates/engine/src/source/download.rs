@@ -156,7 +156,7 @@ impl Downloader {
     ) -> Result<(Download, String), Error> {
         // With the URL, so that knowing a digest is not enough to get another source's chart.
         let key = format!("{} {url} {expected}", login.server);
-        let _turn = self.disk.turn(&key).await;
+        let _turn = self.disk.turns.take(&key).await;
         if let Some(entry) = self.disk.get(&key) {
             return Ok((Download(entry), expected.to_owned()));
         }

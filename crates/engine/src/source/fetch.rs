@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use landfall_core::job::Origin;
-use landfall_core::manifest::tree::{self, Files, gather};
-use landfall_core::manifest::{Input, Limits, Part, Selection, pack};
+use landfall_core::manifest::tree::Files;
+use landfall_core::manifest::{Input, Limits, Part, Selection, gather, has_folder, pack};
 use landfall_core::memory::{JobMemory, Memory};
 use landfall_core::options::Image;
 use landfall_core::rights::Grant;
+use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::allowed_refs::AllowedRefs;
 use super::catalog::{Catalog, Location, Named};
 use super::download::{Artifact, Downloader};
 use super::error::{Error, within};
-use super::git::{CommitTree, Mirrors, Snapshot, Submodule, address};
+use super::git::{CommitTree, Mirrors, Repository, Snapshot, Submodule, address};
 use super::helm_repository::{HelmRepository, Listed};
 use super::registry::Registry;
 
@@ -32,6 +33,8 @@ pub struct Fetch<'a> {
     pub(super) downloader: &'a Downloader,
     pub(super) memory: &'a Memory,
     pub(super) job_memory: &'a JobMemory,
+    /// The names of the sources that it has fetched from.
+    pub used: Mutex<BTreeSet<String>>,
 }
 
 /// What reading a commit has come to.
@@ -57,6 +60,7 @@ impl Fetch<'_> {
         let bytes = if matches!(named.source.location, Location::Git(_)) {
             let (snapshot, reference) = self.commit(named, reference).await?;
             (origin.reference, origin.commit) = (Some(reference), Some(snapshot.commit.id.clone()));
+            input.is_strict = true;
             self.files_of(snapshot, &input.selections()).await?
         } else {
             let artifact = self.artifact(named, reference).await?;
@@ -69,19 +73,50 @@ impl Fetch<'_> {
         Ok(())
     }
 
+    /// Gives `input` what it now needs of a commit that a webhook has fetched from its own repository.
+    pub async fn pushed_commit(
+        &self,
+        (webhook, repository): (&str, &Repository),
+        commit: &str,
+        input: &mut Input,
+    ) -> Result<(), Error> {
+        let mirror = self.mirrors.of(repository);
+        let (snapshot, _) = mirror.resolve(Some(commit), &AllowedRefs(None)).await?;
+        input.is_strict = true;
+        let bytes = self.files_of(snapshot, &input.selections()).await?;
+        input.parts = vec![Part { name: webhook.to_owned(), bytes }];
+        Ok(())
+    }
+
     /// The digest of a tag, and then those of its architectures. `None` if the image is in no
     /// source that the caller may use.
     pub async fn image_digests(&self, image: &str) -> Result<Option<Vec<String>>, Error> {
         let Image { name, version } = Image::of(image);
         let url = Registry::url_of_image(name);
-        let Some((registry, path)) = url.and_then(|url| self.usable_registry(&url)) else {
+        let Some((registry, path, _)) = url.and_then(|url| self.usable_registry(&url)) else {
             return Ok(None);
         };
         let repository = registry.repository(self.downloader, &path).await?;
         repository.digests(version.strip_prefix(':').unwrap_or("latest")).await.map(Some)
     }
 
-    pub(super) async fn commit(
+    /// From the first of these sources of one repository that allows it. `None` if there is none.
+    pub(super) async fn commit_in(
+        &self,
+        sources: &[Named<'_>],
+        reference: Option<&str>,
+    ) -> Result<Option<Snapshot>, Error> {
+        let mut first_error = None;
+        for named in sources {
+            match self.commit(named, reference).await {
+                Ok((snapshot, _)) => return Ok(Some(snapshot)),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
+    async fn commit(
         &self,
         named: &Named<'_>,
         reference: Option<&str>,
@@ -90,7 +125,9 @@ impl Fetch<'_> {
         let Location::Git(repository) = &named.source.location else {
             return Err(Error::Fetch(format!("the source {} is no Git repository", named.name)));
         };
-        self.mirrors.of(repository).resolve(reference, &named.source.refs).await
+        let resolved = self.mirrors.of(repository).resolve(reference, &named.source.refs).await?;
+        self.used.lock().insert(named.name.to_owned());
+        Ok(resolved)
     }
 
     /// A tar archive of what `selections` need of a commit and its submodules.
@@ -108,8 +145,8 @@ impl Fetch<'_> {
                     self.read_commit(name, &CommitTree::new(so_far), selections, limits)
                 })
             };
-            let read = self.memory.small_or_large(self.limits, Error::is_too_large, read);
-            let submodule = match self.memory.briefly(read).await? {
+            let submodule = match self.memory.unpack(self.limits, Error::is_too_large, read).await?
+            {
                 Read::Archive(archive) => return Ok(archive),
                 Read::Lacks(submodule) => submodule,
             };
@@ -130,7 +167,7 @@ impl Fetch<'_> {
         let mut files = Files::new();
         let outcome = selections.iter().try_for_each(|selection| {
             let path = selection.path.as_deref().unwrap_or_default();
-            if !tree::has_folder(commit, path)? {
+            if !has_folder(commit, path)? {
                 return Err(Error::Fetch(format!("`path={path}` is no folder of {name}")));
             }
             let gathered = gather(name, commit, selection, limits)?;
@@ -152,12 +189,12 @@ impl Fetch<'_> {
     ) -> Result<Snapshot, Error> {
         let url =
             url.as_ref().ok_or_else(|| Error::Fetch(".gitmodules does not list it".into()))?;
-        let named = self.catalog.with_git_url(url, self.grant).filter(|it| it.chart.is_empty());
-        let named = named.ok_or_else(|| {
+        let mut sources = self.catalog.with_git_url(url, self.grant);
+        sources.retain(|named| named.chart.is_empty());
+        self.commit_in(&sources, Some(commit)).await?.ok_or_else(|| {
             let url = address::place(url);
             Error::Fetch(format!("no configured source has its repository, {url}; add one"))
-        })?;
-        Ok(self.commit(&named, Some(commit)).await?.0)
+        })
     }
 
     pub(super) async fn artifact(
@@ -166,6 +203,7 @@ impl Fetch<'_> {
         wanted: Option<&str>,
     ) -> Result<Artifact, Error> {
         named.check_use(self.grant, None)?;
+        self.used.lock().insert((*name).to_owned());
         let arrived_at = Instant::now();
         let _permit = source.downloads.acquire().await;
         let download = async {
@@ -212,18 +250,18 @@ impl Fetch<'_> {
         let url = Registry::parse_url(name)
             .ok_or_else(|| Error::Fetch("the index gives no valid address for it".into()))?;
         let anonymous = Registry { url: url.clone(), login: None, token_service: None };
-        let (registry, path) = self.usable_registry(&url).unwrap_or((&anonymous, String::new()));
+        let (registry, path, allowed) =
+            self.usable_registry(&url).unwrap_or((&anonymous, String::new(), &AllowedRefs(None)));
         let by_digest = version.split_once('@').map(|(_, digest)| digest);
         let reference = by_digest.or(version.strip_prefix(':')).unwrap_or(&listed.version);
         let repository = registry.repository(self.downloader, &path).await?;
-        repository.pull(Some(reference), &AllowedRefs(None)).await
+        repository.pull(Some(reference), allowed).await
     }
 
-    fn usable_registry(&self, url: &reqwest::Url) -> Option<(&Registry, String)> {
+    fn usable_registry(&self, url: &reqwest::Url) -> Option<(&Registry, String, &AllowedRefs)> {
         let named = self.catalog.with_registry_path(url, self.grant)?;
-        named.check_use(self.grant, None).ok()?;
         let Location::Oci(registry) = &named.source.location else { return None };
-        Some((registry, named.chart))
+        Some((registry, named.chart, &named.source.refs))
     }
 
     pub(super) async fn read(&self, Artifact { archive, .. }: &Artifact) -> Result<Bytes, Error> {

@@ -104,7 +104,7 @@ impl HelmRepository {
         arrived_at: Instant,
     ) -> Result<Vec<ChartVersion>, Error> {
         let key = format!("index {} {}", self.url, json::fingerprint(&self.token));
-        let _turn = downloader.disk.turn(&key).await;
+        let _turn = downloader.disk.turns.take(&key).await;
         let index = self.index(downloader, &key, arrived_at).await?;
         let found_before = index.0.path().join(json::fingerprint(&chart));
         block_in_place(|| {

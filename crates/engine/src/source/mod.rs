@@ -85,7 +85,17 @@ impl Sources {
         let Shared { mirrors, downloader, memory, settings, .. } = &*self.0;
         let Settings { limits, timeout, .. } = *settings;
         let catalog = self.catalog();
-        Fetch { catalog, mirrors, downloader, memory, limits, timeout, grant, job_memory }
+        Fetch {
+            catalog,
+            mirrors,
+            downloader,
+            memory,
+            limits,
+            timeout,
+            grant,
+            job_memory,
+            used: Default::default(),
+        }
     }
 
     /// The repository of a Git webhook.

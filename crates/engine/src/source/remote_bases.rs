@@ -24,22 +24,24 @@ pub async fn add_remote_bases(
             let mut absent = kustomization.absent_bases(&template.files).into_iter();
             let found = absent.find_map(|entry| {
                 let url = entry.split('?').next()?;
-                Some((entry.to_owned(), fetch.catalog.with_git_url(url, fetch.grant)?))
+                let sources = fetch.catalog.with_git_url(url, fetch.grant);
+                (!sources.is_empty()).then(|| (entry.to_owned(), sources))
             });
             Some((found?, kustomization))
         });
-        let Some(((entry, named), mut kustomization)) = next else { return Ok(()) };
+        let Some(((entry, sources), mut kustomization)) = next else { return Ok(()) };
 
         let (url, query) = entry.split_once('?').unwrap_or((&entry, ""));
         let mut parameters = form_urlencoded::parse(query.as_bytes());
         let reference = parameters.find(|(name, _)| name == "ref" || name == "version");
         let reference = reference.map(|(_, reference)| reference.into_owned());
+        let place = address::place(url);
         let (files, folder) = dependencies
-            .folder_of(&named, reference.as_deref())
+            .folder_of(&place, &sources, reference.as_deref())
             .await
-            .map_err(|error| error.about(&format!("the remote base {}", address::place(url))))?;
+            .map_err(|error| error.about(&format!("the remote base {place}")))?;
 
-        let top = format!("remote-{}", &json::fingerprint(&(named.name, &folder, &reference))[..8]);
+        let top = format!("remote-{}", &json::fingerprint(&(&place, &reference))[..8]);
         template.files.extend(files.into_iter().map(|(path, bytes)| (inside(&top, &path), bytes)));
         fetch.limits.check_unpacked(template.size())?;
         let local = way(kustomization.folder(), &inside(&top, &folder));

@@ -4,44 +4,50 @@ use std::io::Read;
 
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
-use flate2::write::GzEncoder;
-use landfall_core::manifest::{Files, Limits, Rejection};
+use landfall_core::manifest::{Files, Limits, Rejection, gzip};
 use landfall_core::object::{json, size};
 use serde_json::Value;
 
 use super::error::Error;
 
 /// Given a file's path within its own chart and its content, returns other content or `None`.
-pub(super) type Edit = fn(&str, &[u8]) -> Option<Vec<u8>>;
+type Edit<'a> = &'a mut dyn FnMut(&str, &[u8]) -> Result<Option<Vec<u8>>, Error>;
 
-/// A file's path within the chart or subchart that it belongs to.
-fn within_own_chart(path: &str) -> &str {
+/// `path` is within the file's own chart.
+pub(super) fn is_template(path: &str) -> bool {
+    path.starts_with("templates/")
+}
+
+/// A file's path within the chart or subchart that it belongs to. A package's files are in a folder
+/// under its own path.
+pub(super) fn within_own_chart(path: &str) -> &str {
     let mut path = path;
-    while let Some((_, inner)) = path.strip_prefix("charts/").and_then(|rest| rest.split_once('/'))
+    while let Some((name, inner)) =
+        path.strip_prefix("charts/").and_then(|rest| rest.split_once('/'))
     {
-        path = inner;
+        path = inner.split_once('/').filter(|_| name.ends_with(".tgz")).map_or(inner, |it| it.1);
     }
     path
 }
 
 /// The packages must have passed [`landfall_core::manifest::unpack_nested`], which bounds their size.
-pub(super) fn edited(files: &Files, edit: Edit) -> std::io::Result<Files> {
+pub(super) fn edited(files: &Files, edit: Edit) -> Result<Files, Error> {
     let each = files.iter().map(|(path, bytes)| {
         Ok((path.clone(), edit_file(path, bytes, edit)?.unwrap_or_else(|| bytes.clone())))
     });
     each.collect()
 }
 
-fn edit_file(path: &str, bytes: &[u8], edit: Edit) -> std::io::Result<Option<Vec<u8>>> {
+fn edit_file(path: &str, bytes: &[u8], edit: Edit) -> Result<Option<Vec<u8>>, Error> {
     match within_own_chart(path) {
         package if package.starts_with("charts/") && package.ends_with(".tgz") => {
             edit_package(bytes, edit)
         }
-        path => Ok(edit(path, bytes)),
+        path => edit(path, bytes),
     }
 }
 
-fn edit_package(package: &[u8], edit: Edit) -> std::io::Result<Option<Vec<u8>>> {
+fn edit_package(package: &[u8], edit: Edit) -> Result<Option<Vec<u8>>, Error> {
     let mut repacked = tar::Builder::new(Vec::new());
     let mut is_changed = false;
     for entry in tar::Archive::new(MultiGzDecoder::new(package)).entries()? {
@@ -64,9 +70,7 @@ fn edit_package(package: &[u8], edit: Edit) -> std::io::Result<Option<Vec<u8>>> 
     if !is_changed {
         return Ok(None);
     }
-    let mut zipped = GzEncoder::new(Vec::new(), Compression::fast());
-    std::io::Write::write_all(&mut zipped, &repacked.into_inner()?)?;
-    zipped.finish().map(Some)
+    Ok(Some(gzip(&repacked.into_inner()?, Compression::fast())))
 }
 
 /// Refuses a values schema with a reference that Helm would load from a URL or a file.

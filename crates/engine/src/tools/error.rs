@@ -1,7 +1,6 @@
 //! Why something could not be unpacked, decrypted or rendered.
 
 use landfall_core::manifest::Rejection;
-use landfall_core::memory::NoRoom;
 
 use crate::program;
 
@@ -19,8 +18,6 @@ pub enum Error {
     Program(#[from] program::Error),
     #[error(transparent)]
     Rejected(#[from] Rejection),
-    #[error(transparent)]
-    NoRoom(#[from] NoRoom),
 }
 
 impl From<std::io::Error> for Error {

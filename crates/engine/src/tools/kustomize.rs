@@ -3,7 +3,7 @@
 use landfall_core::manifest::kustomization::{Kustomization, Reference, files_of};
 use landfall_core::manifest::tree::{inside, join};
 use landfall_core::manifest::{Limits, ManifestReader, Objects, Template};
-use landfall_core::object::Object;
+use landfall_core::object::{self, Object};
 use landfall_core::text::shorten;
 use serde_json::Value;
 use tokio::task::block_in_place;
@@ -19,7 +19,8 @@ pub async fn build(tools: &Tools, template: &Template, namespace: &str) -> Resul
         .map(|program| (program, "build"))
         .or_else(built_in)
         .ok_or(Error::Missing("kustomize (or kubectl)"))?;
-    let built = tools.bounded(|limits| async move {
+    let slot = tools.slot().await;
+    let built = tools.bounded(&slot, |limits| async move {
         let scratch = block_in_place(|| tools.unpack(&template.files))?;
         let arguments = [verb.to_string(), format!("./upload/{}", template.folder)];
         let output = program.run(tools.bounds(limits), scratch.path(), &arguments).await?;
@@ -31,6 +32,23 @@ pub async fn build(tools: &Tools, template: &Template, namespace: &str) -> Resul
     });
     let scrub = |output: &str| sensitive::scrub_for_kustomize(output, template);
     built.await.map_err(|error| error.scrubbed(scrub))
+}
+
+/// For a mark that is only for kustomize's sake.
+pub fn add_annotation(object: &mut Value, key: &str, value: &str) {
+    if !object.at("metadata.annotations").is_object() {
+        object::set(object, "metadata", "annotations", serde_json::Map::new());
+    }
+    object::set(object, "metadata.annotations", key, value);
+}
+
+pub fn remove_annotations(object: &mut Value, is_own: impl Fn(&str) -> bool) {
+    if let Some(Value::Object(annotations)) = object::at_mut(object, "metadata.annotations") {
+        annotations.retain(|key, _| !is_own(key));
+        if annotations.is_empty() {
+            object::remove(object, "metadata", "annotations");
+        }
+    }
 }
 
 fn check(template: &Template, limits: Limits) -> Result<(), Error> {

@@ -8,7 +8,10 @@ mod chart_files;
 mod error;
 pub(crate) mod helm;
 pub(crate) mod kustomize;
+pub(crate) mod patches;
+mod render_cache;
 mod sensitive;
+mod slots;
 pub(crate) mod sops;
 
 use std::path::{Path, PathBuf};
@@ -20,11 +23,15 @@ use landfall_core::manifest::{Files, Limits};
 use landfall_core::memory::Memory;
 use serde::Deserialize;
 use tempfile::TempDir;
-use tokio::sync::Semaphore;
 
 use crate::program::{Bounds, Program, Scratch};
 
+use render_cache::RenderCache;
+use slots::Slots;
+
 pub(crate) use error::Error;
+pub(crate) use sensitive::scrub_for_helm;
+pub(crate) use slots::Slot;
 
 /// Each tool is written in Go, and runs too briefly for collecting garbage early to pay.
 const GO_SETTINGS: [(&str, &str); 2] = [("GOGC", "400"), ("GOMEMLIMIT", "512MiB")];
@@ -48,8 +55,8 @@ pub struct Tools {
     pub limits: Limits,
     scratch: Scratch,
     pub(crate) memory: Memory,
-    /// Limits how many run at once.
-    slots: Arc<Semaphore>,
+    slots: Arc<Slots>,
+    pub(crate) renders: Arc<RenderCache>,
 }
 
 impl Settings {
@@ -60,9 +67,19 @@ impl Settings {
 
 impl Tools {
     pub fn new(settings: Settings, limits: Limits, memory: Memory, scratch: Scratch) -> Self {
-        let cores = std::thread::available_parallelism().map_or(2, usize::from);
-        let slots = Arc::new(Semaphore::new(cores.min(4)));
-        Self { settings: Arc::new(settings), limits, scratch, memory, slots }
+        let renders = Arc::new(RenderCache::new(memory.for_renders() as u64));
+        Self {
+            settings: Arc::new(settings),
+            limits,
+            scratch,
+            memory,
+            slots: Arc::new(Slots::new()),
+            renders,
+        }
+    }
+
+    pub(crate) async fn slot(&self) -> Slot {
+        self.slots.take().await
     }
 
     fn find(name: &'static str, configured: Option<&PathBuf>) -> Option<Program> {
@@ -71,12 +88,15 @@ impl Tools {
 
     /// Nobody knows beforehand how much a tool will write. What turns out to be large is done again,
     /// while nothing else that is large is being read.
-    async fn bounded<T, F>(&self, work: impl Fn(Limits) -> F) -> Result<T, Error>
+    pub(crate) async fn bounded<T, F>(
+        &self,
+        slot: &Slot,
+        work: impl Fn(Limits) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let _slot = self.slots.acquire().await;
-        self.memory.small_or_large(self.limits, Error::is_too_large, work).await
+        self.memory.small_or_large(self.limits, Error::is_too_large, || slot.leave(), work).await
     }
 
     fn bounds(&self, limits: Limits) -> Bounds<'_> {

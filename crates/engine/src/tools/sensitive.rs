@@ -11,7 +11,16 @@ use landfall_core::object::Object;
 use landfall_core::redact::{SecretValues, without_quoted_pieces};
 use serde_json::Value;
 
-pub(super) fn scrub_for_helm(output: &str, words: &Words) -> String {
+use super::error::Error;
+
+pub fn scrub_for_helm(error: Error, words: &Words) -> Error {
+    error.scrubbed(|output| without_values(output, words))
+}
+
+fn without_values(output: &str, words: &Words) -> String {
+    if output.starts_with("Error: unknown flag") {
+        return "it is too old; landfall needs Helm 3.16 or later".to_owned();
+    }
     // Skip the log lines that Helm prints before its error.
     let error = output.find("Error: ").map_or(output, |start| &output[start..]);
     let private = SecretValues::of_texts(&words.private);

@@ -68,7 +68,7 @@ pub async fn decrypt(
             Tools::find("sops", tools.settings.sops.as_ref()).ok_or(Error::Missing("sops"))?;
         // Without a network, sops cannot contact a key service that the file names.
         let program = program.with_variables([("SOPS_AGE_KEY", &key.identities)]);
-        let _slot = tools.slots.acquire().await;
+        let _slot = tools.slot().await;
         let scratch = block_in_place(|| {
             tools.unpack(&Files::from([("file".to_owned(), text.clone().into_bytes())]))
         })?;

@@ -25,7 +25,8 @@ pub fn of_submodule(url: &str, outer: &str) -> String {
             part => parts.push(part),
         }
     }
-    parts.join("/")
+    // With a scheme, or a port would be read as the start of a path.
+    format!("git://{}", parts.join("/"))
 }
 
 /// The host and the path, which stay the same over HTTPS and SSH. It has no login, so it can be shown.
@@ -66,10 +67,16 @@ mod tests {
 
     #[test]
     fn a_relative_submodule_is_beside_its_repository() {
-        assert_eq!(
-            of_submodule("../db.git", "git@host.test:shop/web.git"),
-            "host.test/shop/db.git"
-        );
-        assert_eq!(of_submodule("../db", "file:///srv/web"), "/srv/db");
+        for (outer, expected) in [
+            ("git@host.test:shop/web.git", "git@host.test:shop/db.git"),
+            ("https://host.test:3000/shop/web", "https://host.test:3000/shop/db"),
+            ("file:///srv/web", "/srv/db"),
+        ] {
+            assert_eq!(
+                rest_of(&of_submodule("../db.git", outer), expected).as_deref(),
+                Some(""),
+                "{outer}"
+            );
+        }
     }
 }

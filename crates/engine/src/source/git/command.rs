@@ -47,9 +47,9 @@ impl Repository {
             Error::of_refused_login(self.token.as_deref())
         } else if says(&["No space left on device", "Disk quota exceeded"]) {
             Error::DiskFull
-        } else if says(&["died of signal 25", "File too large"]) {
+        } else if says(&["index-pack"]) && !says(&["early EOF"]) {
             Error::Fetch(format!(
-                "what git fetches is over {largest_file} bytes; raise `limits.cache_bytes`"
+                "cannot store what git has fetched; the limit is {largest_file} bytes, which is `limits.cache_bytes`"
             ))
         } else {
             Error::Fetch(format!("git failed: {}", self.scrub(output)))

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use gix_hash::ObjectId;
 use landfall_core::manifest::Rejection;
-use landfall_core::manifest::tree::{Node, Tree, inside, split, submodule_url};
+use landfall_core::manifest::tree::{Node, Tree, inside, split, submodules};
 
 use super::address;
 use super::mirror::Snapshot;
@@ -79,7 +79,7 @@ impl<'a> CommitTree<'a> {
             Some(Node::File { size: ..LARGEST_GITMODULES }) => self.read(&list)?,
             _ => Vec::new(),
         };
-        let url = submodule_url(&list, path[outer.top.len()..].trim_start_matches('/'));
+        let url = submodules(&list).remove(path[outer.top.len()..].trim_start_matches('/'));
         self.missing.replace(Some(Submodule {
             path: path.to_owned(),
             url: url.map(|url| address::of_submodule(&url, outer.url)),

@@ -20,7 +20,8 @@ use crate::source::error::{Error, within};
 /// How many refs are searched for a commit that is not the tip of any.
 const SEARCHED_REFS: usize = 500;
 /// Such a commit is mostly near a tip, so the whole history comes last.
-const DEPTHS: [u32; 2] = [64, i32::MAX.unsigned_abs()];
+const DEPTHS: [u32; 2] = [64, WHOLE];
+const WHOLE: u32 = i32::MAX.unsigned_abs();
 /// For a full commit id, the refs only say whether it is allowed. So they may be this old.
 const RECENT: Duration = Duration::from_secs(5);
 /// Each fetch adds a pack, which every read must search. So in the end a copy is begun anew.
@@ -146,12 +147,12 @@ impl Mirror<'_> {
         let Mirrors { disk, timeout, listings } = self.mirrors;
         let arrived_at = Instant::now();
         within(*timeout, async {
-            let _turn = disk.turn(&format!("refs {}", self.repository.url)).await;
+            let _turn = disk.turns.take(&format!("refs {}", self.repository.url)).await;
             if let Some(refs) = self.listed(kinds, |asked_at| asked_at >= arrived_at) {
                 return Ok(refs);
             }
             let asked_at = Instant::now();
-            let arguments = [&["ls-remote"], kinds.flags(), &["--", &self.repository.url]].concat();
+            let arguments = kinds.arguments(&self.repository.url);
             let listed = self.git(disk.new_entry()?.path(), &arguments).await?;
             let refs = Arc::new(Refs::parse(&listed));
             let mut listings = listings.lock();
@@ -189,8 +190,8 @@ impl Mirror<'_> {
         if found.is_some() || depths.is_empty() {
             return Ok(found);
         }
+        let _turn = disk.turns.take(&key).await;
         let fetched = within(*timeout, async {
-            let _turn = disk.turn(&key).await;
             let mut folder = disk.get(&key);
             for depth in depths {
                 if let Some(found) = search(folder.clone())? {
@@ -228,13 +229,20 @@ impl Mirror<'_> {
             Vec::from_iter(tips.iter().map(|it| format!("+{0}:refs/tips/{0}", it.id)));
         refspecs.sort();
         refspecs.dedup();
-        let depth = format!("--depth={depth}");
+        // After a shallow fetch, git would forget the history that it has, and transfer it again.
+        let has_history = folder.join("has-history");
+        let depth = if has_history.exists() { WHOLE } else { depth };
+        let flag = format!("--depth={depth}");
         // Kept as one pack, which the limit on a file's size bounds, and which is there whole or not at all.
         let mut arguments =
             vec!["-c", "core.fsync=none", "fetch", "--quiet", "--keep", "--no-tags"];
-        arguments.extend(["--no-auto-gc", &depth, "--", &self.repository.url]);
+        arguments.extend(["--no-auto-gc", &flag, "--", &self.repository.url]);
         arguments.extend(refspecs.iter().map(String::as_str));
-        self.git(folder, &arguments).await.map(drop)
+        self.git(folder, &arguments).await?;
+        if depth == WHOLE {
+            std::fs::write(has_history, "")?;
+        }
+        Ok(())
     }
 
     async fn git(&self, folder: &Path, arguments: &[&str]) -> Result<String, Error> {

@@ -24,6 +24,8 @@ pub struct Tip {
 /// Which refs a server is asked for. It can have a hundred thousand of pull requests.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kinds {
+    /// With the default one.
+    Branches,
     BranchesAndTags,
     All,
 }
@@ -36,14 +38,19 @@ pub enum Wanted<'a> {
 
 impl Kinds {
     pub fn with(reference: Option<&str>) -> Self {
-        let is_usual = |name: &str| !name.starts_with("refs/") || short_ref_name(name).is_some();
-        if reference.is_some_and(is_usual) { Self::BranchesAndTags } else { Self::All }
+        match reference {
+            None => Self::Branches,
+            Some(name) if name.starts_with("refs/") && short_ref_name(name).is_none() => Self::All,
+            Some(_) => Self::BranchesAndTags,
+        }
     }
 
-    pub fn flags(self) -> &'static [&'static str] {
+    /// Those of `git ls-remote`.
+    pub fn arguments(self, url: &str) -> Vec<&str> {
         match self {
-            Self::BranchesAndTags => &["--heads", "--tags"],
-            Self::All => &["--symref"],
+            Self::Branches => vec!["ls-remote", "--symref", "--", url, "HEAD", "refs/heads/*"],
+            Self::BranchesAndTags => vec!["ls-remote", "--heads", "--tags", "--", url],
+            Self::All => vec!["ls-remote", "--", url],
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Copies files out of a [`Tree`] within the size limit, and follows its links.
 
-use super::{ENTRY_COST, Files, Node, Tree, inside, is_litter, split, submodule_url};
+use std::collections::{BTreeMap, HashMap};
+
+use crate::manifest::tree::{
+    ENTRY_COST, Files, Node, Tree, inside, is_litter, is_manifest, join, split, submodules,
+};
 use crate::manifest::{Limits, Rejection, UnpackLimit};
 
 /// As in Linux.
@@ -10,7 +14,11 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 pub(super) struct Walker<'a> {
     tree: &'a dyn Tree,
-    budget: UnpackLimit,
+    pub budget: UnpackLimit,
+    /// See [`super::Selection::is_lenient`].
+    pub is_lenient: bool,
+    /// What each `.gitmodules` that has been read lists.
+    submodules: HashMap<String, BTreeMap<String, String>>,
     /// By the paths through which they were reached.
     pub files: Files,
 }
@@ -26,7 +34,8 @@ pub(super) type Filter<'a> = &'a dyn Fn(&str, bool) -> bool;
 
 impl<'a> Walker<'a> {
     pub fn new(tree: &'a dyn Tree, limits: &Limits) -> Self {
-        Self { tree, budget: UnpackLimit::new(limits), files: Files::new() }
+        let (files, submodules, is_lenient) = Default::default();
+        Self { tree, budget: UnpackLimit::new(limits), is_lenient, submodules, files }
     }
 
     /// `None` if nothing is there. A link that cannot be followed is an error.
@@ -70,7 +79,7 @@ impl<'a> Walker<'a> {
         let found =
             if target.starts_with('/') { None } else { self.find_from(folder, target, links)? };
         found.ok_or_else(|| {
-            let why = match super::join(folder, target) {
+            let why = match join(folder, target) {
                 Some(_) => "leads to no file or folder; mend or remove it",
                 None => "leaves the archive or repository; put what it leads to there (`tar -h`)",
             };
@@ -78,10 +87,11 @@ impl<'a> Walker<'a> {
         })
     }
 
-    pub fn names(&self, real: &str) -> Result<Vec<String>, Rejection> {
+    pub fn names(&mut self, real: &str) -> Result<Vec<String>, Rejection> {
         let mut names = self.tree.names(real)?;
         names.retain(|name| !is_litter(name));
-        if names.is_empty() && self.is_submodule(real)? {
+        self.budget.spend(names.iter().map(|name| ENTRY_COST + real.len() + name.len()).sum())?;
+        if names.is_empty() && !self.is_lenient && self.is_submodule(real)? {
             return Err(Rejection::of_file(
                 real,
                 "this Git submodule is empty; run `git submodule update --init --recursive`, and \
@@ -91,13 +101,16 @@ impl<'a> Walker<'a> {
         Ok(names)
     }
 
-    fn is_submodule(&self, real: &str) -> Result<bool, Rejection> {
+    fn is_submodule(&mut self, real: &str) -> Result<bool, Rejection> {
         for start in real.match_indices('/').map(|(at, _)| at + 1).chain([0]) {
             let (top, path) = real.split_at(start);
             let list = format!("{top}.gitmodules");
-            if matches!(self.tree.node(&list)?, Some(Node::File { size: ..0x10_0000 }))
-                && submodule_url(&self.tree.read(&list)?, path).is_some()
-            {
+            if !self.submodules.contains_key(&list) {
+                let Some(Node::File { size }) = self.tree.node(&list)? else { continue };
+                self.budget.spend(size)?;
+                self.submodules.insert(list.clone(), submodules(&self.tree.read(&list)?));
+            }
+            if self.submodules[&list].contains_key(path) {
                 return Ok(true);
             }
         }
@@ -120,11 +133,15 @@ impl<'a> Walker<'a> {
             let here = trail.last().map_or("", String::as_str);
             for name in self.names(here)? {
                 let inner = inside(&folder, &name);
-                self.budget.spend(ENTRY_COST + inner.len())?;
+                self.budget.spend(inner.len())?;
                 if !filter(&inner, false) && !filter(&inner, true) {
                     continue;
                 }
-                match self.find_from(here, &name, &mut 0)? {
+                let found = match self.find_from(here, &name, &mut 0) {
+                    Err(_) if self.is_lenient && !is_manifest(&name) => continue,
+                    found => found?,
+                };
+                match found {
                     Some(Place::File { real, size }) if filter(&inner, false) => {
                         self.copy(&inside(path, &inner), &real, size)?;
                         taken.push(inner);
@@ -153,7 +170,7 @@ impl<'a> Walker<'a> {
         }
         self.budget.spend(size)?;
         let bytes = self.tree.read(real)?;
-        if bytes.starts_with(LFS_POINTER) {
+        if bytes.starts_with(LFS_POINTER) && !self.is_lenient {
             return Err(Rejection::of_file(
                 path,
                 "this file is in Git LFS, and only its pointer is here; commit the file itself, \

@@ -1,18 +1,8 @@
-//! Takes what a job needs out of a tree of files: an archive, a commit, or a folder on a client's disk.
-//!
-//! All three go through [`gather`], so a folder gives the same objects however it is sent. What a
-//! job needs and cannot get is an error. Left out, its objects would be pruned.
+//! A tree of files, and the paths in it: an archive, a commit, or a client's disk.
 
-mod gather;
-mod helmignore;
-mod walker;
-
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Rejection;
-
-pub use gather::{Gathered, Selection, Tool, gather, has_folder};
-pub use helmignore::chart_files;
 
 /// Regular files by their clean relative path. Links have been replaced by copies.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -64,9 +54,17 @@ pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-/// The relative path that leads from `folder` to `path`.
+/// The deepest folder that both paths are in, or are.
+pub fn common_folder<'a>(one: &'a str, other: &str) -> &'a str {
+    let shared = one.split('/').zip(other.split('/')).take_while(|(a, b)| a == b);
+    &one[..shared.map(|(name, _)| name.len() + 1).sum::<usize>().saturating_sub(1)]
+}
+
+/// The shortest relative path from `folder` to `path`.
 pub fn way(folder: &str, path: &str) -> String {
-    format!("./{}{path}", "../".repeat(folder.split_terminator('/').count()))
+    let common = common_folder(folder, path).len();
+    let [up, down] = [folder, path].map(|it| it[common..].trim_start_matches('/'));
+    format!("./{}{down}", "../".repeat(up.split_terminator('/').count()))
 }
 
 /// What is in a folder, by the paths inside it.
@@ -89,15 +87,37 @@ pub(super) fn is_litter(name: &str) -> bool {
     name.starts_with("._") || matches!(name, "__MACOSX" | ".DS_Store" | ".git")
 }
 
-/// The URL that a `.gitmodules` file gives for the submodule at `path`.
-pub fn submodule_url(gitmodules: &[u8], path: &str) -> Option<String> {
+/// The URLs in a `.gitmodules` file, by the paths of their submodules.
+pub fn submodules(gitmodules: &[u8]) -> BTreeMap<String, String> {
     let text = String::from_utf8_lossy(gitmodules);
-    text.split("[submodule").find_map(|section| {
+    let of_section = |section: &str| {
         let setting = |wanted: &str| {
             let mut settings = section.lines().filter_map(|line| line.split_once('='));
             let (_, value) = settings.find(|(key, _)| key.trim().eq_ignore_ascii_case(wanted))?;
-            Some(value.trim().trim_matches('"'))
+            Some(value.trim().trim_matches('"').to_owned())
         };
-        (setting("path")? == path).then(|| setting("url").map(str::to_owned))?
-    })
+        setting("path").zip(setting("url"))
+    };
+    text.split("[submodule").filter_map(of_section).collect()
+}
+
+/// The names in a folder of a map whose keys are paths.
+pub(super) fn names_in<T>(entries: &BTreeMap<String, T>, folder: &str) -> Vec<String> {
+    let names = under(entries, folder).filter_map(|(path, _)| path.split('/').next());
+    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
+}
+
+impl Tree for Files {
+    fn node(&self, path: &str) -> Result<Option<Node>, Rejection> {
+        let file = self.get(path).map(|bytes| Node::File { size: bytes.len() });
+        Ok(file.or_else(|| under(self, path).next().map(|_| Node::Folder)))
+    }
+
+    fn names(&self, folder: &str) -> Result<Vec<String>, Rejection> {
+        Ok(names_in(self, folder))
+    }
+
+    fn read(&self, file: &str) -> Result<Vec<u8>, Rejection> {
+        self.get(file).cloned().ok_or_else(|| Rejection::of_file(file, "there is no such file"))
+    }
 }

@@ -1,24 +1,25 @@
 //! Decides what a folder is, and takes the files that it needs: its manifests, a chart with its
 //! local dependencies, or a kustomization with all that it names.
+//!
+//! An archive, a commit and a client's disk all go through [`gather`], so a folder gives the same
+//! objects however it is sent. What is needed and cannot be had is an error. Left out, its objects
+//! would be pruned.
+
+mod helmignore;
+mod walker;
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::walker::{Place, Walker};
-use super::{Files, Tree, helmignore, inside, is_manifest, join, split, way};
-use crate::manifest::dependencies::missing_dependencies;
-use crate::manifest::kustomization::{self, KUSTOMIZATION_NAMES, Kustomization, Reference};
-use crate::manifest::{Limits, ManifestReader, Rejection, patch_file};
+use super::dependencies::missing_dependencies;
+use super::kustomization::{self, KUSTOMIZATION_NAMES, Kustomization, Reference};
+use super::tree::{Files, Tree, common_folder, inside, is_manifest, join, split, way};
+use super::{Limits, ManifestReader, Rejection, Tool, patch_file};
 use crate::text::some_of;
+use walker::{Place, Walker};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tool {
-    Kustomize,
-    Helm,
-}
+pub use helmignore::chart_files;
 
 /// The files that a job names, for one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +27,11 @@ pub struct Selection {
     pub path: Option<String>,
     pub values_files: Vec<String>,
     pub patch_files: Vec<String>,
+    /// Whether a chart is meant even if a kustomization is beside it.
+    pub is_chart: bool,
+    /// Earlier versions stored inputs with links that lead nowhere and pointers to Git LFS, and passed
+    /// over them. Such an input must go on giving the same objects.
+    pub is_lenient: bool,
 }
 
 /// Gathering from `files` again, with the same selection, gives the same.
@@ -33,6 +39,8 @@ pub struct Gathered {
     pub files: Files,
     /// Where the selection's `path` is.
     pub folder: String,
+    /// The highest folder that a relative path among the files passes through.
+    pub top: String,
     /// `None` for plain manifests.
     pub tool: Option<Tool>,
     /// The paths of the plain manifests.
@@ -72,14 +80,19 @@ pub fn gather(
     selection: &Selection,
     limits: Limits,
 ) -> Result<Gathered, Rejection> {
-    let walker = Walker::new(tree, &limits);
-    let mut gatherer = Gatherer { name, walker, limits, seen: HashSet::new() };
+    let mut walker = Walker::new(tree, &limits);
+    walker.is_lenient = selection.is_lenient;
+    let mut gatherer = Gatherer { name, walker, limits, seen: HashSet::new(), top: String::new() };
     let wrapper = gatherer.wrapper()?;
     let (folder, real) =
         gatherer.locate(&wrapper, selection.path.as_deref().unwrap_or_default())?;
     let tools = Vec::from_iter(gatherer.walker.names(&real)?.iter().filter_map(|it| tool_of(it)));
     // A kustomization beside a chart is there to wrap it, so the kustomization wins.
-    let tool = [Tool::Kustomize, Tool::Helm].into_iter().find(|tool| tools.contains(tool));
+    let tool = [Tool::Kustomize, Tool::Helm]
+        .into_iter()
+        .skip(usize::from(selection.is_chart))
+        .find(|tool| tools.contains(tool));
+    gatherer.top.clone_from(&folder);
 
     let places = [folder.as_str(), "", &wrapper];
     gatherer.named_files(&places, &selection.values_files)?;
@@ -95,8 +108,8 @@ pub fn gather(
         Some(Tool::Kustomize) => gatherer.kustomization(&folder)?,
         None => manifests = gatherer.manifests(&folder)?,
     }
-    let files = gatherer.walker.files;
-    Ok(Gathered { files, folder, tool, manifests, patch_files })
+    let (files, top) = (gatherer.walker.files, gatherer.top);
+    Ok(Gathered { files, folder, top, tool, manifests, patch_files })
 }
 
 fn tool_of(file_name: &str) -> Option<Tool> {
@@ -112,11 +125,12 @@ struct Gatherer<'a> {
     limits: Limits,
     /// The charts and kustomizations that have been taken, by their folders.
     seen: HashSet<(String, Tool)>,
+    top: String,
 }
 
 impl Gatherer<'_> {
     /// The single folder that many archives wrap everything in, or else the top.
-    fn wrapper(&self) -> Result<String, Rejection> {
+    fn wrapper(&mut self) -> Result<String, Rejection> {
         Ok(match &self.walker.names("")?[..] {
             [only] if matches!(self.walker.find(only)?, Some(Place::Folder { .. })) => only.clone(),
             _ => String::new(),
@@ -124,8 +138,9 @@ impl Gatherer<'_> {
     }
 
     /// The folder that `path` names, and where that really is.
-    fn locate(&self, wrapper: &str, path: &str) -> Result<(String, String), Rejection> {
-        let refuse = |why: String| Rejection::of_file(self.name, why);
+    fn locate(&mut self, wrapper: &str, path: &str) -> Result<(String, String), Rejection> {
+        let name = self.name;
+        let refuse = |why: String| Rejection::of_file(name, why);
         let direct = join("", path)
             .ok_or_else(|| refuse("`path` must be a relative folder inside it".into()))?;
         let wrapped = inside(wrapper, &direct);
@@ -144,6 +159,16 @@ impl Gatherer<'_> {
         let there = self.walker.names(&real)?.into_iter().filter(|name| !name.starts_with('.'));
         let there = some_of(there.map(|name| inside(nearest, &name)), 12);
         Err(refuse(format!("`path={path}` is no folder of it; it has [{there}]")))
+    }
+
+    /// Where `path` leads from `folder`.
+    fn reach(&mut self, folder: &str, path: &str) -> Option<String> {
+        let reached = join(folder, path)?;
+        let steps = path.match_indices('/').filter_map(|(end, _)| join(folder, &path[..end]));
+        for step in steps.chain([reached.clone()]) {
+            self.top = common_folder(&self.top, &step).to_owned();
+        }
+        Some(reached)
     }
 
     /// Each is looked for in one of `places` after the other.
@@ -199,7 +224,10 @@ impl Gatherer<'_> {
             self.walker.take_file(&inside(&folder, "Chart.lock"))?;
             self.walker.take_folder(&folder, &|path, is_folder| !rules.ignore(path, is_folder))?;
             let missing = missing_dependencies(&self.walker.files, &folder);
-            pending.extend(missing.iter().filter_map(|it| join(&folder, it.local_path()?)));
+            for (from, path) in missing.iter().filter_map(|it| it.local_path(&folder)) {
+                self.top = common_folder(&self.top, from).to_owned();
+                pending.extend(self.reach(from, path));
+            }
         }
         Ok(())
     }
@@ -214,7 +242,7 @@ impl Gatherer<'_> {
             }
             let Some(found) = self.take_kustomization(&folder)? else { continue };
             for reference in found.references(self.limits)? {
-                let Some(path) = join(&folder, reference.entry()) else { continue };
+                let Some(path) = self.reach(&folder, reference.entry()) else { continue };
                 let user = match reference {
                     Reference::Plugin(_) => Some(folder.clone()),
                     Reference::Resource(_) => configured.clone(),
@@ -227,7 +255,7 @@ impl Gatherer<'_> {
                 }
             }
             for chart in found.helm_charts()? {
-                if let Some(home) = chart.home(&folder) {
+                if let Some(home) = self.reach(&folder, &chart.home()) {
                     self.chart(&home)?;
                 }
             }
@@ -250,13 +278,18 @@ impl Gatherer<'_> {
         if real == folder {
             return Ok(Some(found));
         }
+        self.walker.budget.spend(self.walker.files[&found.file].len())?;
         let way = [way(folder, &real)];
-        let stand_in = match found.is_component() {
+        let mut stand_in = match found.is_component() {
             true => {
                 json!({"apiVersion": found.document["apiVersion"], "kind": "Component", "components": way})
             }
             false => json!({"resources": way}),
         };
+        // It counts only in the outermost kustomization.
+        if !found.field("buildmetadata").is_null() {
+            stand_in["buildMetadata"] = found.field("buildmetadata").clone();
+        }
         let path = inside(folder, KUSTOMIZATION_NAMES[0]);
         self.walker.files.insert(path, stand_in.to_string().into());
         Kustomization::read(&self.walker.files, folder, self.limits)
@@ -264,8 +297,10 @@ impl Gatherer<'_> {
 
     fn take_files_of_plugins(&mut self, file: &str, user: &str) -> Result<(), Rejection> {
         for plugin in ManifestReader::new(self.limits).values(file, &self.walker.files[file])? {
-            for path in kustomization::files_of(&plugin).iter().filter_map(|it| join(user, it)) {
-                self.walker.take_file(&path)?;
+            for entry in kustomization::files_of(&plugin) {
+                if let Some(path) = self.reach(user, &entry) {
+                    self.walker.take_file(&path)?;
+                }
             }
         }
         Ok(())

@@ -2,8 +2,8 @@
 
 use glob::{MatchOptions, Pattern};
 
-use super::{Files, inside, split, under};
 use crate::manifest::Rejection;
+use crate::manifest::tree::{Files, inside, split, under};
 
 pub(super) const FILE: &str = ".helmignore";
 /// Helm adds this to every chart's rules.
@@ -57,7 +57,7 @@ impl Rules {
 impl Rule {
     fn parse(line: &str) -> Option<Self> {
         let text = line.trim_start_matches('!').trim_end_matches('/');
-        let pattern = Pattern::new(&text.trim_start_matches('/').replace("[^", "[!"));
+        let pattern = Pattern::new(&as_glob(text.trim_start_matches('/')));
         Some(Self {
             pattern: pattern.ok().filter(|_| !line.contains("**"))?,
             is_negated: line.starts_with('!'),
@@ -71,6 +71,31 @@ impl Rule {
         let path = if self.is_whole_path { path } else { split(path).1 };
         (is_folder || !self.only_folders) && self.pattern.matches_with(path, options)
     }
+}
+
+/// Go negates a class with `^` and not with `!`, and escapes with a backslash.
+fn as_glob(pattern: &str) -> String {
+    let (mut glob, mut rest) = (String::new(), pattern);
+    while let Some(first) = rest.chars().next() {
+        rest = &rest[first.len_utf8()..];
+        match (first, rest.chars().next(), rest.split_once(']')) {
+            ('\\', Some(escaped), _) => {
+                glob += &Pattern::escape(&escaped.to_string());
+                rest = &rest[escaped.len_utf8()..];
+            }
+            ('[', Some(mark @ ('^' | '!')), Some((class, after))) => {
+                let class = &class[1..];
+                glob += &match (mark, class) {
+                    ('^', _) => format!("[!{class}]"),
+                    (_, "") => "!".to_owned(),
+                    _ => format!("[{class}!]"),
+                };
+                rest = after;
+            }
+            _ => glob.push(first),
+        }
+    }
+    glob
 }
 
 #[cfg(test)]
@@ -96,6 +121,21 @@ mod tests {
         ];
         let rules = "\u{feff}# Chart.yaml\r\nnode_modules\r\ndocs/\n/top.txt\n *.bak\n.helmignore";
         assert_eq!(kept(rules, &[&sent[..], &ignored].concat()).unwrap(), sent);
+    }
+
+    #[test]
+    fn a_pattern_is_read_as_go_reads_it() {
+        for (rule, expected) in [
+            ("[!x].md", ["*.md", "a.md"]),
+            ("[^a*].md", ["*.md", "a.md"]),
+            (r"\*.md", ["a.md", "x.md"]),
+        ] {
+            assert_eq!(
+                kept(&format!(".helmignore\n{rule}"), &["*.md", "a.md", "x.md"]).unwrap(),
+                expected,
+                "{rule}"
+            );
+        }
     }
 
     #[test]
