@@ -1,4 +1,4 @@
-//! `cargo bench`: landfall beside kubectl, Helm and bare API requests, and then under load.
+//! `cargo bench`: landfall beside kubectl, Helm, Argo CD and bare API requests, and then under load.
 //!
 //! Name parts to run only those: `cargo bench -- app polls`. docs/performance.md has the method.
 //! If a target is missed, the run prints every figure and then exits with 1.
@@ -6,8 +6,10 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod argo;
 mod bundles;
 mod distance;
+mod fleet;
 mod footprint;
 mod link;
 mod memory;
@@ -15,8 +17,10 @@ mod queue;
 mod race;
 mod replicas;
 mod report;
+mod repository;
 mod rig;
 mod rivals;
+mod sources;
 mod status;
 mod storage;
 mod traffic;
@@ -29,10 +33,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 20] = [
-    "idle", "app", "wide", "chart", "restart", "distance", "storage", "latency", "streams",
-    "submits", "polls", "queue", "replicas", "crowded", "releases", "memory", "scale", "status",
-    "waiting", "bundle",
+const PARTS: [&str; 22] = [
+    "fleet", "idle", "app", "wide", "chart", "sources", "restart", "distance", "storage",
+    "latency", "streams", "submits", "polls", "queue", "replicas", "crowded", "releases", "memory",
+    "scale", "status", "waiting", "bundle",
 ];
 
 #[tokio::main]
@@ -45,32 +49,19 @@ async fn main() -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
 
-    let rig = Rig::start().await;
+    let mut rig = None;
     for part in PARTS.into_iter().filter(|part| named.is_empty() || named.contains(&(*part).into()))
     {
-        println!("\n## {part}\n");
-        match part {
-            "idle" => footprint::idle(&rig).await,
-            "app" => race::run(&rig, bundles::APP, [2.5, 2.5, 2.0]).await,
-            "wide" => race::run(&rig, bundles::WIDE, [3.5, 9.0, 2.0]).await,
-            "chart" => race::unchanged_chart(&rig).await,
-            "restart" => race::restart(&rig).await,
-            "distance" => distance::round_trips(&rig).await,
-            "storage" => storage::growth(&rig).await,
-            "replicas" => replicas::run(&rig).await,
-            "crowded" => distance::crowded_namespace(&rig).await,
-            "releases" => storage::among_releases(&rig).await,
-            "latency" => waiting::latency(&rig).await,
-            "streams" => traffic::streams(&rig).await,
-            "submits" => traffic::submits(&rig).await,
-            "polls" => traffic::polls(&rig).await,
-            "queue" => queue::one_release(&rig).await,
-            "memory" => memory::at_the_limits(&rig).await,
-            "scale" => footprint::scale(&rig).await,
-            "status" => status::run(&rig).await,
-            "waiting" => waiting::crowd(&rig).await,
-            _ => footprint::large_bundle(&rig).await,
+        if part == "fleet" {
+            // It starts clusters of its own, beside which no other should run.
+            Box::pin(fleet::run()).await;
+            continue;
         }
+        println!("\n## {part}\n");
+        if rig.is_none() {
+            rig = Some(Rig::start().await);
+        }
+        Box::pin(run(part, rig.as_ref().unwrap())).await;
     }
     let missed = report::missed_targets();
     if missed > 0 {
@@ -78,4 +69,30 @@ async fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+async fn run(part: &str, rig: &Rig) {
+    match part {
+        "idle" => footprint::idle(rig).await,
+        "app" => race::run(rig, bundles::APP, [2.5, 2.5, 2.0]).await,
+        "wide" => race::run(rig, bundles::WIDE, [3.5, 9.0, 2.0]).await,
+        "chart" => race::unchanged_chart(rig).await,
+        "sources" => sources::run(rig).await,
+        "restart" => race::restart(rig).await,
+        "distance" => distance::round_trips(rig).await,
+        "storage" => storage::growth(rig).await,
+        "replicas" => replicas::run(rig).await,
+        "crowded" => distance::crowded_namespace(rig).await,
+        "releases" => storage::among_releases(rig).await,
+        "latency" => waiting::latency(rig).await,
+        "streams" => traffic::streams(rig).await,
+        "submits" => traffic::submits(rig).await,
+        "polls" => traffic::polls(rig).await,
+        "queue" => queue::one_release(rig).await,
+        "memory" => memory::at_the_limits(rig).await,
+        "scale" => footprint::scale(rig).await,
+        "status" => status::run(rig).await,
+        "waiting" => waiting::crowd(rig).await,
+        _ => footprint::large_bundle(rig).await,
+    }
 }
