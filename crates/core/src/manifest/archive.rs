@@ -10,9 +10,13 @@ use tar::EntryType;
 use super::tree::{ENTRY_COST, Files, Node, Tree, is_litter, join, names_in, split, under, way};
 use super::{Limits, Rejection, UnpackLimit};
 
-/// The entries of an archive, by their paths.
 #[derive(Default)]
-pub struct Archive(BTreeMap<String, Entry>);
+pub struct Archive {
+    /// By their paths.
+    entries: BTreeMap<String, Entry>,
+    /// Whether its comment is a commit's id, as `git archive` writes it.
+    names_commit: bool,
+}
 
 enum Entry {
     File(Vec<u8>),
@@ -23,9 +27,9 @@ enum Entry {
 
 impl Tree for Archive {
     fn node(&self, path: &str) -> Result<Option<Node>, Rejection> {
-        Ok(match self.0.get(path) {
+        Ok(match self.entries.get(path) {
             // A file or link that entries are stored through would hide them.
-            _ if under(&self.0, path).next().is_some() => Some(Node::Folder),
+            _ if under(&self.entries, path).next().is_some() => Some(Node::Folder),
             Some(Entry::File(bytes)) => Some(Node::File { size: bytes.len() }),
             Some(Entry::Link(target)) => Some(Node::Link { target: target.clone() }),
             Some(Entry::Folder) => Some(Node::Folder),
@@ -34,14 +38,18 @@ impl Tree for Archive {
     }
 
     fn names(&self, folder: &str) -> Result<Vec<String>, Rejection> {
-        Ok(names_in(&self.0, folder))
+        Ok(names_in(&self.entries, folder))
     }
 
     fn read(&self, file: &str) -> Result<Vec<u8>, Rejection> {
-        match self.0.get(file) {
+        match self.entries.get(file) {
             Some(Entry::File(bytes)) => Ok(bytes.clone()),
             _ => Err(Rejection::of_file(file, "it is no file of the archive")),
         }
+    }
+
+    fn is_git_archive(&self) -> bool {
+        self.names_commit
     }
 }
 
@@ -129,14 +137,18 @@ pub(super) fn unpack(
     bytes: &[u8],
     budget: &mut UnpackLimit,
 ) -> Result<Archive, Rejection> {
-    let mut unpacker = Unpacker { name, budget, entries: BTreeMap::new() };
+    let mut unpacker = Unpacker { name, budget, entries: BTreeMap::new(), names_commit: false };
     if is_zip(bytes) { unpacker.zip(bytes) } else { unpacker.tar(bytes) }?;
-    let mut entries = unpacker.entries;
+    let Unpacker { mut entries, names_commit, .. } = unpacker;
     // An empty folder matters only if it is a submodule that was left out.
-    if entries.keys().all(|path| split(path).1 != ".gitmodules") {
+    if !names_commit && entries.keys().all(|path| split(path).1 != ".gitmodules") {
         entries.retain(|_, entry| !matches!(entry, Entry::Folder));
     }
-    Ok(Archive(entries))
+    Ok(Archive { entries, names_commit })
+}
+
+fn is_commit_id(comment: &[u8]) -> bool {
+    matches!(comment.len(), 40 | 64) && comment.iter().all(u8::is_ascii_hexdigit)
 }
 
 /// The files of every packaged chart among `files`, at any depth, under the package's path.
@@ -185,6 +197,7 @@ struct Unpacker<'a> {
     name: &'a str,
     budget: &'a mut UnpackLimit,
     entries: BTreeMap<String, Entry>,
+    names_commit: bool,
 }
 
 impl Unpacker<'_> {
@@ -212,6 +225,12 @@ impl Unpacker<'_> {
                     Entry::Link(way(split(&path).0, target.trim_start_matches("./"))),
                 ),
                 EntryType::Directory => self.add(path, Entry::Folder),
+                EntryType::XGlobalHeader => {
+                    let header = read_within(name, entry, self.budget)?;
+                    self.names_commit = tar::PaxExtensions::new(&header)
+                        .flatten()
+                        .any(|it| it.key_bytes() == b"comment" && is_commit_id(it.value_bytes()));
+                }
                 _ => {}
             }
         }
@@ -225,6 +244,7 @@ impl Unpacker<'_> {
             other => Rejection::of_file(name, format!("the zip archive cannot be read: {other}")),
         };
         let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+        self.names_commit = is_commit_id(archive.comment());
         for index in 0..archive.len() {
             let entry = archive.by_index(index).map_err(unreadable)?;
             // macOS writes UTF-8 names without saying so.

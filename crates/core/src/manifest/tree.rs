@@ -22,6 +22,11 @@ pub trait Tree {
     fn node(&self, path: &str) -> Result<Option<Node>, Rejection>;
     fn names(&self, folder: &str) -> Result<Vec<String>, Rejection>;
     fn read(&self, file: &str) -> Result<Vec<u8>, Rejection>;
+
+    /// Git has no empty folders, so one in its archive stands for a submodule.
+    fn is_git_archive(&self) -> bool {
+        false
+    }
 }
 
 /// Resolves `path` against the folder `base`. `None` if it is absolute or climbs out.

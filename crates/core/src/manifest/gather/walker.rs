@@ -95,13 +95,17 @@ impl<'a> Walker<'a> {
             return Err(Rejection::of_file(
                 real,
                 "this Git submodule is empty; run `git submodule update --init --recursive`, and \
-                 send its files too",
+                 send its files too, which `git archive` does not",
             ));
         }
         Ok(names)
     }
 
+    /// Of an empty folder.
     fn is_submodule(&mut self, real: &str) -> Result<bool, Rejection> {
+        if self.tree.is_git_archive() && !real.is_empty() {
+            return Ok(true);
+        }
         for start in real.match_indices('/').map(|(at, _)| at + 1).chain([0]) {
             let (top, path) = real.split_at(start);
             let list = format!("{top}.gitmodules");
