@@ -175,7 +175,7 @@ impl Connection {
         if let Some(date) = response.headers().get(header::DATE) {
             self.clock.observe(date.as_bytes(), sent, Timestamp::now());
         }
-        if response.status().is_success() {
+        if response.status().is_success() || response.status() == http::StatusCode::NOT_MODIFIED {
             return Ok(response);
         }
         let (head, body) = response.into_parts();

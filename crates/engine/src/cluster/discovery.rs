@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderValue, header};
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
 use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 use landfall_core::kinds::{ApiResource, Discovery, Served, join_api_version};
 use landfall_core::object::Object;
@@ -16,43 +17,72 @@ use super::{Cluster, Error};
 
 const LIFETIME: Duration = Duration::from_mins(5);
 
-/// The served kinds, and when they were asked for.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Option<(Instant, Arc<Discovery>)>>);
+pub(super) struct Cache(Mutex<Option<Found>>);
+
+struct Found {
+    discovery: Arc<Discovery>,
+    asked: Instant,
+    /// The ETags of the core group's list, and of that of the others.
+    tags: [Option<HeaderValue>; 2],
+}
 
 impl Cluster {
     /// The served kinds, as found no earlier than `since` if that is given.
     pub async fn discovery(&self, since: Option<Instant>) -> Result<Arc<Discovery>, Error> {
         let mut cached = self.discovery.0.lock().await;
-        let fresh = |asked: &Instant| {
-            asked.elapsed() < LIFETIME && since.is_none_or(|since| *asked >= since)
+        let is_fresh = |found: &&Found| {
+            found.asked.elapsed() < LIFETIME && since.is_none_or(|since| found.asked >= since)
         };
-        if let Some((_, discovery)) = cached.as_ref().filter(|(asked, _)| fresh(asked)) {
-            return Ok(Arc::clone(discovery));
+        if let Some(found) = cached.as_ref().filter(is_fresh) {
+            return Ok(Arc::clone(&found.discovery));
         }
         let asked = Instant::now();
-        let (core, named) = tokio::try_join!(self.groups("/api"), self.groups("/apis"))?;
-        let mut discovery = Discovery::default();
-        core.items("items")
-            .iter()
-            .chain(named.items("items"))
-            .for_each(|group| add(&mut discovery, group));
-        Ok(Arc::clone(&cached.insert((asked, Arc::new(discovery))).1))
+        // Every chart asks anew, and with many CRDs the second list has megabytes.
+        let known = cached.as_ref().and_then(|found| found.tags[1].as_ref());
+        let (core, mut named) =
+            tokio::try_join!(self.groups("/api", None), self.groups("/apis", known))?;
+        if named.status() == StatusCode::NOT_MODIFIED {
+            if let Some(found) = cached.as_mut().filter(|found| found.tags[0] == tag_of(&core)) {
+                found.asked = asked;
+                return Ok(Arc::clone(&found.discovery));
+            }
+            named = self.groups("/apis", None).await?;
+        }
+        let discovery = Arc::new(read([&core, &named])?);
+        let tags = [tag_of(&core), tag_of(&named)];
+        Ok(Arc::clone(&cached.insert(Found { discovery, asked, tags }).discovery))
     }
 
-    async fn groups(&self, path: &str) -> Result<Value, Error> {
+    async fn groups(
+        &self,
+        path: &str,
+        known: Option<&HeaderValue>,
+    ) -> Result<Response<Bytes>, Error> {
         let mut request = get_path(path)?;
-        request
-            .headers_mut()
-            .insert(header::ACCEPT, HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2));
-        let list = decode(self.connection.send(request).await?.body())?;
+        let headers = request.headers_mut();
+        headers.insert(header::ACCEPT, HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2));
+        headers.extend(known.map(|tag| (header::IF_NONE_MATCH, tag.clone())));
+        self.connection.send(request).await
+    }
+}
+
+fn tag_of(response: &Response<Bytes>) -> Option<HeaderValue> {
+    response.headers().get(header::ETAG).cloned()
+}
+
+fn read(responses: [&Response<Bytes>; 2]) -> Result<Discovery, Error> {
+    let mut discovery = Discovery::default();
+    for response in responses {
+        let list = decode(response.body())?;
         if list.text("kind") != "APIGroupDiscoveryList" {
             return Err(Error::Unusable(
                 "it has no aggregated discovery, which came with Kubernetes 1.27".into(),
             ));
         }
-        Ok(list)
+        list.items("items").iter().for_each(|group| add(&mut discovery, group));
     }
+    Ok(discovery)
 }
 
 /// kube's types for this refuse a null list, which an aggregated API can bring. That would make the
