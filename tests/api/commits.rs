@@ -52,10 +52,10 @@ async fn what_moves_behind_a_link_or_into_a_submodule_is_not_pruned() {
     let clone = format!("git clone -q {} clone", repository.0.join("git").display());
     let (_, said) = exits(&w, 1, &format!("{clone} && landfall deploy -R -f clone/k8s")).await;
     assert_has(&said, "this Git submodule is empty");
-    for format in ["tar", "zip"] {
-        let archive = repository.0.join("archive");
-        let output = format!("--output={}", archive.display());
-        repository.git(&["archive", &format!("--format={format}"), &output, "HEAD", "k8s"]);
+    repository.commit_files(&[(".gitattributes", "")]);
+    for name in ["archive.tar", "archive.zip"] {
+        let archive = repository.0.join(name);
+        repository.git(&["archive", "-o", archive.to_str().unwrap(), "HEAD", "k8s", "shared"]);
         let answer = admin.post("release=app&prune=true", std::fs::read(archive).unwrap()).await;
         answer.is_problem(422, "invalid_manifest", "this Git submodule is empty");
     }
