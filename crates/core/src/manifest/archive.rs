@@ -9,6 +9,7 @@ use tar::EntryType;
 
 use super::tree::{ENTRY_COST, Files, Node, Tree, is_litter, join, names_in, split, under, way};
 use super::{Limits, Rejection, UnpackLimit};
+use crate::matching::is_commit;
 
 #[derive(Default)]
 pub struct Archive {
@@ -148,7 +149,7 @@ pub(super) fn unpack(
 }
 
 fn is_commit_id(comment: &[u8]) -> bool {
-    matches!(comment.len(), 40 | 64) && comment.iter().all(u8::is_ascii_hexdigit)
+    str::from_utf8(comment).is_ok_and(is_commit)
 }
 
 /// The files of every packaged chart among `files`, at any depth, under the package's path.

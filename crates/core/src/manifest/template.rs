@@ -9,7 +9,7 @@ use serde_with::base64::Base64;
 
 use super::encrypted::texts_at;
 use super::helm_chart::HelmChart;
-use super::tree::{Files, under};
+use super::tree::{Files, total_bytes, under};
 use crate::object::{FieldPath, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -67,8 +67,8 @@ impl Template {
 
     /// The bytes of its files.
     pub fn size(&self) -> usize {
-        let own = self.files.values().chain(self.dependencies.values()).map(Vec::len);
-        own.chain(self.charts.iter().map(|chart| chart.template.size())).sum()
+        let charts: usize = self.charts.iter().map(|chart| chart.template.size()).sum();
+        total_bytes(&self.files) + total_bytes(&self.dependencies) + charts
     }
 
     /// Equal only for templates that render the same.

@@ -29,6 +29,10 @@ pub trait Tree {
     }
 }
 
+pub fn total_bytes(files: &Files) -> usize {
+    files.values().map(Vec::len).sum()
+}
+
 /// Resolves `path` against the folder `base`. `None` if it is absolute or climbs out.
 pub fn join(base: &str, path: &str) -> Option<String> {
     if path.starts_with(['/', '\\']) || path.get(1..2) == Some(":") || path.contains('\0') {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use landfall_core::manifest::tree::{self, inside, join};
+use landfall_core::manifest::tree::{self, inside, join, total_bytes};
 use landfall_core::manifest::{
     Archive, Dependency, Files, HelmChart, Part, Rejection, Selection, Template, Tool, chart_files,
     gather, missing_dependencies,
@@ -44,7 +44,7 @@ impl Dependencies<'_> {
                             mistake(&dependency, "is not among the files that were sent or fetched")
                         })?;
                     let (files, to) = (chart_files(&chart.files, &from)?, place_of(name)?);
-                    self.fetch.job_memory.claim(files.values().map(Vec::len).sum())?;
+                    self.fetch.job_memory.claim(total_bytes(&files))?;
                     chart
                         .dependencies
                         .extend(files.into_iter().map(|(it, bytes)| (inside(&to, &it), bytes)));
@@ -83,7 +83,7 @@ impl Dependencies<'_> {
                 let own = block_in_place(|| {
                     gather(file, files, &as_chart(Some(home)), self.fetch.limits)
                 })?;
-                self.fetch.job_memory.claim(own.files.values().map(Vec::len).sum())?;
+                self.fetch.job_memory.claim(total_bytes(&own.files))?;
                 Template::new(Tool::Helm, own.files, own.folder)
             }
             None if repo.is_empty() => {
@@ -167,7 +167,7 @@ impl Dependencies<'_> {
         let unpack = |limits| async move {
             let read = || gather(name, &Archive::open(name, archive, &limits)?, selection, limits);
             let gathered = block_in_place(read)?;
-            job_memory.claim(gathered.files.values().map(Vec::len).sum())?;
+            job_memory.claim(total_bytes(&gathered.files))?;
             Ok((gathered.files, gathered.folder))
         };
         memory.unpack(*limits, Error::is_too_large, unpack).await

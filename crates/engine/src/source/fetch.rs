@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use landfall_core::job::Origin;
-use landfall_core::manifest::tree::Files;
+use landfall_core::manifest::tree::{Files, total_bytes};
 use landfall_core::manifest::{Input, Limits, Part, Selection, gather, has_folder, pack};
 use landfall_core::memory::{JobMemory, Memory};
 use landfall_core::options::Image;
@@ -173,13 +173,13 @@ impl Fetch<'_> {
             let gathered = gather(name, commit, selection, limits)?;
             gathered.check_not_empty(name)?;
             files.extend(gathered.files);
-            Ok(limits.check_unpacked(files.values().map(Vec::len).sum())?)
+            Ok(limits.check_unpacked(total_bytes(&files))?)
         });
         if let Some(submodule) = commit.missing_submodule() {
             return Ok(Read::Lacks(submodule));
         }
         outcome?;
-        self.job_memory.claim(files.values().map(Vec::len).sum())?;
+        self.job_memory.claim(total_bytes(&files))?;
         Ok(Read::Archive(pack(&files)?.into()))
     }
 

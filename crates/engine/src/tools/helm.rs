@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use landfall_core::chart::calls::{self, Rewriter, Scope};
+use landfall_core::manifest::tree::total_bytes;
 use landfall_core::manifest::{
     Files, Limits, Objects, Rejection, Template, chart_files, gzip, pack, plain_value,
     read_helm_output, read_helm_release, unpack_nested,
@@ -68,7 +69,7 @@ impl<'a> Chart<'a> {
     }
 
     pub fn packaged_size(&self) -> usize {
-        self.packaged.values().map(Vec::len).sum()
+        total_bytes(&self.packaged)
     }
 
     /// Whether any of its files or values has one of these texts.
