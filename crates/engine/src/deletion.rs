@@ -38,7 +38,7 @@ async fn loss(client: &Client, live: &Value) -> Result<Option<String>> {
     let claims = within(object::PVC, "persistentvolumeclaims");
     let sets = within(object::STATEFUL_SET, "statefulsets");
     match tokio::try_join!(client.list(&claims), client.list(&sets)) {
-        Ok((claims, sets)) => Ok(removal::dependent_claim(live, &claims, &sets)
+        Ok((claims, sets)) => Ok(removal::dependent_claim(live.uid(), &claims, &sets)
             .map(|claim| format!("the claim {claim}"))),
         Err(error) if error.is_api_error() => {
             Ok(Some("any claims that it owns, which the account may not list".to_owned()))

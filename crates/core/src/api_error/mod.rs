@@ -117,7 +117,8 @@ impl ApiError {
         self.says("field not declared in schema") && !self.is_denial()
     }
 
-    fn is_denial(&self) -> bool {
+    /// Whether a webhook or an admission policy has refused.
+    pub fn is_denial(&self) -> bool {
         self.says("denied the request") || self.says("denied request")
     }
 

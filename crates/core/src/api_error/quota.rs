@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::object::{self, Object, quantity};
+use crate::object::{self, Object, quantity, resources};
 
 /// `api_error` is a message like
 /// `exceeded quota: team, requested: pods=1, used: pods=4, limited: pods=4`.
@@ -22,8 +22,7 @@ pub fn fits_without(api_error: &str, old: &Value) -> bool {
         let used = used.get(resource)?;
         let limit = limited.get(resource)?;
         let needed = (used - usage(old, resource)).max(0.0) + requested;
-        // Thousandths of a CPU do not add up exactly.
-        Some(needed <= limit * (1.0 + 1e-12))
+        Some(!resources::exceeds(needed, *limit))
     };
     api_error.contains("exceeded quota: ")
         && !requested.is_empty()
@@ -38,8 +37,7 @@ fn usage(object: &Value, resource: &str) -> f64 {
     }
     match (object.group_kind(), resource) {
         (object::POD, _) if matches!(object.text("status.phase"), "Succeeded" | "Failed") => 0.0,
-        (object::POD, "pods") => 1.0,
-        (object::POD, _) => compute_usage(object.at("spec"), resource),
+        (object::POD, _) => resources::taken_by_pod(object.at("spec"), resource),
         (object::SERVICE, "services.loadbalancers") => {
             count(object.text("spec.type") == "LoadBalancer")
         }
@@ -59,17 +57,6 @@ fn usage(object: &Value, resource: &str) -> f64 {
         }
         _ => 1.0,
     }
-}
-
-/// A pod takes what its containers need together, or what its largest init container needs.
-fn compute_usage(pod_spec: &Value, resource: &str) -> f64 {
-    let (side, name) = resource.split_once('.').unwrap_or(("requests", resource));
-    let amount =
-        |holder: &Value| quantity::of(&holder["resources"][side][name]).unwrap_or_default();
-    let (sidecars, init): (Vec<&Value>, Vec<&Value>) =
-        pod_spec.items("initContainers").iter().partition(|init| init["restartPolicy"] == "Always");
-    let together: f64 = pod_spec.items("containers").iter().chain(sidecars).map(amount).sum();
-    init.into_iter().map(amount).fold(together.max(amount(pod_spec)), f64::max)
 }
 
 #[cfg(test)]

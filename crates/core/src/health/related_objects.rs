@@ -85,13 +85,7 @@ impl RelatedObjects {
             let hash = rollout::current_pod_hash(workload)?;
             return sets.find(|set| set.label(uses::ROLLOUT_HASH) == Some(hash));
         }
-        let template = |owner: &Value| {
-            let mut template = owner.at("spec.template").clone();
-            object::remove(&mut template, "metadata.labels", "pod-template-hash");
-            template
-        };
-        let wanted = template(workload);
-        sets.find(|set| template(set) == wanted)
+        sets.find(|set| runs_template_of(set, workload))
     }
 
     /// The pods of the revision being rolled out. Only these are diagnosed.
@@ -147,6 +141,16 @@ impl RelatedObjects {
     }
 }
 
+/// Whether a ReplicaSet has a Deployment's template.
+pub fn runs_template_of(set: &Value, deployment: &Value) -> bool {
+    let [own, wanted] = [set, deployment].map(|owner| {
+        let mut template = owner.at("spec.template").clone();
+        object::remove(&mut template, "metadata.labels", "pod-template-hash");
+        template
+    });
+    own == wanted
+}
+
 pub fn is_owned_by(object: &Value, uid: &str) -> bool {
     object.items("metadata.ownerReferences").iter().any(|owner| owner.text("uid") == uid)
 }
@@ -158,7 +162,7 @@ pub fn is_ready(pod: &Value) -> bool {
 }
 
 /// The ControllerRevision that a pod of a StatefulSet or DaemonSet runs.
-pub(super) fn revision_of(pod: &Value) -> Option<&str> {
+pub fn revision_of(pod: &Value) -> Option<&str> {
     pod.label("controller-revision-hash")
 }
 

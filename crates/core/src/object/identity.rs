@@ -14,13 +14,17 @@ pub const CANARY: GroupKind = ("flagger.app", "Canary");
 pub const PVC: GroupKind = ("", "PersistentVolumeClaim");
 pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
 pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const CRON_JOB: GroupKind = ("batch", "CronJob");
 pub const DAEMON_SET: GroupKind = ("apps", "DaemonSet");
 pub const DEPLOYMENT: GroupKind = ("apps", "Deployment");
 pub const JOB: GroupKind = ("batch", "Job");
+pub const LIMIT_RANGE: GroupKind = ("", "LimitRange");
 pub const NAMESPACE: GroupKind = ("", "Namespace");
+pub const NODE: GroupKind = ("", "Node");
 pub const POD: GroupKind = ("", "Pod");
 pub const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
 pub const REPLICATION_CONTROLLER: GroupKind = ("", "ReplicationController");
+pub const RESOURCE_QUOTA: GroupKind = ("", "ResourceQuota");
 pub const ROLLOUT: GroupKind = ("argoproj.io", "Rollout");
 pub const SECRET: GroupKind = ("", "Secret");
 pub const SERVICE: GroupKind = ("", "Service");
@@ -32,19 +36,12 @@ pub const WORKFLOW: GroupKind = ("argoproj.io", "Workflow");
 
 pub const TEKTON: &str = "tekton.dev";
 
-/// Whether objects of this kind are, or directly run, pods.
+/// The kinds whose objects are, or directly run, pods.
+pub const WORKLOADS: [GroupKind; 8] =
+    [DEPLOYMENT, STATEFUL_SET, DAEMON_SET, REPLICA_SET, REPLICATION_CONTROLLER, JOB, POD, ROLLOUT];
+
 pub fn is_workload(kind: GroupKind<'_>) -> bool {
-    matches!(
-        kind,
-        DEPLOYMENT
-            | STATEFUL_SET
-            | DAEMON_SET
-            | REPLICA_SET
-            | REPLICATION_CONTROLLER
-            | JOB
-            | POD
-            | ROLLOUT
-    )
+    WORKLOADS.contains(&kind)
 }
 
 /// Whether creating an object of this kind again would do its work again.

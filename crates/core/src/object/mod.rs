@@ -6,6 +6,8 @@ mod identity;
 pub mod json;
 mod path;
 pub mod quantity;
+pub mod resources;
+pub mod selector;
 pub mod size;
 pub mod uses;
 
@@ -13,15 +15,19 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use identity::{
-    CANARY, CONFIG_MAP, CRD, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key, NAMESPACE,
-    ObjectRef, POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER, ROLLOUT, SECRET, SERVICE,
-    SERVICE_ACCOUNT, STATEFUL_SET, TEKTON, VOLUME_ATTACHMENT, WORKFLOW, is_addressable,
-    is_built_in, is_named_as_a_run, is_workload, runs_once, split_api_version,
+    CANARY, CONFIG_MAP, CRD, CRON_JOB, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key,
+    LIMIT_RANGE, NAMESPACE, NODE, ObjectRef, POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER,
+    RESOURCE_QUOTA, ROLLOUT, SECRET, SERVICE, SERVICE_ACCOUNT, STATEFUL_SET, TEKTON,
+    VOLUME_ATTACHMENT, WORKFLOW, WORKLOADS, is_addressable, is_built_in, is_named_as_a_run,
+    is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 
 /// Where client-side apply keeps a copy of the whole manifest, a Secret's values included.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// The ConfigMap in `kube-system` that shows that a cluster autoscaler runs.
+pub const AUTOSCALER_STATUS: &str = "cluster-autoscaler-status";
 
 /// Annotations that kubectl and controllers write for their own use.
 pub const BOOKKEEPING_ANNOTATIONS: [&str; 3] =
@@ -167,7 +173,7 @@ fn first_step(path: &str) -> Option<(&str, &str)> {
 pub fn pod_spec_path(kind: GroupKind<'_>) -> Option<&'static str> {
     match kind {
         POD => Some("spec"),
-        ("batch", "CronJob") => Some("spec.jobTemplate.spec.template.spec"),
+        CRON_JOB => Some("spec.jobTemplate.spec.template.spec"),
         _ => is_workload(kind).then_some("spec.template.spec"),
     }
 }

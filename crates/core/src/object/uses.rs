@@ -1,5 +1,7 @@
 //! The ConfigMaps, Secrets and other objects that a pod uses, and the workload that owns it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
 use super::{CONFIG_MAP, GroupKind, Object, PVC, SECRET, SERVICE_ACCOUNT, containers};
@@ -16,6 +18,13 @@ impl ConfigKind {
             CONFIG_MAP => Some(Self::ConfigMap),
             SECRET => Some(Self::Secret),
             _ => None,
+        }
+    }
+
+    fn group_kind(self) -> GroupKind<'static> {
+        match self {
+            Self::ConfigMap => CONFIG_MAP,
+            Self::Secret => SECRET,
         }
     }
 }
@@ -61,26 +70,29 @@ pub fn keys(object: &Value) -> impl Iterator<Item = &str> {
     maps.flat_map(|map| map.keys().map(String::as_str))
 }
 
+fn mounts_of<'a>(pod_spec: &'a Value, volume: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let mounts = containers(pod_spec).flat_map(|spec| spec.items("volumeMounts"));
+    mounts.filter(|mount| mount["name"] == volume["name"])
+}
+
+fn behind(volume: &Value) -> impl Iterator<Item = Reference<'_>> {
+    let holders = [volume].into_iter().chain(volume.items("projected.sources"));
+    holders.filter_map(|holder| Reference::either(holder, "configMap", "secret"))
+}
+
 /// The ConfigMaps and Secrets behind a pod's volumes.
 pub fn mounted(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
     pod_spec.items("volumes").iter().flat_map(move |volume| {
         // The kubelet keeps a mounted folder current, but not what is mounted by `subPath`.
-        let is_read_at_start =
-            containers(pod_spec).flat_map(|spec| spec.items("volumeMounts")).any(|mount| {
-                let has_sub_path =
-                    ["subPath", "subPathExpr"].iter().any(|path| !mount.text(path).is_empty());
-                mount["name"] == volume["name"] && has_sub_path
-            });
-        let holders = [volume].into_iter().chain(volume.items("projected.sources"));
-        let references =
-            holders.filter_map(|holder| Reference::either(holder, "configMap", "secret"));
-        references.map(move |reference| Reference { is_read_at_start, ..reference })
+        let is_read_at_start = mounts_of(pod_spec, volume).any(|mount| {
+            ["subPath", "subPathExpr"].iter().any(|path| !mount.text(path).is_empty())
+        });
+        behind(volume).map(move |reference| Reference { is_read_at_start, ..reference })
     })
 }
 
-/// The ConfigMaps and Secrets that a pod's containers read, by their environment or a volume.
-pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
-    let environment = containers(pod_spec).flat_map(|spec| {
+fn in_environment(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
+    containers(pod_spec).flat_map(|spec| {
         let keys = spec.items("env").iter().map(|variable| {
             Reference::either(variable, "valueFrom.configMapKeyRef", "valueFrom.secretKeyRef")
         });
@@ -89,8 +101,25 @@ pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
             .iter()
             .map(|from| Reference::either(from, "configMapRef", "secretRef"));
         keys.chain(wholes).flatten()
-    });
-    environment.chain(mounted(pod_spec))
+    })
+}
+
+/// The ConfigMaps and Secrets that a pod's containers read, by their environment or a volume.
+pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
+    in_environment(pod_spec).chain(mounted(pod_spec))
+}
+
+/// The ConfigMaps and Secrets without which a pod does not start, each with the keys that it must
+/// have. The kubelet leaves out a volume that no container mounts.
+pub fn required(pod_spec: &Value) -> BTreeMap<(GroupKind<'static>, &str), BTreeSet<&str>> {
+    let volumes = pod_spec.items("volumes").iter();
+    let in_use = volumes.filter(|volume| mounts_of(pod_spec, volume).next().is_some());
+    let mut required: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    for used in in_environment(pod_spec).chain(in_use.flat_map(behind)).filter(|it| !it.is_optional)
+    {
+        required.entry((used.source.group_kind(), used.name)).or_default().extend(used.keys);
+    }
+    required
 }
 
 /// Whether a pod can need an object of this kind.

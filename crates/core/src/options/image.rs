@@ -20,6 +20,18 @@ impl<'a> Image<'a> {
         Self { name, version }
     }
 
+    /// What it is pulled by: its digest, or else its tag.
+    pub fn reference(self) -> Option<&'a str> {
+        self.version.split_once('@').map(|(_, digest)| digest).or(self.version.strip_prefix(':'))
+    }
+
+    /// Whether no runtime can parse it. A host may have capitals, or be an IPv6 address.
+    pub fn is_refused_by_kubelet(self) -> bool {
+        let path = self.name.split_once('/').map_or(self.name, |(_, path)| path);
+        path.contains(|c: char| c.is_ascii_uppercase())
+            || !self.is_valid() && !self.name.starts_with('[')
+    }
+
     fn is_valid(self) -> bool {
         let is_plain = |text: &str, marks: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))

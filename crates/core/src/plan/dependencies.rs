@@ -8,12 +8,12 @@ use serde_json::Value;
 use crate::api_error::ApiError;
 use crate::job::ErrorCode;
 use crate::kinds::ApiResource;
-use crate::object::{CRD, GroupKind, Key, NAMESPACE, Object, ObjectRef, is_built_in};
+use crate::object::{
+    CRD, GroupKind, Key, NAMESPACE, Object, ObjectRef, RESOURCE_QUOTA, is_built_in,
+};
 
 /// What an object waits for that cannot be validated before other releases are deployed.
 pub const NEEDS: &str = "what its release needs";
-
-const QUOTA: GroupKind = ("", "ResourceQuota");
 
 #[derive(Clone, Default)]
 pub struct BundleDependencies {
@@ -39,7 +39,7 @@ impl BundleDependencies {
 
     /// Whether a change to this kind can change what the server accepts, so it is planned first.
     pub fn is_prerequisite(kind: GroupKind<'_>) -> bool {
-        matches!(kind, NAMESPACE | CRD | QUOTA)
+        matches!(kind, NAMESPACE | CRD | RESOURCE_QUOTA)
     }
 
     pub fn will_change(&mut self, key: Key) {
@@ -133,7 +133,7 @@ impl BundleDependencies {
         {
             return self
                 .changing
-                .contains(&Key::new(QUOTA, namespace, quota))
+                .contains(&Key::new(RESOURCE_QUOTA, namespace, quota))
                 .then(|| format!("ResourceQuota {quota}"));
         }
         // A binding to a role that is not there yet is a 404 that names the wrong kind.

@@ -79,6 +79,11 @@ fn rank((hook_phase, wave, _): Wave<'_>, depth: usize, stage: Stage) -> i64 {
         | stage as i64
 }
 
+/// Orders the waves, with their hook phases, as `rank` orders the batches.
+pub fn wave_of(rank: i64) -> i64 {
+    rank >> 24
+}
+
 /// The rank of an object that has no annotations.
 pub fn plain_rank(kind: GroupKind<'_>) -> i64 {
     rank((HookPhase::During, 0, None), 0, Stage::of(kind))

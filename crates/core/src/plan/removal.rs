@@ -53,20 +53,20 @@ pub fn has_made_claim(set: &Value, claim: &Value) -> bool {
         && !managers.any(|entry| is_deploy_tool(entry.text("manager")))
 }
 
-/// A claim that the garbage collector would delete after `owner`, directly or through one of
-/// `stateful_sets`. Operators' resources own their claims like this.
+/// A claim that the garbage collector would delete after the object with the uid `owner`, directly
+/// or through one of `stateful_sets`. Operators' resources own their claims like this.
 pub fn dependent_claim<'a>(
-    owner: &Value,
+    owner: &str,
     claims: &'a [Value],
     stateful_sets: &[Value],
 ) -> Option<&'a str> {
-    let owns = |owner: &Value, owned: &Value| {
-        owned.items("metadata.ownerReferences").iter().any(|by| by.text("uid") == owner.uid())
+    let owns = |owner: &str, owned: &Value| {
+        owned.items("metadata.ownerReferences").iter().any(|by| by.text("uid") == owner)
     };
     let between: Vec<&Value> = stateful_sets.iter().filter(|set| owns(owner, set)).collect();
     claims
         .iter()
-        .find(|claim| owns(owner, claim) || between.iter().any(|set| owns(set, claim)))
+        .find(|claim| owns(owner, claim) || between.iter().any(|set| owns(set.uid(), claim)))
         .map(Object::name)
 }
 

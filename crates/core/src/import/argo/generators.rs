@@ -9,7 +9,6 @@ use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::selector::{Operator, Requirement, Selector};
 use super::template::{self, Dialect, normalize};
 use crate::import::MOST_OBJECTS;
 use crate::import::entry::{CLUSTER, NAME};
@@ -18,6 +17,7 @@ use crate::import::sources::{slug, unused};
 use crate::manifest::merge_values;
 use crate::manifest::tree::split;
 use crate::object::Object;
+use crate::object::selector::{Operator, Requirement, Selector};
 
 /// The parameters of one Application.
 #[derive(Clone, Default)]

@@ -3,7 +3,6 @@
 mod application;
 mod generators;
 mod helm;
-mod selector;
 mod set;
 mod source;
 mod template;

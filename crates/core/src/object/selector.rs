@@ -1,4 +1,4 @@
-//! Kubernetes' label selectors, as generators use them.
+//! Kubernetes' label selectors.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -38,8 +38,12 @@ impl Selector {
 
 impl Requirement {
     pub fn holds(&self, labels: &BTreeMap<String, String>) -> bool {
-        let value = labels.get(&self.key);
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        self.admits(labels.get(&self.key).map(String::as_str))
+    }
+
+    /// `value` is that of its key, if there is one.
+    pub fn admits(&self, value: Option<&str>) -> bool {
+        let is_listed = self.values.iter().any(|listed| Some(listed.as_str()) == value);
         match self.operator {
             Operator::In => is_listed,
             Operator::NotIn => !is_listed,
