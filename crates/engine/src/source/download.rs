@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use landfall_core::text::with_causes;
 use reqwest::header::{HeaderMap, LOCATION};
-use reqwest::{Client, RequestBuilder, Response, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 use tokio::task::block_in_place;
@@ -101,15 +101,26 @@ impl Downloader {
         client.map_err(|error| Error::Fetch(with_causes(&error)))
     }
 
-    /// An index or a redirect may point anywhere. The login goes only to its own scheme, host and port.
     pub async fn get(
         &self,
+        url: Url,
+        login: &Login,
+        headers: HeaderMap,
+    ) -> Result<Response, Error> {
+        login.check(self.send(Method::GET, url, login, headers).await?)
+    }
+
+    /// An index or a redirect may point anywhere. The login goes only to its own scheme, host and port.
+    pub async fn send(
+        &self,
+        method: Method,
         mut url: Url,
         login: &Login,
         headers: HeaderMap,
     ) -> Result<Response, Error> {
         for _ in 0..=MOST_REDIRECTS {
-            let mut request = self.client().await?.get(url.clone()).headers(headers.clone());
+            let mut request =
+                self.client().await?.request(method.clone(), url.clone()).headers(headers.clone());
             if url.origin() == login.server.origin() {
                 request = login.credential.add_to(request);
             }
@@ -117,7 +128,7 @@ impl Downloader {
             let location = response.headers().get(LOCATION).and_then(|it| it.to_str().ok());
             match location.and_then(|location| url.join(location).ok()) {
                 Some(next) if response.status().is_redirection() => url = next,
-                _ => return login.check(response),
+                _ => return Ok(response),
             }
         }
         let server = server(&login.server);

@@ -20,7 +20,7 @@ use super::download::{Artifact, Downloader};
 use super::error::{Error, within};
 use super::git::{CommitTree, Mirrors, Repository, Snapshot, Submodule, address};
 use super::helm_repository::{HelmRepository, Listed};
-use super::registry::Registry;
+use super::registry::{Registry, RegistryRepository};
 
 const MOST_SUBMODULES: usize = 100;
 
@@ -92,12 +92,27 @@ impl Fetch<'_> {
     /// source that the caller may use.
     pub async fn image_digests(&self, image: &str) -> Result<Option<Vec<String>>, Error> {
         let Image { name, version } = Image::of(image);
+        let Some(repository) = self.repository_of_image(name).await? else { return Ok(None) };
+        repository.digests(version.strip_prefix(':').unwrap_or("latest")).await.map(Some)
+    }
+
+    /// The tags that an image's repository has, if the image is not there. `None` if it is, or if it
+    /// is in no source that the caller may use.
+    pub async fn tags_if_missing(&self, image: &str) -> Result<Option<Vec<String>>, Error> {
+        let image = Image::of(image);
+        let Some(repository) = self.repository_of_image(image.name).await? else { return Ok(None) };
+        repository.tags_if_missing(image.reference().unwrap_or("latest")).await
+    }
+
+    async fn repository_of_image(
+        &self,
+        name: &str,
+    ) -> Result<Option<RegistryRepository<'_>>, Error> {
         let url = Registry::url_of_image(name);
         let Some((registry, path, _)) = url.and_then(|url| self.usable_registry(&url)) else {
             return Ok(None);
         };
-        let repository = registry.repository(self.downloader, &path).await?;
-        repository.digests(version.strip_prefix(':').unwrap_or("latest")).await.map(Some)
+        registry.repository(self.downloader, &path).await.map(Some)
     }
 
     /// From the first of these sources of one repository that allows it. `None` if there is none.
@@ -255,14 +270,13 @@ impl Fetch<'_> {
 
     /// An index may point to any registry. It gets a login only if it is a source of the caller's too.
     async fn chart_in_registry(&self, listed: &Listed) -> Result<(Artifact, String), Error> {
-        let Image { name, version } = Image::of(listed.url.as_str());
-        let url = Registry::parse_url(name)
+        let image = Image::of(listed.url.as_str());
+        let url = Registry::parse_url(image.name)
             .ok_or_else(|| Error::Fetch("the index gives no valid address for it".into()))?;
         let anonymous = Registry { url: url.clone(), login: None, token_service: None };
         let (registry, path, allowed) =
             self.usable_registry(&url).unwrap_or((&anonymous, String::new(), &AllowedRefs(None)));
-        let by_digest = version.split_once('@').map(|(_, digest)| digest);
-        let reference = by_digest.or(version.strip_prefix(':')).unwrap_or(&listed.version);
+        let reference = image.reference().unwrap_or(&listed.version);
         let repository = registry.repository(self.downloader, &path).await?;
         repository.pull(Some(reference), allowed).await
     }

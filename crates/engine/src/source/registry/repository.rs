@@ -2,8 +2,8 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use landfall_core::object::{Object, json};
-use reqwest::Url;
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue, LINK};
+use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
 use crate::source::allowed_refs::AllowedRefs;
@@ -78,12 +78,29 @@ impl RegistryRepository<'_> {
         Ok(std::iter::once(digest).chain(parts).collect())
     }
 
-    async fn manifest(&self, reference: &str) -> Result<(Value, String), Error> {
+    /// The repository's tags, if it has no manifest for this tag or digest. A registry may also
+    /// answer 404 to hide a repository from a login, but it then lists no tags either.
+    pub async fn tags_if_missing(&self, reference: &str) -> Result<Option<Vec<String>>, Error> {
+        // A HEAD does not count against Docker Hub's limit on pulls.
+        let (url, accept) = self.manifest_request(reference)?;
+        let response = self.downloader.send(Method::HEAD, url, &self.login, accept).await?;
+        if response.status() != StatusCode::NOT_FOUND {
+            return self.login.check(response).map(|_| None);
+        }
+        let tags = self.tags().await.map_err(|error| self.explain(error))?;
+        Ok((!tags.iter().any(|tag| tag == reference)).then_some(tags))
+    }
+
+    fn manifest_request(&self, reference: &str) -> Result<(Url, HeaderMap), Error> {
         if !is_plain(reference) && !is_digest(reference) {
             return Err(self.explain(Error::Fetch("this is neither a tag nor a digest".into())));
         }
         let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))]);
-        let url = self.url(&format!("manifests/{reference}"));
+        Ok((self.url(&format!("manifests/{reference}")), accept))
+    }
+
+    async fn manifest(&self, reference: &str) -> Result<(Value, String), Error> {
+        let (url, accept) = self.manifest_request(reference)?;
         let response = self.downloader.get(url, &self.login, accept).await;
         let response = response.map_err(|error| {
             error.about(&format!("cannot pull {}/{}:{reference}", self.host(), self.name))
