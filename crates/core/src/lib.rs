@@ -7,6 +7,8 @@ pub mod condition;
 pub mod convergence;
 pub mod digests;
 pub mod duration;
+pub mod effect;
+pub mod forecast;
 pub mod gate;
 pub mod health;
 pub mod history;

@@ -3,11 +3,13 @@
 //!
 //! One binary, so that the tests link once.
 
+mod forecast;
 mod objects;
 
 mod confirmation;
 mod convergence;
 mod diagnosis;
+mod effects;
 mod graph;
 mod health;
 mod images;
@@ -15,6 +17,7 @@ mod import;
 mod marks;
 mod masks;
 mod options;
+mod preflight;
 mod recordings;
 mod rights;
 mod stacks;
