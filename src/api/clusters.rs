@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Json;
 use futures::future::join_all;
+use landfall_core::effect::EffectKind;
 use landfall_engine::cluster::{Cluster, ClusterSettings};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -32,6 +33,8 @@ struct ClusterStatus {
     labels: BTreeMap<String, String>,
     /// The cluster that must have verified whatever is deployed to this one.
     require_from: Option<String>,
+    /// The effects for which someone other than its caller must approve a plan.
+    approval_for: Vec<EffectKind>,
     reachable: bool,
     #[schema(example = "v1.34.3")]
     version: Option<String>,
@@ -61,13 +64,14 @@ pub async fn list_clusters(
 }
 
 async fn probe(cluster: &Cluster, settings: Option<ClusterSettings>) -> ClusterStatus {
-    let ClusterSettings { labels, require_from } = settings.unwrap_or_default();
+    let ClusterSettings { labels, require_from, approval_for } = settings.unwrap_or_default();
     let version = cluster.probe(TIME_TO_ANSWER).await;
     ClusterStatus {
         name: cluster.destination.cluster.clone(),
         default_namespace: cluster.destination.default_namespace.clone(),
         labels,
         require_from,
+        approval_for: approval_for.iter().collect(),
         reachable: version.is_ok(),
         error: version.as_ref().err().cloned(),
         version: version.ok(),

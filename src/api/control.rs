@@ -104,8 +104,8 @@ async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response
 /// Approve a plan
 ///
 /// The job joins the back of the queue. It plans again before it writes, and fails as `stale_plan`
-/// if what would change is not what was approved. It takes the right `approve`, except for the
-/// caller's own plan if that caller needs nobody's approval.
+/// if what would change is not what was approved, or if its effects have grown. It takes the right
+/// `approve`, except for the caller's own plan if that needs nobody else's approval.
 #[utoipa::path(
     post, path = "/v1/jobs/{id}/approve", tag = "jobs", params(("id" = JobId, Path)),
     responses((status = 200, description = "The job.", body = Job), (status = 409, description = "The job does not await approval.", body = Details)),
@@ -118,15 +118,20 @@ pub async fn approve_job(
 ) -> Result<Response> {
     params.finish()?;
     let job = caller.parsed_job(&app, &id).await;
-    let runs_own_plan = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
-    if !runs_own_plan {
+    let needs_another =
+        job.as_ref().is_ok_and(|job| job.approval.as_ref().is_some_and(|it| it.needs_another));
+    let is_own = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
+    let runs_own_plan = is_own && !needs_another;
+    if !is_own {
         caller.0.check_approve()?;
     }
     let job = job?;
     if runs_own_plan {
         job.check_is_allowed(&caller.0)?;
     } else if let Some(creator) = app.callers.grant(&job.created_by) {
-        caller.0.check_approve_job_of(&Grant { actor: job.actor, ..Grant::clone(&creator) })?;
+        let require_approval = creator.require_approval || needs_another;
+        let creator = Grant { actor: job.actor, require_approval, ..Grant::clone(&creator) };
+        caller.0.check_approve_job_of(&creator)?;
     }
     match app.store.queue().approve(&id, &caller.0).await? {
         Approved::Now(job) => {

@@ -1,4 +1,4 @@
-//! A job's plan, in its three formats.
+//! A job's plan, in its four formats.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use landfall_core::effect::Effect;
 use landfall_core::job::{Change, Job, JobId, Summary};
 use landfall_core::memory::Reservation;
 use landfall_core::options::Action;
@@ -34,6 +35,8 @@ use super::{App, AppState, Result};
 pub(super) struct PlanDiff {
     changed: bool,
     summary: Summary,
+    /// What the plan will do, the gravest first.
+    effects: Vec<Effect>,
     /// The objects that change, and those that a prune or delete keeps. Unchanged ones are left out.
     items: Vec<ObjectChange>,
     /// For `action=diff`: the hooks that a deploy would run, and that are as in the last revision.
@@ -49,12 +52,12 @@ fn has_outcome(job: &Job) -> bool {
 
 /// Get a job's diff
 ///
-/// Secret values are masked. An empty 200 means that there are no differences, and nothing else.
+/// It begins with the effects. Secret values are masked. An empty 200 means that there are no differences, and nothing else.
 #[utoipa::path(
     get, path = "/v1/jobs/{id}/diff", tag = "jobs", security(("bearer" = []), ("share" = []), ()),
     params(
         ("id" = JobId, Path),
-        ("format" = Option<String>, Query, pattern = "^(unified|json|markdown)$", description = "`unified` (the default), `json` for changed paths, or `markdown` for a pull-request comment."),
+        ("format" = Option<String>, Query, pattern = "^(unified|json|markdown|summary)$", description = "`unified` (the default), `json` for changed paths, `markdown` for a pull-request comment, or `summary` for the effects and a line for each changed object."),
         ("wait" = Option<String>, Query, description = "Hold the answer until the plan is made.", example = "30s"),
     ),
     responses(
@@ -70,7 +73,7 @@ pub async fn get_diff(
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Response> {
-    let format = params.choice("format", &["unified", "json", "markdown"])?;
+    let format = params.choice("format", &["unified", "json", "markdown", "summary"])?;
     let wait = params.duration("wait")?;
     params.finish()?;
     let job =

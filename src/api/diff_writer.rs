@@ -1,4 +1,4 @@
-//! Writes a plan in one of its three formats, an object at a time.
+//! Writes a plan in one of its four formats, an object at a time.
 
 use landfall_core::job::{Diff, Job, Resource};
 use landfall_core::object::json;
@@ -19,6 +19,7 @@ pub struct DiffWriter {
 
 enum Format {
     Unified,
+    Summary,
     /// As [`super::diff::PlanDiff`] describes it.
     Json {
         has_items: bool,
@@ -29,12 +30,16 @@ enum Format {
 
 impl DiffWriter {
     pub fn new(job: &Job, format: Option<&str>, groups: Vec<PlanGroup>) -> Self {
+        let effects = job.effects().iter();
         let (format, text) = match format {
             Some("json") => {
                 let (changed, summary) = (job.changed == Some(true), json::text(&job.summary));
+                let effects = json::text(&job.effects());
                 (
                     Format::Json { has_items: false, hooks: Vec::new() },
-                    format!(r#"{{"changed":{changed},"summary":{summary},"items":["#),
+                    format!(
+                        r#"{{"changed":{changed},"summary":{summary},"effects":{effects},"items":["#
+                    ),
                 )
             }
             Some("markdown") => {
@@ -46,7 +51,8 @@ impl DiffWriter {
                 }
                 (Format::Markdown(comment), String::new())
             }
-            _ => (Format::Unified, String::new()),
+            Some("summary") => (Format::Summary, effects.map(|it| format!("{it}\n")).collect()),
+            _ => (Format::Unified, effects.map(|it| format!("# {it}\n")).collect()),
         };
         let has_news = groups.iter().any(|group| group.changed != Some(false));
         Self { format, text, groups, group: None, has_news }
@@ -59,17 +65,17 @@ impl DiffWriter {
             return;
         }
         match &mut self.format {
-            Format::Unified if self.has_news => {
+            Format::Unified | Format::Summary if self.has_news => {
                 self.text += &format!("## {}\n", group.heading(usize::MAX))
             }
             Format::Markdown(comment) => comment.add_heading(&group.heading(20)),
-            Format::Unified | Format::Json { .. } => {}
+            Format::Unified | Format::Summary | Format::Json { .. } => {}
         }
     }
 
     pub fn media_type(&self) -> &'static str {
         match self.format {
-            Format::Unified => "text/plain; charset=utf-8",
+            Format::Unified | Format::Summary => "text/plain; charset=utf-8",
             Format::Json { .. } => "application/json",
             Format::Markdown(_) => "text/markdown; charset=utf-8",
         }
@@ -81,7 +87,8 @@ impl DiffWriter {
             self.group.as_ref().map_or((None, &[][..]), |it| (it.release.as_deref(), &it.clusters));
         let is_apart = change.1.is_unchanged_hook;
         match &mut self.format {
-            Format::Unified if is_apart => {}
+            Format::Unified | Format::Summary if is_apart => {}
+            Format::Summary => self.text += &render::line(change),
             Format::Unified => self.text += &render::unified(change),
             Format::Json { hooks, .. } if is_apart => {
                 hooks.push(render::paths(change).of_group(release, clusters))
@@ -99,7 +106,7 @@ impl DiffWriter {
     /// The rest of the text.
     pub fn finish(self) -> String {
         match self.format {
-            Format::Unified => self.text,
+            Format::Unified | Format::Summary => self.text,
             Format::Json { hooks, .. } => {
                 let groups = if self.groups.is_empty() {
                     String::new()

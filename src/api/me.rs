@@ -1,6 +1,7 @@
 //! Who a credential stands for, and what it may do.
 
 use axum::Json;
+use landfall_core::effect::EffectKind;
 use landfall_core::rights::Right;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -23,6 +24,8 @@ pub struct Me {
     namespaces: Option<Vec<String>>,
     /// Whether someone else must approve its jobs that write.
     require_approval: bool,
+    /// The effects for which someone else must approve its jobs. A cluster may add more.
+    approval_for: Vec<EffectKind>,
     /// The configured sources that it may use.
     #[schema(example = json!(["shop"]))]
     sources: Vec<String>,
@@ -44,6 +47,7 @@ pub async fn get_me(app: AppState, caller: Caller, params: Params) -> Result<Jso
         clusters: configured.filter(|cluster| grant.scope.has_cluster(cluster)).cloned().collect(),
         namespaces: grant.scope.namespaces.clone(),
         require_approval: grant.require_approval,
+        approval_for: grant.approval_for.iter().collect(),
         sources: app.submitter.sources.catalog().usable_by(grant).map(str::to_owned).collect(),
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use landfall_core::effect::EffectKinds;
 use landfall_core::rights::{Grant, Identity, Right, Scope};
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,6 +25,8 @@ struct Table {
     impersonate: Option<Identity>,
     #[serde(default)]
     require_approval: bool,
+    #[serde(default)]
+    approval_for: EffectKinds,
 }
 
 pub enum Credential<'a> {
@@ -52,7 +55,9 @@ impl Caller {
     }
 
     pub fn grant(&self, name: &Name) -> Grant {
-        let Table { allow, clusters, namespaces, impersonate, require_approval, .. } = &self.0;
+        let Table {
+            allow, clusters, namespaces, impersonate, require_approval, approval_for, ..
+        } = &self.0;
         let scope = Scope {
             clusters: clusters
                 .as_ref()
@@ -67,6 +72,7 @@ impl Caller {
             scope,
             impersonate: impersonate.clone(),
             require_approval: *require_approval,
+            approval_for: approval_for.clone(),
             is_confined: false,
             actor: None,
             pipeline: None,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use landfall_core::effect::EffectKinds;
 use landfall_engine::cluster::{Access, ClusterSettings};
 use serde::Deserialize;
 use toml::Spanned;
@@ -28,6 +29,8 @@ struct ClusterTable {
     #[serde(default)]
     labels: BTreeMap<String, String>,
     require_from: Option<Spanned<String>>,
+    #[serde(default)]
+    approval_for: EffectKinds,
 }
 
 impl From<Access> for Cluster {
@@ -40,7 +43,8 @@ impl TryFrom<ClusterTable> for Cluster {
     type Error = &'static str;
 
     fn try_from(table: ClusterTable) -> Result<Self, Self::Error> {
-        let ClusterTable { kubeconfig, context, in_cluster, labels, require_from } = table;
+        let ClusterTable { kubeconfig, context, in_cluster, labels, require_from, approval_for } =
+            table;
         let access = match (in_cluster, kubeconfig.is_some() || context.is_some()) {
             (true, false) => Access::InCluster,
             (false, true) => {
@@ -57,8 +61,8 @@ impl TryFrom<ClusterTable> for Cluster {
             return Err("a label needs a key without `=`, and a value");
         }
         let offset = require_from.as_ref().map_or(0, |name| name.span().start);
-        let settings =
-            ClusterSettings { labels, require_from: require_from.map(Spanned::into_inner) };
+        let require_from = require_from.map(Spanned::into_inner);
+        let settings = ClusterSettings { labels, require_from, approval_for };
         Ok(Self { access, settings, offset })
     }
 }

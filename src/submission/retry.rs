@@ -50,6 +50,7 @@ pub async fn retry_of(
         });
     }
     options.approval = approval.or(options.approval);
+    options.approval_for.take_if(|_| approval == Some(false));
     let (done, left): (Vec<_>, Vec<_>) = earlier
         .children
         .iter()

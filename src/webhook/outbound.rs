@@ -1,12 +1,15 @@
 //! What a callback's receiver is sent.
 
+use landfall_core::effect::Effect;
 use landfall_core::job::{EventBody, Job, ReleaseHealth, ReleaseStatus, State};
-use landfall_core::text::some_of;
+use landfall_core::text::{count, some_of};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Forge, Request, SigningKey};
+
+const EFFECTS_IN_CHAT: usize = 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -105,10 +108,17 @@ fn chat_message(job: &Job, message: &str, link: Option<String>) -> String {
     let commit = job.commit().map(|commit| format!(", commit {commit}")).unwrap_or_default();
     let actor = job.actor.as_ref().map(|actor| format!(", by {actor}")).unwrap_or_default();
     let link = link.map(|link| format!(" {link}")).unwrap_or_default();
-    let text = format!(
+    let mut text = format!(
         "{mark} {} of {what} in {}/{}: {message} (job {}{commit}{actor}){link}",
         job.action, job.cluster, job.namespace, job.id
     );
+    // A job that has failed may not have got as far as its effects.
+    if matches!(job.state(), State::Succeeded | State::AwaitingApproval) {
+        let (shown, rest) = job.effects().split_at(job.effects().len().min(EFFECTS_IN_CHAT));
+        text.extend(shown.iter().map(|effect| format!("\n• {effect}")));
+        let more: usize = rest.iter().map(Effect::count).sum();
+        text.extend((more > 0).then(|| format!("\n• and {}", count(more, "more effect"))));
+    }
     escaped(&text)
 }
 

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use landfall_core::effect::in_brief;
 use landfall_core::job::{Job, State};
 use landfall_core::matching::{http_url, is_commit, short_ref_name};
 use landfall_core::text::shorten;
@@ -126,7 +127,7 @@ impl Forge {
             (Some(error), _) => error.message.clone(),
             (None, State::Running) => format!("{} is running", job.action),
             (None, State::AwaitingApproval) => {
-                format!("awaiting approval: {}", job.summary.planned())
+                format!("awaiting approval: {}{}", job.summary.planned(), in_brief(job.effects()))
             }
             (None, _) => message.to_owned(),
         };

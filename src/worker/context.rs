@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use landfall_core::gate::ApprovalPolicy;
 use landfall_core::job::{ErrorCode, Failure, Job, JobId, Turn};
 use landfall_core::manifest::Input;
 use landfall_core::memory::JobMemory;
@@ -60,6 +61,11 @@ impl Context<'_> {
             .map_err(|why| Error::new(ErrorCode::Internal, why.to_string()))?;
         let is_ahead = self.turn.as_ref().is_some_and(Turn::is_ahead_of_needs);
         Ok(if is_ahead { spec.ahead_of_needs() } else { spec })
+    }
+
+    pub fn approval_policy(&self, grant: &Grant, cluster: &str) -> ApprovalPolicy {
+        let settings = self.worker.clusters.settings(cluster).unwrap_or_default();
+        ApprovalPolicy::new(grant, &settings.approval_for)
     }
 
     pub fn control(&self, spec: &Spec) -> Control {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use landfall_core::job::{
-    ChildProgress, Children, ErrorCode, Failure, IllegalTransition, JobId, Rollback, State,
-    Stopped, Transition, Turn,
+    Approver, ChildProgress, Children, ErrorCode, Failure, IllegalTransition, JobId, Rollback,
+    State, Stopped, Transition, Turn,
 };
 use landfall_core::run::Error;
 use landfall_engine::Report;
@@ -27,7 +27,7 @@ pub(super) enum End {
     /// It waits for the given job, with no change of state and no event.
     Behind(JobId),
     /// For at most this long.
-    AwaitsApproval(Duration),
+    AwaitsApproval(Approver, Duration),
     /// A parent that was woken meanwhile, until this time.
     StillAwaitsApproval(Timestamp),
     /// A parent goes on once these are stored.
@@ -80,12 +80,14 @@ impl End {
                 Ok(Next::Behind(other))
             }
             Self::Behind(other) => Ok(Next::Behind(other)),
-            Self::AwaitsApproval(expiry) => {
+            Self::AwaitsApproval(approver, expiry) => {
                 let expires_at = Timestamp::now().checked_add(expiry).unwrap_or(Timestamp::MAX);
                 let link = report.job().links.this;
                 let message =
                     format!("awaiting approval until {expires_at:.0}: POST {link}/approve");
-                report.transition(&message, |job, now| job.await_approval(expires_at, now))?;
+                report.transition(&message, |job, now| {
+                    job.await_approval(approver, expires_at, now)
+                })?;
                 Ok(Next::ForApproval(expires_at))
             }
             Self::AwaitsParent => {

@@ -100,7 +100,7 @@ async fn a_freeze_is_made_and_lifted_and_its_job_retried() {
             .0
             .starts_with("### landfall: 1 to create")
     );
-    assert_has(&exits(&w, 1, "landfall jobs -o markdown").await.1, "is for `landfall diff`");
+    assert_has(&exits(&w, 1, "landfall jobs -o markdown").await.1, "for `landfall diff`");
 
     exits(&w, 0, &format!("landfall freeze --lift {}", text(&freeze["id"]))).await;
     let failed = json_of(&w, "landfall jobs --state failed --caller local --since 1h").await;

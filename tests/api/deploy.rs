@@ -65,7 +65,8 @@ async fn a_new_image_is_all_that_the_diff_shows_in_each_format() {
     w.deploy("", app("web:1")).await;
     let diff = w.deploy("action=diff", app("web:2")).await;
     assert_eq!(diff["exit_code"], 1);
-    let unified = diff.diff().await;
+    let whole = diff.diff().await;
+    let unified = whole.strip_prefix("# restart: restarts 2 pods of web, one at a time\n").unwrap();
     let changed: Vec<&str> =
         unified.lines().skip(3).filter(|line| line.starts_with(['+', '-'])).collect();
     assert_eq!(

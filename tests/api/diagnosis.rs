@@ -40,7 +40,7 @@ async fn what_may_heal_is_reported_and_only_explains_the_timeout() {
     let nowhere =
         deployment("nowhere", "web:1").with("spec.template.spec.nodeSelector.pier", "none");
     let (unscheduled, patient) = tokio::join!(
-        w.run("fail_fast=0&timeout=4s", nowhere),
+        w.run("fail_fast=0&timeout=4s&preflight=false", nowhere),
         w.run("fail_fast=off&timeout=4s", deployment("web", "web-missing:1"))
     );
     let unscheduled = unscheduled.failed("timeout", "cannot be scheduled: 0/1 nodes are available");
@@ -81,7 +81,7 @@ async fn pods_refused_by_quota_or_admission_fail_the_job() {
         workload("DaemonSet", "agent", "agent:1"),
         job("once", "once:1"),
     ] {
-        w.run("fail_fast=500ms", object)
+        w.run("fail_fast=500ms&preflight=false", object)
             .await
             .failed("rollout_failed", "its pods are refused: exceeded quota: none");
     }

@@ -95,7 +95,7 @@ async fn an_error_from_before_a_quota_was_raised_does_not_count() {
     let quota = |pods: &str| object("v1", "ResourceQuota", "few").with("spec.hard.pods", pods);
     w.deploy("", quota("0")).await;
     w.deploy("action=wait&resource=quota/few&for=jsonpath={.status.used.pods}", "").await;
-    let refused = w.run("fail_fast=3s", deployment("web", "web:1")).await;
+    let refused = w.run("fail_fast=3s&preflight=false", deployment("web", "web:1")).await;
     refused.failed("rollout_failed", "exceeded quota");
     w.deploy("fail_fast=1s", [quota("1"), deployment("web", "web:1")]).await;
 }

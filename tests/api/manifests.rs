@@ -135,7 +135,7 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 /// `config` is the server's configuration, and `more` is added to the overlay.
 pub fn installation(folder: &str, namespace: &str, config: &str, more: &str) -> Vec<u8> {
     let overlay = format!(
-        "{more}\nnamespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, files: [landfall.toml], options: {{disableNameSuffixHash: true}}}}]"
+        "{more}\nnamespace: {namespace}\nresources: [../deploy/{folder}]\nsecretGenerator: [{{name: landfall, files: [landfall.toml], literals: [database-url=unused], options: {{disableNameSuffixHash: true}}}}]"
     );
     let mut archive =
         archive(&[("test/kustomization.yaml", &overlay), ("test/landfall.toml", config)]);

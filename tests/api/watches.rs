@@ -136,6 +136,7 @@ async fn a_rollout_reads_only_its_own_pods_and_replica_sets() {
         w.deploy("", deployment(&format!("next-{index}"), "web:1")).await;
     }
     let mut requests = w.proxy.take_requests();
+    requests.retain(|request| request.starts_with("GET"));
     requests.retain(|request| request.contains("/pods?") || request.contains("/replicasets?"));
     assert!(requests.iter().any(|request| request.contains("api%2Cweb")), "{requests:#?}");
     assert!(requests.iter().all(|request| request.contains("labelSelector=")), "{requests:#?}");
@@ -173,6 +174,7 @@ async fn a_plan_that_has_to_wait_opens_no_watch() {
         let job = w.run(query, deployment("web", "web:1")).await;
         assert_eq!(job["state"], "awaiting_approval", "{:#}", *job);
         let mut requests = w.proxy.take_requests();
+        requests.retain(|request| request.starts_with("GET"));
         requests.retain(|request| request.contains("/pods?") || request.contains("watch=true"));
         assert_eq!(requests, [""; 0], "{query}");
     }

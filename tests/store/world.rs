@@ -1,6 +1,6 @@
 //! A store on a database of its own, and builders for what goes into it.
 
-use landfall_core::job::Ring;
+use landfall_core::job::{Approver, Ring};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Deref;
@@ -190,7 +190,7 @@ impl World {
 
     pub async fn await_approval(&self, job: &Job, expiry: Timestamp) {
         let mut job = running(job);
-        job.await_approval(expiry, Timestamp::now()).unwrap();
+        job.await_approval(Approver::Anyone, expiry, Timestamp::now()).unwrap();
         self.record(change_of_state(&job), Some(Next::ForApproval(expiry))).await;
     }
 

@@ -52,7 +52,7 @@ pub use http_client::http_client;
 pub use observer::Observer;
 pub use outcome::{note_verified, written};
 pub use past::Past;
-pub use planner::{Plan, Planner, without_removed_by_others};
+pub use planner::{Foresight, Plan, Planner, without_removed_by_others};
 pub use program::Scratch;
 pub use pruner::Pruner;
 pub use renderer::{Opened, Overrides, Renderer, fetch_remote_bases};

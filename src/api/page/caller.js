@@ -56,10 +56,13 @@ export const mayCancel = (job) => isOwn(job) || may("deploy");
 export const mayReject = (job) => mayCancel(job) || may("approve");
 
 /** @param {Job} job */
+const needsAnother = (job) => me.require_approval || !!job.approval?.needs_another;
+
+/** @param {Job} job */
 export function mayApprove(job) {
   const isSamePerson =
     me.actor && job.actor ? me.actor.toLowerCase() === job.actor.toLowerCase() : isOwn(job);
-  return may("approve") && !(me.require_approval && isSamePerson);
+  return may("approve") && !(needsAnother(job) && isSamePerson);
 }
 
 /**
@@ -67,4 +70,4 @@ export function mayApprove(job) {
  * @param {Job} job
  */
 export const mayRunOwnPlan = (job) =>
-  isOwn(job) && !may("approve") && !me.require_approval && maySubmitLike(job);
+  isOwn(job) && !may("approve") && !needsAnother(job) && maySubmitLike(job);

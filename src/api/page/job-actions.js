@@ -83,7 +83,8 @@ export function actionsOf(job, signal) {
   const sharing = { label: "Share", run: () => share(path) };
   if (job.state === "awaiting_approval") {
     const carryOut = () => post(`${path}/approve`);
-    const style = job.summary.delete + job.summary.replace > 0 ? "danger" : "primary";
+    const harms = job.effects?.some(({ kind }) => kind === "data_loss" || kind === "downtime");
+    const style = harms || job.summary.delete + job.summary.replace > 0 ? "danger" : "primary";
     return [
       sharing,
       mayReject(job) && { label: "Reject", run: () => reject(job) },

@@ -6,7 +6,7 @@ import { h, update } from "./dom.js";
 import { capital, count, objectName, when, words } from "./format.js";
 import { standingOf } from "./standing.js";
 import { isFromDraft } from "./submit.js";
-import { link, notice, planTags, some } from "./widgets.js";
+import { effectList, link, notice, planTags, some } from "./widgets.js";
 
 /** @import { Snapshot } from "./job.js" */
 
@@ -36,6 +36,7 @@ function planNotice(snapshot, expiry) {
     mayRunOwnPlan(job) ? "This plan has not run yet" : "This plan needs approval",
     h("p", "", "Nothing has been written. The plan expires ", when(expiry), "."),
     isUpToOthers && h("p", "", "Someone else has to approve it."),
+    effectList(job),
     h("p", "tags", ...planTags(job)),
     removed.length > 0 && h("ul", { tabindex: "0" }, ...some(removed, 100, "li")),
     !!job.options.allow_data_loss && h("strong", "", "It may delete objects that hold data."),
@@ -100,6 +101,10 @@ export function outcomeNotices() {
         h("ul", { tabindex: "0" }, ...job.warnings.map((warning) => h("li", "", warning)));
       update(element, [job, removals(snapshot).length], () => [
         result(snapshot),
+        // A plan that awaits approval shows them in its own notice.
+        job.state !== "awaiting_approval" &&
+          !!job.effects?.length &&
+          notice("plain", "Effects of the plan", effectList(job)),
         job.warnings.length > 0 && notice("warn", "Warnings", warnings()),
         !!job.notes && notice("busy", "Notes", h("pre", { tabindex: "0" }, job.notes)),
         isFromDraft(job.id) && h("p", "", link(`new?job=${job.id}`, "Back to the form")),

@@ -7,11 +7,12 @@ import { isFinished } from "./standing.js";
 /** @typedef {{name: string, from?: string, to?: string | null}} Step */
 
 /** @param {Job} job */
-function expectedSteps({ action, options, summary, cluster }) {
+function expectedSteps({ action, options, summary, cluster, approval, parent }) {
+  const stopsForApproval = options.approval || (approval && !parent);
   if (cluster === "*" && action === "diff") return ["plan"];
-  if (cluster === "*") return options.approval ? ["plan", "approval", "rings"] : ["plan", "rings"];
+  if (cluster === "*") return stopsForApproval ? ["plan", "approval", "rings"] : ["plan", "rings"];
   if (action === "wait" || action === "diff") return [action];
-  const steps = options.approval ? ["diff", "approval"] : ["diff"];
+  const steps = stopsForApproval ? ["diff", "approval"] : ["diff"];
   if (action === "delete") return [...steps, "delete"];
   if (action === "apply") return [...steps, "apply"];
   return [...steps, "apply", "wait", ...(summary.delete ? ["prune"] : [])];

@@ -83,6 +83,11 @@ interface Revision {
   changes: (ObjectRef & { change: string })[];
 }
 
+interface Effect {
+  kind: string;
+  message: string;
+}
+
 interface ClusterJob {
   id: string;
   cluster: string;
@@ -112,7 +117,13 @@ interface Job extends Omit<Revision, "job" | "revision" | "changes" | "images"> 
   notes?: string | null;
   options: Record<string, unknown>;
   queued_behind: string | null;
-  approval: { expires_at: string; approved_by: string | null; actor?: string | null } | null;
+  effects?: Effect[] | null;
+  approval: {
+    expires_at: string;
+    approved_by: string | null;
+    actor?: string | null;
+    needs_another?: boolean;
+  } | null;
   rollback: { job: string | null; message: string } | null;
   rolls_back: string | null;
   undoes?: string | null;

@@ -16,6 +16,12 @@ const TONES = {
   running: "busy",
   progressing: "busy",
   update: "busy",
+  data_loss: "bad",
+  downtime: "bad",
+  irreversible: "warn",
+  rights: "warn",
+  exposure: "warn",
+  restart: "busy",
   awaiting_approval: "warn",
   not_verified: "warn",
   not_ready: "warn",
@@ -52,6 +58,15 @@ export function some(elements, most, tag = "span") {
 
 /** @param {string} change */
 export const changeTag = (change) => h("span", `tag ${tone(change)}`, change);
+
+/** @param {Job} job */
+export function effectList({ effects }) {
+  /** @param {Effect} effect */
+  const line = ({ kind, message }) =>
+    h("li", "", h("span", `tag ${tone(kind)}`, words(kind)), " ", capital(message));
+  const attributes = { class: "lines effects", tabindex: "0", "aria-label": "Effects" };
+  return !!effects?.length && h("ul", attributes, ...effects.map(line));
+}
 
 /** @param {Record<string, string>} labels */
 export const labelTags = (labels) =>

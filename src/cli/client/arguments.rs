@@ -12,6 +12,8 @@ pub enum Output {
     Json,
     /// For `diff`: a pull-request comment
     Markdown,
+    /// For `diff`: the effects, and a line for each changed object
+    Summary,
 }
 
 #[derive(Args)]

@@ -65,8 +65,8 @@ pub struct Page<T> {
 
 impl ApiClient {
     pub fn new(server: &Server) -> anyhow::Result<Self> {
-        if server.output == Some(Output::Markdown) {
-            bail!("-o markdown is for `landfall diff`; the other format is json");
+        if matches!(server.output, Some(Output::Markdown | Output::Summary)) {
+            bail!("-o markdown and -o summary are for `landfall diff`; the other format is json");
         }
         let url = http_url(&server.url)
             .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;

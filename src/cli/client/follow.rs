@@ -20,6 +20,7 @@ pub const INTERRUPTED: u8 = 130;
 pub enum DiffFormat {
     Unified,
     Markdown,
+    Summary,
 }
 
 /// Returns the job's exit code.
@@ -126,6 +127,7 @@ impl Follower<'_> {
                 .get(match self.diff_format {
                     DiffFormat::Unified => "/diff",
                     DiffFormat::Markdown => "/diff?format=markdown",
+                    DiffFormat::Summary => "/diff?format=summary",
                 })
                 .await?;
             self.display.diff(&diff, job.action == Action::Diff)?;

@@ -29,11 +29,11 @@ impl JobRequest {
     }
 
     pub fn diff(files: Files, mut common: Common, has_markdown_flag: bool) -> Self {
-        let markdown = common.following.server.output.take_if(|output| *output == Output::Markdown);
-        let diff_format = if markdown.is_some() || has_markdown_flag {
-            DiffFormat::Markdown
-        } else {
-            DiffFormat::Unified
+        let output = common.following.server.output.take_if(|output| *output != Output::Json);
+        let diff_format = match output {
+            Some(Output::Summary) => DiffFormat::Summary,
+            _ if output.is_some() || has_markdown_flag => DiffFormat::Markdown,
+            _ => DiffFormat::Unified,
         };
         Self { diff_format, ..Self::new(Action::Diff, files, common) }
     }

@@ -15,6 +15,7 @@ struct Me {
     clusters: Vec<String>,
     namespaces: Option<Vec<String>>,
     require_approval: bool,
+    approval_for: Vec<String>,
 }
 
 pub async fn run(server: &Server) -> anyhow::Result<u8> {
@@ -26,7 +27,7 @@ pub async fn run(server: &Server) -> anyhow::Result<u8> {
         me.rights.join(","),
         me.clusters.join(","),
         me.namespaces.map_or("*".to_owned(), |names| names.join(",")),
-        if me.require_approval { "required" } else { "" }.to_owned(),
+        if me.require_approval { "required".to_owned() } else { me.approval_for.join(",") },
     ];
     show(
         server,

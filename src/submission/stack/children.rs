@@ -106,6 +106,7 @@ fn options_of(job: &StackJob<'_>, wish: &Wish) -> Options {
         options.label.into_iter().chain(request.label.clone()).reduce(|a, b| [a, b].concat());
     options.override_freeze.clone_from(&request.override_freeze);
     options.supersede = request.supersede;
+    options.approval_for.clone_from(&request.approval_for);
     options
 }
 

@@ -22,9 +22,8 @@ pub(super) async fn early_facts(
 ) -> Result<Facts> {
     let Context { worker, report, turn, .. } = context;
     let job = report.job();
-    let caller_needs_approval = grant.must_await_approval(job.action);
-    let mut facts =
-        Facts { caller_needs_approval, turn: turn.clone(), has_older_jobs, ..Facts::default() };
+    let approval = context.approval_policy(grant, &job.cluster);
+    let mut facts = Facts { approval, turn: turn.clone(), has_older_jobs, ..Facts::default() };
     if job.has_started_writing() || !job.action.takes_new_manifests() || job.restores() {
         return Ok(facts);
     }
@@ -89,8 +88,8 @@ pub(super) async fn pass(context: &Context<'_>, early: Facts) -> Result<Option<E
             report.update_job(|job| job.frozen_by = Some(freeze));
             return Err(failure.into());
         }
-        Verdict::Wait(Wait::ForApproval) => {
-            End::AwaitsApproval(worker.settings.approval_expiry.duration())
+        Verdict::Wait(Wait::ForApproval(approver)) => {
+            End::AwaitsApproval(approver, worker.settings.approval_expiry.duration())
         }
         Verdict::Wait(Wait::ForParent) => End::AwaitsParent,
         Verdict::Wait(Wait::ForOlderJobs) => {

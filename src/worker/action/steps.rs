@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use landfall_core::forecast::Siblings;
 use landfall_core::gate::Facts;
 use landfall_core::job::Inventory;
 use landfall_core::manifest::Manifest;
@@ -12,7 +13,9 @@ use landfall_core::options::{
 };
 use landfall_core::plan::guards::Permissions;
 use landfall_engine as engine;
-use landfall_engine::{Applier, Observer, Past, Plan, Planner, Pruner, Resolver, Waiter};
+use landfall_engine::{
+    Applier, Foresight, Observer, Past, Plan, Planner, Pruner, Resolver, Waiter,
+};
 
 use super::inventory::{self, QueueFence};
 use super::revision::NewRevision;
@@ -41,7 +44,7 @@ impl Steps<'_> {
     ) -> Result<End> {
         let mut inventory = self.inventory(spec.removal).await?;
         past::add_helm_objects(&mut inventory, &self.past);
-        let planner = Planner::new(self.resolver, spec, &self.past);
+        let planner = self.planner(spec, None);
         let plan = async {
             planner
                 .plan(manifests, inventory)
@@ -75,8 +78,7 @@ impl Steps<'_> {
         inventory.stamps = stamps;
 
         let verifies_now = job.action.verifies() && !facts.awaits_go_ahead(job);
-        let planner =
-            Planner::new(self.resolver, &spec.plan, &self.past).watching_ahead(verifies_now);
+        let planner = self.planner(&spec.plan, Some(&spec.readiness)).watching_ahead(verifies_now);
         let plan = async {
             if job.has_started_writing() {
                 return planner.resume(manifests, inventory).await;
@@ -115,7 +117,7 @@ impl Steps<'_> {
     ) -> Result<End> {
         let report = &self.context.report;
         let inventory = self.inventory(rollout.plan.removal).await?;
-        let planner = Planner::new(self.resolver, &rollout.plan, &self.past);
+        let planner = self.planner(&rollout.plan, Some(&rollout.readiness));
         let plan = if self.resolver.job.has_started_writing() {
             planner.resume_restart(inventory).await?
         } else {
@@ -151,7 +153,7 @@ impl Steps<'_> {
         let context = self.context;
         let revision = NewRevision::of(context, self.resolver.grant, &manifests).await?;
         let inventory = self.inventory(spec.removal).await?;
-        let planner = Planner::new(self.resolver, &spec.hooks.plan, &self.past);
+        let planner = self.planner(&spec.hooks.plan, Some(&spec.hooks.readiness));
         let plan = async {
             if self.resolver.job.has_started_writing() {
                 return planner.resume_delete(&manifests, inventory).await;
@@ -191,6 +193,21 @@ impl Steps<'_> {
             inventory::checked(self.context, self.keys, spec, self.resolver.grant).await?;
         inventory::recall_memos(self.context, self.keys, &inventory).await?;
         Ok(inventory)
+    }
+
+    fn planner<'a>(
+        &'a self,
+        spec: &'a PlanSpec,
+        readiness: Option<&'a ReadinessSpec>,
+    ) -> Planner<'a> {
+        let Context { worker, memory, turn, .. } = self.context;
+        let siblings = match turn.as_ref().filter(|turn| turn.has_siblings) {
+            Some(turn) if turn.may_write => Siblings::AtWork,
+            Some(_) => Siblings::ToCome,
+            None => Siblings::None,
+        };
+        let fetch = worker.sources.for_job(self.resolver.grant, memory);
+        Planner::new(self.resolver, spec, &self.past, Foresight { fetch, siblings, readiness })
     }
 
     fn waiter<'a>(&'a self, spec: &'a ReadinessSpec, replace: Replace) -> Waiter<'a> {

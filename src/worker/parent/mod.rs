@@ -14,10 +14,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use landfall_core::gate;
 use landfall_core::job::{
-    Child, ChildProgress, Children, ErrorCode, Failure, Graph, Job, JobId, Lifecycle, ParentStep,
-    Stopped, Transition,
+    Approver, Child, ChildProgress, Children, ErrorCode, Failure, Graph, Job, JobId, Lifecycle,
+    ParentStep, Stopped, Transition,
 };
 use landfall_core::run::Error;
 use landfall_core::text::count;
@@ -115,17 +114,19 @@ impl<'a> ParentRunner<'a> {
                     self.begin_planning()?;
                     return Ok(self.let_go(&graph, &due, ChildProgress::Planning));
                 }
-                // News that it has read may still wake it, and nobody can approve a job that is awake.
-                ParentStep::Review if has_news && self.needs_approval(&graph)? => {
-                    has_news = news::read(context).await?;
-                }
                 ParentStep::Review => {
+                    let children = store.jobs().children(&job.id).await?;
+                    let approver = self.awaited_approver(&parent, &graph, &children)?;
+                    // News that it has read may still wake it, and nobody can approve a job that is awake.
+                    if has_news && approver.is_some() {
+                        has_news = news::read(context).await?;
+                        continue;
+                    }
                     overlaps::refuse(store, &parent).await?;
-                    report::publish_plan(report, &store.jobs().children(&job.id).await?);
-                    if self.needs_approval(&graph)? {
-                        return Ok(End::AwaitsApproval(
-                            context.worker.settings.approval_expiry.duration(),
-                        ));
+                    report::publish_plan(report, &children);
+                    if let Some(approver) = approver {
+                        let expiry = context.worker.settings.approval_expiry.duration();
+                        return Ok(End::AwaitsApproval(approver, expiry));
                     }
                     is_reviewed = true;
                 }
@@ -141,13 +142,26 @@ impl<'a> ParentRunner<'a> {
         }
     }
 
-    fn needs_approval(&self, graph: &Graph) -> Result<bool> {
-        let caller_needs_approval = self.context.grant()?.must_await_approval(self.job.action);
-        let has_plan =
-            |children: &[Child]| children.iter().any(|it| it.is_at(ChildProgress::Planned));
-        let is_for_all = gate::needs_approval(self.job, caller_needs_approval);
-        Ok(has_plan(graph.behind_approval())
-            || is_for_all && self.report.read_job(|job| has_plan(&job.children)))
+    /// Who must approve the plans that wait for their turn, if anyone must. `children` are their jobs.
+    fn awaited_approver(
+        &self,
+        parent: &Job,
+        graph: &Graph,
+        children: &[Job],
+    ) -> Result<Option<Approver>> {
+        let grant = self.context.grant()?;
+        let has_plan = |child: &&Child| child.is_at(ChildProgress::Planned);
+        let planned =
+            HashSet::<&JobId>::from_iter(parent.children.iter().filter(has_plan).map(|it| &it.id));
+        let approvers = children.iter().filter(|child| planned.contains(&child.id)).map(|child| {
+            self.context.approval_policy(&grant, &child.cluster).approver(parent, child.effects())
+        });
+        let approver = approvers.max().flatten();
+        // What was approved for the rings before `approval_from` does not hold for these.
+        if graph.behind_approval().iter().any(|child| has_plan(&child)) {
+            return Ok(approver.or(Some(Approver::Anyone)));
+        }
+        Ok(approver.filter(|approver| !parent.is_approved_by(*approver)))
     }
 
     /// It has been woken by a child's cancel, or because its time is up.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use landfall_core::effect;
 use landfall_core::job::{Child, ChildProgress, ErrorCode, Failure, Graph, Job, State, Stopped};
 use landfall_core::options::Action;
 use landfall_core::redact::MOST_IMAGES;
@@ -45,7 +46,10 @@ pub(super) fn sum_up(parent: &Report, children: &[Job]) {
 /// Once every child that may has planned, or has failed to.
 pub(super) fn publish_plan(parent: &Report, children: &[Job]) {
     let images = BTreeSet::from_iter(children.iter().flat_map(|child| &child.images));
+    let effects =
+        children.iter().flat_map(|job| job.effects().iter().map(|it| (&*job.cluster, it)));
     parent.update_job(|job| {
+        job.effects = Some(effect::add_up(effects));
         let planned = children.iter().filter(|child| child.changed.is_some());
         job.summary = planned.map(|child| child.summary).sum();
         job.changed = Some(children.iter().any(|child| child.changed == Some(true)));
@@ -64,9 +68,10 @@ pub(super) fn publish_plan(parent: &Report, children: &[Job]) {
     }
     let planned = job.children.iter().zip(children).filter(|(_, own)| own.changed.is_some());
     parent.announce(&format!(
-        "planned {}: {}",
+        "planned {}: {}{}",
         extent(job, planned.map(|(child, _)| child)),
-        job.summary.planned()
+        job.summary.planned(),
+        effect::in_brief(job.effects())
     ));
 }
 

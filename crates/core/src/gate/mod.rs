@@ -3,6 +3,7 @@
 //! [`decide`] tries each of [`RULES`] in order, and the first that objects has the say. A new rule is
 //! a function in that list, and what it must know is a field of [`Facts`].
 
+mod approval;
 mod freezes;
 mod proof;
 #[cfg(test)]
@@ -10,18 +11,18 @@ mod tests;
 
 use crate::history::Revision;
 use crate::job::{
-    Change, ErrorCode, Failure, Freeze, Job, JobId, Resource, Role, Row, Stopped, Turn,
+    Approver, Change, ErrorCode, Failure, Freeze, Job, JobId, Resource, Role, Row, Stopped, Turn,
 };
 use crate::object;
 
+pub use approval::ApprovalPolicy;
 pub use proof::{Proof, Requirement, images_of, is_proof};
 
 /// All that the rules know besides the job and its plan. Each fact is read once, while the job
 /// holds its release: some before the plan is made, and the rest just after it.
 #[derive(Default)]
 pub struct Facts {
-    /// Whether its caller has `require_approval`.
-    pub caller_needs_approval: bool,
+    pub approval: ApprovalPolicy,
     /// For a child.
     pub turn: Option<Turn>,
     /// The release's last revision, if it is newer than the job that [`compared_with_history`] names.
@@ -46,7 +47,7 @@ impl Facts {
 
     /// Whether the job must wait for its parent or an approver, whatever its plan is.
     pub fn awaits_go_ahead(&self, job: &Job) -> bool {
-        self.awaits_parent() || needs_approval(job, self.caller_needs_approval)
+        self.awaits_parent() || self.approval.awaited_by(job).is_some()
     }
 }
 
@@ -61,7 +62,7 @@ pub enum Verdict {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
-    ForApproval,
+    ForApproval(Approver),
     ForParent,
     /// They are to be cancelled, and the plan is to be made again after them.
     ForOlderJobs,
@@ -131,18 +132,6 @@ pub fn missing_proof(job: &Job, facts: &Facts) -> Option<Failure> {
     Some(Failure::new(ErrorCode::NotVerified, requirement.why_unmet(job)?))
 }
 
-/// Also for a parent, which is approved in place of its children.
-pub fn needs_approval(job: &Job, caller_needs_approval: bool) -> bool {
-    let is_asked_for = job.options.approval == Some(true);
-    let is_needed = match job.role() {
-        Role::Single | Role::Parent => is_asked_for || caller_needs_approval,
-        // These were approved along with the deploy that asked for them.
-        Role::AutomaticRollback(_) | Role::Expiry(_) => is_asked_for,
-        Role::Child(_) => false,
-    };
-    is_needed && !job.is_approved()
-}
-
 /// With no record of a release, as after the database was lost, what runs may be a rollback or a fix.
 fn changes_nothing_live_unasked(Case { job, plan, .. }: &Case) -> Option<Verdict> {
     job.declared.as_ref().filter(|declared| declared.is_unasked)?;
@@ -190,8 +179,18 @@ fn child_builds_on_what_is_still_current(Case { job, facts, .. }: &Case) -> Opti
     (job.parent().is_some() && has_moved).then(|| fail(ErrorCode::StalePlan, why))
 }
 
+/// A child that its parent has started cannot wait any more.
 fn waits_for_approval(Case { job, facts, .. }: &Case) -> Option<Verdict> {
-    needs_approval(job, facts.caller_needs_approval).then_some(Verdict::Wait(Wait::ForApproval))
+    let approver = facts.approval.awaited_by(job)?;
+    if job.parent().is_none() {
+        return Some(Verdict::Wait(Wait::ForApproval(approver)));
+    }
+    let kinds = facts.approval.kinds.union(&job.options.effects_to_approve());
+    let effect = kinds.first_among(job.effects())?;
+    let why = format!(
+        "its plan now has an effect that needs approval ({effect}), so nothing was written; retry the job for a fresh plan"
+    );
+    Some(fail(ErrorCode::StalePlan, why))
 }
 
 fn expiry_gives_way_to_a_deploy(Case { job, facts, .. }: &Case) -> Option<Verdict> {
@@ -241,7 +240,7 @@ impl Case<'_> {
         let reason = self.job.options.override_freeze.as_deref().unwrap_or_default();
         match verdict {
             // The freeze may have ended by the time that it writes.
-            Verdict::Wait(Wait::ForApproval | Wait::ForParent) => {
+            Verdict::Wait(Wait::ForApproval(_) | Wait::ForParent) => {
                 Vec::from_iter(self.freezes.last().map(|it| format!("what it would write is {it}")))
             }
             Verdict::Write => {

@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
+use crate::effect::{Effect, EffectKinds};
 use crate::job::{Declared, Destination, Origin};
 use crate::object::ObjectRef;
 
@@ -40,9 +41,17 @@ impl Scene {
         let Self { job, plan, facts } = &mut self;
         match word {
             "asks" => job.options.approval = Some(true),
-            "must-ask" => facts.caller_needs_approval = true,
-            "approved" => {
-                let approval = json!({"expires_at": job.created_at, "approved_at": job.created_at});
+            "must-ask" => facts.approval.is_for_every_plan = true,
+            "asks-for-any" => job.options.approval_for = Some(vec!["any".into()]),
+            "asks-for-rights" => job.options.approval_for = Some(vec!["rights".into()]),
+            "guarded" => facts.approval.kinds = EffectKinds::parse(&["downtime"]).unwrap(),
+            "restart" | "downtime" => {
+                let effect =
+                    Effect::new(word.parse().unwrap(), &plan[0].resource.object, "…".into());
+                job.effects.get_or_insert_default().push(effect);
+            }
+            "approved" | "approved-by-another" => {
+                let approval = json!({"expires_at": job.created_at, "approved_at": job.created_at, "needs_another": word != "approved"});
                 job.approval = serde_json::from_value(approval).unwrap();
             }
             "automatic" => job.set_role(Role::AutomaticRollback(id("failed"))),
@@ -106,12 +115,29 @@ impl Scene {
 fn the_first_rule_that_objects_has_the_say() {
     for (scene, expected) in [
         ("", "write"),
-        ("asks", "ForApproval"),
-        ("must-ask", "ForApproval"),
+        ("asks", "ForApproval(Anyone)"),
+        ("must-ask", "ForApproval(Anyone)"),
         ("must-ask approved", "write"),
         ("must-ask automatic", "write"),
         ("must-ask expiry expired", "write"),
-        ("asks expiry expired", "ForApproval"),
+        ("asks expiry expired", "ForApproval(Anyone)"),
+        ("asks-for-any", "write"),
+        ("asks-for-any restart", "ForApproval(Anyone)"),
+        ("asks-for-any restart approved", "write"),
+        ("asks-for-rights restart downtime", "write"),
+        ("guarded restart", "write"),
+        ("guarded restart downtime", "ForApproval(Another)"),
+        ("guarded downtime asks", "ForApproval(Another)"),
+        ("guarded downtime approved", "ForApproval(Another)"),
+        ("guarded downtime approved-by-another", "write"),
+        ("guarded downtime rollback", "ForApproval(Another)"),
+        ("guarded downtime automatic", "write"),
+        ("guarded downtime expiry expired", "ForApproval(Another)"),
+        ("guarded downtime child", "ForParent"),
+        ("guarded downtime child started", "failed stale_plan"),
+        ("guarded downtime child started approved", "failed stale_plan"),
+        ("guarded downtime child started approved-by-another", "write"),
+        ("asks-for-any restart child started", "failed stale_plan"),
         ("expiry", "cancelled superseded"),
         ("unasked", "failed conflict"),
         ("unasked new", "write"),
@@ -128,10 +154,10 @@ fn the_first_rule_that_objects_has_the_say() {
         ("frozen unchanged", "write"),
         ("frozen rollback", "write"),
         ("frozen overrides", "write"),
-        ("frozen asks", "ForApproval"),
+        ("frozen asks", "ForApproval(Anyone)"),
         ("frozen asks approved", "frozen by frozen"),
         ("supersedes", "ForOlderJobs"),
-        ("supersedes asks", "ForApproval"),
+        ("supersedes asks", "ForApproval(Anyone)"),
         ("supersedes frozen", "frozen by frozen"),
         ("required", "failed not_verified"),
         ("required asks", "failed not_verified"),

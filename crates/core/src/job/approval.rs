@@ -13,4 +13,27 @@ pub struct Approval {
     #[serde(default)]
     pub actor: Option<String>,
     pub approved_at: Option<Timestamp>,
+    /// Whether the `approval_for` of its cluster or its caller asks for it, so that the caller
+    /// cannot give it.
+    #[serde(default)]
+    pub needs_another: bool,
+}
+
+/// Who must approve. The stricter is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Approver {
+    /// Whoever the rights allow, which may be the job's own caller.
+    Anyone,
+    Another,
+}
+
+impl Approval {
+    pub(super) fn awaited(approver: Approver, expires_at: Timestamp) -> Self {
+        let needs_another = approver == Approver::Another;
+        Self { expires_at, approved_by: None, actor: None, approved_at: None, needs_another }
+    }
+
+    pub fn approver(&self) -> Approver {
+        if self.needs_another { Approver::Another } else { Approver::Anyone }
+    }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Diff, Event, Failure, InventoryChange, Job, Memos, Phase, Resource, Status};
 use crate::digests::Digests;
+use crate::effect::EffectKind;
 use crate::object::ObjectRef;
 use crate::rights::Grant;
 
@@ -38,6 +39,9 @@ impl Row {
 pub struct Checkpoint {
     /// A digest of what the plan would change, to tell whether an approved plan still holds.
     pub plan: String,
+    /// The kind of each effect that its change has, to tell whether those have grown since.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<EffectKind>,
     /// The uid of the live object when the plan was made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_uid: Option<String>,

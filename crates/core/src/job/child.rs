@@ -80,6 +80,8 @@ pub struct Turn {
     pub approval: Option<Approval>,
     /// Whether the same parent deploys something that it needs.
     pub has_needs: bool,
+    /// Whether the same parent deploys other releases.
+    pub has_siblings: bool,
     /// Some of the jobs that have verified its release in earlier rings.
     pub earlier: Vec<JobId>,
     /// Under `require_from`: the job for its release in that cluster, if an earlier ring has one.

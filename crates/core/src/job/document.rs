@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::approval::Approval;
+use super::approval::{Approval, Approver};
 use super::child::{Child, ChildProgress, MANY, Ring};
 use super::declared::{Declared, InputId};
 use super::delivery::Delivery;
@@ -18,6 +18,7 @@ use super::release::ReleaseId;
 use super::role::Role;
 use super::summary::Summary;
 use super::{Destination, JobId, State};
+use crate::effect::Effect;
 use crate::options::{Action, Options};
 use crate::rights::{Forbidden, Grant, Pipeline};
 
@@ -51,6 +52,9 @@ pub struct Job {
     /// As kubectl's. A diff: 0 no differences, 1 differences, 2 failure. Others: 0 or 1.
     pub exit_code: Option<u8>,
     pub summary: Summary,
+    /// What the plan will do, the gravest first. Null until it is made.
+    #[serde(default)]
+    pub effects: Option<Vec<Effect>>,
     pub error: Option<Failure>,
     pub warnings: Vec<String>,
     /// The chart's NOTES.txt with Secrets masked, once the job has succeeded.
@@ -72,7 +76,7 @@ pub struct Job {
     pub options: Options,
     /// The job that a queued job waits for.
     pub queued_behind: Option<JobId>,
-    /// Present once a job with `approval=true` has a plan.
+    /// Present once its plan awaits approval.
     pub approval: Option<Approval>,
     /// Present once `rollback_on_failure` has come into play.
     pub rollback: Option<Rollback>,
@@ -191,6 +195,7 @@ impl Job {
             verified: false,
             exit_code: None,
             summary: Summary::default(),
+            effects: None,
             error: None,
             warnings: Vec::new(),
             notes: None,
@@ -407,6 +412,14 @@ impl Job {
         self.approval.as_ref().is_some_and(|approval| approval.approved_at.is_some())
     }
 
+    pub fn is_approved_by(&self, approver: Approver) -> bool {
+        self.is_approved() && self.approval.as_ref().is_some_and(|it| it.approver() >= approver)
+    }
+
+    pub fn effects(&self) -> &[Effect] {
+        self.effects.as_deref().unwrap_or_default()
+    }
+
     /// Moves the job on, unless [`Lifecycle::next`] refuses.
     pub fn transition(
         &mut self,
@@ -427,12 +440,12 @@ impl Job {
 
     pub fn await_approval(
         &mut self,
+        approver: Approver,
         expires_at: Timestamp,
         now: Timestamp,
     ) -> Result<(), IllegalTransition> {
         self.transition(Transition::AwaitApproval, now)?;
-        self.approval =
-            Some(Approval { expires_at, approved_by: None, actor: None, approved_at: None });
+        self.approval = Some(Approval::awaited(approver, expires_at));
         Ok(())
     }
 

@@ -19,6 +19,7 @@ pub enum ErrorCode {
     Conflict,
     Immutable,
     OwnedElsewhere,
+    WillNotStart,
     RolloutFailed,
     TestFailed,
     Timeout,

@@ -133,6 +133,7 @@ impl<'a> Graph<'a> {
             may_write,
             approval: self.parent.approval.clone().filter(|_| may_write),
             has_needs: self.needs_of(child).next().is_some(),
+            has_siblings: self.releases.len() > 1,
             earlier: verified.map(|it| it.id.clone()).collect(),
             proof: earlier.iter().find(|it| Some(&*it.cluster) == required).map(|it| it.id.clone()),
         }

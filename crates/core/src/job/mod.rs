@@ -27,6 +27,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use approval::Approver;
 pub use checkpoint::{Applied, CanaryRun, Checkpoint, Intent, Pair, Progress, Row};
 pub use child::{Child, ChildProgress, MANY, Ring, Turn};
 pub use declared::{Declared, InputId};

@@ -4,6 +4,7 @@ use super::assignment::Typing;
 use super::{Assignment, ImageOverride, Reuse};
 use crate::condition::Condition;
 use crate::duration::GoDuration;
+use crate::effect::EffectKinds;
 
 fn ensure(holds: bool, expected: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(format!("expected {expected}")) }
@@ -70,6 +71,10 @@ pub(super) fn kind_or_object(text: &str) -> Result<(), String> {
 
 pub(super) fn condition(text: &str) -> Result<(), String> {
     text.parse::<Condition>().map(drop)
+}
+
+pub(super) fn effect(text: &str) -> Result<(), String> {
+    EffectKinds::parse(&[text]).map(drop)
 }
 
 pub(super) fn label(text: &str) -> Result<(), String> {

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 use utoipa::ToSchema;
 
+use crate::effect::EffectKinds;
 use crate::object::Object;
 use assignment::Typing;
 
@@ -107,6 +108,13 @@ impl Options {
 
     pub fn callbacks(&self) -> &[String] {
         self.callback.as_deref().unwrap_or_default()
+    }
+
+    /// Options are checked when they are submitted, so a name that is not known here is of a later
+    /// version. It is taken as `any`.
+    pub fn effects_to_approve(&self) -> EffectKinds {
+        let names = self.approval_for.as_deref().unwrap_or_default();
+        EffectKinds::parse(names).unwrap_or_else(|_| EffectKinds::all())
     }
 
     pub fn prunes(&self) -> bool {

@@ -62,6 +62,7 @@ pub struct PlanSpec {
     pub test: bool,
     pub take_over: Vec<String>,
     pub prune: bool,
+    pub preflight: bool,
     /// Whether releases that it needs have yet to be deployed.
     pub is_ahead_of_needs: bool,
     pub removal: RemovalSpec,
@@ -209,6 +210,7 @@ impl PlanSpec {
             test: options.test.unwrap_or_default(),
             take_over: options.take_over.clone().unwrap_or_default(),
             prune: options.prunes(),
+            preflight: options.preflight.unwrap_or(true),
             is_ahead_of_needs: false,
             removal: RemovalSpec::of(options),
         }

@@ -74,6 +74,7 @@ const WITH_BUNDLE: &[Action] = &[Deploy, Diff, Apply, Wait, Delete];
 const APPLYING: &[Action] = &[Deploy, Diff, Apply];
 const PLANNING: &[Action] = &[Deploy, Diff, Apply, Rollback];
 const CHANGING: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback, Restore];
+const WITH_PLAN: &[Action] = &[Deploy, Diff, Apply, Delete, Rollback, Action::Restart, Restore];
 const WRITING: &[Action] = &[Deploy, Apply, Delete, Rollback, Action::Restart, Restore];
 const WAITING: &[Action] = &[Deploy, Apply, Wait, Rollback, Action::Restart, Restore];
 const OF_A_STACK: &[Action] = &[Deploy, Diff, Delete, Rollback];
@@ -192,6 +193,9 @@ options! {
     /// or Secret, `changed` all that use one, and `all` every one. With `never` they are held.
     restart: Restart = option(choice::<Restart>("needed"), PLANNING);
 
+    /// Check before any write that the plan's pods can start (the default). `false` skips that.
+    preflight: bool = option(Shape::FlagOnByDefault, WITH_PLAN).inherited_by_rollback();
+
     /// Run the chart's tests after the rollout, and before a prune.
     test: bool = option(Shape::Flag, &[Deploy, Diff]);
 
@@ -217,6 +221,10 @@ options! {
 
     /// Stop after the diff until someone approves.
     approval: bool = option(Shape::Flag, WRITING).for_whole_job();
+
+    /// Stop for approval only if the plan has an effect of this kind: `restart`, `downtime`,
+    /// `data_loss`, `rights`, `exposure`, `irreversible`, `unknown`, or `any`.
+    approval_for: Vec<String> = option(Shape::List("EFFECT", checks::effect), WRITING).for_whole_job();
 
     /// If the deploy fails, restore the revision that was serving.
     rollback_on_failure: bool =

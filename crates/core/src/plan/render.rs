@@ -10,6 +10,7 @@ use similar::TextDiff;
 use utoipa::ToSchema;
 
 use super::diff::differences;
+use crate::effect::Effect;
 use crate::job::{Change, Child, Diff, HookPhase, Job, Resource, Summary, Takeover};
 use crate::object::{ObjectRef, json};
 use crate::text::{count, one_line, some_of};
@@ -141,6 +142,12 @@ pub fn unified((resource, diff): &(Resource, Diff)) -> String {
     text
 }
 
+/// An object's line in a summary.
+pub fn line((resource, diff): &(Resource, Diff)) -> String {
+    let note = diff.note.as_ref().map(|note| format!(": {}", one_line(note))).unwrap_or_default();
+    format!("{} {}{note}\n", resource.change.unwrap_or(Change::Unchanged), resource.object)
+}
+
 pub fn yaml(object: Option<&Value>) -> String {
     object.map_or_else(String::new, |object| {
         serde_saphyr::to_string(object).unwrap_or_else(|_| json::text(object) + "\n")
@@ -181,6 +188,7 @@ impl Comment {
                 code(&crate::text::shorten(&error.message, 1000))
             ),
         };
+        add_effects(&mut text, job.effects());
         for warning in job.warnings.iter().take(10) {
             _ = write!(text, "\n> **Warning:** {}\n", code(&crate::text::shorten(warning, 500)));
         }
@@ -255,6 +263,21 @@ impl Comment {
             _ = write!(text, "\nAnd {}: see {link}.\n", count(left_out, "more change"));
         }
         text
+    }
+}
+
+/// They get a quarter of the comment at most.
+fn add_effects(text: &mut String, effects: &[Effect]) {
+    if !effects.is_empty() {
+        text.push('\n');
+    }
+    for (shown, Effect { kind, message, .. }) in effects.iter().enumerate() {
+        if text.len() > COMMENT_BYTES / 4 {
+            let left: usize = effects[shown..].iter().map(Effect::count).sum();
+            _ = writeln!(text, "- And {}", count(left, "more effect"));
+            break;
+        }
+        _ = writeln!(text, "- **{kind}:** {}", code(&crate::text::shorten(message, 300)));
     }
 }
 

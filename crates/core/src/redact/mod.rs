@@ -168,6 +168,15 @@ impl Redactor {
         without_pieces(&self.scrub(text), &values)
     }
 
+    /// For a message of landfall's own about these versions of an object, which may quote any field.
+    pub fn scrub_quoting(&self, versions: &[&Value], hidden: &[FieldPath], text: &str) -> String {
+        let quoted = versions.iter().flat_map(|version| texts_at(version, hidden));
+        let text = quoted
+            .filter(|it| !it.is_empty())
+            .fold(text.to_owned(), |text, it| text.replace(&it, MASK));
+        versions.iter().fold(text, |text, version| self.scrub_about(version, &text))
+    }
+
     /// For what a container has printed. `secrets` are those that its pod reads.
     pub fn scrub_log(&self, text: &str, secrets: &[Value]) -> String {
         let of_pod = values_of(&Vec::from_iter(secrets), &self.public);

@@ -58,6 +58,12 @@ impl Grant {
         self.has(Right::Deploy) && (action.writes() || !self.require_approval)
     }
 
+    /// Whether the caller's preflight may use what decides where and whether a pod runs, such as
+    /// nodes and classes, though that is outside its namespaces. Its pods' events would show the same.
+    pub fn may_learn_of_placement(&self) -> bool {
+        self.has(Right::Deploy) || !self.scope.is_limited_to_namespaces()
+    }
+
     /// A kustomization can copy pieces of a decrypted value to where a diff shows them.
     pub fn check_decrypt_for_own_kustomization(&self, action: Action) -> Decision {
         self.require_secret_access(action, "decrypting for an uploaded kustomization")
@@ -206,7 +212,7 @@ impl Grant {
 
     /// For a write that runs as another caller, and so would not wait for approval.
     pub fn check_unapproved_write(&self) -> Decision {
-        if self.require_approval {
+        if self.require_approval || !self.approval_for.is_empty() {
             Err(Forbidden(format!(
                 "the caller {} needs approval, which a hook's jobs would not wait for",
                 self.caller

@@ -7,6 +7,7 @@ mod decisions;
 
 use serde::{Deserialize, Serialize};
 
+use crate::effect::EffectKinds;
 use crate::matching::glob_matches;
 
 pub use decisions::Stop;
@@ -55,6 +56,9 @@ pub struct Grant {
     pub scope: Scope,
     pub impersonate: Option<Identity>,
     pub require_approval: bool,
+    /// The effects for which someone else must approve its plans.
+    #[serde(default)]
+    pub approval_for: EffectKinds,
     /// Whether [`Self::confined_to`] has narrowed its scope.
     #[serde(default)]
     pub is_confined: bool,
@@ -123,6 +127,7 @@ impl Grant {
             scope: Scope::default(),
             impersonate: None,
             require_approval: false,
+            approval_for: EffectKinds::default(),
             is_confined: false,
             actor: None,
             pipeline: None,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use landfall_core::effect::EffectKinds;
 use landfall_core::job::Destination;
 use landfall_core::rights::Identity;
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ pub struct ClusterSettings {
     pub labels: BTreeMap<String, String>,
     /// The cluster that must have verified whatever is deployed to this one.
     pub require_from: Option<String>,
+    /// The effects for which someone other than its caller must approve a plan.
+    pub approval_for: EffectKinds,
 }
 
 #[derive(Default)]

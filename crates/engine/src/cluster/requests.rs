@@ -252,6 +252,16 @@ impl Cluster {
         }
     }
 
+    /// The first page of a list, with only each object's name.
+    pub async fn names(&self, selection: &Selection) -> Result<Vec<Value>, Error> {
+        let params = ListParams { limit: PAGE.try_into().ok(), ..ListParams::default() };
+        let list = collection(&selection.api, selection.namespace.as_deref()).list(&params);
+        let page =
+            decode(self.connection.send(accepting(METADATA, finished(list)?)).await?.body())?;
+        let named = |item: &Value| serde_json::json!({"metadata": {"name": item.name()}});
+        Ok(page.items("items").iter().map(named).collect())
+    }
+
     pub async fn write(
         &self,
         path: &ObjectPath,

@@ -1,29 +1,35 @@
 //! How a draft becomes the plan that a job carries out: it is checked, and shown to callers.
 
+use landfall_core::effect::{self, Effect};
+use landfall_core::forecast::Forecast;
 use landfall_core::job::{Change, ErrorCode, Failure, Status};
 use landfall_core::options::{Action, StartSpec};
+use landfall_core::redact;
 use landfall_core::text::{count, some_of};
 
-use super::rows::{PlannedRow, still_as_approved};
-use super::{Plan, Removals};
+use super::rows::{PlannedRow, has_no_new_effect, quoting, still_as_approved};
+use super::{Plan, Removals, findings};
 use crate::{Report, Result};
 
 /// A plan, and what it says of each object. It may hold refusals.
 pub struct Draft {
     pub(super) plan: Plan,
     pub(super) planned: Vec<PlannedRow>,
+    pub(super) forecast: Forecast,
 }
 
 impl Draft {
-    /// Shows the plan to callers. It fails if an object was refused, or if the job was approved
-    /// with another plan.
-    pub fn publish(self, report: &Report, start: StartSpec) -> Result<Plan> {
-        let Self { mut plan, planned } = self;
+    /// Shows the plan to callers. It fails if an object was refused, if the job was approved with
+    /// another plan, or if its pods will not start.
+    pub fn publish(mut self, report: &Report, start: StartSpec) -> Result<Plan> {
+        let effects = self.take_effects(report);
+        self.mask(report);
+        let Self { mut plan, planned, forecast } = self;
         if let Some(failure) = refusal(&planned) {
             // An outage or a timeout is not any object's fault.
             if !matches!(failure.code, ErrorCode::Timeout | ErrorCode::ClusterAuth) {
                 // These rows replace any earlier plan's, so its `changed` no longer holds.
-                report.update_job(|job| job.changed = None);
+                report.update_job(|job| (job.changed, job.effects) = (None, None));
                 report.publish(planned, |row| row.resource.status == Status::Failed);
             }
             return Err(failure.into());
@@ -36,6 +42,10 @@ impl Draft {
         if job.is_approved() || keeps_to_first_plan {
             report.rows(|approved| still_as_approved(&planned, approved))?;
         }
+        // A plan that an earlier version has made has no effects to compare with.
+        if job.is_approved() && job.effects.is_some() {
+            report.rows(|approved| has_no_new_effect(&planned, approved))?;
+        }
         let is_for_review = !job.is_approved() && (job.action == Action::Diff || start.approval);
         report.publish(planned, |row| match row.resource.change {
             Some(Change::Unchanged) if row.resource.adopted_from.is_none() => {
@@ -47,9 +57,35 @@ impl Draft {
         });
         plan.removals = report.rows(Removals::of);
         let summary = report.job().summary;
-        report.update_job(|job| job.changed = Some(summary.has_changes()));
-        report.announce(&format!("planned: {}", summary.planned()));
-        Ok(plan)
+        let message = format!("planned: {}{}", summary.planned(), effect::in_brief(&effects));
+        report.update_job(|job| {
+            (job.changed, job.effects) = (Some(summary.has_changes()), Some(effects))
+        });
+        report.announce(&message);
+        findings::show(report, forecast).map(|()| plan)
+    }
+
+    /// Also notes each effect's kind in its object's row.
+    fn take_effects(&mut self, report: &Report) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        for (index, kind, message) in std::mem::take(&mut self.forecast.effects) {
+            let message = quoting(report, &self.plan, &self.planned, index, &message);
+            let (row, _) = &mut self.planned[index];
+            row.checkpoint.effects.push(kind);
+            effects.push(Effect::new(kind, &row.resource.object, message));
+        }
+        effect::ranked(effects)
+    }
+
+    /// Masks what a chart has computed from Secrets. The report masks all else.
+    fn mask(&mut self, report: &Report) {
+        let Self { plan, planned, forecast } = self;
+        for finding in &mut forecast.findings {
+            finding.message = quoting(report, plan, planned, finding.index, &finding.message);
+        }
+        for (step, (_, diff)) in plan.steps.iter().zip(planned) {
+            diff.iter_mut().for_each(|diff| redact::hide(diff, &step.rendered.hidden));
+        }
     }
 }
 

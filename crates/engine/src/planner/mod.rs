@@ -2,12 +2,15 @@
 //!
 //! A planner returns a [`Draft`], which becomes a [`Plan`] when it is published to the job's report.
 
+mod answers;
 mod autoscalers;
 mod differ;
 mod draft;
 mod dry_run;
 mod early_dry_runs;
 mod early_watches;
+mod findings;
+mod foresight;
 mod helm;
 mod hooks;
 mod new_pods;
@@ -37,9 +40,11 @@ use super::{Client, Past, Resolver, Result};
 use new_pods::RestartPlanner;
 use removals::RemovalPlanner;
 use rounds::diff_all;
+use rows::PlannedRow;
 use secrets::mask_live_secrets;
 
 pub use draft::Draft;
+pub use foresight::Foresight;
 pub(super) use plan::Delete;
 pub use plan::{Plan, Removals};
 pub use rollback::without_removed_by_others;
@@ -51,13 +56,26 @@ pub struct Planner<'a> {
     removals: RemovalPlanner<'a>,
     spec: &'a PlanSpec,
     past: &'a Past,
+    foresight: Foresight<'a>,
     watches_ahead: bool,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(resolver: &Resolver<'a>, spec: &'a PlanSpec, past: &'a Past) -> Self {
+    pub fn new(
+        resolver: &Resolver<'a>,
+        spec: &'a PlanSpec,
+        past: &'a Past,
+        foresight: Foresight<'a>,
+    ) -> Self {
         let removals = RemovalPlanner::new(resolver, spec.removal);
-        Self { resolver: resolver.for_reads(), removals, spec, past, watches_ahead: false }
+        Self {
+            resolver: resolver.for_reads(),
+            removals,
+            spec,
+            past,
+            foresight,
+            watches_ahead: false,
+        }
     }
 
     /// For a job that goes straight on to verify: the watches for that are opened beside the plan.
@@ -88,12 +106,12 @@ impl<'a> Planner<'a> {
 
         let mut planned = rows::of_steps(resolver, spec.replace, &mut plan, failures);
         planned.extend(removals);
-        mask_live_secrets(client, &plan, &planned).await?;
-        rollback::warn_of_what_stays(&client.report, &plan.steps);
-        hooks::warn_of_missing_tests(&client.report, spec, &plan.steps);
-        rows::warn_of_uncompared(&client.report, &plan.steps);
         helm::warn_of_helm_record(resolver, &plan, past.helm.as_ref()).await?;
-        Ok(Draft { plan, planned })
+        let draft = self.draft(plan, planned).await?;
+        rollback::warn_of_what_stays(&client.report, &draft.plan.steps);
+        hooks::warn_of_missing_tests(&client.report, spec, &draft.plan.steps);
+        rows::warn_of_uncompared(&client.report, &draft.plan.steps);
+        Ok(draft)
     }
 
     /// Plans `action=delete`: the release's delete hooks, and the deletes between them.
@@ -121,8 +139,7 @@ impl<'a> Planner<'a> {
             failures.into_iter().map(|(index, failure)| (index, failure.and(advice))).collect();
         let mut planned = rows::of_steps(resolver, spec.replace, &mut plan, failures);
         planned.extend(self.removals.plan_delete(manifests, targets, &plan).await?);
-        mask_live_secrets(client, &plan, &planned).await?;
-        Ok(Draft { plan, planned })
+        self.draft(plan, planned).await
     }
 
     pub async fn plan_restart(&self, targets: &TargetSpec, inventory: Inventory) -> Result<Draft> {
@@ -131,8 +148,16 @@ impl<'a> Planner<'a> {
         client.report.mask_bundle([]);
         let (mut plan, failures) = self.restarts().plan(targets, inventory).await?;
         let planned = rows::of_steps(&self.resolver, self.spec.replace, &mut plan, failures);
-        mask_live_secrets(client, &plan, &planned).await?;
-        Ok(Draft { plan, planned })
+        self.draft(plan, planned).await
+    }
+
+    /// The last reads before a plan is shown, which share a round trip.
+    async fn draft(&self, plan: Plan, planned: Vec<PlannedRow>) -> Result<Draft> {
+        let ((), forecast) = tokio::try_join!(
+            mask_live_secrets(&self.resolver.client, &plan, &planned),
+            Box::pin(self.foresight.forecast(&self.resolver, self.spec, &plan, &planned))
+        )?;
+        Ok(Draft { plan, planned, forecast })
     }
 
     /// The plan that an earlier process was carrying out, with what remains to be done.

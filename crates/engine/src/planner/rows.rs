@@ -3,17 +3,18 @@
 //! Everything that a job may write or delete gets a row, with a digest of the change. An approval
 //! holds only while those digests stay the same.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
+use landfall_core::effect::EffectKind;
+use landfall_core::health;
 use landfall_core::job::{
     Change, Checkpoint, Diff, ErrorCode, Failure, HookPhase, Inventory, Resource, Row, Status,
 };
-use landfall_core::object::{self, Object, uses};
+use landfall_core::object::{self, Key, Object, uses};
 use landfall_core::options::{Action, Replace};
 use landfall_core::plan::diff::differences;
 use landfall_core::text::some_of;
-use landfall_core::{health, redact};
 use serde_json::Value;
 
 use super::pairs::pairs;
@@ -21,7 +22,7 @@ use super::{Plan, Step};
 use crate::cluster::Cluster;
 use crate::{Error, Report, Resolver, Result};
 
-/// An object's row in the report, with its diff.
+/// An object's row in the report, with its diff, in which nothing is masked yet.
 pub(super) type PlannedRow = (Row, Option<Diff>);
 
 /// What the plan says of each of its steps. Those in `failures` are shown as refused.
@@ -137,8 +138,7 @@ fn of_step(
         .diff
         .take()
         .or_else(|| (is_shown || !uncompared.is_empty()).then(Diff::default));
-    let mut diff = diff.map(|diff| Diff { note, uncompared, ..diff });
-    diff.iter_mut().for_each(|diff| redact::hide(diff, &step.rendered.hidden));
+    let diff = diff.map(|diff| Diff { note, uncompared, ..diff });
     with_adoption((Row { resource, checkpoint }, diff), inventory)
 }
 
@@ -201,6 +201,22 @@ pub(super) fn with_adoption((mut row, diff): PlannedRow, inventory: &Inventory) 
     (row, Some(diff.unwrap_or_default()))
 }
 
+/// Masks a message about the object at `index`, which may quote any of its fields.
+pub(super) fn quoting(
+    report: &Report,
+    plan: &Plan,
+    planned: &[PlannedRow],
+    index: usize,
+    message: &str,
+) -> String {
+    let (row, diff) = &planned[index];
+    let step = plan.steps.get(index);
+    let before = diff.as_ref().and_then(|diff| diff.before.as_ref());
+    let versions = Vec::from_iter(before.into_iter().chain(step.map(|step| &step.desired)));
+    let hidden = step.map_or(&[][..], |step| &step.rendered.hidden);
+    report.message_quoting(&row.resource.object, &versions, hidden, message)
+}
+
 pub(super) fn describe(change: Change, note: Option<&str>) -> String {
     let words = match change {
         Change::Unchanged => "unchanged".to_owned(),
@@ -249,6 +265,28 @@ pub(super) fn still_as_approved(planned: &[PlannedRow], approved: &[Row]) -> Res
         }
         None => Ok(()),
     }
+}
+
+/// The same change can do more than it would have when it was approved, such as stop a workload that
+/// has since been scaled down to one pod. Counts in an effect's sentence may differ.
+pub(super) fn has_no_new_effect(planned: &[PlannedRow], approved: &[Row]) -> Result<()> {
+    let mut allowed: HashMap<Key, Vec<EffectKind>> = HashMap::new();
+    for row in approved.iter().filter(|row| !row.checkpoint.effects.is_empty()) {
+        allowed.entry(row.resource.object.key()).or_default().extend(&row.checkpoint.effects);
+    }
+    for (Row { resource, checkpoint }, _) in planned {
+        for kind in &checkpoint.effects {
+            let left = allowed.entry(resource.object.key()).or_default();
+            let Some(at) = left.iter().position(|allowed| allowed == kind) else {
+                let message = format!(
+                    "its change now has an effect that was not approved ({kind}), so nothing was written; retry the job for a fresh plan"
+                );
+                return Err(Error::new(ErrorCode::StalePlan, message).about(&resource.object));
+            };
+            left.swap_remove(at);
+        }
+    }
+    Ok(())
 }
 
 /// A digest of the change planned for one object. New values are left out: they either follow from

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use landfall_core::job::{Diff, Failure, Memo, Memos, OldSettings};
 use landfall_core::manifest::Manifest;
-use landfall_core::object::{Key, ObjectRef};
+use landfall_core::object::{FieldPath, Key, ObjectRef};
 use landfall_core::options::Options;
 use landfall_core::redact::{self, Presenter, Redactor};
 use serde_json::Value;
@@ -52,8 +52,23 @@ impl Masks {
         failure.resource.iter().fold(Failure::new(failure.code, cause), Failure::about)
     }
 
+    pub fn message_quoting(
+        &self,
+        object: &ObjectRef,
+        versions: &[&Value],
+        hidden: &[FieldPath],
+        text: &str,
+    ) -> String {
+        let hidden = [hidden, self.remembered_as_hidden(object)].concat();
+        self.message(&self.redactor.scrub_quoting(versions, &hidden, text))
+    }
+
+    fn remembered_as_hidden(&self, object: &ObjectRef) -> &[FieldPath] {
+        self.memos.get(&object.key()).map_or(&[], |memo| &memo.hidden)
+    }
+
     pub fn diff(&self, object: &ObjectRef, mut diff: Diff) -> Diff {
-        redact::hide(&mut diff, self.memos.get(&object.key()).map_or(&[], |memo| &memo.hidden));
+        redact::hide(&mut diff, self.remembered_as_hidden(object));
         let paths = diff.taken.iter_mut().map(|takeover| &mut takeover.path);
         paths
             .chain(&mut diff.note)

@@ -16,7 +16,7 @@ use landfall_core::job::{
     Summary, Transition,
 };
 use landfall_core::manifest::Manifest;
-use landfall_core::object::{Key, ObjectRef};
+use landfall_core::object::{FieldPath, Key, ObjectRef};
 use landfall_core::options::Action;
 use landfall_core::plan::drift::Answer;
 use landfall_core::redact::Redactor;
@@ -172,6 +172,17 @@ impl Report {
     pub(super) fn without_pieces_of(&self, manifest: &Value, error: Error) -> Error {
         let Some(failure) = error.failure() else { return error };
         self.0.state.lock().masks.failure_about(manifest, &failure).into()
+    }
+
+    /// Masks a message that may quote any field of these versions of an object, even a `hidden` one.
+    pub(super) fn message_quoting(
+        &self,
+        object: &ObjectRef,
+        versions: &[&Value],
+        hidden: &[FieldPath],
+        message: &str,
+    ) -> String {
+        self.0.state.lock().masks.message_quoting(object, versions, hidden, message)
     }
 
     /// Gives the job a chart's NOTES.txt.
