@@ -25,6 +25,7 @@ mod itself;
 mod jobs;
 mod obstacles;
 mod pooler;
+mod refusals;
 mod rollouts;
 mod tags;
 
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         crashes::SCENARIOS,
         rollouts::SCENARIOS,
         obstacles::SCENARIOS,
+        refusals::SCENARIOS,
         jobs::SCENARIOS,
         tags::SCENARIOS,
         itself::SCENARIOS,

@@ -8,8 +8,7 @@ scenarios! {
     others: [
         the_command_is_missing_under_runc, the_image_would_run_as_root,
         the_registry_wants_a_password, the_pull_secret_is_missing, the_registry_is_down,
-        a_volumes_config_map_is_missing, a_volumes_key_is_missing,
-        a_variables_config_map_is_missing, a_variables_key_is_missing, it_does_not_fit,
+        it_does_not_fit,
         its_readiness_probe_fails, a_secret_in_its_log_and_its_probes_output_is_masked,
     ],
 }
@@ -48,32 +47,10 @@ async fn the_registry_is_down(s: &Scene) {
     job.failed("timeout", "connection refused");
 }
 
-async fn a_volumes_config_map_is_missing(s: &Scene) {
-    let volume = json!({"configMap": {"name": "settings"}});
-    s.fails("", app(SERVE).mounting(volume), "configmap \"settings\" not found").await;
-}
-
-async fn a_volumes_key_is_missing(s: &Scene) {
-    let volume =
-        json!({"configMap": {"name": "settings", "items": [{"key": "url", "path": "url"}]}});
-    let bundle = [config_map("settings", "low"), app(SERVE).mounting(volume)];
-    s.fails("", bundle, "non-existent config key: url").await;
-}
-
-async fn a_variables_config_map_is_missing(s: &Scene) {
-    let reader = app(SERVE).set("envFrom", json!([{"configMapRef": {"name": "settings"}}]));
-    s.fails("", reader, "configmap \"settings\" not found").await;
-}
-
-async fn a_variables_key_is_missing(s: &Scene) {
-    let key = json!({"configMapKeyRef": {"name": "settings", "key": "url"}});
-    let reader = app(SERVE).set("env", json!([{"name": "URL", "valueFrom": key}]));
-    s.fails("", [config_map("settings", "low"), reader], "couldn't find key url in ConfigMap")
-        .await;
-}
-
 async fn it_does_not_fit(s: &Scene) {
-    let job = s.run("timeout=15s", app(SERVE).set("resources.requests.memory", "64Gi")).await;
+    let job = s
+        .run("timeout=15s&preflight=false", app(SERVE).set("resources.requests.memory", "64Gi"))
+        .await;
     job.failed("timeout", "cannot be scheduled: 0/1 nodes are available: 1 Insufficient memory");
 }
 
