@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::Path;
 use axum::response::Response;
 use jiff::Timestamp;
-use landfall_core::job::{self, ErrorCode, Failure, Job, JobId};
+use landfall_core::job::{self, Approver, ErrorCode, Failure, Job, JobId};
 use landfall_core::object::json;
 use landfall_core::rights::{Grant, Stop};
 use landfall_store::Approved;
@@ -118,22 +118,21 @@ pub async fn approve_job(
 ) -> Result<Response> {
     params.finish()?;
     let job = caller.parsed_job(&app, &id).await;
-    let needs_another =
-        job.as_ref().is_ok_and(|job| job.approval.as_ref().is_some_and(|it| it.needs_another));
     let is_own = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
-    let runs_own_plan = is_own && !needs_another;
     if !is_own {
         caller.0.check_approve()?;
     }
     let job = job?;
-    if runs_own_plan {
+    let approver = job.approver();
+    let needs_another = approver == Approver::Another;
+    if is_own && !needs_another {
         job.check_is_allowed(&caller.0)?;
     } else if let Some(creator) = app.callers.grant(&job.created_by) {
         let require_approval = creator.require_approval || needs_another;
         let creator = Grant { actor: job.actor, require_approval, ..Grant::clone(&creator) };
         caller.0.check_approve_job_of(&creator)?;
     }
-    match app.store.queue().approve(&id, &caller.0).await? {
+    match app.store.queue().approve(&id, &caller.0, approver).await? {
         Approved::Now(job) => {
             audit::record("approve", &caller.0, &job);
             Ok(document(json::text(&job)))

@@ -14,7 +14,11 @@ async fn a_damaged_job_is_shown_in_outline_and_can_still_be_ended(w: World) {
     assert_eq!((outline.state(), outline.revision), (State::AwaitingApproval, Some(1)));
     assert!(only(outline.warnings).contains("damaged"));
     assert_eq!(w.release("web").await.unwrap().latest_job().unwrap().id, job.id);
-    let approved = w.queue().approve(&job.id, &Grant::local()).await.unwrap();
+    let approved = w
+        .queue()
+        .approve(&job.id, &Grant::local(), landfall_core::job::Approver::Anyone)
+        .await
+        .unwrap();
     assert!(matches!(approved, Approved::TooLate));
 
     w.site.execute("UPDATE queue SET cancellation = '{', due_at = 0").await;

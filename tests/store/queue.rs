@@ -3,7 +3,7 @@
 use futures::FutureExt;
 use futures::future::join_all;
 
-use landfall_core::job::Turn;
+use landfall_core::job::{Approver, Turn};
 use landfall_store::LeasedJob;
 
 use crate::world::*;
@@ -22,7 +22,10 @@ async fn submit_within(w: &World, new: NewJob, most: u32, most_of_one: u32) -> S
 }
 
 async fn is_approved(w: &World, job: &Job) -> bool {
-    matches!(w.queue().approve(&job.id, &Grant::local()).await.unwrap(), Approved::Now(_))
+    matches!(
+        w.queue().approve(&job.id, &Grant::local(), Approver::Anyone).await.unwrap(),
+        Approved::Now(_)
+    )
 }
 
 async fn due_jobs_are_leased_once_in_the_order_of_submission(w: World) {
@@ -135,6 +138,15 @@ async fn a_plan_that_is_rejected_or_has_expired_is_due_and_cannot_be_approved(w:
     assert!(!is_approved(&w, &expired).await);
     let due = w.lease().await.into_iter().map(|leased| (leased.job.id, leased.cancellation));
     assert_eq!(Vec::from_iter(due), [(rejected.id, Some(why("no"))), (expired.id, None)]);
+}
+
+async fn an_approval_is_refused_if_the_job_needs_more_than_was_checked(w: World) {
+    let plan = w.submit(deploy("web")).await;
+    w.lease().await;
+    w.await_approval_by(Approver::Another, &plan, Timestamp::now() + HOUR).await;
+    assert!(!is_approved(&w, &plan).await);
+    let approved = w.queue().approve(&plan.id, &Grant::local(), Approver::Another).await.unwrap();
+    assert!(matches!(approved, Approved::Now(job) if job.is_approved_by(Approver::Another)));
 }
 
 async fn a_cancellation_keeps_its_first_reason_and_reaches_the_jobs_holder(w: World) {
@@ -256,6 +268,7 @@ on_both_databases![
     a_job_that_cannot_be_run_is_due_again_in_a_minute,
     an_approval_sends_a_job_to_the_back_of_the_queue_once,
     a_plan_that_is_rejected_or_has_expired_is_due_and_cannot_be_approved,
+    an_approval_is_refused_if_the_job_needs_more_than_was_checked,
     a_cancellation_keeps_its_first_reason_and_reaches_the_jobs_holder,
     a_job_supersedes_only_the_earlier_writers_of_its_release,
     a_rollback_takes_the_failed_jobs_place_and_wakes_it_at_its_end,

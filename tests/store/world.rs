@@ -189,8 +189,12 @@ impl World {
     }
 
     pub async fn await_approval(&self, job: &Job, expiry: Timestamp) {
+        self.await_approval_by(Approver::Anyone, job, expiry).await;
+    }
+
+    pub async fn await_approval_by(&self, approver: Approver, job: &Job, expiry: Timestamp) {
         let mut job = running(job);
-        job.await_approval(Approver::Anyone, expiry, Timestamp::now()).unwrap();
+        job.await_approval(approver, expiry, Timestamp::now()).unwrap();
         self.record(change_of_state(&job), Some(Next::ForApproval(expiry))).await;
     }
 

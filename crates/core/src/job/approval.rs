@@ -32,8 +32,4 @@ impl Approval {
         let needs_another = approver == Approver::Another;
         Self { expires_at, approved_by: None, actor: None, approved_at: None, needs_another }
     }
-
-    pub fn approver(&self) -> Approver {
-        if self.needs_another { Approver::Another } else { Approver::Anyone }
-    }
 }

@@ -412,8 +412,14 @@ impl Job {
         self.approval.as_ref().is_some_and(|approval| approval.approved_at.is_some())
     }
 
+    /// Whose approval it awaits, or has got.
+    pub fn approver(&self) -> Approver {
+        let needs_another = self.approval.as_ref().is_some_and(|approval| approval.needs_another);
+        if needs_another { Approver::Another } else { Approver::Anyone }
+    }
+
     pub fn is_approved_by(&self, approver: Approver) -> bool {
-        self.is_approved() && self.approval.as_ref().is_some_and(|it| it.approver() >= approver)
+        self.is_approved() && self.approver() >= approver
     }
 
     pub fn effects(&self) -> &[Effect] {

@@ -10,7 +10,7 @@ mod locks;
 mod rule;
 
 use jiff::Timestamp;
-use landfall_core::job::{Event, Failure, Job, JobId};
+use landfall_core::job::{Approver, Event, Failure, Job, JobId};
 use landfall_core::object::json;
 use landfall_core::rights::Grant;
 
@@ -81,11 +81,19 @@ impl Queue<'_> {
         submit.await
     }
 
-    /// Approves a job that awaits approval, which sends it to the back of the queue.
-    pub async fn approve(self, id: &JobId, approver: &Grant) -> Result<Approved> {
+    /// Approves a job that awaits approval, which sends it to the back of the queue. `checked` is whose
+    /// approval the caller was found fit to give; the job may have come to need more since it was read.
+    pub async fn approve(
+        self,
+        id: &JobId,
+        approver: &Grant,
+        checked: Approver,
+    ) -> Result<Approved> {
         let id = id.clone();
         let approver = approver.clone();
-        self.db.write(TxMode::Exclusive, |tx| Box::pin(approve(tx, id, approver))).await
+        self.db
+            .write(TxMode::Exclusive, move |tx| Box::pin(approve(tx, id, approver, checked)))
+            .await
     }
 
     /// Asks the job's worker to cancel it. False if the job has finished.
@@ -164,7 +172,12 @@ impl Queue<'_> {
     }
 }
 
-async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approved> {
+async fn approve(
+    tx: &mut Tx,
+    id: JobId,
+    approver: Grant,
+    checked: Approver,
+) -> sqlx::Result<Approved> {
     let now = tx.db.now_ms();
     let query = sql(format!(
         "SELECT document, last_event FROM jobs j JOIN queue q ON q.job = j.id \
@@ -174,6 +187,9 @@ async fn approve(tx: &mut Tx, id: JobId, approver: Grant) -> sqlx::Result<Approv
     let found: Option<(String, i64)> = query.bind(&id).optional(&mut *tx).await?;
     let Some((document, last_event)) = found else { return Ok(Approved::TooLate) };
     let Ok(mut job) = serde_json::from_str::<Job>(&document) else { return Ok(Approved::TooLate) };
+    if job.approver() > checked {
+        return Ok(Approved::TooLate);
+    }
     let time = Timestamp::now();
     let Ok(()) = job.approve(&approver, time) else { return Ok(Approved::TooLate) };
     let events = [EventRow::new(Event::approved(&job, &approver, time), last_event + 1)];
