@@ -1,6 +1,7 @@
 //! Lets a job run once there is memory for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use landfall_core::job::{Job, Lifecycle};
 use landfall_core::manifest::{Manifest, Objects};
@@ -15,6 +16,9 @@ use super::context::Context;
 use super::end::End;
 use super::journal::Journal;
 use super::{Result, Worker};
+
+/// All other large work waits for such a plan, which must not in turn wait long for something to appear.
+pub(super) const LONGEST_WAIT_AS_LARGE_WORK: Duration = Duration::from_secs(20);
 
 const WAITING_FOR_MEMORY: &str = "queued until other jobs leave room within `limits.memory_bytes`";
 

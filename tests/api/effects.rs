@@ -73,6 +73,12 @@ async fn a_routine_plan_goes_through_and_a_risky_one_waits() {
     w.deploy(query, db("db:1", 2)).await;
     w.deploy(query, db("db:2", 2)).await;
     w.deploy("approval_for=any", config_map("a", "low")).await;
+    let account = || object("v1", "ServiceAccount", "app");
+    let user =
+        |name| deployment(name, "app:1").with("spec.template.spec.serviceAccountName", "app");
+    w.deploy("release=app&approval_for=any", [account(), user("web")]).await;
+    w.deploy("release=app&approval_for=any", [account(), user("web"), user("api")]).await;
+    awaits(w.run("release=other&approval_for=rights", user("stranger")).await);
     awaits(w.run("approval_for=any", db("db:3", 2)).await);
     let plan = awaits(w.run(query, db("db:2", 0)).await);
     approved_by(&w, &plan).await.succeeded();

@@ -25,8 +25,9 @@ scenarios! {
 }
 
 const RELEASE: &str = "release=shop&fail_fast=3s";
-/// A pod that cannot be scheduled is waited for until the job's time is up.
+/// These two are waited for until the job's time is up.
 const UNSCHEDULED: &str = "cannot be scheduled";
+const UNBOUND: &str = "not bound to a volume";
 
 fn web() -> Value {
     app(SERVE).probed()
@@ -50,8 +51,11 @@ async fn is_refused(s: &Scene, client: &Client, bundle: &[Value], cause: &str, o
     client.run(RELEASE, json!(bundle)).await.failed("will_not_start", cause);
     assert_eq!(running(s).await, old);
 
-    let (timeout, code) =
-        if outcome == UNSCHEDULED { ("10s", "timeout") } else { ("5m", "rollout_failed") };
+    let (timeout, code) = if [UNSCHEDULED, UNBOUND].contains(&outcome) {
+        ("10s", "timeout")
+    } else {
+        ("5m", "rollout_failed")
+    };
     let query = format!("{RELEASE}&preflight=false&timeout={timeout}");
     client.submit(&query, json!(bundle)).await.end_within("10m").await.failed(code, outcome);
 }
@@ -177,7 +181,7 @@ async fn the_claim_is_missing(s: &Scene) {
 
 async fn the_storage_class_is_missing(s: &Scene) {
     let bundle = [pvc("data").with("spec.storageClassName", "fast"), with_claim()];
-    breaks(s, &bundle, "StorageClass fast does not exist", UNSCHEDULED).await;
+    breaks(s, &bundle, "StorageClass fast does not exist", UNBOUND).await;
 }
 
 async fn pod_security_forbids_it(s: &Scene) {

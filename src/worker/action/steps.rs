@@ -23,7 +23,7 @@ use super::whereabouts::{self, Located};
 use super::{digests, gate, past};
 use crate::worker::context::Context;
 use crate::worker::end::End;
-use crate::worker::memory::while_planning;
+use crate::worker::memory::{LONGEST_WAIT_AS_LARGE_WORK, while_planning};
 use crate::worker::{Result, automatic_rollback};
 
 pub(super) struct Steps<'a> {
@@ -207,7 +207,9 @@ impl Steps<'_> {
             None => Siblings::None,
         };
         let fetch = worker.sources.for_job(self.resolver.grant, memory);
-        Planner::new(self.resolver, spec, &self.past, Foresight { fetch, siblings, readiness })
+        let longest_wait = memory.plans_as_large_work().then_some(LONGEST_WAIT_AS_LARGE_WORK);
+        let foresight = Foresight { fetch, siblings, readiness, longest_wait };
+        Planner::new(self.resolver, spec, &self.past, foresight)
     }
 
     fn waiter<'a>(&'a self, spec: &'a ReadinessSpec, replace: Replace) -> Waiter<'a> {

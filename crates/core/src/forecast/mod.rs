@@ -10,6 +10,7 @@ mod outlook;
 mod preflight;
 mod question;
 mod rbac;
+mod revisions;
 mod workload;
 
 use std::collections::BTreeSet;

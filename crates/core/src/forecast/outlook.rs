@@ -1,6 +1,6 @@
 //! All that the rules know: the plan, and what has been asked of the cluster so far.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
@@ -121,6 +121,7 @@ pub(super) struct Outlook<'a> {
     answers: &'a Answers,
     open: RefCell<HashSet<Question>>,
     withheld: RefCell<Vec<&'a str>>,
+    hints: Cell<usize>,
 }
 
 impl<'a> Outlook<'a> {
@@ -154,6 +155,7 @@ impl<'a> Outlook<'a> {
             answers,
             open: RefCell::default(),
             withheld: RefCell::default(),
+            hints: Cell::default(),
         }
     }
 
@@ -161,9 +163,16 @@ impl<'a> Outlook<'a> {
         Vec::from_iter(self.open.take())
     }
 
-    /// Why the questions since the last call have got no answer.
-    pub fn take_withheld(&self) -> Vec<&'a str> {
-        self.withheld.take()
+    /// What a rule gives, and why those of its questions that got no answer did not.
+    pub fn noting_gaps<T>(&self, rule: impl FnOnce() -> T) -> (T, Vec<&'a str>) {
+        let earlier = self.withheld.take();
+        let outcome = rule();
+        (outcome, self.withheld.replace(earlier))
+    }
+
+    /// For questions that a rule can do without.
+    pub fn quietly<T>(&self, ask: impl FnOnce() -> T) -> T {
+        self.noting_gaps(ask).0
     }
 
     pub fn planned(&self, kind: GroupKind, namespace: &str, name: &str) -> Option<&'a Planned<'a>> {
@@ -256,6 +265,13 @@ impl<'a> Outlook<'a> {
         let live = self.live(kind, namespace, &Value::Null, Extent::Names).unwrap_or_default();
         let planned = self.all_planned(kind, namespace).into_iter().map(Planned::name);
         let names = planned.chain(live.iter().map(Object::name));
-        did_you_mean(name, names.filter(|other| *other != name))
+        self.hint(name, names.filter(|other| *other != name))
+    }
+
+    /// [`did_you_mean`], for only the first few findings, since each compares all candidates.
+    pub fn hint<'c>(&self, word: &str, candidates: impl Iterator<Item = &'c str>) -> String {
+        const MOST_HINTS: usize = 30;
+        let given = self.hints.replace(self.hints.get() + 1);
+        if given < MOST_HINTS { did_you_mean(word, candidates) } else { String::new() }
     }
 }

@@ -63,12 +63,19 @@ pub(super) fn gains(before: &Value, after: &Value) -> Option<String> {
     for (rule, verb, resource) in pairs {
         by_deed.entry(deed(verb)).or_default().insert(in_words(rule, resource));
     }
-    let mut deeds = Vec::from_iter(by_deed);
-    deeds.sort_by_key(|(_, resources)| resources.first().map(|(gravity, _)| *gravity));
-    let phrases = deeds.iter().map(|(deed, resources)| {
-        format!("{deed} {}", some_of(resources.iter().map(|(_, words)| words), 3))
+    // Deeds with the same resources are named together, and the gravest resources first.
+    let mut by_resources: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (deed, mut resources) in by_deed.into_iter().rev() {
+        let is_all = |(gravity, _): &(Gravity, String)| *gravity == Gravity::Everything;
+        if resources.first().is_some_and(is_all) {
+            resources.retain(is_all);
+        }
+        by_resources.entry(resources).or_default().push(deed);
+    }
+    let phrases = by_resources.iter().take(4).map(|(resources, deeds)| {
+        format!("{} {}", deeds.join(" and "), some_of(resources.iter().map(|(_, words)| words), 3))
     });
-    (!deeds.is_empty()).then(|| Vec::from_iter(phrases.take(4)).join(", and "))
+    (!by_resources.is_empty()).then(|| Vec::from_iter(phrases).join(", and "))
 }
 
 fn deed(verb: &str) -> &str {
@@ -99,6 +106,6 @@ fn in_words(rule: &Value, resource: &str) -> (Gravity, String) {
     };
     match some_of(texts(rule, "resourceNames"), 2) {
         names if names.is_empty() => (gravity, words),
-        names => (gravity, format!("{words} named {names}")),
+        names => (Gravity::Other, format!("{words} named {names}")),
     }
 }

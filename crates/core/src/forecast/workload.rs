@@ -99,7 +99,10 @@ impl<'a> Workload<'a> {
                 share("spec.strategy.rollingUpdate.maxSurge", "25%".into(), f64::ceil),
                 share("spec.strategy.rollingUpdate.maxUnavailable", "25%".into(), f64::floor),
             ),
-            object::STATEFUL_SET | object::DAEMON_SET => (
+            object::STATEFUL_SET => {
+                (0, share("spec.updateStrategy.rollingUpdate.maxUnavailable", 1.into(), f64::floor))
+            }
+            object::DAEMON_SET => (
                 share("spec.updateStrategy.rollingUpdate.maxSurge", 0.into(), f64::ceil),
                 share("spec.updateStrategy.rollingUpdate.maxUnavailable", 1.into(), f64::ceil),
             ),

@@ -70,11 +70,6 @@ pub fn keys(object: &Value) -> impl Iterator<Item = &str> {
     maps.flat_map(|map| map.keys().map(String::as_str))
 }
 
-fn mounts_of<'a>(pod_spec: &'a Value, volume: &'a Value) -> impl Iterator<Item = &'a Value> {
-    let mounts = containers(pod_spec).flat_map(|spec| spec.items("volumeMounts"));
-    mounts.filter(|mount| mount["name"] == volume["name"])
-}
-
 fn behind(volume: &Value) -> impl Iterator<Item = Reference<'_>> {
     let holders = [volume].into_iter().chain(volume.items("projected.sources"));
     holders.filter_map(|holder| Reference::either(holder, "configMap", "secret"))
@@ -84,9 +79,12 @@ fn behind(volume: &Value) -> impl Iterator<Item = Reference<'_>> {
 pub fn mounted(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
     pod_spec.items("volumes").iter().flat_map(move |volume| {
         // The kubelet keeps a mounted folder current, but not what is mounted by `subPath`.
-        let is_read_at_start = mounts_of(pod_spec, volume).any(|mount| {
-            ["subPath", "subPathExpr"].iter().any(|path| !mount.text(path).is_empty())
-        });
+        let is_read_at_start =
+            containers(pod_spec).flat_map(|spec| spec.items("volumeMounts")).any(|mount| {
+                let has_sub_path =
+                    ["subPath", "subPathExpr"].iter().any(|path| !mount.text(path).is_empty());
+                mount["name"] == volume["name"] && has_sub_path
+            });
         behind(volume).map(move |reference| Reference { is_read_at_start, ..reference })
     })
 }
@@ -112,8 +110,10 @@ pub fn references(pod_spec: &Value) -> impl Iterator<Item = Reference<'_>> {
 /// The ConfigMaps and Secrets without which a pod does not start, each with the keys that it must
 /// have. The kubelet leaves out a volume that no container mounts.
 pub fn required(pod_spec: &Value) -> BTreeMap<(GroupKind<'static>, &str), BTreeSet<&str>> {
-    let volumes = pod_spec.items("volumes").iter();
-    let in_use = volumes.filter(|volume| mounts_of(pod_spec, volume).next().is_some());
+    let mounts = containers(pod_spec).flat_map(|spec| spec.items("volumeMounts"));
+    let mounted = BTreeSet::from_iter(mounts.map(|mount| mount.text("name")));
+    let in_use =
+        pod_spec.items("volumes").iter().filter(|volume| mounted.contains(volume.text("name")));
     let mut required: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
     for used in in_environment(pod_spec).chain(in_use.flat_map(behind)).filter(|it| !it.is_optional)
     {

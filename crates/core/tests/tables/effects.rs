@@ -219,7 +219,7 @@ fn data_is_lost_and_some_changes_cannot_be_undone() {
             "was there before",
         ),
         (edits(config_map("a", "low"), "immutable", true), "becomes immutable"),
-        (creates(job("migrate")), "irreversible: cannot be rolled back: what Job migrate does"),
+        (creates(job("migrate")), "irreversible: cannot be rolled back: Job migrate runs"),
         (creates(annotated(job("smoke"), "helm.sh/hook", "test")), ""),
         (changes(crd("v1"), crd("v2")), "is stored as v2 | unknown"),
     ]);
@@ -271,7 +271,11 @@ fn rights_are_given() {
         ),
         (
             changes(pods(), role(json!(["get", "patch"]), json!(["pods", "secrets"]))),
-            "lets whoever has Role reader change Secrets, pods, and read Secrets.",
+            "lets whoever has Role reader read Secrets, and change Secrets, pods.",
+        ),
+        (
+            creates(role(json!(["get", "patch"]), json!(["*", "pods"]))),
+            "Role reader read and change everything.",
         ),
         (creates(role(json!(["*"]), json!(["*"]))), "do anything with everything"),
         (changes(role(json!(["*"]), json!(["*"])), secrets()), ""),

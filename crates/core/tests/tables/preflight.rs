@@ -105,6 +105,17 @@ fn what_may_yet_be_provided_or_is_not_needed_is_no_refusal() {
         with(object("rbac.authorization.k8s.io/v1", "Role", "writer"), "rules", json!([rule]))
     };
     let operator = || deployment("operator", "operator:1");
+    let binding = |role: &str| {
+        let binding = object("rbac.authorization.k8s.io/v1", "RoleBinding", "b");
+        with(binding, "roleRef", json!({"kind": "ClusterRole", "name": role}))
+    };
+    let stuck = with(
+        with(web(), "metadata.uid", "w"),
+        "status",
+        json!({"replicas": 2, "updatedReplicas": 1}),
+    );
+    let old_set = with(of_kind(running(lacking(), 1), "ReplicaSet"), "metadata.labels.app", "web");
+    let old_set = with(old_set, "metadata.ownerReferences", json!([{"uid": "w"}]));
     let certificate = with(custom("Certificate", "front"), "spec.secretName", "db");
     let on_delete =
         |workload| with(of_kind(workload, "StatefulSet"), "spec.updateStrategy.type", "OnDelete");
@@ -162,6 +173,18 @@ fn what_may_yet_be_provided_or_is_not_needed_is_no_refusal() {
             creates(mistyped()).creates(annotated(secret("db"), "helm.sh/resource-policy", "keep")),
             "never",
         ),
+        (creates(annotated(lacking(), "vault.test/item-name", "db")), "maybe, as Deployment web"),
+        (creates(annotated(lacking(), "meta.helm.sh/release-name", "db")), "unless it appears"),
+        (
+            creates(lacking()).creates(operator()).creates(binding("edit")),
+            "maybe, as a pod with RoleBinding",
+        ),
+        (creates(lacking()).creates(operator()).creates(binding("view")), "unless it appears"),
+        (
+            changes(stuck, running(lacking(), 1)).beside(old_set),
+            "maybe, as it has all of its pods already",
+        ),
+        (changes(with(running(lacking(), 1), "spec.paused", true), running(lacking(), 1)), ""),
         (creates(cron), "maybe, as it runs only later"),
         (creates(running(lacking(), 0)), "maybe, as it gets no new pod yet"),
         (creates(with(lacking(), "spec.paused", true)), "maybe"),
@@ -224,6 +247,10 @@ fn a_refusal_is_certain_only_if_a_controller_would_get_it_too() {
             object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "strict");
         with(policy, "spec.validations", json!([{"expression": expression}]))
     };
+    let with_account = || {
+        let user = in_pod(deployment("web", "web:2"), "serviceAccountName", "web");
+        changes(web(), user).creates(object("v1", "ServiceAccount", "web"))
+    };
     let shop = || object("v1", "Namespace", "shop");
     check(vec![
         (refused(install(), SECURITY), "never: admission refuses them: violates PodSecurity"),
@@ -243,6 +270,11 @@ fn a_refusal_is_certain_only_if_a_controller_would_get_it_too() {
         (
             refused(upgrade().beside(policy("request.userInfo.username == 'a'")), POLICY),
             "maybe, as it may answer a controller otherwise",
+        ),
+        (refused(with_account(), SECURITY), "never"),
+        (
+            refused(with_account(), "unable to validate against any security context constraint"),
+            "maybe",
         ),
         (refused(upgrade(), WEBHOOK), "never"),
         (refused(install(), WEBHOOK), "maybe"),
@@ -307,6 +339,14 @@ fn some_node_must_be_able_to_take_it() {
             "",
         ),
         (on(in_pod(hdd(), "schedulerName", "volcano")), ""),
+        (
+            creates(hdd()).beside(with(
+                node(),
+                "metadata.labels",
+                json!({"vcluster.loft.sh/fake-node": "true"}),
+            )),
+            "maybe",
+        ),
         (on(hdd()).beside(autoscaler), "maybe, as a node autoscaler"),
         (
             creates(hdd()).beside(with(node(), "spec.providerID", "aws:///i-1")),
@@ -382,6 +422,10 @@ fn a_container_needs_an_image_and_a_user() {
         (creates(in_container(image("shop/web:1.20"), "imagePullPolicy", "Never")), ""),
         (changes(image("shop/web:1.20"), in_pod(image("shop/web:1.20"), "hostname", "a")), ""),
         (creates(image("web:${TAG}")), "never: \"web:${TAG}\" is not the name of an image"),
+        (
+            Scene { hidden: "Node", ..creates(image("shop/web:1.20")) },
+            "maybe, as a node may have it | unchecked: nodes",
+        ),
         (creates(image("web:")), "never"),
         (creates(image("shop/Web:1")), "never"),
         (creates(image("Registry.test:5000/web:V1")), ""),
@@ -403,6 +447,7 @@ fn nothing_is_removed_from_under_running_pods() {
             "unless it appears: the running pods of Deployment web use its key password",
         ),
         (used(deletes(secret("db")), user()), "use it, and the plan deletes it"),
+        (used(renamed(), running(user(), 0)), ""),
         (used(deletes(secret("other")), user()), ""),
         (used(renamed(), reads("db", "word")), ""),
         (renamed().beside(pod_of(&user())).changes(user(), Value::Null), ""),
@@ -431,4 +476,13 @@ fn a_sound_change_takes_one_round_of_questions() {
     let (forecast, rounds) = scene.forecast();
     assert_eq!((forecast.findings, rounds), (Vec::new(), 1));
     assert_eq!(changes(config_map("a", "low"), config_map("a", "high")).forecast().1, 0);
+}
+
+#[test]
+fn a_workload_with_thousands_of_mistakes_has_only_the_first_few_named() {
+    let keys = Value::from_iter((0..5000).map(|it| (format!("key-{it}"), "")));
+    let items = Value::from_iter((0..5000).map(|it| json!({"key": format!("other-{it}")})));
+    let user = mounts(json!({"secret": {"secretName": "db", "items": items}}));
+    let (forecast, _) = creates(user).creates(with(secret("db"), "data", keys)).forecast();
+    assert_eq!(forecast.findings.len(), 20);
 }

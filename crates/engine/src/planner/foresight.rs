@@ -25,6 +25,8 @@ pub struct Foresight<'a> {
     pub siblings: Siblings,
     /// `None` for a diff.
     pub readiness: Option<&'a ReadinessSpec>,
+    /// For what is missing to appear, whatever `fail_fast` is.
+    pub longest_wait: Option<Duration>,
 }
 
 /// Whether pods that will not start fail the job. One that goes back to an earlier revision is never
@@ -64,8 +66,9 @@ impl Foresight<'_> {
             Forecaster { answerer, planned, circumstances, answers: Answers::new() };
 
         let forecast = forecaster.forecast().await?;
-        let fail_fast =
-            self.readiness.filter(|_| is_refusable(resolver.job)).map(|it| it.fail_fast);
+        let limit =
+            |spec: &ReadinessSpec| [spec.fail_fast, self.longest_wait].into_iter().flatten().min();
+        let fail_fast = self.readiness.filter(|_| is_refusable(resolver.job)).map(limit);
         match (fail_fast, forecast.awaited()) {
             (Some(fail_fast), Some(first)) if fail_fast != Some(Duration::ZERO) => {
                 let report = &resolver.client.report;
@@ -110,7 +113,7 @@ impl Foresight<'_> {
             wave: step.map_or(i64::MAX, |step| wave_of(step.rank)),
             hook: row.resource.hook,
             is_awaited: !is_left_out,
-            is_in_inventory: change.writes() && plan.inventory.own.contains_key(&object.key()),
+            is_in_inventory: plan.inventory.own.contains_key(&object.key()),
             driver: driver.map(|driver| driver.wanted.text("kind")),
         })
     }

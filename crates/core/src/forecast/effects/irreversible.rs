@@ -43,7 +43,7 @@ pub(super) fn work_is_done(_: &Outlook<'_>, planned: &Planned<'_>) -> Option<Str
         Some(HookPhase::OnFailure) => " if the deploy fails",
         _ => "",
     };
-    Some(because(format!("what {} does when it runs{when}", planned.title())))
+    Some(because(format!("{} runs{when}, and what it does stays", planned.title())))
 }
 
 /// A rollback deletes what came after its revision, unless a guard keeps that.

@@ -53,7 +53,8 @@ pub(super) fn of(outlook: &Outlook<'_>) -> Vec<(usize, EffectKind, String)> {
     let mut effects = Vec::new();
     for planned in outlook.plan.iter().filter(|it| it.change.writes()) {
         for (kind, rule) in RULES {
-            match (rule(outlook, planned), outlook.take_withheld().first()) {
+            let (message, gaps) = outlook.noting_gaps(|| rule(outlook, planned));
+            match (message, gaps.first()) {
                 (Some(message), _) => effects.push((planned.index, kind, message)),
                 (None, Some(why)) => {
                     let message = format!("{} may cause {kind}, but {why}", planned.title());

@@ -3,14 +3,11 @@
 use serde_json::Value;
 
 use crate::forecast::outlook::{Outlook, Planned};
-use crate::forecast::question::Extent;
-use crate::forecast::workload::{Workload, is_active};
-use crate::health::{is_owned_by, revision_of, runs_template_of};
+use crate::forecast::revisions::pods_that_stay;
+use crate::forecast::workload::Workload;
 use crate::job::Change;
-use crate::object::{self, GroupKind, Object};
+use crate::object::{self, Object};
 use crate::text::count;
-
-const CONTROLLER_REVISION: GroupKind = ("apps", "ControllerRevision");
 
 /// The replacement of a workload's running pods.
 struct Rollout<'a> {
@@ -43,7 +40,7 @@ impl<'a> Rollout<'a> {
             object::ROLLOUT if before.template == after.template => return None,
             object::ROLLOUT => 0,
             _ if !before.has_one_revision() => {
-                kept_of_mixed_pods(outlook, planned, after).unwrap_or(after.partition())
+                pods_that_stay(outlook, planned, after).unwrap_or(after.partition())
             }
             _ if before.template == after.template => return None,
             _ => after.partition(),
@@ -72,39 +69,6 @@ impl<'a> Rollout<'a> {
 
 fn images(workload: Workload<'_>) -> impl Iterator<Item = &Value> {
     object::containers(workload.pod_spec()).map(|container| &container["image"])
-}
-
-/// After a rollout that did not finish, some pods may run the planned template already.
-fn kept_of_mixed_pods(
-    outlook: &Outlook<'_>,
-    planned: &Planned<'_>,
-    after: Workload<'_>,
-) -> Option<i64> {
-    let own = |kind| {
-        let labels = planned.before.at("spec.selector.matchLabels");
-        let listed = outlook.live(kind, planned.namespace(), labels, Extent::All)?;
-        Some(listed.iter().filter(|it| is_owned_by(it, planned.uid)))
-    };
-    if after.kind() == object::DEPLOYMENT {
-        let current = own(object::REPLICA_SET)?.find(|set| runs_template_of(set, after.object));
-        return Some(current.map_or(0, |set| set.int("status.replicas")));
-    }
-    let (mut revisions, pods) = own(CONTROLLER_REVISION).zip(own(object::POD))?;
-    let wanted = revisions.find(|revision| {
-        let template = revision.at("data.spec.template");
-        ["metadata", "spec"].iter().all(|part| template[part] == after.template[part])
-    });
-    // A StatefulSet's pods have the revision's name, and a DaemonSet's its hash.
-    let hash = wanted.map(|revision| revision_of(revision).unwrap_or(revision.name()));
-    let first = after.object.int("spec.ordinals.start");
-    let stays = |pod: &&Value| {
-        let ordinal = pod.name().rsplit('-').next().and_then(|it| it.parse::<i64>().ok());
-        let ordinal = ordinal.filter(|_| after.kind() == object::STATEFUL_SET).map(|it| it - first);
-        let is_wanted = ordinal.zip(after.replicas()).is_none_or(|(it, replicas)| it < replicas);
-        let is_held = ordinal.is_some_and(|ordinal| ordinal < after.partition());
-        is_wanted && (is_held || hash.is_some() && revision_of(pod) == hash)
-    };
-    Some(pods.filter(|pod| is_active(pod)).filter(stays).count() as i64)
 }
 
 pub(super) fn restart(outlook: &Outlook<'_>, planned: &Planned<'_>) -> Option<String> {

@@ -3,7 +3,7 @@
 //! The dry run is sent as landfall's user, and the real pod by a controller. So a refusal that may
 //! depend on who asks is not certain.
 
-use super::start::Start;
+use super::start::{Admission, Start};
 use super::{Case, Finding, Hope};
 use crate::api_error::ApiError;
 use crate::forecast::outlook::Planned;
@@ -13,11 +13,21 @@ use crate::object::{self, GroupKind, Object, json};
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const POLICY: GroupKind = (ADMISSION, "ValidatingAdmissionPolicy");
+const WITHOUT_PREREQUISITES: &str = "the dry run had to do without what does not exist yet";
+
+/// Whether a webhook, an admission policy or one of OpenShift's constraints has refused.
+fn is_of_policy(refusal: &ApiError) -> bool {
+    refusal.is_denial() || is_of_openshift(refusal)
+}
+
+fn is_of_openshift(refusal: &ApiError) -> bool {
+    refusal.message.contains("security context constraint")
+}
 
 pub(super) fn refuses(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
-    let answer =
-        start.admitted.is_none().then(|| start.ask_admission(case.outlook, start.workload));
-    let Some(Some((Answer::Refused(refusal), is_altered))) = answer else { return Vec::new() };
+    let Some(Admission { answer: Answer::Refused(refusal), is_altered }) = start.admission else {
+        return Vec::new();
+    };
     // Old pods may make room, which the check of quota knows.
     let is_about_pod = refusal.is_denial()
         || matches!(refusal.code, 403 | 422) && !refusal.message.contains("exceeded quota: ");
@@ -26,15 +36,18 @@ pub(super) fn refuses(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
     }
     let explained = refusal.explain();
     let cause = explained.split_once(" is forbidden: ").map_or(&*explained, |(_, cause)| cause);
-    let doubt =
-        changed_rules(case, start, refusal).or_else(|| case.providers.sibling()).or_else(|| {
-            refusal.is_denial().then(|| doubt_of_policy(case, start, refusal, is_altered))?
-        });
+    // Of the server's own rules, only Pod Security's exemptions look at an account or a class.
+    let may_be_for_that =
+        is_of_policy(refusal) || start.workload.pod_spec().has("runtimeClassName");
+    let doubt = changed_rules(case, start, refusal)
+        .or_else(|| case.providers.sibling())
+        .or_else(|| (is_altered && may_be_for_that).then(|| WITHOUT_PREREQUISITES.to_owned()))
+        .or_else(|| is_of_policy(refusal).then(|| doubt_of_policy(case, start, refusal))?);
     // Only where landfall may not look for it does a refusal name something that is missing.
     let is_lack = ["not found", "no PriorityClass"].iter().any(|words| cause.contains(words));
     let hope = match doubt {
         Some(why) => Hope::Because(why),
-        None if is_lack && !refusal.is_denial() => case.providers.of_anything(start),
+        None if is_lack && !is_of_policy(refusal) => case.providers.of_anything(start),
         None => Hope::None,
     };
     vec![start.finding("FailedCreate", format!("admission refuses them: {cause}"), hope)]
@@ -48,11 +61,11 @@ fn changed_rules(case: &Case<'_>, start: &Start<'_>, refusal: &ApiError) -> Opti
         object::NAMESPACE => it.name() == namespace,
         object::LIMIT_RANGE | object::RESOURCE_QUOTA => it.namespace() == namespace,
         object::SERVICE_ACCOUNT => {
-            refusal.is_denial() && it.name() == start.workload.service_account()
+            is_of_policy(refusal) && it.name() == start.workload.service_account()
         }
         // OpenShift lets a role decide which pods an account may run.
-        (RBAC, _) => refusal.message.contains("security context constraint"),
-        (group, _) => group == ADMISSION || it.may_bring_objects() && refusal.is_denial(),
+        (RBAC, _) => is_of_openshift(refusal),
+        (group, _) => group == ADMISSION || it.may_bring_objects() && is_of_policy(refusal),
     };
     let written = case.outlook.plan.iter().find(is_rule);
     written
@@ -64,7 +77,6 @@ fn doubt_of_policy(
     Case { outlook, .. }: &Case<'_>,
     start: &Start<'_>,
     refusal: &ApiError,
-    is_altered: bool,
 ) -> Option<String> {
     /// What differs between a dry run and a controller's request, or may change with the plan.
     const UNLIKE: [&str; 7] = [
@@ -76,9 +88,6 @@ fn doubt_of_policy(
         "-hash",
         "job-name",
     ];
-    if is_altered {
-        return Some("the dry run had to do without what the plan has yet to create".to_owned());
-    }
     let name = refusal
         .message
         .split_once("ValidatingAdmissionPolicy '")
@@ -89,7 +98,7 @@ fn doubt_of_policy(
         // If it accepts the present template from the same user, it is the change that it refuses.
         None => {
             let control = start.before().and_then(|before| start.ask_admission(outlook, before));
-            matches!(control, Some((Answer::Found(_), _)))
+            matches!(control, Some(Admission { answer: Answer::Found(_), .. }))
         }
     };
     (!is_certain).then(|| "it may answer a controller otherwise".to_owned())

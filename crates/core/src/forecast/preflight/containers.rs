@@ -9,7 +9,6 @@ use super::{Case, Finding, Hope};
 use crate::forecast::question::{Answer, Question};
 use crate::object::{self, Object};
 use crate::options::Image;
-use crate::text::did_you_mean;
 
 fn images_of(pod_spec: &Value) -> BTreeSet<&str> {
     object::containers(pod_spec).map(|container| container.text("image")).collect()
@@ -22,7 +21,7 @@ pub(super) fn images(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
     let unaltered = &images_of(start.workload.pod_spec()) & &images_of(start.final_spec());
     let of_image = |image: &str| {
         if Image::of(image).is_refused_by_kubelet() {
-            let message = format!("{image:?} is not the name of an image");
+            let message = format!("\"{image}\" is not the name of an image");
             return Some(start.finding("InvalidImageName", message, Hope::None));
         }
         missing_image(case, start, image)
@@ -43,14 +42,16 @@ fn missing_image(case: &Case<'_>, start: &Start<'_>, image: &str) -> Option<Find
         let mut names = node.items("status.images").iter().flat_map(|it| it.items("names"));
         names.any(|name| name.as_str().is_some_and(|name| name.ends_with(image)))
     };
-    let is_on_a_node = !policies.contains("Always")
-        && case.outlook.all_live(object::NODE, "").is_some_and(|nodes| nodes.iter().any(has_it));
-    let hope = match is_on_a_node {
-        true => Hope::Because("a node has it already".to_owned()),
-        false => case.providers.of_anything(start),
+    let hope = match (!policies.contains("Always")).then(|| case.outlook.all_live(object::NODE, ""))
+    {
+        Some(Some(nodes)) if nodes.iter().any(has_it) => {
+            Hope::Because("a node has it already".to_owned())
+        }
+        Some(None) => Hope::Because("a node may have it already".to_owned()),
+        _ => case.providers.of_anything(start),
     };
     let tag = Image::of(image).version.strip_prefix(':').filter(|tag| !tag.contains('@'));
-    let hint = tag.map(|tag| did_you_mean(tag, tags.iter().map(String::as_str)));
+    let hint = tag.map(|tag| case.outlook.hint(tag, tags.iter().map(String::as_str)));
     let message = format!("its registry has no image {image}{}", hint.unwrap_or_default());
     Some(start.finding("ErrImagePull", message, hope))
 }

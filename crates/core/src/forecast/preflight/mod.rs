@@ -1,6 +1,6 @@
 //! Whether the pods that a plan brings can start. A new check is one more function in [`CHECKS`].
 //!
-//! A check says how much hope is left for each problem, and only one with none refuses a deploy.
+//! A check says what [`Hope`] is left for each problem. Any reason for hope makes it a mere warning.
 
 mod admission;
 mod claims;
@@ -17,6 +17,9 @@ use std::collections::BTreeSet;
 use super::outlook::Outlook;
 use providers::Providers;
 use start::Start;
+
+/// For one workload.
+const MOST_OF_A_CHECK: usize = 20;
 
 /// What may yet put a problem right.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,25 +71,26 @@ const CHECKS_OF_ALL: [(&str, CheckOfAll); 2] =
 pub(super) fn of<'a>(outlook: &'a Outlook<'a>) -> (Vec<Finding>, BTreeSet<String>) {
     let case = Case { outlook, providers: Providers::of(outlook) };
     let mut unchecked = BTreeSet::new();
-    let mut note = |subject: &str, found: Vec<Finding>| {
+    let mut note = |subject: &str, (found, gaps): (Vec<Finding>, Vec<&str>)| {
         // What is asked once a problem is found only adds detail.
-        let withheld = outlook.take_withheld().into_iter().filter(|_| found.is_empty());
-        unchecked.extend(withheld.map(|why| format!("{subject} ({why})")));
+        if found.is_empty() {
+            unchecked.extend(gaps.iter().map(|why| format!("{subject} ({why})")));
+        }
         found
     };
 
-    let starts = Start::all(outlook);
-    outlook.take_withheld();
+    let (starts, gaps) = outlook.noting_gaps(|| Start::all(outlook));
+    note("admission", (Vec::new(), gaps));
     let mut findings = Vec::new();
     for start in &starts {
         for (subject, check) in CHECKS {
-            let found = note(subject, check(&case, start));
-            findings.extend(found.into_iter().map(|finding| start.weigh(outlook, finding)));
-            outlook.take_withheld();
+            let found = note(subject, outlook.noting_gaps(|| check(&case, start)));
+            findings
+                .extend(found.into_iter().take(MOST_OF_A_CHECK).map(|it| start.weigh(outlook, it)));
         }
     }
     for (subject, check) in CHECKS_OF_ALL {
-        findings.extend(note(subject, check(&case, &starts)));
+        findings.extend(note(subject, outlook.noting_gaps(|| check(&case, &starts))));
     }
     findings.sort_by_key(|finding| finding.index);
     (findings, unchecked)

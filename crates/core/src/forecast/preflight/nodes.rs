@@ -11,7 +11,6 @@ use crate::forecast::outlook::{Outlook, Siblings};
 use crate::forecast::question::Extent;
 use crate::object::selector::Requirement;
 use crate::object::{self, NODE, Object, json, quantity, resources};
-use crate::text::did_you_mean;
 
 pub(super) fn none_fits(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
     Vec::from_iter(misfit(case, start))
@@ -44,14 +43,15 @@ fn why_none_of(outlook: &Outlook<'_>, start: &Start<'_>, nodes: &[Value]) -> Opt
     };
 
     if let Some(name) = spec["nodeName"].as_str().filter(|name| !name.is_empty()) {
-        let hint = did_you_mean(name, nodes.iter().filter(|_| may_tell).map(Object::name));
+        let hint = outlook.hint(name, nodes.iter().filter(|_| may_tell).map(Object::name));
         return leaves_none(&|node| node.name() == name)
             .then(|| format!("there is no node {name}{hint}"));
     }
     for (key, value) in spec["nodeSelector"].as_object().into_iter().flatten() {
         if leaves_none(&|node| node.label(key) == value.as_str()) {
             let wanted = format!("{key}={}", json::unquoted(value));
-            let hint = if may_tell { similar_label(&wanted, nodes) } else { String::new() };
+            let hint =
+                if may_tell { similar_label(outlook, &wanted, nodes) } else { String::new() };
             return Some(format!("no node fits its nodeSelector {wanted}{hint}"));
         }
     }
@@ -62,7 +62,7 @@ fn why_none_of(outlook: &Outlook<'_>, start: &Start<'_>, nodes: &[Value]) -> Opt
         return Some("no node fits its required node affinity".to_owned());
     }
     // Admission often adds tolerations.
-    if start.admitted.is_some() && leaves_none(&|node| tolerates(spec, node)) {
+    if start.admitted().is_some() && leaves_none(&|node| tolerates(spec, node)) {
         return Some(
             "every node that it may run on has a taint that it does not tolerate".to_owned(),
         );
@@ -74,7 +74,8 @@ fn why_none_of(outlook: &Outlook<'_>, start: &Start<'_>, nodes: &[Value]) -> Opt
         let asked = resources::taken_by_pod(spec, &format!("requests.{name}"));
         let has_room = |node: &Value| {
             let allocatable = node.at("status.allocatable");
-            allocatable.is_null()
+            // Only an extended resource is left out by a node that has none of it.
+            allocatable[name].is_null() && !name.contains('/')
                 || !resources::exceeds(asked, quantity::of(&allocatable[name]).unwrap_or_default())
         };
         let amount = || resources::in_words(name, asked);
@@ -87,11 +88,11 @@ fn why_none_of(outlook: &Outlook<'_>, start: &Start<'_>, nodes: &[Value]) -> Opt
     })
 }
 
-fn similar_label(wanted: &str, nodes: &[Value]) -> String {
+fn similar_label(outlook: &Outlook<'_>, wanted: &str, nodes: &[Value]) -> String {
     let labels = nodes.iter().filter_map(|node| node.at("metadata.labels").as_object()).flatten();
     let labels =
         BTreeSet::from_iter(labels.map(|(key, value)| format!("{key}={}", json::unquoted(value))));
-    did_you_mean(wanted, labels.iter().map(String::as_str).filter(|label| *label != wanted))
+    outlook.hint(wanted, labels.iter().map(String::as_str).filter(|label| *label != wanted))
 }
 
 /// A requirement with an operator that is not known here, such as `Gt`, is taken to be met.
@@ -135,6 +136,9 @@ fn other_nodes(Case { outlook, providers }: &Case<'_>, nodes: &[Value]) -> Optio
         || status().is_some_and(|it| !it.is_null())
     {
         return Some("a node autoscaler may add one".to_owned());
+    }
+    if nodes.iter().any(|node| node.label("vcluster.loft.sh/fake-node").is_some()) {
+        return Some("the host of this virtual cluster may have one".to_owned());
     }
     if outlook.circumstances.siblings != Siblings::None {
         return Some("another release of the stack may change the nodes".to_owned());

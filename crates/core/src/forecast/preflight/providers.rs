@@ -8,16 +8,20 @@ use serde_json::Value;
 use super::Hope;
 use super::start::Start;
 use crate::forecast::outlook::{Outlook, Planned, Siblings};
-use crate::forecast::rbac::{self, CLUSTER_ROLE, ROLE};
+use crate::forecast::rbac::{self, CLUSTER_ROLE, RBAC, ROLE};
 use crate::forecast::workload::Workload;
 use crate::job::HookPhase;
-use crate::object::{self, GroupKind, Object};
+use crate::object::{self, GroupKind, Object, uses};
 
 pub(super) struct Providers<'a> {
     outlook: &'a Outlook<'a>,
     /// The Jobs and Pods that the plan runs.
     runs: Vec<&'a Planned<'a>>,
     roles: Vec<&'a Planned<'a>>,
+    /// A binding to a role that is not in the bundle, and that may allow writes.
+    binding: Option<&'a Planned<'a>>,
+    /// The custom resources that may bring other objects, written or not.
+    makers: Vec<&'a Planned<'a>>,
     /// One of the custom resources that the plan writes, and that may bring other objects.
     pub operator: Option<&'a Planned<'a>>,
     mentions: OnceCell<HashMap<&'a str, &'a Planned<'a>>>,
@@ -25,6 +29,14 @@ pub(super) struct Providers<'a> {
 
 fn may_provide(provider: &Planned<'_>) -> String {
     format!("{} may provide it", provider.title())
+}
+
+fn binds_unknown_role(outlook: &Outlook<'_>, binding: &Planned<'_>) -> bool {
+    let (kind, name) = (binding.after.text("roleRef.kind"), binding.after.text("roleRef.name"));
+    let namespace = if kind == ROLE.1 { binding.namespace() } else { "" };
+    let only_reads =
+        ["", "view", "system:auth-delegator"].contains(&name) || name.ends_with("-reader");
+    !only_reads && outlook.planned((RBAC, kind), namespace, name).is_none()
 }
 
 impl<'a> Providers<'a> {
@@ -37,6 +49,8 @@ impl<'a> Providers<'a> {
             outlook,
             runs: runs.collect(),
             roles: roles.collect(),
+            binding: outlook.plan.iter().find(|it| binds_unknown_role(outlook, it)),
+            makers: outlook.plan.iter().filter(|it| it.may_bring_objects()).collect(),
             operator: written().find(|it| it.may_bring_objects()),
             mentions: OnceCell::new(),
         }
@@ -55,8 +69,8 @@ impl<'a> Providers<'a> {
 
     /// A role of the bundle that lets its pods write this object of the core group.
     pub fn writer_of(&self, resource: &str, name: &str) -> Option<String> {
-        let role = self.roles.iter().find(|role| rbac::may_write(role.after, resource, name))?;
-        Some(format!("a pod with {} may see to that", role.title()))
+        let role = self.roles.iter().find(|role| rbac::may_write(role.after, resource, name));
+        Some(format!("a pod with {} may see to that", role.copied().or(self.binding)?.title()))
     }
 
     /// For something outside the bundle, such as an image.
@@ -73,7 +87,10 @@ impl<'a> Providers<'a> {
         } else if self.outlook.creates_namespace(start.namespace()) {
             Some("a controller may copy it into the new namespace".to_owned())
         } else {
-            self.of_named(start, kind, name)
+            self.runs_before(start)
+                .next()
+                .map(may_provide)
+                .or_else(|| self.of_named(start, kind, name))
         };
         why.map_or_else(|| self.of_anything(start), Hope::Because)
     }
@@ -81,7 +98,7 @@ impl<'a> Providers<'a> {
     /// For a key that `holder`, a ConfigMap or Secret, lacks.
     pub fn of_key(&self, start: &Start<'_>, holder: &Value) -> Hope {
         let (kind, name) = (holder.group_kind(), holder.name());
-        if is_to_be_filled(holder) {
+        if uses::keys(holder).next().is_none() || instructions(holder).next().is_some() {
             return Hope::Because("a controller may fill it in".to_owned());
         }
         if let Some(why) = self.of_named(start, kind, name) {
@@ -104,9 +121,8 @@ impl<'a> Providers<'a> {
     fn of_named(&self, start: &Start<'_>, kind: GroupKind<'_>, name: &str) -> Option<String> {
         let mentions = self.mentions.get_or_init(|| mentions(self.outlook.plan));
         // Operators name what they make after their resource, as in `db-app` for `db`.
-        let is_maker = |it: &&Planned<'_>| it.may_bring_objects() && name.contains(it.name());
-        let provider =
-            mentions.get(name).copied().or_else(|| self.outlook.plan.iter().find(is_maker));
+        let maker = || self.makers.iter().find(|it| name.contains(it.name()));
+        let provider = mentions.get(name).or_else(maker).copied();
         provider.map(may_provide).or_else(|| {
             let resource = format!("{}s", kind.1.to_lowercase());
             self.writer_of(&resource, name).filter(|_| self.has_other_containers(start))
@@ -122,16 +138,23 @@ impl<'a> Providers<'a> {
     }
 }
 
-/// Whether a ConfigMap or Secret is empty, or has a sign that a controller looks after it.
-fn is_to_be_filled(holder: &Value) -> bool {
-    const DEPLOY_TOOLS: [&str; 6] =
-        ["helm.sh", "argoproj.io", "fluxcd.io", "k14s.io", "config.kubernetes.io", "stakater.com"];
-    let mut annotations = holder.at("metadata.annotations").as_object().into_iter().flatten();
-    let is_instruction = |key: &str| {
-        let domain = key.split_once('/').map(|(domain, _)| domain);
-        domain.is_some_and(|domain| !DEPLOY_TOOLS.iter().any(|tool| domain.ends_with(tool)))
-    };
-    object::uses::keys(holder).next().is_none() || annotations.any(|(key, _)| is_instruction(key))
+/// The values of the annotations that may ask a controller to make or fill in something.
+fn instructions(object: &Value) -> impl Iterator<Item = &Value> {
+    /// These tools deploy or restart, and make nothing.
+    const TOOLS: [&str; 7] = [
+        "helm.sh",
+        "argoproj.io",
+        "fluxcd.io",
+        "k14s.io",
+        "config.kubernetes.io",
+        "kubectl.kubernetes.io",
+        "stakater.com",
+    ];
+    let annotations = object.at("metadata.annotations").as_object().into_iter().flatten();
+    annotations.filter_map(|(key, value)| {
+        let (domain, _) = key.split_once('/')?;
+        (!TOOLS.iter().any(|tool| domain.ends_with(tool))).then_some(value)
+    })
 }
 
 /// The names with which the plan's objects may ask a controller for another object.
@@ -151,11 +174,9 @@ fn mentions<'a>(plan: &'a [Planned<'a>]) -> HashMap<&'a str, &'a Planned<'a>> {
             texts(&planned.after["spec"], &mut found);
         }
         found.extend(planned.after.items("spec.tls").iter().map(|tls| tls.text("secretName")));
-        let annotations =
-            planned.after.at("metadata.annotations").as_object().into_iter().flatten();
-        let naming =
-            annotations.filter(|(key, _)| key.contains("secret") && !key.contains("reload"));
-        found.extend(naming.filter_map(|(_, value)| value.as_str()));
+        let template = Workload::of(planned.after).map(|workload| workload.template);
+        let annotations = [planned.after].into_iter().chain(template).flat_map(instructions);
+        found.extend(annotations.filter_map(Value::as_str));
         found.into_iter().for_each(|name| _ = mentions.entry(name).or_insert(planned));
     }
     mentions

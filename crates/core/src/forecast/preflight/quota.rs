@@ -60,8 +60,9 @@ pub(super) fn exceeded(case: &Case<'_>, starts: &[Start<'_>]) -> Vec<Finding> {
                 .providers
                 .sibling()
                 .or_else(|| case.providers.writer_of("resourcequotas", limit.quota));
+            let hope = doubt.map_or(Hope::Time, Hope::Because);
             findings.extend(
-                finding.map(|it| Finding { hope: doubt.map_or(Hope::Time, Hope::Because), ..it }),
+                finding.map(|it| needed[&it.index].weigh(case.outlook, Finding { hope, ..it })),
             );
         }
     }
@@ -100,7 +101,16 @@ impl Limit<'_> {
         let (before, after) = (Workload::of(planned.before), Workload::of(planned.after)?);
         let estimate = before.map_or(0.0, |it| self.taken_by(it.pod_spec()) * it.pods() as f64);
         let now = now.unwrap_or(estimate);
-        let pods = after.replicas().or(before.map(Workload::pods)).unwrap_or_default();
+        // A DaemonSet that chooses its nodes anew may keep any number of them.
+        let keeps_its_nodes = |before: &Workload<'_>| {
+            ["nodeSelector", "affinity", "tolerations"]
+                .iter()
+                .all(|it| before.pod_spec()[it] == after.pod_spec()[it])
+        };
+        let pods = after
+            .replicas()
+            .or(before.filter(keeps_its_nodes).map(Workload::pods))
+            .unwrap_or_default();
         let new_pod = self.taken_by(start.map_or(after.pod_spec(), |start| start.final_spec()));
         let at_the_end = match start {
             _ if !object::keeps_running(after.object) => 0.0,

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::start::Start;
-use super::{Case, Finding, Hope};
+use super::{Case, Finding, Hope, MOST_OF_A_CHECK};
 use crate::forecast::outlook::Outlook;
 use crate::object::{self, GroupKind, Object, uses};
-use crate::text::did_you_mean;
 
 /// The finding for an object that is not there when the pods need it.
 pub(super) fn missing(
@@ -33,7 +32,7 @@ pub(super) fn settings(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
     const REASON: &str = "CreateContainerConfigError";
     let namespace = start.namespace();
     let mut needed = uses::required(start.workload.pod_spec());
-    if start.admitted.is_some() {
+    if start.admitted().is_some() {
         // A webhook may supply it in another way.
         let admitted = uses::required(start.final_spec());
         needed.retain(|holder, keys| {
@@ -45,14 +44,18 @@ pub(super) fn settings(case: &Case<'_>, start: &Start<'_>) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     for ((kind, name), keys) in needed {
+        if findings.len() >= MOST_OF_A_CHECK {
+            break;
+        }
         let Some(holder) = start.sees(case.outlook, kind, namespace, name) else { continue };
         if holder.is_null() {
             findings.push(missing(case, start, REASON, (kind, namespace, name)));
             continue;
         }
-        for key in keys.into_iter().filter(|key| uses::value(holder, key).is_none()) {
+        let lacking = keys.into_iter().filter(|key| uses::value(holder, key).is_none());
+        for key in lacking.take(MOST_OF_A_CHECK) {
             let hint = hint_for_key(case.outlook, start, (kind, name), key)
-                .unwrap_or_else(|| did_you_mean(key, uses::keys(holder)));
+                .unwrap_or_else(|| case.outlook.hint(key, uses::keys(holder)));
             let message = format!("{} {name} has no key {key}{hint}", kind.1);
             findings.push(start.finding(REASON, message, case.providers.of_key(start, holder)));
         }

@@ -5,15 +5,27 @@ use serde_json::Value;
 use super::{Finding, Hope};
 use crate::forecast::outlook::{Outlook, Planned};
 use crate::forecast::question::{Answer, Extent, Question};
+use crate::forecast::revisions::pods_that_stay;
 use crate::forecast::workload::Workload;
 use crate::job::{Change, HookPhase};
 use crate::object::{self, GroupKind, Object};
 
+const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
+const RUNTIME_CLASS: GroupKind = ("node.k8s.io", "RuntimeClass");
+
 pub(super) struct Start<'a> {
     pub planned: &'a Planned<'a>,
     pub workload: Workload<'a>,
-    /// Its pod after defaults and mutating webhooks, if admission has accepted that.
-    pub admitted: Option<&'a Value>,
+    pub admission: Option<Admission<'a>>,
+    /// Whether it goes back to a template whose pods all still run.
+    has_its_pods: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Admission<'a> {
+    pub answer: &'a Answer,
+    /// Whether the pod had to do without an account or a class that does not exist yet.
+    pub is_altered: bool,
 }
 
 impl<'a> Start<'a> {
@@ -22,16 +34,31 @@ impl<'a> Start<'a> {
             // A hook for a failure must not cause one.
             let is_due = planned.change.writes() && planned.hook != Some(HookPhase::OnFailure);
             let workload = Workload::of(planned.after).filter(|_| is_due)?;
-            let mut start = Self { planned, workload, admitted: None };
-            if !start.is_new() && !start.has_new_template() && !start.gets_more_pods() {
-                return None;
-            }
-            if let Some((Answer::Found(pods), _)) = start.ask_admission(outlook, workload) {
-                start.admitted = pods.first();
-            }
-            Some(start)
+            let start = Self { planned, workload, admission: None, has_its_pods: false };
+            (start.is_new() || start.has_new_template() || start.gets_more_pods()).then(|| Self {
+                admission: start.ask_admission(outlook, workload),
+                has_its_pods: outlook.quietly(|| start.finds_its_pods(outlook)),
+                ..start
+            })
         };
         outlook.plan.iter().filter_map(start).collect()
+    }
+
+    fn finds_its_pods(&self, outlook: &Outlook<'_>) -> bool {
+        let rolls =
+            !self.is_new() && self.workload.rolls() && self.workload.kind() != object::ROLLOUT;
+        self.before().filter(|before| rolls && !before.has_one_revision()).is_some_and(|before| {
+            let wanted = self.workload.replicas().unwrap_or(before.pods().max(1));
+            pods_that_stay(outlook, self.planned, self.workload).is_some_and(|pods| pods >= wanted)
+        })
+    }
+
+    /// Its pod after defaults and mutating webhooks, if admission has accepted that.
+    pub fn admitted(&self) -> Option<&'a Value> {
+        match self.admission?.answer {
+            Answer::Found(pods) => pods.first(),
+            _ => None,
+        }
     }
 
     pub fn namespace(&self) -> &'a str {
@@ -44,7 +71,7 @@ impl<'a> Start<'a> {
 
     /// The spec of its pods, as far as that is known.
     pub fn final_spec(&self) -> &'a Value {
-        self.admitted.map_or(self.workload.pod_spec(), |pod| &pod["spec"])
+        self.admitted().map_or(self.workload.pod_spec(), |pod| &pod["spec"])
     }
 
     /// Whether it has no pod from before. A StatefulSet is replaced without its pods.
@@ -56,8 +83,9 @@ impl<'a> Start<'a> {
 
     pub fn has_new_template(&self) -> bool {
         let is_changed = |before: Workload<'_>| {
-            before.template != self.workload.template
-                || before.is_paused() && !self.workload.is_paused()
+            let is_behind = !before.has_one_revision() || before.replicas() > Some(before.pods());
+            let is_resumed = before.is_paused() && !self.workload.is_paused();
+            before.template != self.workload.template || is_resumed && is_behind
         };
         self.workload.kind() != object::POD && self.before().is_some_and(is_changed)
     }
@@ -80,6 +108,8 @@ impl<'a> Start<'a> {
             Some("another controller has a say in its pods")
         } else if !planned.is_awaited {
             Some("it is not waited for")
+        } else if self.has_its_pods {
+            Some("it has all of its pods already")
         } else if workload.is_paused()
             || workload.replicas() == Some(0)
             || !self.is_new() && !self.gets_more_pods() && !replaces_pods
@@ -99,7 +129,7 @@ impl<'a> Start<'a> {
         let may_have_no_node = || {
             let labels = self.workload.pod_spec().at("nodeSelector");
             let is_choosy = self.workload.pod_spec().has("affinity.nodeAffinity");
-            let nodes = || outlook.live(object::NODE, "", labels, Extent::Some);
+            let nodes = || outlook.quietly(|| outlook.live(object::NODE, "", labels, Extent::Some));
             self.before().is_none_or(|before| before.pods() == 0)
                 && (is_choosy || nodes().is_none_or(<[Value]>::is_empty))
         };
@@ -126,13 +156,12 @@ impl<'a> Start<'a> {
         }
     }
 
-    /// What admission says of a pod of this version of the workload, and whether that pod had to be
-    /// altered, since something that it names does not exist yet.
+    /// What admission says of a pod of this version of the workload.
     pub fn ask_admission<'o>(
         &self,
         outlook: &Outlook<'o>,
         version: Workload<'_>,
-    ) -> Option<(&'o Answer, bool)> {
+    ) -> Option<Admission<'o>> {
         // The plan's own dry run has asked about a Pod.
         if version.kind() == object::POD || outlook.creates_namespace(self.namespace()) {
             return None;
@@ -142,16 +171,14 @@ impl<'a> Start<'a> {
         for (kind, namespace, name, fields) in self.prerequisites(version) {
             let live = match outlook.planned(kind, namespace, name) {
                 Some(planned) => Some(planned.before),
-                None => outlook.object(kind, namespace, name),
+                None => outlook.quietly(|| outlook.object(kind, namespace, name)),
             };
             if live.is_some_and(Value::is_null) {
                 fields.iter().for_each(|field| _ = object::remove(&mut pod, "spec", field));
                 is_altered = true;
             }
         }
-        // Those that were asked for above are not what admission is about.
-        outlook.take_withheld();
-        Some((outlook.ask(Question::Admission(pod))?, is_altered))
+        Some(Admission { answer: outlook.ask(Question::Admission(pod))?, is_altered })
     }
 
     /// What must exist for a pod to be created: each kind, namespace and name, with the fields that
@@ -180,6 +207,3 @@ impl<'a> Start<'a> {
         all.into_iter().filter(|(_, _, name, _)| !name.is_empty())
     }
 }
-
-const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
-const RUNTIME_CLASS: GroupKind = ("node.k8s.io", "RuntimeClass");
