@@ -13,6 +13,7 @@ mod fleet;
 mod footprint;
 mod link;
 mod memory;
+mod preflight;
 mod queue;
 mod race;
 mod replicas;
@@ -34,10 +35,32 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 24] = [
-    "fleet", "stack", "idle", "app", "wide", "chart", "sources", "clusters", "restart", "distance",
-    "storage", "latency", "streams", "submits", "polls", "queue", "replicas", "crowded",
-    "releases", "memory", "scale", "status", "waiting", "bundle",
+const PARTS: [&str; 25] = [
+    "fleet",
+    "stack",
+    "idle",
+    "app",
+    "wide",
+    "chart",
+    "sources",
+    "clusters",
+    "restart",
+    "distance",
+    "preflight",
+    "storage",
+    "latency",
+    "streams",
+    "submits",
+    "polls",
+    "queue",
+    "replicas",
+    "crowded",
+    "releases",
+    "memory",
+    "scale",
+    "status",
+    "waiting",
+    "bundle",
 ];
 
 #[tokio::main]
@@ -86,6 +109,7 @@ async fn run(part: &str, rig: &Rig) {
         "clusters" => stacks::in_many_clusters(rig).await,
         "restart" => race::restart(rig).await,
         "distance" => distance::round_trips(rig).await,
+        "preflight" => preflight::cost(rig).await,
         "storage" => storage::growth(rig).await,
         "replicas" => replicas::run(rig).await,
         "crowded" => distance::crowded_namespace(rig).await,
