@@ -318,6 +318,31 @@ fn only_a_definite_fault_that_lasts_is_fatal() {
 }
 
 #[test]
+fn a_crash_keeps_its_exit_code_after_the_pods_status_has_lost_it() {
+    let mut fault_tracker = FaultTracker::new(None, Writes::default());
+    let looping = "state: {waiting: {reason: CrashLoopBackOff}}";
+    for (uid, last_state, expected) in [
+        ("a", "{terminated: {exitCode: 4}}", Some(4)),
+        ("a", "{}", Some(4)),
+        ("b", "{}", None),
+        ("a", "{terminated: {exitCode: 5}}", Some(5)),
+    ] {
+        let status = format!("{{name: c, restartCount: 2, lastState: {last_state}, {looping}}}");
+        let mut pod = object(
+            "v1 Pod",
+            &format!(
+                "spec: {{containers: [{{name: c}}]}}, status: {{containerStatuses: [{status}]}}"
+            ),
+        );
+        pod["metadata"]["uid"] = json!(uid);
+        let related =
+            RelatedObjects { pods: vec![Arc::new(pod.clone())], ..RelatedObjects::default() };
+        let findings = fault_tracker.examine(&pod, &related, Timestamp::UNIX_EPOCH);
+        assert_eq!(findings[0].diagnosis.exit_code, expected, "{uid} {last_state}");
+    }
+}
+
+#[test]
 fn a_pull_error_is_classified_whole_in_either_runtimes_words() {
     let digest = format!("eu.r.test/shop/images/web@sha256:{}", "5".repeat(64));
     let by_digest = format!(

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::exits::{self, AfterExit};
+use super::exits::{self, AfterExit, Exit};
 use super::fail_fast::Observation;
 use super::finding::Severity::{Fatal, Notable, Ordinary};
 use super::finding::{ContainerRun, Fault, Finding};
@@ -23,6 +23,8 @@ pub(super) struct Causes {
     pulls: HashMap<String, String>,
     /// By container.
     post_start_errors: HashMap<String, String>,
+    /// By the pod's uid and the container. The status loses an exit once the kubelet has removed that run.
+    exits: HashMap<(String, String), Exit>,
 }
 
 pub(super) fn examine(
@@ -38,8 +40,15 @@ pub(super) fn examine(
         causes.post_start_errors.insert(container.name().to_owned(), message.to_owned());
     }
     let post_start_error = causes.post_start_errors.get(container.name()).map(String::as_str);
-    let exited =
-        |after_exit| exits::finding(container, after_exit, post_start_error, observation.related);
+    let key = (container.pod.uid().to_owned(), container.name().to_owned());
+    if let Some(exit) = container.last_exit() {
+        causes.exits.insert(key.clone(), exit.into());
+    }
+    let exit = container.last_exit().or_else(|| causes.exits.get(&key).map(Exit::view));
+    let exit = exit.unwrap_or_default();
+    let exited = |after_exit| {
+        exits::finding(container, exit, after_exit, post_start_error, observation.related)
+    };
     let cannot_start = || format!("cannot start {container}: {message} ({reason})");
     // The reasons about images: <https://github.com/kubernetes/kubernetes/blob/master/pkg/kubelet/images/types.go>.
     Some(match reason {

@@ -24,6 +24,34 @@ pub(super) enum AfterExit {
     Looping,
 }
 
+/// How a run ended, kept for longer than the pod's status has it.
+pub(super) struct Exit {
+    reason: Option<String>,
+    message: String,
+    code: Option<i64>,
+}
+
+impl From<Terminated<'_>> for Exit {
+    fn from(exit: Terminated<'_>) -> Self {
+        Self {
+            reason: exit.reason.map(str::to_owned),
+            message: exit.message.to_owned(),
+            code: exit.exit_code,
+        }
+    }
+}
+
+impl Exit {
+    pub fn view(&self) -> Terminated<'_> {
+        Terminated {
+            reason: self.reason.as_deref(),
+            message: &self.message,
+            exit_code: self.code,
+            ..Terminated::default()
+        }
+    }
+}
+
 enum Cause<'a> {
     /// The runtime's message.
     NotStarted(&'a str),
@@ -38,11 +66,11 @@ enum Cause<'a> {
 /// `post_start_error` is the last message of a `PostStartHookError`.
 pub(super) fn finding(
     container: Container<'_>,
+    exit: Terminated<'_>,
     after_exit: AfterExit,
     post_start_error: Option<&str>,
     related: &RelatedObjects,
 ) -> Finding {
-    let exit = container.last_exit().unwrap_or_default();
     let restarted = match after_exit {
         AfterExit::Ended | AfterExit::LeftStopped => "was stopped",
         AfterExit::Restarted => "was restarted",
