@@ -10,7 +10,7 @@ use landfall_engine::cluster::{Cluster, ClusterSettings};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::Caller;
+use super::access::Requester;
 use super::params::Params;
 use super::{AppState, Result};
 
@@ -48,14 +48,16 @@ struct ClusterStatus {
 #[utoipa::path(get, path = "/v1/clusters", tag = "clusters", responses((status = 200, description = "The clusters that the caller may use.", body = ClusterList)))]
 pub async fn list_clusters(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     params: Params,
 ) -> Result<Json<ClusterList>> {
-    caller.0.check_read("listing clusters")?;
+    let readers = requester.grants.allowed(|grant| grant.check_read("listing clusters"))?;
     params.finish()?;
-    let usable = app.clusters.names().into_iter().filter(|name| caller.0.scope.has_cluster(name));
-    let clusters: Vec<_> =
-        usable.filter_map(|name| app.clusters.get(&name, caller.0.impersonate.as_ref())).collect();
+    let connect = |name: &String| {
+        let grant = readers.iter().find(|grant| grant.scope.has_cluster(name))?;
+        app.clusters.get(name, grant.impersonate.as_ref())
+    };
+    let clusters: Vec<_> = app.clusters.names().iter().filter_map(connect).collect();
     let probes: Vec<_> = clusters
         .iter()
         .map(|cluster| probe(cluster, app.clusters.settings(&cluster.destination.cluster)))

@@ -1,5 +1,6 @@
 //! Acting on a job that exists: cancel, approve, reject and share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -13,7 +14,8 @@ use landfall_store::Approved;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::{Caller, JobReader};
+use super::access::Requester;
+use super::job_reader::{JobReader, parsed_job};
 use super::jobs::{document, hold_until};
 use super::params::Params;
 use super::problem::Details;
@@ -32,33 +34,38 @@ use crate::auth::Share;
 )]
 pub async fn cancel_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<JobId>,
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.parsed_job(&app, &id).await;
+    requester.grants.as_any(|grant| cancel(&app, grant, &id)).await?;
+    once_stopped(&app, requester, &id).await
+}
+
+async fn cancel(app: &App, grant: Arc<Grant>, id: &JobId) -> Result<()> {
+    let job = parsed_job(app, id, &grant).await;
     // The rights are checked first, so that a caller without them cannot tell which jobs exist.
     let stop = match &job {
-        Ok(job) if job.created_by == caller.0.caller => Stop::Cancel,
+        Ok(job) if job.created_by == grant.caller => Stop::Cancel,
         Ok(job) if job.state() == job::State::AwaitingApproval => {
-            caller.0.check_stop_of_others_plan()?
+            grant.check_stop_of_others_plan()?
         }
-        _ => caller.0.check_cancel_of_other()?,
+        _ => grant.check_cancel_of_other()?,
     };
     if stop == Stop::Reject {
-        return reject(&app, &caller, job?).await;
+        return reject_plan(app, &grant, job?).await;
     }
     let job = job?;
-    let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", caller.0.caller));
-    if !app.store.queue().cancel(&id, &why).await? {
+    let why = Failure::new(ErrorCode::Cancelled, format!("cancelled by {}", grant.caller));
+    if !app.store.queue().cancel(id, &why).await? {
         return Err(Problem::wrong_state(
-            caller.parsed_job(&app, &id).await?,
+            parsed_job(app, id, &grant).await?,
             "it has already finished",
         ));
     }
-    audit::record("cancel", &caller.0, &job);
-    once_stopped(&app, &caller, &id).await
+    audit::record("cancel", &grant, &job);
+    Ok(())
 }
 
 /// Reject a plan
@@ -70,32 +77,37 @@ pub async fn cancel_job(
 )]
 pub async fn reject_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<JobId>,
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.parsed_job(&app, &id).await;
-    let is_own = job.as_ref().is_ok_and(|job| job.created_by == caller.0.caller);
-    if !is_own {
-        caller.0.check_reject_of_other()?;
-    }
-    reject(&app, &caller, job?).await
+    requester.grants.as_any(|grant| reject(&app, grant, &id)).await?;
+    once_stopped(&app, requester, &id).await
 }
 
-async fn reject(app: &App, caller: &Caller, job: Job) -> Result<Response> {
-    let message = format!("cancelled by {}, who rejected the plan", caller.0.caller);
+async fn reject(app: &App, grant: Arc<Grant>, id: &JobId) -> Result<()> {
+    let job = parsed_job(app, id, &grant).await;
+    let is_own = job.as_ref().is_ok_and(|job| job.created_by == grant.caller);
+    if !is_own {
+        grant.check_reject_of_other()?;
+    }
+    reject_plan(app, &grant, job?).await
+}
+
+async fn reject_plan(app: &App, grant: &Grant, job: Job) -> Result<()> {
+    let message = format!("cancelled by {}, who rejected the plan", grant.caller);
     if !app.store.queue().reject(&job.id, &Failure::new(ErrorCode::Cancelled, message)).await? {
-        let now = caller.parsed_job(app, &job.id).await?;
+        let now = parsed_job(app, &job.id, grant).await?;
         return Err(Problem::wrong_state(now, "only a plan that awaits approval can be rejected"));
     }
-    audit::record("reject", &caller.0, &job);
-    once_stopped(app, caller, &job.id).await
+    audit::record("reject", grant, &job);
+    Ok(())
 }
 
 /// The job once its worker has ended it, or as it is if that takes long.
-async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response> {
-    let mut reader = JobReader::acting(caller);
+async fn once_stopped(app: &App, requester: Requester, id: &JobId) -> Result<Response> {
+    let mut reader = JobReader::acting(requester);
     let timeout = Duration::from_secs(2);
     let job = hold_until(app, &mut reader, id, timeout, |job| Ok(job.is_finished)).await?;
     Ok(document(job.document))
@@ -112,33 +124,37 @@ async fn once_stopped(app: &App, caller: &Caller, id: &JobId) -> Result<Response
 )]
 pub async fn approve_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<JobId>,
     params: Params,
 ) -> Result<Response> {
     params.finish()?;
-    let job = caller.parsed_job(&app, &id).await;
-    let is_own = job.as_ref().is_ok_and(|job| caller.0.may_run_own_plan(&job.created_by));
+    requester.grants.as_any(|grant| approve(&app, grant, &id)).await
+}
+
+async fn approve(app: &App, grant: Arc<Grant>, id: &JobId) -> Result<Response> {
+    let job = parsed_job(app, id, &grant).await;
+    let is_own = job.as_ref().is_ok_and(|job| grant.may_run_own_plan(&job.created_by));
     if !is_own {
-        caller.0.check_approve()?;
+        grant.check_approve()?;
     }
     let job = job?;
     let approver = job.approver();
     let needs_another = approver == Approver::Another;
     if is_own && !needs_another {
-        job.check_is_allowed(&caller.0)?;
+        job.check_is_allowed(&grant)?;
     } else if let Some(creator) = app.callers.grant(&job.created_by) {
         let require_approval = creator.require_approval || needs_another;
         let creator = Grant { actor: job.actor, require_approval, ..Grant::clone(&creator) };
-        caller.0.check_approve_job_of(&creator)?;
+        grant.check_approve_job_of(&creator)?;
     }
-    match app.store.queue().approve(&id, &caller.0, approver).await? {
+    match app.store.queue().approve(id, &grant, approver).await? {
         Approved::Now(job) => {
-            audit::record("approve", &caller.0, &job);
+            audit::record("approve", &grant, &job);
             Ok(document(json::text(&job)))
         }
         Approved::TooLate => Err(Problem::wrong_state(
-            caller.parsed_job(&app, &id).await?,
+            parsed_job(app, id, &grant).await?,
             "only a plan that awaits approval can be approved",
         )),
     }
@@ -161,7 +177,7 @@ pub struct ShareToken {
 )]
 pub async fn share_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<JobId>,
     mut params: Params,
 ) -> Result<Json<ShareToken>> {
@@ -170,12 +186,17 @@ pub async fn share_job(
     if lifetime.is_zero() || lifetime > Duration::from_hours(168) {
         return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
     }
-    caller.0.check_read("sharing a job")?;
-    audit::record("share", &caller.0, &caller.parsed_job(&app, &id).await?);
+    let readers = requester.grants.allowed(|grant| grant.check_read("sharing a job"))?;
+    let (job, grant) = readers.as_any(|grant| seen_by(&app, grant, &id)).await?;
+    audit::record("share", &grant, &job);
     let share =
-        Share { job: id, by: caller.0.caller.clone(), expires_at: Timestamp::now() + lifetime };
+        Share { job: id, by: grant.caller.clone(), expires_at: Timestamp::now() + lifetime };
     Ok(Json(ShareToken {
         token: share.sign(&app.keyring.share_key()),
         expires_at: share.expires_at,
     }))
+}
+
+async fn seen_by(app: &App, grant: Arc<Grant>, id: &JobId) -> Result<(Job, Arc<Grant>)> {
+    Ok((parsed_job(app, id, &grant).await?, grant))
 }

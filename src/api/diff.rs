@@ -19,10 +19,10 @@ use landfall_core::plan::render::ObjectChange;
 use landfall_store::DiffPage;
 use utoipa::ToSchema;
 
-use super::access::JobReader;
 use super::body::counted;
 use super::diff_pages::{PIECE_BYTES, with_changes};
 use super::diff_writer::DiffWriter;
+use super::job_reader::JobReader;
 use super::jobs::poll;
 use super::middleware::LongDocument;
 use super::params::Params;
@@ -91,7 +91,7 @@ pub async fn get_diff(
                 .retry_soon());
         }
     }
-    if reader.is_stranger_to(&job) {
+    if reader.may_be_stranger_to(&job) {
         check_may_see_plans(&app, &reader, &job).await?;
     }
     let groups = if job.is_parent() { plan_groups::of(&app, &job).await? } else { Vec::new() };
@@ -116,13 +116,13 @@ pub async fn get_diff(
 }
 
 async fn check_may_see_plans(app: &App, reader: &JobReader, job: &Job) -> Result<()> {
-    let check = async |job: &Job| {
+    let check = async |planned: &Job| {
         let mut resources =
-            app.store.jobs().resources_with_diffs(&job.id, i32::MAX as usize).await?;
+            app.store.jobs().resources_with_diffs(&planned.id, i32::MAX as usize).await?;
         // The Namespace of `create_namespace` shows only its name.
         resources.retain(|shown| shown.source.is_some() || shown.change != Some(Change::Create));
         let objects = Vec::from_iter(resources.into_iter().map(|shown| shown.object));
-        reader.check_may_see(app, job, &objects).await
+        reader.check_may_see(app, job, planned, &objects).await
     };
     let jobs =
         if job.is_parent() { app.store.jobs().children(&job.id).await? } else { vec![job.clone()] };

@@ -19,7 +19,8 @@ use landfall_core::object::json;
 use landfall_store::{Changes, StoredEvent, StoredJob};
 use tokio::time::sleep;
 
-use super::access::{JobReader, Validity};
+use super::access::Validity;
+use super::job_reader::JobReader;
 use super::params::Params;
 use super::{App, AppState, Code, Problem, Result};
 
@@ -57,10 +58,10 @@ impl Tail {
     ) -> Result<impl Stream<Item = Item> + use<>> {
         let changes = app.store.changes(&id);
         let page = VecDeque::new();
-        let permit = reader.acquire_stream(app)?;
+        let permit = reader.requester.acquire_stream(app)?;
         let tail = Self {
             app: Arc::clone(app),
-            validity: reader.validity(app),
+            validity: reader.requester.validity(app),
             reader,
             id,
             changes,

@@ -7,11 +7,12 @@ use axum::http::HeaderMap;
 use axum::response::sse::{self, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
+use landfall_core::rights::Scope;
 use landfall_store::Filter;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::access::{Caller, JobReader, Validity};
+use super::access::{Requester, Validity};
 use super::events::{HEARTBEAT, UNBUFFERED, come_back_later, last_event_id, server_sent};
 use super::jobs::{FilterParams, filter};
 use super::params::Params;
@@ -22,12 +23,16 @@ const PAGE: i64 = 200;
 
 struct Tail {
     app: Arc<App>,
-    reader: JobReader,
+    requester: Requester,
     validity: Validity,
     filter: Filter,
     changes: watch::Receiver<()>,
     position: i64,
     _permit: crate::auth::StreamPermit,
+}
+
+fn readable_scopes(requester: &Requester) -> Result<Vec<Scope>> {
+    Ok(requester.grants.allowed(|grant| grant.check_read("following jobs"))?.scopes())
 }
 
 impl Tail {
@@ -43,8 +48,8 @@ impl Tail {
             if self.app.shutdown.is_cancelled() || self.validity.has_expired() {
                 return None;
             }
-            let grant = self.reader.renew(&self.app).ok()?;
-            grant.check_read("following jobs").ok()?;
+            self.requester.renew(&self.app).await.ok()?;
+            let scopes = readable_scopes(&self.requester).ok()?;
             let positions = self
                 .app
                 .store
@@ -57,7 +62,7 @@ impl Tail {
                 let page = self.position + 1..=(self.position + PAGE).min(*positions.end());
                 self.position = *page.end();
                 let events =
-                    self.app.store.events().feed(page, &self.filter, &grant.scope).await.ok()?;
+                    self.app.store.events().feed(page, &self.filter, &scopes).await.ok()?;
                 if !events.is_empty() {
                     return Some(events.into_iter().map(server_sent).collect());
                 }
@@ -91,21 +96,21 @@ impl Tail {
 )]
 pub async fn stream_all_events(
     app: AppState,
-    caller: Result<Caller>,
+    requester: Result<Requester>,
     params: Params,
     headers: HeaderMap,
 ) -> Result<Response> {
-    let answer = async { send_feed(&app, caller?, params, &headers).await };
+    let answer = async { send_feed(&app, requester?, params, &headers).await };
     answer.await.or_else(come_back_later)
 }
 
 async fn send_feed(
     app: &Arc<App>,
-    caller: Caller,
+    requester: Requester,
     mut params: Params,
     headers: &HeaderMap,
 ) -> Result<Response> {
-    caller.0.check_read("following jobs")?;
+    readable_scopes(&requester)?;
     let filter = filter(&mut params)?;
     let after = params.one("after")?;
     params.finish()?;
@@ -123,12 +128,11 @@ async fn send_feed(
             })?
         }
     };
-    let reader = JobReader::acting(&caller);
-    let permit = reader.acquire_stream(app)?;
+    let permit = requester.acquire_stream(app)?;
     let tail = Tail {
         app: Arc::clone(app),
-        validity: reader.validity(app),
-        reader,
+        validity: requester.validity(app),
+        requester,
         filter,
         changes,
         position,

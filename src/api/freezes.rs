@@ -1,5 +1,7 @@
 //! Making, listing and lifting freezes.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
@@ -8,14 +10,15 @@ use jiff::Timestamp;
 use landfall_core::duration::GoDuration;
 use landfall_core::job::Freeze;
 use landfall_core::options::unknown_choice;
-use landfall_core::rights::Grant;
-use landfall_core::text::{abridge, shorten};
+use landfall_core::rights::{Grant, Scope};
+use landfall_core::text::{abridge, shorten, some_of};
 use landfall_store::{Frozen, MOST_FREEZES};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::access::Caller;
+use super::access::Requester;
 use super::body::read_small;
+use super::grants::Grants;
 use super::params::Params;
 use super::problem::{Code, Details, Problem};
 use super::{App, AppState, Result};
@@ -44,8 +47,31 @@ pub struct FreezeRequest {
 }
 
 impl FreezeRequest {
-    fn into_freeze(self, grant: &Grant) -> Result<Freeze> {
-        let Self { clusters, namespaces, releases, from, until, reason } = self;
+    /// What it covers if `grant` makes it.
+    fn scope(&self, grant: &Grant) -> Scope {
+        Scope {
+            clusters: self.clusters.clone().or_else(|| grant.scope.clusters.clone()),
+            namespaces: self.namespaces.clone().or_else(|| grant.scope.namespaces.clone()),
+        }
+    }
+
+    /// The caller that makes it. If an absent list means other things to several, it must not
+    /// quietly cover the part of only one.
+    fn author(&self, freezers: &Grants) -> Result<Arc<Grant>> {
+        let able = freezers.allowed(|grant| grant.check_freeze_of(&self.scope(grant)))?;
+        let covers_all = |grant: &&Arc<Grant>| {
+            able.iter().all(|other| self.scope(grant).includes(&self.scope(other)))
+        };
+        able.iter().find(covers_all).cloned().ok_or_else(|| {
+            Problem::bad_option(format!(
+                "the callers {} would each freeze something else; name `clusters` and `namespaces`",
+                some_of(able.iter().map(|grant| &grant.caller), 5)
+            ))
+        })
+    }
+
+    fn into_freeze(self, freezers: &Grants) -> Result<(Freeze, Arc<Grant>)> {
+        let Self { clusters, namespaces, releases, from, until, reason } = &self;
         check_names("clusters", clusters.as_deref(), |_| true)?;
         check_names("namespaces", namespaces.as_deref(), |c| {
             c.is_ascii_lowercase() || c.is_ascii_digit() || "-*".contains(c)
@@ -63,22 +89,25 @@ impl FreezeRequest {
         }
         let now = Timestamp::now();
         let from = from.unwrap_or(now);
-        let until = until.map(|text| end_of(&text, from)).transpose()?;
+        let until = until.as_ref().map(|text| end_of(text, from)).transpose()?;
         if until.is_some_and(|until| until <= from.max(now)) {
             return Err(Problem::bad_option("`until` must be in the future, and after `from`"));
         }
-        Ok(Freeze {
+        let grant = self.author(freezers)?;
+        let Scope { clusters, namespaces } = self.scope(&grant);
+        let freeze = Freeze {
             id: ulid::Ulid::from_datetime(now.into()).to_string(),
-            clusters: clusters.or_else(|| grant.scope.clusters.clone()),
-            namespaces: namespaces.or_else(|| grant.scope.namespaces.clone()),
-            releases,
+            clusters,
+            namespaces,
+            releases: self.releases,
             from,
             until,
-            reason,
+            reason: self.reason,
             created_by: grant.caller.clone(),
             actor: grant.actor.clone(),
             created_at: now,
-        })
+        };
+        Ok((freeze, grant))
     }
 }
 
@@ -136,12 +165,12 @@ fn check_clusters_exist(app: &App, freeze: &Freeze, grant: &Grant) -> Result<()>
 )]
 pub async fn create_freeze(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     params: Params,
     body: Body,
 ) -> Result<(StatusCode, Json<Freeze>)> {
     params.finish()?;
-    caller.0.check_freeze()?;
+    let freezers = requester.grants.allowed(Grant::check_freeze)?;
     let request: FreezeRequest =
         serde_json::from_slice(&read_small(&app, body).await?).map_err(|error| {
             Problem::bad_option(format!(
@@ -149,12 +178,11 @@ pub async fn create_freeze(
                 abridge(&error.to_string(), 300)
             ))
         })?;
-    let freeze = request.into_freeze(&caller.0)?;
-    caller.0.check_freeze_of(&freeze.scope())?;
-    check_clusters_exist(&app, &freeze, &caller.0)?;
+    let (freeze, grant) = request.into_freeze(&freezers)?;
+    check_clusters_exist(&app, &freeze, &grant)?;
     match app.store.freezes().add(&freeze).await? {
         Frozen::Stored(freeze) => {
-            audit::record_freeze("freeze", &caller.0, &freeze);
+            audit::record_freeze("freeze", &grant, &freeze);
             Ok((StatusCode::CREATED, Json(*freeze)))
         }
         Frozen::TooMany => Err(Problem::new(
@@ -176,15 +204,13 @@ pub struct FreezeList {
 )]
 pub async fn list_freezes(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     params: Params,
 ) -> Result<Json<FreezeList>> {
-    caller.0.check_list_freezes()?;
+    let scopes = requester.grants.allowed(Grant::check_list_freezes)?.scopes();
     params.finish()?;
     let freezes = app.store.freezes().all().await?.into_iter();
-    Ok(Json(FreezeList {
-        items: freezes.filter_map(|freeze| freeze.seen_from(&caller.0.scope)).collect(),
-    }))
+    Ok(Json(FreezeList { items: freezes.filter_map(|freeze| freeze.seen_from(&scopes)).collect() }))
 }
 
 /// Lift a freeze
@@ -194,19 +220,19 @@ pub async fn list_freezes(
 )]
 pub async fn lift_freeze(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<String>,
     params: Params,
 ) -> Result<Json<Freeze>> {
     params.finish()?;
-    caller.0.check_freeze()?;
-    let is_visible = |freeze: &Freeze| freeze.clone().seen_from(&caller.0.scope).is_some();
+    let freezers = requester.grants.allowed(Grant::check_freeze)?;
+    let is_visible = |freeze: &Freeze| freeze.clone().seen_from(freezers.scopes()).is_some();
     let found = app.store.freezes().all().await?.into_iter().find(|freeze| freeze.id == id);
     let freeze = found.filter(is_visible).ok_or_else(|| Problem::no_such("freeze"))?;
-    caller.0.check_freeze_of(&freeze.scope())?;
+    let able = freezers.allowed(|grant| grant.check_freeze_of(&freeze.scope()))?;
     if !app.store.freezes().lift(&id).await? {
         return Err(Problem::no_such("freeze"));
     }
-    audit::record_freeze("lift_freeze", &caller.0, &freeze);
+    audit::record_freeze("lift_freeze", able.first(), &freeze);
     Ok(Json(freeze))
 }

@@ -1,5 +1,7 @@
 //! Webhooks from Git hosts, whose signature is their only credential, and catching up without one.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::Path;
@@ -9,13 +11,13 @@ use jiff::Timestamp;
 use landfall_core::job::{Job, JobId};
 use landfall_core::memory::SMALL_WEBHOOK_BYTES;
 use landfall_core::metrics::{self, HookOutcome};
-use landfall_core::rights::Scope;
+use landfall_core::rights::{Grant, Scope};
 use serde::Serialize;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use super::access::Caller;
+use super::access::Requester;
 use super::params::Params;
 use super::problem::Details;
 use super::{AppState, Code, Problem, Result, body};
@@ -139,17 +141,21 @@ async fn take_delivery(
 )]
 pub async fn sync_git_webhook(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(name): Path<String>,
     mut params: Params,
 ) -> Result<Response> {
-    caller.0.check_submit()?;
+    let submitters = requester.grants.allowed(Grant::check_submit)?;
     let is_forced =
         params.choice("force", &["true", "false"])?.is_some_and(|given| given == "true");
     params.finish()?;
     let webhooks = app.submitter.webhooks();
     let webhook = webhooks.git.get(&name).ok_or_else(|| Problem::no_such("hook"))?;
-    let taken = hooks::sync(&app.submitter, &caller.0, &name, webhook, is_forced).await?;
+    let (submitter, name) = (&app.submitter, &name);
+    let sync = |grant: Arc<Grant>| async move {
+        Ok(hooks::sync(submitter, &grant, name, webhook, is_forced).await?)
+    };
+    let taken = submitters.as_any(sync).await?;
     let why_none = match taken.behind.is_empty() {
         true => "every release runs the tip of the branch; `force` deploys it again",
         false => "what is behind stays so, unless `force` is given",

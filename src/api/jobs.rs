@@ -16,7 +16,8 @@ use strum::VariantNames;
 use tokio::time::{Instant, sleep_until};
 use utoipa::{IntoParams, ToSchema};
 
-use super::access::{Caller, JobReader};
+use super::access::Requester;
+use super::job_reader::JobReader;
 use super::params::{Params, chosen, cut_page};
 use super::problem::Details;
 use super::{App, AppState, Problem, Result};
@@ -78,13 +79,17 @@ pub struct JobList {
     ),
     responses((status = 200, description = "One page of jobs.", body = JobList)),
 )]
-pub async fn list_jobs(app: AppState, caller: Caller, mut params: Params) -> Result<Json<JobList>> {
-    caller.0.check_read("listing jobs")?;
+pub async fn list_jobs(
+    app: AppState,
+    requester: Requester,
+    mut params: Params,
+) -> Result<Json<JobList>> {
+    let scopes = requester.grants.allowed(|grant| grant.check_read("listing jobs"))?.scopes();
     let filter = filter(&mut params)?;
     let limit = params.limit(50)?;
     let cursor = params.cursor()?;
     params.finish()?;
-    let mut jobs = app.store.jobs().list(&filter, &caller.0.scope, cursor, limit + 1).await?;
+    let mut jobs = app.store.jobs().list(&filter, &scopes, cursor, limit + 1).await?;
     let next = cut_page(&mut jobs, limit, |last| last.number.to_string());
     let items =
         jobs.into_iter().map(|job| RawValue::from_string(job.document)).collect::<Result<_, _>>();
@@ -217,7 +222,7 @@ pub(super) async fn poll(
     let job = reader.job(app, id).await?;
     match wait {
         Some(wait) if !enough(&job)? => {
-            let _permit = reader.acquire_stream(app)?;
+            let _permit = reader.requester.acquire_stream(app)?;
             hold_until(app, reader, id, wait, enough).await
         }
         _ => Ok(job),

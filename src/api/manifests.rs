@@ -11,8 +11,8 @@ use landfall_core::plan::render;
 use landfall_core::redact;
 use landfall_store as store;
 
-use super::access::JobReader;
 use super::body::counted;
+use super::job_reader::JobReader;
 use super::jobs::poll;
 use super::params::Params;
 use super::problem::{Code, Details, Problem};
@@ -80,8 +80,8 @@ pub async fn get_manifests(
         }
         None => Default::default(),
     };
-    if reader.is_stranger_to(&job) {
-        reader.check_may_see(&app, &job, &objects).await?;
+    if reader.may_be_stranger_to(&job) {
+        reader.check_may_see(&app, &job, &job, &objects).await?;
     }
     reservation.resize(text.len());
     Ok(([(header::CONTENT_TYPE, "application/yaml")], counted(text.into(), reservation))

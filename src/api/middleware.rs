@@ -29,6 +29,8 @@ use super::{AppState, Code, Result};
 use crate::audit;
 use crate::config::Origin;
 
+/// Names the one caller to act as, of those that a credential fits.
+pub(super) const CHOSEN_CALLER: HeaderName = HeaderName::from_static("landfall-caller");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Below this, gzip saves no packet.
@@ -222,6 +224,7 @@ pub(super) fn cors(origins: &[Origin]) -> CorsLayer {
             header::IF_NONE_MATCH,
             named("idempotency-key"),
             named("last-event-id"),
+            CHOSEN_CALLER,
         ])
         .expose_headers([header::LOCATION, header::ETAG, header::RETRY_AFTER, REQUEST_ID])
         .max_age(Duration::from_mins(10))

@@ -14,6 +14,8 @@ mod events;
 mod feed;
 mod freezes;
 mod git_webhooks;
+mod grants;
+mod job_reader;
 mod jobs;
 mod manifests;
 mod me;

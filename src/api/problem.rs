@@ -122,6 +122,10 @@ impl Problem {
         self.0.own_code == Some(code)
     }
 
+    pub fn detail(&self) -> &str {
+        &self.0.detail
+    }
+
     fn with_status(status: StatusCode, code: String, detail: String) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self(Box::new(Details {

@@ -14,7 +14,7 @@ use landfall_store::{ReleaseFilter, ReleaseRecord};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::access::Caller;
+use super::access::Requester;
 use super::params::{Params, cut_page};
 use super::revision::Revision;
 use super::{App, AppState, Problem, Result};
@@ -142,10 +142,10 @@ pub struct ReleaseDetail {
 )]
 pub async fn list_releases(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     mut params: Params,
 ) -> Result<Json<ReleaseList>> {
-    caller.0.check_read("listing releases")?;
+    let scopes = requester.grants.allowed(|grant| grant.check_read("listing releases"))?.scopes();
     let filter = ReleaseFilter {
         cluster: params.one("cluster")?,
         namespace: params.one("namespace")?,
@@ -170,8 +170,7 @@ pub async fn list_releases(
     // The store cannot filter by image, so one page may take several reads.
     let at_once = if image.is_some() { 1000 } else { limit + 1 };
     while items.len() <= limit as usize {
-        let records =
-            app.store.releases().list(&filter, &caller.0.scope, after.as_ref(), at_once).await?;
+        let records = app.store.releases().list(&filter, &scopes, after.as_ref(), at_once).await?;
         let ids = Vec::from_iter(records.iter().map(ReleaseRecord::id));
         let mut statuses = app.store.statuses().of_releases(&ids).await?;
         for (record, id) in records.iter().zip(&ids) {
@@ -202,22 +201,18 @@ pub async fn list_releases(
 )]
 pub async fn get_release(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<ReleaseId>,
     mut params: Params,
 ) -> Result<Json<ReleaseDetail>> {
-    caller.0.check_read("reading a release")?;
+    let scopes = requester.grants.allowed(|grant| grant.check_read("reading a release"))?.scopes();
     let limit = params.limit(100)?;
     params.finish()?;
     let resources = app.store.inventories().entries(&id).await?;
-    let record = app
-        .store
-        .releases()
-        .get(&id, &caller.0.scope)
-        .await?
-        .ok_or_else(|| Problem::no_such("release"))?;
+    let record =
+        app.store.releases().get(&id, &scopes).await?.ok_or_else(|| Problem::no_such("release"))?;
     let mut revisions = Vec::new();
-    for job in app.store.jobs().of_revisions(&id, &caller.0.scope, limit).await? {
+    for job in app.store.jobs().of_revisions(&id, &scopes, limit).await? {
         revisions.extend(Revision::of(job, &app.store).await?);
     }
     let status = app.store.statuses().of_releases(std::slice::from_ref(&id)).await?.remove(&id);

@@ -68,10 +68,11 @@ pub async fn sign_in(app: AppState, params: Params, body: Body) -> Result<Json<S
         return Err(Problem::overloaded(Code::RateLimited, "too many people are signing in"));
     }
     let token = sign_in.redeem(&code).await?;
-    let (grant, proof) = app.callers.authenticate(Some(&token)).await?;
+    let proof = app.callers.authenticate(Some(&token)).await?;
+    let grant = app.callers.grants_for(&proof).into_iter().next().ok_or_else(|| proof.denial())?;
     if !matches!(&proof, Proof::Oidc(claims) if claims["nonce"] == code.nonce) {
         return Err(Denial::Refused("it was issued for another sign-in").into());
     }
-    audit::record_sign_in(&proof.with_actor(grant));
+    audit::record_sign_in(&grant);
     Ok(Json(SignedIn { token }))
 }

@@ -1,13 +1,16 @@
 //! A release's live health and drift.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::Path;
 use landfall_core::job::{ReleaseId, ReleaseStatus};
+use landfall_core::rights::Grant;
 
-use super::access::Caller;
+use super::access::Requester;
 use super::params::Params;
 use super::problem::{Code, Problem};
-use super::{AppState, Result};
+use super::{App, AppState, Result};
 use crate::status::Error;
 
 /// Get a release's health and drift
@@ -27,13 +30,18 @@ use crate::status::Error;
 )]
 pub async fn get_release_status(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<ReleaseId>,
     params: Params,
 ) -> Result<Json<ReleaseStatus>> {
-    caller.0.check_read("reading a release's status")?;
+    let readers = requester.grants.allowed(|it| it.check_read("reading a release's status"))?;
     params.finish()?;
-    let check = Box::pin(app.checker.check_for(&id, &caller.0));
+    let readers = readers.preferring(|grant| (grant.may_see_logs(), grant.may_see_live_values()));
+    readers.as_any(|grant| check(&app, &id, grant)).await
+}
+
+async fn check(app: &App, id: &ReleaseId, grant: Arc<Grant>) -> Result<Json<ReleaseStatus>> {
+    let check = Box::pin(app.checker.check_for(id, &grant));
     match app.shutdown.run_until_cancelled(check).await.ok_or_else(Problem::shutting_down)? {
         Ok(status) => Ok(Json(status)),
         Err(Error::NoRelease) => Err(Problem::no_such("release")),

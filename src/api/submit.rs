@@ -15,9 +15,10 @@ use landfall_core::options::{Options, RawOptions};
 use landfall_core::rights::Grant;
 use landfall_store::NewJob;
 
-use super::access::{Caller, JobReader};
+use super::access::Requester;
 use super::body::Received;
 use super::body_schemas::{File, Form, JobRequest};
+use super::job_reader::{JobReader, parsed_job, visible_job};
 use super::jobs::{answer_with_result, document, hold_until};
 use super::params::Params;
 use super::problem::Details;
@@ -52,7 +53,7 @@ use crate::submission::{self, Enqueued, Request};
 )]
 pub async fn submit_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     mut params: Params,
     headers: HeaderMap,
     body: Body,
@@ -61,37 +62,42 @@ pub async fn submit_job(
     let (pairs, known) = params.rest();
     let given = RawOptions::from_query(&pairs, &known)?;
     let key = idempotency_key(&headers)?;
-    caller.0.check_submit()?;
+    let submitters = requester.grants.allowed(Grant::check_submit)?;
     let body = Received::read(&app, &headers, body).await?;
-    let submission =
-        Submission { app: Arc::clone(&app), grant: Arc::clone(&caller.0), given, key, body };
-    let new = match submission.into_request().await? {
-        Request::Job(new) => *new,
-        Request::Undo(undo) => {
-            submission::job_that_undoes(&app.submitter, &caller.0, *undo).await?
-        }
-    };
-    accept(&app, &caller, new, wait).await
+    let submission = Submission { app: Arc::clone(&app), given, key, body };
+    let (new, grant) = submitters.as_any(move |grant| submission.clone().into_job(grant)).await?;
+    accept(&app, requester, &grant, new, wait).await
 }
 
 /// A request to `POST /v1/jobs` that has arrived whole.
 #[derive(Clone)]
 struct Submission {
     app: Arc<App>,
-    grant: Arc<Grant>,
     given: RawOptions,
     key: Option<String>,
     body: Received,
 }
 
 impl Submission {
+    async fn into_job(self, grant: Arc<Grant>) -> Result<(NewJob, Arc<Grant>)> {
+        let app = Arc::clone(&self.app);
+        let new = match self.into_request(Arc::clone(&grant)).await? {
+            Request::Job(new) => *new,
+            Request::Undo(undo) => {
+                submission::job_that_undoes(&app.submitter, &grant, *undo).await?
+            }
+        };
+        Ok((new, grant))
+    }
+
     /// Only parsing tells how much a body unpacks to. Most are small, and need not wait for the permit.
-    async fn into_request(self) -> Result<Request> {
+    async fn into_request(self, grant: Arc<Grant>) -> Result<Request> {
         let app = Arc::clone(&self.app);
         let limits = self.app.limits.of_uploads();
         if self.body.bytes.len() < SMALL_WORK_BYTES / 4 {
-            let attempt = self.clone();
-            match app.run_blocking(move || attempt.parse(limits.within(SMALL_WORK_BYTES))).await? {
+            let (attempt, grant) = (self.clone(), Arc::clone(&grant));
+            let parse = move || attempt.parse(&grant, limits.within(SMALL_WORK_BYTES));
+            match app.run_blocking(parse).await? {
                 Err(problem) if problem.is(Code::TooLarge) => {}
                 outcome => return outcome,
             }
@@ -99,7 +105,7 @@ impl Submission {
         // The work goes on if the client leaves, so it holds the permit.
         let permit = Some(Arc::new(app.memory.large_work().await));
         let parse = move || {
-            let mut request = self.parse(limits)?;
+            let mut request = self.parse(&grant, limits)?;
             if let Request::Job(new) = &mut request {
                 new.large_work = permit;
             }
@@ -108,10 +114,10 @@ impl Submission {
         app.run_blocking(parse).await?
     }
 
-    fn parse(self, limits: Limits) -> Result<Request> {
-        let Self { app, grant, given, key, body } = self;
+    fn parse(self, grant: &Grant, limits: Limits) -> Result<Request> {
+        let Self { app, given, key, body } = self;
         let upload = body.take_apart(&limits)?;
-        Ok(submission::read_request(&app.submitter, &grant, given, upload, key, limits)?)
+        Ok(submission::read_request(&app.submitter, grant, given, upload, key, limits)?)
     }
 }
 
@@ -136,7 +142,7 @@ impl Submission {
 )]
 pub async fn retry_job(
     app: AppState,
-    caller: Caller,
+    requester: Requester,
     Path(id): Path<JobId>,
     mut params: Params,
     headers: HeaderMap,
@@ -144,14 +150,25 @@ pub async fn retry_job(
     let wait = params.duration("wait")?;
     let approval = params.parsed("approval", "true or false", |_| true)?;
     params.finish()?;
-    caller.0.check_read("retrying a job")?;
-    let earlier = caller.parsed_job(&app, &id).await?;
+    let readers = requester.grants.allowed(|grant| grant.check_read("retrying a job"))?;
+    let key = idempotency_key(&headers)?;
+    let (new, grant) =
+        readers.as_any(|grant| retry(&app, grant, &id, approval, key.clone())).await?;
+    accept(&app, requester, &grant, new, wait).await
+}
+
+async fn retry(
+    app: &App,
+    grant: Arc<Grant>,
+    id: &JobId,
+    approval: Option<bool>,
+    key: Option<String>,
+) -> Result<(NewJob, Arc<Grant>)> {
+    let earlier = parsed_job(app, id, &grant).await?;
     if approval.is_some() && !earlier.action.writes() {
         return Err(Problem::bad_option("`approval` is only for a job that writes"));
     }
-    let key = idempotency_key(&headers)?;
-    let new = submission::retry_of(&app.submitter, &caller.0, earlier, approval, key).await?;
-    accept(&app, &caller, new, wait).await
+    Ok((submission::retry_of(&app.submitter, &grant, earlier, approval, key).await?, grant))
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
@@ -168,13 +185,14 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 
 async fn accept(
     app: &App,
-    caller: &Caller,
+    requester: Requester,
+    grant: &Grant,
     new: NewJob,
     wait: Option<Duration>,
 ) -> Result<Response> {
     // Taken first: once the job exists, no answer may invite the client to post it again.
-    let _permit = wait.map(|_| JobReader::acting(caller).acquire_stream(app)).transpose()?;
-    let enqueued = Box::pin(app.submitter.enqueue(&caller.0, new)).await?;
+    let _permit = wait.map(|_| requester.acquire_stream(app)).transpose()?;
+    let enqueued = Box::pin(app.submitter.enqueue(grant, new)).await?;
     let id = enqueued.id().clone();
     let location = [(header::LOCATION, format!("/v1/jobs/{id}"))];
     let answer = match (wait, enqueued) {
@@ -182,10 +200,11 @@ async fn accept(
             (StatusCode::ACCEPTED, document(json::text(&job))).into_response()
         }
         (None, Enqueued::Earlier(_)) => {
-            (StatusCode::ACCEPTED, document(caller.job(app, &id).await?.document)).into_response()
+            let job = visible_job(app, &id, &grant.scope).await?;
+            (StatusCode::ACCEPTED, document(job.document)).into_response()
         }
         (Some(wait), enqueued) => {
-            let held = hold_until(app, &mut JobReader::acting(caller), &id, wait, |job| {
+            let held = hold_until(app, &mut JobReader::acting(requester), &id, wait, |job| {
                 Ok(job.is_finished)
             })
             .await;

@@ -7,6 +7,7 @@ mod share;
 mod sign_in;
 mod stream_limiter;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -47,15 +48,14 @@ pub enum Proof {
 }
 
 impl Proof {
-    /// The caller's grant, with whoever is behind the request if the credential says so.
-    pub fn with_actor(&self, grant: Arc<Grant>) -> Arc<Grant> {
+    /// Why it fits no caller.
+    pub fn denial(&self) -> Denial {
         match self {
-            Self::Oidc(claims) => Arc::new(Grant {
-                actor: claims::actor(claims),
-                pipeline: claims::pipeline(claims),
-                ..Grant::clone(&grant)
-            }),
-            Self::Unneeded | Self::Token(_) | Self::Share(_) => grant,
+            Self::Unneeded => Denial::Missing,
+            Self::Token(_) => Denial::Refused("no caller has it"),
+            Self::Oidc(_) => Denial::Refused("its audience and claims fit no caller"),
+            Self::Share(share) if share.has_expired() => Denial::Refused("it has expired"),
+            Self::Share(_) => Denial::Refused("the caller who shared the job is gone"),
         }
     }
 
@@ -88,6 +88,7 @@ struct Directory {
     is_open: bool,
     grants: HashMap<String, Arc<Grant>>,
     by_token: HashMap<[u8; 32], Arc<Grant>>,
+    /// In the order in which a token's callers are tried.
     by_oidc: Vec<(Oidc, Arc<Grant>)>,
 }
 
@@ -137,6 +138,12 @@ impl Callers {
             }
             directory.grants.insert(name.0.clone(), grant);
         }
+        // The caller that requires the most claims is the one meant. Then comes the one that is
+        // least likely to stop a job: rendering may yet show objects outside a narrow scope.
+        directory.by_oidc.sort_by_key(|(oidc, grant)| {
+            let is_narrow = grant.scope.is_limited_to_namespaces();
+            (Reverse(oidc.required_claims().len()), grant.may_need_approval(), is_narrow)
+        });
         self.directory.send_replace(Arc::new(directory));
     }
 
@@ -158,26 +165,18 @@ impl Callers {
         self.directory.borrow().grants.get(caller).cloned()
     }
 
-    /// The current grant for a credential, unless that has been replaced or withdrawn since it was
-    /// checked.
-    pub fn grant_for(&self, proof: &Proof) -> Option<Arc<Grant>> {
+    /// The callers that a credential fits now, with whoever is behind it if it says so.
+    pub fn grants_for(&self, proof: &Proof) -> Vec<Arc<Grant>> {
         let directory = self.directory.borrow();
-        let grant = match proof {
+        let only = match proof {
             Proof::Unneeded if directory.is_open => directory.grants.values().next(),
             Proof::Unneeded => None,
             Proof::Token(hash) => directory.by_token.get(hash),
-            Proof::Oidc(claims) => {
-                let trusting =
-                    directory.by_oidc.iter().filter(|(oidc, _)| claims["iss"] == oidc.issuer);
-                // The caller that requires the most claims is the one meant; in a tie, the first by name.
-                let fitting =
-                    trusting.rev().filter_map(|(oidc, grant)| Some((oidc.fit(claims)?, grant)));
-                fitting.max_by_key(|(claims, _)| *claims).map(|(_, grant)| grant)
-            }
+            Proof::Oidc(claims) => return directory.grants_for_claims(claims),
             Proof::Share(share) if share.has_expired() => None,
             Proof::Share(share) => directory.grants.get(&share.by),
         };
-        grant.cloned()
+        Vec::from_iter(only.cloned())
     }
 
     /// Changes whenever the callers are reloaded.
@@ -185,22 +184,34 @@ impl Callers {
         Reloads(self.directory.subscribe())
     }
 
-    pub async fn authenticate(&self, token: Option<&str>) -> Result<(Arc<Grant>, Proof), Denial> {
-        let accept = |proof: Proof| Some((self.grant_for(&proof)?, proof));
-        if let Some(local) = accept(Proof::Unneeded) {
-            return Ok(local);
+    /// Checks that a bearer token is genuine. It may yet fit no caller.
+    pub async fn authenticate(&self, token: Option<&str>) -> Result<Proof, Denial> {
+        if self.is_open() {
+            return Ok(Proof::Unneeded);
         }
         let token = token.ok_or(Denial::Missing)?;
         // The timing of this lookup can leak only the hash, which does not reveal the token.
-        if let Some(caller) = accept(Proof::Token(hash(token))) {
-            return Ok(caller);
-        }
-        let issuer = oidc::claimed_issuer(token).ok_or(Denial::Refused("no caller has it"))?;
+        let hash = hash(token);
+        let is_known = self.directory.borrow().by_token.contains_key(&hash);
+        let Some(issuer) = oidc::claimed_issuer(token).filter(|_| !is_known) else {
+            return Ok(Proof::Token(hash));
+        };
         if !self.directory.borrow().by_oidc.iter().any(|(oidc, _)| oidc.issuer == issuer) {
             return Err(Denial::Refused("no caller trusts its issuer"));
         }
-        let claims = claims::without_unverified_email(self.issuers.verify(&issuer, token).await?);
-        accept(Proof::Oidc(Arc::new(claims)))
-            .ok_or(Denial::Refused("its audience and claims fit no caller"))
+        let claims = self.issuers.verify(&issuer, token).await?;
+        Ok(Proof::Oidc(Arc::new(claims::without_unverified_email(claims))))
+    }
+}
+
+impl Directory {
+    fn grants_for_claims(&self, claims: &Value) -> Vec<Arc<Grant>> {
+        let with_actor = |grant: &Grant| Grant {
+            actor: claims::actor(claims),
+            pipeline: claims::pipeline(claims),
+            ..grant.clone()
+        };
+        let fitting = self.by_oidc.iter().filter(|(oidc, _)| oidc.fits(claims));
+        fitting.map(|(_, grant)| Arc::new(with_actor(grant))).collect()
     }
 }

@@ -61,7 +61,7 @@ impl Issuers {
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[issuer]);
         validation.set_required_spec_claims(&["exp", "iss"]);
-        // Each caller has an audience of its own, which `Oidc::fit` checks.
+        // Each caller has an audience of its own, which `Oidc::fits` checks.
         validation.validate_nbf = true;
         validation.validate_aud = false;
         validation.leeway = LEEWAY_SECONDS.into();

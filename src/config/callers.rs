@@ -199,15 +199,20 @@ impl TryFrom<OidcTable> for Oidc {
 }
 
 impl Oidc {
-    /// If the token has the audience and every required claim, the number of those claims.
-    pub fn fit(&self, token: &Value) -> Option<usize> {
+    pub fn required_claims(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.claims.keys().map(String::as_str)
+    }
+
+    /// Whether a token has the issuer, the audience and every required claim.
+    pub fn fits(&self, token: &Value) -> bool {
         let holds = |(name, patterns): (&String, &Vec<String>)| {
             texts(&token[name]).iter().any(|value| {
                 patterns.iter().any(|pattern| landfall_core::matching::glob_matches(pattern, value))
             })
         };
-        (texts(&token["aud"]).contains(&self.audience) && self.claims.iter().all(holds))
-            .then_some(self.claims.len())
+        token["iss"] == self.issuer
+            && texts(&token["aud"]).contains(&self.audience)
+            && self.claims.iter().all(holds)
     }
 }
 

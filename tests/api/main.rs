@@ -17,6 +17,7 @@ mod proxy;
 mod repository;
 mod rings;
 mod shell;
+mod several_callers;
 mod sign_in;
 mod stub;
 mod what_runs;

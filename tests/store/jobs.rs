@@ -96,6 +96,12 @@ async fn a_scope_of_namespaces_must_hold_every_namespace_of_a_job(w: World) {
     ] {
         assert_eq!(found(&w, &Filter::default(), &in_namespaces(patterns)).await, expected);
     }
+    // Two scopes do not add up to one that holds a job in both.
+    let several =
+        vec![in_namespaces(&["shop"]), in_namespaces(&["blog", "*-eu"]), in_clusters(&["eu"])];
+    let listed = w.jobs().list(&Filter::default(), &several, None, 99).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|job| job.number)), [5, 4, 2, 1]);
+    assert!(w.jobs().get(&spreading.id, &several).await.unwrap().is_none());
     assert!(w.jobs().parsed(&cluster_scoped.id, &in_namespaces(&["*"])).await.unwrap().is_none());
     assert!(w.jobs().unscoped(&cluster_scoped.id).await.unwrap().is_some());
 }

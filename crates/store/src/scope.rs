@@ -5,6 +5,20 @@ use landfall_core::rights::Scope;
 
 use crate::backend::sql::Sql;
 
+/// Adds an `AND` condition that keeps the rows that lie wholly within any one of `scopes`.
+/// `push_one` adds the `AND` conditions of one.
+pub(crate) fn push_any(sql: &mut Sql, scopes: &[Scope], push_one: impl Fn(&mut Sql, &Scope)) {
+    // A lone scope's conditions stay at the top, where they can use an index.
+    if let [scope] = scopes {
+        return push_one(sql, scope);
+    }
+    sql.push(" AND (FALSE");
+    for scope in scopes {
+        push_one(sql.push(" OR TRUE"), scope);
+    }
+    sql.push(")");
+}
+
 /// Adds `AND` conditions that keep only the rows within `scope`. `table` has each row's own cluster
 /// and namespace. `others` is a subquery, aliased `o`, for the other namespaces that the row
 /// touches.

@@ -85,17 +85,26 @@ impl Freeze {
         Scope { clusters: self.clusters.clone(), namespaces: self.namespaces.clone() }
     }
 
-    /// With only the names that concern `scope`. `None` if it cannot stop a job there.
-    pub fn seen_from(mut self, scope: &Scope) -> Option<Self> {
-        for (names, allowed) in
-            [(&mut self.clusters, &scope.clusters), (&mut self.namespaces, &scope.namespaces)]
-        {
-            if let (Some(names), Some(allowed)) = (names, allowed) {
-                names.retain(|name| allowed.iter().any(|allowed| overlap(allowed, name)));
-                names.first()?;
-            }
+    /// With only the names that concern `scopes`. `None` if it cannot stop a job in any of them.
+    pub fn seen_from(mut self, scopes: impl AsRef<[Scope]>) -> Option<Self> {
+        type Names = Option<Vec<String>>;
+        let concerns = |allowed: &Names, name: &str| {
+            allowed.as_ref().is_none_or(|all| all.iter().any(|allowed| overlap(allowed, name)))
+        };
+        let meet = |allowed: &Names, names: &Names| {
+            names.as_ref().is_none_or(|names| names.iter().any(|name| concerns(allowed, name)))
+        };
+        let is_stopped = |scope: &&Scope| {
+            meet(&scope.clusters, &self.clusters) && meet(&scope.namespaces, &self.namespaces)
+        };
+        let stopped = Vec::from_iter(scopes.as_ref().iter().filter(is_stopped));
+        if let Some(names) = &mut self.clusters {
+            names.retain(|name| stopped.iter().any(|scope| concerns(&scope.clusters, name)));
         }
-        Some(self)
+        if let Some(names) = &mut self.namespaces {
+            names.retain(|name| stopped.iter().any(|scope| concerns(&scope.namespaces, name)));
+        }
+        (!stopped.is_empty()).then_some(self)
     }
 }
 

@@ -210,9 +210,13 @@ impl Grant {
         Err(Forbidden(format!("the release {release} has objects outside the caller's namespaces")))
     }
 
+    pub fn may_need_approval(&self) -> bool {
+        self.require_approval || !self.approval_for.is_empty()
+    }
+
     /// For a write that runs as another caller, and so would not wait for approval.
     pub fn check_unapproved_write(&self) -> Decision {
-        if self.require_approval || !self.approval_for.is_empty() {
+        if self.may_need_approval() {
             Err(Forbidden(format!(
                 "the caller {} needs approval, which a hook's jobs would not wait for",
                 self.caller

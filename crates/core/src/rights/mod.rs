@@ -79,6 +79,13 @@ pub struct Pipeline {
     pub reference: Option<String>,
 }
 
+/// So that the store, which takes the scopes of all of a person's callers, also takes one.
+impl AsRef<[Self]> for Scope {
+    fn as_ref(&self) -> &[Self] {
+        std::slice::from_ref(self)
+    }
+}
+
 impl Scope {
     pub fn has_cluster(&self, cluster: &str) -> bool {
         self.clusters

@@ -31,13 +31,13 @@ impl ChildOutline {
 impl Jobs<'_> {
     /// In the order of the rings.
     pub async fn children(self, parent: &JobId) -> Result<Vec<Job>> {
-        let mut sql = select(&Scope::default());
+        let mut sql = select(&[Scope::default()]);
         sql.push(" AND parent = ").push_bind(parent).push(" ORDER BY number");
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
 
     pub async fn with_children(self, id: &JobId) -> Result<Vec<Job>> {
-        let mut sql = select(&Scope::default());
+        let mut sql = select(&[Scope::default()]);
         sql.push(" AND (id = ").push_bind(id).push(" OR parent = ").push_bind(id).push(")");
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()
     }
@@ -46,7 +46,7 @@ impl Jobs<'_> {
     pub async fn several(self, ids: &[JobId]) -> Result<Vec<Job>> {
         let mut jobs = Vec::with_capacity(ids.len());
         for ids in ids.chunks(IDS_AT_ONCE) {
-            let mut sql = select(&Scope::default());
+            let mut sql = select(&[Scope::default()]);
             sql.push(" AND id IN ").push_padded_list(ids);
             for stored in self.read_jobs(sql).await? {
                 jobs.push(stored.parse()?);

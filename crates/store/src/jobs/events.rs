@@ -7,7 +7,7 @@ use landfall_core::rights::Scope;
 use sqlx::FromRow;
 
 use super::damage::make_event_readable;
-use super::filter::{Filter, push_job_scope};
+use super::filter::{Filter, push_job_scopes};
 use crate::backend::sql::{Sql, sql};
 use crate::db::Db;
 use crate::error::{Result, decode};
@@ -61,7 +61,7 @@ impl Events<'_> {
         self,
         positions: RangeInclusive<i64>,
         filter: &Filter,
-        scope: &Scope,
+        scopes: &(impl AsRef<[Scope]> + Sync),
     ) -> Result<Vec<StoredEvent>> {
         let mut query = sql(
             "SELECT c.id AS seq, e.kind, e.data FROM state_changes c CROSS JOIN jobs j CROSS JOIN events e \
@@ -69,7 +69,7 @@ impl Events<'_> {
         );
         query.push_bind(*positions.start()).push(" AND ").push_bind(*positions.end());
         filter.push(&mut query, "c");
-        push_job_scope(&mut query, scope);
+        push_job_scopes(&mut query, scopes.as_ref());
         query.push(" ORDER BY c.id");
         self.read_events(query).await
     }

@@ -5,7 +5,7 @@ use landfall_core::job::{MANY, State};
 use landfall_core::rights::Scope;
 
 use crate::backend::sql::Sql;
-use crate::scope::{push_is_in, push_namespace_scope};
+use crate::scope::{push_any, push_is_in, push_namespace_scope};
 
 /// Every filter that is given must hold.
 #[derive(Debug, Default)]
@@ -86,7 +86,11 @@ impl Filter {
     }
 }
 
-pub(super) fn push_job_scope(sql: &mut Sql, scope: &Scope) {
+pub(super) fn push_job_scopes(sql: &mut Sql, scopes: &[Scope]) {
+    push_any(sql, scopes, push_job_scope);
+}
+
+fn push_job_scope(sql: &mut Sql, scope: &Scope) {
     if let Some(clusters) = &scope.clusters {
         push_is_in(sql.push(" AND ("), "j", clusters);
         sql.push(format_args!(" OR j.cluster = '{MANY}' AND NOT EXISTS (SELECT 1 FROM job_clusters own WHERE own.job = j.id AND NOT "));

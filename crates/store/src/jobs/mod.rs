@@ -22,7 +22,7 @@ use crate::bundles::{join_chunks, read_chunks};
 use crate::db::Db;
 use crate::error::{Error, Result, decode};
 use damage::resource_or_stand_in;
-use filter::push_job_scope;
+use filter::push_job_scopes;
 
 pub use children::ChildOutline;
 pub use diffs::{DiffPage, StoredDiffs};
@@ -50,11 +50,11 @@ impl StoredJob {
     }
 }
 
-fn select(scope: &Scope) -> Sql {
+fn select(scopes: &[Scope]) -> Sql {
     let mut query =
         sql("SELECT number, document, callbacks, finished_at IS NOT NULL AS is_finished, \
          state = 'awaiting_approval' AS awaits_approval, last_event FROM jobs j WHERE TRUE");
-    push_job_scope(&mut query, scope);
+    push_job_scopes(&mut query, scopes);
     query
 }
 
@@ -79,8 +79,12 @@ impl Jobs<'_> {
         Ok(jobs)
     }
 
-    pub async fn get(self, id: &JobId, scope: &Scope) -> Result<Option<StoredJob>> {
-        let mut sql = select(scope);
+    pub async fn get(
+        self,
+        id: &JobId,
+        scopes: &(impl AsRef<[Scope]> + Sync),
+    ) -> Result<Option<StoredJob>> {
+        let mut sql = select(scopes.as_ref());
         sql.push(" AND id = ").push_bind(id);
         Ok(self.read_jobs(sql).await?.pop())
     }
@@ -98,11 +102,11 @@ impl Jobs<'_> {
     pub async fn list(
         self,
         filter: &Filter,
-        scope: &Scope,
+        scopes: &(impl AsRef<[Scope]> + Sync),
         before: Option<i64>,
         limit: u32,
     ) -> Result<Vec<StoredJob>> {
-        let mut sql = select(scope);
+        let mut sql = select(scopes.as_ref());
         filter.push(&mut sql, "j");
         sql.push(" AND number < ").push_bind(before.unwrap_or(i64::MAX));
         sql.push(" ORDER BY number DESC LIMIT ").push_bind(limit);
@@ -113,10 +117,10 @@ impl Jobs<'_> {
     pub async fn of_revisions(
         self,
         release: &ReleaseId,
-        scope: &Scope,
+        scopes: &(impl AsRef<[Scope]> + Sync),
         limit: u32,
     ) -> Result<Vec<Job>> {
-        let mut sql = select(scope);
+        let mut sql = select(scopes.as_ref());
         sql.push(" AND revision IS NOT NULL AND (cluster, namespace, release_name) = ");
         sql.push_list(parts(release)).push(" ORDER BY revision DESC LIMIT ").push_bind(limit);
         self.read_jobs(sql).await?.iter().map(StoredJob::parse).collect()

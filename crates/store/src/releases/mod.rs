@@ -25,7 +25,7 @@ use crate::commit::{EventRow, TxMode};
 use crate::db::Db;
 use crate::error::{Error, Result, decode};
 use crate::jobs::{JobRow, damage, save_job};
-use crate::scope::push_scope;
+use crate::scope::{push_any, push_scope};
 use activity::RUNNING;
 use begin::NewRevision;
 
@@ -101,14 +101,14 @@ impl ReleaseRecord {
     }
 }
 
-fn select(scope: &Scope) -> Sql {
+fn select(scopes: &[Scope]) -> Sql {
     let mut query = sql(format!(
         "SELECT r.cluster, r.namespace, r.name, r.server, r.cluster_uid, r.first_revision_here, r.revision, {IS_DELETED} AS is_deleted, \
          r.ttl_ms IS NOT NULL AS has_ttl, r.owns_namespace, r.expires_at, \
          j.document AS latest_job, j.number AS latest_number FROM releases r JOIN jobs j \
          ON (j.cluster, j.namespace, j.release_name, j.revision) = (r.cluster, r.namespace, r.name, r.revision) WHERE TRUE"
     ));
-    push_release_scope(&mut query, scope);
+    push_any(&mut query, scopes, push_release_scope);
     query
 }
 
@@ -132,8 +132,12 @@ impl Releases<'_> {
         Ok(records)
     }
 
-    pub async fn get(self, id: &ReleaseId, scope: &Scope) -> Result<Option<ReleaseRecord>> {
-        let mut query = select(scope);
+    pub async fn get(
+        self,
+        id: &ReleaseId,
+        scopes: &(impl AsRef<[Scope]> + Sync),
+    ) -> Result<Option<ReleaseRecord>> {
+        let mut query = select(scopes.as_ref());
         query.push(" AND (r.cluster, r.namespace, r.name) = ").push_list(parts(id));
         Ok(self.read_releases(query).await?.pop())
     }
@@ -142,11 +146,11 @@ impl Releases<'_> {
     pub async fn list(
         self,
         ReleaseFilter { cluster, namespace, name, labels, is_deleted }: &ReleaseFilter,
-        scope: &Scope,
+        scopes: &(impl AsRef<[Scope]> + Sync),
         after: Option<&ReleaseId>,
         limit: u32,
     ) -> Result<Vec<ReleaseRecord>> {
-        let mut query = select(scope);
+        let mut query = select(scopes.as_ref());
         for (column, value) in [("cluster", cluster), ("namespace", namespace), ("name", name)] {
             if let Some(value) = value {
                 query.push(format_args!(" AND r.{column} = ")).push_bind(value);
