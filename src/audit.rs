@@ -78,3 +78,7 @@ pub fn record_sign_in(grant: &Grant) {
         "sign_in"
     );
 }
+
+pub fn record_sign_out(actor: &str) {
+    tracing::info!(target: "audit", audit = "sign_out", actor, "sign_out");
+}

@@ -12,7 +12,7 @@ use landfall_core::text::{shorten, some_of};
 use super::grants::Grants;
 use super::middleware::{Asker, CHOSEN_CALLER};
 use super::{App, Code, Problem, Result};
-use crate::auth::{Denial, Proof, Reloads, Share, StreamPermit};
+use crate::auth::{Denial, Proof, Reloads, Sessions, Share, StreamPermit};
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 
@@ -48,7 +48,16 @@ async fn proof_of(parts: &Parts, app: &Arc<App>) -> Result<Proof> {
     if let Some(token) = in_query.as_deref().or(bearer.filter(|token| Share::is_token(token))) {
         return Ok(Proof::Share(Share::verify(token, &app.keyring.share_key())?));
     }
-    Ok(app.callers.authenticate(bearer).await?)
+    match bearer.filter(|token| Sessions::is_token(token)) {
+        Some(token) => resume_session(app, token).await,
+        None => Ok(app.callers.authenticate(bearer).await?),
+    }
+}
+
+async fn resume_session(app: &App, token: &str) -> Result<Proof> {
+    let sessions = app.sessions.as_ref().ok_or(Denial::SessionOver)?;
+    // Boxed, or every stream would have room for it.
+    Ok(Box::pin(sessions.resume(token)).await?)
 }
 
 /// As the callers are configured now.
@@ -104,6 +113,9 @@ impl Requester {
     /// Takes up the rights that hold now: a stream or a held poll can outlast those that it began
     /// with.
     pub async fn renew(&mut self, app: &App) -> Result<()> {
+        if let Proof::Session { token, .. } = &self.proof {
+            self.proof = resume_session(app, token).await?;
+        }
         self.grants = grants_of(app, &self.proof, self.chosen_caller.as_deref())?;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The only user of axum: the HTTP API, a file for each resource.
+//! The HTTP API, a file for each resource.
 //!
 //! It never runs a job. It stores what callers ask for, and reads back what workers have stored.
 
@@ -47,7 +47,7 @@ use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::auth::{Callers, RateLimiter, SignIn, StreamLimiter};
+use crate::auth::{Callers, ClientLimiter, RateLimiter, Sessions, StreamLimiter};
 use crate::config::{Limits, Origin};
 use crate::status::Checker;
 use crate::submission::Submitter;
@@ -77,7 +77,9 @@ pub struct App {
     streams: StreamLimiter,
     /// Bounds the memory and the cores that uploads and diffs can take.
     heavy_work: Arc<Semaphore>,
-    sign_in: Option<Arc<SignIn>>,
+    /// Absent unless the server has `[sign_in]`.
+    sessions: Option<Arc<Sessions>>,
+    sign_ins: ClientLimiter,
     clusters_probed_at: Mutex<Option<Instant>>,
 }
 
@@ -87,7 +89,7 @@ impl App {
         checker: Arc<Checker>,
         limits: Limits,
         origins: Vec<Origin>,
-        sign_in: Option<Arc<SignIn>>,
+        sessions: Option<Arc<Sessions>>,
         shutdown: CancellationToken,
     ) -> Self {
         let Submitter { store, keyring, clusters, callers, memory, .. } = submitter.clone();
@@ -109,7 +111,8 @@ impl App {
             rates: RateLimiter::default(),
             streams,
             heavy_work,
-            sign_in,
+            sessions,
+            sign_ins: ClientLimiter::default(),
             clusters_probed_at: Mutex::default(),
         }
     }
@@ -192,7 +195,7 @@ fn routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(status::get_release_status))
         .routes(routes!(git_webhooks::receive_git_webhook))
         .routes(routes!(git_webhooks::sync_git_webhook))
-        .routes(routes!(sign_in::get_sign_in, sign_in::sign_in))
+        .routes(routes!(sign_in::get_sign_in, sign_in::sign_in, sign_in::sign_out))
         .routes(routes!(me::get_me))
         .routes(routes!(clusters::list_clusters))
         .routes(routes!(probes::check_health))

@@ -38,7 +38,7 @@ pub fn specification() -> &'static str {
         let mut document = json!(super::routes().into_openapi());
         document["security"] = json!([{"bearer": []}, {}]);
         document["components"]["securitySchemes"] = json!({
-            "bearer": {"type": "http", "scheme": "bearer", "description": "A caller's token, or an OIDC token. A server with no callers needs none."},
+            "bearer": {"type": "http", "scheme": "bearer", "description": "A caller's token, a session's token, or an OIDC token. A server with no callers needs none."},
             "share": {"type": "apiKey", "in": "query", "name": "token", "description": "A share token, which reads one job."},
         });
         for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {

@@ -11,7 +11,7 @@ use landfall_store as store;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::auth::{Denial, SignInError};
+use crate::auth::{Denial, ProviderError, SessionError};
 use crate::submission;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
@@ -314,14 +314,24 @@ impl From<Denial> for Problem {
     }
 }
 
-impl From<SignInError> for Problem {
-    fn from(error: SignInError) -> Self {
+impl From<ProviderError> for Problem {
+    fn from(error: ProviderError) -> Self {
         match error {
-            SignInError::ProviderDown => {
+            ProviderError::Down => {
                 Self::new(Code::IssuerUnavailable, error.to_string()).retry_soon()
             }
-            SignInError::Refused(_) => Self::new(Code::Unauthenticated, error.to_string())
+            ProviderError::Refused(_) => Self::new(Code::Unauthenticated, error.to_string())
                 .with_header(header::WWW_AUTHENTICATE, "Bearer"),
+        }
+    }
+}
+
+impl From<SessionError> for Problem {
+    fn from(error: SessionError) -> Self {
+        match error {
+            SessionError::Provider(error) => error.into(),
+            SessionError::Denied(denial) => denial.into(),
+            SessionError::Store(error) => error.into(),
         }
     }
 }

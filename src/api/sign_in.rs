@@ -1,21 +1,22 @@
-//! Signing a person in with the company's OIDC provider. These routes take no credential.
+//! Signing a person in with the company's OIDC provider, and out again.
 
-use std::num::NonZeroU32;
-
-use axum::Json;
 use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::access::bearer_token;
 use super::body::read_small;
 use super::params::Params;
 use super::problem::{Code, Details, Problem};
-use super::{AppState, Result};
+use super::{App, AppState, Result};
 use crate::audit;
-use crate::auth::{AuthorizationCode, Denial, Proof, SignInProvider};
+use crate::auth::{AuthorizationCode, Peer, Sessions, SignInProvider};
 
-/// For all who are not signed in together, since each attempt is a request to the provider.
-const ATTEMPTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
+fn sessions(app: &App) -> Result<&Sessions> {
+    app.sessions.as_deref().ok_or_else(|| Problem::no_such("identity provider on this server"))
+}
 
 #[derive(Serialize, ToSchema)]
 pub struct SignInMethods {
@@ -30,8 +31,8 @@ pub struct SignInMethods {
 )]
 pub async fn get_sign_in(app: AppState, params: Params) -> Result<Json<SignInMethods>> {
     params.finish()?;
-    let provider = match &app.sign_in {
-        Some(sign_in) => Some(sign_in.provider().await?),
+    let provider = match &app.sessions {
+        Some(sessions) => Some(sessions.provider.describe().await?),
         None => None,
     };
     Ok(Json(SignInMethods { provider }))
@@ -39,7 +40,7 @@ pub async fn get_sign_in(app: AppState, params: Params) -> Result<Json<SignInMet
 
 #[derive(Serialize, ToSchema)]
 pub struct SignedIn {
-    /// The provider's ID token, to send as the bearer token until it expires.
+    /// The session's token, to send as the bearer token until the session ends.
     token: String,
 }
 
@@ -52,27 +53,51 @@ pub struct SignedIn {
         (status = 413, description = "The body is too large.", body = Details),
     ),
 )]
-pub async fn sign_in(app: AppState, params: Params, body: Body) -> Result<Json<SignedIn>> {
+pub async fn sign_in(
+    app: AppState,
+    Extension(peer): Extension<Peer>,
+    params: Params,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<SignedIn>> {
     params.finish()?;
-    let sign_in = app
-        .sign_in
-        .as_deref()
-        .ok_or_else(|| Problem::no_such("identity provider on this server"))?;
+    let sessions = sessions(&app)?;
     let code: AuthorizationCode =
         serde_json::from_slice(&read_small(&app, body).await?).map_err(|_| {
             Problem::bad_option(
                 "the body must be JSON with `code`, `code_verifier`, `redirect_uri` and `nonce`",
             )
         })?;
-    if !app.rates.admits("(sign-in)", ATTEMPTS_PER_SECOND) {
-        return Err(Problem::overloaded(Code::RateLimited, "too many people are signing in"));
+    // Each attempt is a request to the provider, which has limits of its own.
+    if !app.sign_ins.admits(peer, &headers) {
+        return Err(Problem::overloaded(
+            Code::RateLimited,
+            "too many sign-ins come from this address",
+        ));
     }
-    let token = sign_in.redeem(&code).await?;
-    let proof = app.callers.authenticate(Some(&token)).await?;
-    let grant = app.callers.grants_for(&proof).into_iter().next().ok_or_else(|| proof.denial())?;
-    if !matches!(&proof, Proof::Oidc(claims) if claims["nonce"] == code.nonce) {
-        return Err(Denial::Refused("it was issued for another sign-in").into());
-    }
+    let (token, grant) = Box::pin(sessions.begin(&code)).await?;
     audit::record_sign_in(&grant);
     Ok(Json(SignedIn { token }))
+}
+
+/// Sign out
+///
+/// Ends the session whose token is sent, on every replica. The person stays signed in to the provider.
+#[utoipa::path(
+    delete, path = "/v1/sign-in", tag = "clusters",
+    responses(
+        (status = 204, description = "The session is over."),
+        (status = 404, description = "The server has no `[sign_in]`.", body = Details),
+    ),
+)]
+pub async fn sign_out(app: AppState, params: Params, headers: HeaderMap) -> Result<StatusCode> {
+    params.finish()?;
+    let sessions = sessions(&app)?;
+    let token = bearer_token(&headers).filter(|token| Sessions::is_token(token));
+    let token =
+        token.ok_or_else(|| Problem::bad_request("send the token of the session to end"))?;
+    if let Some(actor) = sessions.end(token).await? {
+        audit::record_sign_out(&actor);
+    }
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::Denial;
+use super::denial::Denial;
 use crate::config::is_secure_url;
 
 /// After this long the keys are fetched again, so that a withdrawn one stops working.

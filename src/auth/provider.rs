@@ -1,75 +1,125 @@
-//! The server's part in OIDC's authorization code flow. The browser keeps the PKCE verifier and the
-//! ID token, so the server has no session.
+//! The company's OIDC provider: where it sends people, and what its token and user info endpoints
+//! say of them.
 
 use std::time::Duration;
 
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use landfall_core::object::Object;
 use landfall_core::text::{one_line, shorten, with_causes};
+use reqwest::{RequestBuilder, Url};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use super::oidc;
-use crate::config::SignInSettings;
+use crate::config::{SignInSettings, is_secure_url};
 
-pub struct SignIn {
-    settings: SignInSettings,
+const GOOGLE: &str = "https://accounts.google.com";
+
+pub struct Provider {
+    pub settings: SignInSettings,
     /// It can be rotated while the server runs.
     client_secret: parking_lot::RwLock<Option<String>>,
     /// The cached result of discovery, and when it expires. Failures are cached too, since anyone
     /// can trigger a discovery without signing in.
-    discovered: Mutex<Option<(Instant, Result<Endpoints, SignInError>)>>,
+    discovered: Mutex<Option<(Instant, Result<Endpoints, ProviderError>)>>,
 }
 
 #[derive(Clone)]
 struct Endpoints {
     client: reqwest::Client,
-    authorization: String,
+    authorization: Url,
     token: String,
+    user_info: Option<String>,
 }
 
-/// What a browser needs in order to send a person to the provider.
-#[derive(Serialize, ToSchema)]
+/// What a client needs in order to send a person to the provider.
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct SignInProvider {
-    authorization_endpoint: String,
-    client_id: String,
+    pub authorization_endpoint: String,
+    pub client_id: String,
     #[schema(example = "openid profile email")]
-    scope: String,
+    pub scope: String,
+    /// The `prompt` with which the provider asks who is there, though it remembers someone.
+    #[schema(example = "login")]
+    pub account_prompt: String,
 }
 
-/// What the provider has sent the person back with, and what the browser has kept meanwhile.
-#[derive(Deserialize, ToSchema)]
+/// What the provider has sent the person back with, and what the client has kept meanwhile.
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthorizationCode {
-    code: String,
-    code_verifier: String,
-    redirect_uri: String,
+    pub code: String,
+    pub code_verifier: String,
+    pub redirect_uri: String,
     pub nonce: String,
 }
 
+/// None of them has been verified.
+#[derive(Deserialize)]
+pub struct Tokens {
+    pub id_token: Option<String>,
+    pub access_token: Option<String>,
+    pub refresh_token: Option<String>,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum SignInError {
+pub enum ProviderError {
     /// The cause goes only to the log, since it may name internal hosts.
     #[error("the identity provider cannot be reached")]
-    ProviderDown,
+    Down,
     #[error("the identity provider has refused the sign-in: {0}")]
     Refused(String),
 }
 
-impl SignIn {
+impl SignInProvider {
+    fn new(settings: &SignInSettings, mut endpoint: Url) -> Self {
+        let mut scopes = Vec::from_iter(settings.scope.split(' '));
+        let mut account_prompt = "login";
+        // Google refuses these scopes and that prompt, and has words of its own.
+        if settings.issuer == GOOGLE {
+            account_prompt = "select_account";
+            if scopes.contains(&"offline_access") {
+                account_prompt = "select_account consent";
+                let offline = [("access_type", "offline"), ("prompt", "consent")];
+                endpoint.query_pairs_mut().extend_pairs(offline);
+            }
+            scopes.retain(|scope| !matches!(*scope, "offline_access" | "groups"));
+        }
+        Self {
+            authorization_endpoint: endpoint.into(),
+            client_id: settings.client_id.clone(),
+            scope: scopes.join(" "),
+            account_prompt: account_prompt.to_owned(),
+        }
+    }
+}
+
+/// The provider's own words, after the remedy if there is a known one.
+fn refusal(answer: &Value) -> String {
+    let (error, description) = (answer.text("error"), answer.text("error_description"));
+    let remedy = if description.contains("AADSTS9002327") {
+        "register landfall's address in Entra ID as Web, with a client secret, and not as a \
+         single-page application: "
+    } else if error == "invalid_client" {
+        "check `client_id` and the client secret under [sign_in]: "
+    } else {
+        ""
+    };
+    format!("{remedy}{}", shorten(one_line(&format!("{error} {description}")).trim(), 300))
+}
+
+impl Provider {
     pub fn new(mut settings: SignInSettings) -> Self {
         let client_secret = settings.client_secret.take().into();
         Self { client_secret, settings, discovered: Mutex::default() }
     }
 
-    pub async fn provider(&self) -> Result<SignInProvider, SignInError> {
-        let SignInSettings { client_id, scope, .. } = &self.settings;
-        Ok(SignInProvider {
-            authorization_endpoint: self.endpoints().await?.authorization,
-            client_id: client_id.clone(),
-            scope: scope.clone(),
-        })
+    pub async fn describe(&self) -> Result<SignInProvider, ProviderError> {
+        Ok(SignInProvider::new(&self.settings, self.endpoints().await?.authorization))
     }
 
     /// Unless it is that of another client, which takes a restart.
@@ -79,44 +129,65 @@ impl SignIn {
         }
     }
 
-    /// The ID token, which has yet to be verified.
-    pub async fn redeem(&self, code: &AuthorizationCode) -> Result<String, SignInError> {
+    pub async fn redeem(&self, code: &AuthorizationCode) -> Result<Tokens, ProviderError> {
+        self.ask_for_tokens(&[
+            ("grant_type", "authorization_code"),
+            ("code", &code.code),
+            ("code_verifier", &code.code_verifier),
+            ("redirect_uri", &code.redirect_uri),
+        ])
+        .await
+    }
+
+    pub async fn refresh(&self, token: &str) -> Result<Tokens, ProviderError> {
+        self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", token)]).await
+    }
+
+    /// `None` if the provider has no such endpoint.
+    pub async fn user_info(&self, access_token: &str) -> Result<Option<Value>, ProviderError> {
+        let Endpoints { client, user_info: Some(url), .. } = self.endpoints().await? else {
+            return Ok(None);
+        };
+        self.ask(client.get(url).bearer_auth(access_token)).await.map(Some)
+    }
+
+    async fn ask_for_tokens(&self, grant: &[(&str, &str)]) -> Result<Tokens, ProviderError> {
         let (client_id, client_secret) =
             (&self.settings.client_id, &self.client_secret.read().clone());
         let Endpoints { client, token, .. } = self.endpoints().await?;
         let form = form_urlencoded::Serializer::new(String::new())
-            .append_pair("grant_type", "authorization_code")
-            .extend_pairs([
-                ("code", &code.code),
-                ("code_verifier", &code.code_verifier),
-                ("redirect_uri", &code.redirect_uri),
-            ])
+            .extend_pairs(grant)
             // Some providers refuse a client that names itself both here and in the header.
             .extend_pairs(client_secret.is_none().then_some(("client_id", client_id)))
             .finish();
-        let mut request = client
-            .post(token)
-            .header(http::header::CONTENT_TYPE, "application/x-www-form-urlencoded")
-            .body(form);
+        let mut request =
+            client.post(token).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form);
         if let Some(secret) = client_secret {
             // RFC 6749 requires both to be form-encoded first.
             let [user, password] = [client_id, secret]
                 .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
             request = request.basic_auth(user, Some(password));
         }
+        // The parser's message would quote a token.
+        serde_json::from_value(self.ask(request).await?)
+            .map_err(|_| self.down("its token endpoint has given no tokens"))
+    }
+
+    async fn ask(&self, request: RequestBuilder) -> Result<Value, ProviderError> {
         let response = request.send().await.map_err(|error| self.down(&with_causes(&error)))?;
+        let status = response.status();
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            return Err(self.down(&format!("{} has answered {status}", response.url())));
+        }
         let answer = oidc::read_json(response).await.map_err(|why| self.down(&why))?;
-        match (answer.text("id_token"), answer.text("error")) {
-            ("", "") => Err(SignInError::Refused("its answer has no ID token".to_owned())),
-            ("", error) => Err(SignInError::Refused(shorten(
-                &one_line(&format!("{error} {}", answer.text("error_description"))),
-                300,
-            ))),
-            (token, _) => Ok(token.to_owned()),
+        match answer.text("error") {
+            "" if status.is_success() => Ok(answer),
+            "" => Err(self.down(&format!("it has answered {status}, and named no error"))),
+            _ => Err(ProviderError::Refused(refusal(&answer))),
         }
     }
 
-    async fn endpoints(&self) -> Result<Endpoints, SignInError> {
+    async fn endpoints(&self) -> Result<Endpoints, ProviderError> {
         let mut discovered = self.discovered.lock().await;
         if let Some((_, outcome)) = discovered.as_ref().filter(|(until, _)| *until > Instant::now())
         {
@@ -132,12 +203,59 @@ impl SignIn {
         const URLS: [&str; 2] = ["authorization_endpoint", "token_endpoint"];
         let client = oidc::client()?;
         let document = oidc::discover(&client, &self.settings.issuer, &URLS).await?;
-        let [authorization, token] = URLS.map(|url| document.text(url).to_owned());
-        Ok(Endpoints { client, authorization, token })
+        let [authorization, token] = URLS.map(|url| document.text(url));
+        let user_info = Some(document.text("userinfo_endpoint")).filter(|url| is_secure_url(url));
+        Ok(Endpoints {
+            client,
+            authorization: Url::parse(authorization).map_err(|error| error.to_string())?,
+            token: token.to_owned(),
+            user_info: user_info.map(str::to_owned),
+        })
     }
 
-    fn down(&self, error: &str) -> SignInError {
+    fn down(&self, error: &str) -> ProviderError {
         tracing::warn!(issuer = self.settings.issuer, error, "cannot use the identity provider");
-        SignInError::ProviderDown
+        ProviderError::Down
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn google_is_asked_in_its_own_words() {
+        let (plain, all) = ("openid email", "openid email groups offline_access");
+        let offline = "access_type=offline&prompt=consent";
+        for (issuer, asked, query, scope, prompt) in [
+            ("https://id.test", all, None, all, "login"),
+            (GOOGLE, plain, None, plain, "select_account"),
+            (GOOGLE, all, Some(offline), plain, "select_account consent"),
+        ] {
+            let settings = SignInSettings {
+                issuer: issuer.into(),
+                client_id: "landfall".into(),
+                client_secret: None,
+                scope: asked.into(),
+                session_lifetime: Duration::ZERO,
+            };
+            let found = SignInProvider::new(&settings, Url::parse("https://id.test/a").unwrap());
+            assert_eq!(Url::parse(&found.authorization_endpoint).unwrap().query(), query);
+            assert_eq!((&*found.scope, &*found.account_prompt), (scope, prompt));
+        }
+    }
+
+    #[test]
+    fn a_known_refusal_names_its_remedy() {
+        for (error, description, start) in [
+            ("invalid_request", "AADSTS9002327: only cross-origin", "register landfall's address"),
+            ("invalid_client", "", "check `client_id`"),
+            ("invalid_grant", "too\nlate", "invalid_grant too"),
+        ] {
+            let why = refusal(&json!({"error": error, "error_description": description}));
+            assert!(why.starts_with(start) && !why.contains('\n'), "{why}");
+        }
     }
 }

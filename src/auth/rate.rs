@@ -17,6 +17,12 @@ impl RateLimiter {
     pub fn admits(&self, caller: &str, per_second: NonZeroU32) -> bool {
         let now = Instant::now();
         let mut callers = self.0.lock();
+        // Before the table grows, it drops those who have their whole allowance again.
+        if callers.len() == callers.capacity() {
+            callers.retain(|_, used| *used > now);
+            let left = callers.len();
+            callers.reserve(left);
+        }
         let used = callers.entry(caller.to_owned()).or_insert(now);
         let next = (*used).max(now) + Duration::from_secs(1) / per_second.get();
         let admitted = next <= now + BURST;

@@ -8,7 +8,7 @@ use landfall_core::job::JobId;
 use landfall_core::object::json;
 use serde::{Deserialize, Serialize};
 
-use super::Denial;
+use super::denial::Denial;
 
 const PREFIX: &str = "lfs_";
 

@@ -1,11 +1,13 @@
-//! The `[sign_in]` table: the OIDC provider with which people sign in to the web page.
+//! The `[sign_in]` table: the OIDC provider with which people sign in.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use landfall_core::duration::GoDuration;
 use serde::Deserialize;
 
 use super::secret::secret;
-use super::{Config, Credential};
+use super::{Config, Credential, positive};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,6 +17,12 @@ pub(super) struct SignInTable {
     client_secret_env: Option<String>,
     client_secret_file: Option<PathBuf>,
     scopes: Option<Vec<String>>,
+    #[serde(default = "a_working_day", deserialize_with = "positive")]
+    session_lifetime: GoDuration,
+}
+
+fn a_working_day() -> GoDuration {
+    Duration::from_hours(12).into()
 }
 
 pub struct SignInSettings {
@@ -24,11 +32,12 @@ pub struct SignInSettings {
     pub client_secret: Option<String>,
     /// The scopes, separated by spaces as in the authorization request.
     pub scope: String,
+    pub session_lifetime: Duration,
 }
 
 impl SignInTable {
     pub fn resolve(&self, config: &Config, folder: &Path) -> Result<SignInSettings, String> {
-        let Self { issuer, client_id, client_secret_env, client_secret_file, scopes } = self;
+        let Self { issuer, client_id, client_secret_env, client_secret_file, scopes, .. } = self;
         let takes_its_tokens = |credential| match credential {
             Credential::Oidc(oidc) => (&oidc.issuer, &oidc.audience) == (issuer, client_id),
             _ => false,
@@ -50,6 +59,7 @@ impl SignInTable {
                 folder,
             )?,
             scope: Vec::from_iter(["openid"].into_iter().chain(further)).join(" "),
+            session_lifetime: self.session_lifetime.duration(),
         })
     }
 }

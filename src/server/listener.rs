@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
@@ -20,8 +22,10 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
 use crate::api::Router;
+use crate::auth::Peer;
 use crate::config::{Limits, Tls};
 
 /// For each connection. A request's head must fit in it.
@@ -89,8 +93,8 @@ impl Listener {
         // Beyond the limit, connections wait in the kernel's backlog.
         let accept = async || (Arc::clone(&places).acquire_owned().await, socket.accept().await);
         while let Some((place, accepted)) = shutdown.run_until_cancelled(accept()).await {
-            let stream = match accepted {
-                Ok((stream, _)) => stream,
+            let (stream, peer) = match accepted {
+                Ok((stream, address)) => (stream, Peer(address.ip())),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
@@ -104,10 +108,10 @@ impl Listener {
             tokio::spawn(async move {
                 let _place = place;
                 match tls {
-                    None => serve_connection(stream, router, watcher, read_timeout).await,
+                    None => serve_connection(stream, peer, router, watcher, read_timeout).await,
                     Some(tls) => {
                         if let Ok(Ok(stream)) = timeout(read_timeout, tls.accept(stream)).await {
-                            serve_connection(stream, router, watcher, read_timeout).await;
+                            serve_connection(stream, peer, router, watcher, read_timeout).await;
                         }
                     }
                 }
@@ -120,15 +124,19 @@ impl Listener {
 
 async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: Peer,
     router: Router,
     watcher: Watcher,
     read_timeout: Duration,
 ) {
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(read_timeout).max_buf_size(BUFFER_BYTES);
-    _ = watcher
-        .watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)))
-        .await;
+    let service =
+        TowerToHyperService::new(router.map_request(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            request
+        }));
+    _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
 }
 
 fn acceptor(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<TlsAcceptor> {

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::{self, App};
-use crate::auth::{Callers, SignIn};
+use crate::auth::{Callers, Provider, Sessions};
 use crate::config::Config;
 use crate::status::Checker;
 use crate::submission::{self, Submitter};
@@ -159,13 +159,15 @@ fn wire(
         memory.clone(),
         config.status,
     ));
-    let sign_in = config.sign_in.map(|settings| Arc::new(SignIn::new(settings)));
+    let sessions = config.sign_in.map(Provider::new).map(|provider| {
+        Arc::new(Sessions::new(provider, store.clone(), keyring.clone(), Arc::clone(&callers)))
+    });
     let app = App::new(
         submitter.clone(),
         Arc::clone(&checker),
         config.limits,
         config.cors.origins,
-        sign_in.clone(),
+        sessions.clone(),
         shutdown.clone(),
     );
     if let Some((reloader, certificate)) = reloader {
@@ -174,7 +176,7 @@ fn wire(
             callers: Arc::clone(&callers),
             sources: sources.clone(),
             webhooks: reloaded_webhooks,
-            sign_in,
+            sessions,
             certificate,
         }));
     }

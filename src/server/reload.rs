@@ -16,7 +16,7 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::listener::Certificate;
-use crate::auth::{Callers, SignIn};
+use crate::auth::{Callers, Sessions};
 use crate::config::{Config, Name, Webhooks};
 
 pub(super) struct Reloader {
@@ -33,7 +33,7 @@ pub(super) struct Reloadable {
     pub callers: Arc<Callers>,
     pub sources: Sources,
     pub webhooks: watch::Sender<Arc<Webhooks>>,
-    pub sign_in: Option<Arc<SignIn>>,
+    pub sessions: Option<Arc<Sessions>>,
     pub certificate: Option<Certificate>,
 }
 
@@ -109,8 +109,8 @@ impl Reloadable {
         self.callers.replace(&config.callers);
         self.sources.replace_catalog(config.catalog);
         self.webhooks.send_replace(Arc::new(config.webhooks));
-        if let Some((sign_in, settings)) = self.sign_in.as_ref().zip(config.sign_in) {
-            sign_in.replace_secret(settings);
+        if let Some((sessions, settings)) = self.sessions.as_ref().zip(config.sign_in) {
+            sessions.provider.replace_secret(settings);
         }
         if let Some((certificate, files)) = self.certificate.as_ref().zip(config.tls)
             && let Err(error) = certificate.replace(&files)

@@ -44,5 +44,6 @@ mod queue;
 mod releases;
 mod replicas;
 mod retention;
+mod sessions;
 mod statuses;
 mod webhooks;

@@ -204,6 +204,11 @@ impl Keyring {
     pub fn share_key(&self) -> hmac::Key {
         self.0[self.0.len() - 1].derive("share token")
     }
+
+    /// The key for the digests of sessions' tokens. A rotation changes it, and so ends them.
+    pub fn session_key(&self) -> hmac::Key {
+        self.0[self.0.len() - 1].derive("session token")
+    }
 }
 
 /// A bundle as it is stored. Any job may use it, so a retry or rollback only copies it.

@@ -17,6 +17,7 @@ mod queue;
 mod releases;
 mod replica;
 mod scope;
+mod sessions;
 mod webhooks;
 
 use std::path::PathBuf;
@@ -48,6 +49,7 @@ pub use releases::{
     StatusChange, Statuses, StoredMemos, Walk,
 };
 pub use replica::{Lease, Replica};
+pub use sessions::{MOST_SESSIONS_OF_A_PERSON, Sessions, StoredSession};
 pub use webhooks::Webhooks;
 
 #[derive(Clone)]
@@ -177,6 +179,10 @@ impl Store {
 
     pub fn webhooks(&self) -> Webhooks<'_> {
         Webhooks { db: &self.db }
+    }
+
+    pub fn sessions(&self) -> Sessions<'_> {
+        Sessions { db: &self.db }
     }
 
     pub fn replica(&self) -> Replica<'_> {
