@@ -1,15 +1,18 @@
 // Calls the public API. Paths are relative, so that the page works under a proxy's prefix.
 
 import { setServerTime } from "./format.js";
+import { session } from "./session.js";
 
-const TOKEN = "landfall.token";
+/** @type {() => Promise<boolean> | false} */
+let maySignInAgain = () => false;
 
-export const session = {
-  token: () => sessionStorage.getItem(TOKEN),
-  /** @param {string} token */
-  begin: (token) => sessionStorage.setItem(TOKEN, token),
-  end: () => sessionStorage.removeItem(TOKEN),
-};
+/**
+ * A request that finds the session ended waits for `ask`, and is sent again if that says so.
+ * @param {typeof maySignInAgain} ask
+ */
+export function whenSessionHasEnded(ask) {
+  maySignInAgain = ask;
+}
 
 /** An error from the API. Its status is 0 if no answer came. */
 export class Problem extends Error {
@@ -45,7 +48,7 @@ const unreachable = () => {
   throw new Problem(0, "no answer came from the server; it is safe to try again");
 };
 
-/** @param {string} path @param {Call} [call] */
+/** @param {string} path @param {Call} [call] @returns {Promise<Response>} */
 export async function request(path, { token, ...call } = {}) {
   const bearer = token ?? session.token();
   const headers = { ...call.headers, ...(bearer && { authorization: `Bearer ${bearer}` }) };
@@ -55,6 +58,7 @@ export async function request(path, { token, ...call } = {}) {
   );
   setServerTime(response.headers.get("date"));
   if (response.ok) return response;
+  if (response.status === 401 && !token && (await maySignInAgain())) return request(path, call);
   const problem = await response.json().catch(() => ({}));
   const detail = problem.detail ?? `the server answered ${response.status}`;
   throw new Problem(response.status, detail, problem);

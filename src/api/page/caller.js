@@ -11,14 +11,43 @@ const NOBODY = {
   namespaces: null,
   require_approval: false,
   sources: [],
+  callers: [],
 };
 
 export let me = NOBODY;
 
-/** @param {Me | null} caller Null for the holder of a share token, and before signing in. */
-export function setCaller(caller) {
-  me = caller ?? NOBODY;
+/**
+ * Someone with several callers is offered what any of them may do.
+ * @param {Me} person
+ * @returns {Me}
+ */
+function withAllCallers(person) {
+  const { callers } = person;
+  /** @type {<T>(part: (caller: Caller) => T[]) => T[]} */
+  const all = (part) => [...new Set(callers.flatMap(part))];
+  const isUnlimited = callers.some(({ namespaces }) => namespaces === null);
+  return {
+    ...person,
+    caller: callers.map(({ caller }) => caller).join(", "),
+    rights: all(({ rights }) => rights),
+    clusters: all(({ clusters }) => clusters),
+    namespaces: isUnlimited ? null : all(({ namespaces }) => namespaces ?? []),
+    sources: all(({ sources }) => sources),
+    require_approval: callers.every(({ require_approval }) => require_approval),
+  };
 }
+
+/** @param {Me | null} person Null for the holder of a share token, and before signing in. */
+export function setCaller(person) {
+  me = person ? withAllCallers(person) : NOBODY;
+}
+
+/**
+ * A person's callers change with their groups, but a pasted token has only its caller.
+ * @param {Me | undefined} one @param {Me | null} other
+ */
+export const isSamePerson = (one, other) =>
+  one?.actor === other?.actor && (!!one?.actor || one?.caller === other?.caller);
 
 /** @param {Right} right */
 export const may = (right) => me.rights.includes(right);
@@ -26,7 +55,10 @@ export const may = (right) => me.rights.includes(right);
 export const maySubmit = () => may("diff") || may("deploy");
 
 /** @param {Job} job */
-const isOwn = (job) => job.created_by === me.caller;
+const creatorOf = (job) => me.callers.find(({ caller }) => caller === job.created_by);
+
+/** @param {Job} job */
+const isOwn = (job) => !!creatorOf(job);
 
 /** @param {Job} job */
 function maySubmitLike({ action, options }) {
@@ -56,13 +88,14 @@ export const mayCancel = (job) => isOwn(job) || may("deploy");
 export const mayReject = (job) => mayCancel(job) || may("approve");
 
 /** @param {Job} job */
-const needsAnother = (job) => me.require_approval || !!job.approval?.needs_another;
+const needsAnother = (job) =>
+  (creatorOf(job) ?? me).require_approval || !!job.approval?.needs_another;
 
 /** @param {Job} job */
 export function mayApprove(job) {
-  const isSamePerson =
+  const isItsAuthor =
     me.actor && job.actor ? me.actor.toLowerCase() === job.actor.toLowerCase() : isOwn(job);
-  return may("approve") && !(needsAnother(job) && isSamePerson);
+  return may("approve") && !(needsAnother(job) && isItsAuthor);
 }
 
 /**

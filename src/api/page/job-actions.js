@@ -4,28 +4,12 @@ import { createJob, openJob } from "./actions.js";
 import { jobPath, post, Problem } from "./api.js";
 import { mayApprove, mayCancel, mayReject, mayRetry, mayRunOwnPlan } from "./caller.js";
 import { confirmed, showDialog } from "./dialog.js";
-import { button, h } from "./dom.js";
+import { h } from "./dom.js";
 import { date } from "./format.js";
 import { isFinished, writes } from "./standing.js";
-import { field, input } from "./widgets.js";
+import { copyable } from "./widgets.js";
 
 /** @typedef {{label: string, run: () => Promise<unknown>, style?: string}} Action */
-
-/** @param {string} label @param {string} address */
-function copyable(label, address) {
-  const box = input({ readonly: true, value: address });
-  const copy = button("Copy", async () => {
-    box.select();
-    try {
-      await navigator.clipboard.writeText(address);
-      copy.textContent = "Copied";
-    } catch {
-      // There is no clipboard over plain HTTP.
-      copy.textContent = "Selected";
-    }
-  });
-  return h("div", "copyable", field(label, box), copy);
-}
 
 /** @param {string} path */
 async function share(path) {

@@ -1,18 +1,21 @@
 // The frame of the page: which view the address asks for, the theme, and who is signed in.
 
-import { get, hasStatus, session } from "./api.js";
-import { may, maySubmit, me, setCaller } from "./caller.js";
+import { get, hasStatus, request, whenSessionHasEnded } from "./api.js";
+import { isSamePerson, may, maySubmit, me, setCaller } from "./caller.js";
 import { h, setTitle } from "./dom.js";
 import { author, capital, tick } from "./format.js";
 import { freezesView } from "./freezes.js";
 import { jobView } from "./job.js";
 import { jobsView } from "./jobs.js";
 import { refresher, showOffline } from "./live.js";
-import { isBackFromProvider, redeemCode } from "./provider.js";
+import { isBackFromProvider, noteSignOut, redeemCode } from "./provider.js";
 import { releaseView } from "./release.js";
 import { releasesView } from "./releases.js";
+import { followOtherTabs, session } from "./session.js";
+import { askToSignInAgain, goOnAfterSignIn } from "./sign-in-again.js";
 import { signInView } from "./sign-in.js";
 import { hasUnsentDraft, keepDraftOnlyFor, submitView } from "./submit.js";
+import { handToTerminal, isForTerminal } from "./terminal.js";
 import { empty, link } from "./widgets.js";
 
 const THEME = "landfall.theme";
@@ -49,6 +52,8 @@ function showCaller(caller) {
     item.hidden = !(offered[item.hash] ?? may("read"));
 }
 
+const closeDialogs = () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+
 function home() {
   if (may("read")) return "/releases";
   return may("freeze") && !maySubmit() ? "/freezes" : "/new";
@@ -65,10 +70,11 @@ function viewOfError(error, isShared) {
   const detail = error instanceof Error ? error.message : String(error);
   if (hasStatus(error, 401)) {
     if (isShared) return errorView("This link no longer works", detail);
+    const why = session.isShared() ? detail : "your token is no longer accepted";
     const wasSignedIn = session.token() !== null;
-    session.end();
+    session.forget();
     showCaller(null);
-    return signInView(wasSignedIn ? "your token is no longer accepted" : null, navigate);
+    return signInView(wasSignedIn ? why : null, navigate);
   }
   if (hasStatus(error, 403)) return errorView("Not allowed", detail);
   return errorView(hasStatus(error, 404) ? "Not found" : "Something went wrong", detail);
@@ -99,14 +105,14 @@ function navigate() {
   failView = (error) => {
     if (own.signal.aborted) return;
     own.abort();
-    document.querySelector("dialog")?.close();
+    closeDialogs();
     main.replaceChildren(viewOfError(error, isShared));
     main.querySelector("input")?.focus();
   };
   const route = { query, signal: own.signal, fail: failView };
 
   showOffline(false);
-  document.querySelector("dialog")?.close();
+  closeDialogs();
   if (isShared) showCaller(null);
   if (isShared || me.caller) return show(path || home(), route);
   main.replaceChildren();
@@ -128,6 +134,34 @@ async function finishSignIn() {
   }
 }
 
+function showSignedOut() {
+  keepDraftOnlyFor(null);
+  showCaller(null);
+  navigate();
+}
+
+async function signOut() {
+  const token = session.sharedToken();
+  session.end();
+  showSignedOut();
+  if (token === null) return;
+  noteSignOut();
+  try {
+    await request("sign-in", { method: "DELETE", token });
+  } catch {
+    const why = "this browser is signed out, but the server has not ended the session";
+    visit.abort();
+    main.replaceChildren(signInView(why, navigate));
+  }
+}
+
+async function followSignIn() {
+  const token = session.token();
+  if (isSamePerson(me, await get("me", { token }).catch(() => null))) return goOnAfterSignIn();
+  showCaller(null);
+  navigate();
+}
+
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const theme = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
@@ -139,11 +173,11 @@ function switchTheme() {
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
 part("#theme").addEventListener("click", switchTheme);
 part("#skip").addEventListener("click", () => main.focus());
-part("#sign-out").addEventListener("click", () => {
-  session.end();
-  keepDraftOnlyFor(null);
-  showCaller(null);
-  navigate();
+part("#sign-out").addEventListener("click", signOut);
+followOtherTabs({ signedIn: followSignIn, signedOut: showSignedOut });
+whenSessionHasEnded(() => {
+  const hasTyped = hasUnsentDraft() || !!document.querySelector("dialog form.stack");
+  return !!me.actor && hasTyped && askToSignInAgain();
 });
 addEventListener("unauthenticated", (event) => {
   // The sign-in form shows its own errors.
@@ -165,5 +199,6 @@ addEventListener("keydown", (event) => {
   }
 });
 setInterval(tick, 1000);
-if (isBackFromProvider()) finishSignIn();
+if (isForTerminal()) main.replaceChildren(handToTerminal());
+else if (isBackFromProvider()) finishSignIn();
 else navigate();

@@ -3,6 +3,10 @@
 import { post, Problem } from "./api.js";
 
 const ATTEMPT = "landfall.sign-in";
+const HAS_SIGNED_OUT = "landfall.signed-out";
+
+/** The provider still knows whoever has signed out here, so it is told to ask the next person. */
+export const noteSignOut = () => localStorage.setItem(HAS_SIGNED_OUT, "true");
 
 /** @param {Uint8Array} bytes */
 const base64url = (bytes) =>
@@ -16,9 +20,10 @@ const ownAddress = () => location.origin + location.pathname;
 
 /**
  * Leaves the page for the provider's, and keeps what is needed on the way back.
- * @param {SignInProvider} provider
+ * @param {SignInProvider} provider @param {boolean} switchesAccount
  */
-export async function goToProvider({ authorization_endpoint, client_id, scope }) {
+export async function goToProvider(provider, switchesAccount) {
+  const { authorization_endpoint, client_id, scope, account_prompt } = provider;
   if (!isSecureContext) throw new Problem(400, "signing in takes a page that is served over HTTPS");
   const [state, nonce, verifier] = [randomText(), randomText(), randomText()];
   const challenge = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(verifier));
@@ -33,6 +38,7 @@ export async function goToProvider({ authorization_endpoint, client_id, scope })
     redirect_uri: ownAddress(),
     code_challenge: base64url(new Uint8Array(challenge)),
     code_challenge_method: "S256",
+    ...((switchesAccount || localStorage.getItem(HAS_SIGNED_OUT)) && { prompt: account_prompt }),
   };
   for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
   location.assign(url);
@@ -55,8 +61,12 @@ export async function redeemCode() {
   const code = answer.get("code");
   if (code === null) {
     const why = answer.get("error_description") ?? answer.get("error");
-    throw new Problem(401, `the identity provider has refused the sign-in: ${why}`);
+    const remedy =
+      answer.get("error") === "invalid_scope" ? "; check `scopes` under [sign_in]" : "";
+    throw new Problem(401, `the identity provider has refused the sign-in: ${why}${remedy}`);
   }
   const body = { code, code_verifier: verifier, redirect_uri: ownAddress(), nonce };
-  return (await post("sign-in", JSON.stringify(body))).token;
+  const { token } = await post("sign-in", JSON.stringify(body));
+  localStorage.removeItem(HAS_SIGNED_OUT);
+  return token;
 }

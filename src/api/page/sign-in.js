@@ -1,16 +1,20 @@
 // Offers the company's identity provider, and asks for a caller's token.
 
-import { get, session } from "./api.js";
-import { h, setTitle } from "./dom.js";
+import { get } from "./api.js";
+import { button, h, setTitle } from "./dom.js";
 import { goToProvider } from "./provider.js";
+import { session } from "./session.js";
 import { attempt, errorNotice, field, input } from "./widgets.js";
 
 /** @param {HTMLElement} errors @param {SignInProvider} provider */
-function providerButton(errors, provider) {
+function providerButtons(errors, provider) {
   const name = new URL(provider.authorization_endpoint).host;
-  const button = h("button", { type: "button", class: "primary" }, `Sign in with ${name}`);
-  button.addEventListener("click", () => attempt(errors, () => goToProvider(provider)));
-  return button;
+  /** @param {boolean} switchesAccount */
+  const go = (switchesAccount) => attempt(errors, () => goToProvider(provider, switchesAccount));
+  return [
+    button(`Sign in with ${name}`, () => go(false), "primary"),
+    button("Use another account", () => go(true), "quiet"),
+  ];
 }
 
 /** @param {string | null} why What has gone wrong, if anything. @param {() => void} onSignedIn */
@@ -25,7 +29,7 @@ export function signInView(why, onSignedIn) {
   const errors = h("div", "", why !== null && errorNotice(why));
   const providers = h("div", { class: "stack", id: "providers" });
   get("sign-in").then(
-    ({ provider }) => provider && providers.append(providerButton(errors, provider)),
+    ({ provider }) => provider && providers.append(...providerButtons(errors, provider)),
     (error) => providers.append(errorNotice(error.message)),
   );
   const form = h(
@@ -44,7 +48,7 @@ export function signInView(why, onSignedIn) {
     attempt(errors, async () => {
       const given = token.value.trim();
       await get("me", { token: given });
-      session.begin(given);
+      session.paste(given);
       onSignedIn();
     });
   });

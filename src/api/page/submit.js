@@ -2,7 +2,7 @@
 
 import { createJob, openJob } from "./actions.js";
 import { get } from "./api.js";
-import { may, maySubmit, me } from "./caller.js";
+import { isSamePerson, may, maySubmit, me } from "./caller.js";
 import { confirmed } from "./dialog.js";
 import { fill, h, setTitle } from "./dom.js";
 import { bundleEditor } from "./editor.js";
@@ -33,8 +33,7 @@ export const hasUnsentDraft = () => !!draft && !draft.job && !draft.isEmpty();
 
 /** A draft may hold secrets, so nobody but its author gets it. @param {Me | null} caller */
 export function keepDraftOnlyFor(caller) {
-  const author = draft?.author;
-  if (author?.caller !== caller?.caller || author?.actor !== caller?.actor) draft = undefined;
+  if (!isSamePerson(draft?.author, caller)) draft = undefined;
 }
 
 function placeFields() {

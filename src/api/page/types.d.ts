@@ -45,9 +45,13 @@ interface Callback {
   next_attempt_at: string | null;
 }
 
-interface Me {
-  caller: string;
+interface Me extends Caller {
   actor: string | null;
+  callers: Caller[];
+}
+
+interface Caller {
+  caller: string;
   rights: Right[];
   clusters: string[];
   namespaces: string[] | null;
@@ -244,4 +248,5 @@ interface SignInProvider {
   authorization_endpoint: string;
   client_id: string;
   scope: string;
+  account_prompt: string;
 }

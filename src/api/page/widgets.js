@@ -1,7 +1,7 @@
 // Small parts that several views share.
 
 import { hasStatus, Problem } from "./api.js";
-import { h } from "./dom.js";
+import { button, h } from "./dom.js";
 import { capital, words } from "./format.js";
 
 /** @type {Record<string, string>} */
@@ -175,4 +175,20 @@ export async function attempt(errors, action) {
     errors.scrollIntoView({ block: "nearest" });
   }
   errors.ariaBusy = null;
+}
+
+/** @param {string} label @param {string} text */
+export function copyable(label, text) {
+  const box = input({ readonly: true, value: text });
+  const copy = button("Copy", async () => {
+    box.select();
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      // There is no clipboard over plain HTTP.
+      copy.textContent = "Selected";
+    }
+  });
+  return h("div", "copyable", field(label, box), copy);
 }
