@@ -19,9 +19,15 @@ pub enum Output {
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub struct Server {
-    /// Where landfall is; the token comes from LANDFALL_TOKEN
-    #[arg(long, env = "LANDFALL_URL", default_value = "http://127.0.0.1:8420")]
-    pub url: String,
+    /// Where landfall is; the token comes from LANDFALL_TOKEN or `landfall login` [default: the current context, or http://127.0.0.1:8420]
+    #[arg(long, env = "LANDFALL_URL")]
+    pub url: Option<String>,
+    /// Use the server and token of this context, and no other
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Act as this one of your callers [default: the first that may]
+    #[arg(long = "as", value_name = "CALLER")]
+    pub chosen_caller: Option<String>,
     /// How long to keep trying once the server stops answering
     #[arg(long, env = "LANDFALL_RECONNECT", default_value = "2m", value_name = "DURATION")]
     pub reconnect: landfall_core::duration::GoDuration,

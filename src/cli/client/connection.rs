@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use landfall_core::matching::http_url;
 use landfall_core::object::{Object, json};
 use landfall_core::text::{one_line, shorten, with_causes};
 use landfall_engine::http_client;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use reqwest::header::HeaderName;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,6 +16,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::arguments::{Output, Server};
+use super::contexts;
 
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -65,19 +66,27 @@ pub struct Page<T> {
 
 impl ApiClient {
     pub fn new(server: &Server) -> anyhow::Result<Self> {
+        Self::at(server, contexts::Context::of(server)?)
+    }
+
+    pub fn at(server: &Server, context: contexts::Context) -> anyhow::Result<Self> {
         if matches!(server.output, Some(Output::Markdown | Output::Summary)) {
             bail!("-o markdown and -o summary are for `landfall diff`; the other format is json");
         }
-        let url = http_url(&server.url)
-            .context("LANDFALL_URL or --url must be a URL such as https://landfall.example.com")?;
         let mut http = http_client().connect_timeout(FIRST_CONTACT);
-        if url.scheme() == "http" {
+        if context.url.starts_with("http:") {
             // A slim CI image may have no certificates to load.
             http = http.tls_certs_only([]);
         }
+        if let Some(caller) = &server.chosen_caller {
+            let name = caller.parse().context("--as takes a caller's name")?;
+            http = http.default_headers(
+                [(HeaderName::from_static("landfall-caller"), name)].into_iter().collect(),
+            );
+        }
         Ok(Self {
-            url: url.as_str().trim_end_matches('/').to_owned(),
-            token: std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty()).into(),
+            url: context.url,
+            token: context.token.into(),
             share_token: Cell::default(),
             http: http.build()?,
             timeout: server.reconnect.duration(),
@@ -187,6 +196,7 @@ impl ApiClient {
 
 async fn problem(response: Response) -> String {
     let status = response.status();
+    let needs_token = status == 401 && !response.url().path().ends_with("/sign-in");
     let text = response.text().await.unwrap_or_default();
     let problem: Value = serde_json::from_str(&text).unwrap_or_default();
     let mistake = |mistake: &Value| {
@@ -195,7 +205,9 @@ async fn problem(response: Response) -> String {
     };
     match (problem.items("errors"), problem.text("detail")) {
         (_, "") => format!("the server answered {status}: {}", shorten(&one_line(&text), 200)),
-        ([], detail) if status == 401 => format!("{}; set LANDFALL_TOKEN", one_line(detail)),
+        ([], detail) if needs_token => {
+            format!("{}; set LANDFALL_TOKEN, or run `landfall login`", one_line(detail))
+        }
         ([], detail) => one_line(detail),
         (mistakes, _) => mistakes.iter().map(mistake).collect::<Vec<_>>().join("\n       "),
     }

@@ -1,13 +1,16 @@
 //! The commands for whoever uses the service: a client of its HTTP API, and nothing more.
 
 mod arguments;
+mod browser;
 mod checkout;
 mod connection;
+mod contexts;
 mod display;
 mod files;
 mod follow;
 mod freezes;
 mod jobs;
+mod login;
 mod option_flags;
 mod output;
 mod query;
@@ -154,8 +157,15 @@ pub enum Command {
         after_help = "Example: landfall freeze --cluster prod --until 48h --reason 'the sale'"
     )]
     Freeze(freezes::Arguments),
-    /// Show the caller that the token stands for, and what it may do
+    /// Show the callers that the token stands for, and what each may do
     Whoami(Server),
+    /// Sign in to a server, and make it the current context
+    #[command(after_help = "Example: landfall login https://landfall.example.com --name prod")]
+    Login(login::Login),
+    /// End the session of the current context, and delete its token
+    Logout(Server),
+    /// List the servers that you have signed in to, or choose one
+    Context(login::ChooseContext),
 }
 
 impl Command {
@@ -196,6 +206,9 @@ impl Command {
             Self::Reject(job) => return jobs::act(&job, "reject").await,
             Self::Freeze(freeze) => return freezes::run(&freeze).await,
             Self::Whoami(server) => return whoami::run(&server).await,
+            Self::Login(login) => return login::login(&login).await,
+            Self::Logout(server) => return login::logout(&server).await,
+            Self::Context(choice) => return login::context(&choice).await,
         };
         request.submit().await
     }

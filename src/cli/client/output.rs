@@ -31,7 +31,6 @@ pub fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String
     rows.iter().map(line).collect()
 }
 
-/// To the second.
 /// In its largest unit, as kubectl gives an age.
 pub fn age(time: jiff::Timestamp) -> String {
     match jiff::Timestamp::now().duration_since(time).as_secs().max(0) {
@@ -42,6 +41,7 @@ pub fn age(time: jiff::Timestamp) -> String {
     }
 }
 
+/// To the second.
 pub fn time(time: jiff::Timestamp) -> String {
     format!("{time:.0}")
 }

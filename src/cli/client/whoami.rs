@@ -1,5 +1,8 @@
 //! `landfall whoami`.
 
+use std::fmt;
+
+use landfall_core::text::{one_line, some_of};
 use reqwest::Method;
 use serde::Deserialize;
 
@@ -8,9 +11,24 @@ use super::connection::{Answer, ApiClient};
 use super::output::{show, table};
 
 #[derive(Deserialize)]
-struct Me {
-    caller: String,
+pub struct Me {
     actor: Option<String>,
+    callers: Vec<Caller>,
+}
+
+impl fmt::Display for Me {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let callers = some_of(self.callers.iter().map(|it| one_line(&it.caller)), 5);
+        match &self.actor {
+            Some(actor) => write!(f, "{} ({callers})", one_line(actor)),
+            None => f.write_str(&callers),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Caller {
+    caller: String,
     rights: Vec<String>,
     clusters: Vec<String>,
     namespaces: Option<Vec<String>>,
@@ -19,22 +37,24 @@ struct Me {
 }
 
 pub async fn run(server: &Server) -> anyhow::Result<u8> {
-    let Answer::<Me> { document, value: me } =
+    let Answer::<Me> { document, value: Me { actor, callers } } =
         ApiClient::new(server)?.ask(Method::GET, "/v1/me").await?;
-    let row = [
-        me.caller,
-        me.actor.unwrap_or_default(),
-        me.rights.join(","),
-        me.clusters.join(","),
-        me.namespaces.map_or("*".to_owned(), |names| names.join(",")),
-        if me.require_approval { "required".to_owned() } else { me.approval_for.join(",") },
-    ];
+    let row = |it: Caller| {
+        [
+            it.caller,
+            actor.clone().unwrap_or_default(),
+            it.rights.join(","),
+            it.clusters.join(","),
+            it.namespaces.map_or("*".to_owned(), |names| names.join(",")),
+            if it.require_approval { "required".to_owned() } else { it.approval_for.join(",") },
+        ]
+    };
     show(
         server,
         &document,
         &table(
             ["CALLER", "ACTOR", "RIGHTS", "CLUSTERS", "NAMESPACES", "APPROVAL"],
-            [row].into_iter(),
+            callers.into_iter().map(row),
         ),
     )
 }
