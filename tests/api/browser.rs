@@ -90,7 +90,31 @@ impl Browser {
     }
 
     pub async fn go(&self, route: &str) {
-        self.send("/url", json!({"url": format!("{}/#{route}", self.site)})).await;
+        self.visit(&format!("{}/#{route}", self.site)).await;
+    }
+
+    pub async fn visit(&self, url: &str) {
+        self.send("/url", json!({"url": url})).await;
+    }
+
+    pub async fn open_tab(&self, route: &str) {
+        let tab = self.send("/window/new", json!({"type": "tab"})).await;
+        self.send("/window", json!({"handle": tab["handle"]})).await;
+        self.go(route).await;
+    }
+
+    /// In the order in which they were opened.
+    pub async fn switch_to_tab(&self, index: usize) {
+        let handle = until("the tab", async || {
+            let tabs = Answer::of(self.http.get(format!("{}/window/handles", self.session))).await;
+            tabs.json["value"].get(index).cloned()
+        });
+        self.send("/window", json!({"handle": handle.await})).await;
+    }
+
+    pub async fn session_token(&self) -> String {
+        let token = self.run("return localStorage['landfall.session:/']", json!([])).await;
+        text(&token).to_owned()
     }
 
     pub async fn run(&self, script: &str, arguments: Value) -> Value {

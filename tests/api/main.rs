@@ -9,6 +9,7 @@ mod client_verbs;
 mod freezes;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod login;
 mod manifests;
 mod on_call;
 mod previews;
@@ -16,8 +17,9 @@ mod promotion;
 mod proxy;
 mod repository;
 mod rings;
-mod shell;
+mod sessions;
 mod several_callers;
+mod shell;
 mod sign_in;
 mod stub;
 mod what_runs;

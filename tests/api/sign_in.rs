@@ -48,15 +48,15 @@ async fn a_person_signs_in_as_the_caller_that_their_groups_fit() {
     browser.click("#providers button", "Sign in with").await;
     browser.shows("#caller", &format!("{USER}@example.test")).await;
     assert_eq!(browser.run("return location.search + location.hash", json!([])).await, "#/freezes");
-    let token = browser.run("return sessionStorage.getItem('landfall.token')", json!([])).await;
+    let token = browser.session_token().await;
     assert_eq!(
-        w.with_token(text(&token)).deploy("", config_map("a", "low")).await["created_by"],
+        w.with_token(&token).deploy("", config_map("a", "low")).await["created_by"],
         "shop-team"
     );
     let log = w.server.process.log();
     assert!(
         log.contains(r#""audit":"sign_in""#)
-            && !log.contains(text(&token))
+            && !log.contains(&token)
             && !log.contains(text(&application["client_secret"]))
     );
 

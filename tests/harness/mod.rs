@@ -12,6 +12,7 @@ pub mod https;
 pub mod node;
 pub mod postgres;
 pub mod process;
+pub mod provider;
 pub mod server;
 pub mod tools;
 

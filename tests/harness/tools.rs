@@ -47,6 +47,12 @@ pub fn source_folder() -> &'static Path {
     &FOLDER
 }
 
+/// For the OIDC provider.
+pub fn node_folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| given_or_installed(&["nodejs=22".into()]));
+    &FOLDER
+}
+
 /// Only the benchmark needs them.
 pub fn argo_folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

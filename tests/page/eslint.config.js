@@ -17,4 +17,5 @@ export default [
       ],
     },
   },
+  { files: ["tests/provider/*.js"], languageOptions: { globals: globals.node } },
 ];
