@@ -145,7 +145,8 @@ async fn approve(app: &App, grant: Arc<Grant>, id: &JobId) -> Result<Response> {
         job.check_is_allowed(&grant)?;
     } else if let Some(creator) = app.callers.grant(&job.created_by) {
         let require_approval = creator.require_approval || needs_another;
-        let creator = Grant { actor: job.actor, require_approval, ..Grant::clone(&creator) };
+        let Job { actor, subject, .. } = job;
+        let creator = Grant { actor, subject, require_approval, ..Grant::clone(&creator) };
         grant.check_approve_job_of(&creator)?;
     }
     match app.store.queue().approve(id, &grant, approver).await? {

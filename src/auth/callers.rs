@@ -202,6 +202,7 @@ impl Directory {
     fn grants_for_claims(&self, claims: &Value) -> Vec<Arc<Grant>> {
         let with_actor = |grant: &Grant| Grant {
             actor: claims::actor(claims),
+            subject: claims::subject(claims),
             pipeline: claims::pipeline(claims),
             ..grant.clone()
         };

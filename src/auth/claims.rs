@@ -58,6 +58,11 @@ pub(super) fn actor(claims: &Value) -> Option<String> {
     first(claims, &["actor", "user_login", "email", "preferred_username", "sub"])
 }
 
+/// A pipeline's `sub` is that of its branch, whoever has started it.
+pub(super) fn subject(claims: &Value) -> Option<String> {
+    first(claims, &["sub"]).filter(|_| first(claims, &["actor", "user_login"]).is_none())
+}
+
 pub(super) fn pipeline(claims: &Value) -> Option<Pipeline> {
     Some(Pipeline {
         repository: first(claims, &["repository", "project_path"])?,

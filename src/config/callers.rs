@@ -75,6 +75,7 @@ impl Caller {
             approval_for: approval_for.clone(),
             is_confined: false,
             actor: None,
+            subject: None,
             pipeline: None,
         }
     }

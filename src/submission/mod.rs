@@ -114,6 +114,7 @@ impl Submitter {
         (job.children, job.rings) = (children, rings);
         job.give_children_its_release();
         job.actor.clone_from(&grant.actor);
+        job.subject.clone_from(&grant.subject);
         job.pipeline.clone_from(&grant.pipeline);
         let is_status =
             |name: &&String| matches!(webhooks.receivers.get(*name), Some(Receiver::Status(_)));

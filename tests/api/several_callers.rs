@@ -125,6 +125,10 @@ async fn the_caller_least_likely_to_stop_a_job_runs_it_unless_one_is_named() {
     ann.job(submit_as("b-shop").await.is(202).json).end().await.failed("forbidden", "nobody");
     let plan = ann.job(submit_as("a-junior").await.is(202).json).end().await;
     plan.post("/approve").await.is_problem(403, "forbidden", "approved by another person");
+    // With other scopes, the provider gives her another name.
+    let renamed = json!({"sub": "ann", "email": "ann@example.test", "groups": ["d-leads"]});
+    let renamed = company.w.with_token(&company.issuer.token(renamed));
+    plan.seen_by(&renamed).post("/approve").await.is_problem(403, "forbidden", "another person");
     let bob = company.person("bob", &["b-shop", "d-leads"]);
     plan.seen_by(&bob).post("/approve").await.is(200);
 

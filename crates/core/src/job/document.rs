@@ -129,6 +129,10 @@ pub struct Job {
     /// Who is behind it, by a verified OIDC token or a signed push.
     #[serde(default)]
     pub actor: Option<String>,
+    /// See [`Grant::subject`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub subject: Option<String>,
     /// The commit whose pipeline has submitted it, by a verified OIDC token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pipeline: Option<Pipeline>,
@@ -203,6 +207,7 @@ impl Job {
             verified_in: None,
             images: Vec::new(),
             actor: None,
+            subject: None,
             pipeline: None,
             status_callbacks: Vec::new(),
             labels: options.labels(),

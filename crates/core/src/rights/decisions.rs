@@ -286,6 +286,7 @@ impl Grant {
     /// caller.
     pub fn check_approve_job_of(&self, creator: &Self) -> Decision {
         let is_own = match (&self.actor, &creator.actor) {
+            _ if self.subject.is_some() && self.subject == creator.subject => true,
             (Some(approver), Some(actor)) => approver.eq_ignore_ascii_case(actor),
             _ => self.caller == creator.caller,
         };

@@ -65,6 +65,9 @@ pub struct Grant {
     /// Who is making this request, if its token says so.
     #[serde(skip)]
     pub actor: Option<String>,
+    /// The provider's id for that person. Their `actor` depends on the scopes that they ask for.
+    #[serde(skip)]
+    pub subject: Option<String>,
     #[serde(skip)]
     pub pipeline: Option<Pipeline>,
 }
@@ -137,6 +140,7 @@ impl Grant {
             approval_for: EffectKinds::default(),
             is_confined: false,
             actor: None,
+            subject: None,
             pipeline: None,
         }
     }
