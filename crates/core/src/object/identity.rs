@@ -35,6 +35,7 @@ pub const VOLUME_ATTACHMENT: GroupKind = ("storage.k8s.io", "VolumeAttachment");
 pub const WORKFLOW: GroupKind = ("argoproj.io", "Workflow");
 
 pub const TEKTON: &str = "tekton.dev";
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
 
 /// The kinds whose objects are, or directly run, pods.
 pub const WORKLOADS: [GroupKind; 8] =

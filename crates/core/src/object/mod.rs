@@ -15,11 +15,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use identity::{
-    CANARY, CONFIG_MAP, CRD, CRON_JOB, Collection, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, Key,
-    LIMIT_RANGE, NAMESPACE, NODE, ObjectRef, POD, PV, PVC, REPLICA_SET, REPLICATION_CONTROLLER,
-    RESOURCE_QUOTA, ROLLOUT, SECRET, SERVICE, SERVICE_ACCOUNT, STATEFUL_SET, TEKTON,
-    VOLUME_ATTACHMENT, WORKFLOW, WORKLOADS, is_addressable, is_built_in, is_named_as_a_run,
-    is_workload, runs_once, split_api_version,
+    ADMISSION, CANARY, CONFIG_MAP, CRD, CRON_JOB, Collection, DAEMON_SET, DEPLOYMENT, GroupKind,
+    JOB, Key, LIMIT_RANGE, NAMESPACE, NODE, ObjectRef, POD, PV, PVC, REPLICA_SET,
+    REPLICATION_CONTROLLER, RESOURCE_QUOTA, ROLLOUT, SECRET, SERVICE, SERVICE_ACCOUNT,
+    STATEFUL_SET, TEKTON, VOLUME_ATTACHMENT, WORKFLOW, WORKLOADS, is_addressable, is_built_in,
+    is_named_as_a_run, is_workload, runs_once, split_api_version,
 };
 pub use path::{FieldPath, Segment, item_names};
 

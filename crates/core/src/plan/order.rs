@@ -29,7 +29,7 @@ impl Stage {
         match (group, kind) {
             object::NAMESPACE | object::CRD => Self::Definitions,
             _ if !object::is_built_in(group) => Self::Custom,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::Webhooks,
+            (object::ADMISSION | "apiregistration.k8s.io", _) => Self::Webhooks,
             (
                 _,
                 "ServiceAccount" | "Role" | "ClusterRole" | "ConfigMap" | "ResourceQuota"

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::managed_fields::{is_deploy_tool, is_landfall};
+use crate::health::is_owned_by;
 use crate::object::{self, Object, ObjectRef, uses};
 
 /// What would be lost with this object, whoever owns it.
@@ -60,13 +61,12 @@ pub fn dependent_claim<'a>(
     claims: &'a [Value],
     stateful_sets: &[Value],
 ) -> Option<&'a str> {
-    let owns = |owner: &str, owned: &Value| {
-        owned.items("metadata.ownerReferences").iter().any(|by| by.text("uid") == owner)
-    };
-    let between: Vec<&Value> = stateful_sets.iter().filter(|set| owns(owner, set)).collect();
+    let between: Vec<&Value> = stateful_sets.iter().filter(|set| is_owned_by(set, owner)).collect();
     claims
         .iter()
-        .find(|claim| owns(owner, claim) || between.iter().any(|set| owns(set.uid(), claim)))
+        .find(|claim| {
+            is_owned_by(claim, owner) || between.iter().any(|set| is_owned_by(claim, set.uid()))
+        })
         .map(Object::name)
 }
 

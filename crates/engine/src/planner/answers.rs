@@ -69,9 +69,7 @@ impl Answerer<'_> {
             (Question::Objects { extent: Extent::Names, .. }, _) => false,
             (Question::Object(key), object::CONFIG_MAP) => key.name == object::AUTOSCALER_STATUS,
             (_, object::NODE | object::PV) => true,
-            (_, (group, kind)) => {
-                kind.ends_with("Class") || group == "admissionregistration.k8s.io"
-            }
+            (_, (group, kind)) => kind.ends_with("Class") || group == object::ADMISSION,
         };
         let namespace = Some(collection.namespace.as_str()).filter(|name| !name.is_empty());
         grant.scope.has_namespace(namespace) || decides_placement && grant.may_learn_of_placement()

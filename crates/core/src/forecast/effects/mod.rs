@@ -70,7 +70,7 @@ pub(super) fn of(outlook: &Outlook<'_>) -> Vec<(usize, EffectKind, String)> {
 fn acts_through_something_else(_: &Outlook<'_>, planned: &Planned<'_>) -> Option<String> {
     let unknown = match planned.kind() {
         _ if planned.is_custom() => "what its controller does about that",
-        ("admissionregistration.k8s.io", _) => "which requests that refuses or changes",
+        (object::ADMISSION, _) => "which requests that refuses or changes",
         ("apiregistration.k8s.io", _) => "what that does to the users of its API",
         object::CRD if planned.change == Change::Update && planned.changes("spec") => {
             "what that does to the objects of its kind"

@@ -9,9 +9,8 @@ use crate::api_error::ApiError;
 use crate::forecast::outlook::Planned;
 use crate::forecast::question::Answer;
 use crate::forecast::rbac::RBAC;
-use crate::object::{self, GroupKind, Object, json};
+use crate::object::{self, ADMISSION, GroupKind, Object, json};
 
-const ADMISSION: &str = "admissionregistration.k8s.io";
 const POLICY: GroupKind = (ADMISSION, "ValidatingAdmissionPolicy");
 const WITHOUT_PREREQUISITES: &str = "the dry run had to do without what does not exist yet";
 
