@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use landfall_core::matching::http_url;
+use landfall_engine::identity::{Purpose, Token};
 use landfall_engine::source::{Catalog, Location};
 use serde::Deserialize;
 
 use super::Webhooks;
+use super::github_apps::GithubApps;
 use super::secret::secret;
 use crate::webhook::{Forge, Format, Provider, Receiver, SigningKey};
 
@@ -23,6 +25,7 @@ pub struct CallbackTable {
     api_url: Option<String>,
     token_env: Option<String>,
     token_file: Option<PathBuf>,
+    github_app: Option<String>,
 }
 
 impl CallbackTable {
@@ -30,11 +33,15 @@ impl CallbackTable {
         &self,
         catalog: &Catalog,
         webhooks: &Webhooks,
+        apps: &GithubApps,
         folder: &Path,
     ) -> Result<Receiver, String> {
         let url = secret("url", self.url_env.as_ref(), None, folder)?;
         let key = secret("secret", self.secret_env.as_ref(), self.secret_file.as_ref(), folder)?;
         let token = secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?;
+        if self.github_app.is_some() && self.format != Format::Github {
+            return Err("`github_app` goes with the format github".into());
+        }
         let provider = match self.format {
             Format::Github => Provider::Github,
             Format::Gitlab => Provider::Gitlab,
@@ -70,14 +77,18 @@ impl CallbackTable {
             .iter()
             .filter(|(_, url)| url == repository)
             .map(|(name, _)| (*name).clone());
-        let token = token.ok_or("it needs `token_env` or `token_file`")?;
-        Ok(Receiver::Status(Forge::new(
-            provider,
-            repository,
-            self.api_url.as_deref(),
-            token,
-            same.collect(),
-        )?))
+        let (token, api_url) = match (token, &self.github_app, self.api_url.as_deref()) {
+            (Some(token), None, api_url) => (Token::Fixed(token), api_url),
+            (None, Some(name), None) => {
+                let app = apps.find(name)?;
+                (app.installed_in(repository, Purpose::Statuses)?.into(), Some(app.api_url()))
+            }
+            (None, None, _) => {
+                return Err("it needs `token_env`, `token_file` or `github_app`".into());
+            }
+            _ => return Err("with `github_app`, the token and `api_url` are the App's".into()),
+        };
+        Ok(Receiver::Status(Forge::new(provider, repository, api_url, token, same.collect())?))
     }
 
     fn receiver_at_url(

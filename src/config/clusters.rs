@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use landfall_core::effect::EffectKinds;
+use landfall_core::matching::http_url;
 use landfall_engine::cluster::{Access, ClusterSettings};
+use landfall_engine::identity::{Cloud, CloudIdentity, ClusterIdentity};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -26,6 +28,11 @@ struct ClusterTable {
     context: Option<String>,
     #[serde(default)]
     in_cluster: bool,
+    identity: Option<Cloud>,
+    role: Option<String>,
+    server: Option<String>,
+    ca_file: Option<PathBuf>,
+    eks_arn: Option<String>,
     #[serde(default)]
     labels: BTreeMap<String, String>,
     require_from: Option<Spanned<String>>,
@@ -39,23 +46,40 @@ impl From<Access> for Cluster {
     }
 }
 
+impl ClusterTable {
+    fn access(&self) -> Result<Access, &'static str> {
+        let Self { kubeconfig, context, server, ca_file, eks_arn, .. } = self;
+        let identity = CloudIdentity::of(self.identity, self.role.as_deref())?;
+        if identity.is_none() && (server.is_some() || ca_file.is_some() || eks_arn.is_some()) {
+            return Err("`server`, `ca_file` and `eks_arn` go with `identity`");
+        }
+        match (self.in_cluster, kubeconfig.is_some() || context.is_some(), identity) {
+            (true, false, None) => Ok(Access::InCluster),
+            (false, true, None) => Ok(Access::Kubeconfig {
+                paths: Vec::from_iter(kubeconfig.clone()),
+                context: context.clone(),
+            }),
+            (false, false, Some(identity)) => Ok(Access::Cloud {
+                server: server
+                    .clone()
+                    .filter(|url| http_url(url).is_some_and(|url| url.scheme() == "https"))
+                    .ok_or("with `identity`, it needs `server`, the https URL of its API")?,
+                ca_file: ca_file.clone(),
+                identity: ClusterIdentity::new(identity, eks_arn.as_deref())?,
+            }),
+            _ => Err(
+                "a cluster needs one of `kubeconfig` (and optionally `context`), `in_cluster = true` and `identity`",
+            ),
+        }
+    }
+}
+
 impl TryFrom<ClusterTable> for Cluster {
     type Error = &'static str;
 
     fn try_from(table: ClusterTable) -> Result<Self, Self::Error> {
-        let ClusterTable { kubeconfig, context, in_cluster, labels, require_from, approval_for } =
-            table;
-        let access = match (in_cluster, kubeconfig.is_some() || context.is_some()) {
-            (true, false) => Access::InCluster,
-            (false, true) => {
-                Access::Kubeconfig { paths: kubeconfig.into_iter().collect(), context }
-            }
-            _ => {
-                return Err(
-                    "a cluster needs either `kubeconfig` (and optionally `context`) or `in_cluster = true`",
-                );
-            }
-        };
+        let access = table.access()?;
+        let ClusterTable { labels, require_from, approval_for, .. } = table;
         if labels.iter().any(|(key, value)| key.is_empty() || key.contains('=') || value.is_empty())
         {
             return Err("a label needs a key without `=`, and a value");

@@ -3,9 +3,11 @@
 mod callbacks;
 mod callers;
 mod clusters;
+mod github_apps;
 mod limits;
 mod secret;
 mod sign_in;
+mod sops;
 mod sources;
 mod status;
 mod webhooks;
@@ -38,7 +40,8 @@ pub struct Config {
     hooks: BTreeMap<Name, webhooks::GitWebhookTable>,
     callbacks: BTreeMap<Name, Spanned<callbacks::CallbackTable>>,
     sources: BTreeMap<Name, Spanned<sources::SourceTable>>,
-    sops: BTreeMap<Name, Spanned<sources::SopsTable>>,
+    sops: BTreeMap<Name, Spanned<sops::SopsTable>>,
+    github_apps: BTreeMap<Name, Spanned<github_apps::GithubAppTable>>,
     public_url: Option<Spanned<String>>,
     #[serde(rename = "sign_in")]
     sign_in_table: Option<Spanned<sign_in::SignInTable>>,
@@ -207,8 +210,15 @@ impl Config {
 
     fn resolve(&self, folder: &Path) -> Result<(Webhooks, Catalog), Mistake> {
         let (mut webhooks, mut catalog) = (Webhooks::default(), Catalog::default());
+        let mut apps = github_apps::GithubApps::default();
+        for (Name(name), table) in &self.github_apps {
+            let app = table.get_ref().resolve(folder).map_err(|why| {
+                Mistake::at(table.span().start, format!("GitHub App `{name}`: {why}"))
+            })?;
+            apps.0.insert(name.clone(), app);
+        }
         for (Name(name), table) in &self.sources {
-            let source = table.get_ref().resolve(folder).map_err(|why| {
+            let source = table.get_ref().resolve(&apps, folder).map_err(|why| {
                 Mistake::at(table.span().start, format!("source `{name}`: {why}"))
             })?;
             catalog.sources.insert(name.clone(), source);
@@ -218,19 +228,20 @@ impl Config {
                 .get_ref()
                 .resolve(name, folder)
                 .map_err(|why| Mistake::at(table.span().start, format!("sops `{name}`: {why}")))?;
-            catalog.age_keys.push(key);
+            catalog.sops_keys.push(key);
         }
         for (Name(name), table) in &self.hooks {
             let (webhook, repository) = table
-                .resolve(name, self, &catalog, folder)
+                .resolve(name, self, &catalog, &apps, folder)
                 .map_err(|why| Mistake::at(table.offset(), format!("hook `{name}`: {why}")))?;
             webhooks.git.insert(name.clone(), webhook);
             catalog.webhook_repositories.insert(name.clone(), repository);
         }
         for (Name(name), table) in &self.callbacks {
-            let receiver = table.get_ref().resolve(&catalog, &webhooks, folder).map_err(|why| {
-                Mistake::at(table.span().start, format!("callback `{name}`: {why}"))
-            })?;
+            let receiver =
+                table.get_ref().resolve(&catalog, &webhooks, &apps, folder).map_err(|why| {
+                    Mistake::at(table.span().start, format!("callback `{name}`: {why}"))
+                })?;
             webhooks.receivers.insert(name.clone(), receiver);
         }
         if let Some(text) = &self.public_url {
@@ -245,13 +256,14 @@ impl Config {
 
     /// Paths in the file are relative to the file.
     fn anchor_paths(&mut self, folder: &Path) {
-        let kubeconfigs =
+        let of_clusters =
             self.clusters.values_mut().flat_map(|cluster| match &mut cluster.access {
                 Access::Kubeconfig { paths, .. } => &mut paths[..],
+                Access::Cloud { ca_file, .. } => ca_file.as_mut_slice(),
                 Access::InCluster => &mut [],
             });
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
-        for path in kubeconfigs
+        for path in of_clusters
             .chain(tls)
             .chain(&mut self.render.helm)
             .chain(&mut self.render.sops)
@@ -288,6 +300,19 @@ mod tests {
             ("\n[clusters.a]".to_owned(), 2, "in_cluster"),
             ("[clusters.a]\nin_cluster = true\nrequire_from = 'b'".to_owned(), 3, "no cluster `b`"),
             ("[clusters.a]\nin_cluster = true\nrequire_from = 'a'".to_owned(), 3, "leads back"),
+            ("[clusters.a]\nidentity = 'ibm'".to_owned(), 2, "expected one of `aws`, `gcp`, `azure`"),
+            ("[clusters.a]\nidentity = 'gcp'\nserver = 'http://a.test'".to_owned(), 1, "the https URL"),
+            ("[clusters.a]\nidentity = 'aws'\nserver = 'https://a.test'".to_owned(), 1, "needs `eks_arn`"),
+            ("[clusters.a]\nidentity = 'gcp'\nin_cluster = true".to_owned(), 1, "needs one of"),
+            ("[clusters.a]\nin_cluster = true\nrole = 'a'".to_owned(), 1, "goes with `identity`"),
+            ("[clusters.a]\nin_cluster = true\nca_file = 'a'".to_owned(), 1, "go with `identity`"),
+            ("[sources.a]\ngit = 'a'\nidentity = 'aws'".to_owned(), 1, "go with `oci`"),
+            ("[sources.a]\noci = 'ghcr.io/a'\nidentity = 'gcp'".to_owned(), 1, "is for Artifact Registry"),
+            ("[sources.a]\noci = 'gcr.io'\nidentity = 'gcp'\ntoken_service = 'https://a.test'".to_owned(), 1, "no `token_service`"),
+            ("[sources.a]\ngit = 'a'\ngithub_app = 'b'".to_owned(), 1, "no `[github_apps.b]`"),
+            ("[github_apps.a]\napp_id = 1\nkey_env = 'PATH'".to_owned(), 1, "no private RSA key"),
+            ("[sops.a]\nnamespaces = []\nidentity = 'aws'".to_owned(), 1, "and `kms_keys`"),
+            ("[sops.a]\nnamespaces = []\nidentity = 'aws'\nkms_keys = ['hunter2']".to_owned(), 1, "arn:aws:kms:"),
             ("[status]\ninterval = '0.5s'".to_owned(), 2, "at least 1s"),
             ("[status]\ninterval = '1m'\ncallbacks = ['a']".to_owned(), 3, "is not configured"),
             ("[callbacks.a]\nurl = 'https://a.test'\nformat = 'slack'\n[status]\ncallbacks = ['a']".to_owned(), 5, "set `status.interval`"),

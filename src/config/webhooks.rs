@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::github_apps::GithubApps;
 use super::secret::secret;
 use super::sources::absolute;
 use super::{Config, Name};
@@ -31,6 +32,7 @@ pub struct GitWebhookTable {
     workflow: Option<String>,
     token_env: Option<String>,
     token_file: Option<PathBuf>,
+    github_app: Option<String>,
     ssh_key_file: Option<PathBuf>,
     known_hosts_file: Option<PathBuf>,
     pub(super) caller: Option<String>,
@@ -114,6 +116,7 @@ impl GitWebhookTable {
         name: &str,
         config: &Config,
         catalog: &Catalog,
+        apps: &GithubApps,
         folder: &Path,
     ) -> Result<(GitWebhook, Repository), String> {
         let provider = *self.provider.get_ref();
@@ -156,7 +159,7 @@ impl GitWebhookTable {
                 "`poll` must be 1s or more, and goes with one `branch` and no `workflow`".into()
             );
         }
-        let repository = self.repository(&webhook, catalog, folder)?;
+        let repository = self.repository(&webhook, catalog, apps, folder)?;
         Ok((webhook, repository))
     }
 
@@ -164,6 +167,7 @@ impl GitWebhookTable {
         &self,
         webhook: &GitWebhook,
         catalog: &Catalog,
+        apps: &GithubApps,
         folder: &Path,
     ) -> Result<Repository, String> {
         let token = secret("token", self.token_env.as_ref(), self.token_file.as_ref(), folder)?;
@@ -171,9 +175,13 @@ impl GitWebhookTable {
             absolute(folder, self.ssh_key_file.as_ref()),
             absolute(folder, self.known_hosts_file.as_ref()),
         );
+        let app = self.github_app.as_deref();
+        let has_credentials =
+            token.is_some() || app.is_some() || ssh_key.is_some() || known_hosts.is_some();
         let name = &webhook.source;
         let source = match (&self.repository, &self.source, catalog.sources.get(name)) {
             (Some(url), None, None) => {
+                let token = apps.git_token(url.get_ref(), token, app)?;
                 return Ok(Repository { url: url.get_ref().clone(), token, ssh_key, known_hosts });
             }
             (Some(_), None, Some(_)) => {
@@ -182,7 +190,7 @@ impl GitWebhookTable {
                         .into(),
                 );
             }
-            (None, Some(_), _) if token.is_some() || ssh_key.is_some() || known_hosts.is_some() => {
+            (None, Some(_), _) if has_credentials => {
                 return Err("with `source`, the credentials are the source's".into());
             }
             (None, Some(_), source) => {

@@ -1,4 +1,4 @@
-//! What Git hosts send, and what callbacks are sent: payloads and their signatures. Pure.
+//! What Git hosts send, and what callbacks are sent: payloads and their signatures.
 
 mod inbound;
 mod outbound;
@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 
 pub use inbound::{Provider, Push, Trigger};
 pub use outbound::{Format, Receiver};
-pub use request::Request;
+pub use request::{Request, Unsent};
 pub use status::Forge;
 
 /// A Standard Webhooks secret.

@@ -7,7 +7,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Forge, Request, SigningKey};
+use super::{Forge, Request, SigningKey, Unsent};
 
 const EFFECTS_IN_CHAT: usize = 10;
 
@@ -30,19 +30,19 @@ pub enum Receiver {
 }
 
 impl Receiver {
-    /// `id` is the same for every attempt. `kind` is the event's type, such as `job.failed`. An
-    /// error says why there is nothing to send.
-    pub fn request(
+    /// `id` is the same for every attempt. `kind` is the event's type, such as `job.failed`.
+    pub async fn request(
         &self,
         id: &str,
         kind: &str,
         event: &EventBody,
         public_url: Option<&str>,
-    ) -> Result<Request, String> {
-        let job = event.job.as_deref().ok_or("the event is of no job")?;
+    ) -> Result<Request, Unsent> {
+        let job =
+            event.job.as_deref().ok_or_else(|| Unsent::Never("the event is of no job".into()))?;
         let link = public_url.map(|base| format!("{base}{}", job.links.page));
         let (url, key, body) = match self {
-            Self::Status(forge) => return forge.request(job, &event.message, link),
+            Self::Status(forge) => return forge.request(job, &event.message, link).await,
             Self::Json { url, key } => {
                 (url, Some(key), json!({"type": kind, "timestamp": event.time, "data": job}))
             }
@@ -62,9 +62,11 @@ impl Receiver {
         kind: &str,
         status: &ReleaseStatus,
         public_url: Option<&str>,
-    ) -> Result<Request, String> {
+    ) -> Result<Request, Unsent> {
         Ok(match self {
-            Self::Status(_) => return Err("a commit status is only for a job".to_owned()),
+            Self::Status(_) => {
+                return Err(Unsent::Never("a commit status is only for a job".into()));
+            }
             Self::Json { url, key } => {
                 let body =
                     json!({"type": kind, "timestamp": status.summary.checked_at, "data": status});

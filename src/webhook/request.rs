@@ -1,6 +1,7 @@
 //! The HTTP request that delivers a callback or a commit status.
 
 use jiff::Timestamp;
+use landfall_engine::identity;
 use reqwest::Url;
 
 use super::SigningKey;
@@ -10,6 +11,19 @@ pub struct Request {
     pub url: Url,
     pub headers: Vec<(&'static str, String)>,
     pub body: String,
+}
+
+/// Why there is no request to send.
+pub enum Unsent {
+    Never(String),
+    /// A later attempt may have one.
+    NotYet(String),
+}
+
+impl From<identity::Error> for Unsent {
+    fn from(error: identity::Error) -> Self {
+        Self::NotYet(error.to_string())
+    }
 }
 
 impl Request {

@@ -5,11 +5,13 @@ use base64::engine::general_purpose::STANDARD;
 use landfall_core::effect::in_brief;
 use landfall_core::job::{Job, State};
 use landfall_core::matching::{http_url, is_commit, short_ref_name};
+use landfall_core::object::Object;
 use landfall_core::text::shorten;
+use landfall_engine::identity::{Exchange, Token};
 use reqwest::Url;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Provider, Request};
+use super::{Provider, Request, Unsent};
 
 /// GitHub rejects a longer description. GitLab's limit, below, applies to links too.
 const GITHUB_CHARACTERS: usize = 140;
@@ -21,7 +23,7 @@ pub struct Forge {
     api: Url,
     /// Such as `example/shop`.
     project: String,
-    token: String,
+    token: Token,
     /// The sources and webhooks that fetch from it.
     sources: Vec<String>,
 }
@@ -32,7 +34,7 @@ impl Forge {
         provider: Provider,
         repository: &str,
         api_url: Option<&str>,
-        token: String,
+        token: Token,
         sources: Vec<String>,
     ) -> Result<Self, &'static str> {
         let web = http_url(repository);
@@ -53,7 +55,8 @@ impl Forge {
             .collect();
         // Only GitLab has groups within groups. Elsewhere, what comes before the owner is the server's own path.
         let owner = if provider == Provider::Gitlab && host.is_some() {
-            0
+            // Over SSH, a project's path has no such prefix.
+            web.as_ref().and(api_url).map_or(0, |url| gitlab_prefix(url, &parts))
         } else {
             parts.len().saturating_sub(2)
         };
@@ -101,19 +104,53 @@ impl Forge {
         })
     }
 
-    pub(super) fn request(
+    pub(super) async fn request(
         &self,
         job: &Job,
         message: &str,
         link: Option<String>,
-    ) -> Result<Request, String> {
+    ) -> Result<Request, Unsent> {
         let (commit, reference) =
             self.commit_of(job).filter(|(commit, _)| is_commit(commit)).ok_or_else(|| {
-                format!(
+                Unsent::Never(format!(
                     "the job has no commit of {}, by its origin or by its caller's OIDC token",
                     self.project
-                )
+                ))
             })?;
+        let login = self.login(&self.token.current().await?);
+        let commit = match reference {
+            Some(name) if self.provider == Provider::Github && is_test_merge(name) => {
+                self.head_in(commit, &login.1).await?
+            }
+            _ => commit.to_owned(),
+        };
+        let mut body = self.status(job, message, link);
+        // Without it, GitLab picks any branch that has the commit.
+        let name = reference.map(|name| short_ref_name(name).unwrap_or(name));
+        if let Some(name) = name.filter(|name| !commit.starts_with(name))
+            && self.provider == Provider::Gitlab
+        {
+            body["ref"] = name.into();
+        }
+        let url = self.url(&["statuses", &commit]);
+        Ok(Request { url, headers: vec![login], body: body.to_string() })
+    }
+
+    /// The head that GitHub has merged for a test. The pull request itself may have a newer one by now.
+    async fn head_in(&self, merge: &str, authorization: &str) -> Result<String, Unsent> {
+        let url = self.url(&["git", "commits", merge]);
+        let commit = Exchange::default().get(url.as_str(), authorization).await.map_err(|why| {
+            Unsent::NotYet(format!(
+                "cannot find the pull request's head, for which the token must read contents: {why}"
+            ))
+        })?;
+        match commit.items("parents") {
+            [_base, head] if is_commit(head.text("sha")) => Ok(head.text("sha").to_owned()),
+            _ => Err(Unsent::Never(format!("{merge} is no merge of a pull request's head"))),
+        }
+    }
+
+    fn status(&self, job: &Job, message: &str, link: Option<String>) -> Value {
         let is_gitlab = self.provider == Provider::Gitlab;
         let state = match job.state() {
             State::Succeeded => "success",
@@ -139,34 +176,37 @@ impl Forge {
         if let Some(link) = link.filter(|link| link.len() <= MOST_CHARACTERS) {
             body["target_url"] = link.into();
         }
-
-        let mut url = self.api.clone();
-        let mut path = url.path_segments_mut().map_err(|()| "its `api_url` has no path")?;
-        path.pop_if_empty();
         if is_gitlab {
-            path.extend(["projects", &self.project]);
             body["name"] = job.status_context().into();
-            // Without it, GitLab picks any branch that has the commit.
-            let name = reference.map(|name| short_ref_name(name).unwrap_or(name));
-            if let Some(name) = name.filter(|name| !commit.starts_with(name)) {
-                body["ref"] = name.into();
-            }
-        } else {
-            path.push("repos").extend(self.project.split('/'));
         }
-        path.extend(["statuses", commit]);
-        drop(path);
-        let login = match self.provider {
+        body
+    }
+
+    /// A URL of the project in the API.
+    fn url(&self, rest: &[&str]) -> Url {
+        let mut url = self.api.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            match self.provider {
+                Provider::Gitlab => path.pop_if_empty().extend(["projects", &self.project]),
+                _ => path.pop_if_empty().push("repos").extend(self.project.split('/')),
+            };
+            path.extend(rest);
+        }
+        url
+    }
+
+    /// A header's name and value.
+    fn login(&self, token: &str) -> (&'static str, String) {
+        match self.provider {
             Provider::Gitlab => {
-                ("private-token", self.token.rsplit(':').next().unwrap_or_default().to_owned())
+                ("private-token", token.rsplit(':').next().unwrap_or_default().to_owned())
             }
-            _ if self.token.contains(':') => {
-                ("authorization", format!("Basic {}", STANDARD.encode(&self.token)))
+            _ if token.contains(':') => {
+                ("authorization", format!("Basic {}", STANDARD.encode(token)))
             }
-            Provider::Github => ("authorization", format!("Bearer {}", self.token)),
-            Provider::Gitea => ("authorization", format!("token {}", self.token)),
-        };
-        Ok(Request { url, headers: vec![login], body: body.to_string() })
+            Provider::Github => ("authorization", format!("Bearer {token}")),
+            Provider::Gitea => ("authorization", format!("token {token}")),
+        }
     }
 
     /// GitLab refuses to set the state that a status has already.
@@ -177,9 +217,28 @@ impl Forge {
     }
 }
 
+fn is_test_merge(reference: &str) -> bool {
+    reference.starts_with("refs/pull/") && reference.ends_with("/merge")
+}
+
+/// How many parts of a repository's path are GitLab's own. Only `api_url` tells those from a group.
+fn gitlab_prefix(api_url: &str, parts: &[&str]) -> usize {
+    let Some(api) = http_url(api_url) else { return 0 };
+    let root = api.path().trim_end_matches('/').trim_end_matches("/api/v4");
+    let root = Vec::from_iter(root.split('/').filter(|part| !part.is_empty()));
+    // A project has at least a group and a name.
+    if parts.starts_with(&root) && parts.len() >= root.len() + 2 { root.len() } else { 0 }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn api_and_project(provider: Provider, repository: &str, api_url: Option<&str>) -> String {
+        let token = Token::Fixed(String::new());
+        let forge = Forge::new(provider, repository, api_url, token, Vec::new()).unwrap();
+        format!("{} {}", forge.api, forge.project)
+    }
 
     #[test]
     fn the_api_and_the_project_follow_from_the_repository() {
@@ -210,8 +269,25 @@ mod tests {
                 "http://tea.test:3000/git/api/v1 example/shop",
             ),
         ] {
-            let forge = Forge::new(provider, repository, None, String::new(), Vec::new()).unwrap();
-            assert_eq!(format!("{} {}", forge.api, forge.project), expected);
+            assert_eq!(api_and_project(provider, repository, None), expected);
+        }
+    }
+
+    #[test]
+    fn the_path_of_gitlab_itself_is_no_part_of_the_project() {
+        for (repository, project) in [
+            ("https://lab.test/tools/git/a/b/shop.git", "a/b/shop"),
+            ("https://lab.test/tools/git/tools/git/shop", "tools/git/shop"),
+            ("https://other.test/a/b/shop.git", "a/b/shop"),
+            ("https://other.test/tools/git/shop.git", "tools/git/shop"),
+            ("git@lab.test:tools/git/b/shop.git", "tools/git/b/shop"),
+        ] {
+            for api_url in ["https://lab.test/tools/git", "https://lab.test/tools/git/api/v4/"] {
+                assert_eq!(
+                    api_and_project(Provider::Gitlab, repository, Some(api_url)),
+                    format!("https://lab.test/tools/git/api/v4 {project}")
+                );
+            }
         }
     }
 }

@@ -49,6 +49,12 @@ struct Rule {
     released: oneshot::Receiver<()>,
 }
 
+/// Plays a cloud's authenticator: a bearer token that it takes stands for one of the cluster's own.
+struct Authenticator {
+    takes: Box<dyn Fn(&str) -> bool + Send>,
+    own: String,
+}
+
 pub struct Trap {
     sprung: oneshot::Receiver<()>,
     _release: oneshot::Sender<()>,
@@ -76,6 +82,7 @@ pub struct Proxy {
     /// The paths whose next watch gets 410 Expired.
     expired: Arc<Mutex<Vec<String>>>,
     outage: Arc<Mutex<Option<Outage>>>,
+    authenticator: Arc<Mutex<Option<Authenticator>>>,
 }
 
 /// Whether a request, as `METHOD /path?query`, changes the cluster.
@@ -102,6 +109,7 @@ impl Proxy {
             breaks: watch::Sender::new(Break::Drop),
             expired: Arc::default(),
             outage: Arc::default(),
+            authenticator: Arc::default(),
         };
         https::serve(port, axum::Router::new().fallback(forward).with_state(proxy.clone())).await;
         proxy
@@ -134,6 +142,12 @@ impl Proxy {
         Trap { sprung: on_sprung, _release: release }
     }
 
+    /// Puts the token `own` in place of each other one that `takes` accepts.
+    pub fn sign_in(&self, own: &str, takes: impl Fn(&str) -> bool + Send + 'static) {
+        *self.authenticator.lock().unwrap() =
+            Some(Authenticator { takes: Box::new(takes), own: format!("Bearer {own}") });
+    }
+
     pub fn begin(&self, outage: Outage) {
         *self.outage.lock().unwrap() = Some(outage);
     }
@@ -157,7 +171,13 @@ async fn forward(
     request: Request,
 ) -> Response {
     proxy.peers.lock().unwrap().insert(peer);
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
+    if let Some(Authenticator { takes, own }) = &*proxy.authenticator.lock().unwrap()
+        && let Some(given) = head.headers.get_mut("authorization").filter(|given| *given != own)
+        && takes(given.to_str().unwrap().trim_start_matches("Bearer "))
+    {
+        *given = own.parse().unwrap();
+    }
     let path = head.uri.path().to_owned();
     let target = head.uri.path_and_query().unwrap().to_string();
     let line = format!("{} {target}", head.method);

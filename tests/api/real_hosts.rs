@@ -10,12 +10,12 @@ use crate::git_sources::tide;
 use crate::stub::Stub;
 use crate::world::*;
 
-fn pairs(form: &str) -> std::collections::HashMap<String, String> {
+pub fn pairs(form: &str) -> std::collections::HashMap<String, String> {
     form_urlencoded::parse(form.as_bytes()).into_owned().collect()
 }
 
 /// Puts a chart into the repository `charts/web`.
-fn push(registry: &Stub, tag: &str, version: &str) {
+pub fn push(registry: &Stub, tag: &str, version: &str) {
     let archive = chart(version).packed();
     let layer = json!({"mediaType": "application/vnd.cncf.helm.chart.content.v1.tar+gzip", "digest": sha256(&archive), "size": archive.len()});
     registry.answer(

@@ -22,12 +22,23 @@ impl Key {
     }
 
     pub fn config(&self, namespaces: &str) -> String {
-        let (sops, key) = (source_folder().join("sops"), self.0.join("key"));
+        let sops = source_folder().join("sops");
+        format!("[render]\nsops = '{}'\n{}", sops.display(), self.table("shop", namespaces))
+    }
+
+    pub fn table(&self, name: &str, namespaces: &str) -> String {
+        let key = self.0.join("key");
         format!(
-            "[render]\nsops = '{}'\n[sops.shop]\nage_key_file = '{}'\nnamespaces = ['{namespaces}']\n",
-            sops.display(),
+            "[sops.{name}]\nage_key_file = '{}'\nnamespaces = ['{namespaces}']\n",
             key.display()
         )
+    }
+
+    /// The data key in a file's entry for this key.
+    pub fn unwrap(&self, wrapped: &str) -> Vec<u8> {
+        let mut age = Command::new(source_folder().join("age"));
+        age.args(["--decrypt", "--identity"]).arg(self.0.join("key"));
+        age.arg(self.0.write("wrapped", wrapped)).output().unwrap().stdout
     }
 
     /// It serves the test's namespace.

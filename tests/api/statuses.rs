@@ -1,10 +1,13 @@
 //! Commit statuses on GitHub and GitLab, against stubs that refuse what those are documented to refuse.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::Json;
+use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::routing::get;
 
 use crate::callbacks::Receiver;
 use crate::oidc::Issuer;
@@ -18,6 +21,8 @@ struct Forge {
     /// Each with its `path`.
     statuses: Mutex<Vec<Value>>,
     is_down: AtomicBool,
+    /// The parents of the commits that can be read.
+    parents: Mutex<HashMap<String, Vec<String>>>,
 }
 
 impl Forge {
@@ -36,7 +41,16 @@ impl Forge {
             let (code, why) = served.take(format, &headers, status.with("path", uri.path()));
             (StatusCode::from_u16(code).unwrap(), why)
         };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(take)).into_future());
+        let served = Arc::clone(&forge);
+        let commit = async move |Path(id): Path<String>, headers: HeaderMap| {
+            let parents = served.parents.lock().unwrap().get(&id).cloned();
+            let parents = parents.filter(|_| headers["authorization"] == format!("Bearer {TOKEN}"));
+            let parents = parents.ok_or(StatusCode::NOT_FOUND)?.into_iter();
+            let parents = Value::from_iter(parents.map(|id| json!({"sha": id})));
+            Ok::<_, StatusCode>(Json(json!({"sha": id, "parents": parents})))
+        };
+        let routes = axum::Router::new().route("/repos/example/shop/git/commits/{id}", get(commit));
+        tokio::spawn(axum::serve(listener, routes.fallback(take)).into_future());
         (forge, config)
     }
 
@@ -190,4 +204,61 @@ async fn a_pipelines_token_gives_the_commit_and_the_actor_and_tells_approvers_ap
         .run("release=shop&callback=status", config_map("a", "high"))
         .await;
     assert!(forge.after(&of_a_fork).await.0.is_empty());
+}
+
+/// A server with the source `shop`, and a caller for every token of the issuer's team.
+async fn world_of_pipelines(issuer: &Issuer, repository: &str, callback: &str) -> World {
+    World::configured(&format!(
+        "[sources.shop]\ngit = '{repository}'\n{callback}[callers.team]\nallow = ['read', 'diff']\n\
+         oidc = {{ issuer = '{}', audience = 'landfall', claims = {{ team = 'shop' }} }}",
+        issuer.url
+    ))
+    .await
+}
+
+#[tokio::test]
+async fn a_pull_requests_status_goes_to_the_head_that_was_merged_for_its_run() {
+    let (repository, issuer) = (Repository::new(), Issuer::start().await);
+    let (forge, callback) = Forge::start("github", &repository).await;
+    let w = world_of_pipelines(&issuer, "https://git.example.test/example/shop", &callback).await;
+    let [base, head, merge, named] = ["a", "b", "c", "d"].map(|digit| digit.repeat(40));
+    let diff = async |reference: &str| {
+        let claims =
+            json!({"team": "shop", "repository": "example/shop", "sha": merge, "ref": reference});
+        let query = format!("action=diff&release=shop&callback=status&label=commit={named}");
+        w.with_token(&issuer.token(claims)).deploy(&query, config_map("a", "low")).await
+    };
+    let assert_goes_to = async |job: &Job, commit: &str| {
+        let (statuses, _) = forge.after(job).await;
+        assert_eq!(statuses.last().unwrap()["state"], "success");
+        for status in statuses {
+            assert_eq!(status["path"], format!("/repos/example/shop/statuses/{commit}"));
+        }
+    };
+
+    // While the merge cannot be read, no commit gets the status.
+    let job = diff("refs/pull/7/merge").await;
+    let attempt = until("an attempt", async || {
+        items(&job.now().await["callbacks"]).last()?["attempts"].get(0).cloned()
+    })
+    .await;
+    assert_has(text(&attempt["error"]), "the token must read contents");
+    forge.parents.lock().unwrap().insert(merge.clone(), vec![base, head.clone()]);
+    assert_goes_to(&job, &head).await;
+    assert_goes_to(&diff("refs/heads/main").await, &merge).await;
+}
+
+#[tokio::test]
+async fn gitlab_under_a_path_gets_the_status_of_its_project() {
+    let (repository, issuer) = (Repository::new(), Issuer::start().await);
+    let (forge, callback) = Forge::start("gitlab", &repository).await;
+    let callback = callback.replace("'\ntoken_file", "/gitlab'\ntoken_file");
+    let w = world_of_pipelines(&issuer, "https://example.test/gitlab/a/b/shop", &callback).await;
+    let commit = "c".repeat(40);
+    let claims = json!({"team": "shop", "project_path": "a/b/shop", "sha": commit, "ref": "main"});
+    let pipeline = w.with_token(&issuer.token(claims));
+    let job = pipeline.deploy("action=diff&callback=status", config_map("a", "low")).await;
+    let (statuses, _) = forge.after(&job).await;
+    let expected = format!("/gitlab/api/v4/projects/a%2Fb%2Fshop/statuses/{commit}");
+    assert_eq!(statuses.last().unwrap()["path"], expected);
 }

@@ -28,7 +28,7 @@ fn packages() -> [String; 6] {
 const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
     Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
     LANDFALL_TEST_TOOLS to a folder that has etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, \
-    kustomize, helm, initdb, postgres, gitea, sops and age-keygen.";
+    kustomize, helm, initdb, postgres, gitea, sops, age, age-keygen, moto_server and its python.";
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -50,6 +50,12 @@ pub fn source_folder() -> &'static Path {
 /// For the OIDC provider.
 pub fn node_folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| given_or_installed(&["nodejs=22".into()]));
+    &FOLDER
+}
+
+/// moto, and the Python that has boto3.
+pub fn moto_folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| given_or_installed(&["moto=5".into()]));
     &FOLDER
 }
 

@@ -140,7 +140,9 @@ impl Client {
                 cluster::Error::Unauthenticated(_) => {
                     (Some(self.cluster.credential_timeout()), None)
                 }
-                cluster::Error::Unusable(_) | cluster::Error::MissingPlugin(_) => (None, None),
+                cluster::Error::Unusable(_)
+                | cluster::Error::MissingPlugin(_)
+                | cluster::Error::NoIdentity(_) => (None, None),
             };
             if limit.is_none_or(|limit| since.elapsed() >= limit) {
                 return Err(match error {

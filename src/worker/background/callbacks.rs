@@ -16,7 +16,7 @@ use landfall_store::{News, PendingDelivery};
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
-use crate::webhook::{Receiver, Request};
+use crate::webhook::{Receiver, Request, Unsent};
 use crate::worker::{Result, Worker};
 
 const AT_ONCE: u32 = 8;
@@ -74,7 +74,7 @@ async fn deliver_one(
 ) {
     let PendingDelivery { id, delivery, news } = &mut pending;
     let request = match news {
-        News::OfJob(_, event) => receiver.request(id, &delivery.event, event, public_url),
+        News::OfJob(_, event) => receiver.request(id, &delivery.event, event, public_url).await,
         News::OfRelease(status) => receiver.status_request(id, &delivery.event, status, public_url),
     };
     attempt(receiver, request, delivery, client).await;
@@ -93,13 +93,16 @@ async fn deliver_one(
 /// Sends the request, if there is one, and notes in `delivery` what has come of it.
 async fn attempt(
     receiver: &Receiver,
-    request: Result<Request, String>,
+    request: Result<Request, Unsent>,
     delivery: &mut Delivery,
     client: &Client,
 ) {
     let mut attempt = DeliveryAttempt { time: Timestamp::now(), status: None, error: None };
     match request {
-        Err(why) => {
+        Err(Unsent::NotYet(why)) => {
+            delivery.note(DeliveryAttempt { error: Some(why), ..attempt }, None, fastrand::f64());
+        }
+        Err(Unsent::Never(why)) => {
             delivery.end(DeliveryAttempt { error: Some(why), ..attempt }, DeliveryState::Failed)
         }
         Ok(request) => match send(request, client).await {

@@ -12,20 +12,19 @@ use landfall_core::metrics;
 use landfall_core::product::USER_AGENT;
 use landfall_core::rights::Identity;
 use landfall_core::text::with_causes;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::clock::Clock;
 use super::kubeconfig::{Access, ConnectError, load};
 use super::lanes::{Lanes, REQUESTS_AT_ONCE};
 use super::{Error, credential, transport};
+use crate::renewal::{Lease, Renewed};
 
 /// An admission webhook may take 30 seconds.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(35);
 /// A server that has ever answered within this time is near.
 const NEAR: Duration = Duration::from_millis(10);
-/// Keeps a burst of failures from running a credential plugin for each.
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
     pub server: String,
@@ -35,31 +34,21 @@ pub(super) struct Connection {
     pub access: Access,
     cluster: String,
     identity: Option<Identity>,
-    client: Mutex<Option<Built>>,
+    client: Renewed<Client, Error>,
     /// It is fair, so no job can starve another.
     request_slots: Semaphore,
     lanes: Lanes,
     is_near: AtomicBool,
 }
 
-struct Built {
-    client: Client,
-    at: Instant,
-    expiry: Option<Timestamp>,
-}
-
-impl Built {
-    fn is_young(&self) -> bool {
-        self.at.elapsed() <= SHORTEST_LIFE
-    }
-}
-
 impl Connection {
     pub fn open(cluster: &str, access: &Access) -> Result<Self, ConnectError> {
         let (config, access) = load(access)?;
         let auth = &config.auth_info;
-        let renewable =
-            auth.token_file.is_some() || auth.exec.is_some() || auth.auth_provider.is_some();
+        let renewable = auth.token_file.is_some()
+            || auth.exec.is_some()
+            || auth.auth_provider.is_some()
+            || matches!(access, Access::Cloud { .. });
         Ok(Self {
             server: config.cluster_url.to_string(),
             // The kubelet can take a minute to write a new token. A restarting API server refuses
@@ -70,7 +59,7 @@ impl Connection {
             access,
             identity: None,
             clock: Clock::default(),
-            client: Mutex::default(),
+            client: Renewed::default(),
             request_slots: Semaphore::new(REQUESTS_AT_ONCE),
             lanes: Lanes::default(),
             is_near: AtomicBool::new(false),
@@ -86,21 +75,14 @@ impl Connection {
             access: self.access.clone(),
             identity: Some(identity.clone()),
             clock: Clock::default(),
-            client: Mutex::default(),
+            client: Renewed::default(),
             request_slots: Semaphore::new(REQUESTS_AT_ONCE),
             lanes: Lanes::default(),
             is_near: AtomicBool::new(false),
         }
     }
 
-    async fn client(&self) -> Result<Client, Error> {
-        let mut slot = self.client.lock().await;
-        let holds = |built: &&Built| {
-            built.is_young() || built.expiry.is_none_or(|end| Timestamp::now() < end)
-        };
-        if let Some(built) = slot.as_ref().filter(holds) {
-            return Ok(built.client.clone());
-        }
+    async fn new_client(&self) -> Result<Lease<Client>, Error> {
         let (mut config, _) =
             load(&self.access).map_err(|error| Error::Unauthenticated(with_causes(&error)))?;
         if config.cluster_url.to_string() != self.server {
@@ -115,24 +97,18 @@ impl Connection {
             auth.impersonate_uid = None;
             auth.impersonate_user_extra = None;
         }
-        // kube keeps the pod's own token current without a new client.
-        let expiry = match self.access {
-            Access::InCluster => None,
-            Access::Kubeconfig { .. } => credential::resolve(&mut config.auth_info).await?,
-        };
+        let lease = credential::resolve(&self.access, &mut config.auth_info).await?;
         // Building a client reads files, and may run an auth provider's command.
         let client = match tokio::task::spawn_blocking(|| transport::client(config)).await {
             Ok(built) => built.map_err(|error| transport_error(&error))?,
             Err(error) => return Err(Error::Unusable(error.to_string())),
         };
-        Ok(slot.insert(Built { client, at: Instant::now(), expiry }).client.clone())
+        Ok(lease.map(|()| client))
     }
 
     /// Makes the next request read the credential again, and open a new socket.
     pub fn discard_client(&self) {
-        if let Ok(mut slot) = self.client.try_lock() {
-            slot.take_if(|built| !built.is_young());
-        }
+        self.client.discard();
     }
 
     pub fn is_near(&self) -> bool {
@@ -154,8 +130,7 @@ impl Connection {
         request
             .headers_mut()
             .insert(header::USER_AGENT, header::HeaderValue::from_static(USER_AGENT));
-        // Boxed, or every job would keep room for loading a kubeconfig.
-        let client = Box::pin(self.client()).await?;
+        let client = self.client.get(|| self.new_client()).await?.value;
         let method = request.method().clone();
         let uri = request.uri().clone();
         let (sent, began) = (Timestamp::now(), Instant::now());

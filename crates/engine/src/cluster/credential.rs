@@ -1,5 +1,5 @@
-//! Gets the credential of a token file or a plugin. kube would send a file's last newline along, and
-//! run a plugin three times over, with no timeout and as if it had a terminal.
+//! Gets the credential of a cloud, a token file or a plugin. kube would send a file's last newline
+//! along, and run a plugin three times over, with no timeout and as if it had a terminal.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -14,6 +14,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::Error;
+use super::kubeconfig::Access;
+use crate::renewal::Lease;
 
 /// As in client-go.
 const TOKEN_FILE_LIFE: SignedDuration = SignedDuration::from_mins(1);
@@ -21,8 +23,20 @@ const TOKEN_FILE_LIFE: SignedDuration = SignedDuration::from_mins(1);
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
 const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Puts the credential itself into `user`, and says until when it holds.
-pub(super) async fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, Error> {
+/// Puts the credential itself into `user`, and says how long it holds.
+pub(super) async fn resolve(access: &Access, user: &mut AuthInfo) -> Result<Lease<()>, Error> {
+    let end = match access {
+        Access::Cloud { identity, .. } => {
+            return Ok(identity.token().await?.map(|token| user.token = Some(token.into())));
+        }
+        Access::Kubeconfig { .. } => of_kubeconfig(user).await?,
+        // kube keeps the pod's own token current without a new client.
+        Access::InCluster => None,
+    };
+    Ok(Lease::used_up_at((), end.unwrap_or(Timestamp::MAX)))
+}
+
+async fn of_kubeconfig(user: &mut AuthInfo) -> Result<Option<Timestamp>, Error> {
     let file = user.token_file.take();
     let plugin = user.exec.take();
     if user.token.is_some() || user.password.is_some() || user.auth_provider.is_some() {

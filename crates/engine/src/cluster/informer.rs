@@ -316,7 +316,7 @@ impl Watcher {
         let lasted = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let fatal = match &error {
             Error::Unreachable { .. } => false,
-            Error::Unusable(_) | Error::MissingPlugin(_) => true,
+            Error::Unusable(_) | Error::MissingPlugin(_) | Error::NoIdentity(_) => true,
             Error::Unauthenticated(_) => lasted > self.connection.credential_timeout,
             Error::Api(api_error) if api_error.transient().is_some() || api_error.code >= 500 => {
                 false

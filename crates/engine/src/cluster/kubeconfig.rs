@@ -14,6 +14,8 @@ use landfall_core::text::with_causes;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 
+use crate::identity::ClusterIdentity;
+
 /// Where a cluster's address and credential come from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Access {
@@ -23,6 +25,12 @@ pub enum Access {
         context: Option<String>,
     },
     InCluster,
+    /// With no `ca_file`, the system's authorities are trusted.
+    Cloud {
+        server: String,
+        ca_file: Option<PathBuf>,
+        identity: ClusterIdentity,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +43,8 @@ pub enum ConnectError {
     Unreadable { path: PathBuf, cause: String },
     #[error("cannot use the kubeconfig: {0}")]
     Unusable(String),
+    #[error("{0}")]
+    Address(String),
     #[error("cannot use the in-cluster account")]
     InCluster(#[from] kube::config::InClusterError),
 }
@@ -44,6 +54,14 @@ pub enum ConnectError {
 pub(super) fn load(access: &Access) -> Result<(Config, Access), ConnectError> {
     let (mut config, pinned) = match access {
         Access::InCluster => (Config::incluster()?, Access::InCluster),
+        Access::Cloud { server, ca_file, .. } => {
+            let cluster = Cluster {
+                server: Some(server.clone()),
+                certificate_authority: ca_file.as_ref().map(|path| path.display().to_string()),
+                ..Cluster::default()
+            };
+            (of_cluster(&cluster).map_err(ConnectError::Address)?, access.clone())
+        }
         Access::Kubeconfig { paths, context } => {
             let paths = if paths.is_empty() { default_paths() } else { paths.clone() };
             if paths.is_empty() {
@@ -95,7 +113,6 @@ fn from_files(
     Ok((config, Access::Kubeconfig { paths, context }))
 }
 
-/// kube's own reading refuses a `NO_PROXY` that kubectl takes, and sends loopback to the proxy.
 fn of_context(file: &Kubeconfig, name: Option<&str>) -> Result<Config, String> {
     let name = name.ok_or("it has no current context; name one")?;
     let context = file
@@ -112,22 +129,28 @@ fn of_context(file: &Kubeconfig, name: Option<&str>) -> Result<Config, String> {
     let cluster = cluster.ok_or_else(|| format!("it has no cluster {}", context.cluster))?;
     let user = file.auth_infos.iter().find(|user| Some(&user.name) == context.user.as_ref());
 
-    let server: Uri = cluster
-        .server
-        .as_deref()
-        .and_then(|server| server.parse().ok())
-        .ok_or("its cluster's `server` is no URL")?;
-    let mut config = Config::new(server);
+    let mut config = of_cluster(cluster)?;
     config.default_namespace = context.namespace.clone().unwrap_or(config.default_namespace);
-    config.root_cert = authorities(cluster)?;
-    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
-    config.tls_server_name.clone_from(&cluster.tls_server_name);
     config.auth_info = user.and_then(|user| user.auth_info.clone()).unwrap_or_default();
     if let Some(plugin) =
         config.auth_info.exec.as_mut().filter(|plugin| plugin.provide_cluster_info)
     {
         plugin.cluster = Some(cluster.try_into().map_err(|error| with_causes(&error))?);
     }
+    Ok(config)
+}
+
+/// kube's own reading refuses a `NO_PROXY` that kubectl takes, and sends loopback to the proxy.
+fn of_cluster(cluster: &Cluster) -> Result<Config, String> {
+    let server: Uri = cluster
+        .server
+        .as_deref()
+        .and_then(|server| server.parse().ok())
+        .ok_or("its cluster's `server` is no URL")?;
+    let mut config = Config::new(server);
+    config.root_cert = authorities(cluster)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.tls_server_name.clone_from(&cluster.tls_server_name);
     let proxy = cluster.proxy_url.clone().filter(|url| !url.is_empty());
     let proxy = proxy.or_else(|| {
         let no_proxy = variable("NO_PROXY").unwrap_or_default();
@@ -153,10 +176,10 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>, String> {
     };
     let certificates =
         CertificateDer::pem_slice_iter(&pem).map(|certificate| certificate.map(|der| der.to_vec()));
-    certificates
-        .collect::<Result<_, _>>()
-        .map(Some)
-        .map_err(|_| "its certificate authority is not PEM".to_owned())
+    let certificates = certificates.collect::<Result<Vec<_>, _>>().ok();
+    // A cloud's own tool prints it in base64, in which none is found.
+    let certificates = certificates.filter(|found| !found.is_empty() || pem.is_empty());
+    certificates.map(Some).ok_or_else(|| "its certificate authority is not PEM".to_owned())
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -43,6 +43,8 @@ use landfall_core::job::{Destination, ErrorCode, Failure};
 use landfall_core::kinds::ApiResource;
 use landfall_core::object::{Key, ObjectRef};
 
+use crate::identity;
+
 pub struct Cluster {
     pub destination: Destination,
     pub no_ops: no_op_cache::NoOpCache,
@@ -163,16 +165,29 @@ pub enum Error {
         "the cluster's credential plugin `{0}` is not installed on the landfall server; install it there, or give the kubeconfig a token"
     )]
     MissingPlugin(String),
+    #[error("{0}")]
+    NoIdentity(identity::Error),
     /// Trying again would give the same.
     #[error("the cluster cannot be used: {0}")]
     Unusable(String),
+}
+
+impl From<identity::Error> for Error {
+    fn from(error: identity::Error) -> Self {
+        match error {
+            identity::Error::NoIdentity { .. } => Self::NoIdentity(error),
+            identity::Error::Failed(why) => Self::Unauthenticated(why),
+        }
+    }
 }
 
 impl Error {
     pub fn failure(&self) -> Failure {
         let code = match self {
             Self::Api(api_error) => api_error.error_code(),
-            Self::Unauthenticated(_) | Self::MissingPlugin(_) => ErrorCode::ClusterAuth,
+            Self::Unauthenticated(_) | Self::MissingPlugin(_) | Self::NoIdentity(_) => {
+                ErrorCode::ClusterAuth
+            }
             Self::Unreachable { .. } | Self::Unusable(_) => ErrorCode::ClusterUnavailable,
         };
         Failure::new(code, self.to_string())
@@ -185,7 +200,10 @@ impl Error {
             Self::Api(api_error) => {
                 api_error.code >= 500 && api_error.transient() == Some(Transient::Overloaded)
             }
-            Self::Unauthenticated(_) | Self::MissingPlugin(_) | Self::Unusable(_) => false,
+            Self::Unauthenticated(_)
+            | Self::MissingPlugin(_)
+            | Self::NoIdentity(_)
+            | Self::Unusable(_) => false,
         }
     }
 

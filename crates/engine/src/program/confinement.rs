@@ -1,4 +1,4 @@
-//! Starts a renderer so that it can reach only its own files, and at most one TCP port.
+//! Starts a renderer so that it can reach only its own files, and at most one TCP port or Unix sockets.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +12,7 @@ pub(super) struct Confinement<'a> {
     pub scratch: &'a Path,
     pub readable: &'a [PathBuf],
     pub port: Option<u16>,
+    pub has_unix_sockets: bool,
     pub timeout: Duration,
 }
 
@@ -155,6 +156,8 @@ mod linux {
                 for other_type in (0..16).filter(|kind| *kind != libc::SOCK_STREAM) {
                     refused.push(rule(1, SeccompCmpOp::MaskedEq(TYPE_BITS), other_type)?);
                 }
+            } else if self.has_unix_sockets {
+                refused.push(rule(0, SeccompCmpOp::Ne, libc::AF_UNIX)?);
             }
             let calls = [(libc::SYS_socket, refused), (libc::SYS_io_uring_setup, Vec::new())];
             let refusal = SeccompAction::Errno(libc::EACCES.unsigned_abs());

@@ -49,6 +49,8 @@ pub(crate) enum Network {
     None,
     /// One TCP port.
     Port(u16),
+    /// Unix sockets.
+    Local,
     /// Anything. The program is then not confined at all, but for the size of what it writes.
     Any {
         largest_file: u64,
@@ -114,10 +116,11 @@ impl Program {
             scratch,
             readable: bounds.readable,
             port,
+            has_unix_sockets: matches!(self.network, Network::Local),
             timeout: bounds.timeout,
         };
         let child = match self.network {
-            Network::None => confinement(None).spawn(command),
+            Network::None | Network::Local => confinement(None).spawn(command),
             Network::Port(port) => confinement(Some(port)).spawn(command),
             Network::Any { largest_file } => {
                 command.spawn().inspect(|child| limit_file_size(child, largest_file))

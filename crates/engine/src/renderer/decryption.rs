@@ -12,7 +12,7 @@ use landfall_core::redact::SecretValues;
 use serde_json::Value;
 
 use super::{Renderer, invalid};
-use crate::source::AgeKey;
+use crate::source::SopsKey;
 use crate::tools::sops::{self, Decrypted, Format};
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ const IDENTITY: [&[&str]; 4] =
 
 /// The values that have been decrypted for a template, by their keys.
 #[derive(Default)]
-pub struct Plaintext(Vec<(AgeKey, Vec<String>)>);
+pub struct Plaintext(Vec<(SopsKey, Vec<String>)>);
 
 impl Renderer<'_> {
     /// Adds to a chart's values: those of `files` in order, and then the input's assignments.
@@ -135,7 +135,7 @@ impl Renderer<'_> {
     }
 
     async fn decrypt(&self, file: &Part, namespace: &str) -> Result<Decrypted> {
-        self.read(sops::decrypt(self.tools, &self.fetch.catalog.age_keys, file, namespace)).await
+        self.read(sops::decrypt(self.tools, &self.fetch.catalog.sops_keys, file, namespace)).await
     }
 
     fn documents(&self, file: &Part) -> Result<Vec<Value>> {
@@ -249,7 +249,7 @@ fn blank(value: &Value, texts: &[String]) -> Value {
     }
 }
 
-fn check_served(key: &AgeKey, manifest: &Manifest, default_namespace: &str) -> Result<()> {
+fn check_served(key: &SopsKey, manifest: &Manifest, default_namespace: &str) -> Result<()> {
     let namespace = Some(manifest.object.text("metadata.namespace"))
         .filter(|name| !name.is_empty())
         .unwrap_or(default_namespace);

@@ -1,6 +1,7 @@
 //! The configured sources and keys. A caller names one of these, and never a URL.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use landfall_core::matching::{glob_matches, http_url};
 use landfall_core::options::{BadOption, unknown_choice};
@@ -12,6 +13,7 @@ use super::allowed_refs::{AllowedRefs, full_names, may_be_commit};
 use super::git::{Repository, address};
 use super::helm_repository::HelmRepository;
 use super::registry::Registry;
+use crate::identity::KmsKey;
 
 const DOWNLOADS_AT_ONCE: usize = 8;
 
@@ -20,7 +22,7 @@ pub struct Catalog {
     pub sources: BTreeMap<String, Source>,
     /// The repository of each Git webhook, under the webhook's name.
     pub webhook_repositories: BTreeMap<String, Repository>,
-    pub age_keys: Vec<AgeKey>,
+    pub sops_keys: Vec<SopsKey>,
 }
 
 pub struct Source {
@@ -34,12 +36,18 @@ pub struct Source {
 
 /// A `[sops.NAME]` table.
 #[derive(Clone)]
-pub struct AgeKey {
+pub struct SopsKey {
     pub name: String,
-    /// The content of its file.
-    pub identities: String,
+    pub kind: KeyKind,
     /// Glob patterns for the namespaces that may receive what this key decrypts.
     pub namespaces: Vec<String>,
+}
+
+#[derive(Clone)]
+pub enum KeyKind {
+    /// Its identities, one on each line.
+    Age(String),
+    Kms(Arc<[KmsKey]>),
 }
 
 pub enum Location {
@@ -62,7 +70,7 @@ impl Source {
     }
 }
 
-impl AgeKey {
+impl SopsKey {
     pub fn serves(&self, namespace: &str) -> bool {
         self.namespaces.iter().any(|pattern| glob_matches(pattern, namespace))
     }

@@ -7,7 +7,7 @@ use landfall_core::manifest::Rejection;
 use landfall_core::memory::NoRoom;
 use landfall_core::rights::Forbidden;
 
-use crate::program;
+use crate::{identity, program};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,6 +33,8 @@ pub enum Error {
     DiskFull,
     #[error("{0}")]
     Fetch(String),
+    #[error(transparent)]
+    Identity(#[from] identity::Error),
     #[error(transparent)]
     Forbidden(#[from] Forbidden),
     #[error(transparent)]

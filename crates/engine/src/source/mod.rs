@@ -30,7 +30,7 @@ use download::Downloader;
 use git::Mirrors;
 
 pub use allowed_refs::AllowedRefs;
-pub use catalog::{AgeKey, Catalog, Location, Named, Source};
+pub use catalog::{Catalog, KeyKind, Location, Named, SopsKey, Source};
 pub use dependencies::Dependencies;
 pub use error::Error;
 pub use fetch::Fetch;

@@ -2,7 +2,7 @@
 
 use landfall_core::manifest::Rejection;
 
-use crate::program;
+use crate::{identity, program};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -14,6 +14,8 @@ pub enum Error {
         "{0}; the server reads nothing outside the upload and its sources, so render this on the client and send the result"
     )]
     Outside(String),
+    #[error("{file}: the SOPS key {key} cannot decrypt it: {cause}")]
+    Kms { file: String, key: String, cause: identity::Error },
     #[error(transparent)]
     Program(#[from] program::Error),
     #[error(transparent)]

@@ -2,11 +2,12 @@
 //!
 //! An upload is not trusted. Its references are checked first, and a tool then runs in a scratch
 //! folder with a clean environment and bounded time, memory and output. It can reach no other file,
-//! and no socket but that of the cluster view which a chart is given.
+//! and no socket but that of a chart's view of the cluster, or of the key service for `sops`.
 
 mod chart_files;
 mod error;
 pub(crate) mod helm;
+mod key_service;
 pub(crate) mod kustomize;
 pub(crate) mod patches;
 mod render_cache;

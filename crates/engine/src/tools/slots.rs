@@ -8,10 +8,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const MOST_WORKING: usize = 4;
 /// Each is a process of some tens of megabytes.
 const MOST_WAITING: usize = 8;
+const MOST_ASKING_A_KMS: usize = 4;
 
 pub(super) struct Slots {
     working: Arc<Semaphore>,
     waiting: Arc<Semaphore>,
+    /// These are apart, so that a KMS which is silent holds up no render.
+    pub for_kms: Semaphore,
 }
 
 pub struct Slot {
@@ -25,7 +28,7 @@ impl Slots {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
         let [working, waiting] =
             [cores.min(MOST_WORKING), MOST_WAITING].map(Semaphore::new).map(Arc::new);
-        Self { working, waiting }
+        Self { working, waiting, for_kms: Semaphore::new(MOST_ASKING_A_KMS) }
     }
 
     pub async fn take(&self) -> Slot {

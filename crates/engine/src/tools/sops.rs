@@ -5,12 +5,17 @@ use tokio::task::block_in_place;
 
 use super::Tools;
 use super::error::Error;
-use crate::program;
-use crate::source::AgeKey;
+use super::key_service::{self, KeyService};
+use crate::identity;
+use crate::program::{self, Network};
+use crate::source::{KeyKind, SopsKey};
+
+const NO_KEY_FITS: &str = "Failed to get the data key";
+const AGE_ARMOR: &str = "BEGIN AGE ENCRYPTED FILE";
 
 pub struct Decrypted {
     pub plain: Part,
-    pub key: AgeKey,
+    pub key: SopsKey,
     pub format: Format,
 }
 
@@ -43,54 +48,97 @@ impl Format {
     }
 }
 
+/// What has come of trying one key.
+enum Attempt {
+    Plain(Vec<u8>),
+    /// With the reason, if a KMS was asked.
+    NoDataKey(Option<identity::Error>),
+    Damaged,
+}
+
 /// Decrypts with a key that is allowed for `namespace`.
 pub async fn decrypt(
     tools: &Tools,
-    keys: &[AgeKey],
+    keys: &[SopsKey],
     file: &Part,
     namespace: &str,
 ) -> Result<Decrypted, Error> {
-    const NO_KEY_FITS: &str = "Failed to get the data key";
-
     let refuse = |why: &str| {
         Error::from(Rejection::of_file(&file.name, format!("it is encrypted with SOPS, {why}")))
     };
     let text = file.text().ok_or_else(|| refuse("and is not text"))?;
     let format = Format::of(&file.name, &text);
-    let arguments = [
-        "decrypt".to_owned(),
-        format!("--input-type={format}"),
-        format!("--output-type={format}"),
-        "upload/file".to_owned(),
-    ];
-    for key in keys.iter().filter(|key| key.serves(namespace)) {
-        let program =
-            Tools::find("sops", tools.settings.sops.as_ref()).ok_or(Error::Missing("sops"))?;
-        // Without a network, sops cannot contact a key service that the file names.
-        let program = program.with_variables([("SOPS_AGE_KEY", &key.identities)]);
-        let _slot = tools.slot().await;
-        let scratch = block_in_place(|| {
-            tools.unpack(&Files::from([("file".to_owned(), text.clone().into_bytes())]))
-        })?;
-        match program.run(tools.bounds(tools.limits), scratch.path(), &arguments).await {
-            Ok(plain) => {
-                return Ok(Decrypted {
-                    plain: Part { name: file.name.clone(), bytes: plain.into() },
-                    key: key.clone(),
-                    format,
-                });
+    // If an age key does not fit, sops tries the file's other keys, and is slow to see that it has no network.
+    let (age, kms): (Vec<_>, Vec<_>) = keys
+        .iter()
+        .filter(|key| key.serves(namespace))
+        .partition(|key| matches!(key.kind, KeyKind::Age(_)));
+    let age = if text.contains(AGE_ARMOR) { age } else { Vec::new() };
+    let mut kms_failure = None;
+    for key in kms.into_iter().chain(age) {
+        match attempt(tools, &key.kind, &text, format).await? {
+            Attempt::Plain(plain) => {
+                let plain = Part { name: file.name.clone(), bytes: plain.into() };
+                return Ok(Decrypted { plain, key: key.clone(), format });
             }
-            Err(program::Error::Failed { output, .. }) if output.contains(NO_KEY_FITS) => {}
-            // What sops says may quote the plain text.
-            Err(program::Error::Failed { .. }) => {
+            Attempt::NoDataKey(None) => {}
+            Attempt::NoDataKey(Some(cause)) => {
+                let (file, key) = (file.name.clone(), key.name.clone());
+                kms_failure = Some(Error::Kms { file, key, cause });
+            }
+            Attempt::Damaged => {
                 return Err(refuse(
-                    "and has been changed since, is damaged, or is not for age; edit it only with `sops edit`",
+                    "and has been changed since, or is damaged; edit it only with `sops edit`",
                 ));
             }
-            Err(other) => return Err(other.into()),
         }
     }
-    Err(refuse(&format!(
+    Err(kms_failure.unwrap_or_else(|| refuse(&format!(
         "and the server has no key for it that serves the namespace {namespace}; add one under `[sops]` in its configuration"
-    )))
+    ))))
+}
+
+async fn attempt(
+    tools: &Tools,
+    key: &KeyKind,
+    text: &str,
+    format: Format,
+) -> Result<Attempt, Error> {
+    let sops = Tools::find("sops", tools.settings.sops.as_ref()).ok_or(Error::Missing("sops"))?;
+    let types = ["input", "output"].map(|side| format!("--{side}-type={format}"));
+    let arguments = |more: &[&'static str]| {
+        [&["decrypt", &types[0], &types[1]], more, &["upload/file"]].concat()
+    };
+    let unpack = || block_in_place(|| tools.unpack(&Files::from([("file".into(), text.into())])));
+    let bounds = tools.bounds(tools.limits);
+    let (outcome, kms_failure) = match key {
+        KeyKind::Age(identities) => {
+            let _slot = tools.slot().await;
+            let scratch = unpack()?;
+            // Without a network, sops cannot contact a key service that the file names.
+            let sops = sops.with_variables([("SOPS_AGE_KEY", identities)]);
+            (sops.run(bounds, scratch.path(), &arguments(&[])).await, None)
+        }
+        KeyKind::Kms(keys) => {
+            let _slot = tools.slots.for_kms.acquire().await;
+            let scratch = unpack()?;
+            let service = KeyService::bind(scratch.path(), keys.clone())?;
+            let (sops, arguments) =
+                (sops.with_network(Network::Local), arguments(&key_service::ARGUMENTS));
+            let outcome = tokio::select! {
+                outcome = sops.run(bounds, scratch.path(), &arguments) => outcome,
+                Err(error) = service.serve() => Err(error.into()),
+            };
+            (outcome, service.failure())
+        }
+    };
+    match outcome {
+        Ok(plain) => Ok(Attempt::Plain(plain)),
+        Err(program::Error::Failed { output, .. }) if output.contains(NO_KEY_FITS) => {
+            Ok(Attempt::NoDataKey(kms_failure))
+        }
+        // What sops says may quote the plain text.
+        Err(program::Error::Failed { .. }) => Ok(Attempt::Damaged),
+        Err(other) => Err(other.into()),
+    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use landfall_core::matching::http_url;
 use landfall_core::redact::SecretValues;
 
+use crate::identity::Token;
 use crate::program::{self, Bounds, Network, Program};
 use crate::source::error::Error;
 
@@ -15,8 +16,8 @@ const MOST_OUTPUT: usize = 64 << 20;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Repository {
     pub url: String,
-    /// For HTTPS: a token, or `user:password`.
-    pub token: Option<String>,
+    /// For HTTPS.
+    pub token: Option<Token>,
     pub ssh_key: Option<PathBuf>,
     pub known_hosts: Option<PathBuf>,
 }
@@ -31,20 +32,28 @@ impl Repository {
         largest_file: u64,
     ) -> Result<String, Error> {
         let program = Program::find("git", None).ok_or(Error::MissingGit)?;
-        let program =
-            program.with_network(Network::Any { largest_file }).with_variables(self.environment());
+        let token = match &self.token {
+            Some(token) => Some(token.current().await?),
+            None => None,
+        };
+        let token = token.as_deref();
+        let program = program
+            .with_network(Network::Any { largest_file })
+            .with_variables(self.environment(token));
         let bounds = Bounds { timeout, output_bytes: MOST_OUTPUT, readable: &[] };
         match program.run(bounds, folder, &[&["--git-dir=."], arguments].concat()).await {
             Ok(output) => Ok(String::from_utf8_lossy(&output).into_owned()),
-            Err(program::Error::Failed { output, .. }) => Err(self.explain(&output, largest_file)),
+            Err(program::Error::Failed { output, .. }) => {
+                Err(self.explain(&output, token, largest_file))
+            }
             Err(other) => Err(other.into()),
         }
     }
 
-    fn explain(&self, output: &str, largest_file: u64) -> Error {
+    fn explain(&self, output: &str, token: Option<&str>, largest_file: u64) -> Error {
         let says = |texts: &[&str]| texts.iter().any(|text| output.contains(text));
         if says(&["could not read Username", "could not read Password", "Authentication failed"]) {
-            Error::of_refused_login(self.token.as_deref())
+            Error::of_refused_login(token)
         } else if says(&["No space left on device", "Disk quota exceeded"]) {
             Error::DiskFull
         } else if says(&["index-pack"]) && !says(&["early EOF"]) {
@@ -52,12 +61,12 @@ impl Repository {
                 "cannot store what git has fetched; the limit is {largest_file} bytes, which is `limits.cache_bytes`"
             ))
         } else {
-            Error::Fetch(format!("git failed: {}", self.scrub(output)))
+            Error::Fetch(format!("git failed: {}", self.scrub(output, token)))
         }
     }
 
     /// Credentials go by the environment: every user of the machine can read a command line.
-    fn environment(&self) -> Vec<(&'static str, String)> {
+    fn environment(&self, token: Option<&str>) -> Vec<(&'static str, String)> {
         let passed_on = ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
         let mut variables: Vec<(&str, String)> = passed_on
             .into_iter()
@@ -83,7 +92,7 @@ impl Repository {
             format!("ssh -o BatchMode=yes -o StrictHostKeyChecking=yes{key}{hosts}"),
         ));
         // Git asks this helper only for the repository's own server, wherever a redirect leads.
-        if let Some((token, url)) = self.token.as_ref().zip(http_url(&self.url)) {
+        if let Some((token, url)) = token.zip(http_url(&self.url)) {
             let named = Some(url.username()).filter(|name| !name.is_empty());
             let (user, password) =
                 token.split_once(':').unwrap_or((named.unwrap_or("x-access-token"), token));
@@ -105,15 +114,13 @@ impl Repository {
         variables
     }
 
-    fn scrub(&self, output: &str) -> String {
+    fn scrub(&self, output: &str, token: Option<&str>) -> String {
         let login = self
             .url
             .split_once("://")
             .and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'))
             .map(|(login, _)| login);
-        let secrets = self
-            .token
-            .as_deref()
+        let secrets = token
             .into_iter()
             .chain(login)
             .flat_map(|login| [login, login.rsplit(':').next().unwrap_or(login)])

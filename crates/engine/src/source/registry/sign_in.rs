@@ -7,6 +7,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, WWW_AUTHENTICATE};
 use serde_json::Value;
 
 use super::credential_helper;
+use crate::identity::RegistryIdentity;
 use crate::source::download::{Credential, Downloader, Login, read_small, server, unreachable};
 use crate::source::error::Error;
 
@@ -23,6 +24,7 @@ pub enum RegistryLogin {
     Token(String),
     /// The `NAME` of a program `docker-credential-NAME`.
     Helper(String),
+    Cloud(RegistryIdentity),
 }
 
 pub(super) struct SignIn<'a> {
@@ -46,9 +48,14 @@ impl SignIn<'_> {
             && !self.trusts(&registry, realm)
         {
             let service = server(realm);
-            return Err(Error::Fetch(format!(
-                "the registry wants its login sent to {service}; if that is right, give the source token_service = \"{service}\""
-            )));
+            let remedy = match self.login {
+                Some(RegistryLogin::Cloud(_)) => {
+                    "that of an `identity` goes to no other host".into()
+                }
+                _ => format!("if that is right, give the source token_service = \"{service}\""),
+            };
+            let why = format!("the registry wants its login sent to {service}; {remedy}");
+            return Err(Error::Fetch(why));
         }
         let own = match self.login {
             None => Credential::None,
@@ -59,6 +66,10 @@ impl SignIn<'_> {
             Some(RegistryLogin::Helper(name)) => {
                 let login = credential_helper::login(name, registry.authority()).await?;
                 Credential::Basic { user: login.username, password: login.secret }
+            }
+            Some(RegistryLogin::Cloud(identity)) => {
+                let (user, password) = identity.login(&registry).await?;
+                Credential::Basic { user: user.to_owned(), password }
             }
         };
         let credential = match challenge {
