@@ -28,7 +28,7 @@ fn packages() -> [String; 6] {
 const MISSING: &str = "The tests and the demo run a real Kubernetes control plane, which they get from conda-forge. \
     Install micromamba (https://mamba.readthedocs.io), mamba, conda or pixi, and run this again. Or set \
     LANDFALL_TEST_TOOLS to a folder that has etcd, kube-apiserver, kube-controller-manager, kube-scheduler, kubectl, \
-    kustomize, helm, initdb, postgres, gitea, sops, age, age-keygen, moto_server and its python.";
+    kustomize, helm, initdb, postgres, gitea, sops, age, age-keygen, node, npm, moto_server and its python.";
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
