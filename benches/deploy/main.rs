@@ -13,6 +13,7 @@ mod fleet;
 mod footprint;
 mod link;
 mod memory;
+mod people;
 mod preflight;
 mod queue;
 mod race;
@@ -35,7 +36,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rig::Rig;
 
 /// In running order: parts that leave the cluster busy come last.
-const PARTS: [&str; 25] = [
+const PARTS: [&str; 26] = [
     "fleet",
     "stack",
     "idle",
@@ -52,6 +53,7 @@ const PARTS: [&str; 25] = [
     "streams",
     "submits",
     "polls",
+    "people",
     "queue",
     "replicas",
     "crowded",
@@ -118,6 +120,7 @@ async fn run(part: &str, rig: &Rig) {
         "streams" => traffic::streams(rig).await,
         "submits" => traffic::submits(rig).await,
         "polls" => traffic::polls(rig).await,
+        "people" => people::run(rig).await,
         "queue" => queue::one_release(rig).await,
         "memory" => memory::at_the_limits(rig).await,
         "scale" => footprint::scale(rig).await,

@@ -1,8 +1,5 @@
 //! Sessions with a real provider, whose tokens last two seconds.
 
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures::future::join_all;
 
 use crate::browser::{Browser, ENTER};
@@ -28,23 +25,7 @@ pub async fn company(database: Database, settings: &str) -> (World, Provider) {
 }
 
 async fn try_sign_in(w: &World, provider: &Provider, person: &str, nonce: &str) -> Answer {
-    let found = w.get("/v1/sign-in").await.is(200).json["provider"].take();
-    let (verifier, page) = ("v".repeat(43), format!("{}/", w.url));
-    let challenge = URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()));
-    let parameters = [
-        ("response_type", "code"),
-        ("client_id", text(&found["client_id"])),
-        ("scope", text(&found["scope"])),
-        ("nonce", "once"),
-        ("redirect_uri", &page),
-        ("code_challenge", &challenge),
-        ("code_challenge_method", "S256"),
-    ];
-    let link = reqwest::Url::parse_with_params(text(&found["authorization_endpoint"]), parameters);
-    let reply = provider.sign_in(link.unwrap().as_str(), person);
-    let (_, code) = form_urlencoded::parse(reply.as_bytes()).find(|it| it.0 == "code").unwrap();
-    let body =
-        json!({"code": code, "code_verifier": verifier, "redirect_uri": page, "nonce": nonce});
+    let body = provider.authorization_code(&w.url, person).await.with("nonce", nonce);
     Answer::of(w.request(Method::POST, "/v1/sign-in").json(&body)).await
 }
 

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
 
 use super::process::{Folder, Process, free_port};
-use super::{tools, until};
+use super::{https, tools, until};
 
 /// A copy of `tests/provider` with its packages, which are fetched once.
 static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -87,6 +90,28 @@ impl Provider {
 
     pub fn refreshes(&self) -> usize {
         self.process.log().matches("granted refresh_token").count()
+    }
+
+    /// The body for `POST /v1/sign-in`, as the page would make it. Its nonce is `once`.
+    pub async fn authorization_code(&self, landfall_url: &str, person: &str) -> Value {
+        let methods = https::client().get(format!("{landfall_url}/v1/sign-in")).send().await;
+        let methods: Value = methods.unwrap().json().await.unwrap();
+        let found = |member: &str| methods["provider"][member].as_str().unwrap();
+        let (verifier, page) = ("v".repeat(43), format!("{landfall_url}/"));
+        let challenge = URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()));
+        let parameters = [
+            ("response_type", "code"),
+            ("client_id", found("client_id")),
+            ("scope", found("scope")),
+            ("nonce", "once"),
+            ("redirect_uri", &page),
+            ("code_challenge", &challenge),
+            ("code_challenge_method", "S256"),
+        ];
+        let link = reqwest::Url::parse_with_params(found("authorization_endpoint"), parameters);
+        let reply = self.sign_in(link.unwrap().as_str(), person);
+        let (_, code) = form_urlencoded::parse(reply.as_bytes()).find(|it| it.0 == "code").unwrap();
+        json!({"code": code, "code_verifier": verifier, "redirect_uri": page, "nonce": "once"})
     }
 
     /// Opens a link and fills in the form, as a new browser would. Returns the query with which the
