@@ -7,7 +7,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use landfall_core::object::Object;
 use landfall_core::text::{one_line, shorten, with_causes};
-use reqwest::{RequestBuilder, Url};
+use reqwest::{RequestBuilder, Response, Url};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -64,6 +64,7 @@ pub struct Tokens {
     pub id_token: Option<String>,
     pub access_token: Option<String>,
     pub refresh_token: Option<String>,
+    pub scope: Option<String>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -82,7 +83,7 @@ impl SignInProvider {
         // Google refuses these scopes and that prompt, and has words of its own.
         if settings.issuer == GOOGLE {
             account_prompt = "select_account";
-            if scopes.contains(&"offline_access") {
+            if settings.asks_for_offline_access() {
                 account_prompt = "select_account consent";
                 let offline = [("access_type", "offline"), ("prompt", "consent")];
                 endpoint.query_pairs_mut().extend_pairs(offline);
@@ -130,28 +131,52 @@ impl Provider {
     }
 
     pub async fn redeem(&self, code: &AuthorizationCode) -> Result<Tokens, ProviderError> {
-        self.ask_for_tokens(&[
+        let grant = [
             ("grant_type", "authorization_code"),
             ("code", &code.code),
             ("code_verifier", &code.code_verifier),
             ("redirect_uri", &code.redirect_uri),
-        ])
-        .await
+        ];
+        self.tokens_in(self.ask_for_tokens(&grant).await?)
     }
 
-    pub async fn refresh(&self, token: &str) -> Result<Tokens, ProviderError> {
-        self.ask_for_tokens(&[("grant_type", "refresh_token"), ("refresh_token", token)]).await
+    pub async fn refresh(&self, token: &str, scope: Option<&str>) -> Result<Tokens, ProviderError> {
+        let grant = [("grant_type", "refresh_token"), ("refresh_token", token)];
+        let scope = scope.map(|scope| ("scope", scope));
+        let answer = self.ask_for_tokens(&[&grant, scope.as_slice()].concat()).await?;
+        // These say nothing of the person. A client secret that has expired must not sign everyone out.
+        match answer.text("error") {
+            "invalid_client" | "server_error" | "temporarily_unavailable" => {
+                Err(self.down(&refusal(&answer)))
+            }
+            _ => self.tokens_in(answer),
+        }
     }
 
-    /// `None` if the provider has no such endpoint.
+    /// `None` if the provider has no such endpoint, or will not say.
     pub async fn user_info(&self, access_token: &str) -> Result<Option<Value>, ProviderError> {
         let Endpoints { client, user_info: Some(url), .. } = self.endpoints().await? else {
             return Ok(None);
         };
-        self.ask(client.get(url).bearer_auth(access_token)).await.map(Some)
+        let response = self.send(client.get(url).bearer_auth(access_token)).await?;
+        if !response.status().is_success() {
+            tracing::warn!(status = %response.status(), "the identity provider refuses user info");
+            return Ok(None);
+        }
+        self.read(response).await.map(Some)
     }
 
-    async fn ask_for_tokens(&self, grant: &[(&str, &str)]) -> Result<Tokens, ProviderError> {
+    fn tokens_in(&self, answer: Value) -> Result<Tokens, ProviderError> {
+        if answer.has("error") {
+            return Err(ProviderError::Refused(refusal(&answer)));
+        }
+        // The parser's message would quote a token.
+        let tokens = serde_json::from_value::<Tokens>(answer).ok();
+        let tokens = tokens.filter(|it| it.id_token.is_some() || it.access_token.is_some());
+        tokens.ok_or_else(|| self.down("its token endpoint has given no tokens"))
+    }
+
+    async fn ask_for_tokens(&self, grant: &[(&str, &str)]) -> Result<Value, ProviderError> {
         let (client_id, client_secret) =
             (&self.settings.client_id, &self.client_secret.read().clone());
         let Endpoints { client, token, .. } = self.endpoints().await?;
@@ -168,23 +193,20 @@ impl Provider {
                 .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
             request = request.basic_auth(user, Some(password));
         }
-        // The parser's message would quote a token.
-        serde_json::from_value(self.ask(request).await?)
-            .map_err(|_| self.down("its token endpoint has given no tokens"))
+        self.read(self.send(request).await?).await
     }
 
-    async fn ask(&self, request: RequestBuilder) -> Result<Value, ProviderError> {
+    async fn send(&self, request: RequestBuilder) -> Result<Response, ProviderError> {
         let response = request.send().await.map_err(|error| self.down(&with_causes(&error)))?;
         let status = response.status();
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             return Err(self.down(&format!("{} has answered {status}", response.url())));
         }
-        let answer = oidc::read_json(response).await.map_err(|why| self.down(&why))?;
-        match answer.text("error") {
-            "" if status.is_success() => Ok(answer),
-            "" => Err(self.down(&format!("it has answered {status}, and named no error"))),
-            _ => Err(ProviderError::Refused(refusal(&answer))),
-        }
+        Ok(response)
+    }
+
+    async fn read(&self, response: Response) -> Result<Value, ProviderError> {
+        oidc::read_json(response).await.map_err(|why| self.down(&why))
     }
 
     async fn endpoints(&self) -> Result<Endpoints, ProviderError> {

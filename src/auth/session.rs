@@ -1,13 +1,14 @@
 //! Sessions. Each is kept in the database, so that every replica knows it and signing out ends it.
 //! The provider's tokens never leave the server.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use jiff::Timestamp;
 use landfall_core::keyring::Keyring;
-use landfall_core::object::{Object, json};
+use landfall_core::object::{self, Object, json};
 use landfall_core::random;
 use landfall_core::rights::Grant;
 use landfall_store::{self as store, Store};
@@ -39,6 +40,12 @@ pub enum SessionError {
     Store(#[from] store::Error),
 }
 
+impl SessionError {
+    fn is_outage(&self) -> bool {
+        matches!(self, Self::Provider(ProviderError::Down) | Self::Denied(Denial::IssuerDown))
+    }
+}
+
 type Result<T> = std::result::Result<T, SessionError>;
 
 /// What the provider has last said of a person.
@@ -49,6 +56,8 @@ struct Session {
     /// Asked for only if the ID token lacks a claim.
     user_info: Option<Value>,
     refresh_token: Option<String>,
+    /// What the provider has granted. Some give no new ID token unless that is asked for again.
+    scope: Option<String>,
 }
 
 impl Session {
@@ -64,16 +73,22 @@ impl Session {
         claims::without_unverified_email(claims::merged(&self.claims, self.user_info.as_ref()))
     }
 
-    fn time_to_renewal(&self) -> Duration {
-        let Some(expiry) = oidc::expiry(&self.claims).filter(|_| self.refresh_token.is_some())
-        else {
+    /// `None` once the ID token has expired.
+    fn time_to_expiry(&self) -> Option<Duration> {
+        oidc::expiry(&self.claims)?.duration_since(Timestamp::now()).try_into().ok()
+    }
+
+    /// `outcome` is that of the last attempt to get all its claims.
+    fn time_to_renewal(&self, outcome: &Result<()>) -> Duration {
+        if self.refresh_token.is_none() {
             return Duration::MAX;
-        };
-        match expiry.duration_since(Timestamp::now()).try_into() {
-            Ok(left) => Duration::clamp(left, SHORTEST_BETWEEN_RENEWALS, LONGEST_BETWEEN_RENEWALS),
-            // The provider gives no new ID token with a refresh.
-            Err(_) => LONGEST_BETWEEN_RENEWALS,
         }
+        if outcome.as_ref().is_err_and(SessionError::is_outage) {
+            return RETRY_AFTER_OUTAGE;
+        }
+        // It has expired if the provider gives no new one with a refresh.
+        let left = self.time_to_expiry().unwrap_or(Duration::MAX);
+        left.clamp(SHORTEST_BETWEEN_RENEWALS, LONGEST_BETWEEN_RENEWALS)
     }
 }
 
@@ -95,22 +110,27 @@ impl Sessions {
 
     /// Returns the new session's token, and the first caller that the person fits.
     pub async fn begin(&self, code: &AuthorizationCode) -> Result<(String, Arc<Grant>)> {
-        let Tokens { id_token, access_token, refresh_token } = self.provider.redeem(code).await?;
+        let Tokens { id_token, access_token, refresh_token, scope } =
+            self.provider.redeem(code).await?;
         let no_token = || ProviderError::Refused("its answer has no ID token".to_owned());
         let claims = self.verify(&id_token.ok_or_else(no_token)?).await?;
         if claims["nonce"] != code.nonce {
             return Err(Denial::Refused("it was issued for another sign-in").into());
         }
+        let mut session = Session { claims, user_info: None, refresh_token, scope };
+        let outcome = match self.is_complete(&session.claims) {
+            true => Ok(()),
+            false => self.add_user_info(&mut session, access_token.as_deref()).await,
+        };
+        let renewal = session.time_to_renewal(&outcome);
         // The ID token may do alone, as it must where the user info is behind a firewall.
-        let user_info = self.user_info(&claims, access_token.as_deref()).await.ok().flatten();
-        let session = Session { claims, user_info, refresh_token };
-        let grant = self.first_grant(session.all_claims())?;
+        let grant =
+            self.first_grant(session.all_claims()).map_err(|it| outcome.err().unwrap_or(it))?;
 
         let token = format!("{PREFIX}{}", random::secure_text());
         let person = ["iss", "sub"].map(|claim| session.claims.text(claim).as_bytes());
         let (id, person) = (self.id_of(&token), self.keyring.digest(person));
-        let (lifetime, renewal) =
-            (self.provider.settings.session_lifetime, session.time_to_renewal());
+        let lifetime = self.lifetime_of(&session);
         self.store.sessions().begin(&id, &person, session.document(), lifetime, renewal).await?;
         Ok((token, grant))
     }
@@ -147,19 +167,43 @@ impl Sessions {
         Ok(self.callers.issuers.verify(&self.provider.settings.issuer, id_token).await?)
     }
 
-    /// The claims that callers ask of this provider's people, and that `claims` lacks.
-    fn missing_claims(&self, claims: &Value) -> Vec<String> {
+    /// The claims that callers ask of this provider's people.
+    fn required_claims(&self) -> BTreeSet<String> {
         let settings = &self.provider.settings;
-        let required = self.callers.required_claims(&settings.issuer, &settings.client_id);
-        required.into_iter().filter(|name| claims[name].is_null()).collect()
+        self.callers.required_claims(&settings.issuer, &settings.client_id)
+    }
+
+    fn missing_claims(&self, claims: &Value) -> Vec<String> {
+        self.required_claims().into_iter().filter(|name| claims[name].is_null()).collect()
     }
 
     /// Okta, for one, leaves groups out of the ID token.
-    async fn user_info(&self, claims: &Value, access_token: Option<&str>) -> Result<Option<Value>> {
-        let is_complete = claims::has_name(claims) && self.missing_claims(claims).is_empty();
-        let Some(access_token) = access_token.filter(|_| !is_complete) else { return Ok(None) };
-        let user_info = self.provider.user_info(access_token).await?;
-        Ok(user_info.filter(|user_info| user_info["sub"] == claims["sub"]))
+    fn is_complete(&self, claims: &Value) -> bool {
+        claims::has_name(claims) && self.missing_claims(claims).is_empty()
+    }
+
+    /// Fails only in an outage, which leaves the earlier user info in place.
+    async fn add_user_info(&self, session: &mut Session, access_token: Option<&str>) -> Result<()> {
+        let user_info = match access_token {
+            Some(token) => self.provider.user_info(token).await?,
+            None => None,
+        };
+        session.user_info = user_info.filter(|it| it["sub"] == session.claims["sub"]);
+        Ok(())
+    }
+
+    /// The client chooses the scopes, so it could leave out the one by which it is checked again.
+    fn lifetime_of(&self, session: &Session) -> Duration {
+        let settings = &self.provider.settings;
+        if session.refresh_token.is_some() || !settings.asks_for_offline_access() {
+            return settings.session_lifetime;
+        }
+        tracing::warn!(
+            actor = claims::actor(&session.all_claims()),
+            "the provider has given no refresh token for `offline_access`, so the session ends \
+             with its ID token; allow refresh tokens there, or take that out of `scopes`"
+        );
+        settings.session_lifetime.min(session.time_to_expiry().unwrap_or_default())
     }
 
     fn first_grant(&self, claims: Value) -> Result<Arc<Grant>> {
@@ -176,39 +220,41 @@ impl Sessions {
             return Ok(());
         };
         let mut session = Session::parse(&document)?;
-        let renewal = match self.ask_again(&mut session).await {
-            Ok(()) => session.time_to_renewal(),
-            // The provider's outage should not lock people out during one of their own.
-            Err(
-                SessionError::Provider(ProviderError::Down)
-                | SessionError::Denied(Denial::IssuerDown),
-            ) => RETRY_AFTER_OUTAGE,
-            Err(refusal) => {
-                let actor = claims::actor(&session.all_claims());
-                tracing::info!(actor, %refusal, "a session has ended, since it was not renewed");
-                return Ok(sessions.end(&id).await?);
-            }
-        };
-        Ok(sessions.renew(&id, session.document(), renewal).await?)
+        let outcome = self.ask_again(&mut session).await;
+        // The provider's outage should not lock people out during one of their own.
+        if let Some(refusal) = outcome.as_ref().err().filter(|error| !error.is_outage()) {
+            let actor = claims::actor(&session.all_claims());
+            tracing::info!(actor, %refusal, "a session has ended, since it was not renewed");
+            return Ok(sessions.end(&id).await?);
+        }
+        Ok(sessions.renew(&id, session.document(), session.time_to_renewal(&outcome)).await?)
     }
 
-    /// Keeps a new refresh token even if it then fails, since the old one is spent.
+    /// Keeps what it has learnt even if it then fails: the old refresh token is spent.
     async fn ask_again(&self, session: &mut Session) -> Result<()> {
         let spent = session.refresh_token.as_deref().ok_or(Denial::SessionOver)?;
-        let Tokens { id_token, access_token, refresh_token } = self.provider.refresh(spent).await?;
+        let Tokens { id_token, access_token, refresh_token, .. } =
+            self.provider.refresh(spent, session.scope.as_deref()).await?;
         session.refresh_token = refresh_token.or(session.refresh_token.take());
-        let claims = match id_token {
-            Some(id_token) => self.verify(&id_token).await?,
-            None => session.claims.clone(),
+        let Some(id_token) = id_token else {
+            self.add_user_info(session, access_token.as_deref()).await?;
+            // The user info is now the newer of the two.
+            let user_info = session.user_info.as_ref().unwrap_or(&Value::Null);
+            let is_replaced = |name: &&String| *name != "sub" && !user_info[name].is_null();
+            for name in self.required_claims().iter().filter(is_replaced) {
+                object::remove(&mut session.claims, "", name);
+            }
+            return Ok(());
         };
+        let claims = self.verify(&id_token).await?;
         if claims["sub"] != session.claims["sub"] {
             return Err(Denial::Refused("it was issued for another person").into());
         }
-        session.user_info = match self.user_info(&claims, access_token.as_deref()).await {
-            Err(error) if session.user_info.is_some() => return Err(error),
-            answer => answer.ok().flatten(),
-        };
         session.claims = claims;
-        Ok(())
+        if self.is_complete(&session.claims) {
+            session.user_info = None;
+            return Ok(());
+        }
+        self.add_user_info(session, access_token.as_deref()).await
     }
 }

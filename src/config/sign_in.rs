@@ -35,6 +35,12 @@ pub struct SignInSettings {
     pub session_lifetime: Duration,
 }
 
+impl SignInSettings {
+    pub fn asks_for_offline_access(&self) -> bool {
+        self.scope.split(' ').any(|scope| scope == "offline_access")
+    }
+}
+
 impl SignInTable {
     pub fn resolve(&self, config: &Config, folder: &Path) -> Result<SignInSettings, String> {
         let Self { issuer, client_id, client_secret_env, client_secret_file, scopes, .. } = self;

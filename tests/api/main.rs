@@ -15,6 +15,7 @@ mod on_call;
 mod previews;
 mod promotion;
 mod proxy;
+mod renewals;
 mod repository;
 mod rings;
 mod sessions;

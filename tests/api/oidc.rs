@@ -43,14 +43,25 @@ pub struct Issuer {
 
 impl Issuer {
     pub async fn start() -> Self {
+        Self::with_routes(axum::Router::new()).await
+    }
+
+    /// They may have `/token` and `/user`.
+    pub async fn with_routes(routes: axum::Router) -> Self {
         let (listener, key) =
             (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Key::new("only"));
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (discovery, keys) = (
-            json!({"issuer": url, "jwks_uri": format!("{url}/keys")}),
+            json!({
+                "issuer": url,
+                "jwks_uri": format!("{url}/keys"),
+                "authorization_endpoint": url,
+                "token_endpoint": format!("{url}/token"),
+                "userinfo_endpoint": format!("{url}/user"),
+            }),
             json!({"keys": [key.published()]}),
         );
-        let router = axum::Router::new()
+        let router = routes
             .route("/.well-known/openid-configuration", get(async move || Json(discovery)))
             .route("/keys", get(async move || Json(keys)));
         tokio::spawn(axum::serve(listener, router).into_future());

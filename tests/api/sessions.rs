@@ -33,12 +33,12 @@ async fn sign_in(w: &World, provider: &Provider, person: &str) -> Client {
     w.with_token(text(&try_sign_in(w, provider, person, "once").await.is(200).json["token"]))
 }
 
-async fn callers_of(person: &Client) -> Vec<String> {
+pub async fn callers_of(person: &Client) -> Vec<String> {
     let me = person.get("/v1/me").await.is(200).json;
     items(&me["callers"]).iter().map(|it| text(&it["caller"]).to_owned()).collect()
 }
 
-async fn is_refused(person: &Client, words: &str) {
+pub async fn is_refused(person: &Client, words: &str) {
     let refusal = until("the refusal", async || {
         Some(person.get("/v1/me").await).filter(|answer| answer.status != 200)
     });
