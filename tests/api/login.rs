@@ -138,6 +138,11 @@ async fn contexts_keep_several_servers_and_each_token_goes_only_to_its_own() {
     in_ci.env("LANDFALL_URL", &staging.url).env("LANDFALL_TOKEN", "token-of-ci");
     assert_has(&finish(in_ci.spawn().unwrap(), "").await.1, "ci ");
 
+    let mut again = home.command("login --name prod --with-token");
+    let (_, output) =
+        finish(again.env("LANDFALL_URL", &staging.url).spawn().unwrap(), "token-of-ann").await;
+    assert!(output.contains(&prod.url) && output.contains("commands use LANDFALL_URL"), "{output}");
+
     let listed = home.says("context staging -o json").await;
     assert!(!listed.contains("token-of"));
     assert_eq!(serde_json::from_str::<Value>(&listed).unwrap()["items"][1]["current"], true);

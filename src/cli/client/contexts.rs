@@ -34,6 +34,10 @@ pub fn server_url(given: &str) -> anyhow::Result<String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
+pub fn environment_token() -> Option<String> {
+    std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty())
+}
+
 fn folder() -> Option<PathBuf> {
     let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
     let usual = || Some(std::env::home_dir()?.join(".config"));
@@ -99,7 +103,7 @@ impl Context {
     /// Where a command goes. A stored token is sent only to its own server, and LANDFALL_TOKEN
     /// never to a server that only the current context names.
     pub fn of(server: &Server) -> anyhow::Result<Self> {
-        let token = std::env::var("LANDFALL_TOKEN").ok().filter(|token| !token.is_empty());
+        let token = environment_token();
         if server.context.is_some() || token.is_none() {
             let contexts = Contexts::read()?;
             if let Some(name) = contexts.meant_by(server)? {

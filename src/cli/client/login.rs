@@ -10,7 +10,7 @@ use serde_json::json;
 use super::arguments::Server;
 use super::browser;
 use super::connection::ApiClient;
-use super::contexts::{Context, Contexts, server_url};
+use super::contexts::{Context, Contexts, environment_token, server_url};
 use super::output::{show, table};
 use super::whoami::Me;
 use crate::auth::Sessions;
@@ -44,7 +44,9 @@ impl Login {
     fn context(&self) -> anyhow::Result<(String, String)> {
         let contexts = Contexts::read()?;
         let name = self.name.as_ref().or(self.server.context.as_ref());
-        let given = self.server.url.as_ref().filter(|_| self.server.context.is_none());
+        // LANDFALL_URL must not quietly point a known name at another server.
+        let is_known = name.is_some_and(|name| contexts.by_name.contains_key(name));
+        let given = self.server.url.as_ref().filter(|_| !is_known);
         let url = match self.address.as_ref().or(given) {
             Some(address) => server_url(address)?,
             None => {
@@ -85,10 +87,11 @@ pub async fn login(login: &Login) -> anyhow::Result<u8> {
     let earlier = contexts.by_name.insert(name.clone(), context.clone());
     contexts.current = Some(name.clone());
     contexts.write()?;
-    if let Some(earlier) = earlier.filter(|it| it.url == context.url && it.token != context.token) {
+    if let Some(earlier) = earlier.filter(|it| it.token != context.token) {
         // It ends by itself anyway, and its token is gone.
         _ = end_session(&login.server, earlier).await;
     }
+    warn_of_environment(&contexts, &login.server);
     let text = format!("signed in to {} as {}; the context is {name}\n", client.url, me.value);
     show(&login.server, &me.document, &text)
 }
@@ -110,6 +113,7 @@ pub async fn logout(server: &Server) -> anyhow::Result<u8> {
     contexts.write()?;
     let ended = end_session(server, context).await;
     ended.context("the token is deleted here, but the server has not ended its session")?;
+    warn_of_environment(&contexts, server);
     show(server, &json!({"name": name}).to_string(), &format!("signed out of {name}\n"))
 }
 
@@ -140,10 +144,18 @@ pub async fn context(ChooseContext { name, delete, server }: &ChooseContext) -> 
             eprintln!("warning: the server has not ended the session: {error:#}");
         }
     }
-    if server.url.is_some() || std::env::var_os("LANDFALL_TOKEN").is_some_and(|it| !it.is_empty()) {
-        eprintln!("warning: with LANDFALL_URL or LANDFALL_TOKEN, the current context is not used");
-    }
+    warn_of_environment(&contexts, server);
     list(&contexts, server)
+}
+
+fn warn_of_environment(contexts: &Contexts, server: &Server) {
+    if environment_token().is_some() {
+        eprintln!("warning: commands use LANDFALL_TOKEN, and not the current context");
+    } else if server.context.is_none()
+        && contexts.meant_by(server).ok().flatten() != contexts.current
+    {
+        eprintln!("warning: commands use LANDFALL_URL, and not the current context");
+    }
 }
 
 fn list(contexts: &Contexts, server: &Server) -> anyhow::Result<u8> {
