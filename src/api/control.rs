@@ -188,6 +188,8 @@ pub async fn share_job(
         return Err(Problem::bad_option("`ttl` must be above zero and at most 168h"));
     }
     let readers = requester.grants.allowed(|grant| grant.check_read("sharing a job"))?;
+    // A Kubernetes user of the caller's own may be unable to read the job's objects.
+    let readers = readers.preferring(|grant| grant.impersonate.is_none());
     let (job, grant) = readers.as_any(|grant| seen_by(&app, grant, &id)).await?;
     audit::record("share", &grant, &job);
     let share =

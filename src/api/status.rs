@@ -36,7 +36,9 @@ pub async fn get_release_status(
 ) -> Result<Json<ReleaseStatus>> {
     let readers = requester.grants.allowed(|it| it.check_read("reading a release's status"))?;
     params.finish()?;
-    let readers = readers.preferring(|grant| (grant.may_see_logs(), grant.may_see_live_values()));
+    let readers = readers.preferring(|grant| {
+        (grant.may_see_logs(), grant.may_see_live_values(), grant.impersonate.is_none())
+    });
     readers.as_any(|grant| check(&app, &id, grant)).await
 }
 

@@ -64,7 +64,8 @@ pub async fn submit_job(
     let key = idempotency_key(&headers)?;
     let submitters = requester.grants.allowed(Grant::check_submit)?;
     let body = Received::read(&app, &headers, body).await?;
-    let submission = Submission { app: Arc::clone(&app), given, key, body };
+    let has_choice = submitters.iter().len() > 1;
+    let submission = Submission { app: Arc::clone(&app), given, key, body, has_choice };
     let (new, grant) = submitters.as_any(move |grant| submission.clone().into_job(grant)).await?;
     accept(&app, requester, &grant, new, wait).await
 }
@@ -76,17 +77,22 @@ struct Submission {
     given: RawOptions,
     key: Option<String>,
     body: Received,
+    /// Whether several callers may submit it.
+    has_choice: bool,
 }
 
 impl Submission {
     async fn into_job(self, grant: Arc<Grant>) -> Result<(NewJob, Arc<Grant>)> {
-        let app = Arc::clone(&self.app);
+        let (app, has_choice) = (Arc::clone(&self.app), self.has_choice);
         let new = match self.into_request(Arc::clone(&grant)).await? {
             Request::Job(new) => *new,
             Request::Undo(undo) => {
                 submission::job_that_undoes(&app.submitter, &grant, *undo).await?
             }
         };
+        if has_choice {
+            app.submitter.check_has_release(&grant, &new.job).await?;
+        }
         Ok((new, grant))
     }
 
@@ -115,7 +121,7 @@ impl Submission {
     }
 
     fn parse(self, grant: &Grant, limits: Limits) -> Result<Request> {
-        let Self { app, given, key, body } = self;
+        let Self { app, given, key, body, .. } = self;
         let upload = body.take_apart(&limits)?;
         Ok(submission::read_request(&app.submitter, grant, given, upload, key, limits)?)
     }

@@ -123,10 +123,17 @@ impl Callers {
             directory.grants.insert(name.0.clone(), grant);
         }
         // The caller that requires the most claims is the one meant. Then comes the one that is
-        // least likely to stop a job: rendering may yet show objects outside a narrow scope.
-        directory.by_oidc.sort_by_key(|(oidc, grant)| {
-            let is_narrow = grant.scope.is_limited_to_namespaces();
-            (Reverse(oidc.required_claims().len()), grant.may_need_approval(), is_narrow)
+        // least likely to stop a job, whose release or objects may yet be outside a narrow scope.
+        let scopes = Vec::from_iter(directory.by_oidc.iter().map(|(_, grant)| grant.scope.clone()));
+        directory.by_oidc.sort_by_cached_key(|(oidc, grant)| {
+            let width = scopes.iter().filter(|other| grant.scope.includes(other)).count();
+            let is_limited = grant.scope.is_limited_to_namespaces();
+            (
+                Reverse(oidc.required_claims().len()),
+                grant.may_need_approval(),
+                is_limited,
+                Reverse(width),
+            )
         });
         self.directory.send_replace(Arc::new(directory));
     }

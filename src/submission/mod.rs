@@ -16,7 +16,7 @@ mod upload;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use landfall_core::job::{Child, Job, JobId, Ring};
+use landfall_core::job::{Child, Job, JobId, ReleaseId, Ring};
 use landfall_core::keyring::Keyring;
 use landfall_core::manifest::Bundle;
 use landfall_core::memory::Memory;
@@ -145,6 +145,19 @@ impl Submitter {
             );
         }
         namespaces.remove(&job.namespace);
+        Ok(())
+    }
+
+    /// What the job would otherwise find when it runs, for someone who has another caller to try.
+    pub async fn check_has_release(&self, grant: &Grant, job: &Job) -> Result<()> {
+        let Some(release) = job.release_id().filter(|_| job.action != Action::Wait) else {
+            return Ok(());
+        };
+        for cluster in job.clusters() {
+            let release = ReleaseId { cluster, ..release.clone() };
+            let namespaces = self.store.inventories().namespaces(&release).await?;
+            grant.check_release(&release.to_string(), namespaces.iter().map(String::as_str))?;
+        }
         Ok(())
     }
 

@@ -134,7 +134,32 @@ async fn the_caller_least_likely_to_stop_a_job_runs_it_unless_one_is_named() {
 
     // One Kubernetes user who may read the objects is enough.
     deployed.seen_by(&bob).get("/diff").await.is(200);
+    let share =
+        deployed.seen_by(&company.person("bob", &["b-shop", "a-junior"])).post("/share").await;
+    deployed.seen_by(&company.w.with_token(text(&share.json["token"]))).get("/diff").await.is(200);
     deployed.seen_by(&company.person("eve", &["b-shop"])).get("/diff").await.is(403);
+}
+
+#[tokio::test]
+async fn a_job_runs_as_a_caller_that_has_all_of_its_release() {
+    let company = Company::with(&[
+        ("a-shop", "allow = ['read', 'deploy']\nnamespaces = ['NS']"),
+        (
+            "b-both",
+            "allow = ['read', 'deploy']\nnamespaces = ['NS', 'NS-blog']\napproval_for = ['rights']",
+        ),
+    ])
+    .await;
+    let (admin, ann) =
+        (as_caller(&company.w, "admin"), company.person("ann", &["a-shop", "b-both"]));
+    admin.deploy("namespace=NS-blog&create_namespace=true", config_map("b", "low")).await;
+    let both =
+        [config_map("a", "low"), config_map("a", "low").with("metadata.namespace", "NS-blog")];
+    admin.deploy("release=both", both).await;
+    for (release, caller) in [("both", "b-both"), ("own", "a-shop")] {
+        let job = ann.deploy(&format!("release={release}"), config_map(release, "high")).await;
+        assert_eq!(job["created_by"], caller);
+    }
 }
 
 #[tokio::test]
