@@ -1,5 +1,6 @@
 //! What a verified OIDC token says of who is behind a request.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use landfall_core::matching::is_commit;
 use landfall_core::object;
 use landfall_core::rights::Pipeline;
@@ -45,8 +46,8 @@ pub(super) fn why_no_caller(claims: &Value, missing: &[String]) -> String {
         "ask to join a group that has one, or use another account".to_owned()
     } else {
         format!(
-            "the provider has sent no claim called {}; check what it sends to this client, and \
-             `scopes` under [sign_in]",
+            "the provider has sent no claim called {}; ask to join a group that has a caller, or \
+             check what the provider sends to this client, and `scopes` under [sign_in]",
             missing.join(" or ")
         )
     };
@@ -58,9 +59,11 @@ pub(super) fn actor(claims: &Value) -> Option<String> {
     first(claims, &["actor", "user_login", "email", "preferred_username", "sub"])
 }
 
-/// A pipeline's `sub` is that of its branch, whoever has started it.
+/// A digest, since a job shows it. A pipeline's `sub` is that of its branch, whoever has started it.
 pub(super) fn subject(claims: &Value) -> Option<String> {
-    first(claims, &["sub"]).filter(|_| first(claims, &["actor", "user_login"]).is_none())
+    let is_person = claims["sub"].is_string() && first(claims, &["actor", "user_login"]).is_none();
+    let both = format!("{}{}", claims["iss"], claims["sub"]);
+    is_person.then(|| hex::encode(&digest(&SHA256, both.as_bytes()).as_ref()[..16]))
 }
 
 pub(super) fn pipeline(claims: &Value) -> Option<Pipeline> {

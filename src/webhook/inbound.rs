@@ -40,6 +40,8 @@ pub struct Push {
     pub commit: String,
     /// Who has pushed.
     pub actor: Option<String>,
+    /// Of the person who has asked for a sync, as in a job.
+    pub subject: Option<String>,
 }
 
 /// Why an authentic delivery deploys nothing. The sender gets this text in the response.
@@ -173,7 +175,12 @@ fn pushed(payload: &Value) -> Result<Push, IgnoreReason> {
         .into_iter()
         .find(|commit| !commit.is_empty());
     let commit = if reference.starts_with("refs/tags/") { peeled.unwrap_or(after) } else { after };
-    Ok(Push { reference: reference.to_owned(), commit: commit.to_owned(), actor: actor(payload) })
+    Ok(Push {
+        reference: reference.to_owned(),
+        commit: commit.to_owned(),
+        actor: actor(payload),
+        subject: None,
+    })
 }
 
 fn built(payload: &Value, workflow: &str) -> Result<Push, IgnoreReason> {
@@ -192,6 +199,7 @@ fn built(payload: &Value, workflow: &str) -> Result<Push, IgnoreReason> {
         Err(IgnoreReason::PullRequestOrFork)
     } else {
         Ok(Push {
+            subject: None,
             reference: format!("refs/heads/{}", run.text("head_branch")),
             commit: run.text("head_sha").to_owned(),
             actor: actor(payload),

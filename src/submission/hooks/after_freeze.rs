@@ -79,7 +79,8 @@ async fn offer_again(
     let head = submitter.store.webhooks().head(&target.key).await?;
     let head = head.filter(|_| webhook.followed_branch().is_some());
     let commit = head.map_or_else(|| commit.clone(), |head| head.id);
-    let push = &Push { reference: reference.clone(), commit, actor: frozen.actor.clone() };
+    let (actor, subject) = (frozen.actor.clone(), frozen.subject.clone());
+    let push = &Push { reference: reference.clone(), commit, actor, subject };
     let read = Read::of(submitter, name, webhook, push).await.ok();
     let (read, trigger) = (read.as_ref(), Trigger::Push);
     Offer { submitter, name, webhook, push, read, trigger, delivery: None }

@@ -84,7 +84,7 @@ pub async fn sync(
         grant.check_unapproved_write()?;
     }
     let trigger = if is_forced { Trigger::Force } else { Trigger::Sync };
-    catch_up(submitter, name, webhook, trigger, grant.actor.clone()).await
+    catch_up(submitter, name, webhook, trigger, Some(grant)).await
 }
 
 async fn catch_up(
@@ -92,7 +92,7 @@ async fn catch_up(
     name: &str,
     webhook: &GitWebhook,
     trigger: Trigger,
-    actor: Option<String>,
+    asker: Option<&Grant>,
 ) -> Result<Taken> {
     let branch = webhook.followed_branch().ok_or_else(|| {
         BadOption(
@@ -105,7 +105,9 @@ async fn catch_up(
             behind: vec![format!("the repository has no {branch}")],
         });
     };
-    let push = &Push { reference: branch.to_owned(), commit, actor };
+    let (actor, subject) =
+        asker.map(|it| (it.actor.clone(), it.subject.clone())).unwrap_or_default();
+    let push = &Push { reference: branch.to_owned(), commit, actor, subject };
     let needs_files =
         webhook.has_paths() || webhook.targets.iter().any(|it| it.options.stack.is_some());
     let read =

@@ -151,7 +151,8 @@ impl Offer<'_> {
             .callers
             .grant(caller)
             .ok_or_else(|| Forbidden::caller_is_gone(caller))?;
-        Ok(Grant { actor: self.push.actor.clone(), ..Grant::clone(&grant) })
+        let Push { actor, subject, .. } = self.push.clone();
+        Ok(Grant { actor, subject, ..Grant::clone(&grant) })
     }
 
     /// For all the target's clusters.

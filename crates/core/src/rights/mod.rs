@@ -65,7 +65,7 @@ pub struct Grant {
     /// Who is making this request, if its token says so.
     #[serde(skip)]
     pub actor: Option<String>,
-    /// The provider's id for that person. Their `actor` depends on the scopes that they ask for.
+    /// Stands for that person alone. Their `actor` depends on the scopes that they ask for.
     #[serde(skip)]
     pub subject: Option<String>,
     #[serde(skip)]
