@@ -12,7 +12,7 @@ use http::HeaderMap;
 use super::rate::RateLimiter;
 
 /// A second, for the address that has connected and for each one behind it.
-const ALLOWANCES: [NonZeroU32; 4] = [per(40), per(10), per(4), per(2)];
+const ALLOWANCES: [NonZeroU32; 6] = [per(48), per(16), per(8), per(4), per(2), per(1)];
 
 const fn per(second: u32) -> NonZeroU32 {
     NonZeroU32::new(second).unwrap()
@@ -73,17 +73,18 @@ mod tests {
     async fn a_flood_leaves_room_for_others_however_it_disguises_itself() {
         let proxy = "192.0.2.1";
         for (flooder, most, other) in [
-            (("192.0.2.7", ""), 80, ("192.0.2.8", "")),
-            (("192.0.2.7", "203.0.113.N"), 80, ("192.0.2.8", "")),
-            ((proxy, "192.0.2.7"), 20, (proxy, "192.0.2.8")),
-            ((proxy, "203.0.113.N, 192.0.2.7"), 20, (proxy, "192.0.2.8")),
-            ((proxy, "nonsense N, 192.0.2.7:N"), 20, (proxy, "192.0.2.8:1")),
-            ((proxy, "203.0.113.N, 192.0.2.7, 192.0.2.2"), 8, (proxy, "192.0.2.8, 192.0.2.2")),
-            ((proxy, "2001:db8::N"), 20, (proxy, "2001:db8:0:1::1")),
+            (("192.0.2.7", ""), 96, ("192.0.2.8", "")),
+            (("192.0.2.7", "203.0.113.N"), 96, ("192.0.2.8", "")),
+            ((proxy, "192.0.2.7"), 32, (proxy, "192.0.2.8")),
+            ((proxy, "203.0.113.N, 192.0.2.7"), 32, (proxy, "192.0.2.8")),
+            ((proxy, "nonsense N, 192.0.2.7:N"), 32, (proxy, "192.0.2.8:1")),
+            ((proxy, "203.0.113.N, 192.0.2.7, 192.0.2.2"), 16, (proxy, "192.0.2.8, 192.0.2.2")),
+            ((proxy, "2001:db8::N"), 32, (proxy, "2001:db8:0:1::1")),
+            ((proxy, "192.0.2.7, ::2, ::3, ::4"), 4, (proxy, "192.0.2.8, ::2, ::3, ::4")),
         ] {
             let limiter = ClientLimiter::default();
             assert_eq!(admitted(&limiter, flooder.0, flooder.1), most, "{flooder:?}");
-            assert!(admitted(&limiter, other.0, other.1) >= 8, "{flooder:?}");
+            assert!(admitted(&limiter, other.0, other.1) >= most.min(16), "{flooder:?}");
         }
     }
 }
