@@ -6,7 +6,7 @@ variables:
 .landfall:
   # Any image that has the `landfall` program, such as the one that deploy/Dockerfile builds.
   image:
-    name: registry.example.com/landfall:0.1.0
+    name: registry.example.com/landfall:0.3.0
     entrypoint: [""]
   id_tokens:
     LANDFALL_TOKEN:

@@ -34,6 +34,7 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        # ../openshift removes these three.
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
@@ -43,7 +44,7 @@ spec:
       containers:
         - name: landfall
           # Set this with `images:` in your overlay.
-          image: landfall:0.1.0
+          image: landfall:0.3.0
           args: [serve, --listen=0.0.0.0:8420, --config=/etc/landfall/landfall.toml]
           env:
             - name: LANDFALL_SEALING_KEY
@@ -76,8 +77,11 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: config, mountPath: /etc/landfall, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: landfall}
         - name: config
           secret: {secretName: landfall}
+        - name: tmp
+          emptyDir: {}

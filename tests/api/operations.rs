@@ -1,6 +1,7 @@
 //! Running landfall: backups, TLS, and the files in `deploy/`.
 
 use crate::harness::https::IDENTITY;
+use crate::shell::exits;
 use crate::world::*;
 
 #[tokio::test]
@@ -49,14 +50,19 @@ async fn a_new_token_works_over_tls() {
     assert!(w.request(Method::GET, "/healthz").send().await.is_err());
 }
 
+/// Restricts its pods, and makes a volume for landfall's claim.
+async fn prepare_namespace(w: &World) {
+    let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"}}});
+    w.patch("/api/v1/namespaces/NS", restricted).await;
+    let disk = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/simulated"}, "claimRef": {"namespace": "NS", "name": "landfall"}});
+    w.deploy("", object("v1", "PersistentVolume", "NS").with("spec", disk)).await;
+}
+
 #[tokio::test]
 async fn landfall_installs_itself_and_works_under_its_own_service_account() {
     for (folder, is_cluster_wide) in [("base", true), ("namespaced", false)] {
         let mut w = World::new().await;
-        let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"}}});
-        w.patch("/api/v1/namespaces/NS", restricted).await;
-        let disk = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/simulated"}, "claimRef": {"namespace": "NS", "name": "landfall"}});
-        w.deploy("", object("v1", "PersistentVolume", "NS").with("spec", disk)).await;
+        prepare_namespace(&w).await;
         let installed = w.deploy("path=test", installation(folder, &w.ns, "", "")).await;
         assert_eq!((&installed["verified"], installed.warnings().as_str()), (&json!(true), ""));
 
@@ -99,4 +105,35 @@ async fn the_replicated_overlay_runs_three_pods_with_no_disk() {
     assert_eq!((w.names("pod").await.len(), w.names("pvc").await.len()), (3, 0));
     let pod = w.pod_with("landfall").await;
     assert_has(&pod["spec"]["containers"][0]["env"].to_string(), "LANDFALL_DATABASE_URL");
+}
+
+#[tokio::test]
+async fn the_chart_deploys_through_landfall_and_moves_to_replicas_without_losing_its_disk() {
+    let w = World::new().await;
+    prepare_namespace(&w).await;
+    w.deploy("", secret("keys", "unused").with("stringData.database-url", "unused")).await;
+    let values = json!({
+        "image": {"repository": "example.test/landfall"},
+        "config": "[callers.admin]\nallow = ['read']",
+        "ingress": {"enabled": true, "host": "landfall.example.test"},
+    });
+    w.files.write("values.yaml", values.to_string());
+    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
+    let flags = format!("-f '{chart}' --values values.yaml -n NS --release landfall --prune");
+    // No controller gives the Ingress an address.
+    let deploy = async |more: &str| {
+        let line = format!("landfall deploy {flags} --no-wait Ingress -o json {more}");
+        let job = w.job(serde_json::from_str(&exits(&w, 0, &line).await.0).unwrap());
+        job.warnings()
+    };
+
+    assert_eq!(deploy("").await, "");
+    w.await_access("landfall", json!({"verb": "create", "resource": "namespaces"})).await;
+    exits(&w, 0, &format!("landfall diff {flags}")).await;
+
+    let disk = w.uid("pvc/landfall").await;
+    deploy("--allow-data-loss --set replicas=3,secretName=keys,database.secretName=keys").await;
+    assert_eq!(w.live("deploy/landfall").await["status"]["readyReplicas"], 3);
+    let kept = w.live("pvc/landfall").await["metadata"].clone();
+    assert_eq!((&kept["uid"], &kept["deletionTimestamp"]), (&disk, &Value::Null));
 }
