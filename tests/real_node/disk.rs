@@ -14,6 +14,9 @@ use crate::tree::Tree;
 pub const NODE_ADDRESS: &str = "10.0.2.15";
 pub const PUBLIC_REGISTRY: &str = "10.0.2.201";
 pub const PRIVATE_REGISTRY: &str = "10.0.2.202";
+pub const GIT_HOST: &str = "10.0.2.203";
+/// A folder of the node that only root may write, as is a new disk.
+pub const EMPTY_DISK: &str = "/disk";
 /// A folder of the node that any pod may write.
 pub const SCRATCH: &str = "/scratch";
 
@@ -70,7 +73,7 @@ pub fn build(image: &Path, cluster: &Cluster, kubelet_port: u16, registry_port: 
     let tree = Tree::with_busybox();
     add_programs(&tree);
     add_settings(&tree, cluster, kubelet_port, registry_port);
-    for folder in ["proc", "sys", "dev", "run", "var/log"] {
+    for folder in ["proc", "sys", "dev", "run", "var/log", EMPTY_DISK] {
         tree.folder(folder, 0o755);
     }
     tree.folder(SCRATCH, 0o777);

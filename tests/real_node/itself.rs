@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::disk::SCRATCH;
-use crate::harness::process::{Folder, Process, free_port};
 use crate::manifests::installation;
 use crate::scene::*;
 use crate::tree::Tree;
+use crate::tunnel::Tunnel;
 
 pub const SCENARIOS: &[Scenario] = &[Scenario {
     module: module_path!(),
@@ -28,7 +28,7 @@ async fn push_image() {
         "Entrypoint": [format!("/{program}")],
         "Cmd": ["serve"],
     });
-    NODE.registries.push("landfall", "0.1.0", &tree.tar(), config).await;
+    NODE.registries.push("landfall", env!("CARGO_PKG_VERSION"), &tree.tar(), config).await;
 }
 
 async fn landfall_runs_as_a_pod_and_deploys_a_thousand_objects(s: &Scene) {
@@ -47,12 +47,7 @@ async fn landfall_runs_as_a_pod_and_deploys_a_thousand_objects(s: &Scene) {
     let installed = s.deploy("path=test", installation("base", &s.ns, &config, image)).await;
     assert_eq!(installed["verified"], true);
 
-    let (port, folder, mut forward) = (free_port(), Folder::new(), NODE.cluster.kubectl());
-    forward.args(["port-forward", "--address=127.0.0.1", "--namespace", &s.ns, "deploy/landfall"]);
-    let forward = Process::spawn(forward.arg(format!("{port}:8420")), &folder.join("log"));
-    eventually("the tunnel", async || forward.log().contains("Forwarding").then_some(())).await;
-
-    let inner = Client { url: format!("http://127.0.0.1:{port}"), ..s.with_token(token) };
+    let inner = Tunnel::open(s, token).await;
     let maps: Value = (0..1000).map(|index| config_map(&format!("map-{index}"), "low")).collect();
     let job = inner.submit("release=wide&timeout=10m", maps).await;
     let job = job.end_within("10m").await.succeeded().counts(json!({"create": 1000}));

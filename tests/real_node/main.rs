@@ -1,7 +1,7 @@
 //! landfall against a real kubelet: `cargo test --test real_node`.
 //!
 //! It runs the essential scenarios. With `LANDFALL_REAL_NODE=all` it runs all of them, and a name
-//! after `--` picks among those.
+//! after `--` picks among those. `LANDFALL_REAL_NODE=image` runs those of a built image instead.
 
 #[expect(dead_code, reason = "it is shared with the API tests")]
 #[path = "../api/client.rs"]
@@ -19,8 +19,10 @@ mod node;
 mod registry;
 mod scene;
 mod tree;
+mod tunnel;
 
 mod crashes;
+mod image;
 mod itself;
 mod jobs;
 mod obstacles;
@@ -39,11 +41,6 @@ use scene::Scenario;
 const AT_ONCE: usize = 3;
 
 fn main() -> ExitCode {
-    let runs_all = match std::env::var("LANDFALL_REAL_NODE").as_deref() {
-        Ok("all") => true,
-        Err(_) => false,
-        Ok(other) => panic!("LANDFALL_REAL_NODE is {other:?}; set it to `all`, or unset it"),
-    };
     let scenarios = [
         crashes::SCENARIOS,
         rollouts::SCENARIOS,
@@ -54,7 +51,18 @@ fn main() -> ExitCode {
         itself::SCENARIOS,
     ]
     .concat();
-    let chosen = scenarios.into_iter().filter(|scenario| runs_all || scenario.is_essential);
+    let chosen = match std::env::var("LANDFALL_REAL_NODE").as_deref() {
+        Err(_) => scenarios.into_iter().filter(|scenario| scenario.is_essential).collect(),
+        Ok("all") => scenarios,
+        Ok("image") => {
+            // So that a missing one is said before the node has booted.
+            image::archive();
+            image::SCENARIOS.to_vec()
+        }
+        Ok(other) => {
+            panic!("LANDFALL_REAL_NODE is {other:?}; set it to `all` or `image`, or unset it")
+        }
+    };
     let trial = |scenario: Scenario| {
         let module = scenario.module.trim_start_matches("real_node::");
         Trial::test(format!("{module}::{}", scenario.name), move || {
@@ -68,5 +76,6 @@ fn main() -> ExitCode {
         tokio::runtime::Runtime::new()?.block_on(pooler::pgbouncer_with_its_defaults());
         Ok(())
     });
-    libtest_mimic::run(&arguments, chosen.map(trial).chain([pooler]).collect()).exit_code()
+    let trials = chosen.into_iter().map(trial).chain([pooler]);
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }

@@ -7,10 +7,12 @@
 //! | `127.0.0.1:PORT/…` | The first, by its address on the host, as through a mirror |
 //! | `down.test/…` | A registry that refuses connections |
 
+use std::fs::File;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use crate::client::text;
+use crate::client::{items, text};
 use crate::debian;
 use crate::harness::process::{Folder, Process, free_port};
 use crate::harness::{https, until};
@@ -87,6 +89,28 @@ impl Registries {
         }
         let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": parts});
         text(&self.put_manifest(repository, tag, index).await["digest"]).to_owned()
+    }
+
+    /// Pushes the first image of an archive in the OCI layout.
+    pub async fn push_archive(&self, repository: &str, tag: &str, archive: File) {
+        let folder = Folder::new();
+        tar::Archive::new(archive).unpack(folder.join("")).expect("the image is no tar archive");
+        let read = |path: &str| {
+            std::fs::read(folder.join(path)).unwrap_or_else(|error| {
+                panic!("the image is not in the OCI layout: {path}: {error}")
+            })
+        };
+        let blob =
+            |part: &Value| read(&format!("blobs/{}", text(&part["digest"]).replace(':', "/")));
+        let mut manifest: Value = serde_json::from_slice(&read("index.json")).unwrap();
+        while let Some(first) = manifest["manifests"].get(0) {
+            manifest = serde_json::from_slice(&blob(first)).unwrap();
+        }
+        self.upload(repository, "config.v1+json", blob(&manifest["config"])).await;
+        for layer in items(&manifest["layers"]) {
+            self.upload(repository, "layer.v1.tar+gzip", blob(layer)).await;
+        }
+        self.put_manifest(repository, tag, manifest).await;
     }
 
     async fn push_for(
