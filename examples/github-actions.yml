@@ -1,5 +1,5 @@
 # Comments the diff on a pull request, and deploys on a merge. It keeps no secret: each run proves
-# who it is with an OIDC token. docs/ci.md has the two callers that this needs.
+# who it is with an OIDC token. docs/ci.md has the source and the two callers that this needs.
 name: deploy
 
 on:
@@ -7,57 +7,41 @@ on:
   push:
     branches: [main]
 
-env:
-  LANDFALL_URL: https://landfall.example.com
-  OPTIONS: namespace=shop&release=shop&prune=true
-
 jobs:
   landfall:
     # A pull request from a fork gets no OIDC token.
     if: github.event_name == 'push' || github.event.pull_request.head.repo.id == github.event.repository.id
     runs-on: ubuntu-latest
     permissions:
-      contents: read
       id-token: write
       pull-requests: write
-    defaults:
-      run:
-        shell: bash
+    # The server fetches the commit itself, since it decrypts no uploaded overlay for a caller who may
+    # only diff. To upload instead, check the repository out and pass --filename or --kustomize.
     steps:
-      - uses: actions/checkout@v4
+      - if: github.event_name == 'pull_request'
+        # OWNER/landfall is the repository that you have landfall from.
+        uses: OWNER/landfall@v0.3.0
+        with:
+          url: https://landfall.example.com
+          command: diff
+          arguments: |
+            --source=shop
+            --ref=${{ github.event.pull_request.head.sha }}
+            --path=k8s
+            --namespace=shop
+            --release=shop
+            --prune
 
-      - name: Define how to call landfall
-        # A token lasts minutes and a rollout may take longer, so each call gets a new one.
-        run: |
-          tar -czf "$RUNNER_TEMP/bundle.tgz" -C k8s .
-          cat > "$RUNNER_TEMP/call.sh" <<'END'
-          call() {
-            token=$(curl -fsS -H "Authorization: Bearer $ACTIONS_ID_TOKEN_REQUEST_TOKEN" \
-              "$ACTIONS_ID_TOKEN_REQUEST_URL&audience=landfall" | jq -r .value)
-            curl -sS --fail-with-body -H "Authorization: Bearer $token" "$@"
-          }
-          submit() {
-            call --retry 5 -H "Idempotency-Key: $GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT" -o job.json \
-              --data-binary "@$RUNNER_TEMP/bundle.tgz" \
-              "$LANDFALL_URL/v1/jobs?$OPTIONS&label=commit=$GITHUB_SHA&$1" || { cat job.json; exit 1; }
-            job=$LANDFALL_URL$(jq -r .links.self job.json)
-          }
-          END
-          echo "BASH_ENV=$RUNNER_TEMP/call.sh" >> "$GITHUB_ENV"
-
-      - name: Comment the diff
-        if: github.event_name == 'pull_request'
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.number }}
-        run: |
-          submit action=diff
-          call --retry 5 -o diff.md "${job:?}/diff?format=markdown&wait=1m" || { cat diff.md; exit 1; }
-          gh pr comment "$NUMBER" --body-file diff.md --edit-last --create-if-none
-
-      - name: Deploy
-        if: github.event_name == 'push'
-        run: |
-          submit rollback_on_failure=true
-          call -N "${job:?}/log" || true
-          call --retry 5 -o result.json "$job/result?wait=30s" || { jq -r .detail result.json; exit 1; }
+      - if: github.event_name == 'push'
+        uses: OWNER/landfall@v0.3.0
+        with:
+          url: https://landfall.example.com
+          command: deploy
+          arguments: |
+            --source=shop
+            --ref=${{ github.sha }}
+            --path=k8s
+            --namespace=shop
+            --release=shop
+            --prune
+            --rollback-on-failure

@@ -1,5 +1,7 @@
 //! The client, and the scripts in `examples/`.
 
+mod action;
+
 use rustix::process::Signal;
 
 use crate::harness::process::{Process, free_port};
