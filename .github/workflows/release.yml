@@ -179,7 +179,6 @@ jobs:
           (cd assets && sha256sum -- landfall-* >SHA256SUMS)
           awk '/^## / { is_ours = ($2 == ENVIRON["VERSION"]); next } is_ours' CHANGELOG.md >notes.md
           test -s notes.md
-      # Helm reads Docker's login too.
       - uses: docker/login-action@650006c6eb7dba73a995cc03b0b2d7f5ca915bee # v4.2.0
         with:
           registry: ghcr.io
@@ -190,5 +189,6 @@ jobs:
           GH_TOKEN: ${{ github.token }}
         run: |
           docker buildx imagetools create --tag "$IMAGE:$VERSION" "$IMAGE:$VERSION-amd64" "$IMAGE:$VERSION-arm64"
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           helm push "assets/landfall-$VERSION.tgz" "$CHARTS"
           gh release create "$GITHUB_REF_NAME" --verify-tag --title "$VERSION" --notes-file notes.md assets/*
