@@ -21,7 +21,7 @@ RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home landfall 
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates git libnss-unknown openssh-client tini \
     && rm -rf /var/lib/apt/lists/*
-COPY --from=renderers --chown=0:0 /tmp/renderers/bin/helm /tmp/renderers/bin/kustomize /tmp/renderers/bin/sops /usr/local/bin/
+COPY --from=renderers --chown=0:0 --chmod=755 /tmp/renderers/bin/helm /tmp/renderers/bin/kustomize /tmp/renderers/bin/sops /usr/local/bin/
 COPY --from=build /landfall /usr/local/bin/
 # Any other user works too if it is in group 0, as on OpenShift.
 USER 10001:10001
