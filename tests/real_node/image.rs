@@ -60,6 +60,7 @@ async fn an_arbitrary_user_deploys_from_git_with_sops(s: &Scene) {
     );
     install(s, &files, &config);
     assert_has(&inside(s, "id"), &format!("uid={USER}"));
+    assert_eq!(inside(s, "find /usr/local/bin -type f -perm /022"), "");
     // Without a name for the user, ssh stops before it reads its settings.
     assert_has(&inside(s, "ssh -G git.test"), "hostname git.test");
 
@@ -84,7 +85,9 @@ async fn an_arbitrary_user_deploys_from_git_with_sops(s: &Scene) {
         .await;
     assert_eq!(s.pods().await[0]["metadata"]["uid"], pod["metadata"]["uid"]);
 
-    helm(s, &["uninstall", "landfall", "--cascade=foreground"]);
+    helm(s, &["uninstall", "landfall"]);
+    let path = format!("/api/v1/namespaces/{}/pods/{}", s.ns, text(&pod["metadata"]["name"]));
+    eventually("the pod's end", async || s.api.get(&path).await.is_none().then_some(())).await;
     install(s, &files, &config);
     let inner = Tunnel::open(s, &token).await;
     assert_eq!(inner.get("/v1/releases/default/shop/chart").await.is(200).json["revision"], 1);
