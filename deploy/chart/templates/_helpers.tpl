@@ -41,7 +41,7 @@ port: http{{ if eq (include "landfall.scheme" .) "https" }}, scheme: HTTPS{{ end
 
 {{/* The server reloads these tables as it runs, so only a change to the others makes new pods. */}}
 {{- define "landfall.startupChecksum" -}}
-{{- omit (fromToml .Values.config) "callers" "clusters" "sources" "sops" "hooks" "callbacks" "public_url" | toJson | sha256sum -}}
+{{- omit (fromToml .Values.config) "callers" "clusters" "sources" "sops" "github_apps" "hooks" "callbacks" "public_url" | toJson | sha256sum -}}
 {{- end -}}
 
 {{/* OpenShift gives each namespace its own user and group, and refuses any other. */}}
