@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use super::process::{Folder, Process, free_port};
 use super::{https, tools, until};
 
+pub const CLIENT_SECRET: &str = "the client's secret";
+
 /// A copy of `tests/provider` with its packages, which are fetched once.
 static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/provider");
@@ -32,7 +34,7 @@ static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// A provider's address, which landfall must know before the provider can know landfall's.
 pub struct Registration {
-    port: u16,
+    pub port: u16,
     folder: Folder,
 }
 
@@ -48,7 +50,10 @@ impl Registration {
 
     /// landfall's `[sign_in]`, to which more keys can be added.
     pub fn sign_in_table(&self) -> String {
-        let secret = self.folder.write("secret", "the client's secret");
+        self.sign_in_table_with(&self.folder.write("secret", CLIENT_SECRET))
+    }
+
+    pub fn sign_in_table_with(&self, secret: &Path) -> String {
         format!(
             "[sign_in]\nissuer = 'http://127.0.0.1:{}'\nclient_id = 'landfall'\n\
              client_secret_file = '{}'\nscopes = ['email', 'groups']\n",

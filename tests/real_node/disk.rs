@@ -15,6 +15,7 @@ pub const NODE_ADDRESS: &str = "10.0.2.15";
 pub const PUBLIC_REGISTRY: &str = "10.0.2.201";
 pub const PRIVATE_REGISTRY: &str = "10.0.2.202";
 pub const GIT_HOST: &str = "10.0.2.203";
+pub const OIDC_PROVIDER: &str = "10.0.2.204";
 /// A folder of the node that only root may write, as is a new disk.
 pub const EMPTY_DISK: &str = "/disk";
 /// A folder of the node that any pod may write.

@@ -1,16 +1,19 @@
 //! The image that `deploy/Dockerfile` builds, installed by `deploy/chart`.
 
 use std::fs::File;
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::disk::{EMPTY_DISK, GIT_HOST};
+use crate::disk::{EMPTY_DISK, GIT_HOST, OIDC_PROVIDER};
 use crate::harness::gitea::{self, Gitea};
 use crate::harness::process::Folder;
-use crate::harness::tools;
+use crate::harness::provider::{CLIENT_SECRET, Provider, Registration};
+use crate::harness::{https, tools};
 use crate::scene::*;
 use crate::tunnel::Tunnel;
 
@@ -88,9 +91,59 @@ async fn an_arbitrary_user_deploys_from_git_with_sops(s: &Scene) {
     helm(s, &["uninstall", "landfall"]);
     let path = format!("/api/v1/namespaces/{}/pods/{}", s.ns, text(&pod["metadata"]["name"]));
     eventually("the pod's end", async || s.api.get(&path).await.is_none().then_some(())).await;
-    install(s, &files, &config);
+    let registration = Registration::new();
+    let people = registration.sign_in_table_with(Path::new("oidc-secret"))
+        + &registration.caller("shop", "allow = ['read', 'deploy']\nnamespaces = ['shop']");
+    install(s, &files, &(config + &people));
     let inner = Tunnel::open(s, &token).await;
     assert_eq!(inner.get("/v1/releases/default/shop/chart").await.is(200).json["revision"], 1);
+
+    deploy_as_a_person(s, registration, &inner.url).await;
+    let release = inner.get("/v1/releases/default/shop/chart").await.is(200).json;
+    assert_eq!((&release["revision"], &release["verified"]), (&json!(2), &json!(true)));
+    assert_eq!(
+        (text(&release["created_by"]), text(&release["actor"])),
+        ("shop", "ann@example.test")
+    );
+}
+
+async fn deploy_as_a_person(s: &Scene, registration: Registration, url: &str) {
+    // An issuer without TLS must be on loopback, so a second container puts it on the pod's.
+    let port = registration.port;
+    relay(NODE.provider_port, format!("127.0.0.1:{port}")).await;
+    let pod = s.pods().await.remove(0);
+    let mut debug = NODE.cluster.kubectl();
+    debug.args(["debug", "--namespace", &s.ns, text(&pod["metadata"]["name"])]);
+    debug.args(["--profile=restricted", "--image=registry.test/app:1", "--"]);
+    run(debug.args(format!("busybox nc -ll -p {port} -e busybox nc {OIDC_PROVIDER} 80").split(' '))).unwrap();
+    let people = json!({"ann": {"email": "ann@example.test", "groups": ["shop"]}});
+    let provider = registration.start(url, &people).await;
+    eventually("the provider to be reached", async || {
+        https::client().get(format!("{url}/v1/sign-in")).send().await.ok()?.error_for_status().ok()
+    })
+    .await;
+
+    // On another thread, since this one runs the relays.
+    let url = url.to_owned();
+    tokio::task::spawn_blocking(move || sign_in_and_deploy(&provider, &url)).await.unwrap();
+}
+
+fn sign_in_and_deploy(provider: &Provider, url: &str) {
+    let home = Folder::new();
+    let landfall = |arguments: &str| {
+        let mut command = Command::new(PROGRAM);
+        command.env_clear().env("HOME", home.join("")).args(arguments.split(' '));
+        command
+    };
+    let mut login = landfall(&format!("login {url} --no-browser"));
+    let mut login = login.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let link = said.find(|line| line.starts_with("  http")).unwrap();
+    writeln!(login.stdin.take().unwrap(), "{}", provider.sign_in(link.trim(), "ann")).unwrap();
+    assert!(login.wait().unwrap().success(), "{}", String::from_iter(said));
+    let deploy =
+        "deploy --source shop --path chart --values-file secrets.yaml -n shop --release chart";
+    run(&mut landfall(deploy)).unwrap();
 }
 
 /// A token, and its table of the configuration.
@@ -137,7 +190,7 @@ async fn serve_repository(files: &Folder) -> Gitea {
     gitea
 }
 
-/// The guest's ports are fixed when it boots, before Gitea has chosen its own.
+/// The guest's ports are fixed when it boots, before a server has chosen its own.
 async fn relay(port: u16, target: String) {
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
     tokio::spawn(async move {
@@ -163,7 +216,7 @@ async fn prepare_namespace(s: &Scene, files: &Folder) {
         "claimRef": {"namespace": "NS", "name": "landfall"},
     });
     s.deploy("", object("v1", "PersistentVolume", "NS").with("spec", disk)).await;
-    let mut keys = object("v1", "Secret", "keys");
+    let mut keys = object("v1", "Secret", "keys").with("stringData.oidc-secret", CLIENT_SECRET);
     for name in ["shop.agekey", "git-token"] {
         keys["stringData"][name] = std::fs::read_to_string(files.join(name)).unwrap().into();
     }

@@ -1,6 +1,6 @@
 //! A cluster whose node is a real kubelet with containerd, in QEMU under software emulation.
 //!
-//! With `restrict=on` the guest reaches four ports of loopback, and nothing else. Its own
+//! With `restrict=on` the guest reaches five ports of loopback, and nothing else. Its own
 //! addresses exist only inside the emulator.
 
 use std::process::Command;
@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::debian;
-use crate::disk::{self, GIT_HOST, NODE_ADDRESS, PRIVATE_REGISTRY, PUBLIC_REGISTRY};
+use crate::disk::{self, GIT_HOST, NODE_ADDRESS, OIDC_PROVIDER, PRIVATE_REGISTRY, PUBLIC_REGISTRY};
 use crate::harness::cluster::Cluster;
 use crate::harness::eventually;
 use crate::harness::https::GUEST_API_SERVER;
@@ -26,6 +26,8 @@ pub struct RealNode {
     pub registries: Registries,
     /// The port of loopback that the guest knows as `GIT_HOST`. A scenario may listen on it.
     pub git_port: u16,
+    /// The same for `OIDC_PROVIDER`.
+    pub provider_port: u16,
     qemu: Process,
     _folder: Folder,
 }
@@ -39,10 +41,12 @@ impl RealNode {
             "--service-cluster-ip-range=10.0.2.96/27 --kubelet-preferred-address-types=Hostname";
         let cluster = Cluster::without_node(flags).await;
         let (folder, kubelet_port, git_port) = (Folder::new(), free_port(), free_port());
+        let provider_port = free_port();
+        let hosts = [(GIT_HOST, git_port), (OIDC_PROVIDER, provider_port)];
         disk::build(&folder.join("disk.img"), &cluster, kubelet_port, registries.public_port);
-        let mut qemu = qemu(&network(&cluster, &registries, kubelet_port, git_port));
+        let mut qemu = qemu(&network(&cluster, &registries, kubelet_port, hosts));
         let qemu = Process::spawn(qemu.current_dir(folder.join("")), &folder.join("guest.log"));
-        let mut node = Self { cluster, registries, git_port, qemu, _folder: folder };
+        let mut node = Self { cluster, registries, git_port, provider_port, qemu, _folder: folder };
         node.await_ready().await;
         node.run_first_pod().await;
         node
@@ -77,18 +81,25 @@ impl RealNode {
     }
 }
 
-fn network(cluster: &Cluster, registries: &Registries, kubelet_port: u16, git_port: u16) -> String {
+fn network(
+    cluster: &Cluster,
+    registries: &Registries,
+    kubelet_port: u16,
+    hosts: [(&str, u16); 2],
+) -> String {
     let api_port = cluster.url.rsplit(':').next().unwrap().parse().unwrap();
     let mut network = format!(
         "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{kubelet_port}-{NODE_ADDRESS}:{kubelet_port}"
     );
     let busybox = debian::path("bin/busybox");
-    for (inside, port) in [
+    let always = [
         (format!("{GUEST_API_SERVER}:443"), api_port),
         (format!("{PUBLIC_REGISTRY}:80"), registries.public_port),
         (format!("{PRIVATE_REGISTRY}:80"), registries.private_port),
-        (format!("{GIT_HOST}:80"), git_port),
-    ] {
+    ];
+    for (inside, port) in
+        always.into_iter().chain(hosts.map(|(host, port)| (format!("{host}:80"), port)))
+    {
         // `-tcp:` would be one connection for the guest's whole life; `-cmd:` runs for each.
         network += &format!(",guestfwd=tcp:{inside}-cmd:{} nc 127.0.0.1 {port}", busybox.display());
     }
