@@ -207,10 +207,12 @@ impl Callers {
 
 impl Directory {
     fn grants_for_claims(&self, claims: &Value) -> Vec<Arc<Grant>> {
+        let (actor, subject) = (claims::actor(claims), claims::subject(claims));
+        let pipeline = claims::pipeline(claims);
         let with_actor = |grant: &Grant| Grant {
-            actor: claims::actor(claims),
-            subject: claims::subject(claims),
-            pipeline: claims::pipeline(claims),
+            actor: actor.clone(),
+            subject: subject.clone(),
+            pipeline: pipeline.clone(),
             ..grant.clone()
         };
         let fitting = self.by_oidc.iter().filter(|(oidc, _)| oidc.fits(claims));
