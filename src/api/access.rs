@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use landfall_core::text::{shorten, some_of};
 
 use super::grants::Grants;
-use super::middleware::{Asker, CHOSEN_CALLER};
+use super::middleware::Asker;
 use super::{App, Code, Problem, Result};
-use crate::auth::{Denial, Proof, Reloads, Sessions, Share, StreamPermit};
+use crate::auth::{CHOSEN_CALLER, Denial, Proof, Reloads, Sessions, Share, StreamPermit};
 
 const USUAL_RATE: NonZeroU32 = NonZeroU32::new(500).unwrap();
 

@@ -27,10 +27,9 @@ use tracing::Span;
 use super::problem::{self, Problem, Refusal};
 use super::{AppState, Code, Result};
 use crate::audit;
+use crate::auth::CHOSEN_CALLER;
 use crate::config::Origin;
 
-/// Names the one caller to act as, of those that a credential fits.
-pub(super) const CHOSEN_CALLER: HeaderName = HeaderName::from_static("landfall-caller");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Below this, gzip saves no packet.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use http::HeaderName;
 use jiff::Timestamp;
 use landfall_core::random;
 use landfall_core::rights::Grant;
@@ -15,6 +16,9 @@ use super::denial::Denial;
 use super::share::Share;
 use super::{claims, oidc};
 use crate::config::{Caller, Credential, Name, Oidc};
+
+/// The header that names the one caller to act as, of those that a credential fits.
+pub const CHOSEN_CALLER: HeaderName = HeaderName::from_static("landfall-caller");
 
 /// A credential that has been checked, kept so that a long request can be checked again.
 #[derive(Clone)]

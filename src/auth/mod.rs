@@ -11,7 +11,7 @@ mod session;
 mod share;
 mod stream_limiter;
 
-pub use callers::{Callers, Proof, Reloads, new_token};
+pub use callers::{CHOSEN_CALLER, Callers, Proof, Reloads, new_token};
 pub use client_address::{ClientLimiter, Peer};
 pub use denial::Denial;
 pub use provider::{AuthorizationCode, Provider, ProviderError, SignInProvider};

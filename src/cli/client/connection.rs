@@ -8,7 +8,7 @@ use landfall_core::object::{Object, json};
 use landfall_core::text::{one_line, shorten, with_causes};
 use landfall_engine::http_client;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use reqwest::header::HeaderName;
+use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::arguments::{Output, Server};
 use super::contexts;
+use crate::auth::CHOSEN_CALLER;
 
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -80,9 +81,7 @@ impl ApiClient {
         }
         if let Some(caller) = &server.chosen_caller {
             let name = caller.parse().context("--as takes a caller's name")?;
-            http = http.default_headers(
-                [(HeaderName::from_static("landfall-caller"), name)].into_iter().collect(),
-            );
+            http = http.default_headers(HeaderMap::from_iter([(CHOSEN_CALLER, name)]));
         }
         Ok(Self {
             url: context.url,
