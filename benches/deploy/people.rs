@@ -1,13 +1,18 @@
-//! What a session costs beside a caller's token, for someone in one group and in fifty.
+//! What signing in and out costs, and a session beside a caller's token, in one group and in fifty.
+
+use std::process::Stdio;
+use std::time::Instant;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::harness::https;
-use crate::harness::provider::Registration;
+use crate::harness::provider::{Provider, Registration};
 use crate::report::{at_most, median};
-use crate::rig::{Rig, seconds};
+use crate::rig::{Landfall, Rig, seconds};
+use crate::rivals;
 
 const TEAMS: usize = 50;
 const JOBS: usize = 1000;
@@ -51,6 +56,15 @@ pub async fn run(rig: &Rig) {
     }
     println!("- Signing in: {:.0} ms the first time, then {:.0} ms", sign_ins[0], sign_ins[1]);
 
+    let (mut logins, mut logouts) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        logins.push(time_of_login(&landfall, &provider).await * 1e3);
+        let logout = async { rivals::run(landfall.client().arg("logout"), &[0]) };
+        logouts.push(seconds(logout).await * 1e3);
+    }
+    at_most("`landfall login`, but for the provider's form", median(logins), " ms", 500.0);
+    at_most("`landfall logout`", median(logouts), " ms", 500.0);
+
     let requests: [(&str, &dyn Fn() -> RequestBuilder); 3] = [
         ("Who am I", &|| landfall.get("/v1/me")),
         ("A page of 20 jobs", &|| landfall.get("/v1/jobs?limit=20")),
@@ -67,4 +81,26 @@ pub async fn run(rig: &Rig) {
         let what = format!("{what}: {token:.2} ms with a token, {one:.2} in one group; in {TEAMS}");
         at_most(&what, all, " ms", (token + 10.0).round());
     }
+}
+
+/// The seconds until the program prints its link, and from the pasted code to its end.
+async fn time_of_login(landfall: &Landfall, provider: &Provider) -> f64 {
+    let mut command = tokio::process::Command::from(landfall.client());
+    command.args(["login", &landfall.server.url, "--no-browser"]).kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+
+    let began = Instant::now();
+    let mut login = command.spawn().unwrap();
+    let mut lines = BufReader::new(login.stderr.take().unwrap()).lines();
+    let mut link = String::new();
+    while !link.starts_with("  http") {
+        link = lines.next_line().await.unwrap().unwrap();
+    }
+    let until_link = began.elapsed();
+
+    let code = provider.sign_in(link.trim(), "all");
+    let began = Instant::now();
+    login.stdin.take().unwrap().write_all(code.as_bytes()).await.unwrap();
+    assert!(login.wait().await.unwrap().success());
+    (until_link + began.elapsed()).as_secs_f64()
 }

@@ -15,7 +15,7 @@ const TARGET: f64 = 500.0;
 
 /// landfall's arguments, and its peer's. `PLAN` is a new job that awaits approval, and `NEW` differs each time.
 /// Those that only read come first, since the others lengthen the history.
-const COMMANDS: [(&str, &str); 28] = [
+const COMMANDS: [(&str, &str); 30] = [
     ("releases", "helm list --max 0"),
     ("status bench", "helm status bench"),
     ("history bench", "helm history bench"),
@@ -28,6 +28,8 @@ const COMMANDS: [(&str, &str); 28] = [
     ("whoami", ""),
     ("context", ""),
     ("freeze", ""),
+    ("token", ""),
+    ("openapi", ""),
     ("import APPLICATIONS", ""),
     ("completions bash", "helm completion bash"),
     (

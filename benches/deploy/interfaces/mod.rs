@@ -1,6 +1,7 @@
 //! Each route and each command, on a small server and on a large one.
 
 mod commands;
+mod database;
 mod routes;
 mod site;
 
@@ -30,4 +31,5 @@ pub async fn run(rig: &Rig) {
     let sites = [Site::build(rig, SMALL).await, Site::build(rig, LARGE).await];
     routes::time(&sites).await;
     commands::time(&sites).await;
+    database::time(&sites).await;
 }
